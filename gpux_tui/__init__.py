@@ -1,0 +1,49 @@
+"""Find the fastest way to run an ONNX model that still gives the right answer.
+
+The names in `__all__` are the whole public API. They load on first use, so that the command line
+starts without NumPy or ONNX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gpux_tui.base.errors import GpuxError
+    from gpux_tui.model.graph import Graph, Node, Value
+    from gpux_tui.model.reading import Model, read_model
+    from gpux_tui.model.tensors import Tensor
+    from gpux_tui.running.info import ExecutionProvider, ModelInfo
+    from gpux_tui.running.runtime import GPUXRuntime
+
+__version__ = "0.1.0"
+__all__ = [
+    "ExecutionProvider",
+    "GPUXRuntime",
+    "GpuxError",
+    "Graph",
+    "Model",
+    "ModelInfo",
+    "Node",
+    "Tensor",
+    "Value",
+    "read_model",
+]
+
+_HOMES = {
+    "ExecutionProvider": "running.info",
+    "GPUXRuntime": "running.runtime",
+    "GpuxError": "base.errors",
+    "Graph": "model.graph",
+    "Model": "model.reading",
+    "ModelInfo": "running.info",
+    "Node": "model.graph",
+    "Tensor": "model.tensors",
+    "Value": "model.graph",
+    "read_model": "model.reading",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,3 @@
+from gpux_tui.cli import main
+
+main()

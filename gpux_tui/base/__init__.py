@@ -1,0 +1,1 @@
+"""What every layer needs: errors, limits, files, text, jobs and child processes."""

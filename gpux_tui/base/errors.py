@@ -1,0 +1,52 @@
+"""One family of errors. The fronts map it to exit statuses, HTTP statuses and messages."""
+
+
+class GpuxError(RuntimeError):
+    """A failure that the user can act on. Its text gives the cause, then the remedy."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause} {remedy}".strip())
+        self.cause = cause
+        self.remedy = remedy
+
+
+class InputError(GpuxError, ValueError):
+    """Values given to a model do not fit it."""
+
+
+class ModelError(GpuxError):
+    """A file is not a whole ONNX model."""
+
+
+class MissingFile(GpuxError, FileNotFoundError):
+    """A named file is not there."""
+
+
+class RunError(GpuxError):
+    """ONNX Runtime refused to load or run a model."""
+
+    def __init__(self, cause: str, remedy: str = "", log: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.log = log
+
+
+class WorkerDied(RunError):
+    """The process that held a session is gone."""
+
+
+class RunTimeout(RunError, TimeoutError):
+    """One inference took longer than it may."""
+
+
+class Cancelled(Exception):
+    """The user stopped the work. It is no GpuxError, so it is never recorded as a failure."""
+
+
+def explain(error: BaseException) -> str:
+    """One message for any error that reaches a front."""
+    if isinstance(error, GpuxError):
+        return str(error)
+    if isinstance(error, OSError) and error.strerror:
+        where = f": {error.filename}" if error.filename else ""
+        return f"{error.strerror}{where}. Check the path, its permissions and the free space."
+    return f"Unexpected {type(error).__name__}: {error}. --verbose shows where it came from."

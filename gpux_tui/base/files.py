@@ -1,0 +1,118 @@
+"""Files that appear whole or not at all, and names for their content."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from pathlib import Path
+
+from gpux_tui.base.errors import GpuxError, MissingFile
+from gpux_tui.base.text import did_you_mean, format_size
+
+Stamp = tuple[int, int, int, int]
+_TIMESTAMP_GRAIN_NS = 2 * 10**9  # FAT's, the coarsest in use
+
+
+@contextmanager
+def staging(destination: Path) -> Iterator[Path]:
+    """A scratch folder beside `destination`, from which a rename is atomic."""
+    try:
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".part-", dir=destination.parent) as folder:
+            yield Path(folder)
+    except GpuxError:
+        raise
+    except OSError as error:
+        raise GpuxError(
+            f"Cannot write {destination}: {error.strerror or error}.",
+            "Nothing was changed; check the folder's permissions and free space.",
+        ) from error
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Replace a file in one step, keeping its permissions and any symlink to it."""
+    if path.exists() and not path.is_file() and not path.is_dir():
+        path.write_bytes(content)  # a device or a pipe, such as /dev/stdout
+        return
+    path = path.resolve()
+    with staging(path) as folder:
+        draft = folder / path.name
+        with draft.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        if path.exists():
+            if not os.access(path, os.W_OK):
+                raise PermissionError(0, "it is read-only")
+            shutil.copymode(path, draft)
+        draft.replace(path)
+
+
+@contextmanager
+def building(destination: Path) -> Iterator[Path]:
+    """An empty folder that becomes `destination` if the block ends well."""
+    with staging(destination) as folder:
+        draft = folder / "draft"
+        draft.mkdir()
+        yield draft
+        try:
+            draft.rename(destination)
+        except OSError:
+            if not destination.is_dir():  # else another process built the same thing first
+                raise
+
+
+def near_file(path: Path) -> str:
+    """A 'Did you mean' for a file that is not there, or nothing."""
+    siblings = (entry.name for entry in path.parent.glob("*"))
+    return did_you_mean(path.name, siblings)
+
+
+def require_file(path: Path) -> None:
+    if path.is_dir():
+        raise GpuxError(f"{path} is a folder.", "Name a file in it.")
+    if not path.is_file():
+        raise MissingFile(f"There is no file {path}.", near_file(path) or "Check the path.")
+
+
+def read_bounded(path: Path, limit: int) -> bytes:
+    require_file(path)
+    size = path.stat().st_size
+    if size > limit:
+        raise GpuxError(
+            f"{path.name} is {format_size(size)}, over the limit of {format_size(limit)}.",
+            "Check that it is the right file.",
+        )
+    return path.read_bytes()
+
+
+def stamp(path: Path) -> Stamp | None:
+    """What changes when a file does, without reading it. None when there is no file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+
+
+def digest(path: Path) -> str:
+    """The SHA-256 of a file, read again only when it may have changed."""
+    version = stamp(path)
+    # A file this fresh could be written again without its timestamp moving.
+    fresh = version is None or time.time_ns() - version[1] < _TIMESTAMP_GRAIN_NS
+    return (_digest.__wrapped__ if fresh else _digest)(path, version)
+
+
+@lru_cache(maxsize=256)
+def _digest(path: Path, _version: Stamp | None) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def cache_key(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:24]

@@ -1,0 +1,69 @@
+"""How long work reports progress and is cancelled, whichever front started it."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from gpux_tui.base.errors import Cancelled
+
+Progress = Callable[[str, float | None], None]
+
+
+class Job:
+    """The core calls `say`, `warn` and `check`. The front calls `cancel`, from any thread."""
+
+    def __init__(
+        self,
+        on_progress: Progress | None = None,
+        on_warning: Callable[[str], None] | None = None,
+    ) -> None:
+        self._on_progress = on_progress
+        self._on_warning = on_warning
+        self._stoppers: list[Callable[[], None]] = []
+        self.stop_event = threading.Event()
+
+    def say(self, text: str, fraction: float | None = None) -> None:
+        self.check()
+        if self._on_progress:
+            self._on_progress(text, fraction)
+
+    def warn(self, text: str) -> None:
+        if self._on_warning:
+            self._on_warning(text)
+
+    @property
+    def cancelled(self) -> bool:
+        return self.stop_event.is_set()
+
+    def check(self) -> None:
+        if self.cancelled:
+            raise Cancelled
+
+    def cancel(self) -> None:
+        self.stop_event.set()
+        for stop in list(self._stoppers):
+            stop()
+
+    @contextmanager
+    def stopping(self, stop: Callable[[], None]) -> Iterator[None]:
+        """Call `stop` if the job is cancelled during the block, which native code cannot notice."""
+        self._stoppers.append(stop)
+        try:
+            self.check()
+            yield
+        finally:
+            self._stoppers.remove(stop)
+
+    @contextmanager
+    def part(self, seconds: float | None, on_progress: Progress | None = None) -> Iterator["Job"]:
+        """A job that ends with this one, or when its own time is up."""
+        part = Job(on_progress or self._on_progress, self._on_warning)
+        timer = threading.Timer(seconds or 0, part.cancel)
+        timer.daemon = True
+        if seconds is not None:
+            timer.start()
+        try:
+            with self.stopping(part.cancel):
+                yield part
+        finally:
+            timer.cancel()

@@ -1,0 +1,14 @@
+"""The limits that docs/limits.md states. Input past one is refused before it is worked on."""
+
+CONFIG_BYTES = 2 * 2**20
+CONFIG_DEPTH = 64
+CONFIG_VALUES = 200_000  # with aliases expanded
+JSON_BYTES = 512 * 2**20
+JSON_DEPTH = 64
+GENERATED_BYTES = 4 * 2**30  # all the inputs of one run
+IMAGE_PIXELS = 150_000_000
+GRAPH_DEPTH = 32  # bodies inside bodies
+SWEEP_SHAPES = 64
+THREADS = 1024
+STREAMS = 256
+LOAD_SECONDS = 3600.0  # a TensorRT build can take a good part of this

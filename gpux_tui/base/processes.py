@@ -1,0 +1,136 @@
+"""Child processes that never outlive this one."""
+
+import atexit
+import contextlib
+import os
+import subprocess
+import sys
+import threading
+from collections import deque
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import IO, Any, cast
+
+from gpux_tui.base import guardian
+from gpux_tui.base.errors import GpuxError, RunError
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.text import strip_colour
+
+# Out of the terminal's reach, so that Ctrl+C goes to this process alone.
+if sys.platform == "win32":
+    _DETACHED: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+else:
+    _DETACHED = {"start_new_session": True}
+
+_lock = threading.Lock()
+_guardian: subprocess.Popen[bytes] | None = None
+
+
+def _tell_guardian(line: str) -> None:
+    global _guardian
+    with _lock:
+        if _guardian is None or _guardian.poll() is not None:
+            _guardian = subprocess.Popen(
+                [sys.executable, "-I", "-S", guardian.__file__],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                bufsize=0,
+                **_DETACHED,
+            )
+        with contextlib.suppress(OSError, ValueError):  # it has been dismissed
+            cast(IO[bytes], _guardian.stdin).write(f"{line}\n".encode())
+
+
+@atexit.register
+def _dismiss_guardian() -> None:
+    with _lock:
+        if _guardian is not None:
+            cast(IO[bytes], _guardian.stdin).close()
+            with contextlib.suppress(subprocess.TimeoutExpired):  # a fork still holds the pipe
+                _guardian.wait(2)
+
+
+class Child:
+    """A process with piped streams. `kill` ends it and all it started, from any thread."""
+
+    def __init__(
+        self,
+        command: Sequence[str | Path],
+        variables: Mapping[str, str] | None = None,
+        merge_output: bool = False,
+    ) -> None:
+        try:
+            self.process = subprocess.Popen(
+                command,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT if merge_output else subprocess.PIPE,
+                env=variables,
+                **_DETACHED,
+            )
+        except OSError as error:
+            raise GpuxError(
+                f"Cannot start {command[0]}: {error.strerror}.", "Check that it is a program."
+            ) from error
+        self.stdin = cast(IO[bytes], self.process.stdin)
+        self.stdout = cast(IO[bytes], self.process.stdout)
+        self._reaping = threading.Lock()
+        self._reaped = False
+        _tell_guardian(f"+{self.process.pid}")
+
+    def kill(self) -> None:
+        with self._reaping:
+            if not self._reaped:
+                guardian.kill_tree(self.process.pid)
+                self.process.wait()
+                self._reaped = True
+                _tell_guardian(f"-{self.process.pid}")
+                with contextlib.suppress(OSError):
+                    self.stdin.close()
+
+
+def own_module(name: str) -> list[str]:
+    """The command for one of our modules. -P keeps a project's files off the import path."""
+    return [sys.executable, "-P", "-m", name]
+
+
+def child_variables(own_python: bool = True) -> dict[str, str]:
+    variables = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"}
+    if not own_python:
+        for name in ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV"):
+            variables.pop(name, None)
+    return variables
+
+
+def decode_line(line: bytes) -> str:
+    return strip_colour(line.decode(errors="replace")).rstrip()
+
+
+def run_step(
+    title: str,
+    command: Sequence[str | Path],
+    job: Job,
+    variables: Mapping[str, str] | None = None,
+    remedy: str = "",
+) -> None:
+    """Run a command to its end, with its output as the job's progress."""
+    job.say(title)
+    tail: deque[str] = deque(maxlen=60)
+    child = Child(command, variables or child_variables(), merge_output=True)
+    try:
+        with job.stopping(child.kill), child.stdout:
+            child.stdin.close()
+            for line in filter(None, map(decode_line, child.stdout)):
+                tail.append(line)
+                job.say(f"{title}: {line.strip()}")
+            status = child.process.wait()
+    finally:
+        child.kill()
+    job.check()
+    if status:
+        # Our own scripts, and uv, put the cause after the last "error:".
+        starts = [index for index, line in enumerate(tail) if line.startswith(("error:", "  ×"))]
+        cause = " ".join(" ".join(list(tail)[starts[-1] if starts else -1 :]).split())
+        cause = cause.removeprefix("error: ")[:600] or f"exit status {status}"
+        raise RunError(f"{title} failed: {cause.rstrip('.')}.", remedy, "\n".join(tail))

@@ -1,0 +1,43 @@
+"""Inputs and outputs that stay on the device between runs."""
+
+from typing import Any
+
+from .installation import runtime
+from .spec import SessionSpec
+
+
+class Binding:
+    """Tensors at fixed addresses, as timing without copies and CUDA graphs both need."""
+
+    def __init__(self, session: Any, spec: SessionSpec, feeds: dict[str, Any]) -> None:
+        self._session = session
+        self._binding = session.io_binding()
+        self._inputs = {}
+        for name, tensor in feeds.items():
+            value = runtime().OrtValue.ortvalue_from_numpy(tensor, spec.device_memory, spec.device)
+            self._inputs[name] = value
+            self._binding.bind_ortvalue_input(name, value)
+        names = [output.name for output in session.get_outputs()]
+        for name in names:
+            self._binding.bind_output(name, spec.device_memory, spec.device)
+        self._binding.synchronize_inputs()
+        self.run()
+        if spec.captures_graph:
+            for name, value in zip(names, list(self._binding.get_outputs()), strict=True):
+                self._binding.bind_ortvalue_output(name, value)
+
+    def update(self, feeds: dict[str, Any]) -> None:
+        for name, value in self._inputs.items():
+            if list(feeds[name].shape) != value.shape():
+                raise ValueError(
+                    f"a CUDA graph was captured with {name} of shape {value.shape()}, "
+                    f"and cannot take {list(feeds[name].shape)}"
+                )
+            value.update_inplace(feeds[name])
+
+    def run(self, options: Any = None) -> None:
+        self._session.run_with_iobinding(self._binding, options)
+        self._binding.synchronize_outputs()
+
+    def outputs(self) -> list[Any]:
+        return list(self._binding.copy_outputs_to_cpu())

@@ -1,0 +1,29 @@
+"""Start a worker: `python boot.py`.
+
+The package is loaded by its path. Putting its parent on `sys.path` would hide this environment's
+ONNX Runtime behind the one that is installed beside the product.
+"""
+
+import importlib
+import importlib.util
+import os
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    # Libraries print to stdout, so the protocol moves to a private copy of it.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    folder = Path(__file__).parent
+    sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder.resolve()]
+    spec = importlib.util.spec_from_file_location(
+        "gpux_engine", folder / "__init__.py", submodule_search_locations=[str(folder)]
+    )
+    assert spec is not None
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    importlib.import_module("gpux_engine.worker").serve(sys.stdin.buffer, replies)
+
+
+if __name__ == "__main__":
+    main()

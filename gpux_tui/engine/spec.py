@@ -1,0 +1,26 @@
+"""What a session is asked to be."""
+
+from dataclasses import dataclass, field
+
+CPU = "CPUExecutionProvider"
+
+
+@dataclass(frozen=True)
+class SessionSpec:
+    model: str
+    provider: str = CPU
+    options: dict[str, str] = field(default_factory=dict)
+    # Providers that take the nodes which this one leaves, before CPU does.
+    helpers: dict[str, dict[str, str]] = field(default_factory=dict)
+    plugin: str | None = None  # a module, used where the wheel lacks the provider
+    preload: list[str] = field(default_factory=list)  # "cuda", or modules that load libraries
+    device: int = 0
+    device_memory: str = "cpu"  # where IO binding keeps tensors
+    threads: int = 0  # 0 leaves it to ONNX Runtime
+    optimize: str = "all"
+    entries: dict[str, str] = field(default_factory=dict)
+    libraries: list[str] = field(default_factory=list)
+    one_run_at_a_time: bool = False
+    captures_graph: bool = False
+    save_optimized: str | None = None
+    profile_prefix: str | None = None

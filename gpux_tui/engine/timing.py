@@ -1,0 +1,53 @@
+"""The timing loop. It runs beside the session, so that no pipe is inside a sample."""
+
+import gc
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+
+
+def _loop(call: Callable[[], object], deadline: int, least: int, most: int) -> list[int]:
+    samples: list[int] = []
+    clock = perf_counter_ns
+    for count in range(1, most + 1):
+        started = clock()
+        call()
+        ended = clock()
+        samples.append(ended - started)
+        if ended >= deadline and count >= least:
+            break
+    return samples
+
+
+def time_slice(
+    streams: Sequence[Callable[[], object]],
+    seconds: float,
+    least: int,
+    most: int,
+    lead_in: bool = False,
+) -> dict[str, Any]:
+    """Run for `seconds`, but `least` to `most` times. Each stream has a thread of its own.
+
+    The lead-in run is not timed: it wakes the threads and fills the caches after a pause.
+    """
+    if lead_in:
+        streams[0]()
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        started = perf_counter_ns()
+        deadline = started + int(seconds * 1e9)
+        if len(streams) == 1:
+            samples = _loop(streams[0], deadline, least, most)
+        else:
+            with ThreadPoolExecutor(len(streams)) as pool:
+                loops = [pool.submit(_loop, call, deadline, least, most) for call in streams]
+                samples = [sample for loop in loops for sample in loop.result()]
+        elapsed = perf_counter_ns() - started
+    finally:
+        if collecting:
+            gc.enable()
+    return {"samples_ns": np.array(samples, dtype=np.int64), "elapsed_ns": elapsed}

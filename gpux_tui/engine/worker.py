@@ -1,0 +1,93 @@
+"""The worker's main loop: requests in, replies out, until the parent goes."""
+
+import itertools
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import IO, Any
+
+from . import installation, wire
+from .session import Session
+from .spec import SessionSpec
+from .timing import time_slice
+
+_REQUESTS_AT_ONCE = 32
+
+
+class Operations:
+    """Each public method is a request that the parent can make."""
+
+    def __init__(self) -> None:
+        self._sessions: dict[int, Session] = {}
+        self._streams: dict[int, list[Callable[[], object]]] = {}
+        self._numbers = itertools.count()
+
+    def describe(self, plugins: list[str]) -> dict[str, Any]:
+        return installation.describe(plugins)
+
+    def load(self, spec: dict[str, Any]) -> dict[str, Any]:
+        session = Session(SessionSpec(**spec))
+        number = next(self._numbers)
+        self._sessions[number] = session
+        return {
+            "session": number,
+            "pid": os.getpid(),  # on Windows, the process that was started is only a launcher
+            "load_ms": session.load_ms,
+            "device": session.device,
+        }
+
+    def placement(self, session: int) -> list[list[str]] | None:
+        return self._sessions[session].placement
+
+    def run(self, session: int, feeds: dict[str, Any], timeout: float | None) -> dict[str, Any]:
+        started = time.perf_counter()
+        outputs = self._sessions[session].run(feeds, timeout)
+        elapsed_ms = (time.perf_counter() - started) * 1000
+        names = self._sessions[session].output_names
+        return {"outputs": dict(zip(names, outputs, strict=True)), "ms": elapsed_ms}
+
+    def stage(self, session: int, feeds: dict[str, Any], on_device: bool, streams: int) -> None:
+        make = self._sessions[session].bare_call
+        self._streams[session] = [make(feeds, on_device) for _ in range(streams)]
+
+    def time(self, session: int, **bounds: Any) -> dict[str, Any]:
+        return time_slice(self._streams[session], **bounds)
+
+    def end_profiling(self, session: int) -> str:
+        return self._sessions[session].end_profiling()
+
+    def peak_memory(self) -> int | None:
+        """Linux only. Its getrusage would count the memory of the parent at the fork."""
+        if sys.platform != "linux":
+            return None
+        status = Path("/proc/self/status").read_text(encoding="utf-8")
+        peak = status.partition("VmHWM:")[2].split()
+        return int(peak[0]) * 1024 if peak else None
+
+
+def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    operations = Operations()
+    writing = threading.Lock()
+
+    def answer(request: dict[str, Any]) -> None:
+        try:
+            reply = {"result": getattr(operations, request["operation"])(**request["arguments"])}
+        except Exception as error:
+            reply = {"error": str(error), "kind": type(error).__name__}
+            sys.stdout.flush()
+            print(f"\n{wire.LOG_MARK}", file=sys.stderr, flush=True)
+        with writing:
+            wire.send(replies, {"id": request["id"], **reply})
+
+    replies.write(b"\n" + wire.GREETING)
+    replies.flush()
+    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+    try:
+        while True:
+            pool.submit(answer, wire.receive(requests))
+    except EOFError:
+        os._exit(0)  # a normal exit would wait for a run that may never end

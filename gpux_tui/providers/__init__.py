@@ -1,0 +1,1 @@
+"""What can run a model on this machine: providers, hardware, environments and workers."""

@@ -1,0 +1,309 @@
+"""Every provider we know, in the order in which `auto` tries them. A new one is one entry."""
+
+import json
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.text import suggest
+
+Options = Mapping[str, str]
+PRECISIONS = ("fp32", "fp16", "bf16", "int8", "fp8")
+_SUFFIX = "executionprovider"
+_DESKTOPS = ("linux", "win32")
+
+
+@dataclass(frozen=True)
+class Precision:
+    """How a provider reaches a precision: by options, by a variant of the model, or by both."""
+
+    options: Options = field(default_factory=dict)
+    variant: str | None = None
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    title: str
+    runtime_name: str
+    vendor: str | None = None  # whose hardware it needs
+    platforms: tuple[str, ...] = ("linux", "win32", "darwin")
+    aliases: tuple[str, ...] = ()
+    # What `env add NAME` installs. {cuda} is the CUDA major version that the driver supports.
+    packages: tuple[str, ...] = ()
+    plugin: str | None = None
+    preload: tuple[str, ...] = ()
+    helper: str | None = None  # takes the nodes that this provider leaves
+    options: str = ""  # its other option names, apart by spaces
+    defaults: Options = field(default_factory=dict)
+    precisions: Mapping[str, Precision] = field(default_factory=dict)
+    # Our keys, as this provider's options. {} is the value.
+    keys: Mapping[str, Options] = field(default_factory=dict)
+    finish: Callable[[dict[str, str]], dict[str, str]] = dict
+    device_memory: str | None = None  # ONNX Runtime's name for it, in IO binding
+    compiles: bool = False  # into partitions, which cannot be saved as ONNX nor interrupted
+    one_run_at_a_time: bool = False
+
+    @property
+    def option_names(self) -> list[str]:
+        ours = [*self.keys.values(), *(way.options for way in self.precisions.values())]
+        names = {name for options in (self.defaults, *ours) for name in options}
+        return sorted(names.union(self.options.split()))
+
+    def has_option(self, name: str) -> bool:
+        return name in self.option_names or name.startswith(SESSION_PREFIXES)
+
+
+# Options that start so are ONNX Runtime's session entries, whichever the provider.
+SESSION_PREFIXES = ("session.", "optimization.", "mlas.", "ep.")
+_OPENVINO_PROPERTIES = ("INFERENCE_PRECISION_HINT", "INFERENCE_NUM_THREADS", "PERFORMANCE_HINT")
+
+
+def _openvino_load_config(options: dict[str, str]) -> dict[str, str]:
+    """Move OpenVINO's properties into `load_config`, which the wheel and the plugin both read."""
+    properties = {name: options.pop(name) for name in _OPENVINO_PROPERTIES if name in options}
+    device = options["device_type"] = options["device_type"].upper()
+    if device.isdigit():
+        device = options["device_type"] = f"GPU.{device}"
+    if device != "CPU":
+        properties.pop("INFERENCE_NUM_THREADS", None)
+    if properties:
+        try:
+            config = json.loads(options.get("load_config", "{}"))
+            config.setdefault(device.split(".")[0], {}).update(properties)
+        except (ValueError, AttributeError) as error:
+            raise GpuxError(
+                "OpenVINO's load_config is not a JSON object.", 'Write it like {"CPU": {…}}.'
+            ) from error
+        options["load_config"] = json.dumps(config)
+    return options
+
+
+_FP16_MODEL = Precision(variant="fp16")
+_QDQ = "int8-minmax"
+_GPU_WHEEL = "onnxruntime-gpu[cuda,cudnn]"
+
+CATALOGUE = (
+    Provider(
+        "tensorrt",
+        "TensorRT",
+        "TensorrtExecutionProvider",
+        vendor="NVIDIA",
+        platforms=_DESKTOPS,
+        aliases=("trt",),
+        packages=(_GPU_WHEEL, "tensorrt-cu{cuda}-libs>=10,<11"),
+        preload=("cuda", "tensorrt_libs"),
+        helper="cuda",
+        options="trt_int8_calibration_table_name trt_int8_use_native_calibration_table "
+        "trt_max_partition_iterations trt_min_subgraph_size trt_builder_optimization_level "
+        "trt_auxiliary_streams trt_sparsity_enable trt_layer_norm_fp32_fallback "
+        "trt_build_heuristics_enable trt_context_memory_sharing_enable trt_tactic_sources "
+        "trt_engine_cache_prefix trt_engine_hw_compatible trt_force_timing_cache "
+        "trt_force_sequential_engine_build trt_detailed_build_log trt_dump_subgraphs "
+        "trt_op_types_to_exclude trt_extra_plugin_lib_paths",
+        precisions={
+            "fp16": Precision({"trt_fp16_enable": "True"}),
+            "bf16": Precision({"trt_bf16_enable": "True"}),
+            "int8": Precision({"trt_int8_enable": "True"}, _QDQ),
+        },
+        keys={
+            "device": {"device_id": "{}"},
+            "memory": {"trt_max_workspace_size": "{}"},
+            "workspace": {"trt_max_workspace_size": "{}"},
+            "cuda_graph": {"trt_cuda_graph_enable": "True"},
+            "dla_core": {"trt_dla_enable": "True", "trt_dla_core": "{}"},
+            "min_shapes": {"trt_profile_min_shapes": "{}"},
+            "opt_shapes": {"trt_profile_opt_shapes": "{}"},
+            "max_shapes": {"trt_profile_max_shapes": "{}"},
+            "cache": {
+                "trt_engine_cache_enable": "True",
+                "trt_engine_cache_path": "{}",
+                "trt_timing_cache_enable": "True",
+                "trt_timing_cache_path": "{}",
+            },
+        },
+        device_memory="cuda",
+        compiles=True,
+    ),
+    Provider(
+        "tensorrt-rtx",
+        "TensorRT RTX",
+        "NvTensorRTRTXExecutionProvider",
+        vendor="NVIDIA",
+        platforms=_DESKTOPS,
+        aliases=("nvtensorrtrtx",),
+        packages=("onnxruntime", "onnxruntime-ep-nv-tensorrt-rtx-cu13"),
+        plugin="onnxruntime_ep_nv_tensorrt_rtx",
+        precisions={"fp16": _FP16_MODEL, "int8": Precision(variant=_QDQ)},
+        keys={
+            "memory": {"nv_max_workspace_size": "{}"},
+            "workspace": {"nv_max_workspace_size": "{}"},
+            "cuda_graph": {"enable_cuda_graph": "1"},
+            "min_shapes": {"nv_profile_min_shapes": "{}"},
+            "opt_shapes": {"nv_profile_opt_shapes": "{}"},
+            "max_shapes": {"nv_profile_max_shapes": "{}"},
+            "cache": {"nv_runtime_cache_path": "{}"},
+        },
+        device_memory="cuda",
+        compiles=True,
+    ),
+    Provider(
+        "cuda",
+        "CUDA",
+        "CUDAExecutionProvider",
+        vendor="NVIDIA",
+        platforms=_DESKTOPS,
+        packages=(_GPU_WHEEL,),
+        preload=("cuda",),
+        options="arena_extend_strategy cudnn_conv_algo_search cudnn_conv_use_max_workspace "
+        "cudnn_conv1d_pad_to_nc1d do_copy_in_default_stream prefer_nhwc sdpa_kernel "
+        "tunable_op_enable tunable_op_tuning_enable use_ep_level_unified_stream fuse_conv_bias",
+        precisions={"fp32": Precision({"use_tf32": "0"}), "fp16": _FP16_MODEL},
+        keys={
+            "device": {"device_id": "{}"},
+            "memory": {"gpu_mem_limit": "{}"},
+            "cuda_graph": {"enable_cuda_graph": "1"},
+        },
+        device_memory="cuda",
+    ),
+    Provider(
+        "rocm",
+        "ROCm (MIGraphX)",
+        "MIGraphXExecutionProvider",
+        vendor="AMD",
+        platforms=("linux",),
+        aliases=("migraphx",),
+        packages=("onnxruntime-migraphx",),
+        options="migraphx_exhaustive_tune migraphx_int8_calibration_table_name "
+        "migraphx_int8_enable migraphx_arena_extend_strategy",
+        precisions={
+            "fp16": Precision({"migraphx_fp16_enable": "1"}),
+            "bf16": Precision({"migraphx_bf16_enable": "1"}),
+            "fp8": Precision({"migraphx_fp8_enable": "1"}),
+            "int8": Precision(variant=_QDQ),
+        },
+        keys={
+            "device": {"device_id": "{}"},
+            "memory": {"migraphx_mem_limit": "{}"},
+            "cache": {"migraphx_model_cache_dir": "{}"},
+        },
+        compiles=True,
+    ),
+    Provider(
+        "coreml",
+        "CoreML",
+        "CoreMLExecutionProvider",
+        vendor="Apple",
+        platforms=("darwin",),
+        aliases=("metal",),
+        packages=("onnxruntime",),
+        options="MLComputeUnits RequireStaticInputShapes EnableOnSubgraphs SpecializationStrategy "
+        "ProfileComputePlan AllowLowPrecisionAccumulationOnGPU",
+        defaults={"ModelFormat": "MLProgram"},
+        precisions={"fp16": _FP16_MODEL},
+        keys={"device": {"MLComputeUnits": "{}"}, "cache": {"ModelCacheDirectory": "{}"}},
+        compiles=True,
+    ),
+    Provider(
+        "directml",
+        "DirectML",
+        "DmlExecutionProvider",
+        platforms=("win32",),
+        aliases=("dml", "dx12"),
+        packages=("onnxruntime-directml",),
+        options="performance_preference device_filter disable_metacommands",
+        precisions={"fp16": _FP16_MODEL},
+        keys={"device": {"device_id": "{}"}},
+        device_memory="dml",
+        one_run_at_a_time=True,
+    ),
+    Provider(
+        "qnn",
+        "Qualcomm QNN",
+        "QNNExecutionProvider",
+        vendor="Qualcomm",
+        platforms=_DESKTOPS,
+        packages=("onnxruntime", "onnxruntime-qnn"),
+        plugin="onnxruntime_qnn",
+        options="backend_type backend_path htp_performance_mode vtcm_mb soc_model htp_arch "
+        "htp_graph_finalization_optimization_mode profiling_level rpc_control_latency",
+        precisions={
+            "fp16": Precision({"enable_htp_fp16_precision": "1"}),
+            "int8": Precision(variant=_QDQ),
+        },
+        compiles=True,
+    ),
+    Provider(
+        "webgpu",
+        "WebGPU",
+        "WebGpuExecutionProvider",
+        aliases=("vulkan",),
+        packages=("onnxruntime", "onnxruntime-ep-webgpu"),
+        plugin="onnxruntime_ep_webgpu",
+        options="preferredLayout powerPreference validationMode forceCpuNodeNames "
+        "storageBufferCacheMode uniformBufferCacheMode enableGraphCapture",
+        precisions={"fp16": _FP16_MODEL},
+        device_memory="webgpu",
+        one_run_at_a_time=True,
+    ),
+    Provider(
+        "openvino",
+        "OpenVINO",
+        "OpenVINOExecutionProvider",
+        platforms=_DESKTOPS,
+        packages=("onnxruntime-openvino", "openvino; sys_platform == 'win32'"),
+        plugin="onnxruntime_ep_openvino",
+        options="precision num_of_threads num_streams load_config disable_dynamic_shapes "
+        "model_priority enable_qdq_optimizer reshape_input layout PERFORMANCE_HINT",
+        defaults={"device_type": "CPU"},
+        precisions={
+            "fp32": Precision({"INFERENCE_PRECISION_HINT": "f32"}),
+            "fp16": Precision({"INFERENCE_PRECISION_HINT": "f16"}),
+            "bf16": Precision({"INFERENCE_PRECISION_HINT": "bf16"}),
+            "int8": Precision(variant=_QDQ),
+        },
+        keys={
+            "device": {"device_type": "{}"},
+            "threads": {"INFERENCE_NUM_THREADS": "{}"},
+            "cache": {"cache_dir": "{}"},
+        },
+        finish=_openvino_load_config,
+        device_memory="cpu",
+        compiles=True,
+    ),
+    Provider(
+        "cpu",
+        "CPU",
+        "CPUExecutionProvider",
+        packages=("onnxruntime",),
+        precisions={"fp16": _FP16_MODEL, "int8": Precision(variant="int8")},
+        device_memory="cpu",
+    ),
+)
+
+PROVIDERS = {provider.name: provider for provider in CATALOGUE}
+_SPELLINGS = {
+    spelling: provider for provider in CATALOGUE for spelling in (provider.name, *provider.aliases)
+}
+
+
+def lookup(name: str) -> Provider | None:
+    """The provider for any spelling: `cuda`, `CUDA`, `CUDAExecutionProvider`, `metal`."""
+    return _SPELLINGS.get(name.strip().lower().removesuffix(_SUFFIX).replace("_", "-"))
+
+
+def find_provider(name: str) -> Provider:
+    provider = lookup(name)
+    if provider is None:
+        raise GpuxError(f'Unknown provider "{name}".', suggest(name, PROVIDERS))
+    return provider
+
+
+def short_name(runtime_name: str) -> str:
+    provider = lookup(runtime_name)
+    return provider.name if provider else runtime_name
+
+
+def loads_code(option: str) -> bool:
+    """Whether an option names a library to load, which a project's file must not do."""
+    return option.lower().endswith(("lib_paths", "backend_path", "saver_path", "op_packages"))

@@ -1,0 +1,138 @@
+"""Making environments with uv, or taking in ones that exist."""
+
+import shutil
+import sys
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.files import require_file
+from gpux_tui.base.home import data_path
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.processes import child_variables, run_step
+from gpux_tui.base.text import suggest
+from gpux_tui.providers.catalogue import PROVIDERS, lookup
+from gpux_tui.providers.environments import Environment, check_name, list_environments, register
+from gpux_tui.providers.gpus import driver_cuda_major
+from gpux_tui.providers.probing import Report, probe_environment
+
+# onnxruntime-gpu moved from CUDA 12 to 13 at 1.27. Its extras date from 1.21.
+_GPU_WHEEL_VERSIONS = {12: ">=1.21,<1.27", 13: ">=1.27"}
+
+
+@dataclass(frozen=True)
+class NewEnvironment:
+    name: str
+    python: str | None = None
+    packages: Sequence[str] = ()
+    variables: Sequence[str] = ()  # NAME=VALUE
+    libraries: Sequence[str] = ()
+    cuda: int | None = None
+    replace: bool = False
+
+
+def python_in(folder: Path) -> Path:
+    return folder / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
+
+
+def find_python(given: str) -> Path:
+    """An interpreter by path, by its environment's folder or by name. Links are not followed."""
+    path = Path(given).expanduser()
+    if path.is_dir():
+        path = python_in(path)
+    elif not path.exists() and (on_path := shutil.which(given)):
+        path = Path(on_path)
+    require_file(path)
+    return path.absolute()
+
+
+def build_python(folder: Path, packages: Sequence[str], job: Job) -> Path:
+    from uv import find_uv_bin
+
+    # Run elsewhere, so that a uv.toml in the current project cannot choose what is installed.
+    uv = [find_uv_bin(), "--directory", str(folder)]
+    variables = child_variables(own_python=False)
+    remedy = "Check the package names and the network, then try again."
+    make = [*uv, "venv", "--no-project", "--python", sys.executable, str(folder)]
+    run_step("Making the environment", make, job, variables, remedy)
+    install = [*uv, "pip", "install", "--compile-bytecode", "--python", str(python_in(folder))]
+    run_step("Installing", [*install, "--", *packages], job, variables, remedy)
+    return python_in(folder)
+
+
+def packages_for(name: str, cuda: int | None, job: Job) -> list[str]:
+    provider = lookup(name)
+    if provider is None:
+        raise GpuxError(
+            f'"{name}" is not a provider, so there is nothing to install for it.',
+            f"{suggest(name, PROVIDERS)} For another environment, give --python or --package.",
+        )
+    if sys.platform not in provider.platforms:
+        raise GpuxError(f"{provider.title} does not exist for this system.", "See: gpux providers")
+    if "cuda" not in provider.preload:
+        return list(provider.packages)
+    cuda = cuda or driver_cuda_major()
+    if cuda is None:
+        job.warn(
+            "There is no NVIDIA driver here, so the gigabytes of CUDA libraries are left out. "
+            "To install them all the same, give --cuda 12 or --cuda 13."
+        )
+        return ["onnxruntime-gpu"]
+    if cuda < min(_GPU_WHEEL_VERSIONS):
+        raise GpuxError(f"CUDA {cuda} is too old for ONNX Runtime.", "Update the NVIDIA driver.")
+    cuda = min(cuda, max(_GPU_WHEEL_VERSIONS))
+    wheel, *libraries = (package.format(cuda=cuda) for package in provider.packages)
+    return [wheel + _GPU_WHEEL_VERSIONS[cuda], *libraries]
+
+
+def _read_variables(pairs: Sequence[str]) -> dict[str, str]:
+    for pair in pairs:
+        if "=" not in pair[1:]:
+            raise GpuxError(f'Cannot read the variable "{pair}".', "Write it as NAME=VALUE.")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
+def add_environment(new: NewEnvironment, job: Job) -> Report:
+    """Build or take in an environment, probe it, and only then register it."""
+    check_name(new.name)
+    if not new.replace and any(known.name == new.name for known in list_environments()):
+        raise GpuxError(f'The environment "{new.name}" exists.', "To replace it, add --force.")
+    if new.python and new.packages:
+        raise GpuxError("Nothing is installed into your own Python.", "Leave out --package.")
+    libraries = [Path(library).expanduser().absolute() for library in new.libraries]
+    for library in libraries:
+        require_file(library)
+    variables = _read_variables(new.variables)
+
+    folder = None
+    try:
+        if new.python:
+            python = find_python(new.python)
+        else:
+            has_wheel = any(package.startswith("onnxruntime") for package in new.packages)
+            own_choice = new.packages and (has_wheel or not lookup(new.name))
+            packages = [] if own_choice else packages_for(new.name, new.cuda, job)
+            data_path("envs").mkdir(parents=True, exist_ok=True)
+            folder = Path(tempfile.mkdtemp(prefix=f"{new.name}-", dir=data_path("envs")))
+            python = build_python(folder, [*packages, *new.packages], job)
+        environment = Environment(
+            name=new.name,
+            python=str(python),
+            variables=variables,
+            libraries=[str(library) for library in libraries],
+            folder=folder and str(folder),
+        )
+        report = probe_environment(environment, job, refresh=True)
+        if not report.installation.wheels and not report.installation.runtime:
+            raise GpuxError(
+                f"{python} cannot run ONNX Runtime: {report.installation.error}",
+                "It needs Python 3.10 or newer with one onnxruntime wheel.",
+            )
+        register(environment)
+    except BaseException:
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return report

@@ -1,0 +1,143 @@
+"""A target: one way to run a model, written `PROVIDER[@ENV][:key=value,…]`."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+
+from gpux_tui.base import limits
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.text import parse_size, shorten, suggest
+from gpux_tui.providers.catalogue import PRECISIONS, find_provider
+
+AUTO = "auto"
+OPTIMIZE_LEVELS = ("all", "extended", "basic", "none")
+CALIBRATED = ("int8-minmax", "int8-entropy", "int8-percentile")
+# In the order in which they are applied, however they are written.
+VARIANT_STEPS = ("fixed", "optimized", "fused", "fp16", "int8", "int8-narrow", *CALIBRATED)
+_PAIR = re.compile(r"""\s*([^=,\s]+)\s*=\s*("(?:[^"]|"")*"|'(?:[^']|'')*'|[^,]*?)\s*(?:,|\Z)""")
+
+
+def _whole(least: int, most: int) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if not (text.isdecimal() and len(text) < 9 and least <= int(text) <= most):
+            raise ValueError(f"Give a whole number from {least} to {most}.")
+        return str(int(text))
+
+    return read
+
+
+def _choice(*choices: str) -> Callable[[str], str]:
+    def read(text: str) -> str:
+        if text.lower() not in choices:
+            raise ValueError(suggest(text, choices))
+        return text.lower()
+
+    return read
+
+
+def _switch(text: str) -> str:
+    word = _choice("true", "on", "yes", "1", "false", "off", "no", "0")(text)
+    return "true" if word in ("true", "on", "yes", "1") else "false"
+
+
+def read_precision(text: str) -> str:
+    spelled = re.sub(r"^(float|f)(?=\d)", "fp", text.lower()).replace("bfloat", "bf")
+    return _choice(*PRECISIONS)(spelled)
+
+
+def read_variant(text: str) -> str:
+    steps = {_choice(*VARIANT_STEPS)(step.strip()) for step in text.split("+")}
+    if sum(step.startswith(("int8", "fp16")) for step in steps) > 1:
+        raise ValueError("A variant can have one precision only.")
+    return "+".join(step for step in VARIANT_STEPS if step in steps)
+
+
+def read_size(text: str) -> str:
+    parse_size(text)
+    return text.replace(" ", "").upper()
+
+
+# Our own keys, each with what checks and normalizes its value.
+KEYS: dict[str, Callable[[str], str]] = {
+    "model": str,
+    "variant": read_variant,
+    "precision": read_precision,
+    "device": str,
+    "threads": _whole(0, limits.THREADS),
+    "spin": _switch,
+    "optimize": _choice(*OPTIMIZE_LEVELS),
+    "memory": read_size,
+    "cuda_graph": _switch,
+    "io": _choice("host", "device"),
+    "streams": _whole(1, limits.STREAMS),
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    provider: str
+    env: str | None = None
+    keys: Mapping[str, str] = field(default_factory=dict)
+    options: Mapping[str, str] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        pairs = [(key, self.keys[key]) for key in KEYS if key in self.keys]
+        pairs += [(f"opt.{k}" if k in KEYS else k, value) for k, value in self.options.items()]
+        settings = ",".join(f"{key}={_quote(value)}" for key, value in pairs)
+        return self.provider + (f"@{self.env}" if self.env else "") + (settings and f":{settings}")
+
+    def with_keys(self, **keys: object) -> "Target":
+        return replace(self, keys={**self.keys, **{k: str(v) for k, v in keys.items()}})
+
+    def without(self, *names: str) -> "Target":
+        return replace(self, keys={k: v for k, v in self.keys.items() if k not in names})
+
+
+CPU_TARGET = Target("cpu")
+
+
+def _quote(value: str) -> str:
+    if "," not in value and value == value.strip() and not value.startswith(("'", '"')):
+        return value
+    mark = "'" if '"' in value else '"'
+    return mark + value.replace(mark, mark * 2) + mark
+
+
+def _unquote(value: str) -> str:
+    mark = value[:1]
+    if len(value) > 1 and mark in "'\"" and value.endswith(mark):
+        return value[1:-1].replace(mark * 2, mark)
+    return value
+
+
+def parse_target(text: str) -> Target:
+    head, _, settings = text.strip().partition(":")
+    name, _, env = (part.strip() for part in head.partition("@"))
+    provider = AUTO if name.lower() == AUTO else find_provider(name).name
+    keys: dict[str, str] = {}
+    options: dict[str, str] = {}
+    position = 0
+    while position < len(settings):
+        pair = _PAIR.match(settings, position)
+        if pair is None or not pair[2]:
+            raise GpuxError(
+                f'Cannot read "{shorten(settings[position:])}" in the target "{shorten(text)}".',
+                "Write key=value, and quote a value that has commas.",
+            )
+        position = pair.end()
+        key, value = pair[1], _unquote(pair[2])
+        if key in keys or key in options:
+            raise GpuxError(f'The target "{shorten(text)}" sets {key} twice.', "Keep one.")
+        if key not in KEYS:
+            options[key.removeprefix("opt.")] = value
+            continue
+        try:
+            keys[key] = KEYS[key](value)
+        except ValueError as error:
+            raise GpuxError(f'{key} cannot be "{shorten(value)}".', str(error)) from error
+    return Target(provider, env or None, keys, options)
+
+
+def split_targets(line: str) -> list[str]:
+    """The targets typed on one line, apart by spaces outside quotes."""
+    return re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", line)

@@ -1,0 +1,128 @@
+"""From our keys to each provider's own options."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.text import did_you_mean, listing, parse_size
+from gpux_tui.engine.spec import SessionSpec
+from gpux_tui.providers.catalogue import PROVIDERS, SESSION_PREFIXES, Precision, Provider
+from gpux_tui.providers.environments import Environment
+from gpux_tui.providers.hardware import host_cores, read_processor, usable_cores
+from gpux_tui.providers.targets import KEYS, Target, read_variant
+
+
+def precision_of(provider: Provider, name: str | None) -> Precision:
+    if name in provider.precisions:
+        return provider.precisions[name]
+    if name in (None, "fp32"):
+        return Precision()
+    choices = listing(list(dict.fromkeys(["fp32", *provider.precisions])))
+    raise GpuxError(f"{provider.title} has no {name} precision.", f"Choose from: {choices}.")
+
+
+def variant_of(target: Target) -> str | None:
+    """The variant that a target runs: the one it names, with what its precision needs."""
+    named = target.keys.get("variant")
+    needed = precision_of(PROVIDERS[target.provider], target.keys.get("precision")).variant
+    if not named or not needed or needed[:4] in named:
+        return named or needed
+    try:
+        return read_variant(f"{named}+{needed}")
+    except ValueError as error:
+        raise GpuxError(f"The variant {named} contradicts the precision.", str(error)) from error
+
+
+def emulated_precision(target: Target) -> str | None:
+    """Why this processor cannot give the precision that an OpenVINO target asks for."""
+    precision = target.keys.get("precision")
+    on_processor = target.keys.get("device", "cpu").lower() == "cpu"
+    if target.provider != "openvino" or not on_processor or precision not in ("bf16", "fp16"):
+        return None
+    if precision.upper() in read_processor().features:
+        return None
+    return f"This processor has no {precision} instructions, so OpenVINO cannot gain from it."
+
+
+def check_target(target: Target) -> None:
+    """Refuse what ONNX Runtime would ignore in silence."""
+    provider = PROVIDERS[target.provider]
+    variant_of(target)
+    lacks = None
+    if target.keys.get("cuda_graph") == "true" and "cuda_graph" not in provider.keys:
+        lacks = "CUDA graphs"
+    elif target.keys.get("io") == "device" and provider.device_memory is None:
+        lacks = "device memory to bind to"
+    elif "device" not in provider.keys and target.keys.get("device", "0") != "0":
+        if provider.plugin is None or not target.keys["device"].isdecimal():
+            lacks = f'device "{target.keys["device"]}"'
+    elif target.keys.get("streams", "1") != "1" and (
+        provider.one_run_at_a_time or target.keys.get("cuda_graph") == "true"
+    ):
+        lacks = "concurrent streams with these settings"
+    if lacks:
+        raise GpuxError(f"{provider.title} has no {lacks}.", "Take that key out of the target.")
+    if provider.name == "cpu":  # the others refuse unknown options themselves
+        for option in target.options:
+            if not provider.has_option(option):
+                remedy = did_you_mean(option, KEYS) or f"Its keys are: {listing(list(KEYS), 12)}."
+                raise GpuxError(f'CPU has no option "{option}".', remedy)
+
+
+def _translate(provider: Provider, values: Mapping[str, object]) -> dict[str, str]:
+    return {
+        option: template.replace("{}", str(value))
+        for key, value in values.items()
+        if value not in (None, "false")
+        for option, template in provider.keys.get(key, {}).items()
+    }
+
+
+def session_spec(
+    target: Target,
+    environment: Environment,
+    model: Path,
+    engine: Mapping[str, object] | None = None,
+) -> SessionSpec:
+    """`engine` holds what is no part of a target: shape profiles, workspace, DLA and cache."""
+    check_target(target)
+    provider = PROVIDERS[target.provider]
+    keys: dict[str, object] = {**target.keys, **(engine or {})}
+    if "memory" in target.keys:
+        keys["memory"] = parse_size(target.keys["memory"])
+    entries = {k: v for k, v in target.options.items() if k.startswith(SESSION_PREFIXES)}
+    if "spin" in keys:
+        entries["session.intra_op.allow_spinning"] = "1" if keys["spin"] == "true" else "0"
+    options = {
+        **provider.defaults,
+        **_translate(provider, keys),
+        **precision_of(provider, target.keys.get("precision")).options,
+        **{name: value for name, value in target.options.items() if name not in entries},
+    }
+    helpers = {}
+    if provider.helper:
+        helper = PROVIDERS[provider.helper]
+        shared = {key: keys.get(key) for key in ("device", "memory")}
+        helpers[helper.runtime_name] = _translate(helper, shared)
+    device = target.keys.get("device", "0")
+    return SessionSpec(
+        model=str(model),
+        provider=provider.runtime_name,
+        options=provider.finish(options),
+        helpers=helpers,
+        plugin=provider.plugin,
+        preload=list(provider.preload),
+        device=int(device) if device.isdecimal() else 0,
+        device_memory=provider.device_memory or "cpu",
+        threads=int(target.keys.get("threads", 0)) or default_threads(),
+        optimize=target.keys.get("optimize", "all"),
+        entries=entries,
+        libraries=environment.libraries,
+        one_run_at_a_time=provider.one_run_at_a_time,
+        captures_graph=keys.get("cuda_graph") == "true",
+    )
+
+
+def default_threads() -> int:
+    """0 for ONNX Runtime's own choice, which is sized for the host even inside a container."""
+    return usable_cores() if usable_cores() < host_cores() else 0
