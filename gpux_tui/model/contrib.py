@@ -1,0 +1,85 @@
+"""Output shapes of ONNX Runtime's own fused and quantized operators, which ONNX does not know."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import NodeProto, TensorProto, TypeProto, helper
+
+from gpux_tui.model.types import read_type
+
+DOMAIN = "com.microsoft"
+# ONNX Runtime registers these in the default domain, also at opsets where ONNX has none.
+IN_DEFAULT_DOMAIN = ("LayerNormalization", "SimplifiedLayerNormalization")
+_LIKE_FIRST_INPUT = {
+    *IN_DEFAULT_DOMAIN,
+    *"BiasAdd BiasGelu BiasSoftmax FastGelu Gelu GroupNorm QLinearLeakyRelu QLinearSigmoid "
+    "QLinearSoftmax QuickGelu RotaryEmbedding SkipGroupNorm SkipLayerNormalization "
+    "SkipSimplifiedLayerNormalization".split(),
+}
+# The standard operator with the same output shape, and where its two inputs are.
+_LIKE_STANDARD = {
+    "DynamicQuantizeMatMul": ("MatMul", 0, 1),
+    "FusedConv": ("Conv", 0, 1),
+    "FusedGemm": ("Gemm", 0, 1),
+    "MatMulIntegerToFloat": ("MatMul", 0, 1),
+    "QGemm": ("Gemm", 0, 3),
+    "QLinearAdd": ("Add", 0, 3),
+    "QLinearMul": ("Mul", 0, 3),
+}
+_FLOAT_OUTPUT = ("MatMulIntegerToFloat", "QAttention", "EmbedLayerNormalization")
+
+
+def _as_standard(node: NodeProto, shapes: list[Any]) -> Any:
+    op_type, *positions = _LIKE_STANDARD[node.op_type]
+    schema = onnx.defs.get_schema(op_type, 17)
+    twin = helper.make_node(op_type, ["a", "b"], ["y"])
+    twin.attribute.extend(a for a in node.attribute if a.name in schema.attributes)
+    types = {
+        name: helper.make_tensor_type_proto(TensorProto.FLOAT, shapes[position])
+        for name, position in zip("ab", positions, strict=True)
+    }
+    return read_type(onnx.shape_inference.infer_node_outputs(schema, twin, types)["y"]).shape
+
+
+def _first_output(node: NodeProto, shapes: list[Any], attributes: dict[str, Any]) -> Any:
+    first = shapes[0]
+    match node.op_type:
+        case op if op in _LIKE_FIRST_INPUT:
+            return first
+        case op if op in _LIKE_STANDARD:
+            return _as_standard(node, shapes)
+        case "FusedMatMul" if not (attributes.get("transBatchA") or attributes.get("transBatchB")):
+            rows = first[-1 if attributes.get("transA") else -2]
+            columns = shapes[1][-2 if attributes.get("transB") else -1]
+            return (*np.broadcast_shapes(first[:-2], shapes[1][:-2]), rows, columns)
+        case "MatMulNBits" | "MatMulBnb4":
+            return (*first[:-1], attributes["N"])
+        case "Attention" | "QAttention":
+            return (*first[:2], attributes.get("qkv_hidden_sizes", [shapes[1][1] // 3])[-1])
+        case "MultiHeadAttention" if len(first) == 3:
+            return (*first[:2], shapes[2][-1]) if shapes[2] and len(shapes[2]) == 3 else first
+        case "GroupQueryAttention":
+            heads = attributes["num_heads"]
+            packed = heads if shapes[1] else heads + 2 * attributes["kv_num_heads"]
+            return (*first[:2], first[2] // packed * heads)
+        case "EmbedLayerNormalization":
+            return (*first, shapes[2][1])
+    return None
+
+
+def output_types(node: NodeProto, types: Mapping[str, TypeProto]) -> dict[str, TypeProto]:
+    shapes = [read_type(types[name]).shape if name in types else None for name in node.input]
+    attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
+    shape = _first_output(node, [*shapes, None, None], attributes)
+    if shape is None:
+        return {}
+    element = types[node.input[0]].tensor_type.elem_type
+    output = helper.make_tensor_type_proto(
+        TensorProto.FLOAT if node.op_type in _FLOAT_OUTPUT else element, shape
+    )
+    found = {node.output[0]: output}
+    if node.op_type.startswith("Skip") and len(node.output) > 3:  # the sum, before normalizing
+        found[node.output[3]] = output
+    return found

@@ -1,0 +1,102 @@
+"""Element types and shapes, as plain values."""
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, TypeProto, helper
+
+Shape = tuple[int | str | None, ...]
+UNKNOWN_TYPE = "unknown"
+_PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
+
+
+@cache
+def dtype_name(number: int) -> str:
+    if number == TensorProto.STRING:
+        return "string"
+    try:
+        return str(helper.tensor_dtype_to_np_dtype(number).name)
+    except KeyError:
+        return UNKNOWN_TYPE
+
+
+def element_type(dtype: str) -> int:
+    """ONNX's number for an element type."""
+    return next(number for number in TensorProto.DataType.values() if dtype_name(number) == dtype)
+
+
+def byte_size(dtype: str, elements: int) -> int | None:
+    if dtype in ("string", UNKNOWN_TYPE):
+        return None
+    return (elements * _PACKED_BITS.get(dtype, 8 * np.dtype(dtype).itemsize) + 7) // 8
+
+
+def host_dtype(dtype: str) -> np.dtype[Any]:
+    """The NumPy type in which a session takes this element type."""
+    return np.dtype({"string": "object", "bfloat16": "float32"}.get(dtype, dtype))
+
+
+@dataclass(frozen=True, slots=True)
+class ValueType:
+    dtype: str = UNKNOWN_TYPE  # of the innermost elements
+    shape: Shape | None = None  # None when even the rank is unknown
+    container: str | None = None  # "sequence", "map" or "sequence of map"
+    optional: bool = False
+    key_dtype: str | None = None
+
+    @property
+    def sizes(self) -> tuple[int, ...] | None:
+        """The shape of a tensor whose every dimension is known."""
+        if self.container or self.shape is None:
+            return None
+        known = tuple(size for size in self.shape if isinstance(size, int))
+        return known if len(known) == len(self.shape) else None
+
+    @property
+    def size_bytes(self) -> int | None:
+        sizes = self.sizes
+        return None if sizes is None else byte_size(self.dtype, math.prod(sizes))
+
+    @property
+    def name(self) -> str:
+        return f"{self.container} of {self.dtype}" if self.container else self.dtype
+
+
+def as_text(name: str | bytes) -> str:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    return name if isinstance(name, str) else name.decode(errors="replace")
+
+
+def _dimension(dim: Any) -> int | str | None:
+    if dim.HasField("dim_value"):
+        return int(dim.dim_value) if dim.dim_value >= 0 else None
+    name = as_text(dim.dim_param)
+    return None if name in ("", "?", "-1", "None") else name
+
+
+def read_type(proto: TypeProto) -> ValueType:
+    containers, optional, key_dtype = [], False, None
+    while (kind := proto.WhichOneof("value")) in ("sequence_type", "optional_type", "map_type"):
+        if kind == "map_type":
+            containers.append("map")
+            key_dtype, proto = dtype_name(proto.map_type.key_type), proto.map_type.value_type
+        elif kind == "sequence_type":
+            containers.append("sequence")
+            proto = proto.sequence_type.elem_type
+        else:
+            optional, proto = True, proto.optional_type.elem_type
+    tensor = proto.sparse_tensor_type if kind == "sparse_tensor_type" else proto.tensor_type
+    shape = tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
+    container = " of ".join(containers) or None
+    return ValueType(dtype_name(tensor.elem_type), shape, container, optional, key_dtype)
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    """One of a model's inputs or outputs, as the file declares it."""
+
+    name: str
+    type: ValueType
