@@ -1,0 +1,136 @@
+"""What the commands share. Results go to stdout; progress and messages go to stderr."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.text import printable, printable_lines
+
+if TYPE_CHECKING:
+    from rich.console import Console, RenderableType
+
+_PLAIN_PROGRESS_SECONDS = 2.0
+
+
+@dataclass
+class Settings:
+    verbose: bool = False
+
+
+settings = Settings()
+
+
+def _set_verbose(verbose: bool) -> bool:
+    settings.verbose = verbose
+    return verbose
+
+
+_PROJECT_HELP = "A folder, a .yml or .onnx file, or the name of a project, sample or pulled model."
+ProjectArgument = Annotated[str | None, typer.Argument(help=_PROJECT_HELP, show_default=False)]
+JsonFlag = Annotated[
+    bool, typer.Option("--json", "--json-output", help="Print the result as JSON.")
+]
+VerboseFlag = Annotated[
+    bool,
+    typer.Option(
+        "--verbose", callback=_set_verbose, help="Show every step, native logs and tracebacks."
+    ),
+]
+ConfigOption = Annotated[
+    str | None, typer.Option("--config", "-c", metavar="FILE", help="The config's file name.")
+]
+ProviderOption = Annotated[
+    str | None,
+    typer.Option("--provider", "-p", metavar="TARGET", help="Run here, or fail. No fallback."),
+]
+DimsOption = Annotated[
+    list[str] | None,
+    typer.Option("--dim", metavar="NAME=N", help="A dynamic dimension's size, or INPUT=1x4."),
+]
+InputOption = Annotated[
+    str | None,
+    typer.Option("--input", "-i", help="JSON, text, or a JSON, .npy, .npz, .txt or image file."),
+]
+
+
+@cache
+def console(errors: bool = False) -> Console:
+    from rich.console import Console
+
+    stream = sys.stderr if errors else sys.stdout
+    width = None if stream.isatty() else 160
+    return Console(stderr=errors, markup=False, highlight=False, emoji=False, width=width)
+
+
+def show(*renderables: RenderableType) -> None:
+    """Part of the result."""
+    for renderable in renderables:
+        is_line = isinstance(renderable, str)
+        console().print(
+            printable_lines(str(renderable)) if is_line else renderable, soft_wrap=is_line
+        )
+
+
+def say(text: str, style: str = "") -> None:
+    """A message beside the result."""
+    console(errors=True).print(printable_lines(text), style=style, soft_wrap=True)
+
+
+def print_json(value: Any, indent: bool = True) -> None:
+    from gpux_tui.base.records import to_json
+
+    # JSON leaves these control characters raw, and a terminal would obey them.
+    lines = to_json(value, indent).decode().rstrip("\n")
+    unsafe = {code: f"\\u{code:04x}" for code in range(0x7F, 0xA0)}
+    print(lines.translate(unsafe), flush=True)
+
+
+def _warn(text: str) -> None:
+    say(text if ": warning: " in text or ": error: " in text else f"warning: {text}", "yellow")
+
+
+@contextmanager
+def terminal_job() -> Iterator[Job]:
+    """A job whose progress is a bar on a terminal, and a line now and then elsewhere."""
+    if sys.stderr.isatty() and not settings.verbose:
+        from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+        from rich.table import Column
+
+        text = TextColumn(
+            "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)
+        )
+        columns = (BarColumn(20), TimeElapsedColumn(), text)
+        with Progress(
+            *columns,
+            console=console(errors=True),
+            transient=True,
+            expand=True,
+            refresh_per_second=3,
+        ) as bar:
+            task = bar.add_task("", total=None)
+
+            def advance(text: str, fraction: float | None) -> None:
+                total = None if fraction is None else 1
+                bar.update(task, description=printable(text), total=total, completed=fraction)
+
+            yield Job(advance, _warn)
+        return
+
+    last = time.monotonic()
+
+    def report(text: str, _fraction: float | None) -> None:
+        nonlocal last
+        if settings.verbose or time.monotonic() - last > _PLAIN_PROGRESS_SECONDS:
+            last = time.monotonic()
+            say(text, "dim")
+
+    yield Job(report, _warn)

@@ -1,0 +1,1 @@
+"""gpux.yml: its schema, diagnostics and edits."""

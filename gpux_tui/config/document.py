@@ -1,0 +1,264 @@
+"""YAML as a tree that remembers where each part stands, read within limits."""
+
+from __future__ import annotations
+
+import bisect
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import yaml
+
+from gpux_tui.base import limits
+from gpux_tui.base.text import format_size, nearest, shorten, suggest
+from gpux_tui.config.diagnostics import Diagnostic, Fix, KeyPath, Severity
+
+_NULLS = ("", "~", "null", "Null", "NULL")
+_MERGE = "<<"
+_UNREADABLE = re.compile(
+    "[^\t\n\r\x20-\x7e\xa0-\u2027\u202a-\ud7ff\ue000-\ufefe\uff00-\ufffd\U00010000-\U0010ffff]"
+)
+_ODD_INDENT = re.compile(r"^ *([\t\xa0][ \t\xa0]*)(?=[^\s#])", re.MULTILINE)
+
+
+@dataclass
+class Item:
+    start: int
+    end: int
+    text: str | None = None  # of a scalar
+    plain: bool = False  # a scalar without quotes
+    items: list[Item] | None = None
+    entries: dict[str, Entry] | None = None
+    flow: bool = False
+    alias: bool = False
+    size: int = 1  # values in it, with aliases expanded
+    depth: int = 0
+
+    @property
+    def is_null(self) -> bool:
+        return self.plain and self.text in _NULLS
+
+
+@dataclass(frozen=True)
+class Entry:
+    key: Item
+    value: Item
+    merged: bool = False
+
+
+class _Unreadable(Exception):
+    """The arguments of the one diagnostic that ends the reading."""
+
+
+@dataclass
+class Document:
+    text: str
+    root: Item | None = None  # None when the text is not YAML
+    diagnostics: list[Diagnostic] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if len(self.text) > limits.CONFIG_BYTES:
+            self._line_starts = [0]
+            cause = f"The file is over the limit of {format_size(limits.CONFIG_BYTES)}."
+            self.mark("error", "limit", 0, 0, cause, "Check that it is a gpux.yml.")
+            return
+        self._line_starts = [0, *(found.end() for found in re.finditer("\n", self.text))]
+        self._anchors: dict[str, Item] = {}
+        self._values = 0
+        try:
+            self.root = self._read()
+        except _Unreadable as error:
+            self.mark("error", *error.args)
+        except yaml.MarkedYAMLError as error:
+            self._mark_syntax(error)
+
+    def mark(
+        self,
+        severity: Severity,
+        code: str,
+        start: int,
+        end: int,
+        cause: str,
+        remedy: str,
+        fix: Fix | None = None,
+    ) -> None:
+        start = min(start, len(self.text.rstrip("\r\n")))
+        line = bisect.bisect_right(self._line_starts, start)
+        column = start - self._line_starts[line - 1] + 1
+        end = max(start, min(end, len(self.text)))
+        self.diagnostics.append(
+            Diagnostic(severity, code, cause, remedy, line, column, start, end, fix)
+        )
+
+    def report(
+        self,
+        severity: Severity,
+        code: str,
+        path: KeyPath,
+        cause: str,
+        remedy: str,
+        fix: Fix | None = None,
+        at_key: bool = False,
+    ) -> None:
+        """Mark the value at `path`, or the nearest thing to it that is written."""
+        key, value = self.find(path)
+        is_block = value.text is None and not value.flow
+        place = key if key and (at_key or is_block or value.start == value.end) else value
+        end = place.start + 1 if place is value and is_block else place.end
+        self.mark(severity, code, place.start, end, cause, remedy, fix)
+
+    def report_unknown(
+        self,
+        severity: Severity,
+        code: str,
+        path: KeyPath,
+        cause: str,
+        word: str,
+        known: Sequence[str],
+        at_key: bool = False,
+        otherwise: Fix | None = None,
+    ) -> None:
+        # Looking for near names is slow, and nobody reads past the first hundred.
+        near = nearest(word, known) if len(self.diagnostics) < 100 else None
+        fix = Fix(f'Change to "{near}"', near) if near else otherwise
+        remedy = suggest(word if near else "", known)
+        self.report(severity, code, path, cause, remedy, fix, at_key)
+
+    def find(self, path: KeyPath) -> tuple[Item | None, Item]:
+        """The key and value at `path`, or at as much of it as is written."""
+        key, value = None, self.root or Item(0, 0)
+        for step in path:
+            if value.entries and step in value.entries:
+                key, value = value.entries[str(step)].key, value.entries[str(step)].value
+            elif value.items and isinstance(step, int) and step < len(value.items):
+                key, value = None, value.items[step]
+            elif named := _named(value, step):
+                key, value = named
+            else:
+                break
+        return key, value
+
+    def data(self) -> Any:
+        return plain_data(self.root) if self.root else None
+
+    def _mark_syntax(self, error: yaml.MarkedYAMLError) -> None:
+        if odd := list(_ODD_INDENT.finditer(self.text)):
+            for found in odd[:50]:
+                self._mark_indent(found)
+            return
+        unclosed = error.context_mark and re.search("quoted|flow|simple key", error.context or "")
+        mark = error.context_mark if unclosed else error.problem_mark
+        start = mark.index if mark else 0
+        cause = f"This is not valid YAML: {error.problem} {error.context or ''}".strip() + "."
+        remedy = 'Check the indentation, brackets and quotes; quote a value that has ": " in it.'
+        self.mark("error", "syntax", start, start + 1, cause, remedy)
+
+    def _mark_indent(self, found: re.Match[str]) -> None:
+        what = "a tab" if "\t" in found[1] else "a no-break space"
+        fix = Fix("Indent with spaces", found[1].replace("\t", "  ").replace("\xa0", " "))
+        cause = f"The line is indented with {what}."
+        self.mark("error", "tab", *found.span(1), cause, "Indent with spaces.", fix)
+
+    def _read(self) -> Item:
+        if found := _UNREADABLE.search(self.text):
+            cause = f"The character {found.group()!a} cannot stand in YAML."
+            raise _Unreadable("syntax", *found.span(), cause, "Delete it.")
+        events = yaml.parse(self.text, Loader=yaml.CSafeLoader)
+        root = None
+        for event in events:
+            if isinstance(event, yaml.NodeEvent):
+                item = self._item(event, events, 0)
+                if root and not item.is_null:
+                    cause = "The file holds a second YAML document."
+                    raise _Unreadable(
+                        "syntax", item.start, item.start + 1, cause, "Remove the ---."
+                    )
+                root = root or item
+        return root or Item(len(self.text), len(self.text), "", plain=True)
+
+    def _item(self, event: Any, events: Iterator[Any], depth: int) -> Item:
+        start, end = event.start_mark.index, event.end_mark.index
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                cause = f"No finished anchor is named &{event.anchor}."
+                raise _Unreadable(
+                    "syntax", start, end, cause, "Define it above, or quote the value."
+                )
+            item = replace(self._anchors[event.anchor], start=start, end=end, alias=True)
+            self._count(item, depth)
+            return item
+        item = Item(start, end)
+        self._count(item, depth)
+        if isinstance(event, yaml.ScalarEvent):
+            item.text, item.plain = event.value, not event.style
+            item.end = start + len(self.text[start:end].rstrip())
+        else:
+            self._fill(item, event, events, depth)
+        if event.anchor:
+            self._anchors[event.anchor] = item
+        return item
+
+    def _count(self, item: Item, depth: int) -> None:
+        self._values += item.size
+        if depth + item.depth > limits.CONFIG_DEPTH:
+            cause = f"The file nests more than {limits.CONFIG_DEPTH} levels deep."
+        elif self._values > limits.CONFIG_VALUES:
+            cause = f"The file expands to more than {limits.CONFIG_VALUES:,} values."
+        else:
+            return
+        raise _Unreadable("limit", item.start, item.end, cause, "Make it simpler.")
+
+    def _fill(self, item: Item, opening: Any, events: Iterator[Any], depth: int) -> None:
+        children = []
+        while not isinstance(event := next(events), yaml.CollectionEndEvent):
+            children.append(self._item(event, events, depth + 1))
+        item.flow = bool(opening.flow_style)
+        item.end = event.end_mark.index if item.flow else children[-1].end
+        item.size += sum(child.size for child in children)
+        item.depth = 1 + max((child.depth for child in children), default=0)
+        if isinstance(opening, yaml.SequenceStartEvent):
+            item.items = children
+            return
+        own: dict[str, Entry] = {}
+        merged: dict[str, Entry] = {}
+        for key, value in zip(children[::2], children[1::2], strict=True):
+            if key.text is None:
+                cause = "A key must be a word, not a list or a map."
+                raise _Unreadable("syntax", key.start, key.end, cause, "Put it in quotes.")
+            if key.text == _MERGE and key.plain:
+                for source in value.items or [value]:
+                    for name, entry in (source.entries or {}).items():
+                        merged.setdefault(name, replace(entry, merged=True))
+                continue
+            if key.text.startswith("\xa0") and (
+                odd := _ODD_INDENT.match(self.text, self.text.rfind("\n", 0, key.start) + 1)
+            ):
+                self._mark_indent(odd)
+                continue
+            if key.text in own:
+                first = bisect.bisect_right(self._line_starts, own[key.text].key.start)
+                cause = f'"{shorten(key.text)}" is set twice, first on line {first}.'
+                self.mark("error", "duplicate-key", key.start, key.end, cause, "Keep one.")
+            own[key.text] = Entry(key, value)
+        item.entries = merged | own
+
+
+def _named(ports: Item, name: str | int) -> tuple[Item, Item] | None:
+    """In a list of maps with `name:`, the one with this name."""
+    for item in ports.items or ():
+        if (entry := (item.entries or {}).get("name")) and entry.value.text == name:
+            return entry.value, item
+    return None
+
+
+def plain_data(item: Item, words: bool = False) -> Any:
+    """Maps, lists, text and None. Labels are `words`, so even `null` stays one."""
+    if item.entries is not None:
+        return {
+            k: plain_data(e.value, k == "labels" and not e.value.is_null)
+            for k, e in item.entries.items()
+        }
+    if item.items is not None:
+        return [plain_data(inner, words) for inner in item.items]
+    return None if item.is_null and not words else item.text

@@ -1,0 +1,122 @@
+"""The third depth of checks: the config against providers and this machine.
+
+These are warnings, since the file may be meant for another machine.
+"""
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.text import format_size, parse_size
+from gpux_tui.config.diagnostics import KeyPath
+from gpux_tui.config.document import Document
+from gpux_tui.config.meaning import configured_target
+from gpux_tui.config.schema import Config
+from gpux_tui.providers.catalogue import PROVIDERS, Provider
+from gpux_tui.providers.hardware import read_hardware, usable_cores
+from gpux_tui.providers.machine import Machine
+from gpux_tui.providers.targets import AUTO, CALIBRATED, Target, parse_target
+from gpux_tui.providers.translation import check_target, emulated_precision, variant_of
+
+_GPU = ("runtime", "gpu")
+
+
+def _idle(document: Document, path: KeyPath, why: str, remedy: str = "You can remove it.") -> None:
+    cause = f"{'.'.join(map(str, path))} has no effect {why}."
+    document.report("info", "no-effect", path, cause, remedy, at_key=True)
+
+
+def _check_provider(document: Document, config: Config, provider: Provider) -> None:
+    target = configured_target(config)
+    for name, value in target.keys.items():
+        alone = Target(provider.name, keys={name: value})
+        try:
+            check_target(alone)
+            if (
+                variant_of(alone)
+                and variant_of(alone).endswith(CALIBRATED)
+                and not config.runtime.calibration
+            ):  # type: ignore[union-attr]
+                raise GpuxError("Static int8 needs real inputs.", "Set runtime.calibration.")
+        except GpuxError as error:
+            document.report("warning", "unsupported", (*_GPU, name), error.cause, error.remedy)
+    for name in target.options:
+        if not provider.has_option(name):
+            cause = f'{provider.title} has no option "{name}".'
+            path = (*_GPU, "options", name)
+            document.report_unknown(
+                "warning", "unknown-option", path, cause, name, provider.option_names, True
+            )
+    if "memory" in target.keys and "memory" not in provider.keys:
+        _idle(
+            document, (*_GPU, "memory"), f"on {provider.title}", "It caps CUDA, TensorRT and ROCm."
+        )
+    for name in sorted(config.runtime.tensorrt.model_fields_set - set(provider.keys)):
+        _idle(
+            document, ("runtime", "tensorrt", name), f"on {provider.title}", "It is for TensorRT."
+        )
+    on_dla = config.runtime.tensorrt.dla_core is not None and "dla_core" in provider.keys
+    if on_dla and target.keys.get("precision") not in ("fp16", "int8"):
+        path = ("runtime", "tensorrt", "dla_core")
+        remedy = "Set runtime.gpu.precision to one of them."
+        document.report("warning", "unsupported", path, "A DLA runs fp16 or int8 only.", remedy)
+    if emulated := emulated_precision(Target(provider.name, keys=target.keys)):
+        document.report("warning", "unsupported", (*_GPU, "precision"), emulated, "Use fp32 here.")
+
+
+def _check_ready(
+    document: Document, path: KeyPath, target: Target, machine: Machine, outcome: str
+) -> None:
+    if target.env and target.env not in (report.env for report in machine.reports):
+        cause = f'There is no environment "{target.env}" here{outcome}.'
+        document.report("warning", "not-ready", path, cause, f"Run: gpux env add {target.env}")
+    elif target.provider != AUTO:
+        state = machine.state_of(target.provider, target.env)
+        if state.status != "ready":
+            cause = f"{target.provider} is {state.status} here{outcome}. {state.reason}"
+            remedy = f"Fix: {state.fix}" if state.fix else "Use auto to run anywhere."
+            document.report("warning", "not-ready", path, cause, remedy)
+
+
+def _check_resources(document: Document, config: Config) -> None:
+    gpu = config.runtime.gpu
+    if gpu.threads and gpu.threads > usable_cores():
+        cause = f"{gpu.threads} threads are more than the {usable_cores()} usable cores."
+        document.report("warning", "threads", (*_GPU, "threads"), cause, "Use at most that many.")
+    if gpu.memory:
+        hardware = read_hardware()
+        most = max((card.memory_bytes or 0 for card in hardware.gpus), default=0)
+        if parse_size(gpu.memory) > (most or hardware.memory_bytes):
+            there = format_size(most or hardware.memory_bytes)
+            cause = f"{gpu.memory} is more than the {there} of this {'GPU' if most else 'machine'}."
+            document.report("warning", "memory", (*_GPU, "memory"), cause, "Lower it.")
+
+
+def _check_combinations(document: Document, config: Config) -> None:
+    preprocessing = config.preprocessing
+    for name in sorted(preprocessing.model_fields_set & {"max_length", "padding"}):
+        if not preprocessing.tokenizer:
+            _idle(document, ("preprocessing", name), "without a tokenizer", "Name one.")
+    if "max_wait_ms" in config.serving.model_fields_set and config.serving.batch_size == 1:
+        _idle(document, ("serving", "max_wait_ms"), "without batching", "Raise serving.batch_size.")
+    if config.benchmark.runs and "budget" in config.benchmark.model_fields_set:
+        _idle(document, ("benchmark", "budget"), "beside benchmark.runs")
+    if (
+        config.runtime.fixed_dims
+        and "fixed" not in f"{config.runtime.gpu.variant}{config.benchmark.targets}"
+    ):
+        _idle(document, ("runtime", "fixed_dims"), "without the variant fixed")
+
+
+def check_machine(document: Document, config: Config, machine: Machine | None) -> None:
+    """Without a probe, only what the catalogue and the hardware tell is checked."""
+    _check_combinations(document, config)
+    _check_resources(document, config)
+    target = configured_target(config)
+    name = target.provider
+    if machine:
+        outcome = "" if name == "cpu" and not target.env else ", so the model runs on CPU"
+        _check_ready(document, (*_GPU, "backend"), target, machine, outcome)
+        for index, text in enumerate(config.benchmark.targets):
+            _check_ready(document, ("benchmark", "targets", index), parse_target(text), machine, "")
+        if name == AUTO and (order := machine.auto_order(target.env)):
+            name = order[0].name
+    if name != AUTO:
+        _check_provider(document, config, PROVIDERS[name])

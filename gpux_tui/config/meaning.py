@@ -1,0 +1,108 @@
+"""What a config asks for, in the terms of the core: a target, dimensions and paths."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gpux_tui.config.schema import Config, GpuSection
+from gpux_tui.model.dimensions import Dims, canonical_dims
+from gpux_tui.model.reading import Model
+from gpux_tui.model.types import Port
+from gpux_tui.providers.targets import KEYS, Target
+
+TARGET_KEYS = [name for name in KEYS if name in GpuSection.model_fields]
+
+
+def path_in(folder: Path, written: str) -> Path:
+    # Unlike Path.expanduser, this leaves an unknown ~name as it is.
+    return folder / os.path.expanduser(written)  # noqa: PTH111
+
+
+def path_from(folder: Path, path: Path) -> str:
+    """How a config in `folder` names a file: relatively, unless that is far away."""
+    try:
+        relative = Path(os.path.relpath(path, folder))
+    except ValueError:  # on another drive
+        return path.as_posix()
+    climbs = relative.parts.count("..")
+    if climbs > 2 or (climbs and folder.resolve() != folder):
+        return path.as_posix()
+    return relative.as_posix() if climbs else f"./{relative.as_posix()}"
+
+
+def configured_target(config: Config) -> Target:
+    gpu = config.runtime.gpu
+    keys = {
+        name: str(value).lower() if isinstance(value, bool) else str(value)
+        for name in TARGET_KEYS
+        if (value := getattr(gpu, name)) is not None
+    }
+    return Target(gpu.backend, gpu.env, keys, gpu.options)
+
+
+def target_settings(target: Target) -> dict[str, Any]:
+    """The keys of runtime.gpu that say this target. None takes a key out."""
+    settings: dict[str, Any] = {"backend": target.provider, "env": target.env}
+    for name in TARGET_KEYS:
+        value = target.keys.get(name)
+        if name != "memory" or value:  # a cap is the user's, whichever target wins
+            is_number = value is not None and value.isdecimal() and name != "model"
+            settings[name] = (
+                int(str(value))
+                if is_number
+                else {"true": True, "false": False}.get(str(value), value)
+            )
+    return {**settings, "options": dict(target.options) or None}
+
+
+def declared_dims(config: Config, model: Model, port: Port) -> Dims:
+    """The sizes that the config's shape for an input gives to its dynamic dimensions."""
+    section = config.inputs.get(port.name)
+    written = (section.shape if section else None) or []
+    actual = port.type.shape
+    if actual is not None and len(actual) != len(written):
+        return {}
+    sizes = {
+        f"{port.name}.{axis}": size if isinstance(size, int) else config.runtime.batch_size
+        for axis, size in enumerate(written)
+        if actual is None or (isinstance(size, int) and not isinstance(actual[axis], int))
+    }
+    return canonical_dims(model.inputs, sizes)
+
+
+def configured_dims(config: Config, model: Model) -> Dims:
+    """Sizes from the inputs' shapes, then from benchmark.dims."""
+    dims: Dims = {}
+    for port in model.inputs:
+        dims |= declared_dims(config, model, port)
+    firsts = {name: sizes[0] for name, sizes in config.benchmark.dims.items()}
+    return dims | canonical_dims(model.inputs, firsts)
+
+
+def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for name, value in data.items():
+        nested = isinstance(value, dict)
+        flat |= flatten(value, f"{prefix}{name}.") if nested else {f"{prefix}{name}": value}
+    return flat
+
+
+def describe_changes(before: Config, after: Config) -> list[str]:
+    """Each changed key, like `threads 2 → 1`."""
+    old, new = flatten(before.model_dump()), flatten(after.model_dump())
+
+    def show(value: object) -> str:
+        return (
+            "unset"
+            if value is None
+            else str(value).lower()
+            if isinstance(value, bool)
+            else str(value)
+        )
+
+    return [
+        f"{name.removeprefix('runtime.').removeprefix('gpu.')} {show(old.get(name))} → {show(new.get(name))}"
+        for name in {**old, **new}
+        if old.get(name) != new.get(name)
+    ]

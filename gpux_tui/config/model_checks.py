@@ -1,0 +1,206 @@
+"""The second depth of checks: the config against the model and the files that it names."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from gpux_tui.base.errors import GpuxError, InputError
+from gpux_tui.base.text import format_shape, listing, nearest, plural
+from gpux_tui.config.diagnostics import FILL_PORTS, Fix, KeyPath
+from gpux_tui.config.document import Document
+from gpux_tui.config.file_checks import NO_SOURCE
+from gpux_tui.config.meaning import configured_dims, declared_dims, path_from, path_in
+from gpux_tui.config.schema import Config, OutputSection, PortSection
+from gpux_tui.model.dimensions import Dims, canonical_dims, free_dims, resolve_dims
+from gpux_tui.model.reading import Model
+from gpux_tui.model.types import Port
+
+_SOURCE = ("model", "source")
+_PROFILES = ("min_shapes", "opt_shapes", "max_shapes")
+
+
+def open_source(
+    document: Document, config: Config, folder: Path, read: Callable[[Path], Model]
+) -> Model | None:
+    if config.model.source == NO_SOURCE and document.diagnostics:
+        return None
+    path = path_in(folder, config.model.source)
+    if not os.path.exists(path):  # noqa: PTH110 (it does not raise for a name that is too long)
+        models = {
+            file.name: file
+            for place in (folder, path.parent)
+            if os.path.isdir(place)
+            for file in place.glob("*.onnx")
+        }  # noqa: PTH112
+        near = nearest(path.name, models) or (next(iter(models)) if len(models) == 1 else None)
+        written = near and path_from(folder, models[near])
+        remedy = f'Did you mean "{written}"?' if written else "Put it there, or correct the path."
+        fix = Fix(f'Change to "{written}"', written) if written else None
+        cause = f"The model {config.model.source} does not exist."
+        document.report("error", "model-missing", _SOURCE, cause, remedy, fix)
+        return None
+    try:
+        model = read(path)
+    except (GpuxError, OSError) as error:
+        cause, remedy = getattr(error, "cause", f"{error}."), getattr(error, "remedy", "Check it.")
+        document.report("error", "model-unreadable", _SOURCE, cause, remedy)
+        return None
+    for problem in filter(None, (sidecar.problem for sidecar in model.sidecars)):
+        document.report("error", "external-data", _SOURCE, problem.cause, problem.remedy)
+    if model.custom_ops:
+        cause = f"The model has custom operators: {listing(model.custom_ops)}."
+        remedy = "Run it in an environment that has their library (env add --library)."
+        document.report("warning", "custom-ops", _SOURCE, cause, remedy)
+    return model
+
+
+def check_paths(document: Document, config: Config, folder: Path) -> None:
+    named: dict[KeyPath, str | None] = {
+        ("runtime", "gpu", "model"): config.runtime.gpu.model,
+        ("runtime", "calibration"): config.runtime.calibration,
+        ("benchmark", "input"): config.benchmark.input,
+        ("tuning", "inputs"): config.tuning.inputs,
+    }
+    tokenizer = config.preprocessing.tokenizer
+    if tokenizer and (tokenizer.startswith((".", "/")) or tokenizer.endswith(".json")):
+        named["preprocessing", "tokenizer"] = tokenizer
+    for path, written in named.items():
+        if written and not os.path.exists(path_in(folder, written)):  # noqa: PTH110
+            cause = f"{written} does not exist."
+            document.report("warning", "file-missing", path, cause, "Paths start at this file.")
+
+
+def _check_port(document: Document, path: KeyPath, section: PortSection, port: Port) -> None:
+    actual = port.type
+    if section.type and section.type != actual.dtype and actual.dtype != "unknown":
+        cause = f'"{port.name}" is {actual.dtype} in the model, not {section.type}.'
+        fix = Fix(f"Change to {actual.dtype}", actual.dtype)
+        document.report("error", "dtype", (*path, "type"), cause, f"Write {actual.dtype}.", fix)
+    shape = section.shape
+    if shape is not None and actual.shape is not None and not actual.container:
+        remedy = f"The model's shape is {format_shape(actual.shape)}."
+        if len(shape) != len(actual.shape):
+            cause = f'"{port.name}" has {plural(len(actual.shape), "dimension")}, not {len(shape)}.'
+            document.report("error", "rank", (*path, "shape"), cause, remedy, FILL_PORTS)
+            return
+        for axis, (written, fixed) in enumerate(zip(shape, actual.shape, strict=True)):
+            if isinstance(fixed, int) and written != fixed:
+                cause = f'Axis {axis} of "{port.name}" is fixed at {fixed}.'
+                fix = Fix(f"Change to {fixed}", str(fixed))
+                place = (*path, "shape", axis)
+                severity = "error" if isinstance(written, int) else "warning"
+                document.report(severity, "dimension", place, cause, remedy, fix)  # type: ignore[arg-type]
+    classes = actual.shape[-1] if actual.shape else None
+    labels = section.labels if isinstance(section, OutputSection) else None
+    if labels and isinstance(classes, int) and classes != len(labels) and "float" in actual.dtype:
+        cause = f'"{port.name}" has {classes} classes, but {plural(len(labels), "label")}.'
+        document.report("error", "labels", (*path, "labels"), cause, "Give one for each class.")
+
+
+def _check_ports(
+    document: Document, side: str, sections: Mapping[str, PortSection], ports: Sequence[Port]
+) -> None:
+    by_name = {port.name: port for port in ports}
+    omitted = [name for name in by_name if name not in sections]
+    for name, section in sections.items():
+        if name in by_name:
+            _check_port(document, (side, name), section, by_name[name])
+        else:
+            cause = f'The model has no {side[:-1]} "{name}".'
+            known = omitted or list(by_name)
+            code = f"unknown-{side[:-1]}"
+            document.report_unknown(
+                "error", code, (side, name), cause, name, known, True, FILL_PORTS
+            )
+    if sections and omitted:
+        cause = f"The model also has the {side} {listing(omitted)}."
+        remedy = f"List them, or leave {side} out to take all from the model."
+        document.report("warning", f"omitted-{side[:-1]}", (side,), cause, remedy, FILL_PORTS, True)
+
+
+def _check_dims(document: Document, config: Config, model: Model) -> None:
+    seen: Dims = {}
+    for port in model.inputs:
+        for name, size in declared_dims(config, model, port).items():
+            if seen.setdefault(name, size) != size:
+                cause = f"{name} is {size} here, but {seen[name]} in another input."
+                path = ("inputs", port.name, "shape")
+                document.report("error", "dimension", path, cause, "Give it one size.")
+    tables: dict[KeyPath, Dims] = {
+        ("benchmark", "dims"): {name: sizes[0] for name, sizes in config.benchmark.dims.items()},
+        ("runtime", "fixed_dims"): config.runtime.fixed_dims,
+    }
+    for table, dims in tables.items():
+        for name, size in dims.items():
+            try:
+                canonical_dims(model.inputs, {name: size})
+            except InputError as error:
+                known = free_dims(model.inputs)
+                place = (*table, name)
+                document.report_unknown(
+                    "error", "unknown-dimension", place, error.cause, name, known, True
+                )
+
+
+def _check_profiles(document: Document, config: Config, model: Model) -> None:
+    """TensorRT wants all three shapes, for every dynamic input."""
+    section = ("runtime", "tensorrt")
+    profiles = {name: getattr(config.runtime.tensorrt, name) for name in _PROFILES}
+    if not any(profiles.values()):
+        return
+    ports = {port.name: port.type for port in model.inputs}
+    for profile, shapes in profiles.items():
+        if lacking := [name for name, t in ports.items() if t.sizes is None and name not in shapes]:
+            cause = f"{profile} has no shape for {listing(lacking)}."
+            remedy = "Give min, opt and max shapes for every dynamic input."
+            document.report("error", "profile", (*section, profile), cause, remedy, at_key=True)
+        for name, shape in shapes.items():
+            path = (*section, profile, name)
+            if name not in ports:
+                cause = f'The model has no input "{name}".'
+                document.report_unknown("error", "profile", path, cause, name, list(ports), True)
+            elif (actual := ports[name].shape) is not None and (
+                len(actual) != len(shape)
+                or any(isinstance(a, int) and a != b for a, b in zip(actual, shape, strict=True))
+            ):
+                remedy = f"The model's shape is {format_shape(actual)}."
+                document.report("error", "profile", path, f'This does not fit "{name}".', remedy)
+    for name in ports:
+        axes = zip(*(shapes.get(name, []) for shapes in profiles.values()), strict=False)
+        if any(not least <= usual <= most for least, usual, most in axes):
+            cause = f'The shapes of "{name}" are out of order.'
+            path = (*section, "opt_shapes", name)
+            document.report("error", "profile", path, cause, "Keep min ≤ opt ≤ max on each axis.")
+
+
+def _check_effects(document: Document, config: Config, model: Model) -> None:
+    def idle(path: KeyPath, why: str) -> None:
+        cause = f"{'.'.join(map(str, path))} has no effect: {why}."
+        document.report("info", "no-effect", path, cause, "You can remove it.", at_key=True)
+
+    written = config.preprocessing.model_fields_set
+    if not any(len(port.type.shape or "????") in (3, 4) for port in model.inputs):
+        for name in sorted(written & {"resize", "letterbox", "normalize", "custom"}):
+            idle(("preprocessing", name), "the model has no image input")
+    if "tokenizer" in written and not any("int" in port.type.dtype for port in model.inputs):
+        idle(("preprocessing", "tokenizer"), "the model takes no token ids")
+    batched = resolve_dims(model.inputs, {}, 2) != resolve_dims(model.inputs, {}, 1)
+    for section in ("runtime", "serving"):
+        if getattr(config, section).batch_size > 1 and not batched:
+            idle((section, "batch_size"), "the model has no dynamic batch dimension")
+    if (
+        batched
+        and config.runtime.batch_size > 1
+        and not any(d.severity == "error" for d in document.diagnostics)
+    ):
+        dims = configured_dims(config, model)
+        if resolve_dims(model.inputs, dims, 2) == resolve_dims(model.inputs, dims, 1):
+            idle(("runtime", "batch_size"), "an input's shape or benchmark.dims sets the batch")
+
+
+def check_model(document: Document, config: Config, model: Model) -> None:
+    _check_ports(document, "inputs", config.inputs, model.inputs)
+    _check_ports(document, "outputs", config.outputs, model.outputs)
+    _check_dims(document, config, model)
+    _check_profiles(document, config, model)
+    _check_effects(document, config, model)

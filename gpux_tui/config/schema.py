@@ -1,0 +1,282 @@
+"""The schema of gpux.yml. The validator, the editor's help, the JSON Schema and the docs read it.
+
+Scalars arrive as the text that was typed, and each field reads its own type from that. So
+`version: 1.10` stays "1.10", and a label `no` stays a word.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+
+from gpux_tui.base import limits
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.text import shorten
+from gpux_tui.providers.catalogue import CATALOGUE, PRECISIONS, loads_code, lookup
+from gpux_tui.providers.targets import (
+    AUTO,
+    OPTIMIZE_LEVELS,
+    VARIANT_STEPS,
+    parse_target,
+    read_precision,
+    read_size,
+    read_variant,
+)
+
+DTYPES = (
+    *("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8"),
+    *("uint64", "uint32", "uint16", "uint8", "bool", "string"),
+)
+_DTYPE_SPELLINGS = {"float": "float32", "double": "float64", "half": "float16", "long": "int64"}
+_DTYPE_SPELLINGS |= {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "str": "string"}
+BACKENDS = (AUTO, *(name for p in CATALOGUE for name in (p.name, *p.aliases)))
+
+
+class UnknownValue(ValueError):
+    def __init__(self, choices: Sequence[str]) -> None:
+        self.choices = choices
+
+
+def _one_of(choices: Sequence[str], spell: Callable[[str], str] = str.lower) -> Any:
+    def read(text: str) -> str:
+        try:
+            word = spell(text.strip())
+        except ValueError:
+            raise UnknownValue(choices) from None
+        if word not in choices:
+            raise UnknownValue(choices)
+        return word
+
+    return Annotated[str, AfterValidator(read), WithJsonSchema({"enum": list(choices)})]
+
+
+def _spell_backend(text: str) -> str:
+    provider = lookup(text)
+    return provider.name if provider else text.lower()
+
+
+def _spell_dtype(text: str) -> str:
+    word = text.lower().removeprefix("tensor(").removesuffix(")")
+    return _DTYPE_SPELLINGS.get(word, word)
+
+
+def _dimension(size: object) -> object:
+    if not isinstance(size, str):
+        return size
+    if size in ("-1", "?", "None"):
+        return None
+    if size.lstrip("-").replace(".", "").isdecimal():
+        if not size.isdecimal() or len(size) > 18:
+            raise ValueError(f"{size} is no size. Write a whole number, or -1 for a dynamic one.")
+        return int(size)
+    return size
+
+
+def _as_list(value: object) -> object:
+    return value.split(",") if isinstance(value, str) else value
+
+
+def _as_pair(value: object) -> object:
+    return [value, value] if isinstance(value, str) else value
+
+
+def _safe_options(options: dict[str, str]) -> dict[str, str]:
+    for name in filter(loads_code, options):
+        raise ValueError(f"{name} loads a library, which a project may not do. Give it with -t.")
+    return options
+
+
+def _target(text: str) -> str:
+    try:
+        _safe_options(dict(parse_target(text).options))
+    except GpuxError as error:
+        raise ValueError(str(error)) from error
+    return text
+
+
+def _path(text: str) -> str:
+    if not text.strip() or "\0" in text or len(text) > 1000:
+        raise ValueError(f'"{shorten(text)}" is not a path. Write one like ./model.onnx.')
+    return text.replace("\\", "/")
+
+
+def _json_type(*types: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": list(types)})
+
+
+Backend = _one_of(BACKENDS, _spell_backend)
+DType = _one_of(DTYPES, _spell_dtype)
+PrecisionName = _one_of(PRECISIONS, read_precision)
+Level = _one_of(OPTIMIZE_LEVELS)
+Format = _one_of(("onnx",))
+Goal = _one_of(("latency", "throughput"))
+Normalize = _one_of(("imagenet", "clip", "unit", "symmetric", "none"))
+ChannelOrder = _one_of(("rgb", "bgr"))
+Word = Annotated[str, _json_type("string", "number", "boolean")]
+FilePath = Annotated[str, AfterValidator(_path)]
+Size = Annotated[str, AfterValidator(read_size), _json_type("string", "integer")]
+Variant = Annotated[str, AfterValidator(read_variant), Field(examples=list(VARIANT_STEPS))]
+Count = Annotated[int, Field(ge=1, le=2**31)]
+Length = Annotated[int, Field(ge=0, le=2**62)]
+Seconds = Annotated[float, Field(gt=0, le=10**6)]
+Dimension = Annotated[int | str | None, BeforeValidator(_dimension)]
+Side = Annotated[int, Field(ge=1, le=2**14)]
+WidthAndHeight = Annotated[list[Side], Field(min_length=2, max_length=2), BeforeValidator(_as_pair)]
+Sweep = Annotated[
+    list[Length], Field(min_length=1), BeforeValidator(_as_list), _json_type("integer", "array")
+]
+Shapes = dict[str, list[Length]]
+
+
+def key(description: str, default: Any = None, **bounds: Any) -> Any:
+    return Field(default, description=description, **bounds)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+
+class ModelSection(Section):
+    source: FilePath = key("The ONNX file, relative to this file.", ...)
+    format: Format = key("Only onnx runs; gpux convert makes it from other formats.", "onnx")  # type: ignore[valid-type]
+    version: Word | None = key("The model file's own version, shown in inspect's metadata.")
+
+
+class PortSection(Section):
+    type: DType | None = key("The element type, checked against the model.")  # type: ignore[valid-type]
+    shape: list[Dimension] | None = key(
+        "Sizes, checked against the model; -1, null or a name is dynamic. On an input, a number "
+        "for a dynamic dimension is the size that is generated."
+    )
+    description: Word | None = key("Shown by inspect and in the server's docs.")
+
+
+class InputSection(PortSection):
+    required: bool = key("When false, a request may leave it out and it is filled in.", True)
+    max_length: Count | None = key("Longer values (on the last axis) are refused; text is cut.")
+
+
+class OutputSection(PortSection):
+    labels: list[Word] | None = key("A name for each class on the last axis, for the top-k.")
+
+
+class GpuSection(Section):
+    backend: Backend = key("The provider. auto takes the first that is ready.", AUTO)  # type: ignore[valid-type]
+    env: Word | None = key("The environment to run in. By default, the first with the provider.")
+    device: Word | None = key("The device's number; for OpenVINO also CPU, GPU or NPU.")
+    memory: Size | None = key("A cap on the provider's memory pool, such as 2GB. None by default.")
+    threads: int | None = key(
+        "Threads for one run; 0 is one for each core.", ge=0, le=limits.THREADS
+    )
+    precision: PrecisionName | None = key("Becomes the provider's option or a model variant.")  # type: ignore[valid-type]
+    variant: Variant | None = key("A variant made from the model, such as fused+int8.")
+    model: FilePath | None = key(
+        "A file to run in place of model.source, which stays the reference."
+    )
+    optimize: Level | None = key("ONNX Runtime's level of graph optimization; all by default.")  # type: ignore[valid-type]
+    spin: bool | None = key("Whether idle threads spin. On by default, except in the server.")
+    cuda_graph: bool | None = key("Replay runs as a CUDA graph. Shapes must then never change.")
+    options: Annotated[dict[str, Word], AfterValidator(_safe_options)] = key(
+        "The provider's own options, and session.* entries.", {}
+    )
+
+
+class TensorRtSection(Section):
+    min_shapes: Shapes = key("The smallest shape of each dynamic input.", {})
+    opt_shapes: Shapes = key("The shape of each dynamic input that the engine is tuned for.", {})
+    max_shapes: Shapes = key("The largest shape of each dynamic input.", {})
+    workspace: Size | None = key("Scratch memory for building and running, such as 4GB.")
+    dla_core: int | None = key("Run on this DLA core. It needs fp16 or int8.", ge=0, le=15)
+
+
+class RuntimeSection(Section):
+    gpu: GpuSection = key("Where and how the model runs.", GpuSection())
+    tensorrt: TensorRtSection = key("Engine settings for TensorRT.", TensorRtSection())
+    batch_size: Count = key("The batch size of generated inputs.", 1)
+    timeout: Seconds = key("Seconds after which one inference is stopped.", 30)
+    enable_profiling: bool = key("Make gpux run write ONNX Runtime's trace into .gpux.", False)
+    cache: bool = key("Keep compiled engines and built models, and use them.", True)
+    fixed_dims: dict[str, Length] = key("The sizes that the variant 'fixed' builds in.", {})
+    calibration: FilePath | None = key("A folder of real inputs, for static int8.")
+
+
+class ServingSection(Section):
+    host: str = key("The address to listen on. Any but loopback exposes the model.", "127.0.0.1")
+    port: int = key("The port to listen on; 0 takes a free one.", 8080, ge=0, le=65535)
+    batch_size: Count = key("The most rows that are run together. 1 turns batching off.", 1)
+    max_wait_ms: float = key("How long a busy server waits to fill a batch.", 2, ge=0, le=10**4)
+    timeout: Seconds = key("Seconds until a request is answered with 504.", 5)
+    max_workers: int = key("Sessions on each device, which run side by side.", 1, ge=1, le=64)
+    devices: list[Word] = key("Devices that each get a replica.", [], max_length=64)
+    max_queue: Count = key("Requests that may be waiting; more get 503.", 256)
+    max_body: Size = key("The largest request; a larger one gets 413.", "64MB")
+    require_token: bool = key("Refuse to start unless GPUX_TOKEN is set.", False)
+
+
+class CustomPreprocessing(Section):
+    mean: Annotated[list[float], BeforeValidator(_as_list)] | None = key(
+        "Subtracted from each channel, after scaling to 0–1. It overrides normalize."
+    )
+    std: Annotated[list[Annotated[float, Field(gt=0)]], BeforeValidator(_as_list)] | None = key(
+        "Each channel is then divided by this."
+    )
+    crop: WidthAndHeight | None = key("A centre crop, [width, height], after the resize.")
+    shortest_edge: Side | None = key("Resize to this shorter side, keeping proportions.")
+    channel_order: ChannelOrder = key("The order of the colour channels.", "rgb")  # type: ignore[valid-type]
+
+
+class PreprocessingSection(Section):
+    tokenizer: str | None = key("A tokenizer.json, its folder, or a Hugging Face model's name.")
+    max_length: Count | None = key("Text is cut to this many tokens.")
+    padding: bool = key("Pad text to max_length, and not only to the longest.", False)
+    resize: WidthAndHeight | None = key("Images are resized to [width, height].")
+    letterbox: bool = key("Keep an image's proportions in the resize, and pad with grey.", False)
+    normalize: Normalize = key("unit gives 0–1, symmetric -1–1, and none 0–255.", "unit")  # type: ignore[valid-type]
+    custom: CustomPreprocessing = key("Finer image settings.", CustomPreprocessing())
+
+
+class Tolerance(Section):
+    rtol: float | None = key("Allowed error, relative to each value. By default, by dtype.", ge=0)
+    atol: float | None = key("Allowed absolute error. By default, by dtype and scale.", ge=0)
+    min_cosine: float | None = key(
+        "The least cosine similarity. Set alone, it replaces rtol and atol.", ge=-1, le=1
+    )
+
+
+class BenchmarkSection(Section):
+    targets: list[Annotated[str, AfterValidator(_target)]] = key(
+        "Targets to race, such as cpu:threads=1. By default, every ready provider.", []
+    )
+    dims: dict[str, Sweep] = key("A size for each dynamic dimension, or a list to sweep.", {})
+    input: FilePath | None = key("A real input, in place of generated ones.")
+    budget: Seconds = key("Seconds of measuring for each target and shape.", 3)
+    runs: Count | None = key("A fixed number of timed runs, in place of the budget.")
+    warmup: Length | None = key("A fixed number of warm-up runs for each process.")
+    goal: Goal = key("What the verdict compares.", "latency")  # type: ignore[valid-type]
+    on_reload: bool = key("Whether the workbench measures before and after each reload.", True)
+
+
+class TuningSection(Section):
+    inputs: FilePath | None = key("A folder of real inputs on which tune judges accuracy.")
+    budget: Seconds = key("Seconds that tune may take.", 90)
+
+
+class Config(Section):
+    format_version: int = key("The version of this format.", 1, ge=1, le=1)
+    name: Word = key("The project's name, for commands and the server's routes.", ..., min_length=1)
+    version: Word = key("The project's version.", "1.0.0")
+    description: Word | None = key("Shown by inspect and in the server's docs.")
+    metadata: dict[str, Any] = key("Your own keys, passed on to inspect and /info.", {})
+    model: ModelSection = key("The model file.", ...)
+    inputs: dict[str, InputSection] = key(
+        "The inputs: a map by name, a list with name:, or the short form x: float32.", {}
+    )
+    outputs: dict[str, OutputSection] = key("The outputs, in the same forms as the inputs.", {})
+    runtime: RuntimeSection = key("How the model runs.", RuntimeSection())
+    serving: ServingSection = key("The HTTP server.", ServingSection())
+    preprocessing: PreprocessingSection = key(
+        "From text and images to tensors.", PreprocessingSection()
+    )
+    tolerance: Tolerance = key("How far outputs may be from the reference's.", Tolerance())
+    benchmark: BenchmarkSection = key("Defaults for bench and F5.", BenchmarkSection())
+    tuning: TuningSection = key("Defaults for tune.", TuningSection())

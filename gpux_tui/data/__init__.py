@@ -1,0 +1,1 @@
+"""Inputs as people have them, and outputs summarised, written and compared."""

@@ -1,0 +1,98 @@
+"""From an image file to a tensor, as `preprocessing` says."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from gpux_tui.base import limits
+from gpux_tui.base.errors import InputError
+from gpux_tui.config.schema import PreprocessingSection
+from gpux_tui.data.casting import Feeds, cast_inputs
+from gpux_tui.model.types import Port
+from gpux_tui.project.opening import Project
+
+# Mean and standard deviation, on a scale of 0 to 1.
+NORMALIZATIONS: dict[str, tuple[list[float], list[float]]] = {
+    "imagenet": ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+    "clip": ([0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]),
+    "symmetric": ([0.5], [0.5]),
+    "unit": ([0.0], [1.0]),
+    "none": ([0.0], [1 / 255]),
+}
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_LETTERBOX_GREY = "#727272"
+_SMOOTH = Image.Resampling.BILINEAR
+
+
+def _open(path: Path, mode: str) -> Image.Image:
+    try:
+        with warnings.catch_warnings(action="ignore"), Image.open(path) as file:
+            if file.width * file.height > limits.IMAGE_PIXELS:
+                raise Image.DecompressionBombError(f"it has over {limits.IMAGE_PIXELS:,} pixels")
+            image = ImageOps.exif_transpose(file)
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise InputError(
+            f"Cannot read the image {path.name}: {error}.", "Use a PNG or JPEG."
+        ) from error
+    if image.mode.startswith("I;16"):  # a plain conversion would clip it to 255
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    if image.has_transparency_data and mode != "RGBA":  # as a viewer shows it
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert(mode)
+
+
+def _fit(
+    image: Image.Image, settings: PreprocessingSection, fixed: list[int] | None
+) -> Image.Image:
+    custom = settings.custom
+    size = settings.resize or (None if custom.shortest_edge else custom.crop or fixed)
+    if custom.shortest_edge:
+        image = ImageOps.cover(image, (custom.shortest_edge,) * 2, _SMOOTH)
+    if size and settings.letterbox:
+        image = ImageOps.pad(image, (size[0], size[1]), _SMOOTH, _LETTERBOX_GREY)
+    elif size and (settings.resize or not custom.crop):
+        image = image.resize((size[0], size[1]), _SMOOTH)
+    if crop := custom.crop or (fixed if custom.shortest_edge else None):
+        left, top = (image.width - crop[0]) // 2, (image.height - crop[1]) // 2
+        image = image.crop((left, top, left + crop[0], top + crop[1]))
+    return image
+
+
+def _normalize(pixels: np.ndarray, settings: PreprocessingSection) -> np.ndarray:
+    mean, std = NORMALIZATIONS[settings.normalize]
+    mean, std = settings.custom.mean or mean, settings.custom.std or std
+    if not {len(mean), len(std)} <= {1, pixels.shape[-1]}:
+        cause = f"The image has {pixels.shape[-1]} channels, but mean and std have {len(mean)}."
+        raise InputError(cause, "Correct preprocessing.normalize or preprocessing.custom.")
+    scale = 1 if max(mean) > 1 else 255  # a mean such as 123.7 is on a scale of 0 to 255
+    return np.asarray((pixels / scale - mean) / std)
+
+
+def image_port(project: Project) -> Port | None:
+    for rank in (4, 3):
+        for port in project.model.inputs:
+            if len(port.type.shape or ()) == rank and port.type.dtype not in ("int64", "bool"):
+                return port
+    return None
+
+
+def encode_image(project: Project, path: Path) -> Feeds:
+    port = image_port(project)
+    if port is None or port.type.shape is None:
+        raise InputError("The model has no input that an image fits.", "Give JSON or a .npy file.")
+    settings = project.config.preprocessing
+    axes = port.type.shape[-3:]
+    channels_last = axes[2] in _MODES and axes[0] not in _MODES
+    channels, height, width = (axes[2], *axes[:2]) if channels_last else axes
+    fixed = [width, height] if isinstance(width, int) and isinstance(height, int) else None
+    mode = _MODES.get(channels if isinstance(channels, int) else 3, "RGB")
+    pixels = np.atleast_3d(np.asarray(_fit(_open(path, mode), settings, fixed)))
+    if "float" in port.type.dtype:
+        pixels = _normalize(pixels, settings)
+    if settings.custom.channel_order == "bgr" and mode == "RGB":
+        pixels = pixels[..., ::-1]
+    tensor = np.ascontiguousarray(pixels if channels_last else pixels.transpose(2, 0, 1))
+    given = {port.name: tensor[None] if len(port.type.shape) == 4 else tensor}
+    return cast_inputs(project.model.inputs, given, partial=True)

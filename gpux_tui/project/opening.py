@@ -1,0 +1,86 @@
+"""An open project: a valid config and its model."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.text import plural
+from gpux_tui.config.checking import Checked, check_config
+from gpux_tui.config.meaning import configured_dims, configured_target, path_in
+from gpux_tui.config.schema import Config
+from gpux_tui.config.storage import read_text
+from gpux_tui.config.templates import new_config
+from gpux_tui.model.dimensions import Dims, canonical_dims, resolve_dims
+from gpux_tui.model.reading import Model, read_model
+from gpux_tui.project.locating import Location, locate
+from gpux_tui.providers.targets import Target
+
+
+@dataclass(frozen=True)
+class Project:
+    location: Location
+    config: Config
+    model: Model
+
+    @property
+    def name(self) -> str:
+        return self.config.name
+
+    @property
+    def folder(self) -> Path:
+        return self.location.folder
+
+    @property
+    def target(self) -> Target:
+        return configured_target(self.config)
+
+    def path(self, written: str) -> Path:
+        return path_in(self.folder, written)
+
+    def find_file(self, typed: str) -> Path:
+        """A file named on the command line: from the current folder, else from the project's."""
+        here = path_in(Path.cwd(), typed)
+        return here if here.exists() or not self.path(typed).exists() else self.path(typed)
+
+    def dims(self, given: Mapping[str, int] | None = None) -> Dims:
+        """A size for every dynamic dimension: the given one, the config's, or a usual one."""
+        inputs = self.model.inputs
+        chosen = configured_dims(self.config, self.model) | self.config.runtime.fixed_dims
+        chosen |= canonical_dims(inputs, given or {})
+        return resolve_dims(inputs, chosen, self.config.runtime.batch_size)
+
+
+def config_text(location: Location, read: Callable[[Path], Model] = read_model) -> str:
+    """The config as it is on disk; for a bare model, the one that `init` would write."""
+    if location.is_bare and location.bare_model:
+        return new_config(read(location.bare_model), location.folder)
+    return read_text(location.config_path)
+
+
+def as_project(location: Location, checked: Checked, tolerate: bool = False) -> Project:
+    """With `tolerate`, errors are passed over where there is a model to look at."""
+    if checked.config and checked.model and (tolerate or not checked.errors):
+        return Project(location, checked.config, checked.model)
+    first, *others = checked.errors
+    place = "" if location.is_bare else f"{location.config_path}:{first.line}:{first.column}: "
+    more = f" (gpux validate lists {plural(len(others), 'more error')}.)" if others else ""
+    raise GpuxError(place + first.cause, first.remedy + more)
+
+
+def open_location(location: Location, job: Job, tolerate: bool = False) -> Project:
+    read = cache(read_model)
+    checked = check_config(config_text(location, read), location.folder, read=read)
+    project = as_project(location, checked, tolerate)
+    for problem in () if location.is_bare else checked.diagnostics:
+        if problem.severity == "error" or problem.code == "unknown-key":
+            job.warn(problem.format(location.config_path))
+    return project
+
+
+def open_project(
+    name: str | None, job: Job, config_name: str | None = None, tolerate: bool = False
+) -> Project:
+    return open_location(locate(name, config_name), job, tolerate)

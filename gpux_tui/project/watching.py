@@ -1,0 +1,79 @@
+"""Noticing that a project's files have changed."""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+
+import watchfiles
+
+from gpux_tui.base.files import Stamp, stamp
+from gpux_tui.config.meaning import path_in
+from gpux_tui.config.schema import Config
+from gpux_tui.model.reading import Model
+from gpux_tui.project.locating import Location
+
+Stamps = dict[Path, Stamp | None]
+_POLL_MS = 500  # for mounts that send no events, and folders that were replaced
+_QUIET_SECONDS = 0.03
+_QUIET_SECONDS_LARGE = 0.3  # a model takes a while to write
+
+
+def project_files(location: Location, config: Config | None, model: Model | None) -> list[Path]:
+    named = (config.model.source, config.runtime.gpu.model) if config else ()
+    files = [location.config_path, location.bare_model, *(model.files if model else ())]
+    files += [path_in(location.folder, written) for written in named if written]
+    return list(dict.fromkeys(filter(None, files)))
+
+
+def stamps(files: Iterable[Path]) -> Stamps:
+    return {file: stamp(file) for file in files}
+
+
+def _settle(before: Stamps, config: Path) -> Stamps:
+    """Wait until the files have stopped changing."""
+    current = stamps(before)
+    while True:
+        only_config = all(current[file] == before[file] for file in before if file != config)
+        time.sleep(_QUIET_SECONDS if only_config else _QUIET_SECONDS_LARGE)
+        previous, current = current, stamps(before)
+        if previous == current:
+            return current
+
+
+def changes(
+    seen: Callable[[], Stamps], config: Path, stop: threading.Event
+) -> Iterator[list[Path]]:
+    """The files that differ from `seen()`, each time some do. The caller then updates `seen`.
+
+    Folders are watched, not files, because editors save by renaming. An event only prompts a
+    look at the stamps.
+    """
+
+    def look() -> Iterator[list[Path]]:
+        if (before := seen()) != stamps(before):
+            after = _settle(before, config)
+            yield [file for file in before if after[file] != before[file]]
+
+    while not stop.is_set():
+        files = list(seen())
+        folders = {place.parent for file in files for place in (file, file.resolve())}
+        events = watchfiles.watch(
+            *([folder for folder in folders if folder.is_dir()] or [config.anchor]),
+            watch_filter=None,
+            debounce=100,
+            step=25,
+            stop_event=stop,
+            rust_timeout=_POLL_MS,
+            yield_on_timeout=True,
+            recursive=False,
+            ignore_permission_denied=True,
+        )
+        try:
+            for _ in events:
+                yield from look()
+                if list(seen()) != files:
+                    break
+        except OSError:  # a folder went away, or the system is out of watches: poll
+            stop.wait(_POLL_MS / 1000)
+            yield from look()
