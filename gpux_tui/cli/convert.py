@@ -1,0 +1,78 @@
+"""gpux convert"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpux_tui.base.text import UNKNOWN, format_dims, format_shape, format_size
+from gpux_tui.cli.common import JsonFlag, VerboseFlag, print_json, show, terminal_job
+
+
+def convert(
+    source: Annotated[
+        Path,
+        typer.Argument(help="A .pt2 program, TorchScript, a SavedModel folder, .keras or .h5."),
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.")],
+    python: Annotated[
+        str | None, typer.Option(metavar="PATH", help="A Python that has the framework.")
+    ] = None,
+    install: Annotated[
+        bool, typer.Option("--install", help="Make an environment with the framework, and keep it.")
+    ] = False,
+    shape: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=SIZES",
+            help="An input, like image=1x3x224x224 or ids=batch,tokens:int64. Names stay dynamic.",
+        ),
+    ] = None,
+    dim: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=N", help="The size at which to check a dynamic dimension."),
+    ] = None,
+    opset: Annotated[int | None, typer.Option(min=7, help="The ONNX opset to write.")] = None,
+    external_data: Annotated[
+        bool, typer.Option("--external-data", help="Put the weights in a second file.")
+    ] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Write the file even if it fails its check.")
+    ] = False,
+    force: Annotated[bool, typer.Option("--force", help="Replace the output file.")] = False,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Turn a PyTorch, TensorFlow or Keras model into ONNX, and check its answers."""
+    from gpux_tui.tune.converting import ConvertRequest, convert_model
+
+    request = ConvertRequest(
+        source=source,
+        output=output,
+        python=python,
+        install=install,
+        shapes=shape or (),
+        dims=dim or (),
+        opset=opset,
+        external_data=external_data,
+        keep=keep,
+        force=force,
+    )
+    with terminal_job() as job:
+        done = convert_model(request, job)
+    if as_json:
+        print_json(done)
+    else:
+        written = f"{done.output} and {done.external_data}" if done.external_data else done.output
+        show(f"Wrote {written} ({format_size(done.size_bytes)}, opset {done.opset})")
+        for name, sizes in done.inputs.items():
+            show(f"  {name} {format_shape(sizes)}")
+        for check in done.checks:
+            at = f" at {format_dims(check.dims)}" if check.dims else ""
+            error = UNKNOWN if check.max_abs_error is None else f"{check.max_abs_error:.2g}"
+            if check.status == "match":
+                show(f"✓ matches {done.framework}{at} (largest error {error})")
+            else:
+                show(f"✗ does not match {done.framework}{at}: {check.reason}")
+    if not done.matches:
+        raise typer.Exit(1)

@@ -1,0 +1,423 @@
+"""From PyTorch, TensorFlow or Keras to ONNX, by the framework's exporter in another Python."""
+
+import json
+import os
+import re
+import shutil
+import sys
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from gpux_tui.base import limits
+from gpux_tui.base.errors import GpuxError, RunError
+from gpux_tui.base.files import building, cache_key, require_file, staging
+from gpux_tui.base.home import cache_path
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.processes import child_variables, run_step
+from gpux_tui.base.text import format_dims, shorten, strip_colour, suggest
+from gpux_tui.config.schema import Tolerance
+from gpux_tui.data.parity import compare_outputs
+from gpux_tui.providers.client import RemoteSession
+from gpux_tui.providers.environments import default_environment
+from gpux_tui.providers.installing import build_python, find_python, python_in
+from gpux_tui.providers.targets import Target
+from gpux_tui.providers.translation import session_spec
+
+_EXPORTERS = Path(__file__).with_name("exporters.py")
+_EXTERNAL_FROM_BYTES = 3 * 2**29  # a margin under the 2 GB that one ONNX file can hold
+_LOG_CHARACTERS = 8000
+_DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
+_PICKLE_MAGIC = b"\x80\x02\x8a\x0a"  # of torch.save before it wrote zip files
+_HDF5_MAGIC = b"\x89HDF"
+# Finds the modules without importing them, which takes seconds, and not in the current folder.
+_PROBE = """
+import sys
+sys.path = [entry for entry in sys.path if entry]
+if sys.version_info < (3, 10):
+    sys.exit("error: it is older than Python 3.10")
+from importlib.util import find_spec
+missing = [name for name in sys.argv[1:] if find_spec(name) is None]
+sys.exit("error: it lacks " + ", ".join(missing) if missing else 0)
+"""
+
+
+@dataclass(frozen=True)
+class Framework:
+    title: str
+    packages: tuple[str, ...]
+    install_note: str = ""
+
+
+PYTORCH = Framework(
+    "PyTorch",
+    ("torch>=2.6", "onnx", "onnxscript"),
+    "On Linux this is a CUDA build of several GB; UV_TORCH_BACKEND=cpu chooses a small one.",
+)
+TENSORFLOW = Framework(
+    "TensorFlow",
+    (
+        "tensorflow-cpu; platform_machine == 'x86_64' and sys_platform == 'linux'",
+        "tensorflow; platform_machine != 'x86_64' or sys_platform != 'linux'",
+        "tf2onnx>=1.17",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    title: str
+    framework: Framework
+    modules: tuple[str, ...]
+
+
+PROGRAM = Format("pt2", "a PyTorch exported program", PYTORCH, ("torch", "onnx", "onnxscript"))
+TORCHSCRIPT = Format("torchscript", "TorchScript", PYTORCH, ("torch", "onnx"))
+SAVED_MODEL = Format("savedmodel", "a SavedModel", TENSORFLOW, ("tensorflow", "tf2onnx"))
+KERAS = Format("keras", "a Keras model", TENSORFLOW, ("tensorflow", "keras", "tf2onnx"))
+
+
+@dataclass(frozen=True)
+class ConvertRequest:
+    source: Path
+    output: Path
+    python: str | None = None
+    install: bool = False
+    shapes: Sequence[str] = ()  # NAME=SIZES[:DTYPE]
+    dims: Sequence[str] = ()  # NAME=N
+    opset: int | None = None
+    external_data: bool = False
+    keep: bool = False  # write the file even if it fails its check
+    force: bool = False
+
+
+class Check(BaseModel):
+    dims: dict[str, int]
+    status: str  # match, differ, or failed where ONNX Runtime could not run it
+    reason: str | None = None
+    max_abs_error: float | None = None
+    cosine: float | None = None
+
+
+class Conversion(BaseModel):
+    source: Path
+    format: str
+    framework: str
+    python: Path
+    output: Path
+    external_data: Path | None
+    size_bytes: int
+    opset: int
+    inputs: dict[str, list[int | str]]
+    checks: list[Check]
+
+    @property
+    def matches(self) -> bool:
+        return all(check.status == "match" for check in self.checks)
+
+
+def _archive_members(path: Path) -> set[str]:
+    """The names in a zip file, also without the top folder that PyTorch adds."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except zipfile.BadZipFile:
+        return set()
+    return {*names, *(name.partition("/")[2] for name in names)}
+
+
+def detect_format(source: Path) -> Format:
+    """Tell a format by its content, without loading it. `.pt` is used for three different ones."""
+    if source.is_dir():
+        if any((source / name).is_file() for name in ("saved_model.pb", "saved_model.pbtxt")):
+            return SAVED_MODEL
+        raise GpuxError(
+            f"{source} is a folder with no saved_model.pb.", "Name a SavedModel or a model file."
+        )
+    require_file(source)
+    with source.open("rb") as file:
+        magic = file.read(4)
+    members = _archive_members(source)
+    if members & {"archive_format", "serialized_exported_program.json"}:
+        return PROGRAM
+    if "constants.pkl" in members:
+        return TORCHSCRIPT
+    if "data.pkl" in members or magic == _PICKLE_MAGIC or source.suffix == ".safetensors":
+        raise GpuxError(
+            f"{source.name} holds a state_dict or other saved objects, but no graph to convert.",
+            "Load it into your model, then save that with: "
+            'torch.export.save(torch.export.export(model.eval(), example_inputs), "model.pt2")',
+        )
+    if source.name.endswith(".weights.h5"):
+        raise GpuxError(
+            f"{source.name} holds weights, but no graph to convert.",
+            'Load it into your model, then save that with: model.save("model.keras")',
+        )
+    if {"config.json", "metadata.json"} <= members or magic == _HDF5_MAGIC:
+        return KERAS
+    if source.suffix == ".onnx":
+        raise GpuxError(f"{source.name} needs no converting.", f"Open it with: gpux-tui {source}")
+    if source.name == "saved_model.pb":
+        raise GpuxError("This is one part of a SavedModel.", f"Name its folder: {source.parent}")
+    raise GpuxError(
+        f"{source.name} is in no format that can be converted, or is cut short.",
+        "Give a .pt2 program, TorchScript, a SavedModel folder, or a .keras or .h5 file.",
+    )
+
+
+def _read_axis(word: str) -> int | str | None:
+    if re.fullmatch(r"[1-9][0-9]{0,9}", word):
+        return int(word)
+    return word if re.fullmatch(r"[A-Za-z]\w*", word, re.ASCII) else None
+
+
+def read_shapes(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Read NAME=SIZES[:DTYPE]. Sizes are parted by x, or by commas where a name has an x."""
+    shapes: dict[str, dict[str, Any]] = {}
+    for text in texts:
+        name, equals, rest = text.partition("=")
+        sizes, _, dtype = rest.partition(":")
+        words = sizes.removesuffix(",").split("," if "," in sizes else "x") if sizes else []
+        shape = [_read_axis(word.strip()) for word in words]
+        if not (name and equals and rest) or None in shape:
+            raise GpuxError(
+                f'Cannot read the shape "{shorten(text)}".',
+                "Write it like image=1x3x224x224 or ids=batch,max_length:int64.",
+            )
+        if dtype and dtype not in _DTYPES:
+            raise GpuxError(f'"{shorten(dtype)}" is not a type.', suggest(dtype, _DTYPES))
+        if name in shapes:
+            raise GpuxError(f'"{name}" has two shapes.', "Give --shape once for each input.")
+        shapes[name] = {"shape": shape, "dtype": dtype or None}
+    return shapes
+
+
+def _read_dims(texts: Sequence[str]) -> dict[str, int]:
+    dims = {}
+    for text in texts:
+        name, _, word = text.partition("=")
+        size = _read_axis(word)
+        if not name or not isinstance(size, int):
+            raise GpuxError(f'Cannot read "{shorten(text)}".', "Write it like --dim sequence=128.")
+        dims[name] = size
+    return dims
+
+
+def _variables(python: Path) -> dict[str, str]:
+    return child_variables(own_python=str(python) == sys.executable)
+
+
+def _unfit(python: Path, kind: Format, job: Job) -> str | None:
+    """Why this Python cannot convert this format, or None if it can."""
+    title = f"Looking for {kind.framework.title}"
+    try:
+        run_step(title, [python, "-c", _PROBE, *kind.modules], job, _variables(python))
+    except GpuxError as error:
+        return error.cause.removeprefix(f"{title} failed: ")
+    return None
+
+
+def environment_folder(framework: Framework) -> Path:
+    key = cache_key(framework.packages, sys.version_info[:2])
+    return cache_path("converters", f"{framework.title.lower()}-{key}")
+
+
+def _usual_pythons(framework: Framework) -> Iterator[Path]:
+    yield Path(sys.executable)
+    if active := os.environ.get("VIRTUAL_ENV"):
+        yield python_in(Path(active))
+    yield from (Path(found) for name in ("python", "python3") if (found := shutil.which(name)))
+    yield python_in(environment_folder(framework))
+
+
+def _installed_python(kind: Format, job: Job) -> Path:
+    from filelock import FileLock
+
+    framework = kind.framework
+    folder = environment_folder(framework)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{folder}.lock"):
+        if _unfit(python_in(folder), kind, job):
+            shutil.rmtree(folder, ignore_errors=True)  # the Python it was made from may be gone
+            job.warn(f"Installing {framework.title} in {folder}. {framework.install_note}".strip())
+            with building(folder) as draft:
+                build_python(draft, framework.packages, job)
+    return python_in(folder)
+
+
+def choose_python(request: ConvertRequest, kind: Format, job: Job) -> Path:
+    if request.python and request.install:
+        raise GpuxError("Nothing is installed into your own Python.", "Leave out --install.")
+    if request.install:
+        return _installed_python(kind, job)
+    if request.python:
+        python = find_python(request.python)
+        if reason := _unfit(python, kind, job):
+            raise GpuxError(
+                f"{python} cannot convert {kind.title}: {reason}",
+                f"It needs {', '.join(kind.modules)}. Or give --install in place of --python.",
+            )
+        return python
+    for python in dict.fromkeys(_usual_pythons(kind.framework)):
+        if not _unfit(python, kind, job):
+            return python
+    raise GpuxError(
+        f"Converting {kind.title} needs a Python with {', '.join(kind.modules)}; none was found.",
+        "Name yours with --python PATH, or add --install to have one made.",
+    )
+
+
+def _files_of(source: Path) -> list[Path]:
+    return [path for path in source.rglob("*") if path.is_file()] if source.is_dir() else [source]
+
+
+def _check_destination(path: Path, request: ConvertRequest) -> None:
+    if path.is_dir():
+        raise GpuxError(f"{path} is a folder.", f"Name a file, like: -o {path / 'model.onnx'}")
+    if not path.exists():
+        return
+    if not path.is_file() or any(map(path.samefile, _files_of(request.source))):
+        raise GpuxError(f"{path} is the source, or no ordinary file.", "Name another with -o.")
+    if not request.force:
+        raise GpuxError(f"{path} exists.", "To replace it, add --force.")
+
+
+def _export(python: Path, folder: Path, order: Mapping[str, object], job: Job) -> dict[str, Any]:
+    (folder / "request.json").write_text(json.dumps(order))
+    log_file, result_file = folder / "log.txt", folder / "result.json"
+    log = ""
+    try:
+        run_step("Converting", [python, _EXPORTERS, folder], job, _variables(python))
+    except RunError as error:
+        log = error.log
+    if log_file.exists():
+        log = strip_colour(log_file.read_text("utf-8", "replace"))[-_LOG_CHARACTERS:].strip()
+    if not result_file.exists():
+        last_words = f": {shorten(log.splitlines()[-1], 300).rstrip('.')}" if log else ""
+        raise RunError(
+            f"The exporter ended without an answer{last_words}.",
+            f"Check that {python} can load the model, and that there is memory enough.",
+            log,
+        )
+    result: dict[str, Any] = json.loads(result_file.read_bytes())
+    if "error" in result:
+        cause, remedy = result["error"]
+        raise RunError(cause, remedy, log)
+    return result
+
+
+def _read_case(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    sides: dict[str, dict[str, Any]] = {"input": {}, "output": {}}
+    with np.load(path) as arrays:
+        for key, array in arrays.items():
+            side, _, name = key.partition(":")
+            sides[side][name] = array.astype(object) if array.dtype.kind == "U" else array
+    return sides["input"], sides["output"]
+
+
+def check_model(model: Path, folder: Path, cases: list[dict[str, int]], job: Job) -> list[Check]:
+    """Compare a model on default CPU with the outputs that its framework left in `folder`."""
+    environment = default_environment()
+    spec = session_spec(Target("cpu"), environment, model)
+    checks: list[Check] = []
+    job.say("Checking it in ONNX Runtime")
+    try:
+        with RemoteSession(environment, spec, job) as session:
+            for number, dims in enumerate(cases):
+                feeds, expected = _read_case(folder / f"case{number}.npz")
+                actual, _ = session.run(feeds, limits.LOAD_SECONDS, job)
+                parity = compare_outputs(actual, expected, Tolerance())
+                checks.append(
+                    Check(
+                        dims=dims,
+                        status=parity.status,
+                        reason=parity.reason,
+                        max_abs_error=parity.max_abs_error,
+                        cosine=parity.cosine,
+                    )
+                )
+    except GpuxError as error:
+        checks.append(Check(dims=cases[len(checks)], status="failed", reason=error.cause))
+    return checks
+
+
+def _failed_check(checks: Sequence[Check], framework: str) -> GpuxError:
+    check = next(check for check in checks if check.status != "match")
+    at = f" at {format_dims(check.dims)}" if check.dims else ""
+    problem = f"differs from {framework}" if check.status == "differ" else "does not run on CPU"
+    if check is not checks[0]:
+        advice = "The export holds for its first size only; use fixed sizes, or a .pt2 program."
+    elif check.status == "differ":
+        advice = "Check that the model was saved in evaluation mode and draws no random numbers."
+    else:
+        advice = "Try another --opset."
+    return GpuxError(
+        f"The ONNX model {problem}{at}: {(check.reason or check.status).rstrip('.')}.",
+        f"{advice} Nothing was written; --keep writes it all the same.",
+    )
+
+
+def _warn_of_untried(cases: Sequence[Mapping[str, int]], job: Job) -> None:
+    untried = {name: size for name, size in cases[0].items() if cases[-1][name] == size}
+    if untried:
+        job.warn(f"Checked only at {format_dims(untried)}: the model ran at no other size tried.")
+
+
+def convert_model(request: ConvertRequest, job: Job) -> Conversion:
+    """Export, check, and only then put the file in its place."""
+    source, output = request.source, request.output
+    kind = detect_format(source)
+    shapes, dims = read_shapes(request.shapes), _read_dims(request.dims)
+    large = sum(path.stat().st_size for path in _files_of(source)) > _EXTERNAL_FROM_BYTES
+    data = output.parent / f"{output.name}.data" if large or request.external_data else None
+    for path in filter(None, (output, data)):
+        _check_destination(path, request)
+    python = choose_python(request, kind, job)
+    job.warn(
+        f"{source.absolute().name} is {kind.title}, which can run code as it loads. "
+        "Convert only files that you trust."
+    )
+    with staging(output.absolute()) as folder:
+        draft = folder / "draft" / output.name
+        draft.parent.mkdir()
+        order = {
+            "source": str(source.absolute()),
+            "format": kind.name,
+            "model": str(draft),
+            "data": data and data.name,
+            "shapes": shapes,
+            "dims": dims,
+            "opset": request.opset,
+        }
+        result = _export(python, folder, order, job)
+        if data and not draft.with_name(data.name).exists():  # no tensor was big enough to move
+            data = None
+        conversion = Conversion(
+            source=source,
+            format=kind.name,
+            framework=result["framework"],
+            python=python,
+            output=output,
+            external_data=data,
+            size_bytes=sum(path.stat().st_size for path in draft.parent.iterdir()),
+            opset=result["opset"],
+            inputs=result["inputs"],
+            checks=check_model(draft, folder, result["cases"], job),
+        )
+        if not conversion.matches and not request.keep:
+            raise _failed_check(conversion.checks, conversion.framework)
+        _warn_of_untried(result["cases"], job)
+        job.check()
+        _check_destination(output, request)  # one may have appeared meanwhile
+        if data:
+            output.unlink(missing_ok=True)  # an old graph must never meet the new weights
+            shutil.copymode(draft, draft.with_name(data.name))  # onnx makes it private
+            draft.with_name(data.name).replace(data)
+        draft.replace(output)
+    return conversion
