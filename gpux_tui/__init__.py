@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from gpux_tui.model.graph import Graph, Node, Value
     from gpux_tui.model.reading import Model, read_model
     from gpux_tui.model.tensors import Tensor
-    from gpux_tui.running.info import ExecutionProvider, ModelInfo
+    from gpux_tui.project.info import ModelInfo
+    from gpux_tui.running.info import ExecutionProvider
     from gpux_tui.running.runtime import GPUXRuntime
 
 __version__ = "0.1.0"
@@ -35,7 +36,7 @@ _HOMES = {
     "GpuxError": "base.errors",
     "Graph": "model.graph",
     "Model": "model.reading",
-    "ModelInfo": "running.info",
+    "ModelInfo": "project.info",
     "Node": "model.graph",
     "Tensor": "model.tensors",
     "Value": "model.graph",

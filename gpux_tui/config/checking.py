@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from gpux_tui.base.errors import GpuxError
 from gpux_tui.config.diagnostics import Diagnostic
 from gpux_tui.config.document import Document
 from gpux_tui.config.file_checks import check_file
@@ -41,3 +42,10 @@ def check_config(
         check_machine(document, config, machine)
     diagnostics = sorted(document.diagnostics, key=lambda problem: problem.start)
     return Checked(text, diagnostics, config, model)
+
+
+def unreadable(error: GpuxError) -> Checked:
+    """The outcome for a file that cannot be read as text at all."""
+    return Checked(
+        "", [Diagnostic("error", "unreadable", error.cause, error.remedy, 1, 1, 0, 0)], None, None
+    )

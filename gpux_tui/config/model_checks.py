@@ -31,7 +31,7 @@ def open_source(
             for place in (folder, path.parent)
             if os.path.isdir(place)
             for file in place.glob("*.onnx")
-        }  # noqa: PTH112
+        }
         near = nearest(path.name, models) or (next(iter(models)) if len(models) == 1 else None)
         written = near and path_from(folder, models[near])
         remedy = f'Did you mean "{written}"?' if written else "Put it there, or correct the path."

@@ -55,12 +55,14 @@ class Session:
         self._session.disable_fallback()
         if spec.provider not in self._session.get_providers():
             raise FellBack(f"{spec.provider} did not load")
-        self.placement: list[list[str]] | None = None  # provider, node name, operator
+        self.placement: list[list[Any]] | None = None  # provider, name, operator, partition
         if lists_nodes:
             self._place(
                 [
-                    [part.ep_name, node.name, node.op_type]
-                    for part in self._session.get_provider_graph_assignment_info()
+                    [part.ep_name, node.name, node.op_type, number]
+                    for number, part in enumerate(
+                        self._session.get_provider_graph_assignment_info()
+                    )
                     for node in part.get_nodes()
                 ]
             )
@@ -91,9 +93,9 @@ class Session:
         options.add_provider_for_devices([devices[spec.device]], spec.options)
         return None  # a list here would override the device
 
-    def _place(self, placement: list[list[str]]) -> None:
+    def _place(self, placement: list[list[Any]]) -> None:
         self.placement = placement
-        if placement and all(provider != self.spec.provider for provider, _, _ in placement):
+        if placement and all(provider != self.spec.provider for provider, *_ in placement):
             raise FellBack(f"{self.spec.provider} loaded but took none of the model's nodes")
 
     def run(self, feeds: dict[str, Any], timeout: float | None = None) -> list[Any]:

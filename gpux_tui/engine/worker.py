@@ -40,7 +40,7 @@ class Operations:
             "device": session.device,
         }
 
-    def placement(self, session: int) -> list[list[str]] | None:
+    def placement(self, session: int) -> list[list[Any]] | None:
         return self._sessions[session].placement
 
     def run(self, session: int, feeds: dict[str, Any], timeout: float | None) -> dict[str, Any]:

@@ -57,7 +57,7 @@ def config_in(folder: Path, name: str | None = None) -> Path | None:
     return next((path for path in paths if path.is_file()), None)
 
 
-def _peek(config: Path, *path: str) -> str | None:
+def peek(config: Path, *path: str) -> str | None:
     """One value of a config that may have mistakes elsewhere."""
     try:
         key, value = Document(read_text(config)).find(path)
@@ -70,7 +70,7 @@ def model_location(model: Path) -> Location:
     """A model, with the config beside it if that one names it."""
     require_file(model)
     shared = config_in(model.parent)
-    source = shared and _peek(shared, "model", "source")
+    source = shared and peek(shared, "model", "source")
     if shared and not (source and path_in(model.parent, source) == model):
         return Location(model.with_name(f"{model.stem}.gpux.yml"), model)
     return Location(shared or model.with_name(CONFIG_NAMES[0]), model)
@@ -89,8 +89,8 @@ def known_projects(config_name: str | None = None) -> Iterator[tuple[str, Path]]
         except OSError:  # someone else's folder
             continue
         if config:
-            yield _peek(config, "name") or folder.name, config
-            if repository := _peek(config, "metadata", "repository"):
+            yield peek(config, "name") or folder.name, config
+            if repository := peek(config, "metadata", "repository"):
                 yield repository, config
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.errors import GpuxError, MissingFile
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
-from gpux_tui.config.checking import Checked, check_config
+from gpux_tui.config.checking import Checked, check_config, unreadable
 from gpux_tui.config.meaning import configured_dims, configured_target, path_in
 from gpux_tui.config.schema import Config
 from gpux_tui.config.storage import read_text
@@ -16,6 +16,7 @@ from gpux_tui.config.templates import new_config
 from gpux_tui.model.dimensions import Dims, canonical_dims, resolve_dims
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.locating import Location, locate
+from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.targets import Target
 
 
@@ -70,9 +71,23 @@ def as_project(location: Location, checked: Checked, tolerate: bool = False) -> 
     raise GpuxError(place + first.cause, first.remedy + more)
 
 
-def open_location(location: Location, job: Job, tolerate: bool = False) -> Project:
+def check_location(location: Location, probe: Callable[[], Machine] | None = None) -> Checked:
+    """With `probe`, the config is checked against this machine's providers too."""
     read = cache(read_model)
-    checked = check_config(config_text(location, read), location.folder, read=read)
+    try:
+        text = config_text(location, read)
+    except GpuxError as error:
+        if location.is_bare or isinstance(error, MissingFile):
+            raise
+        return unreadable(error)
+    checked = check_config(text, location.folder, read=read)
+    return (
+        check_config(text, location.folder, probe(), read) if probe and checked.config else checked
+    )
+
+
+def open_location(location: Location, job: Job, tolerate: bool = False) -> Project:
+    checked = check_location(location)
     project = as_project(location, checked, tolerate)
     for problem in () if location.is_bare else checked.diagnostics:
         if problem.severity == "error" or problem.code == "unknown-key":

@@ -43,6 +43,7 @@ class Provider:
     device_memory: str | None = None  # ONNX Runtime's name for it, in IO binding
     compiles: bool = False  # into partitions, which cannot be saved as ONNX nor interrupted
     one_run_at_a_time: bool = False
+    cuts_int64: bool = False  # to 32 bits, in silence
 
     @property
     def option_names(self) -> list[str]:
@@ -268,6 +269,7 @@ CATALOGUE = (
             "cache": {"cache_dir": "{}"},
         },
         finish=_openvino_load_config,
+        cuts_int64=True,
         device_memory="cpu",
         compiles=True,
     ),

@@ -8,7 +8,7 @@ from collections import deque
 from concurrent.futures import Future
 from dataclasses import asdict
 from pathlib import Path
-from typing import IO, Any, Self, cast
+from typing import IO, Any, NamedTuple, Self, cast
 
 import psutil
 
@@ -25,6 +25,13 @@ from gpux_tui.providers.failures import runtime_error, timeout_error
 Feeds = dict[str, Any]
 _BOOT = Path(engine.__file__).with_name("boot.py")
 _GRACE_SECONDS = 1.0  # for a run to stop by itself, before its worker is killed
+
+
+class Placed(NamedTuple):
+    provider: str
+    name: str
+    op: str
+    partition: int = 0
 
 
 class Worker:
@@ -166,10 +173,10 @@ class RemoteSession:
             raise timeout_error(timeout) from None
         return answer["outputs"], answer["ms"]
 
-    def placement(self, job: Job) -> list[tuple[str, str, str]] | None:
-        """Provider, node name and operator for each node. Old runtimes tell after one run."""
+    def placement(self, job: Job) -> list[Placed] | None:
+        """Where each node went. Runtimes before 1.24 tell only after a run."""
         nodes = self._call("placement", job, 60)
-        return None if nodes is None else [tuple(node) for node in nodes]
+        return None if nodes is None else [Placed(*node) for node in nodes]
 
     def stage(self, feeds: Feeds, job: Job, on_device: bool = False, streams: int = 1) -> None:
         """Keep inputs in the worker, for `time`."""

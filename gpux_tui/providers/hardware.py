@@ -10,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from gpux_tui.base.text import format_size
 from gpux_tui.providers.gpus import Gpu, read_gpus
 
 _CGROUP = Path("/sys/fs/cgroup")
@@ -108,3 +109,25 @@ def throttle_count() -> int:
     words = system_words(_CGROUP / "cpu.stat")
     quota = dict(zip(words[::2], words[1::2], strict=False)).get("nr_throttled", "0")
     return sum(map(int, [*heat, quota]))
+
+
+def _describe_gpu(gpu: Gpu) -> str:
+    readings = {"% load": gpu.load_percent, " °C": gpu.temperature_c, " W": gpu.power_w}
+    parts = [gpu.name, f"driver {gpu.driver}" if gpu.driver else "no driver"]
+    if gpu.memory_bytes:
+        parts.append(
+            f"{format_size(gpu.memory_used_bytes)} of {format_size(gpu.memory_bytes)} used"
+        )
+    parts += [f"{value:.0f}{unit}" for unit, value in readings.items() if value is not None]
+    return ", ".join([*parts, *(f"slowed by {reason}" for reason in gpu.throttled_by)])
+
+
+def describe_hardware(hardware: Hardware) -> list[tuple[str, str]]:
+    cpu = hardware.cpu
+    features = " ".join(cpu.features) or "no wide vector instructions"
+    free, total = format_size(hardware.memory_available_bytes), format_size(hardware.memory_bytes)
+    return [
+        ("CPU", f"{cpu.model}, {cpu.usable_cores} of {cpu.host_cores} cores usable, {features}"),
+        ("Memory", f"{free} free of {total}"),
+        *(("GPU", text) for text in list(map(_describe_gpu, hardware.gpus)) or ["none found"]),
+    ]

@@ -1,0 +1,1 @@
+"""Textual widgets that know nothing of ONNX. `python -m gpux_widgets` shows them all."""

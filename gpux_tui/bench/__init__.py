@@ -1,0 +1,1 @@
+"""Measuring: races between targets, stored results, and where the time and the error arise."""

@@ -1,0 +1,224 @@
+"""Time and provider for each node, from ONNX Runtime's profiler."""
+
+import tempfile
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+
+from gpux_tui.base.errors import GpuxError, RunError
+from gpux_tui.base.files import staging
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.records import to_json
+from gpux_tui.bench.attribution import Kernel, attribute
+from gpux_tui.data.sources import Sample
+from gpux_tui.engine.spec import CPU
+from gpux_tui.model.extracting import refuse_overwrite
+from gpux_tui.model.graph import Graph, Node
+from gpux_tui.model.reading import read_model
+from gpux_tui.model.scopes import scope_path
+from gpux_tui.project.opening import Project
+from gpux_tui.providers.client import Placed
+from gpux_tui.providers.targets import Target
+from gpux_tui.running.explaining import explain_failure
+from gpux_tui.running.plans import Plan, make_plan
+from gpux_tui.running.runner import Runner, load_in_worker
+
+_SECONDS = 1.0
+_MOST_RUNS = 30
+_MOST_EVENTS = 100_000  # each costs about 2 kB of memory in the profiler
+_MOST_TRACE_BYTES = 200 * 2**20
+_SUFFIX = "_kernel_time"
+
+
+@dataclass(frozen=True)
+class Profile:
+    target: str
+    provider: str
+    dims: dict[str, int]
+    runs: int
+    run_ms: float
+    kernels: list[Kernel]  # the slowest first
+    placed: list[Placed]
+    optimized_ops: dict[str, int]
+    last_run: list[dict[str, Any]]  # its events, for a trace viewer
+    notes: list[str]
+
+    @property
+    def total_ms(self) -> float:
+        return sum(kernel.time_ms for kernel in self.kernels)
+
+    @property
+    def placement(self) -> dict[str, int]:
+        return dict(Counter(each.provider for each in self.placed or self.kernels))
+
+    @property
+    def cpu_nodes(self) -> list[Placed]:
+        return [node for node in self.placed if node.provider == CPU != self.provider]
+
+    @cached_property
+    def by_node(self) -> dict[Node, Kernel]:
+        return {node: kernel for kernel in self.kernels for node in kernel.members}
+
+    @cached_property
+    def node_ms(self) -> dict[Node, float]:
+        return {kernel.owner: kernel.time_ms for kernel in self.kernels if kernel.owner}
+
+    def time_by(self, grouping: str, depth: int = 2) -> dict[str, float]:
+        times: Counter[str] = Counter()
+        for kernel in self.kernels:
+            scope = "/".join(scope_path(kernel.owner)[:depth]) if kernel.owner else "(runtime)"
+            times[kernel.op if grouping == "operator" else scope or "(top)"] += kernel.time_ms  # type: ignore[assignment]
+        return dict(times.most_common())
+
+    def trace(self) -> bytes:
+        """In the Trace Event Format, which Perfetto opens."""
+        return to_json({"traceEvents": self.last_run}, indent=False)
+
+    def to_json(self) -> dict[str, Any]:
+        shown = (
+            "target",
+            "provider",
+            "dims",
+            "runs",
+            "run_ms",
+            "total_ms",
+            "placement",
+            "optimized_ops",
+            "notes",
+        )
+        return {
+            **{name: getattr(self, name) for name in shown},
+            "by_op": self.time_by("operator"),
+            "by_scope": self.time_by("scope"),
+            "cpu_nodes": [{"name": node.name, "op": node.op} for node in self.cpu_nodes],
+            "nodes": [
+                {**vars(kernel), "members": [node.label for node in kernel.members]}
+                for kernel in self.kernels
+            ],
+        }
+
+
+def _read_kernels(
+    events: list[dict[str, Any]],
+) -> tuple[list[Kernel], list[float], list[dict[str, Any]]]:
+    """Kernels with their median own time, each run's time, and the last run's events."""
+    runs = sorted((e for e in events if e.get("name") == "model_run"), key=lambda e: e["ts"])
+    if not runs:
+        raise GpuxError("One run has more kernel calls than the profiler can record.", "Use bench.")
+    runs = runs[len(runs) // 3 :]  # the first ones are warm-up
+    starts = [run["ts"] for run in runs]
+    calls = [
+        e
+        for e in events
+        if e.get("cat") == "Node" and e["name"].endswith(_SUFFIX) and e["ts"] >= starts[0]
+    ]
+    calls.sort(key=lambda e: (e["ts"], -e["dur"]))
+    times: dict[tuple[str, str, str], np.ndarray] = defaultdict(lambda: np.zeros(len(runs)))
+    enclosing: list[tuple[int, np.ndarray]] = []  # the control flow nodes that are running
+    for call, run in zip(
+        calls, np.searchsorted(starts, [e["ts"] for e in calls], "right") - 1, strict=True
+    ):
+        op = call["args"]["op_name"]
+        own = times[call["name"].removesuffix(_SUFFIX), op, call["args"]["provider"]]
+        own[run] += call["dur"]
+        while enclosing and enclosing[-1][0] <= call["ts"]:
+            enclosing.pop()
+        if enclosing:
+            enclosing[-1][1][run] -= call["dur"]
+        if op in ("If", "Loop", "Scan"):
+            enclosing.append((call["ts"] + call["dur"], own))
+    kernels = [Kernel(*key, max(float(np.median(own)), 0) / 1000) for key, own in times.items()]
+    last = [runs[-1], *(call for call in calls if call["ts"] >= starts[-1])]
+    return kernels, [run["dur"] / 1000 for run in runs], last
+
+
+def settle_target(project: Project, target: Target | None, sample: Sample, job: Job) -> Target:
+    """The named target, else the one that the config ends up on for this model."""
+    if target is not None:
+        return target
+    with Runner(project, job) as runner:
+        runner.run(sample.feeds, job, project.config.runtime.timeout)
+    return runner.plan.target
+
+
+def _record(
+    plan: Plan, sample: Sample, timeout: float, folder: Path, job: Job
+) -> tuple[Path, list[Placed]]:
+    saved = None if plan.provider.compiles else str(folder / "optimized.onnx")
+    plan = plan.with_spec(profile_prefix=str(folder / "profile"), save_optimized=saved)
+    with load_in_worker(plan, job) as session:
+        job.say(f"Profiling on {plan.target}")
+        session.run(sample.feeds, plan.first_run_timeout(timeout), job)
+        session.stage(sample.feeds, job, plan.target.keys.get("io") == "device")
+        most = int(np.clip(_MOST_EVENTS // max(plan.model.node_count, 1), 2, _MOST_RUNS))
+        session.time(job, _SECONDS + 3 * timeout, seconds=_SECONDS, least=2, most=most)
+        return session.end_profiling(job), session.placement(job) or []
+
+
+def profile(
+    project: Project, named: Target | None, sample: Sample, job: Job, graph: Graph | None = None
+) -> Profile:
+    """Kernels are laid over `graph`, by default the project's own."""
+    try:
+        target = settle_target(project, named, sample, job)
+        plan = make_plan(project, target, job, sample.dims)
+        with tempfile.TemporaryDirectory(prefix="gpux-") as scratch:
+            trace, placed = _record(
+                plan, sample, project.config.runtime.timeout, Path(scratch), job
+            )
+            too_long = trace.stat().st_size > _MOST_TRACE_BYTES
+            events = [] if too_long else orjson.loads(trace.read_bytes().decode(errors="replace"))
+            optimized = (
+                None if plan.provider.compiles else read_model(Path(scratch, "optimized.onnx"))
+            )
+    except RunError as error:
+        raise RunError(explain_failure(error, project.model, sample), log=error.log) from error
+    kernels, run_times, last_run = _read_kernels(events)
+    compiler = plan.spec.provider if plan.provider.compiles else None
+    attribute(
+        kernels,
+        graph or project.model.declared_graph,
+        optimized and optimized.declared_graph,
+        placed,
+        compiler,
+    )
+    notes = []
+    if compiler:
+        notes.append(
+            f"{plan.provider.title} compiles partitions, and each has one time for all its nodes."
+        )
+    elif plan.provider.device_memory != "cpu":
+        notes.append(
+            f"On {plan.provider.title}, node times are those of launching them, not of the device's work."
+        )
+    return Profile(
+        target=str(plan.target),
+        provider=plan.spec.provider,
+        dims=sample.dims,
+        runs=len(run_times),
+        run_ms=float(np.median(run_times)),
+        kernels=sorted(kernels, key=lambda kernel: -kernel.time_ms),
+        placed=placed,
+        optimized_ops=optimized.ops if optimized else dict(Counter(k.op for k in kernels)),
+        last_run=last_run,
+        notes=notes,
+    )
+
+
+def save_optimized(project: Project, target: Target, path: Path, job: Job) -> None:
+    """Write the graph as ONNX Runtime optimizes it for a target."""
+    plan = make_plan(project, target, job)
+    if plan.provider.compiles:
+        raise GpuxError(
+            f"{plan.provider.title} compiles the graph, which cannot be saved.", "Use cpu."
+        )
+    refuse_overwrite(project.model, path)
+    with staging(path) as folder:
+        load_in_worker(plan.with_spec(save_optimized=str(folder / path.name)), job).close()
+        for file in sorted(folder.iterdir(), reverse=True):  # the data before the graph
+            file.replace(path.with_name(file.name))

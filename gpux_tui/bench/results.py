@@ -1,0 +1,139 @@
+"""A benchmark as it is stored: raw samples and conditions, with the summaries drawn from them."""
+
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel
+
+from gpux_tui.base.records import Record
+from gpux_tui.base.text import format_dims
+from gpux_tui.data.parity import Parity
+
+Verdict = Literal["baseline", "faster", "slower", "tie"]
+
+
+class Slice(BaseModel):
+    """One target's turn."""
+
+    turn: int
+    at_s: float  # since the race began
+    elapsed_ns: int
+    samples_ns: list[int]
+
+
+class Process(BaseModel):
+    """One fresh worker's life."""
+
+    round: int
+    load_ms: float
+    first_run_ms: float
+    warmup_ns: list[int] = []
+    settled: bool = True
+    slices: list[Slice] = []
+
+
+class DeviceUse(BaseModel):
+    name: str
+    peak_memory_bytes: int | None = None
+    load_percent: float | None = None
+    power_w: float | None = None
+    energy_mj: float | None = None  # for one inference
+    throttled_by: list[str] = []
+
+
+class Row(BaseModel):
+    """One target at one shape."""
+
+    target: str
+    dims: dict[str, int] = {}
+    status: Literal["ok", "failed", "running"] = "running"
+    error: str | None = None
+    error_node: str | None = None
+    log: str = ""
+    provider: str | None = None
+    env: str | None = None
+    runtime: str | None = None
+    options: dict[str, Any] = {}
+    model_hash: str | None = None
+    median_ms: float | None = None
+    p95_ms: float | None = None
+    p99_ms: float | None = None
+    mean_ms: float | None = None
+    runs: int = 0
+    throughput: float | None = None  # inferences a second, over all streams
+    items_per_s: float | None = None  # the same, times the batch
+    speedup: float | None = None
+    interval: tuple[float, float] | None = None
+    verdict: Verdict | None = None
+    parity: Parity | None = None
+    load_ms: float | None = None
+    first_run_ms: float | None = None
+    peak_memory_bytes: int | None = None
+    device: DeviceUse | None = None
+    placement: dict[str, int] | None = None
+    node_share: float | None = None
+    cpu_nodes: list[tuple[str, str]] = []  # name and operator, of those the provider left
+    process_medians_ms: list[float] = []
+    processes: list[Process] = []
+
+    @property
+    def slices(self) -> list[Slice]:
+        return [piece for process in self.processes for piece in process.slices]
+
+    @property
+    def differs(self) -> bool:
+        return self.parity is not None and self.parity.status == "differ"
+
+    def samples_ms(self) -> np.ndarray:
+        return np.concatenate([[], *(piece.samples_ns for piece in self.slices)]) / 1e6
+
+
+class Notice(BaseModel):
+    code: str
+    message: str
+
+
+class Result(Record):
+    id: str
+    created: str
+    project: str
+    model: str
+    conditions: dict[str, Any] = {}
+    winner: str | None = None
+    winners: dict[str, str | None] = {}  # for each shape
+    warnings: list[Notice] = []
+    targets: list[Row] = []
+
+    @property
+    def by_shape(self) -> dict[str, list[Row]]:
+        shapes: dict[str, list[Row]] = {}
+        for row in self.targets:
+            shapes.setdefault(format_dims(row.dims), []).append(row)
+        return shapes
+
+    def is_winner(self, row: Row) -> bool:
+        return self.winners.get(format_dims(row.dims)) == row.target and not row.differs
+
+    def warn(self, code: str, message: str) -> None:
+        if (notice := Notice(code=code, message=message)) not in self.warnings:
+            self.warnings.append(notice)
+
+    def snapshot(self) -> "Result":
+        """A copy that the race will not change. Slices never change, so they are shared."""
+        rows = [
+            row.model_copy(
+                update={
+                    "processes": [
+                        p.model_copy(update={"slices": [*p.slices], "warmup_ns": [*p.warmup_ns]})
+                        for p in row.processes
+                    ]
+                }
+            )
+            for row in self.targets
+        ]
+        return self.model_copy(
+            update={"targets": rows, "warnings": [*self.warnings], "winners": {**self.winners}}
+        )
+
+    def without_samples(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"targets": {"__all__": {"processes", "log"}}})

@@ -1,0 +1,105 @@
+"""From samples to a verdict. The unit of evidence is a pair of neighbouring slices.
+
+Single samples are not independent, and tests on them find differences between a thing and itself.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpux_tui.bench.results import Process, Row, Slice, Verdict
+
+LEAST_DIFFERENCE = 0.03
+_LEAST_PAIRS = 6
+_LEAST_PROCESSES = 2
+_RESAMPLES = 1000
+
+
+@dataclass(frozen=True)
+class Comparison:
+    speedup: float
+    interval: tuple[float, float] | None
+    verdict: Verdict | None
+
+
+def cost(piece: Slice, goal: str) -> float:
+    """Nanoseconds for one inference: as a caller waits, or as the machine spends them."""
+    if goal == "throughput":
+        return piece.elapsed_ns / len(piece.samples_ns)
+    return max(float(np.median(piece.samples_ns)), 1.0)
+
+
+def _log_ratios(baseline: Process, other: Process, goal: str) -> np.ndarray:
+    """A slow target takes fewer turns, so each of its slices is paired with the nearest other."""
+    sparse, dense = sorted((baseline.slices, other.slices), key=len)
+    turns = np.array([piece.turn for piece in dense])
+    nearest = (dense[int(np.abs(turns - piece.turn).argmin())] for piece in sparse)
+    ratios = np.log([cost(a, goal) / cost(b, goal) for a, b in zip(sparse, nearest, strict=True)])
+    return np.asarray(ratios if sparse is baseline.slices else -ratios)
+
+
+def _interval(groups: Sequence[np.ndarray]) -> tuple[float, float]:
+    """95% by bootstrap over processes, then over the pairs within each."""
+    random = np.random.default_rng(0)
+    width = max(map(len, groups))
+    drawn = np.stack([random.choice(group, (_RESAMPLES, len(groups), width)) for group in groups])
+    picks = random.integers(len(groups), size=(1, _RESAMPLES, len(groups), 1))
+    medians = np.median(np.take_along_axis(drawn, picks, 0)[0], axis=(1, 2))
+    low, high = np.percentile(medians, [2.5, 97.5])
+    return float(low), float(high)
+
+
+def compare_rows(baseline: Row, other: Row, goal: str = "latency") -> Comparison | None:
+    """A call needs an interval that excludes 1, over 3%, and the same sign in every round."""
+    by_round = {process.round: process for process in baseline.processes if process.slices}
+    groups = [
+        _log_ratios(by_round[process.round], process, goal)
+        for process in other.processes
+        if process.slices and process.round in by_round
+    ]
+    if not groups:
+        return None
+    ratios = np.concatenate(groups)
+    centre = float(np.median(ratios))
+    if len(groups) < _LEAST_PROCESSES or len(ratios) < _LEAST_PAIRS:
+        return Comparison(math.exp(centre), None, None)
+    low, high = _interval(groups)
+    agreed = all(np.median(group) * centre > 0 for group in groups)
+    verdict: Verdict = "tie"
+    if low * high > 0 and abs(centre) > math.log1p(LEAST_DIFFERENCE) and agreed:
+        verdict = "faster" if centre > 0 else "slower"
+    return Comparison(
+        math.exp(centre), (math.exp(min(low, centre)), math.exp(max(high, centre))), verdict
+    )
+
+
+def summarise_row(row: Row, batch: int) -> None:
+    if row.status == "failed" or not (samples := row.samples_ms()).size:
+        return
+    row.median_ms, row.p95_ms, row.p99_ms = map(float, np.percentile(samples, [50, 95, 99]))
+    row.mean_ms, row.runs = float(samples.mean()), samples.size
+    row.throughput = samples.size / sum(piece.elapsed_ns for piece in row.slices) * 1e9
+    row.items_per_s = row.throughput * batch
+    row.load_ms, row.first_run_ms = row.processes[0].load_ms, row.processes[0].first_run_ms
+    row.process_medians_ms = [
+        float(np.median(np.concatenate([piece.samples_ns for piece in process.slices]))) / 1e6
+        for process in row.processes
+        if process.slices
+    ]
+
+
+def judge_rows(rows: Sequence[Row], goal: str) -> str | None:
+    """Give the rows of one shape their verdicts, and name the winner if there is one."""
+    timed = [row for row in rows if row.status != "failed" and row.runs]
+    for row in timed:
+        if row is timed[0]:
+            row.speedup, row.interval, row.verdict = 1.0, None, "baseline"
+        elif found := compare_rows(timed[0], row, goal):
+            row.speedup, row.interval, row.verdict = found.speedup, found.interval, found.verdict
+    right = sorted((row for row in timed if not row.differs), key=lambda row: -(row.speedup or 0))
+    # A target given twice does not take the win from itself.
+    rivals = [row for row in right if row.target != right[0].target]
+    leads = [compare_rows(rival, right[0], goal) for rival in rivals]
+    return right[0].target if leads and all(x and x.verdict == "faster" for x in leads) else None

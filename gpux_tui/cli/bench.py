@@ -1,0 +1,104 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpux_tui.cli.common import (
+    ConfigOption,
+    InputOption,
+    JsonFlag,
+    ProjectArgument,
+    VerboseFlag,
+    console,
+    print_json,
+    say,
+    show,
+    terminal_job,
+)
+
+if TYPE_CHECKING:
+    from gpux_tui.bench.results import Result
+
+_NARROW = ("p50", "p95", "p99", "speed-up", "outputs")
+
+
+def show_result(result: Result) -> None:
+    from gpux_tui.bench import charts
+    from gpux_tui.bench.wording import COLUMNS, conclusion, row_details
+    from gpux_tui.cli.tables import show_charts, table
+
+    columns = list(COLUMNS if console().width >= 120 else _NARROW)
+    for shape, rows in result.by_shape.items():
+        show(f"{result.project}  {shape}".strip())
+        cells = [
+            ("★" * result.is_winner(r), r.target, *(COLUMNS[c](r) for c in columns)) for r in rows
+        ]
+        show(table(("", "target", *columns), cells, wrap=("target",)), "")
+        if len(result.by_shape) == 1 and any(row.runs for row in rows):
+            show_charts(
+                [
+                    charts.warmup_chart(charts.styled(rows)),
+                    charts.latency_chart(charts.styled(rows)),
+                ]
+            )
+        for row in rows:
+            if row.error or row.differs or len(result.by_shape) == 1:
+                show(f"{row.target}: " + "\n    ".join(row_details(row)))
+    show_charts(charts.sweep_charts(result))
+    show("", conclusion(result))
+
+
+def bench(
+    project: ProjectArgument = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option("--target", "-t", help="PROVIDER[@ENV][:key=value,…]; repeat it."),
+    ] = None,
+    dim: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=N[,N…]", help="A dimension's size, or sizes to sweep."),
+    ] = None,
+    given: InputOption = None,
+    runs: Annotated[
+        int | None, typer.Option(min=1, max=10**7, help="Timed runs, in place of the budget.")
+    ] = None,
+    warmup: Annotated[
+        int | None, typer.Option(min=0, max=10**7, help="Warm-up runs for each process.")
+    ] = None,
+    budget: Annotated[
+        float | None, typer.Option(min=0.01, help="Seconds for each target and shape [3].")
+    ] = None,
+    goal: Annotated[str | None, typer.Option(help="Compare latency or throughput.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write .json, .csv or .md.")
+    ] = None,
+    config: ConfigOption = None,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Race targets on a model, and check that they give the same answer."""
+    from gpux_tui.bench.exporting import exporter
+    from gpux_tui.bench.history import store
+    from gpux_tui.bench.racing import Request, benchmark
+    from gpux_tui.model.dimensions import parse_dims
+    from gpux_tui.project.opening import open_project
+
+    export = exporter(output) if output else None
+    request = Request(target or (), parse_dims(dim or ()), given, budget, runs, warmup, goal)
+    with terminal_job() as job:
+        result = benchmark(open_project(project, job, config), request, job)
+        store(result, job)
+    print_json(result.without_samples()) if as_json else show_result(result)
+    for notice in result.warnings:
+        say(f"warning: {notice.message}", "yellow")
+    failed = [row for row in result.targets if row.status == "failed"]
+    for row in failed:
+        if verbose and row.log:
+            say(row.log, "dim")
+        if as_json or not console().is_terminal:
+            say(f"error: {row.target}: {row.error}", "red")
+    if export:
+        export(result)
+    raise typer.Exit(1 if failed else 0)

@@ -1,0 +1,69 @@
+from typing import Annotated
+
+import typer
+
+from gpux_tui.base.text import format_ms
+from gpux_tui.cli.common import (
+    ConfigOption,
+    DimsOption,
+    InputOption,
+    JsonFlag,
+    ProjectArgument,
+    ProviderOption,
+    VerboseFlag,
+    print_json,
+    show,
+    terminal_job,
+)
+
+
+def build(
+    project: ProjectArgument = None,
+    config: ConfigOption = None,
+    provider: ProviderOption = None,
+    optimize: Annotated[bool, typer.Option(help="Store an optimized or compiled model.")] = True,
+    cases: Annotated[bool, typer.Option(help="Replay the recorded test cases.")] = True,
+    given: InputOption = None,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Check a project, run it once, and store the model that run and serve then use."""
+    from gpux_tui.project.opening import open_project
+    from gpux_tui.running import building
+
+    with terminal_job() as job:
+        opened = open_project(project, job, config)
+        built = building.build(opened, job, provider, optimize, cases, given)
+    if as_json:
+        print_json(built)
+        return
+    show(
+        f"Built {opened.name} for {built.provider['target']}; its first run took {format_ms(built.first_run_ms)}."
+    )
+    show(*(f"case {name}: {case.status}" for name, case in built.cases.items()))
+    if built.stored:
+        show(f"Stored {built.stored}")
+
+
+def record(
+    project: ProjectArgument = None,
+    given: InputOption = None,
+    name: Annotated[
+        str | None, typer.Option(help="The case's name. It replaces one of that name.")
+    ] = None,
+    dim: DimsOption = None,
+    config: ConfigOption = None,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Keep an input and its answer in the project, for build and validate to replay."""
+    from gpux_tui.data.sources import make_sample
+    from gpux_tui.model.dimensions import parse_single_dims
+    from gpux_tui.project.opening import open_project
+    from gpux_tui.running.cases import record_case
+
+    with terminal_job() as job:
+        opened = open_project(project, job, config)
+        sample = make_sample(opened, parse_single_dims(dim or ()), given)
+        path = record_case(opened, sample.feeds, job, name)
+    print_json({"path": path}) if as_json else show(f"Recorded {path}")

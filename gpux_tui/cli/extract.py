@@ -1,0 +1,92 @@
+"""Commands that take things out of a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpux_tui.base.text import plural
+from gpux_tui.cli.common import (
+    JsonFlag,
+    ProjectArgument,
+    VerboseFlag,
+    print_json,
+    show,
+    terminal_job,
+)
+
+ModelOutput = Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.")]
+
+
+def extract(
+    output: ModelOutput,
+    project: ProjectArgument = None,
+    start: Annotated[
+        list[str] | None, typer.Option("--from", metavar="TENSOR", help="A new input.")
+    ] = None,
+    end: Annotated[
+        list[str] | None, typer.Option("--to", metavar="TENSOR", help="A new output.")
+    ] = None,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Save the part of a model between tensors, as a model that runs."""
+    from gpux_tui.model import extracting
+    from gpux_tui.project.opening import open_project
+
+    with terminal_job() as job:
+        part = extracting.extract(
+            open_project(project, job, tolerate=True).model, start or (), end or (), output
+        )
+    inputs = [port.name for port in part.inputs]
+    if as_json:
+        print_json({"path": part.path, "node_count": part.node_count, "inputs": inputs})
+    else:
+        show(
+            f"Wrote {output}: {plural(part.node_count, 'node')}, with the inputs {', '.join(inputs)}."
+        )
+
+
+def operators(
+    project: ProjectArgument = None,
+    types: Annotated[bool, typer.Option(help="List each operator's types too.")] = True,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Print the operators that a model needs, as a reduced ONNX Runtime build reads them."""
+    from gpux_tui.model.extracting import operator_config
+    from gpux_tui.project.opening import open_project
+
+    with terminal_job() as job:
+        text = operator_config(open_project(project, job, tolerate=True).model, types)
+    print_json({"config": text}) if as_json else show(text.rstrip())
+
+
+def optimize(
+    output: ModelOutput,
+    project: ProjectArgument = None,
+    target: Annotated[str, typer.Option("--target", "-t", help="What to optimize for.")] = "cpu",
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Save the graph as ONNX Runtime optimizes it, and count its nodes beside the original's."""
+    from gpux_tui.bench.profiling import save_optimized
+    from gpux_tui.cli.tables import table
+    from gpux_tui.model.reading import read_model
+    from gpux_tui.project.opening import open_project
+    from gpux_tui.running.plans import typed_target
+
+    with terminal_job() as job:
+        opened = open_project(project, job)
+        save_optimized(opened, typed_target(opened, target), output.absolute(), job)
+    before, after = opened.model.ops, read_model(output).ops
+    if as_json:
+        print_json({"path": output, "ops": after, "original_ops": before})
+        return
+    rows = [(op, before.get(op, 0), after.get(op, 0)) for op in {**before, **after}]
+    show(
+        table(
+            ("operator", "original", "optimized"),
+            [*rows, ("all", sum(before.values()), sum(after.values()))],
+        )
+    )

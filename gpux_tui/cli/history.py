@@ -1,0 +1,102 @@
+import contextlib
+import itertools
+from typing import Annotated
+
+import typer
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.text import UNKNOWN, format_dims, format_ms, listing
+from gpux_tui.cli.common import JsonFlag, VerboseFlag, print_json, show, terminal_job
+
+_RESULT_HELP = "An id or part of one, last, last~1, or a JSON file."
+
+
+def history(
+    project: Annotated[str | None, typer.Argument(help="Only this project's runs.")] = None,
+    result: Annotated[
+        str | None, typer.Option("--show", metavar="ID", help=f"Show one run. {_RESULT_HELP}")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, help="The most runs to list.")] = 50,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """List stored benchmarks, the newest first."""
+    from gpux_tui.bench.history import find_result, past_results
+    from gpux_tui.cli.bench import show_result
+    from gpux_tui.cli.tables import table
+    from gpux_tui.project.opening import open_project
+
+    if result:
+        print_json(find_result(result)) if as_json else show_result(find_result(result))
+        return
+    with terminal_job() as job:
+        with contextlib.suppress(GpuxError):  # else it is the name of a project that is gone
+            project = project and open_project(project, job, tolerate=True).name
+        results = list(itertools.islice(past_results(job, project), limit))
+    if as_json:
+        print_json({"runs": [each.without_samples() for each in results]})
+    elif not results:
+        show("No stored results yet. Make one with: gpux bench")
+    else:
+        rows = [
+            (
+                r.id,
+                r.project,
+                listing([f"{t.target} {format_ms(t.median_ms)}" for t in r.targets], 4),
+                r.winner or UNKNOWN,
+            )
+            for r in results
+        ]
+        show(
+            table(
+                ("id", "project", "targets", "winner"), rows, wrap=("project", "targets", "winner")
+            )
+        )
+
+
+def compare(
+    before: Annotated[str, typer.Argument(metavar="A", help=_RESULT_HELP)],
+    after: Annotated[str, typer.Argument(metavar="B", help="The later run.")],
+    fail_slower: Annotated[
+        float | None,
+        typer.Option(
+            min=0, metavar="PERCENT", help="Exit with 1 if B is this much slower, beyond noise."
+        ),
+    ] = None,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Say what changed between two benchmarks, in time and in conditions."""
+    from gpux_tui.bench import comparing
+    from gpux_tui.bench.history import find_result
+    from gpux_tui.cli.tables import table
+
+    found = comparing.compare(find_result(before), find_result(after))
+    if as_json:
+        print_json(found)
+    else:
+        rows = [
+            (
+                c.target,
+                format_dims(c.dims),
+                format_ms(c.before_ms),
+                format_ms(c.after_ms),
+                c.summary,
+            )
+            for c in found.targets
+        ]
+        show(
+            table(("target", "shape", "A", "B", "change"), rows, wrap=("target", "shape")),
+            "",
+            *found.unmatched,
+        )
+        show(
+            *(f"{name}: {old} → {new}" for name, (old, new) in found.conditions.items())
+            if found.conditions
+            else ["The conditions are the same."]
+        )
+    if fail_slower is not None:
+        if not found.targets:
+            raise GpuxError("The two runs have no row in common.", "Benchmark the same targets.")
+        if failed := [f"{c.target} ({c.summary})" for c in found.targets if c.fails(fail_slower)]:
+            raise GpuxError(f"B fails the gate of {fail_slower:g}%: {listing(failed)}.")

@@ -1,0 +1,28 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.cli.common import JsonFlag, VerboseFlag, print_json, show
+
+
+def init(
+    model: Annotated[Path, typer.Argument(help="An ONNX file.")],
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing gpux.yml.")] = False,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Write a commented gpux.yml for a model, in the current folder."""
+    from gpux_tui.config.storage import save_text
+    from gpux_tui.config.templates import new_config
+    from gpux_tui.model.reading import read_model
+    from gpux_tui.project.locating import CONFIG_NAMES, config_in
+
+    text = new_config(read_model(model), Path.cwd())
+    existing = config_in(Path.cwd())
+    if existing and not force:
+        raise GpuxError(f"{existing.name} exists already.", "To replace it, add --force.")
+    path = existing or Path.cwd() / CONFIG_NAMES[0]
+    save_text(path, text)
+    print_json({"path": path}) if as_json else show(f"Wrote {path.name}. Open it with: gpux-tui")

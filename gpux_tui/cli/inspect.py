@@ -1,0 +1,65 @@
+from typing import Annotated
+
+import typer
+
+from gpux_tui.cli.common import (
+    ConfigOption,
+    DimsOption,
+    JsonFlag,
+    ProjectArgument,
+    VerboseFlag,
+    print_json,
+    show,
+    terminal_job,
+)
+from gpux_tui.cli.providers import providers
+
+
+def inspect(
+    project: ProjectArgument = None,
+    model: Annotated[
+        str | None, typer.Option("--model", "-m", metavar="FILE", help="An ONNX file.")
+    ] = None,
+    config: ConfigOption = None,
+    dim: DimsOption = None,
+    nodes: Annotated[bool, typer.Option("--nodes", help="List every node too.")] = False,
+    find: Annotated[
+        str | None, typer.Option(help="List the nodes with this name, operator or tensor.")
+    ] = None,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Describe a model without loading its weights. With no name, show the providers."""
+    if not (project or model or config):
+        providers(as_json=as_json, verbose=verbose)
+        return
+    from gpux_tui.model.cost import measure_cost
+    from gpux_tui.model.describing import describe_model, describe_ports, node_record, op_rows
+    from gpux_tui.model.dimensions import parse_single_dims
+    from gpux_tui.model.scopes import search
+    from gpux_tui.project.info import inspection
+    from gpux_tui.project.opening import open_project
+
+    with terminal_job() as job:
+        opened = open_project(model or project, job, config, tolerate=True)
+    shaped = opened.model.with_dims(opened.dims(parse_single_dims(dim or ())))
+    cost = measure_cost(shaped)
+    listed = (
+        [node_record(node, cost) for node in search(shaped.graph, find or "")]
+        if nodes or find
+        else []
+    )
+    if as_json:
+        print_json(inspection(opened, shaped, cost) | ({"nodes": listed} if nodes or find else {}))
+        return
+    from gpux_tui.cli.tables import table
+
+    show(f"{opened.name} {opened.config.version}  {shaped.path}", *describe_model(shaped, cost), "")
+    show(table(("", "name", "type", "shape"), describe_ports(shaped), wrap=("name", "shape")), "")
+    show(table(("operator", "nodes", "parameters", "MACs", "activations"), op_rows(cost)))
+    if listed:
+        rows = [
+            (n["name"], n["op"], ", ".join(f"{v['type']}{v['shape']}" for v in n["outputs"]))
+            for n in listed
+        ]
+        show("", table(("node", "operator", "outputs"), rows, wrap=("node", "outputs")))

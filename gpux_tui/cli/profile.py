@@ -1,0 +1,113 @@
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpux_tui.base.text import format_dims, format_ms
+from gpux_tui.cli.common import (
+    ConfigOption,
+    DimsOption,
+    InputOption,
+    JsonFlag,
+    ProjectArgument,
+    VerboseFlag,
+    print_json,
+    show,
+    terminal_job,
+)
+
+if TYPE_CHECKING:
+    from gpux_tui.bench.profiling import Profile
+
+
+def _show_profiles(profiles: list[Profile], top: int) -> None:
+    from gpux_tui.bench.wording import describe_profile
+    from gpux_tui.cli.tables import table
+
+    for found in profiles:
+        show(f"{found.target}  {format_dims(found.dims)}", *describe_profile(found), "")
+        rows = [
+            (
+                k.label,
+                k.op,
+                k.provider.removesuffix("ExecutionProvider"),
+                format_ms(k.time_ms),
+                f"{k.time_ms / (found.total_ms or 1):.0%}",
+            )
+            for k in found.kernels[:top]
+        ]
+        show(
+            table(
+                ("node", "operator", "provider", "time", "share"), rows, wrap=("node", "operator")
+            ),
+            "",
+        )
+    for grouping in ("operator", "scope"):
+        times = [found.time_by(grouping) for found in profiles]
+        names = dict.fromkeys(name for each in times for name in list(each)[:top])
+        groups = [(name, *(format_ms(each.get(name)) for each in times)) for name in names]
+        show(table((grouping, *(found.target for found in profiles)), groups, wrap=(grouping,)), "")
+
+
+def profile(
+    project: ProjectArgument = None,
+    target: Annotated[
+        list[str] | None,
+        typer.Option("--target", "-t", help="By default the config's; two are shown side by side."),
+    ] = None,
+    dim: DimsOption = None,
+    given: InputOption = None,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a trace for Perfetto.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, help="Rows in each table.")] = 15,
+    config: ConfigOption = None,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Show each node's time and provider."""
+    from gpux_tui.base.files import write_atomically
+    from gpux_tui.bench import profiling
+    from gpux_tui.data.sources import make_sample
+    from gpux_tui.model.dimensions import parse_single_dims
+    from gpux_tui.project.opening import open_project
+    from gpux_tui.running.plans import typed_target
+
+    with terminal_job() as job:
+        opened = open_project(project, job, config)
+        sample = make_sample(opened, parse_single_dims(dim or ()), given)
+        targets = [typed_target(opened, text) for text in target or ()]
+        profiles = [profiling.profile(opened, each, sample, job) for each in targets or [None]]
+    if as_json:
+        print_json({**profiles[0].to_json(), "others": [other.to_json() for other in profiles[1:]]})
+    else:
+        _show_profiles(profiles, top)
+    if trace:
+        write_atomically(trace, profiles[0].trace())
+
+
+def why(
+    target: Annotated[str, typer.Option("--target", "-t", help="The target that differs.")],
+    project: ProjectArgument = None,
+    dim: DimsOption = None,
+    given: InputOption = None,
+    config: ConfigOption = None,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Find the first node at which a target's answer leaves the reference's."""
+    from gpux_tui.bench.tracing import NO_DIVERGENCE, find_divergence
+    from gpux_tui.data.sources import make_sample
+    from gpux_tui.model.dimensions import parse_single_dims
+    from gpux_tui.project.opening import open_project
+    from gpux_tui.running.plans import typed_target
+
+    with terminal_job() as job:
+        opened = open_project(project, job, config)
+        sample = make_sample(opened, parse_single_dims(dim or ()), given)
+        found = find_divergence(opened, typed_target(opened, target), sample, job)
+    print_json({"target": target, "divergence": found}) if as_json else show(
+        str(found or NO_DIVERGENCE)
+    )

@@ -1,0 +1,53 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpux_tui.base.text import format_size
+from gpux_tui.cli.common import JsonFlag, VerboseFlag, print_json, say, show, terminal_job
+
+
+def pull(
+    repository: Annotated[
+        str, typer.Argument(metavar="REPO", help="Such as Xenova/all-MiniLM-L6-v2.")
+    ],
+    file: Annotated[
+        str | None,
+        typer.Option("--file", "-f", help="One of its ONNX files; by default the plainest."),
+    ] = None,
+    choose: Annotated[bool, typer.Option("--choose", help="Pick the file from a list.")] = False,
+    list_only: Annotated[bool, typer.Option("--list", help="Only list its ONNX files.")] = False,
+    folder: Annotated[
+        Path | None, typer.Option("--output", "-o", help="A new folder for the project.")
+    ] = None,
+    revision: Annotated[str | None, typer.Option(help="A branch, tag or commit.")] = None,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Fetch an ONNX model from the Hugging Face hub, as a project that runs."""
+    from gpux_tui.tune import pulling
+
+    offer = pulling.look_up(repository, revision)
+    lines = [
+        f"{i:3}  {name}  {format_size(offer.files[name])}" for i, name in enumerate(offer.models, 1)
+    ]
+    if list_only:
+        print_json(
+            {"files": {name: offer.files[name] for name in offer.models}}
+        ) if as_json else show(*lines)
+        return
+    if choose:
+        say("\n".join(lines))
+        number = typer.prompt("File", default=1, type=int, err=True)
+        file = offer.models[number - 1] if 1 <= number <= len(offer.models) else str(number)
+    with terminal_job() as job:
+        pulled = pulling.pull(offer, file, folder, job)
+    if as_json:
+        print_json(pulled)
+        return
+    show(
+        f"Pulled {pulled.file} into {pulled.folder}",
+        f"Open it with: gpux-tui {folder or pulled.name}",
+    )
+    if not file and len(offer.models) > 1:
+        say(f"The repository has {len(offer.models)} ONNX files; --choose lists them.", "dim")

@@ -1,0 +1,89 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpux_tui.base.errors import InputError
+from gpux_tui.base.text import format_ms
+from gpux_tui.cli.common import (
+    ConfigOption,
+    InputOption,
+    JsonFlag,
+    ProjectArgument,
+    ProviderOption,
+    VerboseFlag,
+    print_json,
+    say,
+    terminal_job,
+)
+
+
+def run(
+    project: ProjectArgument = None,
+    given: InputOption = None,
+    file: Annotated[
+        str | None, typer.Option("--file", "-f", help="An input file; - reads stdin.")
+    ] = None,
+    text: Annotated[
+        str | None, typer.Option(help="Text for the tokenizer, whatever it looks like.")
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write the JSON here.")
+    ] = None,
+    config: ConfigOption = None,
+    provider: ProviderOption = None,
+    benchmark: Annotated[
+        bool, typer.Option("--benchmark/--no-benchmark", help="Give times, not outputs.")
+    ] = False,
+    runs: Annotated[int, typer.Option(min=1, help="Timed runs of --benchmark.")] = 100,
+    warmup: Annotated[int, typer.Option(min=0, help="Warm-up runs of --benchmark.")] = 10,
+    top: Annotated[int, typer.Option(min=0, help="How many of the likeliest labels to show.")] = 5,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Run a model once, and print its outputs as JSON."""
+    from gpux_tui.base.files import write_atomically
+    from gpux_tui.base.records import to_json
+    from gpux_tui.data.outputs import json_ready, top_k
+    from gpux_tui.data.sources import complete, from_typed, make_sample
+    from gpux_tui.data.texts import encode_texts
+    from gpux_tui.project.opening import open_project
+    from gpux_tui.running.measuring import plain_benchmark
+    from gpux_tui.running.once import finish_trace, open_runner, traced
+
+    if sum(source is not None for source in (given, file, text)) > 1:
+        raise InputError("There is more than one input.", "Give one of --input, --file and --text.")
+    typed = sys.stdin.read() if "-" in (given, file) else f"@{file}" if file else given
+    with terminal_job() as job:
+        opened = open_project(project, job, config)
+        if text is not None:
+            feeds = complete(opened, encode_texts(opened, [text]))
+        elif typed is not None:
+            feeds = complete(opened, from_typed(opened, typed))
+        elif benchmark or not opened.model.inputs:
+            feeds = make_sample(opened, {}).feeds
+        else:
+            raise InputError(
+                "There is no input.", "Give JSON or text with --input, or a file with --file."
+            )
+        timeout = opened.config.runtime.timeout
+        with open_runner(opened, provider, job, traced) as runner:
+            outputs, elapsed_ms = runner.run(feeds, job, timeout)
+            result = (
+                plain_benchmark(runner, feeds, runs, warmup, job, timeout)
+                if benchmark
+                else json_ready(outputs)
+            )
+            trace = finish_trace(runner, job)
+    write_atomically(output, to_json(result)) if output else print_json(result, indent=benchmark)
+    for name, rows in (
+        top_k(outputs, opened.config.outputs, top).items() if top and not benchmark else ()
+    ):
+        for ranking in rows:
+            say(f"{name}: " + "  ".join(f"{label} {share:.1%}" for label, share in ranking))
+    say(
+        f"Ran on {runner.plan.target} in {format_ms(elapsed_ms)}."
+        + (f" Trace: {trace}" if trace else ""),
+        "dim",
+    )

@@ -1,0 +1,34 @@
+from typing import Annotated
+
+import typer
+
+from gpux_tui.cli.common import ConfigOption, ProjectArgument, VerboseFlag, say
+
+
+def serve(
+    project: ProjectArgument = None,
+    port: Annotated[
+        int | None,
+        typer.Option("--port", "-p", min=0, max=65535, help="By default the config's, or 8080."),
+    ] = None,
+    host: Annotated[
+        str | None, typer.Option("--host", "-h", help="By default the config's, or 127.0.0.1.")
+    ] = None,
+    config: ConfigOption = None,
+    provider: Annotated[
+        str | None, typer.Option(metavar="TARGET", help="Run here, or fail. No fallback.")
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=64, help="Sessions on each device.")
+    ] = None,
+    watch: Annotated[bool, typer.Option(help="Swap in a changed config or model.")] = True,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Serve a model over HTTP. If GPUX_TOKEN is set, requests need it as a bearer token."""
+    from gpux_tui.project.locating import locate
+    from gpux_tui.serve.deployment import Overrides
+    from gpux_tui.serve.server import run_server
+
+    run_server(
+        locate(project, config), Overrides(host, port, provider, workers), say, watch, verbose
+    )

@@ -1,0 +1,41 @@
+"""Tables and charts for the terminal. Every cell is shown as text, whatever is in it."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Group
+from rich.table import Table
+from rich.text import Text
+
+from gpux_tui.base.text import printable
+from gpux_tui.cli.common import console, show
+from gpux_widgets.charts import Chart, draw
+
+_CHART_HEIGHT = 10
+
+
+def table(
+    headers: Sequence[str], rows: Iterable[Sequence[object]], wrap: Sequence[str] = ()
+) -> Table:
+    """Only the columns in `wrap` give way on a narrow terminal."""
+    made = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for header in headers:
+        made.add_column(Text(printable(header)), no_wrap=header not in wrap, overflow="fold")
+    for row in rows:
+        made.add_row(*(cell if isinstance(cell, Text) else Text(printable(cell)) for cell in row))
+    return made
+
+
+def show_charts(charts: Sequence[Chart]) -> None:
+    """Side by side, on a terminal only."""
+    if not charts or not console().is_terminal:
+        return
+    width = console().width // len(charts) - 2
+    grid = Table.grid(padding=(0, 2))
+    cells = []
+    for chart in charts:
+        grid.add_column(width=width, no_wrap=True)
+        title = Text.assemble((chart.title, "bold"), " ", (chart.note, "dim"))
+        cells.append(Group(title, *draw(chart, width, _CHART_HEIGHT)))
+    grid.add_row(*cells)
+    show(grid, "")

@@ -1,0 +1,73 @@
+from typing import Annotated
+
+import typer
+
+from gpux_tui.cli.common import (
+    ConfigOption,
+    DimsOption,
+    JsonFlag,
+    ProjectArgument,
+    VerboseFlag,
+    print_json,
+    say,
+    show,
+    terminal_job,
+)
+
+
+def tune(
+    project: ProjectArgument = None,
+    dim: DimsOption = None,
+    min_cosine: Annotated[
+        float | None,
+        typer.Option(min=-1, max=1, help="The least cosine with the original's outputs."),
+    ] = None,
+    inputs: Annotated[
+        str | None,
+        typer.Option(
+            "--inputs",
+            "--input",
+            "-i",
+            metavar="PATH",
+            help="Real inputs to judge accuracy on: a folder or a file.",
+        ),
+    ] = None,
+    calibration: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="Other real inputs, for static int8.")
+    ] = None,
+    budget: Annotated[
+        float | None, typer.Option(min=1, help="Seconds that it may take [90].")
+    ] = None,
+    goal: Annotated[str, typer.Option(help="latency or throughput.")] = "latency",
+    fixed: Annotated[
+        bool, typer.Option("--fixed", help="Also try a model that takes this shape only.")
+    ] = False,
+    write: Annotated[bool, typer.Option("--write", help="Save the winner in gpux.yml.")] = False,
+    config: ConfigOption = None,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Search providers, variants and threads for the fastest config that is still right."""
+    from gpux_tui.cli.tables import show_charts, table
+    from gpux_tui.config.storage import save_text
+    from gpux_tui.model.dimensions import parse_single_dims
+    from gpux_tui.project.opening import config_text, open_project
+    from gpux_tui.tune.findings import COLUMNS, error_chart, write_winner
+    from gpux_tui.tune.searching import Wishes, search
+
+    wishes = Wishes(
+        parse_single_dims(dim or ()), min_cosine, inputs, calibration, budget, goal, fixed
+    )
+    with terminal_job() as job:
+        opened = open_project(project, job, config)
+        found = search(opened, wishes, job)
+    if as_json:
+        print_json(found)
+    else:
+        rows = [[cell(candidate) for cell in COLUMNS.values()] for candidate in found.candidates]
+        show(table(list(COLUMNS), rows, wrap=("target", "outcome")), "")
+        show_charts([error_chart(found.candidates)])
+        show(*found.notes, found.conclusion)
+    if write and not found.keeps_present:
+        save_text(opened.location.config_path, write_winner(config_text(opened.location), found))
+        say(f"Saved in {opened.location.config_path}.")

@@ -1,0 +1,64 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpux_tui.cli.common import (
+    ConfigOption,
+    JsonFlag,
+    ProjectArgument,
+    ProviderOption,
+    VerboseFlag,
+    print_json,
+    say,
+    show,
+    terminal_job,
+)
+
+
+def validate(
+    project: ProjectArgument = None,
+    config: ConfigOption = None,
+    cases: Annotated[
+        bool, typer.Option("--cases", help="Also replay the recorded test cases.")
+    ] = False,
+    provider: ProviderOption = None,
+    as_json: JsonFlag = False,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Check a config against its schema, its model and this machine."""
+    from gpux_tui.base.text import plural
+    from gpux_tui.config.meaning import path_from
+    from gpux_tui.project.locating import locate
+    from gpux_tui.project.opening import as_project, check_location
+    from gpux_tui.providers.machine import probe_machine
+    from gpux_tui.running.cases import replay_project
+
+    location = locate(project, config)
+    replayed = {}
+    with terminal_job() as job:
+        checked = check_location(location, lambda: probe_machine(job))
+        if (cases or provider) and not checked.errors:
+            replayed = replay_project(as_project(location, checked), provider, job)
+    failures = len(checked.errors) + sum(case.status == "differ" for case in replayed.values())
+    if as_json:
+        diagnostics = [problem.to_json() for problem in checked.diagnostics]
+        print_json({"file": location.config_path, "diagnostics": diagnostics, "cases": replayed})
+    else:
+        file = path_from(Path.cwd(), location.config_path).removeprefix("./")
+        show(*(problem.format(file) for problem in checked.diagnostics))
+        show(
+            *(
+                f"case {name}: {case.status}. {case.reason or ''}".strip()
+                for name, case in replayed.items()
+            )
+        )
+        say(f"{file}: {plural(failures, 'error') if failures else 'valid'}.")
+    raise typer.Exit(1 if failures else 0)
+
+
+def schema(verbose: VerboseFlag = False) -> None:
+    """Print the JSON Schema of gpux.yml, for other editors."""
+    from gpux_tui.config.reference import json_schema
+
+    print_json(json_schema())

@@ -1,0 +1,32 @@
+import sys
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.cli.common import ProjectArgument, VerboseFlag
+
+Pane = StrEnum("Pane", ["hardware", "model", "config", "bench", "run", "serve", "tune"])
+
+
+def open_workbench(
+    project: ProjectArgument = None,
+    pane: Annotated[Pane, typer.Option(help="The pane to start in.")] = Pane.model,
+    verbose: VerboseFlag = False,
+) -> None:
+    """Open the workbench. The word `open` can be left out."""
+    from gpux_tui.project.locating import locate_or_sample
+
+    location = locate_or_sample(project)
+    if not sys.stdout.isatty():
+        from gpux_tui.base.jobs import Job
+        from gpux_tui.project.opening import open_location
+
+        open_location(location, Job())  # a bad project is the more useful error
+        raise GpuxError("The workbench needs a terminal.", "For scripts, see: gpux --help")
+    from gpux_tui.ui.app import Workbench
+
+    workbench = Workbench(location, pane.value)
+    workbench.run()
+    raise typer.Exit(workbench.return_code or 0)

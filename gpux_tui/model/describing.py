@@ -1,0 +1,93 @@
+"""A model in words, the same in the pane and in `inspect`."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from gpux_tui.base.text import format_count, format_dims, format_shape, format_size, listing, plural
+from gpux_tui.model.cost import Cost, ModelCost
+from gpux_tui.model.graph import Node, Value
+from gpux_tui.model.reading import Model
+
+
+def macs_text(cost: Cost) -> str:
+    """A total that leaves nodes out is marked as a lower bound."""
+    if cost.macs_left_out:
+        return f"≥{format_count(cost.macs)}" if cost.macs else "?"
+    return format_count(cost.macs) if cost.macs else ""
+
+
+def activations_text(cost: Cost) -> str:
+    if cost.activations_left_out:
+        return f"≥{format_size(cost.activation_bytes)}" if cost.activation_bytes else "?"
+    return format_size(cost.activation_bytes) if cost.activation_bytes else ""
+
+
+def describe_model(model: Model, cost: ModelCost) -> list[str]:
+    def leaving_out(count: int) -> str:
+        return f" (without {plural(count, 'node')} of unknown shape)" if count else ""
+
+    total = cost.total
+    lines = [
+        f"{format_size(model.size_bytes)}, opset {model.opset}, IR {model.ir_version}, by {model.producer or 'an unknown producer'}",
+        f"{plural(model.node_count, 'node')}, {plural(model.parameters, 'parameter')}",
+        f"{total.macs:,} multiply-accumulates{leaving_out(total.macs_left_out)}"
+        + (f" at {format_dims(model.dims)}" if model.dims else ""),
+    ]
+    if cost.peak_node:
+        peak = f"{format_size(cost.peak_bytes)} at {cost.peak_node.label}"
+        lines.append(f"Peak of live activations: {peak}{leaving_out(total.activations_left_out)}")
+    lines += [
+        str(s.problem or f"External data: {s.path.name}, {format_size(s.size_bytes)}")
+        for s in model.sidecars[:8]
+    ]
+    if model.custom_ops:
+        lines.append(f"Needs a custom-operator library for {listing(model.custom_ops)}")
+    return lines
+
+
+def describe_ports(model: Model) -> Iterator[tuple[str, str, str, str]]:
+    """Side, name, type and shape. A decoder's dozens of cache tensors are grouped."""
+    for side, ports in (("in", model.inputs), ("out", model.outputs)):
+        groups: dict[tuple[str, str, str], list[str]] = {}
+        for port in ports:
+            shape = "" if port.type.container else format_shape(port.type.shape)
+            groups.setdefault((re.sub(r"\d+", "#", port.name), port.type.name, shape), []).append(
+                port.name
+            )
+        for (pattern, dtype, shape), names in groups.items():
+            for name in names if len(names) < 4 else [f"{pattern} ×{len(names)}"]:
+                yield side, name, dtype, shape
+
+
+def op_rows(cost: ModelCost) -> list[tuple[str, ...]]:
+    ranked = sorted(cost.by_op.items(), key=lambda item: (-item[1].macs, -item[1].nodes))
+    return [
+        (
+            op,
+            f"{each.nodes:,}",
+            format_count(each.parameters) if each.parameters else "",
+            macs_text(each),
+            activations_text(each),
+        )
+        for op, each in ranked
+    ]
+
+
+def value_text(value: Value) -> str:
+    shape = "" if value.type.container else format_shape(value.shape)
+    return f"{value.type.name} {shape}".strip()
+
+
+def node_record(node: Node, cost: ModelCost) -> dict[str, Any]:
+    def record(value: Value | None) -> dict[str, Any] | None:
+        shape = None if value is None or value.shape is None else list(value.shape)
+        return {"name": value.name, "type": value.type.name, "shape": shape} if value else None
+
+    return {
+        "name": node.label,
+        "op": node.op_type,
+        "inputs": list(map(record, node.inputs)),
+        "outputs": list(map(record, node.outputs)),
+        "cost": cost.by_node[node],
+    }

@@ -1,0 +1,73 @@
+"""Running several requests as one, and checking that a model allows it."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpux_tui.base.errors import GpuxError, RunError
+from gpux_tui.base.jobs import Job
+from gpux_tui.data.casting import Feeds
+from gpux_tui.data.sources import make_sample
+from gpux_tui.model.generating import generate_inputs
+from gpux_tui.running.cases import judge
+from gpux_tui.running.runner import Outputs, Runner
+
+Likeness = tuple[tuple[str, tuple[int, ...]], ...]
+# Inputs of different magnitudes bring out a model that scales by its whole batch.
+_SCALES = (1.0, 0.25, 4.0)
+
+
+def likeness(feeds: Feeds) -> tuple[int, Likeness]:
+    """A request's rows, 0 if it has no first axis throughout, and its other sizes."""
+    shapes = {name: getattr(value, "shape", ()) for name, value in feeds.items()}
+    firsts = {shape[0] if shape else 0 for shape in shapes.values()}
+    rows = firsts.pop() if len(firsts) == 1 else 0
+    return rows, tuple(sorted((name, shape[1:]) for name, shape in shapes.items()))
+
+
+def join(requests: Sequence[Feeds]) -> Feeds:
+    return {name: np.concatenate([feeds[name] for feeds in requests]) for name in requests[0]}
+
+
+def split(outputs: Outputs, rows: Sequence[int]) -> list[Outputs]:
+    for name, value in outputs.items():
+        is_rows = isinstance(value, list) or np.ndim(value) > 0
+        if not is_rows or len(value) != sum(rows):
+            raise RunError(f'the output "{name}" has no row for each request')
+    bounds = itertools.pairwise([0, *itertools.accumulate(rows)])
+    return [{name: value[start:end] for name, value in outputs.items()} for start, end in bounds]
+
+
+def why_unbatchable(runner: Runner, job: Job) -> str | None:
+    """None if a batch gives the answers of single requests, within the project's tolerance."""
+    project, model = runner.project, runner.plan.model
+    firsts: dict[str, int] = {}
+    for port in model.inputs:
+        shape = port.type.shape
+        if port.type.container or not shape or isinstance(shape[0], int):
+            return f'the input "{port.name}" has no dynamic first dimension'
+        firsts[f"{port.name}.0"] = 1
+    if not firsts or runner.plan.spec.captures_graph:
+        return "the model takes one shape only"
+    timeout = project.config.runtime.timeout
+
+    def scaled(value: Any, scale: float) -> Any:
+        return value * value.dtype.type(scale) if value.dtype.kind == "f" else value
+
+    try:
+        sample = make_sample(project, firsts)
+        others = (generate_inputs(project.model, sample.dims, seed) for seed in (1, 2))
+        requests = [
+            {name: scaled(value, scale) for name, value in feeds.items()}
+            for feeds, scale in zip((sample.feeds, *others), _SCALES, strict=True)
+        ]
+        alone = [runner.run(feeds, job, timeout)[0] for feeds in requests]
+        together = split(runner.run(join(requests), job, timeout)[0], [1] * len(requests))
+    except GpuxError as error:
+        return f"a trial batch failed: {error.cause.rstrip('.')}"
+    for batched, single in zip(together, alone, strict=True):
+        if (parity := judge(project, batched, single, set())).status == "differ":
+            return f"a request's answer depends on the others in its batch ({parity.reason})"
+    return None

@@ -1,0 +1,177 @@
+"""GPUXRuntime: a model for Python programs, with the interface of GPUX's class of that name."""
+
+import asyncio
+import os
+import time
+import warnings
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.jobs import Job
+from gpux_tui.config.schema import Config
+from gpux_tui.data.casting import Feeds, cast_inputs
+from gpux_tui.engine.session import Session
+from gpux_tui.model.reading import read_model
+from gpux_tui.project.info import ModelInfo, model_info
+from gpux_tui.project.locating import CONFIG_NAMES, Location
+from gpux_tui.project.opening import Project, open_project
+from gpux_tui.providers.catalogue import PROVIDERS
+from gpux_tui.providers.environments import DEFAULT
+from gpux_tui.providers.failures import runtime_error, timeout_error
+from gpux_tui.providers.machine import probe_machine
+from gpux_tui.running.info import ExecutionProvider, provider_info
+from gpux_tui.running.measuring import plain_benchmark
+from gpux_tui.running.plans import Plan, typed_target, use_build
+from gpux_tui.running.runner import Loaded, Outputs, Runner, chosen_target, load_in_worker
+
+
+class _LocalSession:
+    alive = True
+
+    def __init__(self, plan: Plan) -> None:
+        try:
+            self.engine = Session(plan.spec)
+        except Exception as error:
+            raise runtime_error(type(error).__name__, str(error)) from error
+        self.load_ms = self.engine.load_ms
+
+    def run(self, feeds: Feeds, timeout: float | None, job: Job) -> tuple[Outputs, float]:
+        started = time.perf_counter()
+        try:
+            values = self.engine.run(feeds, timeout)
+        except TimeoutError:
+            raise timeout_error(timeout) from None
+        except Exception as error:
+            raise runtime_error(type(error).__name__, str(error)) from error
+        elapsed_ms = (time.perf_counter() - started) * 1000
+        return dict(zip(self.engine.output_names, values, strict=True)), elapsed_ms
+
+    def close(self) -> None:
+        if self.engine.spec.profile_prefix:
+            self.engine.end_profiling()
+
+
+def _open(path: Path, job: Job) -> Project:
+    if path.is_dir() or path.suffix.lower() in (".yml", ".yaml"):
+        return open_project(str(path), job)
+    model = read_model(path)
+    config = Config.model_validate({"name": path.stem, "model": {"source": str(model.path)}})
+    return Project(Location(model.path.with_name(CONFIG_NAMES[0]), model.path), config, model)
+
+
+class GPUXRuntime:
+    """Runs a model in this process where its provider is here, else in a worker. Thread-safe.
+
+    `model_path` is an ONNX file, a gpux.yml or a project's folder, and `provider` any target.
+    A provider that cannot run gives way to CPU with a RuntimeWarning, or raises if `fallback`
+    is false. Of GPUX's keywords, `timeout`, `memory_limit` and `enable_profiling` take effect.
+    """
+
+    def __init__(
+        self,
+        model_path: str | os.PathLike[str] | None = None,
+        provider: str | ExecutionProvider | None = None,
+        *,
+        fallback: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        self._provider, self._fallback, self._settings = provider, fallback, kwargs
+        self._job = Job(on_warning=lambda text: warnings.warn(text, RuntimeWarning, stacklevel=2))
+        self._runner: Runner | None = None
+        self._direct: Session | None = None
+        self._timeout: float | None = None
+        if model_path:
+            self.load_model(model_path)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.cleanup()
+
+    def load_model(
+        self, model_path: str | os.PathLike[str], provider: str | ExecutionProvider | None = None
+    ) -> None:
+        project = _open(Path(model_path), self._job)
+        named = provider or self._provider
+        text = named.value if isinstance(named, ExecutionProvider) else named
+        target = chosen_target(project, typed_target(project, text) if text else None)
+        if memory := self._settings.get("memory_limit"):
+            target = target.with_keys(memory=memory)
+        runtime = project.config.runtime
+        timeout = self._settings.get(
+            "timeout", None if project.location.bare_model else runtime.timeout
+        )
+
+        def prepare(project: Project, plan: Plan, job: Job) -> Plan:
+            profiles = self._settings.get("enable_profiling", runtime.enable_profiling)
+            plan = plan.with_spec(profile_prefix="onnxruntime_profile_") if profiles else plan
+            return use_build(project, plan, job)
+
+        def load(plan: Plan, job: Job) -> Loaded:
+            can_stop = timeout is None or not plan.provider.compiles
+            is_here = plan.environment.name == DEFAULT and can_stop
+            return _LocalSession(plan) if is_here else load_in_worker(plan, job)
+
+        runner = Runner(project, self._job, target, not self._fallback, prepare, load)
+        self.cleanup()
+        self._runner, self._timeout = runner, timeout
+
+    def _loaded(self) -> Runner:
+        if (runner := self._runner) is None:
+            raise GpuxError("No model loaded.", "Call load_model() first.")
+        return runner
+
+    def _feeds(self, input_data: Any) -> Feeds:
+        project = self._loaded().project
+        return cast_inputs(project.model.inputs, input_data, project.config.inputs)
+
+    def infer(self, input_data: Mapping[str, Any] | Any) -> dict[str, Any]:
+        """Outputs by name, for inputs by name or for the one input of a model that has one."""
+        if (direct := self._direct) is not None and type(input_data) is dict:
+            try:
+                return dict(zip(direct.output_names, direct.run(input_data, self._timeout)))  # noqa: B905
+            except TimeoutError:
+                raise timeout_error(self._timeout) from None
+            except Exception:
+                pass  # the careful way below casts the inputs, or says what is wrong with them
+        runner = self._loaded()
+        outputs, _ = runner.run(self._feeds(input_data), self._job, self._timeout)
+        has_limits = any(port.max_length for port in runner.project.config.inputs.values())
+        if isinstance(runner.session, _LocalSession) and not (
+            has_limits or runner.plan.provider.cuts_int64
+        ):
+            self._direct = runner.session.engine if runner is self._runner else None
+        return outputs
+
+    async def infer_async(self, input_data: Mapping[str, Any] | Any) -> dict[str, Any]:
+        return await asyncio.to_thread(self.infer, input_data)
+
+    def batch_infer(self, batch_data: Iterable[Mapping[str, Any] | Any]) -> list[dict[str, Any]]:
+        return [self.infer(item) for item in batch_data]
+
+    def benchmark(
+        self, input_data: Mapping[str, Any] | Any, num_runs: int = 100, warmup_runs: int = 10
+    ) -> dict[str, float]:
+        feeds = self._feeds(input_data)
+        return plain_benchmark(
+            self._loaded(), feeds, num_runs, warmup_runs, self._job, self._timeout
+        )
+
+    def get_model_info(self) -> ModelInfo | None:
+        return model_info(self._runner.project) if self._runner else None
+
+    def get_provider_info(self) -> dict[str, Any] | None:
+        """The provider that really runs the model."""
+        return provider_info(self._runner.plan) if self._runner else None
+
+    def get_available_providers(self) -> list[str]:
+        """The providers that have run a test model here, as ONNX Runtime names them."""
+        return [PROVIDERS[state.name].runtime_name for state in probe_machine(self._job).ready]
+
+    def cleanup(self) -> None:
+        runner, self._runner, self._direct = self._runner, None, None
+        if runner:
+            runner.close()

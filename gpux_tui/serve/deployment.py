@@ -1,0 +1,110 @@
+"""One state of a project, loaded and warm."""
+
+import asyncio
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gpux_tui.base.errors import InputError, RunError, WorkerDied
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.text import parse_size
+from gpux_tui.data.sources import make_sample
+from gpux_tui.model.cost import measure_cost
+from gpux_tui.project.info import inspection
+from gpux_tui.project.opening import Project
+from gpux_tui.providers.catalogue import PROVIDERS
+from gpux_tui.providers.machine import probe_machine
+from gpux_tui.running.batching import why_unbatchable
+from gpux_tui.running.explaining import explain_failure
+from gpux_tui.running.plans import typed_target
+from gpux_tui.running.runner import Runner, chosen_target
+from gpux_tui.serve.batcher import Batcher
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """What the command line says, over the config."""
+
+    host: str | None = None
+    port: int | None = None
+    provider: str | None = None
+    workers: int | None = None
+
+
+class Deployment:
+    batcher: Batcher  # made on the event loop, when the deployment starts to serve
+
+    def __init__(
+        self, project: Project, overrides: Overrides, job: Job, replaces: "Deployment | None" = None
+    ) -> None:
+        self.project = project
+        self.serving = project.config.serving
+        self.max_body = parse_size(self.serving.max_body)
+        self.runners: list[Runner] = []
+        self.users = 0
+        self.warm = True
+        try:
+            self._load(overrides, job, must_run=replaces is not None and replaces.warm)
+            self.most_rows = self._rows_allowed(job)
+            self.available = [PROVIDERS[s.name].runtime_name for s in probe_machine(job).ready]
+        except BaseException:
+            self.close()
+            raise
+
+    def _load(self, overrides: Overrides, job: Job, must_run: bool) -> None:
+        project = self.project
+        named = typed_target(project, overrides.provider) if overrides.provider else None
+        target = chosen_target(project, named)
+        # Spinning threads would take the cores that read and write requests.
+        target = target.with_keys(spin=target.keys.get("spin", "false"))
+        for device in self.serving.devices or [None]:
+            for _ in range(overrides.workers or self.serving.max_workers):
+                replica = target if device is None else target.with_keys(device=device)
+                runner = Runner(project, job, replica, strict=bool(named or self.runners))
+                self.runners.append(runner)
+                self._warm_up(runner, job, must_run)
+                target = runner.plan.target  # every replica is on the provider of the first
+            if device is not None and "device" not in target.keys:
+                break  # it fell back to CPU
+
+    def _warm_up(self, runner: Runner, job: Job, must_run: bool) -> None:
+        try:
+            sample = make_sample(self.project, {})
+        except InputError as error:
+            self.warm = False
+            job.warn(
+                f"Serving without a warm-up. {error.cause} benchmark.input names a real input."
+            )
+            return
+        try:
+            runner.run(sample.feeds, job, self.project.config.runtime.timeout)
+        except RunError as error:
+            why = explain_failure(error, self.project.model, sample)
+            if must_run or not sample.generated or isinstance(error, WorkerDied):
+                raise RunError(why, log=error.log) from error
+            self.warm = False
+            job.warn(f"Serving without a warm-up. {why}")
+
+    def _rows_allowed(self, job: Job) -> int:
+        if self.serving.batch_size > 1 and (why := why_unbatchable(self.runners[0], job)):
+            job.warn(f"Batching is off: {why}.")
+            return 1
+        return self.serving.batch_size
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        shaped = self.project.model.with_dims(self.project.dims())
+        return inspection(self.project, shaped, measure_cost(shaped))
+
+    def close(self) -> None:
+        for runner in self.runners:
+            runner.close()
+
+    async def retire(self) -> None:
+        """Close once the requests that began here are answered."""
+        try:
+            while self.users:
+                await asyncio.sleep(0.05)
+        finally:
+            self.batcher.close()
+            self.close()

@@ -1,0 +1,69 @@
+"""What the server counts: for Prometheus, and the recent past for the Serve pane."""
+
+import time
+from collections import Counter, deque
+from typing import Any
+
+import numpy as np
+import prometheus_client as prometheus
+
+_WINDOW_SECONDS = 2.0
+
+
+class Metrics:
+    def __init__(self) -> None:
+        registry = self._registry = prometheus.CollectorRegistry()
+        self._requests = prometheus.Counter(
+            "gpux_requests", "Predictions, by HTTP status.", ["status"], registry=registry
+        )
+        buckets = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+        self._seconds = prometheus.Histogram(
+            "gpux_request_seconds",
+            "Time to answer a prediction.",
+            buckets=buckets,
+            registry=registry,
+        )
+        self._rows = prometheus.Histogram(
+            "gpux_batch_rows",
+            "Rows in one run.",
+            buckets=[2**n for n in range(9)],
+            registry=registry,
+        )
+        depth = prometheus.Gauge(
+            "gpux_queue_depth", "Predictions that wait for a session.", registry=registry
+        )
+        depth.set_function(lambda: self.queue_depth)
+        self.queue_depth = 0
+        self._statuses: Counter[int] = Counter()
+        self._batch_sizes: Counter[int] = Counter()
+        self._recent: deque[tuple[float, float]] = deque(maxlen=50_000)
+
+    def count_request(self, status: int, seconds: float) -> None:
+        self._requests.labels(status).inc()
+        self._seconds.observe(seconds)
+        self._statuses[status] += 1
+        now = time.monotonic()
+        self._recent.append((now, seconds))
+        while self._recent[0][0] < now - _WINDOW_SECONDS:
+            self._recent.popleft()
+
+    def count_batch(self, rows: int) -> None:
+        self._rows.observe(rows)
+        self._batch_sizes[min(rows, 1024)] += 1
+
+    def as_text(self) -> bytes:
+        return prometheus.generate_latest(self._registry)
+
+    def as_json(self) -> dict[str, Any]:
+        since = time.monotonic() - _WINDOW_SECONDS
+        recent = [1000 * seconds for at, seconds in self._recent if at > since]
+        p50, p99 = map(float, np.percentile(recent, [50, 99])) if recent else (None, None)
+        return {
+            "requests": self._statuses.total(),
+            "statuses": dict(self._statuses),
+            "requests_per_s": len(recent) / _WINDOW_SECONDS,
+            "p50_ms": p50,
+            "p99_ms": p99,
+            "queue_depth": self.queue_depth,
+            "batch_sizes": dict(sorted(self._batch_sizes.items())),
+        }

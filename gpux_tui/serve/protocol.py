@@ -1,0 +1,180 @@
+"""The Open Inference Protocol's messages, with the binary tensor extension."""
+
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ml_dtypes import bfloat16
+
+from gpux_tui.base.errors import InputError
+from gpux_tui.base.records import to_json
+from gpux_tui.base.text import shorten, suggest
+from gpux_tui.data.casting import Feeds, cast_inputs, cast_value, parse_json
+from gpux_tui.data.outputs import json_ready
+from gpux_tui.model.types import Port, ValueType
+from gpux_tui.project.opening import Project
+from gpux_tui.running.runner import Outputs
+
+HEADER = "inference-header-content-length"
+_NAMES = {
+    "bool": "BOOL",
+    "string": "BYTES",
+    "bfloat16": "BF16",
+    "float16": "FP16",
+    "float32": "FP32",
+    "float64": "FP64",
+}
+_NAMES |= {
+    f"{kind}{bits}": f"{kind.upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
+}
+_DTYPES = {name: dtype for dtype, name in _NAMES.items()}
+_LENGTH = struct.Struct("<I")
+
+
+@dataclass(frozen=True)
+class InferRequest:
+    id: Any
+    feeds: Feeds
+    binary_by_output: dict[str, bool]  # the outputs that it wants
+
+
+def _datatype(port: Port) -> str:
+    """The protocol has tensors only, so a sequence or a map goes as JSON text, one for each item."""
+    return "BYTES" if port.type.container else _NAMES.get(port.type.dtype, "BYTES")
+
+
+def model_metadata(project: Project) -> dict[str, Any]:
+    def describe(port: Port) -> dict[str, Any]:
+        shape = (None,) if port.type.container or port.type.shape is None else port.type.shape
+        sizes = [size if isinstance(size, int) else -1 for size in shape]
+        return {"name": port.name, "datatype": _datatype(port), "shape": sizes}
+
+    return {
+        "name": project.name,
+        "versions": ["1"],
+        "platform": "onnxruntime_onnx",
+        "inputs": list(map(describe, project.model.inputs)),
+        "outputs": list(map(describe, project.model.outputs)),
+    }
+
+
+def _read_texts(data: memoryview) -> Iterator[str]:
+    while data:
+        end = _LENGTH.size + _LENGTH.unpack(data[: _LENGTH.size])[0]
+        if end > len(data):
+            raise ValueError("a string runs past the end of its tensor")
+        yield str(data[_LENGTH.size : end], "utf-8")
+        data = data[end:]
+
+
+def _read_tensor(entry: dict[str, Any], binary: memoryview | None) -> np.ndarray:
+    name, shape = entry["name"], entry["shape"]
+    if entry["datatype"] not in _DTYPES:
+        raise InputError(
+            f'Unknown datatype "{shorten(entry["datatype"])}".', suggest(entry["datatype"], _DTYPES)
+        )
+    dtype = _DTYPES[entry["datatype"]]
+    if binary is None:
+        values = cast_value(Port(name, ValueType(dtype)), entry["data"])
+    elif dtype == "string":
+        values = np.array(list(_read_texts(binary)), dtype=object)
+    else:
+        values = np.frombuffer(binary, bfloat16 if dtype == "bfloat16" else dtype)
+    if (
+        any(type(size) is not int or size < 0 for size in shape)
+        or math.prod(shape[:65]) != values.size
+    ):
+        raise InputError(
+            f'The input "{name}" has {values.size} values, which do not fit its shape {shape[:8]}.'
+        )
+    return np.asarray(values.reshape(shape))
+
+
+def read_request(project: Project, body: bytes, header_length: str | None) -> InferRequest:
+    try:
+        split = len(body) if header_length is None else int(header_length)
+        if not 0 <= split <= len(body):
+            raise ValueError(f"{HEADER} is outside the body")
+        message, rest = parse_json(body[:split]), memoryview(body)[split:]
+        given = {}
+        for entry in message["inputs"]:
+            size = (entry.get("parameters") or {}).get("binary_data_size")
+            if size is not None and not 0 <= size <= len(rest):
+                raise ValueError(f"the body is too short for {entry['name']}")
+            given[entry["name"]] = _read_tensor(entry, None if size is None else rest[:size])
+            rest = rest[size or 0 :]
+        if rest:
+            raise ValueError(f"{len(rest)} bytes belong to no input")
+        names = [port.name for port in project.model.outputs]
+        all_binary = (message.get("parameters") or {}).get("binary_data_output", False)
+        wanted = {}
+        for entry in message.get("outputs") or [{"name": name} for name in names]:
+            parameters = entry.get("parameters") or {}
+            if entry["name"] not in names:
+                raise InputError(
+                    f'The model has no output "{shorten(entry["name"])}".',
+                    suggest(entry["name"], names),
+                )
+            if parameters.keys() - {"binary_data"}:
+                raise InputError("Of an output's parameters, only binary_data is supported.")
+            wanted[entry["name"]] = bool(parameters.get("binary_data", all_binary))
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError, struct.error) as error:
+        what = f"{error} is missing" if isinstance(error, KeyError) else shorten(str(error), 120)
+        raise InputError(
+            f"The request is malformed: {what}.", "Each input needs name, shape, datatype and data."
+        ) from error
+    return InferRequest(
+        message.get("id"), cast_inputs(project.model.inputs, given, project.config.inputs), wanted
+    )
+
+
+def _as_tensor(port: Port, value: Any) -> np.ndarray:
+    if isinstance(value, np.ndarray):
+        return value
+    items: Sequence[Any] = value if isinstance(value, list) else [] if value is None else [value]
+    return np.array(
+        [to_json(json_ready(item), indent=False).decode() for item in items], dtype=object
+    )
+
+
+def _to_bytes(port: Port, tensor: np.ndarray) -> bytes:
+    if tensor.dtype.hasobject:
+        encoded = (text.encode() for text in tensor.flat)
+        return b"".join(_LENGTH.pack(len(text)) + text for text in encoded)
+    return (tensor.astype(bfloat16) if port.type.dtype == "bfloat16" else tensor).tobytes()
+
+
+def write_response(
+    project: Project, request: InferRequest, outputs: Outputs
+) -> tuple[bytes, dict[str, str]]:
+    """The body and its headers."""
+    ports = {port.name: port for port in project.model.outputs}
+    entries, blobs = [], []
+    for name, binary in request.binary_by_output.items():
+        tensor = _as_tensor(ports[name], outputs[name])
+        entry: dict[str, Any] = {
+            "name": name,
+            "datatype": _datatype(ports[name]),
+            "shape": tensor.shape,
+        }
+        if binary:
+            blobs.append(_to_bytes(ports[name], tensor))
+            entry["parameters"] = {"binary_data_size": len(blobs[-1])}
+        else:
+            entry["data"] = json_ready(tensor.reshape(-1))
+        entries.append(entry)
+    identity = {"model_name": project.name, "model_version": "1"} | (
+        {} if request.id is None else {"id": request.id}
+    )
+    header = to_json({**identity, "outputs": entries}, indent=False)
+    if not blobs:
+        return header, {"content-type": "application/json"}
+    return b"".join([header, *blobs]), {
+        "content-type": "application/octet-stream",
+        HEADER: str(len(header)),
+    }

@@ -1,0 +1,77 @@
+"""Starting the server: its address, its token and uvicorn."""
+
+import gc
+import ipaddress
+import os
+import signal
+import socket
+from collections.abc import Callable
+
+import uvicorn
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.project.locating import Location
+from gpux_tui.serve.control import READY, TOKEN_VARIABLE
+from gpux_tui.serve.deployment import Overrides
+from gpux_tui.serve.routes import make_app
+from gpux_tui.serve.service import Service
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    """Before the model loads, so that a taken port fails at once. It listens only later."""
+    try:
+        family, kind, protocol, _, address = socket.getaddrinfo(
+            host, port, type=socket.SOCK_STREAM
+        )[0]
+        listener = socket.socket(family, kind, protocol)
+        if os.name == "posix":  # on Windows this would let two servers share the port
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind(address)
+    except (OSError, UnicodeError) as error:
+        reason = getattr(error, "strerror", error)
+        raise GpuxError(
+            f"Cannot listen on {host}:{port}: {reason}.", "Choose another --port or --host."
+        ) from error
+    return listener
+
+
+def run_server(
+    location: Location,
+    overrides: Overrides,
+    tell: Callable[[str], None],
+    watch: bool = True,
+    verbose: bool = False,
+) -> None:
+    service = Service(location, overrides, tell, watch)
+    serving = service.project.config.serving
+    token = os.environ.get(TOKEN_VARIABLE)
+    if serving.require_token and not token:
+        raise GpuxError(
+            "serving.require_token is set, but there is no token.", f"Set {TOKEN_VARIABLE}."
+        )
+    with _bind(
+        overrides.host or serving.host, serving.port if overrides.port is None else overrides.port
+    ) as listener:
+        host, port = listener.getsockname()[:2]
+        if not ipaddress.ip_address(host).is_loopback:
+            guard = (
+                "The token travels unencrypted."
+                if token
+                else f"Set {TOKEN_VARIABLE} to require a token."
+            )
+            tell(f"warning: The model is exposed to the network on {host}. {guard}")
+        service.load()
+        config = uvicorn.Config(
+            make_app(service, token),
+            log_level="info" if verbose else "warning",
+            access_log=verbose,
+            proxy_headers=False,
+            timeout_graceful_shutdown=int(serving.timeout) + 5,
+        )
+        server = uvicorn.Server(config)
+        # Uvicorn raises the signal again after it has drained, and a drained exit is a clean one.
+        signal.signal(signal.SIGTERM, server.handle_exit)
+        gc.freeze()  # what was imported need not be walked at every collection
+        listener.listen(config.backlog)
+        tell(f"{READY}{service.describe()} at http://{f'[{host}]' if ':' in host else host}:{port}")
+        server.run([listener])

@@ -1,0 +1,98 @@
+"""The deployment that is serving, and its replacement when the project changes."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from gpux_tui.base.errors import Cancelled, explain
+from gpux_tui.base.jobs import Job
+from gpux_tui.project.locating import Location
+from gpux_tui.project.opening import as_project, check_location, open_location
+from gpux_tui.project.watching import changes, project_files, stamps
+from gpux_tui.serve.batcher import Batcher
+from gpux_tui.serve.deployment import Deployment, Overrides
+from gpux_tui.serve.metrics import Metrics
+
+
+class Service:
+    def __init__(
+        self,
+        location: Location,
+        overrides: Overrides,
+        tell: Callable[[str], None],
+        watch: bool = True,
+    ) -> None:
+        self._location, self._overrides, self._tell, self._watches = (
+            location,
+            overrides,
+            tell,
+            watch,
+        )
+        self._job = Job(on_warning=lambda text: tell(f"warning: {text}"))
+        self._seen = stamps(project_files(location, None, None))
+        self.project = open_location(location, self._job)
+        self._seen = (
+            stamps(project_files(location, self.project.config, self.project.model)) | self._seen
+        )
+        self.metrics = Metrics()
+        self.in_flight = 0
+        self.current: Deployment
+
+    def load(self) -> None:
+        self.current = Deployment(self.project, self._overrides, self._job)
+
+    def describe(self) -> str:
+        deployment = self.current
+        batching = f", batches of up to {deployment.most_rows}" if deployment.most_rows > 1 else ""
+        return f"{deployment.project.name} on {deployment.runners[0].plan.target.without('spin')}{batching}"
+
+    def _activate(self, deployment: Deployment) -> None:
+        wait = deployment.serving.max_wait_ms / 1000
+        deployment.batcher = Batcher(deployment.runners, deployment.most_rows, wait, self.metrics)
+        self.current = deployment
+
+    async def _swap(self, deployment: Deployment) -> None:
+        old = self.current
+        self._activate(deployment)
+        self._tell(f"Reloaded: {self.describe()}.")
+        fixed = ("host", "port", "require_token")
+        if any(getattr(old.serving, name) != getattr(deployment.serving, name) for name in fixed):
+            self._tell(
+                "warning: serving.host, port and require_token take effect at the next start."
+            )
+        await old.retire()
+
+    def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
+        for _ in changes(lambda: self._seen, self._location.config_path, self._job.stop_event):
+            self._seen = stamps(self._seen)
+            try:
+                checked = check_location(self._location)
+                self._seen = (
+                    stamps(project_files(self._location, checked.config, checked.model))
+                    | self._seen
+                )
+                project = as_project(self._location, checked)
+                deployment = Deployment(project, self._overrides, self._job, self.current)
+            except Cancelled:
+                return
+            except Exception as error:
+                self._tell(f"warning: The last good model keeps serving. {explain(error)}")
+            else:
+                asyncio.run_coroutine_threadsafe(self._swap(deployment), loop)
+
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        self._activate(self.current)
+        watcher = threading.Thread(
+            target=self._watch, args=[asyncio.get_running_loop()], daemon=True
+        )
+        if self._watches:
+            watcher.start()
+        try:
+            yield
+        finally:
+            self._job.cancel()
+            await self.current.retire()
+            if self._watches:
+                await asyncio.to_thread(watcher.join, 2)

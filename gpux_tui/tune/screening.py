@@ -1,0 +1,109 @@
+"""A first look at one candidate: its answers on every sample, and a short race with the original."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gpux_tui.base.errors import GpuxError, RunError
+from gpux_tui.base.jobs import Job
+from gpux_tui.bench.results import Slice
+from gpux_tui.bench.statistics import cost
+from gpux_tui.data.parity import unstable_outputs, worst_of
+from gpux_tui.data.sources import Sample
+from gpux_tui.project.opening import Project
+from gpux_tui.providers.client import RemoteSession
+from gpux_tui.providers.targets import CPU_TARGET, Target
+from gpux_tui.providers.translation import emulated_precision
+from gpux_tui.running.cases import judge
+from gpux_tui.running.explaining import explain_failure
+from gpux_tui.running.plans import make_plan
+from gpux_tui.running.runner import load_in_worker
+from gpux_tui.tune.findings import Candidate
+
+_PAIRS = 8
+_SLICE_SECONDS = 0.04
+_ENOUGH_SECONDS = 1.5
+_CLEAR_LOSS = 0.5
+
+
+class Screen:
+    """Holds the original model on default CPU, and its answers."""
+
+    def __init__(
+        self, project: Project, timed: Sample, samples: Sequence[Sample], goal: str, job: Job
+    ) -> None:
+        self._project, self._timed, self._samples, self._goal, self._job = (
+            project,
+            timed,
+            samples,
+            goal,
+            job,
+        )
+        self._timeout = project.config.runtime.timeout
+        self._original = load_in_worker(make_plan(project, CPU_TARGET, job), job)
+        try:
+            self._expected = [self._original.run(s.feeds, self._timeout, job)[0] for s in samples]
+            again, _ = self._original.run(samples[0].feeds, self._timeout, job)
+            self.unstable = unstable_outputs(self._expected[0], again)
+            self._original.stage(timed.feeds, job)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, RunError):
+                raise RunError(
+                    explain_failure(error, project.model, samples[0]), log=error.log
+                ) from error
+            raise
+        self._original.pause(True)
+
+    def close(self) -> None:
+        self._original.close()
+
+    def _slice(self, session: RemoteSession, job: Job) -> Slice:
+        session.pause(False)
+        samples, elapsed = session.time(
+            job, 4 * self._timeout, seconds=_SLICE_SECONDS, least=2, most=400, lead_in=True
+        )
+        session.pause(True)
+        return Slice(turn=0, at_s=0, elapsed_ns=elapsed, samples_ns=samples)
+
+    def look_at(self, target: Target, job: Job) -> Candidate:
+        found = Candidate(target=str(target), status="rejected", reason=emulated_precision(target))
+        if found.reason:
+            return found
+        try:
+            plan = make_plan(self._project, target, job, self._timed.dims)
+            with load_in_worker(plan, job) as session:
+                timeout = plan.first_run_timeout(self._timeout)
+                parity = worst_of(
+                    judge(
+                        self._project,
+                        session.run(sample.feeds, timeout, job)[0],
+                        expected,
+                        self.unstable,
+                    )
+                    for sample, expected in zip(self._samples, self._expected, strict=True)
+                )
+                found.cosine, found.max_abs_error = parity.cosine, parity.max_abs_error
+                session.stage(self._timed.feeds, job, streams=int(target.keys.get("streams", 1)))
+                self._race(session, found, job)
+        except GpuxError as error:
+            found.reason = error.cause
+            return found
+        if parity.status == "differ":
+            found.reason = parity.reason
+        elif parity.status == "nondeterministic" and target.keys.keys() & {"variant", "precision"}:
+            found.reason = f"its accuracy cannot be judged, since {parity.reason}"
+        else:
+            found.status = "accepted"
+        return found
+
+    def _race(self, session: RemoteSession, found: Candidate, job: Job) -> None:
+        ratios, medians, spent = [], [], 0.0
+        while len(ratios) < _PAIRS and spent < _ENOUGH_SECONDS:
+            theirs, ours = self._slice(session, job), self._slice(self._original, self._job)
+            ratios.append(cost(ours, self._goal) / cost(theirs, self._goal))
+            medians.append(cost(theirs, "latency") / 1e6)
+            spent += (ours.elapsed_ns + theirs.elapsed_ns) / 1e9
+            if len(ratios) >= 2 and max(ratios) < _CLEAR_LOSS:
+                break
+        found.speedup, found.median_ms = float(np.median(ratios)), float(np.median(medians))

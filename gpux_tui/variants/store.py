@@ -1,0 +1,76 @@
+"""Finding a variant in the cache, or having a child process make it."""
+
+from collections.abc import Mapping
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.files import building, cache_key, digest, staging
+from gpux_tui.base.home import cache_path
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.processes import own_module, run_step
+from gpux_tui.base.records import to_json
+from gpux_tui.data.sources import complete, files_in, from_file
+from gpux_tui.model.dimensions import input_shapes
+from gpux_tui.model.reading import Model
+from gpux_tui.project.opening import Project
+from gpux_tui.providers.targets import CALIBRATED
+
+_RECIPES_VERSION = 1  # raise it when a step would make another model
+_MOST_CALIBRATION_FILES = 256
+
+
+def calibration_files(project: Project) -> list[Path]:
+    folder = project.config.runtime.calibration
+    files = files_in(project.path(folder)) if folder else []
+    stride = -(-len(files) // _MOST_CALIBRATION_FILES)  # spread out, as names often sort by class
+    return files[:: stride or 1]
+
+
+def _step_needs(project: Project, model: Model, step: str, dims: Mapping[str, int]) -> object:
+    """What a step's result depends on, besides the model."""
+    if step == "fixed":
+        return input_shapes(model.inputs, dims)
+    if step not in CALIBRATED:
+        return None
+    files = calibration_files(project)
+    if not files:
+        raise GpuxError(
+            f"The variant {step} is calibrated on real inputs.",
+            "Name a folder of them with runtime.calibration in gpux.yml.",
+        )
+    return [[digest(file) for file in files], project.config.preprocessing.model_dump()]
+
+
+def make_variant(
+    project: Project, model: Model, variant: str, dims: Mapping[str, int], job: Job
+) -> Path:
+    """Each step is cached apart, so fused+int8 and fused+fp16 share the fusing."""
+    path = model.path
+    key = cache_key(model.content_hash(), _RECIPES_VERSION, version("onnxruntime"), version("onnx"))
+    for step in variant.split("+"):
+        needs = _step_needs(project, model, step, dims)
+        key = cache_key(key, step, needs)
+        folder = cache_path("variants", key)
+        if not (folder / "model.onnx").is_file():
+            with staging(folder) as scratch, building(folder) as draft:
+                if step == "fixed":
+                    (scratch / "shapes.json").write_bytes(to_json(needs))
+                for index, file in enumerate(
+                    calibration_files(project) if step in CALIBRATED else ()
+                ):
+                    job.say(f"Reading {file.name} for calibration")
+                    feeds = complete(project, from_file(project, file))
+                    np.savez(scratch / f"{index:04}.npz", *(feeds[p.name] for p in model.inputs))
+                command = [
+                    *own_module("gpux_tui.variants.steps"),
+                    step,
+                    path,
+                    draft / "model.onnx",
+                    scratch,
+                ]
+                run_step(f"Making the variant {step}", command, job, remedy="Try another variant.")  # type: ignore[arg-type]
+        path = folder / "model.onnx"
+    return path

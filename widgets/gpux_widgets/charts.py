@@ -1,0 +1,183 @@
+"""Charts as plain values, drawn to text with plotext. This module does not import Textual."""
+
+import math
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+from rich.text import Text
+
+Format = Callable[[float], str]
+# Each style pairs a colour that reads on dark and on light with a mark, so neither stands alone.
+_COLOURS = ("#2f8fe0", "#e07b1a", "#1fa876", "#c968b8", "#b39b00", "#e0524d", "#8a7de8", "#17a2b8")
+_MARKS = "●▲■◆▼○△□"
+_FILLS = "█▒▓░▚▞▌▐"
+_BINS = 240
+_drawing = threading.Lock()  # plotext has one global figure
+
+
+def colour_of(style: int) -> str:
+    return _COLOURS[style % len(_COLOURS)]
+
+
+def mark_of(style: int) -> Text:
+    return Text(_MARKS[style % len(_MARKS)], colour_of(style))
+
+
+def _general(value: float) -> str:
+    return f"{value:.3g}"
+
+
+@dataclass(frozen=True)
+class Series:
+    name: str
+    style: int
+    x: Sequence[float]
+    y: Sequence[float]
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    series: Sequence[Series]
+    kind: Literal["line", "points", "bars"] = "line"
+    format_x: Format = _general
+    format_y: Format = _general
+    x_log: bool = False
+    y_log: bool = False
+    whole_x: bool = False
+    note: str = ""
+
+
+def histogram(
+    title: str,
+    groups: Sequence[tuple[str, int, np.ndarray]],
+    format_x: Format = _general,
+    log: bool = False,
+) -> Chart:
+    """Distributions on one axis. Far outliers are counted in the note, and do not stretch it."""
+    groups = [
+        (name, style, kept)
+        for name, style, v in groups
+        if (kept := v[np.isfinite(v) & (v > 0)]).size
+    ]
+    if not groups:
+        return Chart(title, [], "bars")
+    low = min(values.min() for _, _, values in groups)
+    high = 0.0
+    for _, _, values in groups:
+        first, median, third = np.percentile(values, [25, 50, 75])
+        high = max(high, values[values <= max(third + 4 * (third - first), 1.25 * median)].max())
+    edges = (np.geomspace if log else np.linspace)(low * 0.98, high * 1.02, _BINS + 1)
+    centres = ((edges[:-1] + edges[1:]) / 2).tolist()
+    series = [
+        Series(name, style, centres, np.histogram(v, edges)[0].tolist())
+        for name, style, v in groups
+    ]
+    beyond = sum(int((values > edges[-1]).sum()) for _, _, values in groups)
+    notes = ["log scale"] * log + [f"{beyond:,} beyond {format_x(high)}"] * bool(beyond)
+    return Chart(title, series, "bars", format_x, x_log=log, note=", ".join(notes))
+
+
+def _ticks(
+    low: float, high: float, count: int, log: bool, whole: bool, show: Format
+) -> tuple[list[float], list[str]]:
+    places = np.linspace(low, high, count)
+    if whole:
+        places = np.unique(places.round())
+    return places.tolist(), [show(10**place if log else place) for place in places]
+
+
+def _span(values: Sequence[np.ndarray]) -> tuple[float, float]:
+    low, high = float(min(v.min() for v in values)), float(max(v.max() for v in values))
+    margin = 0 if high > low else abs(low) / 10 or 1
+    return low - margin if low else low, high + margin
+
+
+def _as_columns(
+    x: np.ndarray, y: np.ndarray, span: tuple[float, float], columns: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """One bar for each column of the screen, with the tallest at 1."""
+    heights = np.bincount(
+        np.rint((x - span[0]) / (span[1] - span[0]) * (columns - 1)).astype(int), y, columns
+    )
+    return np.linspace(*span, columns)[heights > 0], heights[heights > 0] / max(
+        heights.max(), 1e-300
+    )
+
+
+def legend(chart: Chart) -> Text:
+    marks = _FILLS if chart.kind == "bars" else _MARKS
+    named = (
+        Text(f"{marks[s.style % len(marks)]} {s.name}", colour_of(s.style))
+        for s in chart.series
+        if s.name
+    )
+    return Text("  ", no_wrap=True, overflow="ellipsis").join(named)
+
+
+def draw(chart: Chart, width: int, height: int) -> list[Text]:
+    """The chart's lines, the legend last. There are none if there is nothing to draw."""
+    points = []
+    for series in chart.series:
+        x, y = np.array(series.x, float), np.array(series.y, float)
+        with np.errstate(all="ignore"):
+            x, y = np.log10(x) if chart.x_log else x, np.log10(y) if chart.y_log else y
+        finite = np.isfinite(x) & np.isfinite(y)  # plotext raises on the others
+        if finite.any():
+            points.append((series.style, x[finite], y[finite]))
+    key = [line] if (line := legend(chart)) else []
+    if not points or width < 12 or height - len(key) < 3:
+        return []
+    with _drawing:
+        built = _plot(chart, points, width, height - len(key))
+    return [*Text.from_ansi(built).split("\n")[: height - len(key)], *key]
+
+
+def _plot(chart: Chart, points: list[tuple[int, Any, Any]], width: int, height: int) -> str:
+    import plotext
+
+    figure = plotext.figure
+    figure.clear()
+    plotext.terminal.limit(False, False)
+    figure.plot_size(width, height)
+    figure.theme("colorless")
+    figure.axes(False)
+    x_span = _span([x for _, x, _ in points])
+    y_span = (0.0, 1.0) if chart.kind == "bars" else _span([y for _, _, y in points])
+    for style, x, y in points:
+        colour = plotext.pixel(tuple(bytes.fromhex(colour_of(style)[1:])))
+
+        def add(x: Any, y: Any, symbol: str, colour: Any = colour) -> Any:
+            return figure.signal(x.tolist(), y.tolist(), marker=plotext.marker(symbol, colour))
+
+        mark = _MARKS[style % len(_MARKS)]
+        if chart.kind == "bars":
+            figure.draw(add(*_as_columns(x, y, x_span, width), _FILLS[style % len(_FILLS)]).fillx())
+        elif chart.kind == "points":
+            figure.draw(add(x, y, mark))
+        else:
+            figure.draw(add(x, y, "braille").lines())
+            marked = slice(None) if len(x) <= 12 else slice(-1, None)
+            figure.draw(add(x[marked], y[marked], mark))
+    figure.ruler("x").lim(*x_span)
+    figure.ruler("y").lim(*y_span)
+    figure.ruler("x").ticks(
+        *_ticks(*x_span, max(2, min(6, width // 14)), chart.x_log, chart.whole_x, chart.format_x)
+    )
+    if chart.kind == "bars":
+        figure.ruler("y").frequency(0)
+    else:
+        places, labels = _ticks(
+            *y_span, max(2, min(4, math.ceil(height / 3))), chart.y_log, False, chart.format_y
+        )
+        figure.ruler("y").ticks(places, [f"{label} " for label in labels])
+    return str(figure.build().string())
+
+
+def bar(share: float, width: int) -> str:
+    """A horizontal bar, to an eighth of a cell."""
+    whole, eighths = divmod(round(min(max(share, 0), 1) * width * 8), 8)
+    return ("█" * whole + " ▏▎▍▌▋▊▉"[eighths].strip()).ljust(width)
