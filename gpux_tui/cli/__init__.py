@@ -1,8 +1,9 @@
 """The command line. Each command imports what it needs when it runs, so that --help is quick."""
 
-import os
+import itertools
 import signal
 import sys
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -10,7 +11,6 @@ from typer.core import TyperGroup
 
 from gpux_tui import __version__
 from gpux_tui.base.errors import GpuxError, explain
-from gpux_tui.base.text import nearest
 from gpux_tui.cli import (
     bench,
     build,
@@ -41,21 +41,10 @@ class _Commands(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if args[:1] in (["--verbose"], ["-v"]) and len(args) > 1:  # GPUX takes it first
             args = [*args[1:], "--verbose"]
-        first = args[0] if args else ""
-        is_mistyped = (
-            not os.path.exists(first)
-            and len(first) > 3
-            and first.isalpha()
-            and nearest(first, self.commands)
-            and len(args) > 1
-            and args[1] != "--pane"
-        )  # noqa: PTH110
-        if not (
-            first in self.commands
-            or first in _GROUP_OPTIONS
-            or is_mistyped
-            or ctx.resilient_parsing
-        ):
+        # The workbench takes one project, so a word with more after it is a mistyped command.
+        words = list(itertools.takewhile(lambda word: not word.startswith("-"), args))
+        is_ours = args and (args[0] in self.commands or args[0] in _GROUP_OPTIONS)
+        if not (is_ours or len(words) > 1 or ctx.resilient_parsing):
             args = ["open", *args]
         return super().parse_args(ctx, args)
 
@@ -110,20 +99,25 @@ for _command in (
 app.add_typer(env.app, name="env")
 
 
+def execute(arguments: list[str]) -> int:
+    """Run one command line, and give its exit status."""
+    try:
+        app(arguments, prog_name=Path(sys.argv[0]).stem.replace("__main__", "gpux"))
+    except SystemExit as ending:
+        return int(ending.code or 0)
+    except Exception as error:
+        if settings.verbose and not isinstance(error, GpuxError):
+            raise
+        if settings.verbose and (log := getattr(error, "log", "")):
+            say(log, "dim")
+        say(f"error: {explain(error)}", "red")
+        return 1
+    return 0
+
+
 def main() -> None:
     # As an exception, the signal lets half-written files be cleared away.
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    try:
-        app()
-    except (GpuxError, OSError) as error:
-        if settings.verbose and (log := getattr(error, "log", "")):
-            say(log, "dim")
-        say(f"error: {explain(error)}", "red")
-        sys.exit(1)
-    except Exception as error:
-        if settings.verbose:
-            raise
-        say(f"error: {explain(error)}", "red")
-        sys.exit(1)
+    sys.exit(execute(sys.argv[1:]))

@@ -1,0 +1,1 @@
+"""Getting a model in, and searching for the fastest way to run it."""

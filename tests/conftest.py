@@ -1,0 +1,105 @@
+"""Every test has a home and a current folder of its own, and uses real ONNX Runtime."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import awkward_models
+import pytest
+from hypothesis import HealthCheck, settings
+from support import ROOT
+
+from gpux_tui.base.jobs import Job
+from gpux_tui.providers.environments import register
+from gpux_tui.providers.installing import NewEnvironment, add_environment
+from gpux_tui.providers.machine import probe_machine
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=100,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def probed_home(tmp_path_factory):
+    """A home whose probe is cached, for the others to be copied from."""
+    folder = tmp_path_factory.mktemp("probed")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("GPUX_HOME", str(folder))
+        probe_machine(Job())
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def home(probed_home, tmp_path_factory, tmp_path, monkeypatch):
+    folder = tmp_path_factory.mktemp("home")
+    shutil.copytree(probed_home, folder, dirs_exist_ok=True)
+    monkeypatch.setenv("GPUX_HOME", str(folder))
+    for name in ("GPUX_TOKEN", "NO_COLOR", "FORCE_COLOR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def awkward(tmp_path_factory):
+    """The path of each awkward model, by name. Do not change them."""
+    return awkward_models.write_all(tmp_path_factory.mktemp("awkward"))
+
+
+@pytest.fixture
+def digits(tmp_path):
+    """The folder of a copy of the sample."""
+    return Path(shutil.copytree(ROOT / "sample_models/digits", tmp_path / "digits"))
+
+
+@pytest.fixture
+def encoder(tmp_path):
+    return Path(shutil.copytree(ROOT / "sample_models/encoder", tmp_path / "encoder"))
+
+
+@pytest.fixture(scope="session")
+def _built_environments():
+    return {}
+
+
+@pytest.fixture
+def environment(_built_environments, tmp_path_factory):
+    """Adds a real environment to this test's home. It is built once; mark such tests `full`."""
+    from gpux_tui.providers.environments import find_environment
+
+    def add(name, *packages):
+        if name not in _built_environments:
+            variables = []
+            if name == "webgpu":
+                if "GPUX_TEST_VULKAN_ICD" not in os.environ:
+                    pytest.skip("GPUX_TEST_VULKAN_ICD names no software Vulkan driver")
+                variables = [
+                    f"VK_ICD_FILENAMES={os.environ['GPUX_TEST_VULKAN_ICD']}",
+                    "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1",
+                ]
+            if name in ("openvino", "cuda") and sys.platform == "darwin":
+                pytest.skip(f"{name} has no wheel for macOS")
+            with pytest.MonkeyPatch.context() as patch:
+                patch.setenv("GPUX_HOME", str(tmp_path_factory.mktemp(name)))
+                add_environment(NewEnvironment(name, packages=packages, variables=variables), Job())
+                _built_environments[name] = find_environment(name)
+        register(_built_environments[name])
+        return _built_environments[name]
+
+    return add
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    """The folder of Xenova/all-MiniLM-L6-v2 in the hub's cache. Mark such tests `full`."""
+    from huggingface_hub import hf_hub_download
+
+    files = ("onnx/model.onnx", "onnx/model_quantized.onnx", "tokenizer.json")
+    return Path([hf_hub_download("Xenova/all-MiniLM-L6-v2", name) for name in files][-1]).parent
