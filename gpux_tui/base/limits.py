@@ -2,7 +2,8 @@
 
 CONFIG_BYTES = 2 * 2**20
 CONFIG_DEPTH = 64
-CONFIG_VALUES = 200_000  # with aliases expanded
+CONFIG_VALUES = 100_000  # with aliases expanded
+DIAGNOSTICS = 500  # of each severity
 JSON_BYTES = 512 * 2**20
 JSON_DEPTH = 64
 GENERATED_BYTES = 4 * 2**30  # all the inputs of one run

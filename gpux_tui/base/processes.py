@@ -17,10 +17,9 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import strip_colour
 
 # Out of the terminal's reach, so that Ctrl+C goes to this process alone.
+_DETACHED: dict[str, Any] = {"start_new_session": True}
 if sys.platform == "win32":
-    _DETACHED: dict[str, Any] = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-else:
-    _DETACHED = {"start_new_session": True}
+    _DETACHED = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 
 _lock = threading.Lock()
 _guardian: subprocess.Popen[bytes] | None = None
@@ -129,8 +128,12 @@ def run_step(
         child.kill()
     job.check()
     if status:
-        # Our own scripts, and uv, put the cause after the last "error:".
-        starts = [index for index, line in enumerate(tail) if line.startswith(("error:", "  ×"))]
-        cause = " ".join(" ".join(list(tail)[starts[-1] if starts else -1 :]).split())
-        cause = cause.removeprefix("error: ")[:600] or f"exit status {status}"
-        raise RunError(f"{title} failed: {cause.rstrip('.')}.", remedy, "\n".join(tail))
+        cause = _last_error(list(tail)) or f"exit status {status}"
+        raise RunError(f"{title} failed: {cause}.", remedy, "\n".join(tail))
+
+
+def _last_error(lines: list[str]) -> str:
+    """Our own scripts, and uv, put the cause after the last "error:"."""
+    starts = [index for index, line in enumerate(lines) if line.startswith(("error:", "  ×"))]
+    words = " ".join(lines[starts[-1] if starts else -1 :]).split()
+    return " ".join(words).removeprefix("error: ")[:600].rstrip(".")

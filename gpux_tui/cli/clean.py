@@ -8,7 +8,7 @@ def clean(as_json: JsonFlag = False, verbose: VerboseFlag = False) -> None:
     """Delete cached variants, engines and probes. They are made again when needed."""
     from gpux_tui.base.home import cache_path
 
-    folders = [cache_path(name) for name in ("variants", "engines", "probes", "optimized")]
+    folders = [cache_path(name) for name in ("variants", "engines", "probes", "requests")]
     size = sum(
         file.stat().st_size for folder in folders for file in folder.rglob("*") if file.is_file()
     )

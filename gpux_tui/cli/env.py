@@ -44,10 +44,8 @@ def add(
         return
     show(f"Added the environment {name}.")
     for state in report.states:
-        show(
-            f"  {state.name}: {state.status}. {state.reason}"
-            + (f" Fix: {state.fix}" if state.fix else "")
-        )
+        fix = f" Fix: {state.fix}" if state.fix else ""
+        show(f"  {state.name}: {state.status}. {state.reason}{fix}")
 
 
 @app.command("list")

@@ -35,16 +35,14 @@ def extract(
     from gpux_tui.project.opening import open_project
 
     with terminal_job() as job:
-        part = extracting.extract(
-            open_project(project, job, tolerate=True).model, start or (), end or (), output
-        )
+        model = open_project(project, job, tolerate=True).model
+        part = extracting.extract(model, start or (), end or (), output)
     inputs = [port.name for port in part.inputs]
     if as_json:
         print_json({"path": part.path, "node_count": part.node_count, "inputs": inputs})
     else:
-        show(
-            f"Wrote {output}: {plural(part.node_count, 'node')}, with the inputs {', '.join(inputs)}."
-        )
+        nodes = plural(part.node_count, "node")
+        show(f"Wrote {output}: {nodes}, with the inputs {', '.join(inputs)}.")
 
 
 def operators(
@@ -54,7 +52,7 @@ def operators(
     verbose: VerboseFlag = False,
 ) -> None:
     """Print the operators that a model needs, as a reduced ONNX Runtime build reads them."""
-    from gpux_tui.model.extracting import operator_config
+    from gpux_tui.model.operators import operator_config
     from gpux_tui.project.opening import open_project
 
     with terminal_job() as job:
@@ -84,9 +82,5 @@ def optimize(
         print_json({"path": output, "ops": after, "original_ops": before})
         return
     rows = [(op, before.get(op, 0), after.get(op, 0)) for op in {**before, **after}]
-    show(
-        table(
-            ("operator", "original", "optimized"),
-            [*rows, ("all", sum(before.values()), sum(after.values()))],
-        )
-    )
+    rows.append(("all", sum(before.values()), sum(after.values())))
+    show(table(("operator", "original", "optimized"), rows))

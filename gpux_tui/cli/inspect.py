@@ -34,7 +34,13 @@ def inspect(
         providers(as_json=as_json, verbose=verbose)
         return
     from gpux_tui.model.cost import measure_cost
-    from gpux_tui.model.describing import describe_model, describe_ports, node_record, op_rows
+    from gpux_tui.model.describing import (
+        describe_model,
+        describe_ports,
+        node_record,
+        op_rows,
+        value_text,
+    )
     from gpux_tui.model.dimensions import parse_single_dims
     from gpux_tui.model.scopes import search
     from gpux_tui.project.info import inspection
@@ -44,13 +50,12 @@ def inspect(
         opened = open_project(model or project, job, config, tolerate=True)
     shaped = opened.model.with_dims(opened.dims(parse_single_dims(dim or ())))
     cost = measure_cost(shaped)
-    listed = (
-        [node_record(node, cost) for node in search(shaped.graph, find or "")]
-        if nodes or find
-        else []
-    )
+    listed = search(shaped.graph, find or "") if nodes or find else None
     if as_json:
-        print_json(inspection(opened, shaped, cost) | ({"nodes": listed} if nodes or find else {}))
+        result = inspection(opened, shaped, cost)
+        if listed is not None:
+            result["nodes"] = [node_record(node, cost) for node in listed]
+        print_json(result)
         return
     from gpux_tui.cli.tables import table
 
@@ -58,8 +63,7 @@ def inspect(
     show(table(("", "name", "type", "shape"), describe_ports(shaped), wrap=("name", "shape")), "")
     show(table(("operator", "nodes", "parameters", "MACs", "activations"), op_rows(cost)))
     if listed:
-        rows = [
-            (n["name"], n["op"], ", ".join(f"{v['type']}{v['shape']}" for v in n["outputs"]))
-            for n in listed
-        ]
+        rows = [(n.label, n.op_type, ", ".join(map(value_text, n.outputs))) for n in listed]
         show("", table(("node", "operator", "outputs"), rows, wrap=("node", "outputs")))
+    elif find:
+        show("", f'No node matches "{find}".')

@@ -47,12 +47,8 @@ def validate(
     else:
         file = path_from(Path.cwd(), location.config_path).removeprefix("./")
         show(*(problem.format(file) for problem in checked.diagnostics))
-        show(
-            *(
-                f"case {name}: {case.status}. {case.reason or ''}".strip()
-                for name, case in replayed.items()
-            )
-        )
+        for name, case in replayed.items():
+            show(f"case {name}: {case.status}. {case.reason or ''}".strip())
         say(f"{file}: {plural(failures, 'error') if failures else 'valid'}.")
     raise typer.Exit(1 if failures else 0)
 

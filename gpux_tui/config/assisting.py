@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from gpux_tui.config.editing import inline
 from gpux_tui.config.reference import ANY_NAME, default_of, keys_at, schema_at, values_of
@@ -20,23 +21,36 @@ class Completions:
     choices: list[tuple[str, str]]  # the text to put in, and a note
 
 
+class _Line(NamedTuple):
+    indent: int
+    dashed: bool
+    key: str | None
+    rest: str
+
+
+def _split(line: str) -> _Line:
+    found = _LINE.match(line)
+    assert found, "every part of the pattern is optional"
+    spaces, dash, key, rest = found.groups()
+    return _Line(len(spaces), bool(dash), key and key.strip("'\""), rest)
+
+
 def _parents(lines: Sequence[str], row: int, indent: int, in_list: bool) -> list[str]:
     """The keys that enclose a line. An entry of a list stands for any name."""
     path = [ANY_NAME] if in_list else []
-    for line in reversed(lines[:row]):
-        spaces, dash, key, _ = _LINE.match(line).groups()  # type: ignore[union-attr]
-        if dash and len(spaces) < indent and not in_list:
+    for line in map(_split, reversed(lines[:row])):
+        if line.dashed and line.indent < indent and not in_list:
             path.insert(0, ANY_NAME)
-            indent, in_list = len(spaces), True
-        elif key and not dash and len(spaces) < indent + in_list:
-            path.insert(0, key.strip("'\""))
-            indent, in_list = len(spaces), False
+            indent, in_list = line.indent, True
+        elif line.key and not line.dashed and line.indent < indent + in_list:
+            path.insert(0, line.key)  # a list may stand at the indent of its key
+            indent, in_list = line.indent, False
     return path
 
 
-def _place(lines: Sequence[str], row: int, line: str) -> tuple[list[str], str | None, str]:
-    spaces, dash, key, rest = _LINE.match(line).groups()  # type: ignore[union-attr]
-    return _parents(lines, row, len(spaces), bool(dash)), key and key.strip("'\""), rest
+def _place(lines: Sequence[str], row: int, text: str) -> tuple[list[str], str | None, str]:
+    line = _split(text)
+    return _parents(lines, row, line.indent, line.dashed), line.key, line.rest
 
 
 def help_at(lines: Sequence[str], row: int) -> str:
@@ -53,7 +67,7 @@ def help_at(lines: Sequence[str], row: int) -> str:
 def _names(path: list[str], lines: Sequence[str], model: Model | None) -> list[tuple[str, str]]:
     """The keys of a section whose keys are not the schema's."""
     if path == ["runtime", "gpu", "options"]:
-        backend = re.search(r"backend: *([\w-]+)", "\n".join(lines))
+        backend = re.search(r"""^[^#\n]*backend: *['"]?([\w-]+)""", "\n".join(lines), re.M)
         provider = lookup(backend[1]) if backend else None
         return [(name, provider.title) for name in provider.option_names] if provider else []
     if model is None or not path:
@@ -78,9 +92,8 @@ def _values(path: list[str], model: Model | None, machine: Machine | None) -> li
         path = [*path, "type"]
     values = dict.fromkeys(values_of(schema_at(path) or {}), "")
     if path == ["runtime", "gpu", "backend"]:
-        values = {"auto": "", **dict(ready)} | {
-            k: v for k, v in values.items() if k not in dict(ready)
-        }
+        first = {"auto": "", **dict(ready)}
+        values = first | values | first  # these come first, and keep their notes
     return list(values.items())
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -58,6 +59,8 @@ class Document:
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self._last = len(self.text.rstrip("\r\n"))
+        self._counts: Counter[Severity] = Counter()
         if len(self.text) > limits.CONFIG_BYTES:
             self._line_starts = [0]
             cause = f"The file is over the limit of {format_size(limits.CONFIG_BYTES)}."
@@ -73,6 +76,13 @@ class Document:
         except yaml.MarkedYAMLError as error:
             self._mark_syntax(error)
 
+    @property
+    def has_errors(self) -> bool:
+        return self._counts["error"] > 0
+
+    def is_full(self, severity: Severity) -> bool:
+        return self._counts[severity] >= limits.DIAGNOSTICS
+
     def mark(
         self,
         severity: Severity,
@@ -83,7 +93,10 @@ class Document:
         remedy: str,
         fix: Fix | None = None,
     ) -> None:
-        start = min(start, len(self.text.rstrip("\r\n")))
+        if self.is_full(severity):
+            return
+        self._counts[severity] += 1
+        start = min(start, self._last)
         line = bisect.bisect_right(self._line_starts, start)
         column = start - self._line_starts[line - 1] + 1
         end = max(start, min(end, len(self.text)))
@@ -102,6 +115,8 @@ class Document:
         at_key: bool = False,
     ) -> None:
         """Mark the value at `path`, or the nearest thing to it that is written."""
+        if self.is_full(severity):
+            return
         key, value = self.find(path)
         is_block = value.text is None and not value.flow
         place = key if key and (at_key or is_block or value.start == value.end) else value
@@ -119,6 +134,8 @@ class Document:
         at_key: bool = False,
         otherwise: Fix | None = None,
     ) -> None:
+        if self.is_full(severity):
+            return
         # Looking for near names is slow, and nobody reads past the first hundred.
         near = nearest(word, known) if len(self.diagnostics) < 100 else None
         fix = Fix(f'Change to "{near}"', near) if near else otherwise
@@ -178,7 +195,7 @@ class Document:
         return root or Item(len(self.text), len(self.text), "", plain=True)
 
     def _item(self, event: Any, events: Iterator[Any], depth: int) -> Item:
-        start, end = event.start_mark.index, event.end_mark.index
+        start, end = _span(event)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
                 cause = f"No finished anchor is named &{event.anchor}."
@@ -188,7 +205,8 @@ class Document:
             item = replace(self._anchors[event.anchor], start=start, end=end, alias=True)
             self._count(item, depth)
             return item
-        item = Item(start, end)
+        # A long text counts as many values, or aliases to it could expand without bound.
+        item = Item(start, end, size=1 + (end - start) // 100)
         self._count(item, depth)
         if isinstance(event, yaml.ScalarEvent):
             item.text, item.plain = event.value, not event.style
@@ -214,12 +232,15 @@ class Document:
         while not isinstance(event := next(events), yaml.CollectionEndEvent):
             children.append(self._item(event, events, depth + 1))
         item.flow = bool(opening.flow_style)
-        item.end = event.end_mark.index if item.flow else children[-1].end
+        item.end = _span(event)[1] if item.flow else children[-1].end
         item.size += sum(child.size for child in children)
         item.depth = 1 + max((child.depth for child in children), default=0)
         if isinstance(opening, yaml.SequenceStartEvent):
             item.items = children
-            return
+        else:
+            item.entries = self._entries(children)
+
+    def _entries(self, children: list[Item]) -> dict[str, Entry]:
         own: dict[str, Entry] = {}
         merged: dict[str, Entry] = {}
         for key, value in zip(children[::2], children[1::2], strict=True):
@@ -231,9 +252,7 @@ class Document:
                     for name, entry in (source.entries or {}).items():
                         merged.setdefault(name, replace(entry, merged=True))
                 continue
-            if key.text.startswith("\xa0") and (
-                odd := _ODD_INDENT.match(self.text, self.text.rfind("\n", 0, key.start) + 1)
-            ):
+            if odd := self._no_break_indent(key):
                 self._mark_indent(odd)
                 continue
             if key.text in own:
@@ -241,7 +260,17 @@ class Document:
                 cause = f'"{shorten(key.text)}" is set twice, first on line {first}.'
                 self.mark("error", "duplicate-key", key.start, key.end, cause, "Keep one.")
             own[key.text] = Entry(key, value)
-        item.entries = merged | own
+        return merged | own
+
+    def _no_break_indent(self, key: Item) -> re.Match[str] | None:
+        """YAML takes the no-break spaces of text pasted from a web page for part of the key."""
+        if not self.text.startswith("\xa0", key.start):
+            return None
+        return _ODD_INDENT.match(self.text, self.text.rfind("\n", 0, key.start) + 1)
+
+
+def _span(event: Any) -> tuple[int, int]:
+    return event.start_mark.index, event.end_mark.index
 
 
 def _named(ports: Item, name: str | int) -> tuple[Item, Item] | None:

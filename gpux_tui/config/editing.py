@@ -1,6 +1,5 @@
 """Edits that change one key and leave the rest of the text as it was."""
 
-import copy
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -55,15 +54,19 @@ def _nest(path: Sequence[str], value: Any) -> Any:
 def _changed(data: Any, path: Sequence[str], value: Any) -> Any:
     if not path:
         return value
-    data = copy.copy(data) if isinstance(data, dict) else {}
-    if value is None and (len(path) == 1 or data.get(path[0]) is None):
-        return {key: inner for key, inner in data.items() if key != path[0] or len(path) > 1}
-    return {**data, path[0]: _changed(data.get(path[0]), path[1:], value)}
+    data = dict(data) if isinstance(data, dict) else {}
+    if value is None and len(path) == 1:
+        data.pop(path[0], None)
+    elif value is not None or isinstance(data.get(path[0]), dict):
+        data[path[0]] = _changed(data.get(path[0]), path[1:], value)
+    return data
 
 
 def _comparable(data: Any) -> Any:
     """An emptied section reads back as nothing."""
-    return {k: _comparable(v) for k, v in data.items()} or None if isinstance(data, dict) else data
+    if not isinstance(data, dict):
+        return data
+    return {key: _comparable(value) for key, value in data.items()} or None
 
 
 class _Editor:
@@ -86,18 +89,16 @@ class _Editor:
     def edit(self, section: Item, path: Sequence[str], value: Any) -> str:
         entry = (section.entries or {}).get(path[0])
         if entry is None:
-            return (
-                self.text if value is None else self._add(section, path[0], _nest(path[1:], value))
-            )
+            if value is None:
+                return self.text
+            return self._add(section, path[0], _nest(path[1:], value))
         inner = entry.value
         if entry.merged:  # it is another section's too, so this one gets a key of its own
             return self._add(section, path[0], _changed(plain_data(inner), path[1:], value))
+        if len(path) == 1 and value is None:
+            return self._remove(section, entry)
         if len(path) == 1:
-            return (
-                self._remove(section, entry)
-                if value is None
-                else self._replace(section, entry, value)
-            )
+            return self._replace(section, entry, value)
         if inner.entries is not None and not inner.alias:
             return self.edit(inner, path[1:], value)
         if value is None and inner.entries is None:
@@ -119,9 +120,8 @@ class _Editor:
         old = entry.value
         colon = self.text.find(":", entry.key.end) + 1
         on_key_line = "\n" not in self.text[colon : old.start]
-        if section.flow or (
-            on_key_line and old.start < old.end and (old.flow or not isinstance(value, dict))
-        ):
+        stays_inline = old.start < old.end and (old.flow or not isinstance(value, dict))
+        if section.flow or (on_key_line and stays_inline):
             return self._splice(old.start, old.end, " " * (old.start == colon) + inline(value))
         written = block(value, self._column(entry.key))
         line_end = self._line_end(old.end if on_key_line else colon)

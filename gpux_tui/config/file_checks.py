@@ -1,6 +1,7 @@
 """The first depth of checks: the file against the schema."""
 
 import contextlib
+import itertools
 from typing import Any
 
 import orjson
@@ -71,11 +72,8 @@ def _written_path(data: Any, location: KeyPath) -> KeyPath:
     """Pydantic's location, without the names of union members that it adds."""
     path: list[str | int] = []
     for step in location:
-        if not (
-            step in data
-            if isinstance(data, dict)
-            else isinstance(data, list) and isinstance(step, int)
-        ):
+        is_index = isinstance(data, list) and isinstance(step, int) and step < len(data)
+        if not (is_index or (isinstance(data, dict) and step in data)):
             break
         path.append(step)
         data = data[step]
@@ -83,6 +81,8 @@ def _written_path(data: Any, location: KeyPath) -> KeyPath:
 
 
 def _report_unknown_key(document: Document, path: KeyPath) -> None:
+    if document.is_full("warning"):
+        return
     name = str(path[-1])
     cause = f'Unknown key "{shorten(name)}" has no effect.'
     here = keys_at(path[:-1])
@@ -115,7 +115,7 @@ def _report(document: Document, path: KeyPath, error: ErrorDetails) -> None:
         document.report("error", "range", path, cause, "Upgrade gpux-tui to open this file.")
     elif reason is not None:
         document.report("error", "bad-value", path, f"{name} is not valid.", str(reason))
-    elif expected := _EXPECTED.get(kind.split("_")[0]) if not kind.endswith("short") else None:
+    elif not kind.endswith("short") and (expected := _EXPECTED.get(kind.split("_")[0])):
         given = f', not "{shorten(error["input"])}"' if isinstance(error["input"], str) else ""
         remedy = (
             "Write model: {source: ./model.onnx}" if path == ("model",) else "Correct the value."
@@ -128,11 +128,23 @@ def _report(document: Document, path: KeyPath, error: ErrorDetails) -> None:
 
 def _drop(data: Any, path: KeyPath) -> None:
     """Take out a bad value; in a list, the whole list."""
-    keys = list(path[: next((i for i, s in enumerate(path) if isinstance(s, int)), len(path))])
+    keys = list(itertools.takewhile(lambda step: isinstance(step, str), path))
     for step in keys[:-1]:
         data = data.get(step, {}) if isinstance(data, dict) else {}
     if keys and isinstance(data, dict):
         data.pop(keys[-1], None)
+
+
+def _report_and_drop(document: Document, data: Any, errors: list[ErrorDetails]) -> None:
+    bad: set[KeyPath] = set()
+    for error in errors:
+        path = _written_path(data, error["loc"])
+        if path not in bad:  # a union fails once for each of its members
+            _report(document, path, error)
+        if error["type"] != "missing":
+            bad.add(path)
+    for path in bad:
+        _drop(data, path)
 
 
 def check_file(document: Document) -> Config | None:
@@ -152,15 +164,7 @@ def check_file(document: Document) -> Config | None:
     try:
         return Config.model_validate(data)
     except ValidationError as failure:
-        errors = {
-            (_written_path(data, e["loc"]), e["type"] == "missing" and e["loc"]): e
-            for e in reversed(failure.errors())
-        }
-    for (path, _), error in reversed(errors.items()):
-        _report(document, path, error)
-    for path, missing in errors:
-        if not missing:
-            _drop(data, path)
+        _report_and_drop(document, data, failure.errors(include_url=False))
     data.setdefault("name", "unnamed")
     data.setdefault("model", {}).setdefault("source", NO_SOURCE)
     try:

@@ -29,11 +29,8 @@ def _check_provider(document: Document, config: Config, provider: Provider) -> N
         alone = Target(provider.name, keys={name: value})
         try:
             check_target(alone)
-            if (
-                variant_of(alone)
-                and variant_of(alone).endswith(CALIBRATED)
-                and not config.runtime.calibration
-            ):  # type: ignore[union-attr]
+            is_static = (variant_of(alone) or "").endswith(CALIBRATED)
+            if is_static and not config.runtime.calibration:
                 raise GpuxError("Static int8 needs real inputs.", "Set runtime.calibration.")
         except GpuxError as error:
             document.report("warning", "unsupported", (*_GPU, name), error.cause, error.remedy)
@@ -54,9 +51,9 @@ def _check_provider(document: Document, config: Config, provider: Provider) -> N
         )
     on_dla = config.runtime.tensorrt.dla_core is not None and "dla_core" in provider.keys
     if on_dla and target.keys.get("precision") not in ("fp16", "int8"):
-        path = ("runtime", "tensorrt", "dla_core")
+        core = ("runtime", "tensorrt", "dla_core")
         remedy = "Set runtime.gpu.precision to one of them."
-        document.report("warning", "unsupported", path, "A DLA runs fp16 or int8 only.", remedy)
+        document.report("warning", "unsupported", core, "A DLA runs fp16 or int8 only.", remedy)
     if emulated := emulated_precision(Target(provider.name, keys=target.keys)):
         document.report("warning", "unsupported", (*_GPU, "precision"), emulated, "Use fp32 here.")
 
@@ -98,10 +95,8 @@ def _check_combinations(document: Document, config: Config) -> None:
         _idle(document, ("serving", "max_wait_ms"), "without batching", "Raise serving.batch_size.")
     if config.benchmark.runs and "budget" in config.benchmark.model_fields_set:
         _idle(document, ("benchmark", "budget"), "beside benchmark.runs")
-    if (
-        config.runtime.fixed_dims
-        and "fixed" not in f"{config.runtime.gpu.variant}{config.benchmark.targets}"
-    ):
+    variants = [config.runtime.gpu.variant or "", *config.benchmark.targets]
+    if config.runtime.fixed_dims and not any("fixed" in text for text in variants):
         _idle(document, ("runtime", "fixed_dims"), "without the variant fixed")
 
 

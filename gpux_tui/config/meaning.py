@@ -31,13 +31,23 @@ def path_from(folder: Path, path: Path) -> str:
     return relative.as_posix() if climbs else f"./{relative.as_posix()}"
 
 
+def _as_written(value: object) -> str:
+    if value is None:
+        return "unset"
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def _as_setting(name: str, text: str | None) -> object:
+    """A target's value in the type that YAML writes without quotes."""
+    if text is None or name == "model":
+        return text
+    return int(text) if text.isdecimal() else {"true": True, "false": False}.get(text, text)
+
+
 def configured_target(config: Config) -> Target:
     gpu = config.runtime.gpu
-    keys = {
-        name: str(value).lower() if isinstance(value, bool) else str(value)
-        for name in TARGET_KEYS
-        if (value := getattr(gpu, name)) is not None
-    }
+    values = {name: getattr(gpu, name) for name in TARGET_KEYS}
+    keys = {name: _as_written(value) for name, value in values.items() if value is not None}
     return Target(gpu.backend, gpu.env, keys, gpu.options)
 
 
@@ -47,12 +57,7 @@ def target_settings(target: Target) -> dict[str, Any]:
     for name in TARGET_KEYS:
         value = target.keys.get(name)
         if name != "memory" or value:  # a cap is the user's, whichever target wins
-            is_number = value is not None and value.isdecimal() and name != "model"
-            settings[name] = (
-                int(str(value))
-                if is_number
-                else {"true": True, "false": False}.get(str(value), value)
-            )
+            settings[name] = _as_setting(name, value)
     return {**settings, "options": dict(target.options) or None}
 
 
@@ -91,18 +96,9 @@ def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def describe_changes(before: Config, after: Config) -> list[str]:
     """Each changed key, like `threads 2 → 1`."""
     old, new = flatten(before.model_dump()), flatten(after.model_dump())
-
-    def show(value: object) -> str:
-        return (
-            "unset"
-            if value is None
-            else str(value).lower()
-            if isinstance(value, bool)
-            else str(value)
-        )
-
-    return [
-        f"{name.removeprefix('runtime.').removeprefix('gpu.')} {show(old.get(name))} → {show(new.get(name))}"
-        for name in {**old, **new}
-        if old.get(name) != new.get(name)
-    ]
+    changes = []
+    for name in old | new:
+        if old.get(name) != new.get(name):
+            short = name.removeprefix("runtime.").removeprefix("gpu.")
+            changes.append(f"{short} {_as_written(old.get(name))} → {_as_written(new.get(name))}")
+    return changes

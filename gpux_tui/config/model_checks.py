@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.text import format_shape, listing, nearest, plural
-from gpux_tui.config.diagnostics import FILL_PORTS, Fix, KeyPath
+from gpux_tui.config.diagnostics import FILL_PORTS, Fix, KeyPath, Severity
 from gpux_tui.config.document import Document
 from gpux_tui.config.file_checks import NO_SOURCE
 from gpux_tui.config.meaning import configured_dims, declared_dims, path_from, path_in
@@ -19,25 +19,31 @@ _SOURCE = ("model", "source")
 _PROFILES = ("min_shapes", "opt_shapes", "max_shapes")
 
 
+def _exists(path: Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises for a name that is too long)
+
+
+def _report_missing_source(document: Document, source: str, folder: Path) -> None:
+    path = path_in(folder, source)
+    places = filter(_exists, (folder, path.parent))
+    models = {file.name: file for place in places for file in place.glob("*.onnx")}
+    near = next(iter(models)) if len(models) == 1 else nearest(path.name, models)
+    remedy, fix = "Put it there, or correct the path.", None
+    if near:
+        written = path_from(folder, models[near])
+        remedy, fix = f'Did you mean "{written}"?', Fix(f'Change to "{written}"', written)
+    cause = f"The model {source} does not exist."
+    document.report("error", "model-missing", _SOURCE, cause, remedy, fix)
+
+
 def open_source(
     document: Document, config: Config, folder: Path, read: Callable[[Path], Model]
 ) -> Model | None:
-    if config.model.source == NO_SOURCE and document.diagnostics:
+    if config.model.source == NO_SOURCE and document.has_errors:
         return None
     path = path_in(folder, config.model.source)
-    if not os.path.exists(path):  # noqa: PTH110 (it does not raise for a name that is too long)
-        models = {
-            file.name: file
-            for place in (folder, path.parent)
-            if os.path.isdir(place)
-            for file in place.glob("*.onnx")
-        }
-        near = nearest(path.name, models) or (next(iter(models)) if len(models) == 1 else None)
-        written = near and path_from(folder, models[near])
-        remedy = f'Did you mean "{written}"?' if written else "Put it there, or correct the path."
-        fix = Fix(f'Change to "{written}"', written) if written else None
-        cause = f"The model {config.model.source} does not exist."
-        document.report("error", "model-missing", _SOURCE, cause, remedy, fix)
+    if not _exists(path):
+        _report_missing_source(document, config.model.source, folder)
         return None
     try:
         model = read(path)
@@ -65,7 +71,7 @@ def check_paths(document: Document, config: Config, folder: Path) -> None:
     if tokenizer and (tokenizer.startswith((".", "/")) or tokenizer.endswith(".json")):
         named["preprocessing", "tokenizer"] = tokenizer
     for path, written in named.items():
-        if written and not os.path.exists(path_in(folder, written)):  # noqa: PTH110
+        if written and not _exists(path_in(folder, written)):
             cause = f"{written} does not exist."
             document.report("warning", "file-missing", path, cause, "Paths start at this file.")
 
@@ -88,8 +94,8 @@ def _check_port(document: Document, path: KeyPath, section: PortSection, port: P
                 cause = f'Axis {axis} of "{port.name}" is fixed at {fixed}.'
                 fix = Fix(f"Change to {fixed}", str(fixed))
                 place = (*path, "shape", axis)
-                severity = "error" if isinstance(written, int) else "warning"
-                document.report(severity, "dimension", place, cause, remedy, fix)  # type: ignore[arg-type]
+                severity: Severity = "error" if isinstance(written, int) else "warning"
+                document.report(severity, "dimension", place, cause, remedy, fix)
     classes = actual.shape[-1] if actual.shape else None
     labels = section.labels if isinstance(section, OutputSection) else None
     if labels and isinstance(classes, int) and classes != len(labels) and "float" in actual.dtype:
@@ -179,7 +185,8 @@ def _check_effects(document: Document, config: Config, model: Model) -> None:
         document.report("info", "no-effect", path, cause, "You can remove it.", at_key=True)
 
     written = config.preprocessing.model_fields_set
-    if not any(len(port.type.shape or "????") in (3, 4) for port in model.inputs):
+    shapes = [port.type.shape for port in model.inputs]
+    if not any(shape is None or len(shape) in (3, 4) for shape in shapes):
         for name in sorted(written & {"resize", "letterbox", "normalize", "custom"}):
             idle(("preprocessing", name), "the model has no image input")
     if "tokenizer" in written and not any("int" in port.type.dtype for port in model.inputs):
@@ -188,11 +195,7 @@ def _check_effects(document: Document, config: Config, model: Model) -> None:
     for section in ("runtime", "serving"):
         if getattr(config, section).batch_size > 1 and not batched:
             idle((section, "batch_size"), "the model has no dynamic batch dimension")
-    if (
-        batched
-        and config.runtime.batch_size > 1
-        and not any(d.severity == "error" for d in document.diagnostics)
-    ):
+    if batched and config.runtime.batch_size > 1 and not document.has_errors:
         dims = configured_dims(config, model)
         if resolve_dims(model.inputs, dims, 2) == resolve_dims(model.inputs, dims, 1):
             idle(("runtime", "batch_size"), "an input's shape or benchmark.dims sets the batch")

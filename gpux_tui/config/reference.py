@@ -88,11 +88,9 @@ def values_of(node: Schema) -> list[str]:
 
 def default_of(node: Schema) -> str:
     default = node.get("default")
-    return (
-        ""
-        if default in (None, [], {})
-        else str(default).replace("True", "true").replace("False", "false")
-    )
+    if default in (None, [], {}):
+        return ""
+    return str(default).lower() if isinstance(default, bool) else str(default)
 
 
 def markdown_table() -> str:

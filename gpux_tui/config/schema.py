@@ -7,7 +7,16 @@ Scalars arrive as the text that was typed, and each field reads its own type fro
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    WithJsonSchema,
+)
+from pydantic_core import core_schema
 
 from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError
@@ -37,7 +46,7 @@ class UnknownValue(ValueError):
         self.choices = choices
 
 
-def _one_of(choices: Sequence[str], spell: Callable[[str], str] = str.lower) -> Any:
+def _one_of(choices: Sequence[str], spell: Callable[[str], str] = str.lower) -> GetPydanticSchema:
     def read(text: str) -> str:
         try:
             word = spell(text.strip())
@@ -47,7 +56,10 @@ def _one_of(choices: Sequence[str], spell: Callable[[str], str] = str.lower) -> 
             raise UnknownValue(choices)
         return word
 
-    return Annotated[str, AfterValidator(read), WithJsonSchema({"enum": list(choices)})]
+    return GetPydanticSchema(
+        lambda source, handler: core_schema.no_info_after_validator_function(read, handler(source)),
+        lambda _schema, _handler: {"enum": list(choices)},
+    )
 
 
 def _spell_backend(text: str) -> str:
@@ -104,14 +116,14 @@ def _json_type(*types: str) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types)})
 
 
-Backend = _one_of(BACKENDS, _spell_backend)
-DType = _one_of(DTYPES, _spell_dtype)
-PrecisionName = _one_of(PRECISIONS, read_precision)
-Level = _one_of(OPTIMIZE_LEVELS)
-Format = _one_of(("onnx",))
-Goal = _one_of(("latency", "throughput"))
-Normalize = _one_of(("imagenet", "clip", "unit", "symmetric", "none"))
-ChannelOrder = _one_of(("rgb", "bgr"))
+Backend = Annotated[str, _one_of(BACKENDS, _spell_backend)]
+DType = Annotated[str, _one_of(DTYPES, _spell_dtype)]
+PrecisionName = Annotated[str, _one_of(PRECISIONS, read_precision)]
+Level = Annotated[str, _one_of(OPTIMIZE_LEVELS)]
+Format = Annotated[str, _one_of(("onnx",))]
+Goal = Annotated[str, _one_of(("latency", "throughput"))]
+Normalize = Annotated[str, _one_of(("imagenet", "clip", "unit", "symmetric", "none"))]
+ChannelOrder = Annotated[str, _one_of(("rgb", "bgr"))]
 Word = Annotated[str, _json_type("string", "number", "boolean")]
 FilePath = Annotated[str, AfterValidator(_path)]
 Size = Annotated[str, AfterValidator(read_size), _json_type("string", "integer")]
@@ -138,12 +150,12 @@ class Section(BaseModel):
 
 class ModelSection(Section):
     source: FilePath = key("The ONNX file, relative to this file.", ...)
-    format: Format = key("Only onnx runs; gpux convert makes it from other formats.", "onnx")  # type: ignore[valid-type]
+    format: Format = key("Only onnx runs; gpux convert makes it from other formats.", "onnx")
     version: Word | None = key("The model file's own version, shown in inspect's metadata.")
 
 
 class PortSection(Section):
-    type: DType | None = key("The element type, checked against the model.")  # type: ignore[valid-type]
+    type: DType | None = key("The element type, checked against the model.")
     shape: list[Dimension] | None = key(
         "Sizes, checked against the model; -1, null or a name is dynamic. On an input, a number "
         "for a dynamic dimension is the size that is generated."
@@ -161,19 +173,19 @@ class OutputSection(PortSection):
 
 
 class GpuSection(Section):
-    backend: Backend = key("The provider. auto takes the first that is ready.", AUTO)  # type: ignore[valid-type]
+    backend: Backend = key("The provider. auto takes the first that is ready.", AUTO)
     env: Word | None = key("The environment to run in. By default, the first with the provider.")
     device: Word | None = key("The device's number; for OpenVINO also CPU, GPU or NPU.")
     memory: Size | None = key("A cap on the provider's memory pool, such as 2GB. None by default.")
     threads: int | None = key(
         "Threads for one run; 0 is one for each core.", ge=0, le=limits.THREADS
     )
-    precision: PrecisionName | None = key("Becomes the provider's option or a model variant.")  # type: ignore[valid-type]
+    precision: PrecisionName | None = key("Becomes the provider's option or a model variant.")
     variant: Variant | None = key("A variant made from the model, such as fused+int8.")
     model: FilePath | None = key(
         "A file to run in place of model.source, which stays the reference."
     )
-    optimize: Level | None = key("ONNX Runtime's level of graph optimization; all by default.")  # type: ignore[valid-type]
+    optimize: Level | None = key("ONNX Runtime's level of graph optimization; all by default.")
     spin: bool | None = key("Whether idle threads spin. On by default, except in the server.")
     cuda_graph: bool | None = key("Replay runs as a CUDA graph. Shapes must then never change.")
     options: Annotated[dict[str, Word], AfterValidator(_safe_options)] = key(
@@ -222,7 +234,7 @@ class CustomPreprocessing(Section):
     )
     crop: WidthAndHeight | None = key("A centre crop, [width, height], after the resize.")
     shortest_edge: Side | None = key("Resize to this shorter side, keeping proportions.")
-    channel_order: ChannelOrder = key("The order of the colour channels.", "rgb")  # type: ignore[valid-type]
+    channel_order: ChannelOrder = key("The order of the colour channels.", "rgb")
 
 
 class PreprocessingSection(Section):
@@ -231,7 +243,7 @@ class PreprocessingSection(Section):
     padding: bool = key("Pad text to max_length, and not only to the longest.", False)
     resize: WidthAndHeight | None = key("Images are resized to [width, height].")
     letterbox: bool = key("Keep an image's proportions in the resize, and pad with grey.", False)
-    normalize: Normalize = key("unit gives 0–1, symmetric -1–1, and none 0–255.", "unit")  # type: ignore[valid-type]
+    normalize: Normalize = key("unit gives 0–1, symmetric -1–1, and none 0–255.", "unit")
     custom: CustomPreprocessing = key("Finer image settings.", CustomPreprocessing())
 
 
@@ -252,7 +264,7 @@ class BenchmarkSection(Section):
     budget: Seconds = key("Seconds of measuring for each target and shape.", 3)
     runs: Count | None = key("A fixed number of timed runs, in place of the budget.")
     warmup: Length | None = key("A fixed number of warm-up runs for each process.")
-    goal: Goal = key("What the verdict compares.", "latency")  # type: ignore[valid-type]
+    goal: Goal = key("What the verdict compares.", "latency")
     on_reload: bool = key("Whether the workbench measures before and after each reload.", True)
 
 

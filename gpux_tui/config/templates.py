@@ -115,9 +115,6 @@ def apply_fix(checked: Checked, problem: Diagnostic) -> str:
     if problem.fix is None or problem.fix.replacement is None:
         return fill_ports(checked)
     new = problem.fix.replacement
-    is_literal = new.isspace() or new.isdecimal()
-    return (
-        checked.text[: problem.start]
-        + (new if is_literal else inline(new))
-        + checked.text[problem.end :]
-    )
+    if not (new.isspace() or new.isdecimal()):
+        new = inline(new)
+    return checked.text[: problem.start] + new + checked.text[problem.end :]

@@ -38,32 +38,36 @@ def _texts(port: Port, value: Any) -> np.ndarray:
     tensor = np.asarray(value, dtype=object)
     if tensor.ndim > 32 or not all(isinstance(item, str | bytes) for item in tensor.flat):
         raise _refuse(port, "has values that are not text, or rows of different lengths")
-    return tensor
+    try:
+        texts = [item.decode() if isinstance(item, bytes) else item for item in tensor.flat]
+    except UnicodeDecodeError:
+        raise _refuse(port, "has text that is not UTF-8") from None
+    return np.array(texts, dtype=object).reshape(tensor.shape)
 
 
 def _numbers(port: Port, value: Any) -> np.ndarray:
     dtype = host_dtype(port.type.dtype)
     try:
-        given = np.asarray(value)
-    except ValueError:
-        raise _refuse(
-            port, f"has rows of different lengths, or nests over {limits.JSON_DEPTH} deep"
-        ) from None
+        given: np.ndarray = np.asarray(value)
+    except (ValueError, MemoryError):
+        what = f"has rows of different lengths, or nests over {limits.JSON_DEPTH} deep"
+        raise _refuse(port, what) from None
     if given.dtype == dtype:
         return given
     if given.dtype.name == "bfloat16":
         given = given.astype(np.float32)
     if given.dtype.kind not in "biuf":
         raise _refuse(port, "has values that are not numbers")
+    floats_to_integers = given.dtype.kind == "f" and dtype.kind in "iu"
     with np.errstate(all="ignore"):
-        if given.dtype.kind == "f" and dtype.kind in "iu" and not isinstance(value, np.ndarray):
+        if floats_to_integers and not isinstance(value, np.ndarray) and np.isfinite(given).all():
             given = np.asarray(value, dtype=object)  # as floats, large integers would be rounded
-            tensor = np.clip(given, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+            tensor = np.array(np.clip(given, np.iinfo(dtype).min, np.iinfo(dtype).max), dtype)
         else:
             tensor = given.astype(dtype)
         # Rounding to a narrower float is what its user expects; overflowing is not.
         changed = np.isinf(tensor) & np.isfinite(given) if dtype.kind == "f" else tensor != given
-    if changed.any():
+    if np.any(changed):
         raise _refuse(port, f"has the value {given[changed].flat[0]}, which {dtype} cannot hold")
     return tensor
 
@@ -141,7 +145,7 @@ def cast_inputs(
             )
         feeds[name] = tensor = cast_value(by_name[name], value)
         most = sections[name].max_length if sections and name in sections else None
-        if most and np.shape(tensor)[-1:] > (most,):
+        if most and isinstance(tensor, np.ndarray) and tensor.shape[-1:] > (most,):
             raise InputError(
                 f'The input "{name}" is longer than its max_length of {most}.', "Shorten it."
             )

@@ -32,7 +32,7 @@ def _open(path: Path, mode: str) -> Image.Image:
             if file.width * file.height > limits.IMAGE_PIXELS:
                 raise Image.DecompressionBombError(f"it has over {limits.IMAGE_PIXELS:,} pixels")
             image = ImageOps.exif_transpose(file)
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise InputError(
             f"Cannot read the image {path.name}: {error}.", "Use a PNG or JPEG."
         ) from error
@@ -49,6 +49,9 @@ def _fit(
     custom = settings.custom
     size = settings.resize or (None if custom.shortest_edge else custom.crop or fixed)
     if custom.shortest_edge:
+        if custom.shortest_edge**2 * max(image.size) / min(image.size) > limits.IMAGE_PIXELS:
+            cause = f"At that shortest_edge the image has over {limits.IMAGE_PIXELS:,} pixels."
+            raise InputError(cause, "Crop it first.")
         image = ImageOps.cover(image, (custom.shortest_edge,) * 2, _SMOOTH)
     if size and settings.letterbox:
         image = ImageOps.pad(image, (size[0], size[1]), _SMOOTH, _LETTERBOX_GREY)

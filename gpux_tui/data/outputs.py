@@ -28,10 +28,8 @@ def leaves(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
             yield from leaves(f"{name}[{index}]", item)
     elif isinstance(value, Mapping):
         yield f"{name}.keys", np.array(list(value))
-        yield (
-            f"{name}.values",
-            np.array([*value.values()], np.float32 if _holds_floats(value) else None),
-        )
+        dtype = np.float32 if _holds_floats(value) else None
+        yield f"{name}.values", np.array(list(value.values()), dtype)
     elif value is not None:
         yield name, np.asarray(value)
 

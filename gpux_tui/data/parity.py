@@ -62,7 +62,8 @@ def compare_tensors(
         return differ(
             f"has the shape {format_shape(actual.shape)}, not {format_shape(expected.shape)}"
         )
-    if "f" not in (expected.dtype.kind, actual.dtype.kind) or expected.dtype.kind in "OUS":
+    kinds = {expected.dtype.kind, actual.dtype.kind}
+    if "f" not in kinds or kinds & set("OUS"):
         wrong = int(np.sum(actual != expected))
         return differ(f"has {wrong} of {expected.size} values changed") if wrong else found
     finite = np.isfinite(actual) & np.isfinite(expected)

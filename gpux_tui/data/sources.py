@@ -1,6 +1,6 @@
 """Inputs from whatever the user gives: JSON, text, or a file."""
 
-import zipfile
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,6 +20,12 @@ from gpux_tui.project.opening import Project
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".tif", ".tiff")
 INPUT_SUFFIXES = (".json", ".npy", ".npz", ".txt", *IMAGE_SUFFIXES)
+_SCALAR = re.compile(r"true|false|[\d.eE+-]+")
+
+
+def _refuse_large(size: int) -> None:
+    if size > limits.GENERATED_BYTES:
+        raise ValueError(f"its arrays are over the limit of {format_size(limits.GENERATED_BYTES)}")
 
 
 def read_arrays(path: Path) -> Any:
@@ -27,12 +33,12 @@ def read_arrays(path: Path) -> Any:
     try:
         loaded = np.load(path, allow_pickle=False, mmap_mode="r")
         if isinstance(loaded, np.ndarray):
+            _refuse_large(loaded.nbytes)
             return np.array(loaded)
         with loaded:
-            if sum(entry.file_size for entry in loaded.zip.infolist()) > limits.GENERATED_BYTES:
-                raise ValueError(f"it unpacks to over {format_size(limits.GENERATED_BYTES)}")
+            _refuse_large(sum(entry.file_size for entry in loaded.zip.infolist()))
             return dict(loaded)
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+    except Exception as error:  # a damaged file fails in zipfile, zlib, ast or NumPy
         remedy = "Save plain arrays with numpy.save or numpy.savez."
         raise InputError(f"Cannot read {path.name}: {str(error).rstrip('.')}.", remedy) from error
 
@@ -47,11 +53,8 @@ def _read_text(path: Path) -> str:
 def from_values(project: Project, given: Any) -> Feeds:
     """Values by input name, or `{"text": …}` for a model that takes tokens."""
     ports = project.model.inputs
-    if (
-        isinstance(given, Mapping)
-        and list(given) == ["text"]
-        and all(p.name != "text" for p in ports)
-    ):
+    is_text = isinstance(given, Mapping) and list(given) == ["text"]
+    if is_text and all(port.name != "text" for port in ports):
         texts = [given["text"]] if isinstance(given["text"], str) else given["text"]
         if not (isinstance(texts, list) and texts and all(isinstance(t, str) for t in texts)):
             raise InputError('"text" must be a string or a list of strings.')
@@ -75,8 +78,10 @@ def from_file(project: Project, path: Path) -> Feeds:
 
 def from_typed(project: Project, typed: str) -> Feeds:
     """JSON, `@file`, the name of an input file, or else text. Some inputs may be left out."""
-    typed = typed.strip()
-    if typed.startswith(("{", "[")):
+    typed = typed.removeprefix("\ufeff").strip()  # a file that was piped in may have a BOM
+    types = [(port.type.shape, port.type.dtype != "string") for port in project.model.inputs]
+    is_scalar = types == [((), True)] and _SCALAR.fullmatch(typed)
+    if is_scalar or typed.startswith(("{", "[")):
         return from_values(project, parse_json(typed))
     ends_like_file = typed.lower().endswith(INPUT_SUFFIXES) and len(typed) < 250
     is_file = ends_like_file and (" " not in typed or project.find_file(typed).is_file())

@@ -36,7 +36,10 @@ def tokenizer_source(project: Project) -> Path | str | None:
     """The config's tokenizer, else one that lies beside the model."""
     if named := project.config.preprocessing.tokenizer:
         path = project.path(named)
-        return path / _FILE if path.is_dir() else path if path.exists() else named
+        if path.is_dir():
+            return path / _FILE
+        is_path = path.exists() or named.startswith((".", "/", "~")) or named.endswith(".json")
+        return path if is_path else named
     beside = (folder / _FILE for folder in project.model.path.parents[:2])
     return next((path for path in beside if path.is_file()), None)
 
@@ -49,37 +52,41 @@ def _ids_port(ports: Sequence[Port]) -> Port:
     return (named or integers)[0]
 
 
-def encode_texts(project: Project, texts: Sequence[str]) -> Feeds:
-    ports = project.model.inputs
-    if len(ports) == 1 and ports[0].type.dtype == "string":
-        rank = len(ports[0].type.shape or ()) if ports[0].type.shape is not None else 1
-        shape = (len(texts), *[1] * (rank - 1)) if rank or len(texts) > 1 else ()
-        return cast_inputs(ports, np.array(texts, dtype=object).reshape(shape))
+def _as_strings(port: Port, texts: Sequence[str]) -> np.ndarray:
+    """For a model that takes text itself: one row for each."""
+    rank = 1 if port.type.shape is None else len(port.type.shape)
+    shape = () if rank == 0 and len(texts) == 1 else (len(texts), *[1] * (rank - 1))
+    return np.array(texts, dtype=object).reshape(shape)
 
+
+def _tokenize(project: Project, port: Port, texts: Sequence[str]) -> Any:
     from tokenizers import Padding, Truncation
 
-    ids_port = _ids_port(ports)
     source = tokenizer_source(project)
     if source is None:
         raise InputError("Text needs a tokenizer.", "Set preprocessing.tokenizer, or give JSON.")
     tokenizer = _load(source, stamp(source) if isinstance(source, Path) else None)
     settings = project.config.preprocessing
-    last = (ids_port.type.shape or (None,))[-1]
+    last = port.type.shape[-1] if port.type.shape else None
     fixed = last if isinstance(last, int) else None
-    section = project.config.inputs.get(ids_port.name)
-    most = min(
-        filter(None, (fixed, settings.max_length, section and section.max_length)), default=None
-    )
+    section = project.config.inputs.get(port.name)
+    caps = (fixed, settings.max_length, section.max_length if section else None)
+    most = min((cap for cap in caps if cap), default=None)
     pads = (tokenizer.token_to_id(token) for token in _PAD_TOKENS)
-    encodings = tokenizer.encode_batch(
-        list(texts),
-        padding=Padding(
-            pad_id=next((pad for pad in pads if pad is not None), 0),
-            length=fixed or (most if settings.padding else None),
-        ),
-        **({"truncation": Truncation(most)} if most else {}),
+    padding = Padding(
+        pad_id=next((pad for pad in pads if pad is not None), 0),
+        length=fixed or (most if settings.padding else None),
     )
+    cutting = {"truncation": Truncation(most)} if most else {}
+    return tokenizer.encode_batch(list(texts), padding=padding, **cutting)
 
+
+def encode_texts(project: Project, texts: Sequence[str]) -> Feeds:
+    ports = project.model.inputs
+    if len(ports) == 1 and ports[0].type.dtype == "string":
+        return cast_inputs(ports, _as_strings(ports[0], texts))
+    ids_port = _ids_port(ports)
+    encodings = _tokenize(project, ids_port, texts)
     given: Feeds = {}
     for port in ports:
         name = port.name.lower()

@@ -15,6 +15,9 @@ def main() -> None:
     # Libraries print to stdout, so the protocol moves to a private copy of it.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
+    # On Windows, loading a DLL can hang for as long as another thread is reading stdin.
+    requests = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     folder = Path(__file__).parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder.resolve()]
     spec = importlib.util.spec_from_file_location(
@@ -22,7 +25,7 @@ def main() -> None:
     )
     assert spec is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    importlib.import_module("gpux_engine.worker").serve(sys.stdin.buffer, replies)
+    importlib.import_module("gpux_engine.worker").serve(requests, replies)
 
 
 if __name__ == "__main__":

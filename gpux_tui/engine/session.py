@@ -57,15 +57,7 @@ class Session:
             raise FellBack(f"{spec.provider} did not load")
         self.placement: list[list[Any]] | None = None  # provider, name, operator, partition
         if lists_nodes:
-            self._place(
-                [
-                    [part.ep_name, node.name, node.op_type, number]
-                    for number, part in enumerate(
-                        self._session.get_provider_graph_assignment_info()
-                    )
-                    for node in part.get_nodes()
-                ]
-            )
+            self._place(_assigned_nodes(self._session))
 
         self.output_names: list[str] = [port.name for port in self._session.get_outputs()]
         inputs = self._session.get_inputs()
@@ -99,16 +91,14 @@ class Session:
             raise FellBack(f"{self.spec.provider} loaded but took none of the model's nodes")
 
     def run(self, feeds: dict[str, Any], timeout: float | None = None) -> list[Any]:
-        run = self._session.run if self._plain else self._run_with_care
+        run: Callable[..., list[Any]] = self._session.run if self._plain else self._run_with_care
         if timeout is None:
-            outputs: list[Any] = run(self.output_names, feeds)
-            return outputs
+            return run(self.output_names, feeds)
         options = runtime().RunOptions()
         options.log_severity_level = _FATAL_ONLY  # the exception says the same
         _watchdog().arm(options, timeout)
         try:
-            outputs = run(self.output_names, feeds, options)
-            return outputs
+            return run(self.output_names, feeds, options)
         except Exception:
             if options.terminate:
                 raise TimeoutError from None
@@ -135,14 +125,7 @@ class Session:
             with self._scratch:
                 self._scratch = None
                 events = json.loads(Path(self.end_profiling()).read_bytes())
-            self._place(
-                [
-                    [details["provider"], event["name"].removesuffix("_kernel_time"), op]
-                    for event in events
-                    if "provider" in (details := event.get("args", {}))
-                    and (op := details.get("op_name"))
-                ]
-            )
+            self._place(_profiled_nodes(events))
         return outputs
 
     def _values(self, feeds: dict[str, Any]) -> dict[str, Any]:
@@ -165,6 +148,24 @@ class Session:
 
     def end_profiling(self) -> str:
         return str(self._session.end_profiling())
+
+
+def _assigned_nodes(session: Any) -> list[list[Any]]:
+    return [
+        [partition.ep_name, node.name, node.op_type, number]
+        for number, partition in enumerate(session.get_provider_graph_assignment_info())
+        for node in partition.get_nodes()
+    ]
+
+
+def _profiled_nodes(events: list[dict[str, Any]]) -> list[list[Any]]:
+    nodes = []
+    for event in events:
+        details = event.get("args", {})
+        if "provider" in details and details.get("op_name"):
+            name = event["name"].removesuffix("_kernel_time")
+            nodes.append([details["provider"], name, details["op_name"]])
+    return nodes
 
 
 def _session_options(spec: SessionSpec) -> Any:

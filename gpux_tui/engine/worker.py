@@ -73,15 +73,18 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     operations = Operations()
     writing = threading.Lock()
 
+    def send(reply: dict[str, Any]) -> None:
+        with writing:
+            wire.send(replies, reply)
+
     def answer(request: dict[str, Any]) -> None:
         try:
-            reply = {"result": getattr(operations, request["operation"])(**request["arguments"])}
+            result = getattr(operations, request["operation"])(**request["arguments"])
+            send({"id": request["id"], "result": result})  # a result with no wire form raises
         except Exception as error:
-            reply = {"error": str(error), "kind": type(error).__name__}
             sys.stdout.flush()
             print(f"\n{wire.LOG_MARK}", file=sys.stderr, flush=True)
-        with writing:
-            wire.send(replies, {"id": request["id"], **reply})
+            send({"id": request["id"], "error": str(error), "kind": type(error).__name__})
 
     replies.write(b"\n" + wire.GREETING)
     replies.flush()

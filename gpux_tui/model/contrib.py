@@ -14,22 +14,20 @@ DOMAIN = "com.microsoft"
 IN_DEFAULT_DOMAIN = ("LayerNormalization", "SimplifiedLayerNormalization")
 _LIKE_FIRST_INPUT = {
     *IN_DEFAULT_DOMAIN,
-    *[
-        "BiasAdd",
-        "BiasGelu",
-        "BiasSoftmax",
-        "FastGelu",
-        "Gelu",
-        "GroupNorm",
-        "QLinearLeakyRelu",
-        "QLinearSigmoid",
-        "QLinearSoftmax",
-        "QuickGelu",
-        "RotaryEmbedding",
-        "SkipGroupNorm",
-        "SkipLayerNormalization",
-        "SkipSimplifiedLayerNormalization",
-    ],
+    "BiasAdd",
+    "BiasGelu",
+    "BiasSoftmax",
+    "FastGelu",
+    "Gelu",
+    "GroupNorm",
+    "QLinearLeakyRelu",
+    "QLinearSigmoid",
+    "QLinearSoftmax",
+    "QuickGelu",
+    "RotaryEmbedding",
+    "SkipGroupNorm",
+    "SkipLayerNormalization",
+    "SkipSimplifiedLayerNormalization",
 }
 # The standard operator with the same output shape, and where its two inputs are.
 _LIKE_STANDARD = {

@@ -28,8 +28,10 @@ def describe_model(model: Model, cost: ModelCost) -> list[str]:
         return f" (without {plural(count, 'node')} of unknown shape)" if count else ""
 
     total = cost.total
+    producer = model.producer or "an unknown producer"
     lines = [
-        f"{format_size(model.size_bytes)}, opset {model.opset}, IR {model.ir_version}, by {model.producer or 'an unknown producer'}",
+        f"{format_size(model.size_bytes)}, opset {model.opset}, IR {model.ir_version}, "
+        f"by {producer}",
         f"{plural(model.node_count, 'node')}, {plural(model.parameters, 'parameter')}",
         f"{total.macs:,} multiply-accumulates{leaving_out(total.macs_left_out)}"
         + (f" at {format_dims(model.dims)}" if model.dims else ""),
@@ -52,9 +54,8 @@ def describe_ports(model: Model) -> Iterator[tuple[str, str, str, str]]:
         groups: dict[tuple[str, str, str], list[str]] = {}
         for port in ports:
             shape = "" if port.type.container else format_shape(port.type.shape)
-            groups.setdefault((re.sub(r"\d+", "#", port.name), port.type.name, shape), []).append(
-                port.name
-            )
+            pattern = re.sub(r"\d+", "#", port.name)
+            groups.setdefault((pattern, port.type.name, shape), []).append(port.name)
         for (pattern, dtype, shape), names in groups.items():
             for name in names if len(names) < 4 else [f"{pattern} ×{len(names)}"]:
                 yield side, name, dtype, shape
@@ -81,8 +82,10 @@ def value_text(value: Value) -> str:
 
 def node_record(node: Node, cost: ModelCost) -> dict[str, Any]:
     def record(value: Value | None) -> dict[str, Any] | None:
-        shape = None if value is None or value.shape is None else list(value.shape)
-        return {"name": value.name, "type": value.type.name, "shape": shape} if value else None
+        if value is None:
+            return None
+        shape = None if value.shape is None else list(value.shape)
+        return {"name": value.name, "type": value.type.name, "shape": shape}
 
     return {
         "name": node.label,

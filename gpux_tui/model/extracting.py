@@ -1,6 +1,5 @@
-"""Taking things out of a model: a part that runs, and the operators that it needs."""
+"""Saving the part of a model between tensors, as a model that runs."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,38 +8,13 @@ from onnx import ModelProto, ValueInfoProto, helper
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
-from gpux_tui.base.records import to_json
 from gpux_tui.base.text import did_you_mean
 from gpux_tui.model.graph import Node, Value, values_read
+from gpux_tui.model.operators import operator_config as operator_config
 from gpux_tui.model.reading import Model, load_weights, read_model
 from gpux_tui.model.types import UNKNOWN_TYPE, element_type
 
 _ONE_FILE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
-_C_TYPES = {
-    "float32": "float",
-    "float64": "double",
-    "float16": "MLFloat16",
-    "bfloat16": "BFloat16",
-    "bool": "bool",
-    "string": "std::string",
-}
-# Where ONNX Runtime's reduced builds look for an operator's types, when not at input 0 alone.
-_TYPED_PORTS: dict[str, dict[str, tuple[int, ...]]] = {
-    "Cast": {"inputs": (0,), "outputs": (0,)},
-    "Gather": {"inputs": (0, 1)},
-    "GatherElements": {"inputs": (0, 1)},
-    "Pow": {"inputs": (0, 1)},
-    "OneHot": {},  # its types have a form of their own, so it keeps them all
-    **dict.fromkeys(
-        ("Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-        {"outputs": (0,)},
-    ),
-    "Slice": {"inputs": (0, 1)},
-    "Where": {"inputs": (1,)},
-    "ConstantOfShape": {"outputs": (0,)},
-    "DynamicQuantizeLinear": {"outputs": (0,)},
-    "QuantizeLinear": {"outputs": (0,)},
-}
 
 
 def save_proto(proto: ModelProto, path: Path, weight_bytes: int) -> None:
@@ -96,7 +70,7 @@ def extract(model: Model, inputs: Sequence[str], outputs: Sequence[str], path: P
     for cut in cuts:
         if cut not in reached or cut in ends or cut.producer in kept:
             raise GpuxError(
-                f'Cutting at "{cut.name}" does not separate the chosen outputs from what is before.',
+                f'Cutting at "{cut.name}" does not part the chosen outputs from what is before.',
                 "Choose a tensor that comes before them, with the other outputs of its node.",
             )
     starts = dict.fromkeys([*cuts, *(value for value in graph.inputs if value in reached)])
@@ -120,33 +94,3 @@ def extract(model: Model, inputs: Sequence[str], outputs: Sequence[str], path: P
     size = sum(value.tensor.size_bytes for value in reached if value.tensor)
     save_proto(load_weights(proto, model.source), path, size)
     return read_model(path)
-
-
-def _type_note(op_type: str, nodes: list[Node]) -> str:
-    note: dict[str, dict[int, list[str]]] = defaultdict(dict)
-    for side, positions in _TYPED_PORTS.get(op_type, {"inputs": (0,)}).items():
-        for position in positions:
-            values = [getattr(node, side)[position : position + 1] for node in nodes]
-            dtypes = {value[0].dtype if value and value[0] else UNKNOWN_TYPE for value in values}
-            if not all(dtype in _C_TYPES or "int" in dtype for dtype in dtypes):
-                return ""  # with no note, the build keeps every type
-            note[side][position] = sorted(_C_TYPES.get(dtype, f"{dtype}_t") for dtype in dtypes)
-    return to_json(note, indent=False).decode() if note else ""
-
-
-def operator_config(model: Model, with_types: bool = True) -> str:
-    """The operators that a model needs, as the config of a reduced ONNX Runtime build."""
-    by_domain: dict[str, dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))
-    for graph in (model.graph, *model.functions.values()):
-        for node in graph.walk():
-            if not node.function:
-                by_domain[node.domain or "ai.onnx"][node.op_type].append(node)
-    opsets = {
-        o.domain or "ai.onnx": o.version for f in model.skeleton.functions for o in f.opset_import
-    }
-    opsets |= model.opsets
-    lines = ["# domain;opset;operators"]
-    for domain, ops in sorted(by_domain.items()):
-        entries = (op + (_type_note(op, ops[op]) if with_types else "") for op in sorted(ops))
-        lines.append(f"{domain};{opsets.get(domain, 1)};{','.join(entries)}")
-    return "\n".join(lines) + "\n"

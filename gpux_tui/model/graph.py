@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from typing import Any
 
 from onnx import (
@@ -17,7 +17,7 @@ from onnx import (
     helper,
 )
 
-from gpux_tui.model.protos import bodies_of
+from gpux_tui.model.protos import bodies_of, weights_of
 from gpux_tui.model.tensors import Source, Tensor
 from gpux_tui.model.types import Shape, ValueType, as_text, read_type
 
@@ -133,19 +133,19 @@ class Graph:
         proto: GraphProto | FunctionProto,
         source: Source,
         parent: Node | None = None,
-        outer: Mapping[str, Value] | None = None,
+        outer: MutableMapping[str, Value] | None = None,
     ) -> None:
         self.name = as_text(proto.name)
         self.source = source
         self.parent = parent
         self.values: dict[str, Value] = {}
         self.initializers: dict[str, Tensor] = {}
-        self._visible: Any = ChainMap(self.values, outer) if outer else self.values  # type: ignore[arg-type]
+        self._visible = ChainMap(self.values, outer) if outer else self.values
         declared = list(proto.value_info)
         if isinstance(proto, GraphProto):
             declared += [*proto.input, *proto.output]
             inputs, outputs = [v.name for v in proto.input], [v.name for v in proto.output]
-            for weight in (*proto.initializer, *proto.sparse_initializer):
+            for weight in weights_of(proto):
                 tensor = Tensor(weight, source)
                 self.initializers[tensor.name] = tensor
         else:
@@ -178,8 +178,7 @@ class Graph:
 
     def _find(self, raw_name: str) -> Value:
         name = as_text(raw_name)
-        value: Value | None = self._visible.get(name)
-        return value or self.values.setdefault(name, Value(name))
+        return self._visible.get(name) or self.values.setdefault(name, Value(name))
 
     def _add_outputs(self, node: Node, types: Mapping[str, ValueType]) -> None:
         for name in map(as_text, filter(None, node._proto.output)):

@@ -25,6 +25,11 @@ def all_graphs(graph: GraphProto) -> Iterator[GraphProto]:
     yield from _nested_graphs(graph.node)
 
 
+def weights_of(graph: GraphProto) -> Iterator[TensorProto | SparseTensorProto]:
+    yield from graph.initializer
+    yield from graph.sparse_initializer
+
+
 def all_tensors(model: ModelProto) -> Iterator[TensorProto]:
     """Initializers, the parts of sparse ones, and tensors in attributes."""
     function_nodes = [node for function in model.functions for node in function.node]

@@ -16,7 +16,7 @@ from gpux_tui.base.files import cache_key, digest, stamp
 from gpux_tui.base.text import format_size
 from gpux_tui.model.dimensions import input_shapes, resolve_dims
 from gpux_tui.model.graph import Graph
-from gpux_tui.model.protos import all_graphs, all_tensors
+from gpux_tui.model.protos import all_graphs, all_tensors, weights_of
 from gpux_tui.model.shapes import infer_shapes
 from gpux_tui.model.skeleton import read_skeleton
 from gpux_tui.model.tensors import Source, Tensor
@@ -139,16 +139,17 @@ class Model:
         return sum(
             Tensor(weight, self.source).size
             for graph in all_graphs(self.skeleton.graph)
-            for weight in (*graph.initializer, *graph.sparse_initializer)
+            for weight in weights_of(graph)
         )
 
     @cached_property
     def sidecars(self) -> list[Sidecar]:
         needed: dict[str, int] = {}
         for proto in all_tensors(self.skeleton):
-            if proto.data_location == TensorProto.EXTERNAL:
-                if extent := Tensor(proto, self.source).external_extent():
-                    needed[extent[0]] = max(extent[1], needed.get(extent[0], 0))
+            is_external = proto.data_location == TensorProto.EXTERNAL
+            if is_external and (extent := Tensor(proto, self.source).external_extent()):
+                location, size = extent
+                needed[location] = max(size, needed.get(location, 0))
         return [Sidecar(self.source.sidecar(location), size) for location, size in needed.items()]
 
     @property

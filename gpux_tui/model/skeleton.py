@@ -147,17 +147,18 @@ def read_skeleton(path: Path) -> ModelProto:
             f"{path.name} looks cut short, at {format_size(size)}.",
             "Wait until it is fully written, or download it again.",
         )
+        too_deep = ModelError(
+            f"{path.name} nests graphs more than {limits.GRAPH_DEPTH} deep.", _AGAIN
+        )
         try:
             proto = ModelProto.FromString(_Walker(file).message("model", 0, size))
         except _CutShort:
             # Writers put ir_version, field 1, first.
             raise (cut_short if head.startswith(b"\x08") else not_a_model) from None
-        except DecodeError:
-            raise not_a_model from None
+        except DecodeError as error:
+            raise (too_deep if "depth" in str(error).lower() else not_a_model) from None
         except RecursionError:
-            raise ModelError(
-                f"{path.name} nests graphs more than {limits.GRAPH_DEPTH} deep.", _AGAIN
-            ) from None
+            raise too_deep from None
     if not proto.ir_version:
         raise not_a_model
     if not proto.HasField("graph") or (proto.ir_version >= 3 and not proto.opset_import):

@@ -4,6 +4,7 @@ import math
 import mmap
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -98,7 +99,9 @@ class Tensor:
         if span := self._notes().get(SPAN_KEY):
             if stamp(self._source.path) != self._source.version:
                 raise ModelError(f"{self._source.path.name} has changed.", "Read it again.")
-            offset = int(span.split(",")[2])
+            _, end, offset = map(int, span.split(","))
+            if offset >= 0 and offset + self.size_bytes > end:
+                raise ValueError("it holds fewer values than its shape says")
             return (self._source.path, offset) if offset >= 0 else None
         return None
 
@@ -128,7 +131,7 @@ class Tensor:
 
         Do not overwrite the file in place while a view is in use; replace it instead.
         """
-        try:
+        with self._reading():
             if view := self._viewable():
                 path, offset, dtype = view
                 with path.open("rb") as file:
@@ -136,36 +139,49 @@ class Tensor:
                 return np.frombuffer(mapped, dtype, self.size, offset).reshape(self.shape)
             values = numpy_helper.to_array(self._whole_proto())
             if self._sparse:
-                indices = Tensor(self._sparse.indices, self._source).numpy()
-                dense = np.zeros(self.shape, values.dtype)
-                (dense.reshape(-1) if indices.ndim == 1 else dense)[
-                    indices if indices.ndim == 1 else tuple(indices.T)
-                ] = values
-                values = dense
-        except (OSError, ValueError, TypeError, KeyError, IndexError, DecodeError) as error:
-            raise ModelError(
-                f'Cannot read the tensor "{self.name}": {error}.', "Check the model's files."
-            ) from error
+                values = self._scatter(values, Tensor(self._sparse.indices, self._source).numpy())
         values.flags.writeable = False
         return values
+
+    def _scatter(self, values: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """A sparse tensor's indices are either flat positions or rows of coordinates."""
+        dense = np.zeros(self.shape, values.dtype)
+        if indices.ndim == 1:
+            dense.flat[indices] = values
+        else:
+            dense[tuple(indices.T)] = values
+        return dense
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, ValueError, TypeError, LookupError, MemoryError, DecodeError) as error:
+            cause = f'Cannot read the tensor "{self.name}": {error}.'
+            raise ModelError(cause, "Check the model's files.") from error
 
     def load_into_proto(self) -> None:
         """Put the payload back into the proto that this tensor wraps."""
         if self._notes():
-            self._proto.CopyFrom(self._whole_proto())
+            with self._reading():
+                self._proto.CopyFrom(self._whole_proto())
 
     def _chunks(self) -> Iterator[np.ndarray]:
-        # Read, not mapped: the workbench must survive a file that is being overwritten.
-        view = self._viewable()
-        whole = None if view else self.numpy().reshape(-1)
-        for start in range(0, self.size, _CHUNK_ELEMENTS):
-            count = min(_CHUNK_ELEMENTS, self.size - start)
-            if view:
-                path, offset, dtype = view
+        with self._reading():
+            view = self._viewable()
+            if view is None:
+                whole = self.numpy().reshape(-1)
+                for start in range(0, whole.size, _CHUNK_ELEMENTS):
+                    yield whole[start : start + _CHUNK_ELEMENTS].astype(np.float64)
+                return
+            # Read, not mapped: the workbench must survive a file that is being overwritten.
+            path, offset, dtype = view
+            for start in range(0, self.size, _CHUNK_ELEMENTS):
+                count = min(_CHUNK_ELEMENTS, self.size - start)
                 chunk = np.fromfile(path, dtype, count, offset=offset + start * dtype.itemsize)
-            elif whole is not None:
-                chunk = whole[start : start + count]
-            yield chunk.astype(np.float64)
+                if chunk.size < count:
+                    raise ValueError(f"{path.name} is cut short")
+                yield chunk.astype(np.float64)
 
     def statistics(self, bins: int = 24) -> WeightStatistics:
         """Range, mean, zeros and a histogram, in bounded memory."""

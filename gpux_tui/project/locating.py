@@ -79,13 +79,10 @@ def model_location(model: Path) -> Location:
 def known_projects(config_name: str | None = None) -> Iterator[tuple[str, Path]]:
     """The name and config of each project here, one folder down, or pulled."""
     here = Path.cwd()
-    for folder in (here, *sorted(here.glob("*/")), *sorted(data_path("models").glob("*/"))):
+    below = [*sorted(here.glob("*/")), *sorted(data_path("models").glob("*/"))]
+    for folder in (here, *(each for each in below if not each.name.startswith("."))):
         try:
-            config = (
-                None
-                if folder != here and folder.name.startswith(".")
-                else config_in(folder, config_name)
-            )
+            config = config_in(folder, config_name)
         except OSError:  # someone else's folder
             continue
         if config:

@@ -81,9 +81,9 @@ def check_location(location: Location, probe: Callable[[], Machine] | None = Non
             raise
         return unreadable(error)
     checked = check_config(text, location.folder, read=read)
-    return (
-        check_config(text, location.folder, probe(), read) if probe and checked.config else checked
-    )
+    if probe and checked.config:  # a file that cannot be read needs no probe
+        return check_config(text, location.folder, probe(), read)
+    return checked
 
 
 def open_location(location: Location, job: Job, tolerate: bool = False) -> Project:

@@ -1,7 +1,7 @@
 """Noticing that a project's files have changed."""
 
+import os
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
@@ -30,15 +30,22 @@ def stamps(files: Iterable[Path]) -> Stamps:
     return {file: stamp(file) for file in files}
 
 
-def _settle(before: Stamps, config: Path) -> Stamps:
+def _settle(before: Stamps, config: Path, stop: threading.Event) -> Stamps:
     """Wait until the files have stopped changing."""
     current = stamps(before)
     while True:
         only_config = all(current[file] == before[file] for file in before if file != config)
-        time.sleep(_QUIET_SECONDS if only_config else _QUIET_SECONDS_LARGE)
+        if stop.wait(_QUIET_SECONDS if only_config else _QUIET_SECONDS_LARGE):
+            return before
         previous, current = current, stamps(before)
         if previous == current:
             return current
+
+
+def _folders(files: Iterable[Path]) -> list[Path]:
+    """Those that hold the files, and those that their links lead to."""
+    places = (place for file in files for place in (file, Path(os.path.realpath(file))))
+    return [folder for folder in {place.parent for place in places} if folder.is_dir()]
 
 
 def changes(
@@ -52,14 +59,14 @@ def changes(
 
     def look() -> Iterator[list[Path]]:
         if (before := seen()) != stamps(before):
-            after = _settle(before, config)
-            yield [file for file in before if after[file] != before[file]]
+            after = _settle(before, config, stop)
+            if changed := [file for file in before if after[file] != before[file]]:
+                yield changed
 
     while not stop.is_set():
         files = list(seen())
-        folders = {place.parent for file in files for place in (file, file.resolve())}
         events = watchfiles.watch(
-            *([folder for folder in folders if folder.is_dir()] or [config.anchor]),
+            *(_folders(files) or [Path(config.anchor)]),
             watch_filter=None,
             debounce=100,
             step=25,

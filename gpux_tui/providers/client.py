@@ -44,6 +44,7 @@ class Worker:
         self._sending = threading.Lock()
         self._log: deque[str] = deque(maxlen=200)
         self._log_marks = threading.Semaphore(0)
+        self._ending: RunError | None = None
         self.alive = True
         for read in (self._read_log, self._read_replies):
             threading.Thread(target=read, daemon=True, name="gpux-worker").start()
@@ -55,6 +56,10 @@ class Worker:
         self.close()
 
     def close(self) -> None:
+        self._ending = self._ending or WorkerDied("The worker was stopped.", "Try again.")
+        self._kill()
+
+    def _kill(self) -> None:
         self.alive = False
         self._child.kill()
 
@@ -114,8 +119,13 @@ class Worker:
             self._log.clear()
 
     def _death(self) -> RunError:
+        """Why the worker is gone. Every request that follows gets the same answer."""
+        self._ending = self._ending or self._crash()
+        return WorkerDied(self._ending.cause, self._ending.remedy, self._ending.log)
+
+    def _crash(self) -> RunError:
         log = self._take_log()
-        self.close()
+        self._kill()
         status = self._child.process.returncode
         if status == -9 and not log.startswith("Traceback"):
             cause = "The worker was killed, perhaps for lack of memory."
@@ -203,4 +213,7 @@ class RemoteSession:
         """An idle session's threads spin, and would take cores from the one being timed."""
         with contextlib.suppress(psutil.Error):  # a dead worker shows at its next request
             process = psutil.Process(self.pid)
-            process.suspend() if paused else process.resume()
+            if paused:
+                process.suspend()
+            else:
+                process.resume()

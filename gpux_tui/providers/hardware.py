@@ -71,7 +71,8 @@ def usable_cores() -> int:
 
 
 def total_memory() -> int:
-    caps = [int(word) for word in system_words(_CGROUP / "memory.max") if word.isdigit()]
+    files = (_CGROUP / "memory.max", _CGROUP / "memory/memory.limit_in_bytes")
+    caps = [int(word) for file in files for word in system_words(file) if word.isdigit()]
     return min([psutil.virtual_memory().total, *caps])
 
 
@@ -113,7 +114,11 @@ def throttle_count() -> int:
 
 def _describe_gpu(gpu: Gpu) -> str:
     readings = {"% load": gpu.load_percent, " °C": gpu.temperature_c, " W": gpu.power_w}
-    parts = [gpu.name, f"driver {gpu.driver}" if gpu.driver else "no driver"]
+    parts = [gpu.name]
+    if gpu.driver:
+        parts.append(f"driver {gpu.driver}")
+    elif sys.platform != "darwin":  # which has its drivers built in, and names none
+        parts.append("no driver")
     if gpu.memory_bytes:
         parts.append(
             f"{format_size(gpu.memory_used_bytes)} of {format_size(gpu.memory_bytes)} used"
@@ -126,8 +131,9 @@ def describe_hardware(hardware: Hardware) -> list[tuple[str, str]]:
     cpu = hardware.cpu
     features = " ".join(cpu.features) or "no wide vector instructions"
     free, total = format_size(hardware.memory_available_bytes), format_size(hardware.memory_bytes)
+    gpus = [_describe_gpu(gpu) for gpu in hardware.gpus] or ["none found"]
     return [
         ("CPU", f"{cpu.model}, {cpu.usable_cores} of {cpu.host_cores} cores usable, {features}"),
         ("Memory", f"{free} free of {total}"),
-        *(("GPU", text) for text in list(map(_describe_gpu, hardware.gpus)) or ["none found"]),
+        *(("GPU", text) for text in gpus),
     ]

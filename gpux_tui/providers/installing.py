@@ -87,6 +87,14 @@ def packages_for(name: str, cuda: int | None, job: Job) -> list[str]:
     return [wheel + _GPU_WHEEL_VERSIONS[cuda], *libraries]
 
 
+def _packages(new: NewEnvironment, job: Job) -> list[str]:
+    """The user's packages, after the provider's unless they name a runtime themselves."""
+    has_wheel = any(package.startswith("onnxruntime") for package in new.packages)
+    if new.packages and (has_wheel or not lookup(new.name)):
+        return list(new.packages)
+    return [*packages_for(new.name, new.cuda, job), *new.packages]
+
+
 def _read_variables(pairs: Sequence[str]) -> dict[str, str]:
     for pair in pairs:
         if "=" not in pair[1:]:
@@ -111,18 +119,16 @@ def add_environment(new: NewEnvironment, job: Job) -> Report:
         if new.python:
             python = find_python(new.python)
         else:
-            has_wheel = any(package.startswith("onnxruntime") for package in new.packages)
-            own_choice = new.packages and (has_wheel or not lookup(new.name))
-            packages = [] if own_choice else packages_for(new.name, new.cuda, job)
+            packages = _packages(new, job)
             data_path("envs").mkdir(parents=True, exist_ok=True)
             folder = Path(tempfile.mkdtemp(prefix=f"{new.name}-", dir=data_path("envs")))
-            python = build_python(folder, [*packages, *new.packages], job)
+            python = build_python(folder, packages, job)
         environment = Environment(
             name=new.name,
             python=str(python),
             variables=variables,
             libraries=[str(library) for library in libraries],
-            folder=folder and str(folder),
+            folder=str(folder) if folder else None,
         )
         report = probe_environment(environment, job, refresh=True)
         if not report.installation.wheels and not report.installation.runtime:

@@ -46,12 +46,12 @@ class Machine:
         if not (order := self.auto_order()):
             return "auto has nothing to pick: no provider is ready."
         before = list(PROVIDERS)[: list(PROVIDERS).index(order[0].name)]
-        passed = {
-            name: "a software adapter" if state.software_adapter else state.status
-            for name in before
-            if (state := self.state_of(name)).status == "broken" or state.software_adapter
-        }
-        skipped = "".join(f"; {name} is {why}" for name, why in passed.items())
+        skipped = ""
+        for state in map(self.state_of, before):
+            if state.software_adapter:
+                skipped += f"; {state.name} is a software adapter"
+            elif state.status == "broken":
+                skipped += f"; {state.name} is broken"
         return f"auto picks {order[0].name}, the first ready provider in this order{skipped}."
 
     def ready_targets(self) -> list[Target]:
@@ -75,8 +75,12 @@ def _absent(provider: Provider, env: str | None = None) -> ProviderState:
 
 
 def _probe(environments: list[Environment], job: Job, refresh: bool = False) -> Machine:
-    with _probing:
+    while not _probing.acquire(timeout=0.05):
+        job.check()
+    try:
         reports = [probe_environment(environment, job, refresh) for environment in environments]
+    finally:
+        _probing.release()
     states: list[ProviderState] = []
     for provider in CATALOGUE:
         found = [s for report in reports for s in report.states if s.name == provider.name]

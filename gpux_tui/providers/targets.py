@@ -14,7 +14,10 @@ OPTIMIZE_LEVELS = ("all", "extended", "basic", "none")
 CALIBRATED = ("int8-minmax", "int8-entropy", "int8-percentile")
 # In the order in which they are applied, however they are written.
 VARIANT_STEPS = ("fixed", "optimized", "fused", "fp16", "int8", "int8-narrow", *CALIBRATED)
-_PAIR = re.compile(r"""\s*([^=,\s]+)\s*=\s*("(?:[^"]|"")*"|'(?:[^']|'')*'|[^,]*?)\s*(?:,|\Z)""")
+_OPTION = "opt."
+_PAIR = re.compile(
+    r"""\s*+([^=,\s]++)\s*+=\s*+("(?:[^"]|"")*+"|'(?:[^']|'')*+'|[^,'"][^,]*+)\s*+(?:,|\Z)"""
+)
 
 
 def _whole(least: int, most: int) -> Callable[[str], str]:
@@ -82,7 +85,7 @@ class Target:
 
     def __str__(self) -> str:
         pairs = [(key, self.keys[key]) for key in KEYS if key in self.keys]
-        pairs += [(f"opt.{k}" if k in KEYS else k, value) for k, value in self.options.items()]
+        pairs += [(_written_option(name), value) for name, value in self.options.items()]
         settings = ",".join(f"{key}={_quote(value)}" for key, value in pairs)
         return self.provider + (f"@{self.env}" if self.env else "") + (settings and f":{settings}")
 
@@ -96,8 +99,12 @@ class Target:
 CPU_TARGET = Target("cpu")
 
 
+def _written_option(name: str) -> str:
+    return _OPTION + name if name in KEYS or name.startswith(_OPTION) else name
+
+
 def _quote(value: str) -> str:
-    if "," not in value and value == value.strip() and not value.startswith(("'", '"')):
+    if re.fullmatch(r"""[^\s,'"]+""", value):
         return value
     mark = "'" if '"' in value else '"'
     return mark + value.replace(mark, mark * 2) + mark
@@ -119,17 +126,18 @@ def parse_target(text: str) -> Target:
     position = 0
     while position < len(settings):
         pair = _PAIR.match(settings, position)
-        if pair is None or not pair[2]:
+        if pair is None:
             raise GpuxError(
                 f'Cannot read "{shorten(settings[position:])}" in the target "{shorten(text)}".',
                 "Write key=value, and quote a value that has commas.",
             )
         position = pair.end()
-        key, value = pair[1], _unquote(pair[2])
-        if key in keys or key in options:
+        key, value = pair[1], _unquote(pair[2].rstrip())
+        option = key.removeprefix(_OPTION)
+        if key in keys or (key not in KEYS and option in options):
             raise GpuxError(f'The target "{shorten(text)}" sets {key} twice.', "Keep one.")
         if key not in KEYS:
-            options[key.removeprefix("opt.")] = value
+            options[option] = value
             continue
         try:
             keys[key] = KEYS[key](value)

@@ -13,7 +13,7 @@ from gpux_tui.providers.targets import KEYS, Target, read_variant
 
 
 def precision_of(provider: Provider, name: str | None) -> Precision:
-    if name in provider.precisions:
+    if name and name in provider.precisions:
         return provider.precisions[name]
     if name in (None, "fp32"):
         return Precision()
@@ -44,23 +44,27 @@ def emulated_precision(target: Target) -> str | None:
     return f"This processor has no {precision} instructions, so OpenVINO cannot gain from it."
 
 
+def _lacking(provider: Provider, keys: Mapping[str, str]) -> str | None:
+    """What the keys ask for that the provider does not have."""
+    captures = keys.get("cuda_graph") == "true"
+    device = keys.get("device", "0")
+    if captures and "cuda_graph" not in provider.keys:
+        return "CUDA graphs"
+    if keys.get("io") == "device" and provider.device_memory is None:
+        return "device memory to bind to"
+    chooses_device = "device" in provider.keys or (provider.plugin and device.isdecimal())
+    if device != "0" and not chooses_device:
+        return f'device "{device}"'
+    if keys.get("streams", "1") != "1" and (provider.one_run_at_a_time or captures):
+        return "concurrent streams with these settings"
+    return None
+
+
 def check_target(target: Target) -> None:
     """Refuse what ONNX Runtime would ignore in silence."""
     provider = PROVIDERS[target.provider]
     variant_of(target)
-    lacks = None
-    if target.keys.get("cuda_graph") == "true" and "cuda_graph" not in provider.keys:
-        lacks = "CUDA graphs"
-    elif target.keys.get("io") == "device" and provider.device_memory is None:
-        lacks = "device memory to bind to"
-    elif "device" not in provider.keys and target.keys.get("device", "0") != "0":
-        if provider.plugin is None or not target.keys["device"].isdecimal():
-            lacks = f'device "{target.keys["device"]}"'
-    elif target.keys.get("streams", "1") != "1" and (
-        provider.one_run_at_a_time or target.keys.get("cuda_graph") == "true"
-    ):
-        lacks = "concurrent streams with these settings"
-    if lacks:
+    if lacks := _lacking(provider, target.keys):
         raise GpuxError(f"{provider.title} has no {lacks}.", "Take that key out of the target.")
     if provider.name == "cpu":  # the others refuse unknown options themselves
         for option in target.options:
