@@ -45,20 +45,20 @@ class Kernel:
 def _by_profile_name(graph: Graph) -> dict[str, Node]:
     """ONNX Runtime numbers unnamed nodes after it has turned Constants into weights."""
     names: dict[str, Node] = {}
+    inner: dict[str, Node] = {}
     for index, node in enumerate(node for node in graph.nodes if node.op_type != "Constant"):
         names[node.name or f"{node.op_type}_{index}"] = node
         for body in node.bodies.values():
-            names = _by_profile_name(body) | names
-    return names
+            inner |= _by_profile_name(body)
+    return inner | names
 
 
 def _computed_from_data(graph: Graph) -> set[Node]:
     """The nodes that constant folding cannot have removed."""
     live: set[Node] = set()
     for node in graph.walk():
-        if any(
-            v and not v.tensor and (v.producer is None or v.producer in live) for v in node.inputs
-        ):
+        computed = (value for value in node.inputs if value and not value.tensor)
+        if any(value.producer is None or value.producer in live for value in computed):
             live.add(node)
     return live
 
@@ -82,6 +82,29 @@ def _anchor(
     )
 
 
+def _attribute_partitions(
+    compiled: Sequence[Kernel], placed: Sequence[Placed], named: Mapping[str, Node]
+) -> None:
+    """Partitions are taken to run in the order in which they are listed."""
+    parts: dict[int, list[Node]] = {}
+    for each in placed:
+        members = parts.setdefault(each.partition, [])
+        if each.name in named:
+            members.append(named[each.name])
+    for kernel in compiled:
+        kernel.partition = True
+    for kernel, members in zip(compiled, parts.values(), strict=False):
+        kernel.members, kernel.guess = members, len(compiled) > 1
+
+
+def _absorb_producers(kernel: Kernel, unclaimed: set[Node]) -> None:
+    """A node that feeds a changed kernel and has none of its own was fused into it."""
+    for node in kernel.members:  # it grows as it is walked
+        fused = [producer for producer in node.producers if producer in unclaimed]
+        kernel.members += fused
+        unclaimed.difference_update(fused)
+
+
 def attribute(
     kernels: Sequence[Kernel],
     graph: Graph,
@@ -93,37 +116,20 @@ def attribute(
     named = _by_profile_name(graph)
     made = {value.name: node for node in graph.walk() for value in node.outputs}
     twins = _by_profile_name(optimized) if optimized else {}
-    parts: dict[int, list[Node]] = {}
-    for placed in placement:
-        if placed.provider == compiler:
-            parts.setdefault(placed.partition, []).extend(filter(None, [named.get(placed.name)]))
-    compiled = [
-        kernel
-        for kernel in kernels
-        if kernel.provider == compiler and not kernel.op.startswith(_ADDED_BY_RUNTIME)
-    ]
-    for kernel, members in zip(compiled, parts.values(), strict=False):
-        kernel.members, kernel.guess = members, len(compiled) > 1
-    for kernel in compiled:
-        kernel.partition = True
+    computing = [kernel for kernel in kernels if not kernel.op.startswith(_ADDED_BY_RUNTIME)]
+    compiled = [kernel for kernel in computing if kernel.provider == compiler]
+    plain = [kernel for kernel in computing if kernel.provider != compiler]
+    _attribute_partitions(compiled, [p for p in placement if p.provider == compiler], named)
 
     claimed = {node for kernel in compiled for node in kernel.members}
-    plain = [k for k in kernels if not k.partition and not k.op.startswith(_ADDED_BY_RUNTIME)]
     for kernel in plain:
-        same = named.get(kernel.name)
-        found = [
-            same if same and same.op_type == kernel.op else None,
-            _anchor(kernel, named, made, twins),
-        ]
-        kernel.members = [node for node in dict.fromkeys(found) if node and node not in claimed]
+        namesake = named.get(kernel.name)
+        same = namesake if namesake and namesake.op_type == kernel.op else None
+        found = dict.fromkeys([same, _anchor(kernel, named, made, twins)])
+        kernel.members = [node for node in found if node and node not in claimed]
+        kernel.guess = bool(kernel.members) and kernel.members != [same]
         claimed.update(kernel.members)
-    live = _computed_from_data(graph)
+    unclaimed = _computed_from_data(graph) - claimed
     for kernel in plain:
-        unchanged = [(node.label, node.op_type) for node in kernel.members] == [
-            (kernel.name, kernel.op)
-        ]
-        kernel.guess = bool(kernel.members) and not unchanged
-        for node in kernel.members if kernel.guess else ():  # it grows as it is walked
-            fused = [p for p in node.producers if p in live and p not in claimed]
-            kernel.members += fused
-            claimed.update(fused)
+        if kernel.guess:
+            _absorb_producers(kernel, unclaimed)

@@ -1,6 +1,6 @@
 """A result as charts. The pane and the command line draw the same ones."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from gpux_tui.base.text import format_count, format_ms, printable
 from gpux_tui.bench.results import Result, Row
@@ -46,61 +46,45 @@ def timeline_chart(rows: Styled) -> Chart:
     series = []
     for row, name, style in rows:
         pieces = row.slices[:: len(row.slices) // _MOST_POINTS + 1]
-        series.append(
-            Series(
-                name, style, [p.at_s for p in pieces], [cost(p, "latency") / 1e6 for p in pieces]
-            )
-        )
+        times = [cost(piece, "latency") / 1e6 for piece in pieces]
+        series.append(Series(name, style, [piece.at_s for piece in pieces], times))
     log = _wide([y for each in series for y in each.y])
     return Chart(
         "Latency over time", series, "points", lambda s: f"{s:.3g} s", format_ms, y_log=log
     )
 
 
-def sweep_charts(result: Result) -> list[Chart]:
-    """Latency and throughput against the first dimension that varies; none without a sweep."""
-    shapes = list(result.by_shape.values())
-    varying = (
-        [name for name in shapes[0][0].dims if len({rows[0].dims.get(name) for rows in shapes}) > 1]
-        if shapes
-        else []
-    )
-    if not varying:
-        return []
-    curves: dict[tuple[int, str], list[Row]] = {}
-    for rows in shapes:
-        for index, row in enumerate(rows):
+def _curves(result: Result, varying: Sequence[str]) -> dict[tuple[str, int], list[Row]]:
+    """The rows of each line, by its name and style, in order along the first dimension."""
+    curves: dict[tuple[str, int], list[Row]] = {}
+    for rows in sorted(result.by_shape.values(), key=lambda rows: rows[0].dims[varying[0]]):
+        for style, row in enumerate(rows):
             others = "".join(f" {name}={row.dims[name]}" for name in varying[1:])
             if row.median_ms:
-                curves.setdefault((index, printable(row.target + others)), []).append(row)
+                curves.setdefault((printable(row.target + others), style), []).append(row)
+    return curves
 
-    def lines(figure: str) -> list[Series]:
-        ordered = {
-            key: sorted(rows, key=lambda r: r.dims[varying[0]]) for key, rows in curves.items()
-        }
-        return [
-            Series(
-                name,
-                style,
-                [row.dims[varying[0]] for row in rows],
-                [getattr(row, figure) for row in rows],
-            )
-            for (style, name), rows in ordered.items()
+
+def sweep_charts(result: Result) -> list[Chart]:
+    """Latency and throughput against the first dimension that varies; none without a sweep."""
+    shapes = [rows[0].dims for rows in result.by_shape.values()]
+    names = shapes[0] if shapes else {}
+    varying = [name for name in names if len({dims.get(name) for dims in shapes}) > 1]
+    if not varying:
+        return []
+    axis, curves = varying[0], _curves(result, varying)
+
+    def chart(title: str, figure: str, show: Callable[[float], str]) -> Chart:
+        series = [
+            Series(name, style, [r.dims[axis] for r in rows], [getattr(r, figure) for r in rows])
+            for (name, style), rows in curves.items()
         ]
+        title = f"{title} by {printable(axis)}"
+        return Chart(title, series, "line", format_count, show, whole_x=True)
 
-    axis = printable(varying[0])
     return [
-        Chart(
-            f"Latency by {axis}", lines("median_ms"), "line", format_count, format_ms, whole_x=True
-        ),
-        Chart(
-            f"Items a second by {axis}",
-            lines("items_per_s"),
-            "line",
-            format_count,
-            format_count,
-            whole_x=True,
-        ),
+        chart("Latency", "median_ms", format_ms),
+        chart("Items a second", "items_per_s", format_count),
     ]
 
 

@@ -11,6 +11,8 @@ from gpux_tui.bench.results import Result, Row
 # Separate runs do not take turns, so the machine's own drift is in their ratio.
 _NOISE_BETWEEN_RUNS = 0.05
 _T_FOR_FEW_PROCESSES = 2.8  # Student's t at 95%, for three processes on each side
+_ROW_CONDITIONS = ("target", "dims", "provider", "env", "runtime", "options")
+Outcome = Literal["faster", "slower", "tie", "failed", "fixed", "still failing"]
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Change:
     after_ms: float | None
     change_percent: float | None
     noise_percent: float | None
-    verdict: Literal["faster", "slower", "tie", "failed", "fixed"]
+    verdict: Outcome
     now_differs: bool = False
 
     @property
@@ -53,15 +55,15 @@ def _variance_of_mean(row: Row) -> float:
 def _change(old: Row, new: Row) -> Change:
     head = (new.target, new.dims, old.median_ms, new.median_ms)
     if not old.median_ms or not new.median_ms:
-        return Change(
-            *head, None, None, "fixed" if new.median_ms else "failed" if old.median_ms else "tie"
-        )
+        if new.median_ms:
+            return Change(*head, None, None, "fixed")
+        return Change(*head, None, None, "failed" if old.median_ms else "still failing")
     shift = math.log(new.median_ms / old.median_ms)
     spread = _T_FOR_FEW_PROCESSES * math.sqrt(_variance_of_mean(old) + _variance_of_mean(new))
     noise = max(spread, math.log1p(_NOISE_BETWEEN_RUNS))
-    verdict = "tie" if abs(shift) <= noise else "slower" if shift > 0 else "faster"
+    verdict: Outcome = "tie" if abs(shift) <= noise else "slower" if shift > 0 else "faster"
     percents = (100 * math.expm1(shift), 100 * math.expm1(noise))
-    return Change(*head, *percents, verdict, new.differs and not old.differs)  # type: ignore[arg-type]
+    return Change(*head, *percents, verdict, new.differs and not old.differs)
 
 
 def _pairs(before: list[Row], after: list[Row]) -> list[tuple[Row, Row]]:
@@ -78,29 +80,28 @@ def _pairs(before: list[Row], after: list[Row]) -> list[tuple[Row, Row]]:
     return []
 
 
+def _conditions(result: Result, rows: dict[str, Row]) -> dict[str, object]:
+    """The run's, and each row's under the name that both runs know it by."""
+    conditions = dict(result.conditions)
+    for label, row in rows.items():
+        conditions |= {f"{label}: {name}": getattr(row, name) for name in _ROW_CONDITIONS}
+        if row.model_hash not in (None, result.conditions.get("model_hash")):
+            conditions[f"{label}: model_hash"] = row.model_hash
+    return conditions
+
+
 def compare(before: Result, after: Result) -> Comparison:
     pairs = _pairs(before.targets, after.targets)
-    old, new = dict(before.conditions), dict(after.conditions)
-    for old_row, new_row in pairs:
-        for name in ("target", "dims", "provider", "env", "runtime", "options", "model_hash"):
-            if (
-                name != "model_hash"
-                or new_row.model_hash != new.get(name)
-                or old_row.model_hash != old.get(name)
-            ):
-                label = f"{new_row.target}: {name}"
-                old[label], new[label] = getattr(old_row, name), getattr(new_row, name)
+    old = _conditions(before, {later.target: earlier for earlier, later in pairs})
+    new = _conditions(after, {later.target: later for _, later in pairs})
+    both = {key: (old.get(key), new.get(key)) for key in old | new}
     paired = {id(row) for pair in pairs for row in pair}
     return Comparison(
-        before.id,
-        after.id,
-        [_change(*pair) for pair in pairs],
-        {
-            key: (old.get(key), new.get(key))
-            for key in {**old, **new}
-            if old.get(key) != new.get(key)
-        },
-        [
+        before=before.id,
+        after=after.id,
+        targets=[_change(*pair) for pair in pairs],
+        conditions={key: values for key, values in both.items() if values[0] != values[1]},
+        unmatched=[
             f"{row.target} {format_dims(row.dims)}".strip() + f" is only in {result.id}"
             for result in (before, after)
             for row in result.targets

@@ -108,9 +108,8 @@ class Contestant:
 
     def _time(self, seconds: float, least: int, most: int, **more: Any) -> tuple[list[int], int]:
         assert self._session is not None
-        patience = (
-            seconds + (least + 1) * min(self._timeout, 20 * self.run_seconds + 1) + self._timeout
-        )
+        slowest_run = min(self._timeout, 20 * self.run_seconds + 1)
+        patience = seconds + (least + 1) * slowest_run + self._timeout
         samples, elapsed = self._session.time(
             self._job, patience, seconds=seconds, least=least, most=most, **more
         )
@@ -130,9 +129,7 @@ class Contestant:
                     break
                 previous = self.run_seconds
                 least = 1 if previous > _SLOW_SECONDS else 3
-                process.warmup_ns = (
-                    process.warmup_ns + self._time(2 * SLICE_SECONDS, least, _MOST_RUNS_IN_SLICE)[0]
-                )
+                process.warmup_ns += self._time(2 * SLICE_SECONDS, least, _MOST_RUNS_IN_SLICE)[0]
         self.pause(True)
 
     def take_turn(self, turn: int, at_s: float, runs: int | None) -> None:

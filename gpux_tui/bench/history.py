@@ -45,11 +45,9 @@ def find_result(name: str) -> Result:
         matches = files[int(back[1] or 0) :][:1]
     else:
         matches = [path for path in files if name in path.stem]
-    if len(matches) != 1:
-        cause = (
-            f'"{name}" fits {len(matches)} stored results.'
-            if matches
-            else f'There is no result "{name}".'
-        )
-        raise GpuxError(cause, "Give a JSON file, or an id from: gpux history")
+    remedy = "Give a JSON file, or an id from: gpux history"
+    if not matches:
+        raise GpuxError(f'There is no result "{name}".', remedy)
+    if len(matches) > 1:
+        raise GpuxError(f'"{name}" fits {len(matches)} stored results.', remedy)
     return read_record(matches[0], Result)

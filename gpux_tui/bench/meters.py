@@ -65,7 +65,7 @@ def _own_seconds() -> float:
 
 def _machine_seconds() -> float:
     times = psutil.cpu_times()
-    return sum(getattr(times, kind, 0.0) for kind in ("user", "nice", "system", "steal"))
+    return float(sum(getattr(times, kind, 0) for kind in ("user", "nice", "system", "steal")))
 
 
 class LoadMeter:

@@ -1,5 +1,6 @@
 """Time and provider for each node, from ONNX Runtime's profiler."""
 
+import bisect
 import tempfile
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 import orjson
 
-from gpux_tui.base.errors import GpuxError, RunError
+from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
@@ -22,9 +23,10 @@ from gpux_tui.model.graph import Graph, Node
 from gpux_tui.model.reading import read_model
 from gpux_tui.model.scopes import scope_path
 from gpux_tui.project.opening import Project
+from gpux_tui.providers.catalogue import Provider
 from gpux_tui.providers.client import Placed
 from gpux_tui.providers.targets import Target
-from gpux_tui.running.explaining import explain_failure
+from gpux_tui.running.explaining import explained
 from gpux_tui.running.plans import Plan, make_plan
 from gpux_tui.running.runner import Runner, load_in_worker
 
@@ -33,6 +35,7 @@ _MOST_RUNS = 30
 _MOST_EVENTS = 100_000  # each costs about 2 kB of memory in the profiler
 _MOST_TRACE_BYTES = 200 * 2**20
 _SUFFIX = "_kernel_time"
+_OPTIMIZED = "optimized.onnx"
 
 
 @dataclass(frozen=True)
@@ -69,30 +72,27 @@ class Profile:
         return {kernel.owner: kernel.time_ms for kernel in self.kernels if kernel.owner}
 
     def time_by(self, grouping: str, depth: int = 2) -> dict[str, float]:
-        times: Counter[str] = Counter()
+        times: dict[str, float] = defaultdict(float)
         for kernel in self.kernels:
             scope = "/".join(scope_path(kernel.owner)[:depth]) if kernel.owner else "(runtime)"
-            times[kernel.op if grouping == "operator" else scope or "(top)"] += kernel.time_ms  # type: ignore[assignment]
-        return dict(times.most_common())
+            times[kernel.op if grouping == "operator" else scope or "(top)"] += kernel.time_ms
+        return dict(sorted(times.items(), key=lambda item: -item[1]))
 
     def trace(self) -> bytes:
         """In the Trace Event Format, which Perfetto opens."""
         return to_json({"traceEvents": self.last_run}, indent=False)
 
     def to_json(self) -> dict[str, Any]:
-        shown = (
-            "target",
-            "provider",
-            "dims",
-            "runs",
-            "run_ms",
-            "total_ms",
-            "placement",
-            "optimized_ops",
-            "notes",
-        )
         return {
-            **{name: getattr(self, name) for name in shown},
+            "target": self.target,
+            "provider": self.provider,
+            "dims": self.dims,
+            "runs": self.runs,
+            "run_ms": self.run_ms,
+            "total_ms": self.total_ms,
+            "placement": self.placement,
+            "optimized_ops": self.optimized_ops,
+            "notes": self.notes,
             "by_op": self.time_by("operator"),
             "by_scope": self.time_by("scope"),
             "cpu_nodes": [{"name": node.name, "op": node.op} for node in self.cpu_nodes],
@@ -120,9 +120,8 @@ def _read_kernels(
     calls.sort(key=lambda e: (e["ts"], -e["dur"]))
     times: dict[tuple[str, str, str], np.ndarray] = defaultdict(lambda: np.zeros(len(runs)))
     enclosing: list[tuple[int, np.ndarray]] = []  # the control flow nodes that are running
-    for call, run in zip(
-        calls, np.searchsorted(starts, [e["ts"] for e in calls], "right") - 1, strict=True
-    ):
+    for call in calls:
+        run = bisect.bisect_right(starts, call["ts"]) - 1
         op = call["args"]["op_name"]
         own = times[call["name"].removesuffix(_SUFFIX), op, call["args"]["provider"]]
         own[run] += call["dur"]
@@ -149,7 +148,7 @@ def settle_target(project: Project, target: Target | None, sample: Sample, job: 
 def _record(
     plan: Plan, sample: Sample, timeout: float, folder: Path, job: Job
 ) -> tuple[Path, list[Placed]]:
-    saved = None if plan.provider.compiles else str(folder / "optimized.onnx")
+    saved = None if plan.provider.compiles else str(folder / _OPTIMIZED)
     plan = plan.with_spec(profile_prefix=str(folder / "profile"), save_optimized=saved)
     with load_in_worker(plan, job) as session:
         job.say(f"Profiling on {plan.target}")
@@ -160,42 +159,32 @@ def _record(
         return session.end_profiling(job), session.placement(job) or []
 
 
+def _notes(provider: Provider) -> list[str]:
+    if provider.compiles:
+        return [f"{provider.title} compiles partitions, and each has one time for all its nodes."]
+    if provider.device_memory != "cpu":
+        return [f"On {provider.title}, a node's time is that of its launch, not the device's work."]
+    return []
+
+
 def profile(
     project: Project, named: Target | None, sample: Sample, job: Job, graph: Graph | None = None
 ) -> Profile:
     """Kernels are laid over `graph`, by default the project's own."""
-    try:
-        target = settle_target(project, named, sample, job)
-        plan = make_plan(project, target, job, sample.dims)
-        with tempfile.TemporaryDirectory(prefix="gpux-") as scratch:
-            trace, placed = _record(
-                plan, sample, project.config.runtime.timeout, Path(scratch), job
-            )
-            too_long = trace.stat().st_size > _MOST_TRACE_BYTES
-            events = [] if too_long else orjson.loads(trace.read_bytes().decode(errors="replace"))
-            optimized = (
-                None if plan.provider.compiles else read_model(Path(scratch, "optimized.onnx"))
-            )
-    except RunError as error:
-        raise RunError(explain_failure(error, project.model, sample), log=error.log) from error
+    with explained(project.model, sample), tempfile.TemporaryDirectory(prefix="gpux-") as scratch:
+        plan = make_plan(project, settle_target(project, named, sample, job), job, sample.dims)
+        trace, placed = _record(plan, sample, project.config.runtime.timeout, Path(scratch), job)
+        too_long = trace.stat().st_size > _MOST_TRACE_BYTES
+        events = [] if too_long else orjson.loads(trace.read_bytes().decode(errors="replace"))
+        optimized = None if plan.provider.compiles else read_model(Path(scratch, _OPTIMIZED))
     kernels, run_times, last_run = _read_kernels(events)
-    compiler = plan.spec.provider if plan.provider.compiles else None
     attribute(
         kernels,
         graph or project.model.declared_graph,
-        optimized and optimized.declared_graph,
+        optimized.declared_graph if optimized else None,
         placed,
-        compiler,
+        plan.spec.provider if plan.provider.compiles else None,
     )
-    notes = []
-    if compiler:
-        notes.append(
-            f"{plan.provider.title} compiles partitions, and each has one time for all its nodes."
-        )
-    elif plan.provider.device_memory != "cpu":
-        notes.append(
-            f"On {plan.provider.title}, node times are those of launching them, not of the device's work."
-        )
     return Profile(
         target=str(plan.target),
         provider=plan.spec.provider,
@@ -206,7 +195,7 @@ def profile(
         placed=placed,
         optimized_ops=optimized.ops if optimized else dict(Counter(k.op for k in kernels)),
         last_run=last_run,
-        notes=notes,
+        notes=_notes(plan.provider),
     )
 
 

@@ -31,6 +31,9 @@ class Process(BaseModel):
     settled: bool = True
     slices: list[Slice] = []
 
+    def snapshot(self) -> "Process":
+        return self.model_copy(update={"slices": [*self.slices], "warmup_ns": [*self.warmup_ns]})
+
 
 class DeviceUse(BaseModel):
     name: str
@@ -85,7 +88,8 @@ class Row(BaseModel):
         return self.parity is not None and self.parity.status == "differ"
 
     def samples_ms(self) -> np.ndarray:
-        return np.concatenate([[], *(piece.samples_ns for piece in self.slices)]) / 1e6
+        samples = np.concatenate([[], *(piece.samples_ns for piece in self.slices)])
+        return np.asarray(samples / 1e6)
 
 
 class Notice(BaseModel):
@@ -121,14 +125,7 @@ class Result(Record):
     def snapshot(self) -> "Result":
         """A copy that the race will not change. Slices never change, so they are shared."""
         rows = [
-            row.model_copy(
-                update={
-                    "processes": [
-                        p.model_copy(update={"slices": [*p.slices], "warmup_ns": [*p.warmup_ns]})
-                        for p in row.processes
-                    ]
-                }
-            )
+            row.model_copy(update={"processes": [process.snapshot() for process in row.processes]})
             for row in self.targets
         ]
         return self.model_copy(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpux_tui.base.errors import GpuxError
 from gpux_tui.bench.results import Process, Row, Slice, Verdict
 
 LEAST_DIFFERENCE = 0.03
@@ -22,6 +23,11 @@ class Comparison:
     speedup: float
     interval: tuple[float, float] | None
     verdict: Verdict | None
+
+
+def check_goal(goal: str) -> None:
+    if goal not in ("latency", "throughput"):
+        raise GpuxError(f'Unknown goal "{goal}".', "Choose latency or throughput.")
 
 
 def cost(piece: Slice, goal: str) -> float:
@@ -70,9 +76,8 @@ def compare_rows(baseline: Row, other: Row, goal: str = "latency") -> Comparison
     verdict: Verdict = "tie"
     if low * high > 0 and abs(centre) > math.log1p(LEAST_DIFFERENCE) and agreed:
         verdict = "faster" if centre > 0 else "slower"
-    return Comparison(
-        math.exp(centre), (math.exp(min(low, centre)), math.exp(max(high, centre))), verdict
-    )
+    interval = (math.exp(min(low, centre)), math.exp(max(high, centre)))
+    return Comparison(math.exp(centre), interval, verdict)
 
 
 def summarise_row(row: Row, batch: int) -> None:
@@ -102,4 +107,5 @@ def judge_rows(rows: Sequence[Row], goal: str) -> str | None:
     # A target given twice does not take the win from itself.
     rivals = [row for row in right if row.target != right[0].target]
     leads = [compare_rows(rival, right[0], goal) for rival in rivals]
-    return right[0].target if leads and all(x and x.verdict == "faster" for x in leads) else None
+    beats_all = leads and all(lead and lead.verdict == "faster" for lead in leads)
+    return right[0].target if beats_all else None

@@ -20,7 +20,10 @@ from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.running.plans import Plan, make_plan
 from gpux_tui.running.runner import Outputs, load_in_worker
 
-NO_DIVERGENCE = "No node diverges when each one's output is kept. If the target differs all the same, a fusion is the cause: try optimize=none."
+NO_DIVERGENCE = (
+    "No node diverges when each one's output is kept. If the target differs all the same, "
+    "a fusion is the cause: try optimize=none."
+)
 _BYTES_AT_ONCE = 2**29
 _UNKNOWN_SIZE = 2**20
 
@@ -48,8 +51,8 @@ def _expose(model: Model, values: Sequence[Value], folder: Path) -> Path:
     more.graph.output.extend(
         helper.make_empty_tensor_value_info(v.name) for v in values if v.name not in present
     )
-    with (folder / model.path.name).open("ab") as file:
-        file.write(more.SerializeToString())
+    with (folder / model.path.name).open("ab") as stream:
+        stream.write(more.SerializeToString())
     return folder / model.path.name
 
 
@@ -57,8 +60,8 @@ def _run_exposed(
     plan: Plan, values: Sequence[Value], sample: Sample, timeout: float, job: Job
 ) -> Outputs:
     with tempfile.TemporaryDirectory(prefix="gpux-") as folder:
-        options = {k: v for k, v in plan.spec.options.items() if "cache" not in k.lower()}
-        plan = plan.with_spec(model=str(_expose(plan.model, values, Path(folder))), options=options)
+        exposed = _expose(plan.model, values, Path(folder))
+        plan = plan.with_spec(model=str(exposed), options=plan.uncached_options)
         with load_in_worker(plan, job) as session:
             return session.run(sample.feeds, plan.first_run_timeout(timeout), job)[0]
 
@@ -67,10 +70,10 @@ def _in_groups(values: Sequence[Value]) -> list[list[Value]]:
     groups: list[list[Value]] = [[]]
     held = 0
     for value in values:
-        held += value.type.size_bytes or _UNKNOWN_SIZE
+        held += (size := value.type.size_bytes or _UNKNOWN_SIZE)
         if held > _BYTES_AT_ONCE and groups[-1]:
             groups.append([])
-            held = 0
+            held = size
         groups[-1].append(value)
     return groups
 

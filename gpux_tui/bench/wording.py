@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 
 from gpux_tui.base.text import UNKNOWN, format_count, format_ms, format_size, listing
 from gpux_tui.bench.profiling import Profile
-from gpux_tui.bench.results import Result, Row
+from gpux_tui.bench.results import DeviceUse, Result, Row
+from gpux_tui.data.parity import Parity
 from gpux_tui.providers.catalogue import short_name
 
 # ONNX Runtime leaves these on CPU on purpose when they compute shapes.
@@ -67,40 +68,42 @@ def cpu_ops_text(ops: Iterable[str]) -> list[str]:
     return [f"{title}: {listing(names, 12)}" for title, names in groups.items() if names]
 
 
+def _parity_text(parity: Parity) -> str:
+    figures = {
+        "error": parity.max_abs_error,
+        "relative": parity.max_rel_error,
+        "top-1": parity.top1_agreement,
+    }
+    parts = [f"{name} {figure:.3g}" for name, figure in figures.items() if figure is not None]
+    if parity.cosine is not None:
+        parts.append(f"cosine {parity.cosine:.6f}")
+    return "  ".join([*parts, f"NaN {parity.nan_count}  Inf {parity.inf_count}"])
+
+
+def _device_text(device: DeviceUse) -> str:
+    readings = {"% load": device.load_percent, " W": device.power_w, " mJ a run": device.energy_mj}
+    known = [f"{figure:.3g}{unit}" for unit, figure in readings.items() if figure is not None]
+    return "  ".join([device.name, f"peak {format_size(device.peak_memory_bytes)}", *known])
+
+
 def row_details(row: Row) -> list[str]:
     if row.error:
         return [row.error]
     if not row.runs:
         return []
+    where = f"{row.provider} in {row.env}, ONNX Runtime {row.runtime}"
     copies = "without" if "io=device" in row.target else "with"
+    figures = ("load", "first", "p95", "p99", "runs/s", "memory", "nodes")
     lines = [
-        f"{row.provider} in {row.env}, ONNX Runtime {row.runtime}; {row.runs:,} runs {copies} host copies",
-        "  ".join(
-            f"{name} {COLUMNS[name](row)}"
-            for name in ("load", "first", "p95", "p99", "runs/s", "memory", "nodes")
-        ),
+        f"{where}; {row.runs:,} runs {copies} host copies",
+        "  ".join(f"{name} {COLUMNS[name](row)}" for name in figures),
     ]
-    if (parity := row.parity) and parity.status != "reference":
-        figures = {
-            "error": parity.max_abs_error,
-            "relative": parity.max_rel_error,
-            "top-1": parity.top1_agreement,
-        }
-        parts = [f"{name} {figure:.3g}" for name, figure in figures.items() if figure is not None]
-        parts += [f"cosine {parity.cosine:.6f}"] if parity.cosine is not None else []
-        lines.append("  ".join([*parts, f"NaN {parity.nan_count}  Inf {parity.inf_count}"]))
-    if parity and parity.reason:
-        lines.append(f"{parity.status}: {parity.reason}")
-    if device := row.device:
-        readings = {
-            "% load": device.load_percent,
-            " W": device.power_w,
-            " mJ a run": device.energy_mj,
-        }
-        known = [f"{figure:.3g}{unit}" for unit, figure in readings.items() if figure is not None]
-        lines.append(
-            "  ".join([device.name, f"peak {format_size(device.peak_memory_bytes)}", *known])
-        )
+    if row.parity and row.parity.status != "reference":
+        lines.append(_parity_text(row.parity))
+    if row.parity and row.parity.reason:
+        lines.append(f"{row.parity.status}: {row.parity.reason}")
+    if row.device:
+        lines.append(_device_text(row.device))
     return lines + cpu_ops_text(op for _, op in row.cpu_nodes)
 
 
@@ -108,23 +111,23 @@ def conclusion(result: Result) -> str:
     if result.winner:
         return f"Winner: {result.winner}, the fastest with the right answer."
     if any(result.winners.values()):
-        return (
-            "Winners: "
-            + "; ".join(f"{w or 'none'} at {shape}" for shape, w in result.winners.items())
-            + "."
-        )
+        each = (f"{winner or 'none'} at {shape}" for shape, winner in result.winners.items())
+        return f"Winners: {'; '.join(each)}."
     right = [row for row in result.targets if row.status == "ok" and not row.differs]
     if not right:
         return "No winner: no target ran with the right answer."
     if len({row.target for row in right}) == 1:
         return f"No winner: {right[0].target} has no rival with the right answer."
+    if any(row.verdict is None for row in right):
+        return "No winner: too little was measured."
     return "No winner: the fastest are too close to call."
 
 
 def describe_profile(profile: Profile) -> list[str]:
     split = ", ".join(f"{count} on {short_name(name)}" for name, count in profile.placement.items())
+    total, run = format_ms(profile.total_ms), format_ms(profile.run_ms)
     return [
-        f"Node times add up to {format_ms(profile.total_ms)}; a profiled run takes {format_ms(profile.run_ms)}.",
+        f"Node times add up to {total}; a profiled run takes {run}.",
         f"Nodes: {split}.",
         *cpu_ops_text(node.op for node in profile.cpu_nodes),
         *profile.notes,

@@ -37,12 +37,8 @@ def show_result(result: Result) -> None:
         ]
         show(table(("", "target", *columns), cells, wrap=("target",)), "")
         if len(result.by_shape) == 1 and any(row.runs for row in rows):
-            show_charts(
-                [
-                    charts.warmup_chart(charts.styled(rows)),
-                    charts.latency_chart(charts.styled(rows)),
-                ]
-            )
+            styled = charts.styled(rows)
+            show_charts([charts.warmup_chart(styled), charts.latency_chart(styled)])
         for row in rows:
             if row.error or row.differs or len(result.by_shape) == 1:
                 show(f"{row.target}: " + "\n    ".join(row_details(row)))
@@ -90,7 +86,10 @@ def bench(
     with terminal_job() as job:
         result = benchmark(open_project(project, job, config), request, job)
         store(result, job)
-    print_json(result.without_samples()) if as_json else show_result(result)
+    if as_json:
+        print_json(result.without_samples())
+    else:
+        show_result(result)
     for notice in result.warnings:
         say(f"warning: {notice.message}", "yellow")
     failed = [row for row in result.targets if row.status == "failed"]

@@ -37,9 +37,8 @@ def build(
     if as_json:
         print_json(built)
         return
-    show(
-        f"Built {opened.name} for {built.provider['target']}; its first run took {format_ms(built.first_run_ms)}."
-    )
+    ran = f"; its first run took {format_ms(built.first_run_ms)}" if built.first_run_ms else ""
+    show(f"Built {opened.name} for {built.provider['target']}{ran}.")
     show(*(f"case {name}: {case.status}" for name, case in built.cases.items()))
     if built.stored:
         show(f"Stored {built.stored}")
@@ -66,4 +65,7 @@ def record(
         opened = open_project(project, job, config)
         sample = make_sample(opened, parse_single_dims(dim or ()), given)
         path = record_case(opened, sample.feeds, job, name)
-    print_json({"path": path}) if as_json else show(f"Recorded {path}")
+    if as_json:
+        print_json({"path": path})
+    else:
+        show(f"Recorded {path}")

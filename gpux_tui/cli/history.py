@@ -27,7 +27,7 @@ def history(
     from gpux_tui.project.opening import open_project
 
     if result:
-        print_json(find_result(result)) if as_json else show_result(find_result(result))
+        (print_json if as_json else show_result)(find_result(result))
         return
     with terminal_job() as job:
         with contextlib.suppress(GpuxError):  # else it is the name of a project that is gone
@@ -38,20 +38,12 @@ def history(
     elif not results:
         show("No stored results yet. Make one with: gpux bench")
     else:
-        rows = [
-            (
-                r.id,
-                r.project,
-                listing([f"{t.target} {format_ms(t.median_ms)}" for t in r.targets], 4),
-                r.winner or UNKNOWN,
-            )
-            for r in results
-        ]
-        show(
-            table(
-                ("id", "project", "targets", "winner"), rows, wrap=("project", "targets", "winner")
-            )
-        )
+        rows = []
+        for run in results:
+            times = [f"{row.target} {format_ms(row.median_ms)}" for row in run.targets]
+            rows.append((run.id, run.project, listing(times, 4), run.winner or UNKNOWN))
+        headers = ("id", "project", "targets", "winner")
+        show(table(headers, rows, wrap=headers[1:]))
 
 
 def compare(
@@ -76,25 +68,12 @@ def compare(
         print_json(found)
     else:
         rows = [
-            (
-                c.target,
-                format_dims(c.dims),
-                format_ms(c.before_ms),
-                format_ms(c.after_ms),
-                c.summary,
-            )
+            (c.target, format_dims(c.dims), *map(format_ms, (c.before_ms, c.after_ms)), c.summary)
             for c in found.targets
         ]
-        show(
-            table(("target", "shape", "A", "B", "change"), rows, wrap=("target", "shape")),
-            "",
-            *found.unmatched,
-        )
-        show(
-            *(f"{name}: {old} → {new}" for name, (old, new) in found.conditions.items())
-            if found.conditions
-            else ["The conditions are the same."]
-        )
+        show(table(("target", "shape", "A", "B", "change"), rows, wrap=("target", "shape")), "")
+        changed = [f"{name}: {old} → {new}" for name, (old, new) in found.conditions.items()]
+        show(*found.unmatched, *(changed or ["The conditions are the same."]))
     if fail_slower is not None:
         if not found.targets:
             raise GpuxError("The two runs have no row in common.", "Benchmark the same targets.")

@@ -30,20 +30,16 @@ def _show_profiles(profiles: list[Profile], top: int) -> None:
         show(f"{found.target}  {format_dims(found.dims)}", *describe_profile(found), "")
         rows = [
             (
-                k.label,
-                k.op,
-                k.provider.removesuffix("ExecutionProvider"),
-                format_ms(k.time_ms),
-                f"{k.time_ms / (found.total_ms or 1):.0%}",
+                kernel.label,
+                kernel.op,
+                kernel.provider.removesuffix("ExecutionProvider"),
+                format_ms(kernel.time_ms),
+                f"{kernel.time_ms / (found.total_ms or 1):.0%}",
             )
-            for k in found.kernels[:top]
+            for kernel in found.kernels[:top]
         ]
-        show(
-            table(
-                ("node", "operator", "provider", "time", "share"), rows, wrap=("node", "operator")
-            ),
-            "",
-        )
+        headers = ("node", "operator", "provider", "time", "share")
+        show(table(headers, rows, wrap=headers[:2]), "")
     for grouping in ("operator", "scope"):
         times = [found.time_by(grouping) for found in profiles]
         names = dict.fromkeys(name for each in times for name in list(each)[:top])
@@ -78,8 +74,8 @@ def profile(
     with terminal_job() as job:
         opened = open_project(project, job, config)
         sample = make_sample(opened, parse_single_dims(dim or ()), given)
-        targets = [typed_target(opened, text) for text in target or ()]
-        profiles = [profiling.profile(opened, each, sample, job) for each in targets or [None]]
+        targets = [typed_target(opened, text) if text else None for text in target or [""]]
+        profiles = [profiling.profile(opened, each, sample, job) for each in targets]
     if as_json:
         print_json({**profiles[0].to_json(), "others": [other.to_json() for other in profiles[1:]]})
     else:
@@ -108,6 +104,7 @@ def why(
         opened = open_project(project, job, config)
         sample = make_sample(opened, parse_single_dims(dim or ()), given)
         found = find_divergence(opened, typed_target(opened, target), sample, job)
-    print_json({"target": target, "divergence": found}) if as_json else show(
-        str(found or NO_DIVERGENCE)
-    )
+    if as_json:
+        print_json({"target": target, "divergence": found})
+    else:
+        show(str(found or NO_DIVERGENCE))

@@ -32,9 +32,10 @@ def pull(
         f"{i:3}  {name}  {format_size(offer.files[name])}" for i, name in enumerate(offer.models, 1)
     ]
     if list_only:
-        print_json(
-            {"files": {name: offer.files[name] for name in offer.models}}
-        ) if as_json else show(*lines)
+        if as_json:
+            print_json({"files": {name: offer.files[name] for name in offer.models}})
+        else:
+            show(*lines)
         return
     if choose:
         say("\n".join(lines))

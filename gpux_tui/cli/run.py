@@ -70,20 +70,18 @@ def run(
         timeout = opened.config.runtime.timeout
         with open_runner(opened, provider, job, traced) as runner:
             outputs, elapsed_ms = runner.run(feeds, job, timeout)
-            result = (
-                plain_benchmark(runner, feeds, runs, warmup, job, timeout)
-                if benchmark
-                else json_ready(outputs)
-            )
+            if benchmark:
+                result = plain_benchmark(runner, feeds, runs, warmup, job, timeout)
+            else:
+                result = json_ready(outputs)
             trace = finish_trace(runner, job)
-    write_atomically(output, to_json(result)) if output else print_json(result, indent=benchmark)
-    for name, rows in (
-        top_k(outputs, opened.config.outputs, top).items() if top and not benchmark else ()
-    ):
+    if output:
+        write_atomically(output, to_json(result))
+    else:
+        print_json(result, indent=benchmark)
+    rankings = top_k(outputs, opened.config.outputs, top) if top and not benchmark else {}
+    for name, rows in rankings.items():
         for ranking in rows:
             say(f"{name}: " + "  ".join(f"{label} {share:.1%}" for label, share in ranking))
-    say(
-        f"Ran on {runner.plan.target} in {format_ms(elapsed_ms)}."
-        + (f" Trace: {trace}" if trace else ""),
-        "dim",
-    )
+    where = f" Trace: {trace}" if trace else ""
+    say(f"Ran on {runner.plan.target} in {format_ms(elapsed_ms)}.{where}", "dim")

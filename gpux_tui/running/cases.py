@@ -62,7 +62,11 @@ def record_case(project: Project, feeds: Feeds, job: Job, name: str | None = Non
     taken = {path.stem for path in case_files(project)}
     name = name or next(n for i in itertools.count(1) if (n := f"case-{i}") not in taken)
     with Runner(project, job, CPU_TARGET, strict=True) as runner:
-        first, second = (runner.run(feeds, job, project.config.runtime.timeout)[0] for _ in "12")
+        timeout = project.config.runtime.timeout
+        first, second = (runner.run(feeds, job, timeout)[0] for _ in range(2))
+    if (itself := judge(project, first, first, set())).status == "differ":
+        cause = f"The output {itself.reason}, so it could never match."
+        raise GpuxError(cause, "Record other inputs with --input.")
     case = Case(
         model_hash=project.model.content_hash(),
         inputs={key: _pack(value) for key, value in feeds.items()},
@@ -89,9 +93,8 @@ def replay_cases(runner: Runner, job: Job) -> dict[str, Parity]:
         job.say(f"Replaying {path.stem}")
         try:
             case = read_record(path, Case)
-            feeds, expected = (
-                {k: _unpack(v) for k, v in part.items()} for part in (case.inputs, case.outputs)
-            )
+            feeds = {name: _unpack(value) for name, value in case.inputs.items()}
+            expected = {name: _unpack(value) for name, value in case.outputs.items()}
             outputs, _ = runner.run(feeds, job, project.config.runtime.timeout)
             found[path.stem] = judge(project, outputs, expected, set(case.unstable))
         except GpuxError as error:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import cache_key
@@ -35,8 +36,14 @@ class Plan:
     def provider(self) -> Provider:
         return PROVIDERS[self.target.provider]
 
-    def with_spec(self, **changes: object) -> "Plan":
-        return replace(self, spec=replace(self.spec, **changes))  # type: ignore[arg-type]
+    @property
+    def uncached_options(self) -> dict[str, str]:
+        """The provider's options, without those that say where compiled engines are kept."""
+        options = self.spec.options
+        return {name: value for name, value in options.items() if "cache" not in name.lower()}
+
+    def with_spec(self, **changes: Any) -> "Plan":
+        return replace(self, spec=replace(self.spec, **changes))
 
     def first_run_timeout(self, timeout: float | None) -> float | None:
         """A provider for a device may build or tune its kernels during the first run."""
@@ -48,7 +55,7 @@ class Plan:
         return cache_key(
             self.model.content_hash(),
             spec.provider,
-            {name: value for name, value in spec.options.items() if "cache" not in name.lower()},
+            self.uncached_options,
             {name: value for name, value in spec.entries.items() if "spinning" not in name},
             [spec.optimize, spec.libraries, spec.device],
             probe_environment(self.environment, job).installation.packages,
@@ -79,6 +86,18 @@ def _engine_settings(project: Project) -> dict[str, object]:
     return settings
 
 
+def _engine_folder(plan: Plan, building: bool, job: Job) -> Path | None:
+    """Where the provider keeps what it compiles, if that is to be kept."""
+    # Compiling for the processor is quick, so it is worth the disk only after `build`.
+    keeps = building or plan.spec.options.get("device_type") != "CPU"
+    if not keeps and not cache_path("engines").is_dir():
+        return None  # without hashing the model
+    folder = cache_path("engines", plan.content_key(job))
+    if keeps:
+        folder.mkdir(parents=True, exist_ok=True)
+    return folder if folder.is_dir() else None
+
+
 def make_plan(
     project: Project,
     target: Target,
@@ -90,26 +109,18 @@ def make_plan(
         target = alternatives(target, job)[0]
     environment, state = locate(target, job)
     check_target(target)
-    model = (
-        read_model(project.path(target.keys["model"])) if "model" in target.keys else project.model
-    )
+    other = target.keys.get("model")
+    model = read_model(project.path(other)) if other else project.model
     model.require_whole()
     if variant := variant_of(target):
         model = read_model(make_variant(project, model, variant, project.dims(dims), job))
     engine = _engine_settings(project)
-    plan = Plan(
-        target, environment, state, model, session_spec(target, environment, model.path, engine)
-    )
-    if project.config.runtime.cache and "cache" in plan.provider.keys:
-        # Compiling for the processor is quick, so it is worth the disk only after `build`.
-        worth_it = building or plan.spec.options.get("device_type") != "CPU"
-        if worth_it or cache_path("engines").is_dir():
-            folder = cache_path("engines", plan.content_key(job))
-            if worth_it or folder.is_dir():
-                folder.mkdir(parents=True, exist_ok=True)
-                spec = session_spec(target, environment, model.path, {**engine, "cache": folder})
-                plan = replace(plan, spec=spec)
-    return plan
+    spec = session_spec(target, environment, model.path, engine)
+    plan = Plan(target, environment, state, model, spec)
+    can_cache = project.config.runtime.cache and "cache" in plan.provider.keys
+    if can_cache and (folder := _engine_folder(plan, building, job)):
+        spec = session_spec(target, environment, model.path, {**engine, "cache": folder})
+    return replace(plan, spec=spec)
 
 
 def alternatives(target: Target, job: Job) -> list[Target]:

@@ -1,7 +1,7 @@
 """A project's model, loaded where its config says, with the fallbacks that the config allows."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -45,7 +45,7 @@ def chosen_target(project: Project, named: Target | None) -> Target:
     return Target(named.provider, named.env, {**kept, **named.keys}, named.options)
 
 
-def _candidates(target: Target, strict: bool, job: Job) -> Iterator[Target]:
+def _candidates(target: Target, strict: bool, job: Job) -> list[Target]:
     try:
         tried = alternatives(target, job) if target.provider == AUTO else [target]
     except GpuxError:
@@ -53,10 +53,8 @@ def _candidates(target: Target, strict: bool, job: Job) -> Iterator[Target]:
             raise
         job.warn(f"The environment {target.env} has no ready provider; running on CPU.")
         tried = []
-    yield from tried
     plain = Target("cpu", keys={k: v for k, v in target.keys.items() if k in _PORTABLE_KEYS})
-    if not strict and plain not in tried:
-        yield plain
+    return tried if strict or plain in tried else [*tried, plain]
 
 
 def refuse_wide_integers(plan: Plan, feeds: Feeds) -> None:
@@ -104,8 +102,11 @@ class Runner:
         failures: list[tuple[Target, GpuxError]],
         trial: Callable[[Plan, Loaded], Any],
     ) -> Any:
-        """Adopt the next target that loads and passes `trial`."""
-        for target in self._untried:
+        """Adopt the next target that loads and passes `trial`.
+
+        If none does, the input may be at fault, so all of them stay in reserve.
+        """
+        for index, target in enumerate(self._untried):
             session = None
             try:
                 plan = self._prepare(self.project, make_plan(self.project, target, job), job)
@@ -121,6 +122,7 @@ class Runner:
             for failed, why in failures:
                 job.warn(f"Running on {target}, not on {failed}: {why}")
             self.plan, self.session = plan, session
+            self._untried = self._untried[index + 1 :]
             return result
         raise failures[-1][1]
 

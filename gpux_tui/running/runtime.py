@@ -1,12 +1,15 @@
 """GPUXRuntime: a model for Python programs, with the interface of GPUX's class of that name."""
 
 import asyncio
+import contextlib
 import os
 import time
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
+
+import numpy as np
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
@@ -23,6 +26,7 @@ from gpux_tui.providers.failures import runtime_error, timeout_error
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.running.info import ExecutionProvider, provider_info
 from gpux_tui.running.measuring import plain_benchmark
+from gpux_tui.running.once import finish_trace
 from gpux_tui.running.plans import Plan, typed_target, use_build
 from gpux_tui.running.runner import Loaded, Outputs, Runner, chosen_target, load_in_worker
 
@@ -80,7 +84,8 @@ class GPUXRuntime:
         self._provider, self._fallback, self._settings = provider, fallback, kwargs
         self._job = Job(on_warning=lambda text: warnings.warn(text, RuntimeWarning, stacklevel=2))
         self._runner: Runner | None = None
-        self._direct: Session | None = None
+        self._direct: Session | None = None  # set once it has run, and where nothing is checked
+        self._only_input: str | None = None
         self._timeout: float | None = None
         if model_path:
             self.load_model(model_path)
@@ -117,6 +122,8 @@ class GPUXRuntime:
 
         runner = Runner(project, self._job, target, not self._fallback, prepare, load)
         self.cleanup()
+        inputs = project.model.inputs
+        self._only_input = inputs[0].name if len(inputs) == 1 else None
         self._runner, self._timeout = runner, timeout
 
     def _loaded(self) -> Runner:
@@ -130,20 +137,36 @@ class GPUXRuntime:
 
     def infer(self, input_data: Mapping[str, Any] | Any) -> dict[str, Any]:
         """Outputs by name, for inputs by name or for the one input of a model that has one."""
-        if (direct := self._direct) is not None and type(input_data) is dict:
+        direct = self._direct
+        if direct is not None and (feeds := self._as_arrays(input_data)) is not None:
             try:
-                return dict(zip(direct.output_names, direct.run(input_data, self._timeout)))  # noqa: B905
+                outputs = direct.run(feeds, self._timeout)
+                return dict(zip(direct.output_names, outputs, strict=False))
             except TimeoutError:
                 raise timeout_error(self._timeout) from None
             except Exception:
-                pass  # the careful way below casts the inputs, or says what is wrong with them
+                pass  # the careful way casts the inputs, or says what is wrong with them
+        return self._infer_with_care(input_data)
+
+    def _as_arrays(self, input_data: Any) -> Feeds | None:
+        """Only arrays may skip the cast: ONNX Runtime would cut a list's 1.5 to 1 in silence."""
+        if type(input_data) is np.ndarray and self._only_input:
+            return {self._only_input: input_data}
+        if type(input_data) is not dict:
+            return None
+        for value in input_data.values():
+            if type(value) is not np.ndarray:
+                return None
+        return input_data
+
+    def _infer_with_care(self, input_data: Any) -> Outputs:
         runner = self._loaded()
         outputs, _ = runner.run(self._feeds(input_data), self._job, self._timeout)
         has_limits = any(port.max_length for port in runner.project.config.inputs.values())
-        if isinstance(runner.session, _LocalSession) and not (
-            has_limits or runner.plan.provider.cuts_int64
-        ):
-            self._direct = runner.session.engine if runner is self._runner else None
+        needs_checks = has_limits or runner.plan.provider.cuts_int64
+        is_current = runner is self._runner
+        if isinstance(runner.session, _LocalSession) and is_current and not needs_checks:
+            self._direct = runner.session.engine
         return outputs
 
     async def infer_async(self, input_data: Mapping[str, Any] | Any) -> dict[str, Any]:
@@ -174,4 +197,5 @@ class GPUXRuntime:
     def cleanup(self) -> None:
         runner, self._runner, self._direct = self._runner, None, None
         if runner:
-            runner.close()
+            with runner, contextlib.suppress(GpuxError):
+                finish_trace(runner, self._job)

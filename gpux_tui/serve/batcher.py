@@ -44,13 +44,8 @@ class Batcher:
     async def submit(self, feeds: Feeds, deadline: float) -> Outputs:
         rows, like = likeness(feeds)
         can_share = 0 < rows < self._most_rows
-        waiting = _Waiting(
-            feeds,
-            rows,
-            like if can_share else None,
-            deadline,
-            asyncio.get_running_loop().create_future(),
-        )
+        answer = asyncio.get_running_loop().create_future()
+        waiting = _Waiting(feeds, rows, like if can_share else None, deadline, answer)
         self._queue.append(waiting)
         self._metrics.queue_depth += 1
         self._arrived.set()
@@ -96,22 +91,25 @@ class Batcher:
             )
             self._company = len(batch) + len(self._queue)
             for waiting, answer in zip(batch, answers, strict=True):
-                if not waiting.answer.done():
-                    is_error = isinstance(answer, Exception)
-                    waiting.answer.set_exception(answer) if is_error else waiting.answer.set_result(
-                        answer
-                    )  # type: ignore[arg-type]
+                if waiting.answer.done():  # its time ran out
+                    continue
+                if isinstance(answer, Exception):
+                    waiting.answer.set_exception(answer)
+                else:
+                    waiting.answer.set_result(answer)
 
     def _run(self, runner: Runner, batch: list[_Waiting]) -> list[Outputs | Exception]:
         left = max(waiting.deadline for waiting in batch) - time.monotonic()
-        timeout = min(runner.project.config.runtime.timeout, max(left, 0.001))
+        if left <= 0:
+            return [TimeoutError() for _ in batch]
+        timeout = min(runner.project.config.runtime.timeout, left)
         try:
             if len(batch) == 1:
                 return [runner.run(batch[0].feeds, self._job, timeout)[0]]
             outputs, _ = runner.run(join([waiting.feeds for waiting in batch]), self._job, timeout)
             return list(split(outputs, [waiting.rows for waiting in batch]))
         except Exception as error:
-            if len(batch) == 1 or left <= 0:
-                return [error] * len(batch)
+            if len(batch) == 1:
+                return [error]
         # One bad request must fail alone.
         return [self._run(runner, [waiting])[0] for waiting in batch]

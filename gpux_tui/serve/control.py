@@ -46,8 +46,9 @@ class LoadReport:
 
     def __str__(self) -> str:
         return (
-            f"Load test: {self.answered:,} answered, {self.refused:,} not; {format_count(self.requests_per_s)} "
-            f"a second, p50 {format_ms(self.p50_ms)}, p99 {format_ms(self.p99_ms)}."
+            f"Load test: {self.answered:,} answered, {self.refused:,} not; "
+            f"{format_count(self.requests_per_s)} a second, "
+            f"p50 {format_ms(self.p50_ms)}, p99 {format_ms(self.p99_ms)}."
         )
 
 
@@ -74,11 +75,11 @@ class ChildServer:
                 raise GpuxError(line.removeprefix("error: "))
         except BaseException:
             self._child.kill()
+            self._child.stdout.close()
             raise
         self.banner = line
-        self.url = (
-            line.rpartition(" ")[2].replace("//0.0.0.0", "//127.0.0.1").replace("[::]", "[::1]")
-        )
+        address = line.rpartition(" ")[2]
+        self.url = address.replace("//0.0.0.0", "//127.0.0.1").replace("[::]", "[::1]")
         threading.Thread(target=self._relay, args=[on_line], daemon=True).start()
 
     def _relay(self, on_line: Callable[[str | None], None]) -> None:
@@ -122,13 +123,13 @@ class ChildServer:
         started = time.monotonic()
         answers: list[tuple[int, float]] = []
 
+        def goes_on() -> bool:
+            in_time = time.monotonic() < started + seconds
+            return in_time and len(answers) < _LOAD_REQUESTS and not job.cancelled
+
         def client() -> None:
             with self._connect() as connection:
-                while (
-                    time.monotonic() < started + seconds
-                    and len(answers) < _LOAD_REQUESTS
-                    and not job.cancelled
-                ):
+                while goes_on():
                     sent = time.perf_counter()
                     try:
                         connection.request("POST", "/predict", body, self._headers())
@@ -144,10 +145,5 @@ class ChildServer:
                 running.result()
         times = [elapsed for status, elapsed in answers if status == 200]
         p50, p99 = map(float, np.percentile(times, [50, 99])) if times else (None, None)
-        return LoadReport(
-            len(times),
-            len(answers) - len(times),
-            len(times) / (time.monotonic() - started),
-            p50,
-            p99,
-        )
+        rate = len(times) / (time.monotonic() - started)
+        return LoadReport(len(times), len(answers) - len(times), rate, p50, p99)

@@ -1,6 +1,7 @@
 """One state of a project, loaded and warm."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -57,7 +58,8 @@ class Deployment:
         target = chosen_target(project, named)
         # Spinning threads would take the cores that read and write requests.
         target = target.with_keys(spin=target.keys.get("spin", "false"))
-        for device in self.serving.devices or [None]:
+        devices: Sequence[str | None] = self.serving.devices
+        for device in devices or [None]:
             for _ in range(overrides.workers or self.serving.max_workers):
                 replica = target if device is None else target.with_keys(device=device)
                 runner = Runner(project, job, replica, strict=bool(named or self.runners))

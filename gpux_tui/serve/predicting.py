@@ -7,7 +7,6 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -69,8 +68,13 @@ async def _read_body(request: Request, limit: int) -> bytes:
     return bytes(body)
 
 
-async def _call(size: int, work: Callable[..., T], *arguments: Any) -> T:
-    return work(*arguments) if size < _SMALL_BYTES else await asyncio.to_thread(work, *arguments)
+async def _call(is_quick: bool, work: Callable[..., T], *arguments: Any) -> T:
+    return work(*arguments) if is_quick else await asyncio.to_thread(work, *arguments)
+
+
+def _is_small(outputs: Outputs) -> bool:
+    sizes = (getattr(value, "nbytes", _SMALL_BYTES) for value in outputs.values())
+    return sum(sizes) < _SMALL_BYTES
 
 
 def _refusal(error: Exception, timeout: float) -> HTTPException:
@@ -97,14 +101,13 @@ async def predict(service: Service, request: Request, read: Reader) -> Response:
         try:
             async with asyncio.timeout(serving.timeout):
                 body = await _read_body(request, deployment.max_body)
-                feeds, write = await _call(len(body), read, deployment.project, body, request)
+                # The first text loads the tokenizer, which may have to be downloaded.
+                is_quick = len(body) < _SMALL_BYTES and b'"text"' not in body
+                feeds, write = await _call(is_quick, read, deployment.project, body, request)
                 outputs = await deployment.batcher.submit(feeds, started + serving.timeout)
         except (GpuxError, TimeoutError, ClientDisconnect) as error:
             raise _refusal(error, serving.timeout) from None
-        size = sum(
-            v.nbytes if isinstance(v, np.ndarray) else _SMALL_BYTES for v in outputs.values()
-        )
-        content, headers = await _call(size, write, outputs)
+        content, headers = await _call(_is_small(outputs), write, outputs)
         status = 200
         return Response(content, headers=headers)
     except HTTPException as refusal:

@@ -31,6 +31,7 @@ _NAMES |= {
     f"{kind}{bits}": f"{kind.upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
 }
 _DTYPES = {name: dtype for dtype, name in _NAMES.items()}
+_MOST_AXES = 64  # NumPy's limit
 _LENGTH = struct.Struct("<I")
 
 
@@ -42,7 +43,7 @@ class InferRequest:
 
 
 def _datatype(port: Port) -> str:
-    """The protocol has tensors only, so a sequence or a map goes as JSON text, one for each item."""
+    """The protocol has tensors only, so each item of a sequence or a map goes as JSON text."""
     return "BYTES" if port.type.container else _NAMES.get(port.type.dtype, "BYTES")
 
 
@@ -83,14 +84,38 @@ def _read_tensor(entry: dict[str, Any], binary: memoryview | None) -> np.ndarray
         values = np.array(list(_read_texts(binary)), dtype=object)
     else:
         values = np.frombuffer(binary, bfloat16 if dtype == "bfloat16" else dtype)
-    if (
-        any(type(size) is not int or size < 0 for size in shape)
-        or math.prod(shape[:65]) != values.size
-    ):
+    is_shape = len(shape) <= _MOST_AXES and all(type(n) is int and n >= 0 for n in shape)
+    if not is_shape or math.prod(shape) != values.size:
         raise InputError(
             f'The input "{name}" has {values.size} values, which do not fit its shape {shape[:8]}.'
         )
     return np.asarray(values.reshape(shape))
+
+
+def _read_inputs(entries: Any, binary: memoryview) -> dict[str, np.ndarray]:
+    given = {}
+    for entry in entries:
+        size = (entry.get("parameters") or {}).get("binary_data_size")
+        if size is not None and not 0 <= size <= len(binary):
+            raise ValueError(f"the body is too short for {entry['name']}")
+        given[entry["name"]] = _read_tensor(entry, None if size is None else binary[:size])
+        binary = binary[size or 0 :]
+    if binary:
+        raise ValueError(f"{len(binary)} bytes belong to no input")
+    return given
+
+
+def _read_wanted(message: Any, names: Sequence[str]) -> dict[str, bool]:
+    all_binary = (message.get("parameters") or {}).get("binary_data_output", False)
+    wanted = {}
+    for entry in message.get("outputs") or [{"name": name} for name in names]:
+        name, parameters = entry["name"], entry.get("parameters") or {}
+        if name not in names:
+            raise InputError(f'The model has no output "{shorten(name)}".', suggest(name, names))
+        if parameters.keys() - {"binary_data"}:
+            raise InputError("Of an output's parameters, only binary_data is supported.")
+        wanted[name] = bool(parameters.get("binary_data", all_binary))
+    return wanted
 
 
 def read_request(project: Project, body: bytes, header_length: str | None) -> InferRequest:
@@ -98,48 +123,25 @@ def read_request(project: Project, body: bytes, header_length: str | None) -> In
         split = len(body) if header_length is None else int(header_length)
         if not 0 <= split <= len(body):
             raise ValueError(f"{HEADER} is outside the body")
-        message, rest = parse_json(body[:split]), memoryview(body)[split:]
-        given = {}
-        for entry in message["inputs"]:
-            size = (entry.get("parameters") or {}).get("binary_data_size")
-            if size is not None and not 0 <= size <= len(rest):
-                raise ValueError(f"the body is too short for {entry['name']}")
-            given[entry["name"]] = _read_tensor(entry, None if size is None else rest[:size])
-            rest = rest[size or 0 :]
-        if rest:
-            raise ValueError(f"{len(rest)} bytes belong to no input")
-        names = [port.name for port in project.model.outputs]
-        all_binary = (message.get("parameters") or {}).get("binary_data_output", False)
-        wanted = {}
-        for entry in message.get("outputs") or [{"name": name} for name in names]:
-            parameters = entry.get("parameters") or {}
-            if entry["name"] not in names:
-                raise InputError(
-                    f'The model has no output "{shorten(entry["name"])}".',
-                    suggest(entry["name"], names),
-                )
-            if parameters.keys() - {"binary_data"}:
-                raise InputError("Of an output's parameters, only binary_data is supported.")
-            wanted[entry["name"]] = bool(parameters.get("binary_data", all_binary))
+        message = parse_json(body[:split])
+        given = _read_inputs(message["inputs"], memoryview(body)[split:])
+        wanted = _read_wanted(message, [port.name for port in project.model.outputs])
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, struct.error) as error:
         what = f"{error} is missing" if isinstance(error, KeyError) else shorten(str(error), 120)
-        raise InputError(
-            f"The request is malformed: {what}.", "Each input needs name, shape, datatype and data."
-        ) from error
-    return InferRequest(
-        message.get("id"), cast_inputs(project.model.inputs, given, project.config.inputs), wanted
-    )
+        remedy = "Each input needs name, shape, datatype and data."
+        raise InputError(f"The request is malformed: {what}.", remedy) from error
+    feeds = cast_inputs(project.model.inputs, given, project.config.inputs)
+    return InferRequest(message.get("id"), feeds, wanted)
 
 
-def _as_tensor(port: Port, value: Any) -> np.ndarray:
+def _as_tensor(value: Any) -> np.ndarray:
     if isinstance(value, np.ndarray):
         return value
     items: Sequence[Any] = value if isinstance(value, list) else [] if value is None else [value]
-    return np.array(
-        [to_json(json_ready(item), indent=False).decode() for item in items], dtype=object
-    )
+    texts = [to_json(json_ready(item), indent=False).decode() for item in items]
+    return np.array(texts, dtype=object)
 
 
 def _to_bytes(port: Port, tensor: np.ndarray) -> bytes:
@@ -156,7 +158,7 @@ def write_response(
     ports = {port.name: port for port in project.model.outputs}
     entries, blobs = [], []
     for name, binary in request.binary_by_output.items():
-        tensor = _as_tensor(ports[name], outputs[name])
+        tensor = _as_tensor(outputs[name])
         entry: dict[str, Any] = {
             "name": name,
             "datatype": _datatype(ports[name]),
@@ -168,13 +170,11 @@ def write_response(
         else:
             entry["data"] = json_ready(tensor.reshape(-1))
         entries.append(entry)
-    identity = {"model_name": project.name, "model_version": "1"} | (
-        {} if request.id is None else {"id": request.id}
-    )
-    header = to_json({**identity, "outputs": entries}, indent=False)
+    message = {"model_name": project.name, "model_version": "1", "outputs": entries}
+    if request.id is not None:
+        message["id"] = request.id
+    header = to_json(message, indent=False)
     if not blobs:
         return header, {"content-type": "application/json"}
-    return b"".join([header, *blobs]), {
-        "content-type": "application/octet-stream",
-        HEADER: str(len(header)),
-    }
+    headers = {"content-type": "application/octet-stream", HEADER: str(len(header))}
+    return b"".join([header, *blobs]), headers

@@ -5,7 +5,6 @@ import secrets
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from fastapi.openapi.utils import get_openapi
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -13,10 +12,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gpux_tui import __version__
 from gpux_tui.base.records import to_json
-from gpux_tui.base.text import format_shape
-from gpux_tui.model.types import Port
 from gpux_tui.project.opening import Project
 from gpux_tui.running.info import provider_info
+from gpux_tui.serve.openapi import openapi_document
 from gpux_tui.serve.predicting import predict, read_plain, read_protocol
 from gpux_tui.serve.protocol import model_metadata
 from gpux_tui.serve.service import Service
@@ -41,63 +39,11 @@ class _RequireToken:
         answer = self._app
         if scope["type"] == "http" and scope["path"] not in _OPEN_PATHS:
             scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
-            if scheme.lower() != "bearer" or not secrets.compare_digest(
-                given.encode("latin-1"), self._token
-            ):
+            is_right = secrets.compare_digest(given.encode("latin-1"), self._token)
+            if scheme.lower() != "bearer" or not is_right:
                 message = "This server needs the header Authorization: Bearer TOKEN."
                 answer = _error(scope["path"], 401, message, {"www-authenticate": "Bearer"})
         await answer(scope, receive, send)
-
-
-def _ports_schema(ports: list[Port], sections: Any) -> dict[str, Any]:
-    def describe(port: Port) -> dict[str, Any]:
-        kinds = {"string": "string", "bool": "boolean"}
-        schema: dict[str, Any] = {
-            "type": kinds.get(port.type.dtype, "integer" if "int" in port.type.dtype else "number")
-        }
-        for size in reversed(port.type.shape or ()):
-            bounds = {"minItems": size, "maxItems": size} if isinstance(size, int) else {}
-            schema = {"type": "array", "items": schema, **bounds}
-        note = sections[port.name].description if port.name in sections else None
-        description = f"{port.type.name} {format_shape(port.type.shape)}. {note or ''}".strip()
-        return ({} if port.type.container or port.type.shape is None else schema) | {
-            "description": description
-        }
-
-    required = [
-        p.name
-        for p in ports
-        if getattr(sections.get(p.name), "required", True) and not p.type.optional
-    ]
-    schema = {
-        "type": "object",
-        "properties": {port.name: describe(port) for port in ports},
-        "required": required,
-    }
-    return {"content": {"application/json": {"schema": schema}}}
-
-
-def _openapi(app: FastAPI, project: Project) -> dict[str, Any]:
-    config = project.config
-    document = get_openapi(
-        title=project.name,
-        version=config.version,
-        description=config.description,
-        routes=app.routes,
-    )
-    document["paths"]["/predict"] = {
-        "post": {
-            "summary": "Predict",
-            "requestBody": {"required": True, **_ports_schema(project.model.inputs, config.inputs)},
-            "responses": {
-                "200": {
-                    "description": "The outputs.",
-                    **_ports_schema(project.model.outputs, config.outputs),
-                }
-            },
-        }
-    }
-    return document
 
 
 def _add_gpux_routes(app: FastAPI, service: Service) -> None:
@@ -128,24 +74,17 @@ def _add_gpux_routes(app: FastAPI, service: Service) -> None:
         facts = {
             "provider": provider_info(now.runners[0].plan),
             "available_providers": now.available,
+            "sessions": len(now.runners),
+            "batch_size": now.most_rows,
         }
-        return _json(
-            {
-                **facts,
-                "sessions": len(now.runners),
-                "batch_size": now.most_rows,
-                **service.metrics.as_json(),
-            }
-        )
+        return _json(facts | service.metrics.as_json())
 
 
 def _add_protocol_routes(app: FastAPI, service: Service) -> None:
     def addressed(request: Request) -> Project:
         project, named = service.current.project, request.path_params
-        if named["name"] != project.name or named.get("version", "1") not in (
-            "1",
-            project.config.version,
-        ):
+        versions = ("1", project.config.version)
+        if named["name"] != project.name or named.get("version", "1") not in versions:
             raise HTTPException(
                 404, f'This server has only the model "{project.name}", as version 1.'
             )
@@ -179,21 +118,20 @@ def _add_protocol_routes(app: FastAPI, service: Service) -> None:
     async def metadata(request: Request) -> Response:
         return _json(model_metadata(addressed(request)))
 
-    for ending, endpoint in (
-        ("/infer", infer),
-        ("/ready", model_ready),
-        ("/config", model_config),
-        ("", metadata),
-    ):
-        for path in _MODEL_PATHS:
-            app.add_api_route(
-                path + ending, endpoint, methods=["POST" if endpoint is infer else "GET"]
-            )
+    for path in _MODEL_PATHS:  # the longer first, since a name may hold slashes
+        app.post(f"{path}/infer")(infer)
+        app.get(f"{path}/ready")(model_ready)
+        app.get(f"{path}/config")(model_config)
+        app.get(path)(metadata)
 
 
 def make_app(service: Service, token: str | None = None) -> FastAPI:
-    app = FastAPI(lifespan=lambda _: service.serving())
-    app.openapi = lambda: _openapi(app, service.current.project)  # type: ignore[method-assign]
+    class App(FastAPI):
+        def openapi(self) -> dict[str, Any]:
+            """Made anew each time, since the model may have been swapped."""
+            return openapi_document(service.current.project, self.routes)
+
+    app = App(lifespan=lambda _: service.serving())
     _add_gpux_routes(app, service)
     _add_protocol_routes(app, service)
 

@@ -20,9 +20,8 @@ from gpux_tui.serve.service import Service
 def _bind(host: str, port: int) -> socket.socket:
     """Before the model loads, so that a taken port fails at once. It listens only later."""
     try:
-        family, kind, protocol, _, address = socket.getaddrinfo(
-            host, port, type=socket.SOCK_STREAM
-        )[0]
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+        family, kind, protocol, _, address = found[0]
         listener = socket.socket(family, kind, protocol)
         if os.name == "posix":  # on Windows this would let two servers share the port
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -33,6 +32,13 @@ def _bind(host: str, port: int) -> socket.socket:
             f"Cannot listen on {host}:{port}: {reason}.", "Choose another --port or --host."
         ) from error
     return listener
+
+
+def exposure_warning(address: str, has_token: bool) -> str | None:
+    if ipaddress.ip_address(address).is_loopback:
+        return None
+    guard = "The token travels unencrypted." if has_token else f"Set {TOKEN_VARIABLE} to guard it."
+    return f"The model is exposed to the network on {address}. {guard}"
 
 
 def run_server(
@@ -49,17 +55,11 @@ def run_server(
         raise GpuxError(
             "serving.require_token is set, but there is no token.", f"Set {TOKEN_VARIABLE}."
         )
-    with _bind(
-        overrides.host or serving.host, serving.port if overrides.port is None else overrides.port
-    ) as listener:
+    wanted_port = serving.port if overrides.port is None else overrides.port
+    with _bind(overrides.host or serving.host, wanted_port) as listener:
         host, port = listener.getsockname()[:2]
-        if not ipaddress.ip_address(host).is_loopback:
-            guard = (
-                "The token travels unencrypted."
-                if token
-                else f"Set {TOKEN_VARIABLE} to require a token."
-            )
-            tell(f"warning: The model is exposed to the network on {host}. {guard}")
+        if warning := exposure_warning(host, bool(token)):
+            tell(f"warning: {warning}")
         service.load()
         config = uvicorn.Config(
             make_app(service, token),

@@ -7,6 +7,8 @@ from contextlib import asynccontextmanager
 
 from gpux_tui.base.errors import Cancelled, explain
 from gpux_tui.base.jobs import Job
+from gpux_tui.config.schema import Config
+from gpux_tui.model.reading import Model
 from gpux_tui.project.locating import Location
 from gpux_tui.project.opening import as_project, check_location, open_location
 from gpux_tui.project.watching import changes, project_files, stamps
@@ -23,21 +25,19 @@ class Service:
         tell: Callable[[str], None],
         watch: bool = True,
     ) -> None:
-        self._location, self._overrides, self._tell, self._watches = (
-            location,
-            overrides,
-            tell,
-            watch,
-        )
+        self._location, self._overrides = location, overrides
+        self._tell, self._watches = tell, watch
         self._job = Job(on_warning=lambda text: tell(f"warning: {text}"))
         self._seen = stamps(project_files(location, None, None))
         self.project = open_location(location, self._job)
-        self._seen = (
-            stamps(project_files(location, self.project.config, self.project.model)) | self._seen
-        )
+        self._follow(self.project.config, self.project.model)
         self.metrics = Metrics()
         self.in_flight = 0
         self.current: Deployment
+
+    def _follow(self, config: Config | None, model: Model | None) -> None:
+        """Watch the files that a config names. Stamps from before they were read are kept."""
+        self._seen = stamps(project_files(self._location, config, model)) | self._seen
 
     def load(self) -> None:
         self.current = Deployment(self.project, self._overrides, self._job)
@@ -45,7 +45,8 @@ class Service:
     def describe(self) -> str:
         deployment = self.current
         batching = f", batches of up to {deployment.most_rows}" if deployment.most_rows > 1 else ""
-        return f"{deployment.project.name} on {deployment.runners[0].plan.target.without('spin')}{batching}"
+        target = deployment.runners[0].plan.target.without("spin")
+        return f"{deployment.project.name} on {target}{batching}"
 
     def _activate(self, deployment: Deployment) -> None:
         wait = deployment.serving.max_wait_ms / 1000
@@ -68,10 +69,7 @@ class Service:
             self._seen = stamps(self._seen)
             try:
                 checked = check_location(self._location)
-                self._seen = (
-                    stamps(project_files(self._location, checked.config, checked.model))
-                    | self._seen
-                )
+                self._follow(checked.config, checked.model)
                 project = as_project(self._location, checked)
                 deployment = Deployment(project, self._overrides, self._job, self.current)
             except Cancelled:

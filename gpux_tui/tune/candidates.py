@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gpux_tui.project.opening import Project
-from gpux_tui.providers.catalogue import PROVIDERS
+from gpux_tui.providers.catalogue import PROVIDERS, Provider
 from gpux_tui.providers.hardware import usable_cores
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.targets import CALIBRATED, Target
@@ -16,40 +16,37 @@ _OPTIONS = {
 }
 
 
-def model_candidates(project: Project, machine: Machine, fixed: bool) -> list[Target]:
-    """Each ready provider with each precision and variant that suits it and the model."""
-    ops = project.model.ops
-    is_transformer = "Softmax" in ops and ops.get("MatMul", 0) >= 6
-    has_products = bool(ops.keys() & {"MatMul", "Gemm", "Attention", "LSTM"})
+def _forms(project: Project, provider: Provider, fixed: bool) -> Iterator[dict[str, str]]:
+    """The precisions and variants that suit a provider and the model, as a target's keys."""
+    ops, is_cpu = project.model.ops, provider.name == "cpu"
     is_quantized = any("Quantize" in op or op.startswith(("QLinear", "MatMulNBits")) for op in ops)
-    calibrated = CALIBRATED if project.config.runtime.calibration and not is_quantized else ()
+    has_products = bool(ops.keys() & {"MatMul", "Gemm", "Attention", "LSTM"})
+    can_fuse = "Softmax" in ops and ops.get("MatMul", 0) >= 6 and not provider.compiles
+    yield {}
+    if is_cpu and has_products and not is_quantized:
+        for step in ("int8", "int8-narrow"):
+            yield {"variant": step}
+            if can_fuse:
+                yield {"variant": f"fused+{step}"}
+    for precision in ("bf16", "fp16", "fp32", "fp8"):
+        is_default = (provider.name, precision) == ("openvino", "fp32")
+        if precision in provider.precisions and not is_cpu and not is_default:
+            yield {"precision": precision}
+    if "int8" in provider.precisions and project.config.runtime.calibration and not is_quantized:
+        switch = {"precision": "int8"} if provider.precisions["int8"].options else {}
+        yield from ({"variant": step, **switch} for step in CALIBRATED)
+    if can_fuse:
+        yield {"variant": "fused"} if is_cpu else {"variant": "fused", "precision": "fp16"}
+    if fixed:
+        yield {"variant": "fixed"}
 
-    def forms(name: str) -> Iterator[dict[str, str]]:
-        provider = PROVIDERS[name]
-        yield {}
-        fusings = ("", "fused+") if is_transformer and not provider.compiles else ("",)
-        if name == "cpu" and has_products and not is_quantized:
-            yield from ({"variant": f + step} for step in ("int8", "int8-narrow") for f in fusings)
-        for precision in ("bf16", "fp16", "fp32", "fp8"):
-            if (
-                name != "cpu"
-                and precision in provider.precisions
-                and (name, precision) != ("openvino", "fp32")
-            ):
-                yield {"precision": precision}
-        if "int8" in provider.precisions:
-            switch = {"precision": "int8"} if provider.precisions["int8"].options else {}
-            yield from ({"variant": step, **switch} for step in calibrated)
-        if "fused+" in fusings:
-            yield (
-                {"variant": "fused"} if name == "cpu" else {"variant": "fused", "precision": "fp16"}
-            )
-        if fixed:
-            yield {"variant": "fixed"}
 
-    names = [state.name for state in machine.auto_order()]
+def model_candidates(project: Project, machine: Machine, fixed: bool) -> list[Target]:
+    """Every ready provider's first form, then every one's second, and so on."""
     ranked = [
-        (rank, Target(name, keys=keys)) for name in names for rank, keys in enumerate(forms(name))
+        (rank, Target(state.name, keys=keys))
+        for state in machine.auto_order()
+        for rank, keys in enumerate(_forms(project, PROVIDERS[state.name], fixed))
     ]
     return [target for _, target in sorted(ranked, key=lambda pair: pair[0])]
 

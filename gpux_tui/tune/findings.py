@@ -47,12 +47,16 @@ class Findings(BaseModel):
         if self.keeps_present:
             return f"Nothing beats what you have: {self.present}."
         best = self.best
-        gain = (
-            f", and {self.speedup_over_present:.2f}× your {self.present}"
-            if self.speedup_over_present and self.present != "cpu"
-            else ""
-        )
-        return f"Best: {best.target}, {best.speedup or 1:.2f}× the original on CPU{gain}, with cosine {COLUMNS['cosine'](best)}."
+        gain = f"{best.speedup or 1:.2f}× the original on CPU"
+        if self.speedup_over_present and self.present != "cpu":
+            gain += f", and {self.speedup_over_present:.2f}× your {self.present}"
+        return f"Best: {best.target}, {gain}, with cosine {COLUMNS['cosine'](best)}."
+
+
+def _outcome(candidate: Candidate) -> str:
+    if candidate.status == "best":
+        return "★ best"
+    return f"{candidate.status}: {candidate.reason}" if candidate.reason else candidate.status
 
 
 COLUMNS: dict[str, Callable[[Candidate], str]] = {
@@ -60,9 +64,7 @@ COLUMNS: dict[str, Callable[[Candidate], str]] = {
     "speed-up": lambda c: f"{c.speedup:.2f}×" if c.speedup else UNKNOWN,
     "p50": lambda c: format_ms(c.median_ms),
     "cosine": lambda c: UNKNOWN if c.cosine is None else f"{c.cosine:.6f}",
-    "outcome": lambda c: (
-        "★ best" if c.status == "best" else f"{c.status}: {c.reason}" if c.reason else c.status
-    ),
+    "outcome": _outcome,
 }
 
 

@@ -77,20 +77,18 @@ def look_up(repository: str, revision: str | None = None) -> Offer:
 
 def _fetch(offer: Offer, name: str, folder: Path, job: Job) -> Path:
     from huggingface_hub import hf_hub_download
-    from tqdm import tqdm
+    from huggingface_hub.utils.tqdm import tqdm
 
-    class Progress(tqdm):  # type: ignore[type-arg]
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            super().__init__(
-                total=options.get("total"), initial=options.get("initial", 0), disable=True
-            )
+    class Progress(tqdm):
+        """Draws nothing, and tells the job."""
+
+        def __init__(self, total: float | None = None, initial: float = 0, **_: Any) -> None:
+            super().__init__(total=total, initial=initial, disable=True)  # type: ignore[no-untyped-call]
 
         def update(self, n: float | None = 1) -> None:
             self.n += n or 0
-            job.say(
-                f"Fetching {name}: {format_size(self.n)}",
-                self.n / self.total if self.total else None,
-            )
+            share = self.n / self.total if self.total else None
+            job.say(f"Fetching {name}: {format_size(self.n)}", share)
 
     path = folder / name
     if not path.resolve().is_relative_to(folder.resolve()):
@@ -114,6 +112,8 @@ def _image_settings(settings: dict[str, Any]) -> dict[str, Any]:
     size = settings.get("size")
     shortest = size.get("shortest_edge") if isinstance(size, dict) else None
     crop = pair(settings.get("crop_size")) if settings.get("do_center_crop") else None
+    if crop and isinstance(size, int):  # the older way to write a shortest edge
+        shortest = size
     if (share := settings.get("crop_pct")) and (side := shortest or size) and isinstance(side, int):
         shortest, crop = int(side / share), [side, side]
     normalizes = settings.get("do_normalize", True)
@@ -150,37 +150,39 @@ def _project_config(offer: Offer, model: Model, folder: Path, name: str) -> str:
     return text
 
 
+def _was_pulled(offer: Offer, chosen: str, folder: Path) -> bool:
+    """Raises if the folder cannot be used."""
+    if not folder.exists():
+        return False
+    remedy = "Name a new folder with --output."
+    if not any(folder.iterdir()):
+        if folder.samefile(Path.cwd()):
+            raise GpuxError("The current folder cannot be replaced.", remedy)
+        return False
+    source = peek(folder / CONFIG_NAMES[0], "metadata", "repository")
+    if source != offer.repository or not (folder / chosen).is_file():
+        raise GpuxError(f"{folder} holds something else.", remedy)
+    return True
+
+
 def pull(offer: Offer, file: str | None, folder: Path | None, job: Job) -> Pulled:
     """The project appears whole or not at all. One that is there already is left as it is."""
     chosen = next((m for m in offer.models if file in (None, m, PurePosixPath(m).name)), None)
     if chosen is None:
-        raise GpuxError(
-            f'{offer.repository} has no ONNX file "{file}".', suggest(str(file), offer.models)
-        )
-    suffix = (
-        "" if chosen == offer.models[0] else "-" + PurePosixPath(chosen).stem.removeprefix("model_")
-    )
-    name = offer.repository.rpartition("/")[2] + suffix
+        cause = f'{offer.repository} has no ONNX file "{file}".'
+        raise GpuxError(cause, suggest(str(file), offer.models))
+    name = offer.repository.rpartition("/")[2]
+    if chosen != offer.models[0]:
+        name += "-" + PurePosixPath(chosen).stem.removeprefix("model_")
     folder = (folder or data_path("models", name)).absolute()
-    if folder.exists() and any(folder.iterdir()):
-        if (
-            peek(folder / CONFIG_NAMES[0], "metadata", "repository") != offer.repository
-            or not (folder / chosen).is_file()
-        ):
-            raise GpuxError(f"{folder} holds something else.", "Name a new folder with --output.")
+    if _was_pulled(offer, chosen, folder):
         job.warn(f"It was pulled before, and is left as it is. To fetch it anew, delete {folder}.")
         return Pulled(name, folder, chosen)
-    if folder.exists() and folder.samefile(Path.cwd()):
-        raise GpuxError(
-            "The current folder cannot be replaced.", "Name a new folder with --output."
-        )
     with building(folder) as draft:
         model = read_model(_fetch(offer, chosen, draft, job))
-        extras = [file for file in (_TOKENIZER, *_SETTINGS) if file in offer.files]
-        for extra in (
-            *(sidecar.path.relative_to(draft).as_posix() for sidecar in model.sidecars),
-            *extras,
-        ):
+        weights = [sidecar.path.relative_to(draft).as_posix() for sidecar in model.sidecars]
+        settings = [each for each in (_TOKENIZER, *_SETTINGS) if each in offer.files]
+        for extra in weights + settings:
             _fetch(offer, extra, draft, job)
         model.require_whole()
         save_text(draft / CONFIG_NAMES[0], _project_config(offer, model, draft, name))

@@ -1,10 +1,10 @@
-"""A first look at one candidate: its answers on every sample, and a short race with the original."""
+"""A first look at a candidate: its answers on every sample, and a short race with the original."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from gpux_tui.base.errors import GpuxError, RunError
+from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.results import Slice
 from gpux_tui.bench.statistics import cost
@@ -15,9 +15,9 @@ from gpux_tui.providers.client import RemoteSession
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.providers.translation import emulated_precision
 from gpux_tui.running.cases import judge
-from gpux_tui.running.explaining import explain_failure
+from gpux_tui.running.explaining import explained
 from gpux_tui.running.plans import make_plan
-from gpux_tui.running.runner import load_in_worker
+from gpux_tui.running.runner import Outputs, load_in_worker
 from gpux_tui.tune.findings import Candidate
 
 _PAIRS = 8
@@ -32,31 +32,26 @@ class Screen:
     def __init__(
         self, project: Project, timed: Sample, samples: Sequence[Sample], goal: str, job: Job
     ) -> None:
-        self._project, self._timed, self._samples, self._goal, self._job = (
-            project,
-            timed,
-            samples,
-            goal,
-            job,
-        )
+        self._project, self._goal, self._job = project, goal, job
+        self._timed, self._samples = timed, samples
         self._timeout = project.config.runtime.timeout
         self._original = load_in_worker(make_plan(project, CPU_TARGET, job), job)
         try:
-            self._expected = [self._original.run(s.feeds, self._timeout, job)[0] for s in samples]
-            again, _ = self._original.run(samples[0].feeds, self._timeout, job)
+            with explained(project.model, samples[0]):
+                self._expected = self._answers(self._original, self._timeout, job)
+                again, _ = self._original.run(samples[0].feeds, self._timeout, job)
             self.unstable = unstable_outputs(self._expected[0], again)
             self._original.stage(timed.feeds, job)
-        except BaseException as error:
+        except BaseException:
             self.close()
-            if isinstance(error, RunError):
-                raise RunError(
-                    explain_failure(error, project.model, samples[0]), log=error.log
-                ) from error
             raise
         self._original.pause(True)
 
     def close(self) -> None:
         self._original.close()
+
+    def _answers(self, session: RemoteSession, timeout: float | None, job: Job) -> list[Outputs]:
+        return [session.run(sample.feeds, timeout, job)[0] for sample in self._samples]
 
     def _slice(self, session: RemoteSession, job: Job) -> Slice:
         session.pause(False)
@@ -73,17 +68,14 @@ class Screen:
         try:
             plan = make_plan(self._project, target, job, self._timed.dims)
             with load_in_worker(plan, job) as session:
-                timeout = plan.first_run_timeout(self._timeout)
+                answers = self._answers(session, plan.first_run_timeout(self._timeout), job)
                 parity = worst_of(
-                    judge(
-                        self._project,
-                        session.run(sample.feeds, timeout, job)[0],
-                        expected,
-                        self.unstable,
-                    )
-                    for sample, expected in zip(self._samples, self._expected, strict=True)
+                    judge(self._project, actual, expected, self.unstable)
+                    for actual, expected in zip(answers, self._expected, strict=True)
                 )
                 found.cosine, found.max_abs_error = parity.cosine, parity.max_abs_error
+                if parity.status == "match" and found.cosine is None:  # labels, and all equal
+                    found.cosine = 1.0
                 session.stage(self._timed.feeds, job, streams=int(target.keys.get("streams", 1)))
                 self._race(session, found, job)
         except GpuxError as error:
@@ -98,7 +90,8 @@ class Screen:
         return found
 
     def _race(self, session: RemoteSession, found: Candidate, job: Job) -> None:
-        ratios, medians, spent = [], [], 0.0
+        ratios: list[float] = []
+        medians, spent = [], 0.0
         while len(ratios) < _PAIRS and spent < _ENOUGH_SECONDS:
             theirs, ours = self._slice(session, job), self._slice(self._original, self._job)
             ratios.append(cost(ours, self._goal) / cost(theirs, self._goal))

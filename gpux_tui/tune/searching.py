@@ -17,9 +17,10 @@ from gpux_tui.base.text import plural
 from gpux_tui.bench.profiling import settle_target
 from gpux_tui.bench.racing import Entry, Pace, Race
 from gpux_tui.bench.results import Row
-from gpux_tui.bench.statistics import compare_rows
+from gpux_tui.bench.statistics import check_goal, compare_rows
 from gpux_tui.config.meaning import path_from
-from gpux_tui.data.sources import Sample, files_in, make_sample
+from gpux_tui.config.schema import Tolerance
+from gpux_tui.data.sources import files_in, make_sample
 from gpux_tui.project.opening import Project
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.providers.targets import CALIBRATED, CPU_TARGET, Target
@@ -32,6 +33,8 @@ from gpux_tui.variants.store import calibration_files
 
 _FINALISTS = 3
 _MOST_SAMPLES = 32
+_MEASURING_SHARE = 0.4  # of the final race; the rest goes on loading and warm-up
+_PASSED_ON = ("busy", "throttled", "too-little")  # of its warnings
 # Shares of the budget by which each stage must be over.
 _MODELS_UNTIL, _SETTINGS_UNTIL = 0.6, 0.72
 
@@ -50,32 +53,25 @@ class Wishes:
 def _apply(project: Project, wishes: Wishes) -> Project:
     config = project.config
     if wishes.min_cosine is not None:
-        tolerance = type(config.tolerance)(min_cosine=wishes.min_cosine)
-        config = config.model_copy(update={"tolerance": tolerance})
+        config = config.model_copy(update={"tolerance": Tolerance(min_cosine=wishes.min_cosine)})
     if wishes.calibration:
         folder = path_from(project.folder, project.find_file(wishes.calibration))
-        config = config.model_copy(
-            update={"runtime": config.runtime.model_copy(update={"calibration": folder})}
-        )
+        runtime = config.runtime.model_copy(update={"calibration": folder})
+        config = config.model_copy(update={"runtime": runtime})
     return replace(project, config=config)
 
 
 def _real_files(project: Project, wishes: Wishes) -> list[Path]:
     """The user's inputs, without any that calibration has seen."""
-    stored = project.config.tuning.inputs or project.config.benchmark.input
-    path = (
-        project.find_file(wishes.inputs)
-        if wishes.inputs
-        else project.path(stored)
-        if stored
-        else None
-    )
-    if path is None:
+    if wishes.inputs:
+        path = project.find_file(wishes.inputs)
+    elif stored := project.config.tuning.inputs or project.config.benchmark.input:
+        path = project.path(stored)
+    else:
         return []
     seen = {digest(file) for file in calibration_files(project)}
-    files = [
-        file for file in ([path] if path.is_file() else files_in(path)) if digest(file) not in seen
-    ]
+    files = [path] if path.is_file() else files_in(path)
+    files = [file for file in files if digest(file) not in seen]
     if not files:
         raise GpuxError(
             "Every input is also used for calibration.", "Keep some apart to judge accuracy on."
@@ -92,65 +88,56 @@ class _Search:
         on_update: Callable[[list[Candidate]], None],
     ) -> None:
         self._began = time.monotonic()
-        self._project, self._wishes, self._job, self._on_update = (
-            _apply(project, wishes),
-            wishes,
-            job,
-            on_update,
-        )
+        self._project = project = _apply(project, wishes)
+        self._wishes, self._job, self._on_update = wishes, job, on_update
         self._budget = wishes.budget or project.config.tuning.budget
         self._seen: dict[str, Candidate] = {}
         self._targets: dict[str, Target] = {}
-        self._notes: list[str] = []
-        files = _real_files(self._project, wishes)
-        self._samples = [make_sample(self._project, {}, f"@{file}") for file in files] or [
-            make_sample(self._project, wishes.dims, seed=seed) for seed in range(3)
-        ]
-        self._timed: Sample = (
-            make_sample(self._project, wishes.dims) if wishes.dims else self._samples[0]
-        )
-        self._real = bool(files)
-        self._notes.append(
-            f"Accuracy was judged on {plural(len(files), 'real input')}."
-            if files
-            else "Accuracy was judged on generated inputs only. Give real ones with --inputs."
-        )
+        files = _real_files(project, wishes)
+        if files:
+            self._samples = [make_sample(project, {}, f"@{file}") for file in files]
+            note = f"Accuracy was judged on {plural(len(files), 'real input')}."
+        else:
+            self._samples = [make_sample(project, wishes.dims, seed=seed) for seed in range(3)]
+            note = "Accuracy was judged on generated inputs only. Give real ones with --inputs."
+        self._real, self._notes = bool(files), [note]
+        self._timed = make_sample(project, wishes.dims) if wishes.dims else self._samples[0]
 
     def _spent(self) -> float:
         return (time.monotonic() - self._began) / self._budget
 
+    def _look_at(self, screen: Screen, target: Target, until: float | None) -> Candidate:
+        """Past the share `until` of the budget, no look begins."""
+
+        def report(text: str, _: float | None) -> None:
+            self._job.say(f"{target}: {text}", min(self._spent(), 1))
+
+        if until is None or self._spent() < until:
+            left = None if until is None else (_SETTINGS_UNTIL - self._spent()) * self._budget
+            with contextlib.suppress(Cancelled), self._job.part(left, report) as part:
+                return screen.look_at(target, part)
+        self._job.check()
+        return Candidate(target=str(target), status="dropped", reason="the time budget ran out")
+
     def _screen(self, screen: Screen, targets: Iterable[Target], until: float | None) -> None:
         for target in targets:
-            if (name := str(target)) in self._seen:
-                continue
-            found = Candidate(target=name, status="dropped", reason="the time budget ran out")
-            if until is None or self._spent() < until:
-
-                def report(text: str, _: float | None, name: str = name) -> None:
-                    self._job.say(f"{name}: {text}", min(self._spent(), 1))
-
-                left = until and (_SETTINGS_UNTIL - self._spent()) * self._budget
-                with self._job.part(left, report) as part, contextlib.suppress(Cancelled):
-                    found = screen.look_at(target, part)
-                self._job.check()
-            self._seen[name], self._targets[name] = found, target
-            self._publish()
+            if (name := str(target)) not in self._seen:
+                self._seen[name] = self._look_at(screen, target, until)
+                self._targets[name] = target
+                self._publish()
 
     def _publish(self) -> None:
         self._on_update([candidate.model_copy() for candidate in self._seen.values()])
 
     def _leaders(self, count: int) -> list[Target]:
-        accepted = (c for c in self._seen.values() if c.status == "accepted")
-        return [
-            self._targets[c.target]
-            for c in sorted(accepted, key=lambda c: -(c.speedup or 0))[:count]
-        ]
+        accepted = [each for each in self._seen.values() if each.status == "accepted"]
+        accepted.sort(key=lambda each: -(each.speedup or 0))
+        return [self._targets[each.target] for each in accepted[:count]]
 
     def run(self) -> Findings:
         project, wishes, job = self._project, self._wishes, self._job
-        with contextlib.closing(
-            Screen(project, self._timed, self._samples, wishes.goal, job)
-        ) as screen:
+        screen = Screen(project, self._timed, self._samples, wishes.goal, job)
+        with contextlib.closing(screen):
             present = settle_target(project, None, self._timed, job).without("memory")
             self._screen(screen, [CPU_TARGET, present], None)
             if (original := self._seen["cpu"]).status == "rejected":
@@ -158,48 +145,48 @@ class _Search:
                     f"The original model does not match itself: {original.reason}.",
                     "Try real inputs with --inputs.",
                 )
-            self._screen(
-                screen, model_candidates(project, probe_machine(job), wishes.fixed), _MODELS_UNTIL
-            )
+            forms = model_candidates(project, probe_machine(job), wishes.fixed)
+            self._screen(screen, forms, _MODELS_UNTIL)
             for leader in self._leaders(2):
-                self._screen(
-                    screen, setting_candidates(leader, wishes.goal, wishes.fixed), _SETTINGS_UNTIL
-                )
+                settings = setting_candidates(leader, wishes.goal, wishes.fixed)
+                self._screen(screen, settings, _SETTINGS_UNTIL)
         best, over_present = self._final(present)
         return self._findings(best, present, over_present)
 
-    def _final(self, present: Target) -> tuple[Candidate, float | None]:
-        holder = present if self._seen[str(present)].status == "accepted" else CPU_TARGET
+    def _choose_finalists(self, holder: Target) -> list[str]:
         names = list(dict.fromkeys(map(str, [CPU_TARGET, holder, *self._leaders(_FINALISTS)])))
-        for candidate in self._seen.values():
-            if candidate.status == "accepted":
-                is_in = candidate.target in names
-                candidate.status, candidate.reason = (
-                    ("finalist", None) if is_in else ("dropped", "slower than the finalists")
-                )
+        for name, candidate in self._seen.items():
+            if name in names:
+                candidate.status = "finalist"
+            elif candidate.status == "accepted":
+                candidate.status, candidate.reason = "dropped", "slower than the finalists"
         self._publish()
-        each = min(3.0, max(0.5, (1 - self._spent()) * self._budget / len(names) / 2.5))
+        return names
+
+    def _race(self, names: list[str]) -> dict[str, Row]:
+        """The rows of the finalists that ran, with the right answer."""
+        seconds_left = (1 - self._spent()) * self._budget
+        each = min(3.0, max(0.5, _MEASURING_SHARE * seconds_left / len(names)))
         entries = [Entry(name, self._targets[name]) for name in names]
-        result = Race(self._project, entries, Pace(each, goal=self._wishes.goal), self._job).run(
-            [self._timed]
-        )
-        self._notes += [
-            notice.message
-            for notice in result.warnings
-            if notice.code in ("busy", "throttled", "too-little")
-        ]
-        standing: dict[str, Row] = {}
+        race = Race(self._project, entries, Pace(each, goal=self._wishes.goal), self._job)
+        result = race.run([self._timed])
+        self._notes += [notice.message for notice in result.warnings if notice.code in _PASSED_ON]
+        standing = {}
         for row in result.targets:
             candidate = self._seen[row.target]
             for figure in ("speedup", "interval", "verdict", "median_ms"):
                 setattr(candidate, figure, getattr(row, figure))
             if row.error or row.differs:
-                candidate.status, candidate.reason = (
-                    "rejected",
-                    row.error or (row.parity and row.parity.reason),
-                )
+                candidate.status = "rejected"
+                candidate.reason = row.parity.reason if row.parity else row.error
             else:
                 standing[row.target] = row
+        return standing
+
+    def _final(self, present: Target) -> tuple[Candidate, float | None]:
+        """The best, which must clearly beat the present config, and its speed-up over that."""
+        holder = present if self._seen[str(present)].status == "accepted" else CPU_TARGET
+        standing = self._race(self._choose_finalists(holder))
         if "cpu" not in standing:
             raise GpuxError(
                 f"The original model failed in the final race: {self._seen['cpu'].reason}"
@@ -214,30 +201,32 @@ class _Search:
         self._publish()
         return best, better.get(best.target, 1.0) if held.target == str(present) else None
 
-    def _findings(self, best: Candidate, present: Target, over_present: float | None) -> Findings:
-        project, target = self._project, self._targets[best.target]
-        variant = target.keys.get("variant", "")
+    def _settings(self, target: Target) -> dict[str, Any]:
+        variant, config = target.keys.get("variant", ""), self._project.config
         settings: dict[str, Any] = {}
         if self._wishes.min_cosine is not None and target.keys.keys() & {"variant", "precision"}:
-            settings["tolerance.min_cosine"] = self._wishes.min_cosine
+            # The whole tolerance that it was judged by: an older rtol would fail it again.
+            for name, bound in config.tolerance.model_dump().items():
+                settings[f"tolerance.{name}"] = bound
         if variant.endswith(CALIBRATED):
-            settings["runtime.calibration"] = project.config.runtime.calibration
+            settings["runtime.calibration"] = config.runtime.calibration
         if "streams" in target.keys:
             settings["serving.max_workers"] = int(target.keys["streams"])
-        why: str | None = "it takes this one shape"
         if "fixed" in variant:
             settings["runtime.fixed_dims"] = self._timed.dims
-        else:
-            with Runner(project, self._job, target, strict=True) as runner:
-                why = why_unbatchable(runner, self._job)
-        if why:
+        return settings
+
+    def _why_unbatchable(self, target: Target) -> str | None:
+        if "fixed" in target.keys.get("variant", ""):
+            return "it takes this one shape"
+        with Runner(self._project, self._job, target, strict=True) as runner:
+            return why_unbatchable(runner, self._job)
+
+    def _findings(self, best: Candidate, present: Target, over_present: float | None) -> Findings:
+        project, target = self._project, self._targets[best.target]
+        if why := self._why_unbatchable(target):
             self._notes.append(f"{best.target} cannot be batched: {why}.")
-        if (
-            "variant" in target.keys
-            and "int8" in variant
-            and not variant.endswith(CALIBRATED)
-            and not why
-        ):
+        elif target.keys.get("variant", "").endswith(("int8", "int8-narrow")):
             self._notes.append(
                 "With dynamic int8 an answer depends a little on its batch, within the tolerance."
             )
@@ -256,7 +245,7 @@ class _Search:
             inputs="real" if self._real else "generated",
             seconds=self._spent() * self._budget,
             notes=self._notes,
-            settings=settings,
+            settings=self._settings(target),
             candidates=list(self._seen.values()),
         )
 
@@ -267,6 +256,5 @@ def search(
     job: Job,
     on_update: Callable[[list[Candidate]], None] = lambda _: None,
 ) -> Findings:
-    if wishes.goal not in ("latency", "throughput"):
-        raise GpuxError(f'Unknown goal "{wishes.goal}".', "Choose latency or throughput.")
+    check_goal(wishes.goal)
     return _Search(project, wishes, job, on_update).run()

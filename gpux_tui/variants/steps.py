@@ -9,7 +9,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import ModelProto
 
@@ -17,10 +16,13 @@ from gpux_tui.engine.session import Session
 from gpux_tui.engine.spec import SessionSpec
 from gpux_tui.model.extracting import save_proto
 from gpux_tui.model.reading import Model, load_weights, read_model
+from gpux_tui.variants.calibrating import InputReader, entropy_ranges
 
 # Embedding tables and convolutions stay as they are: the first lose accuracy, the second speed.
 _DYNAMIC_OPS = ["MatMul", "Attention", "LSTM"]
+_STATIC_OPS = ["Conv", "ConvTranspose", "Gemm", "MatMul", "MaxPool", "Relu"]
 _PER_CHANNEL_OPSET = 13
+_LARGE_BYTES = 2**30
 
 
 def _whole(model: Model) -> ModelProto:
@@ -63,12 +65,21 @@ def _fp16(model: Model, _: Path, __: Path) -> ModelProto:
     return proto
 
 
-def _quantize(tool: Callable[..., None], model: Model, destination: Path, **options: Any) -> None:
+def _quantize(
+    tool: Callable[..., None],
+    model: Model,
+    destination: Path,
+    extra: dict[str, Any] | None = None,
+    **options: Any,
+) -> None:
+    # Shape inference cannot tell a type after a fused operator.
+    extra = {"DefaultTensorType": onnx.TensorProto.FLOAT, **(extra or {})}
+    is_large = model.size_bytes > _LARGE_BYTES
     tool(
         _whole(model),
         destination,
-        use_external_data_format=model.size_bytes > 2**30,
-        extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT},  # after fused operators
+        use_external_data_format=is_large,
+        extra_options=extra,
         **options,
     )
     if not any("Quant" in op or "QAttention" in op for op in read_model(destination).ops):
@@ -79,30 +90,38 @@ def _dynamic_int8(model: Model, destination: Path, _: Path, narrow: bool = False
     from onnxruntime.quantization import quantize_dynamic
 
     # Narrow weights have 7 bits, with which AVX2's 16-bit sums cannot saturate.
-    options = {"op_types_to_quantize": _DYNAMIC_OPS, "per_channel": True, "reduce_range": narrow}
-    _quantize(quantize_dynamic, model, destination, **options)
+    _quantize(
+        quantize_dynamic,
+        model,
+        destination,
+        op_types_to_quantize=_DYNAMIC_OPS,
+        per_channel=True,
+        reduce_range=narrow,
+    )
 
 
 def _static_int8(method: str, model: Model, destination: Path, scratch: Path) -> None:
     from onnxruntime import quantization
 
-    class Reader:
-        files = iter(sorted(scratch.glob("*.npz")))
-
-        def get_next(self) -> dict[str, np.ndarray] | None:
-            if (file := next(self.files, None)) is None:
-                return None
-            print(f"calibrating on input {int(file.stem) + 1}", flush=True)
-            arrays = np.load(file)
-            return {port.name: arrays[f"arr_{i}"] for i, port in enumerate(model.inputs)}
-
+    reader = InputReader(sorted(scratch.glob("*.npz")), [port.name for port in model.inputs])
+    # One input at a time bounds the memory, and lets inputs differ in shape.
+    extra: dict[str, Any] = {"CalibStridedMinMax": 1} if method == "Percentile" else {}
+    if method == "Entropy":
+        copy = scratch / "float.onnx"  # the calibrator writes beside the model that it is given
+        save_proto(_whole(model), copy, model.size_bytes)
+        ranges = entropy_ranges(copy, _STATIC_OPS, reader, model.size_bytes > _LARGE_BYTES)
+        for port in model.outputs:  # the largest scores are the ones that count
+            ranges.pop(port.name, None)
+        reader.set_range(0, len(reader))
+        method, extra = "MinMax", {"TensorQuantOverrides": ranges}
     _quantize(
         quantization.quantize_static,
         model,
         destination,
-        calibration_data_reader=Reader(),
+        extra,
+        calibration_data_reader=reader,
         calibrate_method=quantization.CalibrationMethod[method],
-        op_types_to_quantize=["Conv", "ConvTranspose", "Gemm", "MatMul", "MaxPool", "Relu"],
+        op_types_to_quantize=_STATIC_OPS,
         per_channel=(model.opset or 0) >= _PER_CHANNEL_OPSET,
     )
 
@@ -129,7 +148,7 @@ def main() -> None:
         if proto := _STEPS[step](model, destination, scratch):
             save_proto(proto, destination, model.size_bytes)
     except Exception as error:
-        sys.exit(f"error: {error or type(error).__name__}")
+        sys.exit(f"error: {str(error) or type(error).__name__}")
 
 
 if __name__ == "__main__":

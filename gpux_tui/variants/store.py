@@ -18,7 +18,7 @@ from gpux_tui.model.reading import Model
 from gpux_tui.project.opening import Project
 from gpux_tui.providers.targets import CALIBRATED
 
-_RECIPES_VERSION = 1  # raise it when a step would make another model
+_RECIPES_VERSION = 2  # raise it when a step would make another model
 _MOST_CALIBRATION_FILES = 256
 
 
@@ -44,6 +44,13 @@ def _step_needs(project: Project, model: Model, step: str, dims: Mapping[str, in
     return [[digest(file) for file in files], project.config.preprocessing.model_dump()]
 
 
+def _write_calibration(project: Project, model: Model, scratch: Path, job: Job) -> None:
+    for index, file in enumerate(calibration_files(project)):
+        job.say(f"Reading {file.name} for calibration")
+        feeds = complete(project, from_file(project, file))
+        np.savez(scratch / f"{index:04}.npz", *(feeds[port.name] for port in model.inputs))
+
+
 def make_variant(
     project: Project, model: Model, variant: str, dims: Mapping[str, int], job: Job
 ) -> Path:
@@ -58,19 +65,10 @@ def make_variant(
             with staging(folder) as scratch, building(folder) as draft:
                 if step == "fixed":
                     (scratch / "shapes.json").write_bytes(to_json(needs))
-                for index, file in enumerate(
-                    calibration_files(project) if step in CALIBRATED else ()
-                ):
-                    job.say(f"Reading {file.name} for calibration")
-                    feeds = complete(project, from_file(project, file))
-                    np.savez(scratch / f"{index:04}.npz", *(feeds[p.name] for p in model.inputs))
-                command = [
-                    *own_module("gpux_tui.variants.steps"),
-                    step,
-                    path,
-                    draft / "model.onnx",
-                    scratch,
-                ]
-                run_step(f"Making the variant {step}", command, job, remedy="Try another variant.")  # type: ignore[arg-type]
+                elif step in CALIBRATED:
+                    _write_calibration(project, model, scratch, job)
+                files = map(str, (path, draft / "model.onnx", scratch))
+                command = [*own_module("gpux_tui.variants.steps"), step, *files]
+                run_step(f"Making the variant {step}", command, job, remedy="Try another variant.")
         path = folder / "model.onnx"
     return path

@@ -1,0 +1,113 @@
+"""One shape's part of a race: targets take turns in short slices, over rounds of fresh processes.
+
+Whatever disturbs the machine then hits neighbouring slices alike, and cancels in their ratio.
+"""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpux_tui.bench.contestant import Contestant
+from gpux_tui.bench.meters import LoadMeter
+from gpux_tui.bench.reference import Reference
+from gpux_tui.providers.failures import OutOfMemory
+
+_MOST_TURNS = 200  # in one round
+_TURNS_WITH_RUNS = 12
+
+
+def _spread(total: int, parts: int) -> list[int]:
+    return [total // parts + (index < total % parts) for index in range(parts)]
+
+
+@dataclass(frozen=True)
+class Pace:
+    budget: float
+    runs: int | None = None
+    warmup: int | None = None
+    goal: str = "latency"
+    rounds: int = 3
+
+    def runs_by_round(self) -> Sequence[int | None]:
+        """None where the budget decides. A few runs are not worth fresh processes."""
+        if not self.runs:
+            return [None] * self.rounds
+        return _spread(self.runs, self.rounds if self.runs >= 2 * self.rounds else 1)
+
+
+@dataclass
+class Heat:
+    rivals: Sequence[Contestant]
+    reference: Reference
+    pace: Pace
+    load: LoadMeter
+    began: float  # when the race did, by time.monotonic
+    report: Callable[[str, float], None]  # what is going on, and the share of the heat done
+    apart: bool = False  # whether the targets turned out not to fit in memory together
+
+    def run(self) -> None:
+        try:
+            for number, runs in enumerate(self.pace.runs_by_round()):
+                self._round(number, runs)
+        finally:
+            for contestant in self.rivals:
+                contestant.unload()
+
+    def _say(self, text: str, rounds_done: float) -> None:
+        self.report(text, rounds_done / len(self.pace.runs_by_round()))
+
+    def _round(self, number: int, runs: int | None) -> None:
+        waiting = [contestant for contestant in self.rivals if contestant.running]
+        if number and not runs:  # one run over the whole budget is not repeated in later rounds
+            waiting = [each for each in waiting if each.run_seconds < self.pace.budget]
+        if number % 2:
+            waiting.reverse()
+        while waiting:
+            group = self._load_group(waiting, number)
+            with self.load.measuring():
+                self._take_turns(group, number, runs)
+            for contestant in group:
+                with contestant.failing_alone():
+                    contestant.retire()
+
+    def _load_group(self, waiting: list[Contestant], number: int) -> list[Contestant]:
+        """Take from `waiting` as many as can be loaded together."""
+        group: list[Contestant] = []
+        while waiting and not (self.apart and group):
+            contestant = waiting.pop(0)
+            with contestant.failing_alone():
+                try:
+                    contestant.load(number, self.reference)
+                except OutOfMemory:
+                    if not group:
+                        raise
+                    contestant.unload()
+                    waiting.insert(0, contestant)
+                    self.apart = True
+                    break
+                self._say(f"Warming up {contestant.row.target}", number)
+                contestant.warm_up(min(1.0, self.pace.budget / 2), self.pace.warmup)
+                group.append(contestant)
+        return group
+
+    def _turns_of(self, contestant: Contestant, runs: int | None) -> int:
+        if runs:
+            return min(runs, _TURNS_WITH_RUNS)
+        seconds = self.pace.budget / self.pace.rounds
+        return int(np.clip(seconds / contestant.slice_seconds, 2, _MOST_TURNS))
+
+    def _take_turns(self, group: list[Contestant], number: int, runs: int | None) -> None:
+        wanted = {contestant: self._turns_of(contestant, runs) for contestant in group}
+        turns = max(wanted.values(), default=0)
+        for turn in range(turns):
+            runs_now = _spread(runs, turns)[turn] if runs else None
+            for contestant in group if turn % 2 else reversed(group):  # none always goes first
+                # A slow target's few turns are spread evenly among those of the others.
+                count = wanted[contestant]
+                is_due = (turn + 1) * count // turns > turn * count // turns
+                if is_due and contestant.loaded:
+                    with contestant.failing_alone():
+                        contestant.take_turn(turn, time.monotonic() - self.began, runs_now)
+            self._say("Measuring", number + (turn + 1) / turns)
