@@ -1,0 +1,43 @@
+"""Every action, read from the bindings. The palette, F1 and the docs all list these."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from textual.binding import Binding
+
+from gpux_tui.ui.app import Workbench
+from gpux_tui.ui.panes import PANE_TYPES
+
+ANYWHERE = "anywhere"
+_KEY_NAMES = {"slash": "/", "left_square_bracket": "[", "right_square_bracket": "]"}
+MOVING = (
+    "Tab moves between the parts of a pane, and the arrows, Page Up, Page Down, Home and End "
+    "within one. Enter or a second click opens a row. In the editor, ctrl+space lists completions, "
+    "Tab takes one, ctrl+z and ctrl+y undo and redo, and Escape leaves it."
+)
+
+
+@dataclass(frozen=True)
+class Action:
+    place: str  # a pane's name, or ANYWHERE
+    binding: Binding
+
+    @property
+    def keys(self) -> str:
+        return ", ".join(_KEY_NAMES.get(key, key) for key in self.binding.key.split(","))
+
+    @property
+    def meaning(self) -> str:
+        return self.binding.tooltip or self.binding.description
+
+
+def all_actions() -> Iterator[Action]:
+    for place, owner in {ANYWHERE: Workbench, **PANE_TYPES}.items():
+        yield from (
+            Action(place, b) for b in vars(owner).get("BINDINGS", ()) if isinstance(b, Binding)
+        )
+
+
+def markdown_table() -> str:
+    rows = (f"| {a.place.title()} | `{a.keys}` | {a.meaning} |" for a in all_actions())
+    return "\n".join(["| Where | Keys | Action |", "|---|---|---|", *rows, "", MOVING])

@@ -1,0 +1,201 @@
+"""The workbench's frame. It draws first; the panes and the heavy libraries load right after."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable
+from functools import partial
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+from textual import events
+from textual.app import App, ComposeResult, SystemCommand
+from textual.binding import Binding
+from textual.containers import Horizontal
+from textual.screen import Screen
+
+from gpux_tui.ui.bars import PANES, activity_line, key_line, safe, tab_line, tone
+from gpux_tui.ui.tasks import Tasks
+from gpux_widgets.lines import Line
+
+if TYPE_CHECKING:
+    from gpux_tui.project.locating import Location
+    from gpux_tui.ui.desk import Desk
+
+_PIN_FROM_COLUMNS = 140
+_TICK_SECONDS = 0.25
+
+
+class Workbench(App[None]):
+    TITLE = "gpux"
+    CSS_PATH = "workbench.tcss"
+    AUTO_FOCUS = None
+    BINDINGS = [
+        Binding(
+            "escape", "cancel", "Cancel", priority=True, tooltip="Stop the work that is running"
+        ),
+        Binding("f5", "desk('bench')", "Bench", priority=True, tooltip="Race the chosen targets"),
+        Binding(
+            "f6",
+            "desk('tune')",
+            "Tune",
+            priority=True,
+            show=False,
+            tooltip="Search for the fastest right config",
+        ),
+        Binding("ctrl+s", "desk('save')", "Save", priority=True, tooltip="Save gpux.yml"),
+        Binding(
+            "ctrl+o", "desk('open')", "Open", priority=True, tooltip="Open another model or project"
+        ),
+        Binding(
+            "ctrl+p",
+            "command_palette",
+            "Commands",
+            priority=True,
+            tooltip="Search all actions and themes",
+        ),
+        Binding("f1", "desk('help')", "Help", priority=True, tooltip="List every key"),
+        Binding(
+            "ctrl+q",
+            "quit",
+            "Quit",
+            priority=True,
+            tooltip="Quit, asking first about unsaved edits",
+        ),
+        Binding("f2,ctrl+pageup", "step(-1)", "Previous pane", priority=True, show=False),
+        Binding("f3,ctrl+pagedown", "step(1)", "Next pane", priority=True, show=False),
+        Binding(
+            "f4",
+            "pin",
+            "Pin editor",
+            priority=True,
+            show=False,
+            tooltip="Keep gpux.yml beside any pane, from 140 columns",
+        ),
+        *(
+            Binding(f"{number},alt+{number}", f"pane('{name}')", f"{name.title()} pane", show=False)
+            for number, name in enumerate(PANES, 1)
+        ),
+    ]
+
+    def __init__(self, location: Location, pane: str = "model") -> None:
+        super().__init__()
+        self._first_location = location
+        self.pane_name = pane
+        self.pinned = True
+        self.desk: Desk | None = None
+        self.tasks = Tasks(self, self._on_tasks_changed, partial(self.tell, level="warning"))
+        self.status, self._tabs, self.activity, self.keys = map(
+            Line, ("status", "tabs", "activity", "keys")
+        )
+        self._body = Horizontal(id="body")
+        self._message = Text()
+
+    def compose(self) -> ComposeResult:
+        yield from (self.status, self._tabs, self._body, self.activity, self.keys)
+
+    def on_mount(self) -> None:
+        self._ticker = self.set_interval(_TICK_SECONDS, self._show_activity, pause=True)
+        self.status.show(Text(" gpux", "bold"))
+        self._tabs.show(lambda _: tab_line(self, self.pane_name))
+        self.keys.show(self._key_line)
+        self.tell("Opening…")
+        self.screen.bindings_updated_signal.subscribe(self, lambda _: self.keys.refresh())
+
+    async def on_ready(self) -> None:
+        """Keys that are pressed meanwhile wait in the queue, and are not lost."""
+        desk = (await asyncio.to_thread(import_module, "gpux_tui.ui.desk")).Desk(self)
+        await self._body.mount_all(desk.panes.values())
+        self.desk = desk
+        self.tell("")
+        self.action_pane(self.pane_name)
+        desk.start(self._first_location)
+
+    def on_unmount(self) -> None:
+        self.tasks.close()
+        if self.desk:
+            self.desk.close()
+
+    def on_resize(self, event: events.Resize) -> None:
+        self._arrange(event.size.width)
+
+    def tell(self, text: str, level: str = "") -> None:
+        """Put a message on the activity line. A warning or an error is shown whole, too."""
+        self._message = Text(" ").append_text(safe(text, tone(self, level) if level else ""))
+        if level in ("warning", "error") and (
+            self.tasks.shown or self._message.cell_len > self.size.width
+        ):
+            self.notify(self._message.plain.strip(), severity=level, timeout=10, markup=False)  # type: ignore[arg-type]
+        self._show_activity()
+
+    def _on_tasks_changed(self) -> None:
+        self._ticker.resume() if self.tasks.shown else self._ticker.pause()
+        self._show_activity()
+        self.keys.refresh()
+
+    def _show_activity(self) -> None:
+        tasks = list(self.tasks.shown.values())
+        self.activity.show(activity_line(self, tasks[-1]) if tasks else self._message)
+
+    def _key_line(self, width: int) -> Text:
+        active = {
+            a.binding.action: a
+            for a in self.screen_stack[0].active_bindings.values()
+            if a.binding.show
+        }
+        local = [a.binding for a in active.values() if a.node is not self]
+        general = [
+            b
+            for b in self.BINDINGS
+            if isinstance(b, Binding) and b.show and (b.key != "escape" or self.tasks.shown)
+        ]
+        return key_line(self, local, general, width)
+
+    def _arrange(self, width: int) -> None:
+        for name, pane in self.desk.panes.items() if self.desk else ():
+            pane.set_class(name == self.pane_name, "-shown")
+            is_pinned = (
+                name == "config" != self.pane_name and self.pinned and width >= _PIN_FROM_COLUMNS
+            )
+            pane.set_class(is_pinned, "-pinned")
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        in_dialog = len(self.screen_stack) > 1
+        if action == "cancel":
+            is_completing = self.desk is not None and bool(self.desk.config.editor.choices)
+            return bool(self.tasks.shown) and not in_dialog and not is_completing
+        return not in_dialog or action not in ("desk", "step", "pin", "pane")
+
+    def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
+        yield from self.desk.commands() if self.desk else ()
+        yield from (
+            c for c in super().get_system_commands(screen) if c.title in ("Theme", "Screenshot")
+        )
+
+    def action_pane(self, name: str) -> None:
+        self.pane_name = name
+        self._arrange(self.size.width)
+        self._tabs.refresh()
+        if self.desk:
+            self.desk.panes[name].enter()
+
+    def action_step(self, by: int) -> None:
+        self.action_pane(PANES[(PANES.index(self.pane_name) + by) % len(PANES)])
+
+    def action_pin(self) -> None:
+        self.pinned = not self.pinned
+        self.action_pane(self.pane_name)
+        if self.size.width < _PIN_FROM_COLUMNS:
+            self.tell(f"The editor can be pinned from {_PIN_FROM_COLUMNS} columns.")
+
+    def action_cancel(self) -> None:
+        for group, task in list(self.tasks.shown.items())[-1:]:
+            self.tasks.cancel(group)
+            self.tell(f"{task.label}: cancelled.")
+
+    def action_desk(self, name: str) -> None:
+        getattr(self.desk, f"action_{name}")()
+
+    async def action_quit(self) -> None:
+        self.desk.config.after_saving(self.exit) if self.desk else self.exit()

@@ -1,0 +1,72 @@
+"""The lines around the panes: tabs, activity and keys."""
+
+import time
+from collections.abc import Iterable, Sequence
+
+from rich.style import Style
+from rich.text import Text
+from textual.app import App
+from textual.binding import Binding
+from textual.color import Color
+
+from gpux_tui.base.text import printable
+from gpux_tui.ui.tasks import Task
+
+PANES = ("hardware", "model", "config", "bench", "run", "serve", "tune")
+_BAR_CELLS = 16
+
+
+def tone(app: App[None], name: str) -> str:
+    """The theme's text colour for success, warning, error, primary or accent."""
+    colour = Color.parse(app.theme_variables[f"text-{name}"])
+    return colour.rich_color.name if colour.ansi is None else f"color({colour.ansi})"
+
+
+def safe(text: object, style: str = "") -> Text:
+    """Outside text, with neither markup nor control characters."""
+    return Text(printable(text), style)
+
+
+def _pressable(text: Text, key: str) -> Text:
+    text.stylize(Style(meta={"key": key}))
+    return text
+
+
+def tab_line(app: App[None], current: str) -> Text:
+    tabs = []
+    for number, name in enumerate(PANES, 1):
+        label = f"[{name.title()}]" if name == current else f" {name.title()} "
+        style = f"bold {tone(app, 'primary')}" if name == current else ""
+        tabs.append(
+            _pressable(Text.assemble(" ", (str(number), "dim"), (label, style)), f"alt+{number}")
+        )
+    return Text().join(tabs)
+
+
+def activity_line(app: App[None], task: Task) -> Text:
+    text, fraction = task.progress
+    line = Text.assemble(" ", (task.label, "bold"), f" {time.monotonic() - task.started:.0f} s ")
+    if fraction is not None:
+        full = round(fraction * _BAR_CELLS)
+        line.append("━" * full, tone(app, "primary")).append("┈" * (_BAR_CELLS - full) + " ", "dim")
+    return line.append_text(safe(text))
+
+
+def key_line(
+    app: App[None], local: Sequence[Binding], general: Iterable[Binding], width: int
+) -> Text:
+    """The pane's keys, as many as fit before the general ones. F1 lists the rest."""
+
+    def hint(binding: Binding) -> Text:
+        key = (app.get_key_display(binding), f"bold {tone(app, 'accent')}")
+        return _pressable(
+            Text.assemble(" ", key, f" {binding.description} "), binding.key.split(",")[0]
+        )
+
+    wanted = [b for b in general if width >= 120 or b.key in ("escape", "f1", "f5", "ctrl+q")]
+    right, left = Text().join(map(hint, wanted)), Text()
+    for each in map(hint, local):
+        if left.cell_len + each.cell_len + right.cell_len > width:
+            break
+        left.append_text(each)
+    return Text.assemble(left, " " * (width - left.cell_len - right.cell_len), right)

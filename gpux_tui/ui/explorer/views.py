@@ -1,0 +1,228 @@
+"""The ways of listing a graph. Each makes a row only when it is drawn."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from rich.text import Text
+
+from gpux_tui.base.text import UNKNOWN, format_count, format_ms, format_shape, plural, printable
+from gpux_tui.bench.attribution import Kernel
+from gpux_tui.model.describing import activations_text, macs_text
+from gpux_tui.model.graph import Node
+from gpux_tui.model.scopes import Scope
+from gpux_tui.providers.catalogue import short_name
+from gpux_tui.ui.bars import safe
+from gpux_tui.ui.explorer.survey import Layout, Survey
+from gpux_widgets.charts import bar
+from gpux_widgets.table import Cells, Column
+
+Item = Node | Scope | Kernel | str  # a string is an operator
+_NAME = Column("name", 26, grows=True)
+_OPERATOR = Column("operator", 14)
+_SHAPE = Column("output", 18, spare=3)
+_COSTS = (
+    Column("params", 6, right=True, spare=2),
+    Column("MACs", 6, right=True, spare=1),
+    Column("activ.", 8, right=True, spare=4),
+)
+
+
+@dataclass(frozen=True)
+class View:
+    title: str
+    columns: Sequence[Column]
+    items: Sequence[Item]
+    cells: Callable[[Any], Cells]
+    empty: str = "This graph has no nodes."
+
+    def row(self, index: int) -> Cells:
+        return self.cells(self.items[index])
+
+
+def _tail(name: str, width: int = 44) -> str:
+    """The end of a long name says more than its start."""
+    return printable(name if len(name) <= width else "…" + name[1 - width :])
+
+
+def _operator(node: Node) -> Text:
+    return safe(node.op_type + " ↳" * bool(node.bodies or node.function))
+
+
+def _shape(node: Node) -> Text:
+    return safe(
+        format_shape(node.outputs[0].shape).replace(", ", "×").strip("[]") if node.outputs else "",
+        "dim",
+    )
+
+
+def _figure_columns(survey: Survey) -> list[Column]:
+    times = [
+        Column(printable(each.target)[:16], max(9, len(each.target[:16])), right=True)
+        for each in survey.profiles
+    ]
+    return [
+        *_COSTS,
+        *times,
+        *[Column("ran on", 8)] * any(len(p.placement) > 1 for p in survey.profiles[:1]),
+    ]
+
+
+def _time_text(survey: Survey, item: Node | Scope, which: int) -> str:
+    elapsed = survey.time_of(item, which)
+    kernel = survey.profiles[which].by_node.get(item) if isinstance(item, Node) else None
+    if kernel and kernel.owner is not item:
+        return "partition" if kernel.partition else "fused?"
+    return format_ms(elapsed) + "?" * bool(kernel and kernel.guess) if elapsed or kernel else ""
+
+
+def _figures(survey: Survey, item: Node | Scope) -> list[str]:
+    cost = survey.cost_of(item)
+    cells = [
+        format_count(cost.parameters) if cost.parameters else "",
+        macs_text(cost),
+        activations_text(cost),
+    ]
+    cells += [_time_text(survey, item, which) for which in range(len(survey.profiles))]
+    kernel = (
+        survey.profiles[0].by_node.get(item) if survey.profiles and isinstance(item, Node) else None
+    )
+    return [*cells, short_name(kernel.provider) if kernel else ""]
+
+
+def tree_view(survey: Survey, layout: Layout) -> View:
+    items: list[Item] = []
+
+    def add(scope: Scope) -> None:
+        items.append(scope)
+        for child in scope.children if scope in layout.open else ():
+            add(child) if isinstance(child, Scope) else items.append(child)
+
+    def depth(scope: Scope | None) -> int:
+        return 0 if scope is None else 1 + depth(scope.parent)
+
+    def cells(item: Node | Scope) -> Cells:
+        if isinstance(item, Scope):
+            name = item.name or (
+                survey.model.path.name if layout.graph is survey.model.graph else layout.graph.name
+            )
+            label = safe(
+                f"{' ' * depth(item.parent)}{'▾' if item in layout.open else '▸'} {name}", "bold"
+            )
+            return [
+                label,
+                safe(plural(survey.cost_of(item).nodes, "node"), "dim"),
+                "",
+                *_figures(survey, item),
+            ]
+        home = layout.homes[item]
+        name = item.label.rpartition("/")[2] if home.parent else item.label
+        return [
+            safe(f"{' ' * depth(home)}  {name}"),
+            _operator(item),
+            _shape(item),
+            *_figures(survey, item),
+        ]
+
+    add(layout.root)
+    return View("Tree", [_NAME, _OPERATOR, _SHAPE, *_figure_columns(survey)], items, cells)
+
+
+def flow_view(survey: Survey, layout: Layout) -> View:
+    def cells(node: Node) -> Cells:
+        lanes = layout.lanes.draw(layout.flow_rows[node])
+        return [
+            lanes,
+            _operator(node),
+            _tail(node.label, 30),
+            _shape(node),
+            *_figures(survey, node),
+        ]
+
+    columns = [Column("", layout.lanes.width), _OPERATOR, _NAME, _SHAPE, *_figure_columns(survey)]
+    return View("Flow", columns, layout.flow, cells)
+
+
+def list_view(survey: Survey, title: str, nodes: Sequence[Node]) -> View:
+    def cells(node: Node) -> Cells:
+        return [_tail(node.label), _operator(node), _shape(node), *_figures(survey, node)]
+
+    columns = [Column("name", 44, grows=True), _OPERATOR, _SHAPE, *_figure_columns(survey)]
+    return View(
+        f"{title}: {plural(len(nodes), 'node')}",
+        columns,
+        nodes,
+        cells,
+        "Nothing matches. / searches again, and t shows the tree.",
+    )
+
+
+def operator_view(survey: Survey) -> View:
+    by_op, times = survey.cost.by_op, [profile.time_by("operator") for profile in survey.profiles]
+    other = (
+        survey.original.ops
+        if survey.original
+        else survey.profiles[0].optimized_ops
+        if survey.profiles
+        else {}
+    )
+    ranked = sorted(by_op, key=lambda op: (-by_op[op].macs, -by_op[op].nodes))
+    ops = list(dict.fromkeys([*(times[0] if times else ()), *ranked, *other]))
+
+    def cells(op: str) -> Cells:
+        cost = by_op.get(op)
+        figures = (
+            [
+                format_count(cost.parameters) if cost.parameters else "",
+                macs_text(cost),
+                activations_text(cost),
+            ]
+            if cost
+            else [""] * 3
+        )
+        counts = [f"{cost.nodes if cost else 0:,}", *[f"{other.get(op, 0):,}"] * bool(other)]
+        return [safe(op), *counts, *figures, *(format_ms(each.get(op)) for each in times), ""]
+
+    beside = [Column("original" if survey.original else "optimized", 9, right=True)] * bool(other)
+    columns = [
+        Column("operator", 18, grows=True),
+        Column("nodes", 6, right=True),
+        *beside,
+        *_figure_columns(survey),
+    ]
+    return View("Operators", columns, ops, cells)
+
+
+def hot_view(survey: Survey) -> View:
+    empty = "Press p to profile the model."
+    if not survey.profiles:
+        return View("Hottest", (), (), lambda _: (), empty)
+    first, *others = survey.profiles
+    longest = max((kernel.time_ms for kernel in first.kernels), default=0) or 1
+
+    def cells(kernel: Kernel) -> Cells:
+        beside = [
+            _time_text(survey, kernel.owner, n) if kernel.owner else UNKNOWN
+            for n in range(1, len(others) + 1)
+        ]
+        share = f"{kernel.time_ms / (first.total_ms or 1):.0%}"
+        return [
+            _tail(kernel.label, 40),
+            safe(kernel.op),
+            short_name(kernel.provider),
+            bar(kernel.time_ms / longest, 8),
+            share,
+            format_ms(kernel.time_ms),
+            *beside,
+        ]
+
+    times = _figure_columns(survey)[len(_COSTS) :][: len(survey.profiles)]
+    columns = [
+        Column("kernel", 30, grows=True),
+        _OPERATOR,
+        Column("ran on", 8, spare=1),
+        Column("", 8, spare=2),
+        Column("share", 5, right=True),
+        *times,
+    ]
+    return View("Hottest", columns, first.kernels, cells, empty)

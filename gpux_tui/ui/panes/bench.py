@@ -1,0 +1,430 @@
+"""Racing targets, with the results streaming in."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Horizontal
+
+from gpux_tui.base.errors import explain
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.text import format_dims, format_ms, listing, printable
+from gpux_tui.bench import charts
+from gpux_tui.bench.comparing import compare
+from gpux_tui.bench.exporting import exporter
+from gpux_tui.bench.history import past_results, store
+from gpux_tui.bench.racing import Request, benchmark
+from gpux_tui.bench.results import Result, Row
+from gpux_tui.bench.tracing import NO_DIVERGENCE, Divergence, find_divergence
+from gpux_tui.bench.wording import COLUMNS, conclusion, row_details
+from gpux_tui.config.editing import set_target
+from gpux_tui.data.sources import make_sample
+from gpux_tui.model.dimensions import canonical_dims, free_dims, parse_dims
+from gpux_tui.project.opening import Project
+from gpux_tui.providers.targets import parse_target
+from gpux_tui.running.plans import typed_target
+from gpux_tui.ui.bars import safe
+from gpux_tui.ui.dialogs import Choice, Field, Form, Notice, TargetForm, read_number
+from gpux_tui.ui.panes.pane import Pane
+from gpux_tui.ui.tasks import MEASURE
+from gpux_widgets.charts import Chart, mark_of
+from gpux_widgets.lines import Line, TextView
+from gpux_widgets.plot import Plot
+from gpux_widgets.table import Column, LongTable
+
+if TYPE_CHECKING:
+    from gpux_tui.ui.desk import Desk
+
+# Each figure's width, and how readily it gives way on a narrow screen.
+_FIGURES = {
+    "p50": (7, 0),
+    "p95": (7, 1),
+    "p99": (7, 2),
+    "runs/s": (6, 3),
+    "speed-up": (17, 0),
+    "outputs": (9, 0),
+    "nodes": (5, 4),
+    "load": (7, 5),
+    "first": (7, 6),
+    "memory": (7, 7),
+}
+_VIEWS = ("distribution", "time", "sweep")
+_MOST_PAST = 40
+
+
+class BenchPane(Pane):
+    DEFAULT_CSS = """
+    BenchPane { LongTable { height: 5; max-height: 35%; } Horizontal { height: 1fr; } TextView { height: 5; } }
+    BenchPane.-wide TextView { height: 9; }
+    """
+    BINDINGS = [
+        Binding("t", "targets", "Targets", tooltip="Choose the targets"),
+        Binding(
+            "d",
+            "setup",
+            "Shapes",
+            tooltip="Set dimensions or a sweep, a real input, and the budget",
+        ),
+        Binding("w", "write", "Use winner", tooltip="Write the winning target into gpux.yml"),
+        Binding("v", "view", "Plots", tooltip="Switch the plots: distribution, over time, sweep"),
+        Binding("h", "history", "History", tooltip="Lay a past run over this one"),
+        Binding(
+            "y", "why", "Why", tooltip="Go to the node where the selected row fails or diverges"
+        ),
+        Binding(
+            "l",
+            "log_scale",
+            "Log scale",
+            tooltip="Switch the histogram's axis between linear and log",
+        ),
+        Binding(
+            "c",
+            "details",
+            "Details",
+            tooltip="Show the row whole, with the nodes left on CPU and its log",
+        ),
+        Binding("e", "export", "Export", tooltip="Write the result as JSON, CSV or Markdown"),
+    ]
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self.setup_line = Line()
+        self.first = self.table = LongTable("Results")
+        self.plots = Plot(placeholder="F5 runs"), Plot(placeholder="F5 runs")
+        self.notes = TextView(title="Details")
+        self.request = Request()
+        self.result: Result | None = None
+        self.past: Result | None = None
+        self._view = _VIEWS[0]
+        self._log: bool | None = None
+        self._finished = False
+
+    def compose(self) -> ComposeResult:
+        yield from (self.setup_line, self.table, Horizontal(*self.plots), self.notes)
+
+    def reset(self) -> None:
+        self.request = Request()
+        self.past = None
+        self._clear("Press F5 to race the targets. t chooses them, and d their shapes.")
+        self.setup_line.show(self._setup_text)
+
+    def _clear(self, message: str) -> None:
+        self.result, self._finished = None, False
+        self.table.show_message(f" {message}")
+        self.notes.show([])
+        self._show_plots()
+
+    def on_project(self) -> None:
+        super().on_project()
+        self.setup_line.refresh()
+
+    def on_machine(self) -> None:
+        self.setup_line.refresh()
+
+    def fail(self, error: Exception) -> None:
+        if not self._finished:
+            self._clear("It did not run. Mend the cause below, then press F5.")
+        self.notes.show([self.toned(explain(error), "error")])
+
+    def _targets(self) -> list[str]:
+        project, machine = self.desk.project, self.desk.machine
+        stored = project.config.benchmark.targets if project else []
+        return list(
+            self.request.targets or stored or map(str, machine.ready_targets() if machine else [])
+        )
+
+    def _dims_text(self) -> str:
+        project = self.desk.project
+        if project is None:
+            return ""
+        usual = project.dims()
+        sizes = {name: [usual[name]] for name in free_dims(project.model.inputs)}
+        sizes |= {
+            **project.config.benchmark.dims,
+            **{k: list(v) for k, v in self.request.dims.items()},
+        }
+        return " ".join(f"{name}={','.join(map(str, each))}" for name, each in sizes.items())
+
+    def _setup_text(self, _width: int) -> Text:
+        shapes = f"input {self.request.input}" if self.request.input else self._dims_text()
+        return Text.assemble(
+            (" Targets ", "dim"),
+            safe(" ".join(self._targets()) or "probing…"),
+            ("   Shapes ", "dim"),
+            safe(shapes or "fixed"),
+        )
+
+    def start(self, project: Project) -> None:
+        request = self.request
+
+        def work(job: Job) -> Result:
+            result = benchmark(project, request, job, partial(self.tasks.post, job, self._show))
+            store(result, job)
+            return result
+
+        if self.measure(
+            "Benchmark", work, self._finish, partial(self._clear, "Cancelled. F5 runs it again.")
+        ):
+            self._clear("Starting…")
+
+    def _finish(self, result: Result) -> None:
+        self._finished = True
+        if charts.sweep_charts(result):
+            self._view = "sweep"
+        elif self._view == "sweep":
+            self._view = _VIEWS[0]
+        self._show(result)
+        self.tell(conclusion(result), "success" if result.winner else "")
+
+    @property
+    def _row(self) -> Row | None:
+        return self.result.targets[self.table.cursor] if self.result and self.table.count else None
+
+    def _cell(self, row: Row, figure: str) -> Text:
+        text = COLUMNS[figure](row)
+        if text == "failed" or (figure == "outputs" and row.differs):
+            return self.toned(text, "error")
+        return self.toned(text, "success" if text.endswith(("faster", "match")) else "")
+
+    def _show(self, result: Result) -> None:
+        self.result = result
+        swept = [
+            n for n in result.targets[0].dims if len({r.dims.get(n) for r in result.targets}) > 1
+        ]
+        names = [
+            printable(f"{r.target} {format_dims({n: r.dims[n] for n in swept})}".strip())
+            for r in result.targets
+        ]
+        styles = [style for rows in result.by_shape.values() for style in range(len(rows))]
+        columns = [
+            Column("", 2),
+            Column("target", min(max(map(len, [*names, "target"])), 34), grows=True),
+        ]
+        columns += [
+            Column(name, width, right=width < 8, spare=spare)
+            for name, (width, spare) in _FIGURES.items()
+        ]
+        rows = [
+            [
+                mark_of(style).append("★" * result.is_winner(row)),
+                name,
+                *(self._cell(row, f) for f in _FIGURES),
+            ]
+            for row, name, style in zip(result.targets, names, styles, strict=True)
+        ]
+        self.table.styles.height = len(rows) + 3
+        self.table.show_rows(columns, rows)
+        self.table.border_title = safe(
+            f"Results  {'' if swept else format_dims(result.targets[0].dims)}".strip()
+        )
+        self._show_notes(keep_place=True)
+        self._show_plots()
+
+    def on_long_table_highlighted(self) -> None:
+        self._show_notes()
+        if self.result and len(self.result.by_shape) > 1:
+            self._show_plots()
+
+    def _show_notes(self, keep_place: bool = False) -> None:
+        if (row := self._row) is None or self.result is None:
+            return
+        lines = [self.toned(line, "error" if row.error else "") for line in row_details(row)]
+        lines += [self.toned(f"▲ {notice.message}", "warning") for notice in self.result.warnings]
+        if self.past and self.past is not self.result and self._finished:
+            found = compare(self.past, self.result)
+            changes = [
+                f"{c.target} {format_ms(c.before_ms)} → {format_ms(c.after_ms)}, {c.summary}"
+                for c in found.targets
+            ]
+            changed = f". Changed: {listing(list(found.conditions))}" if found.conditions else ""
+            lines.insert(
+                0,
+                self.toned(
+                    f"Since {self.past.id}: {'; '.join(changes) or 'no row in common'}{changed}",
+                    "primary",
+                ),
+            )
+        self.notes.border_title = safe(row.target)
+        self.notes.show(lines, keep_place)
+
+    def _charts(self) -> list[Chart]:
+        row, result = self._row, self.result
+        rows = charts.styled(result.by_shape[format_dims(row.dims)]) if row and result else []
+        if result and self._view == "sweep" and (curves := charts.sweep_charts(result)):
+            return curves
+        if row and self.past and self.past is not result:
+            earlier = self.past.by_shape.get(format_dims(row.dims), [])
+            rows += [
+                (old, printable(f"past {old.target}"), len(rows) + n)
+                for n, old in enumerate(earlier)
+            ]
+        if self._view == "distribution":
+            return [charts.warmup_chart(rows), charts.latency_chart(rows, self._log)]
+        return [charts.timeline_chart(rows), charts.streams_chart(rows)]
+
+    def _show_plots(self) -> None:
+        for plot, chart in zip(self.plots, self._charts(), strict=True):
+            plot.placeholder = "waiting for samples" if MEASURE in self.tasks.running else "F5 runs"
+            plot.show(chart)
+
+    def action_view(self) -> None:
+        views = _VIEWS if self.result and charts.sweep_charts(self.result) else _VIEWS[:2]
+        self._view = views[(_VIEWS.index(self._view) + 1) % len(views)]
+        self._show_plots()
+
+    def action_log_scale(self) -> None:
+        self._view, self._log = _VIEWS[0], not self.plots[1].chart.x_log
+        self._show_plots()
+
+    def action_targets(self) -> None:
+        def choose(targets: list[str]) -> None:
+            for text in targets:
+                parse_target(text)
+            self.request = replace(self.request, targets=targets)
+            self.setup_line.refresh()
+
+        machine = self.desk.machine
+        known = list(map(str, machine.ready_targets())) if machine else []
+        known += (
+            [
+                f"{s.name}@{s.env}"
+                for s in machine.states
+                if s.runtime and (s.status == "broken" or s != machine.state_of(s.name))
+            ]
+            if machine
+            else []
+        )
+        self.ask(TargetForm(known, self._targets()), choose)
+
+    def action_setup(self) -> None:
+        shown = self._dims_text()
+
+        def choose(values: list[str]) -> None:
+            dims, given, budget = values
+            sizes = self.request.dims if dims == shown else parse_dims(dims.split())
+            if self.desk.project:
+                canonical_dims(
+                    self.desk.project.model.inputs, {name: each[0] for name, each in sizes.items()}
+                )
+            self.request = replace(
+                self.request,
+                dims=sizes,
+                input=given or None,
+                budget=read_number(budget, "The budget"),
+            )
+            self.setup_line.refresh()
+
+        form = Form(
+            "Shapes and inputs",
+            Field("Dimensions; commas make a sweep, and x=1x4 is a whole shape", shown),
+            Field("A real input: a file, JSON or text", self.request.input or "", "generated"),
+            Field(
+                "Seconds for each target and shape",
+                f"{self.request.budget or ''}",
+                "the config's, or 3",
+            ),
+        )
+        self.ask(form, choose)
+
+    def action_write(self) -> None:
+        """With no winner, the selected row is offered, if its answer is right."""
+        row, project = self._row, self.desk.project
+        if not (self._finished and self.result and row and project):
+            self.tell("There is no result yet. F5 runs a benchmark.")
+            return
+
+        def write(target: str) -> None:
+            self.desk.config.rewrite(
+                partial(set_target, target=typed_target(project, target)), target
+            )
+
+        if winner := self.result.winners.get(format_dims(row.dims)):
+            self.attempt(write, winner)
+        elif row.error or row.differs:
+            self.tell(conclusion(self.result), "warning")
+        else:
+            question = [
+                conclusion(self.result),
+                f"Write the selected target, {row.target}, all the same?",
+            ]
+            self.ask(Notice("No winner", question, ["Write it"]), lambda _: write(row.target))
+
+    def action_why(self) -> None:
+        row, project, given = self._row, self.desk.project, self.request.input
+        if row and row.error_node:
+            self.desk.show_node(row.error_node)
+        elif row and row.differs and project:
+
+            def trace(job: Job) -> Divergence | None:
+                return find_divergence(
+                    project,
+                    typed_target(project, row.target),
+                    make_sample(project, row.dims, given),
+                    job,
+                )
+
+            self.measure("Tracing", trace, self._show_divergence)
+        else:
+            self.tell("Select a row that differs, or that failed at a node.")
+
+    def _show_divergence(self, found: Divergence | None) -> None:
+        if found:
+            self.desk.show_node(found.node)
+        self.tell(str(found or NO_DIVERGENCE), "warning")
+
+    def action_details(self) -> None:
+        if (row := self._row) and self.result:
+            lines = [*row_details(row), *(f"  {op}  {name}" for name, op in row.cpu_nodes[:2000])]
+            lines += [notice.message for notice in self.result.warnings]
+            self.app.push_screen(Notice(row.target, [*lines, row.log]))
+
+    on_long_table_selected = action_details
+
+    def action_history(self) -> None:
+        def read(project: Project) -> None:
+            self.tasks.start(
+                "history",
+                lambda job: list(itertools.islice(past_results(job, project.name), _MOST_PAST)),
+                self._offer_history,
+                self.fail,
+            )
+
+        self.when_open(read)
+
+    def _offer_history(self, results: list[Result]) -> None:
+        def choose(index: int) -> None:
+            self.past = results[index - 1] if index else None
+            if self.result is None and self.past and MEASURE not in self.tasks.running:
+                self._finish(self.past)
+            elif self.result:
+                self._show(self.result)
+
+        options = [
+            f"{r.id}  " + listing([f"{t.target} {format_ms(t.median_ms)}" for t in r.targets], 3)
+            for r in results
+        ]
+        self.ask(
+            Choice("Past runs", ["No overlay" if results else "There are none yet", *options]),
+            choose,
+        )
+
+    def action_export(self) -> None:
+        def write(result: Result, values: list[str]) -> None:
+            path = Path(values[0]).expanduser().absolute()
+            exporter(path)(result)
+            self.tell(f"Wrote {path}.", "success")
+
+        if self.result and self._finished:
+            self.ask(
+                Form("Export", Field("A .json, .csv or .md file", f"bench-{self.result.id}.md")),
+                partial(write, self.result),
+            )
+        else:
+            self.tell("There is no result yet. F5 runs a benchmark.")

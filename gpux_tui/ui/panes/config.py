@@ -1,0 +1,347 @@
+"""The editor for gpux.yml, with its problems and the reload log."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding
+from textual.containers import Container, Vertical
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.text import plural
+from gpux_tui.config.assisting import completions_at, help_at
+from gpux_tui.config.checking import Checked, check_config
+from gpux_tui.config.diagnostics import Diagnostic
+from gpux_tui.config.storage import read_text, save_text
+from gpux_tui.config.templates import apply_fix, fill_ports
+from gpux_tui.project.following import Snapshot
+from gpux_tui.ui.bars import safe
+from gpux_tui.ui.dialogs import Notice
+from gpux_tui.ui.panes.pane import Pane
+from gpux_widgets.editor import SIGNS, Mark, MarkedEditor
+from gpux_widgets.lines import Line, TextView
+from gpux_widgets.table import Column, LongTable
+
+if TYPE_CHECKING:
+    from gpux_tui.ui.desk import Desk
+
+_PAUSE_SECONDS = 0.03
+_LEVELS = {"error": "error", "warning": "warning", "info": "primary"}
+_COLUMNS = (Column("", 8), Column("", 10, grows=True))
+_MINE, _THEIRS = "Save mine over it", "Take the file's (undo brings mine back)"
+
+
+class ConfigPane(Pane):
+    DEFAULT_CSS = """
+    ConfigPane {
+        #writing { height: 1fr; }
+        MarkedEditor { height: 1fr; }
+        #conflict { display: none; background: $warning 30%; }
+        #help { height: 2; border: none; }
+        #reports { height: 8; layout: vertical; }
+        #reports > * { width: 1fr; height: 1fr; }
+    }
+    ConfigPane.-conflict #conflict { display: block; }
+    ConfigPane.-pinned { #help { height: 3; } #reports { height: 40%; layout: vertical; } #log { height: 2fr; } }
+    ConfigPane.-wide { layout: horizontal; #writing { width: 3fr; } #reports { width: 2fr; height: 1fr; layout: vertical; } }
+    """
+    BINDINGS = [
+        Binding("ctrl+f", "fix", "Fix", tooltip="Apply the quick fix nearest the cursor"),
+        Binding("f8", "next_problem", "Next problem", tooltip="Go to the next problem"),
+        Binding("ctrl+g", "fill", "Fill ports", tooltip="Fill inputs and outputs from the model"),
+        Binding(
+            "ctrl+r",
+            "resolve",
+            "Compare",
+            show=False,
+            tooltip="Compare unsaved edits with the file, and choose",
+        ),
+        Binding(
+            "ctrl+t",
+            "toggle_measuring",
+            "Reload bench",
+            show=False,
+            tooltip="Switch the benchmark after each reload on or off",
+        ),
+    ]
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self.first = self.editor = MarkedEditor(language="yaml", completer=self._complete)
+        self.conflict_line = Line("conflict")
+        self.help_view = TextView(id="help")
+        self.help_view.can_focus = False
+        self.problems = LongTable("Problems")
+        self.log_view = TextView(title="Reloads", id="log")
+        self.checked: Checked | None = None
+        self._base: str | None = None  # the file's text that the edits began from
+        self._on_disk: str | None = None
+
+    def compose(self) -> ComposeResult:
+        with Vertical(id="writing"):
+            yield from (self.conflict_line, self.editor, self.help_view)
+        with Container(id="reports"):
+            yield from (self.problems, self.log_view)
+
+    def on_mount(self) -> None:
+        self.conflict_line.show(
+            Text(" The file changed under your edits. ctrl+r compares.", "bold")
+        )
+        self._pause = self.set_timer(_PAUSE_SECONDS, pause=True)
+
+    @property
+    def unsaved(self) -> bool:
+        return self.editor.text != (self._base or "")
+
+    @property
+    def state(self) -> tuple[str, str]:
+        """For the status line, with its tone."""
+        if self.has_class("-conflict"):
+            return "≠ changed on disk", "warning"
+        if self.unsaved:
+            return "● unsaved", "warning"
+        if self.checked and self.checked.errors:
+            return f"✗ {plural(len(self.checked.errors), 'error')}", "error"
+        return (
+            ("○ not written", "primary")
+            if self.desk.follower.location.is_bare
+            else ("✓ saved", "success")
+        )
+
+    def reset(self) -> None:
+        self._base = self._on_disk = self.checked = None
+        self.editor.load_text("")
+        self.editor.read_only = True
+        self.editor.border_title = safe(self.desk.follower.location.config_path.name)
+        self.problems.show_message("Reading…")
+        self.show_log()
+
+    def on_disk(self, snapshot: Snapshot) -> None:
+        if snapshot.error:  # the text stays, and saving it brings the file back
+            if self._base is None:
+                self._show_checked(snapshot.checked)
+            return
+        self.take_text(snapshot.checked.text)
+
+    def take_text(self, text: str) -> None:
+        """Follow the file, unless there are unsaved edits: then both are kept."""
+        self._on_disk = text
+        if self._base is None:
+            self.editor.load_text(text)
+            self.editor.read_only = False
+        elif not self.unsaved:
+            self.editor.change_to(text)
+        if self.editor.text.replace("\r\n", "\n") == text or self._base is None:
+            self._base = self.editor.text
+        self._show_conflict()
+        self._check()
+
+    def on_machine(self) -> None:
+        self._check()
+
+    def _show_conflict(self) -> None:
+        self.set_class(self._on_disk not in (None, self._base), "-conflict")
+        self.desk.app.status.refresh()
+
+    def on_text_area_changed(self) -> None:
+        self._pause.stop()
+        self._pause = self.set_timer(_PAUSE_SECONDS, self._check)
+        self.desk.app.status.refresh()
+
+    def _checker(self) -> Callable[[], Checked]:
+        follower = self.desk.follower
+        return partial(
+            check_config,
+            self.editor.text,
+            follower.location.folder,
+            self.desk.machine,
+            follower.read_model,
+        )
+
+    def _check(self) -> None:
+        if self._base is not None:
+            check = self._checker()
+            self.tasks.start("check", lambda _: check(), self._show_checked, self.fail)
+
+    def _show_checked(self, checked: Checked) -> None:
+        self.checked = checked
+        found = checked.diagnostics
+        self.editor.set_marks(
+            [
+                Mark(p.line - 1, p.column - 1, p.column - 1 + p.end - p.start, p.severity)
+                for p in found
+            ]
+        )
+
+        def row(index: int) -> list[Text]:
+            problem = found[index]
+            place = f"{SIGNS[problem.severity]} {problem.line}:{problem.column}"
+            return [self.toned(place, _LEVELS[problem.severity]), safe(problem.message)]
+
+        self.problems.placeholder = " No problems."
+        self.problems.show(_COLUMNS, len(found), row)
+        self._show_help()
+        self.desk.app.status.refresh()
+
+    @property
+    def _diagnostics(self) -> list[Diagnostic]:
+        return self.checked.diagnostics if self.checked else []
+
+    def _show_help(self, problem: Diagnostic | None = None) -> None:
+        """The whole of a problem, by default the one on the cursor's line; else its key's help."""
+        row = self.editor.cursor_location[0]
+        if problem := problem or next((p for p in self._diagnostics if p.line == row + 1), None):
+            fix = "  ctrl+f fixes it." if problem.fix else ""
+            text = Text.assemble(
+                self.toned(problem.message, _LEVELS[problem.severity]), (fix, "bold")
+            )
+        else:
+            text = safe(help_at(self.editor.document.lines, row), "dim")
+        self.help_view.show([text])
+
+    def on_text_area_selection_changed(self) -> None:
+        self._show_help()
+
+    def on_long_table_highlighted(self, event: LongTable.Highlighted) -> None:
+        if self.problems.has_focus and event.index < len(self._diagnostics):
+            self._show_help(self._diagnostics[event.index])
+
+    def on_long_table_selected(self, event: LongTable.Selected) -> None:
+        self._go_to(self._diagnostics[event.index])
+
+    def _go_to(self, problem: Diagnostic) -> None:
+        self.editor.move_cursor((problem.line - 1, problem.column - 1), center=True)
+        self.editor.focus()
+
+    def show_log(self) -> None:
+        lines = []
+        for event in self.desk.reloader.events:
+            lines.append(
+                Text.assemble((event.time, "dim"), " ", self.toned(event.change, event.level))
+            )
+            if event.effect:
+                lines.append(Text.assemble("  ", self.toned(event.effect, event.level)))
+        self.log_view.show(lines)
+
+    def _complete(self, row: int, column: int) -> tuple[int, Sequence[tuple[str, str]]]:
+        model = (self.checked and self.checked.model) or (
+            self.desk.project and self.desk.project.model
+        )
+        found = completions_at(self.editor.document.lines, row, column, model, self.desk.machine)
+        return found.typed, found.choices
+
+    def action_next_problem(self) -> None:
+        row, column = self.editor.cursor_location
+        later = [p for p in self._diagnostics if (p.line - 1, p.column - 1) > (row, column)]
+        for problem in (later or self._diagnostics)[:1]:
+            self._go_to(problem)
+
+    def action_fix(self) -> None:
+        checked = self._checker()()  # afresh, since a fix goes by offsets in the text
+        line = self.editor.cursor_location[0] + 1
+        if self.problems.has_focus and self._diagnostics:
+            line = self._diagnostics[self.problems.cursor].line
+        fixable = [problem for problem in checked.diagnostics if problem.fix]
+        if problem := min(fixable, key=lambda each: abs(each.line - line), default=None):
+            self.attempt(lambda each: self.editor.change_to(apply_fix(checked, each)), problem)
+        else:
+            self.tell("No problem has a quick fix.")
+
+    def action_fill(self) -> None:
+        self.attempt(lambda checked: self.editor.change_to(fill_ports(checked)), self._checker()())
+
+    def action_toggle_measuring(self) -> None:
+        reloader = self.desk.reloader
+        reloader.measures = not reloader.measures
+        self.tell(f"The benchmark after each reload is {'on' if reloader.measures else 'off'}.")
+
+    def rewrite(self, change: Callable[[str], str], what: str) -> None:
+        """Edit on another pane's behalf. It is saved, unless that would save the user's edits too."""
+        had_edits = self.unsaved
+        self.editor.change_to(change(self.editor.text))
+        if had_edits:
+            self.tell(f"{what} is in the editor, with your unsaved edits. ctrl+s saves.")
+        elif self.save():
+            self.tell(f"{what} is saved in the config. ctrl+z in the editor undoes it.", "success")
+
+    def save(self, overwrite: bool = False) -> bool:
+        path = self.desk.follower.location.config_path
+        try:
+            if self._base is None:
+                raise GpuxError("There is nothing to save yet.")
+            if (
+                not overwrite
+                and path.exists()
+                and (now := read_text(path)) not in (self._base, self.editor.text)
+            ):
+                self._on_disk = now
+                self._show_conflict()
+                self.action_resolve()
+                return False
+            save_text(path, self.editor.text)
+        except (GpuxError, OSError) as error:
+            self.fail(error)
+            return False
+        self._base = self._on_disk = self.editor.text
+        self._show_conflict()
+        self.tell(f"Saved {path}.", "success")
+        return True
+
+    def action_resolve(self) -> None:
+        theirs = self._on_disk or ""
+        difference = difflib.unified_diff(
+            theirs.splitlines(),
+            self.editor.text.splitlines(),
+            "the file",
+            "your edits",
+            lineterm="",
+        )
+        lines = [
+            self.toned(line, {"+": "success", "-": "error"}.get(line[:1], ""))
+            for line in difference
+        ]
+
+        def choose(choice: str) -> None:
+            if choice == _MINE:
+                self.save(overwrite=True)
+            elif choice == _THEIRS:
+                self.editor.change_to(theirs)
+                self._base = theirs
+                self._show_conflict()
+
+        self.ask(
+            Notice(
+                "The file and your edits",
+                lines or ["They are the same."],
+                ["Decide later", _MINE, _THEIRS],
+            ),
+            choose,
+        )
+
+    def after_saving(self, go_on: Callable[[], object]) -> None:
+        """Go on, asking first about unsaved edits."""
+
+        def choose(choice: str) -> None:
+            if choice == "Discard" or (choice == "Save" and self.save()):
+                go_on()
+
+        if not self.unsaved:
+            go_on()
+        elif not isinstance(self.app.screen, _Unsaved):
+            self.ask(
+                _Unsaved(
+                    "Unsaved edits",
+                    ["The config has unsaved edits."],
+                    ["Save", "Discard", "Cancel"],
+                ),
+                choose,
+            )
+
+
+class _Unsaved(Notice):
+    """A class of its own, so that a second ctrl+q does not ask twice."""

@@ -1,0 +1,200 @@
+"""The machine, each provider's state, and environments."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from rich.text import Text
+from textual.app import ComposeResult
+from textual.binding import Binding
+
+from gpux_tui.base.errors import explain
+from gpux_tui.providers.catalogue import PROVIDERS
+from gpux_tui.providers.environments import check_name, remove_environment
+from gpux_tui.providers.hardware import Hardware, describe_hardware, read_hardware
+from gpux_tui.providers.installing import NewEnvironment, add_environment
+from gpux_tui.providers.probing import ProviderState
+from gpux_tui.providers.targets import split_targets
+from gpux_tui.ui.bars import safe
+from gpux_tui.ui.dialogs import Field, Form, Notice
+from gpux_tui.ui.panes.pane import Pane
+from gpux_widgets.lines import TextView
+from gpux_widgets.table import Column, LongTable
+
+if TYPE_CHECKING:
+    from gpux_tui.ui.desk import Desk
+
+_COLUMNS = (
+    Column("provider", 17),
+    Column("env", 10),
+    Column("status", 13),
+    Column("reason", 10, grows=True),
+)
+_LOOKS = {
+    "ready": ("●", "success"),
+    "broken": ("✗", "error"),
+    "missing": ("○", ""),
+    "unsupported": ("–", ""),
+}
+_READING_SECONDS = 2
+
+
+def _words(line: str) -> list[str]:
+    """Apart by spaces outside quotes. Backslashes stay, for Windows paths."""
+    return [word.replace('"', "") for word in split_targets(line)]
+
+
+class HardwarePane(Pane):
+    DEFAULT_CSS = """
+    HardwarePane { #machine { height: 5; } LongTable { height: 1fr; } #state { height: 6; } }
+    HardwarePane.-wide #state { height: 9; }
+    """
+    BINDINGS = [
+        Binding("a", "add", "Add env", tooltip="Build an environment, or register a Python"),
+        Binding("r", "probe", "Probe", tooltip="Probe every provider again"),
+        Binding("x", "remove", "Remove env", tooltip="Remove the selected row's environment"),
+        Binding("l", "log", "Log", tooltip="Show what the selected provider printed"),
+    ]
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self.machine_view = TextView(title="Machine", id="machine")
+        self.first = self.table = LongTable("Providers", "Running a test model on each provider…")
+        self.state_view = TextView(title="Selected", id="state")
+
+    def compose(self) -> ComposeResult:
+        yield from (self.machine_view, self.table, self.state_view)
+
+    def on_mount(self) -> None:
+        self._timer = self.set_interval(_READING_SECONDS, self._read, pause=True)
+
+    def on_show(self) -> None:
+        self._read()
+        self._timer.resume()
+
+    def on_hide(self) -> None:
+        self._timer.pause()
+
+    def _read(self) -> None:
+        if "hardware" not in self.tasks.running:
+            self.tasks.start("hardware", lambda _: read_hardware(), self._show_hardware, self.fail)
+
+    def _show_hardware(self, hardware: Hardware) -> None:
+        lines = [
+            Text.assemble((f"{label:8}", "bold"), safe(text))
+            for label, text in describe_hardware(hardware)
+        ]
+        width = max(self.machine_view.size.width - 1, 20)
+        self.machine_view.styles.height = 2 + min(
+            sum(1 + line.cell_len // width for line in lines), 10
+        )
+        self.machine_view.show(lines, keep_place=True)
+
+    @property
+    def _state(self) -> ProviderState | None:
+        return self.desk.machine.states[self.table.cursor] if self.desk.machine else None
+
+    def on_machine(self) -> None:
+        assert self.desk.machine is not None
+        picked = self.desk.machine.auto_order()[:1]
+        rows = []
+        for state in self.desk.machine.states:
+            sign, level = _LOOKS[state.status]
+            name = state.name + (" ← auto" if state in picked else "")
+            rows.append(
+                [name, state.env, self.toned(f"{sign} {state.status}", level), safe(state.reason)]
+            )
+        self.table.show_rows(_COLUMNS, rows)
+        self.on_long_table_highlighted()
+
+    def on_long_table_highlighted(self) -> None:
+        if (state := self._state) and self.desk.machine:
+            self.state_view.border_title = safe(PROVIDERS[state.name].title)
+            fix = (
+                [Text.assemble(("Fix: ", "bold"), safe(state.fix), ("  (a does it here)", "dim"))]
+                if state.fix
+                else []
+            )
+            self.state_view.show(
+                [safe(state.reason), *fix, safe(self.desk.machine.auto_reason(), "dim")]
+            )
+
+    def fail(self, error: Exception) -> None:
+        self.state_view.show([self.toned(explain(error), "error")])
+        if self.desk.machine is None:
+            self.table.show_message("The probe failed. Press r to try again.")
+
+    def action_probe(self) -> None:
+        self.desk.probe(refresh=True)
+
+    def action_add(self) -> None:
+        state = self._state
+        form = Form(
+            "Add an environment",
+            Field(
+                "Name: a provider's name is enough",
+                state.name if state and state.fix else "",
+                "openvino",
+            ),
+            Field("Python: register this one, and install nothing", hint="optional"),
+            Field("Packages", hint="optional, such as onnxruntime==1.22"),
+            Field("Variables", hint="optional, NAME=VALUE"),
+            Field("Custom-operator libraries", hint="optional"),
+        )
+        self.ask(form, self._confirm_add)
+
+    def _confirm_add(self, values: list[str]) -> None:
+        name, python, packages, variables, libraries = values
+        check_name(name)
+        new = NewEnvironment(
+            name,
+            python or None,
+            _words(packages),
+            _words(variables),
+            _words(libraries),
+            replace=True,
+        )
+
+        def add(_: object = None) -> None:
+            self.tasks.start(
+                "environment",
+                partial(add_environment, new),
+                partial(self._changed, f"Added {name}."),
+                self.fail,
+                f"Adding {name}",
+            )
+
+        if self.desk.machine and any(report.env == name for report in self.desk.machine.reports):
+            self.ask(Notice("Replace it?", [f"The environment {name} exists."], ["Replace"]), add)
+        else:
+            add()
+
+    def _changed(self, message: str, _: object) -> None:
+        self.tell(message, "success")
+        self.desk.probe()
+
+    def action_remove(self) -> None:
+        def confirm(name: str) -> None:
+            check_name(name)
+            notice = Notice(
+                f"Remove {name}?",
+                ["Its files are deleted only if they were installed from here."],
+                ["Remove"],
+            )
+            done = partial(self._changed, f"Removed {name}.")
+            self.ask(
+                notice,
+                lambda _: self.tasks.start(
+                    "environment", lambda _: remove_environment(name), done, self.fail, "Removing"
+                ),
+            )
+
+        if state := self._state:
+            self.attempt(confirm, state.env)
+
+    def action_log(self) -> None:
+        if state := self._state:
+            self.app.push_screen(
+                Notice(f"{state.name} in {state.env}", [state.log or "It printed nothing."])
+            )

@@ -1,0 +1,95 @@
+"""What every pane has: the desk, background work and a way to fail."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, TypeVar
+
+from rich.text import Text
+from textual import events
+from textual.containers import Vertical
+from textual.screen import ModalScreen
+from textual.widget import Widget
+
+from gpux_tui.base.errors import GpuxError, explain
+from gpux_tui.base.jobs import Job
+from gpux_tui.ui.bars import safe, tone
+from gpux_tui.ui.tasks import MEASURE, RELOAD
+
+if TYPE_CHECKING:
+    from gpux_tui.project.opening import Project
+    from gpux_tui.ui.desk import Desk
+
+T = TypeVar("T")
+_WIDE_COLUMNS = 100
+
+
+class Pane(Vertical):
+    first: Widget  # what has the focus when the pane is entered
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__()
+        self.desk = desk
+        self.tasks = desk.app.tasks
+        self.tell = desk.app.tell
+        self._deferred: Callable[[Project], object] | None = None
+
+    def enter(self) -> None:
+        self.screen.set_focus(self.first, scroll_visible=False)
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.set_class(event.size.width >= _WIDE_COLUMNS, "-wide")
+
+    def reset(self) -> None:
+        """Another project is being opened."""
+
+    def on_machine(self) -> None:
+        """A probe has finished."""
+
+    def on_project(self) -> None:
+        """The project was read: for the first time, well or not, or again and well."""
+        deferred, self._deferred = self._deferred, None
+        if deferred:
+            self.when_open(deferred)
+
+    def when_open(self, act: Callable[[Project], object]) -> None:
+        """Act on the last good project: now, or as soon as it has been read."""
+        if self.desk.project:
+            self.attempt(act, self.desk.project)
+        elif self.desk.problem:
+            self.fail(GpuxError(self.desk.problem))
+        else:
+            self._deferred = act
+
+    def fail(self, error: Exception) -> None:
+        self.tell(explain(error), "error")
+
+    def attempt(self, act: Callable[[T], object], argument: T) -> None:
+        try:
+            act(argument)
+        except (GpuxError, OSError) as error:
+            self.fail(error)
+
+    def ask(self, dialog: ModalScreen[T | None], then: Callable[[T], object]) -> None:
+        self.app.push_screen(
+            dialog, lambda answer: None if answer is None else self.attempt(then, answer)
+        )
+
+    def measure(
+        self,
+        label: str,
+        work: Callable[[Job], T],
+        done: Callable[[T], object],
+        on_cancel: Callable[[], object] | None = None,
+    ) -> bool:
+        """Start work that needs the machine to itself, unless some is running."""
+        if busy := self.tasks.running.get(MEASURE):
+            self.tell(f"{busy.label} is still running; Escape cancels it.", "warning")
+            return False
+        self.tasks.cancel(RELOAD)
+        self.tell("")
+        self.tasks.start(MEASURE, work, done, self.fail, label, on_cancel)
+        return True
+
+    def toned(self, text: object, level: str) -> Text:
+        return safe(text, tone(self.desk.app, level) if level else "")

@@ -1,0 +1,175 @@
+"""A table of any length, which asks only for the rows that are on screen."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from rich.style import Style
+from rich.text import Text
+from textual import events
+from textual.binding import Binding
+from textual.geometry import Size
+from textual.message import Message
+from textual.scroll_view import ScrollView
+from textual.strip import Strip
+
+from gpux_widgets.drawing import to_strip
+
+Cells = Sequence[Text | str]
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    width: int
+    grows: bool = False  # shares the room that is left over
+    right: bool = False
+    spare: int = 0  # where room is short, the highest is dropped first; 0 never is
+
+
+def fit_columns(columns: Sequence[Column], room: int) -> dict[int, int]:
+    """The width of each column that is shown, by its position."""
+    shown = dict(enumerate(columns))
+    while (left := room + 1 - sum(column.width + 1 for column in shown.values())) < 0:
+        sparest = max(shown, key=lambda position: shown[position].spare)
+        if not shown[sparest].spare:
+            break
+        del shown[sparest]
+    growing = sum(column.grows for column in shown.values()) or 1
+    return {p: max(c.width + (left // growing if c.grows else 0), 1) for p, c in shown.items()}
+
+
+class LongTable(ScrollView, can_focus=True):
+    DEFAULT_CSS = """
+    LongTable {
+        overflow-x: hidden; overflow-y: auto; scrollbar-size-vertical: 1; scrollbar-gutter: stable;
+        & > .long-table--header { color: $text-muted; text-style: bold; }
+        & > .long-table--cursor { background: $foreground 10%; }
+        &:focus > .long-table--cursor { background: $primary 30%; }
+    }
+    """
+    COMPONENT_CLASSES = {"long-table--header", "long-table--cursor"}
+    ALLOW_SELECT = False
+    BINDINGS = [
+        Binding("up,k", "move(-1)", "Up", show=False),
+        Binding("down,j", "move(1)", "Down", show=False),
+        Binding("pageup", "page(-1)", "Page up", show=False),
+        Binding("pagedown", "page(1)", "Page down", show=False),
+        Binding("home", "edge(0)", "First", show=False),
+        Binding("end", "edge(1)", "Last", show=False),
+        Binding("enter,space", "select", "Select", show=False),
+    ]
+
+    @dataclass
+    class Highlighted(Message):
+        table: "LongTable"
+        index: int
+
+    @dataclass
+    class Selected(Message):
+        table: "LongTable"
+        index: int
+
+    def __init__(self, title: str = "", placeholder: str = "", id: str | None = None) -> None:
+        super().__init__(id=id)
+        self.border_title = Text(title)
+        self.placeholder = placeholder
+        self.columns: Sequence[Column] = ()
+        self.count = self.cursor = 0
+        self.row: Callable[[int], Cells] = lambda _: ()
+
+    @property
+    def _header_rows(self) -> int:
+        return int(any(column.title for column in self.columns))
+
+    @property
+    def _page_rows(self) -> int:
+        return max(self.size.height - self._header_rows, 1)
+
+    def show(
+        self,
+        columns: Sequence[Column],
+        count: int,
+        row: Callable[[int], Cells],
+        cursor: int | None = None,
+    ) -> None:
+        self.columns, self.count, self.row = columns, count, row
+        self.virtual_size = Size(1, count + self._header_rows)
+        self.refresh()
+        if cursor is not None or self.cursor >= count:
+            self.move_to(self.cursor if cursor is None else cursor)
+            self.call_after_refresh(self._reveal)  # the new length bounds scrolling only then
+
+    def show_rows(self, columns: Sequence[Column], rows: Sequence[Cells]) -> None:
+        self.show(columns, len(rows), rows.__getitem__)
+
+    def show_message(self, text: str) -> None:
+        self.placeholder = text
+        self.show((), 0, lambda _: ())
+
+    def move_to(self, index: int) -> None:
+        self.cursor = max(0, min(index, self.count - 1))
+        self._reveal()
+        self.refresh()
+        if self.count:
+            self.post_message(self.Highlighted(self, self.cursor))
+
+    def _reveal(self) -> None:
+        top, rows = self.scroll_offset.y, self._page_rows
+        if self.size.height and not top <= self.cursor < top + rows:
+            is_near = top - rows <= self.cursor < top + 2 * rows
+            nearest = self.cursor if self.cursor < top else self.cursor - rows + 1
+            self.scroll_to(
+                y=nearest if is_near else self.cursor - rows // 2, animate=False, immediate=True
+            )
+
+    def on_resize(self) -> None:
+        self._reveal()
+
+    def action_move(self, rows: int) -> None:
+        self.move_to(self.cursor + rows)
+
+    def action_page(self, pages: int) -> None:
+        self.move_to(self.cursor + pages * self._page_rows)
+
+    def action_edge(self, is_last: int) -> None:
+        self.move_to(is_last * self.count)
+
+    def action_select(self) -> None:
+        if self.count:
+            self.post_message(self.Selected(self, self.cursor))
+
+    def on_click(self, event: events.Click) -> None:
+        offset = event.get_content_offset(self)
+        if offset is None or offset.y < self._header_rows:
+            return
+        index = offset.y - self._header_rows + self.scroll_offset.y
+        if index == self.cursor:
+            self.action_select()
+        elif index < self.count:
+            self.move_to(index)
+
+    def _join(self, cells: Cells, room: int, lead: str) -> Text:
+        line = Text(lead, end="")
+        for position, width in fit_columns(self.columns, room - 1).items():
+            cell = Text.assemble(cells[position][: width + 200])
+            cell.truncate(width, overflow="ellipsis")
+            cell.align("right" if self.columns[position].right else "left", width)
+            line.append_text(cell).append(" ")
+        return line[:-1]
+
+    def render_line(self, y: int) -> Strip:
+        room = self.scrollable_content_region.width
+        if not self.count:
+            lines = Text(self.placeholder, "dim").wrap(self.app.console, max(room, 1))
+            return to_strip(self, lines[y] if y < len(lines) else Text(), room)
+        style: Style | None = None
+        index = y - self._header_rows + self.scroll_offset.y
+        if y < self._header_rows:
+            line = self._join([column.title for column in self.columns], room, " ")
+            style = self.get_component_rich_style("long-table--header")
+        elif index == self.cursor:
+            line = self._join(self.row(index), room, "▌")  # a mark too, for screens without colour
+            style = self.get_component_rich_style("long-table--cursor")
+        else:
+            line = self._join(self.row(index), room, " ") if index < self.count else Text()
+        return to_strip(self, line, room, style)
