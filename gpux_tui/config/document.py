@@ -17,6 +17,7 @@ from gpux_tui.config.diagnostics import Diagnostic, Fix, KeyPath, Severity
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _MERGE = "<<"
+_TOO_DEEP = f"The file nests more than {limits.CONFIG_DEPTH} levels deep."
 _UNREADABLE = re.compile(
     "[^\t\n\r\x20-\x7e\xa0-\u2027\u202a-\ud7ff\ue000-\ufefe\uff00-\ufffd\U00010000-\U0010ffff]"
 )
@@ -160,6 +161,10 @@ class Document:
         return plain_data(self.root) if self.root else None
 
     def _mark_syntax(self, error: yaml.MarkedYAMLError) -> None:
+        if "nesting depth" in (error.problem or ""):  # libyaml reads ahead, and has its own limit
+            start = error.problem_mark.index if error.problem_mark else 0
+            self.mark("error", "limit", start, start + 1, _TOO_DEEP, "Make it simpler.")
+            return
         if odd := list(_ODD_INDENT.finditer(self.text)):
             for found in odd[:50]:
                 self._mark_indent(found)
@@ -220,7 +225,7 @@ class Document:
     def _count(self, item: Item, depth: int) -> None:
         self._values += item.size
         if depth + item.depth > limits.CONFIG_DEPTH:
-            cause = f"The file nests more than {limits.CONFIG_DEPTH} levels deep."
+            cause = _TOO_DEEP
         elif self._values > limits.CONFIG_VALUES:
             cause = f"The file expands to more than {limits.CONFIG_VALUES:,} values."
         else:

@@ -37,9 +37,11 @@ class Parity(BaseModel):
 
 
 def _cosine(actual: np.ndarray, expected: np.ndarray) -> float:
-    norms = float(np.linalg.norm(actual) * np.linalg.norm(expected))
-    if not norms:
+    if not (actual.any() and expected.any()):
         return float(np.array_equal(actual, expected))
+    # Scaled first, or the squares of float64 values could overflow.
+    actual, expected = actual / np.abs(actual).max(), expected / np.abs(expected).max()
+    norms = np.linalg.norm(actual) * np.linalg.norm(expected)
     return float(np.clip(np.dot(actual, expected) / norms, -1, 1))
 
 

@@ -87,9 +87,10 @@ def output_types(node: NodeProto, types: Mapping[str, TypeProto]) -> dict[str, T
     if shape is None:
         return {}
     element = types[node.input[0]].tensor_type.elem_type
-    output = helper.make_tensor_type_proto(
-        TensorProto.FLOAT if node.op_type in _FLOAT_OUTPUT else element, shape
-    )
+    lacks_output_scale = node.op_type == "QGemm" and not any(node.input[7:8])
+    if node.op_type in _FLOAT_OUTPUT or lacks_output_scale:
+        element = TensorProto.FLOAT
+    output = helper.make_tensor_type_proto(element, shape)
     found = {node.output[0]: output}
     if node.op_type.startswith("Skip") and len(node.output) > 3:  # the sum, before normalizing
         found[node.output[3]] = output

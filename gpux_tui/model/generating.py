@@ -55,14 +55,15 @@ def _uses(value: Value) -> list[tuple[Node, int]]:
 def _table_rows(node: Node, position: int) -> int | None:
     if (node.op_type, position) not in _TABLES:
         return None
+    axis = node.attributes.get("axis", node.attributes.get("gather_axis", 0))
     table = node.inputs[_TABLES[node.op_type, position]]
     while table and table.producer and not table.tensor:
         passes = table.producer.op_type in ("Cast", "DequantizeLinear", "Identity")
         if not passes or table.producer.index >= node.index:
             break
         node, table = table.producer, table.producer.inputs[0]
-    axis = node.attributes.get("axis", 0) if node.op_type == "Gather" else 0
-    rows = table.shape[axis] if table and table.shape else None
+    shape = (table.shape if table else None) or ()
+    rows = shape[axis] if -len(shape) <= axis < len(shape) else None
     return rows if isinstance(rows, int) and rows > 0 else None
 
 

@@ -22,6 +22,7 @@ _TYPED_PORTS: dict[str, dict[str, tuple[int, ...]]] = {
     "Cast": {"inputs": (0,), "outputs": (0,)},
     "Gather": {"inputs": (0, 1)},
     "GatherElements": {"inputs": (0, 1)},
+    "GatherPacked": {"inputs": (0, 1), "outputs": (0,)},
     "Pow": {"inputs": (0, 1)},
     "OneHot": {},  # its types have a form of their own, so it keeps them all
     **{op: {"outputs": (0,)} for op in _RANDOM},

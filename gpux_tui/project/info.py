@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from gpux_tui.base.errors import InputError
 from gpux_tui.base.files import write_atomically
 from gpux_tui.base.records import to_json
 from gpux_tui.config.schema import InputSection, OutputSection
@@ -96,6 +97,10 @@ def model_info(project: Project) -> ModelInfo:
 
 def inspection(project: Project, shaped: Model, cost: ModelCost) -> dict[str, Any]:
     """What `inspect --json` prints and /info answers."""
+    total = cost.total
+    sizes = (total.activation_bytes, total.parameter_bytes, cost.peak_bytes)
+    if max(total.macs, shaped.parameters, *sizes) >= 2**63:
+        raise InputError("The model's totals do not fit 64 bits.", "Use smaller dimensions.")
     return {
         **model_info(project).to_dict(),
         "description": project.config.description,
