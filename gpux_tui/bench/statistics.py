@@ -47,13 +47,16 @@ def _log_ratios(baseline: Process, other: Process, goal: str) -> np.ndarray:
 
 
 def _interval(groups: Sequence[np.ndarray]) -> tuple[float, float]:
-    """95% by bootstrap over processes, then over the pairs within each."""
+    """By bootstrap over processes, then over the pairs within each.
+
+    It is at 99%, since a bootstrap over as few as three processes comes out too narrow.
+    """
     random = np.random.default_rng(0)
     width = max(map(len, groups))
     drawn = np.stack([random.choice(group, (_RESAMPLES, len(groups), width)) for group in groups])
     picks = random.integers(len(groups), size=(1, _RESAMPLES, len(groups), 1))
     medians = np.median(np.take_along_axis(drawn, picks, 0)[0], axis=(1, 2))
-    low, high = np.percentile(medians, [2.5, 97.5])
+    low, high = np.percentile(medians, [0.5, 99.5])
     return float(low), float(high)
 
 

@@ -52,6 +52,8 @@ def _fused(model: Model, _: Path, __: Path) -> ModelProto:
         raise ValueError("the model has no transformer patterns to fuse")
     fused.topological_sort()
     proto: ModelProto = fused.model
+    if all(opset.domain != "com.microsoft" for opset in proto.opset_import):
+        proto.opset_import.add(domain="com.microsoft", version=1)  # later steps infer shapes
     return proto
 
 
