@@ -8,8 +8,9 @@ from gpux_tui.base.files import write_atomically
 from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.profiling import save_optimized
-from gpux_tui.model.extracting import extract, operator_config
+from gpux_tui.model.extracting import extract
 from gpux_tui.model.graph import Node
+from gpux_tui.model.operators import operator_config
 from gpux_tui.model.reading import read_model
 from gpux_tui.project.opening import Project
 from gpux_tui.providers.targets import CPU_TARGET
