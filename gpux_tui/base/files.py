@@ -4,10 +4,11 @@ import hashlib
 import json
 import os
 import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
@@ -50,7 +51,17 @@ def write_atomically(path: Path, content: bytes) -> None:
             if not os.access(path, os.W_OK):
                 raise PermissionError(0, "it is read-only")
             shutil.copymode(path, draft)
-        draft.replace(path)
+        _replace(draft, path)
+
+
+def _replace(draft: Path, path: Path) -> None:
+    """Windows refuses while any program has the file open, as a virus scanner briefly does."""
+    for _ in range(10 if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            draft.replace(path)
+            return
+        time.sleep(0.05)
+    draft.replace(path)
 
 
 @contextmanager

@@ -21,6 +21,7 @@ _TOO_DEEP = f"The file nests more than {limits.CONFIG_DEPTH} levels deep."
 _UNREADABLE = re.compile(
     "[^\t\n\r\x20-\x7e\xa0-\u2027\u202a-\ud7ff\ue000-\ufefe\uff00-\ufffd\U00010000-\U0010ffff]"
 )
+_PASTED = re.compile(r"(?P<fence>^```.*)|(?<=:)\xa0", re.MULTILINE)
 _ODD_INDENT = re.compile(r"^ *([\t\xa0][ \t\xa0]*)(?=[^\s#])", re.MULTILINE)
 
 
@@ -168,6 +169,11 @@ class Document:
         if odd := list(_ODD_INDENT.finditer(self.text)):
             for found in odd[:50]:
                 self._mark_indent(found)
+            return
+        if pasted := _PASTED.search(self.text):
+            what = "a Markdown fence" if pasted["fence"] else "a no-break space after a colon"
+            fix = Fix("Change to a space", " ")
+            self.mark("error", "syntax", *pasted.span(), f"This is {what}.", "Take it out.", fix)
             return
         unclosed = error.context_mark and re.search("quoted|flow|simple key", error.context or "")
         mark = error.context_mark if unclosed else error.problem_mark

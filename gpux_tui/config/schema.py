@@ -158,7 +158,8 @@ class PortSection(Section):
     type: DType | None = key("The element type, checked against the model.")
     shape: list[Dimension] | None = key(
         "Sizes, checked against the model; -1, null or a name is dynamic. On an input, a number "
-        "for a dynamic dimension is the size that is generated."
+        "for a dynamic dimension is the size that is generated.",
+        max_length=64,
     )
     description: Word | None = key("Shown by inspect and in the server's docs.")
 
@@ -257,7 +258,9 @@ class Tolerance(Section):
 
 class BenchmarkSection(Section):
     targets: list[Annotated[str, AfterValidator(_target)]] = key(
-        "Targets to race, such as cpu:threads=1. By default, every ready provider.", []
+        "Targets to race, such as cpu:threads=1. By default, every ready provider.",
+        [],
+        max_length=256,
     )
     dims: dict[str, Sweep] = key("A size for each dynamic dimension, or a list to sweep.", {})
     input: FilePath | None = key("A real input, in place of generated ones.")

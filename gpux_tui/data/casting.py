@@ -23,10 +23,11 @@ def parse_json(content: bytes | str) -> Any:
         if "depth" in error.msg or "recursion" in error.msg:
             cause = f"The JSON nests deeper than the limit of {limits.JSON_DEPTH}."
             raise InputError(cause, "Give each input as a nested list of values.") from None
-        raise InputError(
-            f"Not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}.",
-            'Write it like {"x": [[1, 2]]}.',
-        ) from None
+        cause = f"Not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}."
+        rest = error.doc[error.pos : error.pos + 10]
+        if rest.lstrip("-").startswith(("NaN", "Infinity")):  # Python's json module writes them
+            raise InputError(cause, "JSON has no NaN or Infinity; use a .npy file.") from None
+        raise InputError(cause, 'Write it like {"x": [[1, 2]]}.') from None
 
 
 def _refuse(port: Port, what: str) -> InputError:

@@ -10,7 +10,6 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
 from gpux_tui.base.text import did_you_mean
 from gpux_tui.model.graph import Node, Value, values_read
-from gpux_tui.model.operators import operator_config as operator_config
 from gpux_tui.model.reading import Model, load_weights, read_model
 from gpux_tui.model.types import UNKNOWN_TYPE, element_type
 

@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import math
 import signal
 import threading
+import time
 from collections import deque
 from concurrent.futures import Future
 from dataclasses import asdict
@@ -32,6 +34,15 @@ class Placed(NamedTuple):
     name: str
     op: str
     partition: int = 0
+
+
+def _arrives(reply: Future[Any], patience: float | None) -> bool:
+    """Wait in short steps, since on Windows Ctrl+C does not interrupt a wait."""
+    deadline = time.monotonic() + (math.inf if patience is None else patience)
+    while not reply.done() and (left := deadline - time.monotonic()) > 0:
+        with contextlib.suppress(TimeoutError):
+            reply.exception(min(left, 0.25))
+    return reply.done()
 
 
 class Worker:
@@ -76,14 +87,12 @@ class Worker:
             except (OSError, ValueError):
                 if self._waiting.pop(number, None):  # else the reader has answered it
                     reply.set_exception(self._death())
-            try:
-                reply.exception(patience)
-            except TimeoutError:
+            if not _arrives(reply, patience):
                 self.close()
                 raise RunTimeout(
                     f"The worker gave no answer in {patience:.3g} s, and was stopped.",
                     "If the model needs that long, raise runtime.timeout in gpux.yml.",
-                ) from None
+                )
         job.check()
         return reply.result()
 
@@ -147,6 +156,7 @@ class RemoteSession:
         patience: float = limits.LOAD_SECONDS,
     ) -> None:
         self.spec = spec
+        self._paused = False
         self._worker = Worker(environment)
         try:
             loaded = self._worker.call("load", job, patience, spec=asdict(spec))
@@ -211,6 +221,9 @@ class RemoteSession:
 
     def pause(self, paused: bool) -> None:
         """An idle session's threads spin, and would take cores from the one being timed."""
+        if paused == self._paused:  # Windows counts suspensions, and wants as many resumptions
+            return
+        self._paused = paused
         with contextlib.suppress(psutil.Error):  # a dead worker shows at its next request
             process = psutil.Process(self.pid)
             if paused:

@@ -136,7 +136,9 @@ def _listed_gpus() -> list[Gpu]:
     if command is None:
         return []
     try:
-        answer = json.loads(subprocess.run(command, capture_output=True, timeout=15).stdout)
+        # PowerShell would read the keys that are meant for the workbench.
+        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=15)
+        answer = json.loads(done.stdout)
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return []
     gpus = []

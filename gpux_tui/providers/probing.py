@@ -124,11 +124,9 @@ def probe_environment(environment: Environment, job: Job, refresh: bool = False)
 
 def _reinstall(environment: Environment, found: Installation, provider: Provider) -> str:
     if len(found.wheels) > 1 and not environment.folder:
-        pip = f"uv pip {{}} --python {environment.python}"
-        return (
-            f"{pip.format('uninstall')} {' '.join(found.wheels)} && "
-            f"{pip.format('install')} {found.wheels[-1]}"
-        )
+        python = f'--python "{environment.python}"'
+        removal = f"uv pip uninstall {python} {' '.join(found.wheels)}"
+        return f"{removal} && uv pip install {python} {found.wheels[-1]}"
     return f"gpux env add {provider.name}" + (" --force" if environment.name != DEFAULT else "")
 
 
