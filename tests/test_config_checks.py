@@ -26,6 +26,9 @@ CASES = [
     ("error syntax", "description: a^\x00", "cannot stand"),
     ("error syntax", "---\n^name: again", "second YAML document"),
     ("error syntax", "^[a]: 1", "must be a word"),
+    ("error syntax", "^```", "Markdown fence"),
+    ("error syntax", "version:^\xa01\ndescription: a", "no-break space"),
+    ("error range", f"benchmark: {{targets: ^[{'cpu,' * 257}]}}", "at most 256"),
     ("error tab", "runtime:\n^\ttimeout: 1", "a tab"),
     ("error tab", "runtime:\n^\xa0\xa0timeout: 1", "no-break space"),
     ("error duplicate-key", "^name: again", "first on line 1"),
@@ -136,6 +139,11 @@ def test_tensorrt_profiles(usual, words):
     max_shapes: {{ids: [4, 3], mask: [4, 3]}}"""
     found = [(each.code, each.line, words in each.cause) for each in check(text).diagnostics]
     assert found == ([("profile", 6, True)] if words else [])
+
+
+def test_a_dla_needs_a_narrow_precision():
+    text = HEAD + "runtime: {gpu: {backend: tensorrt, precision: fp32}, tensorrt: {dla_core: 0}}"
+    assert (codes(text), codes(text.replace("fp32", "fp16"))) == (["unsupported"], [])
 
 
 def test_more_memory_than_there_is():

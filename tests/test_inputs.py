@@ -127,6 +127,7 @@ def test_a_scalar_can_be_typed_alone():
     [
         ("a.json", b'{"x":\n [1,]}', "line 2"),
         ("a.json", "[1]".encode("utf-16"), "not UTF-8"),
+        ("a.json", b"[1, -Infinity]", "no NaN or Infinity"),
         ("a.npy", b"", "Cannot read a.npy"),
         ("a.npz", b"PK\x03\x04 cut", "Cannot read a.npz"),
         ("a.png", b"no image", "Cannot read the image"),

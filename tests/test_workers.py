@@ -4,6 +4,7 @@ import io
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import ml_dtypes
 import numpy as np
@@ -167,6 +168,34 @@ sys.stdin.read()
         assert len(family) >= 2  # the worker and the guardian
         parent.kill()
     wait_until(lambda: all(is_gone(process.pid) for process in family))
+
+
+def test_a_worker_speaks_over_plain_pipes_and_leaves_when_they_close():
+    command = [sys.executable, Path(wire.__file__).with_name("boot.py")]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as worker:
+
+        def ask(operation, **arguments):
+            wire.send(
+                worker.stdin, {"id": operation, "operation": operation, "arguments": arguments}
+            )
+            reply = wire.receive(worker.stdout)
+            assert reply["id"] == operation
+            return reply.get("result", reply.get("kind"))
+
+        assert wire.GREETING in worker.stdout
+        assert "onnxruntime" in ask("describe", plugins=[])["packages"]
+        spec = {"model": str(write_model(ENDLESS)), "profile_prefix": "trace", "preload": ["none"]}
+        session = ask("load", spec=spec)["session"]
+        assert ask("run", session=session, feeds=trips(1), timeout=30)["outputs"]["y"] == -1
+        ask("stage", session=session, feeds=trips(1), on_device=False, streams=2)
+        assert len(ask("time", session=session, seconds=0, least=2, most=2)["samples_ns"]) == 4
+        assert Path(ask("end_profiling", session=session)).is_file()
+        assert ask("run", session=session, feeds=trips(2**60), timeout=0.01) == "TimeoutError"
+
+        endless = {"session": session, "feeds": trips(2**60), "timeout": None}
+        wire.send(worker.stdin, {"id": 0, "operation": "run", "arguments": endless})
+        worker.stdin.close()
+        assert worker.wait(30) == 0
 
 
 def test_what_python_prints_at_start_does_not_break_the_protocol(tmp_path):
