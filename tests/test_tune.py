@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -130,10 +131,11 @@ def test_an_interrupted_command_leaves_the_config_and_no_half_written_model(enco
         [*GPUX, "tune", encoder, "--write"], stderr=subprocess.DEVNULL
     ) as process:
         try:
-            wait_until(lambda: list(home.glob("cache/variants/.part-*/draft")), 60)
+            drafts = "cache/variants/.part-*/draft"
+            wait_until(lambda: list(home.glob(drafts)) or process.poll() is not None, 60)
         finally:
             process.terminate()
-    assert process.returncode != 0
+    assert process.returncode == 128 + signal.SIGTERM
     assert not list(home.glob("cache/variants/.part-*"))
     assert (encoder / "gpux.yml").read_bytes() == before
 

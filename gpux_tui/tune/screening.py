@@ -8,7 +8,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.results import Slice
 from gpux_tui.bench.statistics import cost
-from gpux_tui.data.parity import unstable_outputs, worst_of
+from gpux_tui.data.parity import Parity, unstable_outputs, worst_of
 from gpux_tui.data.sources import Sample
 from gpux_tui.project.opening import Project
 from gpux_tui.providers.client import RemoteSession
@@ -53,6 +53,14 @@ class Screen:
     def _answers(self, session: RemoteSession, timeout: float | None, job: Job) -> list[Outputs]:
         return [session.run(sample.feeds, timeout, job)[0] for sample in self._samples]
 
+    def _judge(self, answers: Sequence[Outputs]) -> Parity:
+        """The reason is that of the input with the lowest cosine, which is the one shown."""
+        parts = [
+            judge(self._project, actual, expected, self.unstable)
+            for actual, expected in zip(answers, self._expected, strict=True)
+        ]
+        return worst_of(sorted(parts, key=lambda part: part.cosine or 0))
+
     def _slice(self, session: RemoteSession, job: Job) -> Slice:
         session.pause(False)
         samples, elapsed = session.time(
@@ -69,10 +77,7 @@ class Screen:
             plan = make_plan(self._project, target, job, self._timed.dims)
             with load_in_worker(plan, job) as session:
                 answers = self._answers(session, plan.first_run_timeout(self._timeout), job)
-                parity = worst_of(
-                    judge(self._project, actual, expected, self.unstable)
-                    for actual, expected in zip(answers, self._expected, strict=True)
-                )
+                parity = self._judge(answers)
                 found.cosine, found.max_abs_error = parity.cosine, parity.max_abs_error
                 if parity.status == "match" and found.cosine is None:  # labels, and all equal
                     found.cosine = 1.0

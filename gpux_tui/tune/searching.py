@@ -147,14 +147,16 @@ class _Search:
                 )
             forms = model_candidates(project, probe_machine(job), wishes.fixed)
             self._screen(screen, forms, _MODELS_UNTIL)
-            for leader in self._leaders(2):
+            leaders = self._leaders(2)
+            for leader in leaders:
                 settings = setting_candidates(leader, wishes.goal, wishes.fixed)
                 self._screen(screen, settings, _SETTINGS_UNTIL)
-        best, over_present = self._final(present)
+        # On a busy machine fewer threads can look best, so the best plain form always stays in.
+        best, over_present = self._final(present, [*self._leaders(_FINALISTS), leaders[0]])
         return self._findings(best, present, over_present)
 
-    def _choose_finalists(self, holder: Target) -> list[str]:
-        names = list(dict.fromkeys(map(str, [CPU_TARGET, holder, *self._leaders(_FINALISTS)])))
+    def _choose_finalists(self, targets: Iterable[Target]) -> list[str]:
+        names = list(dict.fromkeys(map(str, targets)))
         for name, candidate in self._seen.items():
             if name in names:
                 candidate.status = "finalist"
@@ -183,10 +185,10 @@ class _Search:
                 standing[row.target] = row
         return standing
 
-    def _final(self, present: Target) -> tuple[Candidate, float | None]:
+    def _final(self, present: Target, leaders: list[Target]) -> tuple[Candidate, float | None]:
         """The best, which must clearly beat the present config, and its speed-up over that."""
         holder = present if self._seen[str(present)].status == "accepted" else CPU_TARGET
-        standing = self._race(self._choose_finalists(holder))
+        standing = self._race(self._choose_finalists([CPU_TARGET, holder, *leaders]))
         if "cpu" not in standing:
             raise GpuxError(
                 f"The original model failed in the final race: {self._seen['cpu'].reason}"
