@@ -93,10 +93,14 @@ class Reloader:
         desk, after = self._desk, self._desk.project
         if desk.problem or after is None:
             self.watching = "invalid: last good model kept" if before else "nothing loaded"
+            if before and desk.app.pane_name != "config":
+                desk.app.tell(desk.problem or "", "error")
             event = Event(
                 desk.problem or "", "The last good model keeps running." if before else "", "error"
             )
         else:
+            if self.watching.startswith("invalid"):
+                desk.app.tell("")
             files = [
                 f"{f.name} changed" for f in snapshot.changed if f != after.location.config_path
             ]
@@ -107,6 +111,10 @@ class Reloader:
             )
             self.watching = f"reloaded {event.time}" if snapshot.changed else "watching"
             self._stale |= bool(files)
+            for problem in snapshot.checked.diagnostics if before else ():
+                if problem.code == "unknown-key":  # the Problems list may not be on screen
+                    desk.app.tell(f"Line {problem.line}: {problem.message}", "warning")
+                    break
             if before is None or self._stale or not _same_session(before, after):
                 self._reload(after, event, compare=before is not None)
             elif keys:

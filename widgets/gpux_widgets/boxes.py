@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-_NARROWEST = 16
+_NARROWEST = 13
 _WIDEST = 30
 
 

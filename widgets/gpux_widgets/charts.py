@@ -10,6 +10,7 @@ import numpy as np
 from rich.text import Text
 
 Format = Callable[[float], str]
+_Points = tuple[int, np.ndarray, np.ndarray]  # a style, with x and y as they are drawn
 # Each style pairs a colour that reads on dark and on light with a mark, so neither stands alone.
 _COLOURS = ("#2f8fe0", "#e07b1a", "#1fa876", "#c968b8", "#b39b00", "#e0524d", "#8a7de8", "#17a2b8")
 _MARKS = "●▲■◆▼○△□"
@@ -126,17 +127,50 @@ def draw(chart: Chart, width: int, height: int) -> list[Text]:
         with np.errstate(all="ignore"):
             x, y = np.log10(x) if chart.x_log else x, np.log10(y) if chart.y_log else y
         finite = np.isfinite(x) & np.isfinite(y)  # plotext raises on the others
-        if finite.any():
+        if finite.any() and (chart.kind != "bars" or y[finite].max() > 0):
             points.append((series.style, x[finite], y[finite]))
     key = [line] if (line := legend(chart)) else []
     if not points or width < 12 or height - len(key) < 3:
         return []
+    rows = height - len(key)
+    x_span = _span([x for _, x, _ in points])
+    band = (rows - 1) // len(points)
     with _drawing:
-        built = _plot(chart, points, width, height - len(key))
-    return [*Text.from_ansi(built).split("\n")[: height - len(key)], *key]
+        if chart.kind == "bars" and band >= 2:  # a band each, so that none hides another
+            lines = [
+                line
+                for each in points[:-1]
+                for line in _plot(chart, [each], x_span, width, band, False)
+            ]
+            lines += _plot(chart, points[-1:], x_span, width, band + 1, True)
+        else:
+            lines = _plot(chart, points, x_span, width, rows, True)
+    return [*[Text()] * (rows - len(lines)), *lines, *key]
 
 
-def _plot(chart: Chart, points: list[tuple[int, Any, Any]], width: int, height: int) -> str:
+def _add(figure: Any, x: np.ndarray, y: np.ndarray, symbol: str, style: int) -> Any:
+    import plotext
+
+    colour = plotext.pixel(tuple(bytes.fromhex(colour_of(style)[1:])))
+    return figure.signal(x.tolist(), y.tolist(), marker=plotext.marker(symbol, colour))
+
+
+def _add_bars(figure: Any, x: np.ndarray, heights: np.ndarray, style: int, rows: int) -> None:
+    low = heights * rows < 0.5  # a whole cell would make much of a few samples
+    if low.any():
+        figure.draw(_add(figure, x[low], 0 * x[low], "▁", style))
+    tops = np.maximum(np.rint(heights[~low] * rows) - 1, 0) / max(rows - 1, 1)
+    figure.draw(_add(figure, x[~low], tops, _FILLS[style % len(_FILLS)], style).fillx())
+
+
+def _plot(
+    chart: Chart,
+    points: list[_Points],
+    x_span: tuple[float, float],
+    width: int,
+    height: int,
+    has_axis: bool,
+) -> list[Text]:
     import plotext
 
     figure = plotext.figure
@@ -145,36 +179,34 @@ def _plot(chart: Chart, points: list[tuple[int, Any, Any]], width: int, height: 
     figure.plot_size(width, height)
     figure.theme("colorless")
     figure.axes(False)
-    x_span = _span([x for _, x, _ in points])
-    y_span = (0.0, 1.0) if chart.kind == "bars" else _span([y for _, _, y in points])
     for style, x, y in points:
-        colour = plotext.pixel(tuple(bytes.fromhex(colour_of(style)[1:])))
-
-        def add(x: Any, y: Any, symbol: str, colour: Any = colour) -> Any:
-            return figure.signal(x.tolist(), y.tolist(), marker=plotext.marker(symbol, colour))
-
         mark = _MARKS[style % len(_MARKS)]
         if chart.kind == "bars":
-            figure.draw(add(*_as_columns(x, y, x_span, width), _FILLS[style % len(_FILLS)]).fillx())
+            _add_bars(figure, *_as_columns(x, y, x_span, width), style, height - has_axis)
         elif chart.kind == "points":
-            figure.draw(add(x, y, mark))
+            figure.draw(_add(figure, x, y, mark, style))
         else:
-            figure.draw(add(x, y, "braille").lines())
+            figure.draw(_add(figure, x, y, "braille", style).lines())
             marked = slice(None) if len(x) <= 12 else slice(-1, None)
-            figure.draw(add(x[marked], y[marked], mark))
-    figure.ruler("x").lim(*x_span)
-    figure.ruler("y").lim(*y_span)
-    figure.ruler("x").ticks(
-        *_ticks(*x_span, max(2, min(6, width // 14)), chart.x_log, chart.whole_x, chart.format_x)
-    )
-    if chart.kind == "bars":
-        figure.ruler("y").frequency(0)
+            figure.draw(_add(figure, x[marked], y[marked], mark, style))
+
+    across, up = figure.ruler("x"), figure.ruler("y")
+    across.lim(*x_span)
+    if has_axis:
+        count = max(2, min(6, width // 12))
+        across.ticks(*_ticks(*x_span, count, chart.x_log, chart.whole_x, chart.format_x))
     else:
-        places, labels = _ticks(
-            *y_span, max(2, min(4, math.ceil(height / 3))), chart.y_log, False, chart.format_y
-        )
-        figure.ruler("y").ticks(places, [f"{label} " for label in labels])
-    return str(figure.build().string())
+        across.frequency(0)
+    if chart.kind == "bars":
+        up.lim(0, 1)
+        up.frequency(0)
+    else:
+        y_span = _span([y for _, _, y in points])
+        count = max(2, min(4, math.ceil(height / 3)))
+        places, labels = _ticks(*y_span, count, chart.y_log, False, chart.format_y)
+        up.lim(*y_span)
+        up.ticks(places, [f"{label} " for label in labels])
+    return list(Text.from_ansi(figure.build().string()).split("\n"))[:height]
 
 
 def bar(share: float, width: int) -> str:

@@ -1,6 +1,5 @@
 """A text area with marks in the gutter and under the text, and a list of completions."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -29,10 +28,15 @@ class Mark:
     severity: str
 
 
+def _shared_start(one: str, other: str) -> int:
+    different = (at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
+    return next(different, min(len(one), len(other)))
+
+
 class MarkedEditor(TextArea):
     DEFAULT_CSS = """
     MarkedEditor {
-        scrollbar-size: 1 1;
+        scrollbar-size: 0 1;
         & > .marked-editor--error { color: $text-error; }
         & > .marked-editor--warning { color: $text-warning; }
         & > .marked-editor--info { color: $text-primary; }
@@ -83,8 +87,8 @@ class MarkedEditor(TextArea):
         old = self.text
         if text == old:
             return
-        head = len(os.path.commonprefix([old, text]))
-        tail = len(os.path.commonprefix([old[head:][::-1], text[head:][::-1]]))
+        head = _shared_start(old, text)
+        tail = _shared_start(old[head:][::-1], text[head:][::-1])
         start, end = (
             (old.count("\n", 0, at), at - old.rfind("\n", 0, at) - 1)
             for at in (head, len(old) - tail)

@@ -23,6 +23,7 @@ class Column:
     width: int
     grows: bool = False  # shares the room that is left over
     right: bool = False
+    keeps_end: bool = False  # a long cell loses its start, as suits a path
     spare: int = 0  # where room is short, the highest is dropped first; 0 never is
 
 
@@ -151,7 +152,9 @@ class LongTable(ScrollView, can_focus=True):
     def _join(self, cells: Cells, room: int, lead: str) -> Text:
         line = Text(lead, end="")
         for position, width in fit_columns(self.columns, room - 1).items():
-            cell = Text.assemble(cells[position][: width + 200])
+            cell = Text.assemble(cells[position])
+            if self.columns[position].keeps_end and len(cell) > width:
+                cell = Text("…").append_text(cell[1 - width :])
             cell.truncate(width, overflow="ellipsis")
             cell.align("right" if self.columns[position].right else "left", width)
             line.append_text(cell).append(" ")

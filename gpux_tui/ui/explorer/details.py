@@ -1,7 +1,9 @@
 """What is shown beside the selected row."""
 
+import itertools
 from collections.abc import Iterator
 
+from rich.console import Console
 from rich.text import Text
 
 from gpux_tui.base.text import (
@@ -35,6 +37,8 @@ from gpux_widgets.boxes import Neighbour, draw_neighbourhood
 from gpux_widgets.charts import Chart, Series, draw
 
 _MOST_LISTED = 24
+_DRAWING_WIDTH = 42
+_CONSOLE = Console()
 
 
 def _fact(label: str, text: object) -> Text:
@@ -118,12 +122,7 @@ def _kernel_text(kernel: Kernel) -> str:
     return f"{text}, as {kernel.op}, which is guessed to be {members}" if kernel.guess else text
 
 
-def _node(survey: Survey, node: Node, width: int, drawing_first: bool) -> Iterator[Text]:
-    yield Text.assemble(
-        safe(node.label, "bold"), "  ", safe(f"{node.domain} {node.op_type}".strip(), "dim")
-    )
-    drawing = _neighbourhood(node, width)
-    yield from drawing if drawing_first else ()
+def _facts(survey: Survey, node: Node) -> Iterator[Text]:
     for side, values in (("in ", node.inputs), ("out", node.outputs)):
         for value in filter(None, values[:_MOST_LISTED]):
             yield _fact(
@@ -144,14 +143,28 @@ def _node(survey: Survey, node: Node, width: int, drawing_first: bool) -> Iterat
             else "no kernel of its own: folded, fused or not reached",
         )
     yield from (_fact("from", line) for line in origin(node))
-    yield from () if drawing_first else drawing
 
 
-def details(survey: Survey, item: Item, drawing_first: bool, width: int) -> Iterator[Text]:
+def _node(survey: Survey, node: Node, width: int, is_tall: bool) -> Iterator[Text]:
+    """The drawing goes beside the facts where there is room, else before or after them."""
+    operator = f"{node.domain} {node.op_type}".strip()
+    yield Text.assemble(safe(node.label, "bold"), "  ", safe(operator, "dim"))
+    facts = list(_facts(survey, node))
+    if width >= 2 * _DRAWING_WIDTH + 10:
+        drawing = _neighbourhood(node, _DRAWING_WIDTH)
+        wrapped = [line for fact in facts for line in fact.wrap(_CONSOLE, width - _DRAWING_WIDTH)]
+        for left, right in itertools.zip_longest(drawing, wrapped, fillvalue=Text()):
+            yield Text.assemble(left, " " * (_DRAWING_WIDTH - left.cell_len), right)
+    else:
+        drawing = _neighbourhood(node, width)
+        yield from [*drawing, *facts] if is_tall else [*facts, *drawing]
+
+
+def details(survey: Survey, item: Item, is_tall: bool, width: int) -> Iterator[Text]:
     if isinstance(item, Kernel) and item.owner:
         item = item.owner
     if isinstance(item, Node):
-        yield from _node(survey, item, width, drawing_first)
+        yield from _node(survey, item, width, is_tall)
     elif isinstance(item, Kernel):
         yield safe(item.name, "bold")
         yield safe(_kernel_text(item) + ("" if item.members else "; ONNX Runtime added it"))

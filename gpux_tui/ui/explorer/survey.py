@@ -7,6 +7,19 @@ from gpux_tui.model.reading import Model
 from gpux_tui.model.scopes import Scope, build_scopes
 from gpux_widgets.lanes import Lanes
 
+_ROWS_AT_FIRST = 40
+
+
+def _opened_at_first(root: Scope) -> set[Scope]:
+    """As many whole levels as fit on about a screen."""
+    opened, level, rows = {root}, [root], len(root.children)
+    while level := [c for scope in level for c in scope.children if isinstance(c, Scope)]:
+        rows += sum(len(scope.children) for scope in level)
+        if rows > _ROWS_AT_FIRST:
+            break
+        opened.update(level)
+    return opened
+
 
 class Layout:
     """One graph's scopes and lanes."""
@@ -14,7 +27,8 @@ class Layout:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
         self.root, self.homes = build_scopes(graph)
-        self.open: set[Scope] = {self.root}
+        self._dissolve_lone_scopes()
+        self.open = _opened_at_first(self.root)
         # Constants are weights in all but name, and would take most of the lanes.
         self.flow = [node for node in graph.nodes if node.op_type != "Constant"]
         self.flow_rows = {node: row for row, node in enumerate(self.flow)}
@@ -22,6 +36,14 @@ class Layout:
         self.lanes = Lanes(
             [[self.flow_rows[p] for p in each if p in self.flow_rows] for each in producers]
         )
+
+    def _dissolve_lone_scopes(self) -> None:
+        """Exporters give each layer a scope, which would double the tree's rows."""
+        for scope in (self.root, *self.root.walk()):
+            for index, child in enumerate(scope.children if len(scope.nodes) > 1 else ()):
+                if isinstance(child, Scope) and len(child.nodes) == 1:
+                    scope.children[index] = child.nodes[0]
+                    self.homes[child.nodes[0]] = scope
 
 
 class Survey:

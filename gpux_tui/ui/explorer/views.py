@@ -18,9 +18,10 @@ from gpux_widgets.charts import bar
 from gpux_widgets.table import Cells, Column
 
 Item = Node | Scope | Kernel | str  # a string is an operator
-_NAME = Column("name", 26, grows=True)
+_NAME = Column("name", 24, grows=True)
+_FULL_NAME = Column("name", 24, grows=True, keeps_end=True)
 _OPERATOR = Column("operator", 14)
-_SHAPE = Column("output", 18, spare=3)
+_SHAPE = Column("output", 14, spare=3)
 _COSTS = (
     Column("params", 6, right=True, spare=2),
     Column("MACs", 6, right=True, spare=1),
@@ -38,11 +39,6 @@ class View:
 
     def row(self, index: int) -> Cells:
         return self.cells(self.items[index])
-
-
-def _tail(name: str, width: int = 44) -> str:
-    """The end of a long name says more than its start."""
-    return printable(name if len(name) <= width else "…" + name[1 - width :])
 
 
 def _operator(node: Node) -> Text:
@@ -116,7 +112,7 @@ def tree_view(survey: Survey, layout: Layout) -> View:
                 *_figures(survey, item),
             ]
         home = layout.homes[item]
-        name = item.label.rpartition("/")[2] if home.parent else item.label
+        name = item.label.removeprefix("/").removeprefix(f"{home.path[1:]}/")
         return [
             safe(f"{' ' * depth(home)}  {name}"),
             _operator(item),
@@ -134,20 +130,26 @@ def flow_view(survey: Survey, layout: Layout) -> View:
         return [
             lanes,
             _operator(node),
-            _tail(node.label, 30),
+            safe(node.label),
             _shape(node),
             *_figures(survey, node),
         ]
 
-    columns = [Column("", layout.lanes.width), _OPERATOR, _NAME, _SHAPE, *_figure_columns(survey)]
+    columns = [
+        Column("", layout.lanes.width),
+        _OPERATOR,
+        _FULL_NAME,
+        _SHAPE,
+        *_figure_columns(survey),
+    ]
     return View("Flow", columns, layout.flow, cells)
 
 
 def list_view(survey: Survey, title: str, nodes: Sequence[Node]) -> View:
     def cells(node: Node) -> Cells:
-        return [_tail(node.label), _operator(node), _shape(node), *_figures(survey, node)]
+        return [safe(node.label), _operator(node), _shape(node), *_figures(survey, node)]
 
-    columns = [Column("name", 44, grows=True), _OPERATOR, _SHAPE, *_figure_columns(survey)]
+    columns = [_FULL_NAME, _OPERATOR, _SHAPE, *_figure_columns(survey)]
     return View(
         f"{title}: {plural(len(nodes), 'node')}",
         columns,
@@ -207,7 +209,7 @@ def hot_view(survey: Survey) -> View:
         ]
         share = f"{kernel.time_ms / (first.total_ms or 1):.0%}"
         return [
-            _tail(kernel.label, 40),
+            safe(kernel.label),
             safe(kernel.op),
             short_name(kernel.provider),
             bar(kernel.time_ms / longest, 8),
@@ -218,7 +220,7 @@ def hot_view(survey: Survey) -> View:
 
     times = _figure_columns(survey)[len(_COSTS) :][: len(survey.profiles)]
     columns = [
-        Column("kernel", 30, grows=True),
+        Column("kernel", 30, grows=True, keeps_end=True),
         _OPERATOR,
         Column("ran on", 8, spare=1),
         Column("", 8, spare=2),

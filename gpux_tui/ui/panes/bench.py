@@ -37,7 +37,7 @@ from gpux_tui.ui.tasks import MEASURE
 from gpux_widgets.charts import Chart, mark_of
 from gpux_widgets.lines import Line, TextView
 from gpux_widgets.plot import Plot
-from gpux_widgets.table import Column, LongTable
+from gpux_widgets.table import Cells, Column, LongTable
 
 if TYPE_CHECKING:
     from gpux_tui.ui.desk import Desk
@@ -48,7 +48,7 @@ _FIGURES = {
     "p95": (7, 1),
     "p99": (7, 2),
     "runs/s": (6, 3),
-    "speed-up": (17, 0),
+    "speed-up": (18, 0),
     "outputs": (9, 0),
     "nodes": (5, 4),
     "load": (7, 5),
@@ -211,7 +211,7 @@ class BenchPane(Pane):
             Column(name, width, right=width < 8, spare=spare)
             for name, (width, spare) in _FIGURES.items()
         ]
-        rows = [
+        rows: list[Cells] = [
             [
                 mark_of(style).append("★" * result.is_winner(row)),
                 name,

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import difflib
+import textwrap
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
 from rich.text import Text
+from textual import events
 from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Container, Vertical
 
 from gpux_tui.base.errors import GpuxError
-from gpux_tui.base.text import plural
+from gpux_tui.base.text import plural, printable
 from gpux_tui.config.assisting import completions_at, help_at
 from gpux_tui.config.checking import Checked, check_config
 from gpux_tui.config.diagnostics import Diagnostic
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from gpux_tui.ui.desk import Desk
 
 _PAUSE_SECONDS = 0.03
+_MOST_LISTED = 200
 _LEVELS = {"error": "error", "warning": "warning", "info": "primary"}
 _COLUMNS = (Column("", 8), Column("", 10, grows=True))
 _MINE, _THEIRS = "Save mine over it", "Take the file's (undo brings mine back)"
@@ -42,13 +45,15 @@ class ConfigPane(Pane):
         #writing { height: 1fr; }
         MarkedEditor { height: 1fr; }
         #conflict { display: none; background: $warning 30%; }
-        #help { height: 2; border: none; }
-        #reports { height: 8; layout: vertical; }
-        #reports > * { width: 1fr; height: 1fr; }
+        #help { height: 2; }
+        #reports { height: auto; }
+        LongTable { height: 3; max-height: 5; }
+        #log { height: 4; }
     }
     ConfigPane.-conflict #conflict { display: block; }
-    ConfigPane.-pinned { #help { height: 3; } #reports { height: 40%; layout: vertical; } #log { height: 2fr; } }
-    ConfigPane.-wide { layout: horizontal; #writing { width: 3fr; } #reports { width: 2fr; height: 1fr; layout: vertical; } }
+    ConfigPane.-pinned, ConfigPane.-wide { LongTable { max-height: 50%; } #log { height: 1fr; } }
+    ConfigPane.-pinned { #help { height: 3; } #reports { height: 36%; } }
+    ConfigPane.-wide { layout: horizontal; #writing { width: 3fr; } #reports { width: 2fr; height: 1fr; } }
     """
     BINDINGS = [
         Binding("ctrl+f", "fix", "Fix", tooltip="Apply the quick fix nearest the cursor"),
@@ -79,6 +84,7 @@ class ConfigPane(Pane):
         self.problems = LongTable("Problems")
         self.log_view = TextView(title="Reloads", id="log")
         self.checked: Checked | None = None
+        self._listed: list[Diagnostic] = []  # one for each row of the list
         self._base: str | None = None  # the file's text that the edits began from
         self._on_disk: str | None = None
 
@@ -178,41 +184,48 @@ class ConfigPane(Pane):
             ]
         )
 
-        def row(index: int) -> list[Text]:
-            problem = found[index]
-            place = f"{SIGNS[problem.severity]} {problem.line}:{problem.column}"
-            return [self.toned(place, _LEVELS[problem.severity]), safe(problem.message)]
-
-        self.problems.placeholder = " No problems."
-        self.problems.show(_COLUMNS, len(found), row)
+        self._list_problems()
         self._show_help()
         self.desk.app.status.refresh()
+
+    def _list_problems(self) -> None:
+        """A long message takes several rows, since its remedy is at its end."""
+        width = max(self.problems.size.width - _COLUMNS[0].width - 3, 20)
+        self._listed, rows = [], []
+        for problem in self._diagnostics[:_MOST_LISTED]:
+            place = f"{SIGNS[problem.severity]} {problem.line}:{problem.column}"
+            for number, line in enumerate(textwrap.wrap(printable(problem.message), width)):
+                self._listed.append(problem)
+                rows.append(["" if number else self.toned(place, _LEVELS[problem.severity]), line])
+        count = len(self._diagnostics)
+        self.problems.border_subtitle = f"{count:,}" if count > 1 else ""
+        self.problems.placeholder = " No problems."
+        self.problems.styles.height = 2 + max(len(rows), 1)
+        self.problems.show_rows(_COLUMNS, rows)
+
+    def on_resize(self, event: events.Resize) -> None:
+        if self.checked:
+            self.call_after_refresh(self._list_problems)
 
     @property
     def _diagnostics(self) -> list[Diagnostic]:
         return self.checked.diagnostics if self.checked else []
 
-    def _show_help(self, problem: Diagnostic | None = None) -> None:
-        """The whole of a problem, by default the one on the cursor's line; else its key's help."""
+    def _show_help(self) -> None:
+        """The quick fix for the cursor's line, else the meaning of its key."""
         row = self.editor.cursor_location[0]
-        if problem := problem or next((p for p in self._diagnostics if p.line == row + 1), None):
-            fix = "  ctrl+f fixes it." if problem.fix else ""
-            text = Text.assemble(
-                self.toned(problem.message, _LEVELS[problem.severity]), (fix, "bold")
-            )
-        else:
-            text = safe(help_at(self.editor.document.lines, row), "dim")
-        self.help_view.show([text])
+        fixes = [
+            safe(f"ctrl+f: {p.fix.title}", "bold")
+            for p in self._diagnostics
+            if p.fix and p.line == row + 1
+        ]
+        self.help_view.show(fixes[:1] or [safe(help_at(self.editor.document.lines, row), "dim")])
 
     def on_text_area_selection_changed(self) -> None:
         self._show_help()
 
-    def on_long_table_highlighted(self, event: LongTable.Highlighted) -> None:
-        if self.problems.has_focus and event.index < len(self._diagnostics):
-            self._show_help(self._diagnostics[event.index])
-
     def on_long_table_selected(self, event: LongTable.Selected) -> None:
-        self._go_to(self._diagnostics[event.index])
+        self._go_to(self._listed[event.index])
 
     def _go_to(self, problem: Diagnostic) -> None:
         self.editor.move_cursor((problem.line - 1, problem.column - 1), center=True)
@@ -229,9 +242,8 @@ class ConfigPane(Pane):
         self.log_view.show(lines)
 
     def _complete(self, row: int, column: int) -> tuple[int, Sequence[tuple[str, str]]]:
-        model = (self.checked and self.checked.model) or (
-            self.desk.project and self.desk.project.model
-        )
+        typed, saved = self.checked, self.desk.project
+        model = (typed.model if typed else None) or (saved.model if saved else None)
         found = completions_at(self.editor.document.lines, row, column, model, self.desk.machine)
         return found.typed, found.choices
 
@@ -245,7 +257,7 @@ class ConfigPane(Pane):
         checked = self._checker()()  # afresh, since a fix goes by offsets in the text
         line = self.editor.cursor_location[0] + 1
         if self.problems.has_focus and self._diagnostics:
-            line = self._diagnostics[self.problems.cursor].line
+            line = self._listed[self.problems.cursor].line
         fixable = [problem for problem in checked.diagnostics if problem.fix]
         if problem := min(fixable, key=lambda each: abs(each.line - line), default=None):
             self.attempt(lambda each: self.editor.change_to(apply_fix(checked, each)), problem)

@@ -20,7 +20,7 @@ from gpux_tui.ui.bars import safe
 from gpux_tui.ui.dialogs import Field, Form, Notice
 from gpux_tui.ui.panes.pane import Pane
 from gpux_widgets.lines import TextView
-from gpux_widgets.table import Column, LongTable
+from gpux_widgets.table import Cells, Column, LongTable
 
 if TYPE_CHECKING:
     from gpux_tui.ui.desk import Desk
@@ -61,6 +61,7 @@ class HardwarePane(Pane):
         super().__init__(desk)
         self.machine_view = TextView(title="Machine", id="machine")
         self.first = self.table = LongTable("Providers", "Running a test model on each provider…")
+        self.states: list[ProviderState] = []
         self.state_view = TextView(title="Selected", id="state")
 
     def compose(self) -> ComposeResult:
@@ -93,13 +94,14 @@ class HardwarePane(Pane):
 
     @property
     def _state(self) -> ProviderState | None:
-        return self.desk.machine.states[self.table.cursor] if self.desk.machine else None
+        return self.states[self.table.cursor] if self.states else None
 
     def on_machine(self) -> None:
         assert self.desk.machine is not None
         picked = self.desk.machine.auto_order()[:1]
-        rows = []
-        for state in self.desk.machine.states:
+        rows: list[Cells] = []
+        self.states = sorted(self.desk.machine.states, key=lambda s: list(_LOOKS).index(s.status))
+        for state in self.states:
             sign, level = _LOOKS[state.status]
             name = state.name + (" ← auto" if state in picked else "")
             rows.append(
@@ -112,7 +114,7 @@ class HardwarePane(Pane):
         if (state := self._state) and self.desk.machine:
             self.state_view.border_title = safe(PROVIDERS[state.name].title)
             fix = (
-                [Text.assemble(("Fix: ", "bold"), safe(state.fix), ("  (a does it here)", "dim"))]
+                [Text.assemble(("Fix: ", "bold"), safe(state.fix), ("  (a)", "dim"))]
                 if state.fix
                 else []
             )

@@ -28,7 +28,7 @@ from gpux_tui.model.graph import Graph, Node, values_read
 from gpux_tui.model.reading import Model
 from gpux_tui.model.scopes import Scope, search
 from gpux_tui.project.opening import Project
-from gpux_tui.providers.targets import split_targets
+from gpux_tui.providers.targets import Target, split_targets
 from gpux_tui.running.plans import typed_target
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.dialogs import Choice, Field, Form
@@ -51,6 +51,7 @@ class ModelPane(Pane):
     ModelPane { LongTable { height: 1fr; } TextView { height: 45%; } }
     ModelPane.-wide { layout: horizontal; LongTable { width: 3fr; } TextView { width: 2fr; height: 1fr; } }
     """
+    WIDE_FROM = 130
     BINDINGS = [
         Binding("slash", "search", "Search", tooltip="Find nodes by name, operator or tensor"),
         Binding(
@@ -404,7 +405,8 @@ class ModelPane(Pane):
         survey, given = self._original or self.survey, self._given
         if survey is None:
             return
-        targets = [typed_target(project, text) for text in split_targets(self._targets)[:2]]
+        named = split_targets(self._targets)[:2]
+        targets: list[Target | None] = [typed_target(project, text) for text in named]
 
         def work(job: Job) -> list[Profile]:
             sample = make_sample(project, given)

@@ -21,10 +21,10 @@ if TYPE_CHECKING:
     from gpux_tui.ui.desk import Desk
 
 T = TypeVar("T")
-_WIDE_COLUMNS = 100
 
 
 class Pane(Vertical):
+    WIDE_FROM = 100  # columns
     first: Widget  # what has the focus when the pane is entered
 
     def __init__(self, desk: Desk) -> None:
@@ -38,7 +38,7 @@ class Pane(Vertical):
         self.screen.set_focus(self.first, scroll_visible=False)
 
     def on_resize(self, event: events.Resize) -> None:
-        self.set_class(event.size.width >= _WIDE_COLUMNS, "-wide")
+        self.set_class(event.size.width >= self.WIDE_FROM, "-wide")
 
     def reset(self) -> None:
         """Another project is being opened."""

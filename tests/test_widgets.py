@@ -1,0 +1,71 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpux_widgets.__main__ import Gallery
+from gpux_widgets.boxes import Neighbour, draw_neighbourhood
+from gpux_widgets.charts import Chart, Series, bar, draw, histogram
+from gpux_widgets.editor import MarkedEditor
+from gpux_widgets.lanes import Lanes
+from gpux_widgets.table import Column, LongTable, fit_columns
+
+
+def test_a_residual_connection_keeps_a_lane():
+    lanes = Lanes([[], [0], [1], [0, 2], [3]])
+    assert [lanes.draw(row).plain.rstrip() for row in range(5)] == ["●", "├─●", "│ ●", "●─╯", "●"]
+
+
+@given(st.lists(st.lists(st.integers(0, 30), max_size=3), max_size=30))
+def test_no_node_sits_on_an_edge_that_passes_it(picks):
+    sources = [[pick % row for pick in each] if row else [] for row, each in enumerate(picks)]
+    lanes = Lanes(sources, most=100)
+    for row, feeding in enumerate(sources):
+        assert lanes.draw(row).plain.count("●") == 1
+        for source in feeding:
+            for between in range(source + 1, row):
+                assert lanes.draw(between).plain[2 * lanes.lane_of[source]] in "│├┤┼"
+
+
+@given(st.lists(st.text("a層 ", max_size=40), max_size=9), st.integers(16, 120))
+def test_boxes_stay_inside_their_width(titles, width):
+    neighbours = [Neighbour(title, title) for title in titles]
+    lines = draw_neighbourhood("node", neighbours, neighbours[:2], width)
+    assert max(line.cell_len for line in lines) <= width
+    assert sum("node" in line.plain for line in lines) == 1
+
+
+def test_an_outlier_is_counted_and_does_not_flatten_the_histogram():
+    samples = np.append(np.linspace(1, 2, 200), [500, math.nan])
+    chart = histogram("", [("a", 0, samples)])
+    assert chart.note == "1 beyond 2" and max(chart.series[0].x) < 2.1
+    assert sum(chart.series[0].y) == 200
+
+
+@pytest.mark.parametrize("kind", ["line", "points", "bars"])
+@given(
+    st.lists(st.floats(-1e9, 1e9) | st.sampled_from([math.nan, math.inf]), max_size=6),
+    st.booleans(),
+)
+def test_any_values_are_drawn_within_the_space(kind, values, log):
+    lines = draw(Chart("", [Series("a", 0, values, values[::-1])], kind, x_log=log), 30, 8)
+    assert len(lines) in (0, 8) and all(line.cell_len <= 30 for line in lines)
+
+
+def test_bars_and_columns_fit():
+    assert [bar(share, 4) for share in (0, 0.3, 2)] == ["    ", "█▎  ", "████"]
+    columns = [Column("a", 5, grows=True), Column("b", 5, spare=2), Column("c", 5, spare=1)]
+    assert fit_columns(columns, 20) == {0: 8, 1: 5, 2: 5}
+    assert fit_columns(columns, 12) == {0: 6, 2: 5}
+
+
+async def test_the_gallery_runs_by_itself():
+    app = Gallery()
+    async with app.run_test(size=(100, 40)) as pilot:
+        table, editor = app.query_one(LongTable), app.query_one(MarkedEditor)
+        await pilot.press("end", "pageup")
+        assert table.cursor == 49_999 - table._page_rows
+        await pilot.press("tab", "ctrl+space", "down", "tab")
+        assert editor.text.startswith("apricot")
