@@ -1,0 +1,40 @@
+# Needs only Python, make and git: uv is fetched into .tools if it is not on the PATH.
+PYTHON ?= python3
+TOOLS_UV := .tools/bin/uv
+UV := $(or $(shell command -v uv 2>/dev/null),$(TOOLS_UV))
+GET_UV := $(filter $(TOOLS_UV),$(UV))
+PYTEST := $(UV) run pytest -n auto --maxprocesses 4
+
+.PHONY: run test test-full test-frameworks coverage check references hooks
+
+run: $(GET_UV)
+	$(UV) run gpux-tui $(ARGS)
+
+test: $(GET_UV)
+	$(PYTEST) $(ARGS)
+
+# Real environments and models, which it downloads, and the installed wheel.
+test-full: $(GET_UV)
+	$(PYTEST) -m full $(ARGS)
+
+test-frameworks: $(GET_UV)
+	$(UV) run pytest -m frameworks $(ARGS)
+
+coverage: $(GET_UV)
+	$(PYTEST) -m "not frameworks" --cov --cov-report=term:skip-covered --cov-fail-under=90
+
+check: $(GET_UV)
+	$(UV) run ruff check .
+	$(UV) run ruff format --check .
+	$(UV) run mypy
+	$(UV) run lint-imports
+
+references: $(GET_UV)
+	$(UV) run python scripts/write_references.py
+
+hooks: $(GET_UV)
+	$(UV) run pre-commit install
+
+$(TOOLS_UV):
+	$(PYTHON) -m pip install --quiet --target .tools "uv>=0.9,<1" \
+		|| ($(PYTHON) -m venv .tools && .tools/bin/python -m pip install --quiet "uv>=0.9,<1")
