@@ -345,6 +345,9 @@ def test_a_swap_under_load_answers_everyone_and_a_bad_one_changes_nothing():
         model.write_bytes(b"not a model")
         server.wait_for_line("The last good model keeps serving")
         assert server.predict(x=ROW).json() == {"y": [[3, 6, 9, 12]]}
+        workers(server.process.pid)[0].kill()  # and there is no good file to load again
+        wait_until(lambda: server.http.get("/health").status_code == 503)
+        assert server.http.get("/v2/health/ready").status_code == 503
         configure(scaler("demo/next.onnx", 5), name="renamed", serving={"port": 1})
         server.wait_for_line("take effect at the next start")
         assert server.predict(x=ROW).json() == {"y": [[5, 10, 15, 20]]}

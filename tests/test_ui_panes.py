@@ -52,7 +52,8 @@ async def test_f5_races_and_the_result_is_kept(digits, tmp_path):
         pane.result.winners = {"batch=1": "cpu:threads=1"}  # whoever won a race this short
         await ui.press("w")
         assert (
-            "backend: cpu  # the first" in config.read_text() and "threads: 1" in config.read_text()
+            "backend: cpu  # auto takes" in config.read_text()
+            and "threads: 1" in config.read_text()
         )
 
         await ui.fill("t", "")

@@ -1,3 +1,4 @@
+import os
 import sys
 from enum import StrEnum
 from typing import Annotated
@@ -25,6 +26,8 @@ def open_workbench(
 
         open_location(location, Job())  # a bad project is the more useful error
         raise GpuxError("The workbench needs a terminal.", "For scripts, see: gpux --help")
+    # An answer to a key can take several frames, each of which waits for its tick.
+    os.environ.setdefault("TEXTUAL_FPS", "120")
     from gpux_tui.ui.app import Workbench
 
     workbench = Workbench(location, pane.value)

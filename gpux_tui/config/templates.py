@@ -29,7 +29,7 @@ outputs:{outputs}
 
 runtime:
   gpu:
-    backend: auto  # the first provider that is ready; see: gpux providers
+    backend: auto  # auto takes the first ready provider; see: gpux providers
     # threads: 2
     # precision: fp16
   timeout: 30  # seconds for one inference

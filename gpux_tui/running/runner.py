@@ -126,12 +126,17 @@ class Runner:
             return result
         raise failures[-1][1]
 
+    @property
+    def lost(self) -> bool:
+        """Its worker is gone, and cannot be replaced since the model's file has changed."""
+        source = self.plan.model.source
+        return not self.session.alive and (self._closed or stamp(source.path) != source.version)
+
     def _revive(self, job: Job) -> None:
         with self._lock:
             if self.session.alive:
                 return
-            source = self.plan.model.source
-            if self._closed or stamp(source.path) != source.version:
+            if self.lost:
                 raise WorkerDied("The model is no longer loaded.", "Load it again.")
             self.session = self._load(self.plan, job)
 

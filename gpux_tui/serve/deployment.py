@@ -93,6 +93,10 @@ class Deployment:
             return 1
         return self.serving.batch_size
 
+    @property
+    def ready(self) -> bool:
+        return not all(runner.lost for runner in self.runners)
+
     @cached_property
     def info(self) -> dict[str, Any]:
         shaped = self.project.model.with_dims(self.project.dims())

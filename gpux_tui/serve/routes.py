@@ -54,7 +54,8 @@ def _add_gpux_routes(app: FastAPI, service: Service) -> None:
 
     @app.get("/health")
     async def health() -> Response:
-        return _json({"status": "healthy", "model": service.current.project.name})
+        status, code = ("healthy", 200) if service.current.ready else ("unhealthy", 503)
+        return _json({"status": status, "model": service.current.project.name}, code)
 
     @app.get("/info")
     async def info() -> Response:
@@ -97,10 +98,14 @@ def _add_protocol_routes(app: FastAPI, service: Service) -> None:
         )
 
     @app.get("/v2/health/live")
+    async def server_live() -> Response:
+        return _json({"live": True})
+
     @app.get("/v2/health/ready")
     async def server_ready() -> Response:
         """The port opens only after warm-up."""
-        return _json({"live": True, "ready": True})
+        ready = service.current.ready
+        return _json({"ready": ready}, 200 if ready else 503)
 
     async def infer(request: Request) -> Response:
         addressed(request)

@@ -6,9 +6,24 @@ from dataclasses import dataclass
 from textual.binding import Binding
 
 from gpux_tui.ui.app import Workbench
-from gpux_tui.ui.panes import PANE_TYPES
+from gpux_tui.ui.panes.bench import BenchPane
+from gpux_tui.ui.panes.config import ConfigPane
+from gpux_tui.ui.panes.hardware import HardwarePane
+from gpux_tui.ui.panes.model import ModelPane
+from gpux_tui.ui.panes.run import RunPane
+from gpux_tui.ui.panes.serve import ServePane
+from gpux_tui.ui.panes.tune import TunePane
 
 ANYWHERE = "anywhere"
+_PANE_TYPES = {
+    "hardware": HardwarePane,
+    "model": ModelPane,
+    "config": ConfigPane,
+    "bench": BenchPane,
+    "run": RunPane,
+    "serve": ServePane,
+    "tune": TunePane,
+}
 _KEY_NAMES = {"slash": "/", "left_square_bracket": "[", "right_square_bracket": "]"}
 MOVING = (
     "Tab moves between the parts of a pane, and the arrows, Page Up, Page Down, Home and End "
@@ -32,7 +47,7 @@ class Action:
 
 
 def all_actions() -> Iterator[Action]:
-    for place, owner in {ANYWHERE: Workbench, **PANE_TYPES}.items():
+    for place, owner in {ANYWHERE: Workbench, **_PANE_TYPES}.items():
         yield from (
             Action(place, b) for b in vars(owner).get("BINDINGS", ()) if isinstance(b, Binding)
         )

@@ -23,16 +23,14 @@ from gpux_tui.providers.machine import Machine, probe_machine
 from gpux_tui.ui.actions import ANYWHERE, MOVING, Action, all_actions
 from gpux_tui.ui.bars import safe, tone
 from gpux_tui.ui.dialogs import Notice, PathPicker
-from gpux_tui.ui.panes import (
-    BenchPane,
-    ConfigPane,
-    HardwarePane,
-    ModelPane,
-    RunPane,
-    ServePane,
-    TunePane,
-)
+from gpux_tui.ui.panes.bench import BenchPane
+from gpux_tui.ui.panes.config import ConfigPane
+from gpux_tui.ui.panes.hardware import HardwarePane
+from gpux_tui.ui.panes.model import ModelPane
 from gpux_tui.ui.panes.pane import Pane
+from gpux_tui.ui.panes.run import RunPane
+from gpux_tui.ui.panes.serve import ServePane
+from gpux_tui.ui.panes.tune import TunePane
 from gpux_tui.ui.reloading import Reloader
 from gpux_tui.ui.tasks import MEASURE
 

@@ -30,7 +30,8 @@ class Dialog(ModalScreen[T | None]):
         align: center middle;
         & > Vertical {
             width: 90; max-width: 96%; height: auto; max-height: 92%; padding: 0 1;
-            background: $surface; border: round $primary; border-title-style: bold; overflow-y: auto;
+            background: $surface; border: round $primary; border-title-style: bold;
+            overflow-y: auto;
         }
         & Label { width: 100%; }
         & Input { background: $boost; margin-bottom: 1; }

@@ -179,4 +179,5 @@ class Reloader:
         if after.error:
             return f"not measured: {after.error}"
         differs = ", but the outputs differ" if after.differs else ""
-        return f"{format_ms(before.median_ms)} → {format_ms(after.median_ms)}, {verdict_text(after)}{differs}"
+        times = f"{format_ms(before.median_ms)} → {format_ms(after.median_ms)}"
+        return f"{times}, {verdict_text(after)}{differs}"

@@ -20,7 +20,7 @@ outputs:
 
 runtime:
   gpu:
-    backend: auto  # the first provider that is ready; see: gpux providers
+    backend: auto  # auto takes the first ready provider; see: gpux providers
 
 preprocessing:
   resize: [8, 8]  # width and height, for image files

@@ -22,7 +22,7 @@ outputs:
 
 runtime:
   gpu:
-    backend: auto  # the first provider that is ready; see: gpux providers
+    backend: auto  # auto takes the first ready provider; see: gpux providers
 
 benchmark:
   dims:  # sizes for the dynamic dimensions

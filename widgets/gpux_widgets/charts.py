@@ -15,7 +15,7 @@ _Points = tuple[int, np.ndarray, np.ndarray]  # a style, with x and y as they ar
 _COLOURS = ("#2f8fe0", "#e07b1a", "#1fa876", "#c968b8", "#b39b00", "#e0524d", "#8a7de8", "#17a2b8")
 _MARKS = "●▲■◆▼○△□"
 _FILLS = "█▒▓░▚▞▌▐"
-_BINS = 240
+BINS = 1500  # many to a column, or regrouping them into columns would leave a comb
 _drawing = threading.Lock()  # plotext has one global figure
 
 
@@ -71,7 +71,7 @@ def histogram(
     for _, _, values in groups:
         first, median, third = np.percentile(values, [25, 50, 75])
         high = max(high, values[values <= max(third + 4 * (third - first), 1.25 * median)].max())
-    edges = (np.geomspace if log else np.linspace)(low * 0.98, high * 1.02, _BINS + 1)
+    edges = (np.geomspace if log else np.linspace)(low * 0.98, high * 1.02, BINS + 1)
     centres = ((edges[:-1] + edges[1:]) / 2).tolist()
     series = [
         Series(name, style, centres, np.histogram(v, edges)[0].tolist())

@@ -8,8 +8,8 @@ from textual.widget import Widget
 
 def to_strip(widget: Widget, text: Text, width: int, style: Style | None = None) -> Strip:
     """One line of exactly `width` cells, over the widget's own colours."""
-    line = text.copy()
-    line.truncate(width, overflow="ellipsis", pad=True)
+    line = Text.assemble(text, end="")
+    if line.cell_len > width:
+        line.truncate(width, overflow="ellipsis")
     base = style or widget.rich_style
-    segments = Text.assemble(line, end="").render(widget.app.console)
-    return Strip(segments).apply_style(base).adjust_cell_length(width, base)
+    return Strip(line.render(widget.app.console)).apply_style(base).adjust_cell_length(width, base)

@@ -41,7 +41,7 @@ class MarkedEditor(TextArea):
         & > .marked-editor--warning { color: $text-warning; }
         & > .marked-editor--info { color: $text-primary; }
         & > .marked-editor--choice { background: $panel; color: $foreground; }
-        & > .marked-editor--chosen { background: $primary 50%; color: $foreground; text-style: bold; }
+        & > .marked-editor--chosen { background: $primary 50%; color: $foreground; }
     }
     """
     COMPONENT_CLASSES = {f"marked-editor--{name}" for name in (*SIGNS, "choice", "chosen")}
@@ -149,7 +149,10 @@ class MarkedEditor(TextArea):
             self._break_line()
         elif event.is_printable and event.character:
             await super()._on_key(event)
-            self.action_complete() if event.character.isalnum() or event.character == "_" else self._close_choices()
+            if event.character.isalnum() or event.character == "_":
+                self.action_complete()
+            else:
+                self._close_choices()
         else:
             return
         event.stop()

@@ -45,7 +45,9 @@ class TextView(ScrollView, can_focus=True):
     """Wrapped, scrolling paragraphs. A string is never read as markup."""
 
     DEFAULT_CSS = """
-    TextView { overflow-x: hidden; overflow-y: auto; scrollbar-size-vertical: 1; scrollbar-gutter: stable; }
+    TextView {
+        overflow-x: hidden; overflow-y: auto; scrollbar-size-vertical: 1; scrollbar-gutter: stable;
+    }
     """
 
     def __init__(self, *paragraphs: Text | str, title: str = "", id: str | None = None) -> None:

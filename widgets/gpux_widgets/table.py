@@ -3,10 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from rich.style import Style
+from rich.cells import cell_len
 from rich.text import Text
 from textual import events
 from textual.binding import Binding
+from textual.cache import LRUCache
 from textual.geometry import Size
 from textual.message import Message
 from textual.scroll_view import ScrollView
@@ -77,6 +78,7 @@ class LongTable(ScrollView, can_focus=True):
         self.columns: Sequence[Column] = ()
         self.count = self.cursor = 0
         self.row: Callable[[int], Cells] = lambda _: ()
+        self._drawn: LRUCache[tuple[int, int], Strip] = LRUCache(500)  # by row and width
 
     @property
     def _header_rows(self) -> int:
@@ -94,6 +96,7 @@ class LongTable(ScrollView, can_focus=True):
         cursor: int | None = None,
     ) -> None:
         self.columns, self.count, self.row = columns, count, row
+        self._drawn.clear()
         self.virtual_size = Size(1, count + self._header_rows)
         self.refresh()
         if cursor is not None or self.cursor >= count:
@@ -108,9 +111,10 @@ class LongTable(ScrollView, can_focus=True):
         self.show((), 0, lambda _: ())
 
     def move_to(self, index: int) -> None:
-        self.cursor = max(0, min(index, self.count - 1))
+        left, self.cursor = self.cursor, max(0, min(index, self.count - 1))
         self._reveal()
-        self.refresh()
+        for row in (left, self.cursor):
+            self.refresh_line(row + self._header_rows)
         if self.count:
             self.post_message(self.Highlighted(self, self.cursor))
 
@@ -122,6 +126,10 @@ class LongTable(ScrollView, can_focus=True):
             self.scroll_to(
                 y=nearest if is_near else self.cursor - rows // 2, animate=False, immediate=True
             )
+
+    def notify_style_update(self) -> None:
+        super().notify_style_update()
+        self._drawn.clear()
 
     def on_resize(self) -> None:
         self._reveal()
@@ -150,29 +158,34 @@ class LongTable(ScrollView, can_focus=True):
             self.move_to(index)
 
     def _join(self, cells: Cells, room: int, lead: str) -> Text:
-        line = Text(lead, end="")
+        parts: list[Text | str] = [lead]
         for position, width in fit_columns(self.columns, room - 1).items():
-            cell = Text.assemble(cells[position])
-            if self.columns[position].keeps_end and len(cell) > width:
-                cell = Text("…").append_text(cell[1 - width :])
-            cell.truncate(width, overflow="ellipsis")
-            cell.align("right" if self.columns[position].right else "left", width)
-            line.append_text(cell).append(" ")
-        return line[:-1]
+            cell, column = cells[position], self.columns[position]
+            spare = width - cell_len(str(cell))
+            if spare >= 0:
+                parts += [" " * spare, cell, " "] if column.right else [cell, " " * (spare + 1)]
+                continue
+            cut = Text.assemble("…", cell[1 - width :]) if column.keeps_end else Text.assemble(cell)
+            cut.truncate(width, overflow="ellipsis", pad=True)
+            parts += [cut, " "]
+        line = Text.assemble(*parts)
+        line.right_crop(1)
+        return line
 
     def render_line(self, y: int) -> Strip:
         room = self.scrollable_content_region.width
         if not self.count:
             lines = Text(self.placeholder, "dim").wrap(self.app.console, max(room, 1))
             return to_strip(self, lines[y] if y < len(lines) else Text(), room)
-        style: Style | None = None
         index = y - self._header_rows + self.scroll_offset.y
         if y < self._header_rows:
-            line = self._join([column.title for column in self.columns], room, " ")
-            style = self.get_component_rich_style("long-table--header")
-        elif index == self.cursor:
+            titles = self._join([column.title for column in self.columns], room, " ")
+            return to_strip(self, titles, room, self.get_component_rich_style("long-table--header"))
+        if index >= self.count:
+            return Strip.blank(room, self.rich_style)
+        if index == self.cursor:
             line = self._join(self.row(index), room, "▌")  # a mark too, for screens without colour
-            style = self.get_component_rich_style("long-table--cursor")
-        else:
-            line = self._join(self.row(index), room, " ") if index < self.count else Text()
-        return to_strip(self, line, room, style)
+            return to_strip(self, line, room, self.get_component_rich_style("long-table--cursor"))
+        if (index, room) not in self._drawn:
+            self._drawn[index, room] = to_strip(self, self._join(self.row(index), room, " "), room)
+        return self._drawn[index, room]

@@ -74,7 +74,7 @@ def _overview(survey: Survey) -> Iterator[Text]:
     )
     if survey.original:
         yield safe(
-            f"This is the optimized graph; the original has {plural(survey.original.node_count, 'node')}.",
+            f"Optimized; the original has {plural(survey.original.node_count, 'node')}.",
             "bold",
         )
     for profile in survey.profiles:
@@ -180,7 +180,7 @@ def details(survey: Survey, item: Item, is_tall: bool, width: int) -> Iterator[T
             "bold",
         )
         yield safe(
-            f"{plural(cost.nodes, 'node')}; Enter {'opens or closes it' if is_scope else 'lists them'}"
+            f"{plural(cost.nodes, 'node')}; Enter {'unfolds it' if is_scope else 'lists them'}"
         )
         yield from _cost_lines(cost)
 
@@ -193,9 +193,8 @@ def weight_details(found: list[tuple[Tensor, WeightStatistics]], width: int) -> 
             if figures.counts
             else ""
         )
-        yield safe(
-            f"{spread}{figures.zero_share:.1%} zeros, {figures.nan_count} NaN, {figures.inf_count} Inf"
-        )
+        odd = f"{figures.nan_count} NaN, {figures.inf_count} Inf"
+        yield safe(f"{spread}{figures.zero_share:.1%} zeros, {odd}")
         if tensor.size > 1:
             yield from draw(
                 Chart("", [Series("", 0, figures.edges[:-1], figures.counts)], "bars"), width, 6

@@ -48,12 +48,17 @@ class ConfigPane(Pane):
         #help { height: 2; }
         #reports { height: auto; }
         LongTable { height: 3; max-height: 5; }
-        #log { height: 4; }
+        #log { height: 4; display: none; }
     }
+    ConfigPane.-reloaded, ConfigPane.-pinned, ConfigPane.-wide { #log { display: block; } }
     ConfigPane.-conflict #conflict { display: block; }
     ConfigPane.-pinned, ConfigPane.-wide { LongTable { max-height: 50%; } #log { height: 1fr; } }
     ConfigPane.-pinned { #help { height: 3; } #reports { height: 36%; } }
-    ConfigPane.-wide { layout: horizontal; #writing { width: 3fr; } #reports { width: 2fr; height: 1fr; } }
+    ConfigPane.-wide {
+        layout: horizontal;
+        #writing { width: 3fr; }
+        #reports { width: 2fr; height: 1fr; }
+    }
     """
     BINDINGS = [
         Binding("ctrl+f", "fix", "Fix", tooltip="Apply the quick fix nearest the cursor"),
@@ -240,6 +245,8 @@ class ConfigPane(Pane):
             if event.effect:
                 lines.append(Text.assemble("  ", self.toned(event.effect, event.level)))
         self.log_view.show(lines)
+        # On a small screen the log takes its rows only once it has news.
+        self.set_class(len(self.desk.reloader.events) > 1, "-reloaded")
 
     def _complete(self, row: int, column: int) -> tuple[int, Sequence[tuple[str, str]]]:
         typed, saved = self.checked, self.desk.project
@@ -273,7 +280,7 @@ class ConfigPane(Pane):
         self.tell(f"The benchmark after each reload is {'on' if reloader.measures else 'off'}.")
 
     def rewrite(self, change: Callable[[str], str], what: str) -> None:
-        """Edit on another pane's behalf. It is saved, unless that would save the user's edits too."""
+        """Edit for another pane, and save unless that would save the user's edits too."""
         had_edits = self.unsaved
         self.editor.change_to(change(self.editor.text))
         if had_edits:

@@ -31,7 +31,10 @@ _READINGS = 90
 
 
 class ServePane(Pane):
-    DEFAULT_CSS = "ServePane { TextView { height: 7; } Grid { grid-size: 2 2; height: 1fr; } } ServePane.-wide TextView { height: 10; }"
+    DEFAULT_CSS = """
+    ServePane { TextView { height: 7; } Grid { grid-size: 2 2; height: 1fr; } }
+    ServePane.-wide TextView { height: 10; }
+    """
     BINDINGS = [
         Binding("s", "toggle_server", "Start/stop", tooltip="Start or stop the server"),
         Binding(

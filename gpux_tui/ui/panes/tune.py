@@ -65,7 +65,8 @@ class TunePane(Pane):
     def reset(self) -> None:
         self.wishes = Wishes()
         self._clear(
-            "Press s to search providers, variants and threads. To let int8 compete, set a least cosine with o."
+            "Press s to search providers, variants and threads. "
+            "To let int8 compete, set a least cosine with o."
         )
         self.setup_line.show(self._setup_text)
 

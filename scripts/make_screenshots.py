@@ -1,0 +1,43 @@
+"""Make the pictures in docs/images from real runs on MiniLM, with CPU and OpenVINO."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from pictures import save_png, until
+
+from gpux_tui.project.locating import locate
+from gpux_tui.ui.app import Workbench
+
+IMAGES = Path(__file__).parent.parent / "docs" / "images"
+
+
+async def photograph() -> None:
+    app = Workbench(locate("all-MiniLM-L6-v2"))
+    async with app.run_test(size=(160, 40)) as pilot:
+
+        async def after(*keys: str) -> None:
+            await pilot.press(*keys)
+            await pilot.pause(0.5)
+            await until(lambda: set(app.tasks.running) == {"watch"})
+            await pilot.pause(0.5)
+
+        await until(lambda: app.desk and app.desk.model.survey)
+        await after()
+        await after("f5")
+        save_png(app, IMAGES / "bench.png")
+        await after("2", "f4", "p", *"cpu", "enter")
+        await after("slash", *"layer.0/attention/self/Softmax", "enter")
+        await after("enter", "f", "down", "down", "down", "down", "down", "down", "down", "down")
+        save_png(app, IMAGES / "model.png")
+
+
+with tempfile.TemporaryDirectory() as home:
+    os.environ["GPUX_HOME"] = home
+    for command in ("env add openvino", "pull Xenova/all-MiniLM-L6-v2"):
+        subprocess.run([sys.executable, "-m", "gpux_tui", *command.split()], check=True)
+    IMAGES.mkdir(exist_ok=True)
+    asyncio.run(photograph())
