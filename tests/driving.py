@@ -16,7 +16,11 @@ class Driver:
     def __init__(self, pilot):
         self.pilot = pilot
         self.app = pilot.app
-        self.press = pilot.press
+
+    async def press(self, *keys):
+        await self.pilot.press(*keys)
+        await self.app.keyboard.waiting.join()
+        await self.pilot.pause()
 
     @property
     def desk(self):

@@ -17,8 +17,9 @@ from typer.testing import CliRunner
 from gpux_tui.base.errors import Cancelled, GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.cli.convert import convert as convert_command
-from gpux_tui.tune import converting, exporters
-from gpux_tui.tune.converting import ConvertRequest, convert_model, detect_format, read_shapes
+from gpux_tui.tune import converting, exporters, formats, frameworks
+from gpux_tui.tune.converting import ConvertRequest, convert_model, read_shapes
+from gpux_tui.tune.formats import detect_format
 
 DIGITS = Path(__file__).parent.parent / "sample_models" / "digits" / "model.onnx"
 
@@ -248,8 +249,9 @@ def test_the_warning_precedes_a_load_that_can_be_cancelled(script, output, pytho
 
 
 def test_a_neighbour_of_the_script_hides_no_module(tmp_path):
-    (tmp_path / "numpy.py").write_text("raise SystemExit('hidden')")
-    copy = shutil.copy(exporters.__file__, tmp_path)
+    folder = shutil.copytree(exporters.__path__[0], tmp_path / "exporters")
+    (folder / "numpy.py").write_text("raise SystemExit('hidden')")
+    copy = folder / "boot.py"
     ended = subprocess.run([sys.executable, copy, tmp_path], capture_output=True, text=True)
     assert "request.json" in ended.stderr.splitlines()[-1]
 
@@ -259,10 +261,10 @@ def test_a_failed_install_leaves_no_environment(script, output, monkeypatch):
         (folder / "half").touch()
         raise GpuxError("Installing failed.")
 
-    monkeypatch.setattr(converting, "build_python", fail)
+    monkeypatch.setattr(frameworks, "build_python", fail)
     with pytest.raises(GpuxError, match="Installing failed"):
         convert_model(ConvertRequest(script, output, install=True), Job())
-    cache = converting.environment_folder(converting.PYTORCH).parent
+    cache = frameworks.environment_folder(formats.PYTORCH).parent
     assert not [path for path in cache.iterdir() if path.is_dir()]
 
 

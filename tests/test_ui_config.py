@@ -1,8 +1,11 @@
 import os
 
 import pytest
-from driving import WIDE, workbench
+from driving import WIDE, Driver, workbench
+from textual import events
 
+from gpux_tui.project.locating import locate
+from gpux_tui.ui.app import Workbench
 from gpux_tui.ui.dialogs import Notice
 
 BACKEND = "backend: auto"
@@ -62,26 +65,26 @@ async def test_completion_help_and_the_problem_list(digits):
 async def test_outside_saves_are_measured_and_a_bad_one_keeps_the_model(digits):
     config = digits / "gpux.yml"
     async with workbench(digits, "run", WIDE) as ui:
-        events = ui.desk.reloader.events
+        log = ui.desk.reloader.events
         replace_in(config, BACKEND, f"threads: 1\n    {BACKEND}")
-        await ui.until(lambda: "→" in events[0].effect)
-        assert events[0].change == "threads unset → 1"
-        assert events[0].effect.startswith("cpu, loaded in")
+        await ui.until(lambda: "→" in log[0].effect)
+        assert log[0].change == "threads unset → 1"
+        assert log[0].effect.startswith("cpu, loaded in")
         assert "threads: 1" in ui.desk.config.editor.text
 
         replace_in(config, BACKEND, "backend: cpuu")
-        await ui.sees("last good model kept")
-        assert 'Did you mean "cpu"?' in events[0].change
+        await ui.sees("last good kept")
+        assert 'Did you mean "cpu"?' in log[0].change
         await ui.press(*"example.png", "enter")
         await ui.sees("on cpu:threads=1")
 
-        await ui.press("alt+3", "ctrl+t")
+        await ui.press("f2", "f2", "ctrl+t")
         replace_in(config, "cpuu", "cpu")
-        await ui.until(lambda: events[0].change == "backend auto → cpu")
+        await ui.until(lambda: log[0].change == "backend auto → cpu")
         await ui.idle()
-        assert "loaded in" in events[0].effect and "→" not in events[0].effect
+        assert "loaded in" in log[0].effect and "→" not in log[0].effect
         replace_in(config, "Reads a", "Knows a")
-        await ui.until(lambda: events[0].effect == "The model stays loaded.")
+        await ui.until(lambda: log[0].effect == "The model stays loaded.")
 
 
 async def test_a_model_that_is_cut_short_and_then_replaced(digits, awkward):
@@ -151,3 +154,26 @@ async def test_ports_are_filled_from_the_model(digits):
         await ui.press("ctrl+g", "ctrl+s")
     saved = (digits / "gpux.yml").read_bytes()
     assert saved.startswith(b"name: d # kept\r\n") and b"    shape: [batch, 10]\r\n" in saved
+
+
+async def test_a_burst_of_keys_at_start_up_is_taken_in_order(digits):
+    app = Workbench(locate(str(digits)))
+    typed = ["3", *"# one", "enter", "ctrl+s", "f3", "f3", *"example.png", "enter"]
+    for key in typed:
+        app.keyboard.waiting.put_nowait(events.Key(key, key if len(key) == 1 else None))
+    async with app.run_test() as pilot:
+        await Driver(pilot).sees("7 100.0%")
+    assert (digits / "gpux.yml").read_text().startswith("# one\n# A small")
+
+
+async def test_a_deleted_config_is_restored_by_saving(digits):
+    config = digits / "gpux.yml"
+    before = config.read_text()
+    async with workbench(digits) as ui:
+        config.unlink()
+        await ui.sees("gone; ^s restores it")
+        await ui.press("ctrl+s")
+        await ui.sees("✓ saved")
+        assert config.read_text() == before
+        await ui.press("ctrl+o", *"enc", "enter")
+        await ui.sees("encoder 1.0.0")

@@ -90,7 +90,7 @@ async def test_names_stay_text(awkward, tmp_path):
     onnx.save(model, tmp_path / "odd.onnx")
     async with workbench(tmp_path / "odd.onnx", size=(200, 45)) as ui:
         shown = ui.screen()
-        for key in ("f", "down", "down", "down", "5", "enter", "alt+4"):
+        for key in ("f", "down", "down", "down", "5", "enter", "f2"):
             await ui.press(key)
             await ui.idle()
             shown += ui.screen()

@@ -179,7 +179,7 @@ async def test_the_mouse_help_and_the_palette_reach_everything(digits):
         assert ui.desk.model.table.cursor == 3
         await ui.pilot.click("#keys", offset=(ui.screen().split("\n")[-1].index("Help"), 0))
         await ui.sees("Keys")
-        listed = ui.app.screen.view.text
+        listed = " ".join(ui.app.screen.view.text.split())
         assert all(action.meaning in listed for action in all_actions())
         await ui.press("escape", "ctrl+p", *"model flow")
         await ui.sees("Model: Flow")
@@ -231,7 +231,7 @@ async def test_every_pane_takes_an_awkward_model(awkward, name):
         desk.bench.request = replace(desk.bench.request, runs=2, warmup=0)
         await ui.press("f5")
         await ui.idle()
-        await ui.press("alt+5", "enter")
+        await ui.press("f3", "enter")
         await ui.idle()
         run = desk.panes["run"]
         if name in REFUSALS:

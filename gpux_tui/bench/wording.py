@@ -42,13 +42,20 @@ def verdict_text(row: Row) -> str:
     return f"{ratio} ±{max(margin, 0.01):.2f} {row.verdict}".replace("±0.", "±.")
 
 
+def _outputs_text(row: Row) -> str:
+    if row.parity is None:
+        return UNKNOWN
+    is_finite = not (row.parity.nan_count or row.parity.inf_count)
+    return _PARITY_WORDS[row.parity.status] if is_finite else "✗ NaN/Inf"
+
+
 COLUMNS: dict[str, Callable[[Row], str]] = {
     "p50": lambda row: format_ms(row.median_ms),
     "p95": lambda row: format_ms(row.p95_ms),
     "p99": lambda row: format_ms(row.p99_ms),
     "runs/s": lambda row: format_count(row.throughput),
     "speed-up": verdict_text,
-    "outputs": lambda row: _PARITY_WORDS[row.parity.status] if row.parity else UNKNOWN,
+    "outputs": _outputs_text,
     "nodes": lambda row: UNKNOWN if row.node_share is None else f"{int(100 * row.node_share)}%",
     "load": lambda row: format_ms(row.load_ms),
     "first": lambda row: format_ms(row.first_run_ms),
@@ -117,6 +124,8 @@ def conclusion(result: Result) -> str:
     if not right:
         return "No winner: no target ran with the right answer."
     if len({row.target for row in right}) == 1:
+        if len({row.target for row in result.targets}) == 1:
+            return "One target, so no winner. gpux providers shows how to add others."
         return f"No winner: {right[0].target} has no rival with the right answer."
     if any(row.verdict is None for row in right):
         return "No winner: too little was measured."

@@ -1,12 +1,9 @@
 """From PyTorch, TensorFlow or Keras to ONNX, by the framework's exporter in another Python."""
 
 import json
-import os
 import re
 import shutil
-import sys
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,71 +13,25 @@ from pydantic import BaseModel
 
 from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError, RunError
-from gpux_tui.base.files import building, cache_key, require_file, staging
-from gpux_tui.base.home import cache_path
+from gpux_tui.base.files import staging
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.processes import child_variables, run_step
+from gpux_tui.base.processes import run_step
 from gpux_tui.base.text import format_dims, shorten, strip_colour, suggest
 from gpux_tui.config.schema import Tolerance
 from gpux_tui.data.parity import compare_outputs
 from gpux_tui.providers.client import RemoteSession
 from gpux_tui.providers.environments import default_environment
-from gpux_tui.providers.installing import build_python, find_python, python_in
 from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import session_spec
+from gpux_tui.tune.formats import (
+    detect_format,
+)
+from gpux_tui.tune.frameworks import choose_python, variables_for
 
-_EXPORTERS = Path(__file__).with_name("exporters.py")
+_EXPORTERS = Path(__file__).with_name("exporters") / "boot.py"
 _EXTERNAL_FROM_BYTES = 3 * 2**29  # a margin under the 2 GB that one ONNX file can hold
 _LOG_CHARACTERS = 8000
 _DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
-_PICKLE_MAGIC = b"\x80\x02\x8a\x0a"  # of torch.save before it wrote zip files
-_HDF5_MAGIC = b"\x89HDF"
-# Finds the modules without importing them, which takes seconds, and not in the current folder.
-_PROBE = """
-import sys
-sys.path = [entry for entry in sys.path if entry]
-if sys.version_info < (3, 10):
-    sys.exit("error: it is older than Python 3.10")
-from importlib.util import find_spec
-missing = [name for name in sys.argv[1:] if find_spec(name) is None]
-sys.exit("error: it lacks " + ", ".join(missing) if missing else 0)
-"""
-
-
-@dataclass(frozen=True)
-class Framework:
-    title: str
-    packages: tuple[str, ...]
-    install_note: str = ""
-
-
-PYTORCH = Framework(
-    "PyTorch",
-    ("torch>=2.6", "onnx", "onnxscript"),
-    "On Linux this is a CUDA build of several GB; UV_TORCH_BACKEND=cpu chooses a small one.",
-)
-TENSORFLOW = Framework(
-    "TensorFlow",
-    (
-        "tensorflow-cpu; platform_machine == 'x86_64' and sys_platform == 'linux'",
-        "tensorflow; platform_machine != 'x86_64' or sys_platform != 'linux'",
-        "tf2onnx>=1.17",
-    ),
-)
-
-
-@dataclass(frozen=True)
-class Format:
-    name: str
-    title: str
-    framework: Framework
-    modules: tuple[str, ...]
-
-
-PROGRAM = Format("pt2", "a PyTorch exported program", PYTORCH, ("torch", "onnx", "onnxscript"))
-TORCHSCRIPT = Format("torchscript", "TorchScript", PYTORCH, ("torch", "onnx"))
-SAVED_MODEL = Format("savedmodel", "a SavedModel", TENSORFLOW, ("tensorflow", "tf2onnx"))
-KERAS = Format("keras", "a Keras model", TENSORFLOW, ("tensorflow", "keras", "tf2onnx"))
 
 
 @dataclass(frozen=True)
@@ -122,55 +73,6 @@ class Conversion(BaseModel):
         return all(check.status == "match" for check in self.checks)
 
 
-def _archive_members(path: Path) -> set[str]:
-    """The names in a zip file, also without the top folder that PyTorch adds."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-    except zipfile.BadZipFile:
-        return set()
-    return {*names, *(name.partition("/")[2] for name in names)}
-
-
-def detect_format(source: Path) -> Format:
-    """Tell a format by its content, without loading it. `.pt` is used for three different ones."""
-    if source.is_dir():
-        if any((source / name).is_file() for name in ("saved_model.pb", "saved_model.pbtxt")):
-            return SAVED_MODEL
-        raise GpuxError(
-            f"{source} is a folder with no saved_model.pb.", "Name a SavedModel or a model file."
-        )
-    require_file(source)
-    with source.open("rb") as file:
-        magic = file.read(4)
-    members = _archive_members(source)
-    if members & {"archive_format", "serialized_exported_program.json"}:
-        return PROGRAM
-    if "constants.pkl" in members:
-        return TORCHSCRIPT
-    if "data.pkl" in members or magic == _PICKLE_MAGIC or source.suffix == ".safetensors":
-        raise GpuxError(
-            f"{source.name} holds a state_dict or other saved objects, but no graph to convert.",
-            "Load it into your model, then save that with: "
-            'torch.export.save(torch.export.export(model.eval(), example_inputs), "model.pt2")',
-        )
-    if source.name.endswith(".weights.h5"):
-        raise GpuxError(
-            f"{source.name} holds weights, but no graph to convert.",
-            'Load it into your model, then save that with: model.save("model.keras")',
-        )
-    if {"config.json", "metadata.json"} <= members or magic == _HDF5_MAGIC:
-        return KERAS
-    if source.suffix == ".onnx":
-        raise GpuxError(f"{source.name} needs no converting.", f"Open it with: gpux-tui {source}")
-    if source.name == "saved_model.pb":
-        raise GpuxError("This is one part of a SavedModel.", f"Name its folder: {source.parent}")
-    raise GpuxError(
-        f"{source.name} is in no format that can be converted, or is cut short.",
-        "Give a .pt2 program, TorchScript, a SavedModel folder, or a .keras or .h5 file.",
-    )
-
-
 def _read_axis(word: str) -> int | str | None:
     if re.fullmatch(r"[1-9][0-9]{0,9}", word):
         return int(word)
@@ -209,70 +111,6 @@ def _read_dims(texts: Sequence[str]) -> dict[str, int]:
     return dims
 
 
-def _variables(python: Path) -> dict[str, str]:
-    return child_variables(own_python=str(python) == sys.executable)
-
-
-def _unfit(python: Path, kind: Format, job: Job) -> str | None:
-    """Why this Python cannot convert this format, or None if it can."""
-    title = f"Looking for {kind.framework.title}"
-    try:
-        run_step(title, [python, "-c", _PROBE, *kind.modules], job, _variables(python))
-    except GpuxError as error:
-        return error.cause.removeprefix(f"{title} failed: ")
-    return None
-
-
-def environment_folder(framework: Framework) -> Path:
-    key = cache_key(framework.packages, sys.version_info[:2])
-    return cache_path("converters", f"{framework.title.lower()}-{key}")
-
-
-def _usual_pythons(framework: Framework) -> Iterator[Path]:
-    yield Path(sys.executable)
-    if active := os.environ.get("VIRTUAL_ENV"):
-        yield python_in(Path(active))
-    yield from (Path(found) for name in ("python", "python3") if (found := shutil.which(name)))
-    yield python_in(environment_folder(framework))
-
-
-def _installed_python(kind: Format, job: Job) -> Path:
-    from filelock import FileLock
-
-    framework = kind.framework
-    folder = environment_folder(framework)
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{folder}.lock"):
-        if _unfit(python_in(folder), kind, job):
-            shutil.rmtree(folder, ignore_errors=True)  # the Python it was made from may be gone
-            job.warn(f"Installing {framework.title} in {folder}. {framework.install_note}".strip())
-            with building(folder) as draft:
-                build_python(draft, framework.packages, job)
-    return python_in(folder)
-
-
-def choose_python(request: ConvertRequest, kind: Format, job: Job) -> Path:
-    if request.python and request.install:
-        raise GpuxError("Nothing is installed into your own Python.", "Leave out --install.")
-    if request.install:
-        return _installed_python(kind, job)
-    if request.python:
-        python = find_python(request.python)
-        if reason := _unfit(python, kind, job):
-            raise GpuxError(
-                f"{python} cannot convert {kind.title}: {reason}",
-                f"It needs {', '.join(kind.modules)}. Or give --install in place of --python.",
-            )
-        return python
-    for python in dict.fromkeys(_usual_pythons(kind.framework)):
-        if not _unfit(python, kind, job):
-            return python
-    raise GpuxError(
-        f"Converting {kind.title} needs a Python with {', '.join(kind.modules)}; none was found.",
-        "Name yours with --python PATH, or add --install to have one made.",
-    )
-
-
 def _files_of(source: Path) -> list[Path]:
     return [path for path in source.rglob("*") if path.is_file()] if source.is_dir() else [source]
 
@@ -293,7 +131,7 @@ def _export(python: Path, folder: Path, order: Mapping[str, object], job: Job) -
     log_file, result_file = folder / "log.txt", folder / "result.json"
     log = ""
     try:
-        run_step("Converting", [python, _EXPORTERS, folder], job, _variables(python))
+        run_step("Converting", [python, _EXPORTERS, folder], job, variables_for(python))
     except RunError as error:
         log = error.log
     if log_file.exists():
@@ -378,7 +216,7 @@ def convert_model(request: ConvertRequest, job: Job) -> Conversion:
     data = output.parent / f"{output.name}.data" if large or request.external_data else None
     for path in filter(None, (output, data)):
         _check_destination(path, request)
-    python = choose_python(request, kind, job)
+    python = choose_python(request.python, request.install, kind, job)
     job.warn(
         f"{source.absolute().name} is {kind.title}, which can run code as it loads. "
         "Convert only files that you trust."

@@ -16,6 +16,7 @@ from textual.containers import Horizontal
 from textual.screen import Screen
 
 from gpux_tui.ui.bars import PANES, activity_line, key_line, safe, tab_line, tone
+from gpux_tui.ui.keyboard import Keyboard
 from gpux_tui.ui.tasks import Tasks
 from gpux_widgets.lines import Line
 
@@ -74,7 +75,7 @@ class Workbench(App[None]):
             tooltip="Keep gpux.yml beside any pane, from 140 columns",
         ),
         *(
-            Binding(f"{number},alt+{number}", f"pane('{name}')", f"{name.title()} pane", show=False)
+            Binding(str(number), f"pane('{name}')", f"{name.title()} pane", show=False)
             for number, name in enumerate(PANES, 1)
         ),
     ]
@@ -91,6 +92,7 @@ class Workbench(App[None]):
         )
         self._body = Horizontal(id="body")
         self._message = Text()
+        self.keyboard = Keyboard(self, super().on_event)
 
     def compose(self) -> ComposeResult:
         yield from (self.status, self._tabs, self._body, self.activity, self.keys)
@@ -103,14 +105,20 @@ class Workbench(App[None]):
         self.tell("Opening…")
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self.keys.refresh())
 
+    async def on_event(self, event: events.Event) -> None:
+        if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
+            self.keyboard.waiting.put_nowait(event)
+        else:
+            await super().on_event(event)
+
     async def on_ready(self) -> None:
-        """Keys that are pressed meanwhile wait in the queue, and are not lost."""
         desk = (await asyncio.to_thread(import_module, "gpux_tui.ui.desk")).Desk(self)
         await self._body.mount_all(desk.panes.values())
         self.desk = desk
         self.tell("")
         self.action_pane(self.pane_name)
         desk.start(self._first_location)
+        self.run_worker(self.keyboard.run())
 
     def on_unmount(self) -> None:
         self.tasks.close()
@@ -174,6 +182,8 @@ class Workbench(App[None]):
         )
 
     def action_pane(self, name: str) -> None:
+        if name != self.pane_name:
+            self.tell("")
         self.pane_name = name
         self._arrange(self.size.width)
         self._tabs.refresh()
@@ -195,7 +205,8 @@ class Workbench(App[None]):
             self.tell(f"{task.label}: cancelled.")
 
     def action_desk(self, name: str) -> None:
-        getattr(self.desk, f"action_{name}")()
+        if self.desk:
+            getattr(self.desk, f"action_{name}")()
 
     async def action_quit(self) -> None:
         self.desk.config.after_saving(self.exit) if self.desk else self.exit()

@@ -27,8 +27,8 @@ def safe(text: object, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
-def _pressable(text: Text, key: str) -> Text:
-    text.stylize(Style(meta={"key": key}))
+def _clickable(text: Text, **meta: str) -> Text:
+    text.stylize(Style(meta=meta))
     return text
 
 
@@ -38,9 +38,11 @@ def tab_line(app: App[None], current: str) -> Text:
         label = f"[{name.title()}]" if name == current else f" {name.title()} "
         style = f"bold {tone(app, 'primary')}" if name == current else ""
         tabs.append(
-            _pressable(Text.assemble(" ", (str(number), "dim"), (label, style)), f"alt+{number}")
+            _clickable(
+                Text.assemble(" ", (str(number), "dim"), (label, style)), action=f"pane({name!r})"
+            )
         )
-    return Text().join(tabs)
+    return Text().join(tabs).append("  f2 ◂ ▸ f3", "dim")
 
 
 def activity_line(app: App[None], task: Task) -> Text:
@@ -59,8 +61,8 @@ def key_line(
 
     def hint(binding: Binding) -> Text:
         key = (app.get_key_display(binding), f"bold {tone(app, 'accent')}")
-        return _pressable(
-            Text.assemble(" ", key, f" {binding.description} "), binding.key.split(",")[0]
+        return _clickable(
+            Text.assemble(" ", key, f" {binding.description} "), key=binding.key.split(",")[0]
         )
 
     wanted = [b for b in general if width >= 120 or b.key in ("escape", "f1", "f5", "ctrl+q")]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
+import textwrap
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
@@ -82,6 +83,7 @@ class Desk:
 
     def _follow(self, location: Location) -> None:
         self.app.tasks.cancel(MEASURE)
+        self.app.tell("")
         self.project = self.problem = None
         self.reloader.close()
         self.reloader = Reloader(self)
@@ -115,26 +117,26 @@ class Desk:
         self.app.status.refresh()
 
     def _status_line(self, width: int) -> Text:
-        project, config_name = self.project, self.follower.location.config_path.name
+        location, project = self.follower.location, self.project
+        file_name = shorten(location.config_path.name, 20 if width > 100 else 10)
+        states = [
+            self.reloader.state,
+            (f"{file_name} {self.config.state[0]}", self.config.state[1]),
+        ]
+        middle = Text("  ").join(
+            safe(text, tone(self.app, level)) for text, level in states if text
+        )
+        right = safe(self.reloader.watching, tone(self.app, "warning") if self.problem else "dim")
+        # The name gives way first, since the states are what changes.
+        room = max(width - middle.cell_len - right.cell_len - 12, 4)
         name = (
             f"{project.name} {project.config.version}"
             if project
-            else self.follower.location.folder.name
+            else (location.bare_model or location.folder).name
         )
-        file_state, level = self.config.state
-        parts = [
-            safe(shorten(name, max(width // 5, 16)), "bold"),
-            safe(self.reloader.state[0], tone(self.app, self.reloader.state[1])),
-            Text.assemble(safe(shorten(config_name, 20)), " ", (file_state, tone(self.app, level))),
-        ]
-        left = Text.assemble(
-            (" gpux  ", f"bold {tone(self.app, 'primary')}"), Text("  ").join(filter(None, parts))
-        )
-        right = safe(
-            self.reloader.watching + " ", tone(self.app, "warning") if self.problem else "dim"
-        )
-        left.truncate(max(width - right.cell_len - 1, 1), overflow="ellipsis", pad=True)
-        return Text.assemble(left, " ", right)
+        brand = (" gpux  ", f"bold {tone(self.app, 'primary')}")
+        left = Text.assemble(brand, safe(shorten(name, room), "bold"), "  ", middle)
+        return Text.assemble(left, " " * max(width - left.cell_len - right.cell_len - 1, 1), right)
 
     def show_node(self, label: str) -> None:
         self.app.action_pane("model")
@@ -159,7 +161,9 @@ class Desk:
         here_first = sorted(all_actions(), key=lambda action: action.place != self.app.pane_name)
         for place, actions in itertools.groupby(here_first, lambda action: action.place):
             lines.append(Text(place.title(), f"bold {tone(self.app, 'primary')}"))
-            lines += [Text.assemble((f"  {a.keys:18}", "bold"), a.meaning) for a in actions]
+            for action in actions:
+                meaning = textwrap.fill(action.meaning, 50).replace("\n", "\n" + " " * 21)
+                lines.append(Text.assemble((f"  {action.keys:19}", "bold"), meaning))
         self.app.push_screen(Notice("Keys", [*lines, "", MOVING]))
 
     def action_bench(self) -> None:

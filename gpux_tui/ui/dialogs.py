@@ -1,6 +1,7 @@
 """Dialogs. Escape closes each, with None."""
 
 import contextlib
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -225,10 +226,17 @@ class PathPicker(Dialog[str]):
         self._list.highlighted = 0 if self._offered else None
 
     def on_input_submitted(self) -> None:
-        self.dismiss(self._input.value.strip().strip("'\"") or None)
+        typed = self._input.value.strip().strip("'\"")
+        is_whole = typed in self._names or (typed and os.path.exists(path_in(Path.cwd(), typed)))  # noqa: PTH110
+        if is_whole or not self._offered:
+            self.dismiss(typed or None)
+        else:
+            self._choose(self._offered[self._list.highlighted or 0])
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
-        chosen = self._offered[event.option_index]
+        self._choose(self._offered[event.option_index])
+
+    def _choose(self, chosen: str) -> None:
         if chosen.endswith("/"):
             self._input.value = chosen
             self._input.cursor_position = len(chosen)

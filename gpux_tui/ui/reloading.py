@@ -92,7 +92,7 @@ class Reloader:
         """Log a change on disk, and load the model again if the change calls for it."""
         desk, after = self._desk, self._desk.project
         if desk.problem or after is None:
-            self.watching = "invalid: last good model kept" if before else "nothing loaded"
+            self.watching = "invalid; last good kept" if before else "nothing loaded"
             if before and desk.app.pane_name != "config":
                 desk.app.tell(desk.problem or "", "error")
             event = Event(
@@ -107,7 +107,7 @@ class Reloader:
             keys = describe_changes(before.config, after.config) if before else ["opened"]
             event = Event(
                 listing([shorten(each, 70) for each in (*keys, *files)], 4)
-                or "saved, with the same settings"
+                or "read again, with the same settings"
             )
             self.watching = f"reloaded {event.time}" if snapshot.changed else "watching"
             self._stale |= bool(files)

@@ -16,7 +16,7 @@ _LONGEST_PARAGRAPH = 4000
 
 
 class Line(Widget):
-    """One line, made for its width. A click on a span with the meta `key` presses that key."""
+    """One line, made for its width. A span with the meta `key` or `action` can be clicked."""
 
     DEFAULT_CSS = "Line { height: 1; }"
     ALLOW_SELECT = False
@@ -36,9 +36,11 @@ class Line(Widget):
     def render_line(self, y: int) -> Strip:
         return to_strip(self, self.text, self.size.width)
 
-    def on_click(self, event: events.Click) -> None:
+    async def on_click(self, event: events.Click) -> None:
         if key := event.style.meta.get("key"):
             self.app.simulate_key(key)
+        elif action := event.style.meta.get("action"):
+            await self.app.run_action(action)
 
 
 class TextView(ScrollView, can_focus=True):

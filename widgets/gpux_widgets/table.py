@@ -175,8 +175,8 @@ class LongTable(ScrollView, can_focus=True):
     def render_line(self, y: int) -> Strip:
         room = self.scrollable_content_region.width
         if not self.count:
-            lines = Text(self.placeholder, "dim").wrap(self.app.console, max(room, 1))
-            return to_strip(self, lines[y] if y < len(lines) else Text(), room)
+            lines = Text(self.placeholder, "dim").wrap(self.app.console, max(room - 1, 1))
+            return to_strip(self, Text(" ") + lines[y] if y < len(lines) else Text(), room)
         index = y - self._header_rows + self.scroll_offset.y
         if y < self._header_rows:
             titles = self._join([column.title for column in self.columns], room, " ")

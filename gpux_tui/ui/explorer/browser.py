@@ -65,7 +65,7 @@ class GraphBrowser(Pane):
             view.title + place + ", optimized" * bool(self.survey.original)
         )
         self.table.border_subtitle = safe(format_dims(self.survey.model.dims))
-        self.table.placeholder = f" {view.empty}"
+        self.table.placeholder = view.empty
         self.table.show(view.columns, len(view.items), view.row, cursor)
 
     def on_long_table_highlighted(self) -> None:

@@ -20,7 +20,7 @@ from gpux_widgets.table import Cells, Column
 Item = Node | Scope | Kernel | str  # a string is an operator
 _NAME = Column("name", 24, grows=True)
 _FULL_NAME = Column("name", 24, grows=True, keeps_end=True)
-_OPERATOR = Column("operator", 14)
+_OPERATOR = Column("operator", 15)
 _SHAPE = Column("output", 14, spare=3)
 _COSTS = (
     Column("params", 6, right=True, spare=2),

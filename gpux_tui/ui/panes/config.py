@@ -14,7 +14,7 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Container, Vertical
 
-from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.errors import GpuxError, MissingFile
 from gpux_tui.base.text import plural, printable
 from gpux_tui.config.assisting import completions_at, help_at
 from gpux_tui.config.checking import Checked, check_config
@@ -92,6 +92,7 @@ class ConfigPane(Pane):
         self._listed: list[Diagnostic] = []  # one for each row of the list
         self._base: str | None = None  # the file's text that the edits began from
         self._on_disk: str | None = None
+        self._is_gone = False
 
     def compose(self) -> ComposeResult:
         with Vertical(id="writing"):
@@ -116,13 +117,13 @@ class ConfigPane(Pane):
             return "≠ changed on disk", "warning"
         if self.unsaved:
             return "● unsaved", "warning"
+        if self.desk.follower.location.is_bare:
+            return "○ not written", "primary"
+        if self._is_gone:
+            return "✗ gone; ^s restores it", "error"
         if self.checked and self.checked.errors:
             return f"✗ {plural(len(self.checked.errors), 'error')}", "error"
-        return (
-            ("○ not written", "primary")
-            if self.desk.follower.location.is_bare
-            else ("✓ saved", "success")
-        )
+        return "✓ saved", "success"
 
     def reset(self) -> None:
         self._base = self._on_disk = self.checked = None
@@ -133,6 +134,7 @@ class ConfigPane(Pane):
         self.show_log()
 
     def on_disk(self, snapshot: Snapshot) -> None:
+        self._is_gone = isinstance(snapshot.error, MissingFile) and self._base is not None
         if snapshot.error:  # the text stays, and saving it brings the file back
             if self._base is None:
                 self._show_checked(snapshot.checked)
@@ -204,7 +206,7 @@ class ConfigPane(Pane):
                 rows.append(["" if number else self.toned(place, _LEVELS[problem.severity]), line])
         count = len(self._diagnostics)
         self.problems.border_subtitle = f"{count:,}" if count > 1 else ""
-        self.problems.placeholder = " No problems."
+        self.problems.placeholder = "No problems."
         self.problems.styles.height = 2 + max(len(rows), 1)
         self.problems.show_rows(_COLUMNS, rows)
 

@@ -144,7 +144,7 @@ class ModelPane(GraphBrowser):
         self.survey = self.view = self._original = None
         self._trail.clear()
         self.table.border_title, self.table.border_subtitle = "Model", ""
-        self.table.show_message(safe(f" {message}").plain)
+        self.table.show_message(safe(message).plain)
         self.details.show([])
 
     def browse(self, model: Model | None) -> None:

@@ -52,7 +52,7 @@ class ResultView(Pane):
 
     def _clear(self, message: str) -> None:
         self.result, self._finished = None, False
-        self.table.show_message(f" {message}")
+        self.table.show_message(message)
         self.notes.border_title, self.notes.border_subtitle = "Details", ""
         self.notes.show([])
         self._show_plots()

@@ -72,11 +72,11 @@ class TunePane(Pane):
 
     def _clear(self, message: str) -> None:
         self.findings = None
-        self.table.placeholder = f" {message}"
+        self.table.placeholder = message
         self._show([])
 
     def fail(self, error: Exception) -> None:
-        self.table.placeholder = " It did not run. Mend the cause below, then press s."
+        self.table.placeholder = "It did not run. Mend the cause below, then press s."
         self.table.refresh()
         self.notes.show([self.toned(explain(error), "error")])
 

@@ -1,0 +1,96 @@
+"""The formats that `convert` takes, told by their content."""
+
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.files import require_file
+
+_PICKLE_MAGIC = b"\x80\x02\x8a\x0a"  # of torch.save before it wrote zip files
+_HDF5_MAGIC = b"\x89HDF"
+
+
+@dataclass(frozen=True)
+class Framework:
+    title: str
+    packages: tuple[str, ...]
+    install_note: str = ""
+
+
+PYTORCH = Framework(
+    "PyTorch",
+    ("torch>=2.6", "onnx", "onnxscript"),
+    "On Linux this is a CUDA build of several GB; UV_TORCH_BACKEND=cpu chooses a small one.",
+)
+TENSORFLOW = Framework(
+    "TensorFlow",
+    (
+        "tensorflow-cpu; platform_machine == 'x86_64' and sys_platform == 'linux'",
+        "tensorflow; platform_machine != 'x86_64' or sys_platform != 'linux'",
+        "tf2onnx>=1.17",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str
+    title: str
+    framework: Framework
+    modules: tuple[str, ...]
+
+
+PROGRAM = Format("pt2", "a PyTorch exported program", PYTORCH, ("torch", "onnx", "onnxscript"))
+TORCHSCRIPT = Format("torchscript", "TorchScript", PYTORCH, ("torch", "onnx"))
+SAVED_MODEL = Format("savedmodel", "a SavedModel", TENSORFLOW, ("tensorflow", "tf2onnx"))
+KERAS = Format("keras", "a Keras model", TENSORFLOW, ("tensorflow", "keras", "tf2onnx"))
+
+
+def _archive_members(path: Path) -> set[str]:
+    """The names in a zip file, also without the top folder that PyTorch adds."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except zipfile.BadZipFile:
+        return set()
+    return {*names, *(name.partition("/")[2] for name in names)}
+
+
+def detect_format(source: Path) -> Format:
+    """Tell a format by its content, without loading it. `.pt` is used for three different ones."""
+    if source.is_dir():
+        if any((source / name).is_file() for name in ("saved_model.pb", "saved_model.pbtxt")):
+            return SAVED_MODEL
+        raise GpuxError(
+            f"{source} is a folder with no saved_model.pb.", "Name a SavedModel or a model file."
+        )
+    require_file(source)
+    with source.open("rb") as file:
+        magic = file.read(4)
+    members = _archive_members(source)
+    if members & {"archive_format", "serialized_exported_program.json"}:
+        return PROGRAM
+    if "constants.pkl" in members:
+        return TORCHSCRIPT
+    if "data.pkl" in members or magic == _PICKLE_MAGIC or source.suffix == ".safetensors":
+        raise GpuxError(
+            f"{source.name} holds a state_dict or other saved objects, but no graph to convert.",
+            "Load it into your model, then save that with: "
+            'torch.export.save(torch.export.export(model.eval(), example_inputs), "model.pt2")',
+        )
+    if source.name.endswith(".weights.h5"):
+        raise GpuxError(
+            f"{source.name} holds weights, but no graph to convert.",
+            'Load it into your model, then save that with: model.save("model.keras")',
+        )
+    if {"config.json", "metadata.json"} <= members or magic == _HDF5_MAGIC:
+        return KERAS
+    if source.suffix == ".onnx":
+        raise GpuxError(f"{source.name} needs no converting.", f"Open it with: gpux-tui {source}")
+    if source.name == "saved_model.pb":
+        raise GpuxError("This is one part of a SavedModel.", f"Name its folder: {source.parent}")
+    raise GpuxError(
+        f"{source.name} is in no format that can be converted, or is cut short.",
+        "Give a .pt2 program, TorchScript, a SavedModel folder, or a .keras or .h5 file.",
+    )
