@@ -7,36 +7,37 @@ import sys
 
 from common import GPUX, PEERS, scratch, with_range, write_chain
 
-ROUNDS = 7
+ROUNDS = 15
 PRELUDE = """
 import statistics, sys, time, numpy as np, onnxruntime
 path, feeds = sys.argv[1], {"x0": np.ones((1, 64), "f")}
-def loop(run):
+def loop(run, *arguments):
     times = []
-    for _ in range(30000):
-        start = time.perf_counter(); run(); times.append(time.perf_counter() - start)
+    for _ in range(20000):
+        start = time.perf_counter(); run(*arguments); times.append(time.perf_counter() - start)
     return 1000 * statistics.median(times)
 """
-BARE = "s = onnxruntime.InferenceSession(path); print(loop(lambda: s.run(None, feeds)))"
-OURS = "import gpux_tui; r = gpux_tui.GPUXRuntime(path); print(loop(lambda: r.infer(feeds)))"
+BARE = "s = onnxruntime.InferenceSession(path); print(loop(s.run, None, feeds))"
+OURS = "import gpux_tui; r = gpux_tui.GPUXRuntime(path); print(loop(r.infer, feeds))"
 THEIRS = {
-    "GPUX": "import gpux; print(gpux.GPUXRuntime(path).benchmark(feeds, 30000)['median_time_ms'])",
+    "GPUX": "import gpux; print(gpux.GPUXRuntime(path).benchmark(feeds, 20000)['median_time_ms'])",
     "Polygraphy": """
 from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
 with OnnxrtRunner(SessionFromOnnx(path)) as r:
-    times = [(r.infer(feeds), r.last_inference_time())[1] for _ in range(30000)]
+    times = [(r.infer(feeds), r.last_inference_time())[1] for _ in range(20000)]
 print(1000 * statistics.median(times))
 """,
 }
 
 with scratch() as folder:
-    model = write_chain(folder / "model.onnx", 4, 64)
+    model = write_chain(folder / "model.onnx", 2, 64)
 
     def script(python: str, body: str) -> float:
-        return float(subprocess.check_output([python, "-c", PRELUDE + body, model]).split()[-1])
+        command = [python, "-c", PRELUDE + body, model]
+        return float(subprocess.check_output(command, stderr=subprocess.DEVNULL).split()[-1])
 
     def bench() -> float:
-        command = [*GPUX, "bench", model, "-t", "cpu", "--budget", "1", "--json"]
+        command = [*GPUX, "bench", model, "-t", "cpu", "--budget", "0.3", "--json"]
         answer = subprocess.check_output(command, stderr=subprocess.DEVNULL)
         return json.loads(answer)["targets"][0]["median_ms"]
 

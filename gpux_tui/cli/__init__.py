@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs when it runs, so that --help is quick."""
 
+import gc
 import itertools
 import signal
 import sys
@@ -120,4 +121,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(execute(sys.argv[1:]))
+    # Imports and graphs make many objects that all stay alive, so collecting often only costs time.
+    gc.set_threshold(20_000)
+    status = execute(sys.argv[1:])
+    gc.freeze()  # spares the interpreter a last walk over them
+    sys.exit(status)

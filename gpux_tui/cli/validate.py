@@ -27,8 +27,8 @@ def validate(
     verbose: VerboseFlag = False,
 ) -> None:
     """Check a config against its schema, its model and this machine."""
+    from gpux_tui.base.paths import path_from
     from gpux_tui.base.text import plural
-    from gpux_tui.config.meaning import path_from
     from gpux_tui.project.locating import locate
     from gpux_tui.project.opening import as_project, check_location
     from gpux_tui.providers.machine import probe_machine

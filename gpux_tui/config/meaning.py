@@ -1,8 +1,6 @@
-"""What a config asks for, in the terms of the core: a target, dimensions and paths."""
+"""What a config asks for, in the terms of the core: a target and dimensions."""
 
-import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from gpux_tui.config.schema import Config, GpuSection
@@ -12,23 +10,6 @@ from gpux_tui.model.types import Port
 from gpux_tui.providers.targets import KEYS, Target
 
 TARGET_KEYS = [name for name in KEYS if name in GpuSection.model_fields]
-
-
-def path_in(folder: Path, written: str) -> Path:
-    # Unlike Path.expanduser, this leaves an unknown ~name as it is.
-    return folder / os.path.expanduser(written)  # noqa: PTH111
-
-
-def path_from(folder: Path, path: Path) -> str:
-    """How a config in `folder` names a file: relatively, unless that is far away."""
-    try:
-        relative = Path(os.path.relpath(path, folder))
-    except ValueError:  # on another drive
-        return path.as_posix()
-    climbs = relative.parts.count("..")
-    if climbs > 2 or (climbs and folder.resolve() != folder):
-        return path.as_posix()
-    return relative.as_posix() if climbs else f"./{relative.as_posix()}"
 
 
 def _as_written(value: object) -> str:

@@ -9,9 +9,9 @@ import gpux_tui
 from gpux_tui.base.errors import GpuxError, MissingFile
 from gpux_tui.base.files import building, near_file, require_file
 from gpux_tui.base.home import data_path
+from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import suggest
 from gpux_tui.config.document import Document
-from gpux_tui.config.meaning import path_in
 from gpux_tui.config.storage import read_text
 
 CONFIG_NAMES = ("gpux.yml", "gpux.yaml")

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError, MissingFile
 from gpux_tui.base.jobs import Job
+from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import plural
 from gpux_tui.config.checking import Checked, check_config, unreadable
-from gpux_tui.config.meaning import configured_dims, configured_target, path_in
+from gpux_tui.config.meaning import configured_dims, configured_target
 from gpux_tui.config.schema import Config
 from gpux_tui.config.storage import read_text
 from gpux_tui.config.templates import new_config

@@ -8,7 +8,7 @@ from pathlib import Path
 import watchfiles
 
 from gpux_tui.base.files import Stamp, stamp
-from gpux_tui.config.meaning import path_in
+from gpux_tui.base.paths import path_in
 from gpux_tui.config.schema import Config
 from gpux_tui.model.reading import Model
 from gpux_tui.project.locating import Location

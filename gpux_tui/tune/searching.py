@@ -13,12 +13,12 @@ from typing import Any
 from gpux_tui.base.errors import Cancelled, GpuxError
 from gpux_tui.base.files import digest
 from gpux_tui.base.jobs import Job
+from gpux_tui.base.paths import path_from
 from gpux_tui.base.text import plural
 from gpux_tui.bench.profiling import settle_target
 from gpux_tui.bench.racing import Entry, Pace, Race
 from gpux_tui.bench.results import Row
 from gpux_tui.bench.statistics import check_goal, compare_rows
-from gpux_tui.config.meaning import path_from
 from gpux_tui.config.schema import Tolerance
 from gpux_tui.data.sources import files_in, make_sample
 from gpux_tui.project.opening import Project

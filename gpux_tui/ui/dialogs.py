@@ -15,8 +15,8 @@ from textual.screen import ModalScreen
 from textual.widgets import Button, Input, Label, OptionList, SelectionList
 
 from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import printable_lines
-from gpux_tui.config.meaning import path_in
 from gpux_tui.providers.targets import split_targets
 from gpux_tui.ui.bars import safe
 from gpux_widgets.lines import TextView
