@@ -1,4 +1,5 @@
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -97,7 +98,7 @@ async def test_escape_and_quitting_stop_a_run_that_never_ends(awkward):
         await ui.sees("Cancelled. F5")
         await ui.until(lambda: len(workers()) == resident)
         await ui.press("5", "enter")
-        await ui.sees("Running 1 s")
+        await ui.until(lambda: re.search(r"Running [1-9]\d* s", ui.screen()))
     assert not workers()
 
 

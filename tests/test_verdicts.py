@@ -214,3 +214,15 @@ def test_charts_show_the_samples_and_go_logarithmic_for_distant_targets():
     assert charts.warmup_chart(near).series[1].y == [9, 2, 2, 2]
     assert charts.timeline_chart(near).series[1].y == [2] * 12
     assert charts.streams_chart(near).series[1].x == [pytest.approx(500)]
+
+
+@pytest.mark.parametrize(
+    ("speedup", "interval", "verdict", "text"),
+    [
+        (1.16, (1.1, 1.4), "faster", "1.16× ±.06 faster"),
+        (0.9, (0.7, 0.95), "slower", "0.90× ±.05 slower"),
+    ],
+)
+def test_the_margin_shown_never_contradicts_a_call(speedup, interval, verdict, text):
+    row = Row(target="cpu", status="ok", speedup=speedup, interval=interval, verdict=verdict)
+    assert verdict_text(row) == text

@@ -38,7 +38,8 @@ def verdict_text(row: Row) -> str:
     ratio = f"{row.speedup:.2f}×" if row.speedup >= 0.1 else f"{row.speedup:.2g}×"
     if row.interval is None or row.status == "running":
         return f"{ratio} {'so far' if row.status == 'running' else 'too little'}"
-    margin = max(row.speedup - row.interval[0], row.interval[1] - row.speedup)
+    # The interval is seldom symmetric, and its side towards 1 is the one that the verdict rests on.
+    margin = abs(row.speedup - row.interval[row.speedup < 1])
     return f"{ratio} ±{max(margin, 0.01):.2f} {row.verdict}".replace("±0.", "±.")
 
 
@@ -98,13 +99,15 @@ def row_details(row: Row) -> list[str]:
         return [row.error]
     if not row.runs:
         return []
-    where = f"{row.provider} in {row.env}, ONNX Runtime {row.runtime}"
+    where = f"{row.provider} {row.runtime} in {row.env}"
     copies = "without" if "io=device" in row.target else "with"
     figures = ("load", "first", "p95", "p99", "runs/s", "memory", "nodes")
     lines = [
         f"{where}; {row.runs:,} runs {copies} host copies",
         "  ".join(f"{name} {COLUMNS[name](row)}" for name in figures),
     ]
+    if row.interval:
+        lines.append("speed-up between {:.3g}× and {:.3g}×".format(*row.interval))
     if row.parity and row.parity.status != "reference":
         lines.append(_parity_text(row.parity))
     if row.parity and row.parity.reason:

@@ -16,6 +16,7 @@ _NODE = re.compile(r"while running (\S+) node\. Name:'(.*?)' Status Message: (.*
 _PREFIX = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .* failed:)?")
 # A C++ location, then the signature of the function, up to the message itself.
 _SOURCE_LOCATION = re.compile(r"\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)? (?:\[with .*?\] )?(?=\S)")
+_RETHROWN = re.compile(r"Exception from \S+:\d+:\s")  # OpenVINO adds one at each level
 _KNOWN = (
     (
         r"Unsupported model IR version: (\d+), max supported IR version: (\d+)",
@@ -65,6 +66,7 @@ def timeout_error(seconds: float | None) -> RunTimeout:
 
 
 def _tidy(message: str) -> str:
+    message = _RETHROWN.sub("", message)
     message = " ".join(_PREFIX.sub("", strip_colour(message)).split())
     return shorten(_SOURCE_LOCATION.sub("", message[:4000]), 400).rstrip(". ") + "."
 
