@@ -111,6 +111,7 @@ def test_without_time_it_still_answers_and_judges_on_inputs_that_calibration_has
     assert (found.best.target, found.keeps_present, found.batchable) == ("cpu", False, True)
     assert found.conclusion == "Best: cpu, 1.00× the original on CPU, with cosine 1.000000."
     assert "judged on 2 real inputs" in found.notes[0]
+    assert "no time to try 3 candidates" in found.notes[1]
     assert "cpu:model=wrong.onnx, is rejected" in found.notes[-1]
     assert [each.reason for each in found.candidates[2:]] == ["the time budget ran out"] * 3
 

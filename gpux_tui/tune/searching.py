@@ -31,6 +31,7 @@ from gpux_tui.tune.findings import Candidate, Findings
 from gpux_tui.tune.screening import Screen
 from gpux_tui.variants.store import calibration_files
 
+_OUT_OF_TIME = "the time budget ran out"
 _FINALISTS = 3
 _MOST_SAMPLES = 32
 _MEASURING_SHARE = 0.4  # of the final race; the rest goes on loading and warm-up
@@ -117,7 +118,7 @@ class _Search:
             with contextlib.suppress(Cancelled), self._job.part(left, report) as part:
                 return screen.look_at(target, part)
         self._job.check()
-        return Candidate(target=str(target), status="dropped", reason="the time budget ran out")
+        return Candidate(target=str(target), status="dropped", reason=_OUT_OF_TIME)
 
     def _screen(self, screen: Screen, targets: Iterable[Target], until: float | None) -> None:
         for target in targets:
@@ -152,6 +153,9 @@ class _Search:
                 settings = setting_candidates(leader, wishes.goal, wishes.fixed)
                 self._screen(screen, settings, _SETTINGS_UNTIL)
         # On a busy machine fewer threads can look best, so the best plain form always stays in.
+        if untried := sum(each.reason == _OUT_OF_TIME for each in self._seen.values()):
+            count = plural(untried, "candidate")
+            self._notes.append(f"There was no time to try {count}; raise --budget.")
         best, over_present = self._final(present, [*self._leaders(_FINALISTS), leaders[0]])
         return self._findings(best, present, over_present)
 
