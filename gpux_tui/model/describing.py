@@ -61,18 +61,24 @@ def describe_ports(model: Model) -> Iterator[tuple[str, str, str, str]]:
                 yield side, name, dtype, shape
 
 
+def cost_cells(cost: Cost) -> list[str]:
+    """Parameters, MACs and activations for a table, each blank where there are none."""
+    parameters = format_count(cost.parameters) if cost.parameters else ""
+    return [parameters, macs_text(cost), activations_text(cost)]
+
+
+def ranked_ops(cost: ModelCost) -> list[str]:
+    return sorted(cost.by_op, key=lambda op: (-cost.by_op[op].macs, -cost.by_op[op].nodes))
+
+
 def op_rows(cost: ModelCost) -> list[tuple[str, ...]]:
-    ranked = sorted(cost.by_op.items(), key=lambda item: (-item[1].macs, -item[1].nodes))
     return [
-        (
-            op,
-            f"{each.nodes:,}",
-            format_count(each.parameters) if each.parameters else "",
-            macs_text(each),
-            activations_text(each),
-        )
-        for op, each in ranked
+        (op, f"{cost.by_op[op].nodes:,}", *cost_cells(cost.by_op[op])) for op in ranked_ops(cost)
     ]
+
+
+def compact_shape(value: Value) -> str:
+    return format_shape(value.shape).replace(", ", "×").strip("[]")
 
 
 def value_text(value: Value) -> str:

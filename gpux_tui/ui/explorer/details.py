@@ -21,6 +21,7 @@ from gpux_tui.bench.wording import describe_profile
 from gpux_tui.model.cost import Cost
 from gpux_tui.model.describing import (
     activations_text,
+    compact_shape,
     describe_model,
     describe_ports,
     macs_text,
@@ -83,9 +84,7 @@ def _overview(survey: Survey) -> Iterator[Text]:
 
 
 def _edge(value: Value) -> str:
-    return printable(
-        format_shape(value.shape).replace(", ", "×").strip("[]").replace("rank unknown", "?")
-    )
+    return printable(compact_shape(value).replace("rank unknown", "?"))
 
 
 def _neighbourhood(node: Node, width: int) -> list[Text]:
@@ -160,6 +159,12 @@ def _node(survey: Survey, node: Node, width: int, is_tall: bool) -> Iterator[Tex
         yield from [*drawing, *facts] if is_tall else [*facts, *drawing]
 
 
+def _group(title: str, cost: Cost, on_enter: str) -> Iterator[Text]:
+    yield safe(title, "bold")
+    yield safe(f"{plural(cost.nodes, 'node')}; Enter {on_enter}")
+    yield from _cost_lines(cost)
+
+
 def details(survey: Survey, item: Item, is_tall: bool, width: int) -> Iterator[Text]:
     if isinstance(item, Kernel) and item.owner:
         item = item.owner
@@ -170,19 +175,11 @@ def details(survey: Survey, item: Item, is_tall: bool, width: int) -> Iterator[T
         yield safe(_kernel_text(item) + ("" if item.members else "; ONNX Runtime added it"))
     elif item is survey.layout(survey.model.graph).root:
         yield from _overview(survey)
+    elif isinstance(item, Scope):
+        title = item.path or "This body; Backspace leaves it"
+        yield from _group(title, survey.cost_of(item), "unfolds it")
     else:
-        is_scope = isinstance(item, Scope)
-        cost = (
-            survey.cost_of(item) if isinstance(item, Scope) else survey.cost.by_op.get(item, Cost())
-        )
-        yield safe(
-            item.path or "This body; Backspace leaves it" if isinstance(item, Scope) else item,
-            "bold",
-        )
-        yield safe(
-            f"{plural(cost.nodes, 'node')}; Enter {'unfolds it' if is_scope else 'lists them'}"
-        )
-        yield from _cost_lines(cost)
+        yield from _group(item, survey.cost.by_op.get(item, Cost()), "lists them")
 
 
 def weight_details(found: list[tuple[Tensor, WeightStatistics]], width: int) -> Iterator[Text]:

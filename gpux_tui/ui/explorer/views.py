@@ -6,9 +6,10 @@ from typing import Any
 
 from rich.text import Text
 
-from gpux_tui.base.text import UNKNOWN, format_count, format_ms, format_shape, plural, printable
+from gpux_tui.base.text import UNKNOWN, format_ms, plural, printable
 from gpux_tui.bench.attribution import Kernel
-from gpux_tui.model.describing import activations_text, macs_text
+from gpux_tui.model.cost import Cost
+from gpux_tui.model.describing import compact_shape, cost_cells, ranked_ops
 from gpux_tui.model.graph import Node
 from gpux_tui.model.scopes import Scope
 from gpux_tui.providers.catalogue import short_name
@@ -46,22 +47,19 @@ def _operator(node: Node) -> Text:
 
 
 def _shape(node: Node) -> Text:
-    return safe(
-        format_shape(node.outputs[0].shape).replace(", ", "×").strip("[]") if node.outputs else "",
-        "dim",
-    )
+    return safe(compact_shape(node.outputs[0]) if node.outputs else "", "dim")
 
 
-def _figure_columns(survey: Survey) -> list[Column]:
-    times = [
+def _time_columns(survey: Survey) -> list[Column]:
+    return [
         Column(printable(each.target)[:16], max(9, len(each.target[:16])), right=True)
         for each in survey.profiles
     ]
-    return [
-        *_COSTS,
-        *times,
-        *[Column("ran on", 8)] * any(len(p.placement) > 1 for p in survey.profiles[:1]),
-    ]
+
+
+def _figure_columns(survey: Survey) -> list[Column]:
+    is_split = any(len(profile.placement) > 1 for profile in survey.profiles[:1])
+    return [*_COSTS, *_time_columns(survey), *[Column("ran on", 8)] * is_split]
 
 
 def _time_text(survey: Survey, item: Node | Scope, which: int) -> str:
@@ -73,12 +71,7 @@ def _time_text(survey: Survey, item: Node | Scope, which: int) -> str:
 
 
 def _figures(survey: Survey, item: Node | Scope) -> list[str]:
-    cost = survey.cost_of(item)
-    cells = [
-        format_count(cost.parameters) if cost.parameters else "",
-        macs_text(cost),
-        activations_text(cost),
-    ]
+    cells = cost_cells(survey.cost_of(item))
     cells += [_time_text(survey, item, which) for which in range(len(survey.profiles))]
     kernel = (
         survey.profiles[0].by_node.get(item) if survey.profiles and isinstance(item, Node) else None
@@ -168,22 +161,18 @@ def operator_view(survey: Survey) -> View:
         if survey.profiles
         else {}
     )
-    ranked = sorted(by_op, key=lambda op: (-by_op[op].macs, -by_op[op].nodes))
-    ops = list(dict.fromkeys([*(times[0] if times else ()), *ranked, *other]))
+    ops = list(dict.fromkeys([*(times[0] if times else ()), *ranked_ops(survey.cost), *other]))
 
     def cells(op: str) -> Cells:
-        cost = by_op.get(op)
-        figures = (
-            [
-                format_count(cost.parameters) if cost.parameters else "",
-                macs_text(cost),
-                activations_text(cost),
-            ]
-            if cost
-            else [""] * 3
-        )
-        counts = [f"{cost.nodes if cost else 0:,}", *[f"{other.get(op, 0):,}"] * bool(other)]
-        return [safe(op), *counts, *figures, *(format_ms(each.get(op)) for each in times), ""]
+        cost = by_op.get(op, Cost())
+        counts = [f"{cost.nodes:,}", *[f"{other.get(op, 0):,}"] * bool(other)]
+        return [
+            safe(op),
+            *counts,
+            *cost_cells(cost),
+            *(format_ms(each.get(op)) for each in times),
+            "",
+        ]
 
     beside = [Column("original" if survey.original else "optimized", 9, right=True)] * bool(other)
     columns = [
@@ -218,13 +207,12 @@ def hot_view(survey: Survey) -> View:
             *beside,
         ]
 
-    times = _figure_columns(survey)[len(_COSTS) :][: len(survey.profiles)]
     columns = [
         Column("kernel", 30, grows=True, keeps_end=True),
         _OPERATOR,
         Column("ran on", 8, spare=1),
         Column("", 8, spare=2),
         Column("share", 5, right=True),
-        *times,
+        *_time_columns(survey),
     ]
     return View("Hottest", columns, first.kernels, cells, empty)
