@@ -30,10 +30,11 @@ HIDDEN, HEADS, LAYERS, VOCABULARY, POSITIONS = 96, 4, 2, 512, 256
 
 DIGITS_CONFIG = """\
 # A small convolutional network that reads one handwritten digit.
-# Try: gpux run digits -f example.png
+# Try: gpux predict digits example.png
 name: digits
 version: 1.0.0
 description: Reads a handwritten digit from an 8x8 image
+task: classify
 
 model:
   source: ./model.onnx  # relative to this file
@@ -55,6 +56,10 @@ runtime:
 
 preprocessing:
   resize: [8, 8]  # width and height, for image files
+
+evaluation:  # what "right" means; try: gpux eval digits -t cpu -t cpu:variant=int8
+  data: ./digits.csv
+  max_drop: 1%  # one point of accuracy
 """
 
 ENCODER_CONFIG = """\
@@ -284,7 +289,10 @@ def make_digits() -> None:
     folder = export(network, "digits", examples, {"logits": ["batch", 10]}, {0: "batch"})
     (folder / "gpux.yml").write_text(DIGITS_CONFIG)
     as_picture(seven).save(folder / "example.png", optimize=True)
-    test_data = ROOT / "tests" / "data"
+    header = [*(f"pixel_{row}_{column}" for row in range(8) for column in range(8)), "label"]
+    table = np.column_stack([held_out.reshape(-1, 64) / FULL_INK, labels])
+    np.savetxt(folder / "digits.csv", table, "%g", ",", header=",".join(header), comments="")
+    test_data = ROOT / "tests" / "variants"
     test_data.mkdir(parents=True, exist_ok=True)
     np.savez_compressed(
         test_data / "digits.npz",

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
+from typing import IO
 
 from gpux_tui.base.drafts import draft_folder
 from gpux_tui.base.errors import GpuxError, MissingFile, RunError
@@ -68,18 +69,19 @@ def require_room(folder: Path, destination: Path) -> None:
                 raise _cannot_write(destination, error) from error
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """Replace a file in one step, keeping its permissions and any symlink to it."""
+@contextmanager
+def writing(path: Path) -> Iterator[IO[bytes]]:
+    """Replace a file in one step when the block ends, keeping its permissions and any symlink."""
     is_stream = path.exists() and not path.is_file() and not path.is_dir()
     if is_stream or _DESCRIPTOR.fullmatch(path.as_posix()):
         with path.open("ab") as stream:  # a file behind /dev/stdout is the shell's to truncate
-            stream.write(content)
+            yield stream
         return
     path = path.resolve()
     with staging(path) as folder:
         draft = folder / path.name
         with draft.open("wb") as file:
-            file.write(content)
+            yield file
             file.flush()
             os.fsync(file.fileno())
         if path.exists():
@@ -87,6 +89,11 @@ def write_atomically(path: Path, content: bytes) -> None:
                 raise PermissionError(0, "it is read-only")
             shutil.copymode(path, draft)
         _replace(draft, path)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    with writing(path) as file:
+        file.write(content)
 
 
 def _replace(draft: Path, path: Path) -> None:

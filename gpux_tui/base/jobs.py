@@ -1,5 +1,6 @@
 """How long work reports progress and is cancelled, whichever front started it."""
 
+import copy
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -30,6 +31,12 @@ class Job:
     def warn(self, text: str) -> None:
         if self._on_warning:
             self._on_warning(text)
+
+    def without_warnings(self) -> "Job":
+        """The same job, for work that would only repeat them."""
+        quiet = copy.copy(self)
+        quiet._on_warning = None
+        return quiet
 
     @property
     def cancelled(self) -> bool:

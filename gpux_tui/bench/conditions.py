@@ -15,11 +15,12 @@ _HASHED_VALUES = 4096  # of each input
 
 
 def read_conditions(project: Project, input_sets: Sequence[Inputs]) -> dict[str, Any]:
-    hardware = read_hardware()
+    hardware, evaluation = read_hardware(), project.config.evaluation
     heads = [
         value.reshape(-1)[:_HASHED_VALUES].tolist()
         for inputs in input_sets
-        for value in inputs.feeds.values()
+        for feeds in (inputs.feeds, *inputs.others)
+        for value in feeds.values()
         if isinstance(value, np.ndarray)
     ]
     return {
@@ -33,4 +34,4 @@ def read_conditions(project: Project, input_sets: Sequence[Inputs]) -> dict[str,
         "memory_bytes": hardware.memory_bytes,
         "gpus": [f"{gpu.name} ({gpu.driver})" for gpu in hardware.gpus],
         "tolerance": project.config.tolerance.model_dump(),
-    }
+    } | ({"evaluation": evaluation.model_dump()} if evaluation.data else {})

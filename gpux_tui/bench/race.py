@@ -3,7 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 
 from gpux_tui.base.errors import InputError
@@ -16,15 +16,18 @@ from gpux_tui.bench.scheduler import Pace, Scheduler
 from gpux_tui.bench.statistics import check_goal, judge_rows, summarise_row
 from gpux_tui.bench.trial import Competitor, Trial
 from gpux_tui.bench.warnings import warn_of_machine, warn_of_plan, warn_of_row, warn_of_schedule
+from gpux_tui.data.datasets import DataRequest, Dataset
 from gpux_tui.data.sources import Inputs
 from gpux_tui.model.dimensions import canonical_dims, sweep
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.providers.targets import CPU_TARGET, parse_target
+from gpux_tui.running.exam import Exam
 from gpux_tui.running.inputs import working_inputs
 from gpux_tui.running.judge import Judge
 from gpux_tui.running.resolve import typed_target
+from gpux_tui.running.sampling import SAMPLED_ROWS, describe_sample, sample_inputs
 from gpux_tui.workers.hosts import Host
 
 _UPDATE_SECONDS = 0.5
@@ -42,6 +45,7 @@ class BenchOptions:
     runs: int | None = None
     warmup: int | None = None
     goal: str | None = None
+    sample: DataRequest = field(default_factory=DataRequest)  # of the data to time
 
 
 class Race:
@@ -54,11 +58,12 @@ class Race:
         on_update: Callable[[Result], None] | None = None,
         guard: ModelGuard | None = None,
         measures_power: bool = False,
+        exam: Exam | None = None,
     ) -> None:
         """`guard` may hold files from earlier work that this race must agree with."""
         self._measures_power, self._guard = measures_power, guard or ModelGuard(project.model)
         self._project, self._competitors, self._pace = project, competitors, pace
-        self._job, self._on_update = job, on_update
+        self._job, self._on_update, self._exam = job, on_update, exam
         self._loads: dict[Host, LoadMeter] = {}
         self._finished_rows: list[Row] = []
         self._began = self._updated = time.monotonic()
@@ -136,7 +141,8 @@ class Race:
             with trial.failing_alone():
                 warn_of_plan(self.result, trial.row.target, trial.prepare())
         if any(trial.running for trial in trials):
-            judge = Judge.on_cpu(self._project, [inputs.feeds], self._job, required=False)
+            judged = [inputs.feeds, *inputs.others]
+            judge = Judge.on_cpu(self._project, judged, self._job, required=False, exam=self._exam)
             scheduler = Scheduler(
                 trials, judge, self._pace, report, self._loads, self._began, self._measures_power
             )
@@ -186,6 +192,22 @@ def _input_sets(project: Project, options: BenchOptions, job: Job) -> list[Input
     return input_sets
 
 
+def _sample(project: Project, options: BenchOptions, job: Job) -> tuple[Inputs, str] | None:
+    """Inputs from the data that is to be timed, and what they are in words."""
+    request, stored = options.sample, project.config.benchmark.data
+    if request.data and (options.input or options.dims):
+        raise InputError(
+            "The data gives the inputs and their sizes.", "Leave out --input and --dim."
+        )
+    if stored and not (request.data or options.input or options.dims):
+        request = replace(request, data=str(project.path(stored)))
+    if not request.data:
+        return None
+    dataset = Dataset(project, replace(request, limit=request.limit or SAMPLED_ROWS))
+    inputs = sample_inputs(project, dataset.rows(), job)
+    return inputs, describe_sample(project, inputs, dataset.path.name)
+
+
 def benchmark(
     project: Project,
     options: BenchOptions,
@@ -196,7 +218,10 @@ def benchmark(
     check_goal(options.goal or stored.goal)
     named = [Competitor(t.strip(), project, typed_target(project, t)) for t in options.targets]
     guard = ModelGuard(project.model)  # before sizes are tried, which may take a while
-    input_sets = _input_sets(project, options, job)
+    sample = _sample(project, options, job)
+    input_sets: Sequence[Inputs | Row] = (
+        [sample[0]] if sample else _input_sets(project, options, job)
+    )
     competitors = named or [
         Competitor(text, project, parse_target(text)) for text in default_targets(project, job)
     ]
@@ -206,9 +231,9 @@ def benchmark(
         warmup=stored.warmup if options.warmup is None else options.warmup,
         goal=options.goal or stored.goal,
     )
-    race = Race(
-        project, competitors, pace, job, on_update, guard, pace.budget >= _LEAST_BUDGET_FOR_POWER
-    )
+    measures_power, exam = pace.budget >= _LEAST_BUDGET_FOR_POWER, Exam.of(project, job)
+    race = Race(project, competitors, pace, job, on_update, guard, measures_power, exam)
+    race.result.sample = sample and sample[1]
     try:
         return race.run(input_sets)
     except ModelChanged:

@@ -36,6 +36,11 @@ def _outputs_text(row: Row) -> str:
         return UNKNOWN
     if parity.is_broken:
         return "✗ NaN/Inf"
+    if (grade := parity.grade) and parity.status != "reference" and grade.agreement is not None:
+        figure = (
+            f"{grade.agreement:.1%}" if grade.drop is None else f"{-100 * grade.drop + 0:+.1f} pt"
+        )
+        return f"{'✓' if grade.passes else '✗'} {figure}"
     if parity.status != "match":
         return _PARITY_WORDS[parity.status]
     if not parity.compared:
@@ -71,6 +76,9 @@ def _parity_text(parity: Parity) -> str:
 
 
 def _parity_lines(parity: Parity) -> list[str]:
+    if grade := parity.grade:
+        doubt = "" if grade.sure else ", which are too few to be sure"
+        return [grade.summary + doubt, *([f"differ: {grade.reason}"] if grade.reason else [])]
     is_unchecked = not parity.compared and parity.status != "nondeterministic"
     lines = [] if parity.status == "reference" or is_unchecked else [_parity_text(parity)]
     if parity.reason:

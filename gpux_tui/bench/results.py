@@ -119,6 +119,7 @@ class Result(Record):
     project: str
     model: str
     conditions: dict[str, Any] = {}
+    sample: str | None = None  # the data that was timed, in words
     winner: str | None = None
     winners: dict[str, str | None] = {}  # for each shape
     warnings: list[RaceWarning] = []

@@ -118,7 +118,8 @@ class Scheduler:
         if runs:
             return min(runs, _TURNS_WITH_RUNS)
         seconds = self.pace.budget / self.pace.rounds
-        return int(np.clip(seconds / trial.slice_seconds, 2, _MOST_TURNS))
+        least = 3 if self.pace.rounds == 2 else 2  # a verdict needs six in all
+        return int(np.clip(seconds / trial.slice_seconds, least, _MOST_TURNS))
 
     def _take_turns(self, group: list[Trial], number: int, runs: int | None) -> None:
         wanted = {trial: self._turns_of(trial, runs) for trial in group}

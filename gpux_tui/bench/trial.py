@@ -57,6 +57,7 @@ class Trial:
         self._project, self._target = competitor.project, competitor.target
         self._inputs, self._guard, self._job = inputs, guard, job
         self._timeout = self._project.config.runtime.timeout
+        self._rotation = 1 + len(inputs.others)  # a turn takes each input equally often
         self._streams = self._target.streams or 1
         # A rate counts only if a server reaches it, so it is measured with the server's settings.
         self._as_served = goal == "throughput" or self._streams > 1
@@ -71,8 +72,8 @@ class Trial:
     def slice_seconds(self) -> float:
         """About how long a turn takes."""
         if self.run_seconds > _SLOW_SECONDS:
-            return self.run_seconds
-        return max(SLICE_SECONDS, 2 * self.run_seconds) + self.run_seconds
+            return self._rotation * self.run_seconds
+        return max(SLICE_SECONDS, max(2, self._rotation) * self.run_seconds) + self.run_seconds
 
     @contextlib.contextmanager
     def failing_alone(self) -> Iterator[None]:
@@ -125,9 +126,9 @@ class Trial:
             return session.run(given, timeout, job)[0]
 
         if self.row.parity is None:
-            self.row.parity = judge.check(self._target, plan.arithmetic, answer)
+            self.row.parity = judge.check(self._target, plan.arithmetic, answer, job)
             self._note_placement(session)
-        session.stage(plan.workload(feeds), job)
+        session.stage(plan.workload(feeds, self._inputs.others), job)
         self.row.processes.append(
             Process(round=round_number, load_ms=session.load_ms, first_run_ms=first_ms)
         )
@@ -151,6 +152,7 @@ class Trial:
     def _time(
         self, session: Session, seconds: float, least: int, most: int, lead_in: bool = False
     ) -> tuple[list[int], int]:
+        least, most = (-(-runs // self._rotation) * self._rotation for runs in (least, most))
         timed = session.time(self._job, self._timeout, seconds, least, most, lead_in)
         self._guard.check()
         self.run_seconds = session.run_seconds

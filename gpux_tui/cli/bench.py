@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpux_tui.cli.options import ConfigOption, InputOption, JsonFlag, ProjectArgument
+from gpux_tui.cli.options import (
+    ColumnsOption,
+    ConfigOption,
+    InputOption,
+    JsonFlag,
+    LimitOption,
+    ProjectArgument,
+    TargetsOption,
+)
 from gpux_tui.cli.terminal import console, print_json, project_job, say, settings, show
 
 if TYPE_CHECKING:
@@ -21,7 +29,7 @@ def show_result(result: Result) -> None:
 
     columns = list(COLUMNS if console().width >= 120 else _NARROW)
     for shape, rows in result.by_shape.items():
-        show(f"{result.project}  {shape}".strip())
+        show(f"{result.project}  {result.sample or shape}".strip())
         cells = [
             ("★" * result.is_winner(r), r.target, *(COLUMNS[c](r) for c in columns)) for r in rows
         ]
@@ -38,15 +46,20 @@ def show_result(result: Result) -> None:
 
 def bench(
     project: ProjectArgument = None,
-    target: Annotated[
-        list[str] | None,
-        typer.Option("--target", "-t", help="PROVIDER[@ENV][:key=value,…]; repeat it."),
-    ] = None,
+    target: TargetsOption = None,
     dim: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=N[,N…]", help="A dimension's size, or sizes to sweep."),
     ] = None,
     given: InputOption = None,
+    data: Annotated[
+        str | None,
+        typer.Option(
+            "--data", metavar="DATA", help="Time a sample of this file's or folder's rows."
+        ),
+    ] = None,
+    column: ColumnsOption = None,
+    limit: LimitOption = None,
     runs: Annotated[
         int | None, typer.Option(min=1, max=10**7, help="Timed runs, in place of the budget.")
     ] = None,
@@ -67,11 +80,13 @@ def bench(
     from gpux_tui.bench.export import exporter
     from gpux_tui.bench.history import store
     from gpux_tui.bench.race import BenchOptions, benchmark
+    from gpux_tui.data.datasets import typed_request
     from gpux_tui.model.dimensions import parse_dims
 
-    options = BenchOptions(target or (), parse_dims(dim or ()), given, budget, runs, warmup, goal)
+    dims, sample = parse_dims(dim or ()), typed_request(data, column, limit)
+    options = BenchOptions(target or (), dims, given, budget, runs, warmup, goal, sample)
     with project_job(project, config) as (opened, job):
-        export = exporter(output, opened, options.targets, given) if output else None
+        export = exporter(output, opened, options.targets, given or data) if output else None
         result = benchmark(opened, options, job)
         store(result, job)
     if as_json:

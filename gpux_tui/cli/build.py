@@ -19,7 +19,9 @@ def build(
     config: ConfigOption = None,
     provider: ProviderOption = None,
     optimize: Annotated[bool, typer.Option(help="Store an optimized or compiled model.")] = True,
-    cases: Annotated[bool, typer.Option(help="Replay the recorded test cases.")] = True,
+    cases: Annotated[
+        bool, typer.Option(help="Replay the test cases, and judge on the data.")
+    ] = True,
     given: InputOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -34,6 +36,8 @@ def build(
     ran = f"; its first run took {format_ms(built.first_run_ms)}" if built.first_run_ms else ""
     show(f"Built {opened.name} for {built.provider['target']}{ran}.")
     show(*(f"case {name}: {case.summary}" for name, case in built.cases.items()))
+    if built.evaluation:
+        show(f"evaluation: {built.evaluation.summary}")
     if built.stored:
         show(f"Stored {built.stored}")
 

@@ -16,10 +16,12 @@ from gpux_tui.cli import (
     clean,
     convert,
     env,
+    evaluate,
     extract,
     history,
     init,
     inspect,
+    predict,
     profile,
     providers,
     pull,
@@ -115,13 +117,15 @@ for _command in (
     build.build,
     build.record,
     run.run,
+    predict.predict,
+    evaluate.evaluate,
     serve.serve,
     tune.tune,
     convert.convert,
     pull.pull,
     clean.clean,
 ):
-    app.command(cls=_Command)(_command)
+    app.command("eval" if _command is evaluate.evaluate else None, cls=_Command)(_command)
 _env = typer.Typer(help="Manage the Pythons that hold other ONNX Runtime wheels.")
 _env.command(cls=_Command)(env.add)
 _env.command("list", cls=_Command)(env.list_all)

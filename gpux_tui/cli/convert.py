@@ -5,23 +5,22 @@ from typing import Annotated
 
 import typer
 
-from gpux_tui.base.text import UNKNOWN, format_dims, format_shape, format_size
-from gpux_tui.cli.options import JsonFlag, ModelOutput
+from gpux_tui.base.text import format_shape, format_size
+from gpux_tui.cli.options import InstallFlag, JsonFlag, PythonOption
 from gpux_tui.cli.terminal import print_json, show, terminal_job
 
 
 def convert(
     source: Annotated[
         Path,
-        typer.Argument(help="A .pt2 program, TorchScript, a SavedModel folder, .keras or .h5."),
+        typer.Argument(help="A checkpoint or SavedModel folder, .pt2, TorchScript, .keras or .h5."),
     ],
-    output: ModelOutput,
-    python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="A Python that has the framework.")
-    ] = None,
-    install: Annotated[
-        bool, typer.Option("--install", help="Make an environment with the framework, and keep it.")
-    ] = False,
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", help="The ONNX file; for a checkpoint, a new folder."),
+    ],
+    python: PythonOption = None,
+    install: InstallFlag = False,
     shape: Annotated[
         list[str] | None,
         typer.Option(
@@ -43,8 +42,9 @@ def convert(
     force: Annotated[bool, typer.Option("--force", help="Replace the output file.")] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Turn a PyTorch, TensorFlow or Keras model into ONNX, and check its answers."""
-    from gpux_tui.importers.convert import ConvertRequest, convert_model
+    """Turn a transformers, PyTorch, TensorFlow or Keras model into ONNX, and check its answers."""
+    from gpux_tui.importers.conversion import ConvertRequest
+    from gpux_tui.importers.convert import convert_model
 
     request = ConvertRequest(
         source, output, python, install, shape or (), dim or (), opset, external_data, keep, force
@@ -58,12 +58,8 @@ def convert(
         show(f"Wrote {written} ({format_size(done.size_bytes)}, opset {done.opset})")
         for name, sizes in done.inputs.items():
             show(f"  {name} {format_shape(sizes)}")
-        for check in done.checks:
-            at = f" at {format_dims(check.dims)}" if check.dims else ""
-            error = UNKNOWN if check.max_abs_error is None else f"{check.max_abs_error:.2g}"
-            if check.status == "match":
-                show(f"✓ matches {done.framework}{at} (largest error {error})")
-            else:
-                show(f"✗ does not match {done.framework}{at}: {check.reason}")
+        show(*(check.describe(done.framework) for check in done.checks))
+        if done.task:
+            show(f"Its task is {done.task}. Open it with: gpux-tui {done.output}")
     if not done.matches:
         raise typer.Exit(1)

@@ -5,7 +5,7 @@ import typer
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.cli.options import JsonFlag
-from gpux_tui.cli.terminal import print_json, show
+from gpux_tui.cli.terminal import print_json, show, terminal_job
 
 
 def init(
@@ -26,5 +26,6 @@ def init(
     protect(path, reads=model_files(opened))
     if existing and not force:
         raise GpuxError(f"{existing.name} exists already.", "To replace it, add --force.")
-    save_text(path, new_config(opened, Path.cwd()))
+    with terminal_job() as job:
+        save_text(path, new_config(opened, Path.cwd(), job=job))
     print_json({"path": path}) if as_json else show(f"Wrote {path.name}. Open it with: gpux-tui")

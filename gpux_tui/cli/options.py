@@ -25,4 +25,34 @@ InputOption = Annotated[
     str | None,
     typer.Option("--input", "-i", help="JSON, text, or a JSON, .npy, .npz, .txt or image file."),
 ]
+PythonOption = Annotated[
+    str | None,
+    typer.Option(metavar="PATH", help="A Python that has the framework, to export with."),
+]
+InstallFlag = Annotated[
+    bool, typer.Option("--install", help="Make an environment with the framework, and keep it.")
+]
+TargetsOption = Annotated[
+    list[str] | None,
+    typer.Option("--target", "-t", help="PROVIDER[@ENV][:key=value,…]; repeat it."),
+]
+DataOption = Annotated[
+    str | None,
+    typer.Option("--data", metavar="DATA", help="A CSV, TSV, JSONL or .txt file, or a folder."),
+]
+ColumnsOption = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="ROLE=NAME", help="Another name, such as text=sentence."),
+]
+LabelsOption = Annotated[
+    list[str] | None,
+    typer.Option("--label", metavar="LABEL=CLASS", help="The class that a label stands for."),
+]
+LabelFormOption = Annotated[
+    str | None,
+    typer.Option("--labels-are", metavar="names|numbers", help="For labels that could be both."),
+]
+LimitOption = Annotated[
+    int | None, typer.Option("--limit", min=1, help="Use only this many rows, evenly spread.")
+]
 ModelOutput = Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.")]

@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from gpux_tui.base.text import format_size
-from gpux_tui.cli.options import JsonFlag
+from gpux_tui.cli.options import InstallFlag, JsonFlag, PythonOption
 from gpux_tui.cli.terminal import print_json, say, show, terminal_job
 
 
@@ -22,9 +22,11 @@ def pull(
         Path | None, typer.Option("--output", "-o", help="A new folder for the project.")
     ] = None,
     revision: Annotated[str | None, typer.Option(help="A branch, tag or commit.")] = None,
+    python: PythonOption = None,
+    install: InstallFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Fetch an ONNX model from the Hugging Face hub, as a project that runs."""
+    """Fetch a model from the Hugging Face hub as a project, exporting it if it has no ONNX file."""
     from gpux_tui.importers import hub
 
     offer = hub.look_up(repository, revision)
@@ -35,20 +37,22 @@ def pull(
         if as_json:
             print_json({"files": {name: offer.files[name] for name in offer.models}})
         else:
-            show(*lines)
+            show(*lines or ["It has no ONNX file, so pull would export one."])
         return
-    if choose:
+    if choose and lines:
         say("\n".join(lines))
         number = typer.prompt("File", default=1, type=int, err=True)
         file = offer.models[number - 1] if 1 <= number <= len(offer.models) else str(number)
     with terminal_job() as job:
-        pulled = hub.pull(offer, file, folder, job)
+        pulled = hub.pull(offer, hub.PullRequest(file, folder, python, install), job)
     if as_json:
         print_json(pulled)
         return
+    task = f"Its task is {pulled.task}. " if pulled.task else ""
     show(
-        f"Pulled {pulled.file} into {pulled.folder}",
-        f"Open it with: gpux-tui {folder or pulled.name}",
+        f"{'Exported' if pulled.exported else 'Pulled'} {pulled.file} into {pulled.folder}",
+        *(check.describe("PyTorch") for check in pulled.checks),
+        f"{task}Open it with: gpux-tui {folder or pulled.name}",
     )
     if not file and len(offer.models) > 1:
         say(f"The repository has {len(offer.models)} ONNX files; --choose lists them.", "dim")

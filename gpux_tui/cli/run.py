@@ -30,6 +30,7 @@ def run(
     text: Annotated[
         str | None, typer.Option(help="Text for the tokenizer, whatever it looks like.")
     ] = None,
+    pair: Annotated[str | None, typer.Option(help="The second text of a pair.")] = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="Write the outputs here: .json, .npy, .npz or .csv."),
@@ -59,6 +60,10 @@ def run(
 
     if sum(source is not None for source in (given, file, text)) > 1:
         raise InputError("There is more than one input.", "Give one of --input, --file and --text.")
+    if pair is not None:
+        given, text = None, given if text is None else text
+        if text is None:
+            raise InputError("--pair is the second of two texts.", "Give the first with --text.")
     piped = _read_stdin() if "-" in (given, file) else None
     typed = f"@{file}" if file else given
     output = None if output == Path("-") else output
@@ -67,7 +72,8 @@ def run(
         protect(output, opened, inputs=[given, file, piped_name], targets=[provider])
         encode = output_format(output, None if benchmark else opened.model.outputs)
         if text is not None:
-            inputs = given_inputs(opened, encode_texts(opened, [text], job), job)
+            feeds = encode_texts(opened, [text if pair is None else (text, pair)], job)
+            inputs = given_inputs(opened, feeds, job)
         elif piped is not None:
             inputs = given_inputs(opened, from_piped(opened, piped, job), job)
         elif typed is not None:

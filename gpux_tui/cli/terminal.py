@@ -54,12 +54,16 @@ def say(text: str, style: str = "") -> None:
     console(errors=True).print(printable_lines(text), style=style, soft_wrap=True)
 
 
-def print_json(value: Any, indent: bool = True) -> None:
+def json_text(value: Any, indent: bool = True) -> str:
     from gpux_tui.base.records import to_json
 
     # JSON leaves these control characters raw, and a terminal would obey them.
     lines = to_json(value, indent).decode().rstrip("\n")
-    print(re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", lines), flush=True)
+    return re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", lines)
+
+
+def print_json(value: Any, indent: bool = True) -> None:
+    print(json_text(value, indent), flush=True)
 
 
 def _warn(text: str) -> None:
@@ -99,6 +103,7 @@ def _progress() -> Iterator[Progress]:
             transient=True,
             expand=True,
             refresh_per_second=3,
+            redirect_stdout=sys.stdout.isatty(),  # a result that is piped stays on stdout
         ) as bar:
             task = bar.add_task("", total=None)
 

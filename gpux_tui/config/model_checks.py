@@ -11,12 +11,17 @@ from gpux_tui.config.diagnostics import FILL_PORTS, Fix, KeyPath, Severity
 from gpux_tui.config.document import Document
 from gpux_tui.config.file_checks import NO_SOURCE
 from gpux_tui.config.resolve import configured_dims, declared_dims
-from gpux_tui.config.schema import PROFILES, Config, OutputSection, PortSection
+from gpux_tui.config.schema import IMAGE_KEYS, PROFILES, ROLES, Config, OutputSection, PortSection
 from gpux_tui.model.dimensions import Dims, canonical_dims, free_dims, resolve_dims
 from gpux_tui.model.reading import Model
 from gpux_tui.model.types import Port
 
 _SOURCE = ("model", "source")
+_POSTPROCESSING_OF: dict[str | None, set[str]] = {
+    "classify": {"output", "activation"},
+    "embed": {"output", "pooling", "normalize"},
+    "score": {"output", "activation"},
+}
 
 
 def _exists(path: Path) -> bool:
@@ -65,6 +70,8 @@ def check_paths(document: Document, config: Config, folder: Path) -> None:
         ("runtime", "gpu", "model"): config.runtime.gpu.model,
         ("runtime", "calibration"): config.runtime.calibration,
         ("benchmark", "input"): config.benchmark.input,
+        ("benchmark", "data"): config.benchmark.data,
+        ("evaluation", "data"): config.evaluation.data,
         ("tuning", "inputs"): config.tuning.inputs,
     }
     tokenizer = config.preprocessing.tokenizer
@@ -98,6 +105,8 @@ def _check_port(document: Document, path: KeyPath, section: PortSection, port: P
                 document.report(severity, "dimension", place, cause, remedy, fix)
     classes = actual.shape[-1] if actual.shape else None
     labels = section.labels if isinstance(section, OutputSection) else None
+    if labels and (classes, len(labels)) == (1, 2):  # one score, for the second of two classes
+        return
     if labels and isinstance(classes, int) and classes != len(labels) and "float" in actual.dtype:
         cause = f'"{port.name}" has {classes} classes, but {plural(len(labels), "label")}.'
         document.report("error", "labels", (*path, "labels"), cause, "Give one for each class.")
@@ -194,10 +203,15 @@ def _check_effects(document: Document, config: Config, model: Model) -> None:
     written = config.preprocessing.model_fields_set
     shapes = [port.type.shape for port in model.inputs]
     if not any(shape is None or len(shape) in (3, 4) for shape in shapes):
-        for name in sorted(written & {"resize", "letterbox", "normalize", "custom"}):
+        for name in sorted(written & IMAGE_KEYS):
             idle(("preprocessing", name), "the model has no image input")
     if "tokenizer" in written and not any("int" in port.type.dtype for port in model.inputs):
         idle(("preprocessing", "tokenizer"), "the model takes no token ids")
+    used = _POSTPROCESSING_OF.get(config.task, set())
+    for name in sorted(config.postprocessing.model_fields_set - used):
+        idle(("postprocessing", name), f"the task is {config.task or 'not set'}")
+    if config.evaluation.max_kl is not None and config.task in ("embed", "score"):
+        idle(("evaluation", "max_kl"), f"the task {config.task} gives no probabilities")
     batched = resolve_dims(model.inputs, {}, 2) != resolve_dims(model.inputs, {}, 1)
     for section in ("runtime", "serving"):
         if getattr(config, section).batch_size > 1 and not batched:
@@ -208,9 +222,29 @@ def _check_effects(document: Document, config: Config, model: Model) -> None:
             idle(("runtime", "batch_size"), "an input's shape or benchmark.dims sets the batch")
 
 
+def _check_task(document: Document, config: Config, model: Model) -> None:
+    outputs, output = [port.name for port in model.outputs], config.postprocessing.output
+    if output is not None and output not in outputs:
+        cause, path = f'The model has no output "{output}".', ("postprocessing", "output")
+        document.report_unknown("error", "unknown-output", path, cause, output, outputs)
+    roles = [*ROLES, *(port.name for port in model.inputs)]
+    for role in config.evaluation.columns:
+        if role not in roles:
+            cause = f'"{role}" is neither a kind of column nor an input.'
+            place = ("evaluation", "columns", role)
+            document.report_unknown("error", "unknown-input", place, cause, role, roles, True)
+    if config.evaluation.data and not config.task and not document.has_errors:
+        cause, remedy = "evaluation needs a task.", "Add task: classify, embed or score."
+        document.report("error", "missing-key", ("evaluation",), cause, remedy, at_key=True)
+    if config.benchmark.data and config.benchmark.input:
+        cause, remedy = "bench times benchmark.data, not benchmark.input.", "Keep one of them."
+        document.report("info", "no-effect", ("benchmark", "input"), cause, remedy, at_key=True)
+
+
 def check_model(document: Document, config: Config, model: Model) -> None:
     _check_ports(document, "inputs", config.inputs, model.inputs)
     _check_ports(document, "outputs", config.outputs, model.outputs)
     _check_dims(document, config, model)
     _check_profiles(document, config, model)
+    _check_task(document, config, model)
     _check_effects(document, config, model)

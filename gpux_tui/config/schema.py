@@ -4,6 +4,7 @@ Scalars arrive as the text that was typed, and each field reads its own type fro
 `version: 1.10` stays "1.10", and a label `no` stays a word.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any
 
@@ -40,6 +41,9 @@ DTYPES = (
 _DTYPE_SPELLINGS = {"float": "float32", "double": "float64", "half": "float16", "long": "int64"}
 _DTYPE_SPELLINGS |= {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "str": "string"}
 PROFILES = ("min_shapes", "opt_shapes", "max_shapes")  # TensorRT's
+TASKS = ("classify", "embed", "score")
+ROLES = ("text", "text_pair", "image", "label")  # of the columns in a data file
+RESAMPLINGS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # in Pillow's order
 BACKENDS = (AUTO, *(name for p in CATALOGUE for name in (p.name, *p.aliases)))
 
 
@@ -114,6 +118,24 @@ def _path(text: str) -> str:
     return text.replace("\\", "/")
 
 
+def read_share(value: object) -> float:
+    """A share from 0 to 1, written as 1% or 0.01."""
+    text = str(value).strip()
+    try:
+        share = float(text.removesuffix("%").replace(",", ".")) / (100 if "%" in text else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share <= 1:
+        raise ValueError(f'"{shorten(text)}" is not a share. Write it like 1% or 0.01.')
+    return round(share, 12)
+
+
+def read_drop(value: object) -> float:
+    if str(value).strip() in ("1", "1.0"):
+        raise ValueError("1 would allow any drop. For one point of the metric, write 1%.")
+    return read_share(value)
+
+
 def _json_type(*types: str) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types)})
 
@@ -127,6 +149,13 @@ Format = Annotated[str, _one_of(("onnx",))]
 Goal = Annotated[str, _one_of(("latency", "throughput"))]
 Normalize = Annotated[str, _one_of(("imagenet", "clip", "unit", "symmetric", "none"))]
 ChannelOrder = Annotated[str, _one_of(("rgb", "bgr"))]
+Resample = Annotated[str, _one_of(RESAMPLINGS)]
+TaskName = Annotated[str, _one_of(TASKS)]
+Pooling = Annotated[str, _one_of(("mean", "cls", "max", "last"))]
+Activation = Annotated[str, _one_of(("softmax", "sigmoid", "none"))]
+LabelForm = Annotated[str, _one_of(("names", "numbers"))]
+Share = Annotated[float, BeforeValidator(read_share), _json_type("string", "number")]
+Drop = Annotated[float, BeforeValidator(read_drop), _json_type("string", "number")]
 Word = Annotated[str, _json_type("string", "number", "boolean")]
 FilePath = Annotated[str, AfterValidator(_path)]
 Size = Annotated[str, AfterValidator(read_size), _json_type("string", "integer")]
@@ -242,6 +271,8 @@ class CustomPreprocessing(Section):
     )
     crop: WidthAndHeight | None = key("A centre crop, [width, height], after the resize.")
     shortest_edge: Side | None = key("Resize to this shorter side, keeping proportions.")
+    longest_edge: Side | None = key("Resize so that the longer side is at most this.")
+    rescale: float | None = key("Pixels are multiplied by this first; 1/255 by default.", gt=0)
     channel_order: ChannelOrder = key("The order of the colour channels.", "rgb")
 
 
@@ -250,9 +281,35 @@ class PreprocessingSection(Section):
     max_length: Count | None = key("Text is cut to this many tokens.")
     padding: bool = key("Pad text to max_length, and not only to the longest.", False)
     resize: WidthAndHeight | None = key("Images are resized to [width, height].")
+    resample: Resample = key("The filter of the resize.", "bilinear")
     letterbox: bool = key("Keep an image's proportions in the resize, and pad with grey.", False)
     normalize: Normalize = key("unit gives 0–1, symmetric -1–1, and none 0–255.", "unit")
     custom: CustomPreprocessing = key("Finer image settings.", CustomPreprocessing())
+
+
+IMAGE_KEYS = frozenset({"resize", "resample", "letterbox", "normalize", "custom"})
+
+
+class PostprocessingSection(Section):
+    output: Word | None = key("The output that holds the answer. By default, the likeliest.")
+    activation: Activation | None = key(
+        "For classify and score. By default, classify takes the softmax of logits."
+    )
+    pooling: Pooling = key("For embed: how the vectors of the tokens become one.", "mean")
+    normalize: bool = key("For embed: scale each embedding to length 1.", False)
+
+
+class EvaluationSection(Section):
+    data: FilePath | None = key("A data file or folder. Once set, it decides what is right.")
+    columns: dict[str, Word] = key(
+        "The data's own name for text, text_pair, image, label or an input.", {}
+    )
+    labels: dict[str, Word] = key("The class that a label in the data stands for.", {})
+    labels_are: LabelForm | None = key("Settles labels that could be class names or numbers.")
+    max_drop: Drop | None = key("How far the metric may fall; 1% is one point.")
+    min_agreement: Share | None = key("The share of answers that must equal the reference's.")
+    max_kl: float | None = key("The largest mean KL divergence from the reference.", ge=0)
+    limit: Count | None = key("Use only this many rows, evenly spread.")
 
 
 class Tolerance(Section):
@@ -271,6 +328,7 @@ class BenchmarkSection(Section):
     )
     dims: dict[str, Sweep] = key("A size for each dynamic dimension, or a list to sweep.", {})
     input: FilePath | None = key("A real input, in place of generated ones.")
+    data: FilePath | None = key("A data file or folder, of which a sample is timed.")
     budget: Seconds = key("Seconds of measuring for each target and shape.", 3)
     runs: Count | None = key("A fixed number of timed runs, in place of the budget.")
     warmup: Length | None = key("A fixed number of warm-up runs for each process.")
@@ -289,6 +347,7 @@ class Config(Section):
     version: Word = key("The project's version.", "1.0.0")
     description: Word | None = key("Shown by inspect and in the server's docs.")
     metadata: dict[str, Any] = key("Your own keys, passed on to inspect and /info.", {})
+    task: TaskName | None = key("What the inputs and outputs mean, for predict and eval.")
     model: ModelSection = key("The model file.", ...)
     inputs: dict[str, InputSection] = key(
         "The inputs: a map by name, a list with name:, or the short form x: float32.", {}
@@ -299,6 +358,10 @@ class Config(Section):
     preprocessing: PreprocessingSection = key(
         "From text and images to tensors.", PreprocessingSection()
     )
+    postprocessing: PostprocessingSection = key(
+        "From outputs to the task's answer.", PostprocessingSection()
+    )
+    evaluation: EvaluationSection = key("What is right, on your own data.", EvaluationSection())
     tolerance: Tolerance = key("How far outputs may be from the reference's.", Tolerance())
     benchmark: BenchmarkSection = key("Defaults for bench and F5.", BenchmarkSection())
     tuning: TuningSection = key("Defaults for tune.", TuningSection())

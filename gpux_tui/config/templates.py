@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_from
 from gpux_tui.config.checks import Checked
 from gpux_tui.config.diagnostics import Diagnostic
 from gpux_tui.config.document import Document
 from gpux_tui.config.edits import block, inline, set_key
+from gpux_tui.config.inference import infer_settings
 from gpux_tui.config.schema import DTYPES, PortSection
 from gpux_tui.model.reading import Model
 from gpux_tui.model.types import Port
@@ -17,7 +19,7 @@ from gpux_tui.model.types import Port
 _TEMPLATE = """\
 # gpux.yml: how this model runs. Check it with: gpux validate
 name: {name}
-version: 1.0.0
+version: 1.0.0{task}
 
 model:
   source: {source}  # relative to this file
@@ -26,7 +28,7 @@ model:
 inputs:{inputs}
 
 outputs:{outputs}
-
+{sections}
 runtime:
   gpu:
     backend: auto  # auto takes the first ready provider; see: gpux providers
@@ -58,12 +60,26 @@ def default_name(model: Path) -> str:
     return folders[0] if model.stem == "model" and folders else model.stem
 
 
-def new_config(model: Model, folder: Path, name: str | None = None) -> str:
+def new_config(
+    model: Model,
+    folder: Path,
+    name: str | None = None,
+    job: Job | None = None,
+    settings: Path | None = None,
+) -> str:
+    """With what the model and its settings files say. `job` is warned of what is left out."""
+    found = infer_settings(model, folder, job or Job(), settings)
+    outputs = {port.name: _describe(port) for port in model.outputs}
+    for output, labels in found.labels.items():
+        outputs[output]["labels"] = labels
+    sections = {"preprocessing": found.preprocessing, "postprocessing": found.postprocessing}
     return _TEMPLATE.format(
+        task=f"\ntask: {found.task}  # for gpux predict and gpux eval" if found.task else "",
+        sections="".join(f"\n{key}:{block(keys, 0)}\n" for key, keys in sections.items() if keys),
         name=inline(name or default_name(model.path)),
         source=inline(path_from(folder, model.path)),
         inputs=block({port.name: _describe(port) for port in model.inputs}, 0),
-        outputs=block({port.name: _describe(port) for port in model.outputs}, 0),
+        outputs=block(outputs, 0),
     )
 
 

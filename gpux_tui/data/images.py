@@ -1,6 +1,7 @@
 """From an image file to a tensor, as `preprocessing` says."""
 
 import io
+import math
 import warnings
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.schema import PreprocessingSection
+from gpux_tui.config.processors import NO_IMAGE_SETTINGS
+from gpux_tui.config.schema import IMAGE_KEYS, CustomPreprocessing, PreprocessingSection
 from gpux_tui.data.casting import Feeds, cast_inputs
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
@@ -25,7 +27,6 @@ NORMALIZATIONS: dict[str, tuple[list[float], list[float]]] = {
 }
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LETTERBOX_GREY = "#727272"
-_SMOOTH = Image.Resampling.BILINEAR
 _SAMPLE_FORMAT, _UNSIGNED = 339, (1,)  # a tag of TIFF, and its default
 # What Pillow's readers raise for a file that is damaged, or that only begins like an image.
 _UNREADABLE = (OSError, ValueError, SyntaxError, RuntimeError, Image.DecompressionBombError)
@@ -67,7 +68,7 @@ def _eight_bits(samples: np.ndarray, is_sixteen_bits: bool, name: str, job: Job)
     return Image.fromarray(scaled.round().astype(np.uint8))
 
 
-def _open(source: Path | bytes, mode: str, job: Job) -> Image.Image:
+def open_image(source: Path | bytes, mode: str, job: Job) -> Image.Image:
     name = source.name if isinstance(source, Path) else "stdin"
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(_stream(source)) as file:
@@ -96,21 +97,34 @@ def _in_mode(image: Image.Image, mode: str) -> Image.Image:
     return image.convert(mode)
 
 
+def _scaled_size(image: Image.Image, custom: CustomPreprocessing) -> tuple[int, int]:
+    """In proportion, and rounded as transformers and torchvision do it."""
+    short, long = sorted(image.size)
+    wanted = custom.shortest_edge or math.inf
+    if custom.longest_edge and long / short * wanted > custom.longest_edge:
+        wanted = custom.longest_edge * short / long
+    if round(wanted) == short:
+        return image.size
+    sides = max(round(wanted), 1), int(wanted * long / short)
+    if math.prod(sides) > limits.IMAGE_PIXELS:
+        cause = f"At that shortest_edge the image has over {limits.IMAGE_PIXELS:,} pixels."
+        raise InputError(cause, "Crop it first.")
+    return sides if image.width < image.height else (sides[1], sides[0])
+
+
 def _fit(
     image: Image.Image, settings: PreprocessingSection, fixed: list[int] | None
 ) -> Image.Image:
-    custom = settings.custom
-    size = settings.resize or (None if custom.shortest_edge else custom.crop or fixed)
-    if custom.shortest_edge:
-        if custom.shortest_edge**2 * max(image.size) / min(image.size) > limits.IMAGE_PIXELS:
-            cause = f"At that shortest_edge the image has over {limits.IMAGE_PIXELS:,} pixels."
-            raise InputError(cause, "Crop it first.")
-        image = ImageOps.cover(image, (custom.shortest_edge,) * 2, _SMOOTH)
+    custom, resample = settings.custom, Image.Resampling[settings.resample.upper()]
+    has_edge = custom.shortest_edge or custom.longest_edge
+    size = settings.resize or (None if has_edge else custom.crop or fixed)
+    if has_edge:
+        image = image.resize(_scaled_size(image, custom), resample)
     if size and settings.letterbox:
-        image = ImageOps.pad(image, (size[0], size[1]), _SMOOTH, _LETTERBOX_GREY)
+        image = ImageOps.pad(image, (size[0], size[1]), resample, _LETTERBOX_GREY)
     elif size and (settings.resize or not custom.crop):
-        image = image.resize((size[0], size[1]), _SMOOTH)
-    if crop := custom.crop or (fixed if custom.shortest_edge else None):
+        image = image.resize((size[0], size[1]), resample)
+    if crop := custom.crop or (fixed if has_edge else None):
         left, top = (image.width - crop[0]) // 2, (image.height - crop[1]) // 2
         image = image.crop((left, top, left + crop[0], top + crop[1]))
     return image
@@ -122,8 +136,8 @@ def _normalize(pixels: np.ndarray, settings: PreprocessingSection) -> np.ndarray
     if not {len(mean), len(std)} <= {1, pixels.shape[-1]}:
         cause = f"The image has {pixels.shape[-1]} channels, but mean and std have {len(mean)}."
         raise InputError(cause, "Correct preprocessing.normalize or preprocessing.custom.")
-    scale = 1 if max(mean) > 1 else 255  # a mean such as 123.7 is on a scale of 0 to 255
-    return np.asarray((pixels / scale - mean) / std)
+    usual = 1 if max(mean) > 1 else 1 / 255  # a mean such as 123.7 is on a scale of 0 to 255
+    return np.asarray((pixels * (settings.custom.rescale or usual) - mean) / std)
 
 
 def image_port(project: Project) -> Port | None:
@@ -144,8 +158,10 @@ def encode_image(project: Project, source: Path | bytes, job: Job) -> Feeds:
     channels, height, width = (axes[2], *axes[:2]) if channels_last else axes
     fixed = [width, height] if isinstance(width, int) and isinstance(height, int) else None
     mode = _MODES.get(channels if isinstance(channels, int) else 3, "RGB")
-    pixels = np.atleast_3d(np.asarray(_fit(_open(source, mode, job), settings, fixed)))
+    pixels = np.atleast_3d(np.asarray(_fit(open_image(source, mode, job), settings, fixed)))
     if "float" in port.type.dtype:
+        if not settings.model_fields_set & IMAGE_KEYS:
+            job.warn(NO_IMAGE_SETTINGS)
         pixels = _normalize(pixels, settings)
     if settings.custom.channel_order == "bgr" and mode == "RGB":
         pixels = pixels[..., ::-1]

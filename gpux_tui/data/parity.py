@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from gpux_tui.base.text import format_shape, plural
 from gpux_tui.config.schema import Tolerance
 from gpux_tui.data.classes import changed_classes, changed_ids, holds_scores
+from gpux_tui.data.grades import Grade
 from gpux_tui.data.outputs import leaves
 from gpux_tui.data.rounding import Rounding, rounding_of
 from gpux_tui.data.scales import find_scales, same_values
@@ -36,6 +37,7 @@ class Parity(BaseModel):
     inf_count: int = 0
     matched_inf_count: int = 0  # of those, the ones that the reference has too
     outputs: list["Parity"] = []
+    grade: Grade | None = None  # on the user's data, which then decides the status
 
     @property
     def summary(self) -> str:
@@ -45,7 +47,7 @@ class Parity(BaseModel):
     @property
     def is_broken(self) -> bool:
         """It has a NaN, or an Inf that the reference does not have."""
-        return bool(self.nan_count or self.inf_count > self.matched_inf_count)
+        return not self.grade and bool(self.nan_count or self.inf_count > self.matched_inf_count)
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import numpy as np
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.records import to_json
 from gpux_tui.base.text import format_shape, listing
+from gpux_tui.data.cells import is_number
 from gpux_tui.data.outputs import json_ready, leaves
 from gpux_tui.model.types import Port
 
@@ -24,8 +25,9 @@ _NOT_WRITTEN = (
 
 
 def spreadsheet_text(text: str) -> str:
-    """A spreadsheet would run text that starts like a formula."""
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    """A spreadsheet would run text that starts like a formula. A number is none."""
+    is_formula = text.lstrip().startswith(("=", "+", "-", "@")) and not is_number(text)
+    return f"'{text}" if is_formula else text
 
 
 def _npy(tensor: np.ndarray) -> bytes:

@@ -25,7 +25,7 @@ from gpux_tui.data.casting import (
     parse_json,
 )
 from gpux_tui.data.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES, named_file
-from gpux_tui.data.texts import encode_texts, reads_text, takes_text
+from gpux_tui.data.texts import encode_texts, given_texts, reads_text, takes_text
 from gpux_tui.model.dimensions import (
     Dims,
     canonical_dims,
@@ -75,6 +75,10 @@ def _decode(content: bytes, name: str, may_be_empty: bool) -> str:
     return text
 
 
+def read_text_file(path: Path) -> str:
+    return _decode(read_bounded(path, limits.JSON_BYTES), "It", may_be_empty=True).strip()
+
+
 @contextlib.contextmanager
 def naming(path: Path) -> Iterator[None]:
     """An input that is refused in the block is reported with the file that it came from."""
@@ -85,13 +89,9 @@ def naming(path: Path) -> Iterator[None]:
 
 
 def from_values(project: Project, given: Any, job: Job | None = None) -> Feeds:
-    """Values by input name, or `{"text": …}` for a model that takes tokens."""
+    """Values by input name, or `{"text": …, "text_pair": …}` for a model that takes tokens."""
     ports, defaults = project.model.inputs, project.model.optional_inputs
-    is_text = isinstance(given, Mapping) and list(given) == ["text"]
-    if is_text and all(port.name != "text" for port in ports):
-        texts = [given["text"]] if isinstance(given["text"], str) else given["text"]
-        if not (isinstance(texts, list) and texts and all(isinstance(t, str) for t in texts)):
-            raise InputError('"text" must be a string or a list of strings.')
+    if texts := given_texts(project, given):
         return encode_texts(project, texts, job)
     return cast_inputs(ports, given, project.config.inputs, partial=True, defaults=defaults)
 
@@ -138,7 +138,7 @@ def from_file(project: Project, path: Path, job: Job | None = None) -> Feeds:
         example = next(_inputs_in(path), path / "FILE")
         raise InputError(
             f"{path} is a folder, and this takes one input.",
-            f"Name a file in it, such as {example}. A folder is for gpux tune --inputs.",
+            f"Name a file in it, such as {example}. A folder is for --data, or gpux tune --inputs.",
         )
     if path.is_fifo():  # such as /dev/stdin, or a shell's <(…)
         with path.open("rb") as pipe:
@@ -160,9 +160,9 @@ def from_file(project: Project, path: Path, job: Job | None = None) -> Feeds:
             return _from_image(project, path, job)
         if suffix in (".npy", ".npz"):
             return _from_stored(project, read_arrays(path), job)
-        text = _decode(read_bounded(path, limits.JSON_BYTES), "It", suffix == ".txt")
         if suffix == ".txt":
-            return _from_text(project, text.strip(), job)
+            return _from_text(project, read_text_file(path), job)
+        text = _decode(read_bounded(path, limits.JSON_BYTES), "It", may_be_empty=False)
         return _from_stored(project, parse_json(text), job)
 
 
@@ -181,28 +181,36 @@ def from_piped(project: Project, content: bytes, job: Job | None = None) -> Feed
     return from_typed(project, text, job)
 
 
-def from_typed(
-    project: Project, typed: str, job: Job | None = None, words_are_text: bool = False
-) -> Feeds:
-    """JSON, `@file`, the name of an input file, or else text. Some inputs may be left out.
+def read_typed(project: Project, typed: str, job: Job | None, words_are_text: bool) -> Any:
+    """The value of JSON, the Path of `@file` or of an input file's name, or else the text.
 
     With `words_are_text`, a model of text takes a word with no suffix as text, whatever is on disk.
     """
     typed = typed.strip()
     if _is_json(project, typed.removeprefix("\ufeff")):
         try:
-            given = parse_json(typed.encode(errors="surrogateescape"))
+            return parse_json(typed.encode(errors="surrogateescape"))
         except InputError as error:
             as_text = ' If it is text, write it like {"text": "…"}.' * reads_text(project)
             raise InputError(error.cause, error.remedy + as_text) from error
-        return from_values(project, given, job)
     is_word = not typed.startswith("@") and "." not in typed.rpartition("/")[2].strip(".")
     if words_are_text and is_word and reads_text(project):
         if job and typed and os.path.exists(project.find_file(typed)):  # noqa: PTH110
             job.warn(f'"{typed}" was taken as text. For the file of that name, write @{typed}.')
-    elif path := named_file(project, typed, takes_text(project)):
-        return from_file(project, path, job)
-    return encode_texts(project, [typed], job)
+        return typed
+    return named_file(project, typed, takes_text(project)) or typed
+
+
+def from_typed(
+    project: Project, typed: str, job: Job | None = None, words_are_text: bool = False
+) -> Feeds:
+    """Some inputs may be left out."""
+    given = read_typed(project, typed, job, words_are_text)
+    if isinstance(given, Path):
+        return from_file(project, given, job)
+    if isinstance(given, str):
+        return encode_texts(project, [given], job)
+    return from_values(project, given, job)
 
 
 def complete(project: Project, feeds: Feeds, job: Job | None = None) -> Feeds:
@@ -243,6 +251,7 @@ class Inputs:
     invented: tuple[str, ...] = ()  # the inputs that were generated
     chosen: Dims = field(default_factory=dict)  # the sizes that the user or a real input set
     guessed: tuple[str, ...] = ()  # the dimensions that may be changed if the model does not run
+    others: tuple[Feeds, ...] = ()  # the rest of a sample of data, which is timed in turn
 
     @property
     def remark(self) -> str:

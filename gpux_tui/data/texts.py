@@ -1,10 +1,12 @@
 """From text to token ids."""
 
+import itertools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,13 +15,21 @@ from gpux_tui.base.files import Stamp, stamp
 from gpux_tui.base.hub import hub_errors
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
+from gpux_tui.config.checkpoint import TOKENIZER
 from gpux_tui.data.casting import Feeds, cast_inputs, fill_in, first_step_inputs
 from gpux_tui.model.roles import mask_hides
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import HeldTokenizer, Project
 
-_FILE = "tokenizer.json"
+Text = str | tuple[str, str]  # one text, or a pair
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>")
+_AS_UTF8 = "Check that it is UTF-8."
+
+
+class Tokens(NamedTuple):
+    ids: list[int]
+    types: list[int]
+    whole_length: int  # before any cut
 
 
 def _configured(tokenizer: Any, most: int | None) -> tuple[Any, int | None]:
@@ -44,7 +54,7 @@ def _unloadable(source: Path | str | None, error: Exception) -> InputError:
         return InputError(f"Cannot load the tokenizer. {error.cause}", error.remedy)
     words = getattr(error, "strerror", None) or str(error)
     reason = shorten(words.strip().partition("\n")[0], 160).rstrip(".")
-    remedy = f"Set preprocessing.tokenizer to a {_FILE} or a Hugging Face model."
+    remedy = f"Set preprocessing.tokenizer to a {TOKENIZER} or a Hugging Face model."
     return InputError(f'Cannot load the tokenizer "{source}": {reason}.', remedy)
 
 
@@ -55,8 +65,8 @@ def _read(source: Path | str, _version: Stamp | None) -> str:
             return source.read_text("utf-8-sig")
         from huggingface_hub import hf_hub_download
 
-        with hub_errors(source, None, _FILE):
-            return Path(hf_hub_download(source, _FILE)).read_text("utf-8-sig")
+        with hub_errors(source, None, TOKENIZER):
+            return Path(hf_hub_download(source, TOKENIZER)).read_text("utf-8-sig")
     except (GpuxError, OSError, ValueError) as error:
         raise _unloadable(source, error) from error
 
@@ -76,8 +86,8 @@ def tokenizer_places(project: Project) -> list[Path]:
     """Where its tokenizer is looked for, whether or not there is one."""
     if named := project.config.preprocessing.tokenizer:
         path = project.path(named)
-        return [path / _FILE if os.path.isdir(path) else path]  # noqa: PTH112
-    return [folder / _FILE for folder in project.model.path.parents[:2]]
+        return [path / TOKENIZER if os.path.isdir(path) else path]  # noqa: PTH112
+    return [folder / TOKENIZER for folder in project.model.path.parents[:2]]
 
 
 def tokenizer_source(project: Project) -> Path | str | None:
@@ -116,8 +126,12 @@ def _ids_port(ports: Sequence[Port]) -> Port:
 
 def reads_text(project: Project) -> bool:
     """Whether it is set up for text, where `takes_text` says only that its types would do."""
-    is_string = [port.type.dtype for port in project.model.inputs] == ["string"]
-    return is_string or (takes_text(project) and tokenizer_source(project) is not None)
+    has_tokenizer = takes_tokens(project) and tokenizer_source(project) is not None
+    return takes_strings(project) or has_tokenizer
+
+
+def takes_strings(project: Project) -> bool:
+    return [port.type.dtype for port in project.model.inputs] == ["string"]
 
 
 def takes_tokens(project: Project) -> bool:
@@ -125,17 +139,17 @@ def takes_tokens(project: Project) -> bool:
 
 
 def takes_text(project: Project) -> bool:
-    return [port.type.dtype for port in project.model.inputs] == ["string"] or takes_tokens(project)
+    return takes_strings(project) or takes_tokens(project)
 
 
-def _as_strings(port: Port, texts: Sequence[str]) -> np.ndarray:
+def _as_strings(port: Port, texts: Sequence[Text]) -> np.ndarray:
     """For a model that takes text itself: one row for each."""
     rank = 1 if port.type.shape is None else len(port.type.shape)
     shape = () if rank == 0 and len(texts) == 1 else (len(texts), *[1] * (rank - 1))
     return np.array(texts, dtype=object).reshape(shape)
 
 
-def _limit(project: Project, port: Port, own: int | None) -> tuple[int | None, str]:
+def _limit(project: Project, port: Port, held: HeldTokenizer) -> tuple[int | None, str]:
     """The most tokens that a text may have, and what says so."""
     section = project.config.inputs.get(port.name)
     caps = {
@@ -143,6 +157,7 @@ def _limit(project: Project, port: Port, own: int | None) -> tuple[int | None, s
         "preprocessing.max_length": project.config.preprocessing.max_length,
         f"inputs.{port.name}.max_length": section.max_length if section else None,
     }
+    own = _load(held, None)[1]
     return min(((cap, by) for by, cap in caps.items() if cap), default=(own, "the tokenizer"))
 
 
@@ -151,38 +166,67 @@ def _fixed_length(port: Port) -> int | None:
     return last if isinstance(last, int) else None
 
 
-def _tokenize(project: Project, port: Port, texts: list[str], job: Job) -> list[list[list[int]]]:
-    """The ids, masks and token types, each with a padded row for every text."""
-    held = hold_tokenizer(project)
+def tokenize(project: Project, texts: Sequence[Text]) -> list[Tokens]:
+    port, held = _ids_port(project.model.inputs), hold_tokenizer(project)
     if held.source is None:
         raise InputError("Text needs a tokenizer.", "Set preprocessing.tokenizer, or give JSON.")
     if held.error:
         raise InputError(held.error.cause, held.error.remedy) from held.error
-    tokenizer, own = _load(held, None)
-    most, set_by = _limit(project, port, own)
-    encodings = tokenizer.encode_batch(texts)
-    if most and (over := [len(each) for each in encodings if len(each) > most]):
-        encodings = _load(held, most)[0].encode_batch(texts)
-        which = "The text was" if len(texts) == 1 else f"{len(over)} of {len(texts)} texts were"
-        size = f"{'' if len(over) == 1 else 'up to '}{max(over):,}"
-        job.warn(f"{which} cut from {size} tokens to {most:,}, the limit of {set_by}.")
-    asked = _fixed_length(port) or (most if project.config.preprocessing.padding else None)
-    length = asked or max(map(len, encodings))
-    pads = (tokenizer.token_to_id(token) for token in _PAD_TOKENS)
-    pad_id = next((pad for pad in pads if pad is not None), 0)
-    return [
-        [getattr(each, field) + [pad] * (length - len(each)) for each in encodings]
-        for field, pad in (("ids", pad_id), ("attention_mask", 0), ("type_ids", 0))
-    ]
+    most = _limit(project, port, held)[0]
+
+    def encode(some: list[Text], cut_at: int | None) -> list[Any]:
+        try:
+            return list(_load(held, cut_at)[0].encode_batch(some))
+        except Exception as error:  # tokenizers raises this very class
+            raise InputError(f"The tokenizer refuses the text: {error}.", _AS_UTF8) from error
+
+    tokens = [Tokens(each.ids, each.type_ids, len(each)) for each in encode(list(texts), None)]
+    if over := [place for place, each in enumerate(tokens) if most and len(each.ids) > most]:
+        for place, cut in zip(over, encode([texts[place] for place in over], most), strict=True):
+            tokens[place] = Tokens(cut.ids, cut.type_ids, tokens[place].whole_length)
+    return tokens
 
 
-def encode_texts(project: Project, texts: Sequence[str], job: Job | None = None) -> Feeds:
-    """`job` is warned when a text is cut, or an input is made up."""
+@dataclass
+class Cuts:
+    """Counts the texts that were too long."""
+
+    texts: int = 0
+    cut: int = 0
+    longest: int = 0
+
+    def add(self, tokens: Tokens) -> None:
+        self.texts += 1
+        if tokens.whole_length > len(tokens.ids):
+            self.cut, self.longest = self.cut + 1, max(self.longest, tokens.whole_length)
+
+    def report(self, project: Project, job: Job) -> None:
+        if self.cut:
+            most, set_by = _limit(project, _ids_port(project.model.inputs), hold_tokenizer(project))
+            which = "The text was"
+            if self.texts > 1:
+                which = f"{self.cut:,} of {self.texts:,} texts {'were' if self.cut > 1 else 'was'}"
+            size = f"{'' if self.cut == 1 else 'up to '}{self.longest:,}"
+            job.warn(f"{which} cut from {size} tokens to {most:,}, the limit of {set_by}.")
+
+
+def _padded(project: Project, port: Port, tokens: Sequence[Tokens]) -> np.ndarray:
+    """The ids, masks and token types, each with a row for every text."""
+    held, pads = hold_tokenizer(project), project.config.preprocessing.padding
+    asked = _fixed_length(port) or (_limit(project, port, held)[0] if pads else None)
+    found = map(_load(held, None)[0].token_to_id, _PAD_TOKENS)
+    rows = np.zeros((3, len(tokens), asked or max(len(each.ids) for each in tokens)), np.int64)
+    rows[0] = next((pad for pad in found if pad is not None), 0)
+    for row, (ids, types, _) in enumerate(tokens):
+        rows[0, row, : len(ids)], rows[1, row, : len(ids)], rows[2, row, : len(ids)] = ids, 1, types
+    return rows
+
+
+def token_feeds(project: Project, tokens: Sequence[Tokens], job: Job | None = None) -> Feeds:
+    """One batch, padded on the right. `job` is warned when an input is made up."""
     ports = project.model.inputs
-    if len(ports) == 1 and ports[0].type.dtype == "string":
-        return cast_inputs(ports, _as_strings(ports[0], texts))
     ids_port = _ids_port(ports)
-    ids, masks, types = _tokenize(project, ids_port, list(texts), job or Job())
+    ids, masks, types = _padded(project, ids_port, tokens)
     given: Feeds = {}
     for port in ports:
         name = port.name.lower()
@@ -197,3 +241,41 @@ def encode_texts(project: Project, texts: Sequence[str], job: Job | None = None)
     feeds |= fill_in(ports, feeds, [*derived, *first_step_inputs(ports, feeds)])
     never_empty = [port for port in ports if port.name not in feeds and "past" in port.name]
     return feeds | fill_in(ports, feeds, never_empty, job)
+
+
+def encode_texts(project: Project, texts: Sequence[Text], job: Job | None = None) -> Feeds:
+    """`job` is warned when a text is cut, or an input is made up."""
+    ports = project.model.inputs
+    if takes_strings(project):
+        if not all(isinstance(text, str) for text in texts):
+            raise InputError("The model takes one text, not a pair.", "Leave out text_pair.")
+        return cast_inputs(ports, _as_strings(ports[0], texts))
+    tokens, cuts = tokenize(project, texts), Cuts()
+    for each in tokens:
+        cuts.add(each)
+    cuts.report(project, job or Job())
+    return token_feeds(project, tokens, job)
+
+
+def given_texts(project: Project, given: object) -> list[Text] | None:
+    """The texts of `{"text": …, "text_pair": …}`, or None for other values.
+
+    One text with several pairs is paired with each, as a query is with documents.
+    """
+    if not isinstance(given, Mapping) or set(given) not in ({"text"}, {"text", "text_pair"}):
+        return None
+    if any(port.name == "text" for port in project.model.inputs):
+        return None
+    sides = []
+    for key in sorted(given):
+        side = [given[key]] if isinstance(given[key], str) else given[key]
+        if not (isinstance(side, list) and side and all(isinstance(t, str) for t in side)):
+            raise InputError(f'"{key}" must be a string or a list of strings.')
+        sides.append(side)
+    if len(sides) == 1:
+        return list(sides[0])
+    texts, pairs = sides
+    if len(texts) not in (1, len(pairs)):
+        cause = f'"text" has {len(texts)} items, and "text_pair" has {len(pairs)}.'
+        raise InputError(cause, "Give one text, or one for each pair.")
+    return list(zip(itertools.cycle(texts), pairs))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import require_file
+from gpux_tui.config.checkpoint import CONFIG
 
 _PICKLE_MAGIC = b"\x80\x02\x8a\x0a"  # of torch.save before it wrote zip files
 _HDF5_MAGIC = b"\x89HDF"
@@ -22,6 +23,9 @@ PYTORCH = Framework(
     "PyTorch",
     ("torch>=2.6", "onnx", "onnxscript"),
     "On Linux this is a CUDA build of several GB; UV_TORCH_BACKEND=cpu chooses a small one.",
+)
+TRANSFORMERS_LIBRARY = Framework(
+    "Transformers", (*PYTORCH.packages, "transformers>=5,<6", "pillow"), PYTORCH.install_note
 )
 TENSORFLOW = Framework(
     "TensorFlow",
@@ -43,6 +47,12 @@ class Format:
 
 PROGRAM = Format("pt2", "a PyTorch exported program", PYTORCH, ("torch", "onnx", "onnxscript"))
 TORCHSCRIPT = Format("torchscript", "TorchScript", PYTORCH, ("torch", "onnx"))
+TRANSFORMERS = Format(
+    "transformers",
+    "a transformers checkpoint",
+    TRANSFORMERS_LIBRARY,
+    ("torch", "transformers", "onnx", "onnxscript"),
+)
 SAVED_MODEL = Format("savedmodel", "a SavedModel", TENSORFLOW, ("tensorflow", "tf2onnx"))
 KERAS = Format("keras", "a Keras model", TENSORFLOW, ("tensorflow", "keras", "tf2onnx"))
 
@@ -62,10 +72,15 @@ def detect_format(source: Path) -> Format:
     if source.is_dir():
         if any((source / name).is_file() for name in ("saved_model.pb", "saved_model.pbtxt")):
             return SAVED_MODEL
+        if (source / CONFIG).is_file():
+            return TRANSFORMERS
         raise GpuxError(
-            f"{source} is a folder with no saved_model.pb.", "Name a SavedModel or a model file."
+            f"{source} is a folder with no saved_model.pb and no {CONFIG}.",
+            "Name a SavedModel, a transformers checkpoint or a model file.",
         )
     require_file(source)
+    if source.suffix == ".safetensors" and source.with_name(CONFIG).is_file():
+        raise GpuxError("This is one part of a checkpoint.", f"Name its folder: {source.parent}")
     with source.open("rb") as file:
         magic = file.read(4)
     members = _archive_members(source)

@@ -26,6 +26,10 @@ sys.exit("error: it lacks " + ", ".join(missing) if missing else 0)
 """
 
 
+class NoFramework(GpuxError):
+    """No Python here can convert the model, though one could be made."""
+
+
 def variables_for(python: Path) -> dict[str, str]:
     return child_variables(own_python=str(python) == sys.executable)
 
@@ -84,7 +88,7 @@ def choose_python(given: str | None, install: bool, kind: Format, job: Job) -> P
     for python in dict.fromkeys(_usual_pythons(kind.framework)):
         if not _unfit(python, kind, job):
             return python
-    raise GpuxError(
+    raise NoFramework(
         f"Converting {kind.title} needs a Python with {', '.join(kind.modules)}; none was found.",
         "Name yours with --python PATH, or add --install to have one made.",
     )

@@ -1,27 +1,39 @@
-"""Fetching an ONNX model from the Hugging Face hub, as a project that runs."""
+"""Fetching a model from the Hugging Face hub, as a project that runs."""
 
-import contextlib
+import re
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-import orjson
-
 from gpux_tui.base.errors import GpuxError
-from gpux_tui.base.files import building
+from gpux_tui.base.files import building, staging
 from gpux_tui.base.home import data_path
 from gpux_tui.base.hub import hub_errors
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_size, suggest
+from gpux_tui.config.checkpoint import SETTINGS_FILES, TOKENIZER, Checkpoint
 from gpux_tui.config.edits import set_key
-from gpux_tui.config.storage import save_text
+from gpux_tui.config.storage import read_text, save_text
 from gpux_tui.config.templates import new_config
-from gpux_tui.model.reading import Model, read_model
+from gpux_tui.importers.checkpoints import (
+    MODEL,
+    export_project,
+    require_exportable,
+    require_vacant,
+)
+from gpux_tui.importers.conversion import Check, Conversion, ConvertRequest
+from gpux_tui.importers.formats import TRANSFORMERS
+from gpux_tui.importers.frameworks import choose_python
+from gpux_tui.model.reading import read_model
 from gpux_tui.project.location import CONFIG_NAMES, peek
 
-_TOKENIZER = "tokenizer.json"
-_SETTINGS = ("config.json", "tokenizer_config.json", "preprocessor_config.json")
+# Weights and vocabularies. Code and pickles are never even fetched.
+_CHECKPOINT_FILE = re.compile(
+    r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|vocab\.(txt|json)|merges\.txt"
+    r"|(tokenizer|added_tokens|special_tokens_map)\.json|[\w.]+\.model"
+)
 
 
 @dataclass(frozen=True)
@@ -40,10 +52,21 @@ class Offer:
 
 
 @dataclass(frozen=True)
+class PullRequest:
+    file: str | None = None
+    folder: Path | None = None
+    python: str | None = None  # for an export, as is install
+    install: bool = False
+
+
+@dataclass(frozen=True)
 class Pulled:
     name: str
     folder: Path
     file: str
+    task: str | None
+    exported: bool
+    checks: list[Check]  # of an export
 
 
 def look_up(repository: str, revision: str | None = None) -> Offer:
@@ -52,18 +75,12 @@ def look_up(repository: str, revision: str | None = None) -> Offer:
     repository = repository.removeprefix("https://huggingface.co/").strip("/")
     with hub_errors(repository, revision):
         info = model_info(repository, revision=revision, files_metadata=True, timeout=30)
-    offer = Offer(
-        repository, info.sha or revision, {f.rfilename: f.size for f in info.siblings or ()}
-    )
-    if not offer.models:
-        raise GpuxError(
-            f"{repository} has no ONNX file.",
-            "Look for an ONNX export of it, or see: gpux convert --help",
-        )
-    return offer
+    files = {file.rfilename: file.size for file in info.siblings or ()}
+    return Offer(repository, info.sha or revision, files)
 
 
-def _fetch(offer: Offer, name: str, folder: Path, job: Job) -> Path:
+def _fetch(offer: Offer, name: str, folder: Path, job: Job, copy: bool = True) -> Path:
+    """A file that is kept must be a copy, or an edit of it would damage the hub's cache."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.utils.tqdm import tqdm
 
@@ -87,93 +104,82 @@ def _fetch(offer: Offer, name: str, folder: Path, job: Job) -> Path:
             offer.repository, name, revision=offer.revision, tqdm_class=Progress
         )
     path.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(cached, path)  # a link would let an edit of the project damage the hub's cache
+    if not copy:
+        with suppress(OSError):  # the cache is on another disk
+            path.hardlink_to(Path(cached).resolve())
+            return path
+    shutil.copyfile(cached, path)
     return path
 
 
-def _image_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    def pair(size: Any) -> list[int] | None:
-        if isinstance(size, dict):
-            return [size["width"], size["height"]] if "width" in size else None
-        return size and [size, size]
-
-    size = settings.get("size")
-    shortest = size.get("shortest_edge") if isinstance(size, dict) else None
-    crop = pair(settings.get("crop_size")) if settings.get("do_center_crop") else None
-    if crop and isinstance(size, int):  # the older way to write a shortest edge
-        shortest = size
-    if (share := settings.get("crop_pct")) and (side := shortest or size) and isinstance(side, int):
-        shortest, crop = int(side / share), [side, side]
-    normalizes = settings.get("do_normalize", True)
-    return {
-        "resize": None if shortest else pair(size),
-        "custom.shortest_edge": shortest,
-        "custom.crop": crop,
-        "custom.mean": settings.get("image_mean") if normalizes else None,
-        "custom.std": settings.get("image_std") if normalizes else None,
-    }
+def _fetch_settings(offer: Offer, folder: Path, job: Job, copy: bool = True) -> Checkpoint:
+    for name in SETTINGS_FILES:
+        if name in offer.files:
+            _fetch(offer, name, folder, job, copy)
+    checkpoint = Checkpoint(folder, Job())  # writing the config warns of a bad file
+    if checkpoint.pooling_file in offer.files:
+        _fetch(offer, str(checkpoint.pooling_file), folder, job, copy)
+    return checkpoint
 
 
-def _project_config(offer: Offer, model: Model, folder: Path, name: str) -> str:
-    def settings(file: str) -> dict[str, Any]:
-        with contextlib.suppress(OSError, ValueError, TypeError):
-            return dict(orjson.loads((folder / file).read_bytes()))
-        return {}
+def _fetch_project(offer: Offer, chosen: str, draft: Path, name: str, job: Job) -> None:
+    model = read_model(_fetch(offer, chosen, draft, job))
+    weights = [sidecar.path.relative_to(draft).as_posix() for sidecar in model.sidecars]
+    beside = PurePosixPath(chosen).with_name(TOKENIZER).as_posix()
+    for extra in weights + [each for each in (TOKENIZER, beside) if each in offer.files][:1]:
+        _fetch(offer, extra, draft, job)
+    model.require_whole()
+    _fetch_settings(offer, draft, job)
+    save_text(draft / CONFIG_NAMES[0], new_config(model, draft, name, job, settings=draft))
 
-    general, tokenizer, images = map(settings, _SETTINGS)
-    text = new_config(model, folder, name)
-    text = set_key(text, ["metadata"], {"repository": offer.repository, "revision": offer.revision})
-    preprocessing = _image_settings(images) if "image_mean" in images else {}
-    if (folder / _TOKENIZER).is_file() and any("int" in port.type.dtype for port in model.inputs):
-        lengths = (tokenizer.get("model_max_length"), general.get("max_position_embeddings"))
-        longest = min((n for n in lengths if isinstance(n, int) and 0 < n < 2**24), default=None)
-        preprocessing |= {"tokenizer": f"./{_TOKENIZER}", "max_length": longest}
-    for key, value in preprocessing.items():
-        text = set_key(text, ["preprocessing", *key.split(".")], value)
-    by_number = general.get("id2label") or {}
-    for port in model.outputs:
-        if by_number and (port.type.shape or ())[-1:] == (len(by_number),):
-            labels = [str(by_number.get(str(number), number)) for number in range(len(by_number))]
-            text = set_key(text, ["outputs", port.name, "labels"], labels)
-    return text
+
+def _export_project(
+    offer: Offer, request: PullRequest, draft: Path, name: str, job: Job
+) -> Conversion:
+    with staging(draft) as source:
+        checkpoint = _fetch_settings(offer, source, job, copy=False)
+        files = [file for file in offer.files if _CHECKPOINT_FILE.fullmatch(file)]
+        require_exportable(checkpoint, offer.repository, files)
+        python = choose_python(request.python, request.install, TRANSFORMERS, job)
+        for file in files:
+            _fetch(offer, file, source, job, copy=False)
+        return export_project(ConvertRequest(source, draft), python, draft, name, job)
 
 
 def _was_pulled(offer: Offer, chosen: str, folder: Path) -> bool:
     """Raises if the folder cannot be used."""
-    if not folder.exists():
-        return False
-    remedy = "Name a new folder with --output."
-    if not any(folder.iterdir()):
-        if folder.samefile(Path.cwd()):
-            raise GpuxError("The current folder cannot be replaced.", remedy)
-        return False
     source = peek(folder / CONFIG_NAMES[0], "metadata", "repository")
-    if source != offer.repository or not (folder / chosen).is_file():
-        raise GpuxError(f"{folder} holds something else.", remedy)
-    return True
+    if source == offer.repository and (folder / chosen).is_file():
+        return True
+    require_vacant(folder)
+    return False
 
 
-def pull(offer: Offer, file: str | None, folder: Path | None, job: Job) -> Pulled:
+def pull(offer: Offer, request: PullRequest, job: Job) -> Pulled:
     """The project appears whole or not at all. One that is there already is left as it is."""
-    chosen = next((m for m in offer.models if file in (None, m, PurePosixPath(m).name)), None)
-    if chosen is None:
+    file, models = request.file, offer.models
+    chosen = next((m for m in models if file in (None, m, PurePosixPath(m).name)), None)
+    if chosen is None and file is not None:
         cause = f'{offer.repository} has no ONNX file "{file}".'
-        raise GpuxError(cause, suggest(str(file), offer.models))
+        raise GpuxError(
+            cause, suggest(file, models) if models else "Leave out --file to export it."
+        )
     name = offer.repository.rpartition("/")[2]
-    if chosen != offer.models[0]:
+    if chosen and chosen != models[0]:
         name += "-" + PurePosixPath(chosen).stem.removeprefix("model_")
-    folder = (folder or data_path("models", name)).absolute()
-    if _was_pulled(offer, chosen, folder):
+    folder = (request.folder or data_path("models", name)).absolute()
+    config, checks = folder / CONFIG_NAMES[0], []
+    if _was_pulled(offer, chosen or MODEL, folder):
         job.warn(f"It was pulled before, and is left as it is. To fetch it anew, delete {folder}.")
-        return Pulled(name, folder, chosen)
-    with building(folder) as draft:
-        model = read_model(_fetch(offer, chosen, draft, job))
-        weights = [sidecar.path.relative_to(draft).as_posix() for sidecar in model.sidecars]
-        settings = [each for each in (_TOKENIZER, *_SETTINGS) if each in offer.files]
-        for extra in weights + settings:
-            _fetch(offer, extra, draft, job)
-        model.require_whole()
-        save_text(draft / CONFIG_NAMES[0], _project_config(offer, model, draft, name))
-        if folder.exists():
-            folder.rmdir()
-    return Pulled(name, folder, chosen)
+    else:
+        with building(folder) as draft:
+            if chosen:
+                _fetch_project(offer, chosen, draft, name, job)
+            else:
+                checks = _export_project(offer, request, draft, name, job).checks
+            origin = {"repository": offer.repository, "revision": offer.revision}
+            drafted = draft / config.name
+            save_text(drafted, set_key(read_text(drafted), ["metadata"], origin))
+            if folder.exists():
+                folder.rmdir()
+    return Pulled(name, folder, chosen or MODEL, peek(config, "task"), not chosen, checks)

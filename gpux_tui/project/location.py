@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError, MissingFile
-from gpux_tui.base.files import building, near_file, require_file
+from gpux_tui.base.files import building, digest, near_file, require_file, write_atomically
 from gpux_tui.base.home import data_path
 from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import suggest
@@ -15,6 +15,7 @@ from gpux_tui.config.storage import read_text
 
 CONFIG_NAMES = ("gpux.yml", "gpux.yaml")
 FIRST_SAMPLE = "digits"
+_EARLIER_SAMPLE_CONFIGS = ("6aaa378ddba0b8b5bcf8a05106e716461d73e1ffebb94a18ee1c535e7a53d0d8",)
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,18 @@ def sample_names() -> list[str]:
 
 
 def _sample(name: str) -> Location:
-    """The user's own copy of a sample."""
-    folder = data_path("samples", name)
+    """The user's own copy of a sample. One that they never edited follows a new release."""
+    folder, shipped = data_path("samples", name), _shipped_samples() / name
+    config = folder / CONFIG_NAMES[0]
     if not folder.is_dir():
         with building(folder) as draft:
-            for file in (_shipped_samples() / name).iterdir():
+            for file in shipped.iterdir():
                 shutil.copyfile(file, draft / file.name)
-    return Location(folder / CONFIG_NAMES[0])
+    elif config.is_file() and digest(config) in _EARLIER_SAMPLE_CONFIGS:
+        lacking = [file for file in shipped.iterdir() if not (folder / file.name).exists()]
+        for file in (*lacking, shipped / config.name):
+            write_atomically(folder / file.name, file.read_bytes())
+    return Location(config)
 
 
 def config_in(folder: Path, name: str | None = None) -> Path | None:

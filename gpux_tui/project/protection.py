@@ -149,6 +149,8 @@ def _named_files(config: Config, config_path: Path) -> Iterator[Read]:
     yield from _target_files(config.benchmark.targets, [folder])
     named = {
         "the benchmark's input": config.benchmark.input,
+        "the benchmark's data": config.benchmark.data,
+        "the evaluation data": config.evaluation.data,
         "calibration data": config.runtime.calibration,
         "a tuning input": config.tuning.inputs,
     }

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.casting import Feeds
-from gpux_tui.running.batching import Likeness, join, likeness, split
+from gpux_tui.data.items import join
+from gpux_tui.running.batching import Likeness, likeness, split
 from gpux_tui.running.replica import Replica
 from gpux_tui.workers.session import Outputs
 

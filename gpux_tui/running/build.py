@@ -9,6 +9,7 @@ from gpux_tui.base.errors import InputError, RunError
 from gpux_tui.base.files import require_room, staging, write_atomically
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
+from gpux_tui.data.grades import Grade
 from gpux_tui.data.parity import Parity
 from gpux_tui.data.sources import make_inputs
 from gpux_tui.project.info import model_info
@@ -16,6 +17,7 @@ from gpux_tui.project.project import Project
 from gpux_tui.project.shared_folder import BUILDS, STATE, Share
 from gpux_tui.running import build_store
 from gpux_tui.running.cases import replay_cases
+from gpux_tui.running.exam import Exam
 from gpux_tui.running.info import provider_info
 from gpux_tui.running.inputs import run_inputs
 from gpux_tui.running.plans import Plan, with_engine
@@ -28,6 +30,7 @@ class Built:
     stored: str | None  # the optimized model, or the folder of the provider's engines
     first_run_ms: float | None
     cases: dict[str, Parity]
+    evaluation: Grade | None  # on the config's data
 
 
 def _draft(plan: Plan, build: Path, stack: ExitStack, job: Job) -> Plan:
@@ -67,6 +70,19 @@ def _require_same_answers(plan: Plan, cases: dict[str, Parity]) -> None:
         )
 
 
+def _graded(runner: Runner, exam: Exam, job: Job) -> Grade:
+    """The built model is run even on default CPU, since it is not the reference's file."""
+    target, arithmetic = runner.plan.target, runner.plan.arithmetic
+    exam.grades.clear()
+    grade = exam.grade(target, lambda feeds: runner.run(feeds, job)[0], arithmetic, job)
+    if not grade.passes:
+        raise RunError(
+            f"{target} fails on {exam.dataset.path.name}: {grade.reason}.",
+            "See the rows with gpux eval, then choose another target or other limits.",
+        )
+    return grade
+
+
 def _engines(plan: Plan) -> Path | None:
     cache_options = plan.spec.options.keys() - plan.uncached_options.keys()
     places = (Path(plan.spec.options[name]) for name in cache_options)
@@ -98,10 +114,12 @@ def build(
         destinations[plan.spec.model] = destination
         return plan
 
+    exam = Exam.of(project, job) if replay else None
     with ExitStack() as stack:
         with open_runner(project, provider, job, prepare) as runner:
             first_run_ms = _first_run_ms(runner, typed, job)
             cases = replay_cases(runner, job) if replay else {}
+            grade = _graded(runner, exam, job) if exam else None
         plan = runner.plan
         _require_same_answers(plan, cases)
         job.check()
@@ -118,4 +136,4 @@ def build(
         model_info(project).save(place / "model_info.json")
         write_atomically(place / "provider_info.json", to_json({"format_version": 1, **info}))
     stored = kept / build_store.MODEL if kept else _engines(plan)
-    return Built(info, str(stored) if stored else None, first_run_ms, cases)
+    return Built(info, str(stored) if stored else None, first_run_ms, cases, grade)

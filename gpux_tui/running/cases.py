@@ -19,8 +19,11 @@ from gpux_tui.data.parity import Parity
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.project import Project
 from gpux_tui.project.shared_folder import CASES, OtherProject, Share
+from gpux_tui.running.batching import likeness
 from gpux_tui.running.judge import Judge
 from gpux_tui.running.runner import Runner, open_runner
+from gpux_tui.tasks.catalogue import open_task
+from gpux_tui.workers.session import Outputs
 
 
 class Case(Record):
@@ -150,6 +153,16 @@ def record_case(project: Project, feeds: Feeds, job: Job, name: str | None = Non
     return path
 
 
+def _keeps_answer(project: Project, case: Case, feeds: Feeds, *sides: Outputs) -> bool:
+    """Where data decides what is right, a target of the same model need only give the answer."""
+    if not project.config.evaluation.data or case.model_hash != project.model.content_hash():
+        return False
+    task, rows = open_task(project), likeness(feeds)[0] or 1
+    ours, theirs = (task.read(outputs, feeds, rows) for outputs in sides)
+    is_finite = all(np.isfinite(values).all() for values in ours.values())
+    return is_finite and bool(task.agrees(ours, theirs).all())
+
+
 def replay_cases(runner: Runner, job: Job) -> dict[str, Parity]:
     project = runner.project
     found, files = {}, case_files(project)
@@ -166,7 +179,9 @@ def replay_cases(runner: Runner, job: Job) -> dict[str, Parity]:
             expected = {name: _unpack(value) for name, value in case.outputs.items()}
             outputs, _ = runner.run(feeds, job)
             judge = Judge(project, [feeds], [expected], case.unstable)
-            found[path.stem] = judge.compare([outputs], runner.plan.arithmetic)
+            found[path.stem] = parity = judge.compare([outputs], runner.plan.arithmetic)
+            if parity.status == "differ" and _keeps_answer(project, case, feeds, outputs, expected):
+                parity.status, parity.reason = "match", "Its tensors moved, but not its answer."
         except GpuxError as error:
             found[path.stem] = Parity(status="differ", reason=str(error), compared=False)
         except (KeyError, ValueError, TypeError):

@@ -1,21 +1,26 @@
 """Whether a target's answers are right. Every command that says so asks a Judge."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Self
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.casting import Feeds
-from gpux_tui.data.parity import Parity, unstable_outputs
+from gpux_tui.data.parity import Parity, Status, unstable_outputs
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
+from gpux_tui.running.answering import Run
+from gpux_tui.running.exam import Exam
 from gpux_tui.running.plans import make_plan
 from gpux_tui.tasks.tensors import compare_answers
 from gpux_tui.workers.session import Outputs
 
 
 class Judge:
-    """Holds some inputs, and the right answer to each."""
+    """Holds some inputs, and the right answer to each.
+
+    With an exam, the tensors still give their figures, but the user's data decides.
+    """
 
     def __init__(
         self,
@@ -26,19 +31,26 @@ class Judge:
     ) -> None:
         self._project, self.inputs, self.expected = project, inputs, expected
         self.unstable = set(unstable)  # the outputs that differ from run to run
+        self.exam: Exam | None = None
         self.error: GpuxError | None = None  # why the reference did not run
         self._reference: Target | None = CPU_TARGET  # until it has been checked itself
         self._arithmetic: str | None = None  # of a target that stands in for CPU
 
     @classmethod
     def on_cpu(
-        cls, project: Project, inputs: Sequence[Feeds], job: Job, required: bool = True
+        cls,
+        project: Project,
+        inputs: Sequence[Feeds],
+        job: Job,
+        required: bool = True,
+        exam: Exam | None = None,
     ) -> Self:
         """With the answers of the original model on default CPU.
 
         If those are not `required`, and CPU fails, the first target to be checked stands in.
         """
         judge, timeout = cls(project, inputs), project.config.runtime.timeout
+        judge.exam = exam
         try:
             with make_plan(project, CPU_TARGET, job).load(job) as session:
                 job.say("Running the reference")
@@ -58,10 +70,17 @@ class Judge:
         arithmetic = arithmetic or self._arithmetic
         return compare_answers(self._project, answers, self.expected, self.unstable, arithmetic)
 
-    def check(
-        self, target: Target, arithmetic: str | None, run: Callable[[Feeds], Outputs]
-    ) -> Parity:
+    def check(self, target: Target, arithmetic: str | None, run: Run, job: Job) -> Parity:
         """Judge one target of several, of which one may be the reference itself."""
+        parity = self._check_tensors(target, arithmetic, run)
+        if self.exam:
+            parity.grade = grade = self.exam.grade(target, run, arithmetic, job)
+            parity.compared, parity.reason = True, grade.reason
+            passing: Status = "reference" if str(target) == self.exam.reference else "match"
+            parity.status = passing if grade.passes else "differ"
+        return parity
+
+    def _check_tensors(self, target: Target, arithmetic: str | None, run: Run) -> Parity:
         answers = [run(feeds) for feeds in self.inputs]
         if not self.expected:
             self._learn(answers, run(self.inputs[0]))

@@ -46,8 +46,8 @@ class Plan(Resolved):
         job.say(f"Loading on {self.target}")
         return Session(self.environment, self.spec, job, channel=channel)
 
-    def workload(self, feeds: Feeds) -> Workload:
-        return Workload(feeds, self.target.streams or 1, self.target.io == "device")
+    def workload(self, feeds: Feeds, others: Sequence[Feeds] = ()) -> Workload:
+        return Workload(feeds, self.target.streams or 1, self.target.io == "device", list(others))
 
     @cached_property
     def hardware(self) -> Hardware:

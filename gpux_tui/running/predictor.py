@@ -14,6 +14,7 @@ from gpux_tui.base.errors import (
     RunTimeout,
     Unavailable,
     WorkerDied,
+    explain,
 )
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.casting import Feeds
@@ -23,8 +24,9 @@ from gpux_tui.project.info import inspection, model_info
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import probe_machine
+from gpux_tui.running.batch_check import why_unbatchable
 from gpux_tui.running.batcher import Batcher
-from gpux_tui.running.batching import why_unbatchable
+from gpux_tui.running.exam import Exam
 from gpux_tui.running.explanations import label_node
 from gpux_tui.running.held_files import with_tokenizer, with_usable_input
 from gpux_tui.running.inputs import run_inputs
@@ -105,8 +107,14 @@ class Predictor:
             job.warn(f"Serving without a warm-up. {error}")
 
     def _rows_allowed(self, job: Job) -> int:
-        dims = self._inputs.chosen if self._inputs else None
-        if self.serving.batch_size > 1 and (why := why_unbatchable(self.runners[0], job, dims)):
+        if self.serving.batch_size == 1:
+            return 1
+        exam, dims = None, self._inputs.chosen if self._inputs else None
+        try:
+            exam = Exam.of(self.project, job)
+        except (GpuxError, OSError) as error:  # a project is often deployed without its data
+            job.warn(f"Batches are checked by their tensors, not on the data. {explain(error)}")
+        if why := why_unbatchable(self.runners[0], job, dims, exam):
             job.warn(f"Batching is off: {why}.")
             return 1
         return self.serving.batch_size

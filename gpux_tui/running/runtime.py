@@ -4,33 +4,41 @@ import asyncio
 import contextlib
 import os
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
+from gpux_tui.config.inference import infer_settings
 from gpux_tui.config.schema import Config
 from gpux_tui.data.casting import Feeds, cast_inputs
+from gpux_tui.data.datasets import DataRequest, Dataset
+from gpux_tui.data.items import is_one_item
 from gpux_tui.engine.backends import Backend
 from gpux_tui.engine.worker import Operations
 from gpux_tui.model.reading import read_model
 from gpux_tui.project.info import ModelInfo, model_info
 from gpux_tui.project.location import CONFIG_NAMES, Location
 from gpux_tui.project.project import Project, open_project
+from gpux_tui.project.protection import protect
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.running.build_store import use_build
 from gpux_tui.running.explanations import label_node
 from gpux_tui.running.info import ExecutionProvider, provider_info
 from gpux_tui.running.plans import Plan
+from gpux_tui.running.prediction_files import PredictionFile
+from gpux_tui.running.predictions import Predictions, as_prediction, given_rows
 from gpux_tui.running.resolve import chosen_target
 from gpux_tui.running.runner import Runner, may_misread_inputs
 from gpux_tui.running.timing import plain_benchmark
 from gpux_tui.running.trace import finish_trace
+from gpux_tui.tasks.catalogue import open_task
+from gpux_tui.tasks.task import Task
 from gpux_tui.workers.environments import DEFAULT
 from gpux_tui.workers.failures import NodeError, runtime_error, timeout_error
 from gpux_tui.workers.session import Outputs, Session
@@ -58,7 +66,17 @@ def _open(path: Path, job: Job) -> Project:
     if path.is_dir() or path.suffix.lower() in (".yml", ".yaml"):
         return open_project(str(path), job)
     model = read_model(path)
-    config = Config.model_validate({"name": path.stem, "model": {"source": str(model.path)}})
+    found = infer_settings(model, model.path.parent, Job())
+    config = Config.model_validate(
+        {
+            "name": path.stem,
+            "task": found.task,
+            "model": {"source": str(model.path)},
+            "outputs": {name: {"labels": labels} for name, labels in found.labels.items()},
+            "preprocessing": found.preprocessing,
+            "postprocessing": found.postprocessing,
+        }
+    )
     return Project(Location(model.path.with_name(CONFIG_NAMES[0]), model.path), config, model)
 
 
@@ -86,6 +104,7 @@ class GPUXRuntime:
         self._runner: Runner | None = None
         self._direct: Backend | None = None  # set once it has run, and where nothing is checked
         self._only_input: str | None = None
+        self._task: Task | None = None
         self._timeout: float | None = None
         if model_path:
             self.load_model(model_path)
@@ -180,6 +199,46 @@ class GPUXRuntime:
 
     def batch_infer(self, batch_data: Iterable[Mapping[str, Any] | Any]) -> list[dict[str, Any]]:
         return [self.infer(item) for item in batch_data]
+
+    def predict(
+        self,
+        inputs: Any = None,
+        *,
+        data: str | os.PathLike[str] | None = None,
+        columns: Mapping[str, str] | None = None,
+        limit: int | None = None,
+        output: str | os.PathLike[str] | None = None,
+        top: int = 0,
+        batch_size: int | None = None,
+    ) -> Any:
+        """The task's answers: a dict for one item, and a list for a list or an array of them.
+
+        For `data` or an iterator, it gives an iterator that holds only some rows at a time.
+        With `output` it writes that file instead, and gives the number of rows.
+        """
+        runner, job = self._loaded(), self._job
+        project = runner.project
+        if (inputs is None) == (data is None):
+            raise InputError("predict takes either inputs or data.", "Give one of them.")
+        if self._task is None or self._task.project is not project:
+            self._task = open_task(project)
+        task, dataset = self._task, None
+        is_single = data is None and is_one_item(project, inputs)
+        if data is None:
+            rows = given_rows(project, [inputs] if is_single else inputs, is_single)
+        else:
+            request = DataRequest(os.fspath(data), columns or {}, limit=limit)
+            rows = (dataset := Dataset(project, request, whole=True)).rows()
+        results = Predictions(task, runner, rows, job, batch_size)
+        if output is not None:
+            protect(Path(output), project, inputs=[str(dataset.path)] if dataset else [])
+            PredictionFile(Path(output), task, dataset, top, job).write(results)
+            return results.count
+        predictions = (as_prediction(task, each, top) for each in results)
+        if dataset or isinstance(inputs, Iterator):
+            return predictions
+        found = list(predictions)
+        return found[0] if is_single and len(found) == 1 else found
 
     def benchmark(
         self, input_data: Mapping[str, Any] | Any, num_runs: int = 100, warmup_runs: int = 10

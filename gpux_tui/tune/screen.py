@@ -12,6 +12,7 @@ from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.providers.translation import emulated_precision
+from gpux_tui.running.exam import Exam
 from gpux_tui.running.explanations import explained
 from gpux_tui.running.judge import Judge
 from gpux_tui.tune.result import Candidate
@@ -30,11 +31,12 @@ class Screen:
         goal: str,
         guard: ModelGuard,
         job: Job,
+        exam: Exam | None,
     ) -> None:
         self._project, self._timed, self._guard = project, timed, guard
         self._pace = Pace(_SECONDS, goal=goal, rounds=1)
         with guard.unchanged(), explained(project.model, judged[0]):
-            self.judge = Judge.on_cpu(project, [inputs.feeds for inputs in judged], job)
+            self.judge = Judge.on_cpu(project, [inputs.feeds for inputs in judged], job, exam=exam)
         self._original = self._trial(CPU_TARGET, job)
 
     def _trial(self, target: Target, job: Job) -> Trial:

@@ -26,7 +26,8 @@ from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.providers.targets import CALIBRATED, CPU_TARGET, DYNAMIC_INT8, Target
-from gpux_tui.running.batching import why_unbatchable
+from gpux_tui.running.batch_check import why_unbatchable
+from gpux_tui.running.exam import Exam
 from gpux_tui.running.inputs import working_inputs
 from gpux_tui.running.runner import Runner, settled_target
 from gpux_tui.tune.candidates import model_candidates, setting_candidates
@@ -106,7 +107,14 @@ class _Search:
             first = working_inputs(project, options.dims, job)
             self._input_sets = [resize_inputs(project, first, {}, seed) for seed in range(3)]
             note = "Accuracy was judged on generated inputs only. Give real ones with --inputs."
-        self._real, self._notes = bool(files), [note]
+        # A cosine or inputs that are asked for now outrank the config's data.
+        self._exam = (
+            None if options.inputs or options.min_cosine is not None else Exam.of(project, job)
+        )
+        if exam := self._exam:
+            rows = f"{plural(len(exam.rows), 'row')} of {exam.dataset.path.name}"
+            note = f"Accuracy was judged on {rows}, where a candidate needs {exam.limits}."
+        self._real, self._notes = bool(files or exam), [note]
         resized = files and options.dims
         self._timed = working_inputs(project, options.dims, job) if resized else self._input_sets[0]
 
@@ -143,11 +151,14 @@ class _Search:
 
     def run(self) -> TuneResult:
         project, options, job = self._project, self._options, self._job
-        screen = Screen(project, self._timed, self._input_sets, options.goal, self._guard, job)
+        screen = Screen(
+            project, self._timed, self._input_sets, options.goal, self._guard, job, self._exam
+        )
         with contextlib.closing(screen):
             present = replace(settled_target(project, self._timed.feeds, job), memory=None)
             self._screen(screen, [CPU_TARGET, present], None)
-            if not (itself := screen.judge.compare(screen.judge.expected)).compared:
+            itself = screen.judge.compare(screen.judge.expected)
+            if not (itself.compared or self._exam):
                 self._notes.append(
                     f"No value was compared, since {itself.reason}. "
                     "So no answer is known to be right."
@@ -186,7 +197,7 @@ class _Search:
         each = min(3.0, max(0.5, _MEASURING_SHARE * seconds_left / len(names)))
         entries = [Competitor(name, self._project, self._targets[name]) for name in names]
         pace = Pace(each, goal=self._options.goal)
-        race = Race(self._project, entries, pace, self._job, guard=self._guard)
+        race = Race(self._project, entries, pace, self._job, guard=self._guard, exam=self._exam)
         result = race.run([self._timed])
         self._notes += [notice.message for notice in result.warnings if notice.code in _PASSED_ON]
         standing = {}
@@ -244,7 +255,7 @@ class _Search:
         if target.has_step("fixed"):
             return "it takes this one shape"
         with Runner(self._project, self._job, target, strict=True) as runner:
-            return why_unbatchable(runner, self._job, self._timed.chosen)
+            return why_unbatchable(runner, self._job, self._timed.chosen, self._exam)
 
     def _result(self, best: Candidate, present: Target, over_present: float | None) -> TuneResult:
         project, target = self._project, self._targets[best.target]

@@ -59,6 +59,8 @@ def _race(old: Runner, new: Runner, job: Job) -> str:
     if after.error:
         return f"not measured: {after.error}"
     differs = ", but the outputs differ" if after.differs else ""
+    if differs and new.project.config.evaluation.data:  # which takes too long for each reload
+        differs = "; the outputs moved, and F5 judges them on the data"
     times = f"{format_ms(before.median_ms)} → {format_ms(after.median_ms)}"
     return f"{times}, {verdict_text(after)}{differs}"
 

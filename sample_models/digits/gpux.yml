@@ -1,8 +1,9 @@
 # A small convolutional network that reads one handwritten digit.
-# Try: gpux run digits -f example.png
+# Try: gpux predict digits example.png
 name: digits
 version: 1.0.0
 description: Reads a handwritten digit from an 8x8 image
+task: classify
 
 model:
   source: ./model.onnx  # relative to this file
@@ -24,3 +25,7 @@ runtime:
 
 preprocessing:
   resize: [8, 8]  # width and height, for image files
+
+evaluation:  # what "right" means; try: gpux eval digits -t cpu -t cpu:variant=int8
+  data: ./digits.csv
+  max_drop: 1%  # one point of accuracy

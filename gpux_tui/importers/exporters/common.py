@@ -35,15 +35,24 @@ class ExportRequest:
     format: str
     model: str
     data: str | None  # the file for the weights, where they are not kept in the model
-    shapes: dict[str, dict[str, Any]]
-    dims: Sizes
     opset: int | None
+    shapes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    dims: Sizes = field(default_factory=dict)
+    task: str | None = None  # of a transformers checkpoint, as is max_length
+    max_length: int | None = None
 
     @property
     def given_names(self) -> set[str]:
         """The dimensions that --shape names."""
         sizes = (size for given in self.shapes.values() for size in given["shape"])
         return {size for size in sizes if isinstance(size, str)}
+
+
+@dataclass(frozen=True)
+class SizeCase:
+    sizes: Sizes
+    inputs: Arrays
+    outputs: Arrays
 
 
 @dataclass
@@ -59,13 +68,7 @@ class SourceModel:
     derived: dict[str, Callable[[Sizes], int]] = field(default_factory=dict)  # such as 2*batch
     symbols: dict[str, str] = field(default_factory=dict)  # the exporter's names, to ours
     roles: dict[str, str] = field(default_factory=dict)  # of each dimension, such as batch
-
-
-@dataclass(frozen=True)
-class SizeCase:
-    sizes: Sizes
-    inputs: Arrays
-    outputs: Arrays
+    cases: list[SizeCase] = field(default_factory=list)  # on real inputs, where it has some
 
 
 def summary(error: BaseException) -> str:

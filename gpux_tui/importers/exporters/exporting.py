@@ -14,6 +14,7 @@ from .cases import run_cases
 from .common import ExportRequest, Refusal, summary
 from .from_pytorch import load_program, load_torchscript
 from .from_tensorflow import load_keras, load_saved_model
+from .from_transformers import load_transformers
 from .naming import name_dimensions, name_inputs
 
 LOADERS = {
@@ -21,6 +22,7 @@ LOADERS = {
     "torchscript": load_torchscript,
     "savedmodel": load_saved_model,
     "keras": load_keras,
+    "transformers": load_transformers,
 }
 
 
@@ -37,7 +39,7 @@ def convert(request: ExportRequest, say: Callable[[str], object]) -> dict[str, A
         ) from error
     say(f"running it in {loaded.framework}")
     loaded = name_inputs(loaded, request.given_names, request.dims)
-    cases = run_cases(loaded, request.dims)
+    cases = loaded.cases or run_cases(loaded, request.dims)
     say("writing ONNX")
     model = loaded.export(cases[0].inputs, cases[0].outputs)
     name_dimensions(model.graph, loaded, cases)

@@ -1,0 +1,111 @@
+"""gpux eval"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpux_tui.base.text import plural, shorten
+from gpux_tui.cli.options import (
+    ColumnsOption,
+    ConfigOption,
+    DataOption,
+    JsonFlag,
+    LabelFormOption,
+    LabelsOption,
+    LimitOption,
+    ProjectArgument,
+    TargetsOption,
+)
+from gpux_tui.cli.terminal import console, print_json, project_job, say, show
+
+if TYPE_CHECKING:
+    from gpux_tui.evaluate.results import Evaluation
+
+
+def _share(read: Callable[[str], float], text: str | None, flag: str) -> float | None:
+    try:
+        return None if text is None else read(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
+def _show_changes(result: Evaluation, most: int) -> None:
+    from gpux_tui.cli.tables import table
+
+    if not (changes := result.changes[:most]):
+        return
+    names = list(dict.fromkeys(name for change in changes for name in change.answers))
+    labelled = ["label"] * bool(result.labelled)
+    rows = [
+        (
+            change.line or "",
+            shorten(change.input, 60),
+            *(shorten(change.label or "", 24) for _ in labelled),
+            change.reference,
+            *(change.answers.get(name, "the same") for name in names),
+        )
+        for change in changes
+    ]
+    rest = f"; here are {most}, and --show lists more" if len(result.changes) > most else ""
+    show("", f"The answer changed on {plural(len(result.changes), 'row')}{rest}:")
+    headers = ["line", "input", *labelled, "reference", *names]
+    show(table(headers, rows, wrap=headers[1:]))
+
+
+def evaluate(
+    project: ProjectArgument = None,
+    data: DataOption = None,
+    target: TargetsOption = None,
+    max_drop: Annotated[
+        str | None, typer.Option(metavar="P", help="How far the metric may fall, such as 1%.")
+    ] = None,
+    min_agreement: Annotated[
+        str | None,
+        typer.Option(metavar="X", help="The share of answers that must be the reference's."),
+    ] = None,
+    max_kl: Annotated[
+        float | None, typer.Option(min=0, help="The largest mean KL divergence.")
+    ] = None,
+    column: ColumnsOption = None,
+    label: LabelsOption = None,
+    labels_are: LabelFormOption = None,
+    limit: LimitOption = None,
+    changes: Annotated[
+        int, typer.Option("--show", min=0, help="How many changed rows to list.")
+    ] = 10,
+    budget: Annotated[
+        float, typer.Option(min=0.01, help="Seconds of timing for each target.")
+    ] = 1.0,
+    config: ConfigOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure targets on your data: the metric, its drop, agreement and speed."""
+    from gpux_tui.cli.tables import table
+    from gpux_tui.config.schema import read_drop, read_share
+    from gpux_tui.data.datasets import typed_request
+    from gpux_tui.evaluate import evaluation, report
+    from gpux_tui.running.exam import Limits
+
+    drop = _share(read_drop, max_drop, "--max-drop")
+    limits = Limits(drop, _share(read_share, min_agreement, "--min-agreement"), max_kl)
+    request = typed_request(data, column, limit, label, labels_are)
+    options = evaluation.EvalOptions(target or (), request, limits, budget)
+    with project_job(project, config) as (opened, job):
+        result = evaluation.evaluate(opened, options, job).result
+    if as_json:
+        print_json(result)
+        for note in result.notes:
+            say(note, "dim")
+    else:
+        columns = report.columns(result)
+        for spare in ("KL", "p50") if console().width < 110 and len(columns) > 6 else ():
+            columns.pop(spare, None)
+        rows = [[cell(each) for cell in columns.values()] for each in result.targets]
+        show(report.headline(result), "")
+        show(table(list(columns), rows, wrap=("target", "drop, in points", "speed-up")))
+        _show_changes(result, changes)
+        show("", *result.notes, f"Timed on {result.timed_on}. Intervals are at 95%.")
+    raise typer.Exit(0 if result.passes else 1)

@@ -1,0 +1,119 @@
+"""gpux predict"""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpux_tui.base.errors import InputError
+from gpux_tui.base.text import plural, printable, shorten
+from gpux_tui.cli.options import (
+    ColumnsOption,
+    ConfigOption,
+    DataOption,
+    JsonFlag,
+    LimitOption,
+    ProjectArgument,
+)
+from gpux_tui.cli.terminal import json_text, project_job, say
+
+if TYPE_CHECKING:
+    from gpux_tui.running.answering import Answered
+    from gpux_tui.running.predictions import Predictions
+    from gpux_tui.tasks.task import Task
+
+
+def _as_lines(task: Task, results: Iterable[Answered], top: int) -> Iterator[Answered]:
+    from gpux_tui.data.items import describe_item
+
+    for each in results:
+        answer = "(no answer)" if each.answer is None else task.summary(each.answer)
+        if each.answer is not None and (ranking := task.ranking(each.answer, top) if top else []):
+            answer = "  ".join(f"{label} {share:.1%}" for label, share in ranking)
+        print(f"{printable(answer)}\t{printable(shorten(describe_item(each.row.item), 100))}")
+        yield each
+
+
+def _as_json(task: Task, results: Iterable[Answered], top: int) -> Iterator[Answered]:
+    """Leaves the list open. Nothing is printed before the first answer."""
+    from gpux_tui.data.outputs import json_ready
+    from gpux_tui.running.predictions import as_prediction
+
+    for place, each in enumerate(results):
+        prediction = json_text(json_ready(as_prediction(task, each, top)), indent=False)
+        print("," if place else '{"predictions": [', prediction, sep="\n", end="")
+        yield each
+
+
+def _method(predictions: Predictions) -> str:
+    grouper = predictions.answerer.grouper
+    if grouper.batches is False:
+        return ", one at a time"
+    if grouper.pads is False:
+        return ", in batches without padding, which changed the answers in a trial"
+    return ", in batches" * bool(predictions.answerer.batched)
+
+
+def predict(
+    project: ProjectArgument = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[INPUT]...", help="Texts, images or JSON.", show_default=False),
+    ] = None,
+    pair: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="A second text for each input, or several for one."),
+    ] = None,
+    data: DataOption = None,
+    column: ColumnsOption = None,
+    limit: LimitOption = None,
+    target: Annotated[
+        str | None,
+        typer.Option("--target", "-t", help="Run here, or fail. By default, the config's."),
+    ] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Write .csv, .tsv, .jsonl, .json or .npy.")
+    ] = None,
+    top: Annotated[int, typer.Option(min=0, help="Give this many of the likeliest classes.")] = 0,
+    batch_size: Annotated[
+        int | None, typer.Option(min=1, help="The most rows in one run. By default, by their size.")
+    ] = None,
+    config: ConfigOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Give the task's answer for each input, or for each row of a data file."""
+    from gpux_tui.data.datasets import Dataset, typed_request
+    from gpux_tui.project.protection import protect
+    from gpux_tui.running.prediction_files import PredictionFile
+    from gpux_tui.running.predictions import Predictions, typed_rows
+    from gpux_tui.running.runner import open_runner
+    from gpux_tui.tasks.catalogue import open_task
+
+    if bool(inputs) == bool(data):
+        cause = "There are both inputs and --data." if data else "There is nothing to predict."
+        raise InputError(cause, "Give texts, images or JSON after the project, or --data FILE.")
+    with project_job(project, config) as (opened, job):
+        task = open_task(opened)
+        protect(output, opened, inputs=[*(inputs or ()), data], targets=[target])
+        dataset = Dataset(opened, typed_request(data, column, limit), whole=True) if data else None
+        rows = dataset.rows() if dataset else typed_rows(opened, inputs or (), pair or (), job)
+        file = PredictionFile(output, task, dataset, top, job) if output else None
+        with open_runner(opened, target, job) as runner:
+            began, predictions = time.monotonic(), Predictions(task, runner, rows, job, batch_size)
+            results: Iterable[Answered] = predictions
+            if as_json or not file:
+                results = (_as_json if as_json else _as_lines)(task, results, top)
+            file.write(results) if file else deque(results, maxlen=0)
+    count, bad, ran_on = predictions.count, predictions.bad.count, str(runner.plan.target)
+    if as_json:
+        totals = {"count": count, "failed": bad, "cut": predictions.answerer.cuts.cut}
+        print(f"\n], {json_text({**totals, 'target': ran_on}, indent=False)[1:]}", flush=True)
+    answered = f"{count - bad:,} of {count:,} rows" if bad else plural(count, "row")
+    took = f"{time.monotonic() - began:.1f} s{_method(predictions)}"
+    say(f"Answered {answered} on {ran_on} in {took}." + f" Wrote {output}." * bool(file), "dim")
+    raise typer.Exit(1 if bad else 0)

@@ -1,0 +1,184 @@
+"""Which columns of a table hold a model's inputs and the labels."""
+
+import difflib
+import shlex
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gpux_tui.base.errors import InputError
+from gpux_tui.base.paths import path_in
+from gpux_tui.base.text import listing, plural, suggest
+from gpux_tui.config.schema import ROLES
+from gpux_tui.data.casting import parse_json
+from gpux_tui.data.cells import is_blank, is_number, read_number
+from gpux_tui.data.items import Item, row_size
+from gpux_tui.data.tables import Table, fold
+from gpux_tui.data.texts import reads_text, takes_tokens
+from gpux_tui.model.types import Port
+from gpux_tui.project.project import Project
+
+Cells = Mapping[str, Any]
+_USUAL_NAMES = {
+    "text": ("sentence", "review", "content", "query", "question", "premise", "message"),
+    "text_pair": ("sentence2", "document", "passage", "answer", "hypothesis"),
+    "image": ("path", "file", "filename", "picture"),
+    "label": ("class", "target", "sentiment", "score", "category", "species"),
+}
+
+
+def roles_of(project: Project) -> list[str]:
+    return list(dict.fromkeys([*ROLES, *(port.name for port in project.model.inputs)]))
+
+
+def flag(role: str, name: str) -> str:
+    return f"--column {shlex.quote(f'{role}={name}')}"
+
+
+class Columns:
+    """`named` must be in the table. `preferred` are taken where they are."""
+
+    def __init__(
+        self, project: Project, table: Table, named: Mapping[str, str], preferred: Mapping[str, str]
+    ) -> None:
+        self._project, self._table = project, table
+        self._named, self._preferred = named, preferred
+        self._names = table.names
+        self._by_fold: dict[str, list[str]] = {}
+        for name, heading in zip(self._names, table.header, strict=True):
+            self._by_fold.setdefault(fold(heading), []).append(name)
+        for role in named:
+            if role not in (roles := roles_of(project)):
+                cause = f'"{role}" is neither a kind of column nor an input.'
+                raise InputError(cause, suggest(role, roles))
+        self.used: set[str] = set()
+        self.label = self._find("label")
+        self.is_pairs = False
+        self.item: Callable[[Cells], Item] = self._choose_reader()
+
+    def _matching(self, role: str, name: str) -> str | None:
+        found = self._by_fold.get(fold(name), [])
+        if name in self._names and role in self._named:
+            found = [name]
+        if len(found) > 1:
+            raise InputError(
+                f"{self._table.path.name} has {len(found)} columns that could be {role}: "
+                f"{listing(found)}.",
+                f"Choose one, like: {flag(role, found[-1])}",
+            )
+        self.used.update(found)
+        return found[0] if found else None
+
+    def _required(self, role: str, name: str) -> str:
+        if (found := self._matching(role, name)) is None:
+            cause = f'{self._table.path.name} has no column "{name}".'
+            raise InputError(cause, suggest(name, filter(None, self._names)))
+        return found
+
+    def _find(self, role: str) -> str | None:
+        if role in self._named:  # an empty name says that there is none
+            return self._required(role, self._named[role]) if self._named[role] else None
+        names = filter(None, (self._preferred.get(role), role))
+        taken = {fold(name) for name in self._named.values()}
+        found = (self._matching(role, name) for name in names if fold(name) not in taken)
+        return next(filter(None, found), None)
+
+    @property
+    def unused(self) -> list[str]:
+        """Without those that have no heading, such as the index that pandas writes."""
+        unnamed = (*self._by_fold.get("", ()), "Unnamed: 0")
+        return [name for name in self._names if name not in self.used and name not in unnamed]
+
+    def likeliest(self, role: str) -> str | None:
+        """Of the unused columns, the one to name in a remedy."""
+        names = {fold(name): name for name in self.unused}
+        for usual in (role, *_USUAL_NAMES.get(role, ())):
+            if near := difflib.get_close_matches(fold(usual), names, 1, 0.8):
+                return names[near[0]]
+        return next(iter(self.unused[:: -1 if role == "label" else 1]), None)
+
+    def _lacking(self, role: str) -> InputError:
+        has = listing([f'"{name[:40]}"' for name in self._names], 8) or "none"
+        return InputError(
+            f'{self._table.path.name} has no column "{role}". Its columns are: {has}.',
+            f"Name the one to use, like {flag(role, self.likeliest(role) or 'NAME')}, "
+            "or add a header if the file has none.",
+        )
+
+    def _choose_reader(self) -> Callable[[Cells], Item]:
+        project = self._project
+        ports = project.model.inputs
+        is_text = reads_text(project) or takes_tokens(project)
+        if is_text and (text := self._find("text")):
+            pair = self._find("text_pair")
+            self.is_pairs = pair is not None
+            return lambda row: (_text(row, text), _text(row, pair)) if pair else _text(row, text)
+        takes_image = any(len(port.type.shape or ()) in (3, 4) for port in ports)
+        is_pixels = "," in self._named.get("image", "")  # a column for each, of an input so named
+        if takes_image and not is_pixels and (image := self._find("image")):
+            return lambda row: self._image(row, image)
+        columns = {port.name: self._columns_of(port) for port in ports}
+        sections = project.config.inputs
+        spare = {name for name, section in sections.items() if not section.required}
+        if missing := [port for port in ports if not columns[port.name] and port.name not in spare]:
+            if reads_text(project) or len(ports) > 1:
+                raise self._lacking("text" if reads_text(project) else missing[0].name)
+            if takes_image and len(self.unused) < (row_size(ports[0]) or 16) // 2:
+                raise self._lacking("image")
+            columns = {ports[0].name: self._features(ports[0])}
+        given = [(port, columns[port.name]) for port in ports if columns.get(port.name)]
+        return lambda row: {port.name: self._values(row, port, names) for port, names in given}
+
+    def _columns_of(self, port: Port) -> list[str]:
+        written = self._named.get(port.name) or self._preferred.get(port.name, "")
+        if "," in written and written not in self._names:
+            return [self._required(port.name, name.strip()) for name in written.split(",")]
+        return [found] if (found := self._find(port.name)) else []
+
+    def _features(self, port: Port) -> list[str]:
+        """Every column that is left, for a model with one input."""
+        names, size, file = self.unused, row_size(port), self._table.path.name
+        counts = [str(number) for number in range(len(names))]  # as pandas heads a plain array
+        if names and all(map(is_number, names)) and names != counts:
+            raise InputError(f"{file} has no header.", "Add a first row that names its columns.")
+        if names and size in (None, len(names)):
+            self.used.update(names)
+            return names
+        remedy = f"Name them in order, like: {flag(port.name, ','.join(names[:size][:3]) + ',…')}"
+        if size == len(names) - 1 and not self.label:
+            label = self.likeliest("label") or ""
+            remedy = f"If one holds labels, say so: {flag('label', label)}. Else n{remedy[1:]}"
+        cause = f'"{port.name}" takes {plural(size or 1, "value")}, and {file} has '
+        raise InputError(f"{cause}{plural(len(names), 'column')} for it: {listing(names)}.", remedy)
+
+    def _image(self, row: Cells, name: str) -> Item:
+        cell = row.get(name)
+        if isinstance(cell, list) or _text(row, name).startswith("["):
+            port = self._project.model.inputs[0]
+            return {port.name: self._values(row, port, [name])}
+        return path_in(self._table.path.parent, _text(row, name).replace("\\", "/"))
+
+    def _values(self, row: Cells, port: Port, names: list[str]) -> Any:
+        def value(name: str) -> Any:
+            if name not in row:
+                raise InputError(f'It has no "{name}".')
+            cell = row[name]
+            if isinstance(cell, list | dict) or port.type.dtype == "string":
+                return cell
+            try:
+                if isinstance(cell, str) and cell.lstrip().startswith("["):
+                    return parse_json(cell)
+                return read_number(cell, self._table.delimiter)
+            except InputError as error:
+                raise InputError(f'In "{name}": {error.cause}', error.remedy) from error
+
+        values = [value(name) for name in names]
+        return values if len(values) > 1 else values[0]
+
+
+def _text(row: Cells, name: str) -> str:
+    cell = row.get(name)
+    if is_blank(cell):
+        raise InputError(f'Its "{name}" is empty.')
+    if isinstance(cell, list | dict):
+        raise InputError(f'Its "{name}" is not text.')
+    return str(cell).strip()

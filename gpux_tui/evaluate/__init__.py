@@ -1,0 +1,1 @@
+"""How right each target is, on the user's own data."""

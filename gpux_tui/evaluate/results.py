@@ -1,0 +1,55 @@
+"""What `eval` finds."""
+
+from pydantic import BaseModel, Field
+
+from gpux_tui.bench.results import Verdict
+from gpux_tui.data.grades import Grade, Interval
+
+
+class Standing(Grade):
+    """One target: its grade, and its time for one row at a time."""
+
+    target: str
+    status: str  # ok, or failed where it did not run
+    error: str | None = None
+    provider: str | None = None
+    is_reference: bool = False
+    changed: int | None = None  # rows whose answer is not the reference's
+    median_ms: float | None = None
+    speedup: float | None = None  # over the first target
+    verdict: Verdict | None = None
+    speed: str = Field("", exclude=True)  # the speed-up and its verdict, in words
+
+
+class Change(BaseModel):
+    """A row on which a target and the reference disagree. Answers are in words."""
+
+    row: int  # among those that were evaluated, from 0
+    line: int | None
+    input: str
+    label: str | None
+    reference: str
+    answers: dict[str, str]  # of the targets that changed it
+
+
+class Evaluation(BaseModel):
+    project: str
+    task: str
+    data: str
+    metric: str | None
+    count: int
+    labelled: int
+    skipped: int  # bad rows
+    cut: int  # texts that were too long
+    reference_target: str | None
+    reference: float | None
+    reference_interval: Interval | None
+    limits: dict[str, float | None]
+    timed_on: str | None
+    targets: list[Standing]
+    changes: list[Change]
+    notes: list[str] = []
+
+    @property
+    def passes(self) -> bool:
+        return all(target.passes for target in self.targets)

@@ -1,0 +1,199 @@
+"""Running a framework's exporter in another Python, and checking the file that it writes."""
+
+import json
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pydantic import BaseModel
+
+from gpux_tui.base import limits
+from gpux_tui.base.errors import GpuxError, RunError
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.processes import run_step
+from gpux_tui.base.text import UNKNOWN, format_dims, shorten, strip_colour
+from gpux_tui.config.schema import Tolerance
+from gpux_tui.data.parity import compare_outputs
+from gpux_tui.importers.formats import TRANSFORMERS, Format
+from gpux_tui.importers.frameworks import variables_for
+from gpux_tui.providers.targets import Target
+from gpux_tui.providers.translation import session_spec
+from gpux_tui.workers.environments import default_environment
+from gpux_tui.workers.session import Session
+
+_EXPORTERS = Path(__file__).with_name("exporters") / "boot.py"
+_EXTERNAL_FROM_BYTES = 3 * 2**29  # a margin under the 2 GB that one ONNX file can hold
+_LOG_CHARACTERS = 8000
+
+
+@dataclass(frozen=True)
+class ConvertRequest:
+    source: Path
+    output: Path
+    python: str | None = None
+    install: bool = False
+    shapes: Sequence[str] = ()  # NAME=SIZES[:DTYPE]
+    dims: Sequence[str] = ()  # NAME=N
+    opset: int | None = None
+    external_data: bool = False
+    keep: bool = False  # write the file even if it fails its check
+    force: bool = False
+
+
+class Check(BaseModel):
+    dims: dict[str, int]
+    status: str  # match, differ, or failed where ONNX Runtime could not run it
+    reason: str | None = None
+    max_abs_error: float | None = None
+    cosine: float | None = None
+
+    def describe(self, framework: str) -> str:
+        at = f" at {format_dims(self.dims)}" if self.dims else ""
+        if self.status != "match":
+            return f"✗ does not match {framework}{at}: {self.reason}"
+        error = UNKNOWN if self.max_abs_error is None else f"{self.max_abs_error:.2g}"
+        return f"✓ matches {framework}{at} (largest error {error})"
+
+
+class Conversion(BaseModel):
+    source: Path
+    format: str
+    framework: str
+    python: Path
+    output: Path
+    external_data: Path | None = None
+    task: str | None = None  # where the output is a project
+    size_bytes: int
+    opset: int
+    inputs: dict[str, list[int | str]]
+    checks: list[Check]
+
+    @property
+    def matches(self) -> bool:
+        return all(check.status == "match" for check in self.checks)
+
+
+def is_large(source: Path) -> bool:
+    """Whether the weights need a file of their own."""
+    files = [path for path in source.rglob("*") if path.is_file()] if source.is_dir() else [source]
+    # Weights in half precision take twice the room once they are exported.
+    halves = any(path.suffix == ".safetensors" for path in files)
+    return sum(path.stat().st_size for path in files) * (1 + halves) > _EXTERNAL_FROM_BYTES
+
+
+def _export(python: Path, folder: Path, order: Mapping[str, object], job: Job) -> dict[str, Any]:
+    (folder / "request.json").write_text(json.dumps(order))
+    log_file, result_file = folder / "log.txt", folder / "result.json"
+    log = ""
+    try:
+        variables = variables_for(python) | {"HF_HUB_OFFLINE": "1"}
+        run_step("Converting", [python, _EXPORTERS, folder], job, variables)
+    except RunError as error:
+        log = error.log
+    if log_file.exists():
+        log = strip_colour(log_file.read_text("utf-8", "replace"))[-_LOG_CHARACTERS:].strip()
+    if not result_file.exists():
+        last_words = f": {shorten(log.splitlines()[-1], 300).rstrip('.')}" if log else ""
+        raise RunError(
+            f"The exporter ended without an answer{last_words}.",
+            f"Check that {python} can load the model, and that there is memory enough.",
+            log,
+        )
+    result: dict[str, Any] = json.loads(result_file.read_bytes())
+    if "error" in result:
+        cause, remedy = result["error"]
+        raise RunError(cause, remedy, log)
+    return result
+
+
+def read_case(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
+    sides: dict[str, dict[str, Any]] = {"input": {}, "output": {}}
+    with np.load(path) as arrays:
+        for key, array in arrays.items():
+            side, _, name = key.partition(":")
+            sides[side][name] = array.astype(object) if array.dtype.kind == "U" else array
+    return sides["input"], sides["output"]
+
+
+def check_export(model: Path, folder: Path, cases: list[dict[str, int]], job: Job) -> list[Check]:
+    """Compare a model on default CPU with the outputs that its framework left in `folder`."""
+    environment = default_environment()
+    spec = session_spec(Target("cpu"), environment, [model])
+    checks: list[Check] = []
+    job.say("Checking it in ONNX Runtime")
+    try:
+        with Session(environment, spec, job) as session:
+            for number, dims in enumerate(cases):
+                feeds, expected = read_case(folder / f"case{number}.npz")
+                actual, _ = session.run(feeds, limits.LOAD_SECONDS, job)
+                parity = compare_outputs(actual, expected, Tolerance())
+                checks.append(
+                    Check(dims=dims, **parity.model_dump(include=set(Check.model_fields)))
+                )
+    except GpuxError as error:
+        checks.append(Check(dims=cases[len(checks)], status="failed", reason=error.cause))
+    return checks
+
+
+def _failed_check(checks: Sequence[Check], framework: str, kind: Format) -> GpuxError:
+    check = next(check for check in checks if check.status != "match")
+    at = f" at {format_dims(check.dims)}" if check.dims else ""
+    problem = f"differs from {framework}" if check.status == "differ" else "does not run on CPU"
+    if kind is TRANSFORMERS:
+        advice = "Try a newer transformers and torch, or convert with another --opset."
+    elif check is not checks[0]:
+        advice = "The export holds for its first size only; use fixed sizes, or a .pt2 program."
+    elif check.status == "differ":
+        advice = "Check that the model was saved in evaluation mode and draws no random numbers."
+    else:
+        advice = "Try another --opset."
+    return GpuxError(
+        f"The ONNX model {problem}{at}: {(check.reason or check.status).rstrip('.')}.",
+        f"{advice} Nothing was written; convert --keep writes it all the same.",
+    )
+
+
+def _warn_of_untried(cases: Sequence[Mapping[str, int]], job: Job) -> None:
+    untried = {name: n for name, n in cases[0].items() if all(c[name] == n for c in cases)}
+    if untried:
+        job.warn(f"Checked only at {format_dims(untried)}: the model ran at no other size tried.")
+
+
+def run_exporter(
+    request: ConvertRequest,
+    kind: Format,
+    python: Path,
+    scratch: Path,
+    draft: Path,
+    data: str | None,
+    order: Mapping[str, object],
+    job: Job,
+) -> Conversion:
+    """Write the model `draft`, with its weights in the file `data` beside it, and check it."""
+    common = {"source": str(request.source.absolute()), "format": kind.name, "model": str(draft)}
+    result = _export(
+        python, scratch, {**common, "data": data, "opset": request.opset, **order}, job
+    )
+    files = [draft]
+    if data and (weights := draft.with_name(data)).exists():
+        shutil.copymode(draft, weights)  # onnx makes it private
+        files.append(weights)
+    conversion = Conversion(
+        source=request.source,
+        format=kind.name,
+        framework=result["framework"],
+        python=python,
+        output=request.output,
+        size_bytes=sum(file.stat().st_size for file in files),
+        opset=result["opset"],
+        inputs=result["inputs"],
+        checks=check_export(draft, scratch, result["cases"], job),
+    )
+    if not conversion.matches and not request.keep:
+        raise _failed_check(conversion.checks, conversion.framework, kind)
+    _warn_of_untried(result["cases"], job)
+    job.check()
+    return conversion

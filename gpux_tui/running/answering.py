@@ -1,0 +1,198 @@
+"""From rows to a task's answers: in their order, in bounded memory, and past any bad row."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gpux_tui.base.errors import GpuxError, InputError, explain
+from gpux_tui.base.jobs import Job
+from gpux_tui.config.schema import Tolerance
+from gpux_tui.data.casting import Feeds
+from gpux_tui.data.datasets import Row
+from gpux_tui.data.items import Encoded, Item, encode_items, feeds_of
+from gpux_tui.data.parity import Known, compare_outputs
+from gpux_tui.data.texts import Cuts, Tokens, hold_tokenizer, takes_tokens
+from gpux_tui.running.grouping import Grouper, size_of
+from gpux_tui.tasks.task import Answer, Answers, Task, TaskError, answer_at
+from gpux_tui.workers.session import Outputs
+
+Run = Callable[[Feeds], Outputs]
+_WINDOW_ROWS = 2048  # that are sorted by length together
+_WINDOW_SIZE = 2**23  # values of tensors; a character of text counts for four
+
+
+class Answered(NamedTuple):
+    row: Row
+    answer: Answer | None
+    error: GpuxError | None = None
+
+    @property
+    def problem(self) -> str:
+        return f"{self.row.place}: {self.error}" if self.row.place else str(self.error)
+
+
+@dataclass(slots=True)
+class _Part:
+    """What the model is run on: a row, or one text of its pair."""
+
+    item: Item
+    encoded: Encoded | None = None
+    answer: Answer | None = None
+    error: GpuxError | None = None
+
+
+@dataclass
+class _Window:
+    rows: list[tuple[Row, list[_Part]]] = field(default_factory=list)
+    size: int = 0
+
+
+class Answerer:
+    def __init__(
+        self,
+        task: Task,
+        run: Run,
+        job: Job,
+        arithmetic: str | None = None,
+        most_rows: int | None = None,
+        needs_answer: bool = True,
+    ) -> None:
+        """With `needs_answer`, it raises if the first rows all fail: the fault is not theirs."""
+        project = task.project
+        if takes_tokens(project):
+            project = replace(project, tokenizer=hold_tokenizer(project))
+        self._task, self._project, self._run, self._job = task, project, run, job
+        self._known = Known(arithmetic=arithmetic)
+        self._warned: set[str] = set()
+        self._once = Job(on_warning=self._warn_once)
+        self.grouper = Grouper(self._keeps_answers, most_rows)
+        self.cuts = Cuts()
+        self.batched = 0  # how many items shared their run
+        self._count, self._done, self._has_answered = 0, 0.0, not needs_answer
+
+    def _warn_once(self, text: str) -> None:
+        if text not in self._warned and len(self._warned) < 20:
+            self._warned.add(text)
+            self._job.warn(text)
+
+    def _infer(self, batch: Sequence[Encoded]) -> tuple[Answers, Outputs]:
+        feeds = feeds_of(self._project, batch, self._once)
+        outputs = self._run(feeds)
+        with np.errstate(all="ignore"):
+            return self._task.read(outputs, feeds, len(batch)), outputs
+
+    def _keeps_answers(self, batch: Sequence[Encoded]) -> bool | None:
+        """The outputs are compared too, since a probability near 1 hides a change in its logit."""
+        try:
+            alone = [self._infer([item]) for item in batch]
+        except GpuxError:
+            return None
+        try:
+            answers, outputs = self._infer(batch)
+        except GpuxError:
+            return False
+        for row, (answer, single) in enumerate(alone):
+            theirs = {f"answer {name}": value for name, value in answer.items()}
+            ours = {f"answer {name}": value[row : row + 1] for name, value in answers.items()}
+            for name, value in outputs.items():
+                rows = value[row : row + 1] if getattr(value, "ndim", 0) else None
+                if rows is not None and rows.shape == np.shape(single[name]):
+                    ours[name], theirs[name] = rows, single[name]
+            known = dict.fromkeys(ours, self._known)
+            if compare_outputs(ours, theirs, Tolerance(), known=known).status == "differ":
+                return False
+        return True
+
+    def _encode(self, parts: Sequence[_Part]) -> None:
+        try:
+            encoded = encode_items(self._project, [part.item for part in parts], self._once)
+        except (GpuxError, OSError) as error:
+            if len(parts) == 1:
+                parts[0].error = (
+                    error if isinstance(error, GpuxError) else InputError(explain(error))
+                )
+            for part in parts if len(parts) > 1 else ():
+                self._encode([part])
+            return
+        for part, each in zip(parts, encoded, strict=True):
+            part.encoded = each
+            if isinstance(each, Tokens):
+                self.cuts.add(each)
+
+    def _fill(self, rows: Iterator[Row]) -> _Window:
+        """Texts are tokenized together, and any other item at once, since its size counts."""
+        window, texts = _Window(), []
+        while len(window.rows) < _WINDOW_ROWS and window.size < _WINDOW_SIZE:
+            if (row := next(rows, None)) is None:
+                break
+            self._job.check()
+            parts = [] if row.item is None else list(map(_Part, self._task.parts(row.item)))
+            window.rows.append((row, parts))
+            written = (*row.cells.values(), *(part.item for part in parts))
+            window.size += 2 * sum(len(each) for each in written if isinstance(each, str | list))
+            for part in parts:
+                if isinstance(part.item, str | tuple):
+                    texts.append(part)
+                else:
+                    self._encode([part])
+                    window.size += size_of(part.encoded) if part.encoded else 0
+        if texts:
+            self._encode(texts)
+        return window
+
+    def _answer_batch(self, parts: Sequence[_Part]) -> None:
+        """A batch that fails is halved, until the rows at fault are alone."""
+        try:
+            answers = self._infer([part.encoded for part in parts if part.encoded is not None])[0]
+        except GpuxError as error:
+            if len(parts) > 1:
+                self._answer_batch(parts[: len(parts) // 2])
+                self._answer_batch(parts[len(parts) // 2 :])
+            elif isinstance(error, TaskError):
+                raise
+            else:
+                parts[0].error = error
+            return
+        self.batched += len(parts) if len(parts) > 1 else 0
+        for row, part in enumerate(parts):
+            answer = answer_at(answers, row)
+            if all(np.isfinite(values).all() for values in answer.values()):
+                part.answer = answer
+            else:
+                part.error = GpuxError("The model's answer has NaN or infinite values.")
+
+    def _answer_window(self, window: _Window, title: str) -> None:
+        parts = [part for _, each in window.rows for part in each if part.encoded is not None]
+        start, end, finished = self._done, window.rows[-1][0].done, 0
+        for places in self.grouper.group([p.encoded for p in parts if p.encoded is not None]):
+            share = finished / len(parts)
+            rows = self._count + int(share * len(window.rows))
+            self._job.say(f"{title}: {rows:,} rows", end and start + share * (end - start))
+            self._answer_batch([parts[place] for place in places])
+            finished += len(places)
+        self._count, self._done = self._count + len(window.rows), end or 0
+
+    def _result(self, row: Row, parts: Sequence[_Part]) -> Answered:
+        answers = [part.answer for part in parts if part.answer is not None]
+        if parts and len(answers) == len(parts):
+            return Answered(row, self._task.combine(answers))
+        errors = (part.error for part in parts if part.error)
+        return Answered(row, None, next(errors, None) or InputError(str(row.problem)))
+
+    def answer(self, rows: Iterable[Row], title: str = "Answering") -> Iterator[Answered]:
+        remaining = iter(rows)
+        while (window := self._fill(remaining)).rows:
+            self._answer_window(window, title)
+            results = [self._result(row, parts) for row, parts in window.rows]
+            del window
+            if not self._has_answered and all(each.error for each in results):
+                first = results[0]
+                kind = InputError if isinstance(first.error, InputError) else GpuxError
+                raise kind("No row could be answered. " * (len(results) > 1) + first.problem)
+            self._has_answered = True
+            yield from results
+
+    def report_cuts(self) -> None:
+        self.cuts.report(self._project, self._job)

@@ -1,0 +1,221 @@
+"""The user's data with the reference's answers, on which targets are graded."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from gpux_tui.base.errors import GpuxError, InputError, ModelError, RunError
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.text import plural
+from gpux_tui.data.datasets import DataRequest, Dataset
+from gpux_tui.data.grades import Grade, Interval, format_points
+from gpux_tui.project.project import Project
+from gpux_tui.providers.targets import CPU_TARGET, Target
+from gpux_tui.running.answering import Answered, Answerer, Run
+from gpux_tui.running.plans import make_plan
+from gpux_tui.running.predictions import BadRows
+from gpux_tui.tasks.catalogue import open_task
+from gpux_tui.tasks.metrics import share_interval
+from gpux_tui.tasks.task import Answers, stack
+
+_USUAL_DROP, _USUAL_AGREEMENT = 0.01, 0.98
+_SLACK = 1e-9  # a drop of 1 row in 100 is within 1%, whatever rounding says
+FEW_ROWS = 30  # below it, no interval is trusted
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_drop: float | None = None
+    min_agreement: float | None = None
+    max_kl: float | None = None
+
+    def __str__(self) -> str:
+        parts = []
+        if (drop := self.max_drop) is not None:
+            parts.append(f"a drop of at most {100 * drop:g} point{'s' * (drop != _USUAL_DROP)}")
+        if self.min_agreement is not None:
+            parts.append(f"agreement of at least {100 * self.min_agreement:g}%")
+        if self.max_kl is not None:
+            parts.append(f"KL of at most {self.max_kl:g}")
+        return " and ".join(parts)
+
+    def missed_by(self, grade: Grade) -> Iterator[str]:
+        if self.max_drop is not None and (drop := grade.drop or 0) > self.max_drop + _SLACK:
+            yield (
+                f"its {grade.metric} drops by {format_points(drop)} points, "
+                f"over the limit of {100 * self.max_drop:g}"
+            )
+        if (agreement := grade.agreement or 0) < (least := self.min_agreement or 0) - _SLACK:
+            yield f"it agrees on {agreement:.1%} of the rows, under the limit of {100 * least:g}%"
+        if self.max_kl is not None and (kl := grade.kl or 0) > self.max_kl + _SLACK:
+            yield f"its KL is {kl:.2g}, over the limit of {self.max_kl:g}"
+
+    def are_settled_by(self, grade: Grade) -> bool:
+        """No number of rows could prove a limit that allows nothing, so those are not asked."""
+        drop, agreement = self.max_drop, self.min_agreement
+        crossed = (
+            _crosses(grade.drop_interval, drop or None),
+            _crosses(grade.agreement_interval, None if agreement == 1 else agreement),
+        )
+        return grade.count >= FEW_ROWS and not any(crossed)
+
+
+def _crosses(interval: Interval | None, limit: float | None) -> bool:
+    return interval is not None and limit is not None and interval[0] < limit < interval[1]
+
+
+class Exam:
+    """Its reference is the original model on default CPU, else the first target to be graded."""
+
+    def __init__(
+        self,
+        project: Project,
+        job: Job,
+        request: DataRequest | None = None,
+        limits: Limits | None = None,
+        keeps_answers: bool = False,
+    ) -> None:
+        """Whatever `limits` leaves unset comes from the config."""
+        self.task, self._job = open_task(project), job
+        self.dataset = Dataset(project, request or DataRequest())
+        job.say(f"Reading {self.dataset.path.name}")
+        rows = [replace(row, cells={}) for row in self.dataset.rows()]
+        self.rows = [replace(row, done=(n + 1) / len(rows)) for n, row in enumerate(rows)]
+        given = {
+            name: bound for name, bound in vars(limits or Limits()).items() if bound is not None
+        }
+        stored = project.config.evaluation.model_dump(include=set(vars(Limits())))
+        self.limits, self.has_usual_limits = Limits(**stored | given), False
+        self.expected: Answers = {}
+        self.labels = np.empty(0)
+        self.reference: str | None = None
+        self.skipped = self.cut = 0
+        self.grades: dict[str, Grade] = {}
+        self.answers: dict[str, Answers] | None = {} if keeps_answers else None
+        self._learn_on_cpu()
+
+    @classmethod
+    def of(cls, project: Project, job: Job) -> Self | None:
+        """The one that the config sets, if it does."""
+        return cls(project, job) if project.config.evaluation.data else None
+
+    def _learn_on_cpu(self) -> None:
+        project, job = self.task.project, self._job
+        try:
+            session = make_plan(project, CPU_TARGET, job).load(job)
+        except (RunError, ModelError):
+            return
+        with session:
+            timeout = project.config.runtime.timeout
+            self._learn(CPU_TARGET, lambda feeds: session.run(feeds, timeout, job)[0], None, job)
+
+    def _check_labels_early(self, run: Run) -> None:
+        """One answer shows what the classes are, and the others may take minutes."""
+        first = []
+        with suppress(GpuxError):
+            some = [row for row in self.rows if row.item is not None][:1]
+            first = [each.answer for each in Answerer(self.task, run, Job()).answer(some)]
+        for answer in filter(None, first):
+            self.task.labels(self.dataset, self.rows, stack([answer]), Job())
+
+    def _learn(self, target: Target, run: Run, arithmetic: str | None, job: Job) -> None:
+        self._check_labels_early(run)
+        answerer, bad = Answerer(self.task, run, job, arithmetic), BadRows(job)
+        rows, answers = [], []
+        for each in answerer.answer(self.rows, f"The reference, {target}"):
+            if each.answer is None:
+                bad.add(each)
+            else:
+                rows.append(each.row)
+                answers.append(each.answer)
+        answerer.report_cuts()
+        if len({tuple(value.shape for value in answer.values()) for answer in answers}) > 1:
+            raise InputError("The answers differ in size from row to row.", "Check the task.")
+        expected = stack(answers)
+        self.labels = self.task.labels(self.dataset, rows, expected, job)
+        self.rows, self.expected, self.reference = rows, expected, str(target)
+        self.skipped, self.cut = bad.count, answerer.cuts.cut
+        self._settle_limits(job)
+        self._record(target, self.grade_of(expected, is_reference=True), expected)
+
+    @property
+    def labelled(self) -> np.ndarray:
+        return ~np.isnan(self.labels)
+
+    @property
+    def metric(self) -> str | None:
+        """A correlation needs labels that differ."""
+        kinds = len(np.unique(self.labels[self.labelled]))
+        name = self.task.metric.name
+        return name if kinds > (name == "spearman") else None
+
+    def _settle_limits(self, job: Job) -> None:
+        limits = self.limits
+        if limits.max_drop is not None and not self.metric:
+            job.warn("There are no labels, so the limit on the drop does not apply.")
+            limits = replace(limits, max_drop=None)
+        if limits.max_kl is not None and self.task.divergence(self.expected, self.expected) is None:
+            job.warn("The answers are not probabilities, so the limit on KL does not apply.")
+            limits = replace(limits, max_kl=None)
+        usual = Limits(_USUAL_DROP) if self.metric else Limits(min_agreement=_USUAL_AGREEMENT)
+        self.has_usual_limits = limits == Limits()
+        self.limits = usual if self.has_usual_limits else limits
+
+    def measured(self, answers: Answers) -> tuple[np.ndarray, np.ndarray]:
+        """What the metric takes: the answers to the rows with labels, and the labels."""
+        return self.task.measured(answers)[self.labelled], self.labels[self.labelled]
+
+    def grade_of(self, answers: Answers, is_reference: bool = False) -> Grade:
+        agrees = self.task.agrees(answers, self.expected)
+        grade = Grade(metric=self.metric, count=len(self.rows), passes=True)
+        grade.agreement, grade.kl = (
+            float(agrees.mean()),
+            self.task.divergence(answers, self.expected),
+        )
+        grade.agreement_interval = (1, 1) if is_reference else share_interval(agrees)
+        if self.metric:
+            metric, (ours, labels) = self.task.metric, self.measured(answers)
+            theirs = self.measured(self.expected)[0]
+            grade.value = metric.value(ours, labels)
+            grade.drop = drop = metric.value(theirs, labels) - grade.value
+            low, high = (0, 0) if is_reference else metric.drop_interval(theirs, ours, labels)
+            grade.drop_interval = min(low, drop), max(high, drop)
+        grade.reason = " and ".join(self.limits.missed_by(grade)) or None
+        grade.passes = grade.reason is None
+        grade.sure = is_reference or self.limits.are_settled_by(grade)
+        return grade
+
+    def _record(self, target: Target, grade: Grade, answers: Answers | None) -> None:
+        self.grades[str(target)] = grade
+        if self.answers is not None and answers:
+            self.answers[str(target)] = answers
+
+    def sit(self, answerer: Answerer, title: str) -> tuple[Grade, Answers | None]:
+        """A target that leaves out any row that the reference answered does not pass."""
+        answers, failed = [], list[Answered]()
+        shapes = {name: values.shape[1:] for name, values in self.expected.items()}
+        for each in answerer.answer(self.rows, title):
+            if each.answer is None:
+                failed.append(each)
+            elif {name: value.shape for name, value in each.answer.items()} != shapes:
+                failed.append(each._replace(error=GpuxError("Its answer has another size.")))
+            else:
+                answers.append(each.answer)
+        if not failed:
+            return self.grade_of(stacked := stack(answers)), stacked
+        why = f"it has no answer for {plural(len(failed), 'row')} ({failed[0].problem.rstrip('.')})"
+        return Grade(metric=self.metric, count=len(self.rows), passes=False, reason=why), None
+
+    def grade(self, target: Target, run: Run, arithmetic: str | None, job: Job) -> Grade:
+        """Each target is run only once."""
+        if not self.expected:
+            self._learn(target, run, arithmetic, job)
+        if str(target) not in self.grades:
+            # The reference has given the warnings that are about the data.
+            quiet = job.without_warnings()
+            answerer = Answerer(self.task, run, quiet, arithmetic, needs_answer=False)
+            self._record(target, *self.sit(answerer, f"Judging {target}"))
+        return self.grades[str(target)]

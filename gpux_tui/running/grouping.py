@@ -1,0 +1,85 @@
+"""Which items share a run. Batching and padding are used only after a trial of each."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+
+from gpux_tui.data.datasets import spread
+from gpux_tui.data.items import Encoded
+from gpux_tui.data.texts import Tokens
+from gpux_tui.running.batching import Likeness, likeness
+
+Trial = Callable[[Sequence[Encoded]], bool | None]  # None where it showed nothing
+_BATCH_TOKENS = 1024
+_BATCH_VALUES = 2**20
+_MOST_ROWS = 256
+_MOST_PADDING = 0.1  # of the shortest text in a batch
+_TRIAL_ITEMS = 4
+_WORTH_A_TRIAL = 12  # items; fewer are quicker one at a time
+
+
+def size_of(item: Encoded) -> int:
+    return len(item.ids) if isinstance(item, Tokens) else sum(map(np.size, item.values()))
+
+
+def shape_of(item: Encoded) -> int | Likeness | None:
+    """Equal for items that can be joined as they are. None for one that cannot be."""
+    if isinstance(item, Tokens):
+        return len(item.ids)
+    rows, sizes = likeness(item)
+    return sizes if rows == 1 else None
+
+
+def _content(item: Encoded) -> object:
+    values = [item.ids] if isinstance(item, Tokens) else item.values()
+    return tuple(np.asarray(value).tobytes() for value in values)
+
+
+class Grouper:
+    def __init__(self, trial: Trial, most_rows: int | None = None) -> None:
+        self._trial, self._most_rows = trial, most_rows
+        self.batches: bool | None = False if most_rows == 1 else None  # until a trial tells
+        self.pads: bool | None = self.batches
+
+    def _try(self, items: Sequence[Encoded], alike: Sequence[Sequence[int]]) -> None:
+        lengths = [items[group[0]] for group in alike if isinstance(items[group[0]], Tokens)]
+        if self.pads is None and len(lengths) > 1:
+            middle = [lengths[1 + at] for at in spread(len(lengths) - 2, _TRIAL_ITEMS - 2)]
+            self.pads = self._trial([lengths[0], *middle, lengths[-1]])
+            self.batches = self.pads or self.batches
+        if self.batches is None:
+            # Copies of one item would hide that a model mixes its rows.
+            commonest = max(alike, key=len)
+            some = (items[commonest[at]] for at in spread(len(commonest), 4 * _TRIAL_ITEMS))
+            unlike = list({_content(item): item for item in some}.values())[:_TRIAL_ITEMS]
+            self.batches = self._trial(unlike) if len(unlike) > 1 else None
+
+    def _room(self, item: Encoded) -> int:
+        budget = _BATCH_TOKENS if isinstance(item, Tokens) else _BATCH_VALUES
+        return self._most_rows or min(math.ceil(budget / max(size_of(item), 1)), _MOST_ROWS)
+
+    def _fits(self, first: Encoded, item: Encoded) -> bool:
+        if self.pads and isinstance(first, Tokens) and isinstance(item, Tokens):
+            return len(item.ids) <= len(first.ids) * (1 + _MOST_PADDING)
+        return shape_of(first) == shape_of(item)
+
+    def group(self, items: Sequence[Encoded]) -> Iterator[list[int]]:
+        """The places of each batch's items."""
+        by_shape: dict[object, list[int]] = {}
+        for place in sorted(range(len(items)), key=lambda place: size_of(items[place])):
+            by_shape.setdefault(shape_of(items[place]), []).append(place)
+        yield from ([place] for place in by_shape.pop(None, ()))
+        if by_shape and len(items) >= _WORTH_A_TRIAL:
+            self._try(items, list(by_shape.values()))
+        batch: list[int] = []
+        for place in itertools.chain(*by_shape.values()):
+            if batch:
+                first, item = items[batch[0]], items[place]
+                if not (self.batches and len(batch) < self._room(item) and self._fits(first, item)):
+                    yield batch
+                    batch = []
+            batch.append(place)
+        if batch:
+            yield batch

@@ -1,0 +1,89 @@
+"""`predict`: a task's answers to items or to a data file, as they come."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.jobs import Job
+from gpux_tui.data.datasets import Row
+from gpux_tui.data.items import Item, items_in, typed_items
+from gpux_tui.project.project import Project
+from gpux_tui.running.answering import Answered, Answerer
+from gpux_tui.running.runner import Runner
+from gpux_tui.tasks.task import Task
+
+_MOST_REPORTED = 100
+
+
+def _item_row(item: Item, number: int, is_alone: bool) -> Row:
+    cells: dict[str, Any] = {"input": item}
+    if isinstance(item, str | tuple):
+        texts = [item] if isinstance(item, str) else item
+        cells = dict(zip(("text", "text_pair"), texts, strict=False))
+    elif isinstance(item, bytes):
+        cells = {"input": number}
+    return Row("" if is_alone else f"Input {number}", item, cells)
+
+
+def typed_rows(project: Project, typed: Sequence[str], pairs: Sequence[str], job: Job) -> list[Row]:
+    """With `pairs`, every input is a text."""
+    if pairs:
+        items = items_in(project, {"text": list(typed), "text_pair": list(pairs)})
+    else:
+        items = [item for each in typed for item in typed_items(project, each, job)]
+    return [_item_row(item, number, len(items) == 1) for number, item in enumerate(items, 1)]
+
+
+def given_rows(project: Project, values: Iterable[Any], is_alone: bool = False) -> Iterator[Row]:
+    """Of values from Python."""
+    for number, value in enumerate(values, 1):
+        try:
+            items = items_in(project, value)
+        except GpuxError as error:
+            yield Row("" if is_alone else f"Input {number}", None, problem=str(error))
+        else:
+            yield from (_item_row(item, number, is_alone and len(items) == 1) for item in items)
+
+
+class BadRows:
+    """Counts them, and reports the first ones."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self.count = job, 0
+
+    def add(self, answered: Answered) -> None:
+        self.count += 1
+        if self.count <= _MOST_REPORTED:
+            self._job.warn(answered.problem)
+        elif self.count == _MOST_REPORTED + 1:
+            self._job.warn(f"Over {_MOST_REPORTED} rows are bad. The others are only counted.")
+
+
+class Predictions:
+    """Iterate over it once."""
+
+    def __init__(
+        self, task: Task, runner: Runner, rows: Iterable[Row], job: Job, most_rows: int | None
+    ) -> None:
+        self._rows, self.count, self.bad = rows, 0, BadRows(job)
+        self.answerer = Answerer(
+            task, lambda feeds: runner.run(feeds, job)[0], job, runner.plan.arithmetic, most_rows
+        )
+
+    def __iter__(self) -> Iterator[Answered]:
+        for answered in self.answerer.answer(self._rows, "Predicting"):
+            self.count += 1
+            if answered.error:
+                self.bad.add(answered)
+            yield answered
+        self.answerer.report_cuts()
+
+
+def as_prediction(task: Task, answered: Answered, top: int = 0) -> dict[str, Any]:
+    """A row of a file has its `line` and its cells as `input`, and a bad row has `error`."""
+    row = answered.row
+    if answered.answer is None:
+        found = {**dict.fromkeys(task.fields), "error": str(answered.error)}
+    else:
+        found = task.prediction(answered.answer, top)
+    return found | ({} if row.done is None else {"line": row.line, "input": dict(row.cells)})

@@ -1,0 +1,53 @@
+"""A few rows of the user's data to time, with its range of lengths."""
+
+from collections.abc import Iterable
+
+from gpux_tui.base.errors import GpuxError, InputError
+from gpux_tui.base.jobs import Job
+from gpux_tui.data.datasets import Row, spread
+from gpux_tui.data.items import Encoded, encode_items, feeds_of
+from gpux_tui.data.sources import Inputs
+from gpux_tui.model.dimensions import dims_of
+from gpux_tui.project.project import Project
+from gpux_tui.running.grouping import shape_of, size_of
+from gpux_tui.tasks.catalogue import open_task
+
+SAMPLED_ROWS = 256
+_SAMPLED_VALUES = 2**21
+_TIMED = 16
+
+
+def sample_inputs(project: Project, rows: Iterable[Row], job: Job) -> Inputs:
+    """Its first input is that of the middle length. Rows of one shape are timed on one of them."""
+    task = open_task(project) if project.config.task else None
+    rows = list(rows)
+    chosen = [rows[place] for place in spread(len(rows), SAMPLED_ROWS)]
+    encoded: list[Encoded] = []
+    problems, size = [f"{row.place}: {row.problem}" for row in chosen if row.problem], 0
+    for row in chosen:
+        job.check()
+        if row.item is not None and size < _SAMPLED_VALUES:
+            try:
+                parts = encode_items(project, task.parts(row.item) if task else [row.item], Job())
+            except (GpuxError, OSError) as error:
+                problems.append(f"{row.place}: {error}")
+            else:
+                encoded, size = encoded + parts, size + sum(map(size_of, parts))
+    if not encoded:
+        raise InputError(f"No row can be used. {problems[0]}")
+    if problems:
+        job.warn(f"Bad rows are left out of the sample, such as {problems[0]}")
+    encoded.sort(key=size_of)
+    count = _TIMED if len({*map(shape_of, encoded)}) > 1 else 1
+    timed = [feeds_of(project, [encoded[place]], Job()) for place in spread(len(encoded), count)]
+    middle = timed.pop(len(timed) // 2)
+    return Inputs(middle, dims_of(project.model.inputs, middle), False, others=tuple(timed))
+
+
+def describe_sample(project: Project, inputs: Inputs, name: str) -> str:
+    each = [dims_of(project.model.inputs, feeds) for feeds in (inputs.feeds, *inputs.others)]
+    sizes = {dim: sorted({dims[dim] for dims in each}) for dim in inputs.dims}
+    ranges = [f"{dim} {found[0]} to {found[-1]}" for dim, found in sizes.items() if len(found) > 1]
+    if len(each) == 1:
+        return f"one row of {name}, whose rows have one shape"
+    return f"{len(each)} rows of {name}, one at a time" + "".join(f", {text}" for text in ranges)

@@ -1,0 +1,112 @@
+"""embed: a vector for each item. A pair of texts gets both, and their cosine as its score."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gpux_tui.base.jobs import Job
+from gpux_tui.data.casting import Feeds
+from gpux_tui.data.datasets import Dataset, Row
+from gpux_tui.data.items import Item
+from gpux_tui.model.roles import mask_hides
+from gpux_tui.tasks.task import Answer, Answers, Task
+from gpux_tui.workers.session import Outputs
+
+_SAME_FROM = 0.98  # the cosine, unless tolerance.min_cosine gives one
+_TINY = 1e-12
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), _TINY))
+
+
+def cosine(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    return np.asarray((_unit(ours) * _unit(theirs)).sum(-1))
+
+
+class Embed(Task):
+    fields = ("embedding",)
+
+    def parts(self, item: Item) -> list[Item]:
+        return list(item) if isinstance(item, tuple) else [item]
+
+    def _mask(self, feeds: Feeds, shape: tuple[int, ...]) -> np.ndarray:
+        """Where the tokens are that are not padding."""
+        model = self.project.model
+        for port in model.inputs:
+            if "mask" in port.name.lower() and np.shape(feeds.get(port.name, ())) == shape:
+                return np.asarray(feeds[port.name].astype(bool) != mask_hides(model, port))
+        return np.ones(shape, bool)
+
+    def _pool(self, tokens: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        rows = np.arange(len(tokens))
+        match self.settings.pooling:
+            case "cls":
+                pooled = tokens[rows, mask.argmax(1)]
+            case "last":
+                pooled = tokens[rows, -1 - mask[:, ::-1].argmax(1)]
+            case "max":
+                pooled = tokens.max(1, where=mask[..., None], initial=-np.inf)
+            case _:
+                pooled = tokens.sum(1, where=mask[..., None]) / np.maximum(mask.sum(1), 1)[:, None]
+        return np.asarray(pooled, np.float32)
+
+    def read(self, outputs: Outputs, feeds: Feeds, rows: int) -> Answers:
+        # A text model's pooler_output is trained for another job, and an image model's is not.
+        takes_ids = any("int" in port.type.dtype for port in self.project.model.inputs)
+        hidden = ("last_hidden", "token_embed") if takes_ids else ("pooler",)
+        port = self._output("sentence_embed", "_embeds", *hidden, "embed")
+        value = outputs[port.name]
+        if isinstance(value, np.ndarray) and value.ndim == 1 == rows:
+            value = value[None]
+        if not isinstance(value, np.ndarray) or value.dtype.hasobject or value.shape[:1] != (rows,):
+            raise self._misfit(port, value, "a vector, or one for each token, for each item")
+        vectors = value.astype(np.float32, copy=False)
+        if vectors.ndim == 3:
+            vectors = self._pool(vectors, self._mask(feeds, vectors.shape[:2]))
+        elif vectors.ndim != 2:  # the maps of a convolutional network
+            vectors = vectors.reshape(*vectors.shape[:2], -1).mean(-1)
+        return {"embedding": _unit(vectors) if self.settings.normalize else vectors}
+
+    def combine(self, parts: Sequence[Answer]) -> Answer:
+        if len(parts) == 1:
+            return parts[0]
+        first, second = (part["embedding"] for part in parts)
+        return {"embedding": first, "score": cosine(first, second), "embedding_pair": second}
+
+    def prediction(self, answer: Answer, top: int = 0) -> dict[str, Any]:
+        return {name: each if each.ndim else float(str(each)) for name, each in answer.items()}
+
+    def vector(self, answer: Answer) -> np.ndarray:
+        first = answer["embedding"]
+        return np.stack([first, answer["embedding_pair"]]) if "score" in answer else first
+
+    def summary(self, answer: Answer) -> str:
+        if "score" in answer:
+            return f"similarity {answer['score']:.4f}"
+        vector = answer["embedding"]
+        return f"{len(vector)} values: {' '.join(f'{value:.3f}' for value in vector[:3])} …"
+
+    def contrast(self, answer: Answer, expected: Answer) -> str:
+        near = min(float(cosine(answer[n], expected[n])) for n in expected if n != "score")
+        return f"{self.summary(answer)}, " * ("score" in answer) + f"cosine {near:.4f}"
+
+    def labels(
+        self, dataset: Dataset, rows: Sequence[Row], expected: Answers, job: Job
+    ) -> np.ndarray:
+        if "score" in expected:
+            return super().labels(dataset, rows, expected, job)
+        if any(row.label for row in rows):
+            job.warn(
+                "The labels are not used: embed is measured on pairs of texts with a score. "
+                "If the file has a second text, name it with --column text_pair=NAME."
+            )
+        return np.full(len(rows), np.nan)
+
+    def agrees(self, answers: Answers, expected: Answers) -> np.ndarray:
+        least = self.project.config.tolerance.min_cosine
+        least = min(_SAME_FROM if least is None else least, 1 - 1e-6)
+        sides = [(answers[name], expected[name]) for name in expected if name != "score"]
+        same = [(cosine(a, b) >= least) | (a == b).all(-1) for a, b in sides]
+        return np.asarray(np.all(same, axis=0))
