@@ -36,11 +36,6 @@ def _outputs_text(row: Row) -> str:
         return UNKNOWN
     if parity.is_broken:
         return "✗ NaN/Inf"
-    if (grade := parity.grade) and parity.status != "reference" and grade.agreement is not None:
-        figure = (
-            f"{grade.agreement:.1%}" if grade.drop is None else f"{-100 * grade.drop + 0:+.1f} pt"
-        )
-        return f"{'✓' if grade.passes else '✗'} {figure}"
     if parity.status != "match":
         return _PARITY_WORDS[parity.status]
     if not parity.compared:

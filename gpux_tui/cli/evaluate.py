@@ -101,10 +101,10 @@ def evaluate(
             say(note, "dim")
     else:
         columns = report.columns(result)
-        for spare in ("KL", "p50") if console().width < 110 and len(columns) > 6 else ():
+        for spare in report.SPARE_COLUMNS if console().width < 110 and len(columns) > 6 else ():
             columns.pop(spare, None)
         rows = [[cell(each) for cell in columns.values()] for each in result.targets]
-        show(report.headline(result), "")
+        show(f"{result.project} on {report.headline(result)}", "")
         show(table(list(columns), rows, wrap=("target", "drop, in points", "speed-up")))
         _show_changes(result, changes)
         show("", *result.notes, f"Timed on {result.timed_on}. Intervals are at 95%.")

@@ -98,8 +98,8 @@ def predict(
         cause = "There are both inputs and --data." if data else "There is nothing to predict."
         raise InputError(cause, "Give texts, images or JSON after the project, or --data FILE.")
     with project_job(project, config) as (opened, job):
-        task = open_task(opened)
         protect(output, opened, inputs=[*(inputs or ()), data], targets=[target])
+        task = open_task(opened)
         dataset = Dataset(opened, typed_request(data, column, limit), whole=True) if data else None
         rows = dataset.rows() if dataset else typed_rows(opened, inputs or (), pair or (), job)
         file = PredictionFile(output, task, dataset, top, job) if output else None

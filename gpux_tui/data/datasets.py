@@ -1,5 +1,6 @@
 """The user's data: a table or a folder, as rows that each hold an item and perhaps a label."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,8 +10,8 @@ from gpux_tui.base.text import shorten
 from gpux_tui.data.columns import Columns, roles_of
 from gpux_tui.data.items import Item
 from gpux_tui.data.sources import files_in
-from gpux_tui.data.tables import Record, Table, fold, open_table
-from gpux_tui.data.texts import takes_text
+from gpux_tui.data.tables import TABLE_SUFFIXES, Record, Table, fold, open_table
+from gpux_tui.data.texts import reads_text, takes_text
 from gpux_tui.project.project import Project
 
 
@@ -58,6 +59,16 @@ def typed_request(
         raise InputError(f'Labels cannot be "{shorten(labels_are)}".', "Give names or numbers.")
     named = _read_pairs(columns or (), "text=sentence")
     return DataRequest(data, named, _read_pairs(labels or (), "pos=POSITIVE"), labels_are, limit)
+
+
+def names_data(project: Project, typed: str) -> bool:
+    """Whether what was typed for one input names a table or a folder of them."""
+    name = typed.removeprefix("@")
+    path = project.find_file(name)
+    if os.path.isdir(path):  # noqa: PTH112 (it takes any text)
+        return name != typed or "/" in name or (bool(name) and not reads_text(project))
+    is_name = name != typed or " " not in name or os.path.isfile(path)  # noqa: PTH113
+    return is_name and name.lower().endswith(TABLE_SUFFIXES)
 
 
 def spread(count: int, most: int) -> Sequence[int]:

@@ -9,6 +9,7 @@ from gpux_tui.data.grades import format_metric, format_points
 from gpux_tui.evaluate.results import Evaluation, Standing
 from gpux_tui.running.exam import Exam
 
+SPARE_COLUMNS = ("KL", "p50")  # which a narrow screen leaves out, in this order
 _FEW_FOR_A_METRIC = 100
 
 
@@ -44,10 +45,10 @@ def columns(result: Evaluation) -> dict[str, Callable[[Standing], str]]:
 def headline(result: Evaluation) -> str:
     rows = f"{plural(result.count, 'row')} of {PurePath(result.data).name}"
     if result.reference_interval is None:
-        return f"{result.project} on {rows}, with no labels."
+        return f"{rows}, with no labels"
     low, high = (format_metric(result.metric, end) for end in result.reference_interval)
     value = format_metric(result.metric, result.reference)
-    return f"{result.project} on {rows}: {result.metric} {value} ({low} to {high})."
+    return f"{rows}: {result.metric} {value} ({low} to {high})"
 
 
 def _doubt(target: Standing, count: int) -> str:

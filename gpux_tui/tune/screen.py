@@ -31,7 +31,7 @@ class Screen:
         goal: str,
         guard: ModelGuard,
         job: Job,
-        exam: Exam | None,
+        exam: Exam | None = None,
     ) -> None:
         self._project, self._timed, self._guard = project, timed, guard
         self._pace = Pace(_SECONDS, goal=goal, rounds=1)

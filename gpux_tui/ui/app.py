@@ -46,6 +46,7 @@ class Workbench(App[None]):
     )
     BINDINGS += keys(
         ("f6", "controller('tune')", "Tune", "Search for the fastest right config"),
+        ("f7", "controller('pull')", "Pull", "Pull a model from the Hugging Face hub, and open it"),
         ("f2,ctrl+pageup", "step(-1)", "Previous pane", ""),
         ("f3,ctrl+pagedown", "step(1)", "Next pane", ""),
         ("f4", "pin", "Pin editor", "Keep gpux.yml beside any pane, from 140 columns"),

@@ -6,6 +6,7 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from rich.text import Text
@@ -31,6 +32,7 @@ from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.panes.run import RunPane
 from gpux_tui.ui.panes.serve import ServePane
 from gpux_tui.ui.panes.tune import TunePane
+from gpux_tui.ui.pulling import ask_and_pull
 from gpux_tui.ui.reloader import Reloader
 from gpux_tui.ui.state import Opening, State
 from gpux_tui.ui.tasks import MEASURE, Tasks
@@ -193,16 +195,23 @@ class Controller(Horizontal):
     def action_save(self) -> None:
         self.config.save()
 
-    def action_open(self) -> None:
-        def chosen(name: str | None) -> None:
-            try:
-                location = locate(name) if name else None
-            except (GpuxError, OSError) as error:
-                self._tell(explain(error), "error")
-            else:
-                if location:
-                    self.config.after_saving(lambda: self._open(location, self.state))
+    def _open_named(self, name: str | None) -> None:
+        try:
+            location = locate(name) if name else None
+        except (GpuxError, OSError) as error:
+            self._tell(explain(error), "error")
+        else:
+            if location:
+                self.config.after_saving(lambda: self._open(location, self.state))
 
+    def action_pull(self) -> None:
+        def pulled(folder: Path) -> None:
+            self._open_named(str(folder))
+            self.app.call_later(self.app.run_action, "pane('run')")
+
+        ask_and_pull(self.hardware, pulled)
+
+    def action_open(self) -> None:
         names = list(
             dict.fromkeys(
                 [*(name for name, _ in known_projects() if "/" not in name), *sample_names()]
@@ -211,4 +220,4 @@ class Controller(Horizontal):
         picker = PathPicker(
             "Open a model, a config or a project", (".onnx", ".yml", ".yaml"), names
         )
-        self.app.push_screen(picker, chosen)
+        self.app.push_screen(picker, self._open_named)

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -115,6 +116,14 @@ def read_number(text: str, what: str, most: float = 10**6) -> float | None:
         if 0 < float(text) <= most:
             return float(text)
     raise GpuxError(f'{what} cannot be "{text}".', f"Give a number above 0, up to {most:,}.")
+
+
+def read_words(text: str) -> list[str]:
+    """A field's words, of which any may be in quotes."""
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise GpuxError(f'Cannot read "{text}".', "Close its quotes.") from error
 
 
 class Form(Dialog[list[str]]):

@@ -17,8 +17,9 @@ from typer.testing import CliRunner
 from gpux_tui.base.errors import Cancelled, GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.cli.convert import convert as convert_command
-from gpux_tui.importers import convert, exporters, formats, frameworks
-from gpux_tui.importers.convert import ConvertRequest, convert_model, read_shapes
+from gpux_tui.importers import exporters, formats, frameworks
+from gpux_tui.importers.conversion import ConvertRequest, check_export
+from gpux_tui.importers.convert import convert_model, read_shapes
 from gpux_tui.importers.formats import detect_format
 
 DIGITS = ROOT / "sample_models/digits/model.onnx"
@@ -275,7 +276,7 @@ def test_the_check_tells_wrong_answers_from_a_failed_run(tmp_path):
             "output:logits": np.ones((1, 10), "f"),
         }
         np.savez(tmp_path / f"case{number}.npz", **case)
-    checks = convert.check_export(DIGITS, tmp_path, [{"width": 8}, {"width": 9}], Job())
+    checks = check_export(DIGITS, tmp_path, [{"width": 8}, {"width": 9}], Job())
     assert [(c.dims["width"], c.status) for c in checks] == [(8, "differ"), (9, "failed")]
 
 

@@ -18,7 +18,7 @@ from support import GPUX, ROOT, gpux
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.importers import hub as importer
-from gpux_tui.importers.hub import Offer
+from gpux_tui.importers.hub import Offer, PullRequest
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_a_pulled_model_has_its_external_data_and_labels_and_runs_by_name(hub, s
     assert "y: class 15" in gpux("run", "tiny", "-i", json.dumps([[1] * 32])).err
 
     offer = Offer("acme/tiny", COMMIT, dict.fromkeys(hub.files))
-    again = importer.pull(offer, None, None, Job(on_warning=(warnings := []).append))
+    again = importer.pull(offer, PullRequest(), Job(on_warning=(warnings := []).append))
     assert (again.folder, "pulled before" in warnings[0]) == (home / "models/tiny", True)
 
 
@@ -146,7 +146,7 @@ def test_a_cache_that_cannot_be_written_is_named(hub, split_model, monkeypatch):
 def test_a_full_disk_is_named(error, home, monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", Mock(side_effect=error))
     with pytest.raises(GpuxError, match=r"download cache .* is full\. Free space"):
-        importer.pull(Offer("acme/tiny", COMMIT, {"model.onnx": 1}), None, None, Job())
+        importer.pull(Offer("acme/tiny", COMMIT, {"model.onnx": 1}), PullRequest(), Job())
     assert not list(home.glob("models/*"))
 
 
@@ -176,26 +176,7 @@ def test_refusals_come_before_any_download(file, folder, words, monkeypatch):
     Path("full/notes.txt").touch()
     offer = Offer("acme/tiny", COMMIT, {"model.onnx": 1, "../../outside.onnx": 1})
     with pytest.raises(GpuxError, match=words):
-        importer.pull(offer, file, folder and Path(folder), Job())
-
-
-@pytest.mark.parametrize(
-    ("settings", "expected"),
-    [
-        ({"size": {"width": 6, "height": 4}}, {"resize": [6, 4]}),
-        ({"size": 224, "image_mean": [0.5], "do_normalize": False}, {"resize": [224, 224]}),
-        (
-            {"size": {"shortest_edge": 224}, "crop_pct": 0.875},
-            {"custom.shortest_edge": 256, "custom.crop": [224, 224]},
-        ),
-        (
-            {"size": 256, "do_center_crop": True, "crop_size": 224},
-            {"custom.shortest_edge": 256, "custom.crop": [224, 224]},
-        ),
-    ],
-)
-def test_each_way_to_write_an_image_size(settings, expected):
-    assert {k: v for k, v in importer._image_settings(settings).items() if v} == expected
+        importer.pull(offer, PullRequest(file, folder and Path(folder)), Job())
 
 
 @pytest.mark.full

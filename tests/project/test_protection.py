@@ -32,6 +32,11 @@ WRITERS = {
     ("run", "--output"): ("-f given.json -p cpu:model=typed.onnx", "given.json", "typed.onnx"),
     ("bench", "--output"): ("-i given.json -t cpu:model=typed.onnx", "given.json", "typed.onnx"),
     ("profile", "--trace"): ("-i @given.json -t cpu:model=typed.onnx", "given.json", "typed.onnx"),
+    ("predict", "--output"): (
+        "--data given.json -t cpu:model=typed.onnx",
+        "given.json",
+        "typed.onnx",
+    ),
     ("extract", "--output"): ("",),
     ("optimize", "--output"): ("-t cpu:model=typed.onnx", "typed.onnx"),
 }

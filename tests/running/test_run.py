@@ -15,9 +15,10 @@ from support import gpux, wait_until
 from gpux_tui.base.errors import GpuxError, RunError, WorkerDied
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
+from gpux_tui.data.items import join
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.running import cases, plans
-from gpux_tui.running.batching import join, likeness, split
+from gpux_tui.running.batching import likeness, split
 from gpux_tui.running.build_store import use_build
 from gpux_tui.running.plans import make_plan
 from gpux_tui.running.resolve import chosen_target

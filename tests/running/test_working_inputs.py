@@ -18,7 +18,7 @@ from gpux_tui.data.sources import make_inputs
 from gpux_tui.model.generating import generate_inputs
 from gpux_tui.project.project import open_project
 from gpux_tui.running import inputs
-from gpux_tui.running.batching import why_unbatchable
+from gpux_tui.running.batch_check import why_unbatchable
 from gpux_tui.running.inputs import run_inputs, working_inputs
 from gpux_tui.running.runner import Runner
 from gpux_tui.workers.failures import OutOfMemory, runtime_error

@@ -32,8 +32,8 @@ from gpux_tui.base.errors import GpuxError, InputError, RunError
 from gpux_tui.base.jobs import Job
 from gpux_tui.project.location import locate
 from gpux_tui.providers.targets import CPU_TARGET
+from gpux_tui.running.batch_check import why_unbatchable
 from gpux_tui.running.batcher import Batcher
-from gpux_tui.running.batching import why_unbatchable
 from gpux_tui.running.predictor import Predictor
 from gpux_tui.running.replica import Replica
 from gpux_tui.running.runner import Runner

@@ -79,7 +79,7 @@ async def test_outside_saves_are_measured_and_a_bad_one_keeps_the_model(digits):
         await ui.sees("last good kept")
         assert 'Did you mean "cpu"?' in last().change
         await ui.press(*"example.png", "enter")
-        await ui.sees("on cpu:threads=1")
+        await ui.sees("cpu:threads=1  ")
 
         await ui.press("f2", "f2", "ctrl+t")
         replace_in(config, "cpuu", "cpu")

@@ -18,15 +18,15 @@ from gpux_tui.bench.race import BenchOptions, benchmark
 from gpux_tui.bench.report import conclusion, row_details
 from gpux_tui.bench.results import Result
 from gpux_tui.config.edits import set_target
+from gpux_tui.data.datasets import DataRequest, names_data
 from gpux_tui.data.sources import make_inputs
 from gpux_tui.model.dimensions import canonical_dims, free_dims, parse_dims
 from gpux_tui.profile.divergence import Trace, trace
 from gpux_tui.profile.report import describe_trace, growth_chart
 from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import parse_target
 from gpux_tui.running.resolve import typed_target
 from gpux_tui.ui.bars import safe
-from gpux_tui.ui.dialogs import Choice, Field, Form, Notice, TargetForm, read_number
+from gpux_tui.ui.dialogs import Choice, Field, Form, Notice, read_number
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import NodeChosen, WinnerChosen
 from gpux_tui.ui.panes.results import ResultView
@@ -105,6 +105,10 @@ class BenchPane(ResultView):
 
     def _setup_text(self, _width: int) -> Text:
         shapes = f"input {self.options.input}" if self.options.input else self._dims_text()
+        stored = self.state.project and self.state.project.config.benchmark.data
+        is_chosen = self.options.input or self.options.dims
+        if data := self.options.sample.data or (None if is_chosen else stored):
+            shapes = f"a sample of {data}"
         return Text.assemble(
             (" Targets ", "dim"),
             safe(" ".join(self._targets()) or "probing…"),
@@ -126,22 +130,13 @@ class BenchPane(ResultView):
 
     def action_targets(self) -> None:
         def choose(targets: list[str]) -> None:
-            for text in targets:
-                parse_target(text)
             self.options = replace(self.options, targets=targets)
             self.setup_line.refresh()
 
-        known: list[str] = []
-        if machine := self.state.machine:
-            others = (
-                s for s in machine.states if s.status == "broken" or s != machine.state_of(s.name)
-            )
-            known += map(str, machine.ready_targets())
-            known += (f"{s.name}@{s.env}" for s in others if s.runtime)
-        self.ask(TargetForm(known, self._targets()), choose)
+        self.ask_targets(self._targets(), choose)
 
     def action_setup(self) -> None:
-        shown = self._dims_text()
+        shown, given = self._dims_text(), self.options.input or self.options.sample.data or ""
 
         def choose(values: list[str]) -> None:
             dims, given, budget = values
@@ -156,10 +151,12 @@ class BenchPane(ResultView):
                 canonical_dims(
                     self.state.project.model.inputs, {name: each[0] for name, each in sizes.items()}
                 )
+            is_data = bool(self.state.project and names_data(self.state.project, given))
             self.options = replace(
                 self.options,
-                dims=sizes,
-                input=given or None,
+                dims={} if is_data else sizes,
+                input=None if is_data else given or None,
+                sample=DataRequest(given.removeprefix("@") if is_data else None),
                 budget=read_number(budget, "The budget"),
             )
             self.setup_line.refresh()
@@ -167,7 +164,7 @@ class BenchPane(ResultView):
         form = Form(
             "Shapes and inputs",
             Field("Dimensions; commas make a sweep, and x=1x4 is a whole shape", shown),
-            Field("A real input: a file, JSON or text", self.options.input or "", "generated"),
+            Field("A real input (a file, JSON or text), or data to sample", given, "generated"),
             Field(
                 "Seconds for each target and shape",
                 f"{self.options.budget or ''}",
@@ -270,7 +267,8 @@ class BenchPane(ResultView):
         def write(result: Result, values: list[str]) -> None:
             path = Path(values[0]).expanduser().absolute()
             targets = [row.target for row in result.targets]
-            exporter(path, self.state.project, targets, self.options.input)(result)
+            given = self.options.input or self.options.sample.data
+            exporter(path, self.state.project, targets, given)(result)
             self.tell(f"Wrote {path}.", "success")
 
         if self.result and self._finished:

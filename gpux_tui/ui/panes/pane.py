@@ -1,6 +1,6 @@
 """What every pane has: the state from above, background work and a way to fail."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from rich.text import Text
@@ -13,7 +13,9 @@ from textual.widget import Widget
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.project.project import Project
+from gpux_tui.providers.targets import parse_target
 from gpux_tui.ui.bars import safe, tone
+from gpux_tui.ui.dialogs import TargetForm
 from gpux_tui.ui.messages import Told
 from gpux_tui.ui.state import State
 from gpux_tui.ui.tasks import MEASURE, RELOAD, Tasks
@@ -87,6 +89,21 @@ class Pane(Vertical):
         self.app.push_screen(
             dialog, lambda answer: None if answer is None else self.attempt(then, answer)
         )
+
+    def ask_targets(self, chosen: Sequence[str], then: Callable[[list[str]], object]) -> None:
+        def choose(targets: list[str]) -> None:
+            for text in targets:
+                parse_target(text)
+            then(targets)
+
+        known: list[str] = []
+        if machine := self.state.machine:
+            others = (
+                s for s in machine.states if s.status == "broken" or s != machine.state_of(s.name)
+            )
+            known += map(str, machine.ready_targets())
+            known += (f"{s.name}@{s.env}" for s in others if s.runtime)
+        self.ask(TargetForm(known, chosen), choose)
 
     def work(
         self, group: str, work: Callable[[Job], T], done: Callable[[T], object], label: str = ""

@@ -1,157 +1,306 @@
-"""Running the model on one input."""
+"""Trying the model: on one input, or on a data file."""
 
-import itertools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 
 from rich.text import Text
+from textual import events
 from textual.app import ComposeResult
+from textual.containers import Horizontal
 from textual.widgets import Input
 
 from gpux_tui.base.errors import explain
-from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import format_ms, printable, shorten
+from gpux_tui.base.text import plural
+from gpux_tui.data.datasets import DataRequest, names_data, typed_request
 from gpux_tui.data.filenames import INPUT_SUFFIXES
-from gpux_tui.data.outputs import Summary, leaves, summarise
-from gpux_tui.data.sources import Inputs, from_typed, given_inputs, make_inputs
+from gpux_tui.data.tables import TABLE_SUFFIXES
+from gpux_tui.data.texts import reads_text, takes_strings
+from gpux_tui.evaluate.evaluation import EvalOptions, Evaluated, evaluate
+from gpux_tui.evaluate.report import headline
 from gpux_tui.model.describing import describe_ports
 from gpux_tui.project.project import Project
 from gpux_tui.running.cases import record_case
-from gpux_tui.running.inputs import run_inputs
-from gpux_tui.tasks.classify import top_k
 from gpux_tui.ui.bars import safe
-from gpux_tui.ui.dialogs import PathPicker
+from gpux_tui.ui.dialogs import Field, Form, PathPicker, read_number, read_words
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.panes.pane import Pane
+from gpux_tui.ui.panes.trying.attempts import Attempt, Runners, attempt, changed_row
+from gpux_tui.ui.panes.trying.views import attempt_lines, evaluation_lines
 from gpux_tui.ui.tasks import MEASURE, Tasks
-from gpux_widgets.charts import bar
-from gpux_widgets.lines import TextView
+from gpux_widgets.lines import Line, TextView
+from gpux_widgets.table import Cells, Column, LongTable
 
-_MOST_TENSORS = 100
+_MOST_HISTORY = 50
+_TALL_FROM = 30  # rows
 
 
 @dataclass(frozen=True)
-class Answer:
-    inputs: Inputs
-    headline: str
-    summaries: list[Summary]
-    rankings: dict[str, list[list[tuple[str, float]]]]
+class Entry:
+    typed: str
+    pair: str
+    outcome: Attempt | Evaluated
 
 
 class RunPane(Pane):
-    DEFAULT_CSS = "RunPane { Input { height: 3; padding: 0 1; } TextView { height: 1fr; } }"
+    DEFAULT_CSS = """
+    RunPane {
+        Horizontal { height: 3; }
+        Input { height: 3; width: 1fr; padding: 0 1; }
+        #input { width: 2fr; }
+        TextView { height: 1fr; }
+        LongTable { height: 25%; min-height: 5; }
+        #figures { display: none; }
+    }
+    RunPane.-data { #figures { display: block; } #output { height: 8; } }
+    RunPane.-data LongTable { display: none; }
+    RunPane.-data.-tall { #output { height: 17; } LongTable { display: block; } }
+    RunPane.-data.-tall.-agreed LongTable, RunPane.-data.-agreed #output { display: none; }
+    """
     BINDINGS = keys(
         ("enter", "run", "Run", "Run on what is typed, or on generated inputs"),
-        ("ctrl+f", "pick", "Pick file", "Pick an input file"),
+        ("ctrl+t", "targets", "Targets", "Choose the targets to show side by side"),
+        ("ctrl+e", "evaluate", "Evaluate", "Measure the targets on a data file"),
+        ("ctrl+f", "pick", "Pick file", "Pick an input or a data file"),
         priority=True,
     )
     BINDINGS += keys(
         ("ctrl+r", "record", "Record case", "Keep this input and its answer as a test case")
     )
+    BINDINGS += keys(
+        ("up", "step(-1)", "Previous row", "Go up in the history, or in the rows that differ"),
+        ("down", "step(1)", "Next row", "Go down in the history, or in the rows that differ"),
+        show=False,
+    )
 
     def __init__(self, tasks: Tasks) -> None:
         super().__init__(tasks)
-        self.first = self.input = Input(
-            placeholder="Text, JSON or a file's name; empty for generated inputs"
-        )
-        self.input.border_title = "Input"
-        self.output = TextView(title="Output")
-        self.answer: Answer | None = None
-        self._typed: str | None = None  # what was last run
+        self.first = self.input = Input(placeholder="Text, JSON or a file's name", id="input")
+        self.pair = Input(placeholder="Only for a pair")
+        self.input.border_title, self.pair.border_title = "Input", "Second text"
+        self.target_line = Line()
+        self.figures = TextView(title="Evaluation", id="figures")
+        self.output = TextView(title="Output", id="output")
+        self.table = LongTable()
+        self.targets: list[str] = []
+        self.history: list[Entry] = []  # the newest first
+        self.answer: Attempt | None = None  # the one that is shown
+        self.evaluated: Evaluated | None = None  # while its rows are shown
+        self._runners = Runners()
+        self._form = [""] * 4  # as the last evaluation was asked for
+        self._last: tuple[str, str] | None = None  # the input to run again after a reload
 
     def compose(self) -> ComposeResult:
-        yield from (self.input, self.output)
+        yield Horizontal(self.input, self.pair)
+        yield from (self.target_line, self.figures, self.output, self.table)
+
+    def on_resize(self, event: events.Resize) -> None:
+        self.set_class(event.size.height >= _TALL_FROM, "-tall")
+
+    def on_unmount(self) -> None:
+        self._runners.close()
+
+    def _unload(self) -> None:
+        self.tasks.cancel("run")
+        self._runners.close()
+        self._runners = Runners()
 
     def reset(self) -> None:
-        self.tasks.cancel("run")
-        self.input.value, self._typed, self.answer = "", None, None
+        self._unload()
+        self.input.value = self.pair.value = ""
+        self.targets, self.history, self.answer, self._last = [], [], None, None
+        self.pair.display, self._form = False, [""] * 4
+        self.target_line.show(self._target_text)
         self.output.show([Text("Reading…", "dim")])
+        self._show_history()
+
+    def _target_text(self, _width: int) -> Text:
+        chosen = " ".join(self.targets) or "the config's; ctrl+t adds others"
+        return Text.assemble((" Targets ", "dim"), safe(chosen))
 
     def on_project(self) -> None:
         project = self.state.project
+        self._unload()
         if project is None:
             self.output.show([self.toned(self.state.problem, "error")])
-        elif self._typed is not None and MEASURE not in self.tasks.running:
-            self._run(project)
-        elif self._typed is None:
-            ports = [
-                safe(f"{side:4}{name}  {dtype} {shape}")
-                for side, name, dtype, shape in describe_ports(project.model)
-            ]
-            examples = [file.name for file in sorted(project.folder.glob("example.*"))]
-            hint = f" Try {' or '.join(examples)}." if examples else ""
-            self.output.show([safe(f"Press Enter to run.{hint}", "dim"), "", *ports])
+        elif self._last is not None and MEASURE not in self.tasks.running:
+            self._try(*self._last, project)
+        elif not self.history:
+            self._show_hint(project)
+        self.pair.display = bool(project and reads_text(project) and not takes_strings(project))
         super().on_project()
 
+    def _show_hint(self, project: Project) -> None:
+        ports = [
+            safe(f"{side:4}{name}  {dtype} {shape}")
+            for side, name, dtype, shape in describe_ports(project.model)
+        ]
+        examples = [file.name for file in sorted(project.folder.glob("example.*"))]
+        hint = "Type a sentence and press Enter." if reads_text(project) else "Press Enter to run."
+        hint += f" Try {' or '.join(examples)}." if examples else ""
+        hint += " ctrl+e measures it on a data file." if project.config.task else ""
+        self.output.show([safe(hint, "dim"), "", *ports])
+
     def fail(self, error: Exception) -> None:
+        self._show_history()
         self.answer = None
         self.output.show([self.toned(explain(error), "error")])
 
     def action_run(self) -> None:
-        self._typed = self.input.value.strip()
-        self.when_open(self._run)
+        if self.table.has_focus and self.table.count:
+            self.table.action_select()
+        else:
+            self.when_open(self._start)
 
-    def _run(self, project: Project) -> None:
-        typed, opening = self._typed, self.state.opening
+    def _start(self, project: Project) -> None:
+        typed, pair = self.input.value.strip(), self.pair.value.strip() * self.pair.display
+        if names_data(project, typed):
+            self._evaluate(DataRequest(typed.removeprefix("@")), project)
+        else:
+            self._try(typed, pair, project)
 
-        def work(job: Job) -> Answer:
-            inputs = (
-                given_inputs(project, from_typed(project, typed, job, words_are_text=True), job)
-                if typed
-                else make_inputs(project, {}, job=job)
+    def _try(self, typed: str, pair: str, project: Project) -> None:
+        self._last = typed, pair
+        work = partial(
+            attempt, project, self.state.opening, self._runners, self.targets, typed, pair
+        )
+        self.work("run", work, lambda done: self._add(Entry(typed, pair, done)), "Running")
+
+    def _evaluate(self, request: DataRequest, project: Project) -> None:
+        work = partial(evaluate, project, EvalOptions(self.targets, request))
+        if self.measure("Evaluation", work, lambda done: self._add(Entry("", "", done))):
+            self._last = None
+            self._unload()
+
+    def _add(self, entry: Entry) -> None:
+        """Only the newest evaluation is kept, since it holds every answer."""
+        is_data = isinstance(entry.outcome, Evaluated)
+        others = (e for e in self.history if not (is_data and isinstance(e.outcome, Evaluated)))
+        self.history = [entry, *others][:_MOST_HISTORY]
+        if isinstance(entry.outcome, Evaluated):
+            self._show_evaluation(entry.outcome)
+        else:
+            self._show_history(cursor=0)
+            self._show(entry.outcome)
+
+    def _show(self, shown: Attempt) -> None:
+        self.answer = shown
+        self.output.show(
+            lambda width: attempt_lines(shown, width, self.has_class("-tall"), self.toned)
+        )
+
+    def _history_row(self, index: int) -> Cells:
+        outcome = self.history[index].outcome
+        if isinstance(outcome, Evaluated):
+            return safe(outcome.exam.dataset.path.name), safe(headline(outcome.result))
+        first, differs = outcome.replies[0], any(r.differs or r.failed for r in outcome.replies)
+        mark = self.toned("≠ ", "warning") if differs else Text()
+        return safe(outcome.title), mark + safe(first.summary or first.note)
+
+    def _show_history(self, cursor: int | None = None) -> None:
+        self.evaluated = None
+        self.remove_class("-data")
+        self.output.border_title = "Output"
+        self.table.border_title, self.table.placeholder = "History", "What you run is kept here."
+        columns = [Column("", 20, grows=True), Column("", 24, grows=True)]
+        self.table.show(columns, len(self.history), self._history_row, cursor)
+
+    def _show_evaluation(self, evaluated: Evaluated) -> None:
+        self.evaluated, self.answer, result = evaluated, None, evaluated.result
+        self.add_class("-data")
+        self.set_class(not result.changes, "-agreed")
+        compares = len(evaluated.answers) > 1 or not result.targets[0].is_reference
+        ending = "No answer changed." if compares else "ctrl+t adds targets to compare with it."
+        last = [] if result.changes else ["", ending]
+        self.figures.border_title = safe(headline(result))
+        self.figures.show(lambda width: [*evaluation_lines(result, width, self.toned), *last])
+
+        def row(index: int) -> Cells:
+            change = result.changes[index]
+            answers = (change.reference, " | ".join(change.answers.values()))
+            return str(change.line or ""), *map(safe, (change.input, change.label or "", *answers))
+
+        columns = [Column("line", 5, right=True), Column("input", 14, grows=True)]
+        columns += [Column("label", 14, spare=1), Column("reference", 22), Column("changed to", 22)]
+        self.table.border_title = f"{plural(len(result.changes), 'row')} on which targets disagree"
+        self.table.show(columns, len(result.changes), row, cursor=0)
+
+    def on_long_table_highlighted(self, message: LongTable.Highlighted) -> None:
+        if self.evaluated and message.index < len(changes := self.evaluated.result.changes):
+            place = f"{message.index + 1} of {len(changes)}"
+            self.output.border_title = f"Changed row {place}; ↑ and ↓ step through them"
+            work = partial(changed_row, self.evaluated, changes[message.index])
+            self.tasks.start("run", work, self._show, super().fail)
+        elif not self.evaluated and message.index < len(self.history):
+            outcome = self.history[message.index].outcome
+            if isinstance(outcome, Attempt):
+                self._show(outcome)
+            else:
+                self.answer = None
+                hint = Text("Press Tab to reach the history, then Enter to see its rows.", "dim")
+                self.output.show(lambda w: [*evaluation_lines(outcome.result, w, self.toned), hint])
+
+    def on_long_table_selected(self, message: LongTable.Selected) -> None:
+        """A past input goes back into its field, and a past evaluation shows its rows again."""
+        entry = None if self.evaluated else self.history[message.index]
+        if entry and isinstance(entry.outcome, Evaluated):
+            self._show_evaluation(entry.outcome)
+        elif entry:
+            self.input.value, self.pair.value = entry.typed, entry.pair
+            self.input.focus()
+
+    def action_step(self, rows: int) -> None:
+        self.table.action_move(rows)
+
+    def action_targets(self) -> None:
+        def choose(targets: list[str]) -> None:
+            self.targets = targets
+            self.target_line.refresh()
+            self._unload()
+            if self._last is not None:
+                self.when_open(partial(self._try, *self._last))
+
+        self.ask_targets(self.targets, choose)
+
+    def action_evaluate(self) -> None:
+        def start(values: list[str]) -> None:
+            data, columns, labels, limit = values
+            most = read_number(limit, "The number of rows", 10**9)
+            request = typed_request(
+                data or None, read_words(columns), int(most) if most else None, read_words(labels)
             )
-            runner = opening.runner(project, job)
-            job.say("")
-            first = "" if runner.proven else " (the first run)"
-            inputs, outputs, elapsed_ms = run_inputs(runner, inputs, job)
-            tensors = (leaf for name, value in outputs.items() for leaf in leaves(name, value))
-            return Answer(
-                inputs,
-                f"{format_ms(elapsed_ms)}{first} on {runner.plan.target}{inputs.remark}",
-                [summarise(*leaf) for leaf in itertools.islice(tensors, _MOST_TENSORS)],
-                top_k(outputs, project.config.outputs),
-            )
+            self._form = values
+            self.when_open(partial(self._evaluate, request))
 
-        self.work("run", work, self._show, "Running")
-
-    def _show(self, answer: Answer) -> None:
-        self.answer = answer
-        self.output.show(lambda width: self._lines(answer, width))
-
-    def _lines(self, answer: Answer, width: int) -> Iterator[Text | str]:
-        yield safe(answer.headline, "bold")
-        for summary in answer.summaries:
-            yield ""
-            yield Text.assemble(
-                self.toned(summary.name, "primary"), f"  {summary.dtype} {summary.shape}"
-            )
-            yield from (safe(f"  {line}") for line in (summary.statistics, summary.preview) if line)
-            for ranking in answer.rankings.get(summary.name, []):
-                labels = [shorten(printable(label), 24) for label, _ in ranking]
-                room = max(map(len, labels), default=0)
-                yield ""
-                for label, (_, share) in zip(labels, ranking, strict=True):
-                    drawn = self.toned(bar(share, max(min(width - room - 12, 50), 4)), "primary")
-                    yield Text.assemble(f"  {label:>{room}} {share:6.1%} ", drawn)
+        project = self.state.project
+        stored = project.config.evaluation.data if project else None
+        titles = (
+            ("A CSV, TSV, JSONL or .txt file, or a folder", stored or ""),
+            ("Columns, if they have other names (--column)", "text=sentence label=class"),
+            ("Labels, if they are not the classes' (--label)", "pos=POSITIVE neg=NEGATIVE"),
+            ("How many rows", "all"),
+        )
+        values = zip(titles, self._form, strict=True)
+        self.ask(
+            Form("Evaluate", *(Field(title, value, hint) for (title, hint), value in values)), start
+        )
 
     def action_pick(self) -> None:
         def chosen(path: str) -> None:
-            self.input.value = f"@{path}"
-            self.action_run()
+            self.input.value, self.pair.value = f"@{path}", ""
+            self.when_open(self._start)
 
-        folder = self.state.opening.location.folder
-        self.ask(PathPicker("Pick an input", INPUT_SUFFIXES, start=f"{folder.as_posix()}/"), chosen)
+        start = f"{self.state.opening.location.folder.as_posix()}/"
+        suffixes = (*INPUT_SUFFIXES, *TABLE_SUFFIXES)
+        self.ask(PathPicker("Pick an input or a data file", suffixes, start=start), chosen)
 
     def action_record(self) -> None:
-        answer, project = self.answer, self.state.project
-        if answer is None or project is None:
+        inputs, project = self.answer and self.answer.inputs, self.state.project
+        if not inputs or project is None:
             self.tell("Run an input first.")
             return
-        work = partial(record_case, project, answer.inputs.feeds)
         self.tasks.start(
             "record",
-            work,
+            partial(record_case, project, inputs.feeds),
             lambda path: self.tell(f"Recorded {path}.", "success"),
             super().fail,
             "Recording",
