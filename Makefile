@@ -21,7 +21,7 @@ test-full: $(GET_UV)
 # Each variable names a Python; without it, its tests are skipped.
 #   GPUX_TEST_TORCH_PYTHON         has torch, onnx and onnxscript
 #   GPUX_TEST_TF_PYTHON            has tensorflow and tf2onnx
-#   GPUX_TEST_TRANSFORMERS_PYTHON  has gpux-tui and sentence-transformers
+#   GPUX_TEST_TRANSFORMERS_PYTHON  has gpux-tui, sentence-transformers and onnxscript
 test-frameworks: $(GET_UV)
 	$(UV) run pytest -m frameworks $(ARGS)
 

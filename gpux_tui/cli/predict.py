@@ -90,8 +90,7 @@ def predict(
     from gpux_tui.data.datasets import Dataset, typed_request
     from gpux_tui.project.protection import protect
     from gpux_tui.running.prediction_files import PredictionFile
-    from gpux_tui.running.predictions import Predictions, typed_rows
-    from gpux_tui.running.runner import open_runner
+    from gpux_tui.running.predictions import Predictions, runner_for, typed_rows
     from gpux_tui.tasks.catalogue import open_task
 
     if bool(inputs) == bool(data):
@@ -103,7 +102,8 @@ def predict(
         dataset = Dataset(opened, typed_request(data, column, limit), whole=True) if data else None
         rows = dataset.rows() if dataset else typed_rows(opened, inputs or (), pair or (), job)
         file = PredictionFile(output, task, dataset, top, job) if output else None
-        with open_runner(opened, target, job) as runner:
+        runner, rows = runner_for(opened, target, rows, job)
+        with runner:
             began, predictions = time.monotonic(), Predictions(task, runner, rows, job, batch_size)
             results: Iterable[Answered] = predictions
             if as_json or not file:

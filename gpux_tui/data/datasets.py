@@ -100,7 +100,8 @@ class Dataset:
             self.header = self.names = ["file", "label"][: 1 + has_classes]
             return
         named = {**(stored.columns if is_own else {}), **request.columns}
-        wanted = [*(named.get(role, role) for role in roles_of(project)), *stored.columns.values()]
+        roles = [role for role in roles_of(project) if role != "image" or not reads_text(project)]
+        wanted = [*(named.get(role, role) for role in roles), *stored.columns.values()]
         lone = named.get("text", "text") if takes_text(project) else named.get("image", "image")
         wanted = [fold(part) for name in wanted for part in name.split(",") if part]
         self.table = table = open_table(path, wanted, lone)

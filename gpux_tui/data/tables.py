@@ -14,6 +14,7 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.files import require_file
 from gpux_tui.base.text import format_size, plural
 from gpux_tui.data.casting import parse_json
+from gpux_tui.data.cells import is_number
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
 _DELIMITERS = "\t;,|"  # a tie goes to the first, since commas also stand in text and numbers
@@ -174,13 +175,21 @@ def _head_rows(head: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
     return rows
 
 
+def _names_in(rows: list[tuple[int, list[str]]], wanted: Collection[str]) -> int:
+    """How many wanted names the last row has. One alone, below rows like it, is only a value."""
+    *above, (_, cells) = rows
+    count, filled = len({*map(fold, cells)} & {*wanted}), sum(map(bool, cells))
+    alike = sum(sum(map(bool, each)) >= filled > 1 for _, each in above)
+    return 0 if count == 1 and alike + any(map(is_number, cells)) > 1 else count
+
+
 def _find_header(head: list[str], wanted: Collection[str]) -> tuple[str, int]:
     """The delimiter and the header's line: by the names that are wanted, else by the shape."""
     by_delimiter = {delimiter: _head_rows(head, delimiter) for delimiter in _DELIMITERS}
     named = [
-        (-len({*map(fold, cells)} & {*wanted}), len(cells) == 1, line, -len(cells), delimiter)
+        (-_names_in(rows[: place + 1], wanted), len(cells) == 1, line, -len(cells), delimiter)
         for delimiter, rows in by_delimiter.items()
-        for line, cells in rows[:_TITLE_ROWS]
+        for place, (line, cells) in enumerate(rows[:_TITLE_ROWS])
     ]
     if named and (best := min(named))[0]:
         return _ONE_COLUMN if best[1] else best[4], best[2]

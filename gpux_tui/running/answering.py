@@ -1,6 +1,7 @@
 """From rows to a task's answers: in their order, in bounded memory, and past any bad row."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from gpux_tui.data.datasets import Row
 from gpux_tui.data.items import Encoded, Item, encode_items, feeds_of
 from gpux_tui.data.parity import Known, compare_outputs
 from gpux_tui.data.texts import Cuts, Tokens, hold_tokenizer, takes_tokens
+from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.running.grouping import Grouper, size_of
 from gpux_tui.tasks.task import Answer, Answers, Task, TaskError, answer_at
 from gpux_tui.workers.session import Outputs
@@ -33,7 +35,7 @@ class Answered(NamedTuple):
         return f"{self.row.place}: {self.error}" if self.row.place else str(self.error)
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Part:
     """What the model is run on: a row, or one text of its pair."""
 
@@ -55,7 +57,9 @@ class Answerer:
         task: Task,
         run: Run,
         job: Job,
+        target: Target = CPU_TARGET,
         arithmetic: str | None = None,
+        *,
         most_rows: int | None = None,
         needs_answer: bool = True,
     ) -> None:
@@ -67,7 +71,8 @@ class Answerer:
         self._known = Known(arithmetic=arithmetic)
         self._warned: set[str] = set()
         self._once = Job(on_warning=self._warn_once)
-        self.grouper = Grouper(self._keeps_answers, most_rows)
+        self.grouper = Grouper(self._keeps_answers, target, most_rows)
+        self._streams = target.streams or 1
         self.cuts = Cuts()
         self.batched = 0  # how many items shared their run
         self._count, self._done, self._has_answered = 0, 0.0, not needs_answer
@@ -118,34 +123,38 @@ class Answerer:
             return
         for part, each in zip(parts, encoded, strict=True):
             part.encoded = each
-            if isinstance(each, Tokens):
-                self.cuts.add(each)
 
     def _fill(self, rows: Iterator[Row]) -> _Window:
         """Texts are tokenized together, and any other item at once, since its size counts."""
-        window, texts = _Window(), []
+        window = _Window()
+        texts: dict[Item, _Part] = {}  # one that is repeated is run once
         while len(window.rows) < _WINDOW_ROWS and window.size < _WINDOW_SIZE:
             if (row := next(rows, None)) is None:
                 break
             self._job.check()
-            parts = [] if row.item is None else list(map(_Part, self._task.parts(row.item)))
+            parts = [
+                texts.setdefault(item, _Part(item))
+                if isinstance(item, str | tuple)
+                else _Part(item)
+                for item in ([] if row.item is None else self._task.parts(row.item))
+            ]
             window.rows.append((row, parts))
             written = (*row.cells.values(), *(part.item for part in parts))
             window.size += 2 * sum(len(each) for each in written if isinstance(each, str | list))
             for part in parts:
-                if isinstance(part.item, str | tuple):
-                    texts.append(part)
-                else:
+                if not isinstance(part.item, str | tuple):
                     self._encode([part])
                     window.size += size_of(part.encoded) if part.encoded else 0
         if texts:
-            self._encode(texts)
+            self._encode(list(texts.values()))
         return window
 
-    def _answer_batch(self, parts: Sequence[_Part]) -> None:
-        """A batch that fails is halved, until the rows at fault are alone."""
+    def _answer_batch(self, parts: Sequence[_Part]) -> int:
+        """A batch that fails is halved, until the rows at fault are alone. Gives its size."""
         try:
             answers = self._infer([part.encoded for part in parts if part.encoded is not None])[0]
+            if not all(np.isfinite(values).all() for values in answers.values()):
+                raise GpuxError("The model's answer has NaN or infinite values.")
         except GpuxError as error:
             if len(parts) > 1:
                 self._answer_batch(parts[: len(parts) // 2])
@@ -154,27 +163,32 @@ class Answerer:
                 raise
             else:
                 parts[0].error = error
-            return
+            return len(parts)
         self.batched += len(parts) if len(parts) > 1 else 0
         for row, part in enumerate(parts):
-            answer = answer_at(answers, row)
-            if all(np.isfinite(values).all() for values in answer.values()):
-                part.answer = answer
-            else:
-                part.error = GpuxError("The model's answer has NaN or infinite values.")
+            part.answer = answer_at(answers, row)
+        return len(parts)
 
     def _answer_window(self, window: _Window, title: str) -> None:
-        parts = [part for _, each in window.rows for part in each if part.encoded is not None]
+        each_once = dict.fromkeys(part for _, each in window.rows for part in each)
+        parts = [part for part in each_once if part.encoded is not None]
         start, end, finished = self._done, window.rows[-1][0].done, 0
-        for places in self.grouper.group([p.encoded for p in parts if p.encoded is not None]):
-            share = finished / len(parts)
-            rows = self._count + int(share * len(window.rows))
-            self._job.say(f"{title}: {rows:,} rows", end and start + share * (end - start))
-            self._answer_batch([parts[place] for place in places])
-            finished += len(places)
+        groups = self.grouper.group([part.encoded for part in parts if part.encoded is not None])
+        batches = ([parts[place] for place in places] for places in groups)
+        pool = ThreadPoolExecutor(self._streams)  # which starts no thread until it is used
+        try:
+            for size in (pool.map if self._streams > 1 else map)(self._answer_batch, batches):
+                share = (finished := finished + size) / len(parts)
+                rows = self._count + int(share * len(window.rows))
+                self._job.say(f"{title}: {rows:,} rows", end and start + share * (end - start))
+        finally:
+            pool.shutdown(cancel_futures=True)
         self._count, self._done = self._count + len(window.rows), end or 0
 
     def _result(self, row: Row, parts: Sequence[_Part]) -> Answered:
+        for part in parts:
+            if isinstance(part.encoded, Tokens):
+                self.cuts.add(part.encoded)
         answers = [part.answer for part in parts if part.answer is not None]
         if parts and len(answers) == len(parts):
             return Answered(row, self._task.combine(answers))

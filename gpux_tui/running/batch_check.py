@@ -25,7 +25,9 @@ def _graded_in_batches(runner: Runner, exam: Exam, job: Job) -> Grade | None:
     """As a server joins them: equal shapes, and no padding. None if too few rows had company."""
     most = max(runner.project.config.serving.batch_size, 2)
     quiet = job.without_warnings()
-    answerer = Answerer(exam.task, lambda f: runner.run(f, job)[0], quiet, None, most, False)
+    answerer = Answerer(
+        exam.task, lambda f: runner.run(f, job)[0], quiet, most_rows=most, needs_answer=False
+    )
     answerer.grouper.batches, answerer.grouper.pads = True, False
     grade = exam.sit(answerer, "Judging batches")[0]
     return grade if 2 * answerer.batched >= len(exam.rows) else None

@@ -123,7 +123,7 @@ class Exam:
 
     def _learn(self, target: Target, run: Run, arithmetic: str | None, job: Job) -> None:
         self._check_labels_early(run)
-        answerer, bad = Answerer(self.task, run, job, arithmetic), BadRows(job)
+        answerer, bad = Answerer(self.task, run, job, target, arithmetic), BadRows(job)
         rows, answers = [], []
         for each in answerer.answer(self.rows, f"The reference, {target}"):
             if each.answer is None:
@@ -216,6 +216,6 @@ class Exam:
         if str(target) not in self.grades:
             # The reference has given the warnings that are about the data.
             quiet = job.without_warnings()
-            answerer = Answerer(self.task, run, quiet, arithmetic, needs_answer=False)
+            answerer = Answerer(self.task, run, quiet, target, arithmetic, needs_answer=False)
             self._record(target, *self.sit(answerer, f"Judging {target}"))
         return self.grades[str(target)]

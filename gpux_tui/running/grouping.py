@@ -9,13 +9,15 @@ import numpy as np
 from gpux_tui.data.datasets import spread
 from gpux_tui.data.items import Encoded
 from gpux_tui.data.texts import Tokens
+from gpux_tui.providers.targets import Target
 from gpux_tui.running.batching import Likeness, likeness
 
 Trial = Callable[[Sequence[Encoded]], bool | None]  # None where it showed nothing
-_BATCH_TOKENS = 1024
+_BATCH_TOKENS = 4096
+_BATCH_TOKENS_ON_CPU = 384  # a larger batch no longer fits the caches
 _BATCH_VALUES = 2**20
 _MOST_ROWS = 256
-_MOST_PADDING = 0.1  # of the shortest text in a batch
+_MOST_PADDING = 0.05  # of the shortest text in a batch
 _TRIAL_ITEMS = 4
 _WORTH_A_TRIAL = 12  # items; fewer are quicker one at a time
 
@@ -38,8 +40,9 @@ def _content(item: Encoded) -> object:
 
 
 class Grouper:
-    def __init__(self, trial: Trial, most_rows: int | None = None) -> None:
-        self._trial, self._most_rows = trial, most_rows
+    def __init__(self, trial: Trial, target: Target, most_rows: int | None = None) -> None:
+        self._trial, self._most_rows, self._streams = trial, most_rows, target.streams or 1
+        self._tokens = _BATCH_TOKENS_ON_CPU if target.provider == "cpu" else _BATCH_TOKENS
         self.batches: bool | None = False if most_rows == 1 else None  # until a trial tells
         self.pads: bool | None = self.batches
 
@@ -57,7 +60,7 @@ class Grouper:
             self.batches = self._trial(unlike) if len(unlike) > 1 else None
 
     def _room(self, item: Encoded) -> int:
-        budget = _BATCH_TOKENS if isinstance(item, Tokens) else _BATCH_VALUES
+        budget = self._tokens if isinstance(item, Tokens) else _BATCH_VALUES
         return self._most_rows or min(math.ceil(budget / max(size_of(item), 1)), _MOST_ROWS)
 
     def _fits(self, first: Encoded, item: Encoded) -> bool:
@@ -74,10 +77,12 @@ class Grouper:
         if by_shape and len(items) >= _WORTH_A_TRIAL:
             self._try(items, list(by_shape.values()))
         batch: list[int] = []
+        share = math.ceil(len(items) / self._streams)  # so that every stream has work
         for place in itertools.chain(*by_shape.values()):
             if batch:
                 first, item = items[batch[0]], items[place]
-                if not (self.batches and len(batch) < self._room(item) and self._fits(first, item)):
+                has_room = self.batches and len(batch) < min(self._room(item), share)
+                if not (has_room and self._fits(first, item)):
                     yield batch
                     batch = []
             batch.append(place)

@@ -1,6 +1,8 @@
 """`predict`: a task's answers to items or to a data file, as they come."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gpux_tui.base.errors import GpuxError
@@ -9,10 +11,15 @@ from gpux_tui.data.datasets import Row
 from gpux_tui.data.items import Item, items_in, typed_items
 from gpux_tui.project.project import Project
 from gpux_tui.running.answering import Answered, Answerer
-from gpux_tui.running.runner import Runner
+from gpux_tui.running.build_store import use_build
+from gpux_tui.running.plans import Plan
+from gpux_tui.running.runner import Runner, open_runner
 from gpux_tui.tasks.task import Task
 
 _MOST_REPORTED = 100
+_MANY_ROWS = 100
+_MOST_STREAMS = 8
+_LARGE_MODEL = 2**30  # bytes; each stream needs its own activations
 
 
 def _item_row(item: Item, number: int, is_alone: bool) -> Row:
@@ -45,6 +52,25 @@ def given_rows(project: Project, values: Iterable[Any], is_alone: bool = False) 
             yield from (_item_row(item, number, is_alone and len(items) == 1) for item in items)
 
 
+def _a_batch_for_each_core(project: Project, plan: Plan, job: Job) -> Plan:
+    """On a few cores that beats sharing them, since parts of every run use only one."""
+    target, cores = plan.target, plan.hardware.cpu.usable_cores
+    is_open = target.provider == "cpu" and target.threads is None and target.streams is None
+    if is_open and 1 < cores <= _MOST_STREAMS and plan.model.size_bytes < _LARGE_MODEL:
+        plan = replace(plan, target=replace(target, threads=1, streams=cores)).with_spec(threads=1)
+    return use_build(project, plan, job)
+
+
+def runner_for(
+    project: Project, target: str | None, rows: Iterable[Row], job: Job
+) -> tuple[Runner, Iterator[Row]]:
+    """Set up for throughput if there are many rows, which it gives back."""
+    remaining = iter(rows)
+    head = list(itertools.islice(remaining, _MANY_ROWS))
+    prepare = _a_batch_for_each_core if len(head) == _MANY_ROWS else use_build
+    return open_runner(project, target, job, prepare), itertools.chain(head, remaining)
+
+
 class BadRows:
     """Counts them, and reports the first ones."""
 
@@ -66,8 +92,14 @@ class Predictions:
         self, task: Task, runner: Runner, rows: Iterable[Row], job: Job, most_rows: int | None
     ) -> None:
         self._rows, self.count, self.bad = rows, 0, BadRows(job)
+        plan = runner.plan
         self.answerer = Answerer(
-            task, lambda feeds: runner.run(feeds, job)[0], job, runner.plan.arithmetic, most_rows
+            task,
+            lambda feeds: runner.run(feeds, job)[0],
+            job,
+            plan.target,
+            plan.arithmetic,
+            most_rows=most_rows,
         )
 
     def __iter__(self) -> Iterator[Answered]:

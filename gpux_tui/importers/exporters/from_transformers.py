@@ -138,7 +138,10 @@ def load_transformers(request: ExportRequest) -> SourceModel:
             dynamic_shapes=(tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for _ in feeds),),
         )
         exported.save(request.folder / "raw.onnx", external_data=True)
-        return onnx.load(request.folder / "raw.onnx")
+        proto = onnx.load(request.folder / "raw.onnx")
+        # With inner shapes, ONNX Runtime fuses Add and LayerNormalization into a slower CPU kernel.
+        del proto.graph.value_info[:]
+        return proto
 
     def case(feeds: Arrays) -> SizeCase:
         shape = next(iter(feeds.values())).shape

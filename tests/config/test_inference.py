@@ -1,0 +1,145 @@
+"""What init reads from the files beside a model."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from PIL import Image
+from small_models import passing
+from support import gpux
+from task_models import embedder_model, sentiment_model, table_classifier, write_tokenizer
+
+from gpux_tui.base.jobs import Job
+from gpux_tui.config.processors import image_settings
+
+CLASSIFIER = {"architectures": ["BertForSequenceClassification"], "max_position_embeddings": 512}
+STEPS = [
+    {"type": "sentence_transformers.models.Transformer", "path": ""},
+    {"type": "sentence_transformers.models.Pooling", "path": "1_Pooling"},
+]
+
+
+def initialized(model="model.onnx", **files):
+    for name, content in files.items():
+        path = Path("1_Pooling/config.json" if name == "pooling" else f"{name}.json")
+        path.parent.mkdir(exist_ok=True)
+        path.write_text(content if isinstance(content, str) else json.dumps(content))
+    done = gpux("init", model, "--force")
+    assert (done.status, gpux("validate").status) == (0, 0), done.err
+    return yaml.safe_load(Path("gpux.yml").read_bytes()), done.err
+
+
+def test_a_classifier_gets_its_task_labels_and_tokenizer_from_above_the_onnx_folder():
+    Path("onnx").mkdir()
+    sentiment_model("onnx/model.onnx")
+    write_tokenizer()
+    config = CLASSIFIER | {"id2label": {"1": "yes: 1 # really", "0": "no"}}
+    found, warnings = initialized(
+        "onnx/model.onnx", config=config, tokenizer_config={"model_max_length": 1e30}
+    )
+    assert (found["task"], warnings) == ("classify", "")
+    assert found["preprocessing"] == {"tokenizer": "./tokenizer.json", "max_length": 512}
+    assert (
+        gpux("predict", ".", "good", "--json").json["predictions"][0]["label"] == "yes: 1 # really"
+    )
+
+
+@pytest.mark.parametrize(
+    ("written", "activation"),
+    [
+        ({}, "sigmoid"),
+        ({"problem_type": "regression"}, "none"),
+        ({"sbert_ce_default_activation_function": "torch.nn.modules.linear.Identity"}, "none"),
+        ({"sentence_transformers": {"activation_fn": "torch.nn.modules.linear.Identity"}}, "none"),
+    ],
+)
+def test_a_model_with_one_label_scores(written, activation):
+    sentiment_model()
+    found, _ = initialized(config=CLASSIFIER | {"id2label": {"0": "LABEL_0"}} | written)
+    assert (found["task"], found["postprocessing"]) == ("score", {"activation": activation})
+
+
+@pytest.mark.parametrize(
+    ("pooling", "step", "expected", "warning"),
+    [
+        (
+            {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False},
+            "Normalize",
+            ("cls", True),
+            "",
+        ),
+        ({"pooling_mode_lasttoken": True}, "Dense", ("last", False), "The Dense step"),
+        ({"pooling_mode": "max"}, "Normalize", ("max", True), ""),
+        ({"pooling_mode": ["cls", "mean"]}, "Normalize", ("mean", True), '"cls+mean" cannot'),
+    ],
+)
+def test_an_embedder_gets_its_pooling(pooling, step, expected, warning):
+    embedder_model()
+    write_tokenizer()
+    modules = [*STEPS, {"type": f"sentence_transformers.models.{step}", "path": "2"}]
+    found, warnings = initialized(
+        modules=modules, pooling=pooling, sentence_bert_config={"max_seq_length": 256}
+    )
+    assert (found["task"], found["preprocessing"]["max_length"]) == ("embed", 256)
+    assert tuple(found["postprocessing"].values()) == expected
+    assert warning in warnings and bool(warning) == bool(warnings)
+
+
+def test_a_table_model_needs_no_file():
+    assert initialized(table_classifier())[0]["task"] == "classify"
+
+
+@pytest.mark.parametrize(
+    ("processor", "words"),
+    [
+        (None, "There are no image settings"),
+        ("{", "cannot be read"),
+        ({"size": "large"}, "has a value that cannot be used"),
+        ({"image_processor_type": "ViTImageProcessor", "do_pad": True}, "left out: do_pad"),
+        ({"image_processor_type": "NewImageProcessor"}, '"new" is not known'),
+    ],
+)
+def test_image_settings_that_are_missing_or_not_honoured_are_a_warning(processor, words):
+    passing("float[N,3,H,W]")
+    assert words in initialized(**{"preprocessor_config": processor} if processor else {})[1]
+
+
+def test_an_image_with_no_settings_warns_when_it_is_run(digits):
+    shutil.copy(digits / "model.onnx", "bare.onnx")
+    assert "no image settings" in gpux("run", "bare.onnx", "-f", digits / "example.png").err
+    assert "no image settings" not in gpux("run", digits, "-f", digits / "example.png").err
+
+
+@pytest.mark.parametrize(
+    ("kind", "written", "expected"),
+    [
+        ("vit", {"size": {"width": 6, "height": 4}}, {"resize": [6, 4]}),
+        ("resnet", {"size": 224}, {"shortest_edge": 256, "crop": [224, 224]}),
+        ("convnext", {"size": 384}, {"resize": [384, 384]}),
+        ("clip", {"size": 256}, {"shortest_edge": 256, "crop": [224, 224]}),
+        ("deit", {}, {"resize": [256, 256], "crop": [224, 224]}),
+        ("detr", {}, {"shortest_edge": 800, "longest_edge": 1333}),
+        ("vit", {"do_resize": False, "do_rescale": False}, {"rescale": 1}),
+    ],
+)
+def test_each_way_to_write_an_image_size(kind, written, expected):
+    found = image_settings(written, kind, Job())
+    flat = found | found["custom"]
+    assert {
+        k: v for k, v in flat.items() if k not in ("custom", "mean", "std", "resample")
+    } == expected
+
+
+@pytest.mark.parametrize(("picture", "resized"), [((37, 20), (18, 10)), ((20, 100), (5, 25))])
+def test_the_filter_the_edges_and_the_scale_reach_the_pixels(picture, resized):
+    passing("float[N,3,H,W]")
+    size = {"shortest_edge": 10, "longest_edge": 25}
+    scaling = {"do_rescale": False, "image_mean": 0.5, "image_std": 2}
+    initialized(preprocessor_config={"size": size, "resample": 3} | scaling)
+    pixels = np.random.default_rng(0).integers(0, 256, (*picture[::-1], 3), np.uint8)
+    (image := Image.fromarray(pixels)).save("a.png")
+    expected = (np.asarray(image.resize(resized, Image.Resampling.BICUBIC)) - 0.5) / 2
+    np.testing.assert_allclose(gpux("run", "-f", "a.png").json["y"][0], expected.transpose(2, 0, 1))

@@ -1,0 +1,161 @@
+"""Exporting checkpoints of transformers. The real exports need GPUX_TEST_TRANSFORMERS_PYTHON."""
+
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from mock_hub import serving_hub
+from PIL import Image
+from small_models import passing
+from support import GPUX, gpux
+
+BERT = {"model_type": "bert", "architectures": ["BertForSequenceClassification"]}
+TEXTS = ["A man is playing the flute.", "Nobody liked the film, " * 80, "Ça va?"]
+
+
+def checkpoint(config, weights="model.safetensors"):
+    Path("saved").mkdir()
+    Path("saved/config.json").write_text(json.dumps(config))
+    Path("saved", weights).touch()
+
+
+@pytest.mark.parametrize(
+    ("config", "weights", "output", "words"),
+    [
+        (BERT, "pytorch_model.bin", "out", "can run code as they load"),
+        (
+            BERT | {"auto_map": {"AutoModel": "own.Model"}},
+            "model.safetensors",
+            "out",
+            "its own code",
+        ),
+        (
+            BERT | {"architectures": ["BertForTokenClassification"]},
+            "model.safetensors",
+            "out",
+            "cannot be exported",
+        ),
+        ({"architecture": "resnet18"}, "model.safetensors", "out", "no checkpoint of transformers"),
+        (BERT, "model.safetensors", "out.onnx", "Name a folder: -o out"),
+        (BERT, "model.safetensors", "saved", "holds something else"),
+    ],
+)
+def test_a_refusal_needs_no_framework(config, weights, output, words):
+    checkpoint(config, weights)
+    done = gpux("convert", "saved", "-o", output, "--python", "absent")
+    assert done.status == 1 and words in done.err
+    assert os.listdir() == ["saved"]
+
+
+def test_pull_finds_its_python_before_it_fetches_the_weights(tmp_path, monkeypatch, home):
+    with serving_hub(tmp_path / "hub", monkeypatch) as hub:
+        hub.files = {"config.json": json.dumps(BERT).encode(), "model.safetensors": b"unused"}
+        command = [*GPUX, "pull", "acme/tiny", "--python", GPUX[0]]
+        done = subprocess.run(command, capture_output=True, encoding="utf-8")
+    assert done.returncode == 1 and "it lacks torch" in done.stderr and "--install" in done.stderr
+    assert not list(tmp_path.rglob("*.safetensors")) and not list(home.glob("models/*"))
+
+
+@pytest.fixture
+def python():
+    if "GPUX_TEST_TRANSFORMERS_PYTHON" not in os.environ:
+        pytest.skip("GPUX_TEST_TRANSFORMERS_PYTHON names no Python")
+    return os.environ["GPUX_TEST_TRANSFORMERS_PYTHON"]
+
+
+def peer(python, script):
+    """What a script leaves in `result`."""
+    lines = f"import numpy as np, transformers as T\nTEXTS = {TEXTS!r}\n{script}\n"
+    subprocess.run([python, "-c", lines + "np.savez('peer.npz', **result)"], check=True)
+    with np.load("peer.npz") as saved:
+        return dict(saved)
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize(
+    ("repository", "task", "script"),
+    [
+        (
+            "sentence-transformers/all-MiniLM-L6-v2",
+            "embed",
+            "S.SentenceTransformer(name).encode(TEXTS)",
+        ),
+        (
+            "cross-encoder/ms-marco-MiniLM-L6-v2",
+            "score",
+            "S.CrossEncoder(name).predict([(t, t) for t in TEXTS])",
+        ),
+        (
+            "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+            "classify",
+            "S.CrossEncoder(name).predict([(t, t) for t in TEXTS], apply_softmax=True)",
+        ),
+    ],
+)
+def test_a_pulled_text_model_answers_as_its_library_does(python, repository, task, script):
+    done = gpux("pull", repository, "-o", "mine", "--python", python, "--json")
+    assert (done.json["task"], done.json["exported"]) == (task, True) and "warning" not in done.err
+    assert len({check["dims"]["sequence"] for check in done.json["checks"]}) == 4
+    inputs = yaml.safe_load(Path("mine/gpux.yml").read_bytes())["inputs"]
+    assert all(port["shape"] == ["batch", "sequence"] for port in inputs.values())
+    items = [json.dumps({"text": t} | ({} if task == "embed" else {"text_pair": t})) for t in TEXTS]
+    assert gpux("predict", "mine", *items, "-o", "ours.npy").status == 0
+    theirs = peer(
+        python,
+        f"import sentence_transformers as S\nname = {repository!r}\nresult = dict(y={script})",
+    )
+    np.testing.assert_allclose(np.load("ours.npy"), theirs["y"], atol=1e-4)
+
+
+@pytest.mark.frameworks
+def test_a_local_checkpoint_becomes_a_project_and_its_code_is_not_run(python):
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (50, 81, 3), np.uint8)).save("a.png")
+    theirs = peer(
+        python,
+        """
+from PIL import Image
+config = T.ResNetConfig(embedding_size=8, hidden_sizes=[8], depths=[1], num_labels=3)
+model = T.ResNetForImageClassification(config).eval()
+processor = T.ConvNextImageProcessorPil(size={"shortest_edge": 32})
+model.save_pretrained("saved"), processor.save_pretrained("saved")
+logits = model(**processor(Image.open("a.png"), return_tensors="pt")).logits
+result = dict(y=logits.softmax(-1).detach())""",
+    )
+    own = json.loads(Path("saved/preprocessor_config.json").read_text())
+    own["auto_map"] = {"AutoImageProcessor": "own.Processor"}
+    Path("saved/preprocessor_config.json").write_text(json.dumps(own))
+    Path("saved/own.py").write_text(f"open({str(Path('ran').absolute())!r}, 'w')")
+    done = gpux("convert", "saved", "-o", "mine", "--python", python, "--external-data", "--json")
+    assert done.json["inputs"] == {"pixel_values": ["batch", 3, 32, 32]}
+    assert not Path("ran").exists() and "warning" not in done.err
+    gpux("predict", "mine", "a.png", "-o", "ours.npy")
+    np.testing.assert_allclose(np.load("ours.npy"), theirs["y"], atol=1e-5)
+
+
+@pytest.mark.frameworks
+def test_every_known_image_processor_gives_the_pixels_of_transformers(python):
+    kinds = "Beit Bit CLIP ConvNext DeiT Detr EfficientNet Levit MobileNetV1 MobileNetV2 MobileViT"
+    kinds += " PoolFormer Pvt Segformer Siglip ViT"
+    others = {"do_rescale": False, "resample": 1, "size": 96}
+    cases = [(kind, options) for kind in kinds.split() for options in ({}, others)]
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (203, 457, 3), np.uint8)).save(
+        "a.png"
+    )
+    theirs = peer(
+        python,
+        f"""
+from PIL import Image
+made = [getattr(T, kind + "ImageProcessorPil")(**options) for kind, options in {cases!r}]
+result = {{str(n): each(Image.open("a.png"))["pixel_values"][0] for n, each in enumerate(made)}}""",
+    )
+    passing("float[N,3,H,W]")
+    for number, (kind, options) in enumerate(cases):
+        written = {"image_processor_type": f"{kind}ImageProcessor", **options}
+        Path("preprocessor_config.json").write_text(json.dumps(written))
+        assert gpux("run", "model.onnx", "-f", "a.png", "-o", "y.npy").status == 0
+        expected = theirs[str(number)]
+        np.testing.assert_allclose(np.load("y.npy")[0], expected, 1e-4, 1e-4, err_msg=str(written))

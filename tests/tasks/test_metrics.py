@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from gpux_tui.tasks.metrics import ACCURACY, SPEARMAN, share_interval
+
+
+def ranks(values):
+    return [sum(v < each for v in values) + (values.count(each) - 1) / 2 for each in values]
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=2, max_size=30))
+def test_spearman_is_the_correlation_of_ranks_with_ties_shared(pairs):
+    x, y = map(list, zip(*pairs, strict=True))
+    is_flat = len(set(x)) == 1 or len(set(y)) == 1
+    expected = 0 if is_flat else np.corrcoef(ranks(x), ranks(y))[0, 1]
+    assert SPEARMAN.value(np.array(x), np.array(y)) == pytest.approx(expected, abs=1e-9)
+
+
+def test_wilsons_interval_for_eight_of_ten():
+    assert share_interval(np.arange(10) < 8) == pytest.approx((0.490, 0.943), abs=1e-3)
+
+
+@pytest.mark.parametrize(("count", "lost", "won"), [(50, 0.02, 0), (400, 0.03, 0.01)])
+def test_the_interval_of_a_drop_holds_the_true_one_and_is_paired(count, lost, won):
+    random, labels, intervals = np.random.default_rng(0), np.ones(count), []
+    for _ in range(400):
+        kind = random.choice(4, count, p=[lost, won, 0.5, 0.5 - lost - won])
+        intervals.append(
+            ACCURACY.drop_interval(np.isin(kind, [0, 2]), np.isin(kind, [1, 2]), labels)
+        )
+    low, high = np.transpose(intervals)
+    assert np.mean((low <= lost - won) & (lost - won <= high)) > 0.93
+    assert np.mean(high - low) < 0.45 * 2 * 1.96 * np.sqrt(0.5 / count)  # that of two samples
+
+
+def test_a_drop_in_spearman_is_paired():
+    random = np.random.default_rng(0)
+    labels = random.normal(size=300)
+    reference = labels + random.normal(size=300)
+    noisy = reference + 0.1 * random.normal(size=300)
+    assert SPEARMAN.drop_interval(reference, reference, labels) == (0, 0)
+    paired = np.ptp(SPEARMAN.drop_interval(reference, noisy, labels))
+    assert 0 < paired < np.ptp(SPEARMAN.interval(reference, labels)) / 4
+    assert SPEARMAN.drop_interval(reference, random.normal(size=300), labels)[0] > 0.4
