@@ -100,12 +100,10 @@ def evaluate(
         for note in result.notes:
             say(note, "dim")
     else:
-        columns = report.columns(result)
-        for spare in report.SPARE_COLUMNS if console().width < 110 and len(columns) > 6 else ():
-            columns.pop(spare, None)
-        rows = [[cell(each) for cell in columns.values()] for each in result.targets]
+        titles, *rows = report.table_rows(result, console().width)
         show(f"{result.project} on {report.headline(result)}", "")
-        show(table(list(columns), rows, wrap=("target", "drop, in points", "speed-up")))
+        show(table(titles, rows, wrap=("target",)))
         _show_changes(result, changes)
-        show("", *result.notes, f"Timed on {result.timed_on}. Intervals are at 95%.")
+        units = " A drop is in points, and intervals are at 95%." * ("drop" in titles)
+        show("", *result.notes, f"Timed on {result.timed_on}.{units}")
     raise typer.Exit(0 if result.passes else 1)

@@ -3,21 +3,31 @@
 from collections.abc import Callable
 from pathlib import PurePath
 
-from gpux_tui.base.text import UNKNOWN, format_ms, plural
+from gpux_tui.base.text import UNKNOWN, format_ms, plural, printable
 from gpux_tui.data.columns import flag
 from gpux_tui.data.grades import format_metric, format_points
 from gpux_tui.evaluate.results import Evaluation, Standing
 from gpux_tui.running.exam import Exam
 
-SPARE_COLUMNS = ("KL", "p50")  # which a narrow screen leaves out, in this order
+_SPARE = (
+    "KL",
+    "p50",
+    "interval",
+    "agrees",
+    "speed-up",
+)  # left out in this order, where room is short
+GAP = 2  # between columns
 _FEW_FOR_A_METRIC = 100
 
 
 def _drop(target: Standing) -> str:
-    if target.drop is None or target.drop_interval is None or target.is_reference:
+    return UNKNOWN if target.drop is None or target.is_reference else format_points(target.drop)
+
+
+def _interval(target: Standing) -> str:
+    if target.drop_interval is None or target.is_reference:
         return UNKNOWN
-    low, high = map(format_points, target.drop_interval)
-    return f"{format_points(target.drop)} ({low} to {high})"
+    return " to ".join(map(format_points, target.drop_interval))
 
 
 def _outcome(target: Standing) -> str:
@@ -26,13 +36,13 @@ def _outcome(target: Standing) -> str:
     return ("✓ passes" if target.passes else "✗ fails") + "?" * (not target.sure)
 
 
-def columns(result: Evaluation) -> dict[str, Callable[[Standing], str]]:
+def _columns(result: Evaluation) -> dict[str, Callable[[Standing], str]]:
     """Those that this result has figures for."""
     shown: dict[str, Callable[[Standing], str]] = {"target": lambda each: each.target}
     has_rival = not all(each.is_reference for each in result.targets)
     if metric := result.metric:
         shown[metric] = lambda each: format_metric(metric, each.value)
-        shown |= {"drop, in points": _drop} if has_rival else {}
+        shown |= {"drop": _drop, "interval": _interval} if has_rival else {}
     if has_rival:
         shown["agrees"] = lambda e: UNKNOWN if e.agreement is None else f"{e.agreement:.1%}"
         if any(each.kl is not None for each in result.targets):
@@ -40,6 +50,20 @@ def columns(result: Evaluation) -> dict[str, Callable[[Standing], str]]:
     shown["p50"] = lambda each: format_ms(each.median_ms)
     shown |= {"speed-up": lambda each: each.speed} if len(result.targets) > 1 else {}
     return shown | {"result": _outcome}
+
+
+def table_rows(result: Evaluation, width: int) -> list[tuple[str, ...]]:
+    """The titles, then a row for each target, with the columns that fit."""
+    columns = {
+        title: [title, *(printable(cell(each)) for each in result.targets)]
+        for title, cell in _columns(result).items()
+    }
+    for spare in _SPARE:
+        is_the_measure = spare == "agrees" and not result.metric
+        needed = sum(max(map(len, cells)) + GAP for cells in columns.values()) - GAP
+        if needed > width and not is_the_measure:
+            columns.pop(spare, None)
+    return list(zip(*columns.values(), strict=True))
 
 
 def headline(result: Evaluation) -> str:

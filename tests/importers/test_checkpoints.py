@@ -48,7 +48,7 @@ def test_a_refusal_needs_no_framework(config, weights, output, words):
     checkpoint(config, weights)
     done = gpux("convert", "saved", "-o", output, "--python", "absent")
     assert done.status == 1 and words in done.err
-    assert os.listdir() == ["saved"]
+    assert list(Path().iterdir()) == [Path("saved")]
 
 
 def test_pull_finds_its_python_before_it_fetches_the_weights(tmp_path, monkeypatch, home):

@@ -94,24 +94,15 @@ def attempt_lines(
 
 
 def evaluation_lines(result: Evaluation, width: int, toned: Toned) -> Iterator[Text | str]:
-    columns = {
-        title: [title, *(printable(cell(each)) for each in result.targets)]
-        for title, cell in report.columns(result).items()
-    }
-
-    def widths() -> list[int]:
-        return [max(map(cell_len, cells)) for cells in columns.values()]
-
-    for spare in report.SPARE_COLUMNS:
-        if sum(widths()) + _GAP * (len(columns) - 1) > width:
-            columns.pop(spare, None)
+    rows = report.table_rows(result, width)
+    widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
     levels = [
         "" if each.is_reference else "success" if each.passes else "error"
         for each in result.targets
     ]
-    for level, row in zip([None, *levels], zip(*columns.values(), strict=True), strict=True):
-        *cells, last = map(set_cell_size, row, widths())
-        line = Text.assemble((" " * _GAP).join([*cells, ""]), toned(last, level or ""))
+    for level, row in zip([None, *levels], rows, strict=True):
+        *cells, last = map(set_cell_size, row, widths)
+        line = Text.assemble((" " * report.GAP).join([*cells, ""]), toned(last, level or ""))
         line.style, line.no_wrap = "dim" if level is None else "", True
         yield line
     yield from (safe(note, "dim") for note in result.notes)
