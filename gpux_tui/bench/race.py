@@ -203,7 +203,7 @@ def _sample(project: Project, options: BenchOptions, job: Job) -> tuple[Inputs, 
         request = replace(request, data=str(project.path(stored)))
     if not request.data:
         return None
-    dataset = Dataset(project, replace(request, limit=request.limit or SAMPLED_ROWS))
+    dataset = Dataset(project, replace(request, limit=request.limit or SAMPLED_ROWS), job)
     inputs = sample_inputs(project, dataset.rows(), job)
     return inputs, describe_sample(project, inputs, dataset.path.name)
 

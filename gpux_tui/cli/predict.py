@@ -99,7 +99,9 @@ def predict(
     with project_job(project, config) as (opened, job):
         protect(output, opened, inputs=[*(inputs or ()), data], targets=[target])
         task = open_task(opened)
-        dataset = Dataset(opened, typed_request(data, column, limit), whole=True) if data else None
+        dataset = (
+            Dataset(opened, typed_request(data, column, limit), job, whole=True) if data else None
+        )
         rows = dataset.rows() if dataset else typed_rows(opened, inputs or (), pair or (), job)
         file = PredictionFile(output, task, dataset, top, job) if output else None
         runner, rows = runner_for(opened, target, rows, job)

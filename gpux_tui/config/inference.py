@@ -10,6 +10,7 @@ from gpux_tui.base.text import shorten
 from gpux_tui.config.checkpoint import PROCESSOR, SETTINGS_FILES, TOKENIZER, Checkpoint
 from gpux_tui.config.processors import NO_IMAGE_SETTINGS, image_settings
 from gpux_tui.config.schema import PreprocessingSection
+from gpux_tui.model.classifiers import own_classes
 from gpux_tui.model.reading import Model
 
 
@@ -31,10 +32,10 @@ def _settings_folder(model: Model) -> Path | None:
 def _task_of_graph(model: Model) -> str | None:
     """scikit-learn and the boosting libraries export operators that say it."""
     operators = [node.op_type for node in model.graph.nodes if node.domain == "ai.onnx.ml"]
-    if any(name.endswith(("Classifier", "ZipMap", "ArrayFeatureExtractor")) for name in operators):
-        is_named = any("label" in port.name for port in model.outputs)
-        if is_named or any(name.endswith("Classifier") for name in operators):
-            return "classify"
+    if any(name.endswith("Classifier") for name in operators):
+        return "classify"
+    if "ArrayFeatureExtractor" in operators and own_classes(model):
+        return "classify"
     return "score" if any(name.endswith("Regressor") for name in operators) else None
 
 

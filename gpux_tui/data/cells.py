@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from typing import Any
 
 from gpux_tui.base.errors import InputError
@@ -11,6 +12,10 @@ _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "none", "?")
 _TRUTH = {"true": 1, "false": 0}
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.ASCII)
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+# A mark parts thousands beyond doubt if it is a space, comes twice, or has decimals after it.
+_GROUPED = re.compile(
+    r"(?![+-]?\d+[.,]\d+$)[+-]?\d{1,3}(?P<mark>[., '])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?"
+)
 
 
 def is_blank(cell: Any) -> bool:
@@ -25,7 +30,10 @@ def read_number(cell: Any, delimiter: str | None) -> float:
     """NaN for a missing value. A file with semicolons has them because its decimals have commas."""
     if isinstance(cell, int | float):
         return cell
-    text = "" if cell is None else str(cell).strip().lower().replace("−", "-")
+    text = unicodedata.normalize("NFKC", "" if cell is None else str(cell))
+    text = text.strip().lower().replace("−", "-")
+    if grouped := _GROUPED.fullmatch(text):
+        text = text.replace(grouped["mark"], "").replace(",", ".")
     if text in _MISSING:
         return math.nan
     if text in _TRUTH:

@@ -52,7 +52,7 @@ class Columns:
                 raise InputError(cause, suggest(role, roles))
         self.used: set[str] = set()
         self.label = self._find("label")
-        self.is_pairs = False
+        self.remark = ""  # on what had to be assumed
         self.item: Callable[[Cells], Item] = self._choose_reader()
 
     def _matching(self, role: str, name: str) -> str | None:
@@ -110,7 +110,6 @@ class Columns:
         is_text = reads_text(project) or takes_tokens(project)
         if is_text and (text := self._find("text")):
             pair = self._find("text_pair")
-            self.is_pairs = pair is not None
             return lambda row: (_text(row, text), _text(row, pair)) if pair else _text(row, text)
         takes_image = any(len(port.type.shape or ()) in (3, 4) for port in ports)
         is_pixels = "," in self._named.get("image", "")  # a column for each, of an input so named
@@ -142,6 +141,11 @@ class Columns:
             raise InputError(f"{file} has no header.", "Add a first row that names its columns.")
         if names and size in (None, len(names)):
             self.used.update(names)
+            if len(names) > 1:
+                self.remark = (
+                    f'The model does not name its features, so "{port.name}" takes them in the '
+                    f"file's order: {listing(names)}. {flag(port.name, 'A,B,C')} sets the order."
+                )
             return names
         remedy = f"Name them in order, like: {flag(port.name, ','.join(names[:size][:3]) + ',…')}"
         if size == len(names) - 1 and not self.label:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gpux_tui.base.errors import InputError
+from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
 from gpux_tui.data.columns import Columns, roles_of
 from gpux_tui.data.items import Item
@@ -78,7 +79,9 @@ def spread(count: int, most: int) -> Sequence[int]:
 
 
 class Dataset:
-    def __init__(self, project: Project, request: DataRequest, whole: bool = False) -> None:
+    def __init__(
+        self, project: Project, request: DataRequest, job: Job, whole: bool = False
+    ) -> None:
         """With `whole`, the config's limit on rows does not apply."""
         stored = project.config.evaluation
         own = project.path(stored.data) if stored.data else None
@@ -109,6 +112,8 @@ class Dataset:
             raise self._empty()
         self.header, self.names = table.header, table.names
         self.columns = Columns(project, table, named, stored.columns)
+        if self.columns.remark and not is_own:
+            job.warn(self.columns.remark)
 
     def _empty(self) -> InputError:
         return InputError(f"{self.path.name} has no rows.", "Check that it is the right file.")

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import re
+import unicodedata
 from collections import Counter, deque
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -22,7 +23,7 @@ _ONE_COLUMN = "\x1f"  # a delimiter that no row has
 _HEAD_LINES = 100
 _TITLE_ROWS = 20
 _NOT_UTF8 = re.compile("[\udc80-\udcff\0]")
-_AS_UTF8 = "Save the file as UTF-8."
+_NO_TEXT = "It is not UTF-8 text, or has a NUL character. Save the file as UTF-8."
 
 
 class Record(NamedTuple):
@@ -40,7 +41,7 @@ class _Line(NamedTuple):
 
 def fold(name: object) -> str:
     """A header or a label, without the differences that people do not mean."""
-    return " ".join(str(name).replace("_", " ").casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("_", " ").casefold().split())
 
 
 def _lines(path: Path) -> Iterator[_Line]:
@@ -61,7 +62,7 @@ def _record(line: _Line, cells: dict[str, Any], problem: str | None = None) -> R
     texts = {name: cell for name, cell in cells.items() if isinstance(cell, str)}
     if any(map(_NOT_UTF8.search, texts.values())):
         cells = cells | {name: _NOT_UTF8.sub("\ufffd", cell) for name, cell in texts.items()}
-        problem = f"It is not UTF-8 text. {_AS_UTF8}"
+        problem = _NO_TEXT
     return Record(line.number, cells, problem, line.done)
 
 
@@ -99,7 +100,7 @@ class _JsonLines(Table):
             if not line.text.strip():
                 continue
             if _NOT_UTF8.search(line.text):
-                yield Record(line.number, {}, f"It is not UTF-8 text. {_AS_UTF8}", line.done)
+                yield Record(line.number, {}, _NO_TEXT, line.done)
                 continue
             try:
                 value = parse_json(line.text.strip().removeprefix("\ufeff"))
@@ -213,7 +214,7 @@ def open_table(path: Path, wanted: Collection[str], lone_column: str) -> Table:
         raise InputError(cause, "Save it as .csv, .tsv, .jsonl or .txt, or name a folder.")
     head = [line.text for line in itertools.islice(_lines(path), _HEAD_LINES)]
     if head and ("\0" in head[0] or head[0].startswith(("\udcff\udcfe", "\udcfe\udcff"))):
-        raise InputError(f"{path.name} is not UTF-8 text.", _AS_UTF8)
+        raise InputError(f"{path.name}: {_NO_TEXT}")
     if suffix in (".jsonl", ".ndjson"):
         first = list(itertools.islice(_JsonLines(path, []).records(), _HEAD_LINES))
         if first and all(record.problem for record in first):

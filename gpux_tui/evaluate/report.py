@@ -9,13 +9,7 @@ from gpux_tui.data.grades import format_metric, format_points
 from gpux_tui.evaluate.results import Evaluation, Standing
 from gpux_tui.running.exam import Exam
 
-_SPARE = (
-    "KL",
-    "p50",
-    "interval",
-    "agrees",
-    "speed-up",
-)  # left out in this order, where room is short
+_SPARE = ("KL", "p50", "interval", "agrees", "speed-up")  # a narrow screen drops the first ones
 GAP = 2  # between columns
 _FEW_FOR_A_METRIC = 100
 

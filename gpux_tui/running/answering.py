@@ -51,6 +51,11 @@ class _Window:
     size: int = 0
 
 
+def _has_nan(encoded: Encoded | None) -> bool:
+    tensors = encoded.values() if isinstance(encoded, dict) else ()
+    return any(np.isnan(each).any() for each in tensors if np.asarray(each).dtype.kind == "f")
+
+
 class Answerer:
     def __init__(
         self,
@@ -154,7 +159,10 @@ class Answerer:
         try:
             answers = self._infer([part.encoded for part in parts if part.encoded is not None])[0]
             if not all(np.isfinite(values).all() for values in answers.values()):
-                raise GpuxError("The model's answer has NaN or infinite values.")
+                cause = "The model's answer has NaN or infinite values"
+                raise GpuxError(
+                    f"{cause}{', and the row has a missing value' * _has_nan(parts[0].encoded)}."
+                )
         except GpuxError as error:
             if len(parts) > 1:
                 self._answer_batch(parts[: len(parts) // 2])

@@ -80,7 +80,7 @@ class Exam:
     ) -> None:
         """Whatever `limits` leaves unset comes from the config."""
         self.task, self._job = open_task(project), job
-        self.dataset = Dataset(project, request or DataRequest())
+        self.dataset = Dataset(project, request or DataRequest(), job)
         job.say(f"Reading {self.dataset.path.name}")
         rows = [replace(row, cells={}) for row in self.dataset.rows()]
         self.rows = [replace(row, done=(n + 1) / len(rows)) for n, row in enumerate(rows)]

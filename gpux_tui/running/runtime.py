@@ -228,7 +228,7 @@ class GPUXRuntime:
             rows = given_rows(project, [inputs] if is_single else inputs, is_single)
         else:
             request = DataRequest(os.fspath(data), columns or {}, limit=limit)
-            rows = (dataset := Dataset(project, request, whole=True)).rows()
+            rows = (dataset := Dataset(project, request, job, whole=True)).rows()
         results = Predictions(task, runner, rows, job, batch_size)
         if output is not None:
             protect(Path(output), project, inputs=[str(dataset.path)] if dataset else [])

@@ -29,7 +29,7 @@ LINES = [json.dumps({"text": text, "label": label}) for text, label in CLEAN]
 
 def opened(project, content, name="data.csv", **flags):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return Dataset(project, typed_request(name, **flags))
+    return Dataset(project, typed_request(name, **flags), Job())
 
 
 def read(project, content, name="data.csv", **flags):
@@ -157,7 +157,17 @@ def test_each_input_may_have_a_column_and_text_stays_text():
 
 @pytest.mark.parametrize(
     ("cell", "delimiter", "number"),
-    [("4,75", ",", 4.75), ("2,333", ";", 2.333), (" 1E3 ", ",", 1000), ("TRUE", ",", 1)],
+    [
+        ("4,75", ",", 4.75),
+        ("2,333", ";", 2.333),
+        (" 1E3 ", ",", 1000),
+        ("TRUE", ",", 1),
+        ("1,065.5", ",", 1065.5),
+        ("1.065,5", ";", 1065.5),
+        ("1\xa0065", ";", 1065),
+        ("1,065,000", ",", 1065000),
+        ("1.065", ",", 1.065),
+    ],
 )
 def test_numbers_as_they_are_written(cell, delimiter, number):
     assert read_number(cell, delimiter) == number

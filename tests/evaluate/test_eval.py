@@ -146,7 +146,8 @@ def test_a_table_models_labels_are_its_own_classes():
     table_classifier((1, 2, 3))
     project_with("task: classify\noutputs: {output_label: {labels: [fir, oak, ash]}}")
     write_rows([(9, 0, 0, 1), (0, 9, 0, "OAK"), (0, 0, 9, 3), (0, 0, 9, 2)], header="a,b,c,label")
-    assert evaluated("--data", "data.csv").json["reference"] == 0.75
+    done = evaluated("--data", "data.csv")
+    assert done.json["reference"] == 0.75 and "in the file's order: a, b, c" in done.err
 
 
 def test_subfolders_name_the_classes_if_they_can(digits):
