@@ -1,4 +1,4 @@
-"""Make the pictures in docs/images from real runs on MiniLM, with CPU and OpenVINO."""
+"""Make the pictures in docs/images from real runs on MiniLM and the digits, with CPU and OpenVINO."""
 
 import asyncio
 import os
@@ -33,6 +33,11 @@ async def photograph() -> None:
         await after("slash", *"layer.0/attention/self/Softmax", "enter")
         await after("enter", "f", "down", "down", "down", "down", "down", "down", "down", "down")
         save_png(app, IMAGES / "model.png")
+        await after("ctrl+o", *"digits", "enter")
+        await after("5", "ctrl+t", "tab", *"cpu cpu:variant=int8", "enter")
+        await after(*"digits.csv", "enter")
+        await after("ctrl+u", *"example.png", "enter", "enter")
+        save_png(app, IMAGES / "run.png")
 
 
 with tempfile.TemporaryDirectory() as home:

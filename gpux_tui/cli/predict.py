@@ -96,6 +96,8 @@ def predict(
     if bool(inputs) == bool(data):
         cause = "There are both inputs and --data." if data else "There is nothing to predict."
         raise InputError(cause, "Give texts, images or JSON after the project, or --data FILE.")
+    if (data and pair) or (not data and (column or limit)):
+        raise InputError("--pair goes with inputs, and --column and --limit with --data.")
     with project_job(project, config) as (opened, job):
         protect(output, opened, inputs=[*(inputs or ()), data], targets=[target])
         task = open_task(opened)

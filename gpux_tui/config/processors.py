@@ -37,7 +37,7 @@ _DEFAULTS: dict[str, Settings] = {
     "poolformer": _BICUBIC | _CROPS | _IMAGENET | {"crop_pct": 0.9},
     "pvt": _BICUBIC | _IMAGENET,
     "segformer": _IMAGENET | {"size": 512},
-    "siglip": _BICUBIC,
+    "siglip": _BICUBIC | {"by_edge": True, "size": [224, 224]},
     "vit": {},
 }
 _PROCESSOR_OF_MODEL = {

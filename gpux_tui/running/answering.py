@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpux_tui.base.errors import GpuxError, InputError, explain
+from gpux_tui.base.errors import GpuxError, InputError, RunTimeout, WorkerDied, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.schema import Tolerance
 from gpux_tui.data.casting import Feeds
@@ -21,6 +21,7 @@ from gpux_tui.tasks.task import Answer, Answers, Task, TaskError, answer_at
 from gpux_tui.workers.session import Outputs
 
 Run = Callable[[Feeds], Outputs]
+_MOST_STALLS = 3  # rows in a row that time out or end the worker, which is then not their fault
 _WINDOW_ROWS = 2048  # that are sorted by length together
 _WINDOW_SIZE = 2**23  # values of tensors; a character of text counts for four
 
@@ -79,6 +80,7 @@ class Answerer:
         self.grouper = Grouper(self._keeps_answers, target, most_rows)
         self._streams = target.streams or 1
         self.cuts = Cuts()
+        self._stalls = 0
         self.batched = 0  # how many items shared their run
         self._count, self._done, self._has_answered = 0, 0.0, not needs_answer
 
@@ -144,6 +146,8 @@ class Answerer:
                 for item in ([] if row.item is None else self._task.parts(row.item))
             ]
             window.rows.append((row, parts))
+            if isinstance(row.item, str) and self._task.advice_on_one_text:
+                self._warn_once(self._task.advice_on_one_text)
             written = (*row.cells.values(), *(part.item for part in parts))
             window.size += 2 * sum(len(each) for each in written if isinstance(each, str | list))
             for part in parts:
@@ -167,11 +171,13 @@ class Answerer:
             if len(parts) > 1:
                 self._answer_batch(parts[: len(parts) // 2])
                 self._answer_batch(parts[len(parts) // 2 :])
-            elif isinstance(error, TaskError):
+                return len(parts)
+            self._stalls += isinstance(error, RunTimeout | WorkerDied)
+            if isinstance(error, TaskError) or self._stalls >= _MOST_STALLS:
                 raise
-            else:
-                parts[0].error = error
-            return len(parts)
+            parts[0].error = error
+            return 1
+        self._stalls = 0
         self.batched += len(parts) if len(parts) > 1 else 0
         for row, part in enumerate(parts):
             part.answer = answer_at(answers, row)

@@ -68,7 +68,9 @@ def runner_for(
     remaining = iter(rows)
     head = list(itertools.islice(remaining, _MANY_ROWS))
     prepare = _a_batch_for_each_core if len(head) == _MANY_ROWS else use_build
-    return open_runner(project, target, job, prepare), itertools.chain(head, remaining)
+    runner = open_runner(project, target, job, prepare)
+    runner.timeout = project.config.runtime.timeout * (runner.plan.target.streams or 1)
+    return runner, itertools.chain(head, remaining)
 
 
 class BadRows:

@@ -14,6 +14,9 @@ _ROUNDING = 1e-3
 
 class Score(Task):
     fields = ("score",)
+    advice_on_one_text = (
+        "Each text is scored alone. A cross-encoder needs pairs: --pair, or a text_pair column."
+    )
 
     def read(self, outputs: Outputs, feeds: Feeds, rows: int) -> Answers:
         port, activation = self._output("score", "logit"), self.settings.activation

@@ -29,6 +29,7 @@ class TaskError(GpuxError):
 class Task(ABC):
     metric: Metric = SPEARMAN
     fields: tuple[str, ...]  # that every prediction has
+    advice_on_one_text = ""  # for a task that mostly takes pairs
 
     def __init__(self, project: Project) -> None:
         self.project, self.settings = project, project.config.postprocessing

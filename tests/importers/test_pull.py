@@ -186,3 +186,8 @@ def test_minilm_is_pulled_and_embeds_a_typed_sentence():
     assert gpux("pull", "Xenova/all-MiniLM-L6-v2", "--json").json["file"] == "onnx/model.onnx"
     (tokens,) = gpux("run", "all-MiniLM-L6-v2", "-i", "The cat sat.").json["last_hidden_state"]
     assert (len(tokens), len(tokens[0])) == (6, 384)  # with [CLS] and [SEP]
+    others = ("--pair", "A cat was sitting.", "--pair", "Shares fell on Monday.")
+    near, far = gpux("predict", "all-MiniLM-L6-v2", "The cat sat.", *others, "--json").json[
+        "predictions"
+    ]
+    assert near["score"] > 0.7 > 0.3 > far["score"]

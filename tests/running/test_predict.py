@@ -22,7 +22,11 @@ from task_models import (
 )
 
 from gpux_tui import GpuxError, GPUXRuntime
+from gpux_tui.base.errors import RunTimeout
+from gpux_tui.base.jobs import Job
+from gpux_tui.data.datasets import Row
 from gpux_tui.running import answering
+from gpux_tui.tasks.catalogue import open_task
 
 
 def predicted(*arguments):
@@ -105,6 +109,19 @@ def test_a_fault_in_every_row_is_one_error_and_writes_nothing():
     assert done.err.count("needs a tokenizer") == 1
 
 
+def test_a_model_that_times_out_on_every_row_is_given_up_on():
+    runs = []
+
+    def run(feeds):
+        runs.append(feeds)
+        raise RunTimeout("Too slow.")
+
+    rows = [Row("", text) for text, _ in reviews(500)]
+    with pytest.raises(RunTimeout):
+        list(answering.Answerer(open_task(sentiment()), run, Job()).answer(rows))
+    assert len(runs) < 10
+
+
 def test_cut_texts_are_counted():
     sentiment("preprocessing: {max_length: 5}")
     rows = [("film film film good", ""), ("good", ""), ("film film film good", "")]
@@ -149,6 +166,7 @@ def test_a_pair_is_an_input_wherever_a_text_is():
     assert gpux("run", "--text", "good", "--pair", "bad").json == {"logits": [[2]]}
     write_rows([("good", "bad film")], header="text,Text Pair")
     assert predicted("--data", "data.csv")[0]["score"] == 3
+    assert "needs pairs" in gpux("predict", ".", "good", "bad").err
     assert "2 items" in gpux("run", "-i", '{"text": ["a", "b"], "text_pair": "c"}').err
     pair_scorer("postprocessing: {activation: sigmoid}")
     assert predicted(".", typed)[0]["score"] == pytest.approx(1 / (1 + np.exp(-4)))
