@@ -1,4 +1,4 @@
-"""Make the pictures in docs/images from real runs on MiniLM and the digits, with CPU and OpenVINO."""
+"""Make the pictures in docs/images from real runs on MiniLM and the digits sample."""
 
 import asyncio
 import os

@@ -101,6 +101,8 @@ class Checkpoint:
             self._leave_out("Cutting long text from the left")
         if self._read(_ENCODER).get("do_lower_case") and not tokenizer.get("do_lower_case"):
             self._leave_out(f"do_lower_case in {_ENCODER}")
+        if self._read(_SENTENCES).get("truncate_dim"):
+            self._leave_out(f"truncate_dim in {_SENTENCES}")
         if prompt := self._read(_SENTENCES).get("default_prompt_name"):
             self._job.warn(f'The default prompt "{prompt}" is not added. Put it in your texts.')
         for kind, _ in self._modules:

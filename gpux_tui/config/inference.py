@@ -73,7 +73,7 @@ def _from_checkpoint(model: Model, checkpoint: Checkpoint, folder: Path, job: Jo
     shapes = {port.name: port.type.shape or () for port in model.outputs}
     if checkpoint.processor and any(len(port.type.shape or ()) == 4 for port in model.inputs):
         found.preprocessing = _image_keys(checkpoint, job)
-    elif any("int" in port.type.dtype for port in model.inputs):
+    elif any(port.may_hold_ids for port in model.inputs):
         found.preprocessing = _text_keys(model, checkpoint, folder, job)
     if found.task == "embed":
         if "logits" in shapes:  # it was exported with its head for masked words

@@ -205,7 +205,7 @@ def _check_effects(document: Document, config: Config, model: Model) -> None:
     if not any(shape is None or len(shape) in (3, 4) for shape in shapes):
         for name in sorted(written & IMAGE_KEYS):
             idle(("preprocessing", name), "the model has no image input")
-    if "tokenizer" in written and not any("int" in port.type.dtype for port in model.inputs):
+    if "tokenizer" in written and not any(port.may_hold_ids for port in model.inputs):
         idle(("preprocessing", "tokenizer"), "the model takes no token ids")
     used = _POSTPROCESSING_OF.get(config.task, set())
     for name in sorted(config.postprocessing.model_fields_set - used):

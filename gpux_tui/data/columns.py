@@ -1,6 +1,5 @@
 """Which columns of a table hold a model's inputs and the labels."""
 
-import difflib
 import shlex
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,7 +19,7 @@ from gpux_tui.project.project import Project
 Cells = Mapping[str, Any]
 _USUAL_NAMES = {
     "text": ("sentence", "review", "content", "query", "question", "premise", "message"),
-    "text_pair": ("sentence2", "document", "passage", "answer", "hypothesis"),
+    "text_pair": ("sentence2", "text2", "question2", "document", "passage", "hypothesis"),
     "image": ("path", "file", "filename", "picture"),
     "label": ("class", "target", "sentiment", "score", "category", "species"),
 }
@@ -42,7 +41,7 @@ class Columns:
     ) -> None:
         self._project, self._table = project, table
         self._named, self._preferred = named, preferred
-        self._names = table.names
+        self._names, self._known = table.names, set(table.names)
         self._by_fold: dict[str, list[str]] = {}
         for name, heading in zip(self._names, table.header, strict=True):
             self._by_fold.setdefault(fold(heading), []).append(name)
@@ -82,6 +81,13 @@ class Columns:
         found = (self._matching(role, name) for name in names if fold(name) not in taken)
         return next(filter(None, found), None)
 
+    def label_in(self, row: Cells) -> Any:
+        """In JSONL, labels may begin below the lines that the columns were found in."""
+        if self.label or "label" in self._named:
+            return row.get(self.label) if self.label else None
+        late = row.keys() - self._known
+        return next((row[name] for name in late if fold(name) == "label"), None)
+
     @property
     def unused(self) -> list[str]:
         """Without those that have no heading, such as the index that pandas writes."""
@@ -90,17 +96,23 @@ class Columns:
 
     def likeliest(self, role: str) -> str | None:
         """Of the unused columns, the one to name in a remedy."""
-        names = {fold(name): name for name in self.unused}
         for usual in (role, *_USUAL_NAMES.get(role, ())):
-            if near := difflib.get_close_matches(fold(usual), names, 1, 0.8):
-                return names[near[0]]
+            for name in self.unused:
+                if fold(usual) in fold(name):
+                    return name
         return next(iter(self.unused[:: -1 if role == "label" else 1]), None)
+
+    def _pair_flag(self) -> str:
+        usual = _USUAL_NAMES["text_pair"]
+        names = (name for name in self.unused if fold(name).replace(" ", "") in usual)
+        return next((flag("text_pair", name) for name in names), "")
 
     def _lacking(self, role: str) -> InputError:
         has = listing([f'"{name[:40]}"' for name in self._names], 8) or "none"
+        flags = [flag(role, self.likeliest(role) or "NAME"), self._pair_flag() * (role == "text")]
         return InputError(
             f'{self._table.path.name} has no column "{role}". Its columns are: {has}.',
-            f"Name the one to use, like {flag(role, self.likeliest(role) or 'NAME')}, "
+            f"Name the one to use, like {' '.join(flags).strip()}, "
             "or add a header if the file has none.",
         )
 
@@ -110,6 +122,8 @@ class Columns:
         is_text = reads_text(project) or takes_tokens(project)
         if is_text and (text := self._find("text")):
             pair = self._find("text_pair")
+            if not pair and "text_pair" not in self._named and (second := self._pair_flag()):
+                self.remark = f"Each row is taken as one text. If it is a pair, add {second}"
             return lambda row: (_text(row, text), _text(row, pair)) if pair else _text(row, text)
         takes_image = any(len(port.type.shape or ()) in (3, 4) for port in ports)
         is_pixels = "," in self._named.get("image", "")  # a column for each, of an input so named

@@ -1,6 +1,8 @@
 """The user's data: a table or a folder, as rows that each hold an item and perhaps a label."""
 
+import itertools
 import os
+import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -78,6 +80,13 @@ def spread(count: int, most: int) -> Sequence[int]:
     return [(2 * place + 1) * count // (2 * most) for place in range(most)]
 
 
+def sample(count: int, most: int) -> Sequence[int]:
+    """One place from each of `most` equal parts. A fixed step would follow any pattern."""
+    most, seeded = min(most, count), random.Random(0)
+    bounds = (part * count // max(most, 1) for part in range(most + 1))
+    return [low + int(seeded.random() * (high - low)) for low, high in itertools.pairwise(bounds)]
+
+
 class Dataset:
     def __init__(
         self, project: Project, request: DataRequest, job: Job, whole: bool = False
@@ -90,6 +99,8 @@ class Dataset:
             raise InputError(
                 "There is no data.", "Name a file with --data, or set evaluation.data."
             )
+        if request.limit is not None and request.limit < 1:
+            raise InputError(f"The limit cannot be {request.limit}.", "Give 1 or more rows.")
         is_own = own is not None and path.resolve() == own.resolve()
         self.path = path
         self.limit = request.limit or (stored.limit if is_own and not whole else None)
@@ -132,17 +143,17 @@ class Dataset:
             item = None if problem else columns.item(record.cells)
         except InputError as error:
             problem = str(error)
-        label = record.cells.get(columns.label) if columns.label else None
+        label = columns.label_in(record.cells)
         place = f"{self.path.name}, line {record.line}"
         return Row(place, item, record.cells, record.line, label, problem, record.done)
 
     def rows(self) -> Iterator[Row]:
         """In the file's order, one at a time."""
         if not (self.table and self.columns):
-            yield from map(self._file_row, spread(len(self._files), self.limit or len(self._files)))
+            yield from map(self._file_row, sample(len(self._files), self.limit or len(self._files)))
             return
         count = sum(1 for _ in self.table.records()) if self.limit else 0
-        chosen, index = set(spread(count, self.limit or 0)), None
+        chosen, index = set(sample(count, self.limit or 0)), None
         for index, record in enumerate(self.table.records()):
             if index in chosen or not self.limit:
                 yield self._table_row(record, self.columns)

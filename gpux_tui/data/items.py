@@ -83,6 +83,8 @@ def _is_pair(project: Project, given: Any) -> bool:
 def items_in(project: Project, given: Any) -> list[Item]:
     """The items in a value from JSON or from Python. Tensors give one for each row."""
     ports = project.model.inputs
+    if isinstance(given, Mapping) and "text" in given and reads_text(project):
+        given = {key: given[key] for key in ("text", "text_pair") if key in given}
     if texts := given_texts(project, given):
         return list(texts)
     if isinstance(given, Mapping):
@@ -90,7 +92,7 @@ def items_in(project: Project, given: Any) -> list[Item]:
             return [project.find_file(str(given["image"]))]
         return _rows_of(project, given)
     if isinstance(given, str):
-        return [given if reads_text(project) or "int" in ports[0].type.dtype else Path(given)]
+        return [given if reads_text(project) or ports[0].may_hold_ids else Path(given)]
     if isinstance(given, Path | bytes):
         return [given]
     if hasattr(given, "save") and hasattr(given, "getpixel"):  # an image of Pillow
@@ -112,7 +114,8 @@ def is_one_item(project: Project, given: Any) -> bool:
         return given.ndim < len(project.model.inputs[0].type.shape or (0, 0))
     if isinstance(given, tuple) and _is_pair(project, given):
         return True
-    return isinstance(given, list | tuple) and bool(given) and isinstance(given[0], Real)
+    is_numbers = isinstance(given, list | tuple) and all(isinstance(v, Real) for v in given)
+    return is_numbers and bool(given)
 
 
 def typed_items(project: Project, typed: str, job: Job) -> list[Item]:

@@ -38,6 +38,7 @@ from gpux_tui.model.generating import generate_inputs
 from gpux_tui.project.project import Project
 
 _SCALAR = re.compile(r"true|false|null|NaN|-?Infinity|[\d.eE+-]+")
+_OPENS_SENTENCE = re.compile(r"@\w+\W?\s|\[(?!true|false|null|NaN|Inf)[^\W\d]")  # @name or [tag]
 _ARRAY_STARTS = (b"\x93NUMPY", b"PK\x03\x04")
 
 
@@ -187,6 +188,10 @@ def read_typed(project: Project, typed: str, job: Job | None, words_are_text: bo
     With `words_are_text`, a model of text takes a word with no suffix as text, whatever is on disk.
     """
     typed = typed.strip()
+    is_sentence = words_are_text and _OPENS_SENTENCE.match(typed) and reads_text(project)
+    is_name = typed.lower().endswith(INPUT_SUFFIXES)
+    if is_sentence and not (is_name or os.path.exists(project.find_file(typed[1:]))):  # noqa: PTH110
+        return typed
     if _is_json(project, typed.removeprefix("\ufeff")):
         try:
             return parse_json(typed.encode(errors="surrogateescape"))

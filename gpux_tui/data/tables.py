@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import operator
 import re
 import unicodedata
 from collections import Counter, deque
@@ -118,6 +119,10 @@ class _Delimited(Table):
     header_line: int = 1
     skips_spaces: bool = False
 
+    def _is_plain(self, line: _Line) -> bool:
+        """Whether it is a whole row of a TSV file, most of which give quotes no meaning."""
+        return self.delimiter == "\t" and line.text.count("\t") + 1 == len(self.header)
+
     def _rows(self) -> Iterator[tuple[_Line, list[str], str | None]]:
         """After a stray quote, reading goes on at the next line, so that it swallows no row."""
         source = itertools.islice(_lines(self.path), self.header_line - 1, None)
@@ -132,30 +137,31 @@ class _Delimited(Table):
         while True:
             try:
                 for cells in _reader(feed(), str(self.delimiter), self.skips_spaces, strict=True):
+                    if len(taken) > 1 and all(map(self._is_plain, taken)):
+                        raise csv.Error  # one row opens a quote, and a later one closes it
                     yield taken[0], cells, None
                     taken.clear()
                 return
             except csv.Error:
                 cells = taken[0].text.rstrip("\n").split(self.delimiter)
-                # Most TSV files give quotes no meaning.
-                is_plain = self.delimiter == "\t" and len(cells) == len(self.header)
                 problem = 'Its quotes do not pair up. Quote the cell, and write each " in it as "".'
-                yield taken[0], cells, None if is_plain else problem
+                yield taken[0], cells, None if self._is_plain(taken[0]) else problem
                 again.extendleft(reversed(taken[1:]))
                 taken.clear()
 
     def records(self) -> Iterator[Record]:
-        names = self.names
+        names, header = self.names, list(map(fold, self.header))
         for line, cells, problem in itertools.islice(self._rows(), 1, None):
-            if not any(map(str.strip, cells)) or cells == self.header:  # as in joined files
+            headings = (fold(cell.lstrip("\ufeff").strip('"')) for cell in cells)
+            is_header = len(cells) == len(header) > 1 and all(map(operator.eq, headings, header))
+            if is_header or not any(map(str.strip, cells)):  # joined files repeat the header
                 continue
             if not problem and any(map(str.strip, cells[len(names) :])):
                 problem = (
                     f"It has {plural(len(cells), 'cell')}, and the header has {len(names)}. "
                     f"Put quotes around a cell that holds {self.delimiter!r}."
                 )
-            padded = itertools.chain(cells, itertools.repeat(""))
-            yield _record(line, dict(zip(names, padded, strict=False)), problem)
+            yield _record(line, dict(zip(names, cells, strict=False)), problem)
 
 
 def _reader(lines: Iterator[str], delimiter: str, skips_spaces: bool, strict: bool = False) -> Any:

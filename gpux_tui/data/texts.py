@@ -117,7 +117,7 @@ def hold_tokenizer(project: Project) -> HeldTokenizer:
 
 
 def _ids_port(ports: Sequence[Port]) -> Port:
-    integers = [port for port in ports if "int" in port.type.dtype]
+    integers = [port for port in ports if port.may_hold_ids]
     named = [port for port in integers if port.name.lower() in ("input_ids", "ids", "tokens")]
     if not integers:
         raise InputError("The model takes no token ids, so it cannot take text.", "Give JSON.")
@@ -135,7 +135,7 @@ def takes_strings(project: Project) -> bool:
 
 
 def takes_tokens(project: Project) -> bool:
-    return any("int" in port.type.dtype for port in project.model.inputs)
+    return any(port.may_hold_ids for port in project.model.inputs)
 
 
 def takes_text(project: Project) -> bool:
@@ -210,13 +210,31 @@ class Cuts:
             job.warn(f"{which} cut from {size} tokens to {most:,}, the limit of {set_by}.")
 
 
+def _pad_id(held: HeldTokenizer) -> int:
+    found = map(_load(held, None)[0].token_to_id, _PAD_TOKENS)
+    return next((pad for pad in found if pad is not None), 0)
+
+
+def token_mask(project: Project, feeds: Feeds, shape: tuple[int, ...]) -> np.ndarray:
+    """Where the tokens are that are not padding: by the model's mask, else by their ids."""
+    model = project.model
+    ports = [port for port in model.inputs if np.shape(feeds.get(port.name, ())) == shape]
+    for port in ports:
+        if "mask" in port.name.lower():
+            return np.asarray(feeds[port.name].astype(bool) != mask_hides(model, port))
+    held = hold_tokenizer(project) if any(port.may_hold_ids for port in ports) else None
+    if held is None or held.source is None or held.error:
+        return np.ones(shape, bool)
+    is_token = feeds[_ids_port(ports).name] != _pad_id(held)
+    return np.logical_or.accumulate(is_token[:, ::-1], axis=1)[:, ::-1]
+
+
 def _padded(project: Project, port: Port, tokens: Sequence[Tokens]) -> np.ndarray:
     """The ids, masks and token types, each with a row for every text."""
     held, pads = hold_tokenizer(project), project.config.preprocessing.padding
     asked = _fixed_length(port) or (_limit(project, port, held)[0] if pads else None)
-    found = map(_load(held, None)[0].token_to_id, _PAD_TOKENS)
     rows = np.zeros((3, len(tokens), asked or max(len(each.ids) for each in tokens)), np.int64)
-    rows[0] = next((pad for pad in found if pad is not None), 0)
+    rows[0] = _pad_id(held)
     for row, (ids, types, _) in enumerate(tokens):
         rows[0, row, : len(ids)], rows[1, row, : len(ids)], rows[2, row, : len(ids)] = ids, 1, types
     return rows

@@ -100,3 +100,8 @@ class Port:
 
     name: str
     type: ValueType
+
+    @property
+    def may_hold_ids(self) -> bool:
+        """Bytes are pixels or quantized values, never the ids of tokens."""
+        return "int" in self.type.dtype and not self.type.dtype.endswith("int8")

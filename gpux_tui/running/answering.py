@@ -15,6 +15,7 @@ from gpux_tui.data.datasets import Row
 from gpux_tui.data.items import Encoded, Item, encode_items, feeds_of
 from gpux_tui.data.parity import Known, compare_outputs
 from gpux_tui.data.texts import Cuts, Tokens, hold_tokenizer, takes_tokens
+from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.running.grouping import Grouper, size_of
 from gpux_tui.tasks.task import Answer, Answers, Task, TaskError, answer_at
@@ -52,6 +53,17 @@ class _Window:
     size: int = 0
 
 
+def _require_single_rows(project: Project) -> None:
+    firsts = {
+        shape[0] for port in project.model.inputs if len(shape := port.type.shape or ()) in (2, 4)
+    }
+    if len(firsts) == 1 and isinstance(rows := firsts.pop(), int) and rows > 1:
+        raise TaskError(
+            f"The model takes exactly {rows} rows in each run, and a task needs to run one alone.",
+            "Export it with a dynamic batch dimension, or a batch of 1.",
+        )
+
+
 def _has_nan(encoded: Encoded | None) -> bool:
     tensors = encoded.values() if isinstance(encoded, dict) else ()
     return any(np.isnan(each).any() for each in tensors if np.asarray(each).dtype.kind == "f")
@@ -71,6 +83,7 @@ class Answerer:
     ) -> None:
         """With `needs_answer`, it raises if the first rows all fail: the fault is not theirs."""
         project = task.project
+        _require_single_rows(project)
         if takes_tokens(project):
             project = replace(project, tokenizer=hold_tokenizer(project))
         self._task, self._project, self._run, self._job = task, project, run, job

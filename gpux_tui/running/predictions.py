@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
-from gpux_tui.data.datasets import Row
+from gpux_tui.data.datasets import Row, names_data
 from gpux_tui.data.items import Item, items_in, typed_items
 from gpux_tui.project.project import Project
 from gpux_tui.running.answering import Answered, Answerer
@@ -34,6 +34,12 @@ def _item_row(item: Item, number: int, is_alone: bool) -> Row:
 
 def typed_rows(project: Project, typed: Sequence[str], pairs: Sequence[str], job: Job) -> list[Row]:
     """With `pairs`, every input is a text."""
+    for each in typed:
+        if each == "-" or names_data(project, each):
+            name = "FILE" if each == "-" else each.removeprefix("@")
+            raise InputError(
+                f"{each} is not one item.", f"For the rows of a file, give --data {name}"
+            )
     if pairs:
         items = items_in(project, {"text": list(typed), "text_pair": list(pairs)})
     else:

@@ -9,7 +9,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.data.casting import Feeds
 from gpux_tui.data.datasets import Dataset, Row
 from gpux_tui.data.items import Item
-from gpux_tui.model.roles import mask_hides
+from gpux_tui.data.texts import token_mask
 from gpux_tui.tasks.task import Answer, Answers, Task
 from gpux_tui.workers.session import Outputs
 
@@ -31,14 +31,6 @@ class Embed(Task):
     def parts(self, item: Item) -> list[Item]:
         return list(item) if isinstance(item, tuple) else [item]
 
-    def _mask(self, feeds: Feeds, shape: tuple[int, ...]) -> np.ndarray:
-        """Where the tokens are that are not padding."""
-        model = self.project.model
-        for port in model.inputs:
-            if "mask" in port.name.lower() and np.shape(feeds.get(port.name, ())) == shape:
-                return np.asarray(feeds[port.name].astype(bool) != mask_hides(model, port))
-        return np.ones(shape, bool)
-
     def _pool(self, tokens: np.ndarray, mask: np.ndarray) -> np.ndarray:
         rows = np.arange(len(tokens))
         match self.settings.pooling:
@@ -54,7 +46,7 @@ class Embed(Task):
 
     def read(self, outputs: Outputs, feeds: Feeds, rows: int) -> Answers:
         # A text model's pooler_output is trained for another job, and an image model's is not.
-        takes_ids = any("int" in port.type.dtype for port in self.project.model.inputs)
+        takes_ids = any(port.may_hold_ids for port in self.project.model.inputs)
         hidden = ("last_hidden", "token_embed") if takes_ids else ("pooler",)
         port = self._output("sentence_embed", "_embeds", *hidden, "embed")
         value = outputs[port.name]
@@ -64,7 +56,7 @@ class Embed(Task):
             raise self._misfit(port, value, "a vector, or one for each token, for each item")
         vectors = value.astype(np.float32, copy=False)
         if vectors.ndim == 3:
-            vectors = self._pool(vectors, self._mask(feeds, vectors.shape[:2]))
+            vectors = self._pool(vectors, token_mask(self.project, feeds, vectors.shape[:2]))
         elif vectors.ndim != 2:  # the maps of a convolutional network
             vectors = vectors.reshape(*vectors.shape[:2], -1).mean(-1)
         return {"embedding": _unit(vectors) if self.settings.normalize else vectors}

@@ -2,13 +2,12 @@
 
 import csv
 import io
-import itertools
 import json
 import math
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from small_models import project_with, write_model
 from task_models import sentiment, table_classifier
@@ -17,7 +16,7 @@ from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.cells import read_number
-from gpux_tui.data.datasets import Dataset, spread, typed_request
+from gpux_tui.data.datasets import Dataset, sample, typed_request
 from gpux_tui.data.labels import Classes, class_labels
 from gpux_tui.data.tables import open_table
 
@@ -50,6 +49,7 @@ def read(project, content, name="data.csv", **flags):
         ("a.csv", "Reviews, May 2024\ntext,\n\n,\n" + COMMAS + ",\n\n"),
         ("a.csv", "text,label,,\n" + BODY.format(",").replace("S\n", "S,,\n")),
         ("a.csv", COMMAS.replace("POS\n", "POS\ntext,label\n")),
+        ("a.csv", COMMAS.replace("POS\n", 'POS\n\ufeff"Text",LABEL\n')),
         ("a.jsonl", "\n".join(LINES)),
         ("a.jsonl", "\ufeff" + "\r\n\r\n".join(LINES).replace('"text"', '"Text"')),
     ],
@@ -65,12 +65,16 @@ def test_a_text_file_has_an_item_on_each_line_whatever_it_looks_like():
 
 
 def test_one_column_may_hold_any_delimiter():
-    assert [row.item for row in read(sentiment(), 'text\na, b; c\n"d, e"\n')] == ["a, b; c", "d, e"]
+    assert [row.item for row in read(sentiment(), 'text\na, b; c\n"d, e"\nText\n')] == [
+        "a, b; c",
+        "d, e",
+        "Text",
+    ]
 
 
 def test_quotes_in_a_plain_tsv_are_text():
-    rows = read(sentiment(), 'text\tlabel\n"good" film\tPOS\n"bad\tNEG\nodd\tNEG\n', "a.tsv")
-    assert [row.item for row in rows] == ['"good" film', '"bad', "odd"]
+    rows = read(sentiment(), 'text\tlabel\n"good" film\tPOS\n"bad\tNEG\n12"\tNEG\n', "a.tsv")
+    assert [row.item for row in rows] == ['"good" film', '"bad', '12"']
 
 
 @pytest.mark.parametrize(
@@ -105,6 +109,7 @@ def test_a_bad_row_has_its_line_and_loses_no_other(name, bad, words):
         ("a.csv", "Title\nid,my review\n1,good\n2,bad\n", '"id", "my review"'),
         ("a.csv", "text,Text\na,b\n", "2 columns that could be text.*--column text=Text"),
         ("a.csv", "sentence,kind\na,image\nb,text\nc,image\n", "--column text=sentence"),
+        ("a.csv", "sentence1,sentence2\na,b\n", "text=sentence1 --column text_pair=sentence2"),
         ("a.csv", "good,POS\nbad,NEG\n", "add a header"),
         ("a.csv", COMMAS.encode("utf-16"), "not UTF-8"),
         ("a.csv", "", "has no rows"),
@@ -145,6 +150,7 @@ def test_the_other_columns_are_the_features_of_a_table_model():
     assert 'In "b": "two" is not a number' in read(project, "a,b,c\n1,two,3\n")[0].problem
     with pytest.raises(GpuxError, match=r"takes 3 values.*4 columns.*--column label=species"):
         read(project, "a,species,b,c\n1,x,2,3\n")
+    assert 'It has no "c"' in read(project, "a,b,c\n1,2\n")[0].problem
     with pytest.raises(GpuxError, match="has no header"):
         read(project, "1.5,2,3\n4,5,6\n")
 
@@ -217,10 +223,19 @@ def test_a_label_that_fits_no_one_class_shows_its_flag(cells, names, words):
 
 @given(st.integers(0, 500), st.integers(1, 500))
 def test_a_sample_is_evenly_spread(count, most):
-    places = spread(count, most)
-    gaps = {later - earlier for earlier, later in itertools.pairwise(places)}
-    assert len(places) == min(count, most) and all(0 <= place < count for place in places)
-    assert not gaps or (min(gaps) > 0 and max(gaps) - min(gaps) <= 1)
+    places, size = sample(count, most), min(count, most)
+    assert len(set(places)) == size and places == sample(count, most)
+    assert all(n * count // size <= at < (n + 1) * count // size for n, at in enumerate(places))
+
+
+def test_a_sample_does_not_follow_labels_that_alternate():
+    rows = read(sentiment(), "text,label\n" + "a,POS\nb,NEG\n" * 200, limit=100)
+    assert 35 < sum(row.label == "POS" for row in rows) < 65
+
+
+def test_labels_that_begin_late_in_jsonl_are_read():
+    rows = read(sentiment(), '{"text": "a"}\n' * 150 + '{"text": "b", "Label": "POS"}', "a.jsonl")
+    assert rows[-1].label == "POS"
 
 
 CELL = st.text('ab ,;\t"\n|é=', min_size=1, max_size=8).filter(str.strip)
@@ -228,6 +243,7 @@ CELL = st.text('ab ,;\t"\n|é=', min_size=1, max_size=8).filter(str.strip)
 
 @given(st.lists(st.tuples(CELL, CELL), min_size=1, max_size=6), st.sampled_from(",;\t"))
 def test_whatever_a_csv_writer_saves_is_read_back(rows, delimiter):
+    assume(delimiter != "\t" or not any({*"\t\n"} <= {*"".join(row)} for row in rows))
     saved = io.StringIO()
     csv.writer(saved, delimiter=delimiter).writerows([("text", "label"), *rows])
     Path("any.csv").write_text(saved.getvalue(), encoding="utf-8", newline="")

@@ -149,6 +149,34 @@ def test_pooling_leaves_out_the_padding(pooling, pool):
     np.testing.assert_allclose(np.load("out.npy"), expected, atol=1e-6)
 
 
+def test_a_fixed_length_without_a_mask_is_pooled_over_its_text():
+    embedder()
+    graph = "(int64[N,16] input_ids) => (float[N,16,8] y) { y = Gather(table, input_ids) }"
+    write_model(graph, table=VECTORS)
+    expected = VECTORS[[2, 4, 3]].mean(0)
+    np.testing.assert_allclose(predicted(".", "good")[0]["embedding"], expected, atol=1e-6)
+    write_model(graph.replace("N,", "4,"), table=VECTORS)
+    assert "exactly 4 rows" in gpux("predict", ".", "good").err
+
+
+def test_what_is_typed_is_a_sentence_unless_it_names_data():
+    sentiment()
+    assert [p["label"] for p in predicted(".", "@anna good film", "[odd] good")] == ["POS"] * 2
+    assert "give --data data.csv" in gpux("predict", ".", write_rows(reviews(2))).err
+    with GPUXRuntime(".") as runtime, pytest.warns(RuntimeWarning, match="Input 1"):
+        found = runtime.predict([float("nan"), {"text": "good", "id": 7}])
+    assert [each["label"] for each in found] == [None, "POS"]
+
+
+def test_a_model_of_byte_pixels_takes_paths():
+    body = "f = Cast<to=1>(x) y = ReduceMean<keepdims=0>(f, sides)"
+    write_model(f"(uint8[N,6,6,3] x) => (float[N,3] y) {{ {body} }}", sides=np.int64([1, 2]))
+    project_with("task: classify\noutputs: {y: {labels: [red, green, blue]}}")
+    Image.new("RGB", (9, 9), "blue").save("a.png")
+    Path("list.txt").write_text("a.png")
+    assert predicted("--data", "list.txt")[0]["label"] == "blue"
+
+
 def test_an_embedder_gives_a_pair_its_similarity():
     embedder()
     same, other = predicted(".", "good", "--pair", "good", "--pair", "bad film")

@@ -268,7 +268,7 @@ def test_piped_text_is_no_guess_at_a_file(text_project, piped):
 
 
 def test_text_that_starts_like_json_is_told_how_to_be_given(text_project):
-    assert "If it is text" in gpux("run", "-i", "[MASK] is the capital").err
+    assert "If it is text" in gpux("run", "-i", "[1] is the capital").err
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no /dev")
