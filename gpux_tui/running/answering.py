@@ -188,7 +188,7 @@ class Answerer:
             self._stalls += isinstance(error, RunTimeout | WorkerDied)
             if isinstance(error, TaskError) or self._stalls >= _MOST_STALLS:
                 raise
-            parts[0].error = error
+            parts[0].error = error.with_traceback(None)  # whose frames hold the tensors
             return 1
         self._stalls = 0
         self.batched += len(parts) if len(parts) > 1 else 0
