@@ -53,7 +53,7 @@ class RunPane(Pane):
     }
     RunPane.-data { #figures { display: block; } #output { height: 8; } }
     RunPane.-data LongTable { display: none; }
-    RunPane.-data.-tall { #output { height: 17; } LongTable { display: block; } }
+    RunPane.-data.-tall { #output { height: 40%; } LongTable { display: block; } }
     RunPane.-data.-tall.-agreed LongTable, RunPane.-data.-agreed #output { display: none; }
     """
     BINDINGS = keys(
