@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gpux_tui.bench.meters import LoadMeter
+from gpux_tui.bench.statistics import least_turns
 from gpux_tui.bench.trial import Trial
 from gpux_tui.running.judge import Judge
 from gpux_tui.workers.failures import OutOfMemory
@@ -118,7 +119,7 @@ class Scheduler:
         if runs:
             return min(runs, _TURNS_WITH_RUNS)
         seconds = self.pace.budget / self.pace.rounds
-        least = 3 if self.pace.rounds == 2 else 2  # a verdict needs six in all
+        least = least_turns(self.pace.rounds)
         return int(np.clip(seconds / trial.slice_seconds, least, _MOST_TURNS))
 
     def _take_turns(self, group: list[Trial], number: int, runs: int | None) -> None:

@@ -31,6 +31,11 @@ def check_goal(goal: str) -> None:
         raise GpuxError(f'Unknown goal "{goal}".', "Choose latency or throughput.")
 
 
+def least_turns(rounds: int) -> int:
+    """In each round: two, or as many as a verdict needs where the rounds allow one."""
+    return max(2, math.ceil(_LEAST_PAIRS / rounds)) if rounds >= _LEAST_PROCESSES else 2
+
+
 def cost(piece: Slice, goal: str) -> float:
     """Nanoseconds for one inference: as a caller waits, or as the machine spends them."""
     if goal == "throughput":

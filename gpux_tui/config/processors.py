@@ -12,11 +12,16 @@ NO_IMAGE_SETTINGS = (
     "There are no image settings, so pixels are scaled to 0–1 and not normalized. "
     "Set preprocessing.resize and preprocessing.normalize to what the model was trained with."
 )
-_IMAGENET = {"image_mean": [0.485, 0.456, 0.406], "image_std": [0.229, 0.224, 0.225]}
-_CLIP = {
-    "image_mean": [0.48145466, 0.4578275, 0.40821073],
-    "image_std": [0.26862954, 0.26130258, 0.27577711],
+# Mean and standard deviation, on a scale of 0 to 1.
+NORMALIZATIONS: dict[str, tuple[list[float], list[float]]] = {
+    "imagenet": ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
+    "clip": ([0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]),
+    "symmetric": ([0.5], [0.5]),
+    "unit": ([0.0], [1.0]),
+    "none": ([0.0], [1 / 255]),
 }
+_IMAGENET = dict(zip(("image_mean", "image_std"), NORMALIZATIONS["imagenet"], strict=True))
+_CLIP = dict(zip(("image_mean", "image_std"), NORMALIZATIONS["clip"], strict=True))
 _BICUBIC = {"resample": 3}
 _CROPS = {"by_edge": True, "do_center_crop": True, "crop_size": 224}
 _USUAL = {"resample": 2, "size": 224, "image_mean": 0.5, "image_std": 0.5, "do_normalize": True}

@@ -12,7 +12,7 @@ from gpux_tui.data.casting import parse_json
 from gpux_tui.data.cells import is_blank, is_number, read_number
 from gpux_tui.data.items import Item, row_size
 from gpux_tui.data.tables import Table, fold
-from gpux_tui.data.texts import reads_text, takes_tokens
+from gpux_tui.data.texts import reads_text, takes_text
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 
@@ -119,8 +119,7 @@ class Columns:
     def _choose_reader(self) -> Callable[[Cells], Item]:
         project = self._project
         ports = project.model.inputs
-        is_text = reads_text(project) or takes_tokens(project)
-        if is_text and (text := self._find("text")):
+        if takes_text(project) and (text := self._find("text")):
             pair = self._find("text_pair")
             if not pair and "text_pair" not in self._named and (second := self._pair_flag()):
                 self.remark = f"Each row is taken as one text. If it is a pair, add {second}"
@@ -161,10 +160,11 @@ class Columns:
                     f"file's order: {listing(names)}. {flag(port.name, 'A,B,C')} sets the order."
                 )
             return names
-        remedy = f"Name them in order, like: {flag(port.name, ','.join(names[:size][:3]) + ',…')}"
+        in_order = f"them in order, like: {flag(port.name, ','.join(names[:size][:3]) + ',…')}"
+        remedy = f"Name {in_order}"
         if size == len(names) - 1 and not self.label:
             label = self.likeliest("label") or ""
-            remedy = f"If one holds labels, say so: {flag('label', label)}. Else n{remedy[1:]}"
+            remedy = f"If one holds labels, say so: {flag('label', label)}. Else name {in_order}"
         cause = f'"{port.name}" takes {plural(size or 1, "value")}, and {file} has '
         raise InputError(f"{cause}{plural(len(names), 'column')} for it: {listing(names)}.", remedy)
 

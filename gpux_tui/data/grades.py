@@ -18,6 +18,10 @@ def format_points(share: float) -> str:
     return f"{round(100 * share, 2) + 0:.2f}"
 
 
+def format_span(interval: Interval) -> str:
+    return " to ".join(map(format_points, interval))
+
+
 class Grade(BaseModel):
     """Shares are from 0 to 1, intervals are at 95%, and what does not apply is None."""
 
@@ -39,8 +43,8 @@ class Grade(BaseModel):
         if self.value is not None:
             parts.append(f"{self.metric} {format_metric(self.metric, self.value)}")
         if self.drop is not None and self.drop_interval and any(self.drop_interval):
-            low, high = map(format_points, self.drop_interval)
-            parts.append(f"drop {format_points(self.drop)} points ({low} to {high})")
+            span = format_span(self.drop_interval)
+            parts.append(f"drop {format_points(self.drop)} points ({span})")
         if self.agreement is not None:
             parts.append(f"agreement {self.agreement:.1%}")
         return f"{', '.join(parts) or 'no answers'} on {self.count:,} rows"

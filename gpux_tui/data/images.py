@@ -11,20 +11,12 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.processors import NO_IMAGE_SETTINGS
+from gpux_tui.config.processors import NO_IMAGE_SETTINGS, NORMALIZATIONS
 from gpux_tui.config.schema import IMAGE_KEYS, CustomPreprocessing, PreprocessingSection
 from gpux_tui.data.casting import Feeds, cast_inputs
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 
-# Mean and standard deviation, on a scale of 0 to 1.
-NORMALIZATIONS: dict[str, tuple[list[float], list[float]]] = {
-    "imagenet": ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
-    "clip": ([0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]),
-    "symmetric": ([0.5], [0.5]),
-    "unit": ([0.0], [1.0]),
-    "none": ([0.0], [1 / 255]),
-}
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LETTERBOX_GREY = "#727272"
 _SAMPLE_FORMAT, _UNSIGNED = 339, (1,)  # a tag of TIFF, and its default
@@ -68,7 +60,7 @@ def _eight_bits(samples: np.ndarray, is_sixteen_bits: bool, name: str, job: Job)
     return Image.fromarray(scaled.round().astype(np.uint8))
 
 
-def open_image(source: Path | bytes, mode: str, job: Job) -> Image.Image:
+def _open(source: Path | bytes, mode: str, job: Job) -> Image.Image:
     name = source.name if isinstance(source, Path) else "stdin"
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(_stream(source)) as file:
@@ -158,7 +150,7 @@ def encode_image(project: Project, source: Path | bytes, job: Job) -> Feeds:
     channels, height, width = (axes[2], *axes[:2]) if channels_last else axes
     fixed = [width, height] if isinstance(width, int) and isinstance(height, int) else None
     mode = _MODES.get(channels if isinstance(channels, int) else 3, "RGB")
-    pixels = np.atleast_3d(np.asarray(_fit(open_image(source, mode, job), settings, fixed)))
+    pixels = np.atleast_3d(np.asarray(_fit(_open(source, mode, job), settings, fixed)))
     if "float" in port.type.dtype:
         if not settings.model_fields_set & IMAGE_KEYS:
             job.warn(NO_IMAGE_SETTINGS)

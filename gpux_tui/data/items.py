@@ -92,7 +92,7 @@ def items_in(project: Project, given: Any) -> list[Item]:
             return [project.find_file(str(given["image"]))]
         return _rows_of(project, given)
     if isinstance(given, str):
-        return [given if reads_text(project) or ports[0].may_hold_ids else Path(given)]
+        return [given if ports[0].may_hold_ids or reads_text(project) else Path(given)]
     if isinstance(given, Path | bytes):
         return [given]
     if hasattr(given, "save") and hasattr(given, "getpixel"):  # an image of Pillow

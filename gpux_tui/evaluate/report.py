@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from gpux_tui.base.text import UNKNOWN, format_ms, plural, printable
 from gpux_tui.data.columns import flag
-from gpux_tui.data.grades import format_metric, format_points
+from gpux_tui.data.grades import format_metric, format_points, format_span
 from gpux_tui.evaluate.results import Evaluation, Standing
 from gpux_tui.running.exam import Exam
 
@@ -21,7 +21,7 @@ def _drop(target: Standing) -> str:
 def _interval(target: Standing) -> str:
     if target.drop_interval is None or target.is_reference:
         return UNKNOWN
-    return " to ".join(map(format_points, target.drop_interval))
+    return format_span(target.drop_interval)
 
 
 def _outcome(target: Standing) -> str:
@@ -72,9 +72,7 @@ def headline(result: Evaluation) -> str:
 def _doubt(target: Standing, count: int) -> str:
     spans = []
     if target.drop_interval:
-        spans.append(
-            "its drop may be {} to {} points".format(*map(format_points, target.drop_interval))
-        )
+        spans.append(f"its drop may be {format_span(target.drop_interval)} points")
     if target.agreement_interval:
         spans.append("its agreement may be {:.1%} to {:.1%}".format(*target.agreement_interval))
     return (

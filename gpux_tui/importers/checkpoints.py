@@ -2,6 +2,8 @@
 
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +62,15 @@ def require_vacant(folder: Path) -> None:
         raise GpuxError("The current folder cannot be replaced.", remedy)
 
 
+@contextmanager
+def new_project(folder: Path) -> Iterator[Path]:
+    """A draft that takes the place of a vacant folder, whole or not at all."""
+    with building(folder) as draft:
+        yield draft
+        if folder.exists():
+            folder.rmdir()
+
+
 def _warn_of_other_inputs(project: Project, scratch: Path, job: Job) -> None:
     """Make the exporter's inputs again from its texts and pictures, as the project will."""
     differing = set()
@@ -108,7 +119,6 @@ def export_project(
 
 
 def convert_checkpoint(request: ConvertRequest, job: Job) -> Conversion:
-    """The project appears whole or not at all."""
     source, folder = request.source, request.output.absolute()
     if request.shapes or request.dims:
         raise GpuxError("A checkpoint gives its own shapes.", "Leave out --shape and --dim.")
@@ -119,8 +129,5 @@ def convert_checkpoint(request: ConvertRequest, job: Job) -> Conversion:
     require_exportable(Checkpoint(source, job), str(source), files)
     require_vacant(folder)
     python = choose_python(request.python, request.install, TRANSFORMERS, job)
-    with building(folder) as draft:
-        conversion = export_project(request, python, draft, folder.name, job)
-        if folder.exists():
-            folder.rmdir()
-    return conversion
+    with new_project(folder) as draft:
+        return export_project(request, python, draft, folder.name, job)

@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from gpux_tui.base.errors import GpuxError
-from gpux_tui.base.files import building, staging
+from gpux_tui.base.files import staging
 from gpux_tui.base.home import data_path
 from gpux_tui.base.hub import hub_errors
 from gpux_tui.base.jobs import Job
@@ -20,6 +20,7 @@ from gpux_tui.config.templates import new_config
 from gpux_tui.importers.checkpoints import (
     MODEL,
     export_project,
+    new_project,
     require_exportable,
     require_vacant,
 )
@@ -172,7 +173,7 @@ def pull(offer: Offer, request: PullRequest, job: Job) -> Pulled:
     if _was_pulled(offer, chosen or MODEL, folder):
         job.warn(f"It was pulled before, and is left as it is. To fetch it anew, delete {folder}.")
     else:
-        with building(folder) as draft:
+        with new_project(folder) as draft:
             if chosen:
                 _fetch_project(offer, chosen, draft, name, job)
             else:
@@ -180,6 +181,4 @@ def pull(offer: Offer, request: PullRequest, job: Job) -> Pulled:
             origin = {"repository": offer.repository, "revision": offer.revision}
             drafted = draft / config.name
             save_text(drafted, set_key(read_text(drafted), ["metadata"], origin))
-            if folder.exists():
-                folder.rmdir()
     return Pulled(name, folder, chosen or MODEL, peek(config, "task"), not chosen, checks)

@@ -73,8 +73,7 @@ def _require_same_answers(plan: Plan, cases: dict[str, Parity]) -> None:
 def _graded(runner: Runner, exam: Exam, job: Job) -> Grade:
     """The built model is run even on default CPU, since it is not the reference's file."""
     target, arithmetic = runner.plan.target, runner.plan.arithmetic
-    exam.grades.clear()
-    grade = exam.grade(target, lambda feeds: runner.run(feeds, job)[0], arithmetic, job)
+    grade = exam.grade_anew(target, lambda feeds: runner.run(feeds, job)[0], arithmetic, job)
     if not grade.passes:
         raise RunError(
             f"{target} fails on {exam.dataset.path.name}: {grade.reason}.",

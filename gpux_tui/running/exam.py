@@ -23,7 +23,7 @@ from gpux_tui.tasks.task import Answers, stack
 
 _USUAL_DROP, _USUAL_AGREEMENT = 0.01, 0.98
 _SLACK = 1e-9  # a drop of 1 row in 100 is within 1%, whatever rounding says
-FEW_ROWS = 30  # below it, no interval is trusted
+_FEW_ROWS = 30  # below it, no interval is trusted
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Limits:
             _crosses(grade.drop_interval, drop or None),
             _crosses(grade.agreement_interval, None if agreement == 1 else agreement),
         )
-        return grade.count >= FEW_ROWS and not any(crossed)
+        return grade.count >= _FEW_ROWS and not any(crossed)
 
 
 def _crosses(interval: Interval | None, limit: float | None) -> bool:
@@ -79,7 +79,7 @@ class Exam:
         keeps_answers: bool = False,
     ) -> None:
         """Whatever `limits` leaves unset comes from the config."""
-        self.task, self._job = open_task(project), job
+        self.task = open_task(project)
         self.dataset = Dataset(project, request or DataRequest(), job)
         job.say(f"Reading {self.dataset.path.name}")
         rows = [replace(row, cells={}) for row in self.dataset.rows()]
@@ -93,17 +93,16 @@ class Exam:
         self.labels = np.empty(0)
         self.reference: str | None = None
         self.skipped = self.cut = 0
-        self.grades: dict[str, Grade] = {}
+        self._grades: dict[str, Grade] = {}
         self.answers: dict[str, Answers] | None = {} if keeps_answers else None
-        self._learn_on_cpu()
+        self._learn_on_cpu(project, job)
 
     @classmethod
     def of(cls, project: Project, job: Job) -> Self | None:
         """The one that the config sets, if it does."""
         return cls(project, job) if project.config.evaluation.data else None
 
-    def _learn_on_cpu(self) -> None:
-        project, job = self.task.project, self._job
+    def _learn_on_cpu(self, project: Project, job: Job) -> None:
         try:
             session = make_plan(project, CPU_TARGET, job).load(job)
         except (RunError, ModelError):
@@ -139,7 +138,7 @@ class Exam:
         self.rows, self.expected, self.reference = rows, expected, str(target)
         self.skipped, self.cut = bad.count, answerer.cuts.cut
         self._settle_limits(job)
-        self._record(target, self.grade_of(expected, is_reference=True), expected)
+        self._record(target, self._grade_of(expected, is_reference=True), expected)
 
     @property
     def labelled(self) -> np.ndarray:
@@ -168,13 +167,11 @@ class Exam:
         """What the metric takes: the answers to the rows with labels, and the labels."""
         return self.task.measured(answers)[self.labelled], self.labels[self.labelled]
 
-    def grade_of(self, answers: Answers, is_reference: bool = False) -> Grade:
+    def _grade_of(self, answers: Answers, is_reference: bool = False) -> Grade:
         agrees = self.task.agrees(answers, self.expected)
         grade = Grade(metric=self.metric, count=len(self.rows), passes=True)
-        grade.agreement, grade.kl = (
-            float(agrees.mean()),
-            self.task.divergence(answers, self.expected),
-        )
+        grade.agreement = float(agrees.mean())
+        grade.kl = self.task.divergence(answers, self.expected)
         grade.agreement_interval = (1, 1) if is_reference else share_interval(agrees)
         if self.metric:
             metric, (ours, labels) = self.task.metric, self.measured(answers)
@@ -189,7 +186,7 @@ class Exam:
         return grade
 
     def _record(self, target: Target, grade: Grade, answers: Answers | None) -> None:
-        self.grades[str(target)] = grade
+        self._grades[str(target)] = grade
         if self.answers is not None and answers:
             self.answers[str(target)] = answers
 
@@ -205,17 +202,20 @@ class Exam:
             else:
                 answers.append(each.answer)
         if not failed:
-            return self.grade_of(stacked := stack(answers)), stacked
+            return self._grade_of(stacked := stack(answers)), stacked
         why = f"it has no answer for {plural(len(failed), 'row')} ({failed[0].problem.rstrip('.')})"
         return Grade(metric=self.metric, count=len(self.rows), passes=False, reason=why), None
 
-    def grade(self, target: Target, run: Run, arithmetic: str | None, job: Job) -> Grade:
-        """Each target is run only once."""
-        if not self.expected:
-            self._learn(target, run, arithmetic, job)
-        if str(target) not in self.grades:
-            # The reference has given the warnings that are about the data.
-            quiet = job.without_warnings()
+    def grade_anew(self, target: Target, run: Run, arithmetic: str | None, job: Job) -> Grade:
+        """Even if this target has a grade already."""
+        if self.expected:
+            quiet = job.without_warnings()  # the reference has given those about the data
             answerer = Answerer(self.task, run, quiet, target, arithmetic, needs_answer=False)
             self._record(target, *self.sit(answerer, f"Judging {target}"))
-        return self.grades[str(target)]
+        else:
+            self._learn(target, run, arithmetic, job)
+        return self._grades[str(target)]
+
+    def grade(self, target: Target, run: Run, arithmetic: str | None, job: Job) -> Grade:
+        """Each target is run only once."""
+        return self._grades.get(str(target)) or self.grade_anew(target, run, arithmetic, job)

@@ -14,7 +14,7 @@ from gpux_tui.data.labels import Classes, class_labels
 from gpux_tui.model.classifiers import last_operator, own_classes
 from gpux_tui.project.project import Project
 from gpux_tui.tasks.metrics import ACCURACY
-from gpux_tui.tasks.task import Answer, Answers, Task, sigmoid, softmax
+from gpux_tui.tasks.task import Answer, Answers, Task, plain_float, sigmoid, softmax
 from gpux_tui.workers.session import Outputs
 
 _GIVE_LOGITS = ("Gemm", "MatMul", "Add", "Conv", "LogSoftmax")
@@ -77,7 +77,7 @@ class Classify(Task):
     def ranking(self, answer: Answer, count: int) -> list[tuple[str, float]]:
         scores, chosen = answer["scores"], int(answer["class"])
         others = [p for p in np.argsort(-scores)[:count] if p != chosen] if count > 1 else []
-        return [(self._name(p), float(str(scores[p]))) for p in [chosen, *others][:count]]
+        return [(self._name(p), plain_float(scores[p])) for p in [chosen, *others][:count]]
 
     def prediction(self, answer: Answer, top: int = 0) -> dict[str, Any]:
         ranked = [{"label": n, "score": s} for n, s in self.ranking(answer, max(top, 1))]

@@ -9,8 +9,9 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.data.casting import Feeds
 from gpux_tui.data.datasets import Dataset, Row
 from gpux_tui.data.items import Item
-from gpux_tui.data.texts import token_mask
-from gpux_tui.tasks.task import Answer, Answers, Task
+from gpux_tui.data.texts import takes_tokens, token_mask
+from gpux_tui.project.project import Project
+from gpux_tui.tasks.task import Answer, Answers, Task, plain_float
 from gpux_tui.workers.session import Outputs
 
 _SAME_FROM = 0.98  # the cosine, unless tolerance.min_cosine gives one
@@ -27,6 +28,12 @@ def cosine(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 class Embed(Task):
     fields = ("embedding",)
+
+    def __init__(self, project: Project) -> None:
+        super().__init__(project)
+        # A text model's pooler_output is trained for another job, and an image model's is not.
+        hidden = ("last_hidden", "token_embed") if takes_tokens(project) else ("pooler",)
+        self._port = self._output("sentence_embed", "_embeds", *hidden, "embed")
 
     def parts(self, item: Item) -> list[Item]:
         return list(item) if isinstance(item, tuple) else [item]
@@ -45,11 +52,7 @@ class Embed(Task):
         return np.asarray(pooled, np.float32)
 
     def read(self, outputs: Outputs, feeds: Feeds, rows: int) -> Answers:
-        # A text model's pooler_output is trained for another job, and an image model's is not.
-        takes_ids = any(port.may_hold_ids for port in self.project.model.inputs)
-        hidden = ("last_hidden", "token_embed") if takes_ids else ("pooler",)
-        port = self._output("sentence_embed", "_embeds", *hidden, "embed")
-        value = outputs[port.name]
+        port, value = self._port, outputs[self._port.name]
         if isinstance(value, np.ndarray) and value.ndim == 1 == rows:
             value = value[None]
         if not isinstance(value, np.ndarray) or value.dtype.hasobject or value.shape[:1] != (rows,):
@@ -68,7 +71,7 @@ class Embed(Task):
         return {"embedding": first, "score": cosine(first, second), "embedding_pair": second}
 
     def prediction(self, answer: Answer, top: int = 0) -> dict[str, Any]:
-        return {name: each if each.ndim else float(str(each)) for name, each in answer.items()}
+        return {name: each if each.ndim else plain_float(each) for name, each in answer.items()}
 
     def vector(self, answer: Answer) -> np.ndarray:
         first = answer["embedding"]

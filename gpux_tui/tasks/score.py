@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpux_tui.data.casting import Feeds
-from gpux_tui.tasks.task import Answer, Answers, Task, sigmoid, softmax
+from gpux_tui.tasks.task import Answer, Answers, Task, plain_float, sigmoid, softmax
 from gpux_tui.workers.session import Outputs
 
 _SAME_WITHIN = 0.05  # of the range of the reference's scores
@@ -31,7 +31,7 @@ class Score(Task):
         return {"score": scores[:, -1].astype(np.result_type(value.dtype, np.float32))}
 
     def prediction(self, answer: Answer, top: int = 0) -> dict[str, Any]:
-        return {"score": float(str(answer["score"]))}
+        return {"score": plain_float(answer["score"])}
 
     def vector(self, answer: Answer) -> np.ndarray:
         return answer["score"]

@@ -101,6 +101,11 @@ class Task(ABC):
         )
 
 
+def plain_float(value: np.ndarray) -> float:
+    """By way of its text, so that a float32 0.1 does not become 0.10000000149."""
+    return float(str(value))
+
+
 def sigmoid(values: np.ndarray) -> np.ndarray:
     return np.asarray(np.exp(-np.logaddexp(0, -values)))
 
