@@ -220,6 +220,8 @@ class GPUXRuntime:
         project = runner.project
         if (inputs is None) == (data is None):
             raise InputError("predict takes either inputs or data.", "Give one of them.")
+        if columns and not isinstance(columns, Mapping):
+            raise InputError("columns is not a dict.", 'Write it like {"text": "sentence"}.')
         if self._task is None or self._task.project is not project:
             self._task = open_task(project)
         task, dataset = self._task, None

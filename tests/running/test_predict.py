@@ -268,6 +268,16 @@ def test_the_runtime_answers_every_kind_of_item(digits):
         ]
 
 
+def test_the_runtime_takes_columns_as_a_dict():
+    sentiment()
+    Path("two.csv").write_text("title,body\nbad film,good\n")
+    with GPUXRuntime(".") as runtime:
+        (found,) = runtime.predict(data="two.csv", columns={"text": "body"})
+        assert found["label"] == "POS"
+        with pytest.raises(GpuxError, match="columns is not a dict"):
+            runtime.predict(data="two.csv", columns=["text=body"])
+
+
 def test_the_runtime_streams_an_endless_iterator(monkeypatch):
     monkeypatch.setattr(answering, "_WINDOW_ROWS", 50)
     sentiment()
