@@ -186,6 +186,7 @@ def set_target(text: str, target: Target, dims: Mapping[str, int]) -> str:
         raise GpuxError(f"A config would read {target} as {read_back}.", "Rename the file.")
     if target.memory is None:  # a cap is the user's, whichever target wins
         del gpu["memory"]
+    gpu["keep"] = target.kept or None
     if target.device and re.fullmatch(r"0|[1-9][0-9]{0,8}", target.device):
         gpu["device"] = int(target.device)  # which is written without quotes
     text = set_keys(text, ("runtime", "gpu"), {**gpu, "options": dict(target.options) or None})

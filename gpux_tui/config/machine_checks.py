@@ -30,10 +30,13 @@ def _check_provider(document: Document, config: Config, provider: Provider) -> N
     known = {name: value for name, value in target.options.items() if provider.has_option(name)}
     for name, value in replace(target, memory=None).settings.items():
         alone = Target(provider.name, **{name: value}, options=known)
+        if name in ("keep", "data"):
+            alone = replace(alone, variant=target.variant, precision=target.precision)
         try:
             check_target(alone)
             is_static = (variant_of(alone) or "").endswith(CALIBRATED)
-            if is_static and not config.runtime.calibration:
+            has_inputs = target.data or config.runtime.calibration or config.evaluation.data
+            if is_static and not has_inputs and name != "keep":
                 raise GpuxError("Static int8 needs real inputs.", "Set runtime.calibration.")
         except GpuxError as error:
             document.report("warning", "unsupported", (*_GPU, name), error.cause, error.remedy)

@@ -68,6 +68,7 @@ def open_source(
 def check_paths(document: Document, config: Config, folder: Path) -> None:
     named: dict[KeyPath, str | None] = {
         ("runtime", "gpu", "model"): config.runtime.gpu.model,
+        ("runtime", "gpu", "data"): config.runtime.gpu.data,
         ("runtime", "calibration"): config.runtime.calibration,
         ("benchmark", "input"): config.benchmark.input,
         ("benchmark", "data"): config.benchmark.data,

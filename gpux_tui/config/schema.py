@@ -28,7 +28,9 @@ from gpux_tui.providers.targets import (
     IO_PLACES,
     OPTIMIZE_LEVELS,
     VARIANT_STEPS,
+    layer_name,
     parse_target,
+    read_layers,
     read_precision,
     read_size,
     read_variant,
@@ -92,6 +94,12 @@ def _dimension(size: object) -> object:
 
 def _as_list(value: object) -> object:
     return value.split(",") if isinstance(value, str) else value
+
+
+def _joined_layers(value: object) -> object:
+    if isinstance(value, list) and all(isinstance(name, str) for name in value):
+        return "+".join(map(layer_name, value)) or None
+    return value
 
 
 def _as_pair(value: object) -> object:
@@ -160,6 +168,11 @@ Word = Annotated[str, _json_type("string", "number", "boolean")]
 FilePath = Annotated[str, AfterValidator(_path)]
 Size = Annotated[str, AfterValidator(read_size), _json_type("string", "integer")]
 Variant = Annotated[str, AfterValidator(read_variant), Field(examples=list(VARIANT_STEPS))]
+Layers = Annotated[
+    Annotated[str, AfterValidator(read_layers)] | None,
+    BeforeValidator(_joined_layers),
+    _json_type("array", "string"),
+]
 Count = Annotated[int, Field(ge=1, le=2**31)]
 Length = Annotated[int, Field(ge=0, le=2**62)]
 Seconds = Annotated[float, Field(gt=0, le=10**6)]
@@ -215,6 +228,8 @@ class GpuSection(Section):
     )
     precision: PrecisionName | None = key("Becomes the provider's option or a model variant.")
     variant: Variant | None = key("A variant made from the model, such as fused+int8.")
+    keep: Layers = key("Nodes that the variant leaves in a higher precision, as a list of names.")
+    data: FilePath | None = key("A data file or folder, on a part of which static int8 calibrates.")
     model: FilePath | None = key(
         "A file to run in place of model.source, which stays the reference."
     )

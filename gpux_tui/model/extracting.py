@@ -3,25 +3,34 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-import onnx
 from onnx import ModelProto, ValueInfoProto, helper
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
 from gpux_tui.base.text import did_you_mean
 from gpux_tui.model.graph import Node, Value, values_read
-from gpux_tui.model.reading import Model, load_weights, read_model
+from gpux_tui.model.protos import all_tensors
+from gpux_tui.model.reading import Model, read_model
+from gpux_tui.model.tensors import Source, Tensor
 from gpux_tui.model.types import UNKNOWN_TYPE, element_type
 
 _ONE_FILE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
+_LEAST_EXTERNAL_BYTES = 1024
 
 
-def save_proto(proto: ModelProto, path: Path, weight_bytes: int) -> None:
-    """Write a model, with its weights beside it where one file cannot hold them."""
+def save_proto(proto: ModelProto, source: Source, path: Path, most_bytes: int) -> None:
+    """Write a skeleton with its weights. Past `most_bytes` they go beside it, one at a time."""
+    tensors = [Tensor(tensor, source) for tensor in all_tensors(proto)]
+    split = sum(tensor.size_bytes for tensor in tensors) > most_bytes
+    data = f"{path.name}.data"
     with staging(path) as folder:
-        split = weight_bytes > _ONE_FILE_BYTES
-        data = f"{path.name}.data"
-        onnx.save(proto, folder / path.name, "protobuf", save_as_external_data=split, location=data)
+        with (folder / data).open("wb") as file:
+            for tensor in tensors:
+                if split and tensor.size_bytes >= _LEAST_EXTERNAL_BYTES:
+                    tensor.move_to(file, data)
+                else:
+                    tensor.load_into_proto()
+        (folder / path.name).write_bytes(proto.SerializeToString())
         for name in (data, path.name) if split else (path.name,):
             (folder / name).replace(path.with_name(name))
 
@@ -84,6 +93,5 @@ def extract(model: Model, inputs: Sequence[str], outputs: Sequence[str], path: P
         producer_name="gpux-tui",
         graph=part,
     )
-    size = sum(value.tensor.size_bytes for value in reached if value.tensor)
-    save_proto(load_weights(proto, model.source), path, size)
+    save_proto(proto, model.source, path, _ONE_FILE_BYTES)
     return read_model(path)

@@ -56,6 +56,12 @@ def _slice(values: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = N
     return values[tuple(window)]
 
 
+def _gather_nd(values: Any, places: Any, batch_dims: int = 0) -> Any:
+    if batch_dims:
+        raise ValueError("not computed")
+    return values[tuple(np.moveaxis(places, -1, 0))]
+
+
 # Each takes the inputs, the attributes and the output's shape.
 _OTHERS: dict[str, Callable[[Sequence[Any], dict[str, Any], tuple[int, ...]], Any]] = {
     "Concat": lambda x, a, _: np.concatenate(x, a["axis"]),
@@ -65,6 +71,7 @@ _OTHERS: dict[str, Callable[[Sequence[Any], dict[str, Any], tuple[int, ...]], An
     ),
     "Expand": lambda x, _, shape: np.broadcast_to(x[0], shape),
     "Gather": lambda x, a, _: np.take(x[0], x[1], a.get("axis", 0)),
+    "GatherND": lambda x, a, _: _gather_nd(*x, **a),
     "Mod": lambda x, a, _: (np.fmod if a.get("fmod") else np.mod)(x[0], x[1]),
     "ReduceProd": lambda x, _, __: np.prod(x[0]),  # the reshape fails unless it is over all axes
     "Shape": lambda x, a, _: x[0][a.get("start", 0) : a.get("end")],

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -166,6 +166,19 @@ class Tensor:
             with self._reading():
                 self._proto.CopyFrom(self._whole_proto())
                 self._proto.name = self.name  # it may have been renamed since the file was read
+
+    def move_to(self, file: BinaryIO, location: str) -> None:
+        """Append the payload to a file of external data, and have the proto refer to that."""
+        with self._reading():
+            whole = self._whole_proto()
+            raw = whole.raw_data or numpy_helper.from_array(numpy_helper.to_array(whole)).raw_data
+        file.write(bytes(-file.tell() % mmap.ALLOCATIONGRANULARITY))  # so that it can be mapped
+        moved = TensorProto(name=self.name, dims=self._proto.dims, data_type=self._proto.data_type)
+        moved.data_location = TensorProto.EXTERNAL
+        for key, value in (("location", location), ("offset", file.tell()), ("length", len(raw))):
+            moved.external_data.add(key=key, value=str(value))
+        file.write(raw)
+        self._proto.CopyFrom(moved)
 
     def _chunks(self) -> Iterator[np.ndarray]:
         with self._reading():

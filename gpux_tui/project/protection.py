@@ -123,6 +123,8 @@ def _target_files(targets: Iterable[Target | str | None], folders: list[Path]) -
             target = parse_target(given) if isinstance(given, str) else given
             if named := target.model:
                 yield from _stored_model_files(_found(named, folders), f"the model of {target}")
+            if target.data:
+                yield _found(target.data, folders), f"the data of {target}"
 
 
 def model_files(model: Model, role: str = "the model itself") -> list[Read]:
@@ -152,6 +154,7 @@ def _named_files(config: Config, config_path: Path) -> Iterator[Read]:
         "the benchmark's data": config.benchmark.data,
         "the evaluation data": config.evaluation.data,
         "calibration data": config.runtime.calibration,
+        "the variant's data": config.runtime.gpu.data,
         "a tuning input": config.tuning.inputs,
     }
     yield from ((path_in(folder, name), f"{role} {of}") for role, name in named.items() if name)

@@ -54,7 +54,7 @@ class Provider:
     device_memory: str | None = None  # ONNX Runtime's name for it, in IO binding
     compiles: bool = False  # into partitions, which cannot be saved as ONNX nor interrupted
     builds_for_each_shape: bool = True  # or tunes its kernels, in the first run of that shape
-    symmetric_int8: bool = False
+    symmetric_int8: bool = False  # whether it takes only signed int8 with zero points of 0
     one_run_at_a_time: bool = False
     cuts_int64: bool = False  # to 32 bits, in silence
 
@@ -196,6 +196,7 @@ CATALOGUE = (
             "cache": {"migraphx_model_cache_dir": "{}"},
         },
         compiles=True,
+        symmetric_int8=True,
     ),
     Provider(
         "coreml",

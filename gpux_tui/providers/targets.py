@@ -16,9 +16,10 @@ OPTIMIZE_LEVELS = ("all", "extended", "basic", "none")
 IO_PLACES = ("host", "device")
 CALIBRATED = ("int8-minmax", "int8-entropy", "int8-percentile")
 DYNAMIC_INT8 = ("int8", "int8-narrow")
-PRECISION_STEPS = ("fp16", *DYNAMIC_INT8, *CALIBRATED)
+BLOCK_WEIGHTS = ("int8-weights", "int4")
+PRECISION_STEPS = ("fp16", *DYNAMIC_INT8, *CALIBRATED, *BLOCK_WEIGHTS)
 # In the order in which they are applied, however they are written.
-VARIANT_STEPS = ("fixed", "optimized", "fused", *PRECISION_STEPS)
+VARIANT_STEPS = ("fixed", "optimized", "clamped", "fused", *PRECISION_STEPS)
 _OPTION = "opt."
 _PAIR = re.compile(
     r"""\s*+([^=,\s]++)\s*+=\s*+("(?:[^"]|"")*+"|'(?:[^']|'')*+'|[^,'"][^,]*+)\s*+(?:,|\Z)"""
@@ -60,6 +61,22 @@ def read_variant(text: str) -> str:
     return "+".join(step for step in VARIANT_STEPS if step in steps)
 
 
+def layer_name(node: str) -> str:
+    """A node's name as `keep` writes it, where + stands between names."""
+    return node.replace("+", "_").strip()
+
+
+def read_layers(text: str) -> str:
+    names = [name.strip() for name in text.split("+")]
+    if not all(names):
+        raise ValueError("Give the names of nodes, joined by +.")
+    return "+".join(dict.fromkeys(names))
+
+
+def _path(text: str) -> str:
+    return text.replace(os.sep, "/")
+
+
 def read_size(text: str) -> str:
     parse_size(text)
     return text.replace(" ", "").upper()
@@ -67,8 +84,10 @@ def read_size(text: str) -> str:
 
 # Our own keys, each with what reads its value. They are fields of Target and of runtime.gpu.
 KEYS: dict[str, Callable[[str], Any]] = {
-    "model": lambda path: path.replace(os.sep, "/"),
+    "model": _path,
     "variant": read_variant,
+    "keep": read_layers,
+    "data": _path,
     "precision": read_precision,
     "device": str,
     "threads": _whole(0, limits.THREADS),
@@ -89,6 +108,8 @@ class Target:
     env: str | None = None
     model: str | None = None
     variant: str | None = None
+    keep: str | None = None
+    data: str | None = None
     precision: str | None = None
     device: str | None = None
     threads: int | None = None
@@ -110,6 +131,10 @@ class Target:
     def settings(self) -> dict[str, Any]:
         """The keys that are set."""
         return {key: value for key in KEYS if (value := getattr(self, key)) is not None}
+
+    @property
+    def kept(self) -> list[str]:
+        return self.keep.split("+") if self.keep else []
 
     def has_step(self, *steps: str) -> bool:
         return not {*steps}.isdisjoint((self.variant or "").split("+"))

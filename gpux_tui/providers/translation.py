@@ -8,7 +8,7 @@ from gpux_tui.base.text import did_you_mean, listing, parse_size, suggest
 from gpux_tui.engine.spec import SessionSpec
 from gpux_tui.providers.catalogue import PROVIDERS, SESSION_PREFIXES, Precision, Provider
 from gpux_tui.providers.dialects import is_on
-from gpux_tui.providers.targets import KEYS, Target, read_variant
+from gpux_tui.providers.targets import CALIBRATED, KEYS, PRECISION_STEPS, Target, read_variant
 from gpux_tui.workers.environments import Environment
 from gpux_tui.workers.hardware import Processor
 
@@ -32,6 +32,24 @@ def variant_of(target: Target) -> str | None:
         return read_variant(f"{named}+{needed}")
     except ValueError as error:
         raise GpuxError(f"The variant {named} contradicts the precision.", str(error)) from error
+
+
+def saturates_int8(target: Target, cpu: Processor) -> bool:
+    """Without VNNI, an x86 processor adds pairs of 8-bit products in 16 bits, which overflow."""
+    on_processor = PROVIDERS[target.provider].device_memory == "cpu"
+    on_processor &= (target.device or "cpu").lower() in ("cpu", "0")
+    is_x86 = cpu.architecture.lower() in ("x86_64", "amd64")
+    return on_processor and is_x86 and "VNNI" not in cpu.features
+
+
+def _check_variant(target: Target) -> None:
+    steps = set((variant_of(target) or "").split("+"))
+    if target.keep and steps.isdisjoint(PRECISION_STEPS):
+        cause = "keep needs a variant that lowers the precision, such as int8."
+        raise GpuxError(cause, "Name one, or take keep out.")
+    if target.data and steps.isdisjoint(PRECISION_STEPS):
+        cause = f"data is for calibrating a variant such as {CALIBRATED[0]}."
+        raise GpuxError(cause, "Name one, or take data out.")
 
 
 def emulated_precision(target: Target, cpu: Processor) -> str | None:
@@ -103,7 +121,7 @@ def check_memory(target: Target) -> None:
 def check_target(target: Target) -> None:
     """Refuse what ONNX Runtime would ignore in silence."""
     provider = PROVIDERS[target.provider]
-    variant_of(target)
+    _check_variant(target)
     if lacks := _lacking(provider, target):
         raise GpuxError(f"{provider.title} has no {lacks}.", "Take that key out of the target.")
     _check_device(provider, "0" if target.device is None else target.device)

@@ -25,7 +25,7 @@ from gpux_tui.providers.targets import AUTO, PRECISION_STEPS, Target
 from gpux_tui.providers.translation import session_spec, variant_of
 from gpux_tui.running.resolve import Resolved, resolve
 from gpux_tui.running.shape_ranges import served_shapes
-from gpux_tui.variants.store import make_variant
+from gpux_tui.variants.store import Variant
 from gpux_tui.workers.environments import Environment
 from gpux_tui.workers.gpus import compute_capabilities
 from gpux_tui.workers.hardware import Hardware
@@ -176,11 +176,9 @@ def bind(
     """Choose the environment, make the variant, and translate the target for that host."""
     target, artifact, model = resolved.target, resolved.artifact, resolved.model
     environment, state = choose_environment(target, job)
-    if variant := variant_of(target):
-        symmetric = resolved.provider.symmetric_int8
-        model = read_model(
-            make_variant(project, model, variant, project.dims(dims), job, symmetric)
-        )
+    if variant_of(target):
+        cpu = environment.host.hardware().cpu
+        model = read_model(Variant(project, model, target, project.dims(dims), cpu).make(job))
         artifact = model.files
     plan = Plan(target, artifact, model, environment, state, SessionSpec(str(artifact[0])))
     return with_engine(project, plan, job)

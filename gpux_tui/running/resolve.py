@@ -10,10 +10,10 @@ from gpux_tui.engine.spec import ONNX_RUNTIME
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
-from gpux_tui.providers.targets import AUTO, Target, parse_target
+from gpux_tui.providers.targets import AUTO, CALIBRATED, Target, parse_target
 from gpux_tui.providers.translation import check_memory, check_target, lacks_cap, variant_of
 
-_PORTABLE_KEYS = ("threads", "spin", "optimize", "model", "variant")
+_PORTABLE_KEYS = ("threads", "spin", "optimize", "model", "variant", "keep", "data")
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,9 @@ def typed_target(project: Project, text: str) -> Target:
     target = parse_target(text)
     if target.provider != AUTO and target.memory != project.target.memory:
         check_memory(target)
-    if target.model and (found := project.find_file(target.model)) != project.path(target.model):
-        return replace(target, model=found.as_posix())
+    for key, name in (("model", target.model), ("data", target.data)):
+        if name and (found := project.find_file(name)) != project.path(name):
+            target = replace(target, **{key: found.as_posix()})  # type: ignore[arg-type]
     return target
 
 
@@ -51,6 +52,10 @@ def chosen_target(project: Project, text: str | None) -> Target:
     named = typed_target(project, text)
     if named.provider != target.provider:
         target = moved_to(named.provider, target)
+    if named.variant and named.variant != target.variant:  # these belong to the config's variant
+        target = replace(
+            target, keep=None, data=target.data if named.has_step(*CALIBRATED) else None
+        )
     options = {**target.options, **named.options}
     return replace(target, env=named.env or target.env, options=options, **named.settings)
 

@@ -33,7 +33,7 @@ from gpux_tui.running.runner import Runner, settled_target
 from gpux_tui.tune.candidates import model_candidates, setting_candidates
 from gpux_tui.tune.result import Candidate, TuneResult
 from gpux_tui.tune.screen import Screen
-from gpux_tui.variants.store import calibration_files
+from gpux_tui.variants.samples import calibration_files
 
 _OUT_OF_TIME = "the time budget ran out"
 _FINALISTS = 3

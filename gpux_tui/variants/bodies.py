@@ -5,22 +5,14 @@ import itertools
 import math
 from collections.abc import Collection, Iterator
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from gpux_tui.model.protos import all_graphs, bodies_of
+from gpux_tui.model.tensors import Source, Tensor
 from gpux_tui.variants.rewiring import names_captured, names_defined, remove_where, rename
 
 _SHARED_ELEMENTS = 256  # a smaller weight is not worth sharing
 _NUMBERS = itertools.count(1)
-
-
-def _content(tensor: TensorProto) -> bytes:
-    values = numpy_helper.to_array(tensor)
-    return hashlib.sha256(f"{values.dtype}{values.shape}".encode() + values.tobytes()).digest()
-
-
-def has_any(graph: GraphProto, operators: Collection[str]) -> bool:
-    return any(node.op_type in operators for node in graph.node)
 
 
 def bodies_with(
@@ -29,15 +21,15 @@ def bodies_with(
     """Each body that has one of these operators at any depth, after its node and its role."""
     for node in graph.node:
         for role, body in bodies_of(node):
-            if any(has_any(each, operators) for each in all_graphs(body)):
+            if any(inner.op_type in operators for each in all_graphs(body) for inner in each.node):
                 yield node, role, body
 
 
 class Bodies:
     """Takes bodies out of a model's main graph, and puts them back when they are changed."""
 
-    def __init__(self, model: ModelProto) -> None:
-        self._model = model
+    def __init__(self, model: ModelProto, source: Source) -> None:
+        self._model, self._source = model, source
         graph = model.graph
         self._weights = {weight.name: weight for weight in graph.initializer}
         self._infos = {v.name: v for v in (*graph.value_info, *graph.output, *graph.input)}
@@ -52,6 +44,9 @@ class Bodies:
         """Its inputs are the body's own, then its outer values."""
         part = ModelProto(ir_version=self._model.ir_version, opset_import=self._model.opset_import)
         part.graph.CopyFrom(body)
+        for info in part.graph.output:
+            if not info.HasField("type") and info.name in self._infos:
+                info.CopyFrom(self._infos[info.name])
         for info in (*part.graph.input, *part.graph.output):
             if info.type.HasField("tensor_type"):  # a declared shape may be stale
                 info.type.tensor_type.ClearField("shape")
@@ -60,10 +55,14 @@ class Bodies:
             part.graph.initializer.add().CopyFrom(self._weights[name])
         return part
 
+    def _content(self, tensor: TensorProto) -> bytes:
+        values = Tensor(tensor, self._source).numpy()
+        return hashlib.sha256(f"{values.dtype}{values.shape}".encode() + values.tobytes()).digest()
+
     def _shared_name(self, weight: TensorProto, fresh: str) -> str | None:
         """The name of a weight in the main graph, where branches can share it."""
-        content = _content(weight)
-        if weight.name in self._weights and _content(self._weights[weight.name]) == content:
+        content, namesake = self._content(weight), self._weights.get(weight.name)
+        if namesake and self._content(namesake) == content:
             return str(weight.name)
         if math.prod(weight.dims) < _SHARED_ELEMENTS:
             return None
@@ -88,5 +87,6 @@ class Bodies:
             body.ClearField(field)
         body.node.extend(graph.node)
         body.initializer.extend(graph.initializer)
-        domains = {opset.domain for opset in self._model.opset_import}
-        self._model.opset_import.extend(o for o in part.opset_import if o.domain not in domains)
+        for opset in part.opset_import:
+            if all(opset.domain != known.domain for known in self._model.opset_import):
+                self._model.opset_import.append(opset)

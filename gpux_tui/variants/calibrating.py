@@ -1,16 +1,19 @@
-"""Calibration for static int8: the user's inputs, and the ranges that entropy chooses."""
+"""Calibration for static int8: the range of each activation on the user's inputs."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, helper
 
+from gpux_tui.model.tensors import Source
 from gpux_tui.variants.preparing import save
-from gpux_tui.variants.rewiring import prune
+from gpux_tui.variants.rewiring import prune, sort_nodes
 
+Ranges = dict[str, tuple[np.ndarray, np.ndarray]]
+_PERCENTILE = 0.99999
 _LEVELS = 128  # of an int8's magnitude
 _BINS = 2048
 _MOST_THRESHOLDS = 256
@@ -18,58 +21,63 @@ _MOST_THRESHOLDS = 256
 _MOST_CLIPPED = 0.001
 
 
-class InputReader:
-    """ONNX Runtime's CalibrationDataReader, over .npz files that hold inputs in order."""
+def read_inputs(files: Sequence[Path], names: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
+    """From .npz files that hold the inputs in order."""
+    for index, file in enumerate(files):
+        print(f"input {index + 1} of {len(files)}", flush=True)
+        with np.load(file) as arrays:
+            yield {name: arrays[f"arr_{place}"] for place, name in enumerate(names)}
 
-    def __init__(self, files: Sequence[Path], names: Sequence[str]) -> None:
-        self._files, self._names = files, names
-        self._pending = iter(range(len(files)))
 
-    def __len__(self) -> int:
-        return len(self._files)
+def open_session(proto: ModelProto, source: Source) -> Any:
+    """The proto is used up."""
+    import onnxruntime
 
-    def set_range(self, start_index: int, end_index: int) -> None:
-        self._pending = iter(range(start_index, end_index))
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    path = save(proto, source, Path(tempfile.mkdtemp(), "probe.onnx"))
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        if (index := next(self._pending, None)) is None:
-            return None
-        print(f"calibrating on input {index + 1} of {len(self)}", flush=True)
-        with np.load(self._files[index]) as arrays:
-            return {name: arrays[f"arr_{i}"] for i, name in enumerate(self._names)}
+
+def _observe(
+    proto: ModelProto,
+    source: Source,
+    names: Sequence[str],
+    inputs: Sequence[Path],
+    added: Sequence[NodeProto] = (),
+) -> Iterator[list[Any]]:
+    """These values, for one input after another."""
+    probe = ModelProto()
+    probe.CopyFrom(proto)
+    probe.graph.node.extend(added)
+    del probe.graph.output[:]
+    probe.graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys(names))
+    sort_nodes(probe.graph)
+    prune(probe.graph)
+    session = open_session(probe, source)
+    del probe
+    for feeds in read_inputs(inputs, [port.name for port in session.get_inputs()]):
+        yield session.run(list(names), feeds)
 
 
 def branch_inputs(
     proto: ModelProto,
+    source: Source,
     node: NodeProto,
     role: str,
     values: Sequence[ValueInfoProto],
     inputs: Sequence[Path],
-    scratch: Path,
 ) -> list[Path]:
     """Files of the values that a branch of an If reads, for each input that takes the branch.
 
     There are none for a loop, whose values cannot be seen from outside.
     """
-    from onnxruntime import InferenceSession
-
     elements = {info.type.tensor_type.elem_type for info in values}
     if node.op_type != "If" or not values or elements & {TensorProto.UNDEFINED, TensorProto.STRING}:
         return []
     wanted = [node.input[0], *(info.name for info in values)]
-    probe = ModelProto()
-    probe.CopyFrom(proto)
-    del probe.graph.output[:]
-    probe.graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys(wanted))
-    prune(probe.graph)
-    folder = Path(tempfile.mkdtemp(dir=scratch))
-    session = InferenceSession(
-        save(probe, folder / "probe.onnx"), providers=["CPUExecutionProvider"]
-    )
-    reader = InputReader(inputs, [port.name for port in session.get_inputs()])
-    files: list[Path] = []
-    while (feeds := reader.get_next()) is not None:
-        condition, *seen = session.run(wanted, feeds)
+    folder, files = Path(tempfile.mkdtemp()), list[Path]()
+    for condition, *seen in _observe(proto, source, wanted, inputs):
         if condition.all() == (role == "then_branch"):
             files.append(folder / f"{len(files)}.npz")
             np.savez(files[-1], *seen)
@@ -99,30 +107,43 @@ def entropy_bins(histogram: np.ndarray) -> int:
     return int(min(choices, key=lambda kept: _divergence(counts, kept)))
 
 
-def entropy_ranges(
-    model: Path, operators: Sequence[str], reader: InputReader, is_large: bool
-) -> dict[str, list[dict[str, Any]]]:
-    """The range of each activation, as ONNX Runtime's TensorQuantOverrides.
+def _percentile_bins(histogram: np.ndarray) -> int:
+    return int(np.searchsorted(histogram.cumsum(), _PERCENTILE * histogram.sum())) + 1
 
-    quantize_static gives its own entropy calibrator as many bins as levels, which leaves it no
-    threshold to choose. So only the histograms are ONNX Runtime's, from its percentile calibrator.
-    """
-    from onnxruntime.quantization import CalibrationMethod, create_calibrator
 
-    calibrator = create_calibrator(
-        model,
-        operators,
-        augmented_model_path=str(model.with_name("augmented.onnx")),
-        calibrate_method=CalibrationMethod.Percentile,
-        use_external_data_format=is_large,
-        extra_options={"num_bins": _BINS, "symmetric": True},
-    )
-    for index in range(len(reader)):
-        reader.set_range(index, index + 1)
-        calibrator.collect_data(reader)
+def _whole_ranges(
+    proto: ModelProto, source: Source, names: Sequence[str], inputs: Sequence[Path]
+) -> Ranges:
+    """The graph finds each least and greatest value, so that no activation has to be held."""
+    ends = [
+        helper.make_node(operator, [name], [f"{name}/{operator}"], keepdims=0)
+        for name in names
+        for operator in ("ReduceMin", "ReduceMax")
+    ]
+    runs = _observe(proto, source, [node.output[0] for node in ends], inputs, ends)
     ranges = {}
-    for name, (counts, edges, least, most) in calibrator.collector.get_histogram_dict().items():
-        threshold = edges[entropy_bins(counts)]
-        low, high = (np.array(np.clip(end, -threshold, threshold)) for end in (least, most))
-        ranges[name] = [{"rmin": low, "rmax": high}]
+    columns = map(np.array, zip(*runs, strict=True))
+    for name, lows, highs in zip(names, columns, columns, strict=False):
+        lows, highs = lows[np.isfinite(lows)], highs[np.isfinite(highs)]
+        ranges[name] = np.array(lows.min(initial=0)), np.array(highs.max(initial=0))
+    return ranges
+
+
+def measure_ranges(
+    proto: ModelProto, source: Source, names: Sequence[str], inputs: Sequence[Path], step: str
+) -> Ranges:
+    ranges = _whole_ranges(proto, source, names, inputs)
+    if step == "int8-minmax":
+        return ranges
+    outputs = {info.name for info in proto.graph.output}  # whose largest scores are what counts
+    most = {name: float(np.abs(ends).max()) for name, ends in ranges.items() if name not in outputs}
+    counts = {name: np.zeros(_BINS, np.int64) for name in most if most[name]}
+    for values in _observe(proto, source, list(counts), inputs) if counts else ():
+        for name, value in zip(counts, values, strict=True):
+            places = np.abs(value.ravel(), dtype=np.float32) * (_BINS / most[name])
+            counts[name] += np.bincount(np.fmin(places, _BINS - 1).astype(int), minlength=_BINS)
+    for name, histogram in counts.items():
+        kept = entropy_bins(histogram) if step == "int8-entropy" else _percentile_bins(histogram)
+        threshold, (low, high) = most[name] * kept / _BINS, ranges[name]
+        ranges[name] = np.array(low.clip(-threshold)), np.array(high.clip(None, threshold))
     return ranges

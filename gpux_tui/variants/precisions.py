@@ -5,14 +5,14 @@ import re
 from gpux_tui.model.reading import Model
 
 QUANTIZED = "the model is quantized already, so start from its float32 original"
-_PRODUCTS = ("Attention", "Conv", "ConvTranspose", "Gemm", "LSTM", "MatMul")
+PRODUCTS = ("Attention", "Conv", "ConvTranspose", "Gemm", "LSTM", "MatMul")
 _FLOAT32_ONLY = re.compile("^(DynamicQuantize|QLinear|QGemm|QAttention)|Integer")
 _FLOAT16_SCALES_OPSET = 19  # of QuantizeLinear and DequantizeLinear
 
 
 def product_dtypes(model: Model) -> set[str]:
     """The types in which the model multiplies."""
-    nodes = (node for node in model.inlined.graph.walk() if node.op_type in _PRODUCTS)
+    nodes = (node for node in model.inlined.graph.walk() if node.op_type in PRODUCTS)
     return {value.dtype for node in nodes for value in node.inputs[:2] if value}
 
 

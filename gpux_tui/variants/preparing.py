@@ -1,7 +1,7 @@
 """A model in the form that ONNX Runtime's tools expect.
 
-They see a weight only in an initializer, and do not look into functions. All that would
-serialize the model, which protobuf cannot do above 2 GB, is done before the weights are loaded.
+They see a weight only in an initializer, and do not look into functions. Weights stay in their
+file, since protobuf cannot serialize a model above 2 GB.
 """
 
 import contextlib
@@ -9,16 +9,33 @@ from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, inliner, numpy_helper
+from onnx import (
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    helper,
+    inliner,
+    numpy_helper,
+    version_converter,
+)
 
-from gpux_tui.model import folding
 from gpux_tui.model.extracting import save_proto
-from gpux_tui.model.graph import Value
-from gpux_tui.model.protos import all_graphs, all_tensors
+from gpux_tui.model.protos import all_graphs
 from gpux_tui.model.reading import Model, load_weights
 from gpux_tui.model.shapes import infer_shapes
-from gpux_tui.model.types import byte_size, dtype_name
-from gpux_tui.variants.rewiring import make_names_unique, prune, remove_where, sort_nodes
+from gpux_tui.model.tensors import Source
+from gpux_tui.variants.computing import NOT_COMPUTABLE, compute
+from gpux_tui.variants.rewiring import (
+    make_names_unique,
+    name_nodes,
+    prune,
+    remove_where,
+    sort_nodes,
+)
+
+_QUANTIZING_OPSET = 11
+_ONE_FILE_BYTES = 2**28  # writing or loading one file takes several times its size in memory
 
 
 def _constant(node: NodeProto) -> TensorProto | None:
@@ -54,6 +71,7 @@ def plain_skeleton(model: Model) -> ModelProto:
         inputs = {port.name for port in model.inputs}
         remove_where(proto.graph.input, lambda info: info.name not in inputs)
         proto.ir_version = 4
+    name_nodes(proto.graph)
     make_names_unique(proto.graph)
     _lift_constants(proto.graph)
     return proto
@@ -71,49 +89,35 @@ def _declare_types(proto: ModelProto) -> None:
                 info.type.tensor_type.ClearField("shape")
 
 
-def _compute(value: Value) -> np.ndarray:
-    """Raises LookupError unless the value follows from stored tensors alone."""
-    if value.tensor:
-        return value.tensor.numpy()
-    node, sizes = value.producer, value.type.sizes
-    if not node or node.domain or sizes is None:
-        raise LookupError
-    if node.op_type not in folding.OPERATORS or node.op_type in folding.READ_SHAPE_ONLY:
-        raise LookupError
-    arguments = [each and _compute(each) for each in node.inputs]
-    return folding.evaluate(node._proto, arguments, sizes).astype(value.dtype)
-
-
 def _fold_weights(proto: ModelProto, model: Model, operators: Collection[str]) -> None:
     """Store the weights that the graph computes, as by transposing or slicing another."""
     computed: dict[str, TensorProto] = {}
     for node in Model(proto, model.source, {}).graph.walk():
-        for value in node.inputs[1:3] if node.op_type in operators else ():
+        for value in node.inputs[1:3] if node.op_type in {*operators} - {"Gather"} else ():
             if value and value.producer and value not in value.producer.graph.outputs:
-                with contextlib.suppress(LookupError, ValueError, ArithmeticError, RecursionError):
-                    computed[value.name] = numpy_helper.from_array(_compute(value))
+                with contextlib.suppress(*NOT_COMPUTABLE):
+                    computed[value.name] = numpy_helper.from_array(compute(value))
     for graph in all_graphs(proto.graph) if computed else ():
         made = (node.output[0] for node in graph.node)
         _store(graph, {name: computed[name] for name in made if name in computed})
 
 
-def typed_model(model: Model, operators: Collection[str] = ()) -> ModelProto:
-    """The whole model with every value's type, and with stored weights for these operators."""
+def typed_skeleton(model: Model, operators: Collection[str] = ()) -> ModelProto:
+    """With every value's type, and with stored weights for the operators to be quantized."""
     proto = plain_skeleton(model)
     sort_nodes(proto.graph)
+    if operators and (model.opset or 0) < _QUANTIZING_OPSET:
+        proto = version_converter.convert_version(
+            load_weights(proto, model.source), _QUANTIZING_OPSET
+        )
+        name_nodes(proto.graph)
     _declare_types(proto)
     if operators:
         _fold_weights(proto, model, operators)
         prune(proto.graph)
-    return load_weights(proto, model.source)
+    return proto
 
 
-def weight_bytes(proto: ModelProto) -> int:
-    sizes = ((dtype_name(t.data_type), int(np.prod(t.dims))) for t in all_tensors(proto))
-    return sum(byte_size(*each) or 0 for each in sizes)
-
-
-def save(proto: ModelProto, path: Path) -> Path:
-    """A model too large for one file loses its weights to the file beside it."""
-    save_proto(proto, path, weight_bytes(proto))
+def save(proto: ModelProto, source: Source, path: Path) -> Path:
+    save_proto(proto, source, path, _ONE_FILE_BYTES)
     return path

@@ -53,6 +53,19 @@ def make_names_unique(main: GraphProto) -> None:
         taken |= names_defined(graph)
 
 
+def name_nodes(main: GraphProto) -> None:
+    """Each gets a name of its own. One that has none gets the label that the Model pane shows."""
+    for graph in all_graphs(main):
+        taken, seen = {node.name for node in graph.node}, set[str]()
+        for index, node in enumerate(graph.node):
+            if not node.name or node.name in seen:
+                node.name = f"{node.name or node.op_type}_{index}"
+                while node.name in taken:
+                    node.name += "_"
+            taken.add(node.name)
+            seen.add(node.name)
+
+
 def sort_nodes(main: GraphProto) -> None:
     for graph in all_graphs(main):
         _sort_one(graph)

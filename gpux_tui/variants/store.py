@@ -1,60 +1,39 @@
 """Finding a variant in the cache, or having a child process make it."""
 
 import contextlib
+import itertools
 import shutil
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
 
 from gpux_tui.base.errors import GpuxError
-from gpux_tui.base.files import building, cache_key, digest, staging
+from gpux_tui.base.files import building, cache_key, staging
 from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.processes import own_module, run_step
 from gpux_tui.base.records import to_json
-from gpux_tui.data.sources import complete, files_in, from_file, naming
+from gpux_tui.data.casting import Feeds
 from gpux_tui.model.dimensions import input_shapes
 from gpux_tui.model.guard import ModelGuard
-from gpux_tui.model.reading import Model
+from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import CALIBRATED
+from gpux_tui.providers.catalogue import PROVIDERS
+from gpux_tui.providers.targets import CALIBRATED, PRECISION_STEPS, Target
+from gpux_tui.providers.translation import saturates_int8, variant_of
+from gpux_tui.variants.recipes import RECIPE_FILE, Ranking, Recipe
+from gpux_tui.variants.samples import Samples
+from gpux_tui.workers.hardware import Processor
 
+RECIPES_VERSION = 5  # raise it when a step would make another model
 _SEAL = "files.json"
-_RECIPES_VERSION = 4  # raise it when a step would make another model
-_MOST_CALIBRATION_FILES = 256
-
-
-def calibration_files(project: Project) -> list[Path]:
-    folder = project.config.runtime.calibration
-    files = files_in(project.path(folder)) if folder else []
-    stride = -(-len(files) // _MOST_CALIBRATION_FILES)  # spread out, as names often sort by class
-    return files[:: stride or 1]
-
-
-def _step_needs(project: Project, model: Model, step: str, dims: Mapping[str, int]) -> object:
-    """What a step's result depends on, besides the model."""
-    if step == "fixed":
-        return input_shapes(model.inputs, dims)
-    if step not in CALIBRATED:
-        return None
-    files = calibration_files(project)
-    if not files:
-        raise GpuxError(
-            f"The variant {step} is calibrated on real inputs.",
-            "Name a folder of them with runtime.calibration in gpux.yml.",
-        )
-    return [[digest(file) for file in files], project.config.preprocessing.model_dump()]
-
-
-def _write_calibration(project: Project, model: Model, scratch: Path, job: Job) -> None:
-    for index, file in enumerate(calibration_files(project)):
-        job.say(f"Reading {file.name} for calibration")
-        feeds = from_file(project, file, job)
-        with naming(file):
-            feeds = complete(project, feeds)
-        np.savez(scratch / f"{index:04}.npz", *(feeds[port.name] for port in model.inputs))
+_ATTENTION = {"Attention", "GroupQueryAttention", "MultiHeadAttention"}
+_UNFUSED = (
+    "The variant fused found no attention that it can fuse, and has fused only other operators. "
+    "It takes self-attention that has no rotary positions, position bias or cache."
+)
 
 
 def _seal(folder: Path) -> bytes:
@@ -75,36 +54,94 @@ def _is_cached(folder: Path, job: Job) -> bool:
     return False
 
 
-def make_variant(
-    project: Project,
-    model: Model,
-    variant: str,
-    dims: Mapping[str, int],
-    job: Job,
-    symmetric: bool = False,
-) -> Path:
-    """Each step is cached apart, so fused+int8 and fused+fp16 share the fusing.
+class Variant:
+    """A target's variant. Each step is cached apart, so fused+int8 and fused+fp16 share one."""
 
-    `symmetric` gives calibrated int8 the form that TensorRT takes, and changes no other step.
-    """
-    path, guard = model.path, ModelGuard()
-    guard.add(model.files, by_content=True)
-    key = cache_key(model.content_hash(), _RECIPES_VERSION, version("onnxruntime"), version("onnx"))
-    for step in variant.split("+"):
-        needs = _step_needs(project, model, step, dims)
-        recipe = f"{step}-symmetric" if symmetric and step in CALIBRATED else step
-        key = cache_key(key, recipe, needs)
+    def __init__(
+        self,
+        project: Project,
+        model: Model,
+        target: Target,
+        dims: Mapping[str, int],
+        cpu: Processor,
+    ) -> None:
+        """`cpu` is that of the machine that will run it."""
+        self._project, self._model, self._target = project, model, target
+        self._dims, self._cpu = dims, cpu
+        self._steps = (variant_of(target) or "").split("+")
+        self._guard = ModelGuard()
+        self._guard.add(model.files, by_content=True)
+        tools = (version("onnxruntime"), version("onnx"))
+        self._key = cache_key(model.content_hash(), RECIPES_VERSION, *tools)
+
+    def _recipe(self, step: str) -> Recipe:
+        recipe, target = Recipe(step=step), self._target
+        if step == "fixed":
+            recipe.shapes = input_shapes(self._model.inputs, self._dims)
+        if step in PRECISION_STEPS:
+            recipe.keep = sorted(target.kept)
+        if step in CALIBRATED:
+            recipe.symmetric = PROVIDERS[target.provider].symmetric_int8
+            recipe.narrow = saturates_int8(target, self._cpu)
+        return recipe
+
+    def _samples(self, step: str) -> Samples:
+        samples = Samples(self._project, self._target)
+        if step in CALIBRATED and not samples:
+            raise GpuxError(
+                f"The variant {step} is calibrated on real inputs.",
+                "Name them with data=PATH in the target, or runtime.calibration in gpux.yml.",
+            )
+        return samples
+
+    def _run(
+        self, source: Path, key: str, recipe: Recipe, inputs: Iterable[Feeds], job: Job
+    ) -> Path:
         folder = cache_path("variants", key)
+        name = "ranking.json" if recipe.ranks else "model.onnx"
+        title = "Ranking the layers of" if recipe.ranks else "Making the variant"
         if not _is_cached(folder, job):
             with staging(folder) as scratch, building(folder) as draft:
-                if step == "fixed":
-                    (scratch / "shapes.json").write_bytes(to_json(needs))
-                elif step in CALIBRATED:
-                    _write_calibration(project, model, scratch, job)
-                files = map(str, (path, draft / "model.onnx", scratch))
-                command = [*own_module("gpux_tui.variants.steps"), recipe, *files]
-                run_step(f"Making the variant {step}", command, job, remedy="Try another variant.")
-                guard.check()  # or it would be cached as a variant of the old model
+                (scratch / RECIPE_FILE).write_bytes(to_json(recipe))
+                for index, feeds in enumerate(inputs):
+                    tensors = (feeds[port.name] for port in self._model.inputs)
+                    np.savez(scratch / f"{index:04}.npz", *tensors)
+                files = map(str, (source, draft / name, scratch))
+                command = [*own_module("gpux_tui.variants.steps"), *files]
+                run_step(f"{title} {recipe.step}", command, job, remedy="Try another variant.")
+                self._guard.check()  # or it would be cached as a variant of the old model
                 (draft / _SEAL).write_bytes(_seal(draft))
-        path = folder / "model.onnx"
-    return path
+        return folder / name
+
+    def _make(self, steps: Iterable[str], job: Job) -> tuple[Path, str]:
+        path, key = self._model.path, self._key
+        for step in steps:
+            recipe, samples = (
+                self._recipe(step),
+                self._samples(step) if step in CALIBRATED else None,
+            )
+            key = cache_key(key, recipe.model_dump(), samples and samples.key())
+            path = self._run(path, key, recipe, samples.feeds(job) if samples else (), job)
+            if step == "fused" and _ATTENTION.isdisjoint(read_model(path).ops):
+                job.warn(_UNFUSED)
+        return path, key
+
+    def make(self, job: Job) -> Path:
+        return self._make(self._steps, job)[0]
+
+    def rank(self, inputs: list[Feeds], job: Job) -> Ranking:
+        """On the user's real inputs if the project or the target names any, else on these."""
+        *before, step = self._steps
+        if step not in PRECISION_STEPS:
+            raise GpuxError(
+                f"{self._target} has no variant that lowers the precision of layers.",
+                "Name one that does, such as cpu:variant=int8.",
+            )
+        recipe = self._recipe(step).model_copy(update={"keep": [], "ranks": True})
+        samples = self._samples(step)
+        path, key = self._make(before, job)
+        tensors = itertools.chain.from_iterable(feeds.values() for feeds in inputs)
+        seen = samples.key() if samples else [np.asarray(each).tobytes().hex() for each in tensors]
+        key = cache_key(key, recipe.model_dump(), seen, self._cpu.features)
+        found = self._run(path, key, recipe, samples.feeds(job) if samples else inputs, job)
+        return Ranking.model_validate_json(found.read_bytes())

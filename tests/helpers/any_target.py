@@ -13,6 +13,8 @@ _VALUES = {
     "env": st.sampled_from(["old-1.20", "1.20", "null"]),
     "model": TEXTS.filter(lambda path: path.strip() and "\\" not in path),
     "variant": st.sampled_from([*VARIANT_STEPS, "fixed+fused+int8"]),
+    "keep": st.sampled_from(["a", "/x/MatMul+no", "1.10+a, b+null"]),
+    "data": st.sampled_from(["rows.csv", "my data/1"]),
     "precision": st.sampled_from(PRECISIONS),
     "device": TEXTS,
     "threads": st.integers(0, 1024),

@@ -11,10 +11,11 @@ from onnx import TensorProto, helper
 from small_models import write_model
 from support import gpux
 
-from gpux_tui.model import extracting
 from gpux_tui.model.generating import generate_inputs
 from gpux_tui.model.reading import read_model
-from gpux_tui.variants import quantizing, steps
+from gpux_tui.providers.targets import CALIBRATED
+from gpux_tui.variants import preparing, steps
+from gpux_tui.variants.recipes import Recipe
 
 RANDOM = np.random.default_rng(0)
 W, V = (RANDOM.normal(0, 0.2, (32, 32)).astype(np.float32) for _ in range(2))
@@ -64,14 +65,17 @@ def as_constants(graph):
     del graph.initializer[:]
 
 
-def make(step, source="model.onnx", calibration=BOTH):
+def make(step, source="model.onnx", calibration=BOTH, **recipe):
     """One step in this process, which saves starting Python."""
     scratch = Path(tempfile.mkdtemp(dir="."))
     for index, feeds in enumerate(calibration):
         np.savez(scratch / f"{index}.npz", *feeds.values())
-    (scratch / "shapes.json").write_text('{"x": [8, 64]}')
     result = scratch / "result.onnx"
-    return read_model(steps.save(steps._STEPS[step](read_model(source), result, scratch), result))
+    step, symmetric, _ = step.partition("-symmetric")
+    recipe = Recipe(step=step, symmetric=bool(symmetric), shapes={"x": [8, 64]}, **recipe)
+    inputs = sorted(scratch.glob("*.npz")) if recipe.ranks or step in CALIBRATED else []
+    steps.run(read_model(source), recipe, inputs, result)
+    return read_model(result)
 
 
 def run_unfused(path, feeds):
@@ -236,7 +240,7 @@ def test_an_encoder_is_fused_inside_a_branch(encoder):
 @pytest.mark.parametrize("step", ["fp16", "int8-narrow", "int8-entropy"])
 def test_no_step_needs_the_weights_to_fit_one_protobuf(monkeypatch, step):
     """Protobuf's limit of 2 GB is scaled down to less than one weight."""
-    write_model("(float[N,256] x) => (float[N,256] y) { y = MatMul(x, w) }", w=(256, 256))
+    write_model("(float[N,256] x) => (float[N,128] y) { y = MatMul(x, w) }", w=(256, 128))
     feeds = [{"x": RANDOM.random((8, 256), np.float32)}]
     serialize = onnx.ModelProto.SerializeToString
 
@@ -246,8 +250,7 @@ def test_no_step_needs_the_weights_to_fit_one_protobuf(monkeypatch, step):
 
     with monkeypatch.context() as patch:
         patch.setattr(onnx.ModelProto, "SerializeToString", limited)
-        patch.setattr(extracting, "_ONE_FILE_BYTES", 50_000)
-        patch.setattr(quantizing, "_LARGE_BYTES", 50_000)
+        patch.setattr(preparing, "_ONE_FILE_BYTES", 20_000)
         variant = make(step, calibration=feeds)
     assert len(variant.files) == 2
     assert_close(variant, 0.03, feeds)

@@ -14,13 +14,18 @@ from gpux_tui import read_model
 from gpux_tui.base.errors import Cancelled, GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.sources import make_inputs
-from gpux_tui.providers.targets import CALIBRATED
+from gpux_tui.providers.targets import CALIBRATED, Target
 from gpux_tui.variants.calibrating import entropy_bins
-from gpux_tui.variants.store import calibration_files, make_variant
+from gpux_tui.variants.samples import calibration_files
+from gpux_tui.variants.store import Variant
+from gpux_tui.workers.hardware import Processor
+
+VNNI = Processor("any", "x86_64", 2, 2, ("VNNI",))
 
 
-def variant(project, name, job=None, **dims):
-    return make_variant(project, project.model, name, project.dims(dims), job or Job())
+def variant(project, name, job=None, provider="cpu", cpu=VNNI, **dims):
+    target = Target(provider, variant=name)
+    return Variant(project, project.model, target, project.dims(dims), cpu).make(job or Job())
 
 
 def cosine(a, b):
@@ -117,7 +122,7 @@ def _zero_points_and_types(path):
 @pytest.mark.parametrize("name", CALIBRATED)
 def test_symmetric_int8_has_the_form_that_tensorrt_takes(calibrated, name):
     project, accuracy = calibrated
-    path = make_variant(project, project.model, name, {}, Job(), symmetric=True)
+    path = variant(project, name, provider="tensorrt")
     assert _zero_points_and_types(path) == ({0}, {"int8"})
     convolutions = [node for node in read_model(path).graph.nodes if node.op_type == "Conv"]
     assert {node.inputs[2].tensor.dtype for node in convolutions} == {"float32"}
@@ -127,13 +132,15 @@ def test_symmetric_int8_has_the_form_that_tensorrt_takes(calibrated, name):
 def test_symmetric_int8_is_cached_apart_but_shares_the_other_steps(calibrated):
     project, _ = calibrated
 
-    def made(name, **options):
-        return make_variant(project, project.model, name, {}, Job(), **options)
+    def made(name, symmetric=False):
+        return variant(project, name, provider="rocm" if symmetric else "cpu")
 
     assert made("fp16", symmetric=True) == made("fp16")
     symmetric, usual = made("int8-minmax", symmetric=True), made("int8-minmax")
-    points, types = _zero_points_and_types(usual)
-    assert (symmetric != usual, points > {0}, "int32" in types) == (True, True, True)
+    assert (symmetric != usual, _zero_points_and_types(usual)[1]) == (
+        True,
+        {"uint8", "int8", "int32"},
+    )
 
 
 def test_entropy_clips_a_stray_value_but_not_a_flat_distribution():

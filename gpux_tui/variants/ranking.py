@@ -1,0 +1,81 @@
+"""How much each layer changes a model's outputs, when it alone has the lower precision.
+
+One model holds both forms of every layer, each pair behind an If. So there is one session to
+load, and the damage is that of the real kernels.
+"""
+
+import itertools
+import math
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, helper
+
+from gpux_tui.variants.bodies import Bodies
+from gpux_tui.variants.calibrating import open_session, read_inputs
+from gpux_tui.variants.layers import names_of
+from gpux_tui.variants.methods import Method, as_body, weight_of
+from gpux_tui.variants.recipes import Layer, Ranking
+from gpux_tui.variants.rewiring import name_nodes, prune, rename, sort_nodes
+
+_MOST_INPUTS = 16
+_SECONDS = 6  # after which no further input is begun
+_MOST_DAMAGE = 1e6  # which stands for NaN too
+
+
+def _switch(proto: ModelProto, bodies: Bodies, method: Method, node: NodeProto, flag: str) -> None:
+    plain, lowered = as_body([node]), as_body([node])
+    bodies.put_back(lowered, method.convert(bodies.take(lowered)))
+    outputs = [info.name for info in plain.output]
+    branches: dict[str, Any] = {"then_branch": lowered, "else_branch": plain}
+    for role, body in branches.items():
+        rename(body, {name: f"{name}/{role}" for name in outputs})
+        sort_nodes(body)
+    node.CopyFrom(helper.make_node("If", [flag], outputs, **branches))
+    proto.graph.input.append(helper.make_tensor_value_info(flag, TensorProto.BOOL, []))
+
+
+def _error(found: Sequence[Any], wanted: Sequence[Any]) -> float:
+    """The worst output's distance from the right one, as a share of that one's length."""
+    errors = [0.0]
+    for ours, theirs in zip(found, wanted, strict=True):
+        if isinstance(theirs, np.ndarray) and theirs.dtype.kind == "f":
+            if ours.shape != theirs.shape:
+                return 1.0
+            right = theirs[finite := np.isfinite(theirs)].astype(np.float64)
+            error = float(np.linalg.norm(ours[finite] - right) / (np.linalg.norm(right) or 1))
+            errors.append(error if error < _MOST_DAMAGE else _MOST_DAMAGE)
+    return max(errors)
+
+
+def rank(method: Method, inputs: Sequence[Path]) -> Ranking:
+    proto = method.prepared()
+    if not (nodes := method.layers(proto.graph)):
+        raise ValueError("the model's main graph has no layer that this precision changes")
+    method.calibrate(proto, inputs)
+    weights = {weight.name: weight for weight in proto.graph.initializer}
+    layers = [
+        Layer(names=names_of(node), op=node.op_type, weights=math.prod(weight.dims))
+        for node in nodes
+        for weight in [weight_of(node, weights)]
+    ]
+    bodies, flags = Bodies(proto, method.source), [f"lowers/{n}" for n in range(len(nodes))]
+    for node, flag in zip(nodes, flags, strict=True):
+        _switch(proto, bodies, method, node, flag)
+    prune(proto.graph)
+    name_nodes(proto.graph)
+    session, off = open_session(proto, method.source), dict.fromkeys(flags, np.array(False))
+    names = [port.name for port in method.model.inputs]
+    errors, began = list[list[float]](), time.monotonic()
+    for feeds in itertools.islice(read_inputs(inputs, names), _MOST_INPUTS):
+        right = session.run(None, feeds | off)
+        runs = (session.run(None, feeds | off | {flag: np.array(True)}) for flag in flags)
+        errors.append([_error(found, right) for found in runs])
+        if time.monotonic() - began > _SECONDS:
+            break
+    for layer, damage in zip(layers, np.mean(errors, axis=0), strict=True):
+        layer.sensitivity = float(damage)
+    return Ranking(layers=sorted(layers, key=lambda each: -each.sensitivity), inputs=len(errors))

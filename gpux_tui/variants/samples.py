@@ -1,0 +1,87 @@
+"""The real inputs that a variant is calibrated on: a folder of them, or a part of a data file."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from gpux_tui.base.errors import GpuxError, InputError
+from gpux_tui.base.files import cache_key, digest
+from gpux_tui.base.jobs import Job
+from gpux_tui.data.casting import Feeds
+from gpux_tui.data.datasets import DataRequest, Dataset, Row
+from gpux_tui.data.items import encode_items, feeds_of
+from gpux_tui.data.sources import complete, files_in, from_file, naming
+from gpux_tui.project.project import Project
+from gpux_tui.providers.targets import Target
+
+_MOST_FILES = 256
+_MOST_ROWS, _ONE_ROW_IN = 64, 4  # the rest of the data is left for judging
+
+
+def calibration_files(project: Project) -> list[Path]:
+    folder = project.config.runtime.calibration
+    files = files_in(project.path(folder)) if folder else []
+    stride = -(-len(files) // _MOST_FILES)  # spread out, as names often sort by class
+    return files[:: stride or 1]
+
+
+def calibration_rows(project: Project, data: str) -> list[Row]:
+    """Always the same rows of the same data."""
+    request = DataRequest(str(project.path(data)), limit=_MOST_ROWS * _ONE_ROW_IN)
+    rows = list(Dataset(project, request, Job()).rows())
+    return [row for row in rows[::_ONE_ROW_IN] if row.item is not None]
+
+
+def rows_key(rows: Iterable[Row]) -> str:
+    """Changes with the content of any row, and of any file that it names."""
+
+    def content(item: object) -> object:
+        with suppress(OSError):
+            if isinstance(item, Path):
+                return digest(item)
+        return repr(item)
+
+    with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
+        return cache_key([(content(row.item), repr(row.label)) for row in rows])
+
+
+class Samples:
+    """From the target's `data`, else runtime.calibration, else evaluation.data."""
+
+    def __init__(self, project: Project, target: Target) -> None:
+        self._project = project
+        self._files = [] if target.data else calibration_files(project)
+        data = target.data or project.config.evaluation.data
+        self._rows = calibration_rows(project, data) if data and not self._files else []
+
+    def __bool__(self) -> bool:
+        return bool(self._files or self._rows)
+
+    def key(self) -> object:
+        files, settings = list(map(digest, self._files)), self._project.config.preprocessing
+        return [files, rows_key(self._rows), settings.model_dump()]
+
+    def feeds(self, job: Job) -> Iterator[Feeds]:
+        """Bad rows are passed over."""
+        project, failures = self._project, list[str]()
+        for file in self._files:
+            job.say(f"Reading {file.name} for calibration")
+            feeds = from_file(project, file, job)
+            with naming(file):
+                yield complete(project, feeds)
+        for row in self._rows:
+            job.say(f"Reading {row.place} for calibration")
+            item = row.item
+            assert item is not None
+            if isinstance(item, tuple) and project.config.task == "embed":
+                item = item[0]  # which embeds each text of a pair apart
+            try:
+                (encoded,) = encode_items(project, [item], Job())
+                yield feeds_of(project, [encoded], Job())
+            except (GpuxError, OSError) as error:
+                failures.append(f"{row.place}: {error}")
+        if failures and len(failures) == len(self._rows):
+            raise InputError(f"No row can be used for calibration. {failures[0]}")
