@@ -8,7 +8,16 @@ from gpux_tui.base import drafts
 from gpux_tui.base.home import cache_path
 
 # By name, since GPUX_HOME may be a folder whose `cache` holds other programs' files too.
-CACHES = ("converters", "engines", "held", "optimized", "probes", "requests", "variants")
+CACHES = (
+    "converters",
+    "engines",
+    "held",
+    "optimized",
+    "probes",
+    "requests",
+    "searches",
+    "variants",
+)
 
 
 def _delete(entry: Path) -> int:

@@ -62,9 +62,14 @@ class Job:
             self._stoppers.remove(stop)
 
     @contextmanager
-    def part(self, seconds: float | None, on_progress: Progress | None = None) -> Iterator["Job"]:
+    def part(
+        self,
+        seconds: float | None,
+        on_progress: Progress | None = None,
+        on_warning: Callable[[str], None] | None = None,
+    ) -> Iterator["Job"]:
         """A job that ends with this one, or when its own time is up."""
-        part = Job(on_progress or self._on_progress, self._on_warning)
+        part = Job(on_progress or self._on_progress, on_warning or self._on_warning)
         timer = threading.Timer(seconds or 0, part.cancel)
         timer.daemon = True
         if seconds is not None:

@@ -16,6 +16,9 @@ from gpux_tui.cli.options import (
     LabelFormOption,
     LabelsOption,
     LimitOption,
+    MaxDropOption,
+    MaxKlOption,
+    MinAgreementOption,
     ProjectArgument,
     TargetsOption,
 )
@@ -23,6 +26,7 @@ from gpux_tui.cli.terminal import console, print_json, project_job, say, show
 
 if TYPE_CHECKING:
     from gpux_tui.evaluate.results import Evaluation
+    from gpux_tui.running.exam import Limits
 
 
 def _share(read: Callable[[str], float], text: str | None, flag: str) -> float | None:
@@ -30,6 +34,14 @@ def _share(read: Callable[[str], float], text: str | None, flag: str) -> float |
         return None if text is None else read(text)
     except ValueError as error:
         raise typer.BadParameter(str(error), param_hint=flag) from None
+
+
+def typed_limits(max_drop: str | None, min_agreement: str | None, max_kl: float | None) -> Limits:
+    from gpux_tui.config.schema import read_drop, read_share
+    from gpux_tui.running.exam import Limits
+
+    drop = _share(read_drop, max_drop, "--max-drop")
+    return Limits(drop, _share(read_share, min_agreement, "--min-agreement"), max_kl)
 
 
 def _show_changes(result: Evaluation, most: int) -> None:
@@ -59,16 +71,9 @@ def evaluate(
     project: ProjectArgument = None,
     data: DataOption = None,
     target: TargetsOption = None,
-    max_drop: Annotated[
-        str | None, typer.Option(metavar="P", help="How far the metric may fall, such as 1%.")
-    ] = None,
-    min_agreement: Annotated[
-        str | None,
-        typer.Option(metavar="X", help="The share of answers that must be the reference's."),
-    ] = None,
-    max_kl: Annotated[
-        float | None, typer.Option(min=0, help="The largest mean KL divergence.")
-    ] = None,
+    max_drop: MaxDropOption = None,
+    min_agreement: MinAgreementOption = None,
+    max_kl: MaxKlOption = None,
     column: ColumnsOption = None,
     label: LabelsOption = None,
     labels_are: LabelFormOption = None,
@@ -84,13 +89,10 @@ def evaluate(
 ) -> None:
     """Measure targets on your data: the metric, its drop, agreement and speed."""
     from gpux_tui.cli.tables import table
-    from gpux_tui.config.schema import read_drop, read_share
     from gpux_tui.data.datasets import typed_request
     from gpux_tui.evaluate import evaluation, report
-    from gpux_tui.running.exam import Limits
 
-    drop = _share(read_drop, max_drop, "--max-drop")
-    limits = Limits(drop, _share(read_share, min_agreement, "--min-agreement"), max_kl)
+    limits = typed_limits(max_drop, min_agreement, max_kl)
     request = typed_request(data, column, limit, label, labels_are)
     options = evaluation.EvalOptions(target or (), request, limits, budget)
     with project_job(project, config) as (opened, job):

@@ -55,4 +55,17 @@ LabelFormOption = Annotated[
 LimitOption = Annotated[
     int | None, typer.Option("--limit", min=1, help="Use only this many rows, evenly spread.")
 ]
+MaxDropOption = Annotated[
+    str | None,
+    typer.Option("--max-drop", metavar="P", help="How far the metric may fall, such as 1%."),
+]
+MinAgreementOption = Annotated[
+    str | None,
+    typer.Option(
+        "--min-agreement", metavar="X", help="The share of answers that must be the reference's."
+    ),
+]
+MaxKlOption = Annotated[
+    float | None, typer.Option("--max-kl", min=0, help="The largest mean KL divergence.")
+]
 ModelOutput = Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.")]

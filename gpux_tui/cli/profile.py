@@ -12,6 +12,7 @@ from gpux_tui.cli.terminal import print_json, project_job, show
 if TYPE_CHECKING:
     from gpux_tui.profile.divergence import Trace
     from gpux_tui.profile.profiler import Profile
+    from gpux_tui.profile.sensitivity import Sensitivity
 
 
 def _show_profiles(profiles: list[Profile], top: int) -> None:
@@ -39,6 +40,18 @@ def _show_profiles(profiles: list[Profile], top: int) -> None:
         show(table((grouping, *(found.target for found in profiles)), groups, wrap=(grouping,)), "")
 
 
+def _show_layers(found: Sensitivity, top: int) -> None:
+    from gpux_tui.cli.tables import table
+    from gpux_tui.profile.sensitivity import format_sensitivity
+
+    rows = [
+        (layer.names[0], layer.op, layer.precision, format_sensitivity(layer.sensitivity))
+        for layer in found.layers[:top]
+    ]
+    show(table(("layer", "operator", "precision", "sensitivity"), rows, wrap=("layer",)), "")
+    show(found.summary)
+
+
 def profile(
     project: ProjectArgument = None,
     target: Annotated[
@@ -51,17 +64,34 @@ def profile(
         Path | None, typer.Option(metavar="FILE", help="Write a trace for Perfetto.")
     ] = None,
     top: Annotated[int, typer.Option(min=1, help="Rows in each table.")] = 15,
+    sensitivity: Annotated[
+        bool,
+        typer.Option(
+            "--sensitivity", help="Rank the layers by what a lower precision does to each."
+        ),
+    ] = False,
     config: ConfigOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show each node's time and provider."""
+    """Show each node's time and provider, or each layer's sensitivity."""
     from gpux_tui.base.files import write_atomically
     from gpux_tui.model.dimensions import parse_single_dims
     from gpux_tui.profile import profiler
+    from gpux_tui.profile.sensitivity import measure_sensitivity
     from gpux_tui.project.protection import protect
     from gpux_tui.running.inputs import working_inputs
     from gpux_tui.running.resolve import typed_target
 
+    if sensitivity:
+        if trace or len(target or ()) > 1:
+            raise typer.BadParameter(
+                "It takes one target, and no trace.", param_hint="--sensitivity"
+            )
+        with project_job(project, config) as (opened, job):
+            chosen = typed_target(opened, target[0]) if target else None
+            found = measure_sensitivity(opened, chosen, parse_single_dims(dim or ()), job, given)
+        print_json(found) if as_json else _show_layers(found, top)
+        return
     with project_job(project, config) as (opened, job):
         protect(trace, opened, inputs=[given], targets=target or ())
         inputs = working_inputs(opened, parse_single_dims(dim or ()), job, given)

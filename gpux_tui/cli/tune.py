@@ -2,12 +2,34 @@ from typing import Annotated
 
 import typer
 
-from gpux_tui.cli.options import ConfigOption, DimsOption, JsonFlag, ProjectArgument
+from gpux_tui.cli.evaluate import typed_limits
+from gpux_tui.cli.options import (
+    ColumnsOption,
+    ConfigOption,
+    DataOption,
+    DimsOption,
+    JsonFlag,
+    LabelFormOption,
+    LabelsOption,
+    LimitOption,
+    MaxDropOption,
+    MaxKlOption,
+    MinAgreementOption,
+    ProjectArgument,
+)
 from gpux_tui.cli.terminal import print_json, project_job, say, show
 
 
 def tune(
     project: ProjectArgument = None,
+    data: DataOption = None,
+    max_drop: MaxDropOption = None,
+    min_agreement: MinAgreementOption = None,
+    max_kl: MaxKlOption = None,
+    column: ColumnsOption = None,
+    label: LabelsOption = None,
+    labels_are: LabelFormOption = None,
+    limit: LimitOption = None,
     dim: DimsOption = None,
     min_cosine: Annotated[
         float | None,
@@ -20,45 +42,63 @@ def tune(
             "--input",
             "-i",
             metavar="PATH",
-            help="Real inputs to judge accuracy on: a folder or a file.",
+            help="Without data, real inputs to compare tensors on: a folder or a file.",
         ),
     ] = None,
     calibration: Annotated[
-        str | None, typer.Option(metavar="FOLDER", help="Other real inputs, for static int8.")
+        str | None,
+        typer.Option(
+            metavar="FOLDER", help="Inputs for static int8, in place of a part of the data."
+        ),
     ] = None,
     budget: Annotated[
         float | None, typer.Option(min=1, help="Seconds that it may take [90].")
     ] = None,
-    goal: Annotated[str, typer.Option(help="latency or throughput.")] = "latency",
+    goal: Annotated[str, typer.Option(help="latency, throughput or size.")] = "latency",
     fixed: Annotated[
         bool, typer.Option("--fixed", help="Also try a model that takes this shape only.")
     ] = False,
-    write: Annotated[bool, typer.Option("--write", help="Save the winner in gpux.yml.")] = False,
+    write: Annotated[
+        bool, typer.Option("--write", help="Save the winner and the limit in gpux.yml.")
+    ] = False,
     config: ConfigOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Search providers, variants and threads for the fastest config that is still right."""
     from gpux_tui.cli.tables import show_charts, table
     from gpux_tui.config.storage import save_text
+    from gpux_tui.data.datasets import typed_request
     from gpux_tui.model.dimensions import parse_single_dims
     from gpux_tui.project.project import config_text
     from gpux_tui.project.protection import protect_config
-    from gpux_tui.tune.result import COLUMNS, error_chart, write_winner
-    from gpux_tui.tune.search import TuneOptions, search
+    from gpux_tui.tune import report
+    from gpux_tui.tune.options import TuneOptions
+    from gpux_tui.tune.saving import write_result
+    from gpux_tui.tune.search import search
 
     options = TuneOptions(
-        parse_single_dims(dim or ()), min_cosine, inputs, calibration, budget, goal, fixed
+        parse_single_dims(dim or ()),
+        min_cosine,
+        inputs,
+        calibration,
+        budget,
+        goal,
+        fixed,
+        typed_request(data, column, limit, label, labels_are),
+        typed_limits(max_drop, min_agreement, max_kl),
     )
     with project_job(project, config) as (opened, job):
         found = search(opened, options, job)
     if as_json:
         print_json(found)
     else:
-        rows = [[cell(candidate) for cell in COLUMNS.values()] for candidate in found.candidates]
-        show(table(list(COLUMNS), rows, wrap=("target", "outcome")), "")
-        show_charts([error_chart(found.candidates)])
-        show(*found.notes, found.conclusion)
-    if write and not found.keeps_present:
+        columns = report.columns(found)
+        rows = [[cell(candidate) for cell in columns.values()] for candidate in found.candidates]
+        show(table(list(columns), rows, wrap=("target", "outcome")), "")
+        show_charts([report.trade_off_chart(found)])
+        show(*found.notes, "", report.conclusion(found))
+        show(*() if found.best.target == "cpu" else report.describe(found.best, found))
+    if write and (options.sets_evaluation or not found.keeps_present):
         protect_config(opened)
-        save_text(opened.location.config_path, write_winner(config_text(opened.location), found))
+        save_text(opened.location.config_path, write_result(config_text(opened.location), found))
         say(f"Saved in {opened.location.config_path}.")

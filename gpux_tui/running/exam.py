@@ -1,6 +1,9 @@
 """The user's data with the reference's answers, on which targets are graded."""
 
-from collections.abc import Iterator
+import copy
+import random
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Self
@@ -10,7 +13,7 @@ import numpy as np
 from gpux_tui.base.errors import GpuxError, InputError, ModelError, RunError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
-from gpux_tui.data.datasets import DataRequest, Dataset
+from gpux_tui.data.datasets import DataRequest, Dataset, Row
 from gpux_tui.data.grades import Grade, Interval, format_points
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
@@ -24,6 +27,7 @@ from gpux_tui.tasks.task import Answers, stack
 _USUAL_DROP, _USUAL_AGREEMENT = 0.01, 0.98
 _SLACK = 1e-9  # a drop of 1 row in 100 is within 1%, whatever rounding says
 _FEW_ROWS = 30  # below it, no interval is trusted
+_FIRST_STAGE = 32
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,21 @@ class Limits:
         if self.max_kl is not None and (kl := grade.kl or 0) > self.max_kl + _SLACK:
             yield f"its KL is {kl:.2g}, over the limit of {self.max_kl:g}"
 
-    def are_settled_by(self, grade: Grade) -> bool:
+    def rule_out(self, grade: Grade, rows: int) -> bool:
+        """Whether a grade on some of `rows` rows is too low for the others to make up for."""
+        drop, agreement = grade.drop_interval, grade.agreement_interval
+        return bool(
+            (drop and self.max_drop is not None and drop[0] > self.max_drop)
+            or (agreement and agreement[1] < (self.min_agreement or 0))
+            or (self.max_kl is not None and (grade.kl or 0) * grade.count / rows > self.max_kl)
+        )
+
+    def applied_to(self, grade: Grade) -> Grade:
+        reason = " and ".join(self.missed_by(grade)) or None
+        verdict = {"reason": reason, "passes": not reason, "sure": self._are_settled_by(grade)}
+        return grade.model_copy(update=verdict)
+
+    def _are_settled_by(self, grade: Grade) -> bool:
         """No number of rows could prove a limit that allows nothing, so those are not asked."""
         drop, agreement = self.max_drop, self.min_agreement
         crossed = (
@@ -67,6 +85,18 @@ def _crosses(interval: Interval | None, limit: float | None) -> bool:
     return interval is not None and limit is not None and interval[0] < limit < interval[1]
 
 
+def _stages(count: int) -> Iterator[slice]:
+    """Of rows. Each is as long as all those before it."""
+    start, end = 0, _FIRST_STAGE
+    while start < count:
+        yield slice(start, min(end, count))
+        start, end = end, 2 * end
+
+
+def _numbered(rows: Sequence[Row]) -> list[Row]:
+    return [replace(row, done=(n + 1) / len(rows)) for n, row in enumerate(rows)]
+
+
 class Exam:
     """Its reference is the original model on default CPU, else the first target to be graded."""
 
@@ -77,13 +107,21 @@ class Exam:
         request: DataRequest | None = None,
         limits: Limits | None = None,
         keeps_answers: bool = False,
+        seconds: float | None = None,
     ) -> None:
-        """Whatever `limits` leaves unset comes from the config."""
+        """Whatever `limits` leaves unset comes from the config.
+
+        With `seconds`, it has as many rows as the reference answers in that time, in random order.
+        """
         self.task = open_task(project)
         self.dataset = Dataset(project, request or DataRequest(), job)
         job.say(f"Reading {self.dataset.path.name}")
         rows = [replace(row, cells={}) for row in self.dataset.rows()]
-        self.rows = [replace(row, done=(n + 1) / len(rows)) for n, row in enumerate(rows)]
+        if seconds is not None:
+            random.Random(0).shuffle(rows)
+        self.rows, self.given, self._seconds = _numbered(rows), len(rows), seconds
+        self.row_seconds = 0.0  # that the reference takes for one
+        self._stops_early = False
         given = {
             name: bound for name, bound in vars(limits or Limits()).items() if bound is not None
         }
@@ -93,7 +131,7 @@ class Exam:
         self.labels = np.empty(0)
         self.reference: str | None = None
         self.skipped = self.cut = 0
-        self._grades: dict[str, Grade] = {}
+        self.grades: dict[str, Grade] = {}
         self.answers: dict[str, Answers] | None = {} if keeps_answers else None
         self._learn_on_cpu(project, job)
 
@@ -120,11 +158,19 @@ class Exam:
         for answer in filter(None, first):
             self.task.labels(self.dataset, self.rows, stack([answer]), Job())
 
+    def _answer_in_time(self, answerer: Answerer, title: str) -> Iterator[Answered]:
+        began, count = time.monotonic(), len(self.rows)
+        for stage in [slice(0, count)] if self._seconds is None else _stages(count):
+            if self.row_seconds * stage.stop > (self._seconds or 0):
+                break
+            yield from answerer.answer(self.rows[stage], title)
+            self.row_seconds = (time.monotonic() - began) / stage.stop
+
     def _learn(self, target: Target, run: Run, arithmetic: str | None, job: Job) -> None:
         self._check_labels_early(run)
         answerer, bad = Answerer(self.task, run, job, target, arithmetic), BadRows(job)
         rows, answers = [], []
-        for each in answerer.answer(self.rows, f"The reference, {target}"):
+        for each in self._answer_in_time(answerer, f"The reference, {target}"):
             if each.answer is None:
                 bad.add(each)
             else:
@@ -138,7 +184,16 @@ class Exam:
         self.rows, self.expected, self.reference = rows, expected, str(target)
         self.skipped, self.cut = bad.count, answerer.cuts.cut
         self._settle_limits(job)
-        self._record(target, self._grade_of(expected, is_reference=True), expected)
+        self.record(target, self._grade_of(expected, is_reference=True), expected)
+
+    def part(self, places: Sequence[int], stops_early: bool = False) -> Self:
+        """An exam of some rows. With `stops_early`, a target that is clearly out sits no more."""
+        part, chosen = copy.copy(self), list(places)
+        part.rows, part.labels = _numbered([self.rows[n] for n in chosen]), self.labels[chosen]
+        part.expected = {name: values[chosen] for name, values in self.expected.items()}
+        part.grades = {str(self.reference): part._grade_of(part.expected, is_reference=True)}
+        part._stops_early = stops_early
+        return part
 
     @property
     def labelled(self) -> np.ndarray:
@@ -180,13 +235,10 @@ class Exam:
             grade.drop = drop = metric.value(theirs, labels) - grade.value
             low, high = (0, 0) if is_reference else metric.drop_interval(theirs, ours, labels)
             grade.drop_interval = min(low, drop), max(high, drop)
-        grade.reason = " and ".join(self.limits.missed_by(grade)) or None
-        grade.passes = grade.reason is None
-        grade.sure = is_reference or self.limits.are_settled_by(grade)
-        return grade
+        return grade if is_reference else self.limits.applied_to(grade)
 
-    def _record(self, target: Target, grade: Grade, answers: Answers | None) -> None:
-        self._grades[str(target)] = grade
+    def record(self, target: Target, grade: Grade, answers: Answers | None = None) -> None:
+        self.grades[str(target)] = grade
         if self.answers is not None and answers:
             self.answers[str(target)] = answers
 
@@ -194,13 +246,20 @@ class Exam:
         """A target that leaves out any row that the reference answered does not pass."""
         answers, failed = [], list[Answered]()
         shapes = {name: values.shape[1:] for name, values in self.expected.items()}
-        for each in answerer.answer(self.rows, title):
-            if each.answer is None:
-                failed.append(each)
-            elif {name: value.shape for name, value in each.answer.items()} != shapes:
-                failed.append(each._replace(error=GpuxError("Its answer has another size.")))
-            else:
-                answers.append(each.answer)
+        count = len(self.rows)
+        for stage in _stages(count) if self._stops_early else [slice(0, count)]:
+            for each in answerer.answer(self.rows[stage], title):
+                if each.answer is None:
+                    failed.append(each)
+                elif {name: value.shape for name, value in each.answer.items()} != shapes:
+                    failed.append(each._replace(error=GpuxError("Its answer has another size.")))
+                else:
+                    answers.append(each.answer)
+            if failed or stage.stop == count:
+                break
+            so_far = self.part(range(stage.stop))._grade_of(stack(answers))
+            if self.limits.rule_out(so_far, count):
+                return so_far, None
         if not failed:
             return self._grade_of(stacked := stack(answers)), stacked
         why = f"it has no answer for {plural(len(failed), 'row')} ({failed[0].problem.rstrip('.')})"
@@ -211,11 +270,11 @@ class Exam:
         if self.expected:
             quiet = job.without_warnings()  # the reference has given those about the data
             answerer = Answerer(self.task, run, quiet, target, arithmetic, needs_answer=False)
-            self._record(target, *self.sit(answerer, f"Judging {target}"))
+            self.record(target, *self.sit(answerer, f"Judging {target}"))
         else:
             self._learn(target, run, arithmetic, job)
-        return self._grades[str(target)]
+        return self.grades[str(target)]
 
     def grade(self, target: Target, run: Run, arithmetic: str | None, job: Job) -> Grade:
         """Each target is run only once."""
-        return self._grades.get(str(target)) or self.grade_anew(target, run, arithmetic, job)
+        return self.grades.get(str(target)) or self.grade_anew(target, run, arithmetic, job)

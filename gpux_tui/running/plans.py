@@ -25,10 +25,11 @@ from gpux_tui.providers.targets import AUTO, PRECISION_STEPS, Target
 from gpux_tui.providers.translation import session_spec, variant_of
 from gpux_tui.running.resolve import Resolved, resolve
 from gpux_tui.running.shape_ranges import served_shapes
+from gpux_tui.variants.recipes import Ranking
 from gpux_tui.variants.store import Variant
 from gpux_tui.workers.environments import Environment
 from gpux_tui.workers.gpus import compute_capabilities
-from gpux_tui.workers.hardware import Hardware
+from gpux_tui.workers.hardware import Hardware, read_processor
 from gpux_tui.workers.session import Channel, Session
 
 _BUILD_SECONDS = 1800
@@ -192,12 +193,22 @@ def make_plan(
     guard: ModelGuard | None = None,
 ) -> Plan:
     """`guard` takes the target's own files, before anything is made from them."""
-    if target.provider == AUTO:
-        target = alternatives(target, job)[0]
-    resolved = resolve(project, target, job)
+    resolved = resolve(project, settled(target, job), job)
     if guard:
         guard.add(resolved.artifact)
     return bind(project, resolved, job, dims)
+
+
+def rank_layers(
+    project: Project, target: Target, inputs: list[Feeds], dims: Mapping[str, int], job: Job
+) -> Ranking:
+    """By the damage that the target's variant does to each. This is measured here, on CPU."""
+    model = resolve(project, target, job).model
+    return Variant(project, model, target, project.dims(dims), read_processor()).rank(inputs, job)
+
+
+def settled(target: Target, job: Job) -> Target:
+    return alternatives(target, job)[0] if target.provider == AUTO else target
 
 
 def alternatives(target: Target, job: Job) -> list[Target]:

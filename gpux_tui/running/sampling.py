@@ -17,7 +17,7 @@ _SAMPLED_VALUES = 2**21
 _TIMED = 16
 
 
-def sample_inputs(project: Project, rows: Iterable[Row], job: Job) -> Inputs:
+def sample_inputs(project: Project, rows: Iterable[Row], job: Job, most: int = _TIMED) -> Inputs:
     """Its first input is that of the middle length. Rows of one shape are timed on one of them."""
     task = open_task(project) if project.config.task else None
     rows = list(rows)
@@ -38,7 +38,7 @@ def sample_inputs(project: Project, rows: Iterable[Row], job: Job) -> Inputs:
     if problems:
         job.warn(f"Bad rows are left out of the sample, such as {problems[0]}")
     encoded.sort(key=size_of)
-    count = _TIMED if len({*map(shape_of, encoded)}) > 1 else 1
+    count = min(most, _TIMED) if len({*map(shape_of, encoded)}) > 1 else 1
     timed = [feeds_of(project, [encoded[place]], Job()) for place in spread(len(encoded), count)]
     middle = timed.pop(len(timed) // 2)
     return Inputs(middle, dims_of(project.model.inputs, middle), False, others=tuple(timed))

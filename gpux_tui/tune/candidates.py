@@ -1,70 +1,140 @@
 """The targets that a search tries, the most promising first."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from gpux_tui.project.project import Project
+from gpux_tui.model.cost import measure_cost
+from gpux_tui.model.reading import Model
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
 from gpux_tui.providers.machine import Machine
-from gpux_tui.providers.targets import CALIBRATED, Target
-from gpux_tui.workers.hardware import usable_cores
+from gpux_tui.providers.targets import CPU_TARGET, Target
+from gpux_tui.providers.translation import saturates_int8
+from gpux_tui.tune.options import TuneOptions
+from gpux_tui.workers.hardware import read_processor, usable_cores
 
+# On a processor, Add and LayerNormalization are faster apart than the kernel that joins them.
+NO_SKIP_LAYER_NORM = {"optimization.disable_specified_optimizers": "SkipLayerNormFusion"}
 _OPTIONS = {
     "cuda": [{"prefer_nhwc": "1"}],
     "coreml": [{"MLComputeUnits": "CPUAndGPU"}, {"MLComputeUnits": "CPUAndNeuralEngine"}],
     "openvino": [{"PERFORMANCE_HINT": "LATENCY"}],
 }
+_CONVOLUTIONS = ("Conv", "ConvTranspose")
+_PRODUCTS = ("Attention", "Gemm", "LSTM", "MatMul")
+_WORTH_QUANTIZING = 0.05  # of a model's arithmetic
+Keys = dict[str, Any]
 
 
-def _forms(project: Project, provider: Provider, fixed: bool) -> Iterator[dict[str, Any]]:
-    """The precisions and variants that suit a provider and the model, as a target's keys."""
-    ops, is_cpu = project.model.ops, provider.name == "cpu"
-    is_quantized = any("Quantize" in op or op.startswith(("QLinear", "MatMulNBits")) for op in ops)
-    has_products = bool(ops.keys() & {"MatMul", "Gemm", "Attention", "LSTM"})
-    can_fuse = "Softmax" in ops and ops.get("MatMul", 0) >= 6 and not provider.compiles
-    yield {}
-    if is_cpu and has_products and not is_quantized:
-        for step in ("int8", "int8-narrow"):
-            yield {"variant": step}
-            if can_fuse:
-                yield {"variant": f"fused+{step}"}
-    for precision in ("bf16", "fp16", "fp32", "fp8"):
-        is_default = (provider.name, precision) == ("openvino", "fp32")
-        if precision in provider.precisions and not is_cpu and not is_default:
-            yield {"precision": precision}
-    if "int8" in provider.precisions and project.config.runtime.calibration and not is_quantized:
-        switch = {"precision": "int8"} if provider.precisions["int8"].options else {}
-        yield from ({"variant": step, **switch} for step in CALIBRATED)
-    if can_fuse:
-        yield {"variant": "fused"} if is_cpu else {"variant": "fused", "precision": "fp16"}
-    if fixed:
-        yield {"variant": "fixed"}
+@dataclass(frozen=True)
+class Traits:
+    """What decides which forms suit a model. The shares are of its arithmetic."""
+
+    ops: dict[str, int]
+    convolution_share: float
+    product_share: float
+    calibration: Keys | None  # what a static variant adds to its target, if there can be one
+
+    @classmethod
+    def of(cls, model: Model, calibration: Keys | None) -> Self:
+        by_op, ops = measure_cost(model.inlined).by_op, model.inlined.ops
+        work = [
+            sum(max(by_op[op].macs, 1) for op in kind if op in by_op)
+            for kind in (_CONVOLUTIONS, _PRODUCTS)
+        ]
+        if any("Quantize" in op or op.startswith(("QLinear", "MatMulNBits")) for op in ops):
+            work = [0, 0]
+        return cls(ops, work[0] / (sum(work) or 1), work[1] / (sum(work) or 1), calibration)
+
+    @property
+    def can_fuse(self) -> bool:
+        has_softmax = "Softmax" in self.ops and self.ops.get("MatMul", 0) >= 4
+        return has_softmax or ("Attention" in self.ops and self.ops.get("MatMul", 0) >= 3)
+
+    @property
+    def is_convolutional(self) -> bool:
+        return self.convolution_share > self.product_share
+
+    def static(self, provider: Provider) -> list[Keys]:
+        way = provider.precisions.get("int8")
+        if not way or self.calibration is None or not self.convolution_share + self.product_share:
+            return []
+        folded = "optimized+" * ("BatchNormalization" in self.ops)  # into the convolution before it
+        switch = {"precision": "int8"} if way.options else {}
+        steps = ["int8-minmax", *["int8-percentile"] * self.is_convolutional]
+        return [{"variant": folded + step, **switch, **self.calibration} for step in steps]
 
 
-def model_candidates(project: Project, machine: Machine, fixed: bool) -> list[Target]:
-    """Every ready provider's first form, then every one's second, and so on."""
-    ranked = [
-        (rank, Target(state.name, **keys))
-        for state in machine.auto_order()
-        for rank, keys in enumerate(_forms(project, PROVIDERS[state.name], fixed))
-    ]
-    return [target for _, target in sorted(ranked, key=lambda pair: pair[0])]
+def _variants(*names: str) -> list[Keys]:
+    return [{"variant": name} for name in names]
 
 
-def setting_candidates(leader: Target, goal: str, fixed: bool) -> Iterator[Target]:
-    """A leader with other threads, streams and options."""
+def _cpu_forms(traits: Traits, goal: str) -> tuple[list[Keys], list[Keys]]:
+    """Those to try first, and those that are worth the time that is left."""
+    steps = ["int8-narrow", "int8"] if saturates_int8(CPU_TARGET, read_processor()) else ["int8"]
+    least = 0 if goal == "size" else _WORTH_QUANTIZING
+    dynamic, blocks, static = [], [], traits.static(PROVIDERS["cpu"])
+    if traits.product_share > least:
+        fusing = ("fused+", "") if traits.can_fuse else ("",)
+        dynamic = _variants(*(start + step for start in fusing for step in steps))
+        if traits.ops.keys() & {"MatMul", "Gemm"}:
+            blocks = _variants("int8-weights", "int4")  # fused attention would stay in float
+    fused = _variants("fused") * traits.can_fuse
+    if goal == "size":
+        first = static[:1] if traits.is_convolutional else blocks[::-1]
+        return first, [*blocks, *dynamic[:1], *static, *_variants("fp16")]
+    if traits.is_convolutional:
+        return static[:1] or dynamic[:1], [*static, *dynamic]
+    return dynamic[:1], [*dynamic[1:], *static, *blocks, *fused]
+
+
+def _other_forms(traits: Traits, provider: Provider, goal: str) -> tuple[list[Keys], list[Keys]]:
+    is_default = {"fp32"} if provider.name == "openvino" else set()
+    named = (each for each in ("bf16", "fp16", "fp32", "fp8") if each not in is_default)
+    precisions: list[Keys] = [{"precision": each} for each in named if each in provider.precisions]
+    if traits.can_fuse and not provider.compiles:
+        precisions.insert(0, {"variant": "fused", "precision": "fp16"})
+    static = traits.static(provider)
+    if traits.is_convolutional or goal == "size":
+        return [*static[:1], *precisions[:1]], [*static, *precisions]
+    return precisions[:1], [*static, *precisions[1:]]
+
+
+def model_candidates(traits: Traits, machine: Machine, options: TuneOptions) -> list[list[Target]]:
+    """Two stages. In each, every ready provider's first form, then each one's second, and so on."""
+    stages: list[list[tuple[int, Target]]] = [[], []]
+    for state in machine.auto_order():
+        if state.name == "cpu":
+            first, later = _cpu_forms(traits, options.goal)
+        else:
+            first, later = _other_forms(traits, PROVIDERS[state.name], options.goal)
+        first = [{}, *first, *_variants("fixed") * options.fixed]
+        for stage, forms in zip(stages, (first, later), strict=True):
+            stage += [(rank, Target(state.name, **keys)) for rank, keys in enumerate(forms)]
+    return [[target for _, target in sorted(stage, key=lambda pair: pair[0])] for stage in stages]
+
+
+def form_of(target: Target) -> Target:
+    """Without its settings, which change its speed and hardly its answers."""
+    return replace(target, threads=None, streams=None, cuda_graph=None, options={})
+
+
+def setting_candidates(leader: Target, traits: Traits, options: TuneOptions) -> Iterator[Target]:
+    """A leader with other options, threads and streams."""
     provider, cores = PROVIDERS[leader.provider], usable_cores()
+    has_layer_norm = "LayerNormalization" in traits.ops or {"ReduceMean", "Sqrt"} <= {*traits.ops}
+    if provider.name == "cpu" and has_layer_norm:
+        yield replace(leader, options=NO_SKIP_LAYER_NORM)
+    for chosen in _OPTIONS.get(leader.provider, ()):
+        yield replace(leader, options=chosen)
     on_processor = provider.device_memory == "cpu"
     counts = sorted({1, cores // 4, cores // 2} - {0, cores}, reverse=True) if on_processor else []
-    if goal == "throughput" and not provider.one_run_at_a_time:
+    if options.goal == "throughput" and not provider.one_run_at_a_time:
         yield from (replace(leader, threads=n, streams=cores // n) for n in counts)
         yield replace(leader, streams=2)
     else:
         yield from (replace(leader, threads=n) for n in counts)
-    for options in _OPTIONS.get(leader.provider, ()):
-        yield replace(leader, options=options)
-    if fixed and leader.variant and not leader.has_step("fixed"):
+    if options.fixed and leader.variant and not leader.has_step("fixed"):
         yield replace(leader, variant=f"fixed+{leader.variant}")
-    if fixed and "cuda_graph" in provider.keys:
+    if options.fixed and "cuda_graph" in provider.keys:
         yield replace(leader, cuda_graph=True)

@@ -1,21 +1,15 @@
-"""What a search found, in words, as a chart, and written into a config."""
+"""What a search found."""
 
-from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, computed_field
 
-from gpux_tui.base.text import UNKNOWN, format_ms
 from gpux_tui.bench.results import Verdict
-from gpux_tui.config.edits import set_key, set_target
-from gpux_tui.providers.targets import parse_target
-from gpux_widgets.charts import Chart, Series
-
-_EXACT = 1e-9  # where a cosine of 1 goes on a log axis
+from gpux_tui.data.grades import Grade
 
 
 class Candidate(BaseModel):
-    """Speed-ups and cosines are against the original model on default CPU."""
+    """Speed-ups, cosines and grades are against the original model on default CPU."""
 
     target: str
     status: Literal["accepted", "rejected", "dropped", "finalist", "best"]
@@ -26,78 +20,65 @@ class Candidate(BaseModel):
     median_ms: float | None = None
     cosine: float | None = None
     max_abs_error: float | None = None
+    size_bytes: int | None = None
+    grade: Grade | None = None  # on the rows of the search
+    confirmation: Grade | None = None  # on the held-out rows
+    repair: str | None = None  # what was changed in a candidate that missed the limit, and why
+    reused: bool = False  # whether an earlier search measured it
+    settings: dict[str, Any] = Field(
+        default_factory=dict, exclude=True
+    )  # that it needs in gpux.yml
+
+    @property
+    def last_grade(self) -> Grade:
+        return self.confirmation or self.grade or Grade(count=0, passes=False)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def drop(self) -> float | None:
+        return self.last_grade.drop
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def agreement(self) -> float | None:
+        return self.last_grade.agreement
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def kl(self) -> float | None:
+        return self.last_grade.kl
+
+    @property
+    def error(self) -> float:
+        """For telling the more exact of two, which a metric on a few hundred rows cannot."""
+        if self.grade and self.grade.kl is not None:
+            return self.grade.kl
+        return 1 - (-1 if self.cosine is None else self.cosine)
 
 
-class TuneResult(BaseModel):
+class Rows(BaseModel):
+    given: int
+    search: int
+    held_out: int
+
+
+class Standings(BaseModel):
+    """The candidates so far, the original first, and what they are held to."""
+
+    goal: str = "latency"
+    limits: dict[str, float] = {}  # by their keys in gpux.yml
+    candidates: list[Candidate] = []
+
+
+class TuneResult(Standings):
     best: Candidate
     present: str  # what the config runs now
     keeps_present: bool
     speedup_over_present: float | None
     batchable: bool
     dims: dict[str, int]
-    goal: str
     inputs: Literal["real", "generated"]
+    rows: Rows | None
     seconds: float
     notes: list[str]
     settings: dict[str, Any]  # keys besides the target that the winner needs in gpux.yml
-    candidates: list[Candidate]
-
-    @property
-    def conclusion(self) -> str:
-        if self.keeps_present:
-            return f"Nothing beats what you have: {self.present}."
-        best = self.best
-        gain = f"{best.speedup or 1:.2f}× the original on CPU"
-        if self.speedup_over_present and self.present != "cpu":
-            gain += f", and {self.speedup_over_present:.2f}× your {self.present}"
-        if best.cosine is not None:
-            gain += f", with cosine {COLUMNS['cosine'](best)}"
-        return f"Best: {best.target}, {gain}."
-
-
-def _outcome(candidate: Candidate) -> str:
-    if candidate.status == "best":
-        return "★ best"
-    return f"{candidate.status}: {candidate.reason}" if candidate.reason else candidate.status
-
-
-COLUMNS: dict[str, Callable[[Candidate], str]] = {
-    "target": lambda c: c.target,
-    "speed-up": lambda c: f"{c.speedup:.2f}×" if c.speedup else UNKNOWN,
-    "p50": lambda c: format_ms(c.median_ms),
-    "cosine": lambda c: UNKNOWN if c.cosine is None else f"{c.cosine:.6f}",
-    "outcome": _outcome,
-}
-
-
-def error_chart(candidates: Sequence[Candidate]) -> Chart:
-    groups = {
-        "in tolerance": (0, ("accepted", "dropped", "finalist")),
-        "rejected": (5, ("rejected",)),
-        "best": (2, ("best",)),
-    }
-    series = []
-    for name, (style, statuses) in groups.items():
-        points = [
-            (max(1 - c.cosine, _EXACT), c.speedup)
-            for c in candidates
-            if c.status in statuses and c.cosine is not None and c.speedup
-        ]
-        if points:
-            series.append(Series(name, style, *zip(*points, strict=True)))
-    return Chart(
-        "Speed-up by error (1 − cosine)",
-        series,
-        "points",
-        lambda x: f"{x:.0e}",
-        lambda y: f"{y:.2f}×",
-        x_log=True,
-    )
-
-
-def write_winner(text: str, result: TuneResult) -> str:
-    """model.source stays as it is, so that the next search starts from the original too."""
-    text = set_target(text, parse_target(result.best.target), result.dims)
-    for key, value in result.settings.items():
-        text = set_key(text, key.split("."), value)
-    return text

@@ -1,13 +1,12 @@
-"""A first look at a candidate: its answers to every input, and a short race with the original."""
-
-from collections.abc import Sequence
+"""A first look at a candidate: its answers, and a short race with the original."""
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.scheduler import Pace, Scheduler
 from gpux_tui.bench.statistics import compare_rows, summarise_row
 from gpux_tui.bench.trial import Competitor, Trial
-from gpux_tui.data.sources import Inputs
+from gpux_tui.data.grades import Grade
+from gpux_tui.data.parity import Parity
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
@@ -15,28 +14,40 @@ from gpux_tui.providers.translation import emulated_precision
 from gpux_tui.running.exam import Exam
 from gpux_tui.running.explanations import explained
 from gpux_tui.running.judge import Judge
+from gpux_tui.tune.evidence import Evidence
+from gpux_tui.tune.memo import Look
+from gpux_tui.tune.memory import Allowance
 from gpux_tui.tune.result import Candidate
 
 _SECONDS = 0.25  # of measuring, for each side
+_START_SECONDS = 0.4  # of a worker, before it loads
+
+
+def _judged(found: Candidate, target: Target, parity: Parity) -> None:
+    found.cosine, found.max_abs_error = parity.cosine, parity.max_abs_error
+    found.grade = parity.grade
+    is_proven = parity.compared and parity.status != "nondeterministic"
+    if parity.status == "differ" or parity.is_broken:
+        found.reason = parity.reason or "its outputs have NaN or infinite values"
+    elif not is_proven and (target.variant or target.precision):
+        found.reason = f"its accuracy cannot be judged, since {parity.reason}"
+    else:
+        found.status = "accepted"
+        if is_proven and found.cosine is None:
+            found.cosine = 1.0  # labels or single values, which were held to the bounds
 
 
 class Screen:
     """Keeps the original model loaded on default CPU, for one short race after another."""
 
     def __init__(
-        self,
-        project: Project,
-        timed: Inputs,
-        judged: Sequence[Inputs],
-        goal: str,
-        guard: ModelGuard,
-        job: Job,
-        exam: Exam | None = None,
+        self, project: Project, evidence: Evidence, goal: str, guard: ModelGuard, job: Job
     ) -> None:
-        self._project, self._timed, self._guard = project, timed, guard
+        self._project, self._timed, self._guard, self._job = project, evidence.timed, guard, job
         self._pace = Pace(_SECONDS, goal=goal, rounds=1)
-        with guard.unchanged(), explained(project.model, judged[0]):
-            self.judge = Judge.on_cpu(project, [inputs.feeds for inputs in judged], job, exam=exam)
+        self.allowance = Allowance(project.model.size_bytes)
+        with guard.unchanged(), explained(project.model, evidence.timed):
+            self.judge = Judge.on_cpu(project, evidence.judged, job, exam=evidence.exam)
         self._original = self._trial(CPU_TARGET, job)
 
     def _trial(self, target: Target, job: Job) -> Trial:
@@ -44,34 +55,62 @@ class Screen:
         return Trial(competitor, self._timed, goal, self._guard, job, target == CPU_TARGET)
 
     def close(self) -> None:
+        """It loads again for the next look."""
         self._original.unload()
+        self._original = self._trial(CPU_TARGET, self._job)
 
-    def look_at(self, target: Target, job: Job) -> Candidate:
+    def make_room(self, needed: float) -> None:
+        if not self.allowance.allows(self.allowance.to_run(CPU_TARGET), needed):
+            self.close()
+
+    def look_at(self, target: Target, job: Job) -> Look:
+        self.make_room(self.allowance.to_make(target))
         original, found = self._original, Candidate(target=str(target), status="rejected")
         trial = original if target == CPU_TARGET else self._trial(target, job)
         with trial.failing_alone():
-            if emulated := emulated_precision(target, trial.prepare().hardware.cpu):
+            plan = trial.prepare()
+            if emulated := emulated_precision(target, plan.hardware.cpu):
                 raise GpuxError(emulated)
+            found.size_bytes = plan.model.size_bytes
         if trial.running:
-            trials = list(dict.fromkeys([original, trial]))
+            # The candidate first, as loading takes more memory than running.
+            trials = list(dict.fromkeys([trial, original]))
             Scheduler(trials, self.judge, self._pace, lambda text, _: job.say(text)).run()
         if not original.running:
             raise GpuxError(f"The original model failed. {original.row.error}")
         row = trial.row
-        if (parity := row.parity) is None:
+        if row.parity is None:
             found.reason = row.error
-            return found
+            return Look(candidate=found)
         summarise_row(row, 1)
         gain = compare_rows(original.row, row, self._pace.goal)
         found.speedup, found.median_ms = gain.speedup if gain else None, row.median_ms
-        found.cosine, found.max_abs_error = parity.cosine, parity.max_abs_error
-        is_proven = parity.compared and parity.status != "nondeterministic"
-        if row.differs or parity.is_broken:
-            found.reason = parity.reason
-        elif not is_proven and (target.variant or target.precision):
-            found.reason = f"its accuracy cannot be judged, since {parity.reason}"
-        else:
-            found.status = "accepted"
-            if is_proven and found.cosine is None:
-                found.cosine = 1.0  # labels or single values, which were held to the bounds
-        return found
+        _judged(found, target, row.parity)
+        rows = len(self.judge.exam.rows) if self.judge.exam else 0
+        return Look(
+            candidate=found,
+            load_seconds=row.processes[-1].load_ms / 1000 + _START_SECONDS,
+            turn_seconds=trial.slice_seconds,
+            exam_seconds=rows * _row_seconds(self.judge.exam, found),
+        )
+
+    def grade(self, target: Target, exam: Exam, job: Job) -> Grade:
+        """On other rows than those of the search."""
+        self.make_room(self.allowance.to_run(target))
+        judge = Judge(self._project, self.judge.inputs, self.judge.expected)
+        judge.exam, trial = exam, self._trial(target, job)
+        try:
+            with trial.failing_alone():
+                trial.load(0, judge)
+        finally:
+            trial.unload()
+        failed = Grade(count=len(exam.rows), passes=False, reason=trial.row.error)
+        return (trial.row.parity and trial.row.parity.grade) or failed
+
+
+def _row_seconds(exam: Exam | None, found: Candidate) -> float:
+    """A candidate may have to run rows one at a time, where the original ran batches."""
+    if exam is None:
+        return 0
+    runs = len(exam.task.parts(item)) if (item := exam.rows[0].item) is not None else 1
+    return max(exam.row_seconds / (found.speedup or 1), runs * (found.median_ms or 0) / 800)

@@ -121,6 +121,8 @@ class Workbench(App[None]):
     def on_node_chosen(self) -> None:
         self.action_pane("model")
 
+    on_layers_requested = on_node_chosen
+
     def _on_tasks_changed(self) -> None:
         self._ticker.resume() if self.tasks.shown else self._ticker.pause()
         self._show_activity()

@@ -23,7 +23,7 @@ from gpux_tui.providers.machine import probe_machine
 from gpux_tui.ui.actions import ANYWHERE, MOVING, Action, all_actions
 from gpux_tui.ui.bars import PANES, safe, tone
 from gpux_tui.ui.dialogs import Notice, PathPicker
-from gpux_tui.ui.messages import NodeChosen, ProbeRequested, Told, WinnerChosen
+from gpux_tui.ui.messages import LayersRequested, NodeChosen, ProbeRequested, Told, WinnerChosen
 from gpux_tui.ui.panes.bench import BenchPane
 from gpux_tui.ui.panes.config import ConfigPane
 from gpux_tui.ui.panes.hardware import HardwarePane
@@ -121,6 +121,9 @@ class Controller(Horizontal):
 
     def on_node_chosen(self, message: NodeChosen) -> None:
         self.model.go_to_label(message.label)
+
+    def on_layers_requested(self, message: LayersRequested) -> None:
+        self.model.when_open(partial(self.model.rank, message.target, message.adapt))
 
     def on_winner_chosen(self, message: WinnerChosen) -> None:
         self.config.attempt(partial(self.config.rewrite, message.write), message.target)

@@ -2,8 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from textual.message import Message
+
+if TYPE_CHECKING:  # the first frame is drawn before these are imported
+    from gpux_tui.base.jobs import Job
+    from gpux_tui.project.project import Project
 
 
 @dataclass
@@ -17,6 +22,12 @@ class Told(Message):
 @dataclass
 class NodeChosen(Message):
     label: str
+
+
+@dataclass
+class LayersRequested(Message):
+    target: str
+    adapt: Callable[["Project", "Job"], "Project"]  # to the data that the target was tuned on
 
 
 @dataclass

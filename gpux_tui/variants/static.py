@@ -33,7 +33,8 @@ def _leading_to(graph: GraphProto, ends: Collection[NodeProto]) -> set[str]:
     """The values that reach these nodes through operators that can stay in integers."""
     values = {node.input[0] for node in ends}
     for node in reversed(graph.node):
-        if node.op_type in _BETWEEN_LAYERS and not values.isdisjoint(node.output):
+        # Exporters write a global pooling as a mean, whose small result may as well be float.
+        if node.op_type in (*_BETWEEN_LAYERS, "ReduceMean") and not values.isdisjoint(node.output):
             values.update(_data_inputs(node))
     return values
 

@@ -10,11 +10,13 @@ import numpy as np
 from rich.text import Text
 
 Format = Callable[[float], str]
+Cell = tuple[int, int]  # a column and a row
 _Points = tuple[int, np.ndarray, np.ndarray]  # a style, with x and y as they are drawn
 # Each style pairs a colour that reads on dark and on light with a mark, so neither stands alone.
 _COLOURS = ("#2f8fe0", "#e07b1a", "#1fa876", "#c968b8", "#b39b00", "#e0524d", "#8a7de8", "#17a2b8")
 _MARKS = "●▲■◆▼○△□"
 _FILLS = "█▒▓░▚▞▌▐"
+_LINE, _LIMIT = "⠤", "┊"
 BINS = 1500  # many to a column, or regrouping them into columns would leave a comb
 _drawing = threading.Lock()  # plotext has one global figure
 
@@ -40,16 +42,30 @@ class Series:
 
 
 @dataclass(frozen=True)
+class Label:
+    """A point with a short name beside its mark."""
+
+    text: str
+    style: int
+    x: float
+    y: float
+    is_selected: bool = False
+
+
+@dataclass(frozen=True)
 class Chart:
     title: str
     series: Sequence[Series]
-    kind: Literal["line", "points", "bars"] = "line"
+    kind: Literal["line", "points", "bars", "labelled"] = "line"
     format_x: Format = _general
     format_y: Format = _general
     x_log: bool = False
     y_log: bool = False
     whole_x: bool = False
     note: str = ""
+    # For "labelled", whose series are lines without marks. Later labels go on top.
+    labels: Sequence[Label] = ()
+    x_limit: float | None = None
 
 
 def histogram(
@@ -91,6 +107,12 @@ def _ticks(
     return places.tolist(), [show(10**place if log else place) for place in places]
 
 
+def _y_ticks(chart: Chart, span: tuple[float, float], height: int) -> tuple[list[float], list[str]]:
+    count = max(2, min(4, math.ceil(height / 3)))
+    places, labels = _ticks(*span, count, chart.y_log, False, chart.format_y)
+    return places, [f"{label} " for label in labels]
+
+
 def _span(values: Sequence[np.ndarray]) -> tuple[float, float]:
     low, high = float(min(v.min() for v in values)), float(max(v.max() for v in values))
     margin = 0 if high > low else abs(low) / 10 or 1
@@ -111,16 +133,22 @@ def _as_columns(
 
 def legend(chart: Chart) -> Text:
     marks = _FILLS if chart.kind == "bars" else _MARKS
-    named = (
-        Text(f"{marks[s.style % len(marks)]} {s.name}", colour_of(s.style))
+    named = [
+        Text(
+            f"{_LINE if chart.labels and s.x else marks[s.style % len(marks)]} {s.name}",
+            colour_of(s.style),
+        )
         for s in chart.series
         if s.name
-    )
+    ]
+    named += [Text(f"{_LIMIT} limit")] * (chart.x_limit is not None)
     return Text("  ", no_wrap=True, overflow="ellipsis").join(named)
 
 
 def draw(chart: Chart, width: int, height: int) -> list[Text]:
     """The chart's lines, the legend last. There are none if there is nothing to draw."""
+    if chart.kind == "labelled":
+        return draw_labelled(chart, width, height)[0]
     points = []
     for series in chart.series:
         x, y = np.array(series.x, float), np.array(series.y, float)
@@ -170,6 +198,7 @@ def _plot(
     width: int,
     height: int,
     has_axis: bool,
+    y_span: tuple[float, float] | None = None,
 ) -> list[Text]:
     import plotext
 
@@ -183,6 +212,8 @@ def _plot(
         mark = _MARKS[style % len(_MARKS)]
         if chart.kind == "bars":
             _add_bars(figure, *_as_columns(x, y, x_span, width), style, height - has_axis)
+        elif chart.kind == "labelled":
+            figure.draw(_add(figure, x, y, "braille", style).lines())
         elif chart.kind == "points":
             figure.draw(_add(figure, x, y, mark, style))
         else:
@@ -201,12 +232,72 @@ def _plot(
         up.lim(0, 1)
         up.frequency(0)
     else:
-        y_span = _span([y for _, _, y in points])
-        count = max(2, min(4, math.ceil(height / 3)))
-        places, labels = _ticks(*y_span, count, chart.y_log, False, chart.format_y)
+        y_span = y_span or _span([y for _, _, y in points])
         up.lim(*y_span)
-        up.ticks(places, [f"{label} " for label in labels])
+        up.ticks(*_y_ticks(chart, y_span, height))
     return list(Text.from_ansi(figure.build().string()).split("\n"))[:height]
+
+
+def _overlay(lines: list[Text], column: int, row: int, text: Text) -> None:
+    line = lines[row].copy()
+    line.pad_right(max(column + len(text) - len(line), 0))
+    lines[row] = Text.assemble(line[:column], text, line[column + len(text) :])
+
+
+def _place_names(
+    lines: list[Text], places: list[tuple[Label, Cell]], columns: range, rows: range
+) -> dict[Cell, Label]:
+    """Each name goes to the nearest free room beside its mark."""
+    taken = {cell: label for label, cell in places}
+    marks = set(taken)
+    for label, (x, y) in reversed(places):
+        size = len(label.text)
+        beside = [(x + 1, y), (x - size, y)]
+        around = [(start, y + rise) for rise in (-1, 1) for start in (x, x + 1, x - size)]
+        further = [(x + step, y) for gap in range(2, 8) for step in (gap, 1 - gap - size)]
+        for start, row in [*beside, *around, *further]:
+            cells = [(column, row) for column in range(start, start + size)]
+            ends = {(start - 1, row), (start + size, row)} - marks
+            runs_on = not ends.isdisjoint(taken)  # into another name, so that 1 and 2 read as 12
+            if (
+                row in rows
+                and not runs_on
+                and all(c[0] in columns and c not in taken for c in cells)
+            ):
+                style = f"{colour_of(label.style)}{' bold reverse' * label.is_selected}"
+                _overlay(lines, start, row, Text(label.text, style))
+                taken |= dict.fromkeys(cells, label)
+                break
+    return taken
+
+
+def draw_labelled(chart: Chart, width: int, height: int) -> tuple[list[Text], dict[Cell, Label]]:
+    """The lines, and the label that each cell of a mark or a name belongs to."""
+    rows = height - 2  # above the axis and the legend
+    if not chart.labels or width < 20 or rows < 2:
+        return [], {}
+
+    def across(values: Sequence[float]) -> np.ndarray:
+        return np.log10(values) if chart.x_log else np.array(values, float)
+
+    limits = [] if chart.x_limit is None else [chart.x_limit]
+    xs = across([*(label.x for label in chart.labels), *limits])
+    ys = np.array([label.y for label in chart.labels], float)
+    (low, high), (bottom, top) = _span([xs]), _span([ys])
+    low, high = low - (high - low) / 20, high + (high - low) / 20
+    drawn = [(each.style, across(each.x), np.array(each.y)) for each in chart.series if each.x]
+    with _drawing:
+        lines = _plot(chart, drawn, (low, high), width, rows + 1, True, (bottom, top))
+    first = max(map(len, _y_ticks(chart, (bottom, top), rows + 1)[1]))
+    columns = np.rint(first + (xs - low) / (high - low) * (width - first - 1)).astype(int).tolist()
+    heights = np.rint((top - ys) / (top - bottom) * (rows - 1)).astype(int).tolist()
+    for row in range(rows) if limits else ():
+        _overlay(lines, columns[-1], row, Text(_LIMIT))
+    places = list(zip(chart.labels, zip(columns, heights, strict=False), strict=True))
+    for label, cell in places:
+        _overlay(lines, *cell, mark_of(label.style))
+    cells = _place_names(lines, places, range(first, width), range(rows))
+    return [*lines, legend(chart)], cells
 
 
 def bar(share: float, width: int) -> str:

@@ -1,5 +1,6 @@
 """The Model pane: which graph is browsed, and what is measured on it or saved from it."""
 
+from collections.abc import Callable
 from functools import partial
 
 from gpux_tui.base.errors import GpuxError, explain
@@ -15,6 +16,7 @@ from gpux_tui.model.dimensions import (
 from gpux_tui.model.reading import Model
 from gpux_tui.profile.profiler import Profile, profile
 from gpux_tui.profile.report import describe_profile
+from gpux_tui.profile.sensitivity import Sensitivity, measure_sensitivity
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import Target, split_targets
 from gpux_tui.running.inputs import working_inputs
@@ -56,6 +58,12 @@ class ModelPane(GraphBrowser):
     )
     BINDINGS += keys(
         ("h", "view('hottest')", "Hottest", "The profile's kernels, the slowest first"),
+        (
+            "s",
+            "sensitivity",
+            "Sensitivity",
+            "Rank the layers by what a lower precision does to each",
+        ),
         ("c", "cpu_nodes", "Left on CPU", "The nodes that the profiled provider left on CPU"),
         ("w", "weights", "Weights", "Range, mean, zeros and histogram of this node's weights"),
         ("m", "peak", "Peak memory", "Go to the node at the peak of live activations"),
@@ -199,6 +207,37 @@ class ModelPane(GraphBrowser):
             self.tell(" ".join(describe_profile(profiles[0])[:2]))
 
         self.measure("Profiling", work, done)
+
+    def action_sensitivity(self) -> None:
+        known = self.survey and self.survey.sensitivity
+        field = Field(
+            "A target with a lower precision",
+            known.target if known else "",
+            "the config's, or int8",
+        )
+        self.ask(
+            Form("Sensitivity", field),
+            lambda values: self.when_open(
+                partial(self.rank, values[0], lambda project, _: project)
+            ),
+        )
+
+    def rank(self, named: str, adapt: Callable[[Project, Job], Project], project: Project) -> None:
+        survey, given = self._original or self.survey, self._given
+        if survey is None:
+            return
+        target = typed_target(project, named) if named else None
+
+        def done(found: Sensitivity) -> None:
+            survey.set_sensitivity(found)
+            if survey is self.survey:
+                self.action_view("sensitive")
+
+        self.measure(
+            "Ranking layers",
+            lambda job: measure_sensitivity(adapt(project, job), target, given, job),
+            done,
+        )
 
     def action_cpu_nodes(self) -> None:
         if not (self.survey and self.survey.profiles):

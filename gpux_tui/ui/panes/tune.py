@@ -9,39 +9,49 @@ from textual.containers import Horizontal
 from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims
-from gpux_tui.model.dimensions import parse_single_dims
 from gpux_tui.project.project import Project
-from gpux_tui.tune.result import COLUMNS, Candidate, TuneResult, error_chart, write_winner
-from gpux_tui.tune.search import TuneOptions, search
+from gpux_tui.tune import report
+from gpux_tui.tune.options import TuneOptions, apply_options
+from gpux_tui.tune.result import Candidate, Standings, TuneResult
+from gpux_tui.tune.saving import write_candidate, write_result
+from gpux_tui.tune.search import search
 from gpux_tui.ui.bars import safe
-from gpux_tui.ui.dialogs import Field, Form, read_number
+from gpux_tui.ui.dialogs import Choice
 from gpux_tui.ui.keys import keys
-from gpux_tui.ui.messages import WinnerChosen
+from gpux_tui.ui.messages import LayersRequested, WinnerChosen
+from gpux_tui.ui.panes import tune_forms
 from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.tasks import MEASURE, Tasks
 from gpux_widgets.lines import Line, TextView
 from gpux_widgets.plot import Plot
 from gpux_widgets.table import Column, LongTable
 
-_COLUMNS = (
-    Column("target", 26, grows=True),
-    Column("speed-up", 8, right=True),
-    Column("p50", 8, right=True, spare=1),
-    Column("cosine", 9, right=True),
-    Column("outcome", 14, grows=True),
-)
+_COLUMNS = {
+    "#": Column("#", 2, right=True),
+    "target": Column("target", 30, grows=True),
+    "speed-up": Column("speed-up", 8, right=True),
+    "p50": Column("p50", 8, right=True, spare=1),
+    "size": Column("size", 7, right=True),
+    "outcome": Column("outcome", 10, grows=True),
+}
 _INCOMPLETE = "The search did not finish, so there is no best candidate. s searches again."
 _LEVELS = {"best": "success", "rejected": "error", "finalist": "primary"}
 
 
 class TunePane(Pane):
-    DEFAULT_CSS = (
-        "TunePane { LongTable, Horizontal { height: 1fr; } TextView { width: 1fr; height: 1fr; } }"
-    )
+    DEFAULT_CSS = """
+    TunePane {
+        LongTable { height: 2fr; }
+        Horizontal { height: 3fr; }
+        TextView { width: 1fr; height: 1fr; }
+    }
+    """
     BINDINGS = keys(
         ("s", "start", "Search", "Start the search"),
+        ("d", "data", "Data", "Set the data to judge on, and the limit"),
         ("o", "options", "Options", "Set the tolerance, shapes, inputs, goal and budget"),
-        ("w", "write", "Use best", "Write the best config into gpux.yml"),
+        ("w", "write", "Save", "Write the selected candidate into gpux.yml"),
+        ("m", "layers", "Layers", "Show the selected candidate's layers in the Model pane"),
     )
 
     def __init__(self, tasks: Tasks) -> None:
@@ -50,39 +60,47 @@ class TunePane(Pane):
         self.first = self.table = LongTable("Candidates")
         self.plot = Plot(placeholder="s searches")
         self.notes = TextView(title="Findings")
-        self.options = TuneOptions()
-        self.candidates: list[Candidate] = []
+        self.options = self._searched_with = TuneOptions()
+        self.standings = Standings()
         self.result: TuneResult | None = None
         self._stopped = False
 
     def compose(self) -> ComposeResult:
         yield from (self.setup_line, self.table, Horizontal(self.plot, self.notes))
 
+    @property
+    def selected(self) -> Candidate | None:
+        return next(iter(self.standings.candidates[self.table.cursor :]), None)
+
     def reset(self) -> None:
         self.options = TuneOptions()
         self._clear(
             "Press s to search providers, variants and threads. "
-            "To let int8 compete, set a least cosine with o."
+            "To let int8 compete, name your data with d, or set a least cosine with o."
         )
         self.setup_line.show(self._setup_text)
+
+    def on_project(self) -> None:
+        self.setup_line.refresh()
+        super().on_project()
 
     def _clear(self, message: str) -> None:
         self.result = None
         self.table.placeholder, self.table.border_title = message, "Candidates"
         self._stopped = False
-        self._show([])
+        self._show(Standings())
 
     def _stop(self, if_empty: str) -> None:
         """Keep the candidates of a search that was cut short. None of them is the best."""
-        if not self.candidates:
+        if not self.standings.candidates:
             self._clear(if_empty)
             return
         self._stopped = True
         self.table.border_title = "Candidates (incomplete)"
-        for candidate in self.candidates:
+        for candidate in self.standings.candidates:
             if candidate.status == "best":
                 candidate.status = "finalist"
-        self._show(self.candidates)
+        self._show(self.standings)
 
     def fail(self, error: Exception) -> None:
         if self.result is None and MEASURE not in self.tasks.running:
@@ -93,13 +111,13 @@ class TunePane(Pane):
         options = self.options
         settings = {
             "Goal": options.goal,
-            "Tolerance": "the config's"
-            if options.min_cosine is None
-            else f"cosine ≥ {options.min_cosine}",
-            "Shapes": format_dims(options.dims) or "the config's",
+            "Judged by": tune_forms.judged_by(options, self.state.project),
+            "Shapes": format_dims(options.dims),
         }
         return Text("  ").join(
-            Text.assemble((f" {name} ", "dim"), safe(value)) for name, value in settings.items()
+            Text.assemble((f" {name} ", "dim"), safe(text))
+            for name, text in settings.items()
+            if text
         )
 
     def action_start(self) -> None:
@@ -114,83 +132,84 @@ class TunePane(Pane):
         if self.measure(
             "Tuning", work, self._finish, partial(self._stop, "Cancelled. s searches again.")
         ):
+            self._searched_with = options
             self._clear("Running the original model…")
 
     def _finish(self, result: TuneResult) -> None:
         self.result = result
-        self._show(
-            sorted(
-                result.candidates,
-                key=lambda c: (c.status != "best", c.status == "rejected", -(c.speedup or 0)),
-            )
-        )
-        self.tell(result.conclusion, "success")
+        self._show(result)
+        self.table.move_to(result.candidates.index(result.best))
+        self.tell(report.conclusion(result, report.short_name(result.best)), "success")
 
-    def _show(self, candidates: list[Candidate]) -> None:
-        self.candidates = candidates
+    def _show(self, standings: Standings) -> None:
+        self.standings, cells = standings, report.columns(standings)
         rows = [
             [
                 self.toned(cell(each), _LEVELS.get(each.status, "") if name == "outcome" else "")
-                for name, cell in COLUMNS.items()
+                for name, cell in cells.items()
             ]
-            for each in candidates
+            for each in standings.candidates
         ]
-        self.table.show_rows(_COLUMNS, rows)
-        self.plot.show(error_chart(candidates))
+        columns = [_COLUMNS.get(name) or Column(name, 9, right=True) for name in cells]
+        self.table.show_rows(columns, rows)
         self.on_long_table_highlighted()
 
+    def on_plot_picked(self, message: Plot.Picked) -> None:
+        self.table.move_to(int(message.label.text) - 1)
+
     def on_long_table_highlighted(self) -> None:
-        lines = [
-            safe(f"{c.target}: {c.reason}")
-            for c in self.candidates[self.table.cursor :][:1]
-            if c.reason
-        ]
+        self.plot.show(report.trade_off_chart(self.standings, self.table.cursor))
+        lines = [self.toned(_INCOMPLETE, "warning")] * self._stopped
+        if chosen := self.selected:
+            lines.append(safe(f"{self.table.cursor + 1}. {report.short_name(chosen)}", "bold"))
+            lines += map(safe, report.describe(chosen, self.standings))
+            lines.append(Text.assemble(("As a target: ", "dim"), safe(chosen.target)))
         if found := self.result:
-            offer = "" if found.keeps_present else " w saves it."
-            lines += [safe(found.conclusion + offer, "bold"), *map(safe, found.notes)]
-        if self._stopped:
-            lines.append(self.toned(_INCOMPLETE, "warning"))
+            said = report.conclusion(found, report.short_name(found.best))
+            lines += [Text(), safe(said, "bold"), *map(safe, found.notes)]
         self.notes.show(lines)
 
-    def action_options(self) -> None:
-        def choose(values: list[str]) -> None:
-            cosine, dims, inputs, calibration, goal, budget = values
-            self.options = TuneOptions(
-                dims=parse_single_dims(dims.split()),
-                min_cosine=read_number(cosine, "The cosine", most=1),
-                inputs=inputs or None,
-                calibration=calibration or None,
-                budget=read_number(budget, "The budget"),
-                goal=goal or "latency",
-            )
-            self.setup_line.refresh()
+    def _choose(self, options: TuneOptions) -> None:
+        options.check()
+        self.options = options
+        self.setup_line.refresh()
 
-        options = self.options
-        form = Form(
-            "Tune",
-            Field(
-                "Least cosine with the original's outputs",
-                f"{options.min_cosine or ''}",
-                "the config's tolerance; try 0.98",
-            ),
-            Field("Dimensions", format_dims(options.dims), "the config's"),
-            Field(
-                "Real inputs to judge accuracy on: a folder or a file",
-                options.inputs or "",
-                "generated",
-            ),
-            Field(
-                "Other real inputs, for static int8: a folder",
-                options.calibration or "",
-                "the config's",
-            ),
-            Field("Goal: latency or throughput", options.goal),
-            Field("Seconds", f"{options.budget or ''}", "the config's, or 90"),
+    def action_data(self) -> None:
+        self.ask(
+            tune_forms.data_form(self.options),
+            lambda values: self._choose(tune_forms.with_data(self.options, values)),
         )
-        self.ask(form, choose)
+
+    def action_options(self) -> None:
+        self.ask(
+            tune_forms.options_form(self.options),
+            lambda values: self._choose(tune_forms.with_options(self.options, values)),
+        )
+
+    def action_layers(self) -> None:
+        if chosen := self.selected:
+            options = self._searched_with
+            self.send(LayersRequested(chosen.target, lambda p, job: apply_options(p, options, job)))
+        else:
+            self.tell("There is no candidate yet. s searches.")
 
     def action_write(self) -> None:
-        if (found := self.result) is None or found.keeps_present:
-            self.tell(found.conclusion if found else "There is no result yet. s searches.")
+        found, chosen = self.result, self.selected
+        if chosen is None or chosen.speedup is None:
+            self.tell(
+                "This candidate did not run." if chosen else "There is no result yet. s searches."
+            )
+            return
+        saving = WinnerChosen(report.short_name(chosen), partial(write_candidate, candidate=chosen))
+        if found and found.keeps_present and chosen.target == found.present:
+            if self._searched_with.sets_evaluation:
+                self.send(
+                    WinnerChosen("The data, with its limit,", partial(write_result, result=found))
+                )
+            else:
+                self.tell(report.conclusion(found))
+        elif chosen.status == "rejected":
+            question = Choice("This candidate is outside the limit", ["Cancel", "Save it anyway"])
+            self.ask(question, lambda answer: self.send(saving) if answer else None)
         else:
-            self.send(WinnerChosen(found.best.target, partial(write_winner, result=found)))
+            self.send(saving)

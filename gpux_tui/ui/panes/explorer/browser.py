@@ -21,6 +21,11 @@ from gpux_widgets.lines import TextView
 from gpux_widgets.table import LongTable
 
 _TALL_ROWS = 16
+_RANKINGS = {
+    "operators": views.operator_view,
+    "hottest": views.hot_view,
+    "sensitive": views.sensitivity_view,
+}
 
 
 class GraphBrowser(Pane):
@@ -69,10 +74,8 @@ class GraphBrowser(Pane):
             return
         node = self.node if keep_node else None
         self._mode = mode
-        if mode in ("operators", "hottest"):
-            self._show(
-                views.operator_view(survey) if mode == "operators" else views.hot_view(survey)
-            )
+        if mode in _RANKINGS:
+            self._show(_RANKINGS[mode](survey))
         elif node:
             self._reveal(node)
         else:

@@ -30,6 +30,7 @@ from gpux_tui.model.scopes import Scope, origin
 from gpux_tui.model.tensors import Tensor, WeightStatistics
 from gpux_tui.profile.attribution import Kernel
 from gpux_tui.profile.report import describe_profile
+from gpux_tui.profile.sensitivity import format_sensitivity
 from gpux_tui.providers.catalogue import short_name
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.panes.explorer.survey import Survey
@@ -122,6 +123,11 @@ def _kernel_text(kernel: Kernel) -> str:
 
 
 def _facts(survey: Survey, node: Node) -> Iterator[Text]:
+    if survey.sensitivity and (layer := survey.layers.get(node)):
+        shared = f", with {plural(len(layer.names) - 1, 'other node')}" * (len(layer.names) > 1)
+        yield _fact("precision", f"{layer.precision}{shared}")
+        yield _fact("sensitivity", format_sensitivity(layer.sensitivity))
+        yield safe(survey.sensitivity.summary, "dim")
     for side, values in (("in ", node.inputs), ("out", node.outputs)):
         for value in filter(None, values[:_MOST_LISTED]):
             yield _fact(

@@ -5,6 +5,8 @@ from gpux_tui.model.graph import Graph, Node, values_read
 from gpux_tui.model.reading import Model
 from gpux_tui.model.scopes import Scope, build_scopes
 from gpux_tui.profile.profiler import Profile
+from gpux_tui.profile.sensitivity import RankedLayer, Sensitivity
+from gpux_tui.providers.targets import layer_name
 from gpux_widgets.lanes import Lanes
 
 _ROWS_AT_FIRST = 40
@@ -52,6 +54,8 @@ class Survey:
         self.original = original  # set when `model` is the runtime's optimized form of it
         self.cost = measure_cost(model)
         self.profiles: list[Profile] = []
+        self.sensitivity: Sensitivity | None = None
+        self.layers: dict[Node, RankedLayer] = {}  # the most sensitive first
         self._layouts: dict[Graph, Layout] = {}
         self._costs: dict[Scope, Cost] = {}
         self._times: dict[tuple[Scope, int], float] = {}
@@ -85,6 +89,18 @@ class Survey:
         if (item, which) not in self._times:
             self._times[item, which] = sum(self.time_of(part, which) for part in item.children)
         return self._times[item, which]
+
+    def set_sensitivity(self, found: Sensitivity) -> None:
+        nodes = {layer_name(node.label): node for node in self.model.graph.nodes}
+        named = ((name, layer) for layer in found.layers for name in layer.names)
+        self.sensitivity = found
+        self.layers = {nodes[name]: layer for name, layer in named if name in nodes}
+
+    def precision_of(self, node: Node) -> str:
+        """Under the target whose layers were ranked. A node that its variant lacks has none."""
+        if node in self.layers:
+            return self.layers[node].precision
+        return self.sensitivity.others.get(layer_name(node.label), "") if self.sensitivity else ""
 
     def set_profiles(self, profiles: list[Profile]) -> None:
         self.profiles, self._times = profiles, {}

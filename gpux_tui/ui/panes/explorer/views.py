@@ -12,6 +12,7 @@ from gpux_tui.model.describing import compact_shape, cost_cells, ranked_ops
 from gpux_tui.model.graph import Node
 from gpux_tui.model.scopes import Scope
 from gpux_tui.profile.attribution import Kernel
+from gpux_tui.profile.sensitivity import format_sensitivity
 from gpux_tui.providers.catalogue import short_name
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.panes.explorer.survey import Layout, Survey
@@ -23,6 +24,7 @@ _NAME = Column("name", 24, grows=True)
 _FULL_NAME = Column("name", 24, grows=True, keeps_end=True)
 _OPERATOR = Column("operator", 15)
 _SHAPE = Column("output", 14, spare=3)
+_PRECISION, _SENSITIVITY = Column("precision", 9), Column("sensitivity", 11, right=True)
 _COSTS = (
     Column("params", 6, right=True, spare=2),
     Column("MACs", 6, right=True, spare=1),
@@ -59,7 +61,8 @@ def _time_columns(survey: Survey) -> list[Column]:
 
 def _figure_columns(survey: Survey) -> list[Column]:
     is_split = any(len(profile.placement) > 1 for profile in survey.profiles[:1])
-    return [*_COSTS, *_time_columns(survey), *[Column("ran on", 8)] * is_split]
+    ranked = [_PRECISION, _SENSITIVITY] if survey.sensitivity else []
+    return [*_COSTS, *ranked, *_time_columns(survey), *[Column("ran on", 8)] * is_split]
 
 
 def _time_text(survey: Survey, item: Node | Scope, which: int) -> str:
@@ -70,8 +73,17 @@ def _time_text(survey: Survey, item: Node | Scope, which: int) -> str:
     return format_ms(elapsed) + "?" * bool(kernel and kernel.guess) if elapsed or kernel else ""
 
 
+def _rank_cells(survey: Survey, item: Item) -> list[str]:
+    if not survey.sensitivity:
+        return []
+    if not isinstance(item, Node):
+        return ["", ""]
+    layer = survey.layers.get(item)
+    return [survey.precision_of(item), format_sensitivity(layer.sensitivity) if layer else ""]
+
+
 def _figures(survey: Survey, item: Node | Scope) -> list[str]:
-    cells = cost_cells(survey.cost_of(item))
+    cells = [*cost_cells(survey.cost_of(item)), *_rank_cells(survey, item)]
     cells += [_time_text(survey, item, which) for which in range(len(survey.profiles))]
     kernel = (
         survey.profiles[0].by_node.get(item) if survey.profiles and isinstance(item, Node) else None
@@ -170,6 +182,7 @@ def operator_view(survey: Survey) -> View:
             safe(op),
             *counts,
             *cost_cells(cost),
+            *_rank_cells(survey, op),
             *(format_ms(each.get(op)) for each in times),
             "",
         ]
@@ -182,6 +195,18 @@ def operator_view(survey: Survey) -> View:
         *_figure_columns(survey),
     ]
     return View("Operators", columns, ops, cells)
+
+
+def sensitivity_view(survey: Survey) -> View:
+    most = max((layer.sensitivity for layer in survey.layers.values()), default=0) or 1
+
+    def cells(node: Node) -> Cells:
+        share = bar(survey.layers[node].sensitivity / most, 8)
+        return [safe(node.label), _operator(node), *_rank_cells(survey, node), share]
+
+    columns = [_FULL_NAME, _OPERATOR, _PRECISION, _SENSITIVITY, Column("", 8, spare=1)]
+    empty = "No ranked layer has a node of its name in this graph."
+    return View("Most sensitive", columns, list(survey.layers), cells, empty)
 
 
 def hot_view(survey: Survey) -> View:

@@ -1,0 +1,74 @@
+"""The candidates that a search has seen, and which of them lead."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from gpux_tui.providers.targets import Target
+from gpux_tui.tune.candidates import form_of
+from gpux_tui.tune.memo import Look
+from gpux_tui.tune.result import Candidate, Standings
+
+_WORTH_A_REPAIR = 1.05  # times the leader's merit
+_SAME_SIZE = 1.01
+
+
+class Board:
+    def __init__(
+        self, goal: str, limits: dict[str, float], on_update: Callable[[Standings], None]
+    ) -> None:
+        self.goal, self.limits, self._on_update = goal, limits, on_update
+        self._entries: dict[str, tuple[Target, Look]] = {}
+
+    def add(self, target: Target, look: Look) -> None:
+        self._entries[str(target)] = target, look
+        self.publish()
+
+    def __contains__(self, target: Target) -> bool:
+        return str(target) in self._entries
+
+    def __getitem__(self, target: Target) -> Candidate:
+        return self.look(target).candidate
+
+    def __iter__(self) -> Iterator[Target]:
+        return iter([target for target, _ in self._entries.values()])
+
+    def look(self, target: Target) -> Look:
+        return self._entries[str(target)][1]
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        return [self[target] for target in self]
+
+    def publish(self) -> None:
+        copies = [candidate.model_copy() for candidate in self.candidates]
+        self._on_update(Standings(goal=self.goal, limits=self.limits, candidates=copies))
+
+    def merit(self, candidate: Candidate) -> float:
+        if self.goal == "size":
+            return 1 / (candidate.size_bytes or float("inf"))
+        return candidate.speedup or 0
+
+    def is_smaller(self, candidate: Candidate, other: Candidate) -> bool:
+        return self.merit(candidate) > _SAME_SIZE * self.merit(other)
+
+    def _keeps_more(self, target: Target, other: Target) -> bool:
+        is_alike = replace(form_of(target), keep=None) == replace(form_of(other), keep=None)
+        return is_alike and {*target.kept} > {*other.kept}
+
+    def leaders(self) -> list[Target]:
+        """The best first, without any that keeps more layers than it has to."""
+        accepted = [target for target in self if self[target].status == "accepted"]
+        needed = [t for t in accepted if not any(self._keeps_more(t, other) for other in accepted)]
+        return sorted(needed, key=lambda t: (-self.merit(self[t]), -(self[t].speedup or 0)))
+
+    def could_lead(self, candidate: Candidate) -> bool:
+        leader = self[self.leaders()[0]]
+        is_ahead = self.merit(candidate) > _WORTH_A_REPAIR * self.merit(leader)
+        return is_ahead and candidate.speedup is not None
+
+    def worth_repairing(self) -> list[Target]:
+        """Rejected forms that would lead. Of those about as good, the more exact comes first."""
+        rejected = [t for t in self if self[t].status == "rejected" and t == form_of(t)]
+        hopeful = [target for target in rejected if self.could_lead(self[target])]
+        most = max((self.merit(self[target]) for target in hopeful), default=0)
+        return sorted(hopeful, key=lambda t: (self.merit(self[t]) < 0.85 * most, self[t].error))

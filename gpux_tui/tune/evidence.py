@@ -1,0 +1,126 @@
+"""What candidates are judged and timed on. Of the user's data, half is held out of the search."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.files import digest
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.text import plural
+from gpux_tui.data.casting import Feeds
+from gpux_tui.data.sources import Inputs, files_in, resize_inputs
+from gpux_tui.project.project import Project
+from gpux_tui.running.exam import Exam
+from gpux_tui.running.inputs import working_inputs
+from gpux_tui.running.sampling import describe_sample, sample_inputs
+from gpux_tui.tune.options import TuneOptions
+from gpux_tui.tune.result import Rows
+from gpux_tui.variants.samples import calibration_files, calibration_rows
+
+_MOST_INPUTS = 32
+_LEAST_HELD_OUT = 10
+# Shares of the budget: for the original's answers, and for its one turn through the timed inputs.
+_REFERENCE_SHARE, _TURN_SHARE = 0.15, 0.0015
+
+
+def _real_files(project: Project, options: TuneOptions) -> list[Path]:
+    """The user's inputs, without any that calibration has seen."""
+    if options.inputs:
+        path = project.find_file(options.inputs)
+    elif stored := project.config.tuning.inputs or project.config.benchmark.input:
+        path = project.path(stored)
+    else:
+        return []
+    seen = {digest(file) for file in calibration_files(project)}
+    files = [path] if path.is_file() else files_in(path)
+    files = [file for file in files if digest(file) not in seen]
+    if not files:
+        raise GpuxError(
+            "Every input is also used for calibration.", "Keep some apart to judge accuracy on."
+        )
+    return files[:: -(-len(files) // _MOST_INPUTS)]
+
+
+def _held_out(project: Project, exam: Exam, data: str | None) -> list[int]:
+    """Half of the rows with labels and half of the others, none of which calibration sees."""
+    files = {digest(file) for file in calibration_files(project)}
+    places = {row.place for row in calibration_rows(project, data)} if data else set()
+    rows = exam.rows
+    seen = [
+        row.place in places
+        or bool(files and isinstance(row.item, Path) and digest(row.item) in files)
+        for row in rows
+    ]
+    chosen: list[int] = []
+    for has_label in (True, False):
+        alike = [n for n, labelled in enumerate(exam.labelled) if labelled == has_label]
+        chosen += [n for n in alike if not seen[n]][: len(alike) // 2]
+    return sorted(chosen)
+
+
+@dataclass
+class Evidence:
+    timed: Inputs
+    judged: list[Feeds]  # whose tensors are compared
+    is_real: bool
+    notes: list[str] = field(default_factory=list)
+    exam: Exam | None = None  # of the search
+    held_out: Exam | None = None
+    rows: Rows | None = None
+    calibration_data: str | None = None
+
+    @classmethod
+    def gather(cls, project: Project, options: TuneOptions, budget: float, job: Job) -> Self:
+        if project.config.evaluation.data and not options.compares_tensors:
+            exam = Exam(project, job, seconds=_REFERENCE_SHARE * budget)
+            if exam.expected:
+                return cls._of_data(project, options, exam, budget, job)
+        if files := _real_files(project, options):
+            sets = [working_inputs(project, {}, job, f"@{file}") for file in files]
+            note = f"Accuracy was judged on {plural(len(files), 'real input')}."
+        else:
+            first = working_inputs(project, options.dims, job)
+            sets = [resize_inputs(project, first, {}, seed) for seed in range(3)]
+            note = "Accuracy was judged on generated inputs only. Give real ones with --data."
+        timed = working_inputs(project, options.dims, job) if files and options.dims else sets[0]
+        return cls(timed, [inputs.feeds for inputs in sets], bool(files), [note])
+
+    @classmethod
+    def _of_data(
+        cls, project: Project, options: TuneOptions, exam: Exam, budget: float, job: Job
+    ) -> Self:
+        most = max(1, int(_TURN_SHARE * budget / exam.row_seconds))
+        timed = sample = sample_inputs(project, exam.rows, job, 1 if options.fixed else most)
+        timed_on = describe_sample(project, sample, exam.dataset.path.name)
+        if options.dims:
+            timed, timed_on = working_inputs(project, options.dims, job), "generated inputs"
+        found = cls(timed, [sample.feeds, *sample.others], True)
+        if not project.config.runtime.calibration:
+            found.calibration_data = project.config.evaluation.data
+        held = _held_out(project, exam, found.calibration_data)
+        everything = range(len(exam.rows))
+        if len(held) >= _LEAST_HELD_OUT:
+            searched = exam.part(sorted({*everything} - {*held}), stops_early=True)
+            if searched.metric == (held_out := exam.part(held, True)).metric == exam.metric:
+                found.exam, found.held_out = searched, held_out
+        found.exam = found.exam or exam.part(everything, stops_early=True)
+        kept_apart = len(exam.rows) - len(found.exam.rows)
+        found.rows = Rows(given=exam.given, search=len(found.exam.rows), held_out=kept_apart)
+        found.notes = [*_describe(exam, found.rows), f"Candidates were timed on {timed_on}."]
+        return found
+
+
+def _describe(exam: Exam, rows: Rows) -> list[str]:
+    used = rows.search + rows.held_out
+    whole = f"{plural(rows.given, 'row')} of {exam.dataset.path.name}"
+    if rows.held_out:
+        use = f"{rows.search:,} for the search, and {rows.held_out:,} held out to confirm the best."
+    else:
+        use = "too few to hold any out, so the search and the calibration have seen them all."
+    more = " A larger budget would use more." * (used + exam.skipped < rows.given)
+    default = " This is the default; --max-drop and --min-agreement set others."
+    return [
+        f"Accuracy was judged on {used:,} of the {whole}: {use}{more}",
+        f"To pass, a candidate needs {exam.limits}.{default * exam.has_usual_limits}",
+    ]

@@ -1,0 +1,83 @@
+"""What a search is asked for, laid over the project's config."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from gpux_tui.base.errors import GpuxError, InputError
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.paths import path_from
+from gpux_tui.config.schema import EvaluationSection, Tolerance
+from gpux_tui.data.datasets import DataRequest, Dataset
+from gpux_tui.project.project import Project
+from gpux_tui.running.exam import Limits
+
+GOALS = ("latency", "throughput", "size")
+
+
+@dataclass(frozen=True)
+class TuneOptions:
+    dims: Mapping[str, int] = field(default_factory=dict)
+    min_cosine: float | None = None
+    inputs: str | None = None
+    calibration: str | None = None
+    budget: float | None = None
+    goal: str = "latency"
+    fixed: bool = False
+    request: DataRequest = field(default_factory=DataRequest)
+    limits: Limits = field(default_factory=Limits)
+
+    @property
+    def compares_tensors(self) -> bool:
+        """A cosine or inputs that are asked for now outrank the config's data."""
+        return bool(self.inputs) or self.min_cosine is not None
+
+    @property
+    def sets_evaluation(self) -> bool:
+        return self.request != DataRequest() or self.limits != Limits()
+
+    @property
+    def timed_by(self) -> str:
+        return "throughput" if self.goal == "throughput" else "latency"
+
+    def check(self) -> None:
+        if self.goal not in GOALS:
+            raise GpuxError(f'Unknown goal "{self.goal}".', "Choose latency, throughput or size.")
+        if self.compares_tensors and self.sets_evaluation:
+            raise InputError(
+                "Candidates are judged either on data, or by their tensors.",
+                "With data and its limits, leave out the least cosine and the inputs.",
+            )
+
+
+def _evaluation(project: Project, options: TuneOptions, job: Job) -> EvaluationSection:
+    stored, request = project.config.evaluation, options.request
+    dataset = Dataset(project, request, job)
+    usable = {
+        role: names
+        for role, names in stored.columns.items()
+        if not request.data or {*names.split(",")} <= {*dataset.names}
+    }
+    changes: dict[str, Any] = {
+        "data": path_from(project.folder, dataset.path) if request.data else stored.data,
+        "columns": {**usable, **request.columns},
+        "labels": dataset.label_classes,
+        "labels_are": dataset.labels_are,
+        "limit": dataset.limit,
+    }
+    limits = {name: bound for name, bound in vars(options.limits).items() if bound is not None}
+    return stored.model_copy(update=changes | limits)
+
+
+def apply_options(project: Project, options: TuneOptions, job: Job) -> Project:
+    """The project as it will be once the winner is saved, but for the target."""
+    options.check()
+    changes: dict[str, Any] = {}
+    if options.min_cosine is not None:
+        changes["tolerance"] = Tolerance(min_cosine=options.min_cosine)
+    if options.calibration:
+        folder = path_from(project.folder, project.find_file(options.calibration))
+        changes["runtime"] = project.config.runtime.model_copy(update={"calibration": folder})
+    if options.sets_evaluation:
+        changes["evaluation"] = _evaluation(project, options, job)
+    return replace(project, config=project.config.model_copy(update=changes))

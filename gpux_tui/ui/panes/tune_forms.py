@@ -1,0 +1,101 @@
+"""The Tune pane's two forms, and the options that they stand for."""
+
+import shlex
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import PurePath
+
+from gpux_tui.base.errors import InputError
+from gpux_tui.base.text import format_dims
+from gpux_tui.config.schema import read_drop, read_share
+from gpux_tui.data.datasets import DataRequest, typed_request
+from gpux_tui.model.dimensions import parse_single_dims
+from gpux_tui.project.project import Project
+from gpux_tui.running.exam import Limits
+from gpux_tui.tune.options import TuneOptions
+from gpux_tui.ui.dialogs import Field, Form, read_number, read_words
+
+
+def judged_by(options: TuneOptions, project: Project | None) -> str:
+    data = options.request.data or (project and project.config.evaluation.data)
+    if data and not options.compares_tensors:
+        return ", ".join(filter(None, (PurePath(data).name, str(options.limits))))
+    least = options.min_cosine
+    return "the config's tolerance" if least is None else f"cosine ≥ {least}"
+
+
+def _pairs(named: Mapping[str, str]) -> str:
+    return shlex.join(f"{name}={value}" for name, value in named.items())
+
+
+def _percent(share: float | None) -> str:
+    return "" if share is None else f"{100 * share:g}%"
+
+
+def _share(read: Callable[[str], float], text: str) -> float | None:
+    try:
+        return read(text) if text else None
+    except ValueError as error:
+        raise InputError(str(error)) from error
+
+
+def data_form(options: TuneOptions) -> Form:
+    request, limits = options.request, options.limits
+    return Form(
+        "Judge on data",
+        Field("A CSV, TSV, JSONL or .txt file, or a folder", request.data or "", "the config's"),
+        Field("How far the metric may fall", _percent(limits.max_drop), "the config's, or 1%"),
+        Field(
+            "The least agreement with the original", _percent(limits.min_agreement), "such as 99%"
+        ),
+        Field("Columns with other names", _pairs(request.columns), "such as text=sentence"),
+        Field("Classes that labels stand for", _pairs(request.labels), "such as pos=POSITIVE"),
+    )
+
+
+def with_data(options: TuneOptions, values: list[str]) -> TuneOptions:
+    """Data takes the place of a cosine and inputs that were set before."""
+    data, drop, agreement, columns, labels = values
+    request = typed_request(data or None, read_words(columns), None, read_words(labels))
+    limits = Limits(_share(read_drop, drop), _share(read_share, agreement))
+    chosen = replace(options, request=request, limits=limits)
+    return replace(chosen, min_cosine=None, inputs=None) if chosen.sets_evaluation else chosen
+
+
+def options_form(options: TuneOptions) -> Form:
+    return Form(
+        "Tune",
+        Field(
+            "Without data: the least cosine with the original's outputs",
+            f"{options.min_cosine or ''}",
+            "the config's tolerance; try 0.98",
+        ),
+        Field("Dimensions", format_dims(options.dims), "the config's, or the data's"),
+        Field(
+            "Without data: real inputs, as a folder or a file", options.inputs or "", "generated"
+        ),
+        Field(
+            "A folder of inputs for static int8", options.calibration or "", "a part of the data"
+        ),
+        Field("Goal: latency, throughput or size", options.goal),
+        Field("Seconds", f"{options.budget or ''}", "the config's, or 90"),
+    )
+
+
+def with_options(options: TuneOptions, values: list[str]) -> TuneOptions:
+    """A cosine or inputs take the place of data that was set before."""
+    cosine, dims, inputs, calibration, goal, budget = values
+    chosen = replace(
+        options,
+        dims=parse_single_dims(dims.split()),
+        min_cosine=read_number(cosine, "The cosine", most=1),
+        inputs=inputs or None,
+        calibration=calibration or None,
+        budget=read_number(budget, "The budget"),
+        goal=goal or "latency",
+    )
+    return (
+        replace(chosen, request=DataRequest(), limits=Limits())
+        if chosen.compares_tensors
+        else chosen
+    )
