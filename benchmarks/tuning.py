@@ -9,6 +9,7 @@ case `openvino`, GPUX_BENCH_NNCF names a Python that has nncf, openvino and onnx
 import contextlib
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -87,7 +88,7 @@ def race(project: Path, data: Path, found: dict, rivals: dict[str, Path]) -> Non
 
 
 def calibration_images(project: Path) -> list[dict[str, np.ndarray]]:
-    opened = open_project(project)
+    opened = open_project(str(project), Job())
     return [from_file(opened, file, Job()) for file in sorted(DATA.glob("imagenet/calibration/*"))]
 
 
@@ -149,7 +150,7 @@ def openvino(folder: Path) -> None:
     ]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with (
-        make_plan(open_project(project), parse_target(best), Job()).load(Job()) as ours,
+        make_plan(open_project(str(project), Job()), parse_target(best), Job()).load(Job()) as ours,
         subprocess.Popen(command, text=True, bufsize=1, **pipes) as theirs,
     ):
         next(line for line in theirs.stdout if line.startswith("ready"))
@@ -168,7 +169,7 @@ def openvino(folder: Path) -> None:
 def ruined(folder: Path) -> None:
     found = tune(*write_ruined(folder / "ruined"))
     best = found["best"]
-    whole = best["target"].partition(",keep")[0]
+    whole = re.sub(",keep=[^,]*", "", best["target"]).partition(",threads")[0]
     speeds = {each["target"]: each["speedup"] for each in found["candidates"]}
     print(f"  {best['speedup'] / speeds[whole]:.2f} of the speed of {whole}")
 

@@ -209,7 +209,9 @@ class _Refiner:
         elif node.domain == contrib.DOMAIN or node.op_type in contrib.IN_DEFAULT_DOMAIN:
             found = contrib.output_types(node, types)
         else:
-            schema = onnx.defs.get_schema(node.op_type, self._opsets[node.domain], node.domain)
+            # Before opset 16, GreaterOrEqual and LessOrEqual have no inference of their own.
+            operator = node.op_type.removesuffix("OrEqual")
+            schema = onnx.defs.get_schema(operator, self._opsets[node.domain], node.domain)
             data = {
                 name: numpy_helper.from_array(self._constants[name])
                 for name in node.input

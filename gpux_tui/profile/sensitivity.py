@@ -28,6 +28,7 @@ class RankedLayer(Layer):
 
 class Sensitivity(BaseModel):
     target: str
+    variant: str
     inputs: int
     is_real: bool
     layers: list[RankedLayer]  # the most sensitive first
@@ -38,7 +39,7 @@ class Sensitivity(BaseModel):
         inputs = plural(self.inputs, "real input" if self.is_real else "generated input")
         return (
             f"A layer's sensitivity is how far the outputs move when it alone has the lower "
-            f"precision of {self.target}, on {inputs}. keep=NAME leaves a layer out of that."
+            f"precision of {self.variant}, on {inputs}. keep=NAME leaves a layer out of that."
         )
 
 
@@ -74,9 +75,11 @@ def measure_sensitivity(
     inputs = working_inputs(project, dims, job, given)
     ranking = rank_layers(project, target, [inputs.feeds], inputs.dims, job)
     made = make_plan(project, target, job, inputs.dims).model
-    lower, higher = _PRECISIONS.get((variant_of(target) or "").rpartition("+")[2], _INT8)
+    variant = variant_of(target) or ""
+    lower, higher = _PRECISIONS.get(variant.rpartition("+")[2], _INT8)
     return Sensitivity(
         target=str(target),
+        variant=variant,
         inputs=ranking.inputs,
         is_real=not inputs.generated or bool(Samples(project, target)),
         layers=[

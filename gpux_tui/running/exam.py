@@ -161,10 +161,11 @@ class Exam:
     def _answer_in_time(self, answerer: Answerer, title: str) -> Iterator[Answered]:
         began, count = time.monotonic(), len(self.rows)
         for stage in [slice(0, count)] if self._seconds is None else _stages(count):
-            if self.row_seconds * stage.stop > (self._seconds or 0):
+            rows, now = self.rows[stage], time.monotonic()
+            if stage.start and now - began + self.row_seconds * len(rows) > (self._seconds or 0):
                 break
-            yield from answerer.answer(self.rows[stage], title)
-            self.row_seconds = (time.monotonic() - began) / stage.stop
+            yield from answerer.answer(rows, title)
+            self.row_seconds = (time.monotonic() - now) / len(rows)
 
     def _learn(self, target: Target, run: Run, arithmetic: str | None, job: Job) -> None:
         self._check_labels_early(run)

@@ -10,10 +10,10 @@ from gpux_tui.engine.spec import ONNX_RUNTIME
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
-from gpux_tui.providers.targets import AUTO, CALIBRATED, Target, parse_target
+from gpux_tui.providers.targets import AUTO, CALIBRATED, PRECISION_STEPS, Target, parse_target
 from gpux_tui.providers.translation import check_memory, check_target, lacks_cap, variant_of
 
-_PORTABLE_KEYS = ("threads", "spin", "optimize", "model", "variant", "keep", "data")
+_PORTABLE_KEYS = ("threads", "spin", "optimize", "model", "variant")
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ def typed_target(project: Project, text: str) -> Target:
 
 def moved_to(provider: str, target: Target) -> Target:
     """Another provider, with those of a target's settings that suit it."""
-    keys = (*_PORTABLE_KEYS, "streams") if provider == "cpu" else _PORTABLE_KEYS
+    keys = [*_PORTABLE_KEYS, *["streams"] * (provider == "cpu")]
+    keys += ["keep", "data"] if target.has_step(*PRECISION_STEPS) else []
     return Target(provider, **{key: getattr(target, key) for key in keys})
 
 

@@ -8,7 +8,7 @@ from gpux_tui.model.cost import measure_cost
 from gpux_tui.model.reading import Model
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
 from gpux_tui.providers.machine import Machine
-from gpux_tui.providers.targets import CPU_TARGET, Target
+from gpux_tui.providers.targets import BLOCK_WEIGHTS, CALIBRATED, CPU_TARGET, DYNAMIC_INT8, Target
 from gpux_tui.providers.translation import saturates_int8
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.workers.hardware import read_processor, usable_cores
@@ -117,6 +117,14 @@ def model_candidates(traits: Traits, machine: Machine, options: TuneOptions) -> 
 def form_of(target: Target) -> Target:
     """Without its settings, which change its speed and hardly its answers."""
     return replace(target, threads=None, streams=None, cuda_graph=None, options={})
+
+
+def kind_of(target: Target) -> object:
+    """The same for targets that one tool makes and one provider loads."""
+    tools = (DYNAMIC_INT8, CALIBRATED, BLOCK_WEIGHTS)
+    return target.provider, next(
+        (steps for steps in tools if target.has_step(*steps)), target.variant
+    )
 
 
 def setting_candidates(leader: Target, traits: Traits, options: TuneOptions) -> Iterator[Target]:

@@ -17,7 +17,7 @@ from gpux_tui.tune.board import Board
 from gpux_tui.tune.candidates import form_of
 from gpux_tui.tune.evidence import Evidence
 
-_ROUNDS = 3
+_SLOW_LOAD_SECONDS = 2.0
 _WARM_UP_TURNS = 4  # with the first answers, and each turn's lead-in
 _LEAST_SECONDS, _MOST_SECONDS = 0.5, 4.0  # of measuring, for each finalist
 _SPARE_SHARE = 0.5  # of the time that is left over, which goes on measuring for longer
@@ -25,14 +25,19 @@ _AS_FAST = 0.98
 _PASSED_ON = ("busy", "throttled", "too-little")  # of the race's warnings
 
 
+def _rounds(board: Board) -> int:
+    return 2 if board.look(CPU_TARGET).load_seconds > _SLOW_LOAD_SECONDS else 3
+
+
 def race_seconds(board: Board, targets: Sequence[Target]) -> float:
     """About how long the shortest race of these takes."""
-    turns = _WARM_UP_TURNS + least_turns(_ROUNDS)
+    turns = _WARM_UP_TURNS + least_turns(_rounds(board))
     looks = [board.look(target) for target in targets]
-    rounds = sum(look.load_seconds + turns * look.turn_seconds for look in looks)
+    one_round = sum(look.load_seconds + turns * look.turn_seconds for look in looks)
     original = board.look(CPU_TARGET)
     reference = original.load_seconds + original.turn_seconds
-    return _ROUNDS * rounds + _LEAST_SECONDS * len(looks) + reference if len(looks) > 1 else 0
+    least = _rounds(board) * one_round + _LEAST_SECONDS * len(looks) + reference
+    return least if len(looks) > 1 else 0
 
 
 @dataclass
@@ -47,12 +52,12 @@ class Final:
     def _race(self, targets: Sequence[Target], spare: float, job: Job) -> dict[str, Row]:
         """The rows of the finalists that ran, with the right answer."""
         exam, board = self.evidence.exam, self.board
-        for target in targets if exam else ():
+        for target in targets:
             if exam and (grade := board[target].grade):
                 exam.record(target, grade)
         each = min(_LEAST_SECONDS + _SPARE_SHARE * max(spare, 0) / len(targets), _MOST_SECONDS)
         entries = [Competitor(str(target), self.project, target) for target in targets]
-        pace = Pace(each, goal=self.timed_by, rounds=_ROUNDS)
+        pace = Pace(each, goal=self.timed_by, rounds=_rounds(board))
         race = Race(self.project, entries, pace, job, guard=self.guard, exam=exam)
         result = race.run([self.evidence.timed])
         self.notes += [notice.message for notice in result.warnings if notice.code in _PASSED_ON]

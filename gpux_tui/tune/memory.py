@@ -1,10 +1,9 @@
 """How much memory a candidate will take, and how much a search allows itself."""
 
-import psutil
-
 from gpux_tui.base.text import format_size
 from gpux_tui.providers.targets import BLOCK_WEIGHTS, CALIBRATED, DYNAMIC_INT8, Target
 from gpux_tui.providers.translation import variant_of
+from gpux_tui.workers.hardware import read_hardware
 
 _PROCESS_BYTES = 2**27
 _MOST_COPIES = 2.7  # of a large model, which leaves room for the search itself
@@ -25,7 +24,7 @@ _LOADED = 1.2  # of the file's size
 class Allowance:
     def __init__(self, model_bytes: int) -> None:
         self._size = model_bytes
-        self._free = psutil.virtual_memory().available
+        self._free = read_hardware().memory_available_bytes
         self._most = min(max(_MOST_COPIES * model_bytes, _ALWAYS_ALLOWED), self._free)
 
     def _steps(self, target: Target) -> list[tuple[float, float]]:

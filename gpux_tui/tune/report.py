@@ -22,7 +22,7 @@ def short_name(candidate: Candidate) -> str:
     provider, _, keys = str(replace(rest, options={}) if is_unfused else rest).partition(":")
     kept = f"{len(target.kept)} kept" if target.keep else ""
     head = " ".join(filter(None, (provider, target.variant)))
-    return ", ".join(filter(None, (head, kept, keys, "no SkipLN" * is_unfused)))
+    return ", ".join(filter(None, (head, kept, keys, "plain LayerNorm" * is_unfused)))
 
 
 def _outcome(candidate: Candidate) -> str:

@@ -19,7 +19,8 @@ from gpux_tui.tune.memo import Look
 from gpux_tui.tune.memory import Allowance
 from gpux_tui.tune.result import Candidate
 
-_SECONDS = 0.25  # of measuring, for each side
+_LEAST_SECONDS, _MOST_SECONDS = 0.25, 1.0  # of measuring, for each side
+_SHARE = 0.004  # of the budget
 _START_SECONDS = 0.4  # of a worker, before it loads
 
 
@@ -41,10 +42,17 @@ class Screen:
     """Keeps the original model loaded on default CPU, for one short race after another."""
 
     def __init__(
-        self, project: Project, evidence: Evidence, goal: str, guard: ModelGuard, job: Job
+        self,
+        project: Project,
+        evidence: Evidence,
+        goal: str,
+        budget: float,
+        guard: ModelGuard,
+        job: Job,
     ) -> None:
         self._project, self._timed, self._guard, self._job = project, evidence.timed, guard, job
-        self._pace = Pace(_SECONDS, goal=goal, rounds=1)
+        seconds = min(max(_SHARE * budget, _LEAST_SECONDS), _MOST_SECONDS)
+        self._pace = Pace(seconds, goal=goal, rounds=1)
         self.allowance = Allowance(project.model.size_bytes)
         with guard.unchanged(), explained(project.model, evidence.timed):
             self.judge = Judge.on_cpu(project, evidence.judged, job, exam=evidence.exam)

@@ -19,7 +19,7 @@ from gpux_tui.running.batch_check import why_unbatchable
 from gpux_tui.running.plans import rank_layers
 from gpux_tui.running.runner import Runner, settled_target
 from gpux_tui.tune.board import Board
-from gpux_tui.tune.candidates import Traits, form_of, model_candidates, setting_candidates
+from gpux_tui.tune.candidates import Traits, form_of, kind_of, model_candidates, setting_candidates
 from gpux_tui.tune.evidence import Evidence
 from gpux_tui.tune.final import Final, race_seconds
 from gpux_tui.tune.memo import Look, Memo
@@ -58,8 +58,9 @@ class _Search:
         self._machine = probe_machine(job)
         self._memo = Memo(project, evidence, options.timed_by, self._machine)
         self._repaired: set[str] = set()
+        self._took: dict[object, float] = {}
         self._expect(0)
-        self._screen = Screen(project, evidence, options.timed_by, self._guard, job)
+        self._screen = Screen(project, evidence, options.timed_by, self._budget, self._guard, job)
         self._present = CPU_TARGET
 
     @property
@@ -76,11 +77,11 @@ class _Search:
                 f"the original and your present config takes {math.ceil(needed)} s or more."
             )
 
-    def _in_time(self, target: Target, seconds: float | None, work: Callable[[Job], T]) -> T | None:
+    def _in_time(self, seconds: float | None, work: Callable[[Job], T]) -> T | None:
         """None if `seconds` were not enough."""
 
         def report(text: str, _: float | None) -> None:
-            self._job.say(f"{target.provider}: {text}", min(self._spent / self._budget, 1))
+            self._job.say(text, min(self._spent / self._budget, 1))
 
         def note(text: str) -> None:
             self._notes += [text] * (text not in self._notes)
@@ -126,11 +127,13 @@ class _Search:
             return known
         if exam and form_of(target) in board and (grade := board[form_of(target)].grade):
             exam.record(target, grade)
-        look = None
-        if not (why := self._screen.allowance.why_too_large(target)):
-            look = self._in_time(
-                target, self._time_to_search, lambda job: self._screen.look_at(target, job)
-            )
+        look, left, began = None, self._time_to_search, self._spent
+        # A form that is made anew takes about as long as the last one of its kind did.
+        kind = None if form_of(target) in board else kind_of(target)
+        why = self._screen.allowance.why_too_large(target)
+        if not why and self._took.get(kind, 0) < left:
+            look = self._in_time(left, lambda job: self._screen.look_at(target, job))
+            self._took |= {kind: self._spent - began} if kind else {}
         if look and look.candidate.speedup:
             self._memo.keep(look)
         dropped = Candidate(target=str(target), status="dropped", reason=why or _OUT_OF_TIME)
@@ -156,11 +159,14 @@ class _Search:
             evidence = self._evidence
             return rank_layers(self._project, target, evidence.judged, evidence.timed.dims, job)
 
+        cause = "There was no time to rank its layers; raise --budget."
         try:
-            return self._in_time(target, self._time_to_search, work)
+            if ranking := self._in_time(self._time_to_search, work):
+                return ranking
         except RunError as error:
-            self._notes.append(f"{target} was not repaired. {error.cause}")
-            return None
+            cause = error.cause
+        self._notes.append(f"{target} was not repaired. {cause}")
+        return None
 
     def _repair(self) -> None:
         board = self._board
@@ -194,9 +200,7 @@ class _Search:
         same = replace(target, threads=None, streams=None)  # which give the very same answers
         twins = (each for each in board if replace(each, threads=None, streams=None) == same)
         known = next(filter(None, (board[each].confirmation for each in twins)), None)
-        return known or self._in_time(
-            target, seconds, lambda job: self._screen.grade(target, exam, job)
-        )
+        return known or self._in_time(seconds, lambda job: self._screen.grade(target, exam, job))
 
     def _confirm(self, target: Target, seconds: float | None) -> bool:
         """Whether it passes on the held-out rows. If not, its form fails with any settings."""
@@ -219,7 +223,7 @@ class _Search:
 
     def _time_to_confirm(self) -> float:
         least = race_seconds(self._board, self._with_baselines(self._board.leaders()[:1]))
-        return self._budget - self._spent - least
+        return _OVERRUN * self._budget - self._spent - least
 
     def _baselines(self) -> None:
         screen, job = self._screen, self._job
@@ -305,8 +309,10 @@ class _Search:
             )
         if reused := sum(each.reused for each in candidates):
             notes.append(f"The screening of {plural(reused, 'candidate')} is an earlier search's.")
-        failed = {id(each.confirmation) for each in candidates if not each.last_grade.passes}
-        if count := len(failed - {id(None)}):
+        graded = ((each, self._board[each].confirmation) for each in self._board)
+        if count := len(
+            {str(form_of(each)) for each, grade in graded if grade and not grade.passes}
+        ):
             notes.append(
                 f"{plural(count, 'leader')} failed on the held-out rows, so these rows had a say "
                 "in the choice. Check the best on other data with gpux eval."

@@ -7,8 +7,9 @@ from onnx import ModelProto, TensorProto, helper, numpy_helper
 
 from gpux_tui.model import contrib
 from gpux_tui.model.dimensions import resolve_dims
-from gpux_tui.model.reading import Model, load_weights
-from gpux_tui.model.tensors import Source
+from gpux_tui.model.protos import all_tensors
+from gpux_tui.model.reading import Model
+from gpux_tui.model.tensors import Source, Tensor
 from gpux_tui.variants.attention import Attention, find_attention
 from gpux_tui.variants.bodies import Bodies, bodies_with
 from gpux_tui.variants.layers import stand_for
@@ -17,6 +18,7 @@ from gpux_tui.variants.preparing import plain_skeleton, typed_skeleton
 from gpux_tui.variants.rewiring import prune, remove_where, sort_nodes
 
 _FUSED_AROUND = ("MatMul",)
+_LARGE_BYTES = 2**29
 _FIRST_OPSET = 9  # with Greater, Expand and Cast as they are used here
 
 
@@ -97,38 +99,46 @@ def _fuse_attention(proto: ModelProto, model: Model) -> bool:
     return bool(found)
 
 
-def _optimize(proto: ModelProto, source: Source, has_attention: bool) -> ModelProto | None:
-    """None where there is nothing to fuse. The optimizer fails on patterns inside a body."""
-    from onnxruntime.transformers.fusion_options import FusionOptions
+def _optimize(proto: ModelProto, source: Source, options: Any) -> tuple[ModelProto, bool]:
+    """Also whether it fused anything. The optimizer fails on patterns inside a body."""
     from onnxruntime.transformers.optimizer import optimize_by_fusion
 
-    bodies = Bodies(proto, source)
+    bodies, has_fused = Bodies(proto, source), False
     for _, _, body in bodies_with(proto.graph, _FUSED_AROUND):
-        if part := _optimize(bodies.take(body), source, False):
+        part, is_changed = _optimize(bodies.take(body), source, options)
+        if is_changed:
             bodies.put_back(body, part)
-    options = FusionOptions("bert")
-    if has_attention:  # a session does the rest itself, on the providers that it suits
-        options.enable_attention = options.enable_embed_layer_norm = False
-        options.enable_skip_layer_norm = options.enable_bias_gelu = False
+            has_fused = True
     optimizer = optimize_by_fusion(proto, "bert", optimization_options=options)
-    fused: ModelProto = optimizer.model
-    sort_nodes(fused.graph)
-    return (
-        fused if has_attention or any(optimizer.get_fused_operator_statistics().values()) else None
-    )
+    sort_nodes(optimizer.model.graph)
+    return optimizer.model, has_fused or any(optimizer.get_fused_operator_statistics().values())
+
+
+def _fuse_the_rest(proto: ModelProto, model: Model, has_attention: bool) -> tuple[ModelProto, bool]:
+    from onnxruntime.transformers.fusion_options import FusionOptions
+
+    # The optimizer holds several copies of the model, and reads large weights only for these two.
+    options, is_large = FusionOptions("bert"), model.size_bytes > _LARGE_BYTES
+    if has_attention or is_large:
+        options.enable_attention = options.enable_embed_layer_norm = False
+    if has_attention:  # a session does these itself, on the providers that they suit
+        options.enable_skip_layer_norm = options.enable_bias_gelu = False
+    for tensor in all_tensors(proto):
+        if not is_large or sum(size > 1 for size in tensor.dims) < 2:
+            Tensor(tensor, model.source).load_into_proto()
+    return _optimize(proto, model.source, options)
 
 
 def fuse(model: Model) -> ModelProto:
     # A body needs the types of what it reads, and a main graph gains from its declared shapes.
     has_bodies = any(bodies_with(model.skeleton.graph, _FUSED_AROUND))
-    proto: ModelProto | None = typed_skeleton(model) if has_bodies else plain_skeleton(model)
-    assert proto is not None
+    proto = typed_skeleton(model) if has_bodies else plain_skeleton(model)
     has_attention = _fuse_attention(proto, model)
     if all(opset.domain != contrib.DOMAIN for opset in proto.opset_import):
         proto.opset_import.add(domain=contrib.DOMAIN, version=1)
     # A layer normalization that is spelled out overflows in float16.
     if not has_attention or has_bodies or "ReduceMean" in model.inlined.ops:
-        proto = _optimize(load_weights(proto, model.source), model.source, has_attention)
-    if proto is None:
-        raise ValueError("the model has no transformer patterns to fuse")
+        proto, has_fused = _fuse_the_rest(proto, model, has_attention)
+        if not (has_attention or has_fused):
+            raise ValueError("the model has no transformer patterns to fuse")
     return proto

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx
 import pytest
-from runnable_models import layers, opened, scaler, workers
+from runnable_models import configure, layers, opened, scaler, workers
 from support import gpux
 
 from gpux_tui.base.jobs import Job
@@ -16,7 +16,8 @@ from gpux_tui.model.guard import ModelChanged
 from gpux_tui.profile.profiler import profile
 from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.running.plans import Plan
-from gpux_tui.tune.search import TuneOptions, search
+from gpux_tui.tune.options import TuneOptions
+from gpux_tui.tune.search import search
 
 
 def doing(act, at, count=1):
@@ -116,6 +117,11 @@ def test_a_profile_of_a_changed_model_is_refused():
 
 
 def test_tune_names_no_best_if_the_model_changes_in_its_final_race():
-    job = doing(lambda: scaler("m.onnx", 3), "Measuring")
+    project = opened(configure(scaler("m.onnx"), runtime={"gpu": {"threads": 1}}))
+
+    def change(standings):
+        if any(each.status == "finalist" for each in standings.candidates):
+            scaler("m.onnx", 3)
+
     with pytest.raises(ModelChanged):
-        search(opened(scaler("m.onnx")), TuneOptions(budget=1), job)
+        search(project, TuneOptions(budget=1), Job(), change)

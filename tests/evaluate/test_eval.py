@@ -177,7 +177,7 @@ def test_eval_bench_and_build_agree_by_the_configs_data(lost, passes):
 
 def test_tune_is_judged_by_the_configs_data(digits):
     found = gpux("tune", digits, "--budget", 1, "--json").json
-    assert "judged on 360 rows of digits.csv" in found["notes"][0]
+    assert "of the 360 rows of digits.csv" in found["notes"][0]
 
 
 @pytest.mark.parametrize(

@@ -129,3 +129,24 @@ def write_rows(rows, path="data.csv", header="text,label"):
     lines = [header, *(",".join(map(str, row)) for row in rows)]
     Path(path).write_text("\n".join(lines) + "\n", encoding="utf-8")
     return path
+
+
+def ruined_classifier(count=200, config=""):
+    """Its layer "b" reads one huge, unused channel, which int8 cannot hold beside the others.
+
+    Each row of data.csv is far from a boundary between classes, and has the model's own label.
+    """
+    random = np.random.default_rng(0)
+    shapes = {"first": (8, 256), "second": (256, 256), "third": (256, 256), "last": (256, 3)}
+    weights = {name: random.normal(0, 0.1, shape).astype("f") for name, shape in shapes.items()}
+    weights["second"][0] = 0
+    nodes = """[a] h = MatMul(x, first) loud = Add(h, spike) [b] k = MatMul(loud, second)
+               [c] m = MatMul(k, third) [d] logits = MatMul(m, last)"""
+    text = f"(float[N,8] x) => (float[N,3] logits) {{ {nodes} }}"
+    write_model(text, spike=np.eye(1, 256, dtype="f")[0] * 1e5, **weights)
+    rows = random.normal(size=(3 * count, 8))
+    scores = np.linalg.multi_dot([rows, *weights.values()])
+    clearest = np.argsort(-np.diff(np.sort(scores)[:, -2:])[:, 0])[:count]
+    header = ",".join([*"pqrstuvw", "label"])
+    write_rows(([*rows[n], scores[n].argmax()] for n in clearest), header=header)
+    return project_with(f"task: classify\n{config}")

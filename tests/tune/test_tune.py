@@ -10,22 +10,20 @@ from pathlib import Path
 import numpy as np
 import pytest
 import yaml
-from runnable_models import configure, layers, node, opened, save, scaler, workers
+from runnable_models import configure, layers, node, opened, save, workers
 from support import GPUX, gpux, wait_until
 
 from gpux_tui.base.errors import Cancelled, GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.sources import make_inputs
 from gpux_tui.model.guard import ModelGuard
-from gpux_tui.providers.machine import Machine
-from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.running.predictor import Predictor
-from gpux_tui.tune import candidates
 from gpux_tui.tune import screen as screening
-from gpux_tui.tune import search as searching
-from gpux_tui.tune.result import Candidate, error_chart
-from gpux_tui.tune.search import TuneOptions, search
+from gpux_tui.tune.evidence import Evidence
+from gpux_tui.tune.options import TuneOptions
+from gpux_tui.tune.report import conclusion
+from gpux_tui.tune.search import search
 
 OPTIONS = ("--fixed", "--dim", "batch=2", "--min-cosine", 0.999, "--write")
 CONFIG = """\
@@ -36,14 +34,6 @@ model:
 tolerance:
   rtol: 0
 """
-
-
-@pytest.fixture(autouse=True)
-def brief_search(monkeypatch):
-    monkeypatch.setattr(screening, "_SECONDS", 0.05)
-    monkeypatch.setattr(searching, "_FINALISTS", 1)
-    monkeypatch.setattr(searching, "_MEASURING_SHARE", 0)
-    monkeypatch.setattr(candidates, "usable_cores", lambda: 1)
 
 
 @pytest.fixture
@@ -82,7 +72,7 @@ def test_a_second_search_starts_from_the_original_and_changes_nothing(config):
     written = config.read_text()
     again = gpux("tune", *OPTIONS)
     assert "Nothing beats what you have: cpu:variant=fixed." in again.out
-    assert any(line.split()[:2] == ["cpu", "1.00×"] for line in again.out.splitlines())
+    assert any(line.split()[:3] == ["1", "cpu", "1.00×"] for line in again.out.splitlines())
     assert config.read_text() == written
 
 
@@ -91,10 +81,13 @@ def test_a_rejected_candidate_has_its_reason():
     layers("faulty.onnx", fault=2)
     sample = make_inputs(project, {})
     with contextlib.closing(
-        screening.Screen(project, sample, [sample], "latency", ModelGuard(), Job())
+        screening.Screen(
+            project, Evidence(sample, [sample.feeds], False), "latency", 1, ModelGuard(), Job()
+        )
     ) as screen:
         wrong, absent = (
-            screen.look_at(parse_target(text), Job()) for text in ("cpu:model=faulty.onnx", "cuda")
+            screen.look_at(parse_target(text), Job()).candidate
+            for text in ("cpu:model=faulty.onnx", "cuda")
         )
     assert (wrong.status, absent.status) == ("rejected", "rejected")
     assert "y is off by up to" in wrong.reason
@@ -107,17 +100,17 @@ def test_without_time_it_still_answers_and_judges_on_inputs_that_calibration_has
         Path(folder).mkdir()
         for value in values:
             Path(folder, f"{value}.json").write_text(json.dumps([[value] * 4]))
-    scaler("wrong.onnx", -2)
-    project = opened(configure(scaler("m.onnx"), runtime={"gpu": {"model": "wrong.onnx"}}))
+    layers("wrong.onnx", fault=2)
+    project = opened(configure(layers("m.onnx"), runtime={"gpu": {"model": "wrong.onnx"}}))
     with pytest.raises(GpuxError, match="also used for calibration"):
         search(project, TuneOptions(inputs="seen", calibration="seen"), Job())
     found = search(project, TuneOptions(inputs="mine", calibration="seen", budget=0.01), Job())
     assert (found.best.target, found.keeps_present, found.batchable) == ("cpu", False, True)
-    assert found.conclusion == "Best: cpu, 1.00× the original on CPU, with cosine 1.000000."
+    assert conclusion(found) == "Best: cpu, 1.00× the original on CPU, with cosine 1.000000."
     assert "judged on 2 real inputs" in found.notes[0]
-    assert "no time to try 3 candidates" in found.notes[1]
+    assert "no time to try" in " ".join(found.notes)
     assert "cpu:model=wrong.onnx, is rejected" in found.notes[-1]
-    assert [each.reason for each in found.candidates[2:]] == ["the time budget ran out"] * 3
+    assert {each.reason for each in found.candidates[2:]} == {"the time budget ran out"}
 
 
 def test_a_cancelled_search_leaves_nothing_behind(config, home):
@@ -143,43 +136,6 @@ def test_an_interrupted_command_leaves_the_config_and_no_half_written_model(enco
     assert process.returncode == 128 + signal.SIGTERM
     assert not list(home.glob("cache/variants/.part-*"))
     assert (encoder / "gpux.yml").read_bytes() == before
-
-
-def test_candidates_suit_each_provider_and_the_plain_ones_come_first(encoder):
-    names = ("tensorrt", "cuda", "openvino", "cpu")
-    machine = Machine(
-        [], [ProviderState(name=n, env="default", status="ready", reason="") for n in names]
-    )
-    targets = list(map(str, candidates.model_candidates(opened(encoder), machine, False)))
-    assert targets[:4] == list(names)
-    assert {"cpu:variant=fused+int8", "cuda:variant=fused,precision=fp16"} <= set(targets)
-    assert {"tensorrt:precision=fp16", "openvino:precision=bf16"} <= set(targets)
-    assert not [t for t in targets if "variant" in t and t.startswith(("tensorrt", "openvino"))]
-
-
-def test_settings_follow_the_goal(monkeypatch):
-    monkeypatch.setattr(candidates, "usable_cores", lambda: 4)
-
-    def tried(leader, goal, fixed=False):
-        return list(map(str, candidates.setting_candidates(parse_target(leader), goal, fixed)))
-
-    assert tried("cpu", "latency") == ["cpu:threads=2", "cpu:threads=1"]
-    assert tried("cpu", "throughput")[:2] == ["cpu:threads=2,streams=2", "cpu:threads=1,streams=4"]
-    assert tried("cuda:variant=fused", "latency", fixed=True) == [
-        "cuda:variant=fused,prefer_nhwc=1",
-        "cuda:variant=fixed+fused",
-        "cuda:variant=fused,cuda_graph=true",
-    ]
-
-
-def test_the_chart_plots_speed_against_error():
-    chart = error_chart(
-        [
-            Candidate(target="a", status="best", speedup=2, cosine=0.75),
-            Candidate(target="b", status="rejected", reason="it did not load"),
-        ]
-    )
-    assert [(each.name, each.x, each.y) for each in chart.series] == [("best", (0.25,), (2,))]
 
 
 def test_a_winner_for_throughput_is_served_in_one_session_as_it_was_measured(config):

@@ -15,12 +15,14 @@ from driving import WIDE, quicken, workbench
 from onnx import numpy_helper
 from runnable_models import opened, workers
 from support import gpux
+from task_models import ruined_classifier
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.edits import set_key
-from gpux_tui.providers.targets import parse_target
+from gpux_tui.providers.targets import Target, parse_target
 from gpux_tui.running.predictor import Predictor
 from gpux_tui.serve.child import ChildServer
+from gpux_tui.tune import search
 from gpux_tui.ui.actions import all_actions
 from gpux_tui.ui.app import Workbench
 from gpux_tui.ui.bars import PANES
@@ -163,7 +165,7 @@ async def test_escape_keeps_the_candidates_that_were_tried(digits):
     async with workbench(digits, "tune", WIDE) as ui:
         await ui.press("s")
         await ui.sees("accepted")
-        await ui.press("escape", "w")
+        await ui.press("escape")
         await ui.sees("Candidates (incomplete)")
         assert "accepted" in ui.screen() and "did not finish" in ui.screen()
         assert "★" not in ui.screen() and config.read_text() == before
@@ -350,3 +352,38 @@ async def test_minilm_races_on_openvino_and_embeds_a_sentence(minilm, environmen
         await ui.press("f5")
         await ui.idle()
         assert "█ cpu  ▒ openvino" in ui.screen() and "✓ match" in ui.screen()
+
+
+async def test_any_point_of_a_search_is_read_saved_and_shown_by_layer(monkeypatch):
+    monkeypatch.setattr(
+        search, "model_candidates", lambda *_: [[Target("cpu", variant="int8-narrow")]]
+    )
+    monkeypatch.setattr(search, "setting_candidates", lambda *_: [])
+    config = ruined_classifier().location.config_path
+    async with workbench(config, "tune", WIDE) as ui:
+        pane = ui.controller.tune
+        await ui.fill("d", "data.csv", "1")
+        await ui.sees("1 would allow any drop")
+        await ui.fill("d", "data.csv", "2%")
+        await ui.fill("o", None, None, None, None, "size")
+        await ui.press("s")
+        await ui.sees("Held out: accuracy 100.0%")
+        await ui.until(lambda: pane.result)
+        await ui.sees("┊ limit")
+        cell = next(cell for cell, label in pane.plot._cells.items() if label.text == "2")
+        await ui.pilot.click(
+            pane.plot, offset=tuple(pane.plot.gutter.top_left[n] + cell[n] for n in (0, 1))
+        )
+        await ui.sees("It is rejected: its accuracy drops")
+        await ui.press("w")
+        await ui.sees("outside the limit")
+        await ui.press("enter")
+        assert "variant" not in config.read_text()
+        await ui.press("down", "w")
+        await ui.until(lambda: "keep: [b]" in config.read_text())
+        await ui.idle()
+        await ui.press("m")
+        await ui.sees("Most sensitive")
+        assert re.search(r"▌b +MatMul +float32 +[\d.]+%", ui.screen())
+        await ui.press("f")
+        await ui.sees("sensitivity")

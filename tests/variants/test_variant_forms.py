@@ -1,26 +1,18 @@
 """Variants of models whose weights are no plain initializers, or whose work is in bodies."""
 
-import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
+from making import BOTH, RANDOM, V, W, X, assert_close, make
 from onnx import TensorProto, helper
 from small_models import write_model
 from support import gpux
 
 from gpux_tui.model.generating import generate_inputs
 from gpux_tui.model.reading import read_model
-from gpux_tui.providers.targets import CALIBRATED
-from gpux_tui.variants import preparing, steps
-from gpux_tui.variants.recipes import Recipe
-
-RANDOM = np.random.default_rng(0)
-W, V = (RANDOM.normal(0, 0.2, (32, 32)).astype(np.float32) for _ in range(2))
-X = RANDOM.random((8, 32), np.float32)
-BOTH = [{"x": X, "flag": np.array(flag)} for flag in (True, False)]
+from gpux_tui.variants import preparing
 
 
 def branches(first, second, output="y"):
@@ -63,33 +55,6 @@ def as_constants(graph):
     for weight in graph.initializer:
         graph.node.insert(0, helper.make_node("Constant", [], [weight.name], value=weight))
     del graph.initializer[:]
-
-
-def make(step, source="model.onnx", calibration=BOTH, **recipe):
-    """One step in this process, which saves starting Python."""
-    scratch = Path(tempfile.mkdtemp(dir="."))
-    for index, feeds in enumerate(calibration):
-        np.savez(scratch / f"{index}.npz", *feeds.values())
-    result = scratch / "result.onnx"
-    step, symmetric, _ = step.partition("-symmetric")
-    recipe = Recipe(step=step, symmetric=bool(symmetric), shapes={"x": [8, 64]}, **recipe)
-    inputs = sorted(scratch.glob("*.npz")) if recipe.ranks or step in CALIBRATED else []
-    steps.run(read_model(source), recipe, inputs, result)
-    return read_model(result)
-
-
-def run_unfused(path, feeds):
-    """Static int8 then computes in floats, and so cannot saturate on a processor without VNNI."""
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return onnxruntime.InferenceSession(path, options).run(None, feeds)
-
-
-def assert_close(variant, error, all_feeds=BOTH, original="model.onnx"):
-    for feeds in all_feeds:
-        pairs = (run_unfused(path, feeds) for path in (original, variant.path))
-        for wanted, found in zip(*pairs, strict=True):
-            assert np.linalg.norm(found - wanted) <= error * np.linalg.norm(wanted)
 
 
 def matrices(model):

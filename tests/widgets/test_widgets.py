@@ -2,12 +2,12 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpux_widgets.__main__ import Gallery
 from gpux_widgets.boxes import Neighbour, draw_neighbourhood
-from gpux_widgets.charts import Chart, Series, bar, draw, histogram
+from gpux_widgets.charts import Chart, Label, Series, bar, draw, draw_labelled, histogram
 from gpux_widgets.editor import MarkedEditor
 from gpux_widgets.lanes import Lanes
 from gpux_widgets.table import Column, LongTable, fit_columns
@@ -69,3 +69,17 @@ async def test_the_gallery_runs_by_itself():
         assert table.cursor == 49_999 - table._page_rows
         await pilot.press("tab", "ctrl+space", "down", "tab")
         assert editor.text.startswith("apricot")
+
+
+@settings(max_examples=25)
+@given(
+    st.lists(st.tuples(st.integers(1, 9), st.integers(1, 9)), min_size=1, max_size=14),
+    st.booleans(),
+)
+def test_labelled_points_stay_inside_the_chart_and_each_cell_shows_its_label(points, log):
+    labels = [Label(str(n), 0, x, y) for n, (x, y) in enumerate(points, 1)]
+    chart = Chart("", [], "labelled", x_log=log, labels=labels, x_limit=5)
+    lines, cells = draw_labelled(chart, 40, 10)
+    assert (len(lines), max(line.cell_len for line in lines)) == (10, 40)
+    assert labels[-1] in cells.values()
+    assert all(lines[y].plain[x] in f"●{label.text}" for (x, y), label in cells.items())

@@ -39,13 +39,9 @@ _LEVELS = {"best": "success", "rejected": "error", "finalist": "primary"}
 
 
 class TunePane(Pane):
-    DEFAULT_CSS = """
-    TunePane {
-        LongTable { height: 2fr; }
-        Horizontal { height: 3fr; }
-        TextView { width: 1fr; height: 1fr; }
-    }
-    """
+    DEFAULT_CSS = (
+        "TunePane { LongTable, Horizontal { height: 1fr; } TextView { width: 1fr; height: 1fr; } }"
+    )
     BINDINGS = keys(
         ("s", "start", "Search", "Start the search"),
         ("d", "data", "Data", "Set the data to judge on, and the limit"),

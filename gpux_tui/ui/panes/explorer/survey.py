@@ -97,10 +97,11 @@ class Survey:
         self.layers = {nodes[name]: layer for name, layer in named if name in nodes}
 
     def precision_of(self, node: Node) -> str:
-        """Under the target whose layers were ranked. A node that its variant lacks has none."""
+        """Under the target whose layers were ranked."""
         if node in self.layers:
             return self.layers[node].precision
-        return self.sensitivity.others.get(layer_name(node.label), "") if self.sensitivity else ""
+        known = self.sensitivity.others if self.sensitivity else {}
+        return known.get(layer_name(node.label), "" if node.op_type == "Constant" else "fused")
 
     def set_profiles(self, profiles: list[Profile]) -> None:
         self.profiles, self._times = profiles, {}

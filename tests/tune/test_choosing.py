@@ -1,0 +1,145 @@
+"""What a search tries, in which order, and how it repairs and shows it."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from runnable_models import opened
+from small_models import write_model
+
+from gpux_tui import read_model
+from gpux_tui.data.grades import Grade
+from gpux_tui.providers.machine import Machine
+from gpux_tui.providers.probe import ProviderState
+from gpux_tui.providers.targets import parse_target
+from gpux_tui.tune import candidates
+from gpux_tui.tune.candidates import Traits
+from gpux_tui.tune.options import TuneOptions
+from gpux_tui.tune.repair import Repairer
+from gpux_tui.tune.report import frontier, trade_off_chart
+from gpux_tui.tune.result import Candidate, Standings
+from gpux_tui.variants.recipes import Layer, Ranking
+from gpux_tui.workers.hardware import Processor
+
+
+@pytest.fixture
+def stages(monkeypatch):
+    def tried(folder, names=("cpu",), calibration=None, features=("VNNI",), **options):
+        monkeypatch.setattr(
+            candidates, "read_processor", lambda: Processor("", "x86_64", 2, 2, features)
+        )
+        states = [ProviderState(name=n, env="default", status="ready", reason="") for n in names]
+        traits = Traits.of(opened(folder).model.with_dims({}), calibration)
+        found = candidates.model_candidates(traits, Machine([], states), TuneOptions(**options))
+        return [list(map(str, stage)) for stage in found]
+
+    return tried
+
+
+def test_candidates_suit_each_provider_and_the_plain_ones_come_first(encoder, stages):
+    names = ("tensorrt", "cuda", "openvino", "cpu")
+    first, later = stages(encoder, names)
+    assert first == [
+        *names,
+        *("tensorrt:precision=bf16", "cuda:variant=fused,precision=fp16"),
+        *("openvino:precision=bf16", "cpu:variant=fused+int8"),
+    ]
+    assert not [t for t in later if "variant" in t and t.startswith(("tensorrt", "openvino"))]
+    assert stages(encoder, features=())[0][1] == "cpu:variant=fused+int8-narrow"
+    assert stages(encoder, goal="size")[0][1:] == ["cpu:variant=int4", "cpu:variant=int8-weights"]
+
+
+def test_a_convolutional_net_gets_static_int8_first_and_no_dynamic_one(stages):
+    text = "(float[1,8,32,32] x) => (float[1,8,30,2] y) { c = Conv(x, k) y = MatMul(c, w) }"
+    first, later = stages(write_model(text, k=(8, 8, 3, 3), w=(30, 2)), calibration={"data": "d"})
+    assert first == ["cpu", "cpu:variant=int8-minmax,data=d"]
+    assert set(later) - set(first) == {"cpu:variant=int8-percentile,data=d"}
+
+
+def test_settings_follow_the_goal(monkeypatch):
+    monkeypatch.setattr(candidates, "usable_cores", lambda: 4)
+
+    def tried(leader, ops=(), **options):
+        traits = Traits(dict.fromkeys(ops, 1), 0, 1, None)
+        found = candidates.setting_candidates(parse_target(leader), traits, TuneOptions(**options))
+        return list(map(str, found))
+
+    assert tried("cpu") == ["cpu:threads=2", "cpu:threads=1"]
+    assert "SkipLayerNormFusion" in tried("cpu", ["LayerNormalization"])[0]
+    assert tried("cpu", goal="throughput")[:2] == [
+        "cpu:threads=2,streams=2",
+        "cpu:threads=1,streams=4",
+    ]
+    assert tried("cuda:variant=fused", fixed=True) == [
+        "cuda:variant=fused,prefer_nhwc=1",
+        "cuda:variant=fixed+fused",
+        "cuda:variant=fused,cuda_graph=true",
+    ]
+
+
+def repaired(target, passes, model=None, layers=(), could_lead=lambda _: True):
+    """The targets that a repair tries, where `passes` stands for measuring one."""
+    tried = []
+
+    def attempt(changed, _):
+        tried.append(changed)
+        status = "accepted" if passes(changed) else "rejected"
+        return Candidate(target=str(changed), status=status, speedup=2)
+
+    ranking = Ranking(layers=[Layer(names=[name], op="", weights=1) for name in layers], inputs=1)
+    Repairer(model, "latency", True, attempt, lambda _: ranking, could_lead).repair(
+        parse_target(target)
+    )
+    return tried
+
+
+@given(st.integers(2, 200), st.data())
+def test_a_repair_finds_the_fewest_layers_in_few_steps(count, data):
+    needed, names = data.draw(st.integers(1, count - 1)), [f"n{n}" for n in range(count)]
+    tried = repaired("cpu:variant=int8", lambda target: len(target.kept) >= needed, layers=names)
+    assert min((t.kept for t in tried if len(t.kept) >= needed), key=len) == names[:needed]
+    assert len(tried) <= 2 * math.log2(needed) + 2
+
+
+def test_a_repair_stops_where_it_would_no_longer_lead():
+    tried = repaired(
+        "cpu:variant=int8", lambda _: False, layers="abcdefgh", could_lead=lambda _: False
+    )
+    assert [target.keep for target in tried] == ["a"]
+
+
+def test_half_precision_is_clamped_first_and_static_int8_clipped_first():
+    text = "(float[4] x) => (float[4] y) { y = Mul(x, lowest) }"
+    model = read_model(write_model(text, lowest=np.float32(-3.4e38)))
+    for target, mended in (
+        ("openvino:precision=bf16", "openvino:variant=clamped,precision=bf16"),
+        ("cuda:variant=fused+fp16", "cuda:variant=clamped+fused+fp16"),
+        ("cpu:variant=int8-minmax", "cpu:variant=int8-percentile"),
+    ):
+        assert list(map(str, repaired(target, lambda _: True, model))) == [mended]
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5))))
+def test_the_frontier_has_just_the_points_that_none_beats(points):
+    def is_beaten(point):
+        return any(p != point and p[0] >= point[0] and p[1] >= point[1] for p in points)
+
+    assert sorted(frontier(points)) == sorted({p for p in points if not is_beaten(p)})
+
+
+def test_the_chart_plots_speed_against_the_metric_with_the_limit():
+    def graded(status, speedup, value):
+        grade = Grade(metric="accuracy", count=9, passes=True, value=value)
+        return Candidate(target="cpu", status=status, speedup=speedup, grade=grade)
+
+    seen = [graded("finalist", 1, 0.9), graded("rejected", 3, 0.5), graded("dropped", 2, 0.4)]
+    seen.insert(1, Candidate(target="cuda", status="rejected", reason="it did not load"))
+    chart = trade_off_chart(Standings(limits={"max_drop": 0.01}, candidates=seen), selected=2)
+    assert {label.text: (label.x, label.y, label.is_selected) for label in chart.labels} == {
+        "1": (0.9, 1, False),
+        "3": (0.5, 3, True),
+        "4": (0.4, 2, False),
+    }
+    assert (chart.x_limit, chart.series[-1].x) == (0.89, [0.9, 0.5])
