@@ -181,7 +181,7 @@ def budgets(folder: Path) -> None:
         command = [*GPUX, "tune", project, "--data", DATA / "sst2.csv", "--budget", str(budget)]
         began = time.monotonic()
         done = subprocess.run([*command, "--json"], capture_output=True, text=True, check=True)
-        told = ", which it said beforehand" * ("cannot end within" in done.stderr)
+        told = ", which it said beforehand" * ("not likely to end within" in done.stderr)
         speedup = json.loads(done.stdout)["best"]["speedup"]
         print(f"{budget} s: {(time.monotonic() - began) / budget:.2f} of it{told}; {speedup:.2f}×")
 

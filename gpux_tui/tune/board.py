@@ -1,9 +1,9 @@
 """The candidates that a search has seen, and which of them lead."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from gpux_tui.providers.targets import Target
+from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.tune.candidates import form_of
 from gpux_tui.tune.memo import Look
 from gpux_tui.tune.result import Candidate, Standings
@@ -17,6 +17,7 @@ class Board:
         self, goal: str, limits: dict[str, float], on_update: Callable[[Standings], None]
     ) -> None:
         self.goal, self.limits, self._on_update = goal, limits, on_update
+        self.present = CPU_TARGET  # what the config runs
         self._entries: dict[str, tuple[Target, Look]] = {}
 
     def add(self, target: Target, look: Look) -> None:
@@ -38,6 +39,14 @@ class Board:
     @property
     def candidates(self) -> list[Candidate]:
         return [self[target] for target in self]
+
+    @property
+    def holder(self) -> Target:
+        """What a winner has to beat."""
+        return self.present if self[self.present].status != "rejected" else CPU_TARGET
+
+    def with_baselines(self, leaders: Iterable[Target]) -> list[Target]:
+        return list({str(each): each for each in (CPU_TARGET, self.holder, *leaders)}.values())
 
     def publish(self) -> None:
         copies = [candidate.model_copy() for candidate in self.candidates]

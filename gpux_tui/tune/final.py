@@ -49,6 +49,15 @@ class Final:
     guard: ModelGuard
     notes: list[str]
 
+    def seconds(self, finalists: Sequence[Target]) -> float:
+        """For confirming these, racing them, and the trial of batches on the last of them."""
+        board = self.board
+        graded = [t for t in finalists if self.evidence.held_out and not board[t].confirmation]
+        looks = map(board.look, [*graded, finalists[-1]])
+        return sum(look.load_seconds + look.exam_seconds for look in looks) + race_seconds(
+            board, finalists
+        )
+
     def _race(self, targets: Sequence[Target], spare: float, job: Job) -> dict[str, Row]:
         """The rows of the finalists that ran, with the right answer."""
         exam, board = self.evidence.exam, self.board
@@ -101,14 +110,14 @@ class Final:
         return min(fast, key=lambda each: (each != form_of(each), -(board[each].speedup or 0)))
 
     def run(
-        self, finalists: Sequence[Target], holder: Target, seconds: float, job: Job
+        self, finalists: Sequence[Target], spare: float, job: Job
     ) -> tuple[Target, float | None]:
-        """The best, which must clearly beat `holder`, and its speed-up over that if that ran."""
-        board = self.board
+        """The best, which must clearly beat the holder, and its speed-up over that if that ran."""
+        board, holder = self.board, self.board.holder
         self._mark(finalists)
         if len(finalists) == 1:
             return holder, 1.0
-        standing = self._race(finalists, seconds - race_seconds(board, finalists), job)
+        standing = self._race(finalists, spare, job)
         if "cpu" not in standing:
             reason = board[CPU_TARGET].reason
             raise GpuxError(f"The original model failed in the final race: {reason}")

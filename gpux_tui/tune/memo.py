@@ -48,7 +48,8 @@ class Memo:
     def __init__(self, project: Project, evidence: Evidence, goal: str, machine: Machine) -> None:
         self._evidence, hardware = evidence, read_hardware()
         exams = [exam for exam in (evidence.exam, evidence.held_out) if exam]
-        feeds = [evidence.timed.feeds, *evidence.judged]
+        # How many rows of data are timed depends on the budget, and hardly changes a speed-up.
+        feeds = [] if exams else [evidence.timed.feeds, *evidence.judged]
         key = cache_key(
             project.model.content_hash(),
             project.config.model_dump(
@@ -57,6 +58,7 @@ class Memo:
             [(rows_key(exam.rows), exam.labels.tolist()) for exam in exams],
             rows_key(Row("", each) for each in feeds),
             Samples(project, Target("cpu", data=evidence.calibration_data)).key(),
+            evidence.timed.chosen,
             [goal, RECIPES_VERSION, version("gpux-tui")],
             [(state.name, state.env, state.runtime) for state in machine.states],
             [hardware.cpu, [(gpu.name, gpu.driver) for gpu in hardware.gpus]],

@@ -11,7 +11,7 @@ _ALWAYS_ALLOWED = 2**32
 # For each step, as shares of the model's size: the peak while it is made, and what it makes.
 _STEPS = {
     "optimized": (3.0, 1.0),
-    "fused": (1.0, 1.0),
+    "fused": (1.3, 1.0),
     "fp16": (2.0, 0.5),
     **dict.fromkeys(CALIBRATED, (2.0, 0.4)),
     **dict.fromkeys((*DYNAMIC_INT8, *BLOCK_WEIGHTS), (1.0, 0.4)),

@@ -14,6 +14,7 @@ from gpux_tui.data.sources import make_inputs
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.running.plans import Plan
+from gpux_tui.tune.evidence import Evidence
 from gpux_tui.tune.screen import Screen
 
 BRIEFLY = ("--runs", 2, "--warmup", 0)
@@ -60,11 +61,16 @@ def test_an_empty_output_names_no_winner_and_asks_for_an_input(reported):
     assert "found is empty" in gpux("record", configure(model)).err
 
 
+def screen_of(project, samples):
+    evidence = Evidence(samples[0], [each.feeds for each in samples], is_real=False)
+    return Screen(project, evidence, "latency", 1, ModelGuard(), Job())
+
+
 def test_tune_takes_no_variant_on_trust_when_nothing_is_compared(reported):
     project = opened(reported("nothing_detected"))
     sample = make_inputs(project, {})
-    with closing(Screen(project, sample, [sample], "latency", ModelGuard(), Job())) as screen:
-        found = screen.look_at(parse_target("cpu:variant=int8"), Job())
+    with closing(screen_of(project, [sample])) as screen:
+        found = screen.look_at(parse_target("cpu:variant=int8"), Job()).candidate
     assert found.status == "rejected"
     assert "cannot be judged, since found is empty" in found.reason
 
@@ -83,8 +89,8 @@ def test_tune_rejects_a_model_that_gives_every_input_much_the_same_answer():
     samples = [make_inputs(project, {}, seed=seed) for seed in range(3)]
     verdicts = []
     for seen in (samples[:1], samples):
-        with closing(Screen(project, seen[0], seen, "latency", ModelGuard(), Job())) as screen:
-            verdicts.append(screen.look_at(parse_target("cpu:model=deaf.onnx"), Job()).status)
+        with closing(screen_of(project, seen)) as screen:
+            verdicts.append(screen.look_at(parse_target("cpu:model=deaf.onnx"), Job()).candidate.status)
     assert verdicts == ["accepted", "rejected"]
 
 

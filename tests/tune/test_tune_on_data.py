@@ -124,7 +124,7 @@ def test_too_short_a_budget_is_announced_and_claims_nothing():
     job = Job(on_warning=warnings.append)
     found = search(ruined_classifier(), TuneOptions(budget=0.01, request=DATA), job)
     assert conclusion(found).startswith("No other config was tried")
-    assert sum("cannot end within its budget" in text for text in warnings) == 1
+    assert sum("not likely to end within its budget" in text for text in warnings) == 1
 
 
 def test_the_limit_is_saved_though_the_config_stays():

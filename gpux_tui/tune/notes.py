@@ -1,0 +1,36 @@
+"""What a user should know of a finished search, besides its best candidate."""
+
+from collections.abc import Iterator
+
+from gpux_tui.base.text import plural
+from gpux_tui.providers.targets import DYNAMIC_INT8, Target
+from gpux_tui.tune.board import Board
+from gpux_tui.tune.candidates import form_of
+from gpux_tui.tune.clock import OUT_OF_TIME
+
+
+def closing_notes(
+    board: Board, best: Target, unbatchable: str | None, workers: int
+) -> Iterator[str]:
+    """`workers` is the config's serving.max_workers."""
+    if untried := sum(each.reason == OUT_OF_TIME for each in board.candidates):
+        yield f"There was no time to try {plural(untried, 'candidate')}; raise --budget."
+    if reused := sum(each.reused for each in board.candidates):
+        yield f"The screening of {plural(reused, 'candidate')} is taken from an earlier search."
+    graded = ((each, board[each].confirmation) for each in board)
+    if failed := {str(form_of(each)) for each, grade in graded if grade and not grade.passes}:
+        yield (
+            f"{plural(len(failed), 'leader')} failed on the held-out rows, so these rows had a "
+            "part in the choice. Check the best on other data with gpux eval."
+        )
+    if unbatchable:
+        yield f"The best cannot be batched: {unbatchable}."
+    elif best.has_step(*DYNAMIC_INT8):
+        yield "With dynamic int8 an answer depends a little on its batch, within the limit."
+    if "serving.max_workers" in board[best].settings:
+        yield (
+            f"These figures are for one session, and serving.max_workers is {workers}. "
+            "Saving a winner sets it to 1."
+        )
+    if (now := board[board.present]).status == "rejected":
+        yield f"Your present config, {board.present}, is rejected: {now.reason}."
