@@ -106,6 +106,8 @@ def frontier(points: list[tuple[float, float]]) -> list[tuple[float, float]]:
 
 def trade_off_chart(standings: Standings, selected: int | None = None) -> Chart:
     """Each point is labelled with its candidate's number in the table."""
+    if not standings.candidates:
+        return Chart("Speed and accuracy", [])
     measure, is_size = _measure(standings), standings.goal == "size"
     styles = {"best": _BEST, "rejected": _REJECTED}
     labels = [
