@@ -90,7 +90,9 @@ def test_tune_rejects_a_model_that_gives_every_input_much_the_same_answer():
     verdicts = []
     for seen in (samples[:1], samples):
         with closing(screen_of(project, seen)) as screen:
-            verdicts.append(screen.look_at(parse_target("cpu:model=deaf.onnx"), Job()).candidate.status)
+            verdicts.append(
+                screen.look_at(parse_target("cpu:model=deaf.onnx"), Job()).candidate.status
+            )
     assert verdicts == ["accepted", "rejected"]
 
 
