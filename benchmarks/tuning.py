@@ -8,6 +8,7 @@ case `openvino`, GPUX_BENCH_NNCF names a Python that has nncf, openvino and onnx
 
 import contextlib
 import json
+import logging
 import os
 import re
 import statistics
@@ -107,7 +108,8 @@ def distilbert(folder: Path) -> None:
     found = tune(project, DATA / "sst2.csv")
     race(project, DATA / "sst2.csv", found, by_hand(project, quantization.quantize_dynamic))
     again = tune(project, DATA / "sst2.csv")
-    print(f"  a second search took {again['seconds'] / found['seconds']:.2f} of the first's time")
+    reused = sum(each["reused"] for each in again["candidates"])
+    print(f"  the second search reused {reused} of its {len(again['candidates'])} candidates")
 
 
 def resnet(folder: Path) -> None:
@@ -207,6 +209,7 @@ def memory(folder: Path) -> None:
 
 
 CASES = (distilbert, resnet, embeddings, ruined, budgets, memory, openvino)
+logging.disable(logging.WARNING)  # the quantizer's advice about the hand recipes
 with scratch() as scratch_folder:
     for case in CASES:
         if case.__name__ in (sys.argv[3:] or [case.__name__]):
