@@ -11,7 +11,7 @@ from gpux_tui.base.jobs import Job
 
 T = TypeVar("T")
 OUT_OF_TIME = "the time budget ran out"
-_OVERRUN = 0.1  # of the budget, which a leader's confirmation may take without a word
+_OVERRUN = 0.1  # of the budget, which a first rival or a confirmation may take without a word
 
 
 class Clock:

@@ -65,9 +65,10 @@ class _Search:
         """What is left once the two leaders are sure of their ending."""
         finalists = self._board.with_baselines(self._board.leaders()[:2])
         ending = self._final.seconds(finalists)
-        if len(finalists) == 1:  # a candidate that is worth having is no slower than the original
-            ending += race_seconds(self._board, 2 * finalists)
-        return self._clock.left - ending
+        if len(finalists) > 1:
+            return self._clock.left - ending
+        # A small overrun is better than no result. A rival is no slower than the original.
+        return self._clock.left_at_most - ending - race_seconds(self._board, 2 * finalists)
 
     def _look_at(self, target: Target) -> Look:
         board, exam = self._board, self._evidence.exam
