@@ -41,7 +41,7 @@ request = core.compile_model(model, "CPU", {"PERFORMANCE_HINT": "LATENCY"}).crea
 print("ready", flush=True)
 for _ in sys.stdin:
     times = []
-    for _ in range(20):
+    for _ in range(100):
         start = time.perf_counter()
         request.infer(images[0])
         times.append(time.perf_counter() - start)
@@ -161,7 +161,7 @@ def openvino(folder: Path) -> None:
             theirs.stdin.write("\n")
             seconds = float(theirs.stdout.readline().split()[1])
             time.sleep(0.1)  # until the other side's threads stop spinning
-            own = statistics.median(ours.run(images[0], 60, Job())[1] for _ in range(20))
+            own = statistics.median(ours.run(images[0], 60, Job())[1] for _ in range(100))
             ratios.append(1000 * seconds / own)
             time.sleep(0.1)
     print(f"  {with_range(ratios[1:])} times the speed of NNCF's model on OpenVINO itself")
