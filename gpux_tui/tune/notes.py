@@ -8,6 +8,8 @@ from gpux_tui.tune.board import Board
 from gpux_tui.tune.candidates import form_of
 from gpux_tui.tune.clock import OUT_OF_TIME
 
+_LOW_AGREEMENT = 0.9
+
 
 def closing_notes(
     board: Board, best: Target, unbatchable: str | None, workers: int
@@ -22,6 +24,12 @@ def closing_notes(
         yield (
             f"{plural(len(failed), 'leader')} failed on the held-out rows, so these rows had a "
             "part in the choice. Check the best on other data with gpux eval."
+        )
+    agreement = board[best].agreement
+    if agreement is not None and agreement < board.limits.get("min_agreement", _LOW_AGREEMENT):
+        yield (
+            f"The best gives the original's answer on only {agreement:.1%} of the rows. If its "
+            "answers must match earlier ones, such as stored embeddings, set --min-agreement."
         )
     if unbatchable:
         yield f"The best cannot be batched: {unbatchable}."

@@ -1,7 +1,8 @@
 """The smallest change that brings a fast candidate back within the limit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from gpux_tui.base.text import plural
 from gpux_tui.model.reading import Model
@@ -32,11 +33,22 @@ class Repairer:
         """It passes, or a greater change would not be worth having."""
         return tried.status != "rejected" or not self.could_lead(tried)
 
-    def repair(self, target: Target) -> None:
+    @cached_property
+    def _too_large(self) -> int:
+        return len(clamped_constants(self.model))
+
+    def _overflows(self, target: Target) -> bool:
         is_half = target.precision in _HALF or target.has_step("fp16")
-        if is_half and not target.has_step("clamped") and (found := clamped_constants(self.model)):
-            target = _with_step(target, "clamped")
-            change = f"It clamps {plural(len(found), 'constant')} that half precision cannot hold."
+        return is_half and not target.has_step("clamped") and self._too_large > 0
+
+    def first_of(self, waiting: Sequence[Target]) -> Target:
+        """Clamping takes one attempt and costs no speed, so it may spare the longer repairs."""
+        return next(filter(self._overflows, waiting), waiting[0])
+
+    def repair(self, target: Target) -> None:
+        if self._overflows(target):
+            target, count = _with_step(target, "clamped"), plural(self._too_large, "constant")
+            change = f"It clamps {count} that half precision cannot hold."
             if self._is_over(self.attempt(target, change)):
                 return
         if not self.has_limit:

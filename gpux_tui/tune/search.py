@@ -129,8 +129,8 @@ class _Search:
             waiting = [each for each in board.worth_repairing() if str(each) not in self._repaired]
             if not waiting:
                 break
-            self._repaired.add(str(waiting[0]))
-            repairer.repair(waiting[0])
+            self._repaired.add(str(target := repairer.first_of(waiting)))
+            repairer.repair(target)
 
     def _try_settings(self, traits: Traits) -> None:
         """One change at a time on each provider's leader, of the best two providers."""

@@ -15,7 +15,10 @@ from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.tune import candidates
+from gpux_tui.tune.board import Board
 from gpux_tui.tune.candidates import Traits
+from gpux_tui.tune.memo import Look
+from gpux_tui.tune.notes import closing_notes
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.repair import Repairer
 from gpux_tui.tune.report import frontier, trade_off_chart
@@ -119,6 +122,25 @@ def test_half_precision_is_clamped_first_and_static_int8_clipped_first():
         ("cpu:variant=int8-minmax", "cpu:variant=int8-percentile"),
     ):
         assert list(map(str, repaired(target, lambda _: True, model))) == [mended]
+
+
+@pytest.mark.parametrize(("lowest", "first"), [(-3.4e38, 1), (-1e4, 0)])
+def test_a_candidate_that_clamping_may_mend_is_repaired_before_the_others(lowest, first):
+    text = "(float[4] x) => (float[4] y) { y = Mul(x, lowest) }"
+    model = read_model(write_model(text, lowest=np.float32(lowest)))
+    waiting = [parse_target("cpu:variant=int8"), parse_target("openvino:precision=bf16")]
+    assert Repairer(model, "latency", True, None, None, None).first_of(waiting) == waiting[first]
+
+
+@pytest.mark.parametrize(
+    ("agreement", "limits", "is_told"),
+    [(0.4, {"max_drop": 0.01}, True), (0.97, {}, False), (0.4, {"min_agreement": 0.3}, False)],
+)
+def test_a_winner_whose_answers_differ_is_pointed_out(agreement, limits, is_told):
+    grade = Grade(count=100, passes=True, drop=0, agreement=agreement)
+    board, cpu = Board("size", limits, lambda _: None), parse_target("cpu")
+    board.add(cpu, Look(candidate=Candidate(target="cpu", status="best", grade=grade)))
+    assert ("on only 40.0% of the rows" in " ".join(closing_notes(board, cpu, None, 1))) == is_told
 
 
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5))))
