@@ -33,7 +33,7 @@ def tune(
     dim: DimsOption = None,
     min_cosine: Annotated[
         float | None,
-        typer.Option(min=-1, max=1, help="The least cosine with the original's outputs."),
+        typer.Option(min=-1, max=1, help="The minimum cosine with the original's outputs."),
     ] = None,
     inputs: Annotated[
         str | None,

@@ -46,7 +46,7 @@ class TuneOptions:
         if self.compares_tensors and self.sets_evaluation:
             raise InputError(
                 "Candidates are judged either on data, or by their tensors.",
-                "With data and its limits, leave out the least cosine and the inputs.",
+                "With data and its limits, leave out the minimum cosine and the inputs.",
             )
 
 

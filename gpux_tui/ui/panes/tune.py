@@ -72,7 +72,7 @@ class TunePane(Pane):
         self.options = TuneOptions()
         self._clear(
             "Press s to search providers, variants and threads. "
-            "int8 competes only on data, which d sets, or with a least cosine, which o sets."
+            "int8 competes only on data, which d sets, or with a minimum cosine, which o sets."
         )
         self.setup_line.show(self._setup_text)
 

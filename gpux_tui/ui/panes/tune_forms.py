@@ -46,7 +46,7 @@ def data_form(options: TuneOptions) -> Form:
         Field("A CSV, TSV, JSONL or .txt file, or a folder", request.data or "", "the config's"),
         Field("How far the metric may fall", _percent(limits.max_drop), "the config's, or 1%"),
         Field(
-            "The least agreement with the original", _percent(limits.min_agreement), "such as 99%"
+            "The minimum agreement with the original", _percent(limits.min_agreement), "such as 99%"
         ),
         Field("Columns with other names", _pairs(request.columns), "such as text=sentence"),
         Field("Classes that labels stand for", _pairs(request.labels), "such as pos=POSITIVE"),
@@ -66,7 +66,7 @@ def options_form(options: TuneOptions) -> Form:
     return Form(
         "Tune",
         Field(
-            "Without data: the least cosine with the original's outputs",
+            "Without data: the minimum cosine with the original's outputs",
             f"{options.min_cosine or ''}",
             "the config's tolerance; try 0.98",
         ),
