@@ -20,6 +20,11 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, lines))
 
 
+def printable_stream(text: str) -> str:
+    """A piece of a longer text, whose tabs and line ends stay."""
+    return _CONTROL.sub(lambda found: found[0] if found[0] in "\t\n" else printable(found[0]), text)
+
+
 def strip_colour(text: str) -> str:
     return _ANSI_COLOUR.sub("", text)
 
@@ -78,6 +83,10 @@ def format_size(size: float | None) -> str:
 
 def format_count(count: float | None) -> str:
     return UNKNOWN if count is None else _scaled(count, 1000, ("", "k", "M", "G", "T"))
+
+
+def format_rate(tokens_per_second: float | None) -> str:
+    return f"{format_count(tokens_per_second)} tokens/s"
 
 
 def format_ms(milliseconds: float | None) -> str:

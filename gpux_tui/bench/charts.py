@@ -1,5 +1,6 @@
 """A result as charts. The pane and the command line draw the same ones."""
 
+import math
 from collections.abc import Callable, Sequence
 
 from gpux_tui.base.text import format_count, format_ms, printable
@@ -42,6 +43,27 @@ def warmup_chart(rows: Styled) -> Chart:
     )
 
 
+def _token_charts(rows: Styled, log: bool | None) -> list[Chart]:
+    times = [(name, style, row.tokens_ms()) for row, name, style in rows]
+    firsts = [
+        Series(name, style, list(range(1, len(each) + 1)), each[:, 0].tolist())
+        for name, style, each in times
+        if each.size
+    ]
+    gaps = [(name, style, each[:, 1:].ravel()) for name, style, each in times]
+    usual = [row.between_tokens_p50_ms for row, _, _ in rows if row.between_tokens_p50_ms]
+    return [
+        Chart("Time to first token, by run", firsts, "line", format_count, format_ms, whole_x=True),
+        histogram("Time between tokens", gaps, format_ms, _wide(usual) if log is None else log),
+    ]
+
+
+def distribution_charts(result: Result | None, rows: Styled, log: bool | None) -> list[Chart]:
+    if result and result.generates:
+        return _token_charts(rows, log)
+    return [warmup_chart(rows), latency_chart(rows, log)]
+
+
 def timeline_chart(rows: Styled) -> Chart:
     series = []
     for row, name, style in rows:
@@ -75,13 +97,21 @@ def sweep_charts(result: Result) -> list[Chart]:
     axis, curves = varying[0], _curves(result, varying)
 
     def chart(title: str, figure: str, show: Callable[[float], str]) -> Chart:
+        def values(rows: list[Row]) -> list[float]:
+            return [getattr(row, figure) or math.nan for row in rows]
+
         series = [
-            Series(name, style, [r.dims[axis] for r in rows], [getattr(r, figure) for r in rows])
+            Series(name, style, [row.dims[axis] for row in rows], values(rows))
             for (name, style), rows in curves.items()
         ]
         title = f"{title} by {printable(axis)}"
         return Chart(title, series, "line", format_count, show, whole_x=True)
 
+    if result.generates:
+        return [
+            chart("Time to first token", "ttft_ms", format_ms),
+            chart("Tokens a second", "tokens_per_second", format_count),
+        ]
     return [
         chart("Latency", "median_ms", format_ms),
         chart("Items a second", "items_per_s", format_count),

@@ -11,7 +11,7 @@ from gpux_tui.base.files import write_atomically
 from gpux_tui.base.records import to_json
 from gpux_tui.base.text import format_dims, printable
 from gpux_tui.bench.history import own_files
-from gpux_tui.bench.report import COLUMNS, conclusion
+from gpux_tui.bench.report import COLUMNS, column_names, conclusion
 from gpux_tui.bench.results import Result, Row
 from gpux_tui.data.saving import spreadsheet_text
 from gpux_tui.project.project import Project
@@ -34,6 +34,10 @@ _FIGURES = (
     "node_share",
     "error",
 )
+_OF_GENERATIONS = (
+    *("ttft_ms", "prompt_tokens_per_second", "tokens_per_second"),
+    *("between_tokens_p50_ms", "between_tokens_p95_ms", "between_tokens_p99_ms"),
+)
 _PARITY = (
     "max_abs_error",
     "max_rel_error",
@@ -49,6 +53,11 @@ def _cell(value: object) -> object:
     return spreadsheet_text(printable(value)) if isinstance(value, str) else value
 
 
+def _generation_record(row: Row) -> dict[str, object]:
+    grade = row.parity and row.parity.grade
+    return {name: getattr(row, name) for name in _OF_GENERATIONS} | {"kl": grade and grade.kl}
+
+
 def _record(result: Result, row: Row) -> dict[str, object]:
     return {
         "project": result.project,
@@ -57,6 +66,7 @@ def _record(result: Result, row: Row) -> dict[str, object]:
         **{name: getattr(row, name) for name in _FIGURES},
         "parity": row.parity and row.parity.status,
         **{name: row.parity and getattr(row.parity, name) for name in _PARITY},
+        **(_generation_record(row) if result.generates else {}),
     }
 
 
@@ -73,11 +83,11 @@ def _markdown(result: Result) -> bytes:
     def escape(text: str) -> str:
         return re.sub(r"([\\`*|<>\[\]&~]|(?<!\w)_)", r"\\\1", printable(text))
 
-    lines = [f"# {escape(result.project)}", ""]
+    lines, names = [f"# {escape(result.project)}", ""], column_names(result)
     for shape, rows in result.by_shape.items():
         table = [
-            ["target", *COLUMNS],
-            *([row.target, *(cell(row) for cell in COLUMNS.values())] for row in rows),
+            ["target", *names],
+            *([row.target, *(COLUMNS[name](row) for name in names)] for row in rows),
         ]
         body = ["| " + " | ".join(map(escape, cells)) + " |" for cells in table]
         lines += [escape(shape), "", body[0], "|---" * len(table[0]) + "|", *body[1:], ""]

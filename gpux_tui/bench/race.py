@@ -16,18 +16,25 @@ from gpux_tui.bench.scheduler import Pace, Scheduler
 from gpux_tui.bench.statistics import check_goal, judge_rows, summarise_row
 from gpux_tui.bench.trial import Competitor, Trial
 from gpux_tui.bench.warnings import warn_of_machine, warn_of_plan, warn_of_row, warn_of_schedule
+from gpux_tui.config.resolve import stored_sweeps
 from gpux_tui.data.datasets import DataRequest, Dataset
 from gpux_tui.data.sources import Inputs
-from gpux_tui.model.dimensions import canonical_dims, sweep
+from gpux_tui.model.dimensions import LENGTHS, canonical_dims, free_dims, sweep
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.providers.targets import CPU_TARGET, parse_target
 from gpux_tui.running.exam import Exam
+from gpux_tui.running.exams import configured_exam
 from gpux_tui.running.inputs import working_inputs
 from gpux_tui.running.judge import Judge
 from gpux_tui.running.resolve import typed_target
-from gpux_tui.running.sampling import SAMPLED_ROWS, describe_sample, sample_inputs
+from gpux_tui.running.sampling import (
+    SAMPLED_ROWS,
+    describe_sample,
+    generation_inputs,
+    sample_inputs,
+)
 from gpux_tui.workers.hosts import Host
 
 _UPDATE_SECONDS = 0.5
@@ -141,8 +148,7 @@ class Race:
             with trial.failing_alone():
                 warn_of_plan(self.result, trial.row.target, trial.prepare())
         if any(trial.running for trial in trials):
-            judged = [inputs.feeds, *inputs.others]
-            judge = Judge.on_cpu(self._project, judged, self._job, required=False, exam=self._exam)
+            judge = Judge.on_cpu(self._project, inputs.judged, self._job, False, self._exam)
             scheduler = Scheduler(
                 trials, judge, self._pace, report, self._loads, self._began, self._measures_power
             )
@@ -167,6 +173,27 @@ def default_targets(project: Project, job: Job) -> list[str]:
     return list(map(str, ready))
 
 
+def races_generations(project: Project, options: BenchOptions) -> bool:
+    """An input, or a size for one of the model's own dimensions, asks for single runs."""
+    asked, stored = options.dims.keys() & LENGTHS, project.config.benchmark
+    if not project.generates:
+        return not asked <= {*free_dims(project.model.inputs)}  # which fails, and says why
+    is_single = bool(options.input or options.sample.data or options.dims.keys() - asked)
+    if asked and is_single:
+        raise InputError(
+            "A generation takes no input, data or dimensions.",
+            "Give either those, to time single runs, or the numbers of tokens.",
+        )
+    is_single |= bool(stored.input or stored.data or stored_sweeps(project.config))
+    return bool(asked) or not is_single
+
+
+def _generations(project: Project, options: BenchOptions, job: Job) -> list[Inputs | Row]:
+    lengths = {**project.config.benchmark.dims, **options.dims}
+    shapes = sweep({name: lengths[name] for name in LENGTHS if name in lengths})
+    return [generation_inputs(project, sizes, job) for sizes in shapes]
+
+
 def _input_sets(project: Project, options: BenchOptions, job: Job) -> list[Inputs | Row]:
     def by_model_name(dims: Mapping[str, Sequence[int]]) -> dict[str, Sequence[int]]:
         inputs = project.model.inputs
@@ -177,7 +204,7 @@ def _input_sets(project: Project, options: BenchOptions, job: Job) -> list[Input
         }
 
     has_input = options.input or project.config.benchmark.input
-    stored = {} if has_input else by_model_name(project.config.benchmark.dims)
+    stored = {} if has_input else by_model_name(stored_sweeps(project.config))
     shapes = sweep({**stored, **by_model_name(options.dims)})
     input_sets: list[Inputs | Row] = []
     for dims in shapes:
@@ -218,10 +245,10 @@ def benchmark(
     check_goal(options.goal or stored.goal)
     named = [Competitor(t.strip(), project, typed_target(project, t)) for t in options.targets]
     guard = ModelGuard(project.model)  # before sizes are tried, which may take a while
-    sample = _sample(project, options, job)
-    input_sets: Sequence[Inputs | Row] = (
-        [sample[0]] if sample else _input_sets(project, options, job)
-    )
+    generates = races_generations(project, options)
+    sample = None if generates else _sample(project, options, job)
+    make = _generations if generates else _input_sets
+    input_sets: Sequence[Inputs | Row] = [sample[0]] if sample else make(project, options, job)
     competitors = named or [
         Competitor(text, project, parse_target(text)) for text in default_targets(project, job)
     ]
@@ -231,7 +258,8 @@ def benchmark(
         warmup=stored.warmup if options.warmup is None else options.warmup,
         goal=options.goal or stored.goal,
     )
-    measures_power, exam = pace.budget >= _LEAST_BUDGET_FOR_POWER, Exam.of(project, job)
+    measures_power = pace.budget >= _LEAST_BUDGET_FOR_POWER
+    exam = configured_exam(project, job, generates)
     race = Race(project, competitors, pace, job, on_update, guard, measures_power, exam)
     race.result.sample = sample and sample[1]
     try:

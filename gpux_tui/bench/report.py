@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from gpux_tui.base.percentiles import has_enough
-from gpux_tui.base.text import UNKNOWN, format_count, format_ms, format_size
+from gpux_tui.base.text import UNKNOWN, format_count, format_ms, format_rate, format_size, plural
 from gpux_tui.bench.results import DeviceUse, Result, Row
 from gpux_tui.data.parity import Parity
 from gpux_tui.running.placement import cpu_ops_text
@@ -43,19 +43,46 @@ def _outputs_text(row: Row) -> str:
     return f"✓ in {parity.arithmetic.upper()}" if parity.arithmetic else "✓ match"
 
 
+def _kl_text(row: Row) -> str:
+    grade = row.parity and row.parity.grade
+    return f"{grade.kl:.2g}" if grade and grade.kl is not None else UNKNOWN
+
+
 COLUMNS: dict[str, Callable[[Row], str]] = {
     "p50": lambda row: format_ms(row.median_ms),
     # A stored run may hold percentiles of too few samples.
     "p95": lambda row: format_ms(row.p95_ms if has_enough(row.runs, 95) else None),
     "p99": lambda row: format_ms(row.p99_ms if has_enough(row.runs, 99) else None),
     "runs/s": lambda row: format_count(row.throughput),
+    "TTFT": lambda row: format_ms(row.ttft_ms),
+    "prompt/s": lambda row: format_count(row.prompt_tokens_per_second),
+    "tokens/s": lambda row: format_count(row.tokens_per_second),
+    "gap p99": lambda row: format_ms(row.between_tokens_p99_ms),
     "speed-up": verdict_text,
     "outputs": _outputs_text,
+    "KL": _kl_text,
     "nodes": lambda row: UNKNOWN if row.node_share is None else f"{int(100 * row.node_share)}%",
     "load": lambda row: format_ms(row.load_ms),
     "first": lambda row: format_ms(row.first_run_ms),
     "memory": lambda row: format_size(row.peak_memory_bytes),
 }
+
+
+_OF_RUNS = ("p50", "p95", "p99", "runs/s", "first")
+_OF_GENERATIONS = ("TTFT", "prompt/s", "tokens/s", "gap p99", "KL")
+
+
+def column_names(result: Result) -> list[str]:
+    others = _OF_RUNS if result.generates else _OF_GENERATIONS
+    return [name for name in COLUMNS if name not in others]
+
+
+def _generation_text(row: Row) -> str:
+    first = f"first token after {COLUMNS['TTFT'](row)} ({COLUMNS['prompt/s'](row)} prompt tokens/s)"
+    gaps = (row.between_tokens_p50_ms, row.between_tokens_p95_ms, row.between_tokens_p99_ms)
+    between = "between tokens p50 {}, p95 {}, p99 {}".format(*map(format_ms, gaps))
+    later = f", then {format_rate(row.tokens_per_second)}; {between}"
+    return first + later * bool(row.tokens_per_second)
 
 
 def _parity_text(parity: Parity) -> str:
@@ -105,6 +132,10 @@ def row_details(row: Row) -> list[str]:
         f"{where}; {row.runs:,} runs {copies} host copies",
         "  ".join(f"{name} {COLUMNS[name](row)}" for name in figures),
     ]
+    if row.ttft_ms:
+        each = f"{plural(row.runs, 'generation')} of {format_ms(row.median_ms)}"
+        others = "  ".join(f"{name} {COLUMNS[name](row)}" for name in ("load", "memory", "nodes"))
+        lines = [f"{where}; {each}; {others}", _generation_text(row)]
     if row.interval:
         lines.append("speed-up between {:.3g}× and {:.3g}×".format(*row.interval))
     if row.parity:

@@ -10,6 +10,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.records import Record
 from gpux_tui.base.text import format_dims
 from gpux_tui.data.parity import Parity
+from gpux_tui.model.dimensions import NEW_TOKENS, PROMPT_TOKENS
 from gpux_tui.providers.targets import Target, parse_target
 
 Verdict = Literal["baseline", "faster", "slower", "tie"]
@@ -22,6 +23,7 @@ class Slice(BaseModel):
     at_s: float  # since the race began
     elapsed_ns: int
     samples_ns: list[int]
+    tokens_ns: list[list[int]] = []  # of each generation, the time that each token took
 
 
 class Process(BaseModel):
@@ -69,6 +71,12 @@ class Row(BaseModel):
     runs: int = 0
     throughput: float | None = None  # inferences a second, over all streams
     items_per_s: float | None = None  # the same, times the batch
+    ttft_ms: float | None = None  # these are a generation's
+    prompt_tokens_per_second: float | None = None
+    tokens_per_second: float | None = None  # after the first
+    between_tokens_p50_ms: float | None = None
+    between_tokens_p95_ms: float | None = None
+    between_tokens_p99_ms: float | None = None
     speedup: float | None = None
     interval: tuple[float, float] | None = None
     verdict: Verdict | None = None
@@ -107,6 +115,11 @@ class Row(BaseModel):
         samples = np.concatenate([[], *(piece.samples_ns for piece in self.slices)])
         return np.asarray(samples / 1e6)
 
+    def tokens_ms(self) -> np.ndarray:
+        """A row for each generation. Its first time is that to the first token."""
+        runs = [run for piece in self.slices for run in piece.tokens_ns]
+        return np.asarray(np.array(runs or np.empty((0, 1))) / 1e6)
+
 
 class RaceWarning(BaseModel):
     code: str
@@ -132,6 +145,10 @@ class Result(Record):
         for row in self.targets:
             shapes.setdefault(format_dims(row.dims), []).append(row)
         return shapes
+
+    @property
+    def generates(self) -> bool:
+        return any(PROMPT_TOKENS in row.dims and NEW_TOKENS in row.dims for row in self.targets)
 
     def is_winner(self, row: Row) -> bool:
         return self.winners.get(format_dims(row.dims)) == row.target and not row.differs

@@ -12,6 +12,7 @@ import numpy as np
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.percentiles import percentile
 from gpux_tui.bench.results import Process, Row, Slice, Verdict
+from gpux_tui.model.dimensions import PROMPT_TOKENS
 
 LEAST_DIFFERENCE = 0.03
 _LEAST_PAIRS = 6
@@ -89,6 +90,16 @@ def compare_rows(baseline: Row, other: Row, goal: str = "latency") -> Speedup | 
     return Speedup(math.exp(centre), interval, verdict)
 
 
+def _summarise_tokens(row: Row, tokens: np.ndarray) -> None:
+    row.ttft_ms, between = float(np.median(tokens[:, 0])), tokens[:, 1:]
+    row.prompt_tokens_per_second = 1000 * row.dims[PROMPT_TOKENS] / row.ttft_ms
+    if between.size:
+        row.tokens_per_second = 1000 / float(np.median(between.mean(1)))
+        row.between_tokens_p50_ms, row.between_tokens_p95_ms, row.between_tokens_p99_ms = (
+            percentile(between.ravel(), p) for p in (50, 95, 99)
+        )
+
+
 def summarise_row(row: Row, batch: int) -> None:
     if row.status == "failed" or not (samples := row.samples_ms()).size:
         return
@@ -96,6 +107,8 @@ def summarise_row(row: Row, batch: int) -> None:
     row.mean_ms, row.runs = float(samples.mean()), samples.size
     row.throughput = samples.size / sum(piece.elapsed_ns for piece in row.slices) * 1e9
     row.items_per_s = row.throughput * batch
+    if (tokens := row.tokens_ms()).size:
+        _summarise_tokens(row, tokens)
     row.load_ms, row.first_run_ms = row.processes[0].load_ms, row.processes[0].first_run_ms
     row.process_medians_ms = [
         float(np.median(np.concatenate([piece.samples_ns for piece in process.slices]))) / 1e6

@@ -18,12 +18,13 @@ from gpux_tui.engine.spec import CPU
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
+from gpux_tui.running.exam import Sitter
 from gpux_tui.running.explanations import explain_failure, label_node
 from gpux_tui.running.judge import Judge
 from gpux_tui.running.plans import Plan, make_plan
 from gpux_tui.running.runner import refuse_misread_inputs
 from gpux_tui.workers.failures import NodeError
-from gpux_tui.workers.session import Outputs, Session
+from gpux_tui.workers.session import Outputs, Session, Timed
 
 SLICE_SECONDS = 0.025
 _MOST_RUNS_IN_SLICE = 400  # keeps the results of a microsecond model small
@@ -98,6 +99,8 @@ class Trial:
         self._plan = plan
         self._guard.add(plan.artifact, by_content=True)
         refuse_misread_inputs(plan, self._inputs.feeds)
+        if self._inputs.generation:
+            plan.require_decoder()
         self.row.env, self.row.runtime = plan.environment.name, plan.state.runtime
         self.row.options = {**plan.spec.options, **plan.spec.entries, "threads": plan.spec.threads}
         self.row.model_hash = content_hash(plan.artifact)
@@ -114,10 +117,14 @@ class Trial:
         job, feeds = self._job, self._inputs.feeds
         session = self.session = plan.load(job)
         timeout = plan.first_run_timeout(self._timeout)
-        outputs, first_ms = session.run(feeds, timeout, job)
+        workload, unjudged = plan.workload(self._inputs), []
+        if self._inputs.generation:
+            first_ms = self._generate_once(session, timeout)
+        else:
+            outputs, first_ms = session.run(feeds, timeout, job)
+            unjudged.append(outputs)
         self._guard.check()
         self.run_seconds = first_ms / 1000
-        unjudged = [outputs]
 
         def answer(given: Feeds) -> Outputs:
             if unjudged and given is feeds:
@@ -126,14 +133,24 @@ class Trial:
             return session.run(given, timeout, job)[0]
 
         if self.row.parity is None:
-            self.row.parity = judge.check(self._target, plan.arithmetic, answer, job)
+            self.row.parity = judge.check(self._target, Sitter(plan, session, answer), job)
             self._note_placement(session)
-        session.stage(plan.workload(feeds, self._inputs.others), job)
+        session.stage(workload, job)
         self.row.processes.append(
             Process(round=round_number, load_ms=session.load_ms, first_run_ms=first_ms)
         )
         if plan.provider.vendor == "NVIDIA":
             self._meter.session = session
+
+    def _generate_once(self, session: Session, timeout: float | None) -> float:
+        """Its milliseconds. The timeout is for each token, so that of a whole run grows."""
+        assert self._inputs.generation is not None
+        steps: list[int] = []
+        session.generate(
+            self._inputs.generation, 0, lambda _, ns, __: steps.append(ns), timeout, self._job
+        )
+        self._timeout = self._project.config.runtime.timeout + 2 * steps[-1] / 1e9
+        return steps[-1] / 1e6
 
     def _note_placement(self, session: Session) -> None:
         provider = self.row.provider = session.spec.provider
@@ -151,7 +168,7 @@ class Trial:
 
     def _time(
         self, session: Session, seconds: float, least: int, most: int, lead_in: bool = False
-    ) -> tuple[list[int], int]:
+    ) -> Timed:
         least, most = (-(-runs // self._rotation) * self._rotation for runs in (least, most))
         timed = session.time(self._job, self._timeout, seconds, least, most, lead_in)
         self._guard.check()
@@ -183,9 +200,13 @@ class Trial:
         least = runs or (1 if slow else 2 if self._streams == 1 else 4)
         with self._awake() as session:
             most = runs or _MOST_RUNS_IN_SLICE
-            samples, elapsed = self._time(session, SLICE_SECONDS, least, most, lead_in=not slow)
+            samples, elapsed, tokens = self._time(
+                session, SLICE_SECONDS, least, most, lead_in=not slow
+            )
             self._meter.read()
-        piece = Slice(turn=turn, at_s=at_s, elapsed_ns=elapsed, samples_ns=samples)
+        piece = Slice(
+            turn=turn, at_s=at_s, elapsed_ns=elapsed, samples_ns=samples, tokens_ns=tokens
+        )
         self.row.processes[-1].slices.append(piece)
 
     @property

@@ -19,15 +19,15 @@ from gpux_tui.cli.terminal import console, print_json, project_job, say, setting
 if TYPE_CHECKING:
     from gpux_tui.bench.results import Result
 
-_NARROW = ("p50", "p95", "p99", "speed-up", "outputs")
+_NARROW = ("p50", "p95", "p99", "TTFT", "tokens/s", "KL", "speed-up", "outputs")
 
 
 def show_result(result: Result) -> None:
     from gpux_tui.bench import charts
-    from gpux_tui.bench.report import COLUMNS, conclusion, row_details
+    from gpux_tui.bench.report import COLUMNS, column_names, conclusion, row_details
     from gpux_tui.cli.tables import show_charts, table
 
-    columns = list(COLUMNS if console().width >= 120 else _NARROW)
+    columns = [name for name in column_names(result) if console().width >= 120 or name in _NARROW]
     for shape, rows in result.by_shape.items():
         show(f"{result.project}  {result.sample or shape}".strip())
         cells = [
@@ -35,8 +35,7 @@ def show_result(result: Result) -> None:
         ]
         show(table(("", "target", *columns), cells, wrap=("target",)), "")
         if len(result.by_shape) == 1 and any(row.runs for row in rows):
-            styled = charts.styled(rows)
-            show_charts([charts.warmup_chart(styled), charts.latency_chart(styled)])
+            show_charts(charts.distribution_charts(result, charts.styled(rows), None))
         for row in rows:
             if row.error or row.differs or len(result.by_shape) == 1:
                 show(f"{row.target}: " + "\n    ".join(row_details(row)))
@@ -50,6 +49,13 @@ def bench(
     dim: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=N[,N…]", help="A dimension's size, or sizes to sweep."),
+    ] = None,
+    prompt_tokens: Annotated[
+        str | None,
+        typer.Option(metavar="N[,N…]", help="For generate: the prompt's length, or several [128]."),
+    ] = None,
+    new_tokens: Annotated[
+        str | None, typer.Option(metavar="N[,N…]", help="For generate: the tokens to add [64].")
     ] = None,
     given: InputOption = None,
     data: Annotated[
@@ -81,9 +87,11 @@ def bench(
     from gpux_tui.bench.history import store
     from gpux_tui.bench.race import BenchOptions, benchmark
     from gpux_tui.data.datasets import typed_request
-    from gpux_tui.model.dimensions import parse_dims
+    from gpux_tui.model.dimensions import LENGTHS, parse_dims
 
-    dims, sample = parse_dims(dim or ()), typed_request(data, column, limit)
+    lengths = zip(LENGTHS, (prompt_tokens, new_tokens), strict=True)
+    dims = parse_dims([*(dim or ()), *(f"{name}={n}" for name, n in lengths if n is not None)])
+    sample = typed_request(data, column, limit)
     options = BenchOptions(target or (), dims, given, budget, runs, warmup, goal, sample)
     with project_job(project, config) as (opened, job):
         export = exporter(output, opened, options.targets, given or data) if output else None

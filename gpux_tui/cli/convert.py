@@ -56,7 +56,7 @@ def convert(
     else:
         written = f"{done.output} and {done.external_data}" if done.external_data else done.output
         show(f"Wrote {written} ({format_size(done.size_bytes)}, opset {done.opset})")
-        for name, sizes in done.inputs.items():
+        for name, sizes in () if done.task == "generate" else done.inputs.items():
             show(f"  {name} {format_shape(sizes)}")
         show(*(check.describe(done.framework) for check in done.checks))
         if done.task:

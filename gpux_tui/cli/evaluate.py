@@ -51,7 +51,7 @@ def _show_changes(result: Evaluation, most: int) -> None:
         return
     names = list(dict.fromkeys(name for change in changes for name in change.answers))
     labelled = ["label"] * bool(result.labelled)
-    rows = [
+    rows: list[tuple[object, ...]] = [
         (
             change.line or "",
             shorten(change.input, 60),
@@ -62,9 +62,13 @@ def _show_changes(result: Evaluation, most: int) -> None:
         for change in changes
     ]
     rest = f"; here are {most}, and --show lists more" if len(result.changes) > most else ""
-    show("", f"The answer changed on {plural(len(result.changes), 'row')}{rest}:")
+    title = f"The answer changed on {plural(len(result.changes), 'row')}{rest}:"
     headers = ["line", "input", *labelled, "reference", *names]
-    show(table(headers, rows, wrap=headers[1:]))
+    if result.is_of_text:
+        title = "The changed next tokens with the largest divergence:"
+        headers, rows = ["text", "goes on", *headers[3:]], [row[1:] for row in rows]
+    show("", title)
+    show(table(headers, rows, wrap=[each for each in headers if each != "line"]))
 
 
 def evaluate(

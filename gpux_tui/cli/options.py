@@ -32,6 +32,9 @@ PythonOption = Annotated[
 InstallFlag = Annotated[
     bool, typer.Option("--install", help="Make an environment with the framework, and keep it.")
 ]
+TargetOption = Annotated[
+    str | None, typer.Option("--target", "-t", help="Run here, or fail. By default, the config's.")
+]
 TargetsOption = Annotated[
     list[str] | None,
     typer.Option("--target", "-t", help="PROVIDER[@ENV][:key=value,…]; repeat it."),

@@ -19,6 +19,7 @@ from gpux_tui.cli.options import (
     JsonFlag,
     LimitOption,
     ProjectArgument,
+    TargetOption,
 )
 from gpux_tui.cli.terminal import json_text, project_job, say
 
@@ -72,10 +73,7 @@ def predict(
     data: DataOption = None,
     column: ColumnsOption = None,
     limit: LimitOption = None,
-    target: Annotated[
-        str | None,
-        typer.Option("--target", "-t", help="Run here, or fail. By default, the config's."),
-    ] = None,
+    target: TargetOption = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write .csv, .tsv, .jsonl, .json or .npy.")
     ] = None,

@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -71,9 +71,10 @@ def _warn(text: str) -> None:
 
 
 @contextmanager
-def terminal_job() -> Iterator[Job]:
+def terminal_job(shows_progress: bool = True) -> Iterator[Job]:
     """A job whose progress is a bar on a terminal, and a line now and then elsewhere."""
-    with _progress() as report, stopper.cancelling(Job(report, _warn)) as job:
+    progress = _progress() if shows_progress else nullcontext()
+    with progress as report, stopper.cancelling(Job(report, _warn)) as job:
         yield job
 
 

@@ -52,7 +52,7 @@ def tune(
         ),
     ] = None,
     budget: Annotated[
-        float | None, typer.Option(min=1, help="Seconds that it may take [90].")
+        float | None, typer.Option(min=1, help="Seconds that it may take [90; for generate, 300].")
     ] = None,
     goal: Annotated[str, typer.Option(help="latency, throughput or size.")] = "latency",
     fixed: Annotated[

@@ -1,5 +1,6 @@
 """The settings files that transformers and sentence-transformers keep beside a model."""
 
+import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,9 +15,21 @@ from gpux_tui.base.jobs import Job
 CONFIG, TOKENIZER, PROCESSOR = "config.json", "tokenizer.json", "preprocessor_config.json"
 _TOKENIZER_CONFIG, _MODULES = "tokenizer_config.json", "modules.json"
 _ENCODER, _SENTENCES = "sentence_bert_config.json", "config_sentence_transformers.json"
-SETTINGS_FILES = (CONFIG, PROCESSOR, _TOKENIZER_CONFIG, _MODULES, _ENCODER, _SENTENCES)
+_GENERATION, _GENAI = "generation_config.json", "genai_config.json"
+_SPECIAL_TOKENS, CHAT_TEMPLATE = "special_tokens_map.json", "chat_template.jinja"
+SETTINGS_FILES = (
+    *(CONFIG, PROCESSOR, _TOKENIZER_CONFIG, _MODULES, _ENCODER, _SENTENCES),
+    *(_GENERATION, _GENAI, _SPECIAL_TOKENS, CHAT_TEMPLATE),
+)
 _POOLINGS = {"mean": "mean", "cls": "cls", "max": "max", "lasttoken": "last"}
 _AFTER_PADDING = ("roberta", "xlm-roberta", "camembert", "mpnet")  # their positions start at 2
+
+
+def settings_folder(model: Path) -> Path | None:
+    """A hub repository keeps its ONNX files in a folder of their own, below the settings."""
+    places = model.parents[: 2 if model.parent.name == "onnx" else 1]
+    found = (each for each in places[::-1] if any((each / n).is_file() for n in SETTINGS_FILES))
+    return next(found, None)
 
 
 class Checkpoint:
@@ -79,9 +92,58 @@ class Checkpoint:
             return "score" if len(self.labels) == 1 else "classify"
         if "ForImageClassification" in self.architecture:
             return "classify"
+        if self.architecture.endswith(("ForCausalLM", "LMHeadModel")) and not self.other_generator:
+            return "generate"
         is_encoder = self.architecture.endswith(("Model", "ForMaskedLM"))
         has_decoder = "LMHead" in self.architecture or self.config.get("is_encoder_decoder")
         return "embed" if is_encoder and not has_decoder else None
+
+    @property
+    def other_generator(self) -> str | None:
+        """The kind of a model that generates, but not from text alone or with a decoder alone."""
+        config, name = self.config, self.architecture
+        if not re.search("Generation|CausalLM|Seq2Seq|EncoderDecoder|LMHead", name):
+            return None
+        if "audio_config" in config or re.search("Whisper|Speech|Audio|Moonshine", name):
+            return "A speech model"
+        if "vision_config" in config or "Vision" in name:
+            return "A vision-language model"
+        return "An encoder-decoder model" if config.get("is_encoder_decoder") else None
+
+    @property
+    def _genai(self) -> dict[str, Any]:
+        found = self._read(_GENAI).get("model")
+        return found if isinstance(found, dict) else {}
+
+    @property
+    def context(self) -> int | None:
+        """How many tokens a language model can attend to."""
+        own = (self.config.get(name) for name in ("max_position_embeddings", "n_positions"))
+        lengths = (self._genai.get("context_length"), *own, self.max_length)
+        return next((n for n in lengths if isinstance(n, int) and n > 1), None)
+
+    @property
+    def end_tokens(self) -> list[int]:
+        files = (self._read(_GENERATION), self._genai, self.config)
+        found = (settings.get("eos_token_id") for settings in files)
+        listed = (each if isinstance(each, list) else [each] for each in found)
+        return sorted({token for each in listed for token in each if isinstance(token, int)})
+
+    @property
+    def special_tokens(self) -> dict[str, str]:
+        """By the names that a chat template has for them, such as eos_token."""
+        written = self._read(_SPECIAL_TOKENS) | self._read(_TOKENIZER_CONFIG)
+        tokens = {n: v.get("content") if isinstance(v, dict) else v for n, v in written.items()}
+        return {n: text for n, text in tokens.items() if "_token" in n and isinstance(text, str)}
+
+    @property
+    def chat_template(self) -> str | None:
+        """The one in the tokenizer's settings. A file of its own comes before it."""
+        found = self._read(_TOKENIZER_CONFIG).get("chat_template")
+        if isinstance(found, list):
+            named = (each for each in found if isinstance(each, dict))
+            found = next((e.get("template") for e in named if e.get("name") == "default"), None)
+        return found if isinstance(found, str) else None
 
     @property
     def max_length(self) -> int | None:

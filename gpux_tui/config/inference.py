@@ -7,10 +7,11 @@ from typing import Any
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_from
 from gpux_tui.base.text import shorten
-from gpux_tui.config.checkpoint import PROCESSOR, SETTINGS_FILES, TOKENIZER, Checkpoint
+from gpux_tui.config.checkpoint import PROCESSOR, TOKENIZER, Checkpoint, settings_folder
 from gpux_tui.config.processors import NO_IMAGE_SETTINGS, image_settings
 from gpux_tui.config.schema import PreprocessingSection
 from gpux_tui.model.classifiers import own_classes
+from gpux_tui.model.decoders import find_decoder
 from gpux_tui.model.reading import Model
 
 
@@ -20,13 +21,6 @@ class Inferred:
     labels: dict[str, list[str]] = field(default_factory=dict)  # by output
     preprocessing: dict[str, Any] = field(default_factory=dict)
     postprocessing: dict[str, Any] = field(default_factory=dict)
-
-
-def _settings_folder(model: Model) -> Path | None:
-    """A hub repository keeps its ONNX files in a folder of their own, below the settings."""
-    places = model.path.parents[: 2 if model.path.parent.name == "onnx" else 1]
-    found = (each for each in places[::-1] if any((each / n).is_file() for n in SETTINGS_FILES))
-    return next(found, None)
 
 
 def _task_of_graph(model: Model) -> str | None:
@@ -75,7 +69,10 @@ def _from_checkpoint(model: Model, checkpoint: Checkpoint, folder: Path, job: Jo
         found.preprocessing = _image_keys(checkpoint, job)
     elif any(port.may_hold_ids for port in model.inputs):
         found.preprocessing = _text_keys(model, checkpoint, folder, job)
-    if found.task == "embed":
+    if found.task in (None, "generate"):
+        generates = "tokenizer" in found.preprocessing and find_decoder(model)
+        found.task = "generate" if generates else None
+    elif found.task == "embed":
         if "logits" in shapes:  # it was exported with its head for masked words
             found.task = None
         elif "sentence_embedding" in shapes:
@@ -93,7 +90,7 @@ def _from_checkpoint(model: Model, checkpoint: Checkpoint, folder: Path, job: Jo
 
 def infer_settings(model: Model, folder: Path, job: Job, settings: Path | None = None) -> Inferred:
     """`folder` is the config's, and `settings` that of the files, if they are not by the model."""
-    if place := settings or _settings_folder(model):
+    if place := settings or settings_folder(model.path):
         found = _from_checkpoint(model, Checkpoint(place, job), folder, job)
     else:
         found = Inferred(_task_of_graph(model))

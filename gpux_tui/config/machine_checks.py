@@ -13,7 +13,7 @@ from gpux_tui.config.resolve import configured_target
 from gpux_tui.config.schema import Config
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
 from gpux_tui.providers.machine import Machine
-from gpux_tui.providers.targets import AUTO, CALIBRATED, Target, parse_target
+from gpux_tui.providers.targets import AUTO, CALIBRATED, NEEDS_INPUTS, Target, parse_target
 from gpux_tui.providers.translation import check_target, emulated_precision, variant_of
 from gpux_tui.workers.hardware import read_hardware, read_processor, usable_cores
 
@@ -30,14 +30,16 @@ def _check_provider(document: Document, config: Config, provider: Provider) -> N
     known = {name: value for name, value in target.options.items() if provider.has_option(name)}
     for name, value in replace(target, memory=None).settings.items():
         alone = Target(provider.name, **{name: value}, options=known)
-        if name in ("keep", "data"):
+        if name in ("keep", "block", "data"):
             alone = replace(alone, variant=target.variant, precision=target.precision)
         try:
             check_target(alone)
-            is_static = (variant_of(alone) or "").endswith(CALIBRATED)
+            variant = variant_of(alone) or ""
             has_inputs = target.data or config.runtime.calibration or config.evaluation.data
-            if is_static and not has_inputs and name != "keep":
-                raise GpuxError("Static int8 needs real inputs.", "Set runtime.calibration.")
+            lacks_inputs = not has_inputs and config.task != "generate"  # which has its own text
+            if variant.endswith(NEEDS_INPUTS) and lacks_inputs and name not in ("keep", "block"):
+                what = "Static int8" if variant.endswith(CALIBRATED) else "GPTQ"
+                raise GpuxError(f"{what} needs real inputs.", "Set runtime.calibration.")
         except GpuxError as error:
             document.report("warning", "unsupported", (*_GPU, name), error.cause, error.remedy)
     for name in target.options:

@@ -10,8 +10,9 @@ from gpux_tui.base.text import format_shape, listing, nearest, plural
 from gpux_tui.config.diagnostics import FILL_PORTS, Fix, KeyPath, Severity
 from gpux_tui.config.document import Document
 from gpux_tui.config.file_checks import NO_SOURCE
-from gpux_tui.config.resolve import configured_dims, declared_dims
+from gpux_tui.config.resolve import configured_dims, declared_dims, stored_sweeps
 from gpux_tui.config.schema import IMAGE_KEYS, PROFILES, ROLES, Config, OutputSection, PortSection
+from gpux_tui.model.decoders import NoDecoder, read_decoder
 from gpux_tui.model.dimensions import Dims, canonical_dims, free_dims, resolve_dims
 from gpux_tui.model.reading import Model
 from gpux_tui.model.types import Port
@@ -73,6 +74,7 @@ def check_paths(document: Document, config: Config, folder: Path) -> None:
         ("benchmark", "input"): config.benchmark.input,
         ("benchmark", "data"): config.benchmark.data,
         ("evaluation", "data"): config.evaluation.data,
+        ("generation", "chat_template"): config.generation.chat_template,
         ("tuning", "inputs"): config.tuning.inputs,
     }
     tokenizer = config.preprocessing.tokenizer
@@ -143,7 +145,7 @@ def _check_dims(document: Document, config: Config, model: Model) -> None:
                 path = ("inputs", port.name, "shape")
                 document.report("error", "dimension", path, cause, "Give it one size.")
     tables: dict[KeyPath, Dims] = {
-        ("benchmark", "dims"): {name: sizes[0] for name, sizes in config.benchmark.dims.items()},
+        ("benchmark", "dims"): {name: sizes[0] for name, sizes in stored_sweeps(config).items()},
         ("runtime", "fixed_dims"): config.runtime.fixed_dims,
     }
     known = free_dims(model.inputs)
@@ -208,6 +210,8 @@ def _check_effects(document: Document, config: Config, model: Model) -> None:
             idle(("preprocessing", name), "the model has no image input")
     if "tokenizer" in written and not any(port.may_hold_ids for port in model.inputs):
         idle(("preprocessing", "tokenizer"), "the model takes no token ids")
+    for name in sorted(config.generation.model_fields_set) if config.task != "generate" else ():
+        idle(("generation", name), f"the task is {config.task or 'not set'}")
     used = _POSTPROCESSING_OF.get(config.task, set())
     for name in sorted(config.postprocessing.model_fields_set - used):
         idle(("postprocessing", name), f"the task is {config.task or 'not set'}")
@@ -228,6 +232,11 @@ def _check_task(document: Document, config: Config, model: Model) -> None:
     if output is not None and output not in outputs:
         cause, path = f'The model has no output "{output}".', ("postprocessing", "output")
         document.report_unknown("error", "unknown-output", path, cause, output, outputs)
+    if config.task == "generate":
+        try:
+            read_decoder(model)
+        except NoDecoder as error:
+            document.report("error", "task", ("task",), error.cause, error.remedy)
     roles = [*ROLES, *(port.name for port in model.inputs)]
     for role in config.evaluation.columns:
         if role not in roles:
@@ -235,7 +244,7 @@ def _check_task(document: Document, config: Config, model: Model) -> None:
             place = ("evaluation", "columns", role)
             document.report_unknown("error", "unknown-input", place, cause, role, roles, True)
     if config.evaluation.data and not config.task and not document.has_errors:
-        cause, remedy = "evaluation needs a task.", "Add task: classify, embed or score."
+        cause, remedy = "evaluation needs a task.", "Add task: classify, embed, score or generate."
         document.report("error", "missing-key", ("evaluation",), cause, remedy, at_key=True)
     if config.benchmark.data and config.benchmark.input:
         cause, remedy = "bench times benchmark.data, not benchmark.input.", "Keep one of them."

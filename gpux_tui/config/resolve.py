@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpux_tui.config.schema import Config, GpuSection
-from gpux_tui.model.dimensions import Dims, canonical_dims
+from gpux_tui.model.dimensions import LENGTHS, Dims, canonical_dims
 from gpux_tui.model.reading import Model
 from gpux_tui.model.types import Port
 from gpux_tui.providers.targets import Target, as_setting
@@ -33,12 +33,18 @@ def declared_dims(config: Config, port: Port) -> Dims:
     return canonical_dims([port], sizes)
 
 
+def stored_sweeps(config: Config) -> dict[str, list[int]]:
+    """benchmark.dims, without the lengths of a generation, which are no dimensions of the model."""
+    lengths = LENGTHS if config.task == "generate" else ()
+    return {name: sizes for name, sizes in config.benchmark.dims.items() if name not in lengths}
+
+
 def configured_dims(config: Config, model: Model) -> Dims:
     """Sizes from the inputs' shapes, then from benchmark.dims."""
     dims: Dims = {}
     for port in model.inputs:
         dims |= declared_dims(config, port)
-    firsts = {name: sizes[0] for name, sizes in config.benchmark.dims.items()}
+    firsts = {name: sizes[0] for name, sizes in stored_sweeps(config).items()}
     return dims | canonical_dims(model.inputs, firsts)
 
 

@@ -30,6 +30,7 @@ from gpux_tui.providers.targets import (
     VARIANT_STEPS,
     layer_name,
     parse_target,
+    read_block,
     read_layers,
     read_precision,
     read_size,
@@ -43,7 +44,7 @@ DTYPES = (
 _DTYPE_SPELLINGS = {"float": "float32", "double": "float64", "half": "float16", "long": "int64"}
 _DTYPE_SPELLINGS |= {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "str": "string"}
 PROFILES = ("min_shapes", "opt_shapes", "max_shapes")  # TensorRT's
-TASKS = ("classify", "embed", "score")
+TASKS = ("classify", "embed", "score", "generate")
 ROLES = ("text", "text_pair", "image", "label")  # of the columns in a data file
 RESAMPLINGS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # in Pillow's order
 BACKENDS = (AUTO, *(name for p in CATALOGUE for name in (p.name, *p.aliases)))
@@ -173,6 +174,7 @@ Layers = Annotated[
     BeforeValidator(_joined_layers),
     _json_type("array", "string"),
 ]
+Block = Annotated[int, BeforeValidator(lambda size: read_block(str(size)))]
 Count = Annotated[int, Field(ge=1, le=2**31)]
 Length = Annotated[int, Field(ge=0, le=2**62)]
 Seconds = Annotated[float, Field(gt=0, le=10**6)]
@@ -183,6 +185,12 @@ Sweep = Annotated[
     list[Length], Field(min_length=1), BeforeValidator(_as_list), _json_type("integer", "array")
 ]
 Shapes = dict[str, list[Length]]
+Stops = Annotated[
+    list[Annotated[str, Field(min_length=1, max_length=limits.STOP_CHARACTERS)]],
+    Field(max_length=limits.STOPS),
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    _json_type("array", "string"),
+]
 
 
 def key(description: str, default: Any = None, **bounds: Any) -> Any:
@@ -229,7 +237,8 @@ class GpuSection(Section):
     precision: PrecisionName | None = key("Becomes the provider's option or a model variant.")
     variant: Variant | None = key("A variant made from the model, such as fused+int8.")
     keep: Layers = key("Nodes that the variant leaves in a higher precision, as a list of names.")
-    data: FilePath | None = key("A data file or folder, on a part of which static int8 calibrates.")
+    block: Block | None = key("How many 4-bit weights share a scale; 32 by default.")
+    data: FilePath | None = key("A data file or folder, on a part of which a variant calibrates.")
     model: FilePath | None = key(
         "A file to run in place of model.source, which stays the reference."
     )
@@ -274,6 +283,7 @@ class ServingSection(Section):
     devices: list[Word] = key("Devices that each get a replica.", [], max_length=64)
     max_queue: Count = key("Requests that may be waiting; more get 503.", 256)
     max_body: Size = key("The largest request; a larger one gets 413.", "64MB")
+    cache_memory: Size = key("For generate: the most memory in key-value caches.", "1GB")
     require_token: bool = key("Refuse to start unless GPUX_TOKEN is set.", False)
 
 
@@ -314,6 +324,19 @@ class PostprocessingSection(Section):
     normalize: bool = key("For embed: scale each embedding to length 1.", False)
 
 
+class GenerationSection(Section):
+    max_tokens: Count = key("The most tokens in an answer.", 512)
+    temperature: float = key("0 takes the likeliest token; more samples.", 0, ge=0, le=100)
+    top_p: float = key("Sample from the likeliest tokens up to this probability.", 1, ge=0, le=1)
+    top_k: Length = key("Sample from this many of the likeliest tokens; 0 is all.", 0)
+    seed: int | None = key("Makes sampling repeatable.", ge=-(2**63), lt=2**64)
+    stop: Stops = key("Texts that end an answer, and are left out of it.", [])
+    system: Word | None = key("The system message of a conversation that has none.")
+    chat_template: FilePath | None = key("A Jinja file. By default, the model's own template.")
+    context: Count | None = key("The most tokens of prompt and answer. By default, the model's.")
+    end_tokens: list[Length] | None = key("Ids that end an answer. By default, the model's.")
+
+
 class EvaluationSection(Section):
     data: FilePath | None = key("A data file or folder. Once set, it decides what is right.")
     columns: dict[str, Word] = key(
@@ -321,7 +344,7 @@ class EvaluationSection(Section):
     )
     labels: dict[str, Word] = key("The class that a label in the data stands for.", {})
     labels_are: LabelForm | None = key("Settles labels that could be class names or numbers.")
-    max_drop: Drop | None = key("How far the metric may fall; 1% is one point.")
+    max_drop: Drop | None = key("How far the metric may fall, or perplexity rise; 1% is one point.")
     min_agreement: Share | None = key("The share of answers that must equal the reference's.")
     max_kl: float | None = key("The largest mean KL divergence from the reference.", ge=0)
     limit: Count | None = key("Use only this many rows, evenly spread.")
@@ -341,7 +364,11 @@ class BenchmarkSection(Section):
         [],
         max_length=256,
     )
-    dims: dict[str, Sweep] = key("A size for each dynamic dimension, or a list to sweep.", {})
+    dims: dict[str, Sweep] = key(
+        "A size for each dynamic dimension, or a list to sweep. For generate, prompt_tokens and "
+        "new_tokens.",
+        {},
+    )
     input: FilePath | None = key("A real input, in place of generated ones.")
     data: FilePath | None = key("A data file or folder, of which a sample is timed.")
     budget: Seconds = key("Seconds of measuring for each target and shape.", 3)
@@ -353,7 +380,7 @@ class BenchmarkSection(Section):
 
 class TuningSection(Section):
     inputs: FilePath | None = key("A folder of real inputs on which tune judges accuracy.")
-    budget: Seconds = key("Seconds that tune may take.", 90)
+    budget: Seconds = key("Seconds that tune may take; for generate, 300 by default.", 90)
 
 
 class Config(Section):
@@ -362,7 +389,7 @@ class Config(Section):
     version: Word = key("The project's version.", "1.0.0")
     description: Word | None = key("Shown by inspect and in the server's docs.")
     metadata: dict[str, Any] = key("Your own keys, passed on to inspect and /info.", {})
-    task: TaskName | None = key("What the inputs and outputs mean, for predict and eval.")
+    task: TaskName | None = key("What the inputs and outputs mean.")
     model: ModelSection = key("The model file.", ...)
     inputs: dict[str, InputSection] = key(
         "The inputs: a map by name, a list with name:, or the short form x: float32.", {}
@@ -376,6 +403,7 @@ class Config(Section):
     postprocessing: PostprocessingSection = key(
         "From outputs to the task's answer.", PostprocessingSection()
     )
+    generation: GenerationSection = key("How a language model answers.", GenerationSection())
     evaluation: EvaluationSection = key("What is right, on your own data.", EvaluationSection())
     tolerance: Tolerance = key("How far outputs may be from the reference's.", Tolerance())
     benchmark: BenchmarkSection = key("Defaults for bench and F5.", BenchmarkSection())

@@ -16,6 +16,16 @@ from gpux_tui.config.schema import DTYPES, PortSection
 from gpux_tui.model.reading import Model
 from gpux_tui.model.types import Port
 
+_PORTS = """\
+# In a shape, a name or -1 is a dynamic dimension.
+inputs:{inputs}
+
+outputs:{outputs}"""
+_GENERATION = """\
+generation:
+  max_tokens: 512
+  temperature: 0  # 0 takes the likeliest token
+  # system: Answer briefly."""
 _TEMPLATE = """\
 # gpux.yml: how this model runs. Check it with: gpux validate
 name: {name}
@@ -24,10 +34,7 @@ version: 1.0.0{task}
 model:
   source: {source}  # relative to this file
 
-# In a shape, a name or -1 is a dynamic dimension.
-inputs:{inputs}
-
-outputs:{outputs}
+{ports}
 {sections}
 runtime:
   gpu:
@@ -69,17 +76,20 @@ def new_config(
 ) -> str:
     """With what the model and its settings files say. `job` is warned of what is left out."""
     found = infer_settings(model, folder, job or Job(), settings)
+    inputs = {port.name: _describe(port) for port in model.inputs}
     outputs = {port.name: _describe(port) for port in model.outputs}
     for output, labels in found.labels.items():
         outputs[output]["labels"] = labels
     sections = {"preprocessing": found.preprocessing, "postprocessing": found.postprocessing}
+    ports = _PORTS.format(inputs=block(inputs, 0), outputs=block(outputs, 0))
+    generates = found.task == "generate"  # whose dozens of cache tensors would fill the file
+    commands = "gpux generate" if generates else "gpux predict"
     return _TEMPLATE.format(
-        task=f"\ntask: {found.task}  # for gpux predict and gpux eval" if found.task else "",
+        task=f"\ntask: {found.task}  # for {commands} and gpux eval" if found.task else "",
         sections="".join(f"\n{key}:{block(keys, 0)}\n" for key, keys in sections.items() if keys),
         name=inline(name or default_name(model.path)),
         source=inline(path_from(folder, model.path)),
-        inputs=block({port.name: _describe(port) for port in model.inputs}, 0),
-        outputs=block(outputs, 0),
+        ports=_GENERATION if generates else ports,
     )
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from gpux_tui.data.casting import (
 )
 from gpux_tui.data.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES, named_file
 from gpux_tui.data.texts import encode_texts, given_texts, reads_text, takes_text
+from gpux_tui.engine.generation import Generation
 from gpux_tui.model.dimensions import (
     Dims,
     canonical_dims,
@@ -78,6 +79,13 @@ def _decode(content: bytes, name: str, may_be_empty: bool) -> str:
 
 def read_text_file(path: Path) -> str:
     return _decode(read_bounded(path, limits.JSON_BYTES), "It", may_be_empty=True).strip()
+
+
+def read_piped_text(pipe: IO[bytes]) -> str:
+    """Without the line end that a shell adds."""
+    if len(content := pipe.read(limits.ROW_BYTES + 1)) > limits.ROW_BYTES:
+        raise InputError(f"More than {format_size(limits.ROW_BYTES)} came on stdin.", "Send less.")
+    return _decode(content, "What came on stdin", may_be_empty=False).removesuffix("\n")
 
 
 @contextlib.contextmanager
@@ -257,6 +265,12 @@ class Inputs:
     chosen: Dims = field(default_factory=dict)  # the sizes that the user or a real input set
     guessed: tuple[str, ...] = ()  # the dimensions that may be changed if the model does not run
     others: tuple[Feeds, ...] = ()  # the rest of a sample of data, which is timed in turn
+    generation: Generation | None = None  # which is timed in place of any feeds
+
+    @property
+    def judged(self) -> list[Feeds]:
+        """The inputs on which tensors are compared."""
+        return [] if self.generation else [self.feeds, *self.others]
 
     @property
     def remark(self) -> str:

@@ -166,12 +166,23 @@ def _fixed_length(port: Port) -> int | None:
     return last if isinstance(last, int) else None
 
 
-def tokenize(project: Project, texts: Sequence[Text]) -> list[Tokens]:
-    port, held = _ids_port(project.model.inputs), hold_tokenizer(project)
+def _required(project: Project) -> HeldTokenizer:
+    held = hold_tokenizer(project)
     if held.source is None:
-        raise InputError("Text needs a tokenizer.", "Set preprocessing.tokenizer, or give JSON.")
+        remedy = "Set preprocessing.tokenizer" + ("." if project.generates else ", or give JSON.")
+        raise InputError("Text needs a tokenizer.", remedy)
     if held.error:
         raise InputError(held.error.cause, held.error.remedy) from held.error
+    return held
+
+
+def open_tokenizer(project: Project) -> Any:
+    """One that neither pads nor cuts."""
+    return _load(_required(project), None)[0]
+
+
+def tokenize(project: Project, texts: Sequence[Text]) -> list[Tokens]:
+    port, held = _ids_port(project.model.inputs), _required(project)
     most = _limit(project, port, held)[0]
 
     def encode(some: list[Text], cut_at: int | None) -> list[Any]:

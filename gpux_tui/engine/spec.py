@@ -7,6 +7,24 @@ ONNX_RUNTIME = ".onnx_runtime"
 
 
 @dataclass(frozen=True)
+class Decoder:
+    """A language model's inputs and outputs, by their roles."""
+
+    ids: str
+    mask: str | None
+    positions: str | None
+    switch: str | None  # of a merged model: whether the cache holds anything
+    logits: str
+    presents: dict[str, str]  # for each input of the cache, its output
+    shapes: dict[str, list[int]]  # of those inputs, with -1 for the length
+    dtypes: dict[str, str]  # of every input
+    in_place: bool  # whether one buffer can be both input and output
+    most_first: int  # tokens in a run with an empty cache
+    most_later: int
+    has_all_logits: bool  # and not only those of a run's last token
+
+
+@dataclass(frozen=True)
 class SessionSpec:
     model: str
     provider: str = CPU
@@ -33,3 +51,4 @@ class SessionSpec:
     # The least and most shape of each input, and the options that hold the provider to them.
     shape_range: dict[str, list[list[int]]] = field(default_factory=dict)
     range_options: list[str] = field(default_factory=list)
+    decoder: Decoder | None = None  # where the model is to generate

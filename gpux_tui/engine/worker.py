@@ -5,25 +5,32 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any
 
 from . import wire
 from .backends import Backend, backend_module
-from .spec import ONNX_RUNTIME, SessionSpec
+from .cache import Cache
+from .generation import Generation
+from .scoring import score
+from .spec import ONNX_RUNTIME, Decoder, SessionSpec
+from .turns import Turns
 from .workload import Workload
 
 _REQUESTS_AT_ONCE = 300  # more than a target can have streams; threads start only when needed
 
 
 class Operations:
-    """Each public method is a request that the parent can make."""
+    """Each public method is a request that the parent can make. An iterator answers in parts."""
 
     def __init__(self) -> None:
         self.sessions: dict[int, Backend] = {}
         self._staged: dict[int, Callable[..., dict[str, Any]]] = {}
         self._numbers = itertools.count()
+        self._caches: dict[tuple[int, int], Cache] = {}  # by session and slot
+        self._turns: dict[int, Turns] = defaultdict(Turns)
 
     def describe(self, plugins: list[str], backend: str = ONNX_RUNTIME) -> dict[str, Any]:
         return dict(backend_module(backend).describe(plugins))
@@ -31,6 +38,8 @@ class Operations:
     def load(self, spec: dict[str, Any]) -> dict[str, Any]:
         number, wanted = next(self._numbers), SessionSpec(**spec)
         session = self.sessions[number] = backend_module(wanted.backend).load(wanted)
+        if wanted.decoder:
+            session.decoder = Decoder(**spec["decoder"])  # which came as a dict
         return {
             "session": number,
             "pid": os.getpid(),  # on Windows, the process that was started is only a launcher
@@ -48,10 +57,33 @@ class Operations:
         return {"outputs": outputs, "ms": (time.perf_counter() - started) * 1000}
 
     def stage(self, session: int, **workload: Any) -> None:
-        self._staged[session] = Workload(**workload).stage(self.sessions[session])
+        kind = Generation if "prompt" in workload else Workload
+        self._staged[session] = kind(**workload).stage(self.sessions[session])
 
     def time(self, session: int, **bounds: Any) -> dict[str, Any]:
         return self._staged[session](**bounds)
+
+    def generate(self, session: int, slot: int, **settings: Any) -> Iterator[list[Any]]:
+        """After each run: its token if any, the nanoseconds so far, and the tokens reused.
+
+        The cache stays in its `slot` for a later request, until that is forgotten. 0 keeps none.
+        """
+        cache = self._caches.pop((session, slot), None) or self.sessions[session].open_cache()
+        generation, began = Generation(**settings), time.perf_counter_ns()
+        steps, reused = generation.steps(cache), cache.shared_with(generation.prompt)
+        while True:
+            with self._turns[session]:
+                if (token := next(steps, -1)) == -1:
+                    return
+            if slot:
+                self._caches[session, slot] = cache
+            yield [token, time.perf_counter_ns() - began, reused]
+
+    def forget(self, session: int, slot: int) -> None:
+        self._caches.pop((session, slot), None)
+
+    def score(self, session: int, tokens: list[int], picks: Any) -> dict[str, Any]:
+        return score(self.sessions[session].open_cache(), tokens, picks)
 
     def end_profiling(self, session: int) -> str:
         return self.sessions[session].end_profiling()
@@ -60,6 +92,7 @@ class Operations:
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     operations = Operations()
     writing = threading.Lock()
+    wanted: set[int] = set()  # the requests that are neither answered nor cancelled
 
     def send(reply: dict[str, Any]) -> None:
         with writing:
@@ -68,17 +101,29 @@ def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
     def answer(request: dict[str, Any]) -> None:
         try:
             result = getattr(operations, request["operation"])(**request["arguments"])
+            if isinstance(result, Iterator):
+                for part in result:
+                    send({"id": request["id"], "part": part})
+                    if request["id"] not in wanted:
+                        break
+                result = None
             send({"id": request["id"], "result": result})  # a result with no wire form raises
         except Exception as error:
             sys.stdout.flush()
             print(f"\n{wire.LOG_MARK}", file=sys.stderr, flush=True)
             send({"id": request["id"], "error": str(error), "kind": type(error).__name__})
+        wanted.discard(request["id"])
 
     replies.write(b"\n" + wire.GREETING)
     replies.flush()
     pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
     try:
         while True:
-            pool.submit(answer, wire.receive(requests))
+            if "operation" in (request := wire.receive(requests)):
+                wanted.add(request["id"])
+                pool.submit(answer, request)
+            else:
+                wanted.discard(request["id"])
+            del request  # its tensors may be large
     except EOFError:
         os._exit(0)  # a normal exit would wait for a run that may never end

@@ -1,15 +1,16 @@
 """An evaluation in words, the same in the pane and on the command line."""
 
 from collections.abc import Callable
-from pathlib import PurePath
 
-from gpux_tui.base.text import UNKNOWN, format_ms, plural, printable
+from gpux_tui.base.text import UNKNOWN, format_count, format_ms, plural, printable
 from gpux_tui.data.columns import flag
-from gpux_tui.data.grades import format_metric, format_points, format_span
+from gpux_tui.data.grades import PERPLEXITY, format_metric, format_points, format_span
 from gpux_tui.evaluate.results import Evaluation, Standing
 from gpux_tui.running.exam import Exam
+from gpux_tui.running.task_exam import TaskExam
 
-_SPARE = ("KL", "p50", "interval", "agrees", "speed-up")  # a narrow screen drops the first ones
+# A narrow screen drops the first ones.
+_SPARE = ("KL", "p50", "interval", "agrees", "speed-up", "tokens/s", "p99 KL")
 GAP = 2  # between columns
 _FEW_FOR_A_METRIC = 100
 
@@ -30,18 +31,38 @@ def _outcome(target: Standing) -> str:
     return ("✓ passes" if target.passes else "✗ fails") + "?" * (not target.sure)
 
 
+def _figure(name: str, form: str) -> Callable[[Standing], str]:
+    return lambda each: UNKNOWN if (value := getattr(each, name)) is None else form.format(value)
+
+
+def _text_columns(has_rival: bool) -> dict[str, Callable[[Standing], str]]:
+    compared = {
+        "mean KL": _figure("kl", "{:.2g}"),
+        "p99 KL": _figure("kl_p99", "{:.2g}"),
+        "same token": _figure("agreement", "{:.1%}"),
+    }
+    return {
+        PERPLEXITY: lambda each: format_metric(PERPLEXITY, each.value),
+        **(compared if has_rival else {}),
+        "tokens/s": lambda each: format_count(each.tokens_per_second),
+    }
+
+
 def _columns(result: Evaluation) -> dict[str, Callable[[Standing], str]]:
     """Those that this result has figures for."""
     shown: dict[str, Callable[[Standing], str]] = {"target": lambda each: each.target}
     has_rival = not all(each.is_reference for each in result.targets)
-    if metric := result.metric:
+    if result.is_of_text:
+        shown |= _text_columns(has_rival)
+    elif metric := result.metric:
         shown[metric] = lambda each: format_metric(metric, each.value)
         shown |= {"drop": _drop, "interval": _interval} if has_rival else {}
-    if has_rival:
-        shown["agrees"] = lambda e: UNKNOWN if e.agreement is None else f"{e.agreement:.1%}"
+    if has_rival and not result.is_of_text:
+        shown["agrees"] = _figure("agreement", "{:.1%}")
         if any(each.kl is not None for each in result.targets):
-            shown["KL"] = lambda each: UNKNOWN if each.kl is None else f"{each.kl:.2g}"
-    shown["p50"] = lambda each: format_ms(each.median_ms)
+            shown["KL"] = _figure("kl", "{:.2g}")
+    if not result.is_of_text:
+        shown["p50"] = lambda each: format_ms(each.median_ms)
     shown |= {"speed-up": lambda each: each.speed} if len(result.targets) > 1 else {}
     return shown | {"result": _outcome}
 
@@ -61,7 +82,7 @@ def table_rows(result: Evaluation, width: int) -> list[tuple[str, ...]]:
 
 
 def headline(result: Evaluation) -> str:
-    rows = f"{plural(result.count, 'row')} of {PurePath(result.data).name}"
+    rows = f"{plural(result.count, 'token' if result.is_of_text else 'row')} of {result.data_name}"
     if result.reference_interval is None:
         return f"{rows}, with no labels"
     low, high = (format_metric(result.metric, end) for end in result.reference_interval)
@@ -71,21 +92,27 @@ def headline(result: Evaluation) -> str:
 
 def _doubt(target: Standing, count: int) -> str:
     spans = []
-    if target.drop_interval:
+    if target.kl_interval:
+        spans.append("its KL may be {:.2g} to {:.2g}".format(*target.kl_interval))
+    if target.is_of_text and target.loss_interval:
+        spans.append(
+            "its perplexity may change by {:+.1%} to {:+.1%}".format(*target.loss_interval)
+        )
+    elif target.drop_interval:
         spans.append(f"its drop may be {format_span(target.drop_interval)} points")
     if target.agreement_interval:
         spans.append("its agreement may be {:.1%} to {:.1%}".format(*target.agreement_interval))
     return (
-        f"With {plural(count, 'row')}, there are too few to be sure that {target.target} "
-        f"{'passes' if target.passes else 'fails'}: {', and '.join(spans)}. More rows would tell."
+        f"With {plural(count, target.unit)}, there are too few to be sure that {target.target} "
+        f"{'passes' if target.passes else 'fails'}: {', and '.join(spans)}. "
+        f"More {target.unit}s would tell."
     )
 
 
 def notes_on(result: Evaluation, exam: Exam) -> list[str]:
     notes = []
     if not all(each.is_reference for each in result.targets):
-        default = " This is the default; --max-drop and --min-agreement set others."
-        notes.append(f"To pass, a target needs {exam.limits}.{default * exam.has_usual_limits}")
+        notes.append(f"To pass, a target needs {exam.rule}")
     for each in result.targets:
         if each.status == "failed":
             notes.append(f"{each.target} did not run. {each.error}")
@@ -93,6 +120,9 @@ def notes_on(result: Evaluation, exam: Exam) -> list[str]:
             notes.append(f"{each.target} fails: {each.reason}.")
         if not each.sure:
             notes.append(_doubt(each, result.count))
+    if not isinstance(exam, TaskExam):
+        rest = f"This is {exam.size:,} of about {exam.given:,} passages; --limit takes more."
+        return notes + [rest] * (exam.size < exam.given)
     if result.metric and result.labelled < _FEW_FOR_A_METRIC:
         rows = plural(result.labelled, "labelled row")
         notes.append(f"With {rows}, there are too few to be sure of the {result.metric}.")

@@ -3,7 +3,7 @@
 from pydantic import BaseModel, Field
 
 from gpux_tui.bench.results import Verdict
-from gpux_tui.data.grades import Grade, Interval
+from gpux_tui.data.grades import PERPLEXITY, Grade, Interval
 
 
 class Standing(Grade):
@@ -18,6 +18,7 @@ class Standing(Grade):
     median_ms: float | None = None
     speedup: float | None = None  # over the first target
     verdict: Verdict | None = None
+    tokens_per_second: float | None = None
     speed: str = Field("", exclude=True)  # the speed-up and its verdict, in words
 
 
@@ -36,6 +37,7 @@ class Evaluation(BaseModel):
     project: str
     task: str
     data: str
+    data_name: str = Field(exclude=True)
     metric: str | None
     count: int
     labelled: int
@@ -49,6 +51,10 @@ class Evaluation(BaseModel):
     targets: list[Standing]
     changes: list[Change]
     notes: list[str] = []
+
+    @property
+    def is_of_text(self) -> bool:
+        return self.metric == PERPLEXITY
 
     @property
     def passes(self) -> bool:

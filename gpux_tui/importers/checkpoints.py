@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -25,9 +25,11 @@ from gpux_tui.importers.conversion import (
 )
 from gpux_tui.importers.formats import TRANSFORMERS
 from gpux_tui.importers.frameworks import choose_python
+from gpux_tui.model.decoders import unsupported
 from gpux_tui.model.reading import read_model
 from gpux_tui.project.location import CONFIG_NAMES, Location
 from gpux_tui.project.project import Project, open_location
+from gpux_tui.tasks.generate import LanguageModel
 
 MODEL = "model.onnx"
 _NO_WEIGHTS = "Other formats of weights can run code as they load. Save it with save_pretrained."
@@ -45,10 +47,13 @@ def require_exportable(checkpoint: Checkpoint, name: str, files: list[str]) -> N
     if "auto_map" in config or "quantization_config" in config:
         what = "needs its own code, which is never run" if "auto_map" in config else "is quantized"
         raise GpuxError(f"{name} {what}.", "Look for an ONNX export of it, or a plain checkpoint.")
+    if kind := checkpoint.other_generator:
+        raise unsupported(f"{name} is {kind[0].lower()}{kind[1:]}, which")
     if checkpoint.task is None:
         raise GpuxError(
             f"{name} is a {checkpoint.architecture or config['model_type']}, which cannot be "
-            "exported. Text and image classifiers, embedders and cross-encoders can.",
+            "exported. Text and image classifiers, embedders, cross-encoders and language "
+            "models can.",
             "Look for an ONNX export of it.",
         )
 
@@ -94,12 +99,27 @@ def _warn_of_other_inputs(project: Project, scratch: Path, job: Job) -> None:
         )
 
 
+def _warn_of_other_prompt(project: Project, scratch: Path, job: Job) -> None:
+    sample, model = json.loads((scratch / "samples.json").read_bytes()), LanguageModel(project, job)
+    messages = sample["messages"]
+    with suppress(GpuxError):
+        ours = (
+            model.chat_prompt(messages)
+            if model.chats
+            else model.text_prompt(messages[0]["content"])
+        )
+        if ours == sample["prompt"]:
+            return
+    job.warn("The project's prompts are not those that transformers makes, so answers may differ.")
+
+
 def export_project(
     request: ConvertRequest, python: Path, draft: Path, name: str, job: Job
 ) -> Conversion:
     """Fill the folder `draft` with the model, its settings and its config."""
     checkpoint = Checkpoint(request.source, Job())
-    data = f"{MODEL}.data" if request.external_data or is_large(request.source) else None
+    is_split = request.external_data or checkpoint.task == "generate" or is_large(request.source)
+    data = f"{MODEL}.data" if is_split else None
     order = {"task": checkpoint.task, "max_length": checkpoint.max_length}
     with staging(draft) as scratch:
         conversion = run_exporter(
@@ -111,7 +131,10 @@ def export_project(
                 shutil.copyfile(request.source / file, draft / file)
         config = draft / CONFIG_NAMES[0]
         save_text(config, new_config(read_model(draft / MODEL), draft, name, job))
-        _warn_of_other_inputs(open_location(Location(config), job), scratch, job)
+        project = open_location(Location(config), job)
+        (_warn_of_other_prompt if project.generates else _warn_of_other_inputs)(
+            project, scratch, job
+        )
     conversion.task, conversion.external_data = checkpoint.task, None
     if data and (draft / data).exists():
         conversion.external_data = request.output / data

@@ -3,7 +3,7 @@
 import json
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,8 @@ from gpux_tui.config.schema import Tolerance
 from gpux_tui.data.parity import compare_outputs
 from gpux_tui.importers.formats import TRANSFORMERS, Format
 from gpux_tui.importers.frameworks import variables_for
+from gpux_tui.model.decoders import read_decoder
+from gpux_tui.model.reading import read_model
 from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import session_spec
 from gpux_tui.workers.environments import default_environment
@@ -118,18 +120,28 @@ def read_case(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     return sides["input"], sides["output"]
 
 
-def check_export(model: Path, folder: Path, cases: list[dict[str, int]], job: Job) -> list[Check]:
+def _outputs(session: Session, given: dict[str, Any], job: Job) -> dict[str, Any]:
+    """A decoder is checked as it will run: in pieces, through its cache."""
+    if not session.spec.decoder:
+        return session.run(given, limits.LOAD_SECONDS, job)[0]
+    scores = session.score(given["tokens"].tolist(), given["picks"], limits.LOAD_SECONDS, job)
+    return {"picked": scores["picked"]}
+
+
+def check_export(
+    model: Path, folder: Path, cases: list[dict[str, int]], job: Job, generates: bool = False
+) -> list[Check]:
     """Compare a model on default CPU with the outputs that its framework left in `folder`."""
     environment = default_environment()
     spec = session_spec(Target("cpu"), environment, [model])
+    spec = replace(spec, decoder=read_decoder(read_model(model))) if generates else spec
     checks: list[Check] = []
     job.say("Checking it in ONNX Runtime")
     try:
         with Session(environment, spec, job) as session:
             for number, dims in enumerate(cases):
                 feeds, expected = read_case(folder / f"case{number}.npz")
-                actual, _ = session.run(feeds, limits.LOAD_SECONDS, job)
-                parity = compare_outputs(actual, expected, Tolerance())
+                parity = compare_outputs(_outputs(session, feeds, job), expected, Tolerance())
                 checks.append(
                     Check(dims=dims, **parity.model_dump(include=set(Check.model_fields)))
                 )
@@ -190,10 +202,12 @@ def run_exporter(
         size_bytes=sum(file.stat().st_size for file in files),
         opset=result["opset"],
         inputs=result["inputs"],
-        checks=check_export(draft, scratch, result["cases"], job),
+        checks=check_export(draft, scratch, result["cases"], job, order.get("task") == "generate"),
     )
     if not conversion.matches and not request.keep:
         raise _failed_check(conversion.checks, conversion.framework, kind)
+    if warning := result.get("warning"):
+        job.warn(warning)
     _warn_of_untried(result["cases"], job)
     job.check()
     return conversion

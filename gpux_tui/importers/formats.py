@@ -25,7 +25,14 @@ PYTORCH = Framework(
     "On Linux this is a CUDA build of several GB; UV_TORCH_BACKEND=cpu chooses a small one.",
 )
 TRANSFORMERS_LIBRARY = Framework(
-    "Transformers", (*PYTORCH.packages, "transformers>=5,<6", "pillow"), PYTORCH.install_note
+    "Transformers",
+    (
+        *PYTORCH.packages,
+        "transformers>=5,<6",
+        "pillow",
+        "onnxruntime-genai>=0.11,<1; sys_platform != 'darwin' or platform_machine == 'arm64'",
+    ),
+    PYTORCH.install_note,
 )
 TENSORFLOW = Framework(
     "TensorFlow",

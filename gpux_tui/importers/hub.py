@@ -33,7 +33,7 @@ from gpux_tui.project.location import CONFIG_NAMES, peek
 # Weights and vocabularies. Code and pickles are never even fetched.
 _CHECKPOINT_FILE = re.compile(
     r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|vocab\.(txt|json)|merges\.txt"
-    r"|(tokenizer|added_tokens|special_tokens_map)\.json|[\w.]+\.model"
+    r"|(tokenizer|added_tokens)\.json|[\w.]+\.model"
 )
 
 
@@ -45,11 +45,14 @@ class Offer:
 
     @property
     def models(self) -> list[str]:
-        """The plainest name first, which by convention is the full-precision model."""
-        names = (name for name in self.files if name.endswith(".onnx"))
-        return sorted(
-            names, key=lambda name: (PurePosixPath(name).name != "model.onnx", len(name), name)
-        )
+        """The plainest name first, which by convention is the full-precision model.
+
+        Of a language model's older exports, only the merged one can start and continue a cache.
+        """
+        names = [name for name in self.files if name.endswith(".onnx")]
+        has_encoder = any("encoder_model" in name for name in names)
+        usual = ("model.onnx", *["decoder_model_merged.onnx"] * (not has_encoder))
+        return sorted(names, key=lambda n: (PurePosixPath(n).name not in usual, len(n), n))
 
 
 @dataclass(frozen=True)
@@ -125,9 +128,11 @@ def _fetch_settings(offer: Offer, folder: Path, job: Job, copy: bool = True) -> 
 
 def _fetch_project(offer: Offer, chosen: str, draft: Path, name: str, job: Job) -> None:
     model = read_model(_fetch(offer, chosen, draft, job))
-    weights = [sidecar.path.relative_to(draft).as_posix() for sidecar in model.sidecars]
+    extras = [sidecar.path.relative_to(draft).as_posix() for sidecar in model.sidecars]
     beside = PurePosixPath(chosen).with_name(TOKENIZER).as_posix()
-    for extra in weights + [each for each in (TOKENIZER, beside) if each in offer.files][:1]:
+    own = (PurePosixPath(chosen).with_name(each).as_posix() for each in SETTINGS_FILES)
+    extras += [each for each in own if "/" in each and each in offer.files]  # as the builder's
+    for extra in extras + [each for each in (TOKENIZER, beside) if each in offer.files][:1]:
         _fetch(offer, extra, draft, job)
     model.require_whole()
     _fetch_settings(offer, draft, job)
@@ -147,10 +152,10 @@ def _export_project(
         return export_project(ConvertRequest(source, draft), python, draft, name, job)
 
 
-def _was_pulled(offer: Offer, chosen: str, folder: Path) -> bool:
+def _was_pulled(offer: Offer, chosen: str | None, folder: Path) -> bool:
     """Raises if the folder cannot be used."""
     source = peek(folder / CONFIG_NAMES[0], "metadata", "repository")
-    if source == offer.repository and (folder / chosen).is_file():
+    if source == offer.repository and (chosen is None or (folder / chosen).is_file()):
         return True
     require_vacant(folder)
     return False
@@ -170,7 +175,7 @@ def pull(offer: Offer, request: PullRequest, job: Job) -> Pulled:
         name += "-" + PurePosixPath(chosen).stem.removeprefix("model_")
     folder = (request.folder or data_path("models", name)).absolute()
     config, checks = folder / CONFIG_NAMES[0], []
-    if _was_pulled(offer, chosen or MODEL, folder):
+    if _was_pulled(offer, chosen if file else None, folder):
         job.warn(f"It was pulled before, and is left as it is. To fetch it anew, delete {folder}.")
     else:
         with new_project(folder) as draft:

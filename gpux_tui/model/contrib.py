@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import NodeProto, TensorProto, TypeProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper
 
 from gpux_tui.model.types import read_type
 
@@ -87,6 +87,21 @@ def _first_output(node: NodeProto, shapes: list[Any], attributes: dict[str, Any]
     return None
 
 
+def open_head_sizes(graph: GraphProto) -> dict[str, int]:
+    """By input. onnxruntime-genai's builder only names this size, but its attention implies it."""
+    lasts = {info.name: info.type.tensor_type.shape.dim[3:] for info in graph.input}
+    unsized = {name for name, dims in lasts.items() if len(dims) == 1 and not dims[0].dim_value}
+    nodes = [n for n in graph.node if n.op_type == "GroupQueryAttention"] if unsized else []
+    declared = {info.name: info.type for info in graph.value_info} if nodes else {}
+    sizes: dict[str, int] = {}
+    for node in nodes:
+        heads = next((each.i for each in node.attribute if each.name == "num_heads"), 0)
+        shape = read_type(declared.get("".join(node.output[:1]), TypeProto())).shape
+        if heads > 0 and shape and isinstance(width := shape[-1], int):
+            sizes |= dict.fromkeys(unsized.intersection(node.input[3:5]), width // heads)
+    return sizes
+
+
 def output_types(node: NodeProto, types: Mapping[str, TypeProto]) -> dict[str, TypeProto]:
     shapes = [read_type(types[name]).shape if name in types else None for name in node.input]
     attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
@@ -105,6 +120,11 @@ def output_types(node: NodeProto, types: Mapping[str, TypeProto]) -> dict[str, T
     found = {node.output[0]: output}
     if node.op_type == "DynamicQuantizeLSTM":  # the last hidden and cell states
         found |= dict.fromkeys(node.output[1:], helper.make_tensor_type_proto(element, shape[1:]))
+    if node.op_type == "GroupQueryAttention":  # the cache, with this run's tokens
+        for past, present in zip(node.input[3:5], node.output[1:3], strict=False):
+            if past and (sizes := read_type(types[past]).sizes) and isinstance(shape[1], int):
+                grown = (*sizes[:2], sizes[2] + shape[1], sizes[3])
+                found[present] = helper.make_tensor_type_proto(element, grown)
     if node.op_type.startswith("Skip") and len(node.output) > 3:  # the sum, before normalizing
         found[node.output[3]] = output
     return found

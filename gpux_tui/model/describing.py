@@ -7,6 +7,7 @@ from typing import Any
 
 from gpux_tui.base.text import format_count, format_dims, format_shape, format_size, listing, plural
 from gpux_tui.model.cost import Cost, ModelCost
+from gpux_tui.model.decoders import cache_bytes_per_token, find_decoder
 from gpux_tui.model.graph import Node, Value
 from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes import contradicts
@@ -48,6 +49,9 @@ def describe_model(model: Model, cost: ModelCost) -> list[str]:
     if cost.peak_node:
         peak = f"{format_size(cost.peak_bytes)} at {cost.peak_node.label}"
         lines.append(f"Peak of live activations: {peak}{leaving_out(total.activations_left_out)}")
+    if decoder := find_decoder(model):
+        size = cache_bytes_per_token(decoder)
+        lines.append(f"Key-value cache: {size:,} bytes for each token")
     lines += islice(_stale_outputs(model), 3)
     if optional := [port.name for port in model.optional_inputs]:
         lines.append(f"Optional inputs, which have defaults: {listing(optional)}")

@@ -17,6 +17,8 @@ from gpux_tui.base.text import shorten, suggest
 from gpux_tui.model.types import Port
 
 Dims = dict[str, int]
+# The sizes of a generation, which a race takes as it takes dimensions.
+PROMPT_TOKENS, NEW_TOKENS = LENGTHS = ("prompt_tokens", "new_tokens")
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -70,7 +72,8 @@ def _formulas(inputs: Sequence[Port]) -> dict[str, str]:
 
 def free_dims(inputs: Sequence[Port]) -> list[str]:
     """The dimensions that the user chooses, without those that follow from others."""
-    derived = _formulas(inputs)
+    heads = (port.type.shape[-1] for port in inputs if port.head_size and port.type.shape)
+    derived = {*_formulas(inputs), *heads}
     return list(dict.fromkeys(name for _, _, name in dynamic_axes(inputs) if name not in derived))
 
 
@@ -106,6 +109,8 @@ def _holds_batch(port: Port, axis: int, others_have_batch: bool) -> bool:
 
 def _usual_size(port: Port, axis: int, name: str, batch: int) -> int:
     shape = port.type.shape or ()
+    if port.head_size and axis == len(shape) - 1:
+        return port.head_size
     if name == cache_length(port) and _size_by_name(shape[axis]) != 128:
         return 16
     if size := _size_by_name(shape[axis]):

@@ -15,6 +15,7 @@ from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, inliner
 from gpux_tui.base.errors import ModelError
 from gpux_tui.base.files import content_hash, stamp
 from gpux_tui.base.text import format_size
+from gpux_tui.model.contrib import open_head_sizes
 from gpux_tui.model.dimensions import input_shapes, resolve_dims
 from gpux_tui.model.graph import Graph
 from gpux_tui.model.protos import all_graphs, all_tensors
@@ -51,8 +52,8 @@ class Sidecar:
         )
 
 
-def _port(info: ValueInfoProto) -> Port:
-    return Port(as_text(info.name), read_type(info.type))
+def _port(info: ValueInfoProto, head_size: int | None = None) -> Port:
+    return Port(as_text(info.name), read_type(info.type), head_size)
 
 
 def _weight_names(graph: GraphProto) -> set[str]:
@@ -73,7 +74,9 @@ class Model:
         self.producer = f"{as_text(proto.producer_name)} {as_text(proto.producer_version)}".strip()
         self.metadata = {as_text(e.key): as_text(e.value) for e in proto.metadata_props}
         weights = _weight_names(proto.graph)
-        self.inputs = [_port(info) for info in proto.graph.input if info.name not in weights]
+        heads = open_head_sizes(proto.graph)
+        inputs = (info for info in proto.graph.input if info.name not in weights)
+        self.inputs = [_port(info, heads.get(info.name)) for info in inputs]
         self.outputs = [_port(info) for info in proto.graph.output]
 
     def __repr__(self) -> str:

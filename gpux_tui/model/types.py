@@ -100,6 +100,7 @@ class Port:
 
     name: str
     type: ValueType
+    head_size: int | None = None  # of a cache whose last axis has only a name
 
     @property
     def may_hold_ids(self) -> bool:

@@ -99,14 +99,22 @@ def _unpacked(tensor: Tensor, node: Node, position: int) -> int:
     return 0
 
 
+def _is_rotary_table(value: Value, node: Node) -> bool:
+    """Sines and cosines of the positions, which nothing has learnt."""
+    first = {"GroupQueryAttention": 7, "RotaryEmbedding": 2 if node.domain else 1}.get(node.op_type)
+    return first is not None and value in node.inputs[first : first + 2]
+
+
 def _elements(value: Value, tensor: Tensor) -> int:
+    if value.users and all(_is_rotary_table(value, node) for node in value.users):
+        return 0
     aliases = [value] if tensor.dtype == "uint8" else []
     for alias in aliases:  # grows as the bytes are passed on
         for node in alias.users:
             position = node.inputs.index(alias)
             if count := _unpacked(tensor, node, position):
                 return count
-            passed = node.outputs if node.op_type == "Identity" else []
+            passed = node.outputs if node.op_type in ("Identity", "Reshape") else []
             if node.function:
                 passed = node.function.inputs[position : position + 1]
             aliases += [each for each in passed if each not in aliases]

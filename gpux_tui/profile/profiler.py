@@ -3,7 +3,7 @@
 import bisect
 import tempfile
 from collections import Counter, defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
 from gpux_tui.data.sources import Inputs
 from gpux_tui.engine.spec import CPU
+from gpux_tui.engine.workload import Workload
 from gpux_tui.model.graph import Graph, Node
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.model.reading import read_model
@@ -145,7 +146,7 @@ def _record(
     with plan.load(job) as session:
         job.say(f"Profiling on {plan.target}")
         session.run(inputs.feeds, plan.first_run_timeout(timeout), job)
-        session.stage(replace(plan.workload(inputs.feeds), streams=1), job)
+        session.stage(Workload(inputs.feeds, on_device=plan.target.io == "device"), job)
         most = int(np.clip(_MOST_EVENTS // max(plan.model.node_count, 1), 2, _MOST_RUNS))
         session.time(job, timeout, _SECONDS, 2, most)
         return session.end_profiling(job), session.placement(job) or []
@@ -169,7 +170,7 @@ def profile(
         explained(project.model, inputs),
         tempfile.TemporaryDirectory(prefix="gpux-") as scratch,
     ):
-        target = named or settled_target(project, inputs.feeds, job)
+        target = named or settled_target(project, inputs, job)
         plan = make_plan(project, target, job, inputs.dims, guard)
         trace, placed = _record(plan, inputs, project.config.runtime.timeout, Path(scratch), job)
         too_long = trace.stat().st_size > _MOST_TRACE_BYTES

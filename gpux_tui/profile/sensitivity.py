@@ -9,7 +9,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
 from gpux_tui.model.graph import Node
 from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import CPU_TARGET, PRECISION_STEPS, Target, layer_name
+from gpux_tui.providers.targets import CPU_TARGET, INT4, PRECISION_STEPS, Target, layer_name
 from gpux_tui.providers.translation import saturates_int8, variant_of
 from gpux_tui.running.inputs import working_inputs
 from gpux_tui.running.plans import make_plan, rank_layers, settled
@@ -18,7 +18,7 @@ from gpux_tui.variants.samples import Samples
 from gpux_tui.workers.hardware import read_processor
 
 # For a step: the precision of its layers, and of those that it keeps.
-_PRECISIONS = {"fp16": ("float16", "float32"), "int4": ("int4", "int8")}
+_PRECISIONS = {"fp16": ("float16", "float32"), **dict.fromkeys(INT4, ("int4", "int8"))}
 _INT8 = ("int8", "float32")
 
 
@@ -52,6 +52,8 @@ def _usual_target(project: Project, job: Job) -> Target:
     own = settled(project.target, job)
     if (variant_of(own) or "").endswith(PRECISION_STEPS):
         return own
+    if project.generates:
+        return replace(CPU_TARGET, variant="int4")
     if "Conv" in project.model.ops and Samples(project, CPU_TARGET):
         return replace(CPU_TARGET, variant="int8-minmax")
     narrow = saturates_int8(CPU_TARGET, read_processor())

@@ -11,6 +11,7 @@ from gpux_tui.base.files import write_atomically
 from gpux_tui.base.records import to_json
 from gpux_tui.config.schema import InputSection, OutputSection
 from gpux_tui.model.cost import ModelCost
+from gpux_tui.model.decoders import cache_bytes_per_token, find_decoder
 from gpux_tui.model.reading import Model
 from gpux_tui.model.types import Port, as_text
 from gpux_tui.project.project import Project
@@ -97,7 +98,7 @@ def model_info(project: Project) -> ModelInfo:
 
 def inspection(project: Project, shaped: Model, cost: ModelCost) -> dict[str, Any]:
     """What `inspect --json` prints and /info answers."""
-    total = cost.total
+    total, decoder = cost.total, find_decoder(shaped)
     sizes = (total.activation_bytes, total.parameter_bytes, cost.peak_bytes)
     if max(total.macs, total.parameters, *sizes) >= 2**63:
         raise InputError("The model's totals do not fit 64 bits.", "Use smaller dimensions.")
@@ -118,6 +119,7 @@ def inspection(project: Project, shaped: Model, cost: ModelCost) -> dict[str, An
         "peak_activation_bytes": cost.peak_bytes,
         "peak_activation_node": cost.peak_node and cost.peak_node.label,
         "activations_left_out": cost.total.activations_left_out,
+        "cache_bytes_per_token": decoder and cache_bytes_per_token(decoder),
         "ops": shaped.ops,
         "cost_by_op": cost.by_op,
         "custom_ops": shaped.custom_ops,

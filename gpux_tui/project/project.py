@@ -15,7 +15,7 @@ from gpux_tui.config.resolve import configured_dims, configured_target
 from gpux_tui.config.schema import Config
 from gpux_tui.config.storage import read_text
 from gpux_tui.config.templates import new_config
-from gpux_tui.model.dimensions import Dims, canonical_dims, resolve_dims
+from gpux_tui.model.dimensions import LENGTHS, Dims, canonical_dims, resolve_dims
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.model.sizing import stated_dims
 from gpux_tui.project.location import Location, locate
@@ -51,6 +51,10 @@ class Project:
     def target(self) -> Target:
         return configured_target(self.config.runtime.gpu)
 
+    @property
+    def generates(self) -> bool:
+        return self.config.task == "generate"
+
     def path(self, written: str) -> Path:
         return path_in(self.folder, written)
 
@@ -64,7 +68,10 @@ class Project:
         """The sizes that the user set: those given here, else the config's."""
         inputs = self.model.inputs
         configured = configured_dims(self.config, self.model) | self.config.runtime.fixed_dims
-        return canonical_dims(inputs, configured) | canonical_dims(inputs, given or {})
+        own = {
+            n: size for n, size in (given or {}).items() if not (self.generates and n in LENGTHS)
+        }
+        return canonical_dims(inputs, configured) | canonical_dims(inputs, own)
 
     def dims(self, given: Mapping[str, int] | None = None) -> Dims:
         """A size for every dynamic dimension: the user's, the model's own, or a usual one."""

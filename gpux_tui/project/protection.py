@@ -155,6 +155,7 @@ def _named_files(config: Config, config_path: Path) -> Iterator[Read]:
         "the evaluation data": config.evaluation.data,
         "calibration data": config.runtime.calibration,
         "the variant's data": config.runtime.gpu.data,
+        "the chat template": config.generation.chat_template,
         "a tuning input": config.tuning.inputs,
     }
     yield from ((path_in(folder, name), f"{role} {of}") for role, name in named.items() if name)

@@ -16,7 +16,10 @@ OPTIMIZE_LEVELS = ("all", "extended", "basic", "none")
 IO_PLACES = ("host", "device")
 CALIBRATED = ("int8-minmax", "int8-entropy", "int8-percentile")
 DYNAMIC_INT8 = ("int8", "int8-narrow")
-BLOCK_WEIGHTS = ("int8-weights", "int4")
+GPTQ = "int4-gptq"
+INT4 = ("int4", GPTQ)
+BLOCK_WEIGHTS = ("int8-weights", *INT4)
+NEEDS_INPUTS = (*CALIBRATED, GPTQ)
 PRECISION_STEPS = ("fp16", *DYNAMIC_INT8, *CALIBRATED, *BLOCK_WEIGHTS)
 # In the order in which they are applied, however they are written.
 VARIANT_STEPS = ("fixed", "optimized", "clamped", "fused", *PRECISION_STEPS)
@@ -73,6 +76,12 @@ def read_layers(text: str) -> str:
     return "+".join(dict.fromkeys(names))
 
 
+def read_block(text: str) -> int:
+    if text not in ("16", "32", "64", "128", "256"):
+        raise ValueError("Choose a block of 16, 32, 64, 128 or 256 weights.")
+    return int(text)
+
+
 def _path(text: str) -> str:
     return text.replace(os.sep, "/")
 
@@ -87,6 +96,7 @@ KEYS: dict[str, Callable[[str], Any]] = {
     "model": _path,
     "variant": read_variant,
     "keep": read_layers,
+    "block": read_block,
     "data": _path,
     "precision": read_precision,
     "device": str,
@@ -109,6 +119,7 @@ class Target:
     model: str | None = None
     variant: str | None = None
     keep: str | None = None
+    block: int | None = None
     data: str | None = None
     precision: str | None = None
     device: str | None = None

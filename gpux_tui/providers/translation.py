@@ -8,7 +8,7 @@ from gpux_tui.base.text import did_you_mean, listing, parse_size, suggest
 from gpux_tui.engine.spec import SessionSpec
 from gpux_tui.providers.catalogue import PROVIDERS, SESSION_PREFIXES, Precision, Provider
 from gpux_tui.providers.dialects import is_on
-from gpux_tui.providers.targets import CALIBRATED, KEYS, PRECISION_STEPS, Target, read_variant
+from gpux_tui.providers.targets import CALIBRATED, INT4, KEYS, PRECISION_STEPS, Target, read_variant
 from gpux_tui.workers.environments import Environment
 from gpux_tui.workers.hardware import Processor
 
@@ -47,6 +47,8 @@ def _check_variant(target: Target) -> None:
     if target.keep and steps.isdisjoint(PRECISION_STEPS):
         cause = "keep needs a variant that lowers the precision, such as int8."
         raise GpuxError(cause, "Name one, or take keep out.")
+    if target.block and steps.isdisjoint(INT4):
+        raise GpuxError("block needs the variant int4 or int4-gptq.", "Name one, or take it out.")
     if target.data and steps.isdisjoint(PRECISION_STEPS):
         cause = f"data is for calibrating a variant such as {CALIBRATED[0]}."
         raise GpuxError(cause, "Name one, or take data out.")

@@ -16,12 +16,13 @@ from gpux_tui.running.exam import Exam
 from gpux_tui.running.inputs import run_inputs
 from gpux_tui.running.judge import Judge
 from gpux_tui.running.runner import Runner
+from gpux_tui.running.task_exam import TaskExam
 
 # Inputs of different magnitudes bring out a model that scales by its whole batch.
 _SCALES = (1.0, 0.25, 4.0)
 
 
-def _graded_in_batches(runner: Runner, exam: Exam, job: Job) -> Grade | None:
+def _graded_in_batches(runner: Runner, exam: TaskExam, job: Job) -> Grade | None:
     """As a server joins them: equal shapes, and no padding. None if too few rows had company."""
     most = max(runner.project.config.serving.batch_size, 2)
     quiet = job.without_warnings()
@@ -64,7 +65,8 @@ def why_unbatchable(
         together = split(runner.run(join(requests), job)[0], [1] * len(requests))
     except GpuxError as error:
         return f"a trial batch failed: {error.cause.rstrip('.')}"
-    if exam and exam.expected and (grade := _graded_in_batches(runner, exam, job)):
+    by_rows = exam if isinstance(exam, TaskExam) and exam.reference else None
+    if by_rows and (grade := _graded_in_batches(runner, by_rows, job)):
         return grade.reason and f"in batches, {grade.reason}"
     for feeds, batched, single in zip(requests, together, alone, strict=True):
         parity = Judge(project, [feeds], [single]).compare([batched], runner.plan.arithmetic)

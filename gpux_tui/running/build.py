@@ -17,7 +17,8 @@ from gpux_tui.project.project import Project
 from gpux_tui.project.shared_folder import BUILDS, STATE, Share
 from gpux_tui.running import build_store
 from gpux_tui.running.cases import replay_cases
-from gpux_tui.running.exam import Exam
+from gpux_tui.running.exam import Exam, Sitter
+from gpux_tui.running.exams import configured_exam
 from gpux_tui.running.info import provider_info
 from gpux_tui.running.inputs import run_inputs
 from gpux_tui.running.plans import Plan, with_engine
@@ -72,11 +73,11 @@ def _require_same_answers(plan: Plan, cases: dict[str, Parity]) -> None:
 
 def _graded(runner: Runner, exam: Exam, job: Job) -> Grade:
     """The built model is run even on default CPU, since it is not the reference's file."""
-    target, arithmetic = runner.plan.target, runner.plan.arithmetic
-    grade = exam.grade_anew(target, lambda feeds: runner.run(feeds, job)[0], arithmetic, job)
+    sitter = Sitter(runner.plan, runner.session, lambda feeds: runner.run(feeds, job)[0])
+    grade = exam.grade_anew(sitter, job)
     if not grade.passes:
         raise RunError(
-            f"{target} fails on {exam.dataset.path.name}: {grade.reason}.",
+            f"{sitter.plan.target} fails on {exam.name}: {grade.reason}.",
             "See the rows with gpux eval, then choose another target or other limits.",
         )
     return grade
@@ -113,7 +114,7 @@ def build(
         destinations[plan.spec.model] = destination
         return plan
 
-    exam = Exam.of(project, job) if replay else None
+    exam = configured_exam(project, job) if replay else None
     with ExitStack() as stack:
         with open_runner(project, provider, job, prepare) as runner:
             first_run_ms = _first_run_ms(runner, typed, job)

@@ -155,7 +155,8 @@ def record_case(project: Project, feeds: Feeds, job: Job, name: str | None = Non
 
 def _keeps_answer(project: Project, case: Case, feeds: Feeds, *sides: Outputs) -> bool:
     """Where data decides what is right, a target of the same model need only give the answer."""
-    if not project.config.evaluation.data or case.model_hash != project.model.content_hash():
+    has_answers = project.config.evaluation.data and not project.generates
+    if not has_answers or case.model_hash != project.model.content_hash():
         return False
     task, rows = open_task(project), likeness(feeds)[0] or 1
     ours, theirs = (task.read(outputs, feeds, rows) for outputs in sides)

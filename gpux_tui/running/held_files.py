@@ -9,6 +9,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.data.sources import from_file
 from gpux_tui.data.texts import hold_tokenizer, takes_tokens, tokenizer_places
 from gpux_tui.project.project import HeldTokenizer, Project
+from gpux_tui.tasks.generate import template_file
 
 
 def with_tokenizer(project: Project, job: Job, last: HeldTokenizer | None) -> Project:
@@ -43,8 +44,10 @@ def with_usable_input(project: Project, job: Job) -> Project:
 
 
 def files_to_watch(project: Project) -> list[Path]:
-    """The tokenizer's, and a missing benchmark.input, which the warm-up may need."""
+    """The tokenizer's, the chat template, and a missing benchmark.input for the warm-up."""
     files = tokenizer_places(project) if takes_tokens(project) else []
+    if project.generates:
+        files.append(template_file(project))
     written = project.config.benchmark.input
     if written and not stamp(project.path(written)):
         files.append(project.path(written))

@@ -1,6 +1,7 @@
 """Whether a target's answers are right. Every command that says so asks a Judge."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from typing import Self
 
 from gpux_tui.base.errors import GpuxError
@@ -10,7 +11,7 @@ from gpux_tui.data.parity import Parity, Status, unstable_outputs
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.running.answering import Run
-from gpux_tui.running.exam import Exam
+from gpux_tui.running.exam import Exam, Sitter
 from gpux_tui.running.plans import make_plan
 from gpux_tui.tasks.tensors import compare_answers
 from gpux_tui.workers.session import Outputs
@@ -51,6 +52,8 @@ class Judge:
         """
         judge, timeout = cls(project, inputs), project.config.runtime.timeout
         judge.exam = exam
+        if not inputs:  # a generation, which only its exam can judge
+            return judge
         try:
             with make_plan(project, CPU_TARGET, job).load(job) as session:
                 job.say("Running the reference")
@@ -70,11 +73,15 @@ class Judge:
         arithmetic = arithmetic or self._arithmetic
         return compare_answers(self._project, answers, self.expected, self.unstable, arithmetic)
 
-    def check(self, target: Target, arithmetic: str | None, run: Run, job: Job) -> Parity:
+    def check(self, target: Target, sitter: Sitter, job: Job) -> Parity:
         """Judge one target of several, of which one may be the reference itself."""
-        parity = self._check_tensors(target, arithmetic, run)
+        parity = Parity(status="match")
+        if self.inputs:
+            parity = self._check_tensors(target, sitter.plan.arithmetic, sitter.run)
         if self.exam:
-            parity.grade = grade = self.exam.grade(target, run, arithmetic, job)
+            named = sitter._replace(plan=replace(sitter.plan, target=target))
+            known = self.exam.grades.get(str(target))  # each target sits only once
+            parity.grade = grade = known or self.exam.grade_anew(named, job)
             parity.compared, parity.reason = True, grade.reason
             passing: Status = "reference" if str(target) == self.exam.reference else "match"
             parity.status = passing if grade.passes else "differ"

@@ -13,11 +13,15 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import parse_size
 from gpux_tui.config.schema import PROFILES
 from gpux_tui.data.casting import Feeds
-from gpux_tui.engine.spec import SessionSpec
+from gpux_tui.data.sources import Inputs
+from gpux_tui.engine.generation import Generation
+from gpux_tui.engine.spec import Decoder, SessionSpec
 from gpux_tui.engine.workload import Workload
+from gpux_tui.model.decoders import find_decoder, read_decoder
 from gpux_tui.model.guard import ModelGuard
-from gpux_tui.model.reading import read_model
+from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.project import Project
+from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.dialects import FIRST_WITH_TF32, TF32_SWITCH
 from gpux_tui.providers.machine import choose_environment, probe_machine
 from gpux_tui.providers.probe import ProviderState, probe_environment
@@ -47,8 +51,20 @@ class Plan(Resolved):
         job.say(f"Loading on {self.target}")
         return Session(self.environment, self.spec, job, channel=channel)
 
-    def workload(self, feeds: Feeds, others: Sequence[Feeds] = ()) -> Workload:
-        return Workload(feeds, self.target.streams or 1, self.target.io == "device", list(others))
+    def workload(self, inputs: Inputs) -> Workload | Generation:
+        if inputs.generation and (self.target.streams or 1) > 1:
+            raise GpuxError("Generations take turns in one session.", "Leave out streams.")
+        if inputs.generation:
+            return inputs.generation
+        on_device = self.target.io == "device"
+        return Workload(inputs.feeds, self.target.streams or 1, on_device, list(inputs.others))
+
+    def require_decoder(self) -> Decoder:
+        """Raises if this target cannot generate."""
+        if self.spec.captures_graph or self.target.has_step("fixed"):
+            cause = "A generation changes its shapes with each token."
+            raise GpuxError(cause, "Leave out cuda_graph and the variant fixed.")
+        return self.spec.decoder or read_decoder(self.model)
 
     @cached_property
     def hardware(self) -> Hardware:
@@ -95,7 +111,8 @@ class Plan(Resolved):
     def with_shape_range(self, project: Project, most_rows: int, job: Job) -> "Plan":
         """With one engine for the shapes that a server expects, unless profiles are written."""
         names = [option for key in PROFILES for option in self.provider.keys.get(key, ())]
-        if not names or self.spec.captures_graph or self.spec.options.keys() & names:
+        is_settled = self.spec.captures_graph or self.spec.options.keys() & names
+        if not names or is_settled or self.spec.decoder:
             return self
         shapes = served_shapes(project, self.model.inputs, most_rows)
         # A profile has no way to write a name such as "input:0".
@@ -162,13 +179,20 @@ def with_engine(
 
     def told(settings: Mapping[str, object]) -> Plan:
         spec = session_spec(plan.target, plan.environment, plan.artifact, settings)
-        return replace(plan, spec=spec)
+        return replace(plan, spec=replace(spec, decoder=plan.spec.decoder))
 
     engine = {**_engine_settings(project), **(changes or {})}
     plan = told(engine)
     can_cache = project.config.runtime.cache and "cache" in plan.provider.keys
     folder = _engine_folder(plan, building, job) if can_cache else None
     return told({**engine, "cache": folder}) if folder else plan
+
+
+def _decoder(project: Project, target: Target, model: Model) -> Decoder | None:
+    decoder = find_decoder(model) if project.generates else None
+    # A provider that compiles the graph has its own attention, which writes a new cache.
+    copies = PROVIDERS[target.provider].compiles
+    return replace(decoder, in_place=False) if decoder and copies else decoder
 
 
 def bind(
@@ -181,8 +205,8 @@ def bind(
         cpu = environment.host.hardware().cpu
         model = read_model(Variant(project, model, target, project.dims(dims), cpu).make(job))
         artifact = model.files
-    plan = Plan(target, artifact, model, environment, state, SessionSpec(str(artifact[0])))
-    return with_engine(project, plan, job)
+    spec = SessionSpec(str(artifact[0]), decoder=_decoder(project, target, model))
+    return with_engine(project, Plan(target, artifact, model, environment, state, spec), job)
 
 
 def make_plan(

@@ -26,12 +26,14 @@ from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.running.batch_check import why_unbatchable
 from gpux_tui.running.batcher import Batcher
-from gpux_tui.running.exam import Exam
+from gpux_tui.running.conversations import Conversations
+from gpux_tui.running.exams import configured_exam
 from gpux_tui.running.explanations import label_node
 from gpux_tui.running.held_files import with_tokenizer, with_usable_input
 from gpux_tui.running.inputs import run_inputs
 from gpux_tui.running.replica import Replica
 from gpux_tui.running.resolve import chosen_target
+from gpux_tui.tasks.generate import LanguageModel
 from gpux_tui.workers.failures import NodeError, OutOfMemory
 from gpux_tui.workers.session import Outputs
 
@@ -64,10 +66,13 @@ class Predictor:
         self.runners: list[Replica] = []
         self.users = 0  # who keep it from retiring
         self.warm = True
+        self.conversations: Conversations | None = None
         self._in_flight = 0
         self._inputs: Inputs | None = None  # those that ran
         try:
             self._load(provider, workers, job, must_run=replaces is not None and replaces.warm)
+            if project.generates:
+                self.conversations = Conversations(LanguageModel(project, job), self.runners)
             self.most_rows = self._rows_allowed(job)
             self.available = [PROVIDERS[s.name].runtime_name for s in probe_machine(job).ready]
         except BaseException:
@@ -90,6 +95,9 @@ class Predictor:
                 break  # it fell back to CPU
 
     def _warm_up(self, runner: Replica, job: Job, must_run: bool) -> None:
+        if self.project.generates:
+            runner.generator(job)
+            return
         try:
             inputs = self._inputs or make_inputs(self.project, {})
         except InputError as error:
@@ -111,7 +119,7 @@ class Predictor:
             return 1
         exam, dims = None, self._inputs.chosen if self._inputs else None
         try:
-            exam = Exam.of(self.project, job)
+            exam = None if self.conversations else configured_exam(self.project, job)
         except (GpuxError, OSError) as error:  # a project is often deployed without its data
             job.warn(f"Batches are checked by their tensors, not on the data. {explain(error)}")
         if why := why_unbatchable(self.runners[0], job, dims, exam):
@@ -145,6 +153,10 @@ class Predictor:
     @property
     def building(self) -> bool:
         return any(runner.building for runner in self.runners)
+
+    @property
+    def queue_depth(self) -> int:
+        return self.batcher.depth + (self.conversations.waiting if self.conversations else 0)
 
     def require_room(self) -> None:
         if failure := self.failure:

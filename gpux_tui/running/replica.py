@@ -11,7 +11,7 @@ from gpux_tui.providers.targets import Target
 from gpux_tui.running.build_store import use_build
 from gpux_tui.running.plans import Plan
 from gpux_tui.running.runner import Runner
-from gpux_tui.workers.session import Outputs
+from gpux_tui.workers.session import Outputs, Session
 
 _LOOK_SECONDS = 0.1
 _RETRY_SECONDS = (0.5, 10.0)  # the first pause, which doubles, and the longest
@@ -74,12 +74,19 @@ class Replica(Runner):
         if self._good_feeds is not None:
             super().run(self._good_feeds, job)
 
-    def run(self, feeds: Feeds, job: Job, timeout: float | None = None) -> tuple[Outputs, float]:
-        """A session that has come to fail on any input, as after a device's fault, is ended."""
+    def _require_ready(self) -> None:
         if not self.ready:
             if failure := self.failure:
                 raise WorkerDied(failure)
             self._restore()
+
+    def generator(self, job: Job) -> Session:
+        self._require_ready()
+        return super().generator(job)
+
+    def run(self, feeds: Feeds, job: Job, timeout: float | None = None) -> tuple[Outputs, float]:
+        """A session that has come to fail on any input, as after a device's fault, is ended."""
+        self._require_ready()
         try:
             answer = super().run(feeds, job, timeout)
         except (RunTimeout, WorkerDied):

@@ -10,7 +10,7 @@ from gpux_tui.engine.spec import ONNX_RUNTIME
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
-from gpux_tui.providers.targets import AUTO, CALIBRATED, PRECISION_STEPS, Target, parse_target
+from gpux_tui.providers.targets import AUTO, NEEDS_INPUTS, PRECISION_STEPS, Target, parse_target
 from gpux_tui.providers.translation import check_memory, check_target, lacks_cap, variant_of
 
 _PORTABLE_KEYS = ("threads", "spin", "optimize", "model", "variant")
@@ -41,7 +41,7 @@ def typed_target(project: Project, text: str) -> Target:
 def moved_to(provider: str, target: Target) -> Target:
     """Another provider, with those of a target's settings that suit it."""
     keys = [*_PORTABLE_KEYS, *["streams"] * (provider == "cpu")]
-    keys += ["keep", "data"] if target.has_step(*PRECISION_STEPS) else []
+    keys += ["keep", "block", "data"] if target.has_step(*PRECISION_STEPS) else []
     return Target(provider, **{key: getattr(target, key) for key in keys})
 
 
@@ -54,9 +54,8 @@ def chosen_target(project: Project, text: str | None) -> Target:
     if named.provider != target.provider:
         target = moved_to(named.provider, target)
     if named.variant and named.variant != target.variant:  # these belong to the config's variant
-        target = replace(
-            target, keep=None, data=target.data if named.has_step(*CALIBRATED) else None
-        )
+        data = target.data if named.has_step(*NEEDS_INPUTS) else None
+        target = replace(target, keep=None, block=None, data=data)
     options = {**target.options, **named.options}
     return replace(target, env=named.env or target.env, options=options, **named.settings)
 

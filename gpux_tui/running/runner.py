@@ -3,13 +3,16 @@
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gpux_tui.base.errors import GpuxError, InputError, RunTimeout, WorkerDied, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.casting import Feeds
+from gpux_tui.data.sources import Inputs
+from gpux_tui.engine.generation import Generation
 from gpux_tui.engine.workload import Workload
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import AUTO, Target
@@ -20,6 +23,7 @@ from gpux_tui.running.repair import discard_after_run
 from gpux_tui.running.resolve import chosen_target, moved_to
 from gpux_tui.workers.session import Outputs, Session
 
+T = TypeVar("T")
 _MOST_SHAPES = 10_000  # that a session remembers having run
 
 
@@ -171,7 +175,10 @@ class Runner(AbstractContextManager["Runner"]):
         if not self.usable:
             self.revive(job)
         if not self.proven:
-            return self._prove(feeds, job, timeout)
+            first = partial(self._run_on, feeds=feeds, job=job, timeout=timeout, is_first=True)
+            answer = self._prove(first, job)
+            self._shapes_run.add(_shapes(self.plan, feeds))
+            return answer
         opened, shapes_run = self._opened, self._shapes_run
         shapes = _shapes(opened.plan, feeds)
         answer = self._run_on(opened, feeds, job, timeout, shapes not in shapes_run)
@@ -185,7 +192,7 @@ class Runner(AbstractContextManager["Runner"]):
         self.run(feeds, job)
         with self._timing:
             self.session.stage(Workload(feeds), job)
-            samples_ns, _ = self.session.time(job, self.timeout, seconds, least, most)
+            samples_ns = self.session.time(job, self.timeout, seconds, least, most).samples
         return np.array([sample / 1e6 for sample in samples_ns])
 
     def _run_on(
@@ -205,10 +212,26 @@ class Runner(AbstractContextManager["Runner"]):
             raise WorkerDied(f"{file.name} changed during the run.", "Load the model again.")
         return answer
 
-    def _prove(self, feeds: Feeds, job: Job, timeout: float | None) -> tuple[Outputs, float]:
-        def first_run(opened: Opened) -> tuple[Outputs, float]:
-            return self._run_on(opened, feeds, job, timeout, is_first=True)
+    @property
+    def step_timeout(self) -> float | None:
+        """Of one run in a generation, each of which has a new shape."""
+        return self.plan.first_run_timeout(self.timeout)
 
+    def generator(self, job: Job) -> Session:
+        """Its session, which has generated before."""
+
+        def first_run(opened: Opened) -> None:
+            opened.plan.require_decoder()
+            timeout = opened.plan.first_run_timeout(self.timeout)
+            opened.session.generate(Generation([0, 0], 2), 0, lambda *_: None, timeout, job)
+
+        if not self.usable:
+            self.revive(job)
+        if not self.proven:
+            self._prove(first_run, job)
+        return self.session
+
+    def _prove(self, first_run: Callable[[Opened], T], job: Job) -> T:
         with self._lock:
             try:
                 answer = first_run(self._opened)
@@ -221,7 +244,6 @@ class Runner(AbstractContextManager["Runner"]):
                     self._untried, failures = [failed.plan.target, *self._untried], []
                 answer = self._move_on(job, failures, first_run)
                 failed.session.close()
-            self._shapes_run.add(_shapes(self.plan, feeds))
             self.proven = True
         return answer
 
@@ -233,8 +255,8 @@ def open_runner(
     return Runner(project, job, chosen_target(project, provider), bool(provider), prepare)
 
 
-def settled_target(project: Project, feeds: Feeds, job: Job) -> Target:
+def settled_target(project: Project, inputs: Inputs, job: Job) -> Target:
     """The target that the config ends up on for this model, after any fallback."""
     with Runner(project, job) as runner:
-        runner.run(feeds, job)
+        runner.generator(job) if inputs.generation else runner.run(inputs.feeds, job)
     return runner.plan.target

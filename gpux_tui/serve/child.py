@@ -29,7 +29,8 @@ from gpux_tui.project.location import Location
 from gpux_tui.project.project import Project
 from gpux_tui.running.held_files import with_usable_input
 from gpux_tui.running.inputs import working_inputs
-from gpux_tui.serve.events import TOKEN_VARIABLE, ServerEvent
+from gpux_tui.serve.events import CHAT_PATH, TEXT_PATH, TOKEN_VARIABLE, ServerEvent
+from gpux_tui.tasks.generate import LanguageModel
 
 _LOAD_SECONDS = 10.0
 _LOAD_REQUESTS = 20_000
@@ -53,7 +54,17 @@ class LoadReport:
         )
 
 
+def example_path(project: Project) -> str:
+    if not project.generates:
+        return "/predict"
+    return CHAT_PATH if LanguageModel(project, Job()).chats else TEXT_PATH
+
+
 def example_body(project: Project, job: Job | None = None) -> bytes:
+    if project.generates:
+        text, is_chat = "Why is the sky blue?", example_path(project) == CHAT_PATH
+        asked = {"messages": [{"role": "user", "content": text}]} if is_chat else {"prompt": text}
+        return to_json({**asked, "max_tokens": 16}, indent=False)
     usable = with_usable_input(project, Job())  # the server itself warns of it
     return to_json(json_ready(working_inputs(usable, {}, job or Job()).feeds), indent=False)
 
@@ -123,16 +134,18 @@ class ChildServer:
             return dict(orjson.loads(connection.getresponse().read()))
         return None
 
-    def curl_line(self, body: bytes) -> str:
+    def curl_line(self, body: bytes, route: str = "/predict") -> str:
         data = body.decode()
         if len(body) > _INLINE_BODY_BYTES or not data.isprintable():
             path = cache_path("requests", f"{cache_key(data)[:8]}.json")
             write_atomically(path, body)
             data = f"@{path}"
         token = f' -H "Authorization: Bearer ${TOKEN_VARIABLE}"' if self._headers() else ""
-        return f"curl {shlex.quote(self.url + '/predict')}{token} --json {shlex.quote(data)}"
+        return f"curl {shlex.quote(self.url + route)}{token} --json {shlex.quote(data)}"
 
-    def load_test(self, body: bytes, job: Job, seconds: float = _LOAD_SECONDS) -> LoadReport:
+    def load_test(
+        self, body: bytes, job: Job, seconds: float = _LOAD_SECONDS, route: str = "/predict"
+    ) -> LoadReport:
         """Bounded in time and in count, and aimed at this server only."""
         started = time.monotonic()
         answers: list[tuple[int, float]] = []
@@ -146,7 +159,7 @@ class ChildServer:
                 while goes_on():
                     sent = time.perf_counter()
                     try:
-                        connection.request("POST", "/predict", body, self._headers())
+                        connection.request("POST", route, body, self._headers())
                         response = connection.getresponse()
                         response.read()
                     except (OSError, http.client.HTTPException):

@@ -32,6 +32,9 @@ class Metrics:
             buckets=[2**n for n in range(9)],
             registry=registry,
         )
+        self._tokens = prometheus.Counter(
+            "gpux_generated_tokens", "Tokens that a language model has given.", registry=registry
+        )
         depth = prometheus.Gauge(
             "gpux_queue_depth", "Predictions that wait for a session.", registry=registry
         )
@@ -40,6 +43,7 @@ class Metrics:
         self._statuses: Counter[int] = Counter()
         self._batch_sizes: Counter[int] = Counter()
         self._recent: deque[tuple[float, float]] = deque(maxlen=50_000)
+        self._recent_tokens: deque[float] = deque(maxlen=20_000)
 
     def count_request(self, status: int, seconds: float) -> None:
         self._requests.labels(status).inc()
@@ -49,6 +53,10 @@ class Metrics:
         self._recent.append((now, seconds))
         while self._recent[0][0] < now - _WINDOW_SECONDS:
             self._recent.popleft()
+
+    def count_token(self) -> None:
+        self._tokens.inc()
+        self._recent_tokens.append(time.monotonic())
 
     def count_batch(self, rows: int) -> None:
         self._rows.observe(rows)
@@ -66,6 +74,7 @@ class Metrics:
             "requests": self._statuses.total(),
             "statuses": dict(self._statuses),
             "requests_per_s": len(recent) / _WINDOW_SECONDS,
+            "tokens_per_s": sum(at > since for at in self._recent_tokens) / _WINDOW_SECONDS,
             "p50_ms": percentile(recent, 50),
             "p99_ms": percentile(recent, 99),
             "queue_depth": self._queue_depth(),

@@ -4,12 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fastapi.openapi.utils import get_openapi
+from pydantic import BaseModel
 from starlette.routing import BaseRoute
 
 from gpux_tui.base.text import format_shape
 from gpux_tui.config.schema import PortSection
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
+from gpux_tui.serve.events import CHAT_PATH, TEXT_PATH
+from gpux_tui.serve.openai_requests import ChatRequest, TextRequest
 
 _JSON_TYPES = {"string": "string", "bool": "boolean"}
 
@@ -54,4 +57,11 @@ def openapi_document(project: Project, routes: Sequence[BaseRoute]) -> dict[str,
     answer = {"description": "The outputs.", "content": _content(model.outputs, config.outputs)}
     operation = {"summary": "Predict", "requestBody": request, "responses": {"200": answer}}
     document["paths"]["/predict"] = {"post": operation}
+    kinds: dict[str, type[BaseModel]] = {CHAT_PATH: ChatRequest, TEXT_PATH: TextRequest}
+    for path, kind in kinds.items() if project.generates else ():
+        schema = kind.model_json_schema(ref_template="#/components/schemas/{model}")
+        document.setdefault("components", {}).setdefault("schemas", {}).update(schema.pop("$defs"))
+        body = {"required": True, "content": {"application/json": {"schema": schema}}}
+        answers = {"200": {"description": "As OpenAI's, whole or as server-sent events."}}
+        document["paths"][path] = {"post": {"requestBody": body, "responses": answers}}
     return document

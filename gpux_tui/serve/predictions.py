@@ -115,19 +115,12 @@ async def _answer(
 
 
 async def predict(service: Service, request: Request, read: Reader) -> Response:
-    predictor, started, status = service.current, time.monotonic(), 500
-    predictor.users += 1
-    try:
-        deadline = started + predictor.serving.timeout
+    with service.request() as counted:
+        predictor = counted.predictor
+        deadline = counted.started + predictor.serving.timeout
         try:
             response = await _answer(service, predictor, request, read, deadline)
         except (GpuxError, ClientDisconnect) as error:
             raise _refusal(error, predictor) from None
-        status = 200
+        counted.status = 200
         return response
-    except HTTPException as refusal:
-        status = refusal.status_code
-        raise
-    finally:
-        predictor.users -= 1
-        service.metrics.count_request(status, time.monotonic() - started)

@@ -1,18 +1,22 @@
-"""GPUX's routes and the Open Inference Protocol's."""
+"""GPUX's routes, the Open Inference Protocol's and OpenAI's."""
 
 import asyncio
 import secrets
+import time
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gpux_tui.base.records import to_json
 from gpux_tui.base.version import VERSION
 from gpux_tui.project.project import Project
 from gpux_tui.running.info import provider_info
+from gpux_tui.serve.completions import Completions, error_body
+from gpux_tui.serve.events import CHAT_PATH, TEXT_PATH
 from gpux_tui.serve.openapi import openapi_document
 from gpux_tui.serve.predictions import predict, read_plain, read_protocol
 from gpux_tui.serve.protocol import model_metadata
@@ -27,6 +31,8 @@ def _json(content: Any, status: int = 200, headers: Any = None) -> Response:
 
 
 def _error(path: str, status: int, message: str, headers: Any = None) -> Response:
+    if path.startswith("/v1/"):
+        return _json(error_body(status, message), status, headers)
     return _json({"error" if path.startswith("/v2") else "detail": message}, status, headers)
 
 
@@ -80,6 +86,8 @@ def _add_gpux_routes(app: FastAPI, service: Service) -> None:
             "streams": now.runners[0].plan.target.streams or 1,
             "batch_size": now.most_rows,
             "problem": now.problem,
+            "generations": now.conversations and now.conversations.running,
+            "cache_bytes": now.conversations and now.conversations.cache_bytes,
         }
         return _json(facts | service.metrics.as_json())
 
@@ -132,6 +140,18 @@ def _add_protocol_routes(app: FastAPI, service: Service) -> None:
         app.get(path)(metadata)
 
 
+def _add_openai_routes(app: FastAPI, service: Service) -> None:
+    started = int(time.time())
+    for path, is_chat in ((CHAT_PATH, True), (TEXT_PATH, False)):
+        app.router.routes.append(Route(path, Completions(service, is_chat), methods=["POST"]))
+
+    @app.get("/v1/models")
+    async def models() -> Response:
+        name = service.current.project.name
+        model = {"id": name, "object": "model", "created": started, "owned_by": "gpux"}
+        return _json({"object": "list", "data": [model]})
+
+
 def make_app(service: Service, token: str | None = None) -> FastAPI:
     class App(FastAPI):
         def openapi(self) -> dict[str, Any]:
@@ -141,6 +161,7 @@ def make_app(service: Service, token: str | None = None) -> FastAPI:
     app = App(lifespan=lambda _: service.serving())
     _add_gpux_routes(app, service)
     _add_protocol_routes(app, service)
+    _add_openai_routes(app, service)
 
     @app.exception_handler(HTTPException)
     async def refuse(request: Request, error: HTTPException) -> Response:

@@ -2,9 +2,12 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
+
+from starlette.exceptions import HTTPException
 
 from gpux_tui.base.errors import Cancelled, explain
 from gpux_tui.base.files import stamps
@@ -30,6 +33,15 @@ class Overrides:
     workers: int | None = None
 
 
+@dataclass
+class Counted:
+    """A request, with the predictor that it began on."""
+
+    predictor: Predictor
+    started: float
+    status: int = 500
+
+
 class Service:
     def __init__(
         self,
@@ -43,7 +55,7 @@ class Service:
         self.job = Job(on_warning=lambda text: tell(ServerEvent(event="warning", message=text)))
         self._watcher = Watcher(location)
         self.project = self._watcher.read().project(self.job)
-        self.metrics = Metrics(lambda: self.current.batcher.depth)
+        self.metrics = Metrics(lambda: self.current.queue_depth)
         self.uploads = Uploads()
         self.current: Predictor
 
@@ -59,6 +71,20 @@ class Service:
         self.current = self._load(self.project)
         for runner in () if self._watches else self.current.runners:
             runner.loader.guard.remember_content()  # since no reload will follow a file's return
+
+    @contextmanager
+    def request(self) -> Iterator[Counted]:
+        """The predictor does not retire during the block, and the request is counted after it."""
+        counted = Counted(self.current, time.monotonic())
+        counted.predictor.users += 1
+        try:
+            yield counted
+        except HTTPException as refusal:
+            counted.status = refusal.status_code
+            raise
+        finally:
+            counted.predictor.users -= 1
+            self.metrics.count_request(counted.status, time.monotonic() - counted.started)
 
     def describe(self) -> str:
         predictor = self.current

@@ -1,7 +1,7 @@
 """The metrics of tasks, with 95% intervals. Two targets see the same rows, so drops are paired."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,9 @@ from gpux_tui.data.grades import Interval
 
 _Z = 1.96
 _RESAMPLES = 1000
+_FEWEST_GROUPS = 4
+_LEAST_LOG = -80.0  # about the least that a float32 holds
+_MOST_LOG_RATIO = 8.0
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,36 @@ def share_interval(hits: np.ndarray) -> Interval:
     half = _Z * math.sqrt(share * (1 - share) / count + _Z**2 / (4 * count**2))
     half /= 1 + _Z**2 / count
     return max(min(centre - half, share), 0), min(max(centre + half, share), 1)
+
+
+def mean_interval(groups: Sequence[np.ndarray]) -> Interval:
+    """Of values that come in groups of similar ones. A few groups are split, to have enough."""
+    values = np.concatenate(groups).astype(np.float64)
+    if len(groups) < _FEWEST_GROUPS:
+        groups = np.array_split(values, min(_FEWEST_GROUPS, len(values)))
+    mean, free = float(values.mean()), max(len(groups) - 1, 1)
+    spread = sum(float((each - mean).sum()) ** 2 for each in groups) * len(groups) / free
+    student = _Z + 2.4 / free + 3.6 / free**2  # within 1% of Student's t, from 3 degrees on
+    half = student * math.sqrt(spread) / len(values)
+    return mean - half, mean + half
+
+
+def token_divergence(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray]) -> np.ndarray:
+    """The KL divergence from `theirs` at each token, of two results of `engine.scoring.score`.
+
+    It is exact for the likeliest tokens and for the others as a whole. How the others share their
+    probability is estimated from a sample of them, without bias.
+    """
+    p, q, p_rest, q_rest = (
+        np.maximum(side[name], _LEAST_LOG, dtype=np.float64)
+        for name in ("picked", "rest")
+        for side in (theirs, ours)
+    )
+    half = p.shape[1] // 2
+    likeliest = (np.exp(p[:, :half]) * (p - q)[:, :half]).sum(1)
+    ratios = (q - p)[:, half:] - (q_rest - p_rest)[:, None]
+    among = (np.expm1(ratios.clip(max=_MOST_LOG_RATIO)) - ratios.clip(max=_MOST_LOG_RATIO)).mean(1)
+    return np.asarray(np.maximum(likeliest + np.exp(p_rest) * (p_rest - q_rest + among), 0))
 
 
 def _accuracy_drop(reference: np.ndarray, other: np.ndarray, labels: np.ndarray) -> Interval:

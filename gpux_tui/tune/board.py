@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
-from gpux_tui.providers.targets import CPU_TARGET, Target
+from gpux_tui.providers.targets import CPU_TARGET, GPTQ, Target
 from gpux_tui.tune.candidates import form_of
 from gpux_tui.tune.memo import Look
 from gpux_tui.tune.result import Candidate, Standings
@@ -75,9 +75,16 @@ class Board:
         is_ahead = self.merit(candidate) > _WORTH_A_REPAIR * self.merit(leader)
         return is_ahead and candidate.speedup is not None
 
+    def _outdoes(self, target: Target, other: Target) -> bool:
+        """GPTQ gives the kernels of int4 with less error, so int4 needs no repair beside it."""
+        is_twin = replace(target, variant=other.variant, data=other.data) == other
+        is_better = target.variant == GPTQ and self[target].error < self[other].error
+        return other.variant == "int4" and is_twin and is_better
+
     def worth_repairing(self) -> list[Target]:
         """Rejected forms that would lead. Of those about as good, the more exact comes first."""
         rejected = [t for t in self if self[t].status == "rejected" and t == form_of(t)]
         hopeful = [target for target in rejected if self.could_lead(self[target])]
+        hopeful = [t for t in hopeful if not any(self._outdoes(other, t) for other in rejected)]
         most = max((self.merit(self[target]) for target in hopeful), default=0)
         return sorted(hopeful, key=lambda t: (self.merit(self[t]) < 0.85 * most, self[t].error))

@@ -8,7 +8,14 @@ from gpux_tui.model.cost import measure_cost
 from gpux_tui.model.reading import Model
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
 from gpux_tui.providers.machine import Machine
-from gpux_tui.providers.targets import BLOCK_WEIGHTS, CALIBRATED, CPU_TARGET, DYNAMIC_INT8, Target
+from gpux_tui.providers.targets import (
+    BLOCK_WEIGHTS,
+    CALIBRATED,
+    CPU_TARGET,
+    DYNAMIC_INT8,
+    GPTQ,
+    Target,
+)
 from gpux_tui.providers.translation import saturates_int8
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.workers.hardware import read_processor, usable_cores
@@ -34,9 +41,10 @@ class Traits:
     convolution_share: float
     product_share: float
     calibration: Keys | None  # what a static variant adds to its target, if there can be one
+    generates: bool = False
 
     @classmethod
-    def of(cls, model: Model, calibration: Keys | None) -> Self:
+    def of(cls, model: Model, calibration: Keys | None, generates: bool = False) -> Self:
         by_op, ops = measure_cost(model.inlined).by_op, model.inlined.ops
         work = [
             sum(max(by_op[op].macs, 1) for op in kind if op in by_op)
@@ -44,7 +52,8 @@ class Traits:
         ]
         if any("Quantize" in op or op.startswith(("QLinear", "MatMulNBits")) for op in ops):
             work = [0, 0]
-        return cls(ops, work[0] / (sum(work) or 1), work[1] / (sum(work) or 1), calibration)
+        shares = work[0] / (sum(work) or 1), work[1] / (sum(work) or 1)
+        return cls(ops, *shares, calibration, generates)
 
     @property
     def can_fuse(self) -> bool:
@@ -100,11 +109,26 @@ def _other_forms(traits: Traits, provider: Provider, goal: str) -> tuple[list[Ke
     return precisions[:1], [*static, *precisions[1:]]
 
 
+def _decoder_forms(traits: Traits, provider: Provider, goal: str) -> tuple[list[Keys], list[Keys]]:
+    """Each token reads every weight once, so the smallest weights are mostly the fastest too."""
+    if not traits.product_share:
+        return [], []
+    gptq = {"variant": GPTQ, **(traits.calibration or {})}
+    blocks = [*_variants("int8-weights", "int4"), gptq]
+    others = [gptq | {"block": size} for size in (64, 128)]
+    if provider.name == "cpu":
+        return blocks, [*_variants("int8") * (goal != "size"), *others]
+    halves = [{"precision": each} for each in ("fp16", "bf16") if each in provider.precisions]
+    return halves[:1], [*blocks, *halves[1:]]
+
+
 def model_candidates(traits: Traits, machine: Machine, options: TuneOptions) -> list[list[Target]]:
     """Two stages. In each, every ready provider's first form, then each one's second, and so on."""
     stages: list[list[tuple[int, Target]]] = [[], []]
     for state in machine.auto_order():
-        if state.name == "cpu":
+        if traits.generates:
+            first, later = _decoder_forms(traits, PROVIDERS[state.name], options.goal)
+        elif state.name == "cpu":
             first, later = _cpu_forms(traits, options.goal)
         else:
             first, later = _other_forms(traits, PROVIDERS[state.name], options.goal)
@@ -121,6 +145,8 @@ def form_of(target: Target) -> Target:
 
 def kind_of(target: Target) -> object:
     """The same for targets that one tool makes and one provider loads."""
+    if target.has_step(GPTQ):  # its rounding is slow, and serves every choice of kept layers
+        return target.provider, GPTQ, bool(target.keep)
     tools = (DYNAMIC_INT8, CALIBRATED, BLOCK_WEIGHTS)
     return target.provider, next(
         (steps for steps in tools if target.has_step(*steps)), target.variant
@@ -137,7 +163,7 @@ def setting_candidates(leader: Target, traits: Traits, options: TuneOptions) -> 
         yield replace(leader, options=chosen)
     on_processor = provider.device_memory == "cpu"
     counts = sorted({1, cores // 4, cores // 2} - {0, cores}, reverse=True) if on_processor else []
-    if options.goal == "throughput" and not provider.one_run_at_a_time:
+    if options.goal == "throughput" and not (provider.one_run_at_a_time or traits.generates):
         yield from (replace(leader, threads=n, streams=cores // n) for n in counts)
         yield replace(leader, streams=2)
     else:

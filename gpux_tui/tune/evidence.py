@@ -9,17 +9,22 @@ from gpux_tui.base.files import digest
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
 from gpux_tui.data.casting import Feeds
+from gpux_tui.data.passages import calibration_passages
 from gpux_tui.data.sources import Inputs, files_in, resize_inputs
 from gpux_tui.project.project import Project
 from gpux_tui.running.exam import Exam
 from gpux_tui.running.inputs import working_inputs
-from gpux_tui.running.sampling import describe_sample, sample_inputs
+from gpux_tui.running.sampling import QUICK, describe_sample, generation_inputs, sample_inputs
+from gpux_tui.running.task_exam import TaskExam
+from gpux_tui.running.text_exam import TextExam
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.result import Rows
 from gpux_tui.variants.samples import calibration_files, calibration_rows
 
 _MOST_INPUTS = 32
 _LEAST_HELD_OUT = 10
+_LEAST_PASSAGES = 4
+_TEXT_SHARE = 0.05  # of the budget, for the original's distributions
 # Shares of the budget: for the original's answers, and for its one turn through the timed inputs.
 _REFERENCE_SHARE, _TURN_SHARE = 0.15, 0.0015
 
@@ -42,7 +47,7 @@ def _real_files(project: Project, options: TuneOptions) -> list[Path]:
     return files[:: -(-len(files) // _MOST_INPUTS)]
 
 
-def _held_out(project: Project, exam: Exam, data: str | None) -> list[int]:
+def _held_out(project: Project, exam: TaskExam, data: str | None) -> list[int]:
     """Half of the rows with labels and half of the others, none of which calibration sees."""
     files = {digest(file) for file in calibration_files(project)}
     places = {row.place for row in calibration_rows(project, data)} if data else set()
@@ -72,8 +77,10 @@ class Evidence:
 
     @classmethod
     def gather(cls, project: Project, options: TuneOptions, budget: float, job: Job) -> Self:
+        if project.generates and not options.compares_tensors:
+            return cls._of_text(project, options, budget, job)
         if project.config.evaluation.data and not options.compares_tensors:
-            exam = Exam(project, job, seconds=_REFERENCE_SHARE * budget)
+            exam = TaskExam(project, job, seconds=_REFERENCE_SHARE * budget)
             if exam.expected:
                 return cls._of_data(project, options, exam, budget, job)
         if files := _real_files(project, options):
@@ -88,7 +95,7 @@ class Evidence:
 
     @classmethod
     def _of_data(
-        cls, project: Project, options: TuneOptions, exam: Exam, budget: float, job: Job
+        cls, project: Project, options: TuneOptions, exam: TaskExam, budget: float, job: Job
     ) -> Self:
         most = max(1, int(_TURN_SHARE * budget / exam.row_seconds))
         timed = sample = sample_inputs(project, exam.rows, job, 1 if options.fixed else most)
@@ -105,22 +112,40 @@ class Evidence:
             if searched.metric == (held_out := exam.part(held, True)).metric == exam.metric:
                 found.exam, found.held_out = searched, held_out
         found.exam = found.exam or exam.part(everything, stops_early=True)
-        kept_apart = len(exam.rows) - len(found.exam.rows)
-        found.rows = Rows(given=exam.given, search=len(found.exam.rows), held_out=kept_apart)
-        found.notes = [*_describe(exam, found.rows), f"Candidates were timed on {timed_on}."]
-        return found
+        return found._described(exam, timed_on)
+
+    @classmethod
+    def _of_text(cls, project: Project, options: TuneOptions, budget: float, job: Job) -> Self:
+        """No passage that calibrates is judged, since GPTQ does better on those."""
+        data = project.config.evaluation.data
+        seen = calibration_passages(project, data)
+        exam = TextExam(project, job, seconds=_TEXT_SHARE * budget, without=seen)
+        if not exam.reference:
+            raise GpuxError("The original model does not load on CPU.", "See why with: gpux bench")
+        timed = generation_inputs(project, options.dims, job, shortened=QUICK)
+        found, places = cls(timed, [], True), range(exam.size)
+        found.calibration_data = None if project.config.runtime.calibration else data
+        found.held_out = exam.part(places[1::2]) if exam.size >= _LEAST_PASSAGES else None
+        found.exam = searched = exam.part(places[::2] if found.held_out else places)
+        searched.is_cautious = True  # or the search would end on whichever was lucky with this text
+        return found._described(exam, describe_sample(project, timed, exam.name))
+
+    def _described(self, exam: Exam, timed_on: str) -> Self:
+        held_out = self.held_out.size if self.held_out else 0
+        self.rows = Rows(given=exam.given, search=exam.size - held_out, held_out=held_out)
+        self.notes = [*_describe(exam, self.rows), f"Candidates were timed on {timed_on}."]
+        return self
 
 
 def _describe(exam: Exam, rows: Rows) -> list[str]:
     used = rows.search + rows.held_out
-    whole = f"{plural(rows.given, 'row')} of {exam.dataset.path.name}"
+    whole = f"{plural(rows.given, exam.unit)} of {exam.name}"
     if rows.held_out:
         use = f"{rows.search:,} for the search, and {rows.held_out:,} held out to confirm the best."
     else:
         use = "too few to hold any out, so the search and the calibration have seen them all."
     more = " A larger budget would use more." * (used + exam.skipped < rows.given)
-    default = " This is the default; --max-drop and --min-agreement set others."
     return [
         f"Accuracy was judged on {used:,} of the {whole}: {use}{more}",
-        f"To pass, a candidate needs {exam.limits}.{default * exam.has_usual_limits}",
+        f"To pass, a candidate needs {exam.rule}",
     ]

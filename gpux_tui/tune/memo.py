@@ -38,8 +38,8 @@ def _regraded(grade: Grade | None, exam: Exam | None) -> Grade | None:
     """Under today's limits. None if it was cut short, and those would have let it go on."""
     if grade is None or exam is None or grade.agreement is None:
         return None
-    is_known = grade.count == len(exam.rows) or exam.limits.rule_out(grade, len(exam.rows))
-    return exam.limits.applied_to(grade) if is_known else None
+    is_known = grade.count == exam.count or exam.limits.rule_out(grade, exam.count)
+    return exam.judged(grade) if is_known else None
 
 
 class Memo:
@@ -55,10 +55,10 @@ class Memo:
             project.config.model_dump(
                 include=_SECTIONS | {"tolerance"} if not exams else _SECTIONS
             ),
-            [(rows_key(exam.rows), exam.labels.tolist()) for exam in exams],
+            [exam.key() for exam in exams],
             rows_key(Row("", each) for each in feeds),
             Samples(project, Target("cpu", data=evidence.calibration_data)).key(),
-            evidence.timed.chosen,
+            evidence.timed.dims if evidence.timed.generation else evidence.timed.chosen,
             [goal, RECIPES_VERSION, version("gpux-tui")],
             [(state.name, state.env, state.runtime) for state in machine.states],
             [hardware.cpu, [(gpu.name, gpu.driver) for gpu in hardware.gpus]],

@@ -1,7 +1,7 @@
 """How much memory a candidate will take, and how much a search allows itself."""
 
 from gpux_tui.base.text import format_size
-from gpux_tui.providers.targets import BLOCK_WEIGHTS, CALIBRATED, DYNAMIC_INT8, Target
+from gpux_tui.providers.targets import BLOCK_WEIGHTS, CALIBRATED, DYNAMIC_INT8, GPTQ, Target
 from gpux_tui.providers.translation import variant_of
 from gpux_tui.workers.hardware import read_hardware
 
@@ -15,6 +15,7 @@ _STEPS = {
     "fp16": (2.0, 0.5),
     **dict.fromkeys(CALIBRATED, (2.0, 0.4)),
     **dict.fromkeys((*DYNAMIC_INT8, *BLOCK_WEIGHTS), (1.0, 0.4)),
+    GPTQ: (2.5, 0.4),
 }
 _OTHER_STEPS = (0.1, 1.0)
 _RANKING = 2.0

@@ -25,7 +25,7 @@ def closing_notes(
             f"{plural(len(failed), 'leader')} failed on the held-out rows, so these rows had a "
             "part in the choice. Check the best on other data with gpux eval."
         )
-    agreement = board[best].agreement
+    agreement = None if board[best].last_grade.is_of_text else board[best].agreement
     if agreement is not None and agreement < board.limits.get("min_agreement", _LOW_AGREEMENT):
         yield (
             f"The best gives the original's answer on only {agreement:.1%} of the rows. If its "
@@ -33,7 +33,7 @@ def closing_notes(
         )
     if unbatchable:
         yield f"The best cannot be batched: {unbatchable}."
-    elif best.has_step(*DYNAMIC_INT8):
+    elif best.has_step(*DYNAMIC_INT8) and not board[best].last_grade.is_of_text:
         yield "With dynamic int8 an answer depends a little on its batch, within the limit."
     if "serving.max_workers" in board[best].settings:
         yield (

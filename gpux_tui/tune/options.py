@@ -13,6 +13,7 @@ from gpux_tui.project.project import Project
 from gpux_tui.running.exam import Limits
 
 GOALS = ("latency", "throughput", "size")
+_TEXT_BUDGET = 300.0
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,9 @@ class TuneOptions:
 
 def _evaluation(project: Project, options: TuneOptions, job: Job) -> EvaluationSection:
     stored, request = project.config.evaluation, options.request
+    limits = {name: bound for name, bound in vars(options.limits).items() if bound is not None}
+    if project.generates and not (request.data or stored.data):  # it has the built-in text
+        return stored.model_copy(update={"limit": request.limit or stored.limit, **limits})
     dataset = Dataset(project, request, job)
     usable = {
         role: names
@@ -65,8 +69,13 @@ def _evaluation(project: Project, options: TuneOptions, job: Job) -> EvaluationS
         "labels_are": dataset.labels_are,
         "limit": dataset.limit,
     }
-    limits = {name: bound for name, bound in vars(options.limits).items() if bound is not None}
     return stored.model_copy(update=changes | limits)
+
+
+def budget_of(project: Project, options: TuneOptions) -> float:
+    stored = project.config.tuning
+    is_usual = "budget" not in stored.model_fields_set
+    return options.budget or (_TEXT_BUDGET if project.generates and is_usual else stored.budget)
 
 
 def apply_options(project: Project, options: TuneOptions, job: Job) -> Project:

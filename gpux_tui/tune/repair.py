@@ -4,15 +4,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from gpux_tui.base.text import plural
 from gpux_tui.model.reading import Model
-from gpux_tui.providers.targets import PRECISION_STEPS, Target, read_variant
+from gpux_tui.providers.targets import INT4, PRECISION_STEPS, Target, read_variant
 from gpux_tui.providers.translation import variant_of
+from gpux_tui.tune.board import Board
 from gpux_tui.tune.result import Candidate
 from gpux_tui.variants.clamping import clamped_constants
 from gpux_tui.variants.recipes import Layer, Ranking
 
 _HALF = ("fp16", "bf16")
+_AIM, _NEAR = 0.98, 0.93  # shares of a limit on KL
+_FEW_WEIGHTS = 0.01
+
+
+def _highest_kl(candidate: Candidate) -> float:
+    grades = filter(None, (candidate.grade, candidate.confirmation))
+    return max(grade.kl_interval[1] for grade in grades if grade.kl_interval)
 
 
 def _with_step(target: Target, step: str) -> Target:
@@ -23,15 +33,13 @@ def _with_step(target: Target, step: str) -> Target:
 @dataclass
 class Repairer:
     model: Model
-    goal: str
-    has_limit: bool  # the default tolerance is one that no lower precision meets
+    board: Board
     attempt: Callable[[Target, str], Candidate]  # takes what was changed, in words
     rank: Callable[[Target], Ranking | None]
-    could_lead: Callable[[Candidate], bool]
 
     def _is_over(self, tried: Candidate) -> bool:
         """It passes, or a greater change would not be worth having."""
-        return tried.status != "rejected" or not self.could_lead(tried)
+        return tried.status != "rejected" or not self.board.could_lead(tried)
 
     @cached_property
     def _too_large(self) -> int:
@@ -51,7 +59,7 @@ class Repairer:
             change = f"It clamps {count} that half precision cannot hold."
             if self._is_over(self.attempt(target, change)):
                 return
-        if not self.has_limit:
+        if not self.board.limits:  # the default tolerance is one that no lower precision meets
             return
         if target.has_step("int8-minmax") and not target.keep:
             clipped = (target.variant or "").replace("minmax", "percentile")
@@ -61,8 +69,9 @@ class Repairer:
         if (variant_of(target) or "").endswith(PRECISION_STEPS):
             self._keep_fewest(target)
 
-    def _order(self, ranking: Ranking) -> list[Layer]:
-        if self.goal != "size":
+    def _order(self, ranking: Ranking, is_of_text: bool) -> list[Layer]:
+        """A language model's time, like its size, goes by the bytes of its weights."""
+        if self.board.goal != "size" and not is_of_text:
             return ranking.layers
         return sorted(ranking.layers, key=lambda layer: -(layer.sensitivity**2) / layer.weights)
 
@@ -70,8 +79,9 @@ class Repairer:
         """Twice as many of the worst layers each time, and then halving the gap."""
         if (ranking := self.rank(target)) is None:
             return
-        layers = self._order(ranking)
-        higher = "8 bits" if target.has_step("int4") else "float"
+        first = self.board[target]
+        layers = self._order(ranking, first.last_grade.is_of_text)
+        higher = "8 bits" if target.has_step(*INT4) else "float"
 
         def keeping(count: int) -> Candidate:
             keep = "+".join(layer.names[0] for layer in layers[:count])
@@ -80,6 +90,9 @@ class Repairer:
             return self.attempt(replace(target, keep=keep), change)
 
         fails, passes = len(target.kept), len(layers)
+        if self.board.limits.keys() == {"max_kl"} and first.last_grade.kl_interval:
+            self._keep_by_kl(layers, fails, _highest_kl(first), keeping)
+            return
         while fails + 1 < passes:
             has_passed = passes < len(layers)
             count = (fails + passes) // 2 if has_passed else min(max(2 * fails, 1), passes - 1)
@@ -89,3 +102,27 @@ class Repairer:
                 passes = count
             else:
                 fails = count
+
+    def _keep_by_kl(
+        self,
+        layers: Sequence[Layer],
+        fails: int,
+        too_high: float,
+        keeping: Callable[[int], Candidate],
+    ) -> None:
+        """The layers' divergences about add up, so each attempt tells where the limit lies."""
+        limit, passes, low_enough = self.board.limits["max_kl"], len(layers), 0.0
+        damage = np.cumsum([0, *(layer.sensitivity**2 for layer in layers)])
+        weights = np.cumsum([0, *(layer.weights for layer in layers)])
+        while fails + 1 < passes and weights[passes] - weights[fails] > _FEW_WEIGHTS * weights[-1]:
+            share = (too_high - _AIM * limit) / max(too_high - low_enough, 1e-12)
+            wanted = damage[fails] + share * (damage[passes] - damage[fails])
+            count = int(np.clip(np.searchsorted(damage, wanted), fails + 1, passes - 1))
+            if not (tried := keeping(count)).last_grade.kl_interval:
+                return
+            if tried.status != "rejected":
+                passes, low_enough = count, _highest_kl(tried)
+            else:
+                fails, too_high = count, _highest_kl(tried)
+            if low_enough > _NEAR * limit or (fails == count and self._is_over(tried)):
+                return

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from gpux_tui.base.text import UNKNOWN, format_ms, format_size
-from gpux_tui.data.grades import Grade, format_metric, format_points, format_span
+from gpux_tui.data.grades import PERPLEXITY, Grade, format_metric, format_points, format_span
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.tune.candidates import NO_SKIP_LAYER_NORM
 from gpux_tui.tune.result import Candidate, Standings, TuneResult
@@ -69,11 +69,16 @@ def _measure(standings: Standings) -> _Measure:
             True,
         )
     if (metric := original.metric) and original.value is not None and "max_drop" in limits:
-        least = original.value - limits["max_drop"]
+        allowed = (
+            -original.value * limits["max_drop"] if original.is_of_text else limits["max_drop"]
+        )
+        least = original.value - allowed
         return _Measure(metric, graded("value"), lambda x: format_metric(metric, x), least)
     if "min_agreement" in limits:
         return _Measure("agreement", graded("agreement"), "{:.1%}".format, limits["min_agreement"])
     limit = above_zero(limits.get("max_kl"))
+    if original.is_of_text:  # its divergences are large enough for a plain axis
+        return _Measure("KL", graded("kl"), "{:.2g}".format, limit)
     return _Measure("KL", lambda c: above_zero(graded("kl")(c)), "{:.0e}".format, limit, True)
 
 
@@ -118,7 +123,8 @@ def trade_off_chart(standings: Standings, selected: int | None = None) -> Chart:
     labels.sort(
         key=lambda label: (label.is_selected, label.style == _BEST, label.style != _REJECTED)
     )
-    across, up = -1 if measure.is_error else 1, -1 if is_size else 1
+    is_loss = measure.is_error or measure.name in ("KL", PERPLEXITY)
+    across, up = -1 if is_loss else 1, -1 if is_size else 1
     edge = frontier([(across * label.x, up * label.y) for label in labels])
     line = Series("frontier", _FRONTIER, [across * x for x, _ in edge], [up * y for _, y in edge])
     names = {_PASSING: "passes", _BEST: "best", _REJECTED: "rejected"}
@@ -138,7 +144,7 @@ def trade_off_chart(standings: Standings, selected: int | None = None) -> Chart:
 def _doubt(grade: Grade, limits: dict[str, float]) -> Iterator[str]:
     if grade.sure or not grade.passes:
         return
-    if (span := grade.drop_interval) and span[1] > limits.get("max_drop", 1) > 0:
+    if (span := grade.loss_interval) and span[1] > limits.get("max_drop", 1) > 0:
         yield (
             f"The interval of the drop, {format_span(span)} points, reaches past the limit of "
             f"{format_points(limits['max_drop'])}. More rows would narrow it."
@@ -188,7 +194,9 @@ def conclusion(result: TuneResult, name: str | None = None) -> str:
     if result.goal == "size":
         sizes = format_size(best.size_bytes), format_size(result.candidates[0].size_bytes)
         gain = "{} in place of {}, and ".format(*sizes) + gain
-    if (drop := best.drop) is not None:
+    if best.last_grade.is_of_text:
+        gain += f", with KL {best.kl:.2g} and the same next token {best.agreement:.0%} of the time"
+    elif (drop := best.drop) is not None:
         gain += f", with a drop of {format_points(drop)} points" if drop > 0 else ", with no drop"
     elif best.agreement is not None:
         gain += f", with agreement {best.agreement:.1%}"

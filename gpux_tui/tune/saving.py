@@ -4,7 +4,7 @@ from typing import Any
 
 from gpux_tui.config.edits import set_key, set_target
 from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import CALIBRATED, Target, parse_target
+from gpux_tui.providers.targets import NEEDS_INPUTS, Target, parse_target
 from gpux_tui.tune.evidence import Evidence
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.result import Candidate, TuneResult
@@ -32,7 +32,7 @@ def needed_settings(
         # The whole tolerance that it was judged by: an older rtol would fail it again.
         for name, bound in config.tolerance.model_dump().items():
             settings[f"tolerance.{name}"] = bound
-    if target.has_step(*CALIBRATED) and not target.data:
+    if target.has_step(*NEEDS_INPUTS) and not target.data:
         settings["runtime.calibration"] = config.runtime.calibration
     if options.goal == "throughput" and config.serving.max_workers > 1:
         settings["serving.max_workers"] = 1

@@ -14,6 +14,7 @@ from gpux_tui.providers.translation import emulated_precision
 from gpux_tui.running.exam import Exam
 from gpux_tui.running.explanations import explained
 from gpux_tui.running.judge import Judge
+from gpux_tui.running.task_exam import TaskExam
 from gpux_tui.tune.evidence import Evidence
 from gpux_tui.tune.memo import Look
 from gpux_tui.tune.memory import Allowance
@@ -34,7 +35,7 @@ def _judged(found: Candidate, target: Target, parity: Parity) -> None:
         found.reason = f"its accuracy cannot be judged, since {parity.reason}"
     else:
         found.status = "accepted"
-        if is_proven and found.cosine is None:
+        if is_proven and found.cosine is None and parity.outputs:
             found.cosine = 1.0  # labels or single values, which were held to the bounds
 
 
@@ -94,7 +95,7 @@ class Screen:
         gain = compare_rows(original.row, row, self._pace.goal)
         found.speedup, found.median_ms = gain.speedup if gain else None, row.median_ms
         _judged(found, target, row.parity)
-        rows = len(self.judge.exam.rows) if self.judge.exam else 0
+        rows = self.judge.exam.size if self.judge.exam else 0
         return Look(
             candidate=found,
             load_seconds=row.processes[-1].load_ms / 1000 + _START_SECONDS,
@@ -112,13 +113,13 @@ class Screen:
                 trial.load(0, judge)
         finally:
             trial.unload()
-        failed = Grade(count=len(exam.rows), passes=False, reason=trial.row.error)
+        failed = Grade(count=exam.count, passes=False, reason=trial.row.error)
         return (trial.row.parity and trial.row.parity.grade) or failed
 
 
 def _row_seconds(exam: Exam | None, found: Candidate) -> float:
     """A candidate may have to run rows one at a time, where the original ran batches."""
-    if exam is None:
-        return 0
+    if not isinstance(exam, TaskExam):
+        return exam.row_seconds if exam else 0
     runs = len(exam.task.parts(item)) if (item := exam.rows[0].item) is not None else 1
     return max(exam.row_seconds / (found.speedup or 1), runs * (found.median_ms or 0) / 800)

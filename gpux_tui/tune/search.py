@@ -21,7 +21,7 @@ from gpux_tui.tune.evidence import Evidence
 from gpux_tui.tune.final import Final, race_seconds
 from gpux_tui.tune.memo import Look, Memo
 from gpux_tui.tune.notes import closing_notes
-from gpux_tui.tune.options import TuneOptions, apply_options
+from gpux_tui.tune.options import TuneOptions, apply_options, budget_of
 from gpux_tui.tune.repair import Repairer
 from gpux_tui.tune.result import Candidate, Standings, TuneResult
 from gpux_tui.tune.saving import needed_settings
@@ -41,7 +41,7 @@ class _Search:
         on_update: Callable[[Standings], None],
     ) -> None:
         self._options, self._job = options, job
-        self._clock = clock = Clock(options.budget or project.config.tuning.budget, job)
+        self._clock = clock = Clock(budget_of(project, options), job)
         self._guard = ModelGuard(project.model)
         with job.part(None, clock.report_setting_up) as setting_up:
             self._project = project = apply_options(project, options, setting_up)
@@ -105,7 +105,8 @@ class _Search:
         def work(job: Job) -> Ranking:
             self._screen.make_room(self._screen.allowance.to_rank())
             evidence = self._evidence
-            return rank_layers(self._project, target, evidence.judged, evidence.timed.dims, job)
+            usual = replace(target, block=None)  # the order of the layers hardly depends on it
+            return rank_layers(self._project, usual, evidence.judged, evidence.timed.dims, job)
 
         cause = "There was no time to rank its layers; raise --budget."
         try:
@@ -123,8 +124,7 @@ class _Search:
             self._repaired.add(str(target))
             return self._attempt(target, change)
 
-        model, has_limit = self._project.model, bool(board.limits)
-        repairer = Repairer(model, board.goal, has_limit, attempt, self._rank, board.could_lead)
+        repairer = Repairer(self._project.model, board, attempt, self._rank)
         while self._time_to_search > 0:
             waiting = [each for each in board.worth_repairing() if str(each) not in self._repaired]
             if not waiting:
@@ -167,7 +167,7 @@ class _Search:
             has_passed = (own := board[each].confirmation) and own.passes
             if form_of(each) == form_of(target) and not has_passed:
                 board[each].status = "rejected"
-                board[each].reason = f"on the held-out rows, {grade.reason}"
+                board[each].reason = f"on the held-out {grade.unit}s, {grade.reason}"
                 self._repaired.discard(str(each))
         board.publish()
         return grade.passes
@@ -178,11 +178,11 @@ class _Search:
 
     def _baselines(self) -> None:
         board, screen, job = self._board, self._screen, self._job
-        present = settled_target(self._project, self._evidence.timed.feeds, job)
+        present = settled_target(self._project, self._evidence.timed, job)
         board.present = replace(present, memory=None)
         self._add(CPU_TARGET, screen.look_at(CPU_TARGET, job))
-        itself = screen.judge.compare(screen.judge.expected)
-        if not (itself.compared or self._evidence.exam):
+        itself = None if self._evidence.exam else screen.judge.compare(screen.judge.expected)
+        if itself and not itself.compared:
             cause = f"No value was compared, since {itself.reason}."
             self._notes.append(f"{cause} So no answer is known to be right.")
         if (original := board[CPU_TARGET]).status == "rejected":
@@ -201,8 +201,11 @@ class _Search:
 
     def _explore(self) -> None:
         data, folder = self._evidence.calibration_data, self._project.config.runtime.calibration
-        model = self._project.model.with_dims(self._evidence.timed.dims)
-        traits = Traits.of(model, {"data": data} if data or folder else None)
+        project, generates = self._project, bool(self._evidence.timed.generation)
+        model = project.model.with_dims(project.dims(self._evidence.timed.dims))
+        traits = Traits.of(
+            model, {"data": data} if data or folder or generates else None, generates
+        )
         if traits.calibration is None:
             self._notes.append("Static int8 was not tried; it needs --data or --calibration.")
         for stage in model_candidates(traits, self._machine, self._options):
@@ -251,7 +254,8 @@ class _Search:
             return why_unbatchable(runner, job, evidence.timed.chosen, evidence.exam)
 
     def _result(self, best: Target, over_present: float | None) -> TuneResult:
-        board, why = self._board, self._why_unbatchable(best)
+        board, generates = self._board, bool(self._evidence.timed.generation)
+        why = None if generates else self._why_unbatchable(best)
         closing = closing_notes(board, best, why, self._project.config.serving.max_workers)
         return TuneResult(
             goal=board.goal,
@@ -261,7 +265,7 @@ class _Search:
             present=str(self._board.present),
             keeps_present=best == self._board.present,
             speedup_over_present=over_present,
-            batchable=why is None,
+            batchable=why is None and not generates,
             dims=self._evidence.timed.dims,
             inputs="real" if self._evidence.is_real else "generated",
             rows=self._evidence.rows,

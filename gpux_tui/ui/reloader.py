@@ -16,14 +16,18 @@ from gpux_tui.bench.report import verdict_text
 from gpux_tui.bench.scheduler import Pace
 from gpux_tui.bench.trial import Competitor
 from gpux_tui.config.resolve import describe_changes
+from gpux_tui.data.datasets import DataRequest
 from gpux_tui.data.sources import Inputs, make_inputs
 from gpux_tui.project.project import Project
 from gpux_tui.running.inputs import run_inputs
 from gpux_tui.running.runner import Runner
+from gpux_tui.running.sampling import QUICK, generation_inputs
+from gpux_tui.running.text_exam import TextExam
 from gpux_tui.ui.state import Reload, State
 from gpux_tui.ui.tasks import MEASURE, RELOAD, Tasks
 
 _QUICK = Pace(budget=1.0, rounds=2)
+_QUICK_PASSAGES = 2
 _MOST_ENTRIES = 100
 
 
@@ -32,7 +36,7 @@ def _same_session(old: Project, new: Project) -> bool:
     settings = [
         each.config.runtime.model_dump(exclude={"timeout", "batch_size"}) for each in (old, new)
     ]
-    return old.model is new.model and settings[0] == settings[1]
+    return old.model is new.model and settings[0] == settings[1] and old.generates == new.generates
 
 
 def _running_inputs(runner: Runner, job: Job) -> Inputs:
@@ -50,16 +54,18 @@ def _race(old: Runner, new: Runner, job: Job) -> str:
     pair = [
         Competitor(str(each.plan.target), each.project, each.plan.target) for each in (old, new)
     ]
+    project, exam = new.project, None
     try:
-        before, after = (
-            Race(new.project, pair, _QUICK, job).run([_running_inputs(new, job)]).targets
-        )
+        if project.generates and old.project.generates:
+            exam = TextExam(project, job, DataRequest(limit=_QUICK_PASSAGES))
+        inputs = generation_inputs(project, {}, job, QUICK) if exam else _running_inputs(new, job)
+        before, after = Race(project, pair, _QUICK, job, exam=exam).run([inputs]).targets
     except GpuxError as error:
         return f"not measured: {error.cause}"
     if after.error:
         return f"not measured: {after.error}"
     differs = ", but the outputs differ" if after.differs else ""
-    if differs and new.project.config.evaluation.data:  # which takes too long for each reload
+    if differs and project.config.evaluation.data and not exam:  # too much for each reload
         differs = "; the outputs moved, and F5 judges them on the data"
     times = f"{format_ms(before.median_ms)} → {format_ms(after.median_ms)}"
     return f"{times}, {verdict_text(after)}{differs}"

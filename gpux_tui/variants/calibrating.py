@@ -35,11 +35,12 @@ def open_session(proto: ModelProto, source: Source) -> Any:
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # NumPy works too
     path = save(proto, source, Path(tempfile.mkdtemp(), "probe.onnx"))
     return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
-def _observe(
+def observe(
     proto: ModelProto,
     source: Source,
     names: Sequence[str],
@@ -77,7 +78,7 @@ def branch_inputs(
         return []
     wanted = [node.input[0], *(info.name for info in values)]
     folder, files = Path(tempfile.mkdtemp()), list[Path]()
-    for condition, *seen in _observe(proto, source, wanted, inputs):
+    for condition, *seen in observe(proto, source, wanted, inputs):
         if condition.all() == (role == "then_branch"):
             files.append(folder / f"{len(files)}.npz")
             np.savez(files[-1], *seen)
@@ -120,7 +121,7 @@ def _whole_ranges(
         for name in names
         for operator in ("ReduceMin", "ReduceMax")
     ]
-    runs = _observe(proto, source, [node.output[0] for node in ends], inputs, ends)
+    runs = observe(proto, source, [node.output[0] for node in ends], inputs, ends)
     ranges = {}
     columns = map(np.array, zip(*runs, strict=True))
     for name, lows, highs in zip(names, columns, columns, strict=False):
@@ -138,7 +139,7 @@ def measure_ranges(
     outputs = {info.name for info in proto.graph.output}  # whose largest scores are what counts
     most = {name: float(np.abs(ends).max()) for name, ends in ranges.items() if name not in outputs}
     counts = {name: np.zeros(_BINS, np.int64) for name in most if most[name]}
-    for values in _observe(proto, source, list(counts), inputs) if counts else ():
+    for values in observe(proto, source, list(counts), inputs) if counts else ():
         for name, value in zip(counts, values, strict=True):
             places = np.abs(value.ravel(), dtype=np.float32) * (_BINS / most[name])
             counts[name] += np.bincount(np.fmin(places, _BINS - 1).astype(int), minlength=_BINS)

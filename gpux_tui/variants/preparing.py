@@ -71,6 +71,10 @@ def plain_skeleton(model: Model) -> ModelProto:
         inputs = {port.name for port in model.inputs}
         remove_where(proto.graph.input, lambda info: info.name not in inputs)
         proto.ir_version = 4
+    heads = {port.name: port.head_size for port in model.inputs}
+    for info in proto.graph.input:
+        if size := heads.get(info.name):  # the shapes that imply it will be gone
+            info.type.tensor_type.shape.dim[-1].dim_value = size
     name_nodes(proto.graph)
     make_names_unique(proto.graph)
     _lift_constants(proto.graph)
@@ -93,7 +97,12 @@ def _fold_weights(proto: ModelProto, model: Model, operators: Collection[str]) -
     """Store the weights that the graph computes, as by transposing or slicing another."""
     computed: dict[str, TensorProto] = {}
     for node in Model(proto, model.source, {}).graph.walk():
-        for value in node.inputs[1:3] if node.op_type in {*operators} - {"Gather"} else ():
+        held = node.inputs[1:3] if node.op_type in operators else []
+        if held and node.op_type == "Gather":  # a table that is the last layer's weight, turned
+            held = [
+                v for v in node.inputs[:1] if v and v.producer and v.producer.op_type == "Transpose"
+            ]
+        for value in held:
             if value and value.producer and value not in value.producer.graph.outputs:
                 with contextlib.suppress(*NOT_COMPUTABLE):
                     computed[value.name] = numpy_helper.from_array(compute(value))

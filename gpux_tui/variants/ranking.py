@@ -7,13 +7,15 @@ load, and the damage is that of the real kernels.
 import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
+from gpux_tui.model.decoders import find_decoder
 from gpux_tui.variants.bodies import Bodies
 from gpux_tui.variants.calibrating import open_session, read_inputs
 from gpux_tui.variants.layers import names_of
@@ -35,7 +37,6 @@ def _switch(proto: ModelProto, bodies: Bodies, method: Method, node: NodeProto, 
         rename(body, {name: f"{name}/{role}" for name in outputs})
         sort_nodes(body)
     node.CopyFrom(helper.make_node("If", [flag], outputs, **branches))
-    proto.graph.input.append(helper.make_tensor_value_info(flag, TensorProto.BOOL, []))
 
 
 def _error(found: Sequence[Any], wanted: Sequence[Any]) -> float:
@@ -51,29 +52,52 @@ def _error(found: Sequence[Any], wanted: Sequence[Any]) -> float:
     return max(errors)
 
 
+def _log_softmax(logits: np.ndarray) -> np.ndarray:
+    shifted = logits - logits.max(-1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
+
+
+def _token_error(wanted: Sequence[Any]) -> Callable[[Sequence[Any]], float]:
+    """The root of twice the KL divergence, which is about how far a token's probability moves."""
+    right = _log_softmax(wanted[0])
+    shares = np.exp(right)
+
+    def error(found: Sequence[Any]) -> float:
+        kl = float((shares * (right - _log_softmax(found[0]))).sum(-1).mean())
+        return math.sqrt(2 * max(kl, 0)) if kl < _MOST_DAMAGE else _MOST_DAMAGE
+
+    return error
+
+
 def rank(method: Method, inputs: Sequence[Path]) -> Ranking:
     proto = method.prepared()
     if not (nodes := method.layers(proto.graph)):
         raise ValueError("the model's main graph has no layer that this precision changes")
     method.calibrate(proto, inputs)
     weights = {weight.name: weight for weight in proto.graph.initializer}
-    layers = [
-        Layer(names=names_of(node), op=node.op_type, weights=math.prod(weight.dims))
-        for node in nodes
+    flag_of = [f"lowers/{names_of(node)[0]}" for node in nodes]  # tied weights have one
+    by_flag = {
+        flag: Layer(names=names_of(node), op=node.op_type, weights=math.prod(weight.dims))
+        for node, flag in zip(nodes, flag_of, strict=True)
         for weight in [weight_of(node, weights)]
-    ]
-    bodies, flags = Bodies(proto, method.source), [f"lowers/{n}" for n in range(len(nodes))]
-    for node, flag in zip(nodes, flags, strict=True):
+    }
+    bodies, flags, layers = Bodies(proto, method.source), list(by_flag), list(by_flag.values())
+    for node, flag in zip(nodes, flag_of, strict=True):
         _switch(proto, bodies, method, node, flag)
+    proto.graph.input.extend(helper.make_tensor_value_info(f, TensorProto.BOOL, []) for f in flags)
     prune(proto.graph)
     name_nodes(proto.graph)
     session, off = open_session(proto, method.source), dict.fromkeys(flags, np.array(False))
     names = [port.name for port in method.model.inputs]
+    outputs = [decoder.logits] if (decoder := find_decoder(method.model)) else None
     errors, began = list[list[float]](), time.monotonic()
     for feeds in itertools.islice(read_inputs(inputs, names), _MOST_INPUTS):
-        right = session.run(None, feeds | off)
-        runs = (session.run(None, feeds | off | {flag: np.array(True)}) for flag in flags)
-        errors.append([_error(found, right) for found in runs])
+        right = session.run(outputs, feeds | off)
+        error = _token_error(right) if decoder else partial(_error, wanted=right)
+        errors.append([])
+        for flag in flags:
+            print(f"layer {len(errors[-1]) + 1} of {len(flags)}", flush=True)
+            errors[-1].append(error(session.run(outputs, feeds | off | {flag: np.array(True)})))
         if time.monotonic() - began > _SECONDS:
             break
     for layer, damage in zip(layers, np.mean(errors, axis=0), strict=True):

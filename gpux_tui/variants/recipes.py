@@ -10,6 +10,9 @@ class Recipe(BaseModel):
 
     step: str
     keep: list[str] = []  # layers that stay in a higher precision
+    block: int | None = None  # of 4-bit weights
+    rounds: bool = False  # whether to round the weights by GPTQ, in place of making the model
+    rounded: str | None = None  # the folder with those
     symmetric: bool = False  # static int8 that is signed, with zero points of 0
     narrow: bool = False  # static int8 with 7-bit weights
     shapes: dict[str, tuple[int, ...]] = {}  # for the step `fixed`

@@ -1,5 +1,6 @@
 """The real inputs that a variant is calibrated on: a folder of them, or a part of a data file."""
 
+import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -11,13 +12,16 @@ from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.files import cache_key, digest
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.casting import Feeds
-from gpux_tui.data.datasets import DataRequest, Dataset, Row
+from gpux_tui.data.datasets import DataRequest, Dataset, Row, spread
 from gpux_tui.data.items import encode_items, feeds_of
+from gpux_tui.data.passages import JUDGING, calibration_passages, read_passages
 from gpux_tui.data.sources import complete, files_in, from_file, naming
+from gpux_tui.data.texts import Tokens
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import Target
 
 _MOST_FILES = 256
+_RANKED_TOKENS = 128
 _MOST_ROWS, _ONE_ROW_IN = 64, 4  # the rest of the data is left for judging
 
 
@@ -48,21 +52,41 @@ def rows_key(rows: Iterable[Row]) -> str:
         return cache_key([(content(row.item), repr(row.label)) for row in rows])
 
 
+def _passage_feeds(project: Project, tokens: list[int]) -> Feeds:
+    return feeds_of(project, [Tokens(tokens, [0] * len(tokens), len(tokens))], Job())
+
+
+def ranking_feeds(project: Project) -> list[Feeds]:
+    """Of a language model: one short text, since it is run once for each layer."""
+    passages = read_passages(project, DataRequest(str(JUDGING)), Job()).tokens
+    length = min(len(passages[0]), _RANKED_TOKENS)
+    starts = [passages[place][: length // 4] for place in spread(len(passages), 4)]
+    return [_passage_feeds(project, list(itertools.chain(*starts)))]
+
+
 class Samples:
-    """From the target's `data`, else runtime.calibration, else evaluation.data."""
+    """From the target's `data`, else runtime.calibration, else evaluation.data.
+
+    A language model also has a built-in text.
+    """
 
     def __init__(self, project: Project, target: Target) -> None:
         self._project = project
         self._files = [] if target.data else calibration_files(project)
         data = target.data or project.config.evaluation.data
-        self._rows = calibration_rows(project, data) if data and not self._files else []
+        self._rows: list[Row] = []
+        self._passages: list[list[int]] = []
+        if project.generates and not self._files:
+            self._passages = calibration_passages(project, data)
+        elif data and not self._files:
+            self._rows = calibration_rows(project, data)
 
     def __bool__(self) -> bool:
-        return bool(self._files or self._rows)
+        return bool(self._files or self._rows or self._passages)
 
     def key(self) -> object:
         files, settings = list(map(digest, self._files)), self._project.config.preprocessing
-        return [files, rows_key(self._rows), settings.model_dump()]
+        return [files, rows_key(self._rows), self._passages, settings.model_dump()]
 
     def feeds(self, job: Job) -> Iterator[Feeds]:
         """Bad rows are passed over."""
@@ -72,6 +96,7 @@ class Samples:
             feeds = from_file(project, file, job)
             with naming(file):
                 yield complete(project, feeds)
+        yield from (_passage_feeds(project, passage) for passage in self._passages)
         for row in self._rows:
             job.say(f"Reading {row.place} for calibration")
             item = row.item

@@ -15,8 +15,9 @@ from gpux_tui.model.reading import Model, read_model
 from gpux_tui.model.shapes import contradicts, infer_shapes
 from gpux_tui.model.types import read_type
 from gpux_tui.providers.targets import BLOCK_WEIGHTS, CALIBRATED, DYNAMIC_INT8
+from gpux_tui.variants.blocks import BlockWeights
 from gpux_tui.variants.clamping import clamp
-from gpux_tui.variants.dynamic import BlockWeights, DynamicInt8
+from gpux_tui.variants.dynamic import DynamicInt8
 from gpux_tui.variants.fusing import fuse
 from gpux_tui.variants.half import Half
 from gpux_tui.variants.methods import Method
@@ -61,6 +62,9 @@ def run(model: Model, recipe: Recipe, inputs: list[Path], destination: Path) -> 
             proto = clamp(model)
         case "fused":
             proto = fuse(model)
+        case _ if recipe.rounds:
+            BlockWeights(model, recipe).round_all(inputs, destination.parent)
+            return
         case step if recipe.ranks:
             destination.write_bytes(to_json(rank(_METHODS[step](model, recipe), inputs)))
             return

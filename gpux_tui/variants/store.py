@@ -21,13 +21,13 @@ from gpux_tui.model.guard import ModelGuard
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
-from gpux_tui.providers.targets import CALIBRATED, PRECISION_STEPS, Target
+from gpux_tui.providers.targets import CALIBRATED, GPTQ, NEEDS_INPUTS, PRECISION_STEPS, Target
 from gpux_tui.providers.translation import saturates_int8, variant_of
 from gpux_tui.variants.recipes import RECIPE_FILE, Ranking, Recipe
-from gpux_tui.variants.samples import Samples
+from gpux_tui.variants.samples import Samples, ranking_feeds
 from gpux_tui.workers.hardware import Processor
 
-RECIPES_VERSION = 5  # raise it when a step would make another model
+RECIPES_VERSION = 6  # raise it when a step would make another model
 _SEAL = "files.json"
 _ATTENTION = {"Attention", "GroupQueryAttention", "MultiHeadAttention"}
 _UNFUSED = (
@@ -79,7 +79,7 @@ class Variant:
         if step == "fixed":
             recipe.shapes = input_shapes(self._model.inputs, self._dims)
         if step in PRECISION_STEPS:
-            recipe.keep = sorted(target.kept)
+            recipe.keep, recipe.block = sorted(target.kept), target.block
         if step in CALIBRATED:
             recipe.symmetric = PROVIDERS[target.provider].symmetric_int8
             recipe.narrow = saturates_int8(target, self._cpu)
@@ -87,7 +87,7 @@ class Variant:
 
     def _samples(self, step: str) -> Samples:
         samples = Samples(self._project, self._target)
-        if step in CALIBRATED and not samples:
+        if step in NEEDS_INPUTS and not samples:
             raise GpuxError(
                 f"The variant {step} is calibrated on real inputs.",
                 "Name them with data=PATH in the target, or runtime.calibration in gpux.yml.",
@@ -113,13 +113,19 @@ class Variant:
                 (draft / _SEAL).write_bytes(_seal(draft))
         return folder / name
 
+    def _with_rounded(self, recipe: Recipe, source: Path, key: str, job: Job) -> Recipe:
+        if recipe.step != GPTQ:
+            return recipe
+        slow, samples = Recipe(step=GPTQ, block=recipe.block, rounds=True), self._samples(GPTQ)
+        key = cache_key(key, slow.model_dump(), samples.key())
+        folder = self._run(source, key, slow, samples.feeds(job), job).parent
+        return recipe.model_copy(update={"rounded": str(folder)})
+
     def _make(self, steps: Iterable[str], job: Job) -> tuple[Path, str]:
         path, key = self._model.path, self._key
         for step in steps:
-            recipe, samples = (
-                self._recipe(step),
-                self._samples(step) if step in CALIBRATED else None,
-            )
+            recipe = self._with_rounded(self._recipe(step), path, key, job)
+            samples = self._samples(step) if step in CALIBRATED else None
             key = cache_key(key, recipe.model_dump(), samples and samples.key())
             path = self._run(path, key, recipe, samples.feeds(job) if samples else (), job)
             if step == "fused" and _ATTENTION.isdisjoint(read_model(path).ops):
@@ -138,8 +144,11 @@ class Variant:
                 "Name one that does, such as cpu:variant=int8.",
             )
         recipe = self._recipe(step).model_copy(update={"keep": [], "ranks": True})
-        samples = self._samples(step)
+        samples: Samples | None = self._samples(step)
         path, key = self._make(before, job)
+        recipe = self._with_rounded(recipe, path, key, job)
+        if self._project.generates and step not in CALIBRATED:
+            samples, inputs = None, ranking_feeds(self._project)
         tensors = itertools.chain.from_iterable(feeds.values() for feeds in inputs)
         seen = samples.key() if samples else [np.asarray(each).tobytes().hex() for each in tensors]
         key = cache_key(key, recipe.model_dump(), seen, self._cpu.features)

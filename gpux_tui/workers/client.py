@@ -7,6 +7,7 @@ import signal
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import IO, Any, cast
@@ -19,10 +20,9 @@ from gpux_tui.workers.environments import Environment
 from gpux_tui.workers.failures import runtime_error
 
 
-def _arrives(reply: Future[Any], patience: float | None) -> bool:
+def _arrives(reply: Future[Any], deadline: Callable[[], float]) -> bool:
     """Wait in short steps, since on Windows Ctrl+C does not interrupt a wait."""
-    deadline = time.monotonic() + (math.inf if patience is None else patience)
-    while not reply.done() and (left := deadline - time.monotonic()) > 0:
+    while not reply.done() and (left := deadline() - time.monotonic()) > 0:
         with contextlib.suppress(TimeoutError):
             reply.exception(min(left, 0.25))
     return reply.done()
@@ -35,6 +35,8 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         self._child = environment.host.start(environment.python, environment.process_variables())
         self._numbers = itertools.count()
         self._waiting: dict[int, Future[Any]] = {}
+        self._listeners: dict[int, Callable[[Any], object]] = {}
+        self._last_part = 0.0  # when it came, for any request
         self._unsent: SimpleQueue[dict[str, Any] | None] = SimpleQueue()
         self._log: deque[str] = deque(maxlen=200)
         self._log_marks = threading.Semaphore(0)
@@ -57,14 +59,53 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
 
     def call(self, operation: str, job: Job, patience: float | None, **arguments: Any) -> Any:
         """A worker that takes longer than `patience` to read a request and answer it is killed."""
+        number, began = next(self._numbers), time.monotonic()
+        deadline = math.inf if patience is None else began + patience
+        request = {"id": number, "operation": operation, "arguments": arguments}
+        return self._ask(request, job, self.close, lambda: deadline, patience)
+
+    def stream(
+        self,
+        operation: str,
+        job: Job,
+        patience: float | None,
+        on_part: Callable[[Any], object],
+        **arguments: Any,
+    ) -> None:
+        """Cancelling stops only this request. `patience` is for one part, of any request.
+
+        `on_part` is called on the thread that reads the replies, and returns True to stop.
+        """
+        number, began = next(self._numbers), time.monotonic()
+
+        def stop() -> None:
+            self._listeners.pop(number, None)
+
+        def deadline() -> float:
+            return max(began, self._last_part) + (patience or math.inf)
+
+        self._listeners[number] = on_part
+        try:
+            request = {"id": number, "operation": operation, "arguments": arguments}
+            self._ask(request, job, stop, deadline, patience)
+        finally:
+            stop()
+
+    def _ask(
+        self,
+        request: dict[str, Any],
+        job: Job,
+        stop: Callable[[], None],
+        deadline: Callable[[], float],
+        patience: float | None,
+    ) -> Any:
         reply: Future[Any] = Future()
-        number = next(self._numbers)
-        self._waiting[number] = reply
-        with job.stopping(self.close):
-            self._unsent.put({"id": number, "operation": operation, "arguments": arguments})
+        with job.stopping(stop):
+            self._waiting[request["id"]] = reply
+            self._unsent.put(request)
             if not self.alive:
-                self._fail(number, self._death())
-            if not _arrives(reply, patience):
+                self._fail(request["id"], self._death())
+            if not _arrives(reply, deadline):
                 self.close()
                 raise RunTimeout(
                     f"The worker gave no answer in {patience:.3g} s, and was stopped.",
@@ -111,6 +152,13 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             self._fail(number, death)
 
     def _deliver(self, message: dict[str, Any]) -> None:
+        if "part" in message:
+            self._last_part = time.monotonic()
+            listener = self._listeners.get(message["id"])
+            if not listener or listener(message["part"]):
+                self._listeners.pop(message["id"], None)
+                self._unsent.put({"id": message["id"]})  # which cancels it
+            return
         reply = self._waiting.pop(message["id"])
         if "result" in message:
             reply.set_result(message["result"])

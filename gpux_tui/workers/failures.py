@@ -89,6 +89,9 @@ def runtime_error(kind: str, message: str, log: str = "") -> RunError:
     whole = f"{log}\n{message}".strip()
     if kind == "TimeoutError":
         return timeout_error(None)
+    if kind == "BrokenLogits":
+        remedy = "Try a higher precision, or another provider."
+        return RunError("The model's logits have NaN or infinite values.", remedy, whole)
     for pattern, cause, remedy in _KNOWN:
         if found := re.search(pattern, message, re.DOTALL):
             return RunError(cause.format(*found.groups()), remedy, whole)

@@ -1,6 +1,7 @@
 """A model that is loaded in a worker."""
 
 import statistics
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from gpux_tui.base import limits
 from gpux_tui.base.errors import RunTimeout
 from gpux_tui.base.jobs import Job
+from gpux_tui.engine.generation import Generation
 from gpux_tui.engine.spec import SessionSpec
 from gpux_tui.engine.workload import Workload
 from gpux_tui.workers.client import Worker
@@ -24,6 +26,14 @@ class Placed(NamedTuple):
     name: str
     op: str
     partition: int = 0
+
+
+class Timed(NamedTuple):
+    """In nanoseconds."""
+
+    samples: list[int]
+    elapsed: int
+    tokens: list[list[int]]  # of each generation, the time that each of its tokens took
 
 
 class Channel(Protocol):
@@ -90,7 +100,7 @@ class Session(AbstractContextManager["Session"]):
         nodes = self._call("placement", job, 60)
         return None if nodes is None else [Placed(*node) for node in nodes]
 
-    def stage(self, workload: Workload, job: Job) -> None:
+    def stage(self, workload: Workload | Generation, job: Job) -> None:
         """Keep a workload in the worker, for `time`."""
         self._call("stage", job, limits.LOAD_SECONDS, **vars(workload))
 
@@ -102,8 +112,8 @@ class Session(AbstractContextManager["Session"]):
         least: int,
         most: int,
         lead_in: bool = False,
-    ) -> tuple[list[int], int]:
-        """Samples and elapsed time in nanoseconds. `timeout` is that of one run."""
+    ) -> Timed:
+        """`timeout` is that of one run."""
         slowest_run = min(timeout or 0, 20 * self.run_seconds + 1)
         patience = timeout and seconds + (least + 1) * slowest_run + timeout
         answer = self._call(
@@ -111,7 +121,28 @@ class Session(AbstractContextManager["Session"]):
         )
         samples = answer["samples_ns"].tolist()
         self.run_seconds = statistics.median(samples) / 1e9
-        return samples, answer["elapsed_ns"]
+        tokens = answer["tokens_ns"].tolist() if "tokens_ns" in answer else []
+        return Timed(samples, answer["elapsed_ns"], tokens)
+
+    def generate(
+        self,
+        generation: Generation,
+        slot: int,
+        on_step: Callable[[int | None, int, int], object],
+        timeout: float | None,
+        job: Job,
+    ) -> None:
+        """`on_step` takes what the worker's `generate` gives, and returns True to stop."""
+        assert isinstance(self.channel, Worker)
+        arguments = {"session": self.number, "slot": slot, **vars(generation)}
+        self.channel.stream("generate", job, timeout, lambda step: on_step(*step), **arguments)
+
+    def forget(self, slot: int) -> None:
+        self._call("forget", Job(), 60, slot=slot)
+
+    def score(self, tokens: list[int], picks: Any, timeout: float | None, job: Job) -> Outputs:
+        """As `engine.scoring.score`."""
+        return dict(self._call("score", job, timeout, tokens=tokens, picks=picks))
 
     def end_profiling(self, job: Job) -> Path:
         return Path(self._call("end_profiling", job, 300))

@@ -7,6 +7,9 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar
 
+from ..cache import Cache
+from ..spec import Decoder
+
 T = TypeVar("T")
 
 
@@ -14,6 +17,7 @@ class Backend(ABC):
     """A loaded model. It runs where it was asked to, or raises."""
 
     load_ms: float
+    decoder: Decoder  # which the worker sets, where the spec has one
     device: dict[str, Any] | None = None
     placement: list[list[Any]] | None = None  # of each node: provider, name, operator, partition
 
@@ -28,6 +32,10 @@ class Backend(ABC):
     def bare_call(self, feeds: dict[str, Any], on_device: bool) -> Callable[[], object]:
         """One inference with nothing of ours around it, for timing. Call it `on_its_thread`."""
         return partial(self.run, feeds)
+
+    def open_cache(self) -> Cache:
+        """An empty one, for one sequence."""
+        return Cache(self.decoder, self.run)
 
     def on_its_thread(self, work: Callable[[], T]) -> T:
         return work()

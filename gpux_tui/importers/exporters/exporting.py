@@ -12,6 +12,7 @@ import onnx
 
 from .cases import run_cases
 from .common import ExportRequest, Refusal, summary
+from .from_decoders import convert_decoder
 from .from_pytorch import load_program, load_torchscript
 from .from_tensorflow import load_keras, load_saved_model
 from .from_transformers import load_transformers
@@ -28,6 +29,8 @@ LOADERS = {
 
 def convert(request: ExportRequest, say: Callable[[str], object]) -> dict[str, Any]:
     say("loading the model")
+    if request.task == "generate":
+        return convert_decoder(request, say)
     try:
         loaded = LOADERS[request.format](request)
     except Refusal:

@@ -11,7 +11,7 @@ import onnx
 from .common import Arrays, ExportRequest, Input, Refusal, SizeCase, SourceModel
 
 _SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
-_SENTENCES = (
+SENTENCES = (
     "The train to Zürich left at 7:45, and nobody on it had slept.",
     "What a waste of an evening!",
     "Add the flour slowly, stir until the dough is smooth, and let it rest for an hour or two.",
@@ -20,11 +20,13 @@ _LONGEST_CHECKED = 512  # tokens; attention takes memory by the square
 _PICTURES = (((331, 250), (200, 301)), ((641, 480),))  # width and height, in two batches
 
 
-def _load(request: ExportRequest, takes_images: bool) -> Any:
+def load_model(request: ExportRequest, takes_images: bool) -> Any:
     import torch
     import transformers
 
-    if request.task == "embed":
+    if request.task == "generate":
+        kind = transformers.AutoModelForCausalLM
+    elif request.task == "embed":
         kind = transformers.AutoModel
     elif takes_images:
         kind = transformers.AutoModelForImageClassification
@@ -46,7 +48,8 @@ def _load(request: ExportRequest, takes_images: bool) -> Any:
     return model.to(torch.float32).eval()
 
 
-def _text_samples(request: ExportRequest, model: Any) -> list[tuple[Arrays, dict[str, Any]]]:
+def load_tokenizer(request: ExportRequest) -> Any:
+    """It is saved beside the model too."""
     import transformers
 
     tokenizer = transformers.AutoTokenizer.from_pretrained(request.source, **_SAFELY)
@@ -56,16 +59,21 @@ def _text_samples(request: ExportRequest, model: Any) -> list[tuple[Arrays, dict
             "Save one beside it, with tokenizer.save_pretrained(FOLDER).",
         )
     tokenizer.backend_tokenizer.save(str(Path(request.model).with_name("tokenizer.json")))
+    return tokenizer
+
+
+def _text_samples(request: ExportRequest, model: Any) -> list[tuple[Arrays, dict[str, Any]]]:
+    tokenizer = load_tokenizer(request)
     taken = inspect.signature(model.forward).parameters
     most = min(request.max_length or _LONGEST_CHECKED, _LONGEST_CHECKED)
     can_pad = tokenizer.pad_token is not None
     tokenizer.padding_side = "right"
     samples = []
     for given in (
-        {"text": list(_SENTENCES) if can_pad else [_SENTENCES[0]] * 3},
+        {"text": list(SENTENCES) if can_pad else [SENTENCES[0]] * 3},
         {"text": ["Yes."]},
-        {"text": [_SENTENCES[1]], "text_pair": [_SENTENCES[2]]},
-        {"text": [" ".join(_SENTENCES * 12)]},
+        {"text": [SENTENCES[1]], "text_pair": [SENTENCES[2]]},
+        {"text": [" ".join(SENTENCES * 12)]},
     ):
         encoded = tokenizer(**given, padding=can_pad, truncation=True, max_length=most)
         feeds = {name: np.array(encoded[name], np.int64) for name in taken if name in encoded}
@@ -106,7 +114,7 @@ def load_transformers(request: ExportRequest) -> SourceModel:
     import transformers
 
     takes_images = Path(request.source, "preprocessor_config.json").is_file()
-    model = _load(request, takes_images)
+    model = load_model(request, takes_images)
     samples = _image_samples(request) if takes_images else _text_samples(request, model)
     (request.folder / "samples.json").write_text(json.dumps([given for _, given in samples]))
     first, last = samples[0][0], samples[-1][0]

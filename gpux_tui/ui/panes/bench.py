@@ -14,7 +14,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims, format_ms, listing
 from gpux_tui.bench.export import exporter
 from gpux_tui.bench.history import past_results, store, stored_result
-from gpux_tui.bench.race import BenchOptions, benchmark
+from gpux_tui.bench.race import BenchOptions, benchmark, races_generations
 from gpux_tui.bench.report import conclusion, row_details
 from gpux_tui.bench.results import Result
 from gpux_tui.config.edits import set_target
@@ -25,6 +25,7 @@ from gpux_tui.profile.divergence import Trace, trace
 from gpux_tui.profile.report import describe_trace, growth_chart
 from gpux_tui.project.project import Project
 from gpux_tui.running.resolve import typed_target
+from gpux_tui.running.sampling import USUAL_LENGTHS
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.dialogs import Choice, Field, Form, Notice, read_number
 from gpux_tui.ui.keys import keys
@@ -91,12 +92,17 @@ class BenchPane(ResultView):
             self.options.targets or stored or map(str, machine.ready_targets() if machine else [])
         )
 
+    def _usual_dims(self, project: Project) -> dict[str, int]:
+        if races_generations(project, self.options):
+            return USUAL_LENGTHS
+        usual = project.dims()
+        return {name: usual[name] for name in free_dims(project.model.inputs)}
+
     def _dims_text(self) -> str:
         project = self.state.project
         if project is None:
             return ""
-        usual = project.dims()
-        sizes = {name: [usual[name]] for name in free_dims(project.model.inputs)}
+        sizes = {name: [size] for name, size in self._usual_dims(project).items()}
         sizes |= {
             **project.config.benchmark.dims,
             **{k: list(v) for k, v in self.options.dims.items()},
@@ -140,25 +146,25 @@ class BenchPane(ResultView):
 
         def choose(values: list[str]) -> None:
             dims, given, budget = values
-            untouched = self.state.project.dims() if self.state.project else {}
+            project = self.state.project
+            untouched = self._usual_dims(project) if project else {}
             typed = self.options.dims if dims == shown else parse_dims(dims.split())
             sizes = {  # a guessed size that was left as it stood is still a guess
                 name: each
                 for name, each in typed.items()
                 if name in self.options.dims or [untouched.get(name)] != list(each)
             }
-            if self.state.project:
-                canonical_dims(
-                    self.state.project.model.inputs, {name: each[0] for name, each in sizes.items()}
-                )
-            is_data = bool(self.state.project and names_data(self.state.project, given))
-            self.options = replace(
+            is_data = bool(project and names_data(project, given))
+            options = replace(
                 self.options,
                 dims={} if is_data else sizes,
                 input=None if is_data else given or None,
                 sample=DataRequest(given.removeprefix("@") if is_data else None),
                 budget=read_number(budget, "The budget"),
             )
+            if project and not races_generations(project, options):
+                canonical_dims(project.model.inputs, {n: each[0] for n, each in sizes.items()})
+            self.options = options
             self.setup_line.refresh()
 
         form = Form(
@@ -200,12 +206,13 @@ class BenchPane(ResultView):
         if row and row.error_node:
             self.send(NodeChosen(row.error_node))
         elif row and row.differs and project:
+            dims = {} if self.result and self.result.generates else row.dims
 
             def work(job: Job) -> Trace:
                 return trace(
                     project,
                     typed_target(project, row.target),
-                    make_inputs(project, row.dims, given, job=job),
+                    make_inputs(project, dims, given, job=job),
                     job,
                 )
 

@@ -5,7 +5,7 @@ from rich.text import Text
 from gpux_tui.base.text import format_dims, listing, plural, printable
 from gpux_tui.bench import charts
 from gpux_tui.bench.comparison import compare
-from gpux_tui.bench.report import COLUMNS, conclusion, row_details
+from gpux_tui.bench.report import COLUMNS, column_names, conclusion, row_details
 from gpux_tui.bench.results import Result, Row
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.panes.pane import Pane
@@ -21,8 +21,13 @@ _FIGURES = {
     "p95": (7, 1),
     "p99": (7, 2),
     "runs/s": (6, 3),
+    "TTFT": (7, 0),
+    "prompt/s": (8, 3),
+    "tokens/s": (8, 0),
+    "gap p99": (7, 2),
     "speed-up": (18, 0),
     "outputs": (9, 0),
+    "KL": (7, 1),
     "nodes": (5, 4),
     "load": (7, 5),
     "first": (7, 6),
@@ -104,15 +109,16 @@ class ResultView(Pane):
             Column("", 2),
             Column("target", min(max(map(len, [*names, "target"])), 34), grows=True),
         ]
+        figures = {name: _FIGURES[name] for name in column_names(result)}
         columns += [
-            Column(name, width, right=width < 8, spare=spare)
-            for name, (width, spare) in _FIGURES.items()
+            Column(name, width, right=width < 9, spare=spare)
+            for name, (width, spare) in figures.items()
         ]
         rows: list[Cells] = [
             [
                 mark_of(style).append("★" * result.is_winner(row)),
                 name,
-                *(self._cell(row, f) for f in _FIGURES),
+                *(self._cell(row, f) for f in figures),
             ]
             for row, name, style in zip(result.targets, names, styles, strict=True)
         ]
@@ -160,7 +166,7 @@ class ResultView(Pane):
                 for n, old in enumerate(earlier)
             ]
         if self._view == "distribution":
-            return [charts.warmup_chart(rows), charts.latency_chart(rows, self._log)]
+            return charts.distribution_charts(result, rows, self._log)
         return [charts.timeline_chart(rows), charts.streams_chart(rows)]
 
     def _show_plots(self) -> None:

@@ -1,4 +1,4 @@
-"""Trying the model: on one input, or on a data file."""
+"""Trying the model: on one input, in a chat, or on a data file."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -10,6 +10,7 @@ from textual.containers import Horizontal
 from textual.widgets import Input
 
 from gpux_tui.base.errors import explain
+from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
 from gpux_tui.data.datasets import DataRequest, names_data, typed_request
 from gpux_tui.data.filenames import INPUT_SUFFIXES
@@ -20,11 +21,14 @@ from gpux_tui.evaluate.report import headline
 from gpux_tui.model.describing import describe_ports
 from gpux_tui.project.project import Project
 from gpux_tui.running.cases import record_case
+from gpux_tui.running.runner import Runner
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.dialogs import Field, Form, PathPicker, read_number, read_words
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.panes.trying.attempts import Attempt, Runners, attempt, changed_row
+from gpux_tui.ui.panes.trying.chat import Said, Turn, converse
+from gpux_tui.ui.panes.trying.transcript import Transcript
 from gpux_tui.ui.panes.trying.views import attempt_lines, evaluation_lines
 from gpux_tui.ui.tasks import MEASURE, Tasks
 from gpux_widgets.lines import Line, TextView
@@ -32,6 +36,11 @@ from gpux_widgets.table import Cells, Column, LongTable
 
 _MOST_HISTORY = 50
 _TALL_FROM = 30  # rows
+_INPUT_TEXTS = (("Input", "Text, JSON or a file's name"), ("Message", "Type, and press Enter"))
+_CHAT_HINT = (
+    "Type a message below. With two targets (ctrl+t), both answer side by side, and ≠ marks where "
+    "the second leaves the first. Escape stops an answer."
+)
 
 
 @dataclass(frozen=True)
@@ -49,8 +58,10 @@ class RunPane(Pane):
         #input { width: 2fr; }
         TextView { height: 1fr; }
         LongTable { height: 25%; min-height: 5; }
-        #figures { display: none; }
+        #figures, #chat { display: none; }
     }
+    RunPane.-chat { #chat { display: block; } #output, LongTable { display: none; } }
+    RunPane.-chat Horizontal { dock: bottom; }
     RunPane.-data { #figures { display: block; } #output { height: 8; } }
     RunPane.-data LongTable { display: none; }
     RunPane.-data.-tall { #output { height: 40%; } LongTable { display: block; } }
@@ -61,26 +72,28 @@ class RunPane(Pane):
         ("ctrl+t", "targets", "Targets", "Choose the targets to show side by side"),
         ("ctrl+e", "evaluate", "Evaluate", "Measure the targets on a data file"),
         ("ctrl+f", "pick", "Pick file", "Pick an input or a data file"),
+        ("ctrl+n", "new_chat", "New chat", "Forget the conversation"),
         priority=True,
     )
     BINDINGS += keys(
         ("ctrl+r", "record", "Record case", "Keep this input and its answer as a test case")
     )
     BINDINGS += keys(
-        ("up", "step(-1)", "Previous row", "Go up in the history, or in the rows that differ"),
-        ("down", "step(1)", "Next row", "Go down in the history, or in the rows that differ"),
+        ("up", "step(-1)", "Previous row", "Go up in the history, the chat, or the changed rows"),
+        ("down", "step(1)", "Next row", "Go down in the history, the chat, or the changed rows"),
         show=False,
     )
 
     def __init__(self, tasks: Tasks) -> None:
         super().__init__(tasks)
-        self.first = self.input = Input(placeholder="Text, JSON or a file's name", id="input")
+        self.first = self.input = Input(placeholder=_INPUT_TEXTS[0][1], id="input")
         self.pair = Input(placeholder="Only for a pair")
         self.input.border_title, self.pair.border_title = "Input", "Second text"
         self.target_line = Line()
         self.figures = TextView(title="Evaluation", id="figures")
         self.output = TextView(title="Output", id="output")
         self.table = LongTable()
+        self.chat = Transcript()
         self.targets: list[str] = []
         self.history: list[Entry] = []  # the newest first
         self.answer: Attempt | None = None  # the one that is shown
@@ -91,7 +104,7 @@ class RunPane(Pane):
 
     def compose(self) -> ComposeResult:
         yield Horizontal(self.input, self.pair)
-        yield from (self.target_line, self.figures, self.output, self.table)
+        yield from (self.target_line, self.figures, self.output, self.table, self.chat)
 
     def on_resize(self, event: events.Resize) -> None:
         self.set_class(event.size.height >= _TALL_FROM, "-tall")
@@ -112,6 +125,14 @@ class RunPane(Pane):
         self.target_line.show(self._target_text)
         self.output.show([Text("Reading…", "dim")])
         self._show_history()
+        self.chat.clear()
+
+    @property
+    def _generates(self) -> bool:
+        return bool(hasattr(self, "state") and self.state.project and self.state.project.generates)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return action not in (("record", "pick") if self._generates else ("new_chat",))
 
     def _target_text(self, _width: int) -> Text:
         chosen = " ".join(self.targets) or "the config's; ctrl+t adds others"
@@ -122,11 +143,19 @@ class RunPane(Pane):
         self._unload()
         if project is None:
             self.output.show([self.toned(self.state.problem, "error")])
+        elif project.generates:
+            self._last = None
+            self._show_history()
+            self.chat.clear(_CHAT_HINT) if not self.chat.turns else None
         elif self._last is not None and MEASURE not in self.tasks.running:
             self._try(*self._last, project)
         elif not self.history:
             self._show_hint(project)
-        self.pair.display = bool(project and reads_text(project) and not takes_strings(project))
+        takes_pairs = bool(project and reads_text(project) and not takes_strings(project))
+        self.pair.display = takes_pairs and not self._generates
+        self.input.border_title, self.input.placeholder = _INPUT_TEXTS[self._generates]
+        self.set_class(self._generates, "-chat")
+        self.refresh_bindings()
         super().on_project()
 
     def _show_hint(self, project: Project) -> None:
@@ -144,6 +173,8 @@ class RunPane(Pane):
         self._show_history()
         self.answer = None
         self.output.show([self.toned(explain(error), "error")])
+        if self._generates:  # whose chat stands in the output's place
+            super().fail(error)
 
     def action_run(self) -> None:
         if self.table.has_focus and self.table.count:
@@ -153,10 +184,42 @@ class RunPane(Pane):
 
     def _start(self, project: Project) -> None:
         typed, pair = self.input.value.strip(), self.pair.value.strip() * self.pair.display
-        if names_data(project, typed):
+        if project.generates:
+            self._say(typed, project)
+        elif names_data(project, typed):
             self._evaluate(DataRequest(typed.removeprefix("@")), project)
         else:
             self._try(typed, pair, project)
+
+    def _say(self, question: str, project: Project) -> None:
+        self._show_history()
+        if not question or "run" in self.tasks.shown:
+            self.tell("It is still answering; Escape stops it." * bool(question))
+            return
+        opening, runners, earlier = self.state.opening, self._runners, list(self.chat.turns)
+        show = partial(self.chat.put, len(earlier))
+
+        def open_runner(name: str, job: Job) -> Runner:
+            return runners.open(project, name, job) if name else opening.runner(project, job)
+
+        def work(job: Job) -> Turn:
+            update = partial(self.tasks.post, job, show)
+            return converse(project, open_runner, self.targets, earlier, question, update, job)
+
+        def failed(error: Exception) -> None:
+            self.input.value = self.input.value or question
+            self.chat.put(
+                len(earlier), Turn(question, [Said("", note=explain(error), failed=True)])
+            )
+
+        self.input.value = ""
+        show(Turn(question))
+        self.tasks.start("run", work, show, failed, "Answering")
+
+    def action_new_chat(self) -> None:
+        self.tasks.cancel("run")
+        self._show_history()
+        self.chat.clear(_CHAT_HINT)
 
     def _try(self, typed: str, pair: str, project: Project) -> None:
         self._last = typed, pair
@@ -191,7 +254,7 @@ class RunPane(Pane):
     def _history_row(self, index: int) -> Cells:
         outcome = self.history[index].outcome
         if isinstance(outcome, Evaluated):
-            return safe(outcome.exam.dataset.path.name), safe(headline(outcome.result))
+            return safe(outcome.exam.name), safe(headline(outcome.result))
         first, differs = outcome.replies[0], any(r.differs or r.failed for r in outcome.replies)
         mark = self.toned("≠ ", "warning") if differs else Text()
         return safe(outcome.title), mark + safe(first.summary or first.note)
@@ -199,6 +262,7 @@ class RunPane(Pane):
     def _show_history(self, cursor: int | None = None) -> None:
         self.evaluated = None
         self.remove_class("-data")
+        self.set_class(self._generates, "-chat")
         self.output.border_title = "Output"
         self.table.border_title, self.table.placeholder = "History", "What you run is kept here."
         columns = [Column("", 20, grows=True), Column("", 24, grows=True)]
@@ -206,7 +270,7 @@ class RunPane(Pane):
 
     def _show_evaluation(self, evaluated: Evaluated) -> None:
         self.evaluated, self.answer, result = evaluated, None, evaluated.result
-        self.add_class("-data")
+        self.add_class("-data").remove_class("-chat")
         self.set_class(not result.changes, "-agreed")
         compares = len(evaluated.answers) > 1 or not result.targets[0].is_reference
         ending = "No answer changed." if compares else "ctrl+t adds targets to compare with it."
@@ -222,6 +286,13 @@ class RunPane(Pane):
         columns = [Column("line", 5, right=True), Column("input", 14, grows=True)]
         columns += [Column("label", 14, spare=1), Column("reference", 22), Column("changed to", 22)]
         self.table.border_title = f"{plural(len(result.changes), 'row')} on which targets disagree"
+        if result.is_of_text:
+            self.table.border_title = "The changed next tokens with the largest divergence"
+            columns[:3] = [
+                Column("", 0),
+                Column("text", 14, grows=True),
+                Column("goes on", 14, spare=1),
+            ]
         self.table.show(columns, len(result.changes), row, cursor=0)
 
     def on_long_table_highlighted(self, message: LongTable.Highlighted) -> None:
@@ -249,7 +320,10 @@ class RunPane(Pane):
             self.input.focus()
 
     def action_step(self, rows: int) -> None:
-        self.table.action_move(rows)
+        if self.has_class("-chat"):
+            self.chat.scroll_relative(y=rows, animate=False)
+        else:
+            self.table.action_move(rows)
 
     def action_targets(self) -> None:
         def choose(targets: list[str]) -> None:
@@ -273,6 +347,7 @@ class RunPane(Pane):
 
         project = self.state.project
         stored = project.config.evaluation.data if project else None
+        stored = stored or "the built-in text" * self._generates
         titles = (
             ("A CSV, TSV, JSONL or .txt file, or a folder", stored or ""),
             ("Columns, if they have other names (--column)", "text=sentence label=class"),

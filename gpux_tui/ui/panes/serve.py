@@ -11,9 +11,9 @@ from textual.containers import Grid
 
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import format_count, format_ms
+from gpux_tui.base.text import format_count, format_ms, format_size
 from gpux_tui.project.project import Project
-from gpux_tui.serve.child import ChildServer, example_body
+from gpux_tui.serve.child import ChildServer, example_body, example_path
 from gpux_tui.serve.events import ServerEvent
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.keys import keys
@@ -94,7 +94,7 @@ class ServePane(Pane):
         def work(job: Job) -> str:
             server.wait(job, partial(self.tasks.post, job, self._on_event, server))
             try:
-                return server.curl_line(example_body(project, job))
+                return server.curl_line(example_body(project, job), example_path(project))
             except GpuxError as error:
                 return f"No example request: {error.cause}"
 
@@ -171,6 +171,9 @@ class ServePane(Pane):
                 whole_x=True,
             ),
         )
+        if readings and readings[-1]["cache_bytes"] is not None:
+            tokens = chart("Tokens a second", format_count, rate="tokens_per_s")
+            charts = (tokens, *charts[1:3], chart("Cache memory", format_size, size="cache_bytes"))
         for plot, each in zip(self.plots, charts, strict=True):
             plot.show(each)
 
@@ -179,7 +182,9 @@ class ServePane(Pane):
         if server and project and self.curl:
             self.measure(
                 "Load test",
-                lambda job: server.load_test(example_body(project, job), job),
+                lambda job: server.load_test(
+                    example_body(project, job), job, route=example_path(project)
+                ),
                 self._add,
             )
         else:

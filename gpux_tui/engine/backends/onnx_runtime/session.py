@@ -12,10 +12,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ...cache import Cache
 from ...spec import CPU, SessionSpec
 from .. import Backend
 from . import bfloat16
 from .binding import Binding
+from .caches import FixedCache, GrowingCache
 from .installation import plugin_devices, preload, runtime
 from .watchdog import Watchdog
 
@@ -139,12 +141,24 @@ class OrtSession(Backend):
                 ]
             else:
                 outputs = self._session.run(names, feeds, options)
+        self._place_from_profile()
+        return outputs
+
+    def _place_from_profile(self) -> None:
         if self._scratch:
             with self._scratch:
                 self._scratch = None
                 events = json.loads(Path(self.end_profiling()).read_bytes())
             self._place(_profiled_nodes(events))
-        return outputs
+
+    def _run_bound(self, binding: Any) -> None:
+        with self._lock:
+            self._session.run_with_iobinding(binding)
+        self._place_from_profile()
+
+    def open_cache(self) -> Cache:
+        kind = FixedCache if self.decoder.in_place else GrowingCache
+        return kind(self.decoder, self.spec, self._session.io_binding(), self._run_bound)
 
     def _bound(self, feeds: dict[str, Any]) -> Binding:
         """A captured graph holds its tensors' addresses, so it has one binding for good."""

@@ -24,6 +24,7 @@ from gpux_tui.running.inputs import run_inputs
 from gpux_tui.running.judge import Judge
 from gpux_tui.running.resolve import typed_target
 from gpux_tui.running.runner import Runner
+from gpux_tui.running.task_exam import TaskExam
 from gpux_tui.tasks.catalogue import open_task
 from gpux_tui.tasks.classify import top_k
 from gpux_tui.tasks.task import Answer, Task, answer_at, stack
@@ -177,6 +178,10 @@ def attempt(
 def changed_row(evaluated: Evaluated, change: Change, job: Job) -> Attempt:
     """From the answers that the evaluation kept, so no model is run."""
     exam = evaluated.exam
+    if not isinstance(exam, TaskExam):
+        others = (Reply(name, "", said, differs=True) for name, said in change.answers.items())
+        first = Reply(str(exam.reference), "reference", change.reference)
+        return Attempt(f"{change.input} goes on with {change.label}", [first, *others])
     task, right = exam.task, answer_at(exam.expected, change.row)
     replies = [_reply(task, str(exam.reference), "reference", right, None)]
     for each in evaluated.result.targets:

@@ -19,7 +19,7 @@ from gpux_widgets.charts import bar, colour_of
 
 Toned = Callable[[object, str], Text]
 _NARROWEST, _WIDEST = 26, 64  # of a target's column
-_GAP = 2
+GAP = 2
 
 
 def _picture_lines(pixels: np.ndarray, most_rows: int) -> list[Text]:
@@ -59,12 +59,12 @@ def _reply_lines(reply: Reply, colour: str, width: int, top: int, toned: Toned) 
             yield Text.assemble(f"{set_cell_size(label, room)} {share:6.1%} ", drawn)
 
 
-def _beside(blocks: Sequence[tuple[list[Text], int]]) -> Iterator[Text]:
+def beside(blocks: Sequence[tuple[list[Text], int]]) -> Iterator[Text]:
     for row in itertools.zip_longest(*(lines for lines, _ in blocks), fillvalue=Text()):
         cells = [cell.copy() for cell in row]
         for cell, (_, width) in zip(cells, blocks, strict=True):
             cell.truncate(width, overflow="ellipsis", pad=True)
-        yield Text(" " * _GAP, no_wrap=True).join(cells)
+        yield Text(" " * GAP, no_wrap=True).join(cells)
 
 
 def attempt_lines(
@@ -76,16 +76,16 @@ def attempt_lines(
     if attempt.picture is not None and width > 60:
         lines = _picture_lines(attempt.picture, 12 if is_tall and width > 90 else 4)
         picture = [(lines, lines[0].cell_len)]
-    room = width + _GAP - sum(cells + _GAP for _, cells in picture)
-    abreast = max(min(len(attempt.replies), room // (_NARROWEST + _GAP)), 1)
-    each, top = min(room // abreast - _GAP, _WIDEST), 5 if is_tall or attempt.summaries else 3
+    room = width + GAP - sum(cells + GAP for _, cells in picture)
+    abreast = max(min(len(attempt.replies), room // (_NARROWEST + GAP)), 1)
+    each, top = min(room // abreast - GAP, _WIDEST), 5 if is_tall or attempt.summaries else 3
     columns = [
         (list(_reply_lines(reply, colour_of(place), each, top, toned)), each)
         for place, reply in enumerate(attempt.replies)
     ]
     for start in range(0, len(columns), abreast):
         yield from [""] * bool(start)
-        yield from _beside(picture + columns[start : start + abreast])
+        yield from beside(picture + columns[start : start + abreast])
         picture = []
     for summary in attempt.summaries:
         yield ""

@@ -1,0 +1,86 @@
+"""The decode loop, and the choice of each token."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from time import perf_counter_ns
+from typing import Any
+
+import numpy as np
+
+from .backends import Backend
+from .cache import Cache
+from .workload import time_slice
+
+
+class BrokenLogits(Exception):
+    """No token can be chosen from them."""
+
+
+@dataclass(frozen=True)
+class Generation:
+    """The workload of a language model: one prompt, and the tokens that follow it."""
+
+    prompt: list[int]
+    new_tokens: int
+    end_tokens: list[int] = field(default_factory=list)
+    temperature: float = 0.0  # 0 takes the likeliest token
+    top_p: float = 1.0
+    top_k: int = 0  # 0 sets no limit
+    seed: int = 0
+    capacity: int = 0  # of the cache, in tokens, if it will need more than this generation does
+
+    def choose(self, logits: np.ndarray, position: int) -> int:
+        """The draw depends on the seed and the position only, so a generation can be resumed."""
+        best = int(logits.argmax())
+        if not np.isfinite(logits[best]):
+            raise BrokenLogits
+        if not self.temperature:
+            return best
+        tokens = np.arange(len(logits))
+        if 0 < self.top_k < len(logits):
+            tokens = np.sort(np.argpartition(logits, -self.top_k)[-self.top_k :])
+        with np.errstate(over="ignore"):
+            weights = np.exp((logits[tokens].astype(np.float64) - logits[best]) / self.temperature)
+        if self.top_p < 1:
+            total = weights.sum()
+            # All the tokens below this weight together could not fill what top-p leaves out.
+            heavy = np.flatnonzero(weights >= min((1 - self.top_p) * total / len(weights), 1))
+            order = heavy[np.argsort(-weights[heavy], kind="stable")]
+            order = order[: np.searchsorted(weights[order].cumsum(), self.top_p * total) + 1]
+            tokens, weights = tokens[order], weights[order]
+        sums = weights.cumsum()
+        draw = np.random.default_rng([self.seed, position]).random() * sums[-1]
+        return int(tokens[np.searchsorted(sums, draw, side="right")])
+
+    def steps(self, cache: Cache) -> Iterator[int | None]:
+        """One item for each run of the model: a new token, or None for a part of the prompt."""
+        end = len(self.prompt) + self.new_tokens
+        cache.rewind(cache.shared_with(self.prompt), max(end, self.capacity))
+        unread = self.prompt[len(cache.tokens) :]
+        for position in range(len(self.prompt), end):
+            for logits in cache.read(unread):
+                if len(cache.tokens) < position:
+                    yield None
+                else:
+                    token = self.choose(logits[-1], position)
+            yield token
+            if token in self.end_tokens:
+                return
+            unread = [token]
+
+    def stage(self, backend: Backend) -> Callable[..., dict[str, Any]]:
+        """As `Workload.stage`. Each run also gives the time that each of its tokens took."""
+        cache, runs = backend.open_cache(), list[list[int]]()
+
+        def run() -> None:
+            cache.tokens.clear()
+            ticks = [perf_counter_ns()]
+            ticks += [perf_counter_ns() for token in self.steps(cache) if token is not None]
+            runs.append(ticks)
+
+        def timed(**bounds: Any) -> dict[str, Any]:
+            runs.clear()
+            result = time_slice([run], **bounds)
+            return result | {"tokens_ns": np.diff(runs[-len(result["samples_ns"]) :])}
+
+        return timed
