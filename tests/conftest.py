@@ -8,6 +8,7 @@ from pathlib import Path
 import awkward_models
 import pytest
 import reported_models
+import tiny_decoder
 from hypothesis import HealthCheck, settings
 from support import ROOT
 
@@ -115,3 +116,9 @@ def minilm():
 
     files = ("onnx/model.onnx", "onnx/model_quantized.onnx", "tokenizer.json")
     return Path([hf_hub_download("Xenova/all-MiniLM-L6-v2", name) for name in files][-1]).parent
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    """The folder of a tiny language model, as onnxruntime-genai's builder leaves one."""
+    return tiny_decoder.write(tmp_path / "tiny").parent

@@ -329,7 +329,7 @@ class GenerationSection(Section):
     temperature: float = key("0 takes the likeliest token; more samples.", 0, ge=0, le=100)
     top_p: float = key("Sample from the likeliest tokens up to this probability.", 1, ge=0, le=1)
     top_k: Length = key("Sample from this many of the likeliest tokens; 0 is all.", 0)
-    seed: int | None = key("Makes sampling repeatable.", ge=-(2**63), lt=2**64)
+    seed: int | None = key("Makes sampling repeatable.", ge=-(2**63), le=2**63 - 1)
     stop: Stops = key("Texts that end an answer, and are left out of it.", [])
     system: Word | None = key("The system message of a conversation that has none.")
     chat_template: FilePath | None = key("A Jinja file. By default, the model's own template.")

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
+import orjson
+
 from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.files import read_bounded
@@ -13,7 +15,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.config.checkpoint import CHAT_TEMPLATE
 from gpux_tui.data.chat import ChatTemplate, Message
 from gpux_tui.data.passages import checkpoint_of
-from gpux_tui.data.texts import open_tokenizer
+from gpux_tui.data.texts import hold_tokenizer, open_tokenizer
 from gpux_tui.model.decoders import read_decoder
 from gpux_tui.project.project import Project
 
@@ -75,8 +77,8 @@ class LanguageModel:
     @cached_property
     def _marks(self) -> re.Pattern[str]:
         """It matches the first character of any special token."""
-        added = self._tokenizer.get_added_tokens_decoder().values()
-        marks = [re.escape(token.content) for token in added if token.special]
+        added = orjson.loads(hold_tokenizer(self.project).content).get("added_tokens") or []
+        marks = [re.escape(token["content"]) for token in added if token.get("special")]
         return re.compile(f"(?={'|'.join(marks) or '(?!)'}).", re.DOTALL)
 
     def decode(self, tokens: list[int], marks: bool = False) -> str:

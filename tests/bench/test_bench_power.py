@@ -13,7 +13,7 @@ from gpux_tui.bench.race import BenchOptions, benchmark
 from gpux_tui.bench.report import row_details
 from gpux_tui.providers import catalogue
 from gpux_tui.workers import gpus
-from gpux_tui.workers.session import Session
+from gpux_tui.workers.session import Session, Timed
 
 # By the target's threads: watts, percent of load, and seconds for one run.
 DRAWS = {0: (300, 95, 0.002), 1: (100, 30, 0.01)}
@@ -58,7 +58,7 @@ class FakeGpu:
         runs = min(max(math.ceil(seconds / draw[2]), least), most)
         self._spans.append((self.now, self.now + runs * draw[2], draw))
         self.now += runs * draw[2]
-        return [int(draw[2] * 1e9)] * runs, int(runs * draw[2] * 1e9)
+        return Timed([int(draw[2] * 1e9)] * runs, int(runs * draw[2] * 1e9), [])
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ _VALUES = {
     "model": TEXTS.filter(lambda path: path.strip() and "\\" not in path),
     "variant": st.sampled_from([*VARIANT_STEPS, "fixed+fused+int8"]),
     "keep": st.sampled_from(["a", "/x/MatMul+no", "1.10+a, b+null"]),
+    "block": st.sampled_from([16, 256]),
     "data": st.sampled_from(["rows.csv", "my data/1"]),
     "precision": st.sampled_from(PRECISIONS),
     "device": TEXTS,

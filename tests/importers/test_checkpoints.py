@@ -14,6 +14,14 @@ from small_models import passing
 from support import GPUX, gpux
 
 BERT = {"model_type": "bert", "architectures": ["BertForSequenceClassification"]}
+GENERATORS = {
+    "encoder-decoder": {
+        "architectures": ["T5ForConditionalGeneration"],
+        "is_encoder_decoder": True,
+    },
+    "speech": {"architectures": ["WhisperForConditionalGeneration"], "is_encoder_decoder": True},
+    "vision-language": {"architectures": ["LlavaForConditionalGeneration"], "vision_config": {}},
+}
 TEXTS = ["A man is playing the flute.", "Nobody liked the film, " * 80, "Ça va?"]
 
 
@@ -38,6 +46,15 @@ def checkpoint(config, weights="model.safetensors"):
             "model.safetensors",
             "out",
             "cannot be exported",
+        ),
+        *(
+            (
+                BERT | more,
+                "model.safetensors",
+                "out",
+                f"{kind} model, which is not supported for gen",
+            )
+            for kind, more in GENERATORS.items()
         ),
         ({"architecture": "resnet18"}, "model.safetensors", "out", "no checkpoint of transformers"),
         (BERT, "model.safetensors", "out.onnx", "Name a folder: -o out"),
@@ -159,3 +176,31 @@ result = {{str(n): each(Image.open("a.png"))["pixel_values"][0] for n, each in e
         assert gpux("run", "model.onnx", "-f", "a.png", "-o", "y.npy").status == 0
         expected = theirs[str(number)]
         np.testing.assert_allclose(np.load("y.npy")[0], expected, 1e-4, 1e-4, err_msg=str(written))
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize(
+    ("repository", "flags"),
+    [("HuggingFaceTB/SmolLM2-135M-Instruct", []), ("distilbert/distilgpt2", ["--raw"])],
+)
+def test_a_pulled_language_model_gives_the_tokens_of_transformers(python, repository, flags):
+    prompts = ["Write a poem about the sea.", "Ça va? 你好 🙂", TEXTS[1]]
+    script = f"""
+import torch
+tokenizer = T.AutoTokenizer.from_pretrained({repository!r})
+model = T.AutoModelForCausalLM.from_pretrained({repository!r}, dtype=torch.float32)
+result = {{}}
+for number, text in enumerate({prompts!r}):
+    given = tokenizer(text, return_tensors="pt") if {flags} else tokenizer.apply_chat_template(
+        [dict(role="user", content=text)], add_generation_prompt=True, return_tensors="pt")
+    whole = model.generate(**given, max_new_tokens=100, do_sample=False)
+    new = whole[0, given["input_ids"].shape[1]:]
+    result[f"ids{{number}}"] = new.numpy()
+    result[f"text{{number}}"] = tokenizer.decode(new, skip_special_tokens=True)
+"""
+    theirs, done = peer(python, script), gpux("pull", repository, "-o", "m", "--python", python)
+    assert done.status == 0 and "may differ" not in done.err, done.err
+    for number, prompt in enumerate(prompts):
+        ours = gpux("generate", "m", prompt, "--max-tokens", 100, "--json", *flags).json
+        assert ours["token_ids"] == theirs[f"ids{number}"].tolist()
+        assert ours["text"] == theirs[f"text{number}"]

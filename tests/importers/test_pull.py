@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
+import tiny_decoder
 import yaml
 from mock_hub import COMMIT, refusal, serving_hub
 from support import GPUX, ROOT, gpux
@@ -191,3 +192,13 @@ def test_minilm_is_pulled_and_embeds_a_typed_sentence():
         "predictions"
     ]
     assert near["score"] > 0.7 > 0.3 > far["score"]
+
+
+def test_a_pulled_decoder_generates(hub, tmp_path):
+    source = tiny_decoder.write(tmp_path / "source", "merged").parent
+    hub.files = {file.name: file.read_bytes() for file in source.iterdir()}
+    hub.files["onnx/decoder_model_merged.onnx"] = hub.files.pop("model.onnx")
+    hub.files["onnx/decoder_model.onnx"] = b"unused"
+    assert "Its task is generate" in pull("acme/tiny").stdout
+    pulled, own = (gpux("generate", p, "Hi", "--max-tokens", 5).out for p in ("tiny", source))
+    assert pulled == own != ""

@@ -92,9 +92,10 @@ def repaired(target, passes, model=None, layers=(), could_lead=lambda _: True):
         return Candidate(target=str(changed), status=status, speedup=2)
 
     ranking = Ranking(layers=[Layer(names=[name], op="", weights=1) for name in layers], inputs=1)
-    Repairer(model, "latency", True, attempt, lambda _: ranking, could_lead).repair(
-        parse_target(target)
-    )
+    board = Board("latency", {"max_drop": 0.01}, lambda _: None)
+    board.add(parse_target(target), Look(candidate=Candidate(target=target, status="rejected")))
+    board.could_lead = could_lead
+    Repairer(model, board, attempt, lambda _: ranking).repair(parse_target(target))
     return tried
 
 
@@ -129,7 +130,7 @@ def test_a_candidate_that_clamping_may_mend_is_repaired_before_the_others(lowest
     text = "(float[4] x) => (float[4] y) { y = Mul(x, lowest) }"
     model = read_model(write_model(text, lowest=np.float32(lowest)))
     waiting = [parse_target("cpu:variant=int8"), parse_target("openvino:precision=bf16")]
-    assert Repairer(model, "latency", True, None, None, None).first_of(waiting) == waiting[first]
+    assert Repairer(model, None, None, None).first_of(waiting) == waiting[first]
 
 
 @pytest.mark.parametrize(

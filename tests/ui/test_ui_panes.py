@@ -187,7 +187,7 @@ async def test_run_classifies_a_picture_and_runs_again_on_reload(digits):
 
 async def test_the_server_starts_answers_and_stops(digits, monkeypatch):
     load_test = ChildServer.load_test
-    monkeypatch.setattr(ChildServer, "load_test", lambda *a: load_test(*a, seconds=0.3))
+    monkeypatch.setattr(ChildServer, "load_test", lambda *a, **k: load_test(*a, 0.3, **k))
     set_in(digits / "gpux.yml", "serving", {"port": 0, "batch_size": 4})
     async with workbench(digits, "serve", WIDE) as ui:
         pane = ui.controller.serve

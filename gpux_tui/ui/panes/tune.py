@@ -78,6 +78,11 @@ class TunePane(Pane):
 
     def on_project(self) -> None:
         self.setup_line.refresh()
+        if self.state.project and self.state.project.generates and not self.standings.candidates:
+            self._clear(
+                "Press s to search weights of 4 and 8 bits, providers and threads. "
+                "d sets the text and the limit on KL, and o the goal, such as size."
+            )
         super().on_project()
 
     def _clear(self, message: str) -> None:
@@ -171,10 +176,10 @@ class TunePane(Pane):
         self.setup_line.refresh()
 
     def action_data(self) -> None:
-        self.ask(
-            tune_forms.data_form(self.options),
-            lambda values: self._choose(tune_forms.with_data(self.options, values)),
-        )
+        form, read = tune_forms.data_form, tune_forms.with_data
+        if self.state.project and self.state.project.generates:
+            form, read = tune_forms.text_form, tune_forms.with_text
+        self.ask(form(self.options), lambda values: self._choose(read(self.options, values)))
 
     def action_options(self) -> None:
         self.ask(

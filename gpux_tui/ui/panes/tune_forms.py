@@ -9,6 +9,7 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import format_dims
 from gpux_tui.config.schema import read_drop, read_share
 from gpux_tui.data.datasets import DataRequest, typed_request
+from gpux_tui.data.grades import PERPLEXITY
 from gpux_tui.model.dimensions import parse_single_dims
 from gpux_tui.project.project import Project
 from gpux_tui.running.exam import Limits
@@ -18,8 +19,11 @@ from gpux_tui.ui.dialogs import Field, Form, read_number, read_words
 
 def judged_by(options: TuneOptions, project: Project | None) -> str:
     data = options.request.data or (project and project.config.evaluation.data)
-    if data and not options.compares_tensors:
-        return ", ".join(filter(None, (PurePath(data).name, str(options.limits))))
+    generates = bool(project and project.generates)
+    if (data or generates) and not options.compares_tensors:
+        name = PurePath(data).name if data else "the built-in text"
+        limits = options.limits.describe(PERPLEXITY if generates else None)
+        return ", ".join(filter(None, (name, limits)))
     least = options.min_cosine
     return "the config's tolerance" if least is None else f"cosine ≥ {least}"
 
@@ -62,6 +66,25 @@ def with_data(options: TuneOptions, values: list[str]) -> TuneOptions:
     return replace(chosen, min_cosine=None, inputs=None) if chosen.sets_evaluation else chosen
 
 
+def text_form(options: TuneOptions) -> Form:
+    """In place of `data_form`, for a language model."""
+    data, limits = options.request.data or "", options.limits
+    return Form(
+        "Judge on text",
+        Field("A .txt file, a table or a folder", data, "the config's, or the built-in text"),
+        Field("The largest mean KL divergence", f"{limits.max_kl or ''}", "the config's, or 0.05"),
+        Field("How far perplexity may rise", _percent(limits.max_drop), "such as 5%"),
+        Field("The minimum agreement on the next token", _percent(limits.min_agreement)),
+    )
+
+
+def with_text(options: TuneOptions, values: list[str]) -> TuneOptions:
+    data, kl, *shares = values
+    chosen = with_data(options, [data, *shares, "", ""])
+    limits = replace(chosen.limits, max_kl=read_number(kl, "The divergence"))
+    return replace(chosen, limits=limits, min_cosine=None, inputs=None)
+
+
 def options_form(options: TuneOptions) -> Form:
     return Form(
         "Tune",
@@ -78,7 +101,7 @@ def options_form(options: TuneOptions) -> Form:
             "A folder of inputs for static int8", options.calibration or "", "a part of the data"
         ),
         Field("Goal: latency, throughput or size", options.goal),
-        Field("Seconds", f"{options.budget or ''}", "the config's, or 90"),
+        Field("Seconds", f"{options.budget or ''}", "the config's, or 90 (300 to generate)"),
     )
 
 
