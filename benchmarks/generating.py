@@ -16,17 +16,24 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import openai
+import psutil
 from common import GPUX, gpux, scratch, with_range
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.project.location import locate
+from gpux_tui.project.project import open_project
+from gpux_tui.providers.targets import Target
+from gpux_tui.running.completion import Completion, with_settings
+from gpux_tui.running.runner import Runner
 from gpux_tui.serve.child import ChildServer
+from gpux_tui.tasks.generate import LanguageModel
 
 DATA, PYTHON = Path(sys.argv[1]).resolve(), sys.argv[2]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "The history of the city begins with a small settlement on the river. " * 4
-NEW, ROUNDS = 256, 7
+NEW, ROUNDS, TURNS = 128, 5, 6
 CONFIG = """\
 name: built
 task: generate
@@ -43,9 +50,9 @@ config.overlay(json.dumps({"model": {"decoder": options}}))
 model = og.Model(config)
 tokenizer = og.Tokenizer(model)
 ids = tokenizer.encode(prompt)
-for count in (2, new):  # the first warms it up, as ours is
+for _ in sys.stdin:
     settings = og.GeneratorParams(model)
-    settings.set_search_options(max_length=len(ids) + count, min_length=len(ids) + count)
+    settings.set_search_options(max_length=len(ids) + new, min_length=len(ids) + new)
     generator, stream, ticks = og.Generator(model, settings), tokenizer.create_stream(), []
     began = time.perf_counter()
     generator.append_tokens(ids)
@@ -53,8 +60,7 @@ for count in (2, new):  # the first warms it up, as ours is
         generator.generate_next_token()
         stream.decode(generator.get_next_tokens()[0])
         ticks.append(time.perf_counter())
-rate = (len(ticks) - 1) / (ticks[-1] - ticks[0])
-print(json.dumps({"tokens_per_second": rate, "ttft_ms": 1000 * (ticks[0] - began)}))
+    print((len(ticks) - 1) / (ticks[-1] - ticks[0]), 1000 * (ticks[0] - began), flush=True)
 """
 
 
@@ -67,14 +73,26 @@ def build(folder: Path, precision: str, *options: str) -> Path:
     return folder
 
 
-def ours(folder: Path, threads: int) -> dict:
-    target = f"cpu:threads={threads}"
-    return gpux("generate", folder, PROMPT, "--raw", "--max-tokens", NEW, "-t", target)
+def take_turns(folder: Path, threads: int) -> np.ndarray:
+    """In two fresh processes: for each turn and side, the rate and the time to the first token.
 
-
-def genai(folder: Path, threads: int) -> dict:
+    Ours streams its text from a worker, as `gpux generate` does. The idle side is suspended.
+    """
+    model, job, turns = LanguageModel(open_project(str(folder), Job()), Job()), Job(), []
+    settings = with_settings(model.settings, {"max_tokens": NEW})
     command = [PYTHON, "-c", GENAI, folder, PROMPT, str(NEW), str(threads)]
-    return json.loads(subprocess.check_output(command))
+    peer = psutil.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    with peer, Runner(model.project, job, Target("cpu", threads=threads)) as runner:
+        for _ in range(1 + TURNS):
+            runner.session.pause(True)
+            print(file=peer.stdin, flush=True)
+            theirs = list(map(float, peer.stdout.readline().split()))
+            peer.suspend()
+            runner.session.pause(False)
+            (done := Completion(model, model.text_prompt(PROMPT), settings, True)).run(runner, job)
+            peer.resume()
+            turns.append([[done.tokens_per_second, done.ttft_ms], theirs])
+    return np.array(turns[1:])
 
 
 def llama(threads: int) -> float:
@@ -89,11 +107,12 @@ def rate(folder: Path) -> None:
         has_llama = precision == "int4" and "GPUX_BENCH_LLAMA" in os.environ
         for threads in (os.cpu_count(), 1):
             rates, ratios, firsts, thirds = [], [], [], []
-            for number in range(ROUNDS):
-                runs = {run: run(built, threads) for run in (ours, genai)[:: 1 - 2 * (number % 2)]}
-                rates.append(runs[ours]["tokens_per_second"])
-                ratios.append(rates[-1] / runs[genai]["tokens_per_second"])
-                firsts.append(runs[ours]["ttft_ms"] / runs[genai]["ttft_ms"])
+            for _ in range(ROUNDS):
+                turns = take_turns(built, threads)
+                ratio, first = np.median(turns[:, 0] / turns[:, 1], axis=0)
+                rates.append(np.median(turns[:, 0, 0]))
+                ratios.append(ratio)
+                firsts.append(first)
                 thirds += [rates[-1] / llama(threads)] if has_llama else []
             print(
                 f"{precision}, threads={threads}: {statistics.median(rates):.0f} tokens/s, "
@@ -119,8 +138,9 @@ def serve(folder: Path) -> None:
 
     try:
         singles, crowds = [], []
-        for _ in range(3):
-            plain, began = ours(built, 0)["tokens_per_second"], time.perf_counter()
+        for _ in range(9):
+            generated = gpux("generate", built, PROMPT, "--raw", "--max-tokens", NEW)
+            plain, began = generated["tokens_per_second"], time.perf_counter()
             alone, middle = list(map(ask, range(4))), time.perf_counter()
             with ThreadPoolExecutor(4) as pool:
                 assert list(pool.map(ask, range(4))) == alone

@@ -135,7 +135,7 @@ def row_details(row: Row) -> list[str]:
     if row.ttft_ms:
         each = f"{plural(row.runs, 'generation')} of {format_ms(row.median_ms)}"
         others = "  ".join(f"{name} {COLUMNS[name](row)}" for name in ("load", "memory", "nodes"))
-        lines = [f"{where}; {each}; {others}", _generation_text(row)]
+        lines = [_generation_text(row), f"{where}; {each}; {others}"]
     if row.interval:
         lines.append("speed-up between {:.3g}× and {:.3g}×".format(*row.interval))
     if row.parity:

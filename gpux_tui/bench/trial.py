@@ -61,7 +61,7 @@ class Trial:
         self._rotation = 1 + len(inputs.others)  # a turn takes each input equally often
         self._streams = self._target.streams or 1
         # A rate counts only if a server reaches it, so it is measured with the server's settings.
-        self._as_served = goal == "throughput" or self._streams > 1
+        self._as_served = not inputs.generation and (goal == "throughput" or self._streams > 1)
         self._plan: Plan | None = None
         self._meter = DeviceMeter()
 

@@ -34,8 +34,8 @@ class Cache:
             for name, tensor in self._past.items()
         }
 
-    def _step(self, feeds: dict[str, np.ndarray]) -> np.ndarray:
-        outputs = self._run(feeds | self._past)
+    def _step(self, tokens: Sequence[int]) -> np.ndarray:
+        outputs = self._run(self._feeds(tokens) | self._past)
         self._past = {name: outputs[present] for name, present in self.decoder.presents.items()}
         return np.asarray(outputs[self.decoder.logits])
 
@@ -63,12 +63,15 @@ class Cache:
         return feeds
 
     def read(self, tokens: Sequence[int]) -> Iterator[np.ndarray]:
-        """The logits of each run, with a row for each of its tokens, or for its last one only."""
+        """The logits of each run, with a row for each of its tokens, or for its last one only.
+
+        The next run may overwrite them.
+        """
         done = 0
         while done < len(tokens):
             most = self.decoder.most_later if self.tokens else self.decoder.most_first
             some = tokens[done : done + most]
-            logits = self._step(self._feeds(some))
+            logits = self._step(some)
             self.tokens += some
             done += len(some)
             yield logits.reshape(-1, logits.shape[-1])

@@ -19,6 +19,7 @@ class Decoder:
     shapes: dict[str, list[int]]  # of those inputs, with -1 for the length
     dtypes: dict[str, str]  # of every input
     in_place: bool  # whether one buffer can be both input and output
+    pads_mask: bool  # whether the mask may have zeros after the last token
     most_first: int  # tokens in a run with an empty cache
     most_later: int
     has_all_logits: bool  # and not only those of a run's last token

@@ -9,18 +9,18 @@ class Turns:
 
     def __init__(self) -> None:
         self._guard = threading.Lock()
-        self._line: deque[threading.Event] = deque()
+        self._line: deque[threading.Lock] = deque()
 
     def __enter__(self) -> None:
-        turn = threading.Event()
+        (turn := threading.Lock()).acquire()
         with self._guard:
             self._line.append(turn)
             if len(self._line) == 1:
                 return
-        turn.wait()
+        turn.acquire()
 
     def __exit__(self, *_: object) -> None:
         with self._guard:
             self._line.popleft()
             if self._line:
-                self._line[0].set()
+                self._line[0].release()

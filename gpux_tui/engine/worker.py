@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from time import perf_counter_ns
 from typing import IO, Any
 
 from . import wire
@@ -20,6 +21,9 @@ from .turns import Turns
 from .workload import Workload
 
 _REQUESTS_AT_ONCE = 300  # more than a target can have streams; threads start only when needed
+# Tokens go back in parts, since waking the parent takes a core from the model.
+_PART_NS = 30_000_000
+_END = -1
 
 
 class Operations:
@@ -63,21 +67,30 @@ class Operations:
     def time(self, session: int, **bounds: Any) -> dict[str, Any]:
         return self._staged[session](**bounds)
 
-    def generate(self, session: int, slot: int, **settings: Any) -> Iterator[list[Any]]:
-        """After each run: its token if any, the nanoseconds so far, and the tokens reused.
+    def generate(self, session: int, slot: int, **settings: Any) -> Iterator[dict[str, Any]]:
+        """Each part has the new tokens, the nanoseconds until each, and how many were reused.
 
         The cache stays in its `slot` for a later request, until that is forgotten. 0 keeps none.
         """
         cache = self._caches.pop((session, slot), None) or self.sessions[session].open_cache()
-        generation, began = Generation(**settings), time.perf_counter_ns()
+        generation, turns, began = Generation(**settings), self._turns[session], perf_counter_ns()
         steps, reused = generation.steps(cache), cache.shared_with(generation.prompt)
-        while True:
-            with self._turns[session]:
-                if (token := next(steps, -1)) == -1:
-                    return
-            if slot:
-                self._caches[session, slot] = cache
-            yield [token, time.perf_counter_ns() - began, reused]
+        token: int | None = None
+        while token != _END:
+            found, due = [], 0 if token is None else perf_counter_ns() + _PART_NS
+            while True:
+                with turns:
+                    token = next(steps, _END)
+                now = perf_counter_ns()
+                found += [] if token in (None, _END) else [[token, now - began]]
+                if token == _END or now > due:
+                    break
+            try:
+                yield {"tokens": found, "reused": reused}
+            except GeneratorExit:  # it was cancelled
+                break
+        if slot:
+            self._caches[session, slot] = cache
 
     def forget(self, session: int, slot: int) -> None:
         self._caches.pop((session, slot), None)

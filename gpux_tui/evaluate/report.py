@@ -90,17 +90,18 @@ def headline(result: Evaluation) -> str:
     return f"{rows}: {result.metric} {value} ({low} to {high})"
 
 
-def _doubt(target: Standing, count: int) -> str:
+def _doubt(target: Standing, count: int, limits: dict[str, float | None]) -> str:
     spans = []
-    if target.kl_interval:
+    if target.kl_interval and limits["max_kl"] is not None:
         spans.append("its KL may be {:.2g} to {:.2g}".format(*target.kl_interval))
-    if target.is_of_text and target.loss_interval:
-        spans.append(
-            "its perplexity may change by {:+.1%} to {:+.1%}".format(*target.loss_interval)
-        )
-    elif target.drop_interval:
+    if target.is_of_text and target.loss_interval and limits["max_drop"] is not None:
+        low, high = target.loss_interval
+        spans.append(f"its perplexity may change by {low:+.1%} to {high:+.1%}")
+    if target.drop_interval and not target.is_of_text:
         spans.append(f"its drop may be {format_span(target.drop_interval)} points")
-    if target.agreement_interval:
+    if target.agreement_interval and (
+        limits["min_agreement"] or not spans or not target.is_of_text
+    ):
         spans.append("its agreement may be {:.1%} to {:.1%}".format(*target.agreement_interval))
     return (
         f"With {plural(count, target.unit)}, there are too few to be sure that {target.target} "
@@ -119,7 +120,7 @@ def notes_on(result: Evaluation, exam: Exam) -> list[str]:
         elif not each.passes:
             notes.append(f"{each.target} fails: {each.reason}.")
         if not each.sure:
-            notes.append(_doubt(each, result.count))
+            notes.append(_doubt(each, result.count, result.limits))
     if not isinstance(exam, TaskExam):
         rest = f"This is {exam.size:,} of about {exam.given:,} passages; --limit takes more."
         return notes + [rest] * (exam.size < exam.given)

@@ -7,6 +7,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import format_shape, listing
 from gpux_tui.engine.spec import Decoder
 from gpux_tui.model.dimensions import cache_length, dynamic_axes, is_batch
+from gpux_tui.model.protos import names_used
 from gpux_tui.model.reading import Model
 from gpux_tui.model.types import Port, byte_size
 
@@ -63,6 +64,20 @@ def _writes_in_place(model: Model, caches: list[Port]) -> bool:
     return readers == {"GroupQueryAttention"}
 
 
+def _only_counts_mask(model: Model) -> bool:
+    """Whether the mask does nothing but give GroupQueryAttention its lengths."""
+    counts = {"attention_mask"}
+    for node in model.skeleton.graph.node:
+        if node.op_type == "GroupQueryAttention":
+            if counts.intersection([*node.input[:5], *node.input[7:]]):
+                return False
+        elif counts.intersection(names_used(node)):
+            if node.op_type not in ("Cast", "Gather", "ReduceSum", "Shape", "Sub"):
+                return False
+            counts.update(node.output)
+    return True
+
+
 def read_decoder(model: Model) -> Decoder:
     for kind, pattern in _OTHER_KINDS.items():
         if any(re.search(pattern, port.name) for port in model.inputs):
@@ -95,6 +110,7 @@ def read_decoder(model: Model) -> Decoder:
         shapes={port.name: _shape(port) for port in caches},
         dtypes=dtypes,
         in_place=bool(mask) and _writes_in_place(model, caches),
+        pads_mask=_only_counts_mask(model),
         # The branch of a merged model that has a cache was traced with one token.
         most_first=1 if takes_one else _WHOLE_PROMPT if switch else _PIECE,
         most_later=1 if takes_one or switch else _PIECE,

@@ -8,7 +8,15 @@ from gpux_tui.base.text import did_you_mean, listing, parse_size, suggest
 from gpux_tui.engine.spec import SessionSpec
 from gpux_tui.providers.catalogue import PROVIDERS, SESSION_PREFIXES, Precision, Provider
 from gpux_tui.providers.dialects import is_on
-from gpux_tui.providers.targets import CALIBRATED, INT4, KEYS, PRECISION_STEPS, Target, read_variant
+from gpux_tui.providers.targets import (
+    CALIBRATED,
+    GPTQ,
+    INT4,
+    KEYS,
+    PRECISION_STEPS,
+    Target,
+    read_variant,
+)
 from gpux_tui.workers.environments import Environment
 from gpux_tui.workers.hardware import Processor
 
@@ -49,6 +57,9 @@ def _check_variant(target: Target) -> None:
         raise GpuxError(cause, "Name one, or take keep out.")
     if target.block and steps.isdisjoint(INT4):
         raise GpuxError("block needs the variant int4 or int4-gptq.", "Name one, or take it out.")
+    if GPTQ in steps and target.optimize == "none":  # MatMulNBits would give zeros
+        cause = f"{GPTQ} needs ONNX Runtime to fold its scales, which optimize=none prevents."
+        raise GpuxError(cause, "Use optimize=basic or higher.")
     if target.data and steps.isdisjoint(PRECISION_STEPS):
         cause = f"data is for calibrating a variant such as {CALIBRATED[0]}."
         raise GpuxError(cause, "Name one, or take data out.")

@@ -100,10 +100,8 @@ class Completion:
         )
         earlier_ns, failures = self._decode_ns, list[Exception]()
 
-        def on_step(token: int | None, elapsed_ns: int, reused: int) -> bool:
+        def on_token(token: int, elapsed_ns: int, reused: int) -> bool:
             nonlocal earlier_ns
-            if token is None:
-                return False
             if self.ttft_ms is None:
                 self.ttft_ms, self.cached_tokens, earlier_ns = elapsed_ns / 1e6, reused, -elapsed_ns
             self._decode_ns = earlier_ns + elapsed_ns
@@ -111,9 +109,9 @@ class Completion:
                 on_text(self._add(token))
             except Exception as error:  # which would end the thread that reads the worker
                 failures.append(error)
-            return bool(failures or self.finish_reason)
+            return bool(failures or self.finish_reason or job.cancelled)
 
-        runner.generator(job).generate(generation, slot, on_step, runner.step_timeout, job)
+        runner.generator(job).generate(generation, slot, on_token, runner.step_timeout, job)
         if failures:
             raise failures[0]
 

@@ -128,7 +128,7 @@ class Conversations:
     async def answer(
         self, completion: Completion, messages: Sequence[Message], on_token: Callable[[], object]
     ) -> AsyncGenerator[str]:
-        """A piece of text for each token, which may be empty. Closing it stops the generation."""
+        """Its text as it comes, of which a piece may be empty. Closing it stops the generation."""
         slot = await self._wait_for_room(completion.capacity, _earlier_turn(messages))
         loop, job, pieces = asyncio.get_running_loop(), Job(), asyncio.Queue[str | None]()
 

@@ -82,7 +82,8 @@ class Predictor:
         self.capacity = self.serving.max_queue + len(self._lanes) * self.most_rows
 
     def _load(self, provider: str | None, workers: int | None, job: Job, must_run: bool) -> None:
-        target = chosen_target(self.project, provider).served()
+        target = chosen_target(self.project, provider)
+        target = target if self.project.generates else target.served()  # its runs have no pauses
         devices: Sequence[str | None] = self.serving.devices
         for device in devices or [None]:
             for _ in range(workers or self.serving.max_workers):
@@ -95,11 +96,10 @@ class Predictor:
                 break  # it fell back to CPU
 
     def _warm_up(self, runner: Replica, job: Job, must_run: bool) -> None:
-        if self.project.generates:
-            runner.generator(job)
-            return
         try:
-            inputs = self._inputs or make_inputs(self.project, {})
+            inputs = (
+                None if self.project.generates else self._inputs or make_inputs(self.project, {})
+            )
         except InputError as error:
             self.warm = False
             job.warn(
@@ -107,9 +107,12 @@ class Predictor:
             )
             return
         try:
-            self._inputs = run_inputs(runner, inputs, job)[0]
+            if inputs:
+                self._inputs = run_inputs(runner, inputs, job)[0]
+            else:
+                runner.generator(job)
         except RunError as error:
-            if must_run or not inputs.generated or isinstance(error, WorkerDied):
+            if must_run or (inputs and not inputs.generated) or isinstance(error, WorkerDied):
                 raise
             self.warm = False
             job.warn(f"Serving without a warm-up. {error}")

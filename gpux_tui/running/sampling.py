@@ -5,7 +5,6 @@ from collections.abc import Iterable, Mapping
 
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import suggest
 from gpux_tui.data.datasets import Row, spread
 from gpux_tui.data.items import Encoded, encode_items, feeds_of
 from gpux_tui.data.passages import calibration_passages
@@ -55,8 +54,6 @@ def generation_inputs(
     project: Project, lengths: Mapping[str, int], job: Job, shortened: int = 1
 ) -> Inputs:
     """A prompt from the built-in text. No end token is heeded, so every run is as long."""
-    for name in lengths.keys() - USUAL_LENGTHS.keys():
-        raise InputError(f'A generation has no "{name}".', suggest(name, USUAL_LENGTHS))
     sizes, context = {**USUAL_LENGTHS, **lengths}, LanguageModel(project, job).context
     for name in USUAL_LENGTHS.keys() - lengths.keys():  # a usual one gives way to a short context
         sizes[name] = min(sizes[name] // shortened, max(context // 4, 1))

@@ -11,6 +11,7 @@ from gpux_tui.base.text import plural
 from gpux_tui.data.casting import Feeds
 from gpux_tui.data.passages import calibration_passages
 from gpux_tui.data.sources import Inputs, files_in, resize_inputs
+from gpux_tui.model.dimensions import LENGTHS
 from gpux_tui.project.project import Project
 from gpux_tui.running.exam import Exam
 from gpux_tui.running.inputs import working_inputs
@@ -77,9 +78,10 @@ class Evidence:
 
     @classmethod
     def gather(cls, project: Project, options: TuneOptions, budget: float, job: Job) -> Self:
-        if project.generates and not options.compares_tensors:
+        # As in bench, a size for one of the model's own dimensions asks for single runs.
+        if project.generates and not (options.compares_tensors or options.dims.keys() - LENGTHS):
             return cls._of_text(project, options, budget, job)
-        if project.config.evaluation.data and not options.compares_tensors:
+        if project.config.evaluation.data and not (options.compares_tensors or project.generates):
             exam = TaskExam(project, job, seconds=_REFERENCE_SHARE * budget)
             if exam.expected:
                 return cls._of_data(project, options, exam, budget, job)

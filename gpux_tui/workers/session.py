@@ -128,14 +128,21 @@ class Session(AbstractContextManager["Session"]):
         self,
         generation: Generation,
         slot: int,
-        on_step: Callable[[int | None, int, int], object],
+        on_token: Callable[[int, int, int], object],
         timeout: float | None,
         job: Job,
     ) -> None:
-        """`on_step` takes what the worker's `generate` gives, and returns True to stop."""
+        """`on_token` returns True to stop.
+
+        It takes a token, the nanoseconds until it came, and how many of the prompt's were cached.
+        """
+
+        def on_part(part: dict[str, Any]) -> bool:
+            return any(on_token(token, at, part["reused"]) for token, at in part["tokens"])
+
         assert isinstance(self.channel, Worker)
         arguments = {"session": self.number, "slot": slot, **vars(generation)}
-        self.channel.stream("generate", job, timeout, lambda step: on_step(*step), **arguments)
+        self.channel.stream("generate", job, timeout, on_part, **arguments)
 
     def forget(self, slot: int) -> None:
         self._call("forget", Job(), 60, slot=slot)

@@ -2,7 +2,8 @@
 
 import json
 import subprocess
-import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 
 import numpy as np
 import onnx
@@ -18,6 +19,7 @@ from gpux_tui.engine.backends.onnx_runtime.session import OrtSession
 from gpux_tui.engine.cache import Cache
 from gpux_tui.engine.generation import Generation
 from gpux_tui.engine.spec import SessionSpec
+from gpux_tui.engine.worker import Operations
 from gpux_tui.model.decoders import read_decoder
 from gpux_tui.model.reading import read_model
 from gpux_tui.project.project import open_project
@@ -58,7 +60,7 @@ def test_a_cache_is_cut_back_and_grown_without_changing_the_tokens(tmp_path, for
     session = OrtSession(SessionSpec(str(path)))
     session.decoder = read_decoder(read_model(path))
     cache = Cache(session.decoder, session.run) if form == "host" else session.open_cache()
-    assert session.decoder.in_place == (form == "builder")
+    assert session.decoder.in_place == session.decoder.pads_mask == (form == "builder")
     random, prompt = np.random.default_rng(0), [5, 6, 7]
     for _ in range(12):
         kept = cache.shared_with(prompt)
@@ -170,19 +172,33 @@ def test_cancelling_keeps_the_model_loaded(tiny):
         assert runner.usable
 
 
-def test_generations_take_turns_token_by_token(tiny):
-    model, order = model_of(tiny), []
-    with Runner(model.project, Job()) as runner:
-        session = runner.generator(Job())
+def test_generations_take_turns_token_by_token(tiny, monkeypatch):
+    operations, order, path = Operations(), [], tiny / "model.onnx"
+    operations.load(asdict(SessionSpec(str(path), decoder=read_decoder(read_model(path)))))
+    choose = Generation.choose
 
-        def run(name):
-            session.generate(Generation([name], 400), 0, lambda *_: order.append(name), 60, Job())
+    def noting(self, *arguments):
+        order.append(self.seed)
+        return choose(self, *arguments)
 
-        threads = [threading.Thread(target=run, args=[name]) for name in (1, 2)]
-        for step in (threading.Thread.start, threading.Thread.join):
-            list(map(step, threads))
-    assert len(order) == 800
-    assert np.count_nonzero(np.diff(order)) > 100
+    def run(seed):
+        return list(operations.generate(0, 0, prompt=[5], new_tokens=400, seed=seed))
+
+    monkeypatch.setattr(Generation, "choose", noting)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(run, range(3)))
+    all_began = max(map(order.index, range(3)))
+    overlap = order[all_began:][:300]
+    assert len(overlap) == 300
+    assert np.mean(np.array(overlap[3:]) == overlap[:-3]) > 0.8
+
+
+def test_a_long_answer_keeps_to_the_model(tiny):
+    configure(tiny / "model.onnx", task="generate", generation={"end_tokens": []})
+    prompt, new = model_of(tiny).text_prompt("Hi"), generate(tiny, "Hi", "--raw")["token_ids"]
+    logits = tiny_decoder.logits_of(prompt + new[:-1])[len(prompt) - 1 :]
+    assert len(prompt + new) == CONTEXT
+    assert (logits.max(1) - logits[np.arange(len(new)), new]).max() < 1e-3
 
 
 def test_logits_that_are_not_numbers_are_an_error(tiny):

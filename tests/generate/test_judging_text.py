@@ -187,6 +187,11 @@ def test_a_merged_decoder_has_int4_but_no_gptq(tmp_path):
     assert "main graph" in gptq["error"]
 
 
+def test_gptq_is_refused_where_its_scales_would_not_be_folded(tiny):
+    done = gpux("generate", tiny, "Hi", "-t", "cpu:variant=int4-gptq,optimize=none")
+    assert (done.status, "optimize=basic" in done.err) == (1, True)
+
+
 def test_a_search_judges_no_passage_that_it_calibrates_on(tiny):
     (tiny / "text.txt").write_text(PROSE, "utf-8")
     configure(tiny / "model.onnx", task="generate", evaluation={"data": "text.txt"})

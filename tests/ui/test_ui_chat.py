@@ -41,8 +41,9 @@ async def test_a_chat_keeps_its_turns_until_it_is_cleared(tiny):
         assert "tokens/s" in ui.screen()
         (second,) = await say(ui, "More")
         assert second.text == wanted(ui, "[bold]Hello", first.text, "More")
-        assert (await say(ui, "7" * 600))[0].failed
+        assert (await say(ui, "7" * 1600))[0].failed
         await ui.sees("The prompt has")
+        assert "Hello" not in ui.screen()  # it has scrolled to the end
         await ui.press("ctrl+n")
         assert (await say(ui, "More"))[0].text == wanted(ui, "More")
 

@@ -146,7 +146,8 @@ class RunPane(Pane):
         elif project.generates:
             self._last = None
             self._show_history()
-            self.chat.clear(_CHAT_HINT) if not self.chat.turns else None
+            if not self.chat.turns:
+                self.chat.clear(_CHAT_HINT)
         elif self._last is not None and MEASURE not in self.tasks.running:
             self._try(*self._last, project)
         elif not self.history:
@@ -281,24 +282,22 @@ class RunPane(Pane):
         def row(index: int) -> Cells:
             change = result.changes[index]
             answers = (change.reference, " | ".join(change.answers.values()))
-            return str(change.line or ""), *map(safe, (change.input, change.label or "", *answers))
+            line = [] if result.is_of_text else [str(change.line or "")]
+            return *line, *map(safe, (change.input, change.label or "", *answers))
 
         columns = [Column("line", 5, right=True), Column("input", 14, grows=True)]
         columns += [Column("label", 14, spare=1), Column("reference", 22), Column("changed to", 22)]
         self.table.border_title = f"{plural(len(result.changes), 'row')} on which targets disagree"
         if result.is_of_text:
             self.table.border_title = "The changed next tokens with the largest divergence"
-            columns[:3] = [
-                Column("", 0),
-                Column("text", 14, grows=True),
-                Column("goes on", 14, spare=1),
-            ]
+            columns[:3] = [Column("text", 14, grows=True), Column("goes on", 14, spare=1)]
         self.table.show(columns, len(result.changes), row, cursor=0)
 
     def on_long_table_highlighted(self, message: LongTable.Highlighted) -> None:
         if self.evaluated and message.index < len(changes := self.evaluated.result.changes):
             place = f"{message.index + 1} of {len(changes)}"
-            self.output.border_title = f"Changed row {place}; ↑ and ↓ step through them"
+            unit = "token" if self.evaluated.result.is_of_text else "row"
+            self.output.border_title = f"Changed {unit} {place}; ↑ and ↓ step through them"
             work = partial(changed_row, self.evaluated, changes[message.index])
             self.tasks.start("run", work, self._show, super().fail)
         elif not self.evaluated and message.index < len(self.history):

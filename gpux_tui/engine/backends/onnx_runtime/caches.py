@@ -1,6 +1,6 @@
 """Key-value caches that stay on the device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,8 @@ import numpy as np
 from ...cache import Cache
 from ...spec import Decoder, SessionSpec
 from .installation import runtime
+
+_MASK_STEP = 64  # tokens between two changes of its shape
 
 
 class GrowingCache(Cache):
@@ -41,13 +43,13 @@ class GrowingCache(Cache):
         self._binding.bind_output(self.decoder.logits)  # or the last run's shape would be expected
         self._run(self._binding)
 
-    def _step(self, feeds: dict[str, np.ndarray]) -> np.ndarray:
+    def _step(self, tokens: Sequence[int]) -> np.ndarray:
         for present in self.decoder.presents.values():
             self._binding.bind_output(present, *self._place)
-        self._advance(feeds)
+        self._advance(self._feeds(tokens))
         logits, *values = self._binding.get_outputs()
         self._values, self._past = dict(zip(self.decoder.presents, values, strict=True)), {}
-        self._length = len(self.tokens) + feeds[self.decoder.ids].size
+        self._length = len(self.tokens) + len(tokens)
         for name, value in self._values.items():
             self._binding.bind_ortvalue_input(name, value)
         return np.asarray(logits.numpy())
@@ -56,7 +58,8 @@ class GrowingCache(Cache):
 class FixedCache(GrowingCache):
     """One buffer is both input and output, so that no run copies the tokens before it."""
 
-    _capacity = 0
+    _capacity = _held_at = 0
+    _held: dict[str, np.ndarray] = {}
 
     def _cut(self, length: int, capacity: int) -> None:
         if capacity <= self._capacity:
@@ -71,6 +74,35 @@ class FixedCache(GrowingCache):
             self._values[name] = value
         self._capacity = capacity
 
-    def _step(self, feeds: dict[str, np.ndarray]) -> np.ndarray:
+    def _step(self, tokens: Sequence[int]) -> np.ndarray:
+        if self._held and len(tokens) == 1 and self._held_at == len(self.tokens):
+            return self._step_in_place(tokens[0])
+        feeds, self._held = self._feeds(tokens), {}
         self._advance(feeds)
-        return np.asarray(self._binding.get_outputs_as_ortvaluevector()[0].numpy())
+        logits = np.asarray(self._binding.get_outputs_as_ortvaluevector()[0].numpy())
+        if len(tokens) == 1 and self.decoder.pads_mask and self._place[0] == "cpu":
+            self._hold(feeds | {self.decoder.logits: np.empty_like(logits)})
+        return logits
+
+    def _hold(self, tensors: dict[str, np.ndarray]) -> None:
+        """Bind tensors that the next tokens only write to.
+
+        While no shape changes, ONNX Runtime also reuses its plan of the run's memory.
+        """
+        self._held, self._held_at, mask = tensors, len(self.tokens) + 1, str(self.decoder.mask)
+        room = min(_MASK_STEP, self._capacity - self._held_at)
+        tensors[mask] = np.pad(tensors[mask], [(0, 0), (0, room)])
+        for name, tensor in tensors.items():
+            is_output = name == self.decoder.logits
+            bind = self._binding.bind_output if is_output else self._binding.bind_input
+            bind(name, "cpu", 0, tensor.dtype.type, tensor.shape, tensor.ctypes.data)
+
+    def _step_in_place(self, token: int) -> np.ndarray:
+        decoder, held, place = self.decoder, self._held, self._held_at
+        mask = held[str(decoder.mask)]
+        held[decoder.ids][0, 0], mask[0, place] = token, 1
+        if decoder.positions:
+            held[decoder.positions][0, 0] = place
+        self._run(self._binding)
+        self._held_at = place + 1 if place + 1 < mask.shape[1] else -1
+        return held[decoder.logits]

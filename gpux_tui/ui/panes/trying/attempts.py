@@ -181,7 +181,7 @@ def changed_row(evaluated: Evaluated, change: Change, job: Job) -> Attempt:
     if not isinstance(exam, TaskExam):
         others = (Reply(name, "", said, differs=True) for name, said in change.answers.items())
         first = Reply(str(exam.reference), "reference", change.reference)
-        return Attempt(f"{change.input} goes on with {change.label}", [first, *others])
+        return Attempt(f"{change.input}  (it goes on with {change.label})", [first, *others])
     task, right = exam.task, answer_at(exam.expected, change.row)
     replies = [_reply(task, str(exam.reference), "reference", right, None)]
     for each in evaluated.result.targets:

@@ -18,6 +18,7 @@ class Transcript(TextView):
     def __init__(self) -> None:
         super().__init__(title="Chat", id="chat")
         self.turns: list[Turn] = []
+        self._follows = True
         self._drawn: dict[int, tuple[Turn, int, list[Text]]] = {}  # by place, with the width
 
     def clear(self, hint: str = "") -> None:
@@ -26,11 +27,15 @@ class Transcript(TextView):
 
     def put(self, place: int, turn: Turn) -> None:
         """It follows the end, unless the user has scrolled away from there."""
-        follows = self.is_vertical_scroll_end or place == len(self.turns)
+        self._follows |= place == len(self.turns)
         self.turns[place:] = [turn]
         self.show(self._all_lines, keep_place=True)
-        if follows:
-            self.scroll_end(animate=False, immediate=True)
+        if self._follows:
+            self.scroll_end(animate=False)
+
+    def watch_scroll_y(self, old_value: float, new_value: float) -> None:
+        super().watch_scroll_y(old_value, new_value)
+        self._follows = new_value >= self.max_scroll_y or (self._follows and new_value >= old_value)
 
     def _all_lines(self, width: int) -> Iterator[Text]:
         for place, turn in enumerate(self.turns):
@@ -45,12 +50,8 @@ class Transcript(TextView):
         note = safe(said.note, tone(self.app, "error") if said.failed else "dim")
         split = said.leaves_at[1] if said.leaves_at else len(said.text)
         same, other = map(printable_lines, (said.text[:split], said.text[split:]))
-        parts = [
-            name,
-            note,
-            Text.assemble(same, ("≠" * bool(said.leaves_at), f"reverse {warning}")),
-        ]
-        parts[-1].append(other, warning)
+        mark = ("≠" * bool(said.leaves_at), f"reverse {warning}")
+        parts = [part for part in (name, Text.assemble(same, mark, (other, warning)), note) if part]
         if said.leaves_at:
             parts.append(Text(f"≠ It differs from token {said.leaves_at[0]:,} on.", warning))
         elif said.is_same:
