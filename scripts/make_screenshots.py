@@ -1,4 +1,7 @@
-"""Make the pictures in docs/images from real runs on MiniLM and the digits sample."""
+"""Make the pictures in docs/images from real runs on MiniLM and the digits sample.
+
+With the folder of a pulled SmolLM2-135M-Instruct as its argument, it makes that of the chat.
+"""
 
 import asyncio
 import os
@@ -43,6 +46,22 @@ async def photograph() -> None:
         save_png(app, IMAGES / "run.png")
 
 
+async def photograph_chat(project: str) -> None:
+    app = Workbench(locate(project), "run")
+    async with app.run_test(size=(120, 30)) as pilot:
+        await until(lambda: app.controller and app.controller.state.project)
+        await pilot.press("ctrl+t", "tab", *"cpu cpu:variant=int4", "enter")
+        for text in ("What is the capital of France?", "Describe that city in two sentences."):
+            await pilot.pause(0.5)
+            await pilot.press(*text, "enter")
+            await pilot.pause(0.5)
+            await until(lambda: set(app.tasks.running) == {"watch"})
+        await pilot.pause(0.5)
+        save_png(app, IMAGES / "chat.png")
+
+
+if sys.argv[1:]:
+    sys.exit(asyncio.run(photograph_chat(sys.argv[1])))
 with tempfile.TemporaryDirectory() as home:
     os.environ["GPUX_HOME"] = home
     for command in ("env add openvino", "pull Xenova/all-MiniLM-L6-v2"):
