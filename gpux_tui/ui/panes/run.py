@@ -214,6 +214,7 @@ class RunPane(Pane):
             )
 
         self.input.value = ""
+        self.tell("")
         show(Turn(question))
         self.tasks.start("run", work, show, failed, "Answering")
 
