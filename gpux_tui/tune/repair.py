@@ -66,8 +66,14 @@ class Repairer:
             change = "It leaves the rarest values out of each range, so that the rest are finer."
             if self.attempt(replace(target, variant=clipped), change).status != "rejected":
                 return
-        if (variant_of(target) or "").endswith(PRECISION_STEPS):
+        if (variant_of(target) or "").endswith(PRECISION_STEPS) and not self._fails_at_8(target):
             self._keep_fewest(target)
+
+    def _fails_at_8(self, target: Target) -> bool:
+        """Whether a language model in 4 bits would miss the limit even with every layer kept."""
+        twin = replace(target, variant="int8-weights", keep=None, block=None, data=None)
+        known = self.board[twin] if target.has_step(*INT4) and twin in self.board else None
+        return bool(known and known.last_grade.is_of_text and not known.last_grade.passes)
 
     def _order(self, ranking: Ranking, is_of_text: bool) -> list[Layer]:
         """A language model's time, like its size, goes by the bytes of its weights."""

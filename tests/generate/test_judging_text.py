@@ -13,13 +13,18 @@ from tiny_decoder import logits_of
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.datasets import DataRequest
+from gpux_tui.data.grades import Grade
 from gpux_tui.data.passages import JUDGING, calibration_passages, read_passages
 from gpux_tui.project.project import open_project
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.running.plans import make_plan
 from gpux_tui.tasks.metrics import mean_interval
+from gpux_tui.tune.board import Board
 from gpux_tui.tune.evidence import Evidence
+from gpux_tui.tune.memo import Look
 from gpux_tui.tune.options import TuneOptions
+from gpux_tui.tune.repair import Repairer
+from gpux_tui.tune.result import Candidate
 from gpux_tui.variants.gptq import round_weight
 
 SPOILED = "cpu:model=spoiled.onnx"
@@ -202,6 +207,17 @@ def test_a_search_judges_no_passage_that_it_calibrates_on(tiny):
     own = [each for each in seen if each in passages(tiny).tokens]
     assert sorted([*parts[0], *parts[1], *own]) == sorted(passages(tiny).tokens)
     assert min(map(len, (*parts, own))) > 3
+
+
+def test_4_bits_are_not_repaired_where_8_bits_miss_the_limit():
+    board, ranked = Board("size", {"max_kl": 0.05}, lambda _: None), []
+    for name, kl in (("int8-weights", 0.06), ("int4", 1.6)):
+        grade = Grade(metric="perplexity", count=99, passes=False, kl=kl, kl_interval=(kl, kl))
+        found = Candidate(target=f"cpu:variant={name}", status="rejected", grade=grade)
+        board.add(parse_target(found.target), Look(candidate=found))
+    for target in board:
+        Repairer(None, board, None, ranked.append).repair(target)
+    assert [target.variant for target in ranked] == ["int8-weights"]
 
 
 def test_tune_mixes_bits_to_keep_a_limit_on_kl_and_saves_it(tiny):
