@@ -85,7 +85,8 @@ class TextExam(Exam):
         return cache_key(self.passages)
 
     def agrees(self, answers: Answers) -> np.ndarray:
-        return np.asarray(answers["best"] == self.expected["best"])
+        best = np.concatenate([each["best"] for each in self._expected])
+        return np.asarray(answers["best"] == best)
 
     def reference_interval(self) -> Interval | None:
         if not self.reference:

@@ -118,12 +118,8 @@ class _Exchange:
 
     async def _read(self, predictor: Predictor, model: LanguageModel, is_chat: bool) -> Asked:
         request, limit = Request(*self._asgi[:2]), self._service.max_body
-        predictor.require_room()
-        try:
-            async with asyncio.timeout(predictor.serving.timeout):
-                body = await self._service.uploads.read(request, limit, predictor.capacity)
-        except TimeoutError:
-            raise predictor.too_late() from None
+        deadline = time.monotonic() + predictor.serving.timeout
+        body = await self._service.read_body(predictor, request, deadline)
         plain = await decompressed(request, body, limit)
         return await asyncio.to_thread(read_request, model, plain, is_chat)
 

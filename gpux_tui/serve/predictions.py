@@ -2,7 +2,6 @@
 
 import asyncio
 import string
-import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar
@@ -102,12 +101,7 @@ async def _answer(
         feeds, write = await _call(is_quick, read, predictor.project, plain, request)
         return feeds
 
-    predictor.require_room()  # which saves the client its upload
-    try:
-        async with asyncio.timeout(deadline - time.monotonic()):
-            body = await service.uploads.read(request, limit, predictor.capacity)
-    except TimeoutError:
-        raise predictor.too_late() from None
+    body = await service.read_body(predictor, request, deadline)
     outputs = await predictor.predict(decode, deadline)
     assert write is not None
     content, headers = await _call(_is_small(outputs), write, outputs)

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 
 from starlette.exceptions import HTTPException
+from starlette.requests import Request
 
 from gpux_tui.base.errors import Cancelled, explain
 from gpux_tui.base.files import stamps
@@ -85,6 +86,14 @@ class Service:
         finally:
             counted.predictor.users -= 1
             self.metrics.count_request(counted.status, time.monotonic() - counted.started)
+
+    async def read_body(self, predictor: Predictor, request: Request, deadline: float) -> bytes:
+        predictor.require_room()  # which saves the client its upload
+        try:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                return await self.uploads.read(request, self.max_body, predictor.capacity)
+        except TimeoutError:
+            raise predictor.too_late() from None
 
     def describe(self) -> str:
         predictor = self.current

@@ -59,8 +59,8 @@ def token_divergence(ours: dict[str, np.ndarray], theirs: dict[str, np.ndarray])
     )
     half = p.shape[1] // 2
     likeliest = (np.exp(p[:, :half]) * (p - q)[:, :half]).sum(1)
-    ratios = (q - p)[:, half:] - (q_rest - p_rest)[:, None]
-    among = (np.expm1(ratios.clip(max=_MOST_LOG_RATIO)) - ratios.clip(max=_MOST_LOG_RATIO)).mean(1)
+    ratios = ((q - p)[:, half:] - (q_rest - p_rest)[:, None]).clip(max=_MOST_LOG_RATIO)
+    among = (np.expm1(ratios) - ratios).mean(1)
     return np.asarray(np.maximum(likeliest + np.exp(p_rest) * (p_rest - q_rest + among), 0))
 
 
