@@ -1,7 +1,16 @@
-"""The server on MiniLM, as ratios to a bare batch-1 loop and to a race, taken in turn with it."""
+"""The server on MiniLM, as ratios to a bare batch-1 loop and to a race, taken in turn with it.
+
+Usage: python benchmarks/serving.py [rates] [sentences] [tuned] [memory]
+For sentences, GPUX_BENCH_STSB names a CSV file with the columns text and text_pair.
+"""
 
 import asyncio
+import base64
+import csv
+import itertools
 import json
+import os
+import random
 import re
 import statistics
 import subprocess
@@ -10,11 +19,16 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import onnxruntime
 import psutil
-from common import GPUX, bare_loop_ms, gpux, minilm, scratch, with_range, write_chain
+from common import GPUX, MINILM, bare_loop_ms, gpux, minilm, scratch, with_range, write_chain
+
+from gpux_tui.base.jobs import Job
+from gpux_tui.data.texts import encode_texts
+from gpux_tui.project.project import open_project
 
 ROUNDS, SECONDS = 7, 2.0
 TOKENS = {
@@ -42,23 +56,31 @@ def server(folder: Path) -> Iterator[tuple[int, psutil.Process]]:
             process.terminate()
 
 
-def load(port: int, values: dict, clients: int, seconds: float, most: int = 10**6) -> list[float]:
-    """Each answer's milliseconds. The clients are kept light, since they share the cores."""
+def posted(path: str, values: dict) -> bytes:
     body = json.dumps(values).encode()
-    request = b"POST /predict HTTP/1.1\r\nhost: x\r\ncontent-length: %d\r\n\r\n%s" % (
-        len(body),
-        body,
-    )
+    return f"POST {path} HTTP/1.1\r\nhost: x\r\ncontent-length: {len(body)}\r\n\r\n".encode() + body
+
+
+def load(port: int, values: dict, clients: int, seconds: float, most: int = 10**6) -> list[float]:
+    return send(port, itertools.repeat(posted("/predict", values), most), clients, seconds)
+
+
+def send(
+    port: int, requests: Iterator[bytes], clients: int, seconds: float, kept: dict | None = None
+) -> list[float]:
+    """Each answer's milliseconds. The clients are kept light, since they share the cores."""
     times: list[float] = []
     end = time.perf_counter() + seconds
 
     async def client() -> None:
         reader, writer = await asyncio.open_connection("127.0.0.1", port, limit=2**20)
-        while (start := time.perf_counter()) < end and len(times) < most:
+        while (start := time.perf_counter()) < end and (request := next(requests, None)):
             writer.write(request)
             head = await reader.readuntil(b"\r\n\r\n")
             assert head.startswith(b"HTTP/1.1 200"), head
-            await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
+            body = await reader.readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
+            if kept is not None:
+                kept[request] = body
             times.append((time.perf_counter() - start) * 1000)
         writer.close()
 
@@ -93,6 +115,48 @@ def rates(folder: Path) -> None:
     print(f"A lone client waits longer by {with_range(waits)} ms")
 
 
+def sentences(folder: Path) -> None:
+    """32 clients, each with one sentence of stsb.csv at a time, against a loop over the same."""
+    if "GPUX_BENCH_STSB" not in os.environ:
+        return
+    with Path(os.environ["GPUX_BENCH_STSB"]).open(encoding="utf-8") as file:
+        texts = [row[name] for row in csv.DictReader(file) for name in ("text", "text_pair")]
+    random.Random(0).shuffle(texts)
+    gpux("pull", MINILM, "-o", pulled := folder / "pulled")
+    session, opened = onnxruntime.InferenceSession(minilm()), open_project(str(pulled), Job())
+    feeds = [encode_texts(opened, [text]) for text in texts]
+    routes = {
+        "/v1/embeddings": [{"input": text, "encoding_format": "base64"} for text in texts],
+        "/predict": [{"text": text} for text in texts],
+    }
+    gains: dict[str, list[float]] = {path: [] for path in routes}
+    with server(pulled) as (port, _):
+        for _ in range(3):
+            started = time.perf_counter()
+            states = [session.run(None, each)[0] for each in feeds]
+            bare = time.perf_counter() - started
+            for path, bodies in routes.items():
+                time.sleep(0.2)  # until the loop's threads stop spinning
+                requests, answers = [posted(path, body) for body in bodies], {}
+                started = time.perf_counter()
+                send(port, iter(requests), 32, 600, answers)
+                gains[path].append(bare / (time.perf_counter() - started))
+                errors = map(error_of, (json.loads(answers[each]) for each in requests), states)
+                print(f"{path}: the largest difference from the loop is {max(errors):.1g}")
+        sizes = json.load(urlopen(f"http://127.0.0.1:{port}/metrics"))["batch_sizes"]
+    mean = sum(int(rows) * runs for rows, runs in sizes.items()) / sum(sizes.values())
+    print(f"A bare loop makes {len(texts) / bare:.0f} a second; a mean batch has {mean:.1f}")
+    for path, found in gains.items():
+        print(f"{path}: {with_range(found)}×")
+
+
+def error_of(answer: dict, states: np.ndarray) -> float:
+    if "data" not in answer:
+        return np.abs(np.array(answer["last_hidden_state"]) - states).max()
+    vector = np.frombuffer(base64.b64decode(answer["data"][0]["embedding"]), "f4")
+    return np.abs(vector - states[0].mean(0)).max()
+
+
 def tuned(folder: Path) -> None:
     """Whether the server reaches what `tune` and `bench` report, at 128 tokens with no batching."""
     plain, best = (project(folder / name, minilm(), 1) for name in ("plain", "best"))
@@ -121,6 +185,6 @@ def memory(folder: Path) -> None:
 
 
 with scratch() as scratch_folder:
-    for part in (rates, tuned, memory):
+    for part in (rates, sentences, tuned, memory):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             part(scratch_folder)

@@ -29,6 +29,15 @@ def strip_colour(text: str) -> str:
     return _ANSI_COLOUR.sub("", text)
 
 
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*|<>\[\]&~]|(?<!\w)_)", r"\\\1", printable(text))
+
+
+def markdown_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    head, *body = ("| " + " | ".join(map(markdown_text, row)) + " |" for row in (headers, *rows))
+    return [head, "|---" * len(headers) + "|", *body]
+
+
 def shorten(text: str, width: int = 60) -> str:
     return text if len(text) <= width else text[: width - 1] + "…"
 

@@ -2,14 +2,13 @@
 
 import csv
 import io
-import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import write_atomically
 from gpux_tui.base.records import to_json
-from gpux_tui.base.text import format_dims, printable
+from gpux_tui.base.text import format_dims, markdown_table, markdown_text, printable
 from gpux_tui.bench.history import own_files
 from gpux_tui.bench.report import COLUMNS, column_names, conclusion
 from gpux_tui.bench.results import Result, Row
@@ -80,24 +79,17 @@ def _csv(result: Result) -> bytes:
 
 
 def _markdown(result: Result) -> bytes:
-    def escape(text: str) -> str:
-        return re.sub(r"([\\`*|<>\[\]&~]|(?<!\w)_)", r"\\\1", printable(text))
-
-    lines, names = [f"# {escape(result.project)}", ""], column_names(result)
+    lines, names = [f"# {markdown_text(result.project)}", ""], column_names(result)
     for shape, rows in result.by_shape.items():
-        table = [
-            ["target", *names],
-            *([row.target, *(COLUMNS[name](row) for name in names)] for row in rows),
-        ]
-        body = ["| " + " | ".join(map(escape, cells)) + " |" for cells in table]
-        lines += [escape(shape), "", body[0], "|---" * len(table[0]) + "|", *body[1:], ""]
+        cells = ([row.target, *(COLUMNS[name](row) for name in names)] for row in rows)
+        lines += [markdown_text(shape), "", *markdown_table(["target", *names], cells), ""]
         lines += [
-            f"- {escape(row.target)} failed: {escape(row.error)}"
+            f"- {markdown_text(row.target)} failed: {markdown_text(row.error)}"
             for row in rows
             if row.error and not row.incomplete
         ]
-    lines += [f"- {escape(notice.message)}" for notice in result.warnings]
-    return "\n".join([*lines, "", escape(conclusion(result)), ""]).encode()
+    lines += [f"- {markdown_text(notice.message)}" for notice in result.warnings]
+    return "\n".join([*lines, "", markdown_text(conclusion(result)), ""]).encode()
 
 
 def exporter(

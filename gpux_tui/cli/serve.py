@@ -45,6 +45,9 @@ def serve(
         int | None, typer.Option(min=1, max=64, help="Sessions on each device.")
     ] = None,
     watch: Annotated[bool, typer.Option(help="Swap in a changed config or model.")] = True,
+    cases: Annotated[
+        bool, typer.Option("--cases", help="Serve only a model that passes the test cases.")
+    ] = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print each event, such as ready, as a line of JSON.")
     ] = False,
@@ -61,7 +64,7 @@ def serve(
         else:
             _log(sys.stderr, str(event))
 
-    overrides = Overrides(host, port, provider, workers)
+    overrides = Overrides(host, port, provider, workers, replays_cases=cases)
     try:
         run_server(locate(project, config), overrides, tell, watch, settings.verbose)
     except (GpuxError, OSError) as error:

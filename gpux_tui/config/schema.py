@@ -162,6 +162,7 @@ Resample = Annotated[str, _one_of(RESAMPLINGS)]
 TaskName = Annotated[str, _one_of(TASKS)]
 Pooling = Annotated[str, _one_of(("mean", "cls", "max", "last"))]
 Activation = Annotated[str, _one_of(("softmax", "sigmoid", "none"))]
+BatchRule = Annotated[str, _one_of(("trial", "equal", "padded"))]
 LabelForm = Annotated[str, _one_of(("names", "numbers"))]
 Share = Annotated[float, BeforeValidator(read_share), _json_type("string", "number")]
 Drop = Annotated[float, BeforeValidator(read_drop), _json_type("string", "number")]
@@ -277,6 +278,13 @@ class ServingSection(Section):
     host: str = key("The address to listen on. Any but loopback exposes the model.", "127.0.0.1")
     port: int = key("The port to listen on; 0 takes a free one.", 8080, ge=0, le=65535)
     batch_size: Count = key("The most rows that are run together. 1 turns batching off.", 1)
+    batching: BatchRule = key(
+        "trial batches what keeps its answers in a trial. equal and padded skip that comparison.",
+        "trial",
+    )
+    batch_tokens: Count | None = key(
+        "The most tokens in a batch of texts, with padding. By default 384 on CPU, else 4,096."
+    )
     max_wait_ms: float = key("How long a busy server waits to fill a batch.", 2, ge=0, le=10**4)
     timeout: Seconds = key("Seconds until a request is answered with 504.", 5)
     max_workers: int = key("Sessions on each device, which run side by side.", 1, ge=1, le=64)

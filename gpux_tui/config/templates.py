@@ -16,6 +16,7 @@ from gpux_tui.config.schema import DTYPES, PortSection
 from gpux_tui.model.reading import Model
 from gpux_tui.model.types import Port
 
+_TEXT_BATCH = 32  # short texts gain most from a batch, and serving.batch_tokens bounds long ones
 _PORTS = """\
 # In a shape, a name or -1 is a dynamic dimension.
 inputs:{inputs}
@@ -45,7 +46,7 @@ runtime:
 
 serving:
   port: 8080
-  batch_size: 1  # more runs waiting requests together
+  batch_size: {batch_size}  # the most waiting requests that run together
 """
 
 
@@ -87,6 +88,7 @@ def new_config(
     return _TEMPLATE.format(
         task=f"\ntask: {found.task}  # for {commands} and gpux eval" if found.task else "",
         sections="".join(f"\n{key}:{block(keys, 0)}\n" for key, keys in sections.items() if keys),
+        batch_size=_TEXT_BATCH if "tokenizer" in found.preprocessing and not generates else 1,
         name=inline(name or default_name(model.path)),
         source=inline(path_from(folder, model.path)),
         ports=_GENERATION if generates else ports,

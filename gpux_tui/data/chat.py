@@ -18,7 +18,6 @@ from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.text import shorten
 
-Message = dict[str, str]  # with a role and content
 _LONGEST_REPEAT = 100_000
 _REMEDY = "Name another in generation.chat_template, or use the model without one (--raw)."
 
@@ -72,7 +71,7 @@ class ChatTemplate:
         except (TemplateError, RecursionError, SyntaxError) as error:
             raise _unusable(error) from error
 
-    def render(self, messages: Sequence[Message]) -> str:
+    def render(self, messages: Sequence[Mapping[str, str]]) -> str:
         deadline, tracer = time.monotonic() + limits.TEMPLATE_SECONDS, sys.gettrace()
 
         def watch(*_: object) -> Any:

@@ -17,6 +17,9 @@ from gpux_tui.data.casting import Feeds, cast_inputs
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 
+Formats = tuple[str, ...] | None  # by Pillow's names; None is all
+# Not all of them, since for some, such as EPS, Pillow starts another program.
+_UPLOAD_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LETTERBOX_GREY = "#727272"
 _SAMPLE_FORMAT, _UNSIGNED = 339, (1,)  # a tag of TIFF, and its default
@@ -60,10 +63,12 @@ def _eight_bits(samples: np.ndarray, is_sixteen_bits: bool, name: str, job: Job)
     return Image.fromarray(scaled.round().astype(np.uint8))
 
 
-def _open(source: Path | bytes, mode: str, job: Job) -> Image.Image:
-    name = source.name if isinstance(source, Path) else "stdin"
+def _open(source: Path | bytes, name: str, formats: Formats, mode: str, job: Job) -> Image.Image:
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(_stream(source)) as file:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            Image.open(_stream(source), "r", formats) as file,
+        ):
             if file.width * file.height > limits.IMAGE_PIXELS:
                 raise Image.DecompressionBombError(f"it has over {limits.IMAGE_PIXELS:,} pixels")
             tags = getattr(file, "tag_v2", None)
@@ -77,7 +82,10 @@ def _open(source: Path | bytes, mode: str, job: Job) -> Image.Image:
         return _in_mode(image, mode)
     except _UNREADABLE as error:
         unknown = isinstance(error, UnidentifiedImageError)
-        reason = "it is damaged, or in a form that Pillow does not read" if unknown else error
+        others = (
+            f"is none of {', '.join(formats)}" if formats else "in a form that Pillow does not read"
+        )
+        reason = f"it is damaged, or {others}" if unknown else error
         raise InputError(
             f"Cannot read the image {name}: {reason}.", "Use a PNG or JPEG."
         ) from error
@@ -141,6 +149,14 @@ def image_port(project: Project) -> Port | None:
 
 
 def encode_image(project: Project, source: Path | bytes, job: Job) -> Feeds:
+    return _encode(project, source, source.name if isinstance(source, Path) else "stdin", None, job)
+
+
+def encode_upload(project: Project, content: bytes, name: str, job: Job) -> Feeds:
+    return _encode(project, content, name, _UPLOAD_FORMATS, job)
+
+
+def _encode(project: Project, source: Path | bytes, name: str, formats: Formats, job: Job) -> Feeds:
     port = image_port(project)
     if port is None or port.type.shape is None:
         raise InputError("The model has no input that an image fits.", "Give JSON or a .npy file.")
@@ -150,7 +166,9 @@ def encode_image(project: Project, source: Path | bytes, job: Job) -> Feeds:
     channels, height, width = (axes[2], *axes[:2]) if channels_last else axes
     fixed = [width, height] if isinstance(width, int) and isinstance(height, int) else None
     mode = _MODES.get(channels if isinstance(channels, int) else 3, "RGB")
-    pixels = np.atleast_3d(np.asarray(_fit(_open(source, mode, job), settings, fixed)))
+    pixels = np.atleast_3d(
+        np.asarray(_fit(_open(source, name, formats, mode, job), settings, fixed))
+    )
     if "float" in port.type.dtype:
         if not settings.model_fields_set & IMAGE_KEYS:
             job.warn(NO_IMAGE_SETTINGS)

@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -34,7 +35,16 @@ from gpux_tui.data.texts import (
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 
-Item = Text | Path | bytes | Mapping[str, Any]
+
+@dataclass(frozen=True)
+class Upload:
+    """An image from a client of the server. Whatever it holds, it is read as nothing else."""
+
+    name: str
+    content: bytes
+
+
+Item = Text | Path | bytes | Upload | Mapping[str, Any]
 Encoded = Tokens | Feeds  # tokens are padded only once their batch is known
 
 
@@ -65,7 +75,7 @@ def _as_array(port: Port | None, value: Any) -> Any:
     return tensor[None] if tensor.ndim == rank - 1 else tensor
 
 
-def _rows_of(project: Project, given: Mapping[str, Any]) -> list[Item]:
+def rows_of(project: Project, given: Mapping[str, Any]) -> list[Item]:
     ports = {port.name: port for port in project.model.inputs}
     arrays = {name: _as_array(ports.get(name), value) for name, value in given.items()}
     counts = {len(a) if isinstance(a, np.ndarray) and a.ndim else 1 for a in arrays.values()}
@@ -90,7 +100,7 @@ def items_in(project: Project, given: Any) -> list[Item]:
     if isinstance(given, Mapping):
         if list(given) == ["image"] and isinstance(given["image"], str | Path):
             return [project.find_file(str(given["image"]))]
-        return _rows_of(project, given)
+        return rows_of(project, given)
     if isinstance(given, str):
         return [given if ports[0].may_hold_ids or reads_text(project) else Path(given)]
     if isinstance(given, Path | bytes):
@@ -103,7 +113,7 @@ def items_in(project: Project, given: Any) -> list[Item]:
     if len(ports) != 1 or given is None:
         cause = f"{shorten(repr(given))} is not an item for this model."
         raise InputError(cause, "Give a text, a pair of texts, a path, or values by input name.")
-    return _rows_of(project, {ports[0].name: given})
+    return rows_of(project, {ports[0].name: given})
 
 
 def is_one_item(project: Project, given: Any) -> bool:
@@ -137,6 +147,17 @@ def describe_item(item: Item | None) -> str:
     return item.name if isinstance(item, Path) else item if isinstance(item, str) else ""
 
 
+def text_size(item: Item) -> int:
+    """Its characters, or 0 if it is no text."""
+    return (
+        sum(map(len, item))
+        if isinstance(item, tuple)
+        else len(item)
+        if isinstance(item, str)
+        else 0
+    )
+
+
 def _encode(project: Project, item: Item, job: Job) -> Encoded:
     if isinstance(item, Path) and item.suffix.lower() == ".txt":
         item = read_text_file(item)
@@ -146,6 +167,10 @@ def _encode(project: Project, item: Item, job: Job) -> Encoded:
         feeds = encode_texts(project, [item])
     elif isinstance(item, Path):
         feeds = from_file(project, item, job)
+    elif isinstance(item, Upload):
+        from gpux_tui.data.images import encode_upload
+
+        feeds = encode_upload(project, item.content, item.name, job)
     elif isinstance(item, bytes):
         feeds = from_piped(project, item, job)
     else:

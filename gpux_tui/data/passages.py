@@ -1,5 +1,6 @@
 """Running text for a language model, in passages of one length."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,6 +27,11 @@ class Passages:
     path: Path
     tokens: list[list[int]]
     given: int  # how many the text has
+
+
+def example_sentences() -> list[str]:
+    """Of the built-in text, for where the user has given none."""
+    return re.split(r"(?<=\.)\s+", read_text_file(JUDGING))
 
 
 def checkpoint_of(project: Project, job: Job) -> Checkpoint:

@@ -226,6 +226,20 @@ def _pad_id(held: HeldTokenizer) -> int:
     return next((pad for pad in found if pad is not None), 0)
 
 
+def padding_values(project: Project) -> dict[str, int]:
+    """What each input is padded with. Empty unless each has a value for every token of a text."""
+    model, shapes = project.model, [port.type.shape or () for port in project.model.inputs]
+    if (
+        not (takes_tokens(project) and reads_text(project))
+        or (held := hold_tokenizer(project)).error
+    ):
+        return {}
+    if any(len(shape) != 2 or isinstance(shape[1], int) for shape in shapes):
+        return {}
+    fills = {p.name: int("mask" in p.name.lower() and mask_hides(model, p)) for p in model.inputs}
+    return fills | {_ids_port(model.inputs).name: _pad_id(held)}
+
+
 def token_mask(project: Project, feeds: Feeds, shape: tuple[int, ...]) -> np.ndarray:
     """Where the tokens are that are not padding: by the model's mask, else by their ids."""
     model = project.model

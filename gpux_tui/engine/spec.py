@@ -44,6 +44,7 @@ class SessionSpec:
     optimize: str = "all"
     entries: dict[str, str] = field(default_factory=dict)
     libraries: list[str] = field(default_factory=list)
+    shares_cores: bool = False  # with a server, which its threads should not interrupt
     one_run_at_a_time: bool = False
     captures_graph: bool = False
     save_optimized: str | None = None

@@ -1,5 +1,6 @@
 """The worker's main loop: requests in, replies out, until the parent goes."""
 
+import contextlib
 import itertools
 import os
 import sys
@@ -26,6 +27,14 @@ _PART_NS = 30_000_000
 _END = -1
 
 
+def _stop_preempting() -> None:
+    """On Linux, a thread that wakes then waits for a core. Later threads inherit that."""
+    if sys.platform == "linux":
+        for thread in threading.enumerate():
+            with contextlib.suppress(OSError):
+                os.sched_setscheduler(thread.native_id or 0, os.SCHED_BATCH, os.sched_param(0))
+
+
 class Operations:
     """Each public method is a request that the parent can make. An iterator answers in parts."""
 
@@ -41,6 +50,8 @@ class Operations:
 
     def load(self, spec: dict[str, Any]) -> dict[str, Any]:
         number, wanted = next(self._numbers), SessionSpec(**spec)
+        if wanted.shares_cores:
+            _stop_preempting()
         session = self.sessions[number] = backend_module(wanted.backend).load(wanted)
         if wanted.decoder:
             session.decoder = Decoder(**spec["decoder"])  # which came as a dict
@@ -49,6 +60,7 @@ class Operations:
             "pid": os.getpid(),  # on Windows, the process that was started is only a launcher
             "load_ms": session.load_ms,
             "device": session.device,
+            "output_shapes": session.output_shapes,
         }
 
     def placement(self, session: int) -> list[list[Any]] | None:

@@ -32,19 +32,19 @@ class Location:
         return self.bare_model is not None and not self.config_path.exists()
 
 
-def _shipped_samples() -> Path:
+def shipped_samples() -> Path:
     package = Path(__file__).parents[1]
     installed = package / "sample_models"
     return installed if installed.is_dir() else package.parent / "sample_models"
 
 
 def sample_names() -> list[str]:
-    return sorted(config.parent.name for config in _shipped_samples().glob("*/gpux.yml"))
+    return sorted(config.parent.name for config in shipped_samples().glob("*/gpux.yml"))
 
 
 def _sample(name: str) -> Location:
     """The user's own copy of a sample. One that they never edited follows a new release."""
-    folder, shipped = data_path("samples", name), _shipped_samples() / name
+    folder, shipped = data_path("samples", name), shipped_samples() / name
     config = folder / CONFIG_NAMES[0]
     if not folder.is_dir():
         with building(folder) as draft:

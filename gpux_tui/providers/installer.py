@@ -1,6 +1,7 @@
 """Making environments with uv, or taking in ones that exist."""
 
 import contextlib
+import re
 import shutil
 import sys
 import tempfile
@@ -36,6 +37,12 @@ class NewEnvironment:
     libraries: Sequence[str] = ()
     cuda: int | None = None
     replace: bool = False
+
+
+def cuda_major_of(gpu_wheel: str | None) -> int:
+    """That a version of onnxruntime-gpu is built for; the newest, if it is not known."""
+    numbers = tuple(map(int, re.findall(r"\d+", gpu_wheel or "")[:2]))
+    return 12 if numbers and numbers < (1, 27) else 13
 
 
 def python_in(folder: Path) -> Path:

@@ -17,8 +17,9 @@ from gpux_tui.data.parity import Known, compare_outputs
 from gpux_tui.data.texts import Cuts, Tokens, hold_tokenizer, takes_tokens
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
+from gpux_tui.running.batching import token_budget
 from gpux_tui.running.grouping import Grouper, size_of
-from gpux_tui.tasks.task import Answer, Answers, Task, TaskError, answer_at
+from gpux_tui.tasks.task import NOT_FINITE, Answer, Answers, Task, TaskError, answer_at, is_finite
 from gpux_tui.workers.session import Outputs
 
 Run = Callable[[Feeds], Outputs]
@@ -90,7 +91,9 @@ class Answerer:
         self._known = Known(arithmetic=arithmetic)
         self._warned: set[str] = set()
         self._once = Job(on_warning=self._warn_once)
-        self.grouper = Grouper(self._keeps_answers, target, most_rows)
+        self.grouper = Grouper(
+            self._keeps_answers, token_budget(target).most, target.streams or 1, most_rows
+        )
         self._streams = target.streams or 1
         self.cuts = Cuts()
         self._stalls = 0
@@ -105,8 +108,7 @@ class Answerer:
     def _infer(self, batch: Sequence[Encoded]) -> tuple[Answers, Outputs]:
         feeds = feeds_of(self._project, batch, self._once)
         outputs = self._run(feeds)
-        with np.errstate(all="ignore"):
-            return self._task.read(outputs, feeds, len(batch)), outputs
+        return self._task.answers(outputs, feeds, len(batch)), outputs
 
     def _keeps_answers(self, batch: Sequence[Encoded]) -> bool | None:
         """The outputs are compared too, since a probability near 1 hides a change in its logit."""
@@ -175,11 +177,9 @@ class Answerer:
         """A batch that fails is halved, until the rows at fault are alone. Gives its size."""
         try:
             answers = self._infer([part.encoded for part in parts if part.encoded is not None])[0]
-            if not all(np.isfinite(values).all() for values in answers.values()):
-                cause = "The model's answer has NaN or infinite values"
-                raise GpuxError(
-                    f"{cause}{', and the row has a missing value' * _has_nan(parts[0].encoded)}."
-                )
+            if not is_finite(answers):
+                missing = ", and the row has a missing value" * _has_nan(parts[0].encoded)
+                raise GpuxError(f"{NOT_FINITE}{missing}.")
         except GpuxError as error:
             if len(parts) > 1:
                 self._answer_batch(parts[: len(parts) // 2])

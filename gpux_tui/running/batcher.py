@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.casting import Feeds
-from gpux_tui.data.items import join
-from gpux_tui.running.batching import Likeness, likeness, split
+from gpux_tui.running.batching import Batching, Size
 from gpux_tui.running.replica import Replica
+from gpux_tui.tasks.task import Task
 from gpux_tui.workers.session import Outputs
 
 _POLL_SECONDS = 0.02
@@ -21,8 +21,9 @@ _POLL_SECONDS = 0.02
 @dataclass(eq=False)
 class _Waiting:
     feeds: Feeds
-    rows: int
-    likeness: Likeness | None  # None for one that must run alone
+    size: Size
+    task: Task | None
+    items: int
     deadline: float
     answer: asyncio.Future[Outputs]
 
@@ -31,7 +32,7 @@ class Batcher:
     def __init__(
         self,
         runners: Sequence[Replica],
-        most_rows: int,
+        batching: Batching,
         wait_seconds: float,
         on_batch: Callable[[int], None],
         expects_worker: Callable[[], bool] = lambda: False,
@@ -41,8 +42,7 @@ class Batcher:
         While `expects_worker()`, a runner that is not ready leaves requests in the queue.
         """
         self._expects_worker = expects_worker
-        self._most_rows, self._wait_seconds, self._on_batch = most_rows, wait_seconds, on_batch
-        self._defaults = {port.name for port in runners[0].project.model.optional_inputs}
+        self._batching, self._wait_seconds, self._on_batch = batching, wait_seconds, on_batch
         self._queue: deque[_Waiting] = deque()
         self._arrived = asyncio.Event()
         self._company = 1  # how many requests were about at the last run
@@ -59,11 +59,12 @@ class Batcher:
             loop.cancel()
         self._threads.shutdown(wait=False)
 
-    async def submit(self, feeds: Feeds, deadline: float) -> Outputs:
-        rows, like = likeness(feeds, self._defaults)
-        can_share = 0 < rows < self._most_rows
+    async def submit(
+        self, feeds: Feeds, deadline: float, task: Task | None = None, items: int = 0
+    ) -> Outputs:
+        """With a task, it gives the answers for its `items`, read for a whole batch at once."""
         answer = asyncio.get_running_loop().create_future()
-        waiting = _Waiting(feeds, rows, like if can_share else None, deadline, answer)
+        waiting = _Waiting(feeds, self._batching.size_of(feeds), task, items, deadline, answer)
         self._queue.append(waiting)
         self._arrived.set()
         try:
@@ -80,18 +81,16 @@ class Batcher:
             await self._arrived.wait()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(self._wait_seconds):
-                while len(self._queue) < min(self._company, self._most_rows):
+                while len(self._queue) < min(self._company, self._batching.most_rows):
                     self._arrived.clear()
                     await self._arrived.wait()
 
     def _take(self) -> list[_Waiting]:
-        batch = [self._queue.popleft()]
-        rows = batch[0].rows
-        for waiting in list(self._queue) if batch[0].likeness else ():
-            if waiting.likeness == batch[0].likeness and rows + waiting.rows <= self._most_rows:
-                self._queue.remove(waiting)
-                batch.append(waiting)
-                rows += waiting.rows
+        """The one that has waited longest always goes, so none waits for ever."""
+        queued = [each for each in self._queue if each.task is self._queue[0].task]
+        batch = [queued[n] for n in self._batching.choose([each.size for each in queued])]
+        for waiting in batch:
+            self._queue.remove(waiting)
         return batch
 
     async def _work(self, runner: Replica) -> None:
@@ -103,7 +102,7 @@ class Batcher:
                 await asyncio.sleep(_POLL_SECONDS)
                 continue
             batch = self._take()
-            self._on_batch(sum(max(waiting.rows, 1) for waiting in batch))
+            self._on_batch(sum(max(waiting.size.rows, 1) for waiting in batch))
             answers = await asyncio.get_running_loop().run_in_executor(
                 self._threads, self._run, runner, batch
             )
@@ -124,11 +123,20 @@ class Batcher:
         # A compiled run is stopped only by killing its worker, so it always gets the whole time.
         allowed = config.serving.timeout if runner.plan.provider.compiles else left
         timeout = min(config.runtime.timeout, allowed)
+        task, sizes = batch[0].task, [each.size for each in batch]
+
+        def run(feeds: Feeds) -> Outputs:
+            outputs, rows = (
+                runner.run(feeds, self._job, timeout)[0],
+                sum(each.items for each in batch),
+            )
+            return task.answers(outputs, feeds, rows) if task else outputs
+
         try:
             if len(batch) == 1:
-                return [runner.run(batch[0].feeds, self._job, timeout)[0]]
-            outputs, _ = runner.run(join([waiting.feeds for waiting in batch]), self._job, timeout)
-            return list(split(outputs, [waiting.rows for waiting in batch]))
+                return [run(batch[0].feeds)]
+            requests = [each.feeds for each in batch]
+            return list(self._batching.run_together(run, requests, sizes, crops=not task))
         except Exception as error:
             if len(batch) == 1:
                 return [error]

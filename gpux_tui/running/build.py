@@ -16,7 +16,7 @@ from gpux_tui.project.info import model_info
 from gpux_tui.project.project import Project
 from gpux_tui.project.shared_folder import BUILDS, STATE, Share
 from gpux_tui.running import build_store
-from gpux_tui.running.cases import replay_cases
+from gpux_tui.running.cases import replay_cases, require_same_answers
 from gpux_tui.running.exam import Exam, Sitter
 from gpux_tui.running.exams import configured_exam
 from gpux_tui.running.info import provider_info
@@ -57,18 +57,6 @@ def _first_run_ms(runner: Runner, typed: str | None, job: Job) -> float | None:
         job.warn(f"The model loads, but was not run. {error}")
         return None
     return run_inputs(runner, inputs, job)[2]
-
-
-def _require_same_answers(plan: Plan, cases: dict[str, Parity]) -> None:
-    failed = {name: case for name, case in cases.items() if case.status == "differ"}
-    reasons = "; ".join(f"{name}: {str(case.reason).rstrip('.')}" for name, case in failed.items())
-    if failed and not any(case.compared for case in failed.values()):
-        raise RunError(f"A test case could not be replayed on {plan.target}. {reasons}.")
-    if failed:
-        raise RunError(
-            f"The answers on {plan.target} have moved. {reasons}.",
-            "If that is intended, record the cases again or widen tolerance in gpux.yml.",
-        )
 
 
 def _graded(runner: Runner, exam: Exam, job: Job) -> Grade:
@@ -121,7 +109,7 @@ def build(
             cases = replay_cases(runner, job) if replay else {}
             grade = _graded(runner, exam, job) if exam else None
         plan = runner.plan
-        _require_same_answers(plan, cases)
+        require_same_answers(plan.target, cases)
         job.check()
         build_store.mark_unmarked(share)
         if kept := destinations.get(plan.spec.model):

@@ -10,19 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.errors import GpuxError, RunError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import Record, read_record, write_record
 from gpux_tui.base.text import plural
 from gpux_tui.data.casting import Feeds
 from gpux_tui.data.parity import Parity
+from gpux_tui.model.decoders import read_decoder
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.project import Project
 from gpux_tui.project.shared_folder import CASES, OtherProject, Share
+from gpux_tui.providers.targets import Target
 from gpux_tui.running.batching import likeness
 from gpux_tui.running.judge import Judge
 from gpux_tui.running.runner import Runner, open_runner
 from gpux_tui.tasks.catalogue import open_task
+from gpux_tui.tasks.task import is_finite
 from gpux_tui.workers.session import Outputs
 
 
@@ -32,6 +35,7 @@ class Case(Record):
     outputs: dict[str, Any]
     unstable: list[str] = []  # outputs that differ from run to run
     config: str | None = None  # whose it is; release 0.1.0 did not say
+    by_answer: bool = False  # whether the same answer is enough, as for an export without its data
 
 
 def _pack(value: Any) -> Any:
@@ -130,7 +134,12 @@ def record_case(project: Project, feeds: Feeds, job: Job, name: str | None = Non
         raise GpuxError(f'"{name}" cannot name a case.', "Use letters, digits, . _ and -.")
     taken = {path.stem for path in case_files(project)}
     name = name or next(n for i in itertools.count(1) if (n := f"case-{i}") not in taken)
-    judge = Judge.on_cpu(project, [feeds], job)
+    return write_case(Judge.on_cpu(project, [feeds], job), name, job)
+
+
+def write_case(judge: Judge, name: str, job: Job, by_answer: bool = False) -> Path:
+    """The judge's one input, with the answer that it holds."""
+    project, feeds = judge.project, judge.inputs[0]
     if (
         itself := Judge(project, [feeds], judge.expected).compare(judge.expected)
     ).status == "differ":
@@ -143,6 +152,7 @@ def record_case(project: Project, feeds: Feeds, job: Job, name: str | None = Non
         inputs={key: _pack(value) for key, value in feeds.items()},
         outputs={key: _pack(value) for key, value in judge.expected[0].items()},
         unstable=sorted(judge.unstable),
+        by_answer=by_answer,
     )
     if case.unstable:
         job.warn(f"{', '.join(case.unstable)} changes from run to run, and will not be compared.")
@@ -155,13 +165,25 @@ def record_case(project: Project, feeds: Feeds, job: Job, name: str | None = Non
 
 def _keeps_answer(project: Project, case: Case, feeds: Feeds, *sides: Outputs) -> bool:
     """Where data decides what is right, a target of the same model need only give the answer."""
-    has_answers = project.config.evaluation.data and not project.generates
+    has_answers = case.by_answer or (project.config.evaluation.data and not project.generates)
     if not has_answers or case.model_hash != project.model.content_hash():
         return False
+    if project.generates:
+        logits = [outputs[read_decoder(project.model).logits] for outputs in sides]
+        is_same = np.array_equal(*(each.argmax(-1) for each in logits))
+        return is_same and bool(np.isfinite(logits[0]).all())
     task, rows = open_task(project), likeness(feeds)[0] or 1
     ours, theirs = (task.read(outputs, feeds, rows) for outputs in sides)
-    is_finite = all(np.isfinite(values).all() for values in ours.values())
-    return is_finite and bool(task.agrees(ours, theirs).all())
+    return is_finite(ours) and bool(task.agrees(ours, theirs).all())
+
+
+def case_inputs(project: Project) -> dict[str, Feeds]:
+    """By the case's name. A replay reports those that are damaged."""
+    found = {}
+    for path in case_files(project):
+        with suppress(GpuxError, KeyError, ValueError, TypeError):
+            found[path.stem] = {n: _unpack(v) for n, v in read_record(path, Case).inputs.items()}
+    return found
 
 
 def replay_cases(runner: Runner, job: Job) -> dict[str, Parity]:
@@ -188,6 +210,18 @@ def replay_cases(runner: Runner, job: Job) -> dict[str, Parity]:
         except (KeyError, ValueError, TypeError):
             found[path.stem] = Parity(status="differ", reason=f"{path} is damaged", compared=False)
     return found
+
+
+def require_same_answers(target: Target, cases: dict[str, Parity]) -> None:
+    failed = {name: case for name, case in cases.items() if case.status == "differ"}
+    reasons = "; ".join(f"{name}: {str(case.reason).rstrip('.')}" for name, case in failed.items())
+    if failed and not any(case.compared for case in failed.values()):
+        raise RunError(f"A test case could not be replayed on {target}. {reasons}.")
+    if failed:
+        raise RunError(
+            f"The answers on {target} have moved. {reasons}.",
+            "If that is intended, record the cases again or widen tolerance in gpux.yml.",
+        )
 
 
 def replay_project(project: Project, provider: str | None, job: Job) -> dict[str, Parity]:

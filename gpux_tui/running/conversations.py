@@ -14,11 +14,10 @@ from gpux_tui.base.errors import GpuxError, Unavailable
 from gpux_tui.base.files import cache_key
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_size, parse_size
-from gpux_tui.data.chat import Message
 from gpux_tui.model.decoders import cache_bytes_per_token
 from gpux_tui.running.completion import Completion
 from gpux_tui.running.runner import Runner
-from gpux_tui.tasks.generate import LanguageModel, PromptTooLong
+from gpux_tui.tasks.generate import LanguageModel, Message, PromptTooLong
 
 _MOST_KEPT = 256  # caches, however small
 

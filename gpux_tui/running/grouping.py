@@ -3,18 +3,16 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
+from typing import Self
 
 import numpy as np
 
 from gpux_tui.data.datasets import spread
 from gpux_tui.data.items import Encoded
 from gpux_tui.data.texts import Tokens
-from gpux_tui.providers.targets import Target
-from gpux_tui.running.batching import Likeness, likeness
+from gpux_tui.running.batching import Batching, Likeness, likeness
 
 Trial = Callable[[Sequence[Encoded]], bool | None]  # None where it showed nothing
-_BATCH_TOKENS = 4096
-_BATCH_TOKENS_ON_CPU = 384  # a larger batch no longer fits the caches
 _BATCH_VALUES = 2**20
 _MOST_ROWS = 256
 _MOST_PADDING = 0.05  # of the shortest text in a batch
@@ -40,11 +38,22 @@ def _content(item: Encoded) -> object:
 
 
 class Grouper:
-    def __init__(self, trial: Trial, target: Target, most_rows: int | None = None) -> None:
-        self._trial, self._most_rows, self._streams = trial, most_rows, target.streams or 1
-        self._tokens = _BATCH_TOKENS_ON_CPU if target.provider == "cpu" else _BATCH_TOKENS
-        self.batches: bool | None = False if most_rows == 1 else None  # until a trial tells
+    def __init__(
+        self, trial: Trial, tokens: int, streams: int = 1, rows: int | None = None
+    ) -> None:
+        """Without `rows`, a batch is as large as `tokens` or its items' size allows."""
+        self._trial, self._tokens, self._streams, self._rows = trial, tokens, streams, rows
+        self._most_rows = _MOST_ROWS
+        self.batches: bool | None = False if rows == 1 else None  # until a trial tells
         self.pads: bool | None = self.batches
+
+    @classmethod
+    def within(cls, batching: Batching) -> Self:
+        """For a server, which has had its trial."""
+        grouper = cls(lambda _: None, batching.tokens.most if batching.tokens else 0)
+        grouper.batches, grouper.pads = batching.most_rows > 1, bool(batching.padding)
+        grouper._most_rows = batching.most_rows
+        return grouper
 
     def _try(self, items: Sequence[Encoded], alike: Sequence[Sequence[int]]) -> None:
         lengths = [items[group[0]] for group in alike if isinstance(items[group[0]], Tokens)]
@@ -61,7 +70,7 @@ class Grouper:
 
     def _room(self, item: Encoded) -> int:
         budget = self._tokens if isinstance(item, Tokens) else _BATCH_VALUES
-        return self._most_rows or min(math.ceil(budget / max(size_of(item), 1)), _MOST_ROWS)
+        return self._rows or min(budget // max(size_of(item), 1), self._most_rows)
 
     def _fits(self, first: Encoded, item: Encoded) -> bool:
         if self.pads and isinstance(first, Tokens) and isinstance(item, Tokens):

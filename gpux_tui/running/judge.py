@@ -30,7 +30,7 @@ class Judge:
         expected: Sequence[Outputs] = (),
         unstable: Collection[str] = (),
     ) -> None:
-        self._project, self.inputs, self.expected = project, inputs, expected
+        self.project, self.inputs, self.expected = project, inputs, expected
         self.unstable = set(unstable)  # the outputs that differ from run to run
         self.exam: Exam | None = None
         self.error: GpuxError | None = None  # why the reference did not run
@@ -57,13 +57,23 @@ class Judge:
         try:
             with make_plan(project, CPU_TARGET, job).load(job) as session:
                 job.say("Running the reference")
-                *answers, again = (session.run(f, timeout, job)[0] for f in (*inputs, inputs[0]))
-            judge._learn(answers, again)
+                judge._learn_from(lambda feeds: session.run(feeds, timeout, job)[0])
         except GpuxError as error:
             if required:
                 raise
             judge.error = error
         return judge
+
+    @classmethod
+    def on_runs(cls, project: Project, inputs: Sequence[Feeds], run: Run) -> Self:
+        """With the answers of a model that is already loaded."""
+        judge = cls(project, inputs)
+        judge._learn_from(run)
+        return judge
+
+    def _learn_from(self, run: Run) -> None:
+        *answers, again = map(run, (*self.inputs, self.inputs[0]))
+        self._learn(answers, again)
 
     def _learn(self, answers: Sequence[Outputs], first_again: Outputs) -> None:
         self.expected, self.unstable = answers, unstable_outputs(answers[0], first_again)
@@ -71,7 +81,7 @@ class Judge:
     def compare(self, answers: Sequence[Outputs], arithmetic: str | None = None) -> Parity:
         """`arithmetic` is that of the plan which gave the answers."""
         arithmetic = arithmetic or self._arithmetic
-        return compare_answers(self._project, answers, self.expected, self.unstable, arithmetic)
+        return compare_answers(self.project, answers, self.expected, self.unstable, arithmetic)
 
     def check(self, target: Target, sitter: Sitter, job: Job) -> Parity:
         """Judge one target of several, of which one may be the reference itself."""
@@ -98,7 +108,7 @@ class Judge:
             if parity.status == "differ" and not parity.is_broken:
                 # It agrees with itself only within a process.
                 for pair in zip(answers, self.expected, strict=True):
-                    parts = Judge(self._project, (), pair[1:]).compare(pair[:1], arithmetic).outputs
+                    parts = Judge(self.project, (), pair[1:]).compare(pair[:1], arithmetic).outputs
                     self.unstable |= {str(part.name) for part in parts if part.status == "differ"}
                 parity = self.compare(answers)
             parity.status = "nondeterministic" if self.unstable else "reference"

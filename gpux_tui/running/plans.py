@@ -33,7 +33,7 @@ from gpux_tui.variants.recipes import Ranking
 from gpux_tui.variants.store import Variant
 from gpux_tui.workers.environments import Environment
 from gpux_tui.workers.gpus import compute_capabilities
-from gpux_tui.workers.hardware import Hardware, read_processor
+from gpux_tui.workers.hardware import Hardware, Processor, read_processor
 from gpux_tui.workers.session import Channel, Session
 
 _BUILD_SECONDS = 1800
@@ -147,7 +147,7 @@ def _written_profile(shapes: Mapping[str, Sequence[int]]) -> str | None:
     return ",".join(written) or None
 
 
-def _engine_settings(project: Project) -> dict[str, object]:
+def engine_settings(project: Project) -> dict[str, object]:
     section = project.config.runtime.tensorrt
     return {
         "workspace": section.workspace and parse_size(section.workspace),
@@ -181,7 +181,7 @@ def with_engine(
         spec = session_spec(plan.target, plan.environment, plan.artifact, settings)
         return replace(plan, spec=replace(spec, decoder=plan.spec.decoder))
 
-    engine = {**_engine_settings(project), **(changes or {})}
+    engine = {**engine_settings(project), **(changes or {})}
     plan = told(engine)
     can_cache = project.config.runtime.cache and "cache" in plan.provider.keys
     folder = _engine_folder(plan, building, job) if can_cache else None
@@ -195,6 +195,20 @@ def _decoder(project: Project, target: Target, model: Model) -> Decoder | None:
     return replace(decoder, in_place=False) if decoder and copies else decoder
 
 
+def finished_model(
+    project: Project,
+    resolved: Resolved,
+    cpu: Processor,
+    job: Job,
+    dims: Mapping[str, int] | None = None,
+) -> Model:
+    """The target's variant, made for this processor, or else its model as it is."""
+    if not variant_of(resolved.target):
+        return resolved.model
+    variant = Variant(project, resolved.model, resolved.target, project.dims(dims), cpu)
+    return read_model(variant.make(job))
+
+
 def bind(
     project: Project, resolved: Resolved, job: Job, dims: Mapping[str, int] | None = None
 ) -> Plan:
@@ -202,8 +216,7 @@ def bind(
     target, artifact, model = resolved.target, resolved.artifact, resolved.model
     environment, state = choose_environment(target, job)
     if variant_of(target):
-        cpu = environment.host.hardware().cpu
-        model = read_model(Variant(project, model, target, project.dims(dims), cpu).make(job))
+        model = finished_model(project, resolved, environment.host.hardware().cpu, job, dims)
         artifact = model.files
     spec = SessionSpec(str(artifact[0]), decoder=_decoder(project, target, model))
     return with_engine(project, Plan(target, artifact, model, environment, state, spec), job)

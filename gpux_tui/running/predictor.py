@@ -2,7 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
@@ -18,22 +19,29 @@ from gpux_tui.base.errors import (
 )
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.casting import Feeds
+from gpux_tui.data.items import Item
 from gpux_tui.data.sources import Inputs, make_inputs
 from gpux_tui.model.cost import measure_cost
 from gpux_tui.project.info import inspection, model_info
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import probe_machine
-from gpux_tui.running.batch_check import why_unbatchable
+from gpux_tui.running.batch_check import allowed_batching
 from gpux_tui.running.batcher import Batcher
+from gpux_tui.running.batching import Batching
+from gpux_tui.running.cases import replay_cases, require_same_answers
 from gpux_tui.running.conversations import Conversations
+from gpux_tui.running.errands import Errands
 from gpux_tui.running.exams import configured_exam
 from gpux_tui.running.explanations import label_node
 from gpux_tui.running.held_files import with_tokenizer, with_usable_input
 from gpux_tui.running.inputs import run_inputs
+from gpux_tui.running.item_lists import Batch, ItemList
 from gpux_tui.running.replica import Replica
 from gpux_tui.running.resolve import chosen_target
+from gpux_tui.tasks.catalogue import open_task
 from gpux_tui.tasks.generate import LanguageModel
+from gpux_tui.tasks.task import Task
 from gpux_tui.workers.failures import NodeError, OutOfMemory
 from gpux_tui.workers.session import Outputs
 
@@ -42,6 +50,18 @@ def _file_sizes(project: Project) -> dict[str, Any]:
     """The parts of `info` that are read from disk."""
     external = [asdict(s) | {"size_bytes": s.size_bytes} for s in project.model.sidecars]
     return model_info(project).to_dict() | {"external_data": external}
+
+
+async def _all_or_none(work: Sequence[Coroutine[Any, Any, None]]) -> None:
+    """The first error cancels the rest."""
+    if len(work) == 1:
+        return await work[0]
+    try:
+        async with asyncio.TaskGroup() as group:
+            for each in work:
+                group.create_task(each)
+    except ExceptionGroup as errors:
+        raise errors.exceptions[0] from None
 
 
 class Predictor:
@@ -67,19 +87,22 @@ class Predictor:
         self.users = 0  # who keep it from retiring
         self.warm = True
         self.conversations: Conversations | None = None
-        self._in_flight = 0
+        self.task: Task | None = None
+        self._in_flight, self._errands = 0, Errands()
         self._inputs: Inputs | None = None  # those that ran
         try:
             self._load(provider, workers, job, must_run=replaces is not None and replaces.warm)
             if project.generates:
                 self.conversations = Conversations(LanguageModel(project, job), self.runners)
-            self.most_rows = self._rows_allowed(job)
+            elif project.config.task:
+                self.task = open_task(self.project)
+            self.batching = self._try_batching(job)
             self.available = [PROVIDERS[s.name].runtime_name for s in probe_machine(job).ready]
         except BaseException:
             self.close()
             raise
-        self._lanes = [each for each in self.runners for _ in range(each.plan.target.streams or 1)]
-        self.capacity = self.serving.max_queue + len(self._lanes) * self.most_rows
+        self._lanes = [each for each in self.runners for _ in range(self.streams)]
+        self.capacity = self.serving.max_queue + len(self._lanes) * self.batching.most_rows
 
     def _load(self, provider: str | None, workers: int | None, job: Job, must_run: bool) -> None:
         target = chosen_target(self.project, provider)
@@ -117,24 +140,35 @@ class Predictor:
             self.warm = False
             job.warn(f"Serving without a warm-up. {error}")
 
-    def _rows_allowed(self, job: Job) -> int:
+    def _try_batching(self, job: Job) -> Batching:
         if self.serving.batch_size == 1:
-            return 1
+            return Batching()
         exam, dims = None, self._inputs.chosen if self._inputs else None
         try:
-            exam = None if self.conversations else configured_exam(self.project, job)
+            if not self.conversations and self.serving.batching == "trial":
+                exam = configured_exam(self.project, job)
         except (GpuxError, OSError) as error:  # a project is often deployed without its data
             job.warn(f"Batches are checked by their tensors, not on the data. {explain(error)}")
-        if why := why_unbatchable(self.runners[0], job, dims, exam):
-            job.warn(f"Batching is off: {why}.")
-            return 1
-        return self.serving.batch_size
+        return allowed_batching(self.runners[0], job, dims, exam)
+
+    def check_cases(self, job: Job) -> None:
+        """Closes it and raises, if a session fails one of the project's test cases."""
+        try:
+            for runner in self.runners:
+                require_same_answers(runner.plan.target, replay_cases(runner, job))
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def streams(self) -> int:
+        """On CPU, several batches of text at once keep the cores busy between runs."""
+        target = self.runners[0].plan.target
+        return target.streams or (3 if self.batching.tokens and target.provider == "cpu" else 1)
 
     def start(self, on_batch: Callable[[int], None] = lambda rows: None) -> None:
         wait = self.serving.max_wait_ms / 1000
-        self.batcher = Batcher(
-            self._lanes, self.most_rows, wait, on_batch, lambda: not self.failure
-        )
+        self.batcher = Batcher(self._lanes, self.batching, wait, on_batch, lambda: not self.failure)
         for runner in self.runners:
             runner.keep_alive()
 
@@ -175,26 +209,18 @@ class Predictor:
         late = f"No answer within {self.serving.timeout:g} s (serving.timeout)."
         return RunTimeout(late, going_on if self.building else "")
 
-    async def predict(
-        self, inputs: Feeds | Callable[[], Awaitable[Feeds]], deadline: float | None = None
-    ) -> Outputs:
-        """A function in place of the inputs decodes them, once the request has room in the queue.
-
-        Raises Unavailable or RunTimeout, or else an error that is the request's own.
-        """
+    @asynccontextmanager
+    async def _admitted(self, deadline: float) -> AsyncIterator[asyncio.Timeout]:
+        """Raises Unavailable or RunTimeout, or else an error that is the request's own."""
         self.require_room()
-        deadline = deadline or time.monotonic() + self.serving.timeout
         self._in_flight += 1
         try:
-            async with asyncio.timeout(deadline - time.monotonic()):
-                feeds = await inputs() if callable(inputs) else inputs
-                return await self.batcher.submit(feeds, deadline)
+            async with asyncio.timeout(deadline - time.monotonic()) as limit:
+                yield limit
         except TimeoutError as error:
             if isinstance(error, RunTimeout) and self.ready and not self.building:
                 raise
             raise self.too_late() from None
-        except NodeError as error:
-            raise await asyncio.to_thread(label_node, error, self.project.model, feeds) from None
         except GpuxError as error:
             # A replica has checked that it still answers other values.
             is_ours = isinstance(error, WorkerDied | OutOfMemory)
@@ -203,6 +229,51 @@ class Predictor:
             raise
         finally:
             self._in_flight -= 1
+
+    async def _run(
+        self, feeds: Feeds, deadline: float, task: Task | None = None, items: int = 0
+    ) -> Outputs:
+        try:
+            return await self.batcher.submit(feeds, deadline, task, items)
+        except NodeError as error:
+            raise await asyncio.to_thread(label_node, error, self.project.model, feeds) from None
+
+    async def predict(
+        self, inputs: Feeds | Callable[[], Awaitable[Feeds]], deadline: float | None = None
+    ) -> Outputs:
+        """A function in place of the inputs decodes them, once there is room in the queue."""
+        deadline = deadline or time.monotonic() + self.serving.timeout
+        async with self._admitted(deadline):
+            return await self._run(await inputs() if callable(inputs) else inputs, deadline)
+
+    async def answer(
+        self, read: Callable[[], Awaitable[Sequence[Item]]], deadline: float, job: Job
+    ) -> ItemList:
+        """The task's answers to the items that `read` gives.
+
+        A list has only one batch in the queue for each session, so other clients get their turn.
+        Its time starts again with each batch that is answered.
+        """
+        assert self.task is not None
+
+        async def run_each(batches: list[Batch]) -> None:
+            nonlocal deadline
+            while batches:
+                batch = batches.pop()
+                answers = await self._run(batch.feeds, deadline, self.task, len(batch.places))
+                items.take(batch, answers)
+                if (batches or items.has_more) and not limit.expired():
+                    deadline = time.monotonic() + self.serving.timeout
+                    limit.reschedule(asyncio.get_running_loop().time() + self.serving.timeout)
+
+        async with self._admitted(deadline) as limit:
+            items = ItemList(self.task, await read(), self.batching, job)
+            while items.has_more:
+                batches = await (self._errands.run if items.is_short else asyncio.to_thread)(
+                    items.next_batches
+                )
+                await _all_or_none([run_each(batches) for _ in self._lanes[: len(batches)]])
+        return items
 
     @cached_property
     def info(self) -> dict[str, Any]:

@@ -19,7 +19,9 @@ _RETRY_SECONDS = (0.5, 10.0)  # the first pause, which doubles, and the longest
 
 def _prepare(project: Project, plan: Plan, job: Job) -> Plan:
     ranged = plan.with_shape_range(project, project.config.serving.batch_size, job)
-    return use_build(project, ranged, job)
+    # Its threads wake for every operator, and would each time take the core from a request.
+    shares_cores = plan.target.provider == "cpu" and not project.generates
+    return use_build(project, ranged.with_spec(shares_cores=shares_cores), job)
 
 
 class Replica(Runner):

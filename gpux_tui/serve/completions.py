@@ -6,34 +6,22 @@ import time
 from contextlib import aclosing
 from typing import Any
 
-from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from gpux_tui.base.errors import GpuxError, InputError, Unavailable, WorkerDied
 from gpux_tui.base.records import to_json
-from gpux_tui.running.completion import BadSetting
 from gpux_tui.running.conversations import Conversations
 from gpux_tui.running.predictor import Predictor
+from gpux_tui.serve.bodies import openai_error
 from gpux_tui.serve.openai_requests import Asked, read_request
-from gpux_tui.serve.service import Service
+from gpux_tui.serve.request_log import CLIENT_LEFT
+from gpux_tui.serve.service import Service, require_task, while_connected
 from gpux_tui.serve.uploads import decompressed
-from gpux_tui.tasks.generate import LanguageModel, PromptTooLong
+from gpux_tui.tasks.generate import LanguageModel
 
-_CLIENT_LEFT = 499  # as nginx counts it
 _EVENT_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
-
-
-def error_body(status: int, message: str, error: Exception | None = None) -> dict[str, Any]:
-    code = "context_length_exceeded" if isinstance(error, PromptTooLong) else None
-    details = {
-        "message": message,
-        "type": "server_error" if status >= 500 else "invalid_request_error",
-        "param": error.name if isinstance(error, BadSetting) else None,
-        "code": "invalid_api_key" if status == 401 else code,
-    }
-    return {"error": details}
 
 
 def _status_of(error: GpuxError) -> int:
@@ -123,32 +111,20 @@ class _Exchange:
         plain = await decompressed(request, body, limit)
         return await asyncio.to_thread(read_request, model, plain, is_chat)
 
-    async def _until_the_client_leaves(self) -> None:
-        while (await self._asgi[1]())["type"] != "http.disconnect":
-            pass
-
     async def answer(self, predictor: Predictor, is_chat: bool) -> int:
         """Gives the status to count."""
-        if not (conversations := predictor.conversations):
-            raise HTTPException(404, f"The task of {predictor.project.name} is not generate.")
+        require_task(predictor, "generate")
+        conversations = predictor.conversations
+        assert conversations is not None
         try:
             asked = await self._read(predictor, conversations.model, is_chat)
             conversations.fit(asked.completion)
-            work = asyncio.create_task(self._generate(conversations, asked))
-            leaving = asyncio.create_task(self._until_the_client_leaves())
-            try:
-                await asyncio.wait([work, leaving], return_when=asyncio.FIRST_COMPLETED)
-                if not work.done():
-                    return _CLIENT_LEFT
-                work.result()
-                return 200
-            finally:
-                work.cancel()
-                leaving.cancel()
+            await while_connected(self._asgi[1], self._generate(conversations, asked))
+            return 200
         except ClientDisconnect:
-            return _CLIENT_LEFT
+            return CLIENT_LEFT
         except GpuxError as error:
-            body = error_body(status := _status_of(error), str(error), error)
+            body = openai_error(status := _status_of(error), str(error), error)
             await (self._events([body], b"\n") if self._is_streaming else self._json(body, status))
             return status
 

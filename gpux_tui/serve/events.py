@@ -5,7 +5,6 @@ from typing import Literal
 from pydantic import BaseModel
 
 TOKEN_VARIABLE = "GPUX_TOKEN"
-CHAT_PATH, TEXT_PATH = "/v1/chat/completions", "/v1/completions"
 
 
 class ServerEvent(BaseModel):

@@ -1,17 +1,15 @@
 """The requests of OpenAI's chat and text completions."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field
 
 from gpux_tui.base import limits
-from gpux_tui.data.chat import Message
-from gpux_tui.running.completion import BadSetting, Completion, with_settings
-from gpux_tui.serve.protocol import read_json
-from gpux_tui.tasks.generate import LanguageModel
+from gpux_tui.running.completion import Completion, with_settings
+from gpux_tui.serve.bodies import read_json, validated
+from gpux_tui.tasks.generate import LanguageModel, Message
 
-# What would change the answer, and is not done. Each may have the value that asks for nothing.
 _UNSUPPORTED: dict[str, object] = {
     "n": 1,
     "best_of": 1,
@@ -74,22 +72,10 @@ class Asked:
     streams_usage: bool
 
 
-def _validated(kind: type[ChatRequest | TextRequest], given: Any) -> ChatRequest | TextRequest:
-    try:
-        request = kind.model_validate(given)
-    except ValidationError as error:
-        first = error.errors()[0]
-        name = ".".join(map(str, first["loc"])) or "The body"
-        raise BadSetting(name, first["msg"].removeprefix("Value error, ")) from None
-    for name, neutral in _UNSUPPORTED.items():
-        if given.get(name) and given[name] != neutral:
-            raise BadSetting(name, "this server does not support it")
-    return request
-
-
 def read_request(model: LanguageModel, body: bytes, is_chat: bool) -> Asked:
     given = read_json(body, "Send JSON with messages, or with a prompt.")
-    request = _validated(ChatRequest if is_chat else TextRequest, given)
+    kind: type[ChatRequest | TextRequest] = ChatRequest if is_chat else TextRequest
+    request = validated(kind, given, _UNSUPPORTED)
     chosen = request.model_dump(include=set(type(model.settings).model_fields))
     messages = []
     if isinstance(request, ChatRequest):

@@ -9,12 +9,46 @@ from starlette.routing import BaseRoute
 
 from gpux_tui.base.text import format_shape
 from gpux_tui.config.schema import PortSection
+from gpux_tui.data.texts import reads_text
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
-from gpux_tui.serve.events import CHAT_PATH, TEXT_PATH
+from gpux_tui.serve import paths, task_requests
 from gpux_tui.serve.openai_requests import ChatRequest, TextRequest
 
 _JSON_TYPES = {"string": "string", "bool": "boolean"}
+_FILE = {"type": "string", "format": "binary"}
+_FORM = {"type": "object", "properties": {"file": {"type": "array", "items": _FILE}}}
+_IMAGES = {"multipart/form-data": {"schema": _FORM}, "image/*": {"schema": _FILE}}
+_TOP = {"name": "top", "in": "query", "schema": {"type": "integer", "minimum": 0}}
+_AS_OPENAI = "As OpenAI's, whole or as server-sent events."
+# By task and path: the request, a summary and the answer.
+_OPERATIONS: dict[str, dict[str, tuple[type[BaseModel], str, str]]] = {
+    "classify": {
+        paths.CLASSIFY: (
+            task_requests.ClassifyRequest,
+            "Classify",
+            "predictions[], each with label and score.",
+        )
+    },
+    "embed": {
+        paths.EMBEDDINGS: (
+            task_requests.EmbeddingsRequest,
+            "Embed",
+            "As OpenAI's: data[], each with index and embedding.",
+        )
+    },
+    "score": {
+        paths.RERANK: (
+            task_requests.RerankRequest,
+            "Rerank",
+            "As Cohere's: results[], each with index and relevance_score, the best first.",
+        )
+    },
+    "generate": {
+        paths.CHAT: (ChatRequest, "Chat", _AS_OPENAI),
+        paths.COMPLETIONS: (TextRequest, "Continue a text", _AS_OPENAI),
+    },
+}
 
 
 def _port_schema(port: Port, section: PortSection | None) -> dict[str, Any]:
@@ -45,6 +79,24 @@ def _content(
     return {"application/json": {"schema": schema}}
 
 
+def _task_operation(
+    project: Project, kind: type[BaseModel], summary: str, answer: str, schemas: dict[str, Any]
+) -> dict[str, Any]:
+    schema = kind.model_json_schema(ref_template="#/components/schemas/{model}")
+    schemas.update(schema.pop("$defs", {}))
+    content: dict[str, Any] = {"application/json": {"schema": schema}}
+    if kind is task_requests.ClassifyRequest and not reads_text(project):
+        content = _content(project.model.inputs, project.config.inputs)
+    if task_requests.takes_images(project):
+        content = _IMAGES | (content if kind is task_requests.ClassifyRequest else {})
+    return {
+        "summary": summary,
+        "parameters": [_TOP] if kind is task_requests.ClassifyRequest else [],
+        "requestBody": {"required": True, "content": content},
+        "responses": {"200": {"description": answer}},
+    }
+
+
 def openapi_document(project: Project, routes: Sequence[BaseRoute]) -> dict[str, Any]:
     config, model = project.config, project.model
     document = get_openapi(
@@ -56,12 +108,8 @@ def openapi_document(project: Project, routes: Sequence[BaseRoute]) -> dict[str,
     }
     answer = {"description": "The outputs.", "content": _content(model.outputs, config.outputs)}
     operation = {"summary": "Predict", "requestBody": request, "responses": {"200": answer}}
-    document["paths"]["/predict"] = {"post": operation}
-    kinds: dict[str, type[BaseModel]] = {CHAT_PATH: ChatRequest, TEXT_PATH: TextRequest}
-    for path, kind in kinds.items() if project.generates else ():
-        schema = kind.model_json_schema(ref_template="#/components/schemas/{model}")
-        document.setdefault("components", {}).setdefault("schemas", {}).update(schema.pop("$defs"))
-        body = {"required": True, "content": {"application/json": {"schema": schema}}}
-        answers = {"200": {"description": "As OpenAI's, whole or as server-sent events."}}
-        document["paths"][path] = {"post": {"requestBody": body, "responses": answers}}
+    document["paths"][paths.PREDICT] = {"post": operation}
+    schemas = document.setdefault("components", {}).setdefault("schemas", {})
+    for path, facts in _OPERATIONS.get(config.task or "", {}).items():
+        document["paths"][path] = {"post": _task_operation(project, *facts, schemas)}
     return document

@@ -2,7 +2,7 @@
 
 import asyncio
 import string
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -14,6 +14,7 @@ from starlette.responses import Response
 from gpux_tui.base.errors import GpuxError, InputError, Unavailable
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
+from gpux_tui.base.text import shorten
 from gpux_tui.data.casting import Feeds
 from gpux_tui.data.outputs import json_ready
 from gpux_tui.data.sources import complete, from_values
@@ -21,6 +22,8 @@ from gpux_tui.data.texts import encode_texts, takes_text, tokenizer_source
 from gpux_tui.project.project import Project
 from gpux_tui.running.predictor import Predictor
 from gpux_tui.serve import protocol
+from gpux_tui.serve.bodies import read_json
+from gpux_tui.serve.request_log import CLIENT_LEFT
 from gpux_tui.serve.service import Service
 from gpux_tui.serve.uploads import decompressed
 from gpux_tui.workers.session import Outputs
@@ -28,19 +31,24 @@ from gpux_tui.workers.session import Outputs
 T = TypeVar("T")
 Writer = Callable[[Outputs], tuple[bytes, dict[str, str]]]
 Reader = Callable[[Project, bytes, Request], tuple[Feeds, Writer]]
-_SMALL_BYTES = 2**16  # less than this is quicker done here than handed to a thread
+Answering = Callable[[Service, Predictor, Request, float], Awaitable[Response]]  # by a deadline
+SMALL_BYTES = 2**16  # less than this is quicker done here than handed to a thread
 _RETRY = {"retry-after": "1"}
 _PLAIN_MARKS = " " + string.punctuation.replace("%", "")
 
 
-def _write_plain(warnings: list[str], outputs: Outputs) -> tuple[bytes, dict[str, str]]:
+def json_headers(warnings: Collection[str]) -> dict[str, str]:
     headers = {"content-type": "application/json"}
     if warnings:  # they may hold a model's own names, and a header takes only plain ASCII
-        headers["gpux-warning"] = quote(" ".join(warnings), safe=_PLAIN_MARKS)
-    return to_json(json_ready(outputs), indent=False), headers
+        headers["gpux-warning"] = quote(shorten(" ".join(warnings), 1000), safe=_PLAIN_MARKS)
+    return headers
 
 
-def _require_tokenizer(project: Project) -> None:
+def _write_plain(warnings: list[str], outputs: Outputs) -> tuple[bytes, dict[str, str]]:
+    return to_json(json_ready(outputs), indent=False), json_headers(warnings)
+
+
+def require_tokenizer(project: Project) -> None:
     """One that fails on any text is no fault of the request."""
     ports = project.model.inputs
     if takes_text(project) and tokenizer_source(project) and all(p.name != "text" for p in ports):
@@ -53,14 +61,14 @@ def _require_tokenizer(project: Project) -> None:
 def read_plain(project: Project, body: bytes, _: Request) -> tuple[Feeds, Writer]:
     """Values only: nothing in a request is ever taken for the name of a file."""
     remedy = 'Send JSON like {"x": [[1, 2]]}, with an image as an array of numbers, not as a file.'
-    given = protocol.read_json(body, remedy)
+    given = read_json(body, remedy)
     warnings: list[str] = []
     job = Job(on_warning=warnings.append)
     try:
         feeds = from_values(project, given, job)
     except InputError:
         if isinstance(given, dict) and "text" in given:
-            _require_tokenizer(project)
+            require_tokenizer(project)
         raise
     return complete(project, feeds, job), partial(_write_plain, warnings)
 
@@ -70,13 +78,13 @@ def read_protocol(project: Project, body: bytes, request: Request) -> tuple[Feed
     return message.feeds, partial(protocol.write_response, project, message)
 
 
-async def _call(is_quick: bool, work: Callable[..., T], *arguments: Any) -> T:
+async def call(is_quick: bool, work: Callable[..., T], *arguments: Any) -> T:
     return work(*arguments) if is_quick else await asyncio.to_thread(work, *arguments)
 
 
 def _is_small(outputs: Outputs) -> bool:
-    sizes = (getattr(value, "nbytes", _SMALL_BYTES) for value in outputs.values())
-    return sum(sizes) < _SMALL_BYTES
+    sizes = (getattr(value, "nbytes", SMALL_BYTES) for value in outputs.values())
+    return sum(sizes) < SMALL_BYTES
 
 
 def _refusal(error: Exception, predictor: Predictor) -> HTTPException:
@@ -84,11 +92,11 @@ def _refusal(error: Exception, predictor: Predictor) -> HTTPException:
         return HTTPException(504, str(error), _RETRY if predictor.building else None)
     if isinstance(error, Unavailable):
         return HTTPException(503, str(error), _RETRY)
-    return HTTPException(400, str(error))
+    return HTTPException(CLIENT_LEFT if isinstance(error, ClientDisconnect) else 400, str(error))
 
 
-async def _answer(
-    service: Service, predictor: Predictor, request: Request, read: Reader, deadline: float
+async def answer_tensors(
+    read: Reader, service: Service, predictor: Predictor, request: Request, deadline: float
 ) -> Response:
     limit = service.max_body
     write: Writer | None = None
@@ -97,24 +105,24 @@ async def _answer(
         nonlocal write
         plain = await decompressed(request, body, limit)
         # A text may have to load a tokenizer, or even download one.
-        is_quick = len(plain) < _SMALL_BYTES and b'"text"' not in plain
-        feeds, write = await _call(is_quick, read, predictor.project, plain, request)
+        is_quick = len(plain) < SMALL_BYTES and b'"text"' not in plain
+        feeds, write = await call(is_quick, read, predictor.project, plain, request)
         return feeds
 
     body = await service.read_body(predictor, request, deadline)
     outputs = await predictor.predict(decode, deadline)
     assert write is not None
-    content, headers = await _call(_is_small(outputs), write, outputs)
+    content, headers = await call(_is_small(outputs), write, outputs)
     return Response(content, headers=headers)
 
 
-async def predict(service: Service, request: Request, read: Reader) -> Response:
+async def respond(service: Service, answer: Answering, request: Request) -> Response:
     with service.request() as counted:
         predictor = counted.predictor
         deadline = counted.started + predictor.serving.timeout
         try:
-            response = await _answer(service, predictor, request, read, deadline)
+            response = await answer(service, predictor, request, deadline)
         except (GpuxError, ClientDisconnect) as error:
-            raise _refusal(error, predictor) from None
+            raise _refusal(error, predictor) from error
         counted.status = 200
         return response

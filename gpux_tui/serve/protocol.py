@@ -12,10 +12,11 @@ from ml_dtypes import bfloat16
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.records import to_json
 from gpux_tui.base.text import shorten, suggest
-from gpux_tui.data.casting import Feeds, cast_inputs, cast_value, parse_json
+from gpux_tui.data.casting import Feeds, cast_inputs, cast_value
 from gpux_tui.data.outputs import json_ready
 from gpux_tui.model.types import Port, ValueType
 from gpux_tui.project.project import Project
+from gpux_tui.serve.bodies import read_json
 from gpux_tui.workers.session import Outputs
 
 HEADER = "inference-header-content-length"
@@ -42,14 +43,6 @@ class InferRequest:
     id: Any
     feeds: Feeds
     binary_by_output: dict[str, bool]  # the outputs that it wants
-
-
-def read_json(body: bytes, remedy: str) -> Any:
-    try:
-        text = body.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError("The body is not JSON in UTF-8.", remedy) from None
-    return parse_json(text)
 
 
 def _parameters(entry: Any) -> Any:

@@ -1,8 +1,9 @@
-"""GPUX's routes, the Open Inference Protocol's and OpenAI's."""
+"""GPUX's routes, the tasks' and the Open Inference Protocol's."""
 
 import asyncio
 import secrets
 import time
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
@@ -13,14 +14,16 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gpux_tui.base.records import to_json
 from gpux_tui.base.version import VERSION
+from gpux_tui.data.texts import reads_text
 from gpux_tui.project.project import Project
 from gpux_tui.running.info import provider_info
-from gpux_tui.serve.completions import Completions, error_body
-from gpux_tui.serve.events import CHAT_PATH, TEXT_PATH
+from gpux_tui.serve import paths, task_routes
+from gpux_tui.serve.bodies import openai_error
+from gpux_tui.serve.completions import Completions
 from gpux_tui.serve.openapi import openapi_document
-from gpux_tui.serve.predictions import predict, read_plain, read_protocol
+from gpux_tui.serve.predictions import Answering, answer_tensors, read_plain, read_protocol, respond
 from gpux_tui.serve.protocol import model_metadata
-from gpux_tui.serve.service import Service
+from gpux_tui.serve.service import Service, route_of
 
 _OPEN_PATHS = ("/health", "/v2/health/live", "/v2/health/ready")
 _MODEL_PATHS = ("/v2/models/{name:path}/versions/{version}", "/v2/models/{name:path}")
@@ -30,9 +33,10 @@ def _json(content: Any, status: int = 200, headers: Any = None) -> Response:
     return Response(to_json(content, indent=False), status, headers, "application/json")
 
 
-def _error(path: str, status: int, message: str, headers: Any = None) -> Response:
+def _error(path: str, error: HTTPException) -> Response:
+    status, message, headers = error.status_code, error.detail, error.headers
     if path.startswith("/v1/"):
-        return _json(error_body(status, message), status, headers)
+        return _json(openai_error(status, message, error.__cause__), status, headers)
     return _json({"error" if path.startswith("/v2") else "detail": message}, status, headers)
 
 
@@ -47,16 +51,28 @@ class _RequireToken:
             is_right = secrets.compare_digest(given.encode("latin-1"), self._token)
             if scheme.lower() != "bearer" or not is_right:
                 message = "This server needs the header Authorization: Bearer TOKEN."
-                answer = _error(scope["path"], 401, message, {"www-authenticate": "Bearer"})
+                answer = _error(
+                    scope["path"], HTTPException(401, message, {"www-authenticate": "Bearer"})
+                )
         await answer(scope, receive, send)
 
 
+def _add_answering_routes(app: FastAPI, service: Service) -> None:
+    """As plain routes, which skip FastAPI's own parsing."""
+    answers: dict[str, Answering] = {
+        paths.PREDICT: partial(answer_tensors, read_plain),
+        paths.EMBEDDINGS: partial(task_routes.answer_task, task_routes.Embeddings),
+        paths.CLASSIFY: partial(task_routes.answer_task, task_routes.Classify),
+    }
+    for version in ("", "/v1", "/v2"):  # Cohere's clients add one
+        answers[version + paths.RERANK] = partial(task_routes.answer_task, task_routes.Rerank)
+    for path, answer in answers.items():
+        app.add_route(path, partial(respond, service, answer), ["POST"])
+    for path, is_chat in ((paths.CHAT, True), (paths.COMPLETIONS, False)):
+        app.router.routes.append(Route(path, Completions(service, is_chat), methods=["POST"]))
+
+
 def _add_gpux_routes(app: FastAPI, service: Service) -> None:
-    async def predict_plain(request: Request) -> Response:
-        return await predict(service, request, read_plain)
-
-    app.add_route("/predict", predict_plain, ["POST"])  # a plain route skips FastAPI's own parsing
-
     @app.get("/health")
     async def health() -> Response:
         """It needs no token, so the reason, which may name files, is left to the log."""
@@ -72,6 +88,11 @@ def _add_gpux_routes(app: FastAPI, service: Service) -> None:
         text, content_type = service.metrics.as_text(request.headers.get("accept", ""))
         return Response(text, media_type=content_type)
 
+    @app.get(paths.REQUEST_LOG)
+    async def requests(after: int = 0) -> Response:
+        """The latest requests, with numbers above `after`."""
+        return _json({"requests": [entry._asdict() for entry in service.log.after(after)]})
+
     @app.get("/metrics")
     async def metrics(request: Request) -> Response:
         """JSON, or Prometheus's text for a client that asks for that."""
@@ -83,8 +104,9 @@ def _add_gpux_routes(app: FastAPI, service: Service) -> None:
             "provider": provider_info(now.runners[0].plan),
             "available_providers": now.available,
             "sessions": len(now.runners),
-            "streams": now.runners[0].plan.target.streams or 1,
-            "batch_size": now.most_rows,
+            "streams": now.streams,
+            "batch_size": now.batching.most_rows,
+            "pads": bool(now.batching.padding),
             "problem": now.problem,
             "generations": now.conversations and now.conversations.running,
             "cache_bytes": now.conversations and now.conversations.cache_bytes,
@@ -118,7 +140,7 @@ def _add_protocol_routes(app: FastAPI, service: Service) -> None:
 
     async def infer(request: Request) -> Response:
         addressed(request)
-        return await predict(service, request, read_protocol)
+        return await respond(service, partial(answer_tensors, read_protocol), request)
 
     async def model_ready(request: Request) -> Response:
         name, ready = addressed(request).name, service.current.ready
@@ -140,16 +162,15 @@ def _add_protocol_routes(app: FastAPI, service: Service) -> None:
         app.get(path)(metadata)
 
 
-def _add_openai_routes(app: FastAPI, service: Service) -> None:
+def _add_model_list(app: FastAPI, service: Service) -> None:
     started = int(time.time())
-    for path, is_chat in ((CHAT_PATH, True), (TEXT_PATH, False)):
-        app.router.routes.append(Route(path, Completions(service, is_chat), methods=["POST"]))
 
     @app.get("/v1/models")
     async def models() -> Response:
-        name = service.current.project.name
-        model = {"id": name, "object": "model", "created": started, "owned_by": "gpux"}
-        return _json({"object": "list", "data": [model]})
+        project = service.current.project
+        model = {"id": project.name, "object": "model", "created": started, "owned_by": "gpux"}
+        ours = {"route": route_of(service.current), "reads_text": reads_text(project)}
+        return _json({"object": "list", "data": [model | ours]})
 
 
 def make_app(service: Service, token: str | None = None) -> FastAPI:
@@ -159,14 +180,16 @@ def make_app(service: Service, token: str | None = None) -> FastAPI:
             return openapi_document(service.current.project, self.routes)
 
     app = App(lifespan=lambda _: service.serving())
+    _add_answering_routes(app, service)
     _add_gpux_routes(app, service)
     _add_protocol_routes(app, service)
-    _add_openai_routes(app, service)
+    _add_model_list(app, service)
 
     @app.exception_handler(HTTPException)
     async def refuse(request: Request, error: HTTPException) -> Response:
-        return _error(request.scope["path"], error.status_code, error.detail, error.headers)
+        return _error(request.scope["path"], error)
 
     if token:
         app.add_middleware(_RequireToken, token=token)
+    app.add_middleware(service.log.around)
     return app

@@ -49,11 +49,7 @@ def run_server(
 ) -> None:
     service = Service(location, overrides, tell, watch)
     serving = service.project.config.serving
-    token = os.environ.get(TOKEN_VARIABLE)
-    if serving.require_token and not token:
-        raise GpuxError(
-            "serving.require_token is set, but there is no token.", f"Set {TOKEN_VARIABLE}."
-        )
+    token = service.token()
     wanted_port = serving.port if overrides.port is None else overrides.port
     with _bind(overrides.host or serving.host, wanted_port) as listener:
         host, port = listener.getsockname()[:2]

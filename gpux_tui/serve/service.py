@@ -1,16 +1,19 @@
 """The predictor that is serving, and its replacement when the project changes."""
 
 import asyncio
+import os
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 from starlette.exceptions import HTTPException
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
+from starlette.types import Receive
 
-from gpux_tui.base.errors import Cancelled, explain
+from gpux_tui.base.errors import Cancelled, GpuxError, explain
 from gpux_tui.base.files import stamps
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import parse_size
@@ -19,19 +22,34 @@ from gpux_tui.project.project import Project
 from gpux_tui.project.watcher import Watcher
 from gpux_tui.running.held_files import files_to_watch
 from gpux_tui.running.predictor import Predictor
-from gpux_tui.serve.events import ServerEvent
+from gpux_tui.serve import paths
+from gpux_tui.serve.events import TOKEN_VARIABLE, ServerEvent
 from gpux_tui.serve.metrics import Metrics
+from gpux_tui.serve.request_log import RequestLog
 from gpux_tui.serve.uploads import Uploads
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Overrides:
-    """What the command line says, over the config."""
+    """What the command line or Ray says, over the config."""
 
     host: str | None = None
     port: int | None = None
     provider: str | None = None
     workers: int | None = None
+    cores: float | None = None  # that it may use, for a config that sets no threads
+    replays_cases: bool = False  # so that a model with other answers is never served
+
+
+def _within_cores(project: Project, cores: float | None) -> Project:
+    config, gpu = project.config, project.config.runtime.gpu
+    if not cores or gpu.threads:
+        return project
+    threads = max(int(cores) // config.serving.max_workers, 1)
+    runtime = config.runtime.model_copy(update={"gpu": gpu.model_copy(update={"threads": threads})})
+    return replace(project, config=config.model_copy(update={"runtime": runtime}))
 
 
 @dataclass
@@ -41,6 +59,36 @@ class Counted:
     predictor: Predictor
     started: float
     status: int = 500
+
+
+def route_of(predictor: Predictor) -> str:
+    chats = predictor.conversations is not None and predictor.conversations.model.chats
+    return paths.of_task(predictor.project.config.task, chats)
+
+
+def require_task(predictor: Predictor, task: str) -> None:
+    if (own := predictor.project.config.task) != task:
+        has = f"has the task {own}" if own else "has no task"
+        cause = f"This route is for {task}, and {predictor.project.name} {has}."
+        raise HTTPException(404, f"{cause} Use {route_of(predictor)}.")
+
+
+async def while_connected(receive: Receive, work: Coroutine[Any, Any, T]) -> T:
+    """Stops the work, and raises ClientDisconnect, if the client leaves. The body has been read."""
+
+    async def until_it_leaves() -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    working, leaving = asyncio.create_task(work), asyncio.create_task(until_it_leaves())
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()
 
 
 class Service:
@@ -57,16 +105,26 @@ class Service:
         self._watcher = Watcher(location)
         self.project = self._watcher.read().project(self.job)
         self.metrics = Metrics(lambda: self.current.queue_depth)
-        self.uploads = Uploads()
+        self.uploads, self.log = Uploads(), RequestLog()
         self.current: Predictor
 
     def _load(self, project: Project, replaces: Predictor | None = None) -> Predictor:
         self._watcher.follow(stamps(files_to_watch(project)))
         overrides = self._overrides
+        project = _within_cores(project, overrides.cores)
         predictor = Predictor(project, self.job, overrides.provider, overrides.workers, replaces)
+        if overrides.replays_cases:
+            predictor.check_cases(self.job)
         # The target may run another file than the project's, with external data of its own.
         self._watcher.follow(predictor.runners[0].loader.guard.stamps)
         return predictor
+
+    def token(self) -> str | None:
+        token = os.environ.get(TOKEN_VARIABLE)
+        if self.project.config.serving.require_token and not token:
+            cause = "serving.require_token is set, but there is no token."
+            raise GpuxError(cause, f"Set {TOKEN_VARIABLE}.")
+        return token
 
     def load(self) -> None:
         self.current = self._load(self.project)
@@ -97,7 +155,8 @@ class Service:
 
     def describe(self) -> str:
         predictor = self.current
-        batching = f", batches of up to {predictor.most_rows}" if predictor.most_rows > 1 else ""
+        rows = predictor.batching.most_rows
+        batching = f", batches of up to {rows}" if rows > 1 else ""
         target = replace(predictor.runners[0].plan.target, spin=None)
         return f"{predictor.project.name} on {target}{batching}"
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import orjson
 
@@ -13,12 +14,15 @@ from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.files import read_bounded
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.checkpoint import CHAT_TEMPLATE
-from gpux_tui.data.chat import ChatTemplate, Message
 from gpux_tui.data.passages import checkpoint_of
 from gpux_tui.data.texts import hold_tokenizer, open_tokenizer
 from gpux_tui.model.decoders import read_decoder
 from gpux_tui.project.project import Project
 
+if TYPE_CHECKING:
+    from gpux_tui.data.chat import ChatTemplate
+
+Message = dict[str, str]  # with a role and content
 _UNKNOWN_CONTEXT = 2048
 _LONGEST_TOKEN = 64  # characters, on average
 _ALWAYS_COUNTED = 2**21
@@ -66,7 +70,9 @@ class LanguageModel:
         return bool(self._source)
 
     @cached_property
-    def _template(self) -> ChatTemplate:
+    def _template(self) -> "ChatTemplate":
+        from gpux_tui.data.chat import ChatTemplate  # and with it Jinja
+
         if not self._source:
             raise InputError(
                 f"{self.project.name} has no chat template, so it can only continue a text.",

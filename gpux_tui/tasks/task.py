@@ -20,6 +20,7 @@ from gpux_tui.workers.session import Outputs
 
 Answer = dict[str, np.ndarray]  # of one item
 Answers = dict[str, np.ndarray]  # the same, stacked
+NOT_FINITE = "The model's answer has NaN or infinite values"
 
 
 class TaskError(GpuxError):
@@ -41,6 +42,11 @@ class Task(ABC):
     @abstractmethod
     def read(self, outputs: Outputs, feeds: Feeds, rows: int) -> Answers:
         """From the outputs of one run, an answer for each of its rows."""
+
+    def answers(self, outputs: Outputs, feeds: Feeds, rows: int) -> Answers:
+        """The same, with no warning of NaN, which is for the caller to report."""
+        with np.errstate(all="ignore"):
+            return self.read(outputs, feeds, rows)
 
     def combine(self, parts: Sequence[Answer]) -> Answer:
         return parts[0]
@@ -113,6 +119,10 @@ def sigmoid(values: np.ndarray) -> np.ndarray:
 def softmax(values: np.ndarray) -> np.ndarray:
     powers = np.exp(values - values.max(-1, keepdims=True))
     return np.asarray(powers / powers.sum(-1, keepdims=True))
+
+
+def is_finite(answers: Answers) -> bool:
+    return all(np.isfinite(values).all() for values in answers.values())
 
 
 def stack(answers: Sequence[Answer]) -> Answers:

@@ -11,7 +11,7 @@ from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.providers.targets import CPU_TARGET, Target
-from gpux_tui.running.batch_check import why_unbatchable
+from gpux_tui.running.batch_check import BatchTrial
 from gpux_tui.running.plans import rank_layers
 from gpux_tui.running.runner import Runner, settled_target
 from gpux_tui.tune.board import Board
@@ -251,7 +251,7 @@ class _Search:
             return "it takes this one shape"
         evidence, job = self._evidence, self._job.without_warnings()
         with Runner(self._project, job, target, strict=True) as runner:
-            return why_unbatchable(runner, job, evidence.timed.chosen, evidence.exam)
+            return BatchTrial(runner, job, evidence.exam).why_unbatchable(evidence.timed.chosen)
 
     def _result(self, best: Target, over_present: float | None) -> TuneResult:
         board, generates = self._board, bool(self._evidence.timed.generation)

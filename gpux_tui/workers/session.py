@@ -69,6 +69,7 @@ class Session(AbstractContextManager["Session"]):
         self.pid: int = loaded["pid"]  # on its host
         self.load_ms: float = loaded["load_ms"]
         self.device: dict[str, str] | None = loaded["device"]
+        self.output_shapes: dict[str, list[int]] = loaded["output_shapes"] or {}  # as inferred
         self.run_seconds = 0.0  # as last seen
         self._paused = False
 

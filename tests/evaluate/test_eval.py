@@ -194,7 +194,7 @@ def test_the_data_decides_whether_the_server_batches(mixes, evaluation, rows, wo
     write_rows(reviews(200))
     predictor = Predictor(project, Job(on_warning=(warnings := []).append))
     predictor.close()
-    assert predictor.most_rows == rows and words in "".join(warnings)
+    assert predictor.batching.most_rows == rows and words in "".join(warnings)
 
 
 def test_bench_times_a_sample_with_the_datas_lengths():

@@ -18,7 +18,7 @@ from gpux_tui.data.sources import make_inputs
 from gpux_tui.model.generating import generate_inputs
 from gpux_tui.project.project import open_project
 from gpux_tui.running import inputs
-from gpux_tui.running.batch_check import why_unbatchable
+from gpux_tui.running.batch_check import BatchTrial
 from gpux_tui.running.inputs import run_inputs, working_inputs
 from gpux_tui.running.runner import Runner
 from gpux_tui.workers.failures import OutOfMemory, runtime_error
@@ -267,7 +267,7 @@ def test_run_says_which_inputs_it_generated(reported):
 def test_the_batch_trial_runs_at_sizes_that_work(reported, dims, loads):
     project = open_project(str(reported("batch_trial_ignores_dim")), Job())
     with Runner(project, Job()) as runner:
-        assert why_unbatchable(runner, Job(), dims) is None
+        assert BatchTrial(runner, Job()).why_unbatchable(dims) is None
     assert len(loads) == (0 if dims else 1)
 
 

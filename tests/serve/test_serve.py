@@ -6,7 +6,6 @@ import gzip
 import http.client
 import io
 import json
-import shlex
 import socket
 import subprocess
 import sys
@@ -32,14 +31,15 @@ from gpux_tui.base.errors import GpuxError, InputError, RunError
 from gpux_tui.base.jobs import Job
 from gpux_tui.project.location import locate
 from gpux_tui.providers.targets import CPU_TARGET
-from gpux_tui.running.batch_check import why_unbatchable
+from gpux_tui.running.batch_check import BatchTrial
 from gpux_tui.running.batcher import Batcher
+from gpux_tui.running.batching import Batching
 from gpux_tui.running.predictor import Predictor
 from gpux_tui.running.replica import Replica
 from gpux_tui.running.runner import Runner
 from gpux_tui.serve import metrics as metrics_module
 from gpux_tui.serve import protocol
-from gpux_tui.serve.child import ChildServer, example_body
+from gpux_tui.serve.child import ChildServer
 from gpux_tui.serve.metrics import Metrics
 from gpux_tui.serve.server import exposure_warning
 
@@ -222,16 +222,6 @@ def test_tritonclient_gets_the_answers_of_a_plain_session(digits_server, binary)
             client.infer("demo", [image], outputs=[triton.InferRequestedOutput("logit")])
 
 
-def test_the_pane_can_watch_a_server_and_put_bounded_load_on_it(digits_server):
-    child, body = digits_server.child, example_body(opened(digits_server.folder))
-    before = child.metrics()["requests"]
-    report = child.load_test(body, Job(), seconds=0.3)
-    assert (report.refused, child.metrics()["requests"]) == (0, before + report.answered)
-    assert f"{report.answered:,} answered, 0 not" in str(report)
-    _, url, _, data = shlex.split(child.curl_line(body))
-    assert (url, Path(data.removeprefix("@")).read_bytes()) == (f"{child.url}/predict", body)
-
-
 def over_the_protocol(model, name, datatype, values):
     """Through tritonclient's own encoder and decoder, in binary."""
     project, tensor = opened(model), triton.InferInput(name, values.shape, datatype)
@@ -283,7 +273,7 @@ def test_a_malformed_protocol_request_is_only_ever_an_input_error(awkward, key, 
 async def test_waiting_requests_run_together_and_a_bad_one_fails_alone():
     metrics = Metrics(lambda: 0)
     with Replica(opened(lookup("m.onnx")), Job(), CPU_TARGET, strict=True) as runner:
-        batcher = Batcher([runner], 4, 0.001, metrics.count_batch)
+        batcher = Batcher([runner], Batching(4), 0.001, metrics.count_batch)
 
         async def ask(*requests):
             deadline = time.monotonic() + 60
@@ -310,7 +300,7 @@ def test_batching_is_turned_off_where_it_would_change_an_answer():
     project = opened(configure(centrer("m.onnx"), serving={"batch_size": 8}))
     job = Job(on_warning=(warnings := []).append)
     with contextlib.closing(Predictor(project, job, workers=2)) as predictor:
-        assert (predictor.most_rows, len(workers())) == (1, 2)
+        assert (predictor.batching.most_rows, len(workers())) == (1, 2)
     assert "depends on the others in its batch" in warnings[0]
 
 
@@ -320,7 +310,7 @@ def test_batching_is_turned_off_where_it_would_change_an_answer():
 )
 def test_other_reasons_not_to_batch(awkward, name, why):
     with Runner(opened(awkward[name]), Job()) as runner:
-        assert why in why_unbatchable(runner, Job())
+        assert why in BatchTrial(runner, Job()).why_unbatchable()
 
 
 def test_a_model_that_fails_on_the_configs_own_input_is_not_served():

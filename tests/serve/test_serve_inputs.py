@@ -13,9 +13,10 @@ from serving import Served
 from gpux_tui.base.jobs import Job
 from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.running.batcher import Batcher
+from gpux_tui.running.batching import Batching
 from gpux_tui.running.predictor import Predictor
 from gpux_tui.running.replica import Replica
-from gpux_tui.serve.child import example_body
+from gpux_tui.serve.calls import example_call
 
 
 def infer(server, **tensors):
@@ -51,7 +52,8 @@ async def test_a_request_that_replaces_a_default_runs_alone():
     nodes = [node("ReduceSum", ["gains"], ["gain"]), node("Mul", ["x", "gain"], ["y"])]
     model = save("m.onnx", nodes, [X, port("gains", F32, ["n"])], gains=np.ones(1, np.float32))
     with Replica(opened(model), Job(), CPU_TARGET, strict=True) as runner:
-        batcher, row = Batcher([runner], 4, 0.001, lambda rows: None), np.ones((1, 4), np.float32)
+        batcher = Batcher([runner], Batching(4, defaults={"gains"}), 0.001, lambda rows: None)
+        row = np.ones((1, 4), np.float32)
         requests = ({"x": row, "gains": np.array([gain], np.float32)} for gain in (2, 3))
         deadline = time.monotonic() + 60
         answers = await asyncio.gather(*(batcher.submit(each, deadline) for each in requests))
@@ -117,7 +119,7 @@ def test_a_missing_benchmark_input_stops_neither_start_nor_batching_nor_reload()
     with Served(model, sections={"benchmark": {"input": "in.json"}}, batch_size=4) as server:
         assert ["benchmark.input" in line for line in server.lines] == [True]
         assert server.metrics()["batch_size"] == 4
-        assert list(json.loads(example_body(opened(server.folder)))) == ["x"]
+        assert list(json.loads(example_call(opened(server.folder), Job()).body)) == ["x"]
         scaler(model, 3)
         server.wait_for_line("Reloaded")
         assert server.predict(x=[[1, 2, 3, 4]]).json() == {"y": [[3, 6, 9, 12]]}

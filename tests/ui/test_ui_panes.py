@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import awkward_models
 import numpy as np
@@ -21,7 +22,6 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.config.edits import set_key
 from gpux_tui.providers.targets import Target, parse_target
 from gpux_tui.running.predictor import Predictor
-from gpux_tui.serve.child import ChildServer
 from gpux_tui.tune import search
 from gpux_tui.ui.actions import all_actions
 from gpux_tui.ui.app import Workbench
@@ -185,21 +185,32 @@ async def test_run_classifies_a_picture_and_runs_again_on_reload(digits):
         await ui.sees('The input "image" has the shape [1]')
 
 
-async def test_the_server_starts_answers_and_stops(digits, monkeypatch):
-    load_test = ChildServer.load_test
-    monkeypatch.setattr(ChildServer, "load_test", lambda *a, **k: load_test(*a, 0.3, **k))
+async def test_the_serve_pane_exports(digits):
+    async with workbench(digits, "serve") as ui:
+        await ui.fill("e", "digits", None)
+        await ui.sees("digits exists, and an export replaces nothing")
+        await ui.fill("e", "out", "triton")
+        await ui.sees("tritonserver --model-repository")
+    assert Path("out/digits/config.pbtxt").is_file()
+
+
+async def test_the_server_starts_answers_and_stops(digits):
     set_in(digits / "gpux.yml", "serving", {"port": 0, "batch_size": 4})
     async with workbench(digits, "serve", WIDE) as ui:
         pane = ui.controller.serve
-        await ui.press("l")
+        await ui.press("c")
         await ui.sees("Start the server first")
         await ui.press("s")
         await ui.sees("● Serving digits")
         await ui.press("c")
-        curl = shlex.split(ui.app.clipboard)
-        assert curl[1] == f"{pane.server.url}/predict"
-        await ui.press("l")
-        await ui.sees(", 0 not;")
+        address = pane.server.url.replace("http://127.0.0.1", "localhost")
+        curl = ["curl", f"{address}/classify", "--data-binary", "@digits/example.png"]
+        assert shlex.split(ui.app.clipboard) == curl
+        await ui.fill("o", None, 20, 0.5)
+        await ui.sees("from digits.csv, in turn.")
+        assert "Latency by rate" in ui.screen() and pane.load_plot.chart.series[0].x == [20]
+        await ui.until(lambda: len(pane.logged) > 10)
+        assert {(each.path, each.status) for each in pane.logged} == {("/classify", 200)}
         await ui.until(lambda: pane.readings and pane.readings[-1]["batch_sizes"])
         assert pane.plots[3].chart.series[0].y
         process = pane.server._child.process
@@ -211,7 +222,7 @@ async def test_the_server_starts_answers_and_stops(digits, monkeypatch):
 @pytest.mark.parametrize("is_listening", [False, True])
 async def test_escape_while_the_server_starts_leaves_none(digits, monkeypatch, is_listening):
     set_in(digits / "gpux.yml", "serving", {"port": 0})
-    monkeypatch.setattr(serve, "example_body", lambda _, job: job.stop_event.wait() and b"{}")
+    monkeypatch.setattr(serve, "example_call", lambda _, job: job.stop_event.wait() and job.check())
     async with workbench(digits, "serve") as ui:
         await ui.press("s")
         server = ui.controller.serve.server

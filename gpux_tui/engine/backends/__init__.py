@@ -19,6 +19,7 @@ class Backend(ABC):
     load_ms: float
     decoder: Decoder  # which the worker sets, where the spec has one
     device: dict[str, Any] | None = None
+    output_shapes: dict[str, list[int]] | None = None  # with -1 for a dynamic size
     placement: list[list[Any]] | None = None  # of each node: provider, name, operator, partition
 
     @abstractmethod

@@ -1,54 +1,102 @@
-"""Starting the server, and watching it."""
+"""Starting the server, watching it, putting load on it, and exporting it."""
 
-import math
+import time
 from collections import deque
 from functools import partial
-from typing import Any
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.containers import Grid
+from textual.containers import Grid, Horizontal, Vertical
 
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import format_count, format_ms, format_size
+from gpux_tui.base.text import format_ms
+from gpux_tui.export.exporting import export
 from gpux_tui.project.project import Project
-from gpux_tui.serve.child import ChildServer, example_body, example_path
+from gpux_tui.serve.calls import curl_line, example_call
+from gpux_tui.serve.child import ChildServer
 from gpux_tui.serve.events import ServerEvent
+from gpux_tui.serve.load import report
+from gpux_tui.serve.load.measuring import LoadOptions, LoadResult, load_project
+from gpux_tui.serve.load.search import latest
+from gpux_tui.serve.request_log import KEPT_REQUESTS, LoggedRequest
 from gpux_tui.ui.bars import safe
+from gpux_tui.ui.dialogs import Notice
 from gpux_tui.ui.keys import keys
+from gpux_tui.ui.panes import serve_forms
 from gpux_tui.ui.panes.pane import Pane
-from gpux_tui.ui.tasks import Tasks
-from gpux_widgets.charts import Chart, Series
+from gpux_tui.ui.panes.serve_charts import Reading, live_charts
+from gpux_tui.ui.tasks import MEASURE, Task, Tasks
 from gpux_widgets.lines import TextView
 from gpux_widgets.plot import Plot
+from gpux_widgets.table import Column, LongTable
 
 _POLL_SECONDS = 1
 _READINGS = 90
+_VIEWS = ("live", "load", "log")  # a wide pane always shows the last
+_STEP_COLUMNS = {
+    "rate/s": Column("rate/s", 6, right=True),
+    "achieved/s": Column("achieved/s", 10, right=True, spare=2),
+    "p50": Column("p50", 8, right=True, spare=1),
+    "p99": Column("p99", 8, right=True),
+    "errors": Column("errors", 6, right=True, spare=3),
+    "": Column("", 13),
+}
+_LOG_COLUMNS = (
+    Column("time", 8),
+    Column("status", 6),
+    Column("route", 12, grows=True, keeps_end=True),
+    Column("took", 8, right=True),
+)
 
 
 class ServePane(Pane):
     DEFAULT_CSS = """
-    ServePane { TextView { height: 7; } Grid { grid-size: 2 2; height: 1fr; } }
-    ServePane.-wide TextView { height: 10; }
+    ServePane {
+        TextView { height: 7; }
+        Horizontal { height: 1fr; }
+        #live { grid-size: 2 2; }
+        #live, #load, #log { width: 1fr; display: none; }
+        #load { layout: horizontal; }
+        #load LongTable { width: 35; }
+        &.-live #live, &.-load #load, &.-log #log { display: block; }
+    }
+    ServePane.-wide {
+        TextView { height: 8; }
+        #log { display: block; width: 44; }
+        &.-log #live { display: block; }
+        #load { layout: vertical; }
+        #load LongTable { width: 1fr; height: 40%; }
+    }
     """
     BINDINGS = keys(
         ("s", "toggle_server", "Start/stop", "Start or stop the server"),
-        ("l", "load_test", "Load test", "Send it requests from 16 clients for 10 seconds"),
-        ("c", "copy", "Copy curl", "Copy a curl line for this model"),
+        ("l", "load_test", "Load", "Find the highest request rate that the server holds"),
+        ("o", "options", "Options", "Set the load test's p99, rate, seconds and data"),
+        ("v", "view", "View", "Switch between the live plots, the load test and the requests"),
+        ("c", "copy", "Curl", "Copy a curl line for this model"),
+        ("e", "export", "Export", "Write the project as a folder, or for Triton or Ray"),
     )
 
     def __init__(self, tasks: Tasks) -> None:
         super().__init__(tasks)
         self.first = self.view = TextView(title="Server")
         self.plots = [Plot(placeholder="no requests yet") for _ in range(4)]
+        self.load_plot = Plot(placeholder="l starts a load test")
+        self.steps = LongTable("Rates", "none tried yet")
+        self.requests = LongTable("Requests", "no requests yet", id="log")
         self.server: ChildServer | None = None
         self.curl = ""  # set once the server is ready
-        self.readings: deque[dict[str, Any]] = deque(maxlen=_READINGS)
+        self.readings: deque[Reading] = deque(maxlen=_READINGS)
+        self.logged: list[LoggedRequest] = []  # the newest first
+        self.options = LoadOptions()
         self._messages: deque[Text] = deque(maxlen=50)
+        self._load_on_server: Task | None = None  # a load test, which stops with the server
+        self._switch("live")
 
     def compose(self) -> ComposeResult:
-        yield from (self.view, Grid(*self.plots))
+        live, load = Grid(*self.plots, id="live"), Vertical(self.load_plot, self.steps, id="load")
+        yield from (self.view, Horizontal(live, load, self.requests))
 
     def on_mount(self) -> None:
         self._timer = self.set_interval(_POLL_SECONDS, self._poll, pause=True)
@@ -59,10 +107,28 @@ class ServePane(Pane):
 
     def reset(self) -> None:
         self._stop()
+        self.options = LoadOptions()
+        self._clear()
+        self._show_load(None)
+        self._switch("live")
+        self._show()
+
+    def _clear(self) -> None:
         self._messages.clear()
         self.readings.clear()
         self._show_plots()
-        self._show()
+        self._show_requests([])
+
+    def _switch(self, view: str) -> None:
+        self._view = view
+        for name in _VIEWS:
+            self.set_class(name == view, f"-{name}")
+
+    def action_view(self) -> None:
+        views = _VIEWS[:-1] if self.has_class("-wide") else _VIEWS
+        self._switch(
+            views[(views.index(self._view) + 1) % len(views) if self._view in views else 1]
+        )
 
     def fail(self, error: Exception) -> None:
         self._add(explain(error), "error")
@@ -94,7 +160,7 @@ class ServePane(Pane):
         def work(job: Job) -> str:
             server.wait(job, partial(self.tasks.post, job, self._on_event, server))
             try:
-                return server.curl_line(example_body(project, job), example_path(project))
+                return curl_line(server.url, example_call(project, job))
             except GpuxError as error:
                 return f"No example request: {error.cause}"
 
@@ -102,8 +168,7 @@ class ServePane(Pane):
             self._stop()
             self.fail(error)
 
-        self._messages.clear()
-        self.readings.clear()
+        self._clear()
         self.tasks.start("server", work, self._started, failed, "Starting the server", self._stop)
         self._show()
 
@@ -125,70 +190,88 @@ class ServePane(Pane):
         server, self.server, self.curl = self.server, None, ""
         if server:
             self._timer.pause()
+            is_loaded = self.tasks.running.get(MEASURE) is self._load_on_server
+            self.tasks.cancel("metrics", *[MEASURE] * is_loaded)
             label = "Stopping the server"
             self.work("server", lambda _: server.stop(), lambda _: None, label)
             self._show()
 
     def _poll(self) -> None:
         if (server := self.server) and "metrics" not in self.tasks.running:
-            self.work("metrics", lambda _: server.metrics(), self._on_reading)
+            last = self.logged[0].number if self.logged else 0
+            self.work(
+                "metrics",
+                lambda _: (server.metrics(), server.requests_after(last)),
+                self._on_reading,
+            )
 
-    def _on_reading(self, reading: dict[str, Any] | None) -> None:
+    def _on_reading(self, found: tuple[Reading | None, list[LoggedRequest]]) -> None:
+        reading, requests = found
         if reading:
             self.readings.append(reading)
             self._show()
             self._show_plots()
+        if requests:
+            self._show_requests([*reversed(requests), *self.logged][:KEPT_REQUESTS])
 
     def _show_plots(self) -> None:
-        readings = list(self.readings)
-        ages = range(1 - len(readings), 1)
+        for plot, chart in zip(self.plots, live_charts(list(self.readings)), strict=True):
+            plot.show(chart)
 
-        def chart(title: str, show: Any, **lines: str) -> Chart:
-            series = [
-                Series(
-                    name * (len(lines) > 1),
-                    style,
-                    ages,
-                    [math.nan if r[key] is None else r[key] for r in readings],
-                )
-                for style, (name, key) in enumerate(lines.items())
-            ]
-            now = " / ".join(show(readings[-1][key]) for key in lines.values()) if readings else ""
-            return Chart(
-                title, series, "line", lambda age: f"{age:.0f} s", show, whole_x=True, note=now
-            )
+    def _show_requests(self, logged: list[LoggedRequest]) -> None:
+        def row(index: int) -> list[Text | str]:
+            entry = logged[index]
+            status = self.toned(entry.status, "error" if entry.status >= 400 else "success")
+            route = entry.path if entry.method == "POST" else f"{entry.method} {entry.path}"
+            at = time.strftime("%H:%M:%S", time.localtime(entry.time))
+            return [at, status, safe(route), format_ms(entry.ms)]
 
-        sizes = readings[-1]["batch_sizes"] if readings else {}
-        charts = (
-            chart("Requests a second", format_count, rate="requests_per_s"),
-            chart("Latency, p50 / p99", format_ms, p50="p50_ms", p99="p99_ms"),
-            chart("Queue depth", format_count, depth="queue_depth"),
-            Chart(
-                "Batch sizes",
-                [Series("", 0, [int(size) for size in sizes], list(sizes.values()))],
-                "bars",
-                format_count,
-                whole_x=True,
-            ),
-        )
-        if readings and readings[-1]["cache_bytes"] is not None:
-            tokens = chart("Tokens a second", format_count, rate="tokens_per_s")
-            charts = (tokens, *charts[1:3], chart("Cache memory", format_size, size="cache_bytes"))
-        for plot, each in zip(self.plots, charts, strict=True):
-            plot.show(each)
+        self.logged = logged
+        self.requests.show(_LOG_COLUMNS, len(logged), row)
+
+    def _show_load(self, result: LoadResult | None) -> None:
+        self.load_plot.show(report.latency_chart(result))
+        steps = latest(result.steps) if result else []
+        rows = [[report.COLUMNS[name](step) for name in _STEP_COLUMNS] for step in steps]
+        self.steps.show_rows(list(_STEP_COLUMNS.values()), rows)
+
+    def action_options(self) -> None:
+        def choose(values: list[str]) -> None:
+            self.options = serve_forms.load_options(values)
+            self.action_load_test()
+
+        self.ask(serve_forms.load_form(self.options), choose)
 
     def action_load_test(self) -> None:
-        server, project = self.server, self.state.project
-        if server and project and self.curl:
+        self.when_open(self._load_test)
+
+    def _load_test(self, project: Project) -> None:
+        """Against the pane's server if that is ready, else one that is started for the test."""
+        url, options = self.server.url if self.server and self.curl else None, self.options
+
+        def work(job: Job) -> LoadResult:
+            show = partial(self.tasks.post, job, self._show_load)
+            return load_project(project, url, options, job, show)
+
+        def done(result: LoadResult) -> None:
+            self._show_load(result)
+            self._add(" ".join([*report.conclusion(result), f"It sent {result.sample}, in turn."]))
+
+        if self.measure("Load test", work, done):
+            self._load_on_server = self.tasks.running[MEASURE] if url else None
+            self._show_load(None)
+            self._switch("load")
+
+    def action_export(self) -> None:
+        def start(project: Project, values: list[str]) -> None:
+            folder, options = serve_forms.export_options(values)
             self.measure(
-                "Load test",
-                lambda job: server.load_test(
-                    example_body(project, job), job, route=example_path(project)
-                ),
-                self._add,
+                "Export",
+                partial(export, project, folder, options),
+                lambda exported: self.app.push_screen(Notice("Export", exported.summary)),
             )
-        else:
-            self.tell("Start the server first, with s.")
+
+        self.when_open(lambda p: self.ask(serve_forms.export_form(p), partial(start, p)))
 
     def action_copy(self) -> None:
         if self.curl:

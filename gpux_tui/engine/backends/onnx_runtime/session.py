@@ -64,12 +64,14 @@ class OrtSession(Backend):
         if lists_nodes:
             self._place(_assigned_nodes(self._session))
 
-        self.output_names: list[str] = [port.name for port in self._session.get_outputs()]
+        outputs = self._session.get_outputs()
+        self.output_names: list[str] = [port.name for port in outputs]
+        self.output_shapes = {
+            p.name: [n if isinstance(n, int) else -1 for n in p.shape] for p in outputs
+        }
         inputs = self._session.get_inputs()
         self._bfloat16_inputs = {port.name for port in inputs if port.type == bfloat16.TYPE}
-        self._needs_values = any(
-            port.type == bfloat16.TYPE for port in (*inputs, *self._session.get_outputs())
-        )
+        self._needs_values = any(port.type == bfloat16.TYPE for port in (*inputs, *outputs))
         self._exclusive = spec.one_run_at_a_time or spec.captures_graph
         self._lock = threading.Lock() if self._exclusive else nullcontext()
         self._captured: Binding | None = None

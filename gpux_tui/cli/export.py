@@ -1,0 +1,46 @@
+"""gpux export"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gpux_tui.cli.options import ConfigOption, JsonFlag, ProjectArgument
+from gpux_tui.cli.terminal import print_json, project_job, show
+
+
+def export(
+    output: Annotated[Path, typer.Option("--output", "-o", help="A new or empty folder.")],
+    project: ProjectArgument = None,
+    to: Annotated[str, typer.Option(metavar="folder|triton|ray", help="The form.")] = "folder",
+    check: Annotated[
+        bool, typer.Option(help="Replay the test cases, judge on the data, and measure.")
+    ] = True,
+    source: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEEL|URL",
+            help="What the Dockerfile installs gpux-tui from. By default, a wheel of this one.",
+        ),
+    ] = None,
+    replicas: Annotated[
+        int | None, typer.Option(min=1, max=10_000, help="For Ray: replicas [2, or 1 to scale].")
+    ] = None,
+    max_replicas: Annotated[
+        int | None, typer.Option(min=1, max=10_000, help="For Ray: scale up to this many.")
+    ] = None,
+    gpus_per_replica: Annotated[
+        float | None, typer.Option(help="For Ray: 1 or a share of a GPU [1 on a GPU provider].")
+    ] = None,
+    config: ConfigOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Write the project as tuned, for another machine, Docker, Triton or Ray Serve."""
+    from gpux_tui.export import exporting
+    from gpux_tui.export.ray_config import Scale
+
+    scale = Scale(replicas, max_replicas, gpus_per_replica)
+    options = exporting.ExportOptions(to.lower(), check, source, scale)
+    with project_job(project, config) as (opened, job):
+        exported = exporting.export(opened, output, options, job)
+    print_json(exported) if as_json else show(*exported.summary)

@@ -1,0 +1,64 @@
+"""gpux load"""
+
+from typing import Annotated
+
+import typer
+
+from gpux_tui.base.errors import InputError
+from gpux_tui.cli.options import ColumnsOption, ConfigOption, DataOption, JsonFlag, LimitOption
+from gpux_tui.cli.terminal import print_json, project_job, say, show, terminal_job
+
+
+def load(
+    project: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[PROJECT|URL]",
+            help="A project, whose server is started for the test, or a server's URL.",
+            show_default=False,
+        ),
+    ] = None,
+    data: DataOption = None,
+    column: ColumnsOption = None,
+    limit: LimitOption = None,
+    rate: Annotated[
+        float | None, typer.Option(help="Send this many requests a second, and do not search.")
+    ] = None,
+    p99: Annotated[
+        float | None, typer.Option(metavar="MS", help="The p99 latency that a rate must hold.")
+    ] = None,
+    budget: Annotated[
+        float | None, typer.Option(metavar="S", help="Seconds of load [60, or 10 with --rate].")
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option(help="Send the project's requests to this server.")
+    ] = None,
+    config: ConfigOption = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Measure a server's latency at a request rate, or find the highest rate that it holds."""
+    from gpux_tui.cli.tables import show_charts, table
+    from gpux_tui.data.datasets import typed_request
+    from gpux_tui.serve.address import is_url
+    from gpux_tui.serve.load import report
+    from gpux_tui.serve.load.measuring import LoadOptions, load_project, load_url
+    from gpux_tui.serve.load.search import latest
+
+    options = LoadOptions(typed_request(data, column, limit), rate, p99, budget)
+    if project and is_url(project):
+        if url or config:
+            raise InputError("--url and --config go with a project, not with a URL.")
+        with terminal_job() as job:
+            result = load_url(project, options, job)
+    else:
+        with project_job(project, config) as (opened, job):
+            result = load_project(opened, url, options, job)
+    if as_json:
+        print_json(result)
+        say("\n".join(report.conclusion(result)), "dim")
+    else:
+        rows = ([cell(step) for cell in report.COLUMNS.values()] for step in latest(result.steps))
+        show(f"{result.url}  {result.sample}, in turn", table(list(report.COLUMNS), rows), "")
+        show_charts([report.latency_chart(result)] if len(result.steps) > 1 else [])
+        show(*report.conclusion(result))
+    raise typer.Exit(1 if result.failed else 0)

@@ -1,0 +1,1 @@
+"""A project as it was tuned, written for use on another machine."""

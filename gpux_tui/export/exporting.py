@@ -1,0 +1,161 @@
+"""`export`: pack a project, check it, and write it whole or not at all."""
+
+import os
+import re
+import shutil
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.files import staging
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.text import shorten, suggest
+from gpux_tui.config.storage import read_text
+from gpux_tui.export import checking, docker, ray_config, report, triton
+from gpux_tui.export.checking import Served
+from gpux_tui.export.folder import Packed, pack, with_settings
+from gpux_tui.export.ray_config import Scale
+from gpux_tui.model.guard import ModelGuard
+from gpux_tui.project.project import Project
+from gpux_tui.providers.catalogue import PROVIDERS
+from gpux_tui.providers.targets import AUTO
+
+FORMATS = ("folder", "triton", "ray")
+
+
+@dataclass(frozen=True)
+class ExportOptions:
+    to: str = "folder"
+    checks: bool = True
+    source: str | None = None  # of this product, for the Dockerfile
+    scale: Scale = field(default_factory=Scale)
+
+    def __post_init__(self) -> None:
+        if self.to not in FORMATS:
+            raise GpuxError(f'Cannot export to "{shorten(self.to)}".', suggest(self.to, FORMATS))
+        if self.to != "ray" and self.scale != Scale():
+            raise GpuxError("Replicas and their GPUs are set only for Ray.", "Add --to ray.")
+        if self.to == "triton" and self.source:
+            raise GpuxError("A Triton repository has no Dockerfile.", "Leave out --source.")
+        docker.check_source(self.source)
+
+
+@dataclass(frozen=True)
+class Exported:
+    folder: Path
+    to: str
+    target: str
+    files: list[str]
+    commands: list[str]  # that run it, from its folder
+    not_carried: list[str]
+
+    @property
+    def summary(self) -> list[str]:
+        lines = [f"Exported to {self.folder}. Its {report.FILE} says what was measured."]
+        lines += ["From that folder, run:", *(f"  {command}" for command in self.commands)]
+        heading = ["What does not carry over:"] * bool(self.not_carried)
+        return [*lines, *heading, *(f"  {note}" for note in self.not_carried)]
+
+
+def _require_free(output: Path) -> None:
+    if os.path.lexists(output) and not (output.is_dir() and not any(output.iterdir())):
+        raise GpuxError(
+            f"{output} exists, and an export replaces nothing.", "Name a new or empty folder."
+        )
+
+
+def plain_name(project: Project) -> str:
+    """One that suits a folder, a Docker tag and a shell."""
+    return "-".join(re.findall(r"[A-Za-z0-9]+(?:[._][A-Za-z0-9]+)*", project.name))[:60] or "model"
+
+
+def _with_keys(packed: Packed, settings: dict[str, object]) -> Packed:
+    location = packed.project.location
+    return replace(
+        packed, project=with_settings(location, read_text(location.config_path), settings)
+    )
+
+
+def _tried(original: Project, packed: Packed, checks: bool, job: Job) -> tuple[Packed, Served]:
+    """Batches that pass only on the original's data are allowed in the export's config."""
+    served = checking.try_export(original, packed.project, job)
+    has_all = served.batching.most_rows > 1 and (
+        served.batching.padding or not served.batching.tokens
+    )
+    is_open = original.config.serving.batch_size > 1 and not has_all
+    if is_open and checks and original.config.evaluation.data:
+        allowed, had = checking.batching_on_data(original, job), served.batching
+        if allowed.most_rows > had.most_rows or (allowed.padding and not had.padding):
+            packed = _with_keys(
+                packed, {"serving.batching": "padded" if allowed.padding else "equal"}
+            )
+            served = checking.try_export(original, packed.project, job)
+    return packed, served
+
+
+def _left_behind(original: Project, served: Served) -> list[str]:
+    notes = list(served.warnings)
+    if env := original.target.env:
+        notes.append(f"The environment {env} stays here, with its packages and libraries.")
+    if original.model.custom_ops:
+        notes.append("The libraries of the model's custom operators must be installed there too.")
+    return notes
+
+
+def _write(
+    original: Project, draft: Path, output: Path, options: ExportOptions, job: Job
+) -> Exported:
+    name, is_triton = plain_name(original), options.to == "triton"
+    with staging(draft / "project") as scratch:
+        packed = pack(original, scratch if is_triton else draft, job)
+        if is_triton:
+            triton.require_tensors(packed.project)
+        packed, served = _tried(original, packed, options.checks, job)
+        result = (
+            checking.measure(original, packed.project, served.target, job)
+            if options.checks
+            else None
+        )
+        facts, notes = report.model_facts(original, packed, served), _left_behind(original, served)
+        target = packed.project.target
+        target = (
+            replace(target, provider=served.target.provider) if target.provider == AUTO else target
+        )
+        if is_triton:
+            notes += triton.write_repository(packed.project, target, served, draft, name)
+            commands = ["tritonserver --model-repository ."]
+    if not is_triton:
+        versions = served.packages if served.target.provider == target.provider else {}
+        notes += docker.write_dockerfile(
+            draft, name, PROVIDERS[target.provider], versions, options.source
+        )
+        commands = ["gpux serve --cases", f"docker build -t {name.lower()} ."]
+    if options.to == "ray":
+        if original.config.serving.devices or (target.device or "").isdecimal():
+            _with_keys(packed, {"serving.devices": None, "runtime.gpu.device": None})
+            notes.append("Ray gives each replica its GPU, so the config names no device.")
+        text = ray_config.serve_yaml(packed.project, target, options.scale, name, output.resolve())
+        (draft / ray_config.FILE).write_text(text, encoding="utf-8")
+        commands = [f"serve run {ray_config.FILE}"]
+    text = report.report_text(original, facts, served, result, commands, notes)
+    (draft / report.FILE).write_text(text, encoding="utf-8")
+    files = sorted(p.relative_to(draft).as_posix() for p in draft.rglob("*") if p.is_file())
+    return Exported(output, options.to, str(packed.project.target), files, commands, notes)
+
+
+def export(project: Project, output: Path, options: ExportOptions, job: Job) -> Exported:
+    _require_free(output)
+    guard, place = ModelGuard(project.model), output.resolve()
+    if options.checks:
+        checking.replay_original(project, job)
+    with staging(place) as draft:
+        exported = _write(project, draft, output, options, job)
+        guard.check()
+        job.check()
+        _require_free(output)
+        if place.is_dir():  # a shell may be in it, so it stays
+            for entry in draft.iterdir():
+                shutil.move(entry, place)
+        else:
+            draft.rename(place)
+    return exported

@@ -1,0 +1,114 @@
+"""A project that stands alone: the finished model, and a config that needs nothing else."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.jobs import Job
+from gpux_tui.config.checkpoint import CHAT_TEMPLATE, SETTINGS_FILES, TOKENIZER
+from gpux_tui.config.checks import check_config
+from gpux_tui.config.edits import set_key, set_target
+from gpux_tui.config.templates import fill_ports
+from gpux_tui.data.passages import checkpoint_of
+from gpux_tui.data.texts import hold_tokenizer, takes_tokens
+from gpux_tui.model.reading import Model
+from gpux_tui.project.location import CONFIG_NAMES, Location
+from gpux_tui.project.project import Project, config_text, open_location
+from gpux_tui.providers.catalogue import PROVIDERS
+from gpux_tui.providers.targets import AUTO, Target
+from gpux_tui.providers.translation import precision_of
+from gpux_tui.running.held_files import with_usable_input
+from gpux_tui.running.plans import finished_model, settled
+from gpux_tui.running.resolve import resolve
+from gpux_tui.tasks.generate import template_file
+from gpux_tui.workers.hardware import read_processor
+
+# They name files that stay behind, or make the variant that is now the model itself.
+_LEFT_BEHIND = (
+    *("evaluation", "tuning.inputs", "benchmark.data", "benchmark.targets"),
+    *("runtime.calibration", "runtime.fixed_dims"),
+)
+
+
+@dataclass(frozen=True)
+class Packed:
+    project: Project
+    target: Target  # of the original, with a provider in place of auto
+
+
+def _portable(target: Target, is_auto: bool) -> Target:
+    """The same settings, for a model that already is the target's variant."""
+    way = precision_of(PROVIDERS[target.provider], target.precision)
+    plain = replace(target, env=None, model=None, variant=None, keep=None, block=None, data=None)
+    if way.variant:
+        return replace(plain, precision=None, options={**way.options, **target.options})
+    # A variant is made for one provider.
+    return replace(plain, provider=AUTO) if is_auto and not target.variant else plain
+
+
+def _copy_model(model: Model, folder: Path, job: Job) -> str:
+    """External data keeps its name, which the model's file holds."""
+    name = "model.ort" if model.path.suffix.lower() == ".ort" else "model.onnx"
+    places = [Path(name), *(each.path.relative_to(model.path.parent) for each in model.sidecars)]
+    for file, place in zip(model.files, places, strict=True):
+        job.say(f"Copying {file.name}")
+        (folder / place).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, folder / place)
+    return name
+
+
+def _copy_text_files(project: Project, folder: Path, job: Job) -> dict[str, str]:
+    """Gives the keys that name them."""
+    keys = {}
+    if takes_tokens(project) and (held := hold_tokenizer(project)).source:
+        if held.error:
+            raise GpuxError(held.error.cause, held.error.remedy)
+        (folder / TOKENIZER).write_text(held.content, encoding="utf-8")
+        keys["preprocessing.tokenizer"] = f"./{TOKENIZER}"
+    if project.generates:
+        settings = checkpoint_of(project, job).folder
+        files = {name: settings / name for name in SETTINGS_FILES}
+        for name, file in (files | {CHAT_TEMPLATE: template_file(project)}).items():
+            if file.is_file():
+                shutil.copyfile(file, folder / name)
+        if project.config.generation.chat_template:
+            keys["generation.chat_template"] = f"./{CHAT_TEMPLATE}"
+    return keys
+
+
+def _copy_input(project: Project, folder: Path, job: Job) -> str | None:
+    """The server warms up on it."""
+    if not (written := with_usable_input(project, job).config.benchmark.input):
+        return None
+    name = f"example{Path(written).suffix}"
+    shutil.copyfile(project.path(written), folder / name)
+    return f"./{name}"
+
+
+def with_settings(location: Location, text: str, settings: dict[str, object]) -> Project:
+    """Write the config with these keys set, and open it."""
+    for key, value in settings.items():
+        text = set_key(text, key.split("."), value)
+    if (checked := check_config(text, location.folder)).errors and checked.model:
+        text = fill_ports(checked)  # a variant or another file may have other shapes
+    location.config_path.write_text(text, encoding="utf-8")
+    return open_location(location, Job())
+
+
+def pack(project: Project, folder: Path, job: Job) -> Packed:
+    """The provider need not be ready here, since the export may be for a machine that has it."""
+    resolved = resolve(project, target := settled(project.target, job), job)
+    model = finished_model(project, resolved, read_processor(), job)
+    settings: dict[str, object] = {
+        "model.source": f"./{_copy_model(model, folder, job)}",
+        "preprocessing.tokenizer": None,
+        "benchmark.input": _copy_input(project, folder, job),
+        **dict.fromkeys(_LEFT_BEHIND),
+        **_copy_text_files(project, folder, job),
+    }
+    if target.has_step("fixed"):
+        settings["benchmark.dims"] = None
+    portable = _portable(target, project.target.provider == AUTO)
+    text = set_target(config_text(project.location), portable, {})
+    return Packed(with_settings(Location(folder / CONFIG_NAMES[0]), text, settings), target)

@@ -1,0 +1,201 @@
+"""Requests as a client would send them: made from a project's data, and written for curl."""
+
+import itertools
+import mimetypes
+import os
+import shlex
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from gpux_tui.base import limits
+from gpux_tui.base.errors import GpuxError, InputError, explain
+from gpux_tui.base.files import cache_key, read_bounded, write_atomically
+from gpux_tui.base.home import cache_path
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.records import to_json
+from gpux_tui.base.text import plural
+from gpux_tui.data.datasets import DataRequest, Dataset, Row
+from gpux_tui.data.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES
+from gpux_tui.data.items import Item, encode_items, feeds_of
+from gpux_tui.data.outputs import json_ready
+from gpux_tui.data.passages import example_sentences
+from gpux_tui.data.sources import read_text_file
+from gpux_tui.data.texts import Text, reads_text
+from gpux_tui.project.project import Project
+from gpux_tui.running.held_files import with_usable_input
+from gpux_tui.running.inputs import working_inputs
+from gpux_tui.serve import paths
+from gpux_tui.serve.events import TOKEN_VARIABLE
+from gpux_tui.serve.task_requests import takes_images
+from gpux_tui.tasks.generate import LanguageModel
+
+JSON = "application/json"
+SAMPLED_ROWS = 5000
+NEW_TOKENS = 32  # that a language model is asked for
+BUILT_IN_TEXT = "sentences of the built-in text"
+_MOST_BYTES = 256 * 2**20  # of all bodies
+_INLINE_BODY_BYTES = 300
+_EXAMPLE_TEXTS: dict[str, Text] = {
+    paths.RERANK: ("Why is the sky blue?", "Air scatters blue light most."),
+    paths.CLASSIFY: "What a lovely day.",
+}
+
+
+@dataclass(frozen=True)
+class Call:
+    path: str
+    body: bytes
+    content_type: str = JSON
+    file: Path | None = None  # that holds the body
+
+
+Maker = tuple[str, Callable[[], list[Call]]]  # a row's place, and what makes its calls
+
+
+@dataclass(frozen=True)
+class Sample:
+    calls: list[Call]
+    description: str
+
+
+def json_call(path: str, values: Any) -> Call:
+    return Call(path, to_json(json_ready(values), indent=False))
+
+
+def file_call(path: str, file: Path) -> Call:
+    kind = mimetypes.guess_type(file.name)[0] or "application/octet-stream"
+    return Call(path, read_bounded(file, limits.JSON_BYTES), kind, file)
+
+
+def text_calls(path: str, text: Text, model: str | None) -> list[Call]:
+    """In the form of the route that `path` ends in. A pair is embedded as two requests."""
+    first, *second = texts = [text] if isinstance(text, str) else text
+    named = {"model": model} if model else {}
+    if path.endswith("/embeddings"):  # in base64, as OpenAI's clients ask
+        return [json_call(path, {**named, "input": t, "encoding_format": "base64"}) for t in texts]
+    if path.endswith(paths.RERANK):
+        return [json_call(path, {**named, "query": first, "documents": second or [first]})]
+    if path.endswith("/completions"):
+        messages = [{"role": "user", "content": first}]
+        asked = {"messages": messages} if path.endswith("/chat/completions") else {"prompt": first}
+        return [json_call(path, {**named, **asked, "max_tokens": NEW_TOKENS})]
+    return [json_call(path, dict(zip(("text", "text_pair"), texts, strict=False)))]
+
+
+def gathered(calls: Iterable[Call], source: str, job: Job) -> Sample:
+    """As many as there is room for. `source` completes "12 requests from"."""
+    kept, size = [], 0
+    for call in calls:
+        job.say(f"Reading {source}")
+        kept.append(call)
+        if (size := size + len(call.body)) > _MOST_BYTES:
+            break
+    return Sample(kept, f"{plural(len(kept), 'request')} from {source}")
+
+
+def good_rows(makers: Iterable[Maker], job: Job) -> Iterator[Call]:
+    problem, has_any = None, False
+    for place, make in makers:
+        try:
+            yield from make()
+            has_any = True
+        except (GpuxError, OSError) as error:
+            problem = problem or f"{place}: {explain(error)}"
+    if not has_any:
+        raise InputError(f"No row can be sent. {problem or 'There are none.'}")
+    if problem:
+        job.warn(f"Bad rows are left out, such as {problem}")
+
+
+def main_route(project: Project) -> str:
+    chats = project.generates and LanguageModel(project, Job()).chats
+    return paths.of_task(project.config.task, chats)
+
+
+def _item_calls(project: Project, route: str, item: Item) -> list[Call]:
+    """For the task's route where that takes such an item, else for /predict."""
+    suffix = item.suffix.lower() if isinstance(item, Path) else None
+    if isinstance(item, Path) and suffix == ".txt":
+        item = read_text_file(item)
+    if isinstance(item, str | tuple):
+        is_lone = route == paths.RERANK and isinstance(item, str)
+        return text_calls(paths.PREDICT if is_lone else route, item, None)
+    feeds = feeds_of(project, encode_items(project, [item], Job()), Job())  # or it is a bad row
+    takes_files = route in (paths.CLASSIFY, paths.EMBEDDINGS) and takes_images(project)
+    if isinstance(item, Path) and takes_files and suffix in IMAGE_SUFFIXES:
+        return [file_call(route, item)]
+    return [json_call(route if route == paths.CLASSIFY else paths.PREDICT, feeds)]
+
+
+def _row_calls(project: Project, route: str, row: Row) -> list[Call]:
+    if row.item is None:
+        raise InputError(str(row.problem))
+    return _item_calls(project, route, row.item)
+
+
+def _own_data(project: Project) -> str | None:
+    """A language model's data is running text, and no prompts. A project may lack its data."""
+    config = project.config
+    named = (config.benchmark.data, None if project.generates else config.evaluation.data)
+    return next((str(path) for n in named if n and (path := project.path(n)).exists()), None)
+
+
+def _own_input(project: Project, job: Job) -> Sample:
+    usable = with_usable_input(project, Job())  # the server itself warns of it
+    route, written = main_route(project), usable.config.benchmark.input
+    if written and not project.generates:
+        return gathered(_item_calls(project, route, project.path(written)), written, job)
+    if reads_text(project):
+        sentences = example_sentences()
+        texts = itertools.pairwise(sentences) if route == paths.RERANK else sentences
+        return gathered((c for t in texts for c in text_calls(route, t, None)), BUILT_IN_TEXT, job)
+    feeds = working_inputs(usable, {}, job).feeds
+    return gathered(_item_calls(project, route, feeds), "generated inputs", job)
+
+
+def project_sample(project: Project, request: DataRequest, job: Job) -> Sample:
+    """From the data that is asked for, else the config's data, its input, or a made-up one."""
+    if not (data := request.data or _own_data(project)):
+        return _own_input(project, job)
+    path, route = project.find_file(data), main_route(project)
+    if path.is_file() and path.suffix.lower() in {*INPUT_SUFFIXES} - {".txt"}:
+        return gathered(_item_calls(project, route, path), path.name, job)
+    dataset = Dataset(
+        project, replace(request, data=data, limit=request.limit or SAMPLED_ROWS), job
+    )
+    makers = ((row.place, partial(_row_calls, project, route, row)) for row in dataset.rows())
+    return gathered(good_rows(makers, job), path.name, job)
+
+
+def example_call(project: Project, job: Job) -> Call:
+    """One that a person would type."""
+    route = main_route(project)
+    if reads_text(project):
+        call = text_calls(route, _EXAMPLE_TEXTS.get(route, "Why is the sky blue?"), None)[0]
+        values = orjson.loads(call.body)
+        values.pop("encoding_format", None)
+        return json_call(route, values)
+    if route in (paths.CLASSIFY, paths.EMBEDDINGS) and takes_images(project):
+        images = (f for f in sorted(project.folder.iterdir()) if f.suffix.lower() in IMAGE_SUFFIXES)
+        return Call(route, b"", "image/*", next(images, Path("photo.jpg")))
+    return _own_input(project, job).calls[0]
+
+
+def curl_line(url: str, call: Call) -> str:
+    """A body that is too long to type goes into a file in the cache."""
+    address = shlex.quote(url.removeprefix("http://").replace("127.0.0.1", "localhost") + call.path)
+    has_token = bool(os.environ.get(TOKEN_VARIABLE))
+    start = f"curl {address}" + f' -H "Authorization: Bearer ${TOKEN_VARIABLE}"' * has_token
+    if file := call.file:
+        near = file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
+        return f"{start} --data-binary {shlex.quote(f'@{near}')}"
+    data = call.body.decode()
+    if len(call.body) > _INLINE_BODY_BYTES or not data.isprintable():
+        write_atomically(path := cache_path("requests", f"{cache_key(data)[:8]}.json"), call.body)
+        data = f"@{path}"
+    return f"{start} --json {shlex.quote(data)}"

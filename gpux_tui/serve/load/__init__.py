@@ -1,0 +1,1 @@
+"""Load tests: how a server's latency follows the rate of requests."""

@@ -1,0 +1,165 @@
+"""The routes that give a task's answer, through a real server and real clients."""
+
+import io
+import json
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import openai
+import pytest
+from PIL import Image
+from serving import Served
+from support import ROOT, gpux
+from task_models import embedder, pair_scorer, reviews, sentiment, table_classifier
+
+from gpux_tui.base import limits
+
+LABELS = {"logits": {"labels": ["NEG", "POS"]}}
+DIGIT = ROOT / "sample_models/digits/example.png"
+
+
+def served(task, sections=None, **serving):
+    return Served(
+        Path("model.onnx").absolute(), sections={"task": task, **(sections or {})}, **serving
+    )
+
+
+def predicted(*arguments):
+    return gpux("predict", ".", *arguments, "--json").json["predictions"]
+
+
+@pytest.fixture
+def digit_server():
+    shutil.copy(DIGIT.with_name("model.onnx"), "model.onnx")
+    with served("classify", {"preprocessing": {"resize": [8, 8]}}, batch_size=4) as server:
+        yield server
+
+
+def test_texts_get_what_predict_gives_whoever_they_share_a_batch_with(monkeypatch):
+    monkeypatch.setenv("GPUX_TOKEN", "secret")
+    sentiment()
+    texts = [text for text, _ in reviews(120)]
+    with served("classify", {"outputs": LABELS}, batch_size=16, token="secret") as server:
+        expected = predicted(*texts)
+
+        def classify(body):
+            return server.http.post("/classify", json=body).json()["predictions"]
+
+        with ThreadPoolExecutor(12) as pool:
+            assert [p for (p,) in pool.map(lambda t: classify({"text": t}), texts)] == expected
+        assert classify({"text": texts}) == expected
+        assert classify({"text": "good", "top": 2}) == predicted("good", "--top", 2)
+        metrics = server.metrics()
+        assert (metrics["pads"], metrics["statuses"]) == (True, {"200": 122})
+        assert 1 < max(map(int, metrics["batch_sizes"])) <= 16
+        assert server.http.post("/classify", headers={"authorization": ""}).status_code == 401
+        wrong = server.http.post("/v1/embeddings", json={"input": "a"})
+        assert (wrong.status_code, "Use /classify" in wrong.json()["error"]["message"]) == (
+            404,
+            True,
+        )
+        log = server.http.get("/metrics/requests?after=122").json()["requests"]
+        assert [(e["path"], e["status"]) for e in log] == [
+            ("/classify", 401),
+            ("/v1/embeddings", 404),
+        ]
+        assert {"/classify", "/predict"} <= server.http.get("/openapi.json").json()["paths"].keys()
+
+
+def test_bad_texts_are_refused_and_a_cut_one_is_told():
+    sentiment()
+    sections = {"preprocessing": {"max_length": 8}}
+    with served("classify", sections, max_body="100KB") as server:
+        for body, status, words in [
+            ({"txt": "good"}, 400, 'Send "text"'),
+            ({"text": []}, 400, "must be a string or a list"),
+            ({"text": "good", "top": -1}, 400, "top is not valid"),
+            (["good"], 400, "no JSON object"),
+            ({"text": ["a"] * (limits.LIST_ITEMS + 1)}, 413, "10,000 items"),
+            ({"text": "a" * 50_000, "text_pair": ["b"] * 3}, 413, "serving.max_body"),
+        ]:
+            answer = server.http.post("/classify", json=body)
+            assert (answer.status_code, words in answer.json()["detail"]) == (status, True), body
+        assert "no images" in server.http.post("/classify", files={"file": b"x"}).text
+        long = server.http.post("/classify", json={"text": "good " * 20})
+        assert "cut from 22 tokens to 8" in long.headers["gpux-warning"]
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="there is no curl")
+def test_curl_posts_an_image_as_the_body_or_as_an_upload(digit_server):
+    Image.open(DIGIT).convert("RGB").save("seven.jpg", quality=95)
+
+    def curl(query, *flags):
+        command = ["curl", "-s", "--noproxy", "*", f"{digit_server.child.url}/classify{query}"]
+        return json.loads(subprocess.check_output([*command, *flags]))["predictions"]
+
+    assert curl("?top=3", "--data-binary", "@seven.jpg") == predicted("seven.jpg", "--top", 3)
+    both = curl("", "-F", "file=@seven.jpg", "-F", f"other=@{DIGIT}")
+    for found, expected in zip(both, predicted("seven.jpg", DIGIT), strict=True):
+        assert found == pytest.approx(expected)
+
+
+def test_nothing_in_a_request_is_taken_for_a_file(digit_server):
+    shutil.copy(DIGIT, "seven.png")
+    Image.open(DIGIT).convert("RGB").save(postscript := io.BytesIO(), "EPS")
+    form = {"content-type": "multipart/form-data; boundary=x"}
+    cut_short = b'--x\r\ncontent-disposition: form-data; name="f"; filename="a"\r\n\r\n'
+    for request, words in [
+        ({"json": {"image": "seven.png"}}, "reads no files"),
+        ({"json": {"url": f"{digit_server.child.url}/seven.png"}}, "fetches no URLs"),
+        ({"content": b"seven.png"}, "Cannot read the image"),
+        ({"content": b"@seven.png"}, "Cannot read the image"),
+        ({"content": postscript.getvalue()}, "is none of JPEG"),
+        ({"content": b""}, "is empty"),
+        ({"files": {"file": ("seven.png", b"")}}, "Cannot read the image seven.png"),
+        ({"content": cut_short + DIGIT.read_bytes(), "headers": form}, "malformed"),
+        ({"content": b"?", "headers": {"content-type": "multipart/form-data"}}, "malformed"),
+    ]:
+        answer = digit_server.http.post("/classify", **request)
+        assert (answer.status_code, words in answer.text) == (400, True), answer.text
+    operation = digit_server.http.get("/openapi.json").json()["paths"]["/classify"]["post"]
+    assert "multipart/form-data" in operation["requestBody"]["content"]
+
+
+def test_rows_of_numbers_are_classified():
+    table_classifier()
+    with served("classify") as server:
+        answer = server.http.post("/classify", json={"X": [[0, 9, 0], [0, 0, 9]]}).json()
+    assert [each["label"] for each in answer["predictions"]] == ["5", "8"]
+
+
+def test_the_openai_package_gets_the_embeddings_of_predict():
+    embedder()
+    texts = ["good film", "a very very odd film", "bad"]
+    with served("embed", {"postprocessing": {"normalize": True}}, batch_size=8) as server:
+        expected = [each["embedding"] for each in predicted(*texts)]
+        client = openai.OpenAI(base_url=f"{server.child.url}/v1", api_key="-", max_retries=0)
+        for options in ({}, {"encoding_format": "float"}, {"dimensions": 8}):
+            answer = client.embeddings.create(model="any", input=texts, **options)
+            np.testing.assert_allclose([e.embedding for e in answer.data], expected, atol=1e-6)
+        assert ([e.index for e in answer.data], answer.usage.total_tokens) == ([0, 1, 2], 14)
+        assert len(client.embeddings.create(model="any", input="good").data) == 1
+        assert [model.id for model in client.models.list()] == ["demo"]
+        for options, name in [
+            ({"input": [[4, 5]]}, "input"),
+            ({"input": []}, "input"),
+            ({"input": "a", "dimensions": 4}, "dimensions"),
+        ]:
+            with pytest.raises(openai.BadRequestError) as refused:
+                client.embeddings.create(model="any", **options)
+            assert refused.value.param == name
+
+
+def test_rerank_gives_the_best_documents_first():
+    pair_scorer()
+    asked = {"query": "film", "documents": ["good", {"text": "very very good"}, "very bad"]}
+    with served("score", batch_size=4) as server:
+        results = server.http.post("/rerank", json=asked).json()["results"]
+        assert [tuple(each.values()) for each in results] == [(1, 4), (2, 3), (0, 2)]
+        top = server.http.post("/v2/rerank", json=asked | {"top_n": 1, "return_documents": True})
+        assert [each["document"] for each in top.json()["results"]] == [asked["documents"][1]]
+        for change in ({"documents": []}, {"top_n": 0}, {"max_tokens_per_doc": 5}):
+            assert server.http.post("/rerank", json=asked | change).status_code == 400
