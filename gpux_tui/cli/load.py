@@ -58,7 +58,9 @@ def load(
         say("\n".join(report.conclusion(result)), "dim")
     else:
         rows = ([cell(step) for cell in report.COLUMNS.values()] for step in latest(result.steps))
-        show(f"{result.url}  {result.sample}, in turn", table(list(report.COLUMNS), rows), "")
+        show(
+            f"{result.url}, cycling through {result.sample}", table(list(report.COLUMNS), rows), ""
+        )
         show_charts([report.latency_chart(result)] if len(result.steps) > 1 else [])
         show(*report.conclusion(result))
     raise typer.Exit(1 if result.failed else 0)

@@ -1,7 +1,8 @@
 """Whether a server may run several requests as one, and whether it may pad them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 from gpux_tui.base.errors import GpuxError
@@ -25,6 +26,7 @@ from gpux_tui.running.runner import Runner
 from gpux_tui.running.task_exam import TaskExam
 from gpux_tui.workers.session import Outputs
 
+FindExam = Callable[[], Exam | None]
 # Inputs of different magnitudes bring out a model that scales by its whole batch.
 _SCALES = (1.0, 0.25, 4.0)
 _TRIAL_WORDS = (1, 4, 11, 24)
@@ -45,9 +47,10 @@ def _why_no_batch_axis(runner: Runner) -> str | None:
 class BatchTrial:
     """Compares requests that run together with the same requests run alone."""
 
-    def __init__(self, runner: Runner, job: Job, exam: Exam | None = None) -> None:
+    def __init__(self, runner: Runner, job: Job, find_exam: FindExam = lambda: None) -> None:
+        """The exam is asked for only if batches move the tensors, since it can take long."""
         self._runner, self._project, self._job = runner, runner.project, job
-        self._exam = exam if isinstance(exam, TaskExam) and exam.reference else None
+        self._find_exam = cache(find_exam)
         exact = self._project.config.model_copy(update={"tolerance": Tolerance()})
         self._exact_project = replace(self._project, config=exact)
         self._rule = self._project.config.serving.batching
@@ -72,13 +75,14 @@ class BatchTrial:
 
     def _grade(self, run: Run) -> Grade | None:
         """None without data, or if too few of its rows had company."""
-        if not self._exam:
+        exam = self._find_exam()
+        if not (isinstance(exam, TaskExam) and exam.reference):
             return None
         most, quiet = max(self._project.config.serving.batch_size, 2), self._job.without_warnings()
-        answerer = Answerer(self._exam.task, run, quiet, most_rows=most, needs_answer=False)
+        answerer = Answerer(exam.task, run, quiet, most_rows=most, needs_answer=False)
         answerer.grouper.batches, answerer.grouper.pads = True, False
-        grade = self._exam.sit(answerer, "Judging batches")[0]
-        return grade if 2 * answerer.batched >= len(self._exam.rows) else None
+        grade = exam.sit(answerer, "Judging batches")[0]
+        return grade if 2 * answerer.batched >= len(exam.rows) else None
 
     def _why_wrong(
         self, run: Run, together: Sequence[Outputs], alone: Sequence[Outputs]
@@ -115,7 +119,9 @@ class BatchTrial:
         except GpuxError as error:
             return f"a trial batch failed: {error.cause.rstrip('.')}"
         self._is_exact = not self._difference(self._exact_project, together, alone)
-        return self._why_wrong(self._run, together, alone) if self._rule == "trial" else None
+        if self._rule != "trial" or (self._is_exact and self._project.config.evaluation.data):
+            return None
+        return self._why_wrong(self._run, together, alone)
 
     def why_unpaddable(self) -> str | None:
         """Padding may not change more than batching does. None too if there is nothing to pad."""
@@ -150,10 +156,10 @@ class BatchTrial:
 
 
 def allowed_batching(
-    runner: Runner, job: Job, dims: Mapping[str, int] | None, exam: Exam | None
+    runner: Runner, job: Job, dims: Mapping[str, int] | None, find_exam: FindExam
 ) -> Batching:
     """As much of what the config asks for as passes a trial. `job` is told of the rest."""
-    project, trial = runner.project, BatchTrial(runner, job, exam)
+    project, trial = runner.project, BatchTrial(runner, job, find_exam)
     if why := trial.why_unbatchable(dims):
         job.warn(f"Batching is off: {why}.")
         return Batching()

@@ -32,6 +32,7 @@ from gpux_tui.running.batching import Batching
 from gpux_tui.running.cases import replay_cases, require_same_answers
 from gpux_tui.running.conversations import Conversations
 from gpux_tui.running.errands import Errands
+from gpux_tui.running.exam import Exam
 from gpux_tui.running.exams import configured_exam
 from gpux_tui.running.explanations import label_node
 from gpux_tui.running.held_files import with_tokenizer, with_usable_input
@@ -143,13 +144,16 @@ class Predictor:
     def _try_batching(self, job: Job) -> Batching:
         if self.serving.batch_size == 1:
             return Batching()
-        exam, dims = None, self._inputs.chosen if self._inputs else None
-        try:
-            if not self.conversations and self.serving.batching == "trial":
-                exam = configured_exam(self.project, job)
-        except (GpuxError, OSError) as error:  # a project is often deployed without its data
-            job.warn(f"Batches are checked by their tensors, not on the data. {explain(error)}")
-        return allowed_batching(self.runners[0], job, dims, exam)
+
+        def find_exam() -> Exam | None:
+            try:
+                return None if self.conversations else configured_exam(self.project, job)
+            except (GpuxError, OSError) as error:  # a project is often deployed without its data
+                job.warn(f"Batches are checked by their tensors, not on the data. {explain(error)}")
+                return None
+
+        dims = self._inputs.chosen if self._inputs else None
+        return allowed_batching(self.runners[0], job, dims, find_exam)
 
     def check_cases(self, job: Job) -> None:
         """Closes it and raises, if a session fails one of the project's test cases."""

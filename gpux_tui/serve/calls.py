@@ -88,14 +88,14 @@ def text_calls(path: str, text: Text, model: str | None) -> list[Call]:
 
 
 def gathered(calls: Iterable[Call], source: str, job: Job) -> Sample:
-    """As many as there is room for. `source` completes "12 requests from"."""
+    """As many as there is room for. `source` completes "12 requests made from"."""
     kept, size = [], 0
     for call in calls:
         job.say(f"Reading {source}")
         kept.append(call)
         if (size := size + len(call.body)) > _MOST_BYTES:
             break
-    return Sample(kept, f"{plural(len(kept), 'request')} from {source}")
+    return Sample(kept, f"{plural(len(kept), 'request')} made from {source}")
 
 
 def good_rows(makers: Iterable[Maker], job: Job) -> Iterator[Call]:

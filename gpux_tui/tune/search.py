@@ -251,7 +251,9 @@ class _Search:
             return "it takes this one shape"
         evidence, job = self._evidence, self._job.without_warnings()
         with Runner(self._project, job, target, strict=True) as runner:
-            return BatchTrial(runner, job, evidence.exam).why_unbatchable(evidence.timed.chosen)
+            return BatchTrial(runner, job, lambda: evidence.exam).why_unbatchable(
+                evidence.timed.chosen
+            )
 
     def _result(self, best: Target, over_present: float | None) -> TuneResult:
         board, generates = self._board, bool(self._evidence.timed.generation)

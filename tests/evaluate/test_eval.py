@@ -186,7 +186,8 @@ def test_tune_is_judged_by_the_configs_data(digits):
         (0.001, "{}", 1, "depends on the others"),
         (0.001, "{data: data.csv}", 8, ""),
         (1, "{data: data.csv}", 1, "in batches, its accuracy drops"),
-        (0, "{data: absent.csv}", 8, "checked by their tensors"),
+        (0.001, "{data: absent.csv}", 1, "checked by their tensors"),
+        (0, "{data: absent.csv}", 8, ""),
     ],
 )
 def test_the_data_decides_whether_the_server_batches(mixes, evaluation, rows, words):

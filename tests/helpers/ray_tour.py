@@ -3,6 +3,7 @@
 Run it only in a network namespace that has nothing but loopback: Ray would reach further.
 """
 
+import contextlib
 import json
 import os
 import socket
@@ -40,19 +41,23 @@ def replicas():
 
 
 def start_two_nodes():
-    """With one CPU each, so that each has one replica."""
-    start = [BIN / "ray", "start", "--num-cpus", "1", "--object-store-memory", "100000000"]
-    subprocess.run([*start, "--head", "--include-dashboard", "false"], check=True, cwd="/")
-    subprocess.run([*start, "--address", "127.0.0.1:6379"], check=True, cwd="/")
+    """Both on loopback, with one CPU each, so that each has one replica."""
+    from ray.cluster_utils import Cluster
+
+    subprocess.run([BIN / "ray", "get-auth-token", "--generate"], check=True, capture_output=True)
+    with contextlib.chdir("/"):
+        cluster = Cluster()
+        for _ in range(2):
+            cluster.add_node(num_cpus=1, object_store_memory=10**8, include_dashboard=False)
+    return cluster
 
 
 def main(nodes):
     assert [name for _, name in socket.if_nameindex() if not name.startswith(("sit", "tunl"))] == [
         "lo"
     ]
-    if nodes == 2:
-        start_two_nodes()
-    subprocess.Popen([BIN / "serve", "run", "serve.yaml"])
+    address = ["--address", start_two_nodes().address] if nodes == 2 else []
+    subprocess.Popen([BIN / "serve", "run", "serve.yaml", *address])
     image = Path("../example.png").read_bytes()
     wait_until(lambda: len(replicas()) == 2 and ask("/health")[0] == 200, 200)
     first = ask("/classify", image)

@@ -80,13 +80,13 @@ async def test_a_model_that_ignores_its_mask_is_batched_only_at_equal_lengths(to
 async def test_a_long_list_lets_other_clients_in_between_its_batches():
     async with started(sentiment(SERVING)) as (predictor, batches, _):
         rows = reviews(1500)
-        long = asyncio.create_task(answer(predictor, [text for text, _ in rows]))
+        long = asyncio.gather(answer(predictor, [text for text, _ in rows]))
         while not batches:
             await asyncio.sleep(0)
         assert predictor.queue_depth <= 1
         await answer(predictor, ["good"])
         assert sum(batches) < len(rows) / 2
-        answers = await long
+        (answers,) = await long
     assert [["NEG", "POS"][each["class"]] for each in answers] == [label for _, label in rows]
     assert max(batches) == 8
 

@@ -124,7 +124,10 @@ def test_a_url_gets_the_data_in_its_routes_form(route, file, content, expected, 
 
 def test_a_project_gets_a_server_of_its_own_for_the_test(digits):
     done = gpux("load", digits, "--rate", 40, "--budget", 0.25)
-    assert done.status == 0 and "/classify  360 requests from digits.csv" in done.out
+    assert (
+        done.status == 0
+        and "/classify, cycling through 360 requests made from digits.csv" in done.out
+    )
     assert not workers(recursive=True)
 
 

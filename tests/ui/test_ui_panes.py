@@ -207,7 +207,7 @@ async def test_the_server_starts_answers_and_stops(digits):
         curl = ["curl", f"{address}/classify", "--data-binary", "@digits/example.png"]
         assert shlex.split(ui.app.clipboard) == curl
         await ui.fill("o", None, 20, 0.5)
-        await ui.sees("from digits.csv, in turn.")
+        await ui.sees("It cycled through")
         assert "Latency by rate" in ui.screen() and pane.load_plot.chart.series[0].x == [20]
         await ui.until(lambda: len(pane.logged) > 10)
         assert {(each.path, each.status) for each in pane.logged} == {("/classify", 200)}

@@ -7,6 +7,7 @@ import asyncio
 import contextlib
 import gc
 import itertools
+import logging
 import math
 import selectors
 import ssl
@@ -208,7 +209,19 @@ class _Client:
         return arrays | {"ended": run.now(), "busy": busy, "error": run.error}
 
 
+def _allow_connections() -> None:
+    """macOS starts with 256 open files."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2 * MOST_CONNECTIONS), hard))
+
+
 def main() -> None:
+    logging.disable()  # nobody reads stderr, and a full pipe would stop the clock
+    _allow_connections()
     # epoll rounds each wait up to a millisecond, which would count as the server's.
     loop = asyncio.SelectorEventLoop(selectors.SelectSelector())
     with contextlib.suppress(EOFError):

@@ -23,11 +23,11 @@ COLUMNS: dict[str, Callable[[Step], str]] = {
     "rate/s": lambda step: format_count(step.rate),
     "achieved/s": lambda step: format_count(step.achieved),
     "p50": lambda step: format_ms(step.p50_ms),
-    "p99": lambda step: format_ms(step.p99_ms),
+    "p99": lambda step: "≤ " * (step.p99_ms is None) + format_ms(step.tail_ms),
     "max": lambda step: format_ms(step.max_ms),
     "requests": lambda step: f"{step.requests:,}",
     "errors": lambda step: f"{step.errors:,}",
-    "": _outcome,
+    "": lambda step: f" {_outcome(step)}",
 }
 
 
@@ -60,7 +60,7 @@ def conclusion(result: LoadResult) -> list[str]:
     if low:
         is_open = result.searched and result.limited_by != "server"
         verb = f"holds {'at least ' * is_open}{'up to ' * (result.searched and not is_open)}"
-        lines.append(f"The server {verb}{_rate(low)}{limit}, with {_tail(low)}.")
+        lines.append(f"The server {verb}{_rate(low)}{limit}. There it had {_tail(low)}.")
     elif result.searched:
         lone = format_ms(result.lone_ms)
         lines.append(f"No rate that was tried holds{limit}. A lone request takes {lone}.")
@@ -83,7 +83,7 @@ def latency_chart(result: LoadResult | None) -> Chart:
     ]
     if result and result.p99_limit_ms and len(steps) > 1:
         ends = [steps[0].rate, steps[-1].rate]
-        series.append(Series("limit", 5, ends, [result.p99_limit_ms] * 2))
+        series.insert(0, Series("limit", 5, ends, [result.p99_limit_ms] * 2))  # under the others
     note = f"holds {format_count(result.max_rate)}/s" if result and result.max_rate else ""
 
     def per_second(rate: float) -> str:

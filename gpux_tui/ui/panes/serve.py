@@ -38,7 +38,7 @@ _STEP_COLUMNS = {
     "rate/s": Column("rate/s", 6, right=True),
     "achieved/s": Column("achieved/s", 10, right=True, spare=2),
     "p50": Column("p50", 8, right=True, spare=1),
-    "p99": Column("p99", 8, right=True),
+    "p99": Column("p99", 10, right=True),
     "errors": Column("errors", 6, right=True, spare=3),
     "": Column("", 13),
 }
@@ -255,7 +255,7 @@ class ServePane(Pane):
 
         def done(result: LoadResult) -> None:
             self._show_load(result)
-            self._add(" ".join([*report.conclusion(result), f"It sent {result.sample}, in turn."]))
+            self._add(" ".join([*report.conclusion(result), f"It cycled through {result.sample}."]))
 
         if self.measure("Load test", work, done):
             self._load_on_server = self.tasks.running[MEASURE] if url else None
