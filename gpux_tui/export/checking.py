@@ -114,13 +114,13 @@ def measure(original: Project, export: Project, target: Target, job: Job) -> Res
             raise GpuxError(error.cause, f"{error.remedy} {_UNCHECKED}".strip()) from error
         job.warn(f"The export was not measured. {error}")
         return None
-    for row in result.targets:
-        if row.target != targets[-1] or not (row.parity and row.differs):
-            continue
-        reason = str(row.parity.reason).rstrip(".")
+    for notice in result.warnings:  # the draft's path would mean nothing to a reader
+        notice.message = notice.message.replace(str(exported), "the export")
+    rows = (row for row in result.targets if row.target == targets[-1])
+    if parity := next((row.parity for row in rows if row.differs), None):
+        reason = str(parity.reason).rstrip(".")
         if has_data:
             cause = f"The export fails on the evaluation data: {reason}."
             raise GpuxError(cause, f"See the rows with gpux eval. {_UNCHECKED}")
         job.warn(f"The export's outputs differ from the original's: {reason}.")
-        break
     return result

@@ -3,6 +3,8 @@
 import contextlib
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import openai
 import psutil
@@ -174,7 +176,9 @@ def test_a_client_that_leaves_frees_its_place(tiny, streams):
     body = {"prompt": "Hi", "stream": streams}
     with Served(tiny / "model.onnx", sections=ENDLESS, cache_memory=500 * TOKEN_BYTES) as served:
         with frozen(served):
-            with served.child._connect() as connection:
+            with closing(
+                HTTPConnection(served.child.url.removeprefix("http://"), timeout=60)
+            ) as connection:
                 connection.request("POST", "/v1/completions", json.dumps(body))
                 wait_until(lambda: served.metrics()["generations"] == 1)
             wait_until(lambda: served.metrics()["statuses"] == {"499": 1})

@@ -40,8 +40,8 @@ WRITERS = {
     ("extract", "--output"): ("",),
     ("optimize", "--output"): ("-t cpu:model=typed.onnx", "typed.onnx"),
 }
-# These open no project: convert is tested below, and pull takes no folder that exists.
-OTHER_WRITERS = {("convert", "--output"), ("pull", "--output")}
+# convert is tested below, and the others take no folder that holds anything.
+OTHER_WRITERS = {("export", "--output"), ("convert", "--output"), ("pull", "--output")}
 
 
 def contents():

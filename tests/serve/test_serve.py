@@ -39,6 +39,7 @@ from gpux_tui.running.replica import Replica
 from gpux_tui.running.runner import Runner
 from gpux_tui.serve import metrics as metrics_module
 from gpux_tui.serve import protocol
+from gpux_tui.serve.calls import Call, curl_line
 from gpux_tui.serve.child import ChildServer
 from gpux_tui.serve.metrics import Metrics
 from gpux_tui.serve.server import exposure_warning
@@ -346,7 +347,7 @@ def test_a_token_overload_a_timeout_and_recovery(monkeypatch):
         assert server.http.post("/predict", headers=wrong).status_code == 401
         assert "error" in server.http.get("/v2", headers={"authorization": ""}).json()
         assert server.http.get("/health", headers=wrong).status_code == 200
-        assert "open-sesame" not in server.child.curl_line(b"{}")
+        assert "open-sesame" not in curl_line(server.child.url, Call("/predict", b"{}"))
 
         endless = [pool.submit(server.predict, x=ROW, trips=FOREVER) for _ in range(2)]
         wait_until(lambda: server.runs() == server.metrics()["queue_depth"] == 1)
