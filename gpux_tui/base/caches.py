@@ -9,6 +9,7 @@ from gpux_tui.base.home import cache_path
 
 # By name, since GPUX_HOME may be a folder whose `cache` holds other programs' files too.
 CACHES = (
+    "batches",
     "converters",
     "engines",
     "held",

@@ -1,18 +1,28 @@
 """Whether a server may run several requests as one, and whether it may pad them."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.files import cache_key, stamps, write_atomically
+from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.schema import Tolerance
 from gpux_tui.data.casting import Feeds
 from gpux_tui.data.grades import Grade
 from gpux_tui.data.passages import example_sentences
 from gpux_tui.data.sources import complete, make_inputs
-from gpux_tui.data.texts import encode_texts, padding_values, reads_text, takes_tokens
+from gpux_tui.data.texts import (
+    encode_texts,
+    hold_tokenizer,
+    padding_values,
+    reads_text,
+    takes_tokens,
+)
 from gpux_tui.model.dimensions import canonical_dims
 from gpux_tui.model.generating import generate_inputs
 from gpux_tui.project.project import Project
@@ -47,10 +57,16 @@ def _why_no_batch_axis(runner: Runner) -> str | None:
 class BatchTrial:
     """Compares requests that run together with the same requests run alone."""
 
-    def __init__(self, runner: Runner, job: Job, find_exam: FindExam = lambda: None) -> None:
-        """The exam is asked for only if batches move the tensors, since it can take long."""
+    def __init__(
+        self, runner: Runner, job: Job, find_exam: FindExam = lambda: None, remembers: bool = False
+    ) -> None:
+        """The exam is asked for only if batches move the tensors, since it can take long.
+
+        With `remembers`, the exam is the config's, and its verdicts are kept in the cache.
+        """
         self._runner, self._project, self._job = runner, runner.project, job
         self._find_exam = cache(find_exam)
+        self._remembers = remembers and bool(self._project.config.evaluation.data)
         exact = self._project.config.model_copy(update={"tolerance": Tolerance()})
         self._exact_project = replace(self._project, config=exact)
         self._rule = self._project.config.serving.batching
@@ -84,13 +100,33 @@ class BatchTrial:
         grade = exam.sit(answerer, "Judging batches")[0]
         return grade if 2 * answerer.batched >= len(exam.rows) else None
 
+    def _memo(self, kind: str) -> Path:
+        project, config = self._project, self._project.config
+        data = project.path(config.evaluation.data or "")
+        key = cache_key(
+            kind,
+            self._runner.plan.content_key(self._job),
+            project.model.content_hash(),
+            hold_tokenizer(project).content if takes_tokens(project) else None,
+            list(stamps([data, *sorted(data.rglob("*"))]).values()),
+            config.model_dump(exclude={"serving", "runtime", "benchmark", "tuning"}),
+            config.serving.batch_size,
+        )
+        return cache_path("batches", key)
+
     def _why_wrong(
-        self, run: Run, together: Sequence[Outputs], alone: Sequence[Outputs]
+        self, kind: str, run: Run, together: Sequence[Outputs], alone: Sequence[Outputs]
     ) -> str | None:
         """By the project's data, else by its tolerance."""
-        if grade := self._grade(run):
-            return grade.reason and f"in batches, {grade.reason}"
-        return self._difference(self._project, together, alone)
+        if (memo := self._memo(kind) if self._remembers else None) and memo.is_file():
+            return memo.read_text(encoding="utf-8") or None
+        if not (grade := self._grade(run)):
+            return self._difference(self._project, together, alone)
+        why = grade.reason and f"in batches, {grade.reason}"
+        if memo:
+            with contextlib.suppress(GpuxError):  # a cache that cannot be written only costs time
+                write_atomically(memo, (why or "").encode())
+        return why
 
     def _requests(self, dims: Mapping[str, int]) -> list[Feeds]:
         """Of one row each, and of one shape."""
@@ -121,7 +157,7 @@ class BatchTrial:
         self._is_exact = not self._difference(self._exact_project, together, alone)
         if self._rule != "trial" or (self._is_exact and self._project.config.evaluation.data):
             return None
-        return self._why_wrong(self._run, together, alone)
+        return self._why_wrong("equal", self._run, together, alone)
 
     def why_unpaddable(self) -> str | None:
         """Padding may not change more than batching does. None too if there is nothing to pad."""
@@ -150,7 +186,7 @@ class BatchTrial:
         elif self._is_exact:
             why = self._difference(self._exact_project, together, alone)
         else:
-            why = self._why_wrong(run_padded, together, alone)
+            why = self._why_wrong("padded", run_padded, together, alone)
         self.padding = None if why else padding
         return why
 
@@ -159,7 +195,7 @@ def allowed_batching(
     runner: Runner, job: Job, dims: Mapping[str, int] | None, find_exam: FindExam
 ) -> Batching:
     """As much of what the config asks for as passes a trial. `job` is told of the rest."""
-    project, trial = runner.project, BatchTrial(runner, job, find_exam)
+    project, trial = runner.project, BatchTrial(runner, job, find_exam, remembers=True)
     if why := trial.why_unbatchable(dims):
         job.warn(f"Batching is off: {why}.")
         return Batching()

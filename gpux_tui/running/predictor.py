@@ -146,8 +146,13 @@ class Predictor:
             return Batching()
 
         def find_exam() -> Exam | None:
+            if self.conversations or not self.project.config.evaluation.data:
+                return None
+            job.warn(
+                "Batches change this model's outputs a little, so they are judged on the data."
+            )
             try:
-                return None if self.conversations else configured_exam(self.project, job)
+                return configured_exam(self.project, job)
             except (GpuxError, OSError) as error:  # a project is often deployed without its data
                 job.warn(f"Batches are checked by their tensors, not on the data. {explain(error)}")
                 return None

@@ -198,6 +198,21 @@ def test_the_data_decides_whether_the_server_batches(mixes, evaluation, rows, wo
     assert predictor.batching.most_rows == rows and words in "".join(warnings)
 
 
+def test_the_verdict_on_batches_is_kept_until_the_data_changes():
+    project = sentiment("serving: {batch_size: 8}\nevaluation: {data: data.csv}", mixes=0.001)
+
+    def is_judged():
+        predictor = Predictor(project, Job(on_warning=(warnings := []).append))
+        predictor.close()
+        assert predictor.batching.padding
+        return "judged on the data" in "".join(warnings)
+
+    write_rows(reviews(200))
+    assert (is_judged(), is_judged()) == (True, False)
+    write_rows(reviews(210))
+    assert is_judged()
+
+
 def test_bench_times_a_sample_with_the_datas_lengths():
     sentiment()
     sentiment_model("rival.onnx", odd=3)
