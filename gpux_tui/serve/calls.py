@@ -107,7 +107,7 @@ def good_rows(makers: Iterable[Maker], job: Job) -> Iterator[Call]:
         except (GpuxError, OSError) as error:
             problem = problem or f"{place}: {explain(error)}"
     if not has_any:
-        raise InputError(f"No row can be sent. {problem or 'There are none.'}")
+        raise InputError(f"No row can be sent. {problem or 'The file has none.'}")
     if problem:
         job.warn(f"Bad rows are left out, such as {problem}")
 

@@ -115,7 +115,7 @@ def _columns(table: Table, named: Mapping[str, str]) -> dict[str, str]:
     first = next(table.records(), None)
     if "image" in found and first and not isinstance(first.cells.get(found["image"]), list):
         return {"image": found["image"]}
-    if not is_json:
+    if not (is_json or first is None):
         raise InputError(
             f"{table.path.name} has no column text or image. It has: {listing(table.names)}.",
             f"Name one with --column text=NAME. For columns of numbers: {_USE_PROJECT}",
