@@ -116,7 +116,9 @@ def measure(original: Project, export: Project, target: Target, job: Job) -> Res
         return None
     for notice in result.warnings:  # the draft's path would mean nothing to a reader
         notice.message = notice.message.replace(str(exported), "the export")
-    rows = (row for row in result.targets if row.target == targets[-1])
+    rows = [row for row in result.targets if row.target == targets[-1]]
+    if has_data and all(row.error for row in rows):
+        raise GpuxError(f"The export could not be judged on the data. {rows[0].error}", _UNCHECKED)
     if parity := next((row.parity for row in rows if row.differs), None):
         reason = str(parity.reason).rstrip(".")
         if has_data:

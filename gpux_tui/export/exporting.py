@@ -10,10 +10,9 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten, suggest
-from gpux_tui.config.storage import read_text
 from gpux_tui.export import checking, docker, ray_config, report, triton
 from gpux_tui.export.checking import Served
-from gpux_tui.export.folder import Packed, pack, with_settings
+from gpux_tui.export.folder import Packed, pack
 from gpux_tui.export.ray_config import Scale
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
@@ -69,26 +68,15 @@ def plain_name(project: Project) -> str:
     return "-".join(re.findall(r"[A-Za-z0-9]+(?:[._][A-Za-z0-9]+)*", project.name))[:60] or "model"
 
 
-def _with_keys(packed: Packed, settings: dict[str, object]) -> Packed:
-    location = packed.project.location
-    return replace(
-        packed, project=with_settings(location, read_text(location.config_path), settings)
-    )
-
-
 def _tried(original: Project, packed: Packed, checks: bool, job: Job) -> tuple[Packed, Served]:
     """Batches that pass only on the original's data are allowed in the export's config."""
-    served = checking.try_export(original, packed.project, job)
-    has_all = served.batching.most_rows > 1 and (
-        served.batching.padding or not served.batching.tokens
-    )
-    is_open = original.config.serving.batch_size > 1 and not has_all
-    if is_open and checks and original.config.evaluation.data:
-        allowed, had = checking.batching_on_data(original, job), served.batching
+    served, config = checking.try_export(original, packed.project, job), original.config
+    had = served.batching
+    has_all = had.most_rows > 1 and (had.padding or not had.tokens)
+    if checks and config.evaluation.data and config.serving.batch_size > 1 and not has_all:
+        allowed = checking.batching_on_data(original, job)
         if allowed.most_rows > had.most_rows or (allowed.padding and not had.padding):
-            packed = _with_keys(
-                packed, {"serving.batching": "padded" if allowed.padding else "equal"}
-            )
+            packed = packed.edited({"serving.batching": "padded" if allowed.padding else "equal"})
             served = checking.try_export(original, packed.project, job)
     return packed, served
 
@@ -102,41 +90,43 @@ def _left_behind(original: Project, served: Served) -> list[str]:
     return notes
 
 
+def _add_files(
+    packed: Packed, served: Served, draft: Path, output: Path, options: ExportOptions
+) -> tuple[list[str], list[str]]:
+    """Those of the format. Gives the commands that run it, and what does not carry over."""
+    project, name, target = packed.project, plain_name(packed.project), packed.project.target
+    if target.provider == AUTO:
+        target = replace(target, provider=served.target.provider)
+    if options.to == "triton":
+        notes = triton.write_repository(project, target, served, draft, name)
+        return ["tritonserver --model-repository ."], notes
+    provider = PROVIDERS[target.provider]
+    versions = served.packages if served.target.provider == provider.name else {}
+    notes = docker.write_dockerfile(draft, name, provider, versions, options.source)
+    if options.to == "folder":
+        return ["gpux serve --cases", f"docker build -t {name.lower()} ."], notes
+    if project.config.serving.devices or (target.device or "").isdecimal():
+        packed.edited({"serving.devices": None, "runtime.gpu.device": None})
+        notes.append("Ray gives each replica its GPU, so the config names no device.")
+    text = ray_config.serve_yaml(project, target, options.scale, name, output.resolve())
+    (draft / ray_config.FILE).write_text(text, encoding="utf-8")
+    return [f"serve run {ray_config.FILE}"], notes
+
+
 def _write(
     original: Project, draft: Path, output: Path, options: ExportOptions, job: Job
 ) -> Exported:
-    name, is_triton = plain_name(original), options.to == "triton"
-    with staging(draft / "project") as scratch:
+    is_triton, result = options.to == "triton", None
+    with staging(draft / "project") as scratch:  # from which Triton takes only the model
         packed = pack(original, scratch if is_triton else draft, job)
         if is_triton:
             triton.require_tensors(packed.project)
         packed, served = _tried(original, packed, options.checks, job)
-        result = (
-            checking.measure(original, packed.project, served.target, job)
-            if options.checks
-            else None
-        )
-        facts, notes = report.model_facts(original, packed, served), _left_behind(original, served)
-        target = packed.project.target
-        target = (
-            replace(target, provider=served.target.provider) if target.provider == AUTO else target
-        )
-        if is_triton:
-            notes += triton.write_repository(packed.project, target, served, draft, name)
-            commands = ["tritonserver --model-repository ."]
-    if not is_triton:
-        versions = served.packages if served.target.provider == target.provider else {}
-        notes += docker.write_dockerfile(
-            draft, name, PROVIDERS[target.provider], versions, options.source
-        )
-        commands = ["gpux serve --cases", f"docker build -t {name.lower()} ."]
-    if options.to == "ray":
-        if original.config.serving.devices or (target.device or "").isdecimal():
-            _with_keys(packed, {"serving.devices": None, "runtime.gpu.device": None})
-            notes.append("Ray gives each replica its GPU, so the config names no device.")
-        text = ray_config.serve_yaml(packed.project, target, options.scale, name, output.resolve())
-        (draft / ray_config.FILE).write_text(text, encoding="utf-8")
-        commands = [f"serve run {ray_config.FILE}"]
+        if options.checks:
+            result = checking.measure(original, packed.project, served.target, job)
+        facts = report.model_facts(original, packed, None if is_triton else served.batching)
+        commands, notes = _add_files(packed, served, draft, output, options)
+    notes = [*_left_behind(original, served), *notes]
     text = report.report_text(original, facts, served, result, commands, notes)
     (draft / report.FILE).write_text(text, encoding="utf-8")
     files = sorted(p.relative_to(draft).as_posix() for p in draft.rglob("*") if p.is_file())

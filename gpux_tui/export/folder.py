@@ -36,6 +36,11 @@ class Packed:
     project: Project
     target: Target  # of the original, with a provider in place of auto
 
+    def edited(self, settings: dict[str, object]) -> "Packed":
+        """Writes these keys into its config."""
+        location = self.project.location
+        return replace(self, project=_write_config(location, config_text(location), settings))
+
 
 def _portable(target: Target, is_auto: bool) -> Target:
     """The same settings, for a model that already is the target's variant."""
@@ -86,7 +91,7 @@ def _copy_input(project: Project, folder: Path, job: Job) -> str | None:
     return f"./{name}"
 
 
-def with_settings(location: Location, text: str, settings: dict[str, object]) -> Project:
+def _write_config(location: Location, text: str, settings: dict[str, object]) -> Project:
     """Write the config with these keys set, and open it."""
     for key, value in settings.items():
         text = set_key(text, key.split("."), value)
@@ -111,4 +116,4 @@ def pack(project: Project, folder: Path, job: Job) -> Packed:
         settings["benchmark.dims"] = None
     portable = _portable(target, project.target.provider == AUTO)
     text = set_target(config_text(project.location), portable, {})
-    return Packed(with_settings(Location(folder / CONFIG_NAMES[0]), text, settings), target)
+    return Packed(_write_config(Location(folder / CONFIG_NAMES[0]), text, settings), target)

@@ -11,6 +11,7 @@ from gpux_tui.export.checking import Served
 from gpux_tui.export.folder import Packed
 from gpux_tui.project.project import Project
 from gpux_tui.providers.translation import variant_of
+from gpux_tui.running.batching import Batching
 from gpux_tui.workers.hardware import read_hardware
 
 FILE = "REPORT.md"
@@ -21,18 +22,20 @@ def _bullets(lines: Sequence[str]) -> Iterator[str]:
     return (f"- {markdown_text(line)}" for line in lines)
 
 
-def model_facts(original: Project, packed: Packed, served: Served) -> list[str]:
-    model, variant, batching = packed.project.model, variant_of(packed.target), served.batching
+def model_facts(original: Project, packed: Packed, batching: Batching | None) -> list[str]:
+    model, variant = packed.project.model, variant_of(packed.target)
     kept = f", with {len(packed.target.kept)} layers left as they were" * bool(packed.target.keep)
     made = f"the variant {variant}{kept}" if variant else "unchanged"
-    rows = f"up to {batching.most_rows} rows{', padded' * bool(batching.padding)}"
-    return [
+    facts = [
         f"Model: {made}; {format_size(model.size_bytes)}, hash {model.content_hash()[:16]}",
         f"Original: {original.model.path.name}; {format_size(original.model.size_bytes)}, "
         f"hash {original.model.content_hash()[:16]}",
         f"Target: {packed.project.target}",
-        f"Batching: {rows if batching.most_rows > 1 else 'off'}",
     ]
+    if batching:
+        rows = f"up to {batching.most_rows} rows{', padded' * bool(batching.padding)}"
+        facts.append(f"Batching: {rows if batching.most_rows > 1 else 'off'}")
+    return facts
 
 
 def _machine(served: Served) -> list[str]:

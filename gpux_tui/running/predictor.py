@@ -260,7 +260,7 @@ class Predictor:
     ) -> ItemList:
         """The task's answers to the items that `read` gives.
 
-        A list has only one batch in the queue for each session, so other clients get their turn.
+        A list has only one batch in the queue for each stream, so other clients get their turn.
         Its time starts again with each batch that is answered.
         """
         assert self.task is not None
@@ -277,10 +277,9 @@ class Predictor:
 
         async with self._admitted(deadline) as limit:
             items = ItemList(self.task, await read(), self.batching, job)
+            off_loop = self._errands.run if items.is_short else asyncio.to_thread
             while items.has_more:
-                batches = await (self._errands.run if items.is_short else asyncio.to_thread)(
-                    items.next_batches
-                )
+                batches = await off_loop(items.next_batches)
                 await _all_or_none([run_each(batches) for _ in self._lanes[: len(batches)]])
         return items
 
