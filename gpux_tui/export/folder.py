@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
@@ -13,7 +14,7 @@ from gpux_tui.config.templates import fill_ports
 from gpux_tui.data.passages import checkpoint_of
 from gpux_tui.data.texts import hold_tokenizer, takes_tokens
 from gpux_tui.model.reading import Model
-from gpux_tui.project.location import CONFIG_NAMES, Location
+from gpux_tui.project.location import CONFIG_NAMES, EXPORTED_KEY, Location
 from gpux_tui.project.project import Project, config_text, open_location
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.targets import AUTO, Target
@@ -109,6 +110,7 @@ def pack(project: Project, folder: Path, job: Job) -> Packed:
         "model.source": f"./{_copy_model(model, folder, job)}",
         "preprocessing.tokenizer": None,
         "benchmark.input": _copy_input(project, folder, job),
+        EXPORTED_KEY: str(date.today()),
         **dict.fromkeys(_LEFT_BEHIND),
         **_copy_text_files(project, folder, job),
     }

@@ -15,6 +15,7 @@ from gpux_tui.config.storage import read_text
 
 CONFIG_NAMES = ("gpux.yml", "gpux.yaml")
 FIRST_SAMPLE = "digits"
+EXPORTED_KEY = "metadata.exported"
 _EARLIER_SAMPLE_CONFIGS = ("6aaa378ddba0b8b5bcf8a05106e716461d73e1ffebb94a18ee1c535e7a53d0d8",)
 
 
@@ -90,7 +91,8 @@ def known_projects(config_name: str | None = None) -> Iterator[tuple[str, Path]]
             config = config_in(folder, config_name)
         except OSError:  # someone else's folder
             continue
-        if config:
+        # An export has the name of its original, and must not be taken for it.
+        if config and (folder == here or not peek(config, *EXPORTED_KEY.split("."))):
             yield peek(config, "name") or folder.name, config
             if repository := peek(config, "metadata", "repository"):
                 yield repository, config

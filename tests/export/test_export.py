@@ -64,6 +64,13 @@ def test_a_precision_becomes_the_model_even_for_a_provider_that_is_not_here(enco
     assert "--gpus all" in dockerfile and "onnxruntime-gpu[cuda,cudnn]" in dockerfile
 
 
+def test_a_projects_name_still_means_the_original(monkeypatch):
+    exported("digits", "--no-check")
+    assert Path(gpux("inspect", "digits", "--json").json["path"]).parent.name == "digits"
+    monkeypatch.chdir("out")
+    assert Path(gpux("inspect", "digits", "--json").json["path"]).parent.name == "out"
+
+
 def test_a_bare_model_keeps_its_external_data(awkward):
     files = exported(awkward["external_data"], "--no-check")["files"]
     assert any(name.endswith("data") for name in files)
