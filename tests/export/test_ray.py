@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -37,7 +38,10 @@ def test_two_replicas_answer_and_one_goes_on_when_the_other_is_killed(digits, no
     }
     tour = [python, ROOT / "tests/helpers/ray_tour.py", str(nodes)]
     command = [*ISOLATED, "sh", "-c", 'ip link set lo up && "$@"', "-", *tour]
-    subprocess.run(command, cwd=folder, env=variables, check=True, timeout=400)
+    # Its own state, or Ray would join an earlier run's cluster. Sockets need a short path.
+    with tempfile.TemporaryDirectory() as state:
+        variables["RAY_TMPDIR"] = state
+        subprocess.run(command, cwd=folder, env=variables, check=True, timeout=400)
     found = json.loads(Path("found.json").read_text())
     assert found["first"] == [200, {"predictions": [pytest.approx(expected[0])]}]
     assert (found["statuses"], found["nodes"]) == ([200] * 5 + [401], nodes)
