@@ -174,6 +174,13 @@ def set_keys(text: str, section: Sequence[str], values: Mapping[str, Any]) -> st
     return text
 
 
+def set_dotted_keys(text: str, values: Mapping[str, Any]) -> str:
+    """By names such as serving.port."""
+    for name, value in values.items():
+        text = set_key(text, name.split("."), value)
+    return text
+
+
 def set_target(text: str, target: Target, dims: Mapping[str, int]) -> str:
     """Make a config run this target. `dims` are the sizes at which it was measured."""
     gpu = {"backend": target.provider, "env": target.env, **dict.fromkeys(KEYS), **target.settings}

@@ -147,15 +147,16 @@ def describe_item(item: Item | None) -> str:
     return item.name if isinstance(item, Path) else item if isinstance(item, str) else ""
 
 
+def takes_images(project: Project) -> bool:
+    shapes = (port.type.shape or () for port in project.model.inputs)
+    return not reads_text(project) and any(len(shape) in (3, 4) for shape in shapes)
+
+
 def text_size(item: Item) -> int:
     """Its characters, or 0 if it is no text."""
-    return (
-        sum(map(len, item))
-        if isinstance(item, tuple)
-        else len(item)
-        if isinstance(item, str)
-        else 0
-    )
+    if isinstance(item, tuple):
+        return sum(map(len, item))
+    return len(item) if isinstance(item, str) else 0
 
 
 def _encode(project: Project, item: Item, job: Job) -> Encoded:

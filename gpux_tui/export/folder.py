@@ -9,7 +9,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.checkpoint import CHAT_TEMPLATE, SETTINGS_FILES, TOKENIZER
 from gpux_tui.config.checks import check_config
-from gpux_tui.config.edits import set_key, set_target
+from gpux_tui.config.edits import set_dotted_keys, set_target
 from gpux_tui.config.templates import fill_ports
 from gpux_tui.data.passages import checkpoint_of
 from gpux_tui.data.texts import hold_tokenizer, takes_tokens
@@ -94,8 +94,7 @@ def _copy_input(project: Project, folder: Path, job: Job) -> str | None:
 
 def _write_config(location: Location, text: str, settings: dict[str, object]) -> Project:
     """Write the config with these keys set, and open it."""
-    for key, value in settings.items():
-        text = set_key(text, key.split("."), value)
+    text = set_dotted_keys(text, settings)
     if (checked := check_config(text, location.folder)).errors and checked.model:
         text = fill_ports(checked)  # a variant or another file may have other shapes
     location.config_path.write_text(text, encoding="utf-8")

@@ -40,7 +40,7 @@ FindExam = Callable[[], Exam | None]
 # Inputs of different magnitudes bring out a model that scales by its whole batch.
 _SCALES = (1.0, 0.25, 4.0)
 _TRIAL_WORDS = (1, 4, 11, 24)
-_EXAM_PADDING = 8  # tokens, added to every batch of the data
+_EXAM_PADDING = 8  # tokens added to the data's batches, up to the longest trial text
 
 
 def _why_no_batch_axis(runner: Runner) -> str | None:

@@ -21,7 +21,7 @@ from gpux_tui.base.records import to_json
 from gpux_tui.base.text import plural
 from gpux_tui.data.datasets import DataRequest, Dataset, Row
 from gpux_tui.data.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES
-from gpux_tui.data.items import Item, encode_items, feeds_of
+from gpux_tui.data.items import Item, encode_items, feeds_of, takes_images
 from gpux_tui.data.outputs import json_ready
 from gpux_tui.data.passages import example_sentences
 from gpux_tui.data.sources import read_text_file
@@ -31,13 +31,11 @@ from gpux_tui.running.held_files import with_usable_input
 from gpux_tui.running.inputs import working_inputs
 from gpux_tui.serve import paths
 from gpux_tui.serve.events import TOKEN_VARIABLE
-from gpux_tui.serve.task_requests import takes_images
 from gpux_tui.tasks.generate import LanguageModel
 
 JSON = "application/json"
 SAMPLED_ROWS = 5000
 NEW_TOKENS = 32  # that a language model is asked for
-BUILT_IN_TEXT = "sentences of the built-in text"
 _MOST_BYTES = 256 * 2**20  # of all bodies
 _INLINE_BODY_BYTES = 300
 _EXAMPLE_TEXTS: dict[str, Text] = {
@@ -98,6 +96,13 @@ def gathered(calls: Iterable[Call], source: str, job: Job) -> Sample:
     return Sample(kept, f"{plural(len(kept), 'request')} made from {source}")
 
 
+def built_in_sample(route: str, model: str | None, job: Job) -> Sample:
+    sentences = example_sentences()
+    texts = itertools.pairwise(sentences) if route.endswith(paths.RERANK) else sentences
+    calls = (call for text in texts for call in text_calls(route, text, model))
+    return gathered(calls, "sentences of the built-in text", job)
+
+
 def good_rows(makers: Iterable[Maker], job: Job) -> Iterator[Call]:
     problem, has_any = None, False
     for place, make in makers:
@@ -151,9 +156,7 @@ def _own_input(project: Project, job: Job) -> Sample:
     if written and not project.generates:
         return gathered(_item_calls(project, route, project.path(written)), written, job)
     if reads_text(project):
-        sentences = example_sentences()
-        texts = itertools.pairwise(sentences) if route == paths.RERANK else sentences
-        return gathered((c for t in texts for c in text_calls(route, t, None)), BUILT_IN_TEXT, job)
+        return built_in_sample(route, None, job)
     feeds = working_inputs(usable, {}, job).feeds
     return gathered(_item_calls(project, route, feeds), "generated inputs", job)
 

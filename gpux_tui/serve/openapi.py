@@ -9,6 +9,7 @@ from starlette.routing import BaseRoute
 
 from gpux_tui.base.text import format_shape
 from gpux_tui.config.schema import PortSection
+from gpux_tui.data.items import takes_images
 from gpux_tui.data.texts import reads_text
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
@@ -87,7 +88,7 @@ def _task_operation(
     content: dict[str, Any] = {"application/json": {"schema": schema}}
     if kind is task_requests.ClassifyRequest and not reads_text(project):
         content = _content(project.model.inputs, project.config.inputs)
-    if task_requests.takes_images(project):
+    if takes_images(project):
         content = _IMAGES | (content if kind is task_requests.ClassifyRequest else {})
     return {
         "summary": summary,

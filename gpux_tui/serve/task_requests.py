@@ -12,7 +12,7 @@ from starlette.exceptions import HTTPException
 from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import format_size, parse_size, printable, shorten
-from gpux_tui.data.items import Item, Upload, rows_of, text_size
+from gpux_tui.data.items import Item, Upload, rows_of, takes_images, text_size
 from gpux_tui.data.texts import given_texts, reads_text
 from gpux_tui.project.project import Project
 from gpux_tui.serve.bodies import read_json, validated
@@ -59,11 +59,6 @@ class RerankRequest(BaseModel):
     model: str | None = None
     top_n: int | None = Field(None, ge=1)
     return_documents: bool | None = None
-
-
-def takes_images(project: Project) -> bool:
-    shapes = (port.type.shape or () for port in project.model.inputs)
-    return not reads_text(project) and any(len(shape) in (3, 4) for shape in shapes)
 
 
 def _require_few(count: int) -> None:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpux_tui.config.edits import set_key, set_target
+from gpux_tui.config.edits import set_dotted_keys, set_target
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import NEEDS_INPUTS, Target, parse_target
 from gpux_tui.tune.evidence import Evidence
@@ -41,15 +41,9 @@ def needed_settings(
     return settings
 
 
-def _write_settings(text: str, settings: dict[str, Any]) -> str:
-    for key, value in settings.items():
-        text = set_key(text, key.split("."), value)
-    return text
-
-
 def write_candidate(text: str, candidate: Candidate) -> str:
     """model.source stays as it is, so that the next search starts from the original too."""
-    return _write_settings(set_target(text, parse_target(candidate.target), {}), candidate.settings)
+    return set_dotted_keys(set_target(text, parse_target(candidate.target), {}), candidate.settings)
 
 
 def write_result(text: str, result: TuneResult) -> str:
@@ -57,4 +51,4 @@ def write_result(text: str, result: TuneResult) -> str:
     if not result.keeps_present:
         return write_candidate(text, result.best)
     kept = {key: value for key, value in result.settings.items() if key.startswith("evaluation.")}
-    return _write_settings(text, kept)
+    return set_dotted_keys(text, kept)

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -124,6 +124,11 @@ def read_words(text: str) -> list[str]:
         return shlex.split(text)
     except ValueError as error:
         raise GpuxError(f'Cannot read "{text}".', "Close its quotes.") from error
+
+
+def written_pairs(named: Mapping[str, str]) -> str:
+    """NAME=VALUE words, as `read_words` takes them."""
+    return shlex.join(f"{name}={value}" for name, value in named.items())
 
 
 class Form(Dialog[list[str]]):

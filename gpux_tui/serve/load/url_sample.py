@@ -1,6 +1,5 @@
 """Requests for a server whose project is not at hand."""
 
-import itertools
 import math
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -17,17 +16,16 @@ from gpux_tui.base.text import listing, suggest
 from gpux_tui.data.cells import is_blank
 from gpux_tui.data.datasets import DataRequest, sample
 from gpux_tui.data.filenames import IMAGE_SUFFIXES
-from gpux_tui.data.passages import example_sentences
 from gpux_tui.data.sources import files_in, read_text_file
 from gpux_tui.data.tables import Record, Table, fold, open_table
 from gpux_tui.serve import paths
 from gpux_tui.serve.address import Address
 from gpux_tui.serve.calls import (
-    BUILT_IN_TEXT,
     SAMPLED_ROWS,
     Call,
     Maker,
     Sample,
+    built_in_sample,
     file_call,
     gathered,
     good_rows,
@@ -82,10 +80,7 @@ class _Server:
         if inputs:
             route = self.route if self.route == paths.CLASSIFY else paths.PREDICT
             return gathered([json_call(route, inputs)], "inputs of ones", job)
-        sentences = example_sentences()
-        texts = itertools.pairwise(sentences) if self.route.endswith(paths.RERANK) else sentences
-        calls = (call for text in texts for call in text_calls(self.route, text, self.model))
-        return gathered(calls, BUILT_IN_TEXT, job)
+        return built_in_sample(self.route, self.model, job)
 
 
 def _ones(ports: Any) -> dict[str, np.ndarray]:

@@ -1,6 +1,5 @@
 """The Serve pane's two forms, and the options that they stand for."""
 
-import shlex
 from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
@@ -9,7 +8,7 @@ from gpux_tui.data.datasets import typed_request
 from gpux_tui.export.exporting import ExportOptions, plain_name
 from gpux_tui.project.project import Project
 from gpux_tui.serve.load.measuring import LoadOptions
-from gpux_tui.ui.dialogs import Field, Form, read_number, read_words
+from gpux_tui.ui.dialogs import Field, Form, read_number, read_words, written_pairs
 
 
 def _written(number: float | None) -> str:
@@ -17,7 +16,7 @@ def _written(number: float | None) -> str:
 
 
 def load_form(options: LoadOptions) -> Form:
-    columns = shlex.join(f"{role}={name}" for role, name in options.data.columns.items())
+    columns = written_pairs(options.data.columns)
     return Form(
         "Load test",
         Field(

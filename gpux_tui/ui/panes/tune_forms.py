@@ -1,7 +1,6 @@
 """The Tune pane's two forms, and the options that they stand for."""
 
-import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import PurePath
 
@@ -14,7 +13,7 @@ from gpux_tui.model.dimensions import parse_single_dims
 from gpux_tui.project.project import Project
 from gpux_tui.running.exam import Limits
 from gpux_tui.tune.options import TuneOptions
-from gpux_tui.ui.dialogs import Field, Form, read_number, read_words
+from gpux_tui.ui.dialogs import Field, Form, read_number, read_words, written_pairs
 
 
 def judged_by(options: TuneOptions, project: Project | None) -> str:
@@ -26,10 +25,6 @@ def judged_by(options: TuneOptions, project: Project | None) -> str:
         return ", ".join(filter(None, (name, limits)))
     least = options.min_cosine
     return "the config's tolerance" if least is None else f"cosine ≥ {least}"
-
-
-def _pairs(named: Mapping[str, str]) -> str:
-    return shlex.join(f"{name}={value}" for name, value in named.items())
 
 
 def _percent(share: float | None) -> str:
@@ -52,8 +47,10 @@ def data_form(options: TuneOptions) -> Form:
         Field(
             "The minimum agreement with the original", _percent(limits.min_agreement), "such as 99%"
         ),
-        Field("Columns with other names", _pairs(request.columns), "such as text=sentence"),
-        Field("Classes that labels stand for", _pairs(request.labels), "such as pos=POSITIVE"),
+        Field("Columns with other names", written_pairs(request.columns), "such as text=sentence"),
+        Field(
+            "Classes that labels stand for", written_pairs(request.labels), "such as pos=POSITIVE"
+        ),
     )
 
 
