@@ -34,6 +34,14 @@ class WorkerDied(RunError):
     """The process that held a session is gone."""
 
 
+class HostLost(WorkerDied):
+    """Another machine cannot be reached."""
+
+
+class HostFiles(RunError):
+    """Another machine cannot store a file."""
+
+
 class RunTimeout(RunError, TimeoutError):
     """One inference took longer than it may."""
 

@@ -18,6 +18,7 @@ from typing import IO
 from gpux_tui.base.drafts import draft_folder
 from gpux_tui.base.errors import GpuxError, MissingFile, RunError
 from gpux_tui.base.text import did_you_mean, format_size
+from gpux_tui.engine.machine.identity import stamp as stamp
 
 Stamp = tuple[int, int, int, int]
 Stamps = dict[Path, Stamp | None]
@@ -157,15 +158,6 @@ def read_bounded(path: Path, limit: int) -> bytes:
             "Check that it is the right file.",
         )
     return path.read_bytes()
-
-
-def stamp(path: Path) -> Stamp | None:
-    """What changes when a file does, without reading it. None when there is no file."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def stamps(files: Iterable[Path]) -> Stamps:

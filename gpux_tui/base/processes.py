@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import IO, Any, cast
+from typing import IO, Any, Protocol, cast
 
 from gpux_tui.base import guardian
 from gpux_tui.base.errors import GpuxError, RunError
@@ -21,6 +21,7 @@ _DETACHED: dict[str, Any] = {"start_new_session": True}
 if sys.platform == "win32":
     _DETACHED = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 
+OUR_VARIABLES = {"ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"}
 _lock = threading.Lock()
 _guardian: subprocess.Popen[bytes] | None = None
 
@@ -50,6 +51,19 @@ def _dismiss_guardian() -> None:
                 _guardian.wait(2)
 
 
+class Process(Protocol):
+    """A child, on this machine or another."""
+
+    stdin: IO[bytes]
+    stdout: IO[bytes]
+    stderr: IO[bytes]
+
+    def wait(self) -> int:
+        """Its exit status. Raises if its machine can no longer be reached."""
+
+    def kill(self) -> None: ...
+
+
 class Child:
     """A process with piped streams. `kill` ends it and all it started, from any thread."""
 
@@ -74,9 +88,13 @@ class Child:
             ) from error
         self.stdin = cast(IO[bytes], self.process.stdin)
         self.stdout = cast(IO[bytes], self.process.stdout)
+        self.stderr = cast(IO[bytes], self.process.stderr)
         self._reaping = threading.Lock()
         self._reaped = False
         _tell_guardian(f"+{self.process.pid}")
+
+    def wait(self) -> int:
+        return self.process.wait()
 
     def kill(self) -> None:
         with self._reaping:
@@ -95,7 +113,7 @@ def own_module(name: str) -> list[str]:
 
 
 def child_variables(own_python: bool = True) -> dict[str, str]:
-    variables = {**os.environ, "ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"}
+    variables = {**os.environ, **OUR_VARIABLES}
     if not own_python:
         for name in ("PYTHONPATH", "PYTHONHOME", "VIRTUAL_ENV"):
             variables.pop(name, None)
@@ -115,15 +133,19 @@ def run_step(
 ) -> None:
     """Run a command to its end, with its output as the job's progress."""
     job.say(title)
+    follow(title, Child(command, variables or child_variables(), merge_output=True), job, remedy)
+
+
+def follow(title: str, child: Process, job: Job, remedy: str = "") -> None:
+    """As `run_step`, for a child that has started and whose output is merged."""
     tail: deque[str] = deque(maxlen=60)
-    child = Child(command, variables or child_variables(), merge_output=True)
     try:
         with job.stopping(child.kill), child.stdout:
             child.stdin.close()
             for line in filter(None, map(decode_line, child.stdout)):
                 tail.append(line)
                 job.say(f"{title}: {line.strip()}")
-            status = child.process.wait()
+            status = child.wait()
     finally:
         child.kill()
     job.check()

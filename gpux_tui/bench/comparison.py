@@ -1,19 +1,15 @@
 """What changed between two separate runs, in time and in conditions."""
 
 import math
-import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
 from gpux_tui.base.text import UNKNOWN, format_count, format_dims, format_ms
 from gpux_tui.bench.results import Result, Row
-from gpux_tui.bench.statistics import check_goal
+from gpux_tui.bench.statistics import check_goal, cost_ms, noise_between
 
-# Separate runs do not take turns, so the machine's own drift is in their ratio.
-_NOISE_BETWEEN_RUNS = 0.05
-_T_FOR_FEW_PROCESSES = 2.8  # Student's t at 95%, for three processes on each side
-_ROW_CONDITIONS = ("dims", "provider", "env", "runtime", "options")
+_ROW_CONDITIONS = ("dims", "provider", "env", "host", "hardware", "runtime", "options")
 Outcome = Literal["faster", "slower", "tie", "failed", "fixed", "still failing"]
 
 
@@ -59,36 +55,13 @@ class Comparison:
     goal: str
 
 
-def _cost_ms(row: Row, goal: str) -> float | None:
-    if row.incomplete:
-        return None
-    return 1000 / row.throughput if goal == "throughput" and row.throughput else row.median_ms
-
-
-def _process_costs(row: Row, goal: str) -> list[float]:
-    """A result that was printed with --json has no samples, so its medians stand in."""
-    if goal != "throughput" or not row.slices:
-        return row.process_medians_ms
-    return [
-        sum(piece.elapsed_ns for piece in slices) / sum(len(piece.samples_ns) for piece in slices)
-        for process in row.processes
-        if (slices := process.slices)
-    ]
-
-
-def _variance_of_mean(row: Row, goal: str) -> float:
-    logs = [math.log(cost) for cost in _process_costs(row, goal)]
-    return statistics.variance(logs) / len(logs) if len(logs) > 1 else _NOISE_BETWEEN_RUNS**2
-
-
 def _change(old: Row, new: Row, goal: str) -> Change:
     head = (new.target, new.dims, old.median_ms, new.median_ms, old.throughput, new.throughput)
-    before, after = _cost_ms(old, goal), _cost_ms(new, goal)
+    before, after = cost_ms(old, goal), cost_ms(new, goal)
     if not before or not after:
         return Change(*head, "fixed" if after else "failed" if before else "still failing")
     shift = math.log(after / before)
-    variance = _variance_of_mean(old, goal) + _variance_of_mean(new, goal)
-    noise = max(_T_FOR_FEW_PROCESSES * math.sqrt(variance), math.log1p(_NOISE_BETWEEN_RUNS))
+    noise = noise_between(old, new, goal)
     verdict: Outcome = "tie" if abs(shift) <= noise else "slower" if shift > 0 else "faster"
     percents = (100 * math.expm1(shift), 100 * math.expm1(noise))
     return Change(*head, verdict, *percents, new.differs and not old.differs)

@@ -66,6 +66,7 @@ def _record(result: Result, row: Row) -> dict[str, object]:
         "parity": row.parity and row.parity.status,
         **{name: row.parity and getattr(row.parity, name) for name in _PARITY},
         **(_generation_record(row) if result.generates else {}),
+        **({"host": row.host} if "host" in column_names(result) else {}),
     }
 
 

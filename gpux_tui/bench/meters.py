@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 
 from gpux_tui.bench.results import DeviceUse
-from gpux_tui.workers.gpus import Gpu
+from gpux_tui.engine.machine.gpus import Gpu
 from gpux_tui.workers.hosts import Host
 from gpux_tui.workers.session import Session
 

@@ -23,19 +23,18 @@ from gpux_tui.model.dimensions import LENGTHS, canonical_dims, free_dims, sweep
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import probe_machine
-from gpux_tui.providers.targets import CPU_TARGET, parse_target
+from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.running.exam import Exam
 from gpux_tui.running.exams import configured_exam
 from gpux_tui.running.inputs import working_inputs
 from gpux_tui.running.judge import Judge
-from gpux_tui.running.resolve import typed_target
+from gpux_tui.running.resolve import stored_targets, typed_target
 from gpux_tui.running.sampling import (
     SAMPLED_ROWS,
     describe_sample,
     generation_inputs,
     sample_inputs,
 )
-from gpux_tui.workers.hosts import Host
 
 _UPDATE_SECONDS = 0.5
 _LEAST_BUDGET_FOR_POWER = 1.0  # under it, the user wants a quick answer
@@ -53,6 +52,7 @@ class BenchOptions:
     warmup: int | None = None
     goal: str | None = None
     sample: DataRequest = field(default_factory=DataRequest)  # of the data to time
+    trust: bool = False  # whether the config's targets may load files that can run code
 
 
 class Race:
@@ -71,7 +71,7 @@ class Race:
         self._measures_power, self._guard = measures_power, guard or ModelGuard(project.model)
         self._project, self._competitors, self._pace = project, competitors, pace
         self._job, self._on_update, self._exam = job, on_update, exam
-        self._loads: dict[Host, LoadMeter] = {}
+        self._loads: dict[str | None, LoadMeter] = {}
         self._finished_rows: list[Row] = []
         self._began = self._updated = time.monotonic()
         now = datetime.now().astimezone()
@@ -168,9 +168,12 @@ class Race:
         return 1
 
 
-def default_targets(project: Project, job: Job) -> list[str]:
-    ready = project.config.benchmark.targets or probe_machine(job).ready_targets() or [CPU_TARGET]
-    return list(map(str, ready))
+def default_competitors(project: Project, trusted: bool, job: Job) -> list[Competitor]:
+    stored = zip(project.config.benchmark.targets, stored_targets(project, trusted), strict=True)
+    return [Competitor(text, project, target) for text, target in stored] or [
+        Competitor(str(target), project, target)
+        for target in probe_machine(job).ready_targets() or [CPU_TARGET]
+    ]
 
 
 def races_generations(project: Project, options: BenchOptions) -> bool:
@@ -249,9 +252,7 @@ def benchmark(
     sample = None if generates else _sample(project, options, job)
     make = _generations if generates else _input_sets
     input_sets: Sequence[Inputs | Row] = [sample[0]] if sample else make(project, options, job)
-    competitors = named or [
-        Competitor(text, project, parse_target(text)) for text in default_targets(project, job)
-    ]
+    competitors = named or default_competitors(project, options.trust, job)
     pace = Pace(
         budget=options.budget or stored.budget,
         runs=options.runs or (None if options.budget else stored.runs),

@@ -49,6 +49,7 @@ def _kl_text(row: Row) -> str:
 
 
 COLUMNS: dict[str, Callable[[Row], str]] = {
+    "host": lambda row: row.host or "this machine",
     "p50": lambda row: format_ms(row.median_ms),
     # A stored run may hold percentiles of too few samples.
     "p95": lambda row: format_ms(row.p95_ms if has_enough(row.runs, 95) else None),
@@ -74,7 +75,8 @@ _OF_GENERATIONS = ("TTFT", "prompt/s", "tokens/s", "gap p99", "KL")
 
 def column_names(result: Result) -> list[str]:
     others = _OF_RUNS if result.generates else _OF_GENERATIONS
-    return [name for name in COLUMNS if name not in others]
+    hidden = {*others} if any(row.host for row in result.targets) else {*others, "host"}
+    return [name for name in COLUMNS if name not in hidden]
 
 
 def _generation_text(row: Row) -> str:
@@ -125,7 +127,8 @@ def row_details(row: Row) -> list[str]:
         return [row.error]
     if not row.runs:
         return ["Not measured."] if row.incomplete else []
-    where = f"{row.provider} {row.runtime} in {row.env}"
+    where = f"{row.provider} {row.runtime}{f' ({row.ran_on})' * bool(row.ran_on)} in {row.env}"
+    where += f" on {row.host} ({row.hardware})" if row.host else ""
     copies = "without" if row.parsed_target.io == "device" else "with"
     figures = ("load", "first", "p95", "p99", "runs/s", "memory", "nodes")
     lines = [

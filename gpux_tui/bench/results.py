@@ -61,6 +61,9 @@ class Row(BaseModel):
     log: str = ""
     provider: str | None = None
     env: str | None = None
+    host: str | None = None  # as ssh names it; None for this machine
+    machine: str | None = None  # equal for rows that shared their cores, and so their noise
+    hardware: str | None = None  # of that host
     runtime: str | None = None
     options: dict[str, Any] = {}
     model_hash: str | None = None
@@ -86,6 +89,7 @@ class Row(BaseModel):
     peak_memory_bytes: int | None = None
     device: DeviceUse | None = None
     placement: dict[str, int] | None = None
+    ran_on: str | None = None  # another runtime's device or delegates
     node_share: float | None = None
     cpu_nodes: list[tuple[str, str]] = []  # name and operator, of those the provider left
     process_medians_ms: list[float] = []

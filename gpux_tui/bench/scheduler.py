@@ -1,11 +1,13 @@
 """One shape's part of a race: targets take turns in short slices, over rounds of fresh processes.
 
 Whatever disturbs the machine then hits neighbouring slices alike, and cancels in their ratio.
+Each machine has its own turns, at the same time as the others.
 """
 
+import threading
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,7 +17,6 @@ from gpux_tui.bench.statistics import least_turns
 from gpux_tui.bench.trial import Trial
 from gpux_tui.running.judge import Judge
 from gpux_tui.workers.failures import OutOfMemory
-from gpux_tui.workers.hosts import Host
 
 _MOST_TURNS = 200  # in one round
 _TURNS_WITH_RUNS = 12
@@ -46,10 +47,11 @@ class Scheduler:
     judge: Judge
     pace: Pace
     report: Callable[[str, float], None]  # what is going on, and the share that is done
-    loads: dict[Host, LoadMeter] = field(default_factory=dict)
+    loads: dict[str | None, LoadMeter] = field(default_factory=dict)  # by machine
     began: float = field(default_factory=time.monotonic)  # when the race did
     measures_power: bool = False
     apart: bool = False  # whether the targets turned out not to fit in memory together
+    _abandoned: threading.Event = field(default_factory=threading.Event)
 
     def run(self) -> None:
         try:
@@ -74,18 +76,40 @@ class Scheduler:
             waiting.reverse()
         while waiting:
             group = self._load_group(waiting, number)
-            sessions = [trial.session for trial in group if trial.session]
-            with ExitStack() as meters:
-                for host in {session.host for session in sessions}:
-                    workers = [session.pid for session in sessions if session.host is host]
-                    meter = self.loads.setdefault(host, LoadMeter(host))
-                    meters.enter_context(meter.measuring(workers))
-                self._take_turns(group, number, runs)
+            self._measure_machines(group, number, runs)
             if self.measures_power and number == len(self.pace.runs_by_round()) - 1:
                 self._measure_power(group, number)
             for trial in group:
                 trial.note_memory()
             self._unload(group)
+
+    def _measure_machines(self, group: list[Trial], number: int, runs: int | None) -> None:
+        """The first machine's turns are on this thread, and report the progress."""
+        machines: dict[str | None, list[Trial]] = {}
+        for trial in group:
+            machines.setdefault(trial.row.machine, []).append(trial)
+        first, *others = machines.values() or [[]]
+        with ThreadPoolExecutor(max(len(others), 1)) as pool:
+            elsewhere = [pool.submit(self._measure, each, number, runs, False) for each in others]
+            try:
+                self._measure(first, number, runs, True)
+                for turns in elsewhere:
+                    turns.result()
+            except BaseException:
+                self._abandoned.set()
+                raise
+
+    def _measure(self, trials: list[Trial], number: int, runs: int | None, reports: bool) -> None:
+        if not (sessions := [trial.session for trial in trials if trial.session]):
+            return
+        if (machine := trials[0].row.machine) not in self.loads:
+            self.loads[machine] = LoadMeter(sessions[0].host)
+        with self.loads[machine].measuring([session.pid for session in sessions]):
+            for share in self._take_turns(trials, runs):
+                if self._abandoned.is_set():
+                    break
+                if reports:
+                    self._say("Measuring", number + share)
 
     def _measure_power(self, group: list[Trial], number: int) -> None:
         """After the last turns, so that a warmer GPU does not slow them."""
@@ -122,7 +146,8 @@ class Scheduler:
         least = least_turns(self.pace.rounds)
         return int(np.clip(seconds / trial.slice_seconds, least, _MOST_TURNS))
 
-    def _take_turns(self, group: list[Trial], number: int, runs: int | None) -> None:
+    def _take_turns(self, group: list[Trial], runs: int | None) -> Iterator[float]:
+        """Gives the share that is done after each turn."""
         wanted = {trial: self._turns_of(trial, runs) for trial in group}
         turns = max(wanted.values(), default=0)
         for turn in range(turns):
@@ -134,4 +159,4 @@ class Scheduler:
                 if is_due and trial.session:
                     with trial.failing_alone():
                         trial.take_turn(turn, time.monotonic() - self.began, runs_now)
-            self._say("Measuring", number + (turn + 1) / turns)
+            yield (turn + 1) / turns

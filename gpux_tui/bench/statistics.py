@@ -18,6 +18,9 @@ LEAST_DIFFERENCE = 0.03
 _LEAST_PAIRS = 6
 _LEAST_PROCESSES = 2
 _RESAMPLES = 1000
+# Rows that did not take turns have each machine's own drift in their ratio.
+_UNSHARED_NOISE = 0.05
+_T_FOR_TWO, _T_FOR_THREE = 4.3, 2.8  # Student's t at 95%, for so many processes on each side
 
 
 @dataclass(frozen=True)
@@ -67,8 +70,53 @@ def _interval(groups: Sequence[np.ndarray]) -> tuple[float, float]:
     return float(low), float(high)
 
 
+def cost_ms(row: Row, goal: str) -> float | None:
+    if row.incomplete:
+        return None
+    return 1000 / row.throughput if goal == "throughput" and row.throughput else row.median_ms
+
+
+def _process_costs(row: Row, goal: str) -> list[float]:
+    """A result that was printed with --json has no samples, so its medians stand in."""
+    if goal != "throughput" or not row.slices:
+        return row.process_medians_ms
+    return [
+        sum(piece.elapsed_ns for piece in slices) / sum(len(piece.samples_ns) for piece in slices)
+        for process in row.processes
+        if (slices := process.slices)
+    ]
+
+
+def _variance_of_mean(row: Row, goal: str) -> float:
+    logs = [math.log(cost) for cost in _process_costs(row, goal)]
+    return float(np.var(logs, ddof=1)) / len(logs) if len(logs) > 1 else _UNSHARED_NOISE**2
+
+
+def noise_between(first: Row, second: Row, goal: str) -> float:
+    """Of the logarithm of their ratio, for rows of separate runs or separate machines."""
+    variance = _variance_of_mean(first, goal) + _variance_of_mean(second, goal)
+    fewest = min(len(_process_costs(row, goal)) for row in (first, second))
+    spread = (_T_FOR_TWO if fewest == 2 else _T_FOR_THREE) * math.sqrt(variance)
+    return max(spread, math.log1p(_UNSHARED_NOISE))
+
+
+def _compare_apart(baseline: Row, other: Row, goal: str) -> Speedup | None:
+    """Nothing cancels between two machines, so the unit of evidence is a whole process."""
+    before, after = cost_ms(baseline, goal), cost_ms(other, goal)
+    if not (before and after):
+        return None
+    centre = math.log(before / after)
+    if min(len(_process_costs(row, goal)) for row in (baseline, other)) < _LEAST_PROCESSES:
+        return Speedup(math.exp(centre), None, None)
+    noise = noise_between(baseline, other, goal)
+    verdict: Verdict = "tie" if abs(centre) <= noise else "faster" if centre > 0 else "slower"
+    return Speedup(math.exp(centre), (math.exp(centre - noise), math.exp(centre + noise)), verdict)
+
+
 def compare_rows(baseline: Row, other: Row, goal: str = "latency") -> Speedup | None:
     """A call needs an interval that excludes 1, over 3%, and the same sign in every round."""
+    if baseline.machine != other.machine:
+        return _compare_apart(baseline, other, goal)
     by_round = {process.round: process for process in baseline.processes if process.slices}
     groups = [
         _log_ratios(by_round[process.round], process, goal)

@@ -23,6 +23,8 @@ from gpux_tui.running.explanations import explain_failure, label_node
 from gpux_tui.running.judge import Judge
 from gpux_tui.running.plans import Plan, make_plan
 from gpux_tui.running.runner import refuse_misread_inputs
+from gpux_tui.workers.descriptions import summarise_hardware
+from gpux_tui.workers.environments import host_name
 from gpux_tui.workers.failures import NodeError
 from gpux_tui.workers.session import Outputs, Session, Timed
 
@@ -86,7 +88,7 @@ class Trial:
         except GpuxError as error:
             self._guard.check()
             self.unload()
-            kept = self.row.model_dump(include={"target", "dims", "env", "runtime"})
+            kept = self.row.model_dump(include={"target", "dims", "env", "host", "runtime"})
             self.row = Row(**kept, status="failed", log=getattr(error, "log", ""))
             self.row.error = explain_failure(error, self._project.model, self._inputs)
             if isinstance(error, NodeError):
@@ -95,6 +97,7 @@ class Trial:
 
     def prepare(self) -> Plan:
         target = self._target.served() if self._as_served else self._target
+        self.row.host = host_name(target.env)
         plan = make_plan(self._project, target, self._job, self._inputs.dims, self._guard)
         self._plan = plan
         self._guard.add(plan.artifact, by_content=True)
@@ -102,6 +105,9 @@ class Trial:
         if self._inputs.generation:
             plan.require_decoder()
         self.row.env, self.row.runtime = plan.environment.name, plan.state.runtime
+        if self.row.host:
+            self.row.machine = plan.environment.host.machine
+            self.row.hardware = summarise_hardware(plan.hardware)
         self.row.options = {**plan.spec.options, **plan.spec.entries, "threads": plan.spec.threads}
         self.row.model_hash = content_hash(plan.artifact)
         return plan
@@ -116,6 +122,7 @@ class Trial:
             raise judge.error  # it need not fail all over again, which can take minutes
         job, feeds = self._job, self._inputs.feeds
         session = self.session = plan.load(job)
+        session.stores_inputs = True
         timeout = plan.first_run_timeout(self._timeout)
         workload, unjudged = plan.workload(self._inputs), []
         if self._inputs.generation:
@@ -139,7 +146,7 @@ class Trial:
         self.row.processes.append(
             Process(round=round_number, load_ms=session.load_ms, first_run_ms=first_ms)
         )
-        if plan.provider.vendor == "NVIDIA":
+        if plan.is_on_nvidia:
             self._meter.session = session
 
     def _generate_once(self, session: Session, timeout: float | None) -> float:
@@ -154,6 +161,8 @@ class Trial:
 
     def _note_placement(self, session: Session) -> None:
         provider = self.row.provider = session.spec.provider
+        if self._plan and not self._plan.provider.runs_onnx:
+            self.row.ran_on = (session.device or {}).get("name")
         if nodes := session.placement(self._job):
             self.row.placement = dict(Counter(node.provider for node in nodes))
             self.row.node_share = self.row.placement.get(provider, 0) / len(nodes)

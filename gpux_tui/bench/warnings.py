@@ -87,9 +87,12 @@ def warn_of_schedule(result: Result, scheduler: Scheduler) -> None:
 
 
 def warn_of_machine(result: Result, load: LoadMeter) -> None:
+    where = f" on {load.host.name}" if load.host.name else ""
     if (other_cores := load.other_cores) > _BUSY_SHARE * load.host.hardware().cpu.usable_cores:
         remedy = "Stop them, and any gpux serve."
-        result.warn("busy", f"Other programs used {other_cores:.1f} cores meanwhile. {remedy}")
+        result.warn(
+            "busy", f"Other programs used {other_cores:.1f} cores{where} meanwhile. {remedy}"
+        )
     if load.throttled:
         remedy = "Check its cooling and the container's CPU limit."
-        result.warn("throttled", f"The processor was throttled. {remedy}")
+        result.warn("throttled", f"The processor{where} was throttled. {remedy}")

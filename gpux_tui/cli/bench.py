@@ -13,13 +13,14 @@ from gpux_tui.cli.options import (
     LimitOption,
     ProjectArgument,
     TargetsOption,
+    TrustFlag,
 )
 from gpux_tui.cli.terminal import console, print_json, project_job, say, settings, show
 
 if TYPE_CHECKING:
     from gpux_tui.bench.results import Result
 
-_NARROW = ("p50", "p95", "p99", "TTFT", "tokens/s", "KL", "speed-up", "outputs")
+_NARROW = ("host", "p50", "p95", "p99", "TTFT", "tokens/s", "KL", "speed-up", "outputs")
 
 
 def show_result(result: Result) -> None:
@@ -79,6 +80,7 @@ def bench(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write .json, .csv or .md.")
     ] = None,
+    trust: TrustFlag = False,
     config: ConfigOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -92,7 +94,7 @@ def bench(
     lengths = zip(LENGTHS, (prompt_tokens, new_tokens), strict=True)
     dims = parse_dims([*(dim or ()), *(f"{name}={n}" for name, n in lengths if n is not None)])
     sample = typed_request(data, column, limit)
-    options = BenchOptions(target or (), dims, given, budget, runs, warmup, goal, sample)
+    options = BenchOptions(target or (), dims, given, budget, runs, warmup, goal, sample, trust)
     with project_job(project, config) as (opened, job):
         export = exporter(output, opened, options.targets, given or data) if output else None
         result = benchmark(opened, options, job)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpux_tui.base.text import format_shape, format_size
-from gpux_tui.cli.options import InstallFlag, JsonFlag, PythonOption
+from gpux_tui.cli.options import InstallFlag, JsonFlag, KeepProgramFlag, PythonOption
 from gpux_tui.cli.terminal import print_json, show, terminal_job
 
 
@@ -17,7 +17,9 @@ def convert(
     ],
     output: Annotated[
         Path,
-        typer.Option("--output", "-o", help="The ONNX file; for a checkpoint, a new folder."),
+        typer.Option(
+            "--output", "-o", help="The .onnx or .pte file; for a checkpoint, a new folder."
+        ),
     ],
     python: PythonOption = None,
     install: InstallFlag = False,
@@ -30,7 +32,10 @@ def convert(
     ] = None,
     dim: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME=N", help="The size at which to check a dynamic dimension."),
+        typer.Option(
+            metavar="NAME=N",
+            help="The size at which to check a dynamic dimension; for .pte, its largest.",
+        ),
     ] = None,
     opset: Annotated[int | None, typer.Option(min=7, help="The ONNX opset to write.")] = None,
     external_data: Annotated[
@@ -40,14 +45,36 @@ def convert(
         bool, typer.Option("--keep", help="Write the file even if it fails its check.")
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the output file.")] = False,
+    keep_program: KeepProgramFlag = False,
+    backend: Annotated[
+        str | None,
+        typer.Option(help="For .pte: xnnpack, coreml, vulkan, webgpu, openvino or portable."),
+    ] = None,
+    int8: Annotated[bool, typer.Option("--int8", help="For .pte: quantize to int8.")] = False,
+    fixed: Annotated[
+        bool, typer.Option("--fixed", help="For .pte: take only the largest sizes.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Turn a transformers, PyTorch, TensorFlow or Keras model into ONNX, and check its answers."""
+    """Turn another framework's model into ONNX, or a .pt2 into ExecuTorch, and check it."""
     from gpux_tui.importers.conversion import ConvertRequest
     from gpux_tui.importers.convert import convert_model
 
     request = ConvertRequest(
-        source, output, python, install, shape or (), dim or (), opset, external_data, keep, force
+        source,
+        output,
+        python,
+        install,
+        shape or (),
+        dim or (),
+        opset,
+        external_data,
+        keep,
+        force,
+        keep_program,
+        backend and backend.lower(),
+        int8,
+        fixed,
     )
     with terminal_job() as job:
         done = convert_model(request, job)
@@ -55,11 +82,15 @@ def convert(
         print_json(done)
     else:
         written = f"{done.output} and {done.external_data}" if done.external_data else done.output
-        show(f"Wrote {written} ({format_size(done.size_bytes)}, opset {done.opset})")
+        kind = f"ExecuTorch {done.lowering.runtime}" if done.lowering else f"opset {done.opset}"
+        show(f"Wrote {written} ({format_size(done.size_bytes)}, {kind})")
         for name, sizes in () if done.task == "generate" else done.inputs.items():
             show(f"  {name} {format_shape(sizes)}")
+        show(*done.lowering.describe() if done.lowering else ())
         show(*(check.describe(done.framework) for check in done.checks))
+        if done.program:
+            show(f"Kept {done.program}. To compare with it, give bench: -t cpu -t torch")
         if done.task:
             show(f"Its task is {done.task}. Open it with: gpux-tui {done.output}")
-    if not done.matches:
+    if done.failed_check:
         raise typer.Exit(1)

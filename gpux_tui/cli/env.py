@@ -1,9 +1,11 @@
+import sys
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
 from gpux_tui.cli.options import JsonFlag
-from gpux_tui.cli.terminal import print_json, show, terminal_job
+from gpux_tui.cli.terminal import print_json, say, show, terminal_job
 
 
 def add(
@@ -23,21 +25,47 @@ def add(
     cuda: Annotated[
         int | None, typer.Option(help="CUDA's major version; by default, what the GPU takes.")
     ] = None,
+    provider: Annotated[
+        str | None,
+        typer.Option("--for", metavar="PROVIDER", help="Install this provider, whatever the name."),
+    ] = None,
+    ssh: Annotated[
+        str | None,
+        typer.Option(metavar="DESTINATION", help="On another machine, such as user@host."),
+    ] = None,
+    install: Annotated[
+        bool, typer.Option("--install", help="With --ssh: build an environment there.")
+    ] = False,
+    remote_dir: Annotated[
+        str | None, typer.Option(metavar="FOLDER", help="With --ssh: where our files go there.")
+    ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace an environment of this name.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Build an environment with uv, or register one that exists."""
-    from gpux_tui.providers.installer import NewEnvironment, add_environment
+    """Build an environment or register one that exists, here or on another machine."""
+    from gpux_tui.providers.installer import NewEnvironment, NoRuntime, add_environment
+    from gpux_tui.workers.descriptions import summarise_hardware
 
     new = NewEnvironment(name, python, package or (), variable or (), library or (), cuda, force)
-    with terminal_job() as job:
-        report = add_environment(new, job)
+    new = replace(new, provider=provider, ssh=ssh, remote_folder=remote_dir, install=install)
+    try:
+        with terminal_job() as job:
+            report = add_environment(new, job)
+    except NoRuntime as error:
+        if not (sys.stdin.isatty() and sys.stderr.isatty()):
+            raise
+        say(error.cause)
+        if not typer.confirm("Build an environment there?", default=True, err=True):
+            raise typer.Exit(1) from None
+        with terminal_job() as job:
+            report = add_environment(replace(new, install=True), job)
     if as_json:
         print_json({"name": name, "providers": report.states})
         return
-    show(f"Added the environment {name}.")
+    there = f" on {ssh} ({summarise_hardware(report.hardware)})" if report.hardware else ""
+    show(f"Added the environment {name}{there}.")
     for state in report.states:
         fix = f" Fix: {state.fix}" if state.fix else ""
         show(f"  {state.name}: {state.status}. {state.reason}{fix}")
@@ -52,13 +80,21 @@ def list_all(as_json: JsonFlag = False) -> None:
     if as_json:
         print_json({"environments": environments})
         return
-    rows = [(e.name, e.python, " ".join([*e.variables, *e.libraries])) for e in environments]
+    rows = [
+        (
+            e.name,
+            f"{e.ssh.destination}:{e.python}" if e.ssh else e.python,
+            " ".join([*e.variables, *e.libraries]),
+        )
+        for e in environments
+    ]
     show(table(("name", "python", "carries"), rows, wrap=("python", "carries")))
 
 
 def remove(name: str, as_json: JsonFlag = False) -> None:
-    """Forget an environment. Its files are deleted only if `env add` built them."""
+    """Forget an environment, and delete what gpux-tui installed or copied for it."""
     from gpux_tui.workers.environments import remove_environment
 
-    remove_environment(name)
+    with terminal_job() as job:
+        remove_environment(name, job)
     print_json({"removed": name}) if as_json else show(f"Removed the environment {name}.")

@@ -21,6 +21,7 @@ from gpux_tui.cli.options import (
     MinAgreementOption,
     ProjectArgument,
     TargetsOption,
+    TrustFlag,
 )
 from gpux_tui.cli.terminal import console, print_json, project_job, say, show
 
@@ -88,6 +89,7 @@ def evaluate(
     budget: Annotated[
         float, typer.Option(min=0.01, help="Seconds of timing for each target.")
     ] = 1.0,
+    trust: TrustFlag = False,
     config: ConfigOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -98,7 +100,7 @@ def evaluate(
 
     limits = typed_limits(max_drop, min_agreement, max_kl)
     request = typed_request(data, column, limit, label, labels_are)
-    options = evaluation.EvalOptions(target or (), request, limits, budget)
+    options = evaluation.EvalOptions(target or (), request, limits, budget, trust)
     with project_job(project, config) as (opened, job):
         result = evaluation.evaluate(opened, options, job).result
     if as_json:

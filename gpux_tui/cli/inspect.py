@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,7 +11,7 @@ from gpux_tui.cli.terminal import print_json, show, terminal_job
 def inspect(
     project: ProjectArgument = None,
     model: Annotated[
-        str | None, typer.Option("--model", "-m", metavar="FILE", help="An ONNX file.")
+        str | None, typer.Option("--model", "-m", metavar="FILE", help="An ONNX or .pte file.")
     ] = None,
     config: ConfigOption = None,
     dim: DimsOption = None,
@@ -23,6 +24,13 @@ def inspect(
     """Describe a model without loading its weights. With no arguments, show the providers."""
     if not (project or model or config or dim or nodes or find is not None):
         providers(as_json=as_json)
+        return
+    if (path := Path(model or project or "")).suffix.lower() == ".pte":
+        from gpux_tui.model.executorch import describe_program, program_record
+
+        if dim or nodes or find is not None:
+            raise typer.BadParameter("A .pte file has no graph for --dim, --nodes or --find.")
+        print_json(program_record(path)) if as_json else show(*describe_program(path))
         return
     from gpux_tui.model.cost import measure_cost
     from gpux_tui.model.describing import (

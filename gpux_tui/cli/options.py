@@ -72,3 +72,11 @@ MaxKlOption = Annotated[
     float | None, typer.Option("--max-kl", min=0, help="The largest mean KL divergence.")
 ]
 ModelOutput = Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.")]
+KeepProgramFlag = Annotated[
+    bool,
+    typer.Option("--keep-pt2", help="Also write the PyTorch program, for the target torch."),
+]
+TrustFlag = Annotated[
+    bool,
+    typer.Option("--trust", help="Let the targets in gpux.yml load files that can run code."),
+]

@@ -33,7 +33,9 @@ def _show_profiles(profiles: list[Profile], top: int) -> None:
         ]
         headers = ("node", "operator", "provider", "time", "share")
         show(table(headers, rows, wrap=headers[:2]), "")
-    for grouping in ("operator", "scope"):
+    has_scopes = any(kernel.owner for found in profiles for kernel in found.kernels)
+    is_split = any(len(found.time_by("provider")) > 1 for found in profiles)
+    for grouping in ("operator", *["provider"] * is_split, *["scope"] * has_scopes):
         times = [found.time_by(grouping) for found in profiles]
         names = dict.fromkeys(name for each in times for name in list(each)[:top])
         groups = [(name, *(format_ms(each.get(name)) for each in times)) for name in names]

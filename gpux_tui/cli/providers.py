@@ -14,19 +14,23 @@ def providers(
 ) -> None:
     """Show the hardware, and which providers really work on it."""
     from gpux_tui.cli.tables import table
+    from gpux_tui.engine.machine.hardware import read_hardware
     from gpux_tui.providers.machine import probe_machine
-    from gpux_tui.workers.hardware import describe_hardware, read_hardware
+    from gpux_tui.workers.descriptions import describe_hardware
 
     with terminal_job() as job:
-        machine = probe_machine(job, refresh)
-    hardware = read_hardware()
+        machine = probe_machine(job, refresh, thorough=True)
+    hardware, hosts = read_hardware(), machine.hosts
     if as_json:
         order = machine.auto_order()
         states = [state.model_dump(exclude={"log"}) for state in machine.states]
         auto = {"name": order[0].name if order else None, "reason": machine.auto_reason()}
-        print_json({"hardware": hardware, "auto": auto, "providers": states})
+        others = [{"host": host, "hardware": found} for host, found in hosts.items()]
+        print_json({"hardware": hardware, "hosts": others, "auto": auto, "providers": states})
         return
-    show(*(f"{label:8}{text}" for label, text in describe_hardware(hardware)), "")
+    for host, found in {"This machine": hardware, **hosts}.items():
+        lines = describe_hardware(found) if found else [("", "It cannot be reached.")]
+        show(*[host] * bool(hosts), *(f"{label:8}{text}" for label, text in lines), "")
     rows = [(s.name, s.env, s.status, s.reason, s.fix or "") for s in machine.states]
     show(table(("provider", "env", "status", "reason", "fix"), rows, wrap=("reason", "fix")))
     show("", machine.auto_reason())

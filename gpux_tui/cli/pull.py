@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from gpux_tui.base.text import format_size
-from gpux_tui.cli.options import InstallFlag, JsonFlag, PythonOption
+from gpux_tui.cli.options import InstallFlag, JsonFlag, KeepProgramFlag, PythonOption
 from gpux_tui.cli.terminal import print_json, say, show, terminal_job
 
 
@@ -24,6 +24,7 @@ def pull(
     revision: Annotated[str | None, typer.Option(help="A branch, tag or commit.")] = None,
     python: PythonOption = None,
     install: InstallFlag = False,
+    keep_program: KeepProgramFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Fetch a model from the Hugging Face hub as a project, exporting it if it has no ONNX file."""
@@ -44,7 +45,7 @@ def pull(
         number = typer.prompt("File", default=1, type=int, err=True)
         file = offer.models[number - 1] if 1 <= number <= len(offer.models) else str(number)
     with terminal_job() as job:
-        pulled = hub.pull(offer, hub.PullRequest(file, folder, python, install), job)
+        pulled = hub.pull(offer, hub.PullRequest(file, folder, python, install, keep_program), job)
     if as_json:
         print_json(pulled)
         return
@@ -54,5 +55,7 @@ def pull(
         *(check.describe("PyTorch") for check in pulled.checks),
         f"{task}Open it with: gpux-tui {folder or pulled.name}",
     )
-    if not file and len(offer.models) > 1:
+    if keep_program:
+        show(f"Compare it with PyTorch: gpux bench {folder or pulled.name} -t cpu -t torch")
+    elif not file and len(offer.models) > 1:
         say(f"The repository has {len(offer.models)} ONNX files; --choose lists them.", "dim")

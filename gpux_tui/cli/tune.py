@@ -58,6 +58,10 @@ def tune(
     fixed: Annotated[
         bool, typer.Option("--fixed", help="Also try a model that takes this shape only.")
     ] = False,
+    env: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Search only this environment, such as another machine."),
+    ] = None,
     write: Annotated[
         bool, typer.Option("--write", help="Save the winner and the limit in gpux.yml.")
     ] = False,
@@ -86,6 +90,7 @@ def tune(
         fixed,
         typed_request(data, column, limit, label, labels_are),
         typed_limits(max_drop, min_agreement, max_kl),
+        env,
     )
     with project_job(project, config) as (opened, job):
         found = search(opened, options, job)

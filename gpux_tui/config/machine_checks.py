@@ -11,11 +11,11 @@ from gpux_tui.config.diagnostics import KeyPath
 from gpux_tui.config.document import Document
 from gpux_tui.config.resolve import configured_target
 from gpux_tui.config.schema import Config
+from gpux_tui.engine.machine.hardware import read_hardware, read_processor, usable_cores
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.targets import AUTO, CALIBRATED, NEEDS_INPUTS, Target, parse_target
 from gpux_tui.providers.translation import check_target, emulated_precision, variant_of
-from gpux_tui.workers.hardware import read_hardware, read_processor, usable_cores
 
 _GPU = ("runtime", "gpu")
 
@@ -68,11 +68,12 @@ def _check_provider(document: Document, config: Config, provider: Provider) -> N
 
 def _check_targets(document: Document, config: Config) -> None:
     for index, target in enumerate(map(parse_target, config.benchmark.targets)):
+        path = ("benchmark", "targets", index)
+        _check_code(document, path, target, "Give bench and eval --trust.")
         try:
             if target.provider != AUTO:
                 check_target(target)
         except GpuxError as error:
-            path = ("benchmark", "targets", index)
             document.report("warning", "unsupported", path, error.cause, error.remedy)
 
 
@@ -82,12 +83,18 @@ def _check_ready(
     if target.env and target.env not in (report.env for report in machine.reports):
         cause = f'There is no environment "{target.env}" here{outcome}.'
         document.report("warning", "not-ready", path, cause, f"Run: gpux env add {target.env}")
-    elif target.provider != AUTO:
+    elif target.provider != AUTO and not machine.is_unknown(target.provider, target.env):
         state = machine.state_of(target.provider, target.env)
         if state.status != "ready":
             cause = f"{target.provider} is {state.status} here{outcome}. {state.reason}"
             remedy = f"Fix: {state.fix}" if state.fix else "Use auto to run anywhere."
             document.report("warning", "not-ready", path, cause, remedy)
+
+
+def _check_code(document: Document, path: KeyPath, target: Target, remedy: str) -> None:
+    if target.provider == "torch":
+        cause = "A .pt2 file can run code as it loads, so it is loaded only when you ask for it."
+        document.report("info", "runs-code", path, cause, remedy)
 
 
 def _check_resources(document: Document, config: Config) -> None:
@@ -123,10 +130,12 @@ def _check_combinations(document: Document, config: Config) -> None:
 def check_machine(document: Document, config: Config, machine: Machine | None) -> None:
     """Without a probe, only what the catalogue and the hardware tell is checked."""
     _check_combinations(document, config)
-    _check_resources(document, config)
-    _check_targets(document, config)
     target = configured_target(config.runtime.gpu)
     name = target.provider
+    if not (machine and any(each.host and each.env == target.env for each in machine.reports)):
+        _check_resources(document, config)
+    _check_targets(document, config)
+    _check_code(document, (*_GPU, "backend"), target, "Give run and serve --provider torch.")
     if machine:
         outcome = "" if name == "cpu" and not target.env else ", so the model runs on CPU"
         _check_ready(document, (*_GPU, "backend"), target, machine, outcome)

@@ -1,4 +1,4 @@
-"""Start a worker: `python boot.py`.
+"""Start a worker: `python boot.py`, or on another machine `python engine.zip`.
 
 The package is loaded by its path. Putting its parent on `sys.path` would hide this environment's
 ONNX Runtime behind the one that is installed beside the product.
@@ -11,13 +11,7 @@ import sys
 from pathlib import Path
 
 
-def main() -> None:
-    # Libraries print to stdout, so the protocol moves to a private copy of it.
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
-    # On Windows, loading a DLL can hang for as long as another thread is reading stdin.
-    requests = os.fdopen(os.dup(0), "rb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+def _load_package() -> None:
     folder = Path(__file__).parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder.resolve()]
     spec = importlib.util.spec_from_file_location(
@@ -25,8 +19,18 @@ def main() -> None:
     )
     assert spec is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+
+
+def main() -> None:
+    # Libraries print to stdout, so the protocol moves to a private copy of it.
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+    # On Windows, loading a DLL can hang for as long as another thread is reading stdin.
+    requests = os.fdopen(os.dup(0), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     importlib.import_module("gpux_engine.worker").serve(requests, replies)
 
 
 if __name__ == "__main__":
+    _load_package()
     main()

@@ -1,6 +1,6 @@
 """What a session is asked to be."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 CPU = "CPUExecutionProvider"
 ONNX_RUNTIME = ".onnx_runtime"
@@ -54,3 +54,10 @@ class SessionSpec:
     shape_range: dict[str, list[list[int]]] = field(default_factory=dict)
     range_options: list[str] = field(default_factory=list)
     decoder: Decoder | None = None  # where the model is to generate
+    # For a program that stands in for the ONNX model: that model's names, and the file's own.
+    input_names: list[str] = field(default_factory=list)
+    output_names: list[str] = field(default_factory=list)
+    title: str = "the model"
+
+    def standing_in(self, title: str, inputs: list[str], outputs: list[str]) -> "SessionSpec":
+        return replace(self, title=title, input_names=inputs, output_names=outputs)

@@ -5,6 +5,7 @@ A frame is an 8-byte length, a JSON header, then the bytes of each tensor that t
 
 import json
 import struct
+from dataclasses import dataclass
 from typing import IO, Any
 
 import numpy as np
@@ -14,6 +15,13 @@ GREETING = b"gpux-worker 1\n"
 # Written to the log before a failure's reply, so that the parent knows it has read all of the log.
 LOG_MARK = "\x1egpux"
 _LENGTH = struct.Struct("<Q")
+
+
+@dataclass(frozen=True)
+class StoredTensor:
+    """A .npy file on the worker's machine. It arrives as the tensor that it holds."""
+
+    path: str
 
 
 def send(stream: IO[bytes], message: Any) -> None:
@@ -44,6 +52,8 @@ def _encode(value: Any, tensors: list[np.ndarray]) -> Any:
             return {"texts": texts, "shape": value.shape}
         tensors.append(np.ascontiguousarray(value))
         return {"dtype": value.dtype.str, "shape": value.shape}
+    if isinstance(value, StoredTensor):
+        return {"file": value.path}
     if isinstance(value, dict):  # as pairs, since ONNX maps have integer keys
         return {"map": [_encode(pair, tensors) for pair in value.items()]}
     if isinstance(value, (list, tuple)):
@@ -58,6 +68,8 @@ def _decode(value: Any, stream: Any) -> Any:
         return value
     if "map" in value:
         return {key: _decode(item, stream) for key, item in value["map"]}
+    if "file" in value:
+        return np.load(value["file"], allow_pickle=False)
     if "texts" in value:
         return np.array(value["texts"], dtype=object).reshape(value["shape"])
     tensor = np.empty(value["shape"], value["dtype"])

@@ -12,8 +12,11 @@ from concurrent.futures import ThreadPoolExecutor
 from time import perf_counter_ns
 from typing import IO, Any
 
+import numpy as np
+
 from . import wire
 from .backends import Backend, backend_module
+from .backends.programs import explained
 from .cache import Cache
 from .generation import Generation
 from .scoring import score
@@ -45,8 +48,13 @@ class Operations:
         self._caches: dict[tuple[int, int], Cache] = {}  # by session and slot
         self._turns: dict[int, Turns] = defaultdict(Turns)
 
-    def describe(self, plugins: list[str], backend: str = ONNX_RUNTIME) -> dict[str, Any]:
-        return dict(backend_module(backend).describe(plugins))
+    def describe(self, plugins: list[str]) -> dict[str, Any]:
+        return dict(backend_module(ONNX_RUNTIME).describe(plugins))
+
+    def probe_model(self, backend: str, weight: np.ndarray) -> np.ndarray:
+        """The bytes of a test model, for a runtime whose files only it can write."""
+        with explained("It cannot make a test model"):
+            return np.frombuffer(backend_module(backend).probe_model(weight), np.uint8)
 
     def load(self, spec: dict[str, Any]) -> dict[str, Any]:
         number, wanted = next(self._numbers), SessionSpec(**spec)

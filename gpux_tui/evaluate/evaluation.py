@@ -18,10 +18,10 @@ from gpux_tui.evaluate.report import notes_on
 from gpux_tui.evaluate.results import Evaluation, Standing
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import CPU_TARGET, parse_target
+from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.running.exam import Exam, Limits
 from gpux_tui.running.exams import exam_kind
-from gpux_tui.running.resolve import typed_target
+from gpux_tui.running.resolve import stored_targets, typed_target
 from gpux_tui.running.runner import settled_target
 from gpux_tui.running.sampling import QUICK, describe_sample, generation_inputs, sample_inputs
 from gpux_tui.running.task_exam import TaskExam
@@ -36,6 +36,7 @@ class EvalOptions:
     request: DataRequest = field(default_factory=DataRequest)
     limits: Limits = field(default_factory=Limits)
     budget: float = 1.0  # seconds of timing for each target
+    trust: bool = False  # as in BenchOptions
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def evaluate(project: Project, options: EvalOptions, job: Job) -> Evaluated:
         else generation_inputs(project, {}, job, QUICK)
     )
     if not named:
-        targets = list(map(parse_target, project.config.benchmark.targets))
+        targets = stored_targets(project, options.trust)
         if not targets:
             own = settled_target(project, inputs, job)
             targets = [own] if own == CPU_TARGET or not exam.reference else [CPU_TARGET, own]

@@ -13,6 +13,7 @@ class Standing(Grade):
     status: str  # ok, or failed where it did not run
     error: str | None = None
     provider: str | None = None
+    host: str | None = None
     is_reference: bool = False
     changed: int | None = None  # rows whose answer is not the reference's
     median_ms: float | None = None

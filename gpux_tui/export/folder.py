@@ -23,7 +23,8 @@ from gpux_tui.running.held_files import with_usable_input
 from gpux_tui.running.plans import finished_model, settled
 from gpux_tui.running.resolve import resolve
 from gpux_tui.tasks.generate import template_file
-from gpux_tui.workers.hardware import read_processor
+from gpux_tui.workers.environments import list_environments
+from gpux_tui.workers.hosts import LOCAL
 
 # They name files that stay behind, or make the variant that is now the model itself.
 _LEFT_BEHIND = (
@@ -104,7 +105,9 @@ def _write_config(location: Location, text: str, settings: dict[str, object]) ->
 def pack(project: Project, folder: Path, job: Job) -> Packed:
     """The provider need not be ready here, since the export may be for a machine that has it."""
     resolved = resolve(project, target := settled(project.target, job), job)
-    model = finished_model(project, resolved, read_processor(), job)
+    resolved.require_onnx("An export")
+    tuned_on = next((each.host for each in list_environments() if each.name == target.env), LOCAL)
+    model = finished_model(project, resolved, tuned_on.hardware().cpu, job)
     settings: dict[str, object] = {
         "model.source": f"./{_copy_model(model, folder, job)}",
         "preprocessing.tokenizer": None,

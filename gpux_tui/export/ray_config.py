@@ -8,10 +8,10 @@ from typing import Any
 from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.config.edits import block, inline
+from gpux_tui.engine.machine.hardware import usable_cores
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.targets import Target
-from gpux_tui.workers.hardware import usable_cores
 
 FILE = "serve.yaml"
 _USUAL_REPLICAS = 2

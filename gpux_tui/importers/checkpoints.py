@@ -31,12 +31,14 @@ from gpux_tui.project.location import CONFIG_NAMES, Location
 from gpux_tui.project.project import Project, open_location
 from gpux_tui.tasks.generate import LanguageModel
 
-MODEL = "model.onnx"
+MODEL, PROGRAM = "model.onnx", "model.pt2"
 _NO_WEIGHTS = "Other formats of weights can run code as they load. Save it with save_pretrained."
 _SAME_PIXELS = 0.008  # of their spread: Pillow and torchvision round a resize differently
 
 
-def require_exportable(checkpoint: Checkpoint, name: str, files: list[str]) -> None:
+def require_exportable(
+    checkpoint: Checkpoint, name: str, files: list[str], keep_program: bool
+) -> None:
     """Needs only the settings, so that no weights are fetched in vain."""
     config = checkpoint.config
     if not any(file.endswith(".safetensors") for file in files):
@@ -49,6 +51,9 @@ def require_exportable(checkpoint: Checkpoint, name: str, files: list[str]) -> N
         raise GpuxError(f"{name} {what}.", "Look for an ONNX export of it, or a plain checkpoint.")
     if kind := checkpoint.other_generator:
         raise unsupported(f"{name} is {kind[0].lower()}{kind[1:]}, which")
+    if keep_program and checkpoint.task == "generate":
+        cause = "A language model cannot be kept as a .pt2 program, which would have no cache."
+        raise GpuxError(cause, "Leave out --keep-pt2.")
     if checkpoint.task is None:
         raise GpuxError(
             f"{name} is a {checkpoint.architecture or config['model_type']}, which cannot be "
@@ -121,6 +126,7 @@ def export_project(
     is_split = request.external_data or checkpoint.task == "generate" or is_large(request.source)
     data = f"{MODEL}.data" if is_split else None
     order = {"task": checkpoint.task, "max_length": checkpoint.max_length}
+    order["program"] = str(draft / PROGRAM) if request.keep_program else None
     with staging(draft) as scratch:
         conversion = run_exporter(
             request, TRANSFORMERS, python, scratch, draft / MODEL, data, order, job
@@ -136,6 +142,7 @@ def export_project(
             project, scratch, job
         )
     conversion.task, conversion.external_data = checkpoint.task, None
+    conversion.program = request.output / PROGRAM if request.keep_program else None
     if data and (draft / data).exists():
         conversion.external_data = request.output / data
     return conversion
@@ -149,7 +156,7 @@ def convert_checkpoint(request: ConvertRequest, job: Job) -> Conversion:
         cause = "A checkpoint becomes a project, with its tokenizer and labels, not one file."
         raise GpuxError(cause, f"Name a folder: -o {request.output.with_suffix('')}")
     files = [file.name for file in source.iterdir()]
-    require_exportable(Checkpoint(source, job), str(source), files)
+    require_exportable(Checkpoint(source, job), str(source), files, request.keep_program)
     require_vacant(folder)
     python = choose_python(request.python, request.install, TRANSFORMERS, job)
     with new_project(folder) as draft:

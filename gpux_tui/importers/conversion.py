@@ -14,16 +14,18 @@ from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError, RunError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.processes import run_step
-from gpux_tui.base.text import UNKNOWN, format_dims, shorten, strip_colour
+from gpux_tui.base.text import UNKNOWN, format_dims, plural, shorten, strip_colour
 from gpux_tui.config.schema import Tolerance
 from gpux_tui.data.parity import compare_outputs
+from gpux_tui.engine.spec import SessionSpec
 from gpux_tui.importers.formats import TRANSFORMERS, Format
 from gpux_tui.importers.frameworks import variables_for
 from gpux_tui.model.decoders import read_decoder
+from gpux_tui.model.executorch import counted
 from gpux_tui.model.reading import read_model
 from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import session_spec
-from gpux_tui.workers.environments import default_environment
+from gpux_tui.workers.environments import Environment, default_environment
 from gpux_tui.workers.session import Session
 
 _EXPORTERS = Path(__file__).with_name("exporters") / "boot.py"
@@ -43,21 +45,62 @@ class ConvertRequest:
     external_data: bool = False
     keep: bool = False  # write the file even if it fails its check
     force: bool = False
+    keep_program: bool = False  # as a .pt2 beside the ONNX file
+    backend: str | None = None  # these three are for a .pte file
+    int8: bool = False
+    fixed: bool = False
+
+    @property
+    def lowers(self) -> bool:
+        return self.output.suffix.lower() == ".pte"
 
 
 class Check(BaseModel):
     dims: dict[str, int]
-    status: str  # match, differ, or failed where ONNX Runtime could not run it
+    status: str  # match, differ, failed where it did not run, or unchecked where it cannot run here
     reason: str | None = None
     max_abs_error: float | None = None
     cosine: float | None = None
 
+    @property
+    def _at(self) -> str:
+        return f" at {format_dims(self.dims)}" if self.dims else ""
+
+    def error(self, what: str, framework: str, advice: str) -> GpuxError:
+        problem = f"differs from {framework}" if self.status == "differ" else "does not run on CPU"
+        return GpuxError(
+            f"The {what} {problem}{self._at}: {(self.reason or self.status).rstrip('.')}.",
+            f"{advice} Nothing was written; convert --keep writes it all the same.",
+        )
+
     def describe(self, framework: str) -> str:
-        at = f" at {format_dims(self.dims)}" if self.dims else ""
+        at = self._at
+        if self.status == "unchecked":
+            return f"The answers were not checked, since {self.reason}."
         if self.status != "match":
             return f"✗ does not match {framework}{at}: {self.reason}"
         error = UNKNOWN if self.max_abs_error is None else f"{self.max_abs_error:.2g}"
         return f"✓ matches {framework}{at} (largest error {error})"
+
+
+class Lowering(BaseModel):
+    backend: str
+    runtime: str
+    largest: dict[str, int]  # of each dimension that stays dynamic
+    partitions: int
+    delegated: dict[str, int]  # nodes, by operator
+    not_delegated: dict[str, int]
+
+    def describe(self) -> list[str]:
+        taken, left = (sum(side.values()) for side in (self.delegated, self.not_delegated))
+        parts = plural(self.partitions, "partition")
+        return [
+            *([f"Sizes may vary up to {format_dims(self.largest)}."] if self.largest else []),
+            f"Delegated to {self.backend}: {taken} of {taken + left} nodes, in {parts}",
+            f"  {counted(self.delegated)}",
+            f"Not delegated: {plural(left, 'node')}",
+            *([f"  {counted(self.not_delegated, 30)}"] if left else []),
+        ]
 
 
 class Conversion(BaseModel):
@@ -69,13 +112,15 @@ class Conversion(BaseModel):
     external_data: Path | None = None
     task: str | None = None  # where the output is a project
     size_bytes: int
-    opset: int
+    opset: int | None = None  # None for a .pte file, which has a `lowering`
     inputs: dict[str, list[int | str]]
     checks: list[Check]
+    program: Path | None = None  # the .pt2 that was kept
+    lowering: Lowering | None = None
 
     @property
-    def matches(self) -> bool:
-        return all(check.status == "match" for check in self.checks)
+    def failed_check(self) -> Check | None:
+        return next((each for each in self.checks if each.status in ("differ", "failed")), None)
 
 
 def is_large(source: Path) -> bool:
@@ -86,8 +131,18 @@ def is_large(source: Path) -> bool:
     return sum(path.stat().st_size for path in files) * (1 + halves) > _EXTERNAL_FROM_BYTES
 
 
-def _export(python: Path, folder: Path, order: Mapping[str, object], job: Job) -> dict[str, Any]:
-    (folder / "request.json").write_text(json.dumps(order))
+def export(
+    request: ConvertRequest,
+    kind: Format,
+    python: Path,
+    folder: Path,
+    draft: Path,
+    order: Mapping[str, object],
+    job: Job,
+) -> dict[str, Any]:
+    """Have the framework's Python write `draft`, and its own answers into `folder`."""
+    common = {"source": str(request.source.absolute()), "format": kind.name, "model": str(draft)}
+    (folder / "request.json").write_text(json.dumps({**common, **order}))
     log_file, result_file = folder / "log.txt", folder / "result.json"
     log = ""
     try:
@@ -108,6 +163,8 @@ def _export(python: Path, folder: Path, order: Mapping[str, object], job: Job) -
     if "error" in result:
         cause, remedy = result["error"]
         raise RunError(cause, remedy, log)
+    if warning := result.get("warning"):
+        job.warn(warning)
     return result
 
 
@@ -135,13 +192,24 @@ def check_export(
     environment = default_environment()
     spec = session_spec(Target("cpu"), environment, [model])
     spec = replace(spec, decoder=read_decoder(read_model(model))) if generates else spec
-    checks: list[Check] = []
     job.say("Checking it in ONNX Runtime")
+    return check_cases(environment, spec, folder, cases, job, Tolerance())
+
+
+def check_cases(
+    environment: Environment,
+    spec: SessionSpec,
+    folder: Path,
+    cases: list[dict[str, int]],
+    job: Job,
+    tolerance: Tolerance,
+) -> list[Check]:
+    checks: list[Check] = []
     try:
         with Session(environment, spec, job) as session:
             for number, dims in enumerate(cases):
                 feeds, expected = read_case(folder / f"case{number}.npz")
-                parity = compare_outputs(_outputs(session, feeds, job), expected, Tolerance())
+                parity = compare_outputs(_outputs(session, feeds, job), expected, tolerance)
                 checks.append(
                     Check(dims=dims, **parity.model_dump(include=set(Check.model_fields)))
                 )
@@ -150,22 +218,16 @@ def check_export(
     return checks
 
 
-def _failed_check(checks: Sequence[Check], framework: str, kind: Format) -> GpuxError:
-    check = next(check for check in checks if check.status != "match")
-    at = f" at {format_dims(check.dims)}" if check.dims else ""
-    problem = f"differs from {framework}" if check.status == "differ" else "does not run on CPU"
+def _failed_check(check: Check, conversion: Conversion, kind: Format) -> GpuxError:
     if kind is TRANSFORMERS:
         advice = "Try a newer transformers and torch, or convert with another --opset."
-    elif check is not checks[0]:
+    elif check is not conversion.checks[0]:
         advice = "The export holds for its first size only; use fixed sizes, or a .pt2 program."
     elif check.status == "differ":
         advice = "Check that the model was saved in evaluation mode and draws no random numbers."
     else:
         advice = "Try another --opset."
-    return GpuxError(
-        f"The ONNX model {problem}{at}: {(check.reason or check.status).rstrip('.')}.",
-        f"{advice} Nothing was written; convert --keep writes it all the same.",
-    )
+    return check.error("ONNX model", conversion.framework, advice)
 
 
 def _warn_of_untried(cases: Sequence[Mapping[str, int]], job: Job) -> None:
@@ -185,10 +247,8 @@ def run_exporter(
     job: Job,
 ) -> Conversion:
     """Write the model `draft`, with its weights in the file `data` beside it, and check it."""
-    common = {"source": str(request.source.absolute()), "format": kind.name, "model": str(draft)}
-    result = _export(
-        python, scratch, {**common, "data": data, "opset": request.opset, **order}, job
-    )
+    order = {"data": data, "opset": request.opset, **order}
+    result = export(request, kind, python, scratch, draft, order, job)
     files = [draft]
     if data and (weights := draft.with_name(data)).exists():
         shutil.copymode(draft, weights)  # onnx makes it private
@@ -204,10 +264,8 @@ def run_exporter(
         inputs=result["inputs"],
         checks=check_export(draft, scratch, result["cases"], job, order.get("task") == "generate"),
     )
-    if not conversion.matches and not request.keep:
-        raise _failed_check(conversion.checks, conversion.framework, kind)
-    if warning := result.get("warning"):
-        job.warn(warning)
+    if (failed := conversion.failed_check) and not request.keep:
+        raise _failed_check(failed, conversion, kind)
     _warn_of_untried(result["cases"], job)
     job.check()
     return conversion

@@ -1,12 +1,13 @@
 """The formats that `convert` takes, told by their content."""
 
 import zipfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import require_file
 from gpux_tui.config.checkpoint import CONFIG
+from gpux_tui.providers.installer import TORCH_SIZE_NOTE
 
 _PICKLE_MAGIC = b"\x80\x02\x8a\x0a"  # of torch.save before it wrote zip files
 _HDF5_MAGIC = b"\x89HDF"
@@ -22,7 +23,7 @@ class Framework:
 PYTORCH = Framework(
     "PyTorch",
     ("torch>=2.6", "onnx", "onnxscript"),
-    "On Linux this is a CUDA build of several GB; UV_TORCH_BACKEND=cpu chooses a small one.",
+    TORCH_SIZE_NOTE,
 )
 TRANSFORMERS_LIBRARY = Framework(
     "Transformers",
@@ -34,6 +35,7 @@ TRANSFORMERS_LIBRARY = Framework(
     ),
     PYTORCH.install_note,
 )
+EXECUTORCH = Framework("ExecuTorch", ("executorch>=1.6",), PYTORCH.install_note)
 TENSORFLOW = Framework(
     "TensorFlow",
     (
@@ -53,6 +55,7 @@ class Format:
 
 
 PROGRAM = Format("pt2", "a PyTorch exported program", PYTORCH, ("torch", "onnx", "onnxscript"))
+LOWERED = replace(PROGRAM, framework=EXECUTORCH, modules=("torch", "executorch"))
 TORCHSCRIPT = Format("torchscript", "TorchScript", PYTORCH, ("torch", "onnx"))
 TRANSFORMERS = Format(
     "transformers",

@@ -13,6 +13,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.processes import child_variables, run_step
 from gpux_tui.importers.formats import Format, Framework
 from gpux_tui.providers.installer import build_python, find_python, python_in
+from gpux_tui.workers.environments import list_environments
 
 # Finds the modules without importing them, which takes seconds, and not in the current folder.
 _PROBE = """
@@ -55,6 +56,7 @@ def _usual_pythons(framework: Framework) -> Iterator[Path]:
         yield python_in(Path(active))
     yield from (Path(found) for name in ("python", "python3") if (found := shutil.which(name)))
     yield python_in(environment_folder(framework))
+    yield from (Path(each.python) for each in list_environments() if not each.ssh)
 
 
 def _installed_python(kind: Format, job: Job) -> Path:

@@ -19,6 +19,7 @@ from gpux_tui.config.storage import read_text, save_text
 from gpux_tui.config.templates import new_config
 from gpux_tui.importers.checkpoints import (
     MODEL,
+    PROGRAM,
     export_project,
     new_project,
     require_exportable,
@@ -61,6 +62,7 @@ class PullRequest:
     folder: Path | None = None
     python: str | None = None  # for an export, as is install
     install: bool = False
+    keep_program: bool = False  # so it is exported even if it has an ONNX file
 
 
 @dataclass(frozen=True)
@@ -145,11 +147,12 @@ def _export_project(
     with staging(draft) as source:
         checkpoint = _fetch_settings(offer, source, job, copy=False)
         files = [file for file in offer.files if _CHECKPOINT_FILE.fullmatch(file)]
-        require_exportable(checkpoint, offer.repository, files)
+        require_exportable(checkpoint, offer.repository, files, request.keep_program)
         python = choose_python(request.python, request.install, TRANSFORMERS, job)
         for file in files:
             _fetch(offer, file, source, job, copy=False)
-        return export_project(ConvertRequest(source, draft), python, draft, name, job)
+        order = ConvertRequest(source, draft, keep_program=request.keep_program)
+        return export_project(order, python, draft, name, job)
 
 
 def _was_pulled(offer: Offer, chosen: str | None, folder: Path) -> bool:
@@ -164,6 +167,13 @@ def _was_pulled(offer: Offer, chosen: str | None, folder: Path) -> bool:
 def pull(offer: Offer, request: PullRequest, job: Job) -> Pulled:
     """The project appears whole or not at all. One that is there already is left as it is."""
     file, models = request.file, offer.models
+    if request.keep_program:
+        if file or not any(name.endswith(".safetensors") for name in offer.files):
+            raise GpuxError(
+                "--keep-pt2 exports the model from its safetensors weights.",
+                "Leave out --file." if file else f"{offer.repository} has none; pull the original.",
+            )
+        models = []
     chosen = next((m for m in models if file in (None, m, PurePosixPath(m).name)), None)
     if chosen is None and file is not None:
         cause = f'{offer.repository} has no ONNX file "{file}".'
@@ -177,6 +187,8 @@ def pull(offer: Offer, request: PullRequest, job: Job) -> Pulled:
     config, checks = folder / CONFIG_NAMES[0], []
     if _was_pulled(offer, chosen if file else None, folder):
         job.warn(f"It was pulled before, and is left as it is. To fetch it anew, delete {folder}.")
+        if request.keep_program and not (folder / PROGRAM).exists():
+            raise GpuxError(f"{folder} has no {PROGRAM}.", "Name a new folder with --output.")
     else:
         with new_project(folder) as draft:
             if chosen:

@@ -10,6 +10,7 @@ AGAIN = "Download or export it again."
 _CONVERT = "See: gpux convert --help"
 _EXPORT = "Export the model to ONNX from the framework that made it."
 _ORIGINAL = "Use the .onnx file that it was made from."
+_AS_TARGET = "Name the ONNX model, and run this one with the target executorch:model=FILE."
 _UNPACK = "Unpack it first."
 _AS_INPUT = "Name the model first, and give this with --input."
 # These speak only for a file that did not parse, since a model may hold any text.
@@ -17,7 +18,7 @@ _AS_INPUT = "Name the model first, and give this with --input."
 _FORMATS = (
     (rb"....ORTM", "an ORT format file, made for ONNX Runtime's minimal builds", _ORIGINAL),
     (rb"....TFL3", "a TensorFlow Lite model", "Convert it with tf2onnx --tflite."),
-    (rb"....ET\d\d", "an ExecuTorch program", _EXPORT),
+    (rb"....ET\d\d", "an ExecuTorch program", _AS_TARGET),
     (rb"ftrt", "a TensorRT engine", _ORIGINAL),
     (rb"GGUF", "a GGUF file, such as llama.cpp runs", _EXPORT),
     (rb'....\0\0\0\0\{\s*"', "a safetensors file of weights without a graph", _EXPORT),

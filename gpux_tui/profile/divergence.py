@@ -104,6 +104,7 @@ class _Tracer:
         self._reference, self._plan = (
             make_plan(project, each, job, inputs.dims) for each in (CPU_TARGET, target)
         )
+        self._plan.require_onnx("Tracing an error")
         theirs = self._plan.model.declared_graph.values
         self._graph = project.model.with_dims(inputs.dims).graph
         self._shared = [

@@ -25,7 +25,6 @@ from gpux_tui.model.scopes import scope_path
 from gpux_tui.profile.attribution import Kernel, attribute
 from gpux_tui.project.project import Project
 from gpux_tui.project.protection import protect
-from gpux_tui.providers.catalogue import Provider
 from gpux_tui.providers.targets import Target
 from gpux_tui.running.explanations import explained
 from gpux_tui.running.plans import Plan, make_plan
@@ -44,6 +43,7 @@ _OPTIMIZED = "optimized.onnx"
 class Profile:
     target: str
     provider: str
+    host: str | None
     dims: dict[str, int]
     runs: int
     run_ms: float
@@ -77,7 +77,8 @@ class Profile:
         times: dict[str, float] = defaultdict(float)
         for kernel in self.kernels:
             scope = "/".join(scope_path(kernel.owner)[:depth]) if kernel.owner else "(runtime)"
-            times[kernel.op if grouping == "operator" else scope or "(top)"] += kernel.time_ms
+            name = {"operator": kernel.op, "provider": kernel.provider}.get(grouping, scope)
+            times[name or "(top)"] += kernel.time_ms
         return dict(sorted(times.items(), key=lambda item: -item[1]))
 
     def trace(self) -> bytes:
@@ -88,6 +89,7 @@ class Profile:
         return {
             "target": self.target,
             "provider": self.provider,
+            "host": self.host,
             "dims": self.dims,
             "runs": self.runs,
             "run_ms": self.run_ms,
@@ -96,6 +98,7 @@ class Profile:
             "optimized_ops": self.optimized_ops,
             "notes": self.notes,
             "by_op": self.time_by("operator"),
+            "by_provider": self.time_by("provider"),
             "by_scope": self.time_by("scope"),
             "cpu_nodes": [{"name": node.name, "op": node.op} for node in self.cpu_nodes],
             "nodes": [
@@ -144,6 +147,7 @@ def _record(
     saved = None if plan.provider.compiles else str(folder / _OPTIMIZED)
     plan = plan.with_spec(profile_prefix=str(folder / "profile"), save_optimized=saved)
     with plan.load(job) as session:
+        session.stores_inputs = True
         job.say(f"Profiling on {plan.target}")
         session.run(inputs.feeds, plan.first_run_timeout(timeout), job)
         session.stage(Workload(inputs.feeds, on_device=plan.target.io == "device"), job)
@@ -152,7 +156,12 @@ def _record(
         return session.end_profiling(job), session.placement(job) or []
 
 
-def _notes(provider: Provider) -> list[str]:
+def _notes(plan: Plan) -> list[str]:
+    provider = plan.provider
+    if not provider.runs_onnx:
+        is_launch = plan.spec.options.get("device", "cpu") != "cpu"
+        launch = " On a device, a step's time is that of its launch." * is_launch
+        return [f"These are {provider.title}'s own steps, not the ONNX model's nodes.{launch}"]
     if provider.compiles:
         return [f"{provider.title} compiles partitions, and each has one time for all its nodes."]
     if provider.device_memory != "cpu":
@@ -177,16 +186,18 @@ def profile(
         events = [] if too_long else orjson.loads(trace.read_bytes().decode(errors="replace"))
         optimized = None if plan.provider.compiles else read_model(Path(scratch, _OPTIMIZED))
     kernels, run_times, last_run = _read_kernels(events)
-    attribute(
-        kernels,
-        graph or project.model.declared_graph,
-        optimized.declared_graph if optimized else None,
-        placed,
-        plan.spec.provider if plan.provider.compiles else None,
-    )
+    if plan.provider.runs_onnx:
+        attribute(
+            kernels,
+            graph or project.model.declared_graph,
+            optimized.declared_graph if optimized else None,
+            placed,
+            plan.spec.provider if plan.provider.compiles else None,
+        )
     return Profile(
         target=str(plan.target),
         provider=plan.spec.provider,
+        host=plan.environment.host.name,
         dims=inputs.dims,
         runs=len(run_times),
         run_ms=float(np.median(run_times)),
@@ -194,7 +205,7 @@ def profile(
         placed=placed,
         optimized_ops=optimized.ops if optimized else dict(Counter(k.op for k in kernels)),
         last_run=last_run,
-        notes=_notes(plan.provider),
+        notes=_notes(plan),
     )
 
 
@@ -202,6 +213,7 @@ def save_optimized(project: Project, target: Target, path: Path, job: Job) -> No
     """Write the graph as ONNX Runtime optimizes it for a target."""
     protect(path, project, targets=[target], is_model=True)
     plan = make_plan(project, target, job)
+    plan.require_onnx("Saving the optimized graph")
     if plan.provider.compiles:
         raise GpuxError(
             f"{plan.provider.title} compiles the graph, which cannot be saved.", "Use cpu."

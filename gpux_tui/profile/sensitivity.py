@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
+from gpux_tui.engine.machine.hardware import read_processor
 from gpux_tui.model.graph import Node
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, INT4, PRECISION_STEPS, Target, layer_name
@@ -15,7 +16,6 @@ from gpux_tui.running.inputs import working_inputs
 from gpux_tui.running.plans import make_plan, rank_layers, settled
 from gpux_tui.variants.recipes import Layer
 from gpux_tui.variants.samples import Samples
-from gpux_tui.workers.hardware import read_processor
 
 # For a step: the precision of its layers, and of those that it keeps.
 _PRECISIONS = {"fp16": ("float16", "float32"), **dict.fromkeys(INT4, ("int4", "int8"))}

@@ -1,4 +1,4 @@
-"""Every provider we know, in the order in which `auto` tries them. A new one is one entry."""
+"""Every provider we know, in the order in which `auto` tries those of ONNX Runtime."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -29,6 +29,7 @@ class Provider:
     title: str
     runtime_name: str
     backend: str = ONNX_RUNTIME  # its module in engine/backends
+    suffix: str = ".onnx"  # of the files that it runs
     vendor: str | None = None  # whose hardware it needs
     platforms: tuple[str, ...] = ("linux", "win32", "darwin")
     aliases: tuple[str, ...] = ()
@@ -59,13 +60,18 @@ class Provider:
     cuts_int64: bool = False  # to 32 bits, in silence
 
     @property
+    def runs_onnx(self) -> bool:
+        """If not, it is another runtime, whose Python package has its name."""
+        return self.backend == ONNX_RUNTIME
+
+    @property
     def option_names(self) -> list[str]:
         ours = [*self.keys.values(), *(way.options for way in self.precisions.values())]
         names = {name for options in (self.defaults, *ours) for name in options}
         return sorted(names.union(self.options.split()))
 
     def has_option(self, name: str) -> bool:
-        return name in self.option_names or name.startswith(SESSION_PREFIXES)
+        return name in self.option_names or (self.runs_onnx and name.startswith(SESSION_PREFIXES))
 
 
 # Options that start so are ONNX Runtime's session entries, whichever the provider.
@@ -305,6 +311,42 @@ CATALOGUE = (
         precisions={"fp16": _FP16_MODEL, "int8": Precision(variant="int8")},
         device_memory="cpu",
         builds_for_each_shape=False,
+    ),
+    Provider(
+        "torch",
+        "PyTorch",
+        "PyTorch",
+        backend=".pytorch",
+        suffix=".pt2",
+        aliases=("pytorch",),
+        packages=("torch>=2.6", "numpy"),
+        options="compile",
+        ignores_unknown=True,
+        precisions={
+            "fp32": _NO_TF32,
+            "fp16": Precision({"precision": "fp16"}),
+            "bf16": Precision({"precision": "bf16"}),
+        },
+        keys={"device": {"device": "{}"}},
+        finish=dialects.torch_options,
+        arithmetic=dialects.torch_arithmetic,
+        device_memory="cpu",
+        compiles=True,
+        builds_for_each_shape=False,
+        one_run_at_a_time=True,
+    ),
+    Provider(
+        "executorch",
+        "ExecuTorch",
+        "ExecuTorch",
+        backend=".executorch",
+        suffix=".pte",
+        packages=("executorch>=1.6",),
+        options="method",
+        ignores_unknown=True,
+        compiles=True,
+        builds_for_each_shape=False,
+        one_run_at_a_time=True,
     ),
 )
 

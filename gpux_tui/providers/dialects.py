@@ -1,13 +1,17 @@
 """What single providers make of their options, where a table cannot say it."""
 
 import json
+import re
 from collections.abc import Mapping
 
 from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.text import suggest
 
 Options = Mapping[str, str]
 TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"  # "0" turns TF32 off in all of NVIDIA's libraries
 FIRST_WITH_TF32 = 8.0  # as a compute capability
+_TORCH_DEVICE = re.compile(r"cpu|mps|(cuda|xpu)(:\d{1,3})?")
+_COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _OPENVINO_PROPERTIES = ("INFERENCE_PRECISION_HINT", "INFERENCE_NUM_THREADS", "PERFORMANCE_HINT")
 # The options of onnxruntime-qnn 2.7 and onnxruntime-ep-webgpu 0.4, less those that take a pointer.
 QNN_OPTIONS = """
@@ -97,3 +101,25 @@ def openvino_load_config(options: dict[str, str]) -> dict[str, str]:
             ) from error
         options["load_config"] = json.dumps(config)
     return options
+
+
+def torch_options(options: dict[str, str]) -> dict[str, str]:
+    """With the device as PyTorch writes it, and `compile` as one of its modes or left out."""
+    found = dict(options)
+    device = found.get("device", "cpu").lower()
+    found["device"] = {"gpu": "cuda"}.get(device, f"cuda:{device}" * device.isdecimal() or device)
+    if not _TORCH_DEVICE.fullmatch(found["device"]):
+        remedy = "Give cpu, cuda, cuda:N, mps or xpu."
+        raise GpuxError(f'PyTorch has no device "{options["device"]}".', remedy)
+    mode = found.pop("compile", "false").lower()
+    if mode in ("false", "off", "no", "0"):
+        return found
+    if mode not in (*_COMPILE_MODES, *(on := ("true", "on", "yes", "1"))):
+        remedy = suggest(mode, ("true", "false", *_COMPILE_MODES))
+        raise GpuxError(f'compile cannot be "{mode}".', remedy)
+    return found | {"compile": "default" if mode in on else mode}
+
+
+def torch_arithmetic(options: Options) -> str | None:
+    """On CUDA, its convolutions use TF32 by default."""
+    return "tf32" if options.get("device", "").startswith("cuda") else None

@@ -2,10 +2,11 @@
 
 import contextlib
 import re
+import secrets
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,16 +16,29 @@ from gpux_tui.base.home import data_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.processes import child_variables, run_step
 from gpux_tui.base.text import suggest
+from gpux_tui.engine.machine.gpus import compute_capabilities
 from gpux_tui.providers.catalogue import PROVIDERS, Provider, lookup
 from gpux_tui.providers.probe import Report, probe_environment
-from gpux_tui.workers.environments import Environment, check_name, list_environments, register
-from gpux_tui.workers.gpus import compute_capabilities, driver_cuda_major, read_gpus
+from gpux_tui.providers.remote_python import build_python_there, choose_root
+from gpux_tui.workers.environments import (
+    Environment,
+    Remote,
+    check_name,
+    delete_files,
+    list_environments,
+    register,
+)
+from gpux_tui.workers.hosts import LOCAL, Host
+from gpux_tui.workers.ssh.host import SshHost
 
 # onnxruntime-gpu moved from CUDA 12 to 13 at 1.27. Its extras date from 1.21.
 _GPU_WHEEL_VERSIONS = {12: ">=1.21,<1.27", 13: ">=1.27"}
 # CUDA 13 and cuDNN 9.11 dropped the GPUs before this one, though their drivers still report 13.
 _TURING = 7.5
 _CUDNN_BEFORE_TURING = "nvidia-cudnn-cu12<9.11"
+TORCH_SIZE_NOTE = (
+    "On Linux, PyTorch is a CUDA build of several GB; UV_TORCH_BACKEND=cpu chooses a small one."
+)
 _OLDEST_PYTHON = 10  # its minor version
 
 
@@ -37,6 +51,19 @@ class NewEnvironment:
     libraries: Sequence[str] = ()
     cuda: int | None = None
     replace: bool = False
+    provider: str | None = None  # whose packages to install, if the name is not its own
+    ssh: str | None = None  # the machine's destination
+    remote_folder: str | None = None
+    install: bool = False  # there, in place of using its Python as it is
+
+    @property
+    def builds(self) -> bool:
+        asked = bool(self.packages or self.provider or self.install)
+        return asked if self.ssh else not self.python
+
+
+class NoRuntime(GpuxError):
+    """Another machine's Python has none, though an environment could be built there."""
 
 
 def cuda_major_of(gpu_wheel: str | None) -> int:
@@ -108,8 +135,8 @@ def build_python(folder: Path, packages: Sequence[str], job: Job) -> Path:
     return python_in(folder)
 
 
-def _require_new_enough(provider: Provider) -> None:
-    newest = max(compute_capabilities(read_gpus()), default=None)
+def _require_new_enough(provider: Provider, capabilities: list[float]) -> None:
+    newest = max(capabilities, default=None)
     if newest and newest < provider.least_capability:
         raise GpuxError(
             f"{provider.title} needs a GPU of compute capability {provider.least_capability} or "
@@ -118,21 +145,24 @@ def _require_new_enough(provider: Provider) -> None:
         )
 
 
-def packages_for(name: str, cuda: int | None, job: Job) -> list[str]:
+def packages_for(name: str, cuda: int | None, job: Job, host: Host = LOCAL) -> list[str]:
     provider = lookup(name)
     if provider is None:
         raise GpuxError(
             f'"{name}" is not a provider, so there is nothing to install for it.',
             f"{suggest(name, PROVIDERS)} For another environment, give --python or --package.",
         )
-    if sys.platform not in provider.platforms:
+    if host.platform not in provider.platforms:
         raise GpuxError(f"{provider.title} does not exist for this system.", "See: gpux providers")
+    if not provider.runs_onnx and host.platform == "linux":
+        job.warn(TORCH_SIZE_NOTE)
+    capabilities = compute_capabilities(host.hardware().gpus)
     if cuda is None:  # with --cuda, the environment may be meant for another machine
-        _require_new_enough(provider)
+        _require_new_enough(provider, capabilities)
     if "cuda" not in provider.preload:
         return list(provider.packages)
-    has_old_gpu = min(compute_capabilities(read_gpus()), default=_TURING) < _TURING
-    if cuda is None and (cuda := driver_cuda_major()) and has_old_gpu:
+    has_old_gpu = min(capabilities, default=_TURING) < _TURING
+    if cuda is None and (cuda := host.driver_cuda_major()) and has_old_gpu:
         cuda = min(cuda, 12)
     if cuda is None:
         job.warn(
@@ -149,12 +179,16 @@ def packages_for(name: str, cuda: int | None, job: Job) -> list[str]:
     return [wheel + _GPU_WHEEL_VERSIONS[cuda], *libraries]
 
 
-def _packages(new: NewEnvironment, job: Job) -> list[str]:
+def _packages(new: NewEnvironment, job: Job, host: Host = LOCAL) -> list[str]:
     """The user's packages, after the provider's unless they name a runtime themselves."""
-    has_wheel = any(package.startswith("onnxruntime") for package in new.packages)
-    if new.packages and (has_wheel or not lookup(new.name)):
+    name = new.provider or new.name
+    has_runtime = any(
+        each.startswith(("onnxruntime", "torch", "executorch")) for each in new.packages
+    )
+    if new.packages and (has_runtime or not (new.provider or lookup(name))):
         return list(new.packages)
-    return [*packages_for(new.name, new.cuda, job), *new.packages]
+    name = "cpu" if new.ssh and not (new.provider or lookup(name)) else name
+    return [*packages_for(name, new.cuda, job, host), *new.packages]
 
 
 def _read_variables(pairs: Sequence[str]) -> dict[str, str]:
@@ -164,18 +198,11 @@ def _read_variables(pairs: Sequence[str]) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs)
 
 
-def add_environment(new: NewEnvironment, job: Job) -> Report:
-    """Build or take in an environment, probe it, and only then register it."""
-    check_name(new.name)
-    if not new.replace and any(known.name == new.name for known in list_environments()):
-        raise GpuxError(f'The environment "{new.name}" exists.', "To replace it, add --force.")
-    if new.python and new.packages:
-        raise GpuxError("Nothing is installed into your own Python.", "Leave out --package.")
+@contextlib.contextmanager
+def _made_here(new: NewEnvironment, job: Job) -> Iterator[Environment]:
     libraries = [Path(library).expanduser().absolute() for library in new.libraries]
     for library in libraries:
         require_file(library)
-    variables = _read_variables(new.variables)
-
     folder = None
     try:
         if new.python:
@@ -185,22 +212,69 @@ def add_environment(new: NewEnvironment, job: Job) -> Report:
             data_path("envs").mkdir(parents=True, exist_ok=True)
             folder = Path(tempfile.mkdtemp(prefix=f"{new.name}-", dir=data_path("envs")))
             python = build_python(folder, packages, job)
-        environment = Environment(
+        yield Environment(
             name=new.name,
             python=str(python),
-            variables=variables,
             libraries=[str(library) for library in libraries],
             folder=str(folder) if folder else None,
         )
-        report = probe_environment(environment, job, refresh=True)
-        if not report.installation.wheels and not report.installation.runtime:
-            raise GpuxError(
-                f"{python} cannot run ONNX Runtime: {report.installation.error}",
-                "It needs Python 3.10 or newer with one onnxruntime wheel.",
-            )
-        register(environment)
     except BaseException:
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
         raise
+
+
+@contextlib.contextmanager
+def _made_there(new: NewEnvironment, destination: str, job: Job) -> Iterator[Environment]:
+    """If it is built, --python names the Python to build it from."""
+    host = SshHost(destination, choose_root(destination, new.remote_folder), new.python)
+    with contextlib.closing(host):
+        host.connect(job)
+        folder = f"{host.root}/envs/{new.name}-{secrets.token_hex(4)}" if new.builds else None
+        environment = Environment(
+            name=new.name,
+            python=f"{folder}/bin/python" if folder else host.facts["python"],
+            libraries=list(new.libraries),
+            folder=folder,
+            ssh=Remote(destination=destination, root=str(host.root)),
+        )
+        try:
+            if folder:
+                build_python_there(host, folder, _packages(new, job, host), job)
+            yield environment
+        except BaseException:
+            delete_files(environment, Job(on_warning=job.warn))
+            raise
+
+
+def _require_runtime(environment: Environment, report: Report) -> None:
+    if report.installation.has_runtime:
+        return
+    where = f" on {environment.ssh.destination}" if environment.ssh else ""
+    cause = f"{environment.python}{where} cannot run ONNX Runtime: {report.installation.error}"
+    if environment.ssh and not environment.folder:
+        raise NoRuntime(
+            cause, "Add --install to have an environment built there, or name one with --python."
+        )
+    raise GpuxError(
+        cause, "It needs Python 3.10 or newer, NumPy, and onnxruntime, torch or executorch."
+    )
+
+
+def add_environment(new: NewEnvironment, job: Job) -> Report:
+    """Build or take in an environment, probe it, and only then register it."""
+    check_name(new.name)
+    if not new.replace and any(known.name == new.name for known in list_environments()):
+        raise GpuxError(f'The environment "{new.name}" exists.', "To replace it, add --force.")
+    if new.python and not new.ssh and (new.packages or new.provider or new.install):
+        raise GpuxError("Nothing is installed into your own Python.", "Leave out --python.")
+    if new.remote_folder and new.ssh is None:
+        raise GpuxError("--remote-dir is a folder on another machine.", "Name that with --ssh.")
+    variables = _read_variables(new.variables)
+    made = _made_here(new, job) if new.ssh is None else _made_there(new, new.ssh, job)
+    with made as environment:
+        environment.variables = variables
+        report = probe_environment(environment, job, refresh=True, others=PROVIDERS)
+        _require_runtime(environment, report)
+        register(environment, job)
     return report

@@ -1,28 +1,28 @@
 """Which providers work, found by running a small model on each and checking the answer."""
 
 import contextlib
-import os
-import platform
 import tempfile
+from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
 
-from gpux_tui.base.errors import GpuxError, RunError
-from gpux_tui.base.files import cache_key, stamp
+from gpux_tui.base.errors import GpuxError, HostFiles, HostLost, RunError
+from gpux_tui.base.files import cache_key
 from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import Record, read_record, write_record
 from gpux_tui.base.version import VERSION
+from gpux_tui.engine.machine.hardware import Hardware
 from gpux_tui.providers.catalogue import CATALOGUE, PROVIDERS, Provider
 from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import session_spec
 from gpux_tui.workers.client import Worker
 from gpux_tui.workers.environments import DEFAULT, Environment
 from gpux_tui.workers.failures import missing_library
-from gpux_tui.workers.gpus import read_gpus
+from gpux_tui.workers.hosts import LOCAL, Host
 from gpux_tui.workers.session import Session
 
 Status = Literal["ready", "broken", "missing", "unsupported"]
@@ -35,7 +35,9 @@ _WHEELS = {
     "onnxruntime-directml": "directml",
     "onnxruntime-migraphx": "rocm",
 }
-_LOADER_VARIABLES = ("LD_", "DYLD_", "CUDA_", "HIP_", "ROCR_", "VK_", "ORT_", "PYTHONPATH")
+# Even fp16 holds these, and their product, exactly.
+_WEIGHT = (np.arange(256, dtype=np.float32).reshape(16, 16) % 7 - 3) / 4
+_SAMPLE = np.arange(16, dtype=np.float32).reshape(1, 16) / 8
 
 
 class Installation(BaseModel):
@@ -51,6 +53,14 @@ class Installation(BaseModel):
     def wheels(self) -> list[str]:
         return [name for name in _WHEELS if name in self.packages]
 
+    @property
+    def other_runtimes(self) -> list[str]:
+        return [p.name for p in CATALOGUE if not p.runs_onnx and p.name in self.packages]
+
+    @property
+    def has_runtime(self) -> bool:
+        return bool(self.wheels or self.runtime or self.other_runtimes)
+
 
 class ProviderState(BaseModel):
     name: str
@@ -59,6 +69,7 @@ class ProviderState(BaseModel):
     reason: str
     fix: str | None = None
     runtime: str | None = None
+    host: str | None = None  # unless it is this machine
     software_adapter: bool = False
     log: str = ""
 
@@ -70,61 +81,86 @@ class Report(Record):
     fingerprint: str
     installation: Installation
     states: list[ProviderState]
+    host: str | None = None
+    hardware: Hardware | None = None  # of that host, when it was probed
+
+    @property
+    def untried(self) -> list[str]:
+        """The other runtimes take many seconds to probe, so each waits until it is wanted."""
+        tried = {state.name for state in self.states}
+        return [name for name in self.installation.other_runtimes if name not in tried]
 
 
-def _fingerprint(environment: Environment, paths: list[str]) -> str:
-    loader = {k: v for k, v in os.environ.items() if k.startswith(_LOADER_VARIABLES)}
-    loader.pop("ORT_DISABLE_TELEMETRY", None)
-    return cache_key(
-        VERSION,
-        environment.model_dump(),
-        [stamp(Path(file)) for file in (environment.python, *environment.libraries)],
-        [sorted(package.name for package in Path(path).glob("*-info")) for path in paths],
-        loader,
-        os.environ.get("PATH") if platform.system() == "Windows" else None,
-        stamp(Path("/etc/ld.so.cache")),
-        platform.release(),
-        [(gpu.name, gpu.driver) for gpu in environment.host.hardware().gpus],
-    )
+def _fingerprint(environment: Environment, paths: list[str], job: Job) -> str:
+    files = [environment.python, *environment.libraries]
+    found = environment.host.fingerprint(files, paths, job)
+    return cache_key(VERSION, environment.model_dump(), found, "with other runtimes")
 
 
-def probe_environment(environment: Environment, job: Job, refresh: bool = False) -> Report:
-    path = cache_path("probes", f"{environment.name}-{cache_key(environment.python)}.json")
-    if not refresh:
-        with contextlib.suppress(GpuxError):
-            report = read_record(path, Report)
-            if report.fingerprint == _fingerprint(environment, report.installation.paths):
-                return report
+def _report_path(environment: Environment) -> Path:
+    key = cache_key(environment.python, *filter(None, [environment.ssh]))
+    return cache_path("probes", f"{environment.name}-{key}.json")
 
+
+def stored_report(environment: Environment) -> Report | None:
+    """Its last probe, which may be out of date."""
+    with contextlib.suppress(GpuxError):
+        return read_record(_report_path(environment), Report)
+    return None
+
+
+def _new_report(environment: Environment, job: Job) -> Report:
+    host = environment.host
+    _fingerprint(environment, [], job)  # a host that cannot be reached is no fault of a runtime
     job.say(f"Probing the environment {environment.name}")
     try:
         with Worker(environment) as worker:
             plugins = [provider.plugin for provider in CATALOGUE if provider.plugin]
             found = Installation(**worker.call("describe", job, _PATIENCE_SECONDS, plugins=plugins))
+    except HostLost:
+        raise
     except GpuxError as error:
         found = Installation(error=error.cause)
     if found.error:
-        states = [_unusable(environment, found)]
+        is_for_others = found.other_runtimes and not found.wheels
+        states = [] if is_for_others else [_unusable(environment, found)]
     else:
         states = [
             _try_provider(provider, environment, found, job)
             for provider in CATALOGUE
             if provider.runtime_name in found.built_in or provider.plugin in found.plugins
         ]
-    report = Report(
+    return Report(
         env=environment.name,
-        fingerprint=_fingerprint(environment, found.paths),
+        fingerprint=_fingerprint(environment, found.paths, job),
         installation=found,
         states=states,
+        host=host.name,
+        hardware=host.hardware() if host.name else None,
     )
-    if found.paths:
+
+
+def probe_environment(
+    environment: Environment, job: Job, refresh: bool = False, others: Collection[str] = ()
+) -> Report:
+    """`others` names the runtimes to try besides ONNX Runtime. Raises if its host is unusable."""
+    report = None if refresh else stored_report(environment)
+    paths = report.installation.paths if report else []
+    is_current = report and report.fingerprint == _fingerprint(environment, paths, job)
+    report = report if report and is_current else _new_report(environment, job)
+    wanted = [PROVIDERS[name] for name in report.untried if name in others]
+    report.states += [_try_provider(p, environment, report.installation, job) for p in wanted]
+    if report.installation.paths and (wanted or not is_current):
         with contextlib.suppress(GpuxError):  # a full disk only costs the next probe
-            write_record(path, report)
+            write_record(_report_path(environment), report)
     return report
 
 
 def _reinstall(environment: Environment, found: Installation, provider: Provider) -> str:
-    if len(found.wheels) > 1 and not environment.folder:
+    if environment.ssh:
+        new = f"{provider.name}-{environment.name}"[:40]
+        return f"gpux env add {new} --ssh {environment.ssh.destination} --for {provider.name}"
+    if len(found.wheels) > 1 and not environment.folder and provider.runs_onnx:
         python = f'--python "{environment.python}"'
         removal = f"uv pip uninstall {python} {' '.join(found.wheels)}"
         return f"{removal} && uv pip install {python} {found.wheels[-1]}"
@@ -136,6 +172,10 @@ def conflict(found: Installation) -> str:
     return f"{wheels} overwrite each other; keep one." if len(found.wheels) > 1 else ""
 
 
+def _runtime_title(provider: Provider) -> str:
+    return "ONNX Runtime" if provider.runs_onnx else provider.title
+
+
 def _unusable(environment: Environment, found: Installation) -> ProviderState:
     name = _WHEELS[found.wheels[-1]] if found.wheels else environment.name
     provider = PROVIDERS.get(name, PROVIDERS["cpu"])
@@ -144,65 +184,83 @@ def _unusable(environment: Environment, found: Installation) -> ProviderState:
     return ProviderState(
         name=provider.name,
         env=environment.name,
+        host=environment.host.name,
         status="broken",
-        reason=f"ONNX Runtime does not start: {cause} {conflict(found)}".strip(),
+        reason=f"{_runtime_title(provider)} does not start: {cause} {conflict(found)}".strip(),
         fix=_reinstall(environment, found, provider),
     )
 
 
-def _write_probe(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Write a dense layer, and give an input with its answer. Even fp16 holds them exactly."""
+def _onnx_probe() -> bytes:
+    """A dense layer with a ReLU."""
     from onnx import TensorProto, helper, numpy_helper
 
-    weight = (np.arange(256, dtype=np.float32).reshape(16, 16) % 7 - 3) / 4
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 16]) for name in "xy")
     nodes = [helper.make_node("MatMul", ["x", "w"], ["h"]), helper.make_node("Relu", ["h"], ["y"])]
-    graph = helper.make_graph(nodes, "probe", [x], [y], [numpy_helper.from_array(weight, "w")])
+    graph = helper.make_graph(nodes, "probe", [x], [y], [numpy_helper.from_array(_WEIGHT, "w")])
     # Pinned, since the newest onnx writes versions that the newest runtime refuses.
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
-    path.write_bytes(model.SerializeToString())
-    sample = np.arange(16, dtype=np.float32).reshape(1, 16) / 8
-    return sample, np.maximum(sample @ weight, 0)
+    return bytes(model.SerializeToString())
+
+
+def _probe_model(provider: Provider, environment: Environment, job: Job) -> bytes:
+    if provider.runs_onnx:
+        return _onnx_probe()
+    with Worker(environment) as worker:
+        order = {"backend": provider.backend, "weight": _WEIGHT}
+        return bytes(worker.call("probe_model", job, _PATIENCE_SECONDS, **order))
+
+
+def _run_probe(provider: Provider, environment: Environment, job: Job) -> Session:
+    """Raises unless it gives the right answer."""
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder, f"probe{provider.suffix}")
+        model.write_bytes(_probe_model(provider, environment, job))
+        spec = session_spec(Target(provider.name), environment, [model])
+        spec = spec.standing_in("a test model", ["x"], ["y"])
+        with Session(environment, spec, job, _PATIENCE_SECONDS) as session:
+            outputs, _ = session.run({"x": _SAMPLE}, _PATIENCE_SECONDS, job)
+    if not np.allclose(outputs["y"], np.maximum(_SAMPLE @ _WEIGHT, 0), atol=0.02):
+        raise RunError("It ran a test model and gave the wrong answer.")
+    return session
 
 
 def _try_provider(
     provider: Provider, environment: Environment, found: Installation, job: Job
 ) -> ProviderState:
     job.say(f"Probing {provider.title} in {environment.name}")
+    version = found.runtime if provider.runs_onnx else found.packages[provider.name]
+    clash = conflict(found) if provider.runs_onnx else ""
     state = ProviderState(
         name=provider.name,
         env=environment.name,
+        host=environment.host.name,
         status="ready",
-        reason=f"Ran a test model on ONNX Runtime {found.runtime}. {conflict(found)}".strip(),
-        runtime=found.runtime,
+        reason=f"Ran a test model on {_runtime_title(provider)} {version}. {clash}".strip(),
+        runtime=version,
     )
-    with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder, "probe.onnx")
-        sample, expected = _write_probe(model)
-        spec = session_spec(Target(provider.name), environment, [model])
-        try:
-            with Session(environment, spec, job, _PATIENCE_SECONDS) as session:
-                outputs, _ = session.run({"x": sample}, _PATIENCE_SECONDS, job)
-            if not np.allclose(outputs["y"], expected, atol=0.02):
-                raise RunError("It ran a test model and gave the wrong answer.")
-        except RunError as error:
-            state.status, state.log = "broken", error.log
-            state.reason = f"{error.cause} {conflict(found)}".strip()
-            state.fix = _reinstall(environment, found, provider)
-            if lacking := absent_hardware(provider):
-                state.reason += f" {lacking}"
-                state.fix = f"Install the {provider.vendor} driver, then: {state.fix}"
-            elif provider.name in ("webgpu", "qnn"):
-                state.fix = "Install the device's driver, then: gpux providers --refresh"
-            return state
+    try:
+        session = _run_probe(provider, environment, job)
+    except (HostLost, HostFiles):
+        raise
+    except RunError as error:
+        state.status, state.log = "broken", error.log
+        state.reason = f"{error.cause} {clash}".strip()
+        state.fix = _reinstall(environment, found, provider)
+        if lacking := absent_hardware(provider, environment.host):
+            state.reason += f" {lacking}"
+            state.fix = f"Install the {provider.vendor} driver, then: {state.fix}"
+        elif provider.name in ("webgpu", "qnn"):
+            state.fix = "Install the device's driver, then: gpux providers --refresh"
+        return state
     if provider.name == "webgpu" and (session.device or {}).get("kind", "GPU") != "GPU":
         state.software_adapter = True
         state.reason += " Its adapter is software, not a GPU."
     return state
 
 
-def absent_hardware(provider: Provider) -> str:
-    drivers = {gpu.vendor for gpu in read_gpus() if gpu.driver}
-    if provider.vendor in ("NVIDIA", "AMD") and provider.vendor not in drivers:
-        return f"No {provider.vendor} GPU with a driver was found."
-    return ""
+def absent_hardware(provider: Provider, host: Host = LOCAL) -> str:
+    if provider.vendor not in ("NVIDIA", "AMD"):
+        return ""
+    has_one = any(gpu.driver and gpu.vendor == provider.vendor for gpu in host.hardware().gpus)
+    return "" if has_one else f"No {provider.vendor} GPU with a driver was found."

@@ -131,6 +131,8 @@ class Target:
     io: str | None = None
     streams: int | None = None
     options: Mapping[str, str] = field(default_factory=dict)
+    # By the user, and not by a project's file. Only then may it load a file that can run code.
+    typed: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         pairs = [(key, as_setting(value)) for key, value in self.settings.items()]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import did_you_mean, listing, parse_size, suggest
+from gpux_tui.engine.machine.hardware import Processor
 from gpux_tui.engine.spec import SessionSpec
 from gpux_tui.providers.catalogue import PROVIDERS, SESSION_PREFIXES, Precision, Provider
 from gpux_tui.providers.dialects import is_on
@@ -18,7 +19,6 @@ from gpux_tui.providers.targets import (
     read_variant,
 )
 from gpux_tui.workers.environments import Environment
-from gpux_tui.workers.hardware import Processor
 
 
 def precision_of(provider: Provider, name: str | None) -> Precision:
@@ -87,7 +87,7 @@ def _device_of(provider: Provider, written: str) -> str | None:
     if provider.devices:
         own = {name.upper(): name for name in provider.devices.values()}
         return {**provider.devices, **own, "0": "ALL"}.get(written.upper())
-    takes_names = "device_type" in provider.keys.get("device", {})
+    takes_names = {"device_type", "device"} & {*provider.keys.get("device", {})}
     takes_numbers = "device" in provider.keys or provider.plugin
     fits = written == "0" or takes_names or (takes_numbers and written.isdecimal())
     return written if fits else None
@@ -97,6 +97,8 @@ def _lacking(provider: Provider, target: Target) -> str | None:
     """What the keys ask for that the provider does not have."""
     if target.cuda_graph and "cuda_graph" not in provider.keys:
         return "CUDA graphs"
+    if target.optimize and not provider.runs_onnx:
+        return "levels of optimization"
     if target.io == "device" and provider.device_memory is None:
         return "device memory to bind to"
     one_at_a_time = provider.one_run_at_a_time or _captures(provider, target)
@@ -144,6 +146,8 @@ def check_target(target: Target) -> None:
             names = [*provider.option_names, *KEYS]
             remedy = did_you_mean(option, names) or f"It takes: {listing(names, 12)}."
             raise GpuxError(f'{provider.title} has no option "{option}".', remedy)
+    if not provider.runs_onnx:
+        _options(target)  # which checks their values
     wants_fp32 = target.precision == "fp32"
     if wants_fp32 and provider.arithmetic and provider.arithmetic(_options(target)) == "fp16":
         raise GpuxError(
@@ -205,6 +209,9 @@ def session_spec(
     entries = {k: v for k, v in target.options.items() if k.startswith(SESSION_PREFIXES)}
     if target.spin is not None:
         entries["session.intra_op.allow_spinning"] = str(int(target.spin))
+    variables = dict(precision_of(provider, target.precision).variables)
+    if target.spin is False and not provider.runs_onnx:
+        variables["OMP_WAIT_POLICY"] = "PASSIVE"
     helpers = {}
     if provider.helper:
         helper = PROVIDERS[provider.helper]
@@ -227,11 +234,11 @@ def session_spec(
         device_memory=provider.device_memory or "cpu",
         threads=target.threads or default_threads(environment.host.hardware().cpu),
         optimize=target.optimize or "all",
-        entries=entries,
+        entries=entries if provider.runs_onnx else {},
         libraries=environment.libraries,
         one_run_at_a_time=provider.one_run_at_a_time,
         captures_graph=_captures(provider, target),
-        variables=dict(precision_of(provider, target.precision).variables),
+        variables=variables,
     )
 
 

@@ -8,13 +8,14 @@ from typing import Any
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import cache_key, content_hash
-from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import parse_size
 from gpux_tui.config.schema import PROFILES
 from gpux_tui.data.casting import Feeds
 from gpux_tui.data.sources import Inputs
 from gpux_tui.engine.generation import Generation
+from gpux_tui.engine.machine.gpus import compute_capabilities
+from gpux_tui.engine.machine.hardware import Hardware, Processor, read_processor
 from gpux_tui.engine.spec import Decoder, SessionSpec
 from gpux_tui.engine.workload import Workload
 from gpux_tui.model.decoders import find_decoder, read_decoder
@@ -23,7 +24,7 @@ from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.dialects import FIRST_WITH_TF32, TF32_SWITCH
-from gpux_tui.providers.machine import choose_environment, probe_machine
+from gpux_tui.providers.machine import choose_environment, probe_named
 from gpux_tui.providers.probe import ProviderState, probe_environment
 from gpux_tui.providers.targets import AUTO, PRECISION_STEPS, Target
 from gpux_tui.providers.translation import session_spec, variant_of
@@ -32,8 +33,6 @@ from gpux_tui.running.shape_ranges import served_shapes
 from gpux_tui.variants.recipes import Ranking
 from gpux_tui.variants.store import Variant
 from gpux_tui.workers.environments import Environment
-from gpux_tui.workers.gpus import compute_capabilities
-from gpux_tui.workers.hardware import Hardware, Processor, read_processor
 from gpux_tui.workers.session import Channel, Session
 
 _BUILD_SECONDS = 1800
@@ -82,9 +81,14 @@ class Plan(Resolved):
         return {name: value for name, value in options.items() if "cache" not in name.lower()}
 
     @property
+    def is_on_nvidia(self) -> bool:
+        device = self.spec.options.get("device", "")
+        return self.provider.vendor == "NVIDIA" or device.startswith("cuda")
+
+    @property
     def _tf32_switch(self) -> str | None:
         variables = {**self.environment.process_variables(), **self.spec.variables}
-        return variables.get(TF32_SWITCH) if self.provider.vendor == "NVIDIA" else None
+        return variables.get(TF32_SWITCH) if self.is_on_nvidia else None
 
     @property
     def arithmetic(self) -> str | None:
@@ -100,7 +104,9 @@ class Plan(Resolved):
     @property
     def builds_for_each_shape(self) -> bool:
         """Whether the first run of a shape may build or tune kernels, and so take minutes."""
-        return self.provider.builds_for_each_shape and self.spec.options.get("device_type") != "CPU"
+        options = self.spec.options
+        builds = self.provider.builds_for_each_shape and options.get("device_type") != "CPU"
+        return builds or "compile" in options
 
     def with_spec(self, **changes: Any) -> "Plan":
         return replace(self, spec=replace(self.spec, **changes))
@@ -156,16 +162,14 @@ def engine_settings(project: Project) -> dict[str, object]:
     }
 
 
-def _engine_folder(plan: Plan, building: bool, job: Job) -> Path | None:
+def _engine_folder(plan: Plan, building: bool, job: Job) -> str | None:
     """Where the provider keeps what it compiles, if that is to be kept."""
     # Compiling for the processor is quick, so it is worth the disk only after `build`.
     keeps = building or plan.spec.options.get("device_type") != "CPU"
-    if not keeps and not cache_path("engines").is_dir():
+    host = plan.environment.host
+    if not keeps and not host.engine_folder("", make=False):
         return None  # without hashing the model
-    folder = cache_path("engines", plan.content_key(job))
-    if keeps:
-        folder.mkdir(parents=True, exist_ok=True)
-    return folder if folder.is_dir() else None
+    return host.engine_folder(plan.content_key(job), keeps)
 
 
 def with_engine(
@@ -179,6 +183,8 @@ def with_engine(
 
     def told(settings: Mapping[str, object]) -> Plan:
         spec = session_spec(plan.target, plan.environment, plan.artifact, settings)
+        ports = ([port.name for port in side] for side in (plan.model.inputs, plan.model.outputs))
+        spec = spec.standing_in(plan.artifact[0].name, *ports)
         return replace(plan, spec=replace(spec, decoder=plan.spec.decoder))
 
     engine = {**engine_settings(project), **(changes or {})}
@@ -250,7 +256,7 @@ def settled(target: Target, job: Job) -> Target:
 
 def alternatives(target: Target, job: Job) -> list[Target]:
     """What `auto` tries, in order."""
-    order = probe_machine(job).auto_order(target.env)
+    order = probe_named(target.env, job).auto_order(target.env)
     if not order:
         where = f" in the environment {target.env}" if target.env else ""
         raise GpuxError(f"No provider is ready{where}.", "See why with: gpux providers")

@@ -6,7 +6,7 @@ from pathlib import Path
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import require_file
 from gpux_tui.base.jobs import Job
-from gpux_tui.engine.spec import ONNX_RUNTIME
+from gpux_tui.model.executorch import may_hold_code
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
@@ -26,10 +26,15 @@ class Resolved:
     def provider(self) -> Provider:
         return PROVIDERS[self.target.provider]
 
+    def require_onnx(self, what: str) -> None:
+        if not self.provider.runs_onnx:
+            cause = f"{what} needs an ONNX graph, which {self.provider.title} does not run."
+            raise GpuxError(cause, "Choose a provider of ONNX Runtime, such as cpu.")
+
 
 def typed_target(project: Project, text: str) -> Target:
     """A target from the command line, where a file may be named from the current folder."""
-    target = parse_target(text)
+    target = replace(parse_target(text), typed=True)
     if target.provider != AUTO and target.memory != project.target.memory:
         check_memory(target)
     for key, name in (("model", target.model), ("data", target.data)):
@@ -38,10 +43,16 @@ def typed_target(project: Project, text: str) -> Target:
     return target
 
 
+def _suffix(provider: str) -> str:
+    return PROVIDERS["cpu" if provider == AUTO else provider].suffix
+
+
 def moved_to(provider: str, target: Target) -> Target:
     """Another provider, with those of a target's settings that suit it."""
     keys = [*_PORTABLE_KEYS, *["streams"] * (provider == "cpu")]
     keys += ["keep", "block", "data"] if target.has_step(*PRECISION_STEPS) else []
+    if _suffix(provider) != _suffix(target.provider):
+        keys = ["threads", "spin"]  # the others belong to a file that it cannot run
     return Target(provider, **{key: getattr(target, key) for key in keys})
 
 
@@ -57,7 +68,36 @@ def chosen_target(project: Project, text: str | None) -> Target:
         data = target.data if named.has_step(*NEEDS_INPUTS) else None
         target = replace(target, keep=None, block=None, data=data)
     options = {**target.options, **named.options}
-    return replace(target, env=named.env or target.env, options=options, **named.settings)
+    env = named.env or target.env
+    return replace(target, env=env, options=options, typed=True, **named.settings)
+
+
+def stored_targets(project: Project, trusted: bool) -> list[Target]:
+    return [replace(parse_target(text), typed=trusted) for text in project.config.benchmark.targets]
+
+
+def _program_files(project: Project, target: Target) -> list[Path]:
+    """Another runtime's file: the named one, or else the one beside the model."""
+    provider = PROVIDERS[target.provider]
+    named = f"Name a {provider.suffix} file with model=FILE"
+    if variant_of(target) or (target.model or "").endswith(".onnx"):
+        cause = f"{provider.title} runs neither an ONNX model nor a variant of one."
+        raise GpuxError(cause, f"{named}.")
+    beside = project.model.path.with_suffix(provider.suffix)
+    path = project.path(target.model) if target.model else beside
+    if not (target.model or path.exists()):
+        how = f"gpux convert {beside.with_suffix('.pt2')} -o {beside}"
+        how = "pull and convert --keep-pt2" if provider.name == "torch" else how
+        cause = f"There is no {beside.name} beside the model."
+        raise GpuxError(cause, f"{named}, or make one with {how}")
+    require_file(path)
+    if (provider.name != "executorch" or may_hold_code(path)) and not target.typed:
+        raise GpuxError(
+            f"{path.name} can run code as it loads, so gpux.yml alone cannot ask for it.",
+            f"If you trust the file, choose the target {provider.name} yourself.",
+        )
+    weights = path.with_suffix(".ptd")  # ExecuTorch's, where it keeps them apart
+    return [path, weights] if provider.name == "executorch" and weights.is_file() else [path]
 
 
 def resolve(project: Project, target: Target, job: Job) -> Resolved:
@@ -68,12 +108,8 @@ def resolve(project: Project, target: Target, job: Job) -> Resolved:
         job.warn(f"{provider.title} has no memory cap, so memory is ignored.")
         target = replace(target, memory=None)
     check_target(target)
-    if provider.backend == ONNX_RUNTIME:
+    if provider.runs_onnx:
         model = read_model(project.path(target.model)) if target.model else project.model
         model.require_whole()
         return Resolved(target, model.files, model)
-    if not target.model or variant_of(target):
-        cause = f"{provider.title} runs neither an ONNX model nor a variant of one."
-        raise GpuxError(cause, "Name a file of its own format with model=FILE.")
-    require_file(path := project.path(target.model))
-    return Resolved(target, [path], project.model)
+    return Resolved(target, _program_files(project, target), project.model)

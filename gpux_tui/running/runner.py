@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from gpux_tui.base.errors import GpuxError, InputError, RunTimeout, WorkerDied, explain
+from gpux_tui.base.errors import GpuxError, HostLost, InputError, RunTimeout, WorkerDied, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.casting import Feeds
 from gpux_tui.data.sources import Inputs
@@ -30,10 +30,11 @@ _MOST_SHAPES = 10_000  # that a session remembers having run
 def _candidates(target: Target, strict: bool, job: Job) -> list[Target]:
     try:
         tried = alternatives(target, job) if target.provider == AUTO else [target]
-    except GpuxError:
+    except GpuxError as error:
         if strict or not target.env:
             raise
-        job.warn(f"The environment {target.env} has no ready provider; running on CPU.")
+        why = f" {error.cause}" if isinstance(error, HostLost) else ""
+        job.warn(f"The environment {target.env} has no ready provider; running on CPU.{why}")
         tried = []
     plain = moved_to("cpu", target)
     return tried if strict or plain in tried else [*tried, plain]

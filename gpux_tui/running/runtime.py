@@ -137,6 +137,7 @@ class GPUXRuntime:
         def load(plan: Plan, job: Job) -> Session:
             can_stop = timeout is None or not plan.provider.compiles
             is_here = plan.environment.name == DEFAULT and can_stop and not plan.spec.variables
+            is_here &= plan.provider.runs_onnx  # the others set threads for the whole process
             return plan.load(job, _InProcess() if is_here else None)
 
         strict = not self._fallback

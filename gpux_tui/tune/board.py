@@ -14,10 +14,15 @@ _SAME_SIZE = 1.01
 
 class Board:
     def __init__(
-        self, goal: str, limits: dict[str, float], on_update: Callable[[Standings], None]
+        self,
+        goal: str,
+        limits: dict[str, float],
+        on_update: Callable[[Standings], None],
+        original: Target = CPU_TARGET,
     ) -> None:
         self.goal, self.limits, self._on_update = goal, limits, on_update
-        self.present = CPU_TARGET  # what the config runs
+        self.original = original  # the model as it is, on the searched machine's default CPU
+        self.present = original  # what the config runs
         self._entries: dict[str, tuple[Target, Look]] = {}
 
     def add(self, target: Target, look: Look) -> None:
@@ -43,10 +48,10 @@ class Board:
     @property
     def holder(self) -> Target:
         """What a winner has to beat."""
-        return self.present if self[self.present].status != "rejected" else CPU_TARGET
+        return self.present if self[self.present].status != "rejected" else self.original
 
     def with_baselines(self, leaders: Iterable[Target]) -> list[Target]:
-        return list({str(each): each for each in (CPU_TARGET, self.holder, *leaders)}.values())
+        return list({str(each): each for each in (self.original, self.holder, *leaders)}.values())
 
     def publish(self) -> None:
         copies = [candidate.model_copy() for candidate in self.candidates]

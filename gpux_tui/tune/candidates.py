@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+from gpux_tui.engine.machine.hardware import Processor, read_processor
 from gpux_tui.model.cost import measure_cost
 from gpux_tui.model.reading import Model
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
@@ -18,7 +19,6 @@ from gpux_tui.providers.targets import (
 )
 from gpux_tui.providers.translation import saturates_int8
 from gpux_tui.tune.options import TuneOptions
-from gpux_tui.workers.hardware import read_processor, usable_cores
 
 # On a processor, Add and LayerNormalization are faster apart than the kernel that joins them.
 NO_SKIP_LAYER_NORM = {"optimization.disable_specified_optimizers": "SkipLayerNormFusion"}
@@ -78,9 +78,9 @@ def _variants(*names: str) -> list[Keys]:
     return [{"variant": name} for name in names]
 
 
-def _cpu_forms(traits: Traits, goal: str) -> tuple[list[Keys], list[Keys]]:
+def _cpu_forms(traits: Traits, goal: str, cpu: Processor) -> tuple[list[Keys], list[Keys]]:
     """Those to try first, and those that are worth the time that is left."""
-    steps = ["int8-narrow", "int8"] if saturates_int8(CPU_TARGET, read_processor()) else ["int8"]
+    steps = ["int8-narrow", "int8"] if saturates_int8(CPU_TARGET, cpu) else ["int8"]
     least = 0 if goal == "size" else _WORTH_QUANTIZING
     dynamic, blocks, static = [], [], traits.static(PROVIDERS["cpu"])
     if traits.product_share > least:
@@ -122,19 +122,23 @@ def _decoder_forms(traits: Traits, provider: Provider, goal: str) -> tuple[list[
     return halves[:1], [*blocks, *halves[1:]]
 
 
-def model_candidates(traits: Traits, machine: Machine, options: TuneOptions) -> list[list[Target]]:
+def model_candidates(
+    traits: Traits, machine: Machine, options: TuneOptions, cpu: Processor | None = None
+) -> list[list[Target]]:
     """Two stages. In each, every ready provider's first form, then each one's second, and so on."""
     stages: list[list[tuple[int, Target]]] = [[], []]
-    for state in machine.auto_order():
+    for state in machine.auto_order(options.env):
         if traits.generates:
             first, later = _decoder_forms(traits, PROVIDERS[state.name], options.goal)
         elif state.name == "cpu":
-            first, later = _cpu_forms(traits, options.goal)
+            first, later = _cpu_forms(traits, options.goal, cpu or read_processor())
         else:
             first, later = _other_forms(traits, PROVIDERS[state.name], options.goal)
         first = [{}, *first, *_variants("fixed") * options.fixed]
         for stage, forms in zip(stages, (first, later), strict=True):
-            stage += [(rank, Target(state.name, **keys)) for rank, keys in enumerate(forms)]
+            stage += [
+                (rank, Target(state.name, options.env, **keys)) for rank, keys in enumerate(forms)
+            ]
     return [[target for _, target in sorted(stage, key=lambda pair: pair[0])] for stage in stages]
 
 
@@ -153,9 +157,11 @@ def kind_of(target: Target) -> object:
     )
 
 
-def setting_candidates(leader: Target, traits: Traits, options: TuneOptions) -> Iterator[Target]:
+def setting_candidates(
+    leader: Target, traits: Traits, options: TuneOptions, cpu: Processor | None = None
+) -> Iterator[Target]:
     """A leader with other options, threads and streams."""
-    provider, cores = PROVIDERS[leader.provider], usable_cores()
+    provider, cores = PROVIDERS[leader.provider], (cpu or read_processor()).usable_cores
     has_layer_norm = "LayerNormalization" in traits.ops or {"ReduceMean", "Sqrt"} <= {*traits.ops}
     if provider.name == "cpu" and has_layer_norm:
         yield replace(leader, options=NO_SKIP_LAYER_NORM)

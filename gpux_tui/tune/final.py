@@ -12,7 +12,7 @@ from gpux_tui.bench.statistics import compare_rows, least_turns
 from gpux_tui.bench.trial import Competitor
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import CPU_TARGET, Target
+from gpux_tui.providers.targets import Target
 from gpux_tui.tune.board import Board
 from gpux_tui.tune.candidates import form_of
 from gpux_tui.tune.evidence import Evidence
@@ -26,7 +26,7 @@ _PASSED_ON = ("busy", "throttled", "too-little")  # of the race's warnings
 
 
 def _rounds(board: Board) -> int:
-    return 2 if board.look(CPU_TARGET).load_seconds > _SLOW_LOAD_SECONDS else 3
+    return 2 if board.look(board.original).load_seconds > _SLOW_LOAD_SECONDS else 3
 
 
 def race_seconds(board: Board, targets: Sequence[Target]) -> float:
@@ -34,7 +34,7 @@ def race_seconds(board: Board, targets: Sequence[Target]) -> float:
     turns = _WARM_UP_TURNS + least_turns(_rounds(board))
     looks = [board.look(target) for target in targets]
     one_round = sum(look.load_seconds + turns * look.turn_seconds for look in looks)
-    original = board.look(CPU_TARGET)
+    original = board.look(board.original)
     reference = original.load_seconds + original.turn_seconds
     least = _rounds(board) * one_round + _LEAST_SECONDS * len(looks) + reference
     return least if len(looks) > 1 else 0
@@ -118,10 +118,10 @@ class Final:
         if len(finalists) == 1:
             return holder, 1.0
         standing = self._race(finalists, spare, job)
-        if "cpu" not in standing:
-            reason = board[CPU_TARGET].reason
+        if str(board.original) not in standing:
+            reason = board[board.original].reason
             raise GpuxError(f"The original model failed in the final race: {reason}")
-        held = holder if str(holder) in standing else CPU_TARGET
+        held = holder if str(holder) in standing else board.original
         better, gains = [], {str(held): 1.0}
         for target in finalists:
             row = standing.get(str(target))

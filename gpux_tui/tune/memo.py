@@ -12,6 +12,7 @@ from gpux_tui.base.records import to_json
 from gpux_tui.data.datasets import Row
 from gpux_tui.data.grades import Grade
 from gpux_tui.project.project import Project
+from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.targets import Target
 from gpux_tui.running.exam import Exam
@@ -19,7 +20,7 @@ from gpux_tui.tune.evidence import Evidence
 from gpux_tui.tune.result import Candidate
 from gpux_tui.variants.samples import Samples, rows_key
 from gpux_tui.variants.store import RECIPES_VERSION
-from gpux_tui.workers.hardware import read_hardware
+from gpux_tui.workers.hosts import LOCAL, Host
 
 _VALID_SECONDS = 7 * 24 * 3600  # so that a busy hour does not count against a candidate for ever
 _SECTIONS = {"task", "outputs", "preprocessing", "postprocessing"}
@@ -45,8 +46,10 @@ def _regraded(grade: Grade | None, exam: Exam | None) -> Grade | None:
 class Memo:
     """The limits on data are no part of the key, since a grade can be held to others."""
 
-    def __init__(self, project: Project, evidence: Evidence, goal: str, machine: Machine) -> None:
-        self._evidence, hardware = evidence, read_hardware()
+    def __init__(
+        self, project: Project, evidence: Evidence, goal: str, machine: Machine, host: Host = LOCAL
+    ) -> None:
+        self._evidence, hardware = evidence, host.hardware()
         exams = [exam for exam in (evidence.exam, evidence.held_out) if exam]
         # How many rows of data are timed depends on the budget, and hardly changes a speed-up.
         feeds = [] if exams else [evidence.timed.feeds, *evidence.judged]
@@ -60,7 +63,11 @@ class Memo:
             Samples(project, Target("cpu", data=evidence.calibration_data)).key(),
             evidence.timed.dims if evidence.timed.generation else evidence.timed.chosen,
             [goal, RECIPES_VERSION, version("gpux-tui")],
-            [(state.name, state.env, state.runtime) for state in machine.states],
+            [
+                (state.name, state.env, state.runtime)
+                for state in machine.states
+                if PROVIDERS[state.name].runs_onnx and state.host == host.name
+            ],
             [hardware.cpu, [(gpu.name, gpu.driver) for gpu in hardware.gpus]],
         )
         self._folder = cache_path("searches", key)

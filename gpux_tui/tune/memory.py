@@ -3,7 +3,7 @@
 from gpux_tui.base.text import format_size
 from gpux_tui.providers.targets import BLOCK_WEIGHTS, CALIBRATED, DYNAMIC_INT8, GPTQ, Target
 from gpux_tui.providers.translation import variant_of
-from gpux_tui.workers.hardware import read_hardware
+from gpux_tui.workers.hosts import LOCAL, Host
 
 _PROCESS_BYTES = 2**27
 _MOST_COPIES = 2.7  # of a large model, which leaves room for the search itself
@@ -23,9 +23,10 @@ _LOADED = 1.2  # of the file's size
 
 
 class Allowance:
-    def __init__(self, model_bytes: int) -> None:
+    def __init__(self, model_bytes: int, host: Host = LOCAL) -> None:
+        """Variants are made here, and run on `host`."""
         self._size = model_bytes
-        self._free = read_hardware().memory_available_bytes
+        self._free_here, self._free = (h.hardware().memory_available_bytes for h in (LOCAL, host))
         self._most = min(max(_MOST_COPIES * model_bytes, _ALWAYS_ALLOWED), self._free)
 
     def _steps(self, target: Target) -> list[tuple[float, float]]:
@@ -47,8 +48,10 @@ class Allowance:
         return sum(amounts) <= self._most
 
     def why_too_large(self, target: Target) -> str | None:
-        if (needed := max(self.to_make(target), self.to_run(target))) <= self._free:
-            return None
-        return (
-            f"it needs about {format_size(needed)} of memory, and {format_size(self._free)} is free"
-        )
+        needs = (self.to_make(target), self._free_here), (self.to_run(target), self._free)
+        for needed, free in sorted(needs, reverse=True):
+            if needed > free:
+                return "it needs about {} of memory, and {} is free".format(
+                    *map(format_size, (needed, free))
+                )
+        return None

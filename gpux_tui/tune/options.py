@@ -11,6 +11,7 @@ from gpux_tui.config.schema import EvaluationSection, Tolerance
 from gpux_tui.data.datasets import DataRequest, Dataset
 from gpux_tui.project.project import Project
 from gpux_tui.running.exam import Limits
+from gpux_tui.workers.environments import host_name
 
 GOALS = ("latency", "throughput", "size")
 _TEXT_BUDGET = 300.0
@@ -27,6 +28,7 @@ class TuneOptions:
     fixed: bool = False
     request: DataRequest = field(default_factory=DataRequest)
     limits: Limits = field(default_factory=Limits)
+    env: str | None = None  # the only one to search, which may be another machine's
 
     @property
     def compares_tensors(self) -> bool:
@@ -70,6 +72,12 @@ def _evaluation(project: Project, options: TuneOptions, job: Job) -> EvaluationS
         "limit": dataset.limit,
     }
     return stored.model_copy(update=changes | limits)
+
+
+def searched_env(project: Project, options: TuneOptions) -> str | None:
+    """A config that runs on another machine is tuned there."""
+    own = project.target.env
+    return options.env or (own if host_name(own) else None)
 
 
 def budget_of(project: Project, options: TuneOptions) -> float:

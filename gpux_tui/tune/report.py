@@ -180,7 +180,8 @@ def describe(candidate: Candidate, standings: Standings) -> Iterator[str]:
 
 def conclusion(result: TuneResult, name: str | None = None) -> str:
     """`name` is what to call the best, in place of its whole target."""
-    best, baselines = result.best, ("cpu", result.present)
+    best, original = result.best, result.candidates[0].target
+    baselines = (original, result.present)
     if result.keeps_present:
         others = [each for each in result.candidates if each.target not in baselines]
         untried = sum(each.status == "dropped" and each.speedup is None for each in others)
@@ -188,8 +189,8 @@ def conclusion(result: TuneResult, name: str | None = None) -> str:
             return f"No other config was tried, so there may be a better one than {result.present}."
         which = " that was tried" * bool(untried)
         return f"Nothing{which} beats what you have: {result.present}."
-    gain = f"{best.speedup or 1:.2f}× the original on CPU"
-    if result.speedup_over_present and result.present != "cpu":
+    gain = f"{best.speedup or 1:.2f}× the original on {'CPU' if original == 'cpu' else original}"
+    if result.speedup_over_present and result.present != original:
         gain += f", and {result.speedup_over_present:.2f}× your {result.present}"
     if result.goal == "size":
         sizes = format_size(best.size_bytes), format_size(result.candidates[0].size_bytes)

@@ -9,7 +9,7 @@ from gpux_tui.data.grades import Grade
 from gpux_tui.data.parity import Parity
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import CPU_TARGET, Target
+from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import emulated_precision
 from gpux_tui.running.exam import Exam
 from gpux_tui.running.explanations import explained
@@ -19,6 +19,7 @@ from gpux_tui.tune.evidence import Evidence
 from gpux_tui.tune.memo import Look
 from gpux_tui.tune.memory import Allowance
 from gpux_tui.tune.result import Candidate
+from gpux_tui.workers.hosts import Host
 
 _LEAST_SECONDS, _MOST_SECONDS = 0.25, 1.0  # of measuring, for each side
 _SHARE = 0.004  # of the budget
@@ -50,32 +51,35 @@ class Screen:
         budget: float,
         guard: ModelGuard,
         job: Job,
+        baseline: Target,
+        host: Host,
     ) -> None:
+        self._baseline = baseline
         self._project, self._timed, self._guard, self._job = project, evidence.timed, guard, job
         seconds = min(max(_SHARE * budget, _LEAST_SECONDS), _MOST_SECONDS)
         self._pace = Pace(seconds, goal=goal, rounds=1)
-        self.allowance = Allowance(project.model.size_bytes)
+        self.allowance = Allowance(project.model.size_bytes, host)
         with guard.unchanged(), explained(project.model, evidence.timed):
             self.judge = Judge.on_cpu(project, evidence.judged, job, exam=evidence.exam)
-        self._original = self._trial(CPU_TARGET, job)
+        self._original = self._trial(self._baseline, job)
 
     def _trial(self, target: Target, job: Job) -> Trial:
         competitor, goal = Competitor(str(target), self._project, target), self._pace.goal
-        return Trial(competitor, self._timed, goal, self._guard, job, target == CPU_TARGET)
+        return Trial(competitor, self._timed, goal, self._guard, job, target == self._baseline)
 
     def close(self) -> None:
         """It loads again for the next look."""
         self._original.unload()
-        self._original = self._trial(CPU_TARGET, self._job)
+        self._original = self._trial(self._baseline, self._job)
 
     def make_room(self, needed: float) -> None:
-        if not self.allowance.allows(self.allowance.to_run(CPU_TARGET), needed):
+        if not self.allowance.allows(self.allowance.to_run(self._baseline), needed):
             self.close()
 
     def look_at(self, target: Target, job: Job) -> Look:
         self.make_room(self.allowance.to_make(target))
         original, found = self._original, Candidate(target=str(target), status="rejected")
-        trial = original if target == CPU_TARGET else self._trial(target, job)
+        trial = original if target == self._baseline else self._trial(target, job)
         with trial.failing_alone():
             plan = trial.prepare()
             if emulated := emulated_precision(target, plan.hardware.cpu):

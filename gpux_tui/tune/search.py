@@ -9,7 +9,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.data.grades import Grade
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
-from gpux_tui.providers.machine import probe_machine
+from gpux_tui.providers.machine import choose_environment, probe_machine
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.running.batch_check import BatchTrial
 from gpux_tui.running.plans import rank_layers
@@ -21,12 +21,13 @@ from gpux_tui.tune.evidence import Evidence
 from gpux_tui.tune.final import Final, race_seconds
 from gpux_tui.tune.memo import Look, Memo
 from gpux_tui.tune.notes import closing_notes
-from gpux_tui.tune.options import TuneOptions, apply_options, budget_of
+from gpux_tui.tune.options import TuneOptions, apply_options, budget_of, searched_env
 from gpux_tui.tune.repair import Repairer
 from gpux_tui.tune.result import Candidate, Standings, TuneResult
 from gpux_tui.tune.saving import needed_settings
 from gpux_tui.tune.screen import Screen
 from gpux_tui.variants.recipes import Ranking
+from gpux_tui.workers.environments import host_name
 
 _FINALISTS = 3
 _CLOSE = 0.8  # of the leader's merit, below which a candidate is not worth a place in the race
@@ -40,7 +41,11 @@ class _Search:
         job: Job,
         on_update: Callable[[Standings], None],
     ) -> None:
+        options = replace(options, env=(env := searched_env(project, options)))
         self._options, self._job = options, job
+        original = Target("cpu", env)
+        host = choose_environment(original, job)[0].host
+        self._cpu = host.hardware().cpu
         self._clock = clock = Clock(budget_of(project, options), job)
         self._guard = ModelGuard(project.model)
         with job.part(None, clock.report_setting_up) as setting_up:
@@ -50,15 +55,17 @@ class _Search:
         exam = evidence.exam
         bounds = vars(exam.limits) if exam else {"min_cosine": project.config.tolerance.min_cosine}
         limits = {name: bound for name, bound in bounds.items() if bound is not None}
-        self._board = Board(options.goal, limits, on_update)
+        self._board = Board(options.goal, limits, on_update, original)
         self._machine = probe_machine(job)
-        self._memo = Memo(project, evidence, options.timed_by, self._machine)
+        self._memo = Memo(project, evidence, options.timed_by, self._machine, host)
         self._repaired: set[str] = set()
         self._took: dict[object, float] = {}
         self._final = Final(
             project, evidence, self._board, options.timed_by, self._guard, self._notes
         )
-        self._screen = Screen(project, evidence, options.timed_by, clock.budget, self._guard, job)
+        self._screen = Screen(
+            project, evidence, options.timed_by, clock.budget, self._guard, job, original, host
+        )
 
     @property
     def _time_to_search(self) -> float:
@@ -137,7 +144,7 @@ class _Search:
         board = self._board
         for provider in list(dict.fromkeys(each.provider for each in board.leaders()))[:2]:
             while leader := next((t for t in board.leaders() if t.provider == provider), None):
-                changed = setting_candidates(leader, traits, self._options)
+                changed = setting_candidates(leader, traits, self._options, self._cpu)
                 if (target := next((each for each in changed if each not in board), None)) is None:
                     break
                 self._attempt(target, board[leader].repair)
@@ -161,7 +168,7 @@ class _Search:
             found.status, found.reason = "dropped", OUT_OF_TIME
             return False
         found.confirmation = grade
-        if target not in (CPU_TARGET, self._board.present):
+        if target not in (board.original, board.present):
             self._memo.keep(board.look(target))
         for each in board if not grade.passes else ():
             has_passed = (own := board[each].confirmation) and own.passes
@@ -178,24 +185,27 @@ class _Search:
 
     def _baselines(self) -> None:
         board, screen, job = self._board, self._screen, self._job
-        present = settled_target(self._project, self._evidence.timed, job)
-        board.present = replace(present, memory=None)
-        self._add(CPU_TARGET, screen.look_at(CPU_TARGET, job))
+        self._present = replace(
+            settled_target(self._project, self._evidence.timed, job), memory=None
+        )
+        if host_name(self._present.env) == host_name(self._options.env):  # else it is no rival
+            board.present = self._present
+        self._add(board.original, screen.look_at(board.original, job))
         itself = None if self._evidence.exam else screen.judge.compare(screen.judge.expected)
         if itself and not itself.compared:
             cause = f"No value was compared, since {itself.reason}."
             self._notes.append(f"{cause} So no answer is known to be right.")
-        if (original := board[CPU_TARGET]).status == "rejected":
+        if (original := board[board.original]).status == "rejected":
             raise GpuxError(
                 f"The original model does not match itself: {original.reason}.",
                 "Try real inputs with --inputs.",
             )
         if held_out := self._evidence.held_out:
             original.confirmation = held_out.grades[str(CPU_TARGET)]
-        if board.present != CPU_TARGET:
-            self._clock.expect(race_seconds(board, [CPU_TARGET] * 3))
+        if board.present != board.original:
+            self._clock.expect(race_seconds(board, [board.original] * 3))
             self._add(board.present, screen.look_at(board.present, job))
-            if board.holder != CPU_TARGET:
+            if board.holder != board.original:
                 self._confirm(board.present, None)
         self._clock.expect(self._final.seconds(board.with_baselines([])))
 
@@ -208,7 +218,7 @@ class _Search:
         )
         if traits.calibration is None:
             self._notes.append("Static int8 was not tried; it needs --data or --calibration.")
-        for stage in model_candidates(traits, self._machine, self._options):
+        for stage in model_candidates(traits, self._machine, self._options, self._cpu):
             for target in stage:
                 self._attempt(target)
             is_settled = False
@@ -244,7 +254,7 @@ class _Search:
         best, gain = self._final.run(finalists, spare, self._job)
         board[best].status = "best"
         board.publish()
-        return self._result(best, gain if holder == board.present else None)
+        return self._result(best, gain if holder == self._present else None)
 
     def _why_unbatchable(self, target: Target) -> str | None:
         if target.has_step("fixed"):
@@ -264,8 +274,8 @@ class _Search:
             limits=board.limits,
             candidates=board.candidates,
             best=board[best],
-            present=str(self._board.present),
-            keeps_present=best == self._board.present,
+            present=str(self._present),
+            keeps_present=best == self._present,
             speedup_over_present=over_present,
             batchable=why is None and not generates,
             dims=self._evidence.timed.dims,

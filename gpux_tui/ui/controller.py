@@ -113,10 +113,10 @@ class Controller(Horizontal):
     def on_probe_requested(self, message: ProbeRequested) -> None:
         self._tasks.start(
             "probe",
-            partial(probe_machine, refresh=message.refresh),
+            partial(probe_machine, refresh=message.refresh, thorough=message.thorough),
             lambda machine: self.update_state(machine=machine),
             self.hardware.fail,
-            "Probing" * message.refresh,
+            "Probing" * (message.refresh or message.thorough),
         )
 
     def on_node_chosen(self, message: NodeChosen) -> None:

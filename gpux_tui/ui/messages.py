@@ -39,6 +39,7 @@ class WinnerChosen(Message):
 @dataclass
 class ProbeRequested(Message):
     refresh: bool = False
+    thorough: bool = False
 
 
 class EditorChanged(Message):

@@ -16,6 +16,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.processes import own_module, run_step
 from gpux_tui.base.records import to_json
 from gpux_tui.data.casting import Feeds
+from gpux_tui.engine.machine.hardware import Processor
 from gpux_tui.model.dimensions import input_shapes
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.model.reading import Model, read_model
@@ -25,7 +26,6 @@ from gpux_tui.providers.targets import CALIBRATED, GPTQ, NEEDS_INPUTS, PRECISION
 from gpux_tui.providers.translation import saturates_int8, variant_of
 from gpux_tui.variants.recipes import RECIPE_FILE, Ranking, Recipe
 from gpux_tui.variants.samples import Samples, ranking_feeds
-from gpux_tui.workers.hardware import Processor
 
 RECIPES_VERSION = 6  # raise it when a step would make another model
 _SEAL = "files.json"

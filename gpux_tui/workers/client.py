@@ -10,9 +10,9 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import IO, Any, cast
+from typing import Any
 
-from gpux_tui.base.errors import RunError, RunTimeout, WorkerDied
+from gpux_tui.base.errors import HostLost, RunError, RunTimeout, WorkerDied
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.processes import decode_line
 from gpux_tui.engine import wire
@@ -32,7 +32,8 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
     """A process that runs `engine` under an environment's Python. Safe to use from many threads."""
 
     def __init__(self, environment: Environment) -> None:
-        self._child = environment.host.start(environment.python, environment.process_variables())
+        self._host = environment.host
+        self._child = self._host.start(environment.python, environment.process_variables())
         self._numbers = itertools.count()
         self._waiting: dict[int, Future[Any]] = {}
         self._listeners: dict[int, Callable[[Any], object]] = {}
@@ -107,6 +108,7 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
                 self._fail(request["id"], self._death())
             if not _arrives(reply, deadline):
                 self.close()
+                self._host.check()  # the silence may be the connection's, and not the model's
                 raise RunTimeout(
                     f"The worker gave no answer in {patience:.3g} s, and was stopped.",
                     "If the model needs that long, raise runtime.timeout in gpux.yml.",
@@ -130,7 +132,7 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
             del request  # its tensors may be large
 
     def _read_log(self) -> None:
-        with cast(IO[bytes], self._child.process.stderr) as stream:
+        with self._child.stderr as stream:
             for line in stream:
                 if line.startswith(wire.LOG_MARK.encode()):
                     self._log_marks.release()
@@ -169,12 +171,15 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
     def _death(self) -> RunError:
         """Why the worker is gone. Every request that follows gets the same answer."""
         self._ending = self._ending or self._crash()
-        return WorkerDied(self._ending.cause, self._ending.remedy, self._ending.log)
+        return type(self._ending)(self._ending.cause, self._ending.remedy, self._ending.log)
 
     def _crash(self) -> RunError:
         log = self._take_log()
         self._kill()
-        status = self._child.process.returncode
+        try:
+            status = self._child.wait()
+        except HostLost as lost:
+            return lost
         if status == -9 and not log.startswith("Traceback"):
             cause = "The worker was killed, perhaps for lack of memory."
             return WorkerDied(cause, "Try smaller dimensions, or close other programs.", log)

@@ -1,22 +1,28 @@
-"""The user's environments: Pythons that each hold one ONNX Runtime wheel."""
+"""The user's environments: Pythons that each hold a runtime, here or on another machine."""
 
 import re
 import shutil
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.home import data_path
-from gpux_tui.base.processes import child_variables
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.processes import OUR_VARIABLES, child_variables
 from gpux_tui.base.records import Record, read_record, write_record
 from gpux_tui.base.text import did_you_mean
 from gpux_tui.workers.hosts import LOCAL, Host
 
 DEFAULT = "default"
+
+
+class Remote(BaseModel):
+    destination: str  # as ssh takes it
+    root: str  # the folder there that holds all that we put there
 
 
 class Environment(BaseModel):
@@ -25,27 +31,35 @@ class Environment(BaseModel):
     variables: dict[str, str] = {}
     libraries: list[str] = []  # of custom operators
     folder: str | None = None  # set when we built it, and so may delete it
+    ssh: Remote | None = None  # where it is set, the paths above are that machine's
 
     @property
     def host(self) -> Host:
-        return LOCAL
+        if self.ssh is None:
+            return LOCAL
+        from gpux_tui.workers.ssh.host import ssh_host
+
+        return ssh_host(self.ssh.destination, self.ssh.root, self.python)
 
     def process_variables(self) -> dict[str, str]:
         # NumPy's own thread pool would spin beside the session's.
         quiet = {"OPENBLAS_NUM_THREADS": "1"}
-        return {**child_variables(self.python == sys.executable), **quiet, **self.variables}
+        usual = OUR_VARIABLES if self.ssh else child_variables(self.python == sys.executable)
+        return {**usual, **quiet, **self.variables}
 
 
 class Registry(Record):
     environments: list[Environment] = []
 
 
-def _registry_path() -> Path:
-    return data_path("environments.json")
+# Apart, so that a release that knows no ssh never takes another machine's Python for a local one.
+_LOCAL_FILE, _REMOTE_FILE = "environments.json", "hosts.json"
 
 
 def _read_registry() -> Registry:
-    return read_record(_registry_path(), Registry) if _registry_path().exists() else Registry()
+    paths = filter(Path.exists, map(data_path, (_LOCAL_FILE, _REMOTE_FILE)))
+    stored = (read_record(path, Registry) for path in paths)
+    return Registry(environments=[each for part in stored for each in part.environments])
 
 
 @contextmanager
@@ -56,7 +70,10 @@ def _editing() -> Iterator[Registry]:
     with FileLock(data_path("environments.lock")):
         registry = _read_registry()
         yield registry
-        write_record(_registry_path(), registry)
+        for name, is_remote in ((_LOCAL_FILE, False), (_REMOTE_FILE, True)):
+            part = [each for each in registry.environments if bool(each.ssh) == is_remote]
+            if part or data_path(name).exists():
+                write_record(data_path(name), Registry(environments=part))
 
 
 def default_environment() -> Environment:
@@ -75,6 +92,12 @@ def find_environment(name: str) -> Environment:
     return known[name]
 
 
+def host_name(env: str | None) -> str | None:
+    """The machine of an environment, unless that is this one."""
+    named = (each for each in list_environments() if each.name == env) if env else ()
+    return next((each.ssh.destination for each in named if each.ssh), None)
+
+
 def check_name(name: str) -> None:
     if name == DEFAULT:
         raise GpuxError('"default" is the environment of gpux-tui itself.', "Use another name.")
@@ -90,25 +113,45 @@ def _drop(registry: Registry, name: str) -> list[Environment]:
     return dropped
 
 
-def _delete_unused(dropped: list[Environment], registry: Registry) -> None:
-    for folder in (Path(old.folder) for old in dropped if old.folder):
-        in_use = any(Path(kept.python).is_relative_to(folder) for kept in registry.environments)
-        if folder.parent == data_path("envs") and not in_use:
-            shutil.rmtree(folder, ignore_errors=True)
+def _delete_there(old: Environment, kept: list[Environment], job: Job) -> None:
+    from gpux_tui.workers.ssh.host import SshHost
+
+    assert old.ssh is not None
+    is_shared = any(each.ssh == old.ssh for each in kept)
+    if folder := old.folder if is_shared else old.ssh.root:
+        old.host.close()
+        try:
+            with closing(SshHost(old.ssh.destination, old.ssh.root)) as host:
+                host.delete(folder, job)
+        except GpuxError as error:
+            job.warn(f"{error.cause} So {folder} is still there, and you can delete it yourself.")
 
 
-def register(environment: Environment) -> None:
+def delete_files(old: Environment, job: Job) -> None:
+    """Delete what we made for an environment, unless a registered one uses it."""
+    kept = [each for each in _read_registry().environments if each.ssh == old.ssh]
+    if old.folder and any(Path(each.python).is_relative_to(old.folder) for each in kept):
+        return
+    if old.ssh:
+        _delete_there(old, kept, job)
+    elif old.folder and Path(old.folder).parent == data_path("envs"):
+        shutil.rmtree(old.folder, ignore_errors=True)
+
+
+def register(environment: Environment, job: Job | None = None) -> None:
     """Add an environment, in place of any with its name."""
     with _editing() as registry:
         replaced = _drop(registry, environment.name)
         registry.environments.append(environment)
-    _delete_unused(replaced, registry)
+    for old in replaced:
+        delete_files(old, job or Job())
 
 
-def remove_environment(name: str) -> None:
-    """Forget an environment. Its files are deleted only if we built them."""
+def remove_environment(name: str, job: Job | None = None) -> None:
+    """Forget an environment. Its files are deleted only if we put them there."""
     check_name(name)
     find_environment(name)
     with _editing() as registry:
         dropped = _drop(registry, name)
-    _delete_unused(dropped, registry)
+    for old in dropped:
+        delete_files(old, job or Job())

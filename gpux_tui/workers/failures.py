@@ -92,6 +92,11 @@ def runtime_error(kind: str, message: str, log: str = "") -> RunError:
     if kind == "BrokenLogits":
         remedy = "Try a higher precision, or another provider."
         return RunError("The model's logits have NaN or infinite values.", remedy, whole)
+    if kind == "Explained":
+        cause, _, remedy = message.partition("\n")
+        if _OUT_OF_MEMORY.search(cause):
+            return OutOfMemory(cause, "Try smaller dimensions.", whole)
+        return RunError(cause, remedy, whole)
     for pattern, cause, remedy in _KNOWN:
         if found := re.search(pattern, message, re.DOTALL):
             return RunError(cause.format(*found.groups()), remedy, whole)

@@ -57,11 +57,23 @@ class Session(AbstractContextManager["Session"]):
         channel: Channel | None = None,
     ) -> None:
         self.host, self.spec = environment.host, spec
+        self.stores_inputs = False  # on its host, which suits those that will come again
         files = [Path(file) for file in (spec.model, *spec.data_files)]
-        there = replace(spec, model=self.host.give(files, job))
+        there = replace(
+            spec,
+            model=self.host.give(files, job),
+            save_optimized=spec.save_optimized and self.host.place_for(spec.save_optimized),
+            profile_prefix=spec.profile_prefix and self.host.place_for(spec.profile_prefix),
+        )
         self.channel = channel or Worker(environment)
         try:
             loaded = self.channel.call("load", job, patience, spec=asdict(there))
+            if spec.save_optimized and there.save_optimized:
+                # A profile reads only the graph.
+                for end in ("",) if spec.profile_prefix else ("", ".data"):
+                    self.host.take(
+                        there.save_optimized + end, Path(spec.save_optimized).parent, job
+                    )
         except BaseException:
             self.close()
             raise
@@ -86,11 +98,14 @@ class Session(AbstractContextManager["Session"]):
     def _call(self, operation: str, job: Job, patience: float | None, **arguments: Any) -> Any:
         return self.channel.call(operation, job, patience, session=self.number, **arguments)
 
+    def _sent(self, feeds: dict[str, Any], job: Job) -> dict[str, Any]:
+        return self.host.give_tensors(feeds, job) if self.stores_inputs and self.alive else feeds
+
     def run(self, feeds: dict[str, Any], timeout: float | None, job: Job) -> tuple[Outputs, float]:
         """The outputs by name, and the milliseconds that the model took."""
         patience = timeout and timeout + _GRACE_SECONDS
         try:
-            answer = self._call("run", job, patience, feeds=feeds, timeout=timeout)
+            answer = self._call("run", job, patience, feeds=self._sent(feeds, job), timeout=timeout)
         except RunTimeout:
             raise timeout_error(timeout) from None
         self.run_seconds = answer["ms"] / 1000
@@ -103,6 +118,9 @@ class Session(AbstractContextManager["Session"]):
 
     def stage(self, workload: Workload | Generation, job: Job) -> None:
         """Keep a workload in the worker, for `time`."""
+        if isinstance(workload, Workload):
+            feeds, *others = (self._sent(each, job) for each in (workload.feeds, *workload.others))
+            workload = replace(workload, feeds=feeds, others=others)
         self._call("stage", job, limits.LOAD_SECONDS, **vars(workload))
 
     def time(
@@ -153,7 +171,8 @@ class Session(AbstractContextManager["Session"]):
         return dict(self._call("score", job, timeout, tokens=tokens, picks=picks))
 
     def end_profiling(self, job: Job) -> Path:
-        return Path(self._call("end_profiling", job, 300))
+        there = self._call("end_profiling", job, 300)
+        return self.host.take(there, Path(self.spec.profile_prefix or "").parent, job)
 
     def pause(self, paused: bool) -> None:
         """An idle session's threads spin, and would take cores from the one being timed."""

@@ -11,8 +11,8 @@ from runnable_models import opened, scaler
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.race import BenchOptions, benchmark
 from gpux_tui.bench.report import row_details
+from gpux_tui.engine.machine import gpus
 from gpux_tui.providers import catalogue
-from gpux_tui.workers import gpus
 from gpux_tui.workers.session import Session, Timed
 
 # By the target's threads: watts, percent of load, and seconds for one run.

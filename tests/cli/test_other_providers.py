@@ -14,11 +14,11 @@ from support import gpux
 
 from gpux_tui import GPUXRuntime
 from gpux_tui.base.jobs import Job
+from gpux_tui.engine.machine.hardware import read_processor
 from gpux_tui.project.location import locate
 from gpux_tui.serve.routes import make_app
 from gpux_tui.serve.service import Overrides, Service
 from gpux_tui.workers.client import Worker
-from gpux_tui.workers.hardware import read_processor
 
 pytestmark = pytest.mark.full
 

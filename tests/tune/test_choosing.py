@@ -11,6 +11,7 @@ from small_models import write_model
 
 from gpux_tui import read_model
 from gpux_tui.data.grades import Grade
+from gpux_tui.engine.machine.hardware import Processor
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import parse_target
@@ -24,7 +25,6 @@ from gpux_tui.tune.repair import Repairer
 from gpux_tui.tune.report import frontier, trade_off_chart
 from gpux_tui.tune.result import Candidate, Standings
 from gpux_tui.variants.recipes import Layer, Ranking
-from gpux_tui.workers.hardware import Processor
 
 
 @pytest.fixture

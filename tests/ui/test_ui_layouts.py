@@ -10,12 +10,12 @@ from driving import NARROW, WIDE, workbench
 from gpux_tui.bench.results import Process, Result, Row, Slice
 from gpux_tui.bench.statistics import judge_rows, summarise_row
 from gpux_tui.data.parity import Parity
+from gpux_tui.engine.machine.hardware import Hardware, Processor
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.probe import ProviderState
 from gpux_tui.ui.bars import PANES
 from gpux_tui.ui.panes import hardware
 from gpux_tui.ui.state import Reload
-from gpux_tui.workers.hardware import Hardware, Processor
 
 SNAPSHOTS = Path(__file__).parent / "snapshots"
 HARDWARE = Hardware("Any", Processor("A processor", "x86_64", 4, 8, ("AVX2",)), 2**34, 2**33, [])

@@ -9,10 +9,10 @@ from support import gpux
 
 from gpux_tui import read_model
 from gpux_tui.base.jobs import Job
+from gpux_tui.engine.machine.hardware import Processor
 from gpux_tui.providers.targets import Target
 from gpux_tui.variants import methods
 from gpux_tui.variants.store import Variant
-from gpux_tui.workers.hardware import Processor
 
 ROWS = [{"x": X}]
 IMAGES = [{"x": RANDOM.normal(size=(1, 8, 8, 8)).astype("f")} for _ in range(4)]

@@ -14,11 +14,11 @@ from gpux_tui import read_model
 from gpux_tui.base.errors import Cancelled, GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.sources import make_inputs
+from gpux_tui.engine.machine.hardware import Processor
 from gpux_tui.providers.targets import CALIBRATED, Target
 from gpux_tui.variants.calibrating import entropy_bins
 from gpux_tui.variants.samples import calibration_files
 from gpux_tui.variants.store import Variant
-from gpux_tui.workers.hardware import Processor
 
 VNNI = Processor("any", "x86_64", 2, 2, ("VNNI",))
 

@@ -10,9 +10,10 @@ import pytest
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
+from gpux_tui.engine.machine import gpus, hardware
+from gpux_tui.engine.machine.gpus import Gpu
 from gpux_tui.providers import installer
-from gpux_tui.workers import gpus, hardware
-from gpux_tui.workers.gpus import Gpu
+from gpux_tui.workers.descriptions import describe_hardware
 
 
 def write_files(folder, files):
@@ -67,7 +68,7 @@ def test_each_reading_of_nvml_can_be_missing_alone(nvml):
     assert found.gpus[0] == Gpu(
         "RTX 4090", "NVIDIA", "550.1", 24 * 2**30, 2**30, 0, 61, 250, None, slowed, 8.9
     )
-    assert hardware.describe_hardware(found)[2][1] == (
+    assert describe_hardware(found)[2][1] == (
         "RTX 4090, driver 550.1, 1 GB of 24 GB used, 0% load, 61 °C, 250 W, "
         "slowed by power cap, slowed by heat"
     )

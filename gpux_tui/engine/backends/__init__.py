@@ -1,4 +1,4 @@
-"""One module for each runtime. It has `load(spec)`, which gives a Backend, and `describe`."""
+"""One module for each runtime. Its `load(spec)` gives a Backend."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable

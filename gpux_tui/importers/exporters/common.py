@@ -1,13 +1,17 @@
 """What is asked of an exporter, and what a loaded model offers."""
 
+from __future__ import annotations
+
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import onnx
+
+if TYPE_CHECKING:  # ExecuTorch's Python need not have it
+    import onnx
 
 Arrays = dict[str, np.ndarray]
 Sizes = dict[str, int]
@@ -34,12 +38,17 @@ class ExportRequest:
     source: str
     format: str
     model: str
-    data: str | None  # the file for the weights, where they are not kept in the model
-    opset: int | None
+    data: str | None = None  # the file for the weights, where they are not kept in the model
+    opset: int | None = None
     shapes: dict[str, dict[str, Any]] = field(default_factory=dict)
     dims: Sizes = field(default_factory=dict)
     task: str | None = None  # of a transformers checkpoint, as is max_length
     max_length: int | None = None
+    program: str | None = None  # where to save it as a .pt2 too
+    lowers: bool = False  # to ExecuTorch, which the others here are for
+    backend: str | None = None
+    int8: bool = False
+    fixed: bool = False
 
     @property
     def given_names(self) -> set[str]:
@@ -69,6 +78,15 @@ class SourceModel:
     symbols: dict[str, str] = field(default_factory=dict)  # the exporter's names, to ours
     roles: dict[str, str] = field(default_factory=dict)  # of each dimension, such as batch
     cases: list[SizeCase] = field(default_factory=list)  # on real inputs, where it has some
+    module: Any = None  # of an exported program, which is called with its `arguments`
+    arguments: Callable[[Arrays], Any] | None = None
+
+
+def save_cases(folder: Path, cases: Sequence[SizeCase], used: Collection[str]) -> None:
+    for number, case in enumerate(cases):
+        arrays: dict[str, Any] = {f"output:{name}": a for name, a in case.outputs.items()}
+        arrays |= {f"input:{name}": a for name, a in case.inputs.items() if name in used}
+        np.savez(folder / f"case{number}.npz", **arrays)
 
 
 def summary(error: BaseException) -> str:

@@ -4,35 +4,34 @@ import json
 import os
 import traceback
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import onnx
-
 from .cases import run_cases
-from .common import ExportRequest, Refusal, summary
-from .from_decoders import convert_decoder
-from .from_pytorch import load_program, load_torchscript
-from .from_tensorflow import load_keras, load_saved_model
-from .from_transformers import load_transformers
+from .common import ExportRequest, Refusal, SourceModel, save_cases, summary
 from .naming import name_dimensions, name_inputs
+from .to_executorch import lower
 
-LOADERS = {
-    "pt2": load_program,
-    "torchscript": load_torchscript,
-    "savedmodel": load_saved_model,
-    "keras": load_keras,
-    "transformers": load_transformers,
+# Each is imported only when it is needed, since most import onnx.
+_LOADERS = {
+    "pt2": ("from_pytorch", "load_program"),
+    "torchscript": ("from_pytorch", "load_torchscript"),
+    "savedmodel": ("from_tensorflow", "load_saved_model"),
+    "keras": ("from_tensorflow", "load_keras"),
+    "transformers": ("from_transformers", "load_transformers"),
 }
 
 
 def convert(request: ExportRequest, say: Callable[[str], object]) -> dict[str, Any]:
     say("loading the model")
     if request.task == "generate":
+        from .from_decoders import convert_decoder
+
         return convert_decoder(request, say)
+    module, function = _LOADERS[request.format]
     try:
-        loaded = LOADERS[request.format](request)
+        loaded = getattr(import_module(f".{module}", __package__), function)(request)
     except Refusal:
         raise
     except Exception as error:
@@ -42,15 +41,20 @@ def convert(request: ExportRequest, say: Callable[[str], object]) -> dict[str, A
         ) from error
     say(f"running it in {loaded.framework}")
     loaded = name_inputs(loaded, request.given_names, request.dims)
+    return (lower if request.lowers else _write_onnx)(request, loaded, say)
+
+
+def _write_onnx(
+    request: ExportRequest, loaded: SourceModel, say: Callable[[str], object]
+) -> dict[str, Any]:
+    import onnx
+
     cases = loaded.cases or run_cases(loaded, request.dims)
     say("writing ONNX")
     model = loaded.export(cases[0].inputs, cases[0].outputs)
     name_dimensions(model.graph, loaded, cases)
     used = {value.name for value in model.graph.input}  # exporters drop an unused input
-    for number, case in enumerate(cases):
-        arrays: dict[str, Any] = {f"output:{name}": a for name, a in case.outputs.items()}
-        arrays |= {f"input:{name}": a for name, a in case.inputs.items() if name in used}
-        np.savez(request.folder / f"case{number}.npz", **arrays)
+    save_cases(request.folder, cases, used)
     onnx.save(
         model,
         request.model,
@@ -78,7 +82,12 @@ def main(folder: Path) -> None:
         result = convert(request, lambda text: progress.write(text + "\n"))
     except Exception as error:
         traceback.print_exc()
-        remedy = "Try another --opset, or a newer exporter. --verbose shows its log."
+        other = (
+            "--fixed, or --backend portable"
+            if request.lowers
+            else "another --opset, or a newer exporter"
+        )
+        remedy = f"Try {other}. --verbose shows its log."
         explained = (f"The export failed: {summary(error)}.", remedy)
         result = {"error": error.args if isinstance(error, Refusal) else explained}
     (folder / "result.json").write_text(json.dumps(result))

@@ -1,10 +1,10 @@
 """Exported programs and TorchScript."""
 
+from __future__ import annotations
+
 import sys
 from pathlib import Path
-from typing import Any
-
-import onnx
+from typing import TYPE_CHECKING, Any
 
 from .common import (
     FIRST_BATCH,
@@ -21,6 +21,9 @@ from .common import (
     plain_axis_name,
 )
 from .naming import axis_role
+
+if TYPE_CHECKING:  # ExecuTorch's Python need not have it
+    import onnx
 
 
 def torch_outputs(result: Any) -> Arrays:
@@ -100,13 +103,18 @@ def load_program(request: ExportRequest) -> SourceModel:
     if program.example_inputs:
         examples = dict(zip(examples, trees.tree_leaves(program.example_inputs), strict=True))
 
-    def run(feeds: Arrays) -> Arrays:
+    def arguments(feeds: Arrays) -> Any:
         flat = {**examples, **{name: torch.tensor(array) for name, array in feeds.items()}}
-        args, kwargs = trees.tree_unflatten(list(flat.values()), program.call_spec.in_spec)
+        return trees.tree_unflatten(list(flat.values()), program.call_spec.in_spec)
+
+    def run(feeds: Arrays) -> Arrays:
+        args, kwargs = arguments(feeds)
         with torch.no_grad():
             return torch_outputs(module(*args, **kwargs))
 
     def export(_feeds: Arrays, outputs: Arrays) -> onnx.ModelProto:
+        import onnx
+
         for value in filter(torch.is_tensor, traced.values()):
             drop_derived_ranges(value)
         exported = torch.onnx.export(program, dynamo=True, opset_version=request.opset)
@@ -116,6 +124,7 @@ def load_program(request: ExportRequest) -> SourceModel:
 
     names, roles = name_program_symbols(request, values)
     loaded = SourceModel(f"torch {torch.__version__}", {}, run, export, symbols=names, roles=roles)
+    loaded.module, loaded.arguments = module, arguments
     for symbol, bounds in program.range_constraints.items():
         if str(symbol) in names:
             most = int(min(bounds.upper, sys.maxsize))
@@ -170,6 +179,8 @@ def load_torchscript(request: ExportRequest) -> SourceModel:
             return torch_outputs(module(*map(torch.tensor, feeds.values())))
 
     def export(feeds: Arrays, outputs: Arrays) -> onnx.ModelProto:
+        import onnx
+
         tensors = tuple(map(torch.tensor, feeds.values()))
         exportable = module
         if "Dict[" in str(module.forward.schema.returns[0].type):  # which the exporter refuses

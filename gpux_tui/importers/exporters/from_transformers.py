@@ -2,6 +2,7 @@
 
 import inspect
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -109,6 +110,38 @@ def _image_samples(request: ExportRequest) -> list[tuple[Arrays, dict[str, Any]]
     return samples
 
 
+def _answer(model: Any, tensors: dict[str, Any], output: str) -> Any:
+    result = model(**tensors, return_dict=True)[output]
+    return result.flatten(1) if output == "pooler_output" else result
+
+
+def _save_program(
+    request: ExportRequest, model: Any, feeds: Arrays, axes: dict[int, str], output: str
+) -> None:
+    """The model as people run it in PyTorch, which is with its fused attention."""
+    import torch
+
+    dynamic = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
+    if "sequence" in axes.values():
+        longest = min(request.max_length or _LONGEST_CHECKED, _LONGEST_CHECKED)
+        dynamic[1] = torch.export.Dim.DYNAMIC(max=longest)
+
+    def forward(*tensors: Any) -> Any:
+        return _answer(model, dict(zip(feeds, tensors, strict=True)), output)
+
+    # The program's inputs are named after the arguments.
+    names = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in feeds]
+    vars(forward)["__signature__"] = inspect.Signature(names)
+    wrapper = torch.nn.Module()
+    wrapper.model, wrapper.forward = model, forward
+    with suppress(ValueError):  # it has none
+        model.set_attn_implementation("sdpa")
+    tensors, shapes = tuple(map(torch.tensor, feeds.values())), dict.fromkeys(feeds, dynamic)
+    program = torch.export.export(wrapper.eval(), tensors, dynamic_shapes=shapes)
+    torch.export.save(program, request.program)
+    model.set_attn_implementation("eager")
+
+
 def load_transformers(request: ExportRequest) -> SourceModel:
     import torch
     import transformers
@@ -126,14 +159,15 @@ def load_transformers(request: ExportRequest) -> SourceModel:
         axes |= {2: "height", 3: "width"}
 
     def forward(*tensors: Any) -> Any:
-        result = model(**dict(zip(first, tensors, strict=True)), return_dict=True)[output]
-        return result.flatten(1) if output == "pooler_output" else result
+        return _answer(model, dict(zip(first, tensors, strict=True)), output)
 
     def run(feeds: Arrays) -> Arrays:
         with torch.no_grad():
             return {output: forward(*map(torch.tensor, feeds.values())).numpy()}
 
     def export(feeds: Arrays, _outputs: Arrays) -> onnx.ModelProto:
+        if request.program:
+            _save_program(request, model, feeds, axes, output)
         wrapper = torch.nn.Module()
         wrapper.model, wrapper.forward = model, forward
         exported = torch.onnx.export(

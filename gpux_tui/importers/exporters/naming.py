@@ -4,17 +4,21 @@ No format keeps the names that its author gave, or every equality. So a loader n
 after its place (`mask_dim0`), and running the model shows which of them can differ.
 """
 
+from __future__ import annotations
+
 import itertools
 import re
 import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-
-import onnx
+from typing import TYPE_CHECKING
 
 from .cases import first_sizes, run_case
 from .common import WORD, SizeCase, Sizes, SourceModel, plain_axis_name
+
+if TYPE_CHECKING:  # ExecuTorch's Python need not have it
+    import onnx
 
 _MOST_SPLITS = 40  # tried for one group; a decoder has dozens of caches, all of one length
 _PLUS = " + "
@@ -187,6 +191,8 @@ def name_inputs(loaded: SourceModel, given: Collection[str], chosen: Sizes) -> S
 
 def name_dimensions(graph: onnx.GraphProto, loaded: SourceModel, cases: list[SizeCase]) -> None:
     """Put our names in place of an exporter's, such as s31 and unk__6."""
+    import onnx
+
     names = dict(loaded.symbols)
     inputs = [value for value in graph.input if value.name in loaded.inputs]
     for value in inputs:

@@ -1,13 +1,16 @@
 """The machine, each provider's state, and environments."""
 
+from dataclasses import replace
 from functools import partial
 
 from rich.text import Text
 from textual.app import ComposeResult
 
 from gpux_tui.base.errors import explain
+from gpux_tui.base.text import format_size
+from gpux_tui.engine.machine.hardware import Hardware, read_hardware
 from gpux_tui.providers.catalogue import PROVIDERS
-from gpux_tui.providers.installer import NewEnvironment, add_environment
+from gpux_tui.providers.installer import NewEnvironment, NoRuntime, add_environment
 from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import split_targets
 from gpux_tui.ui.bars import safe
@@ -16,8 +19,8 @@ from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import ProbeRequested
 from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.tasks import Tasks
+from gpux_tui.workers.descriptions import describe_hardware, summarise_hardware
 from gpux_tui.workers.environments import check_name, remove_environment
-from gpux_tui.workers.hardware import Hardware, describe_hardware, read_hardware
 from gpux_widgets.lines import TextView
 from gpux_widgets.table import Cells, Column, LongTable
 
@@ -59,6 +62,7 @@ class HardwarePane(Pane):
         self.first = self.table = LongTable("Providers", "Running a test model on each provider…")
         self.states: list[ProviderState] = []
         self.state_view = TextView(title="Selected", id="state")
+        self._has_asked = False
 
     def compose(self) -> ComposeResult:
         yield from (self.machine_view, self.table, self.state_view)
@@ -69,6 +73,14 @@ class HardwarePane(Pane):
     def on_show(self) -> None:
         self._read()
         self._timer.resume()
+        self._probe_thoroughly()
+
+    def _probe_thoroughly(self) -> None:
+        """Once, and only when this pane is looked at, since it connects to other machines."""
+        machine = self.state.machine
+        if machine and machine.is_quick and self.has_class("-shown") and not self._has_asked:
+            self._has_asked = True
+            self.send(ProbeRequested(thorough=True))
 
     def on_hide(self) -> None:
         self._timer.pause()
@@ -82,6 +94,10 @@ class HardwarePane(Pane):
             Text.assemble((f"{label:8}", "bold"), safe(text))
             for label, text in describe_hardware(hardware)
         ]
+        for host, found in self.state.machine.hosts.items() if self.state.machine else ():
+            memory = found and f", {format_size(found.memory_bytes)}"
+            about = f"{summarise_hardware(found)}{memory}" if found else "not reached"
+            lines.append(Text.assemble(("ssh     ", "bold"), safe(f"{host}: {about}")))
         width = max(self.machine_view.size.width - 1, 20)
         self.machine_view.styles.height = 2 + min(
             sum(1 + line.cell_len // width for line in lines), 10
@@ -105,10 +121,13 @@ class HardwarePane(Pane):
             )
         self.table.show_rows(_COLUMNS, rows)
         self.on_long_table_highlighted()
+        self._probe_thoroughly()
 
     def on_long_table_highlighted(self) -> None:
         if (state := self._selected) and self.state.machine:
-            self.state_view.border_title = safe(PROVIDERS[state.name].title)
+            self.state_view.border_title = safe(
+                PROVIDERS[state.name].title + (f" on {state.host}" if state.host else "")
+            )
             fix = (
                 [Text.assemble(("Fix: ", "bold"), safe(state.fix), ("  (a)", "dim"))]
                 if state.fix
@@ -124,7 +143,7 @@ class HardwarePane(Pane):
             self.table.show_message("The probe failed. Press r to try again.")
 
     def action_probe(self) -> None:
-        self.send(ProbeRequested(refresh=True))
+        self.send(ProbeRequested(refresh=True, thorough=True))
 
     def action_add(self) -> None:
         state = self._selected
@@ -139,11 +158,12 @@ class HardwarePane(Pane):
             Field("Packages", hint="optional, such as onnxruntime==1.22"),
             Field("Variables", hint="optional, NAME=VALUE"),
             Field("Custom-operator libraries", hint="optional"),
+            Field("On another machine, through ssh", hint="optional, user@host"),
         )
         self.ask(form, self._confirm_add)
 
     def _confirm_add(self, values: list[str]) -> None:
-        name, python, packages, variables, libraries = values
+        name, python, packages, variables, libraries, ssh = values
         check_name(name)
         new = NewEnvironment(
             name,
@@ -152,38 +172,46 @@ class HardwarePane(Pane):
             _words(variables),
             _words(libraries),
             replace=True,
+            ssh=ssh or None,
         )
 
-        def add(_: object = None) -> None:
-            self.work(
-                "environment",
-                partial(add_environment, new),
-                partial(self._changed, f"Added {name}."),
-                f"Adding {name}",
-            )
-
         if self.state.machine and any(report.env == name for report in self.state.machine.reports):
-            self.ask(Notice("Replace it?", [f"The environment {name} exists."], ["Replace"]), add)
+            self.ask(
+                Notice("Replace it?", [f"The environment {name} exists."], ["Replace"]),
+                lambda _: self._add(new),
+            )
         else:
-            add()
+            self._add(new)
+
+    def _add(self, new: NewEnvironment) -> None:
+        def failed(error: Exception) -> None:
+            if not isinstance(error, NoRuntime):
+                self.fail(error)
+                return
+            offer = Notice("Build an environment there?", [error.cause], ["Build"])
+            self.ask(offer, lambda _: self._add(replace(new, install=True)))
+
+        done = partial(self._changed, f"Added {new.name}.")
+        work = partial(add_environment, new)
+        self.tasks.start("environment", work, done, failed, f"Adding {new.name}")
 
     def _changed(self, message: str, _: object) -> None:
         self.tell(message, "success")
-        self.send(ProbeRequested())
+        self.send(ProbeRequested(thorough=True))
 
     def action_remove(self) -> None:
         def confirm(name: str) -> None:
             check_name(name)
             notice = Notice(
                 f"Remove {name}?",
-                ["Its files are deleted only if they were installed from here."],
+                ["What gpux-tui installed or copied for it is deleted."],
                 ["Remove"],
             )
             done = partial(self._changed, f"Removed {name}.")
             self.ask(
                 notice,
                 lambda _: self.work(
-                    "environment", lambda _: remove_environment(name), done, "Removing"
+                    "environment", partial(remove_environment, name), done, "Removing"
                 ),
             )
 

@@ -13,6 +13,7 @@ from textual.widget import Widget
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.project.project import Project
+from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.ui.bars import safe, tone
 from gpux_tui.ui.dialogs import TargetForm
@@ -103,6 +104,12 @@ class Pane(Vertical):
             )
             known += map(str, machine.ready_targets())
             known += (f"{s.name}@{s.env}" for s in others if s.runtime)
+            for state in machine.states:  # the other runtimes, where the model has a file for one
+                suffix, project = PROVIDERS[state.name].suffix, self.state.project
+                is_usual = state.status == "ready" and state == machine.state_of(state.name)
+                is_other = is_usual and project and not PROVIDERS[state.name].runs_onnx
+                if is_other and project and project.model.path.with_suffix(suffix).exists():
+                    known.append(state.name)
         self.ask(TargetForm(known, chosen), choose)
 
     def work(

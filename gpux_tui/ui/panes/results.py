@@ -17,6 +17,7 @@ from gpux_widgets.table import Cells, Column, LongTable
 
 # Each figure's width, and how readily it gives way on a narrow screen.
 _FIGURES = {
+    "host": (14, 1),
     "p50": (7, 0),
     "p95": (7, 1),
     "p99": (7, 2),

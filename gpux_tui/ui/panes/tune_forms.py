@@ -99,12 +99,13 @@ def options_form(options: TuneOptions) -> Form:
         ),
         Field("Goal: latency, throughput or size", options.goal),
         Field("Seconds", f"{options.budget or ''}", "the config's, or 90 (300 to generate)"),
+        Field("One environment, such as another machine", options.env or "", "all that are here"),
     )
 
 
 def with_options(options: TuneOptions, values: list[str]) -> TuneOptions:
     """A cosine or inputs take the place of data that was set before."""
-    cosine, dims, inputs, calibration, goal, budget = values
+    cosine, dims, inputs, calibration, goal, budget, env = values
     chosen = replace(
         options,
         dims=parse_single_dims(dims.split()),
@@ -113,6 +114,7 @@ def with_options(options: TuneOptions, values: list[str]) -> TuneOptions:
         calibration=calibration or None,
         budget=read_number(budget, "The budget"),
         goal=goal or "latency",
+        env=env or None,
     )
     return (
         replace(chosen, request=DataRequest(), limits=Limits())

@@ -11,7 +11,7 @@ import threading
 from functools import cache
 from typing import Any
 
-_RELATED_PACKAGES = ("onnxruntime", "nvidia-", "tensorrt", "openvino")
+_RELATED_PACKAGES = ("onnxruntime", "nvidia-", "tensorrt", "openvino", "torch", "executorch")
 _registering = threading.Lock()  # `cache` alone lets threads that call at once all run
 
 

@@ -8,10 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import psutil
-
-from gpux_tui.base.text import format_size
-from gpux_tui.workers.gpus import Gpu, read_gpus
+from .gpus import Gpu, read_gpus
 
 _CGROUP = Path("/sys/fs/cgroup")
 _FEATURES = {
@@ -56,11 +53,18 @@ def host_cores() -> int:
     return os.cpu_count() or 1
 
 
+def _allowed_cores() -> int:
+    if sys.platform == "linux":
+        return len(os.sched_getaffinity(0))
+    import psutil
+
+    process = psutil.Process()
+    return len(process.cpu_affinity() or []) if hasattr(process, "cpu_affinity") else 0
+
+
 def usable_cores() -> int:
     """The host's cores, less what affinity or a container's quota takes away."""
-    process = psutil.Process()
-    cores = len(process.cpu_affinity() or []) if hasattr(process, "cpu_affinity") else 0
-    cores = cores or host_cores()
+    cores = _allowed_cores() or host_cores()
     quota = system_words(_CGROUP / "cpu.max") or [
         *system_words(_CGROUP / "cpu/cpu.cfs_quota_us"),
         *system_words(_CGROUP / "cpu/cpu.cfs_period_us"),
@@ -70,10 +74,26 @@ def usable_cores() -> int:
     return cores
 
 
+def kilobytes_in(path: Path, field: str) -> int | None:
+    """A line such as `MemTotal: 8 kB` of a file in /proc, in bytes."""
+    words = system_words(path)
+    return int(words[words.index(f"{field}:") + 1]) * 1024 if f"{field}:" in words else None
+
+
+def _system_memory() -> tuple[int, int]:
+    """In all, and available."""
+    if sys.platform == "linux":
+        total, free = (kilobytes_in(Path("/proc/meminfo"), n) for n in ("MemTotal", "MemAvailable"))
+        return total or 0, free or 0
+    import psutil
+
+    return psutil.virtual_memory()[:2]
+
+
 def total_memory() -> int:
     files = (_CGROUP / "memory.max", _CGROUP / "memory/memory.limit_in_bytes")
     caps = [int(word) for file in files for word in system_words(file) if word.isdigit()]
-    return min([psutil.virtual_memory().total, *caps])
+    return min([_system_memory()[0], *caps])
 
 
 def _identify() -> tuple[str, set[str]]:
@@ -99,7 +119,7 @@ def read_processor() -> Processor:
 
 def read_hardware() -> Hardware:
     total = total_memory()
-    available = min(total, psutil.virtual_memory().available)
+    available = min(total, _system_memory()[1])
     system = f"{platform.system()} {platform.release()}"
     return Hardware(system, read_processor(), total, available, read_gpus())
 
@@ -110,30 +130,3 @@ def throttle_count() -> int:
     words = system_words(_CGROUP / "cpu.stat")
     quota = dict(zip(words[::2], words[1::2], strict=False)).get("nr_throttled", "0")
     return sum(map(int, [*heat, quota]))
-
-
-def _describe_gpu(gpu: Gpu) -> str:
-    readings = {"% load": gpu.load_percent, " °C": gpu.temperature_c, " W": gpu.power_w}
-    parts = [gpu.name]
-    if gpu.driver:
-        parts.append(f"driver {gpu.driver}")
-    elif sys.platform != "darwin":  # which has its drivers built in, and names none
-        parts.append("no driver")
-    if gpu.memory_bytes:
-        parts.append(
-            f"{format_size(gpu.memory_used_bytes)} of {format_size(gpu.memory_bytes)} used"
-        )
-    parts += [f"{value:.0f}{unit}" for unit, value in readings.items() if value is not None]
-    return ", ".join([*parts, *(f"slowed by {reason}" for reason in gpu.throttled_by)])
-
-
-def describe_hardware(hardware: Hardware) -> list[tuple[str, str]]:
-    cpu = hardware.cpu
-    features = " ".join(cpu.features) or "no wide vector instructions"
-    free, total = format_size(hardware.memory_available_bytes), format_size(hardware.memory_bytes)
-    gpus = [_describe_gpu(gpu) for gpu in hardware.gpus] or ["none found"]
-    return [
-        ("CPU", f"{cpu.model}, {cpu.usable_cores} of {cpu.host_cores} cores usable, {features}"),
-        ("Memory", f"{free} free of {total}"),
-        *(("GPU", text) for text in gpus),
-    ]
