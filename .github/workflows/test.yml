@@ -21,7 +21,7 @@ jobs:
           python-version: "3.11"
       - run: |
           sudo apt-get update
-          sudo apt-get install -y libvulkan1 mesa-vulkan-drivers
+          sudo apt-get install -y libvulkan1 mesa-vulkan-drivers openssh-server
           cp /usr/share/vulkan/icd.d/lvp_icd*.json "$GPUX_TEST_VULKAN_ICD"
       - run: bash .ci/run
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from gpux_tui.engine.machine.hardware import Processor, read_processor
+from gpux_tui.engine.machine.hardware import Processor
 from gpux_tui.model.cost import measure_cost
 from gpux_tui.model.reading import Model
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
@@ -123,7 +123,7 @@ def _decoder_forms(traits: Traits, provider: Provider, goal: str) -> tuple[list[
 
 
 def model_candidates(
-    traits: Traits, machine: Machine, options: TuneOptions, cpu: Processor | None = None
+    traits: Traits, machine: Machine, options: TuneOptions, cpu: Processor
 ) -> list[list[Target]]:
     """Two stages. In each, every ready provider's first form, then each one's second, and so on."""
     stages: list[list[tuple[int, Target]]] = [[], []]
@@ -131,7 +131,7 @@ def model_candidates(
         if traits.generates:
             first, later = _decoder_forms(traits, PROVIDERS[state.name], options.goal)
         elif state.name == "cpu":
-            first, later = _cpu_forms(traits, options.goal, cpu or read_processor())
+            first, later = _cpu_forms(traits, options.goal, cpu)
         else:
             first, later = _other_forms(traits, PROVIDERS[state.name], options.goal)
         first = [{}, *first, *_variants("fixed") * options.fixed]
@@ -158,10 +158,10 @@ def kind_of(target: Target) -> object:
 
 
 def setting_candidates(
-    leader: Target, traits: Traits, options: TuneOptions, cpu: Processor | None = None
+    leader: Target, traits: Traits, options: TuneOptions, cpu: Processor
 ) -> Iterator[Target]:
     """A leader with other options, threads and streams."""
-    provider, cores = PROVIDERS[leader.provider], (cpu or read_processor()).usable_cores
+    provider, cores = PROVIDERS[leader.provider], cpu.usable_cores
     has_layer_norm = "LayerNormalization" in traits.ops or {"ReduceMean", "Sqrt"} <= {*traits.ops}
     if provider.name == "cpu" and has_layer_norm:
         yield replace(leader, options=NO_SKIP_LAYER_NORM)

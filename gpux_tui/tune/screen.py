@@ -9,7 +9,7 @@ from gpux_tui.data.grades import Grade
 from gpux_tui.data.parity import Parity
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import Target
+from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.providers.translation import emulated_precision
 from gpux_tui.running.exam import Exam
 from gpux_tui.running.explanations import explained
@@ -19,7 +19,7 @@ from gpux_tui.tune.evidence import Evidence
 from gpux_tui.tune.memo import Look
 from gpux_tui.tune.memory import Allowance
 from gpux_tui.tune.result import Candidate
-from gpux_tui.workers.hosts import Host
+from gpux_tui.workers.hosts import LOCAL, Host
 
 _LEAST_SECONDS, _MOST_SECONDS = 0.25, 1.0  # of measuring, for each side
 _SHARE = 0.004  # of the budget
@@ -51,8 +51,8 @@ class Screen:
         budget: float,
         guard: ModelGuard,
         job: Job,
-        baseline: Target,
-        host: Host,
+        baseline: Target = CPU_TARGET,
+        host: Host = LOCAL,
     ) -> None:
         self._baseline = baseline
         self._project, self._timed, self._guard, self._job = project, evidence.timed, guard, job

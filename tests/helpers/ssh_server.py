@@ -77,6 +77,8 @@ class SshServer:
         )
 
     def close(self):
+        if self.process.returncode is not None:
+            return
         for each in (*self.sessions(), *self.ours()):
             with contextlib.suppress(psutil.Error):
                 each.kill()

@@ -164,7 +164,7 @@ def test_only_folders_that_we_built_are_deleted(home, tmp_path):
         ("add openvion", 'Did you mean "openvino"'),
         ("add x --python nowhere", "no file nowhere"),
         ("add x --python notes.txt", "cannot run ONNX Runtime"),
-        ("add x --python notes.txt --package numpy", "Leave out --package"),
+        ("add x --python notes.txt --package numpy", "Leave out --python"),
         ("add cpu --var A", "NAME=VALUE"),
         ("add cpu --library ops.so", "no file"),
         ("remove nothing", "no environment"),

@@ -28,14 +28,14 @@ from gpux_tui.variants.recipes import Layer, Ranking
 
 
 @pytest.fixture
-def stages(monkeypatch):
+def stages():
     def tried(folder, names=("cpu",), calibration=None, features=("VNNI",), **options):
-        monkeypatch.setattr(
-            candidates, "read_processor", lambda: Processor("", "x86_64", 2, 2, features)
-        )
+        cpu = Processor("", "x86_64", 2, 2, features)
         states = [ProviderState(name=n, env="default", status="ready", reason="") for n in names]
         traits = Traits.of(opened(folder).model.with_dims({}), calibration)
-        found = candidates.model_candidates(traits, Machine([], states), TuneOptions(**options))
+        found = candidates.model_candidates(
+            traits, Machine([], states), TuneOptions(**options), cpu
+        )
         return [list(map(str, stage)) for stage in found]
 
     return tried
@@ -61,12 +61,14 @@ def test_a_convolutional_net_gets_static_int8_first_and_no_dynamic_one(stages):
     assert set(later) - set(first) == {"cpu:variant=int8-percentile,data=d"}
 
 
-def test_settings_follow_the_goal(monkeypatch):
-    monkeypatch.setattr(candidates, "usable_cores", lambda: 4)
+def test_settings_follow_the_goal():
+    cpu = Processor("", "x86_64", 4, 4, ())
 
     def tried(leader, ops=(), **options):
         traits = Traits(dict.fromkeys(ops, 1), 0, 1, None)
-        found = candidates.setting_candidates(parse_target(leader), traits, TuneOptions(**options))
+        found = candidates.setting_candidates(
+            parse_target(leader), traits, TuneOptions(**options), cpu
+        )
         return list(map(str, found))
 
     assert tried("cpu") == ["cpu:threads=2", "cpu:threads=1"]

@@ -34,7 +34,7 @@ BRIEFLY = ("--runs", 6, "--warmup", 1, "--json")
 @pytest.fixture
 def numpy_runtime(monkeypatch, tmp_path):
     Path("scaling.py").write_text(BACKEND)
-    provider = catalogue.Provider("numpy", "NumPy", "numpy", backend="scaling")
+    provider = catalogue.Provider("numpy", "NumPy", "numpy", backend="scaling", suffix=".npy")
     monkeypatch.setitem(catalogue.PROVIDERS, "numpy", provider)
     monkeypatch.setitem(catalogue._SPELLINGS, "numpy", provider)
     there = default_environment().model_copy(update={"variables": {"PYTHONPATH": str(tmp_path)}})

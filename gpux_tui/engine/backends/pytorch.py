@@ -3,6 +3,7 @@
 import importlib
 import io
 import re
+import zipfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -16,21 +17,18 @@ _AUTOCAST = {"fp16": "float16", "bf16": "bfloat16"}
 _WITH_WEIGHTS = ("linear", "conv1d", "conv2d", "conv3d")
 _RUN = "gpux_run"
 # A program that returns one of transformers' output classes loads only once that is imported.
-_UNKNOWN_OUTPUT = re.compile(r"Deserializing (transformers\.[\w.]+)\.\w+ in pytree")
+_OUTPUT_MODULE = re.compile(rb'"type\\": \\"(transformers\.[\w.]+)\.\w+')
 
 
 def _read_program(path: str) -> Any:
     import torch
 
+    with zipfile.ZipFile(path) as archive:
+        graphs = [archive.read(name) for name in archive.namelist() if name.endswith("/model.json")]
+    for module in _OUTPUT_MODULE.findall(b"".join(graphs)):
+        importlib.import_module(module.decode())
     with Path(path).open("rb") as file:  # by path, only the suffix .pt2 is taken
-        try:
-            return torch.export.load(file)
-        except NotImplementedError as error:
-            if not (unknown := _UNKNOWN_OUTPUT.search(str(error))):
-                raise
-            importlib.import_module(unknown[1])
-            file.seek(0)
-            return torch.export.load(file)
+        return torch.export.load(file)
 
 
 def _prepare_for_autocast(module: Any, dtype: Any) -> None:
@@ -123,7 +121,11 @@ class TorchProgram(Program):
         return list(filter(self._torch.is_tensor, self._torch.utils._pytree.tree_leaves(result)))
 
     def _run(self, feeds: dict[str, Any]) -> dict[str, Any]:
-        result = self._call(*self._to_device(self._arrays(feeds)))
+        try:
+            result = self._call(*self._to_device(self._arrays(feeds)))
+        except AssertionError as error:  # of the guards on its shapes
+            cause = f"{self.spec.title} was not exported for these sizes. {error}."
+            raise Explained(cause, "Use sizes in its range, or export it again.") from error
         tensors = self._tensors(result)
         widens = "precision" in self.spec.options
         outputs = [
