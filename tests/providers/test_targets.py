@@ -123,7 +123,9 @@ def test_our_keys_become_the_providers_options(text):
 
 
 def test_every_provider_has_a_translation_above():
-    assert [text.partition(":")[0] for text in TRANSLATIONS] == [p.name for p in CATALOGUE]
+    assert [text.partition(":")[0] for text in TRANSLATIONS] == [
+        p.name for p in CATALOGUE if p.runs_onnx
+    ]
 
 
 def test_openvinos_precision_joins_the_users_load_config():

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import psutil
 import pytest
 import yaml
 from runnable_models import opened
@@ -135,8 +134,7 @@ def test_the_limit_is_saved_though_the_config_stays():
 
 
 def test_a_variant_that_would_not_fit_in_memory_is_not_made(only, monkeypatch, home):
-    scarce = psutil.virtual_memory()._replace(available=2**20)
-    monkeypatch.setattr(psutil, "virtual_memory", lambda: scarce)
+    monkeypatch.setattr("gpux_tui.engine.machine.hardware._system_memory", lambda: (2**34, 2**20))
     only(NARROW)
     found = search(ruined_classifier(), TuneOptions(request=DATA), Job())
     assert "of memory, and 1 MB is free" in found.candidates[1].reason
