@@ -2,7 +2,7 @@
 # requires-python = ">=3.11"
 # dependencies = ["numpy", "onnx>=1.17", "pillow", "scikit-learn", "torch>=2.6,<2.14"]
 # ///
-"""Make the sample models, their configs and examples, and the digits that the tests use.
+"""Make the sample models and their examples, and the digits that the tests use.
 
 Run it with: uv run --script scripts/make_samples.py
 """
@@ -27,73 +27,6 @@ FULL_INK = 16  # the data set counts the inked pixels in each 4×4 block
 EPOCHS = 40
 CALIBRATION_IMAGES = 200
 HIDDEN, HEADS, LAYERS, VOCABULARY, POSITIONS = 96, 4, 2, 512, 256
-
-DIGITS_CONFIG = """\
-# A small convolutional network that reads one handwritten digit.
-# Try: gpux predict digits example.png
-name: digits
-version: 1.0.0
-description: Reads a handwritten digit from an 8x8 image
-task: classify
-
-model:
-  source: ./model.onnx  # relative to this file
-
-inputs:
-  image:  # one grey channel, from 0 (paper) to 1 (ink)
-    type: float32
-    shape: [batch, 1, 8, 8]
-
-outputs:
-  logits:
-    type: float32
-    shape: [batch, 10]
-    labels: ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"]
-
-runtime:
-  gpu:
-    backend: auto  # auto takes the first ready provider; see: gpux providers
-
-preprocessing:
-  resize: [8, 8]  # width and height, for image files
-
-evaluation:  # what "right" means; try: gpux eval digits -t cpu -t cpu:variant=int8
-  data: ./digits.csv
-  max_drop: 1%  # one point of accuracy
-"""
-
-ENCODER_CONFIG = """\
-# A two-layer BERT-style encoder. Its weights are random, so the embedding means nothing.
-# Try: gpux bench encoder --dim sequence=16,64,256
-name: encoder
-version: 1.0.0
-description: A small transformer encoder with random weights
-
-model:
-  source: ./model.onnx  # relative to this file
-
-inputs:
-  input_ids:  # below 512, and at most 256 to a sequence
-    type: int64
-    shape: [batch, sequence]
-  attention_mask:  # 1 for a token, 0 for padding
-    type: int64
-    shape: [batch, sequence]
-
-outputs:
-  embedding:  # the mean over the tokens that are not padding
-    type: float32
-    shape: [batch, 96]
-
-runtime:
-  gpu:
-    backend: auto  # auto takes the first ready provider; see: gpux providers
-
-benchmark:
-  dims:  # sizes for the dynamic dimensions
-    batch: 1
-    sequence: 64
-"""
 
 
 def named(**layers: nn.Module) -> nn.Sequential:
@@ -287,7 +220,6 @@ def make_digits() -> None:
 
     examples = {"image": as_batch(seven)}
     folder = export(network, "digits", examples, {"logits": ["batch", 10]}, {0: "batch"})
-    (folder / "gpux.yml").write_text(DIGITS_CONFIG)
     as_picture(seven).save(folder / "example.png", optimize=True)
     header = [*(f"pixel_{row}_{column}" for row in range(8) for column in range(8)), "label"]
     table = np.column_stack([held_out.reshape(-1, 64) / FULL_INK, labels])
@@ -311,8 +243,7 @@ def make_encoder() -> None:
         "attention_mask": attention_mask,
     }
     outputs: dict[str, list[str | int]] = {"embedding": ["batch", HIDDEN]}
-    folder = export(encoder, "encoder", examples, outputs, {0: "batch", 1: "sequence"})
-    (folder / "gpux.yml").write_text(ENCODER_CONFIG)
+    export(encoder, "encoder", examples, outputs, {0: "batch", 1: "sequence"})
 
 
 if __name__ == "__main__":

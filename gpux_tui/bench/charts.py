@@ -3,6 +3,8 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from gpux_tui.base.text import format_count, format_ms, printable
 from gpux_tui.bench.results import Result, Row
 from gpux_tui.bench.statistics import cost
@@ -21,12 +23,28 @@ def _wide(values: Sequence[float]) -> bool:
     return bool(values) and max(values) > 8 * min(values)
 
 
+def _percentiles(*figures: float | None) -> list[tuple[str, float]]:
+    return [(name, ms) for name, ms in zip(("p50", "p99"), figures, strict=True) if ms]
+
+
 def latency_chart(rows: Styled, log: bool | None = None) -> Chart:
     """With `log` unset, the scale is logarithmic when the targets are far apart."""
     log = _wide([row.median_ms for row, _, _ in rows if row.median_ms]) if log is None else log
-    return histogram(
-        "Latency", [(name, style, row.samples_ms()) for row, name, style in rows], format_ms, log
-    )
+    samples = [(name, style, row.samples_ms()) for row, name, style in rows]
+    marks = {style: _percentiles(row.median_ms, row.p99_ms) for row, _, style in rows}
+    return histogram("Latency", samples, format_ms, log, marks)
+
+
+def warmup_histogram(rows: Styled) -> Chart:
+    """Of every round's first run and warm-up."""
+
+    def times(row: Row) -> np.ndarray:
+        warm = [sample / 1e6 for process in row.processes for sample in process.warmup_ns]
+        return np.array([*(process.first_run_ms for process in row.processes), *warm])
+
+    samples = [(name, style, times(row)) for row, name, style in rows]
+    log = _wide([row.median_ms for row, _, _ in rows if row.median_ms])
+    return histogram("Warm-up latency", samples, format_ms, log)
 
 
 def warmup_chart(rows: Styled) -> Chart:
@@ -52,16 +70,19 @@ def _token_charts(rows: Styled, log: bool | None) -> list[Chart]:
     ]
     gaps = [(name, style, each[:, 1:].ravel()) for name, style, each in times]
     usual = [row.between_tokens_p50_ms for row, _, _ in rows if row.between_tokens_p50_ms]
+    marks = {s: _percentiles(r.between_tokens_p50_ms, r.between_tokens_p99_ms) for r, _, s in rows}
+    log = _wide(usual) if log is None else log
     return [
+        histogram("Time between tokens", gaps, format_ms, log, marks),
         Chart("Time to first token, by run", firsts, "line", format_count, format_ms, whole_x=True),
-        histogram("Time between tokens", gaps, format_ms, _wide(usual) if log is None else log),
     ]
 
 
 def distribution_charts(result: Result | None, rows: Styled, log: bool | None) -> list[Chart]:
+    """The main one comes first."""
     if result and result.generates:
         return _token_charts(rows, log)
-    return [warmup_chart(rows), latency_chart(rows, log)]
+    return [latency_chart(rows, log), warmup_chart(rows), warmup_histogram(rows)]
 
 
 def timeline_chart(rows: Styled) -> Chart:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from gpux_tui.base.text import UNKNOWN, format_count, format_dims, format_ms
 from gpux_tui.bench.results import Result, Row
-from gpux_tui.bench.statistics import check_goal, cost_ms, noise_between
+from gpux_tui.bench.statistics import WIDEST_TIE, check_goal, cost_ms, noise_between
 
 _ROW_CONDITIONS = ("dims", "provider", "env", "host", "hardware", "runtime", "options")
 Outcome = Literal["faster", "slower", "tie", "failed", "fixed", "still failing"]
@@ -38,7 +38,9 @@ class Change:
         differs = ", and now differs" if self.now_differs else ""
         if self.change_percent is None:
             return self.verdict
-        return f"{self.change_percent:+.1f}% ±{self.noise_percent:.0f}% {self.verdict}{differs}"
+        is_noisy = self.verdict == "tie" and (self.noise_percent or 0) > 100 * (WIDEST_TIE - 1)
+        word = "too noisy" if is_noisy else self.verdict
+        return f"{self.change_percent:+.1f}% ±{self.noise_percent:.0f}% {word}{differs}"
 
     def fails(self, slower_percent: float) -> bool:
         too_slow = self.verdict == "slower" and (self.change_percent or 0) > slower_percent

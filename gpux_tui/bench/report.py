@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from gpux_tui.base.percentiles import has_enough
 from gpux_tui.base.text import UNKNOWN, format_count, format_ms, format_rate, format_size, plural
 from gpux_tui.bench.results import DeviceUse, Result, Row
+from gpux_tui.bench.statistics import is_noisy
 from gpux_tui.data.parity import Parity
 from gpux_tui.running.placement import cpu_ops_text
 
@@ -15,6 +16,10 @@ _PARITY_WORDS = {
 }
 
 
+def _ratio(speedup: float) -> str:
+    return f"{speedup:.2f}" if speedup >= 0.1 else f"{speedup:.2g}"
+
+
 def verdict_text(row: Row) -> str:
     if row.incomplete:
         return "incomplete"
@@ -22,12 +27,16 @@ def verdict_text(row: Row) -> str:
         return "failed"
     if row.speedup is None or row.verdict == "baseline":
         return row.verdict or ("waiting" if row.status == "running" else UNKNOWN)
-    ratio = f"{row.speedup:.2f}×" if row.speedup >= 0.1 else f"{row.speedup:.2g}×"
     if row.interval is None or row.status == "running":
-        return f"{ratio} {'so far' if row.status == 'running' else 'too little'}"
-    # The interval is seldom symmetric, and its side towards 1 is the one that the verdict rests on.
-    margin = abs(row.speedup - row.interval[row.speedup < 1])
-    return f"{ratio} ±{max(margin, 0.01):.2f} {row.verdict}".replace("±0.", "±.")
+        word = "so far" if row.status == "running" else "too few samples"
+    else:
+        word = "too noisy" if is_noisy(row) else str(row.verdict)
+    return f"{_ratio(row.speedup)}× {word}"
+
+
+def _interval_text(row: Row) -> str:
+    is_final = row.interval and row.status != "running"
+    return "{}–{}".format(*map(_ratio, row.interval)) if row.interval and is_final else ""
 
 
 def _outputs_text(row: Row) -> str:
@@ -60,6 +69,7 @@ COLUMNS: dict[str, Callable[[Row], str]] = {
     "tokens/s": lambda row: format_count(row.tokens_per_second),
     "gap p99": lambda row: format_ms(row.between_tokens_p99_ms),
     "speed-up": verdict_text,
+    "interval": _interval_text,
     "outputs": _outputs_text,
     "KL": _kl_text,
     "nodes": lambda row: UNKNOWN if row.node_share is None else f"{int(100 * row.node_share)}%",
@@ -69,6 +79,7 @@ COLUMNS: dict[str, Callable[[Row], str]] = {
 }
 
 
+_SPELLED = {"first": "first run", "nodes": "nodes on this provider"}
 _OF_RUNS = ("p50", "p95", "p99", "runs/s", "first")
 _OF_GENERATIONS = ("TTFT", "prompt/s", "tokens/s", "gap p99", "KL")
 
@@ -101,7 +112,7 @@ def _parity_text(parity: Parity) -> str:
 
 def _parity_lines(parity: Parity) -> list[str]:
     if grade := parity.grade:
-        doubt = "" if grade.sure else ", which are too few to be sure"
+        doubt = "" if grade.sure else " (too few to be sure)"
         return [grade.summary + doubt, *([f"differ: {grade.reason}"] if grade.reason else [])]
     is_unchecked = not parity.compared and parity.status != "nondeterministic"
     lines = [] if parity.status == "reference" or is_unchecked else [_parity_text(parity)]
@@ -129,18 +140,19 @@ def row_details(row: Row) -> list[str]:
         return ["Not measured."] if row.incomplete else []
     where = f"{row.provider} {row.runtime}{f' ({row.ran_on})' * bool(row.ran_on)} in {row.env}"
     where += f" on {row.host} ({row.hardware})" if row.host else ""
-    copies = "without" if row.parsed_target.io == "device" else "with"
-    figures = ("load", "first", "p95", "p99", "runs/s", "memory", "nodes")
+    copies = ", with the tensors kept on the device" * (row.parsed_target.io == "device")
+    usual = ("load", "first", "p95", "p99", "runs/s", "memory", *["nodes"] * bool(row.cpu_nodes))
+    figures = [name for name in usual if COLUMNS[name](row) != UNKNOWN]
     lines = [
-        f"{where}; {row.runs:,} runs {copies} host copies",
-        "  ".join(f"{name} {COLUMNS[name](row)}" for name in figures),
+        f"{where}; {row.runs:,} runs{copies}",
+        "  ".join(f"{_SPELLED.get(name, name)} {COLUMNS[name](row)}" for name in figures),
     ]
     if row.ttft_ms:
         each = f"{plural(row.runs, 'generation')} of {format_ms(row.median_ms)}"
         others = "  ".join(f"{name} {COLUMNS[name](row)}" for name in ("load", "memory", "nodes"))
         lines = [_generation_text(row), f"{where}; {each}; {others}"]
     if row.interval:
-        lines.append("speed-up between {:.3g}× and {:.3g}×".format(*row.interval))
+        lines.append("The speed-up is between {:.3g}× and {:.3g}×.".format(*row.interval))
     if row.parity:
         lines += _parity_lines(row.parity)
     if row.device:
@@ -170,8 +182,10 @@ def conclusion(result: Result) -> str:
         return "No winner: no value was compared. Try a real input."
     if _are_one_target(right):
         if _are_one_target(result.targets):
-            return "One target, so no winner. gpux providers shows how to add others."
-        return f"No winner: {right[0].target} has no rival with the right answer."
+            return "There is no second target, so no winner. Add one with --target."
+        return f"No winner: only {right[0].target} gave the right answer."
     if any(row.verdict is None for row in right):
-        return "No winner: too little was measured."
+        return "No winner: there were too few samples."
+    if any(map(is_noisy, right)):
+        return "No winner: the measurement is too noisy to tell."
     return "No winner: the fastest are too close to call."

@@ -15,6 +15,7 @@ from gpux_tui.bench.results import Process, Row, Slice, Verdict
 from gpux_tui.model.dimensions import PROMPT_TOKENS
 
 LEAST_DIFFERENCE = 0.03
+WIDEST_TIE = 1.1  # an interval that reaches further leaves room for a real difference
 _LEAST_PAIRS = 6
 _LEAST_PROCESSES = 2
 _RESAMPLES = 1000
@@ -28,6 +29,12 @@ class Speedup:
     speedup: float
     interval: tuple[float, float] | None
     verdict: Verdict | None
+
+
+def is_noisy(row: Row) -> bool:
+    """Whether its tie says only that nothing could be told."""
+    low, high = row.interval or (1, 1)
+    return row.verdict == "tie" and max(1 / low, high) > WIDEST_TIE
 
 
 def check_goal(goal: str) -> None:

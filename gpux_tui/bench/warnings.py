@@ -8,7 +8,7 @@ from gpux_tui.base.text import format_ms
 from gpux_tui.bench.meters import LoadMeter
 from gpux_tui.bench.results import Result, Row
 from gpux_tui.bench.scheduler import Scheduler
-from gpux_tui.bench.statistics import cost
+from gpux_tui.bench.statistics import cost, is_noisy
 from gpux_tui.providers.translation import emulated_precision
 from gpux_tui.running.plans import Plan
 
@@ -37,10 +37,13 @@ def _row_notices(row: Row) -> Iterator[tuple[str, str]]:
     name = row.target
     if row.verdict is None:
         remedy = "Raise --budget or --runs."
-        yield "too-little", f"Too little of {name} was measured for a verdict. {remedy}"
+        yield "too-little", f"{name} has too few samples for a verdict. {remedy}"
+    if is_noisy(row):
+        spread = "between {:.2f}× and {:.2f}×".format(*row.interval or ())
+        yield "noisy", f"{name} is too noisy to tell: its speed-up is {spread}. Raise --budget."
     if drift := _drift(row):
         early, late = map(format_ms, drift)
-        remedy = "Speed-ups allow for that, times do not: let the machine settle or raise --warmup."
+        remedy = "The speed-ups still hold. For steadier times, wait or raise --warmup."
         yield "drift", f"{name} drifted from {early} to {late}. {remedy}"
     elif row.processes and not any(process.settled for process in row.processes):
         yield "unsettled", f"The times of {name} did not settle in warm-up. Raise --warmup."
@@ -89,7 +92,7 @@ def warn_of_schedule(result: Result, scheduler: Scheduler) -> None:
 def warn_of_machine(result: Result, load: LoadMeter) -> None:
     where = f" on {load.host.name}" if load.host.name else ""
     if (other_cores := load.other_cores) > _BUSY_SHARE * load.host.hardware().cpu.usable_cores:
-        remedy = "Stop them, and any gpux serve."
+        remedy = "Stop them, and any server that is running."
         result.warn(
             "busy", f"Other programs used {other_cores:.1f} cores{where} meanwhile. {remedy}"
         )

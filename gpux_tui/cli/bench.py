@@ -36,7 +36,7 @@ def show_result(result: Result) -> None:
         ]
         show(table(("", "target", *columns), cells, wrap=("target",)), "")
         if len(result.by_shape) == 1 and any(row.runs for row in rows):
-            show_charts(charts.distribution_charts(result, charts.styled(rows), None))
+            show_charts(charts.distribution_charts(result, charts.styled(rows), None)[:2])
         for row in rows:
             if row.error or row.differs or len(result.by_shape) == 1:
                 show(f"{row.target}: " + "\n    ".join(row_details(row)))

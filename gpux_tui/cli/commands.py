@@ -36,6 +36,15 @@ from gpux_tui.cli import (
 )
 from gpux_tui.cli.terminal import say, settings
 
+JOBS = {
+    "Get a model": ("open", "pull", "convert", "init", "validate"),
+    "Run it": ("predict", "generate", "run"),
+    "Compare providers": ("providers", "env", "bench", "profile", "history", "compare"),
+    "Make it faster or smaller, and keep it right": ("tune", "eval", "why", "record"),
+    "Serve and ship": ("serve", "load", "build", "export"),
+    "Look inside": ("inspect", "extract", "operators", "optimize"),
+    "Other": ("schema", "clean"),
+}
 _GROUP_OPTIONS = ("--help", "--version", "--install-completion", "--show-completion")
 
 
@@ -51,6 +60,18 @@ class _Commands(TyperGroup):
         if not (is_ours or len(words) > 1 or ctx.resilient_parsing):
             args = ["open", *args]
         return super().parse_args(ctx, args)
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for job, names in JOBS.items():
+            with formatter.section(job):
+                helps = ((name, self.commands[name].help or "") for name in names)
+                formatter.write_dl(
+                    [
+                        (name.ljust(width), text.partition(". ")[0].rstrip("."))
+                        for name, text in helps
+                    ]
+                )
 
 
 _shared = typer.Typer(add_completion=False)
@@ -104,35 +125,14 @@ def _root(
 
 app.command("open", cls=_Command)(workbench.open_workbench)
 for _command in (
-    providers.providers,
-    init.init,
-    validate.validate,
-    validate.schema,
-    inspect.inspect,
-    bench.bench,
-    history.history,
-    history.compare,
-    profile.profile,
-    profile.why,
-    extract.extract,
-    extract.operators,
-    extract.optimize,
-    build.build,
-    build.record,
-    run.run,
-    predict.predict,
-    generate.generate,
-    evaluate.evaluate,
-    serve.serve,
-    load.load,
-    export.export,
-    tune.tune,
-    convert.convert,
-    pull.pull,
-    clean.clean,
+    *(providers.providers, init.init, validate.validate, validate.schema, inspect.inspect),
+    *(bench.bench, history.history, history.compare, profile.profile, profile.why),
+    *(extract.extract, extract.operators, extract.optimize, build.build, build.record),
+    *(run.run, predict.predict, generate.generate, evaluate.evaluate, serve.serve, load.load),
+    *(export.export, tune.tune, convert.convert, pull.pull, clean.clean),
 ):
     app.command("eval" if _command is evaluate.evaluate else None, cls=_Command)(_command)
-_env = typer.Typer(help="Manage the Pythons that hold other ONNX Runtime wheels.")
+_env = typer.Typer(help="Add, list or remove environments: other runtimes and machines.")
 _env.command(cls=_Command)(env.add)
 _env.command("list", cls=_Command)(env.list_all)
 _env.command(cls=_Command)(env.remove)

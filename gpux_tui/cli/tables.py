@@ -41,10 +41,11 @@ def show_charts(charts: Sequence[Chart]) -> None:
     """Side by side, on a terminal only."""
     if not charts or not console().is_terminal:
         return
-    width = console().width // len(charts) - 2
+    parts = [2 if chart.kind == "bars" else 1 for chart in charts]
     grid = Table.grid(padding=(0, 2))
     cells = []
-    for chart in charts:
+    for chart, part in zip(charts, parts, strict=True):
+        width = console().width * part // sum(parts) - 2
         grid.add_column(width=width, no_wrap=True)
         title = Text.assemble((chart.title, "bold"), " ", (chart.note, "dim"))
         cells.append(Group(title, *draw(chart, width, _CHART_HEIGHT)))

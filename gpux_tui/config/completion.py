@@ -53,6 +53,21 @@ def _place(lines: Sequence[str], row: int, text: str) -> tuple[list[str], str | 
     return _parents(lines, row, line.indent, line.dashed), line.key, line.rest
 
 
+def _keys_beside(lines: Sequence[str], row: int) -> set[str | None]:
+    """Those that the other lines of this line's section have."""
+    own, found = _split(lines[row]), set[str | None]()
+    indent = own.indent + 2 * own.dashed
+    for step in (1,) if own.dashed else (-1, 1):
+        others = lines[:row][::-1] if step < 0 else lines[row + 1 :]
+        for line in (_split(text) for text in others if text.strip()[:1] not in ("", "#")):
+            starts_entry = step < 0 and line.dashed and line.indent + 2 == indent
+            if starts_entry or (line.indent == indent and not line.dashed):
+                found.add(line.key)
+            if line.indent < indent:
+                break
+    return found
+
+
 def help_at(lines: Sequence[str], row: int) -> str:
     parents, key, _ = _place(lines, row, lines[row])
     path = [*parents, key] if key else parents
@@ -111,6 +126,10 @@ def completions_at(
             (name, (schema_at([*parents, name]) or {}).get("description", "")) for name in keys
         ]
         colon = "" if lines[row][column:].startswith(":") else ": "
-        choices = [(name + colon, note) for name, note in names or _names(parents, lines, model)]
+        written = _keys_beside(lines, row)
+        offered = names or _names(parents, lines, model)
+        choices = [
+            (name + colon, note) for name, note in offered if name.strip("'\"") not in written
+        ]
     fitting = [c for c in choices if c[0].lower().startswith(typed.lower()) and c[0] != typed]
     return Completions(len(typed), fitting)

@@ -25,28 +25,28 @@ outputs:{outputs}"""
 _GENERATION = """\
 generation:
   max_tokens: 512
-  temperature: 0  # 0 takes the likeliest token
+  temperature: 0  # 0 always takes the likeliest token
   # system: Answer briefly."""
 _TEMPLATE = """\
-# gpux.yml: how this model runs. Check it with: gpux validate
+# How this model runs. Check it with: gpux validate
 name: {name}
 version: 1.0.0{task}
 
 model:
   source: {source}  # relative to this file
 
-{ports}
-{sections}
 runtime:
   gpu:
-    backend: auto  # auto takes the first ready provider; see: gpux providers
+    backend: auto  # the first ready provider
     # threads: 2
     # precision: fp16
   timeout: 30  # seconds for one inference
 
 serving:
   port: 8080
-  batch_size: {batch_size}  # the most waiting requests that run together
+  batch_size: {batch_size}  # maximum requests in one run
+{sections}
+{ports}
 """
 
 

@@ -1,7 +1,8 @@
 """A model in words, the same in the pane and in `inspect`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from itertools import islice
 from typing import Any
 
@@ -11,6 +12,7 @@ from gpux_tui.model.decoders import cache_bytes_per_token, find_decoder
 from gpux_tui.model.graph import Node, Value
 from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes import contradicts
+from gpux_tui.model.tensors import NOT_NUMERIC, Tensor, WeightStatistics
 
 
 def macs_text(cost: Cost) -> str:
@@ -116,3 +118,27 @@ def node_record(node: Node, cost: ModelCost) -> dict[str, Any]:
         "outputs": list(map(record, node.outputs)),
         "cost": cost.by_node[node],
     }
+
+
+def weight_statistics(
+    nodes: Iterable[Node], bins: int = 24
+) -> list[tuple[Tensor, WeightStatistics]]:
+    """Of each numeric weight that these nodes read or hold, once."""
+    values = (value for node in nodes for value in (*node.inputs, *node.outputs) if value)
+    tensors = [value.tensor for value in dict.fromkeys(values) if value.tensor]
+    numeric = (each for each in tensors if not each.dtype.startswith(NOT_NUMERIC))
+    return [(tensor, tensor.statistics(bins)) for tensor in numeric]
+
+
+def describe_weight(figures: WeightStatistics) -> str:
+    spread = (
+        f"{figures.minimum:.4g} to {figures.maximum:.4g}, mean {figures.mean:.4g}, "
+        if figures.counts
+        else ""
+    )
+    odd = f"{figures.nan_count} NaN, {figures.inf_count} Inf"
+    return f"{spread}{figures.zero_share:.1%} zeros, {odd}"
+
+
+def weight_record(tensor: Tensor, figures: WeightStatistics) -> dict[str, Any]:
+    return {"name": tensor.name, "type": tensor.dtype, "shape": tensor.shape, **asdict(figures)}

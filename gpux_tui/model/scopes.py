@@ -17,10 +17,13 @@ class Scope:
     parent: Scope | None = None
     children: list[Scope | Node] = field(default_factory=list)  # in execution order
     nodes: list[Node] = field(default_factory=list)  # all that are below it
+    repeats: int = 0  # where it only groups that many like blocks, and is no part of a path
 
     @property
     def path(self) -> str:
-        return f"{self.parent.path}/{self.name}" if self.parent else ""
+        if self.parent is None:
+            return ""
+        return self.parent.path if self.repeats else f"{self.parent.path}/{self.name}"
 
     def walk(self) -> Iterator[Scope]:
         for child in self.children:

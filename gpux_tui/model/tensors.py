@@ -42,6 +42,9 @@ class Source:
         return path
 
 
+NOT_NUMERIC = ("string", "complex", "unknown")
+
+
 @dataclass(frozen=True)
 class WeightStatistics:
     minimum: float | None
@@ -199,7 +202,7 @@ class Tensor:
 
     def statistics(self, bins: int = 24) -> WeightStatistics:
         """Range, mean, zeros and a histogram, in bounded memory."""
-        if self.dtype.startswith(("string", "complex", "unknown")):
+        if self.dtype.startswith(NOT_NUMERIC):
             raise ModelError(f"A {self.dtype} tensor has no statistics.")
         low, high, total = math.inf, -math.inf, 0.0
         zeros = nans = finites = 0

@@ -62,6 +62,11 @@ class Profile:
         return dict(Counter(each.provider for each in self.placed or self.kernels))
 
     @property
+    def is_one_partition(self) -> bool:
+        """Whether nearly all of the time is one kernel's, which stands for many nodes."""
+        return any(each.partition and each.time_ms > 0.9 * self.total_ms for each in self.kernels)
+
+    @property
     def cpu_nodes(self) -> list[Placed]:
         return [node for node in self.placed if node.provider == CPU != self.provider]
 

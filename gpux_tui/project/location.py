@@ -16,7 +16,11 @@ from gpux_tui.config.storage import read_text
 CONFIG_NAMES = ("gpux.yml", "gpux.yaml")
 FIRST_SAMPLE = "digits"
 EXPORTED_KEY = "metadata.exported"
-_EARLIER_SAMPLE_CONFIGS = ("6aaa378ddba0b8b5bcf8a05106e716461d73e1ffebb94a18ee1c535e7a53d0d8",)
+_EARLIER_SAMPLE_CONFIGS = (
+    "6aaa378ddba0b8b5bcf8a05106e716461d73e1ffebb94a18ee1c535e7a53d0d8",
+    "18b9ab06226a9a53bef15f02ed5833c6d151b1d95311f568ecc004325ecf7b30",
+    "020f5c3d5744876ddd6e1b8a6b49230420584f65a348fea074dc3af51d036b82",
+)
 
 
 @dataclass(frozen=True)
@@ -27,6 +31,10 @@ class Location:
     @property
     def folder(self) -> Path:
         return self.config_path.parent
+
+    @property
+    def is_sample(self) -> bool:
+        return self.folder.parent == data_path("samples")
 
     @property
     def is_bare(self) -> bool:

@@ -107,12 +107,14 @@ def _absent(provider: Provider, env: str | None = None, host: str | None = None)
         systems = " and ".join(_SYSTEMS[name] for name in provider.platforms)
         reason = f"{provider.title} runs on {systems} only."
         return ProviderState(name=provider.name, env=DEFAULT, status="unsupported", reason=reason)
+    lacking = absent_hardware(provider)
     where = f"The environment {env} lacks" if env else "No environment has"
     return ProviderState(
         name=provider.name,
         env=env or DEFAULT,
         status="missing",
-        reason=f"{where} {provider.title}. {absent_hardware(provider)}".strip(),
+        reason=f"{where} {provider.title}. {lacking}".strip(),
+        lacks_hardware=bool(lacking),
         fix=f"gpux env add {provider.name}",
     )
 

@@ -71,6 +71,7 @@ class ProviderState(BaseModel):
     runtime: str | None = None
     host: str | None = None  # unless it is this machine
     software_adapter: bool = False
+    lacks_hardware: bool = False  # so no command would make it ready
     log: str = ""
 
 
@@ -247,8 +248,8 @@ def _try_provider(
         state.status, state.log = "broken", error.log
         state.reason = f"{error.cause} {clash}".strip()
         state.fix = _reinstall(environment, found, provider)
-        if lacking := absent_hardware(provider, environment.host):
-            state.reason += f" {lacking}"
+        if provider.name != "qnn" and (lacking := absent_hardware(provider, environment.host)):
+            state.reason, state.lacks_hardware = f"{state.reason} {lacking}", True
             state.fix = f"Install the {provider.vendor} driver, then: {state.fix}"
         elif provider.name in ("webgpu", "qnn"):
             state.fix = "Install the device's driver, then: gpux providers --refresh"
@@ -260,6 +261,9 @@ def _try_provider(
 
 
 def absent_hardware(provider: Provider, host: Host = LOCAL) -> str:
+    if provider.vendor == "Qualcomm":
+        is_arm = host.hardware().cpu.architecture.lower() in ("arm64", "aarch64")
+        return "" if is_arm else "No Qualcomm processor was found."
     if provider.vendor not in ("NVIDIA", "AMD"):
         return ""
     has_one = any(gpu.driver and gpu.vendor == provider.vendor for gpu in host.hardware().gpus)

@@ -65,6 +65,14 @@ class Plan(Resolved):
             raise GpuxError(cause, "Leave out cuda_graph and the variant fixed.")
         return self.spec.decoder or read_decoder(self.model)
 
+    @property
+    def summary(self) -> str:
+        """The provider, with its machine and any precision but float32."""
+        steps = (step for step in PRECISION_STEPS if self.target.has_step(step))
+        precision = self.target.precision or next(steps, None) or self.arithmetic
+        place = f"@{self.environment.name}" if self.environment.ssh else ""
+        return f"{self.target.provider}{place} {precision or ''}".strip()
+
     @cached_property
     def hardware(self) -> Hardware:
         return self.environment.host.hardware()

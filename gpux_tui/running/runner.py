@@ -13,9 +13,11 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.data.casting import Feeds
 from gpux_tui.data.sources import Inputs
 from gpux_tui.engine.generation import Generation
+from gpux_tui.engine.machine.hardware import read_processor
 from gpux_tui.engine.workload import Workload
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import AUTO, Target
+from gpux_tui.providers.translation import emulated_precision
 from gpux_tui.running.build_store import use_build
 from gpux_tui.running.loader import Load, Loader, Opened, Prepare
 from gpux_tui.running.plans import Plan, alternatives
@@ -86,7 +88,9 @@ class Runner(AbstractContextManager["Runner"]):
         self.project = project
         self.timeout: float | None = project.config.runtime.timeout  # of one run
         self.loader = Loader(project, prepare, load, hold)
-        self._untried = _candidates(target or project.target, strict, job)
+        target = target or project.target
+        self._untried = _candidates(target, strict, job)
+        self._wanted = self._untried[0] if target.provider == AUTO and not target.env else target
         self._lock = threading.Lock()
         self.proven = False  # until one run has worked, a failure may be the provider's
         self._first_runs: set[int] = set()  # the threads that run a new shape
@@ -104,6 +108,19 @@ class Runner(AbstractContextManager["Runner"]):
     @property
     def session(self) -> Session:
         return self._opened.session
+
+    @property
+    def fallback(self) -> str | None:
+        """What runs, and what was to run in its place, if that is another."""
+        wanted, plan = self._wanted, self.plan
+        if emulated_precision(plan.target, read_processor()) and not plan.environment.ssh:
+            return f"{plan.target.provider} cannot use {wanted.precision} here"
+        is_moved = (
+            wanted.provider not in (AUTO, plan.target.provider) or wanted.env != plan.target.env
+        )
+        lost = [str(Target(wanted.provider, wanted.env))] * is_moved
+        lost += [wanted.precision] if wanted.precision and not plan.target.precision else []
+        return f"{plan.summary}, not {' '.join(lost)}" if lost else None
 
     @property
     def maps_weights(self) -> bool:

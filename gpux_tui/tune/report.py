@@ -136,6 +136,7 @@ def trade_off_chart(standings: Standings, selected: int | None = None) -> Chart:
         measure.show,
         format_size if is_size else _speedup,
         x_log=measure.is_error,
+        bytes_y=is_size,
         labels=labels,
         x_limit=measure.limit,
     )

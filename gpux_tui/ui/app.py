@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Iterable
-from functools import partial
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -15,7 +14,7 @@ from textual.binding import Binding
 from textual.containers import Horizontal
 from textual.screen import Screen
 
-from gpux_tui.ui.bars import PANES, activity_line, key_line, safe, tab_line, tone
+from gpux_tui.ui.bars import PANES, activity_line, hint_line, key_line, safe, tab_line, tone
 from gpux_tui.ui.keyboard import Keyboard
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import Told
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
     from gpux_tui.ui.controller import Controller
 
 _PIN_FROM_COLUMNS = 140
+_ALL_KEYS_FROM = 120  # columns
 _TICK_SECONDS = 0.25
 
 
@@ -45,10 +45,11 @@ class Workbench(App[None]):
         priority=True,
     )
     BINDINGS += keys(
-        ("f6", "controller('tune')", "Tune", "Search for the fastest right config"),
+        ("f6", "controller('tune')", "Tune", "Search for the fastest config that is still right"),
         ("f7", "controller('pull')", "Pull", "Pull a model from the Hugging Face hub, and open it"),
         ("f2,ctrl+pageup", "step(-1)", "Previous pane", ""),
         ("f3,ctrl+pagedown", "step(1)", "Next pane", ""),
+        ("f9", "whole", "Read in full", "Show the whole of any text that this pane cuts short"),
         ("f4", "pin", "Pin editor", "Keep gpux.yml beside any pane, from 140 columns"),
         priority=True,
         show=False,
@@ -64,7 +65,7 @@ class Workbench(App[None]):
         self.pane_name = pane
         self.pinned = True
         self.controller: Controller | None = None
-        self.tasks = Tasks(self, self._on_tasks_changed, partial(self.tell, level="warning"))
+        self.tasks = Tasks(self, self._on_tasks_changed, self._warn)
         self.status, self._tabs, self.activity, self.keys = map(
             Line, ("status", "tabs", "activity", "keys")
         )
@@ -115,6 +116,13 @@ class Workbench(App[None]):
             self.notify(self._message.plain.strip(), severity=level, timeout=10, markup=False)  # type: ignore[arg-type]
         self._show_activity()
 
+    def _warn(self, text: str) -> None:
+        self.tell(self.controller.shown.advice(text) if self.controller else text, "warning")
+
+    def action_whole(self) -> None:
+        if self.controller:
+            self.controller.show_whole(self._message.plain.strip())
+
     def on_told(self, message: Told) -> None:
         self.tell(message.text, message.level)
 
@@ -130,7 +138,16 @@ class Workbench(App[None]):
 
     def _show_activity(self) -> None:
         tasks = list(self.tasks.shown.values())
-        self.activity.show(activity_line(self, tasks[-1]) if tasks else self._message)
+        self.activity.show(activity_line(self, tasks[-1]) if tasks else self._message_line)
+
+    def _message_line(self, width: int) -> Text:
+        if self.controller and not self._message.plain.strip():
+            return hint_line(self, self.controller.next_step)
+        if self._message.cell_len <= width:
+            return self._message
+        return Text.assemble(
+            self._message[: max(width - 9, 0)], "… ", hint_line(self, "F9 more")[1:]
+        )
 
     def _key_line(self, width: int) -> Text:
         active = {
@@ -144,6 +161,14 @@ class Workbench(App[None]):
             for b in self.BINDINGS
             if isinstance(b, Binding) and b.show and (b.key != "escape" or self.tasks.shown)
         ]
+        is_editing = self.controller is not None and self.controller.config.unsaved
+        if width < _ALL_KEYS_FROM:
+            own = (
+                "ctrl+s"
+                if is_editing or self.pane_name == "config"
+                else "f5" * (self.pane_name in ("hardware", "bench"))
+            )
+            general = [b for b in general if b.key in ("escape", own, "f1", "ctrl+q")]
         return key_line(self, local, general, width)
 
     def _arrange(self, width: int) -> None:
@@ -161,7 +186,7 @@ class Workbench(App[None]):
                 self.controller.config.editor.choices
             )
             return bool(self.tasks.shown) and not in_dialog and not is_completing
-        return not in_dialog or action not in ("controller", "step", "pin", "pane")
+        return not in_dialog or action not in ("controller", "step", "pin", "pane", "whole")
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         yield from self.controller.commands() if self.controller else ()

@@ -55,6 +55,18 @@ def activity_line(app: App[Any], task: Task) -> Text:
     return line.append_text(safe(text))
 
 
+def settings_line(**settings: str) -> Text:
+    """Those that have a value."""
+    named = (Text.assemble((f" {k} ", "dim"), safe(text)) for k, text in settings.items() if text)
+    return Text("  ").join(named)
+
+
+def hint_line(app: App[Any], text: str) -> Text:
+    line = Text(f" {text}")
+    line.highlight_regex(r"\bF\d\b|ctrl\+\w|\b[6s]\b", f"bold {tone(app, 'accent')}")
+    return line
+
+
 def key_line(
     app: App[Any], local: Sequence[Binding], general: Iterable[Binding], width: int
 ) -> Text:
@@ -66,8 +78,7 @@ def key_line(
             Text.assemble(" ", key, f" {binding.description} "), key=binding.key.split(",")[0]
         )
 
-    wanted = [b for b in general if width >= 120 or b.key in ("escape", "f1", "f5", "ctrl+q")]
-    right, left = Text().join(map(hint, wanted)), Text()
+    right, left = Text().join(map(hint, general)), Text()
     for each in map(hint, local):
         if left.cell_len + each.cell_len + right.cell_len > width:
             break

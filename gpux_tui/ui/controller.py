@@ -21,6 +21,7 @@ from gpux_tui.project.project import Project
 from gpux_tui.project.watcher import Snapshot, Watcher
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.ui.actions import ANYWHERE, MOVING, Action, all_actions
+from gpux_tui.ui.advice import in_keys
 from gpux_tui.ui.bars import PANES, safe, tone
 from gpux_tui.ui.dialogs import Notice, PathPicker
 from gpux_tui.ui.messages import LayersRequested, NodeChosen, ProbeRequested, Told, WinnerChosen
@@ -35,8 +36,11 @@ from gpux_tui.ui.panes.tune import TunePane
 from gpux_tui.ui.pulling import ask_and_pull
 from gpux_tui.ui.reloader import Reloader
 from gpux_tui.ui.state import Opening, State
-from gpux_tui.ui.tasks import MEASURE, Tasks
-from gpux_widgets.lines import Line
+from gpux_tui.ui.tasks import Tasks
+from gpux_widgets.lines import Line, TextView
+from gpux_widgets.table import LongTable
+
+_OF_ANY_PROJECT = {"probe", "hardware", "environment", "pull", "server"}  # groups of tasks
 
 
 class Controller(Horizontal):
@@ -62,13 +66,15 @@ class Controller(Horizontal):
         self.on_probe_requested(ProbeRequested())
 
     def _tell(self, text: str, level: str = "") -> None:
-        self.post_message(Told(text, level).set_sender(self))
+        self.post_message(Told(in_keys(text, {}), level).set_sender(self))
 
     def _publish(self, state: State, before: State | None) -> None:
         self.state = state
         for pane in self.panes.values():
             pane.take(state, before)
         self._status.refresh()
+        if before and bool(before.project) != bool(state.project):
+            self.screen.query_one("#activity").refresh()  # which has the next step
 
     def update_state(self, **changes: Any) -> None:
         self._publish(replace(self.state, **changes), self.state)
@@ -79,7 +85,8 @@ class Controller(Horizontal):
         )
 
     def _open(self, location: Location, before: State | None) -> None:
-        self._tasks.cancel(MEASURE)
+        self._tasks.cancel(*(self._tasks.running.keys() - _OF_ANY_PROJECT))
+        self.app.clear_notifications()
         self._tell("")
         self.reloader.close()
         self.reloader, watcher = self._new_reloader(), Watcher(location)
@@ -128,6 +135,9 @@ class Controller(Horizontal):
     def on_winner_chosen(self, message: WinnerChosen) -> None:
         self.config.attempt(partial(self.config.rewrite, message.write), message.target)
 
+    def on_told(self) -> None:
+        self._status.refresh()
+
     def on_editor_changed(self) -> None:
         self._status.refresh()
 
@@ -138,7 +148,7 @@ class Controller(Horizontal):
     def _watching(self) -> str:
         state = self.state
         if state.problem:
-            return "invalid; last good kept" if state.project else "nothing loaded"
+            return "invalid; using the last good one" if state.project else "nothing loaded"
         has_changed = state.snapshot and state.snapshot.changed and state.reloads
         return f"reloaded {state.reloads[0].time}" if has_changed else "watching"
 
@@ -164,6 +174,43 @@ class Controller(Horizontal):
         left = Text.assemble(brand, safe(shorten(name, room), "bold"), "  ", middle)
         return Text.assemble(left, " " * max(width - left.cell_len - right.cell_len - 1, 1), right)
 
+    @property
+    def next_step(self) -> str:
+        """For the activity line, while it has nothing else to say."""
+        if not (hasattr(self, "state") and self.state.project):
+            return "Press ctrl+o to open a model, or F7 to pull one from the Hugging Face hub."
+        if self.tune.result:
+            return "Next: press 6, then s, to serve the model."
+        if self.bench.result:
+            return "Next: press F6 to search for the fastest config that is still right."
+        if self.state.opening.location.is_sample:
+            return "Press F5 to race this sample, ctrl+o to open your model, or F7 to pull one."
+        return "Next: press F5 to race the providers, or F6 to tune."
+
+    @property
+    def shown(self) -> Pane:
+        return next(pane for pane in self.panes.values() if pane.has_class("-shown"))
+
+    def show_whole(self, message: str) -> None:
+        """All that the pane may have cut: lines, the selected rows, and boxes that scroll."""
+        lines: list[Text | str] = [message, ""] * bool(message)
+        for part in self.shown.query("Line, LongTable, TextView"):
+            if not all(each.display for each in part.ancestors_with_self):
+                continue
+            if isinstance(part, LongTable):
+                cells = part.selected_cells()
+                found: list[Text | str] = [
+                    Text.assemble((f"{name} ".lstrip(), "dim"), safe(cell)) for name, cell in cells
+                ]
+            else:
+                found = (
+                    [text]
+                    if isinstance(part, Line | TextView) and (text := str(part.text).strip())
+                    else []
+                )
+            lines += [*found, ""] * bool(found)
+        self.app.push_screen(Notice("In full", lines[:-1] or ["Nothing is cut."]))
+
     def commands(self) -> Iterator[SystemCommand]:
         async def perform(action: Action) -> None:
             if action.place != ANYWHERE:
@@ -180,7 +227,7 @@ class Controller(Horizontal):
 
     def action_help(self) -> None:
         lines: list[Text | str] = []
-        shown = next(name for name, pane in self.panes.items() if pane.has_class("-shown"))
+        shown = next(name for name, pane in self.panes.items() if pane is self.shown)
         here_first = sorted(all_actions(type(self.app)), key=lambda action: action.place != shown)
         for place, actions in itertools.groupby(here_first, lambda action: action.place):
             lines.append(Text(place.title(), f"bold {tone(self.app, 'primary')}"))

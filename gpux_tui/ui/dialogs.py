@@ -13,12 +13,11 @@ from textual.app import ComposeResult
 from textual.binding import Binding
 from textual.containers import Horizontal, Vertical
 from textual.screen import ModalScreen
-from textual.widgets import Button, Input, Label, OptionList, SelectionList
+from textual.widgets import Button, Input, Label, OptionList
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import printable_lines
-from gpux_tui.providers.targets import split_targets
 from gpux_tui.ui.bars import safe
 from gpux_widgets.lines import TextView
 
@@ -37,7 +36,7 @@ class Dialog(ModalScreen[T | None]):
         }
         & Label { width: 100%; }
         & Input { background: $boost; margin-bottom: 1; }
-        & OptionList, & SelectionList { max-height: 12; background: $surface; }
+        & OptionList { max-height: 12; background: $surface; }
         & Horizontal { height: 1; margin-top: 1; }
         & Button { margin-right: 2; }
     }
@@ -149,39 +148,6 @@ class Form(Dialog[list[str]]):
         self.dismiss(self.values())
 
     on_button_pressed = on_input_submitted
-
-
-class TargetForm(Form):
-    """Ticks for the known targets, and a line for any others."""
-
-    BINDINGS = [Binding("enter", "accept", priority=True)]
-
-    def __init__(self, known: Sequence[str], chosen: Sequence[str]) -> None:
-        ticked = [name for name in known if name in chosen]
-        others = list(chosen)
-        for name in ticked:
-            others.remove(name)
-        super().__init__(
-            "Targets",
-            Field("Others, apart by spaces", " ".join(others), "cpu:threads=1 cpu:precision=int8"),
-        )
-        self._ticks = SelectionList[str](
-            *((safe(name), name, name in ticked) for name in known), compact=True
-        )
-        self._known = known
-
-    def parts(self) -> ComposeResult:
-        yield Label("Space ticks one. The first target is the baseline.")
-        yield self._ticks
-        yield from super().parts()
-
-    def values(self) -> list[str]:
-        return [name for name in self._known if name in self._ticks.selected] + split_targets(
-            super().values()[0]
-        )
-
-    def action_accept(self) -> None:
-        self.dismiss(self.values())
 
 
 class Choice(Dialog[int]):

@@ -66,7 +66,7 @@ def _race(old: Runner, new: Runner, job: Job) -> str:
         return f"not measured: {after.error}"
     differs = ", but the outputs differ" if after.differs else ""
     if differs and project.config.evaluation.data and not exam:  # too much for each reload
-        differs = "; the outputs moved, and F5 judges them on the data"
+        differs = "; the outputs changed; press F5 to judge them on the data"
     times = f"{format_ms(before.median_ms)} → {format_ms(after.median_ms)}"
     return f"{times}, {verdict_text(after)}{differs}"
 
@@ -80,8 +80,17 @@ class Reloader:
         self._loading = threading.Lock()
         self._stale = False
         self.log: tuple[Reload, ...] = ()
-        self.status = ("", "primary")  # for the status line, with its tone
+        self._status: tuple[str, str] | None = ("", "primary")  # None once the model is loaded
         self.measures = True
+
+    @property
+    def status(self) -> tuple[str, str]:
+        """For the status line, with its tone. A first run may still fall back."""
+        if self._status or self._runner is None:
+            return self._status or ("", "primary")
+        if fallback := self._runner.fallback:
+            return f"! {fallback}", "warning"
+        return f"✓ {self._runner.plan.summary}", "success"
 
     def close(self) -> None:
         self._tasks.cancel(RELOAD)
@@ -97,12 +106,11 @@ class Reloader:
                 if old:
                     old.close()
             assert self._runner is not None
-            ready = f"{self._runner.plan.target.provider} ● ready"
-            self._tasks.post(job, self._set_status, ready, "success")
+            self._tasks.post(job, self._set_status, None)
             return self._runner
 
-    def _set_status(self, text: str, level: str) -> None:
-        self.status = (text, level)
+    def _set_status(self, status: tuple[str, str] | None) -> None:
+        self._status = status
         self._on_change()
 
     def _add(self, entry: Reload) -> None:
@@ -136,7 +144,7 @@ class Reloader:
 
         def failed(error: Exception) -> None:
             report(explain(error), "error")
-            self._set_status("✗ does not load", "error")
+            self._set_status(("✗ does not load", "error"))
             if compare:
                 self._on_error(error)
 
@@ -159,16 +167,15 @@ class Reloader:
             if old and can_race:
                 return f"{loaded}; {_race(old, new, job)}"
             after_ms = _plain_median_ms(new, job)
-            return (
-                f"{loaded}; {format_ms(before_ms)} → {format_ms(after_ms)}, no verdict across files"
-            )
+            times = f"{format_ms(before_ms)} → {format_ms(after_ms)}"
+            return f"{loaded}; {times} (no verdict, since the model file changed)"
 
         tasks.start(
             RELOAD,
             work,
             report,
             failed,
-            on_cancel=lambda: report(f"{loaded}; gave way to newer work"),
+            on_cancel=lambda: report(f"{loaded}; stopped for newer work"),
         )
         report("Loading…")
-        self._set_status("○ loading", "primary")
+        self._set_status(("loading…", "primary"))

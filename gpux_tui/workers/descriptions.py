@@ -1,5 +1,7 @@
 """A machine's hardware in words."""
 
+import psutil
+
 from gpux_tui.base.text import format_size, plural
 from gpux_tui.engine.machine.gpus import Gpu
 from gpux_tui.engine.machine.hardware import Hardware
@@ -30,6 +32,11 @@ def describe_hardware(hardware: Hardware) -> list[tuple[str, str]]:
         ("Memory", f"{free} free of {total}"),
         *(("GPU", text) for text in gpus),
     ]
+
+
+def core_loads(seconds: float) -> list[float]:
+    """Of this machine, in percent, over the next seconds."""
+    return psutil.cpu_percent(seconds, percpu=True)
 
 
 def summarise_hardware(hardware: Hardware) -> str:

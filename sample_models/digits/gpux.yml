@@ -1,4 +1,4 @@
-# A small convolutional network that reads one handwritten digit.
+# A small network that reads a handwritten digit.
 # Try: gpux predict digits example.png
 name: digits
 version: 1.0.0
@@ -7,6 +7,23 @@ task: classify
 
 model:
   source: ./model.onnx  # relative to this file
+
+runtime:
+  gpu:
+    backend: auto  # the first ready provider
+
+evaluation:  # what "right" means
+  data: ./digits.csv
+  max_drop: 1%  # one point of accuracy
+
+benchmark:
+  targets:  # remove to race every ready provider
+    - cpu
+    - cpu:threads=1
+    - cpu:variant=int8
+
+preprocessing:
+  resize: [8, 8]  # width and height, for image files
 
 inputs:
   image:  # one grey channel, from 0 (paper) to 1 (ink)
@@ -18,14 +35,3 @@ outputs:
     type: float32
     shape: [batch, 10]
     labels: ["0", "1", "2", "3", "4", "5", "6", "7", "8", "9"]
-
-runtime:
-  gpu:
-    backend: auto  # auto takes the first ready provider; see: gpux providers
-
-preprocessing:
-  resize: [8, 8]  # width and height, for image files
-
-evaluation:  # what "right" means; try: gpux eval digits -t cpu -t cpu:variant=int8
-  data: ./digits.csv
-  max_drop: 1%  # one point of accuracy

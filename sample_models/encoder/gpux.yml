@@ -7,6 +7,19 @@ description: A small transformer encoder with random weights
 model:
   source: ./model.onnx  # relative to this file
 
+runtime:
+  gpu:
+    backend: auto  # the first ready provider
+
+benchmark:
+  targets:  # remove to race every ready provider
+    - cpu
+    - cpu:threads=1
+    - cpu:optimize=none
+  dims:  # sizes for the dynamic dimensions
+    batch: 1
+    sequence: 64
+
 inputs:
   input_ids:  # below 512, and at most 256 to a sequence
     type: int64
@@ -19,12 +32,3 @@ outputs:
   embedding:  # the mean over the tokens that are not padding
     type: float32
     shape: [batch, 96]
-
-runtime:
-  gpu:
-    backend: auto  # auto takes the first ready provider; see: gpux providers
-
-benchmark:
-  dims:  # sizes for the dynamic dimensions
-    batch: 1
-    sequence: 64

@@ -55,7 +55,7 @@ def _side(neighbours: Sequence[Neighbour], width: int, above: bool) -> list[str]
     columns = []
     for neighbour in neighbours:
         edge = _centre(_centre(neighbour.edge, cell - 1).strip(), cell)
-        box = _box(neighbour.title, cell, "" if above else "▼", "┬" if above else "")
+        box = _box(neighbour.title, cell, "" if above else "↓", "┬" if above else "")
         columns.append([*box, edge] if above else [edge, *box])
     lines = ["".join(parts) for parts in zip(*columns, strict=True)]
     bus = [_bus(len(neighbours), cell, above)] if len(neighbours) > 1 else []
@@ -66,6 +66,6 @@ def draw_neighbourhood(
     title: str, before: Sequence[Neighbour], after: Sequence[Neighbour], width: int
 ) -> list[Text]:
     width = (max(width, _NARROWEST) - 1) | 1
-    node = _box(title, width, "▼" * bool(before), "┯" * bool(after), "┏━┓┃┗┛")
+    node = _box(title, width, "↓" * bool(before), "┯" * bool(after), "┏━┓┃┗┛")
     parts = ((_side(before, width, True), ""), (node, "bold"), (_side(after, width, False), ""))
     return [Text(line.rstrip(), style, no_wrap=True) for lines, style in parts for line in lines]

@@ -14,7 +14,7 @@ from gpux_widgets.drawing import to_strip
 
 # For a row and column: how many typed characters a choice replaces, and each choice with a note.
 Completer = Callable[[int, int], tuple[int, Sequence[tuple[str, str]]]]
-SIGNS = {"error": "●", "warning": "▲", "info": "·"}
+SIGNS = {"error": "✗", "warning": "!", "info": "i"}
 _MOST_CHOICES = 7
 _POPUP_WIDTH = 46
 _CONTROLS = dict.fromkeys((*range(9), *range(11, 32), *range(127, 160)), "�")

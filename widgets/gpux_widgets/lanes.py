@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from rich.text import Text
 
-from gpux_widgets.charts import colour_of
+from gpux_widgets.palette import colour_of
 
 
 class Lanes:
@@ -53,7 +53,7 @@ class Lanes:
         for lane in range(self.count):
             passing, inside = self._passing(lane, row), left < lane < right
             if lane == own:
-                glyph = "●"
+                glyph = "•"
             elif lane in feeding:
                 ends = "┼┴" if inside else "├╰" if lane == left else "┤╯"
                 glyph = ends[not passing]

@@ -62,6 +62,10 @@ class TextView(ScrollView, can_focus=True):
     def text(self) -> str:
         return "\n".join(map(str, self._make(self.size.width or 80)))
 
+    @property
+    def line_count(self) -> int:
+        return len(self._lines)
+
     def show(
         self, content: Paragraphs | Callable[[int], Paragraphs], keep_place: bool = False
     ) -> None:

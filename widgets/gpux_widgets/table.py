@@ -16,6 +16,7 @@ from textual.strip import Strip
 from gpux_widgets.drawing import to_strip
 
 Cells = Sequence[Text | str]
+_GAP = 2
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Column:
 def fit_columns(columns: Sequence[Column], room: int) -> dict[int, int]:
     """The width of each column that is shown, by its position."""
     shown = dict(enumerate(columns))
-    while (left := room + 1 - sum(column.width + 1 for column in shown.values())) < 0:
+    while (left := room + _GAP - sum(column.width + _GAP for column in shown.values())) < 0:
         sparest = max(shown, key=lambda position: shown[position].spare)
         if not shown[sparest].spare:
             break
@@ -106,6 +107,15 @@ class LongTable(ScrollView, can_focus=True):
     def show_rows(self, columns: Sequence[Column], rows: Sequence[Cells]) -> None:
         self.show(columns, len(rows), rows.__getitem__)
 
+    def selected_cells(self) -> list[tuple[str, str]]:
+        """Whole, with their titles, and with those of columns that have no room."""
+        cells = self.row(self.cursor) if self.count else ()
+        pairs = (
+            (column.title, str(cell).strip())
+            for column, cell in zip(self.columns, cells, strict=False)
+        )
+        return [(title, text) for title, text in pairs if any(map(str.isalnum, text))]
+
     def show_message(self, text: str) -> None:
         self.placeholder = text
         self.show((), 0, lambda _: ())
@@ -159,17 +169,18 @@ class LongTable(ScrollView, can_focus=True):
 
     def _join(self, cells: Cells, room: int, lead: str) -> Text:
         parts: list[Text | str] = [lead]
+        gap = " " * _GAP
         for position, width in fit_columns(self.columns, room - 1).items():
             cell, column = cells[position], self.columns[position]
             spare = width - cell_len(str(cell))
             if spare >= 0:
-                parts += [" " * spare, cell, " "] if column.right else [cell, " " * (spare + 1)]
+                parts += [" " * spare, cell, gap] if column.right else [cell, " " * spare, gap]
                 continue
             cut = Text.assemble("…", cell[1 - width :]) if column.keeps_end else Text.assemble(cell)
             cut.truncate(width, overflow="ellipsis", pad=True)
-            parts += [cut, " "]
+            parts += [cut, gap]
         line = Text.assemble(*parts)
-        line.right_crop(1)
+        line.right_crop(_GAP)
         return line
 
     def render_line(self, y: int) -> Strip:

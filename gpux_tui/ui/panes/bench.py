@@ -7,7 +7,7 @@ from pathlib import Path
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.containers import Horizontal
+from textual.containers import Horizontal, Vertical
 
 from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
@@ -26,7 +26,8 @@ from gpux_tui.profile.report import describe_trace, growth_chart
 from gpux_tui.project.project import Project
 from gpux_tui.running.resolve import typed_target
 from gpux_tui.running.sampling import USUAL_LENGTHS
-from gpux_tui.ui.bars import safe
+from gpux_tui.ui.advice import setting
+from gpux_tui.ui.bars import settings_line
 from gpux_tui.ui.dialogs import Choice, Field, Form, Notice, read_number
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import NodeChosen, WinnerChosen
@@ -35,27 +36,41 @@ from gpux_tui.ui.tasks import MEASURE, Tasks
 from gpux_widgets.lines import Line
 
 _MOST_PAST = 40
+_MORE = 3  # times as long
 
 
 class BenchPane(ResultView):
     DEFAULT_CSS = """
     BenchPane {
-        LongTable { height: 5; max-height: 35%; }
+        LongTable { max-height: 35%; }
         Horizontal { height: 1fr; }
-        TextView { height: 5; }
+        Vertical { width: 1fr; }
+        TextView { height: 5; display: none; }
+        #third { display: none; }
     }
-    BenchPane.-wide TextView { height: 9; }
+    BenchPane.-latency Vertical { display: none; }
+    BenchPane.-troubled TextView { display: block; }
+    BenchPane.-tall TextView { height: 7; display: block; }
+    BenchPane.-wide.-latency { Vertical { display: block; } #main { width: 2fr; } }
+    BenchPane.-three #third { display: block; }
     """
-
+    FLAGS = {
+        "--target": "t",
+        "--budget": setting("measuring time", "m"),
+        "--dim": setting("dimensions", "d"),
+        "--input": setting("input field", "d"),
+        "--data": setting("input field", "d"),
+    }
     BINDINGS = keys(
         ("t", "targets", "Targets", "Choose the targets"),
         ("d", "setup", "Shapes", "Set dimensions or a sweep, a real input, and the budget"),
-        ("w", "write", "Use winner", "Write the winning target into gpux.yml"),
-        ("v", "view", "Plots", "Switch the plots: distribution, over time, sweep"),
-        ("h", "history", "History", "Lay a past run over this one"),
+        ("w", "write", "Save winner", "Write the winning target into gpux.yml"),
+        ("m", "more", "More", "Race again, and measure for three times as long"),
+        ("v", "view", "Plots", "Switch the plots: latency, warm-up, over time, sweep"),
+        ("h", "history", "History", "Compare this run with a past one"),
         ("y", "why", "Why", "Go to the node where the selected row fails or diverges"),
         ("l", "log_scale", "Log scale", "Switch the histogram's axis between linear and log"),
-        ("c", "details", "Details", "Show the row whole, with the nodes left on CPU and its log"),
+        ("c", "details", "Details", "Show all of the row, the warnings, and the log"),
         ("e", "export", "Export", "Write the result as JSON, CSV or Markdown"),
     )
 
@@ -65,12 +80,13 @@ class BenchPane(ResultView):
         self.options = BenchOptions()
 
     def compose(self) -> ComposeResult:
-        yield from (self.setup_line, self.table, Horizontal(*self.plots), self.notes)
+        plots = Horizontal(self.plots[0], Vertical(*self.plots[1:]))
+        yield from (self.setup_line, self.table, plots, self.notes)
 
     def reset(self) -> None:
+        super().reset()
         self.options = BenchOptions()
-        self.past = None
-        self._clear("Press F5 to race the targets. t chooses them, and d their shapes.")
+        self._clear("Press F5 to race the targets, t to choose them, or d to set the shapes.")
         self.setup_line.show(self._setup_text)
 
     def on_project(self) -> None:
@@ -83,7 +99,7 @@ class BenchPane(ResultView):
     def fail(self, error: Exception) -> None:
         if not self._finished and MEASURE not in self.tasks.running:
             self._stop(explain(error), "It did not run. Fix the cause below, then press F5.")
-        self.notes.show([self.toned(explain(error), "error")])
+        self._say([self.toned(explain(error), "error")], is_trouble=True)
 
     def _targets(self) -> list[str]:
         project, machine = self.state.project, self.state.machine
@@ -115,11 +131,11 @@ class BenchPane(ResultView):
         is_chosen = self.options.input or self.options.dims
         if data := self.options.sample.data or (None if is_chosen else stored):
             shapes = f"a sample of {data}"
-        return Text.assemble(
-            (" Targets ", "dim"),
-            safe(" ".join(self._targets()) or "probing…"),
-            ("   Shapes ", "dim"),
-            safe(shapes or "fixed"),
+        seconds = f"{self.options.budget:g}" if self.options.budget else ""
+        return settings_line(
+            Targets="  ".join(self._targets()) or "probing…",
+            Shapes=shapes or "fixed",
+            Seconds=seconds,
         )
 
     def start(self, project: Project) -> None:
@@ -130,9 +146,24 @@ class BenchPane(ResultView):
             store(result, job)
             return result
 
-        cancelled = partial(self._stop, "The run was cancelled.", "Cancelled. F5 runs it again.")
+        cancelled = partial(
+            self._stop, "The run was cancelled.", "Cancelled. Press F5 to run it again."
+        )
         if self.measure("Benchmark", work, self._finish, cancelled):
             self._clear("Starting…")
+
+    def action_more(self) -> None:
+        def again(project: Project) -> None:
+            stored, options = project.config.benchmark, self.options
+            if runs := options.runs or (None if options.budget else stored.runs):
+                self.options = replace(options, runs=_MORE * runs)
+            else:
+                self.options = replace(options, budget=_MORE * (options.budget or stored.budget))
+            self.setup_line.refresh()
+            self.start(project)
+
+        if MEASURE not in self.tasks.running:
+            self.when_open(again)
 
     def action_targets(self) -> None:
         def choose(targets: list[str]) -> None:
@@ -160,7 +191,8 @@ class BenchPane(ResultView):
                 dims={} if is_data else sizes,
                 input=None if is_data else given or None,
                 sample=DataRequest(given.removeprefix("@") if is_data else None),
-                budget=read_number(budget, "The budget"),
+                budget=read_number(budget, "The measuring time"),
+                runs=None,
             )
             if project and not races_generations(project, options):
                 canonical_dims(project.model.inputs, {n: each[0] for n, each in sizes.items()})
@@ -169,12 +201,14 @@ class BenchPane(ResultView):
 
         form = Form(
             "Shapes and inputs",
-            Field("Dimensions; commas make a sweep, and x=1x4 is a whole shape", shown),
+            Field(
+                "Dimensions, such as batch=1,8,32 for a sweep, or x=1x4 for a whole shape", shown
+            ),
             Field("A real input (a file, JSON or text), or data to sample", given, "generated"),
             Field(
                 "Seconds for each target and shape",
                 f"{self.options.budget or ''}",
-                "the config's, or 3",
+                "from gpux.yml, or 3",
             ),
         )
         self.ask(form, choose)
@@ -183,7 +217,7 @@ class BenchPane(ResultView):
         """With no winner, the selected row is offered, if its answer is right."""
         row, project = self._row, self.state.project
         if not (self._finished and self.result and row and project):
-            self.tell("There is no result yet. F5 runs a benchmark.")
+            self.tell("There is no result yet. Press F5 to race.")
             return
 
         def write(text: str) -> None:
@@ -196,8 +230,8 @@ class BenchPane(ResultView):
             self.tell(conclusion(self.result), "warning")
         else:
             question = [
-                conclusion(self.result),
-                f"Write the selected target, {row.target}, all the same?",
+                self.advice(conclusion(self.result)),
+                f"Write the selected target, {row.target}, anyway?",
             ]
             self.ask(Notice("No winner", question, ["Write it"]), lambda _: write(row.target))
 
@@ -222,7 +256,7 @@ class BenchPane(ResultView):
 
     def _show_trace(self, found: Trace) -> None:
         lines = describe_trace(found)
-        self.notes.show([safe(line) for line in lines])
+        self._say([self.toned(line, "") for line in lines], is_trouble=True)
         if found.divergence:
             self.plots[0].show(growth_chart(found.divergence))
             self.send(NodeChosen(found.divergence.node))
@@ -230,8 +264,11 @@ class BenchPane(ResultView):
 
     def action_details(self) -> None:
         if (row := self._row) and self.result:
-            lines = [*row_details(row), *(f"  {op}  {name}" for name, op in row.cpu_nodes[:2000])]
-            lines += [notice.message for notice in self.result.warnings]
+            lines = [
+                *map(self.advice, row_details(row)),
+                *(f"  {op}  {name}" for name, op in row.cpu_nodes[:2000]),
+            ]
+            lines += [self.advice(notice.message) for notice in self.result.warnings]
             self.app.push_screen(Notice(row.target, [*lines, row.log]))
 
     on_long_table_selected = action_details
@@ -284,4 +321,4 @@ class BenchPane(ResultView):
                 partial(write, self.result),
             )
         else:
-            self.tell("There is no result yet. F5 runs a benchmark.")
+            self.tell("There is no result yet. Press F5 to race.")

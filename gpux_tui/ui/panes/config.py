@@ -32,9 +32,10 @@ from gpux_widgets.table import Column, LongTable
 
 _PAUSE_SECONDS = 0.03
 _MOST_LISTED = 200
+_ROWS_AT_TOP = 12
 _LEVELS = {"error": "error", "warning": "warning", "info": "primary"}
 _COLUMNS = (Column("", 8), Column("", 10, grows=True))
-_MINE, _THEIRS = "Save mine over it", "Take the file's (undo brings mine back)"
+_MINE, _THEIRS = "Save my edits", "Use the file (undo restores my edits)"
 
 
 class ConfigPane(Pane):
@@ -61,7 +62,7 @@ class ConfigPane(Pane):
     BINDINGS = keys(
         ("ctrl+f", "fix", "Fix", "Apply the quick fix nearest the cursor"),
         ("f8", "next_problem", "Next problem", "Go to the next problem"),
-        ("ctrl+g", "fill", "Fill ports", "Fill inputs and outputs from the model"),
+        ("ctrl+g", "fill", "Fill inputs and outputs", "Fill inputs and outputs from the model"),
     )
     BINDINGS += keys(
         ("ctrl+r", "resolve", "Compare", "Compare unsaved edits with the file, and choose"),
@@ -69,7 +70,7 @@ class ConfigPane(Pane):
             "ctrl+t",
             "toggle_measuring",
             "Reload bench",
-            "Switch the benchmark after each reload on or off",
+            "Turn the benchmark after each reload on or off",
         ),
         show=False,
     )
@@ -96,7 +97,7 @@ class ConfigPane(Pane):
 
     def on_mount(self) -> None:
         self.conflict_line.show(
-            Text(" The file changed under your edits. ctrl+r compares.", "bold")
+            Text(" The file changed under your edits. Press ctrl+r to compare them.", "bold")
         )
         self._pause = self.set_timer(_PAUSE_SECONDS, pause=True)
 
@@ -110,11 +111,11 @@ class ConfigPane(Pane):
         if self.has_class("-conflict"):
             return "≠ changed on disk", "warning"
         if self.unsaved:
-            return "● unsaved", "warning"
+            return "* unsaved", "warning"
         if self.state.opening.location.is_bare:
-            return "○ not written", "primary"
+            return "not saved yet", "primary"
         if self._is_gone:
-            return "✗ gone; ^s restores it", "error"
+            return "✗ deleted; ^s restores it", "error"
         if self.checked and self.checked.errors:
             return f"✗ {plural(len(self.checked.errors), 'error')}", "error"
         return "✓ saved", "success"
@@ -133,6 +134,10 @@ class ConfigPane(Pane):
         location = self.state.opening.location
         self.editor.border_title = safe(location.config_path.name)
         self.problems.show_message("Reading…")
+        self.problems.border_subtitle, self._listed, self._is_gone = "", [], False
+        self.editor.set_marks([])
+        self.help_view.show([])
+        self.remove_class("-conflict")
         if not location.is_bare:  # the text is there at once, while the model is still being read
             with contextlib.suppress(GpuxError, OSError):
                 self._take_text(read_text(location.config_path))
@@ -151,12 +156,22 @@ class ConfigPane(Pane):
         if self._base is None:
             self.editor.load_text(text)
             self.editor.read_only = False
+            self.call_after_refresh(self._show_settings)
         elif not self.unsaved:
             self.editor.change_to(text)
         if self.editor.text.replace("\r\n", "\n") == text or self._base is None:
             self._base = self.editor.text
         self._show_conflict()
         self._check()
+
+    def _show_settings(self) -> None:
+        """Scroll past a long list of inputs, to the keys that people change."""
+        rows = (
+            n for n, line in enumerate(self.editor.document.lines) if line.startswith("runtime:")
+        )
+        if (row := next(rows, 0)) > _ROWS_AT_TOP and self.editor.cursor_location == (0, 0):
+            self.editor.move_cursor((row, 0))
+            self.editor.scroll_to(y=row, animate=False, immediate=True)
 
     def on_machine(self) -> None:
         self._check()
@@ -201,11 +216,13 @@ class ConfigPane(Pane):
 
     def _list_problems(self) -> None:
         """A long message takes several rows, since its remedy is at its end."""
-        width = max(self.problems.size.width - _COLUMNS[0].width - 3, 20)
+        width = max(self.problems.size.width - _COLUMNS[0].width - 4, 20)
         self._listed, rows = [], []
         for problem in self._diagnostics[:_MOST_LISTED]:
             place = f"{SIGNS[problem.severity]} {problem.line}:{problem.column}"
-            for number, line in enumerate(textwrap.wrap(printable(problem.message), width)):
+            for number, line in enumerate(
+                textwrap.wrap(printable(self.advice(problem.message)), width)
+            ):
                 self._listed.append(problem)
                 rows.append(["" if number else self.toned(place, _LEVELS[problem.severity]), line])
         count = len(self._diagnostics)
@@ -288,9 +305,9 @@ class ConfigPane(Pane):
         had_edits = self.unsaved
         self.editor.change_to(change(self.editor.text))
         if had_edits:
-            self.tell(f"{what} is in the editor, with your unsaved edits. ctrl+s saves.")
+            self.tell(f"{what} is in the editor, with your unsaved edits. Press ctrl+s to save.")
         elif self.save():
-            self.tell(f"{what} is saved in the config. ctrl+z in the editor undoes it.", "success")
+            self.tell(f"{what} is saved in gpux.yml. Press 6, then s, to serve it.", "success")
 
     def save(self, overwrite: bool = False) -> bool:
         path = self.state.opening.location.config_path

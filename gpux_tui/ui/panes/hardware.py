@@ -1,5 +1,6 @@
 """The machine, each provider's state, and environments."""
 
+import re
 from dataclasses import replace
 from functools import partial
 
@@ -7,48 +8,72 @@ from rich.text import Text
 from textual.app import ComposeResult
 
 from gpux_tui.base.errors import explain
-from gpux_tui.base.text import format_size
+from gpux_tui.base.jobs import Job
 from gpux_tui.engine.machine.hardware import Hardware, read_hardware
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.installer import NewEnvironment, NoRuntime, add_environment
 from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import split_targets
+from gpux_tui.ui.advice import in_keys
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.dialogs import Field, Form, Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import ProbeRequested
+from gpux_tui.ui.panes.meters import machine_lines
 from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.tasks import Tasks
-from gpux_tui.workers.descriptions import describe_hardware, summarise_hardware
+from gpux_tui.workers.descriptions import core_loads
 from gpux_tui.workers.environments import check_name, remove_environment
 from gpux_widgets.lines import TextView
 from gpux_widgets.table import Cells, Column, LongTable
 
 _COLUMNS = (
-    Column("provider", 17),
-    Column("env", 10),
-    Column("status", 13),
+    Column("provider", 15),
+    Column("env", 9),
+    Column("status", 14),
     Column("reason", 10, grows=True),
 )
+# In the order of the table, with each one's tone.
 _LOOKS = {
-    "ready": ("●", "success"),
-    "broken": ("✗", "error"),
-    "missing": ("○", ""),
-    "unsupported": ("–", ""),
+    "✓ ready": "success",
+    "✗ broken": "error",
+    "+ can be added": "primary",
+    "– no hardware": "",
+    "– other system": "",
 }
-_READING_SECONDS = 2
+_READING_SECONDS = 1.0
+
+
+def _look(state: ProviderState) -> str:
+    ready, broken, addable, no_hardware, other_system = _LOOKS
+    if state.lacks_hardware and state.status == "missing":
+        return no_hardware
+    return {"ready": ready, "broken": broken, "missing": addable}.get(state.status, other_system)
+
+
+def _fixes(state: ProviderState) -> list[str]:
+    """Where the fix is a command that `a` runs too, that key stands for it."""
+    fix = state.fix and re.sub(
+        rf":? ?gpux env add {state.name}( --force)?$", " press a to install it.", state.fix
+    )
+    return [in_keys(fix.strip(), {})] if fix else []
 
 
 def _words(line: str) -> list[str]:
-    """Apart by spaces outside quotes. Backslashes stay, for Windows paths."""
+    """Separated by spaces outside quotes. Backslashes stay, for Windows paths."""
     return [word.replace('"', "") for word in split_targets(line)]
 
 
 class HardwarePane(Pane):
     DEFAULT_CSS = """
-    HardwarePane { #machine { height: 5; } LongTable { height: 1fr; } #state { height: 6; } }
-    HardwarePane.-wide #state { height: 9; }
+    HardwarePane {
+        #machine { height: 6; max-height: 40%; }
+        LongTable { height: 1fr; }
+        #state { height: 5; }
+    }
+    HardwarePane.-tall #state { height: 7; }
     """
+    FLAGS = {"--python": "the Python field (a)", "--package": "the Packages field (a)"}
     BINDINGS = keys(
         ("a", "add", "Add env", "Build an environment, or register a Python"),
         ("r", "probe", "Probe", "Probe every provider again"),
@@ -87,22 +112,17 @@ class HardwarePane(Pane):
 
     def _read(self) -> None:
         if "hardware" not in self.tasks.running:
-            self.work("hardware", lambda _: read_hardware(), self._show_hardware)
+            self.work("hardware", self._measure, self._show_hardware)
 
-    def _show_hardware(self, hardware: Hardware) -> None:
-        lines = [
-            Text.assemble((f"{label:8}", "bold"), safe(text))
-            for label, text in describe_hardware(hardware)
-        ]
-        for host, found in self.state.machine.hosts.items() if self.state.machine else ():
-            memory = found and f", {format_size(found.memory_bytes)}"
-            about = f"{summarise_hardware(found)}{memory}" if found else "not reached"
-            lines.append(Text.assemble(("ssh     ", "bold"), safe(f"{host}: {about}")))
-        width = max(self.machine_view.size.width - 1, 20)
-        self.machine_view.styles.height = 2 + min(
-            sum(1 + line.cell_len // width for line in lines), 10
-        )
-        self.machine_view.show(lines, keep_place=True)
+    def _measure(self, _job: Job) -> tuple[Hardware, list[float]]:
+        """The first reading is short, so that the pane fills at once."""
+        loads = core_loads(_READING_SECONDS * (0.8 if self.machine_view.text else 0.1))
+        return read_hardware(), loads
+
+    def _show_hardware(self, reading: tuple[Hardware, list[float]]) -> None:
+        hosts = self.state.machine.hosts if self.state.machine else {}
+        self.machine_view.show(partial(machine_lines, *reading, hosts, self.toned), keep_place=True)
+        self.machine_view.styles.height = 2 + self.machine_view.line_count
 
     @property
     def _selected(self) -> ProviderState | None:
@@ -112,13 +132,13 @@ class HardwarePane(Pane):
         assert self.state.machine is not None
         picked = self.state.machine.auto_order()[:1]
         rows: list[Cells] = []
-        self.states = sorted(self.state.machine.states, key=lambda s: list(_LOOKS).index(s.status))
+        self.states = sorted(self.state.machine.states, key=lambda s: list(_LOOKS).index(_look(s)))
         for state in self.states:
-            sign, level = _LOOKS[state.status]
-            name = state.name + (" ← auto" if state in picked else "")
-            rows.append(
-                [name, state.env, self.toned(f"{sign} {state.status}", level), safe(state.reason)]
-            )
+            name, look = state.name + " ← auto" * (state in picked), _look(state)
+            style = "dim" * look.startswith("–")
+            env = state.env if state.status in ("ready", "broken") else ""
+            status = self.toned(look, _LOOKS[look]) if _LOOKS[look] else safe(look, style)
+            rows.append([safe(name, style), safe(env, style), status, safe(state.reason, style)])
         self.table.show_rows(_COLUMNS, rows)
         self.on_long_table_highlighted()
         self._probe_thoroughly()
@@ -128,11 +148,7 @@ class HardwarePane(Pane):
             self.state_view.border_title = safe(
                 PROVIDERS[state.name].title + (f" on {state.host}" if state.host else "")
             )
-            fix = (
-                [Text.assemble(("Fix: ", "bold"), safe(state.fix), ("  (a)", "dim"))]
-                if state.fix
-                else []
-            )
+            fix = [Text.assemble(("Fix: ", "bold"), safe(each)) for each in _fixes(state)]
             self.state_view.show(
                 [safe(state.reason), *fix, safe(self.state.machine.auto_reason(), "dim")]
             )
@@ -150,11 +166,11 @@ class HardwarePane(Pane):
         form = Form(
             "Add an environment",
             Field(
-                "Name: a provider's name is enough",
+                "Name. A provider's name installs that provider.",
                 state.name if state and state.fix else "",
                 "openvino",
             ),
-            Field("Python: register this one, and install nothing", hint="optional"),
+            Field("A Python that you already have. Nothing is installed into it.", hint="optional"),
             Field("Packages", hint="optional, such as onnxruntime==1.22"),
             Field("Variables", hint="optional, NAME=VALUE"),
             Field("Custom-operator libraries", hint="optional"),

@@ -5,7 +5,8 @@ from functools import partial
 
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import format_dims
+from gpux_tui.base.text import format_dims, format_ms
+from gpux_tui.model.describing import weight_statistics
 from gpux_tui.model.dimensions import (
     Dims,
     canonical_dims,
@@ -18,12 +19,13 @@ from gpux_tui.profile.profiler import Profile, profile
 from gpux_tui.profile.report import describe_profile
 from gpux_tui.profile.sensitivity import Sensitivity, measure_sensitivity
 from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import Target, split_targets
+from gpux_tui.providers.targets import Target
 from gpux_tui.running.inputs import working_inputs
 from gpux_tui.running.placement import cpu_ops_text
 from gpux_tui.running.resolve import typed_target
+from gpux_tui.ui.advice import setting
 from gpux_tui.ui.bars import safe
-from gpux_tui.ui.dialogs import Choice, Field, Form
+from gpux_tui.ui.dialogs import Choice, Field, Form, Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.panes.explorer import saving
 from gpux_tui.ui.panes.explorer.browser import GraphBrowser
@@ -35,7 +37,8 @@ from gpux_widgets.charts import BINS
 
 class ModelPane(GraphBrowser):
     DEFAULT_CSS = """
-    ModelPane { LongTable { height: 1fr; } TextView { height: 45%; } }
+    ModelPane { LongTable { height: 1fr; } TextView { height: 9; } }
+    ModelPane.-tall TextView { height: 45%; }
     ModelPane.-wide {
         layout: horizontal;
         LongTable { width: 3fr; }
@@ -44,28 +47,30 @@ class ModelPane(GraphBrowser):
     """
 
     WIDE_FROM = 130
+    FLAGS = {"--dim": setting("dimensions", "d")}
 
     BINDINGS = keys(
         ("/", "search", "Search", "Find nodes by name, operator or tensor"),
-        ("f", "view('flow')", "Flow", "Nodes in execution order, with edges as lanes"),
-        ("t", "view('tree')", "Tree", "Nodes by name scope, with totals"),
-        ("p", "profile", "Profile", "Lay time and provider over the graph, for one target or two"),
-        ("o", "view('operators')", "Ops", "Counts, cost and time by operator"),
+        ("f", "view('flow')", "Flow", "List the nodes in execution order, with their edges"),
+        ("t", "view('tree')", "Tree", "Show the architecture, by scope, with totals"),
+        ("p", "profile", "Profile", "Measure each node's time, on one target or two"),
+        ("o", "view('operators')", "Ops", "Show counts, cost and time by operator"),
         ("d", "dims", "Dims", "Set the dynamic dimensions"),
         ("[", "follow(False)", "Producer", "Go to a node that feeds this one"),
         ("]", "follow(True)", "Consumer", "Go to a node that this one feeds"),
-        ("backspace", "back", "Back", "Go back, also out of a body"),
+        ("backspace", "back", "Back", "Go back to the previous node or graph"),
     )
     BINDINGS += keys(
-        ("h", "view('hottest')", "Hottest", "The profile's kernels, the slowest first"),
+        ("a", "all_nodes", "All nodes", "Show or hide the nodes that only compute shapes"),
+        ("h", "view('hottest')", "Hottest", "List the profile's kernels, the slowest first"),
         (
             "s",
             "sensitivity",
             "Sensitivity",
             "Rank the layers by what a lower precision does to each",
         ),
-        ("c", "cpu_nodes", "Left on CPU", "The nodes that the profiled provider left on CPU"),
-        ("w", "weights", "Weights", "Range, mean, zeros and histogram of this node's weights"),
+        ("c", "cpu_nodes", "Left on CPU", "List the nodes that fell back to CPU"),
+        ("w", "weights", "Weights", "Show statistics and a histogram of this node's weights"),
         ("m", "peak", "Peak memory", "Go to the node at the peak of live activations"),
         (
             "g",
@@ -75,7 +80,7 @@ class ModelPane(GraphBrowser):
         ),
         ("e", "export", "Export", "Save a subgraph, the operator list or a trace"),
         ("right", "unfold(True)", "Open scope", ""),
-        ("left", "unfold(False)", "Close scope", "Close the scope, or go to the one around"),
+        ("left", "unfold(False)", "Close scope", "Close the scope, or go to its parent"),
         show=False,
     )
 
@@ -85,10 +90,10 @@ class ModelPane(GraphBrowser):
         self._model: Model | None = None
         self._given: Dims = {}
         self._dims: Dims = {}
-        self._targets = ""
+        self._targets: list[str] = []
 
     def reset(self) -> None:
-        self._model, self._given = None, {}
+        self._model, self._given, self._targets, self._mode = None, {}, [], "tree"
         self._blank("Reading the model…")
 
     def _blank(self, message: str) -> None:
@@ -107,9 +112,8 @@ class ModelPane(GraphBrowser):
     def browse(self, model: Model | None) -> None:
         """Show a model, unless it is the one on show at the same sizes."""
         if model is None:
-            self._blank(
-                f"{self.state.problem} It is read again when it changes; ctrl+o opens another."
-            )
+            then = "It is read again when it changes. Or press ctrl+o to open another."
+            self._blank(f"{self.advice(str(self.state.problem))} {then}")
             return
         project = self.state.project
         try:
@@ -156,42 +160,29 @@ class ModelPane(GraphBrowser):
 
     def action_weights(self) -> None:
         node = self.node
-        tensors = (
-            [v.tensor for v in (*node.inputs, *node.outputs) if v and v.tensor] if node else []
-        )
-        if not tensors:
+        if not (node and any(value and value.tensor for value in (*node.inputs, *node.outputs))):
             self.tell("Select a node that has weights.")
             return
         self.work(
             "weights",
-            lambda _: [(tensor, tensor.statistics(BINS)) for tensor in tensors[:8]],
+            lambda _: weight_statistics([node], BINS),
             lambda found: self.details.show(partial(weight_details, found)),
             "Reading weights",
         )
 
     def action_profile(self) -> None:
-        def choose(values: list[str]) -> None:
-            self._targets = values[0]
-            self.when_open(self._profile)
+        """With no target ticked, it is the one that gpux.yml runs."""
+        self.ask_targets(self._targets, self._profile_on, "Profile one target, or compare two")
 
-        self.ask(
-            Form(
-                "Profile",
-                Field(
-                    "A target, or two to see side by side",
-                    self._targets,
-                    "the config's; or cpu openvino",
-                ),
-            ),
-            choose,
-        )
+    def _profile_on(self, targets: list[str]) -> None:
+        self._targets = targets
+        self.when_open(self._profile)
 
     def _profile(self, project: Project) -> None:
         survey, given = self._original or self.survey, self._given
         if survey is None:
             return
-        named = split_targets(self._targets)[:2]
-        targets: list[Target | None] = [typed_target(project, text) for text in named]
+        targets: list[Target | None] = [typed_target(project, text) for text in self._targets[:2]]
 
         def work(job: Job) -> list[Profile]:
             inputs = working_inputs(project, given, job)
@@ -205,15 +196,30 @@ class ModelPane(GraphBrowser):
             if survey is self.survey:
                 self.action_view("hottest")
             self.tell(" ".join(describe_profile(profiles[0])[:2]))
+            if len(profiles) == 1 and profiles[0].is_one_partition:
+                self._offer_cpu(profiles[0])
 
         self.measure("Profiling", work, done)
+
+    def _offer_cpu(self, found: Profile) -> None:
+        lines = [
+            f"{found.target} compiles the model into one partition, so there is only one time "
+            f"for all of its nodes: {format_ms(found.run_ms)}.",
+            "A profile on CPU shows how the work is spread over the nodes.",
+        ]
+
+        def choose(choice: str) -> None:
+            if choice != "Close":
+                self._profile_on(["cpu", found.target])
+
+        self.ask(Notice("No time for each node", lines, ["Profile on CPU", "Close"]), choose)
 
     def action_sensitivity(self) -> None:
         known = self.survey and self.survey.sensitivity
         field = Field(
             "A target with a lower precision",
             known.target if known else "",
-            "the config's, or int8",
+            "from gpux.yml, or int8",
         )
         self.ask(
             Form("Sensitivity", field),

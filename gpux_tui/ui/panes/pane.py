@@ -1,6 +1,6 @@
 """What every pane has: the state from above, background work and a way to fail."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TypeVar
 
 from rich.text import Text
@@ -13,19 +13,21 @@ from textual.widget import Widget
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.project.project import Project
-from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.targets import parse_target
+from gpux_tui.ui.advice import in_keys
 from gpux_tui.ui.bars import safe, tone
-from gpux_tui.ui.dialogs import TargetForm
 from gpux_tui.ui.messages import Told
 from gpux_tui.ui.state import State
+from gpux_tui.ui.target_picker import TargetPicker, usable_providers
 from gpux_tui.ui.tasks import MEASURE, RELOAD, Tasks
 
 T = TypeVar("T")
+_TALL_FROM = 30  # rows
 
 
 class Pane(Vertical):
     WIDE_FROM = 100  # columns
+    FLAGS: Mapping[str, str] = {}  # its own words for the command line's flags
     first: Widget  # what has the focus when the pane is entered
     state: State
 
@@ -39,17 +41,22 @@ class Pane(Vertical):
 
     def on_resize(self, event: events.Resize) -> None:
         self.set_class(event.size.width >= self.WIDE_FROM, "-wide")
+        self.set_class(event.size.height >= _TALL_FROM, "-tall")
 
     def send(self, message: Message) -> None:
         # Textual stops a message at its sender, which by default is whoever is calling the pane.
         self.post_message(message.set_sender(self))
 
     def tell(self, text: str, level: str = "") -> None:
-        self.send(Told(text, level))
+        self.send(Told(self.advice(text).strip(), level))
+
+    def advice(self, text: str) -> str:
+        return in_keys(text, self.FLAGS)
 
     def take(self, state: State, before: State | None) -> None:
         self.state = state
         if before is None or state.opening is not before.opening:
+            self._deferred = None
             self.reset()
         elif state.machine is not before.machine:
             self.on_machine()
@@ -91,26 +98,16 @@ class Pane(Vertical):
             dialog, lambda answer: None if answer is None else self.attempt(then, answer)
         )
 
-    def ask_targets(self, chosen: Sequence[str], then: Callable[[list[str]], object]) -> None:
+    def ask_targets(
+        self, chosen: Sequence[str], then: Callable[[list[str]], object], title: str = "Targets"
+    ) -> None:
         def choose(targets: list[str]) -> None:
             for text in targets:
                 parse_target(text)
             then(targets)
 
-        known: list[str] = []
-        if machine := self.state.machine:
-            others = (
-                s for s in machine.states if s.status == "broken" or s != machine.state_of(s.name)
-            )
-            known += map(str, machine.ready_targets())
-            known += (f"{s.name}@{s.env}" for s in others if s.runtime)
-            for state in machine.states:  # the other runtimes, where the model has a file for one
-                suffix, project = PROVIDERS[state.name].suffix, self.state.project
-                is_usual = state.status == "ready" and state == machine.state_of(state.name)
-                is_other = is_usual and project and not PROVIDERS[state.name].runs_onnx
-                if is_other and project and project.model.path.with_suffix(suffix).exists():
-                    known.append(state.name)
-        self.ask(TargetForm(known, chosen), choose)
+        providers = usable_providers(self.state.machine, self.state.project)
+        self.ask(TargetPicker(list(providers) or ["cpu"], chosen, title), choose)
 
     def work(
         self, group: str, work: Callable[[Job], T], done: Callable[[T], object], label: str = ""
@@ -127,7 +124,7 @@ class Pane(Vertical):
     ) -> bool:
         """Start work that needs the machine to itself, unless some is running."""
         if busy := self.tasks.running.get(MEASURE):
-            self.tell(f"{busy.label} is still running; Escape cancels it.", "warning")
+            self.tell(f"{busy.label} is still running. Press Escape to cancel it.", "warning")
             return False
         self.tasks.cancel(RELOAD)
         self.tell("")
@@ -135,4 +132,5 @@ class Pane(Vertical):
         return True
 
     def toned(self, text: object, level: str) -> Text:
-        return safe(text, tone(self.app, level) if level else "")
+        """For the product's own messages, whose advice is put in terms of this pane's keys."""
+        return safe(self.advice(str(text)), tone(self.app, level) if level else "")

@@ -10,31 +10,30 @@ from gpux_tui.bench.results import Result, Row
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.tasks import MEASURE, Tasks
-from gpux_widgets.charts import Chart, mark_of
+from gpux_widgets.charts import Chart
 from gpux_widgets.lines import TextView
+from gpux_widgets.palette import mark_of
 from gpux_widgets.plot import Plot
 from gpux_widgets.table import Cells, Column, LongTable
 
-# Each figure's width, and how readily it gives way on a narrow screen.
-_FIGURES = {
-    "host": (14, 1),
-    "p50": (7, 0),
-    "p95": (7, 1),
-    "p99": (7, 2),
-    "runs/s": (6, 3),
-    "TTFT": (7, 0),
-    "prompt/s": (8, 3),
-    "tokens/s": (8, 0),
-    "gap p99": (7, 2),
-    "speed-up": (18, 0),
-    "outputs": (9, 0),
-    "KL": (7, 1),
-    "nodes": (5, 4),
-    "load": (7, 5),
-    "first": (7, 6),
-    "memory": (7, 7),
+# How readily each figure gives way on a narrow screen. Those at 0 never do.
+_SPARE = {
+    **dict.fromkeys(("p50", "TTFT", "tokens/s", "speed-up", "outputs"), 0),
+    "host": 1,
+    "KL": 1,
+    "p99": 2,
+    "gap p99": 2,
+    "interval": 3,
+    "p95": 4,
+    "runs/s": 5,
+    "prompt/s": 5,
+    "nodes": 6,
+    "load": 7,
+    "first": 8,
+    "memory": 9,
 }
-_VIEWS = ("distribution", "time", "sweep")
+_WORDS = ("host", "speed-up", "interval", "outputs")
+_VIEWS = ("latency", "warm-up", "time", "sweep")
 
 
 def _changes_since(past: Result, result: Result) -> str:
@@ -50,7 +49,7 @@ class ResultView(Pane):
     def __init__(self, tasks: Tasks) -> None:
         super().__init__(tasks)
         self.first = self.table = LongTable("Results")
-        self.plots = Plot(), Plot()
+        self.plots = Plot(id="main"), Plot(), Plot(id="third")
         self.notes = TextView(title="Details")
         self.result: Result | None = None
         self.past: Result | None = None  # laid over it
@@ -58,12 +57,16 @@ class ResultView(Pane):
         self._log: bool | None = None
         self._finished = False
 
+    def reset(self) -> None:
+        self.past, self._view, self._log = None, _VIEWS[0], None
+
     def _clear(self, message: str) -> None:
+        self.table.styles.height = 4
         self.result, self._finished = None, False
         self.table.show_message(message)
         self.table.border_title = "Results"
-        self.notes.border_title, self.notes.border_subtitle = "Details", ""
-        self.notes.show([])
+        self.notes.border_title, self.table.border_subtitle = "Details", ""
+        self._say([])
         self._show_plots()
 
     def _stop(self, reason: str, if_empty: str) -> None:
@@ -81,7 +84,18 @@ class ResultView(Pane):
         elif self._view == "sweep":
             self._view = _VIEWS[0]
         self._show(result)
-        self.tell(conclusion(result), "success" if result.winner else "")
+        codes = {warning.code for warning in result.warnings}
+        if result.winner:
+            self.tell(f"Winner: {result.winner}. Press w to save it, or F6 to tune.", "success")
+        else:
+            self.tell(
+                conclusion(result) + " Press m for more." * bool(codes & {"noisy", "too-little"})
+            )
+
+    def _say(self, lines: list[Text], is_trouble: bool = False, keep_place: bool = False) -> None:
+        """On a small screen, the details take room from the plots only for trouble."""
+        self.set_class(is_trouble, "-troubled")
+        self.notes.show(lines, keep_place)
 
     @property
     def _row(self) -> Row | None:
@@ -89,7 +103,7 @@ class ResultView(Pane):
 
     def _cell(self, row: Row, figure: str) -> Text:
         text = COLUMNS[figure](row)
-        if text in ("incomplete", "unchecked"):
+        if text.endswith(("incomplete", "unchecked", "noisy", "samples")):
             return self.toned(text, "warning")
         if text == "failed" or (figure == "outputs" and row.differs):
             return self.toned(text, "error")
@@ -108,13 +122,14 @@ class ResultView(Pane):
         styles = [style for rows in result.by_shape.values() for style in range(len(rows))]
         columns = [
             Column("", 2),
-            Column("target", min(max(map(len, [*names, "target"])), 34), grows=True),
+            Column("target", min(max(map(len, [*names, "target"])), 30), grows=True),
         ]
-        figures = {name: _FIGURES[name] for name in column_names(result)}
-        columns += [
-            Column(name, width, right=width < 9, spare=spare)
-            for name, (width, spare) in figures.items()
-        ]
+        figures = column_names(result)
+        for name in figures:
+            width = max(map(len, [name, *map(COLUMNS[name], result.targets)]))
+            columns.append(
+                Column(name, min(width, 22), right=name not in _WORDS, spare=_SPARE[name])
+            )
         rows: list[Cells] = [
             [
                 mark_of(style).append("★" * result.is_winner(row)),
@@ -142,7 +157,7 @@ class ResultView(Pane):
         lines = [self.toned(line, "error" * (line == row.error)) for line in row_details(row)]
         if self.result.stopped:
             lines.insert(0, self.toned(conclusion(self.result), "warning"))
-        lines += [self.toned(f"▲ {notice.message}", "warning") for notice in self.result.warnings]
+        lines += [self.toned(f"! {notice.message}", "warning") for notice in self.result.warnings]
         if (
             self.past
             and self.past is not self.result
@@ -152,8 +167,10 @@ class ResultView(Pane):
             lines.insert(0, self.toned(_changes_since(self.past, self.result), "primary"))
         count = len(self.result.warnings)
         self.notes.border_title = safe(row.target)
-        self.notes.border_subtitle = f"▲ {plural(count, 'warning')}; c shows all" if count else ""
-        self.notes.show(lines, keep_place)
+        warned = f"! {plural(count, 'warning')}. " * bool(count)
+        self.table.border_subtitle = f"{warned}Enter shows details"
+        has_more = self.result.stopped or (self.past and self.past is not self.result)
+        self._say(lines, bool(row.error or row.differs or has_more), keep_place)
 
     def _charts(self) -> list[Chart]:
         row, result = self._row, self.result
@@ -166,20 +183,25 @@ class ResultView(Pane):
                 (old, printable(f"past {old.target}"), len(rows) + n)
                 for n, old in enumerate(earlier)
             ]
-        if self._view == "distribution":
+        if self._view == "latency":
             return charts.distribution_charts(result, rows, self._log)
+        if self._view == "warm-up":
+            return [charts.warmup_chart(rows), charts.warmup_histogram(rows)]
         return [charts.timeline_chart(rows), charts.streams_chart(rows)]
 
     def _show_plots(self) -> None:
-        for plot, chart in zip(self.plots, self._charts(), strict=True):
-            plot.placeholder = "waiting for samples" if MEASURE in self.tasks.running else "F5 runs"
+        shown, is_running = self._charts(), MEASURE in self.tasks.running
+        self.set_class(self._view == "latency", "-latency")
+        self.set_class(len(shown) > 2, "-three")
+        for plot, chart in zip(self.plots, shown, strict=False):
+            plot.placeholder = "Waiting for samples…" if is_running else "No samples yet"
             plot.show(chart)
 
     def action_view(self) -> None:
-        views = _VIEWS if self.result and charts.sweep_charts(self.result) else _VIEWS[:2]
+        views = _VIEWS if self.result and charts.sweep_charts(self.result) else _VIEWS[:-1]
         self._view = views[(_VIEWS.index(self._view) + 1) % len(views)]
         self._show_plots()
 
     def action_log_scale(self) -> None:
-        self._view, self._log = _VIEWS[0], not self.plots[1].chart.x_log
+        self._view, self._log = _VIEWS[0], not self.plots[0].chart.x_log
         self._show_plots()

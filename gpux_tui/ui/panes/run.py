@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from rich.text import Text
-from textual import events
 from textual.app import ComposeResult
 from textual.containers import Horizontal
 from textual.widgets import Input
@@ -22,7 +21,8 @@ from gpux_tui.model.describing import describe_ports
 from gpux_tui.project.project import Project
 from gpux_tui.running.cases import record_case
 from gpux_tui.running.runner import Runner
-from gpux_tui.ui.bars import safe
+from gpux_tui.ui.advice import setting
+from gpux_tui.ui.bars import safe, settings_line
 from gpux_tui.ui.dialogs import Field, Form, PathPicker, read_number, read_words
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.panes.pane import Pane
@@ -35,11 +35,10 @@ from gpux_widgets.lines import Line, TextView
 from gpux_widgets.table import Cells, Column, LongTable
 
 _MOST_HISTORY = 50
-_TALL_FROM = 30  # rows
 _INPUT_TEXTS = (("Input", "Text, JSON or a file's name"), ("Message", "Type, and press Enter"))
 _CHAT_HINT = (
     "Type a message below. With two targets (ctrl+t), both answer side by side, and ≠ marks where "
-    "the second leaves the first. Escape stops an answer."
+    "their answers begin to differ. Escape stops an answer."
 )
 
 
@@ -67,8 +66,16 @@ class RunPane(Pane):
     RunPane.-data.-tall { #output { height: 40%; } LongTable { display: block; } }
     RunPane.-data.-tall.-agreed LongTable, RunPane.-data.-agreed #output { display: none; }
     """
+    FLAGS = {
+        "--data": setting("Evaluate form", "ctrl+e"),
+        "--column": setting("columns", "ctrl+e"),
+        "--label": setting("labels", "ctrl+e"),
+        "--limit": setting("number of rows", "ctrl+e"),
+        "--input": "the Input field",
+        "--pair": "the Second text field",
+    }
     BINDINGS = keys(
-        ("enter", "run", "Run", "Run on what is typed, or on generated inputs"),
+        ("enter", "run", "Run", "Run the model on what you typed, or on generated inputs"),
         ("ctrl+t", "targets", "Targets", "Choose the targets to show side by side"),
         ("ctrl+e", "evaluate", "Evaluate", "Measure the targets on a data file"),
         ("ctrl+f", "pick", "Pick file", "Pick an input or a data file"),
@@ -106,9 +113,6 @@ class RunPane(Pane):
         yield Horizontal(self.input, self.pair)
         yield from (self.target_line, self.figures, self.output, self.table, self.chat)
 
-    def on_resize(self, event: events.Resize) -> None:
-        self.set_class(event.size.height >= _TALL_FROM, "-tall")
-
     def on_unmount(self) -> None:
         self._runners.close()
 
@@ -125,6 +129,7 @@ class RunPane(Pane):
         self.target_line.show(self._target_text)
         self.output.show([Text("Reading…", "dim")])
         self._show_history()
+        self.figures.show([])
         self.chat.clear()
 
     @property
@@ -135,8 +140,8 @@ class RunPane(Pane):
         return action not in (("record", "pick") if self._generates else ("new_chat",))
 
     def _target_text(self, _width: int) -> Text:
-        chosen = " ".join(self.targets) or "the config's; ctrl+t adds others"
-        return Text.assemble((" Targets ", "dim"), safe(chosen))
+        chosen = " ".join(self.targets) or "from gpux.yml (ctrl+t chooses others)"
+        return settings_line(Targets=chosen)
 
     def on_project(self) -> None:
         project = self.state.project
@@ -167,7 +172,9 @@ class RunPane(Pane):
         examples = [file.name for file in sorted(project.folder.glob("example.*"))]
         hint = "Type a sentence and press Enter." if reads_text(project) else "Press Enter to run."
         hint += f" Try {' or '.join(examples)}." if examples else ""
-        hint += " ctrl+e measures it on a data file." if project.config.task else ""
+        hint += (
+            " Press ctrl+e to measure its accuracy on a data file." if project.config.task else ""
+        )
         self.output.show([safe(hint, "dim"), "", *ports])
 
     def fail(self, error: Exception) -> None:
@@ -195,7 +202,7 @@ class RunPane(Pane):
     def _say(self, question: str, project: Project) -> None:
         self._show_history()
         if not question or "run" in self.tasks.shown:
-            self.tell("It is still answering; Escape stops it." * bool(question))
+            self.tell("It is still answering. Press Escape to stop it." * bool(question))
             return
         opening, runners, earlier = self.state.opening, self._runners, list(self.chat.turns)
         show = partial(self.chat.put, len(earlier))
@@ -275,7 +282,9 @@ class RunPane(Pane):
         self.add_class("-data").remove_class("-chat")
         self.set_class(not result.changes, "-agreed")
         compares = len(evaluated.answers) > 1 or not result.targets[0].is_reference
-        ending = "No answer changed." if compares else "ctrl+t adds targets to compare with it."
+        ending = (
+            "No answer changed." if compares else "Press ctrl+t to compare it with other targets."
+        )
         last = [] if result.changes else ["", ending]
         self.figures.border_title = safe(headline(result))
         self.figures.show(lambda width: [*evaluation_lines(result, width, self.toned), *last])
@@ -291,7 +300,7 @@ class RunPane(Pane):
         self.table.border_title = f"{plural(len(result.changes), 'row')} on which targets disagree"
         if result.is_of_text:
             self.table.border_title = "The changed next tokens with the largest divergence"
-            columns[:3] = [Column("text", 14, grows=True), Column("goes on", 14, spare=1)]
+            columns[:3] = [Column("text", 14, grows=True), Column("true token", 14, spare=1)]
         self.table.show(columns, len(result.changes), row, cursor=0)
 
     def on_long_table_highlighted(self, message: LongTable.Highlighted) -> None:
@@ -350,8 +359,8 @@ class RunPane(Pane):
         stored = stored or "the built-in text" * self._generates
         titles = (
             ("A CSV, TSV, JSONL or .txt file, or a folder", stored or ""),
-            ("Columns, if they have other names (--column)", "text=sentence label=class"),
-            ("Labels, if they are not the classes' (--label)", "pos=POSITIVE neg=NEGATIVE"),
+            ("Columns, if they have other names", "text=sentence label=class"),
+            ("Labels, if they differ from the names of the classes", "pos=POSITIVE neg=NEGATIVE"),
             ("How many rows", "all"),
         )
         values = zip(titles, self._form, strict=True)

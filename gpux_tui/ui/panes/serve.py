@@ -20,6 +20,7 @@ from gpux_tui.serve.load import report
 from gpux_tui.serve.load.measuring import LoadOptions, LoadResult, load_project
 from gpux_tui.serve.load.search import latest
 from gpux_tui.serve.request_log import KEPT_REQUESTS, LoggedRequest
+from gpux_tui.ui.advice import setting
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.dialogs import Notice
 from gpux_tui.ui.keys import keys
@@ -58,7 +59,7 @@ class ServePane(Pane):
         #live { grid-size: 2 2; }
         #live, #load, #log { width: 1fr; display: none; }
         #load { layout: horizontal; }
-        #load LongTable { width: 35; }
+        #load LongTable { width: 37; }
         &.-live #live, &.-load #load, &.-log #log { display: block; }
     }
     ServePane.-wide {
@@ -69,9 +70,15 @@ class ServePane(Pane):
         #load LongTable { width: 1fr; height: 40%; }
     }
     """
+    FLAGS = {
+        "--data": setting("data", "o"),
+        "--rate": setting("rate", "o"),
+        "--p99": setting("p99 limit", "o"),
+        "--budget": setting("seconds", "o"),
+    }
     BINDINGS = keys(
         ("s", "toggle_server", "Start/stop", "Start or stop the server"),
-        ("l", "load_test", "Load", "Find the highest request rate that the server holds"),
+        ("l", "load_test", "Load", "Find the highest request rate that the server can sustain"),
         ("o", "options", "Options", "Set the load test's p99, rate, seconds and data"),
         ("v", "view", "View", "Switch between the live plots, the load test and the requests"),
         ("c", "copy", "Curl", "Copy a curl line for this model"),
@@ -82,7 +89,7 @@ class ServePane(Pane):
         super().__init__(tasks)
         self.first = self.view = TextView(title="Server")
         self.plots = [Plot(placeholder="no requests yet") for _ in range(4)]
-        self.load_plot = Plot(placeholder="l starts a load test")
+        self.load_plot = Plot(placeholder="Press l to start a load test")
         self.steps = LongTable("Rates", "none tried yet")
         self.requests = LongTable("Requests", "no requests yet", id="log")
         self.server: ChildServer | None = None
@@ -138,14 +145,14 @@ class ServePane(Pane):
         self._show()
 
     def _show(self) -> None:
-        head = [Text("○ Stopped. Press s to start the server.", "dim")]
+        head = [Text("Stopped. Press s to start the server.", "dim")]
         if self.server and self.curl:
             total = f"; {self.readings[-1]['requests']:,} requests" if self.readings else ""
-            head = [self.toned(f"● {self.server.banner}{total}", "success"), safe(self.curl)]
+            head = [self.toned(f"✓ {self.server.banner}{total}", "success"), safe(self.curl)]
             if problem := self.readings and self.readings[-1]["problem"]:
                 head[0] = self.toned(f"✗ Unhealthy. {problem}", "error")
         elif self.server:
-            head = [Text("○ Starting. Press s to stop the server.", "dim")]
+            head = [Text("Starting. Press s to stop the server.", "dim")]
         self.view.show([*head, *self._messages], keep_place=True)
 
     def action_toggle_server(self) -> None:
@@ -268,7 +275,9 @@ class ServePane(Pane):
             self.measure(
                 "Export",
                 partial(export, project, folder, options),
-                lambda exported: self.app.push_screen(Notice("Export", exported.summary)),
+                lambda exported: self.app.push_screen(
+                    Notice("Export", [*map(self.advice, exported.summary)])
+                ),
             )
 
         self.when_open(lambda p: self.ask(serve_forms.export_form(p), partial(start, p)))

@@ -20,7 +20,16 @@ def _over_time(
         for style, (name, key) in enumerate(lines.items())
     ]
     now = " / ".join(show(readings[-1][key]) for key in lines.values()) if readings else ""
-    return Chart(title, series, "line", lambda age: f"{age:.0f} s", show, whole_x=True, note=now)
+    return Chart(
+        title,
+        series,
+        "line",
+        lambda age: f"{age:.0f} s",
+        show,
+        whole_x=True,
+        note=now,
+        bytes_y=show is format_size,
+    )
 
 
 def _or_nan(value: float | None) -> float:

@@ -15,7 +15,8 @@ from gpux_tui.tune.options import TuneOptions, apply_options
 from gpux_tui.tune.result import Candidate, Standings, TuneResult
 from gpux_tui.tune.saving import write_candidate, write_result
 from gpux_tui.tune.search import search
-from gpux_tui.ui.bars import safe
+from gpux_tui.ui.advice import setting
+from gpux_tui.ui.bars import safe, settings_line
 from gpux_tui.ui.dialogs import Choice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import LayersRequested, WinnerChosen
@@ -28,13 +29,13 @@ from gpux_widgets.table import Column, LongTable
 
 _COLUMNS = {
     "#": Column("#", 2, right=True),
-    "target": Column("target", 30, grows=True),
+    "target": Column("target", 24, grows=True),
     "speed-up": Column("speed-up", 8, right=True),
-    "p50": Column("p50", 8, right=True, spare=1),
-    "size": Column("size", 7, right=True),
+    "p50": Column("p50", 8, right=True, spare=2),
+    "size": Column("size", 7, right=True, spare=1),
     "outcome": Column("outcome", 10, grows=True),
 }
-_INCOMPLETE = "The search did not finish, so there is no best candidate. s searches again."
+_INCOMPLETE = "The search did not finish, so there is no best candidate. Press s to search again."
 _LEVELS = {"best": "success", "rejected": "error", "finalist": "primary"}
 
 
@@ -42,6 +43,15 @@ class TunePane(Pane):
     DEFAULT_CSS = (
         "TunePane { LongTable, Horizontal { height: 1fr; } TextView { width: 1fr; height: 1fr; } }"
     )
+    FLAGS = {
+        **dict.fromkeys(("--data", "--column", "--label"), setting("data", "d")),
+        **dict.fromkeys(("--max-drop", "--max-kl"), setting("limit", "d")),
+        "--min-agreement": setting("minimum agreement", "d"),
+        "--budget": setting("seconds", "o"),
+        "--dim": setting("dimensions", "o"),
+        "--calibration": setting("calibration folder", "o"),
+        **dict.fromkeys(("--input", "--inputs"), setting("inputs", "o")),
+    }
     BINDINGS = keys(
         ("s", "start", "Search", "Start the search"),
         ("d", "data", "Data", "Set the data to judge on, and the limit"),
@@ -54,7 +64,7 @@ class TunePane(Pane):
         super().__init__(tasks)
         self.setup_line = Line()
         self.first = self.table = LongTable("Candidates")
-        self.plot = Plot(placeholder="s searches")
+        self.plot = Plot(placeholder="No candidates yet")
         self.notes = TextView(title="Findings")
         self.options = self._searched_with = TuneOptions()
         self.standings = Standings()
@@ -69,10 +79,11 @@ class TunePane(Pane):
         return next(iter(self.standings.candidates[self.table.cursor :]), None)
 
     def reset(self) -> None:
-        self.options = TuneOptions()
+        self.options = self._searched_with = TuneOptions()
         self._clear(
             "Press s to search providers, variants and threads. "
-            "int8 competes only on data, which d sets, or with a minimum cosine, which o sets."
+            "Quantized models need a way to be judged: press d to name your data, "
+            "or o to set a minimum cosine similarity."
         )
         self.setup_line.show(self._setup_text)
 
@@ -81,7 +92,7 @@ class TunePane(Pane):
         if self.state.project and self.state.project.generates and not self.standings.candidates:
             self._clear(
                 "Press s to search weights of 4 and 8 bits, providers and threads. "
-                "d sets the text and the limit on KL, and o the goal, such as size."
+                "Press d to set the text and the maximum KL divergence, or o to set the goal."
             )
         super().on_project()
 
@@ -109,17 +120,9 @@ class TunePane(Pane):
         self.notes.show([self.toned(explain(error), "error")])
 
     def _setup_text(self, _width: int) -> Text:
-        options = self.options
-        settings = {
-            "Goal": options.goal,
-            "Judged by": tune_forms.judged_by(options, self.state.project),
-            "Shapes": format_dims(options.dims),
-        }
-        return Text("  ").join(
-            Text.assemble((f" {name} ", "dim"), safe(text))
-            for name, text in settings.items()
-            if text
-        )
+        judge = tune_forms.judged_by(self.options, self.state.project)
+        shapes = format_dims(self.options.dims)
+        return settings_line(Goal=self.options.goal, **{"Judged by": judge}, Shapes=shapes)
 
     def action_start(self) -> None:
         self.when_open(self.start)
@@ -131,7 +134,7 @@ class TunePane(Pane):
             return search(project, options, job, partial(self.tasks.post, job, self._show))
 
         if self.measure(
-            "Tuning", work, self._finish, partial(self._stop, "Cancelled. s searches again.")
+            "Tuning", work, self._finish, partial(self._stop, "Cancelled. Press s to search again.")
         ):
             self._searched_with = options
             self._clear("Running the original model…")
@@ -140,7 +143,11 @@ class TunePane(Pane):
         self.result = result
         self._show(result)
         self.table.move_to(result.candidates.index(result.best))
-        self.tell(report.conclusion(result, report.short_name(result.best)), "success")
+        self.tell(
+            report.conclusion(result, report.short_name(result.best))
+            + " Press w to save it." * (not result.keeps_present),
+            "success",
+        )
 
     def _show(self, standings: Standings) -> None:
         self.standings, cells = standings, report.columns(standings)
@@ -163,11 +170,11 @@ class TunePane(Pane):
         lines = [self.toned(_INCOMPLETE, "warning")] * self._stopped
         if chosen := self.selected:
             lines.append(safe(f"{self.table.cursor + 1}. {report.short_name(chosen)}", "bold"))
-            lines += map(safe, report.describe(chosen, self.standings))
+            lines += (self.toned(each, "") for each in report.describe(chosen, self.standings))
             lines.append(Text.assemble(("As a target: ", "dim"), safe(chosen.target)))
         if found := self.result:
             said = report.conclusion(found, report.short_name(found.best))
-            lines += [Text(), safe(said, "bold"), *map(safe, found.notes)]
+            lines += [Text(), safe(said, "bold"), *(self.toned(each, "") for each in found.notes)]
         self.notes.show(lines)
 
     def _choose(self, options: TuneOptions) -> None:
@@ -192,13 +199,15 @@ class TunePane(Pane):
             options = self._searched_with
             self.send(LayersRequested(chosen.target, lambda p, job: apply_options(p, options, job)))
         else:
-            self.tell("There is no candidate yet. s searches.")
+            self.tell("There is no candidate yet. Press s to search.")
 
     def action_write(self) -> None:
         found, chosen = self.result, self.selected
         if chosen is None or chosen.speedup is None:
             self.tell(
-                "This candidate did not run." if chosen else "There is no result yet. s searches."
+                "This candidate did not run."
+                if chosen
+                else "There is no result yet. Press s to search."
             )
             return
         saving = WinnerChosen(report.short_name(chosen), partial(write_candidate, candidate=chosen))

@@ -24,7 +24,7 @@ def judged_by(options: TuneOptions, project: Project | None) -> str:
         limits = options.limits.describe(PERPLEXITY if generates else None)
         return ", ".join(filter(None, (name, limits)))
     least = options.min_cosine
-    return "the config's tolerance" if least is None else f"cosine ≥ {least}"
+    return "the tolerance in gpux.yml" if least is None else f"cosine ≥ {least}"
 
 
 def _percent(share: float | None) -> str:
@@ -42,8 +42,12 @@ def data_form(options: TuneOptions) -> Form:
     request, limits = options.request, options.limits
     return Form(
         "Judge on data",
-        Field("A CSV, TSV, JSONL or .txt file, or a folder", request.data or "", "the config's"),
-        Field("How far the metric may fall", _percent(limits.max_drop), "the config's, or 1%"),
+        Field("A CSV, TSV, JSONL or .txt file, or a folder", request.data or "", "from gpux.yml"),
+        Field(
+            "The maximum drop in accuracy (or the task's metric)",
+            _percent(limits.max_drop),
+            "from gpux.yml, or 1%",
+        ),
         Field(
             "The minimum agreement with the original", _percent(limits.min_agreement), "such as 99%"
         ),
@@ -68,9 +72,9 @@ def text_form(options: TuneOptions) -> Form:
     data, limits = options.request.data or "", options.limits
     return Form(
         "Judge on text",
-        Field("A .txt file, a table or a folder", data, "the config's, or the built-in text"),
-        Field("The largest mean KL divergence", f"{limits.max_kl or ''}", "the config's, or 0.05"),
-        Field("How far perplexity may rise", _percent(limits.max_drop), "such as 5%"),
+        Field("A .txt file, a table or a folder", data, "from gpux.yml, or the built-in text"),
+        Field("The maximum mean KL divergence", f"{limits.max_kl or ''}", "from gpux.yml, or 0.05"),
+        Field("The maximum rise in perplexity", _percent(limits.max_drop), "such as 5%"),
         Field("The minimum agreement on the next token", _percent(limits.min_agreement)),
     )
 
@@ -86,19 +90,23 @@ def options_form(options: TuneOptions) -> Form:
     return Form(
         "Tune",
         Field(
-            "Without data: the minimum cosine with the original's outputs",
+            "Without data: the minimum cosine similarity to the original's outputs",
             f"{options.min_cosine or ''}",
-            "the config's tolerance; try 0.98",
+            "from gpux.yml; try 0.98",
         ),
-        Field("Dimensions", format_dims(options.dims), "the config's, or the data's"),
+        Field("Dimensions", format_dims(options.dims), "from gpux.yml, or from the data"),
         Field(
             "Without data: real inputs, as a folder or a file", options.inputs or "", "generated"
         ),
         Field(
-            "A folder of inputs for static int8", options.calibration or "", "a part of the data"
+            "A calibration folder, for static int8", options.calibration or "", "a part of the data"
         ),
         Field("Goal: latency, throughput or size", options.goal),
-        Field("Seconds", f"{options.budget or ''}", "the config's, or 90 (300 to generate)"),
+        Field(
+            "Seconds that the search may take",
+            f"{options.budget or ''}",
+            "from gpux.yml, or 90 (300 to generate)",
+        ),
         Field("One environment, such as another machine", options.env or "", "all that are here"),
     )
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from textual.app import ComposeResult
 
-from gpux_tui.base.text import format_dims
+from gpux_tui.base.text import format_dims, plural
 from gpux_tui.model.graph import Graph, Node, values_read
 from gpux_tui.model.scopes import Scope, search
 from gpux_tui.profile.attribution import Kernel
@@ -59,7 +59,10 @@ class GraphBrowser(Pane):
         self.table.border_title = safe(
             view.title + place + ", optimized" * bool(self.survey.original)
         )
-        self.table.border_subtitle = safe(format_dims(self.survey.model.dims))
+        layout, dims = self.survey.layout(self._graph), format_dims(self.survey.model.dims)
+        hides = view.title == "Tree" and layout.minor and not layout.shows_minor
+        hidden = f"a shows {plural(len(layout.minor), 'shape node')}  " if hides else ""
+        self.table.border_subtitle = safe(f"{hidden}{dims}".strip())
         self.table.placeholder = view.empty
         self.table.show(view.columns, len(view.items), view.row, cursor)
 
@@ -90,12 +93,20 @@ class GraphBrowser(Pane):
             self._show(views.flow_view(self.survey, layout), layout.flow_rows[node])
             return
         self._mode = "tree"
+        layout.shows_minor |= node in layout.minor
         scope: Scope | None = layout.homes[node]
         while scope:
             layout.open.add(scope)
             scope = scope.parent
         view = views.tree_view(self.survey, layout)
         self._show(view, view.items.index(node))
+
+    def action_all_nodes(self) -> None:
+        if self.survey:
+            layout, item = self.survey.layout(self._graph), self.item
+            self._mode, layout.shows_minor = "tree", not layout.shows_minor
+            view = views.tree_view(self.survey, layout)
+            self._show(view, view.items.index(item) if item in view.items else 0)
 
     def _remember(self) -> None:
         if self.view:
@@ -163,6 +174,8 @@ class GraphBrowser(Pane):
                 self.table.move_to(self.view.items.index(around))
             return
         layout.open ^= {item}
+        if wanted and item.repeats and isinstance(first := item.children[0], Scope):
+            layout.open.add(first)  # it stands for them all
         self._show(views.tree_view(self.survey, layout), self.table.cursor)
 
     def action_follow(self, forward: bool) -> None:
@@ -192,6 +205,6 @@ class GraphBrowser(Pane):
 
         if self.survey:
             self.ask(
-                Form("Search", Field("Words of a node's name, operator or tensors")),
+                Form("Search", Field("Words from a node's name, operator or tensors")),
                 partial(find, self.survey),
             )

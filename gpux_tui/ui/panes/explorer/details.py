@@ -22,6 +22,7 @@ from gpux_tui.model.describing import (
     compact_shape,
     describe_model,
     describe_ports,
+    describe_weight,
     macs_text,
     value_text,
 )
@@ -122,20 +123,30 @@ def _kernel_text(kernel: Kernel) -> str:
     return f"{text}, as {kernel.op}, which is guessed to be {members}" if kernel.guess else text
 
 
-def _facts(survey: Survey, node: Node) -> Iterator[Text]:
+def _ports(node: Node, is_brief: bool) -> Iterator[Text]:
+    """Briefly, without the tensors' names, and with one line for each kind."""
+    inputs = [value for value in node.inputs[:_MOST_LISTED] if value]
+    kinds = {
+        "in ": [value for value in inputs if not value.tensor],
+        "weights (w)": [value for value in inputs if value.tensor],
+        "out": node.outputs[:_MOST_LISTED],
+    }
+    for kind, values in kinds.items():
+        if not is_brief:
+            yield from (_fact(kind, f"{value_text(value)}  {value.name}") for value in values)
+        elif values:
+            yield _fact(kind, ",  ".join(map(value_text, values)))
+
+
+def _facts(survey: Survey, node: Node, is_brief: bool) -> Iterator[Text]:
     if survey.sensitivity and (layer := survey.layers.get(node)):
         shared = f", with {plural(len(layer.names) - 1, 'other node')}" * (len(layer.names) > 1)
         yield _fact("precision", f"{layer.precision}{shared}")
         yield _fact("sensitivity", format_sensitivity(layer.sensitivity))
         yield safe(survey.sensitivity.summary, "dim")
-    for side, values in (("in ", node.inputs), ("out", node.outputs)):
-        for value in filter(None, values[:_MOST_LISTED]):
-            yield _fact(
-                side,
-                f"{value_text(value)}  {value.name}"
-                + "  (w shows its values)" * bool(value.tensor),
-            )
-    yield from (_fact(name, _attribute_text(value)) for name, value in node.attributes.items())
+    yield from _ports(node, is_brief)
+    attributes = [_fact(name, _attribute_text(value)) for name, value in node.attributes.items()]
+    yield from [Text("  ").join(attributes)] if is_brief and attributes else attributes
     if node.function:
         yield _fact("function", _attribute_text(node.function))
     yield from _cost_lines(survey.cost_of(node))
@@ -147,22 +158,21 @@ def _facts(survey: Survey, node: Node) -> Iterator[Text]:
             if kernel
             else "no kernel of its own: folded, fused or not reached",
         )
-    yield from (_fact("from", line) for line in origin(node))
+    yield from (_fact("from", line) for line in ([] if is_brief else origin(node)))
 
 
 def _node(survey: Survey, node: Node, width: int, is_tall: bool) -> Iterator[Text]:
-    """The drawing goes beside the facts where there is room, else before or after them."""
+    """The drawing goes beside the facts or above them. A small screen has only the facts."""
     operator = f"{node.domain} {node.op_type}".strip()
     yield Text.assemble(safe(node.label, "bold"), "  ", safe(operator, "dim"))
-    facts = list(_facts(survey, node))
+    facts = list(_facts(survey, node, not is_tall))
     if width >= 2 * _DRAWING_WIDTH + 10:
         drawing = _neighbourhood(node, _DRAWING_WIDTH)
         wrapped = [line for fact in facts for line in fact.wrap(_CONSOLE, width - _DRAWING_WIDTH)]
         for left, right in itertools.zip_longest(drawing, wrapped, fillvalue=Text()):
             yield Text.assemble(left, " " * (_DRAWING_WIDTH - left.cell_len), right)
     else:
-        drawing = _neighbourhood(node, width)
-        yield from [*drawing, *facts] if is_tall else [*facts, *drawing]
+        yield from [*_neighbourhood(node, width), *facts] if is_tall else facts
 
 
 def _group(title: str, cost: Cost, on_enter: str) -> Iterator[Text]:
@@ -182,8 +192,10 @@ def details(survey: Survey, item: Item, is_tall: bool, width: int) -> Iterator[T
     elif item is survey.layout(survey.model.graph).root:
         yield from _overview(survey)
     elif isinstance(item, Scope):
-        title = item.path or "This body; Backspace leaves it"
-        yield from _group(title, survey.cost_of(item), "unfolds it")
+        title = item.path or "A body. Press Backspace to leave it."
+        if item.repeats:
+            title = f"{item.path}/{item.name}: {item.repeats} blocks alike, shown with their totals"
+        yield from _group(title, survey.cost_of(item), "opens or closes it")
     else:
         yield from _group(item, survey.cost.by_op.get(item, Cost()), "lists them")
 
@@ -191,13 +203,7 @@ def details(survey: Survey, item: Item, is_tall: bool, width: int) -> Iterator[T
 def weight_details(found: list[tuple[Tensor, WeightStatistics]], width: int) -> Iterator[Text]:
     for tensor, figures in found:
         yield safe(f"{tensor.name}  {tensor.dtype} {format_shape(tensor.shape)}", "bold")
-        spread = (
-            f"{figures.minimum:.4g} to {figures.maximum:.4g}, mean {figures.mean:.4g}, "
-            if figures.counts
-            else ""
-        )
-        odd = f"{figures.nan_count} NaN, {figures.inf_count} Inf"
-        yield safe(f"{spread}{figures.zero_share:.1%} zeros, {odd}")
+        yield safe(describe_weight(figures))
         if tensor.size > 1:
             yield from draw(
                 Chart("", [Series("", 0, figures.edges[:-1], figures.counts)], "bars"), width, 6

@@ -1,5 +1,6 @@
 """A model with all that its views need, worked out off the screen's thread."""
 
+from gpux_tui.model.architecture import group_repeats, shape_arithmetic
 from gpux_tui.model.cost import Cost, measure_cost
 from gpux_tui.model.graph import Graph, Node, values_read
 from gpux_tui.model.reading import Model
@@ -9,18 +10,8 @@ from gpux_tui.profile.sensitivity import RankedLayer, Sensitivity
 from gpux_tui.providers.targets import layer_name
 from gpux_widgets.lanes import Lanes
 
-_ROWS_AT_FIRST = 40
-
-
-def _opened_at_first(root: Scope) -> set[Scope]:
-    """As many whole levels as fit on about a screen."""
-    opened, level, rows = {root}, [root], len(root.children)
-    while level := [c for scope in level for c in scope.children if isinstance(c, Scope)]:
-        rows += sum(len(scope.children) for scope in level)
-        if rows > _ROWS_AT_FIRST:
-            break
-        opened.update(level)
-    return opened
+_ROWS_AT_FIRST = 30
+_SMALL_MODEL = 12  # nodes, all of which are shown at first
 
 
 class Layout:
@@ -30,7 +21,10 @@ class Layout:
         self.graph = graph
         self.root, self.homes = build_scopes(graph)
         self._dissolve_lone_scopes()
-        self.open = _opened_at_first(self.root)
+        self.minor = shape_arithmetic(graph)
+        self.shows_minor = False
+        group_repeats(self.root, self.minor)
+        self.open = self._opened_at_first()
         # Constants are weights in all but name, and would take most of the lanes.
         self.flow = [node for node in graph.nodes if node.op_type != "Constant"]
         self.flow_rows = {node: row for row, node in enumerate(self.flow)}
@@ -38,6 +32,31 @@ class Layout:
         self.lanes = Lanes(
             [[self.flow_rows[p] for p in each if p in self.flow_rows] for each in producers]
         )
+
+    def shown_in(self, scope: Scope) -> list[Node | Scope]:
+        def is_major(child: Node | Scope) -> bool:
+            return not self.minor.issuperset(child.nodes if isinstance(child, Scope) else [child])
+
+        return scope.children if self.shows_minor else list(filter(is_major, scope.children))
+
+    def _opened_at_first(self) -> set[Scope]:
+        """Only down to the repeated blocks, and only as many levels as fit on about a screen."""
+        if len(self.graph.nodes) - len(self.minor) <= _SMALL_MODEL:
+            return {self.root, *(scope for scope in self.root.walk() if not scope.repeats)}
+        opened, level, rows = set[Scope](), [self.root], 0
+        while level:
+            shown = [self.shown_in(scope) for scope in level]
+            if (rows := rows + sum(map(len, shown))) > _ROWS_AT_FIRST and opened:
+                break
+            opened.update(level)
+            level = [
+                child
+                for siblings in shown
+                for child in siblings
+                if isinstance(child, Scope) and not child.repeats
+                if len(siblings) == 1 or any(inner.repeats for inner in child.walk())
+            ]
+        return opened
 
     def _dissolve_lone_scopes(self) -> None:
         """Exporters give each layer a scope, which would double the tree's rows."""

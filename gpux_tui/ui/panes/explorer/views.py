@@ -16,19 +16,21 @@ from gpux_tui.profile.sensitivity import format_sensitivity
 from gpux_tui.providers.catalogue import short_name
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.panes.explorer.survey import Layout, Survey
-from gpux_widgets.charts import bar
+from gpux_widgets.charts import bar, thin_bar
+from gpux_widgets.palette import colour_of
 from gpux_widgets.table import Cells, Column
 
 Item = Node | Scope | Kernel | str  # a string is an operator
-_NAME = Column("name", 24, grows=True)
+_NAME = Column("name", 20, grows=True)
 _FULL_NAME = Column("name", 24, grows=True, keeps_end=True)
-_OPERATOR = Column("operator", 15)
-_SHAPE = Column("output", 14, spare=3)
+_OPERATOR = Column("operator", 13)
+_BAR = 6
+_SHAPE = Column("output", 14, spare=4)
 _PRECISION, _SENSITIVITY = Column("precision", 9), Column("sensitivity", 11, right=True)
 _COSTS = (
     Column("params", 6, right=True, spare=2),
     Column("MACs", 6, right=True, spare=1),
-    Column("activ.", 8, right=True, spare=4),
+    Column("activ.", 8, right=True, spare=5),
 )
 
 
@@ -62,7 +64,22 @@ def _time_columns(survey: Survey) -> list[Column]:
 def _figure_columns(survey: Survey) -> list[Column]:
     is_split = any(len(profile.placement) > 1 for profile in survey.profiles[:1])
     ranked = [_PRECISION, _SENSITIVITY] if survey.sensitivity else []
-    return [*_COSTS, *ranked, *_time_columns(survey), *[Column("ran on", 8)] * is_split]
+    cost = Column("cost", _BAR, spare=3 if survey.profiles else 1)
+    times = [*_time_columns(survey), *[Column("time", _BAR, spare=1)] * bool(survey.profiles)]
+    return [*_COSTS[:2], cost, _COSTS[2], *ranked, *times, *[Column("ran on", 8)] * is_split]
+
+
+def _cost_cells(survey: Survey, cost: Cost) -> list[Text | str]:
+    """The bar is the share of the arithmetic, or of the weights in a model that has none."""
+    total = survey.cost.total
+    share = cost.macs / total.macs if total.macs else cost.parameters / (total.parameters or 1)
+    parameters, macs, activations = cost_cells(cost)
+    return [parameters, macs, Text(thin_bar(share, _BAR), colour_of(0)), activations]
+
+
+def _time_bar(survey: Survey, milliseconds: Callable[[], float]) -> list[Text]:
+    shares = (milliseconds() / (first.total_ms or 1) for first in survey.profiles[:1])
+    return [Text(thin_bar(share, _BAR), colour_of(1)) for share in shares]
 
 
 def _time_text(survey: Survey, item: Node | Scope, which: int) -> str:
@@ -82,9 +99,10 @@ def _rank_cells(survey: Survey, item: Item) -> list[str]:
     return [survey.precision_of(item), format_sensitivity(layer.sensitivity) if layer else ""]
 
 
-def _figures(survey: Survey, item: Node | Scope) -> list[str]:
-    cells = [*cost_cells(survey.cost_of(item)), *_rank_cells(survey, item)]
+def _figures(survey: Survey, item: Node | Scope) -> list[Text | str]:
+    cells = [*_cost_cells(survey, survey.cost_of(item)), *_rank_cells(survey, item)]
     cells += [_time_text(survey, item, which) for which in range(len(survey.profiles))]
+    cells += _time_bar(survey, lambda: survey.time_of(item, 0))
     kernel = (
         survey.profiles[0].by_node.get(item) if survey.profiles and isinstance(item, Node) else None
     )
@@ -96,7 +114,7 @@ def tree_view(survey: Survey, layout: Layout) -> View:
 
     def add(scope: Scope) -> None:
         items.append(scope)
-        for child in scope.children if scope in layout.open else ():
+        for child in layout.shown_in(scope) if scope in layout.open else ():
             add(child) if isinstance(child, Scope) else items.append(child)
 
     def depth(scope: Scope | None) -> int:
@@ -110,9 +128,10 @@ def tree_view(survey: Survey, layout: Layout) -> View:
             label = safe(
                 f"{' ' * depth(item.parent)}{'▾' if item in layout.open else '▸'} {name}", "bold"
             )
+            nodes = safe(plural(survey.cost_of(item).nodes, "node"), "dim")
             return [
                 label,
-                safe(plural(survey.cost_of(item).nodes, "node"), "dim"),
+                safe(f"×{item.repeats} blocks", "bold") if item.repeats else nodes,
                 "",
                 *_figures(survey, item),
             ]
@@ -160,7 +179,7 @@ def list_view(survey: Survey, title: str, nodes: Sequence[Node]) -> View:
         columns,
         nodes,
         cells,
-        "Nothing matches. / searches again, and t shows the tree.",
+        "Nothing matches. Press / to search again, or t to see the tree.",
     )
 
 
@@ -181,9 +200,10 @@ def operator_view(survey: Survey) -> View:
         return [
             safe(op),
             *counts,
-            *cost_cells(cost),
+            *_cost_cells(survey, cost),
             *_rank_cells(survey, op),
             *(format_ms(each.get(op)) for each in times),
+            *_time_bar(survey, lambda: times[0].get(op, 0)),
             "",
         ]
 
@@ -205,7 +225,7 @@ def sensitivity_view(survey: Survey) -> View:
         return [safe(node.label), _operator(node), *_rank_cells(survey, node), share]
 
     columns = [_FULL_NAME, _OPERATOR, _PRECISION, _SENSITIVITY, Column("", 8, spare=1)]
-    empty = "No ranked layer has a node of its name in this graph."
+    empty = "None of the ranked layers is in this graph."
     return View("Most sensitive", columns, list(survey.layers), cells, empty)
 
 

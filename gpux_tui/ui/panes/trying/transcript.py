@@ -8,8 +8,8 @@ from gpux_tui.base.text import printable_lines, shorten
 from gpux_tui.ui.bars import safe, tone
 from gpux_tui.ui.panes.trying.chat import Said, Turn
 from gpux_tui.ui.panes.trying.views import GAP, beside
-from gpux_widgets.charts import colour_of
 from gpux_widgets.lines import TextView
+from gpux_widgets.palette import colour_of
 
 _NARROWEST, _WIDEST = 30, 100  # of a target's column
 

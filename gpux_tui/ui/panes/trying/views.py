@@ -15,7 +15,8 @@ from gpux_tui.evaluate import report
 from gpux_tui.evaluate.results import Evaluation
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.panes.trying.attempts import Attempt, Reply
-from gpux_widgets.charts import bar, colour_of
+from gpux_widgets.charts import bar
+from gpux_widgets.palette import colour_of
 
 Toned = Callable[[object, str], Text]
 _NARROWEST, _WIDEST = 26, 64  # of a target's column

@@ -1,0 +1,23 @@
+"""Each style pairs a colour that reads on dark and on light with a mark, so neither stands alone.
+
+The marks stand for series and nothing else.
+"""
+
+from rich.text import Text
+
+_COLOURS = ("#2f8fe0", "#e07b1a", "#1fa876", "#c968b8", "#b39b00", "#e0524d", "#8a7de8", "#17a2b8")
+_MARKS = "●▲■◆▼○△□"
+
+
+def colour_of(style: int) -> str:
+    return _COLOURS[style % len(_COLOURS)]
+
+
+def mark_of(style: int) -> Text:
+    return Text(_MARKS[style % len(_MARKS)], colour_of(style))
+
+
+def overlay(line: Text, column: int, text: Text) -> Text:
+    line = line.copy()
+    line.pad_right(max(column + len(text) - len(line), 0))
+    return Text.assemble(line[:column], text, line[column + len(text) :])
