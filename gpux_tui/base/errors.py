@@ -61,4 +61,4 @@ def explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         where = f": {error.filename}" if error.filename else ""
         return f"{error.strerror}{where}. Check the path, its permissions and the free space."
-    return f"Unexpected {type(error).__name__}: {error}. --verbose shows where it came from."
+    return f"Unexpected {type(error).__name__}: {error}. Use --verbose to see the traceback."

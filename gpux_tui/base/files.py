@@ -144,7 +144,7 @@ def near_file(path: Path) -> str:
 
 def require_file(path: Path) -> None:
     if path.is_dir():
-        raise GpuxError(f"{path} is a folder.", "Name a file in it.")
+        raise GpuxError(f"{path} is a folder.", "Name a file inside that folder.")
     if not path.is_file():
         raise MissingFile(f"There is no file {path}.", near_file(path) or "Check the path.")
 

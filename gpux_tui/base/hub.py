@@ -11,7 +11,10 @@ from gpux_tui.base.text import shorten
 
 Advice = tuple[str, str]
 # The hub answers the same for a private repository as for none.
-_NO_REPOSITORY = "there is no such repository", "Check its name; a private one needs HF_TOKEN."
+_NO_REPOSITORY = (
+    "there is no such repository",
+    "Check the name. A private repository needs HF_TOKEN.",
+)
 
 
 def _one_line(text: object) -> str:
@@ -25,12 +28,15 @@ def _refusal(response: Any, words: str | None) -> Advice:
     if status == 401 and "Authorization" not in response.request.headers:
         return _NO_REPOSITORY  # which the client can tell only at an https address
     if status == 401:
-        return "the hub does not accept your token", "Set HF_TOKEN to a valid one, or unset it."
+        return "the hub does not accept your token", "Set HF_TOKEN to a valid token, or unset it."
     if status == 403:
         return f"the hub denies access{said}", "Check that your token may read this repository."
     if status == 429:
         wait = f"{retry_after} seconds" if retry_after.isdecimal() else "a few minutes"
-        return "the hub's rate limit is reached", f"Try again in {wait}. HF_TOKEN raises the limit."
+        return (
+            "the hub's rate limit is reached",
+            f"Try again in {wait}. Setting HF_TOKEN raises the limit.",
+        )
     return f"the hub answered with status {status}{said}", "Try again later."
 
 
@@ -40,7 +46,10 @@ def _local_failure(error: BaseException) -> Advice:
     move = "set HF_HUB_CACHE to another folder."
     # ENOSPC by its words, since the client's native downloader gives no error number.
     if os.strerror(errno.ENOSPC) in str(error) or getattr(error, "errno", None) == errno.EDQUOT:
-        return f"the disk of the download cache {HF_HUB_CACHE} is full", f"Free space, or {move}"
+        return (
+            f"the disk of the download cache {HF_HUB_CACHE} is full",
+            f"Free some disk space, or {move}",
+        )
     if isinstance(error, OSError) and error.filename:
         return f"{error.strerror}: {error.filename}", f"Check that path's permissions, or {move}"
     reason = _one_line(error) or type(error).__name__
@@ -48,7 +57,7 @@ def _local_failure(error: BaseException) -> Advice:
     if any(kind.__name__ == "TransportError" for kind in type(error).__mro__):
         remedy = "Check the network, and HF_ENDPOINT or HTTPS_PROXY if they are set."
         return f"the connection to the hub failed ({reason})", remedy
-    return reason, "Try again; --verbose shows more."
+    return reason, "Try again; use --verbose for details."
 
 
 def _advice(error: BaseException, revision: str | None, file: str | None) -> Advice:
@@ -58,7 +67,7 @@ def _advice(error: BaseException, revision: str | None, file: str | None) -> Adv
         case errors.LocalEntryNotFoundError() if error.__cause__:  # it stands for any other failure
             return _advice(error.__cause__, revision, file)
         case errors.HFValidationError():
-            return "that is no repository name", "Write it like Xenova/all-MiniLM-L6-v2."
+            return "that is not a valid repository name", "Write it like Xenova/all-MiniLM-L6-v2."
         case errors.OfflineModeIsEnabled():
             return "offline mode is on", "Unset HF_HUB_OFFLINE and TRANSFORMERS_OFFLINE."
         case errors.GatedRepoError():  # a kind of RepositoryNotFoundError

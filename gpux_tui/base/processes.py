@@ -84,7 +84,8 @@ class Child:
             )
         except OSError as error:
             raise GpuxError(
-                f"Cannot start {command[0]}: {error.strerror}.", "Check that it is a program."
+                f"Cannot start {command[0]}: {error.strerror}.",
+                "Check that it is an executable program.",
             ) from error
         self.stdin = cast(IO[bytes], self.process.stdin)
         self.stdout = cast(IO[bytes], self.process.stdout)

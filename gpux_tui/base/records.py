@@ -31,7 +31,7 @@ def _plain(value: object) -> Any:
         return value.model_dump()
     if isinstance(value, Path):
         return str(value)
-    raise TypeError(f"{type(value).__name__} has no JSON form")
+    raise TypeError(f"{type(value).__name__} cannot be converted to JSON")
 
 
 def write_record(path: Path, record: Record, indent: bool = True) -> None:
@@ -45,7 +45,7 @@ def read_record(path: Path, kind: type[R]) -> R:
         if version > kind.model_fields["format_version"].default:
             raise GpuxError(
                 f"{path} has format version {version}, from a newer gpux-tui.",
-                "Upgrade to open it.",
+                "Upgrade gpux-tui to open it.",
             )
         return kind.model_validate(content)
     except (orjson.JSONDecodeError, ValidationError, KeyError, TypeError) as error:

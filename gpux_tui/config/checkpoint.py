@@ -46,10 +46,10 @@ class Checkpoint:
                 if path.is_file():
                     text = read_bounded(path, limits.SETTINGS_BYTES).decode("utf-8-sig")
                     if not isinstance(content := orjson.loads(text), kind):
-                        raise ValueError("it holds something else")
+                        raise ValueError("its JSON has an unexpected structure")
                     self._files[name] = content
             except (GpuxError, OSError, ValueError) as error:
-                self._job.warn(f"{name} cannot be read, so its settings are left out: {error}")
+                self._job.warn(f"{name} cannot be read, so its settings are ignored: {error}")
         return self._files[name]
 
     @property
@@ -155,18 +155,20 @@ class Checkpoint:
         return min((n for n in lengths if isinstance(n, int) and 0 < n < 2**24), default=None)
 
     def _leave_out(self, setting: str) -> None:
-        self._job.warn(f"{setting} cannot be honoured, so answers will differ from the original's.")
+        self._job.warn(f"{setting} is not supported, so answers will differ from the original's.")
 
     def warn_of_text_settings(self) -> None:
         tokenizer = self._read(_TOKENIZER_CONFIG)
         if tokenizer.get("truncation_side") == "left":
-            self._leave_out("Cutting long text from the left")
+            self._leave_out("Truncating long text from the left")
         if self._read(_ENCODER).get("do_lower_case") and not tokenizer.get("do_lower_case"):
             self._leave_out(f"do_lower_case in {_ENCODER}")
         if self._read(_SENTENCES).get("truncate_dim"):
             self._leave_out(f"truncate_dim in {_SENTENCES}")
         if prompt := self._read(_SENTENCES).get("default_prompt_name"):
-            self._job.warn(f'The default prompt "{prompt}" is not added. Put it in your texts.')
+            self._job.warn(
+                f'The default prompt "{prompt}" is not added automatically. Add it to your texts.'
+            )
         for kind, _ in self._modules:
             if kind not in ("Transformer", "Pooling", "Normalize"):
                 self._leave_out(f"The {kind} step in {_MODULES}")
@@ -174,8 +176,8 @@ class Checkpoint:
     def pooling(self) -> dict[str, Any]:
         if not self.pooling_file:
             self._job.warn(
-                "The model does not say how to pool its tokens, so their mean is taken. "
-                "If its card says otherwise, set postprocessing.pooling."
+                "The model does not say how to pool its tokens, so mean pooling is used. If its "
+                "model card says otherwise, set postprocessing.pooling."
             )
             return {"pooling": "mean"}
         written = self._read(self.pooling_file)

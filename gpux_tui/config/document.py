@@ -192,7 +192,7 @@ class Document:
         if pasted := _PASTED.search(self.text):
             what = "a Markdown fence" if pasted["fence"] else "a no-break space after a colon"
             fix = Fix("Change to a space", " ")
-            self.mark("error", "syntax", *pasted.span(), f"This is {what}.", "Take it out.", fix)
+            self.mark("error", "syntax", *pasted.span(), f"This is {what}.", "Remove it.", fix)
             return
         unclosed = error.context_mark and re.search("quoted|flow|simple key", error.context or "")
         mark = error.context_mark if unclosed else error.problem_mark
@@ -209,7 +209,7 @@ class Document:
 
     def _read(self) -> Item:
         if found := _UNREADABLE.search(self.text):
-            cause = f"The character {found.group()!a} cannot stand in YAML."
+            cause = f"The character {found.group()!a} is not allowed in YAML."
             raise _Unreadable("syntax", *found.span(), cause, "Delete it.")
         events = yaml.parse(self.text, Loader=yaml.CSafeLoader)
         root = None
@@ -217,7 +217,7 @@ class Document:
             if isinstance(event, yaml.NodeEvent):
                 item = self._item(event, events, 0)
                 if root and not item.is_null:
-                    cause = "The file holds a second YAML document."
+                    cause = "The file contains a second YAML document."
                     raise _Unreadable(
                         "syntax", item.start, item.start + 1, cause, "Remove the ---."
                     )
@@ -228,7 +228,7 @@ class Document:
         start, end = _span(event)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
-                cause = f"No finished anchor is named &{event.anchor}."
+                cause = f"The anchor &{event.anchor} is not fully defined before this alias."
                 raise _Unreadable(
                     "syntax", start, end, cause, "Define it above, or quote the value."
                 )
@@ -304,7 +304,7 @@ def _span(event: Any) -> tuple[int, int]:
 
 
 def _choices(known: Sequence[str]) -> str:
-    return f"Choose from: {listing(known, 14)}." if known else "There is none to choose from."
+    return f"Choose from: {listing(known, 14)}." if known else "There is nothing to choose from."
 
 
 def plain_data(item: Item, words: bool = False) -> Any:

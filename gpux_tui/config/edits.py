@@ -151,7 +151,9 @@ def set_key(text: str, path: Sequence[str], value: Any) -> str:
     """The text with one key set; None removes it. Raises rather than change anything else."""
     before = Document(text)
     if before.root is None or not (before.root.entries is not None or before.root.is_null):
-        raise GpuxError("The config cannot be edited while it is not valid YAML.", "Mend it first.")
+        raise GpuxError(
+            "The config cannot be edited while it is not valid YAML.", "Fix the YAML first."
+        )
     if before.root.is_null:
         lead = text if text.endswith("\n") or not text else text + "\n"
         edited = text if value is None else f"{lead}{block(_nest(path, value), -2)[1:]}\n"

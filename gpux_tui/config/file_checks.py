@@ -155,7 +155,7 @@ def check_file(document: Document) -> Config | None:
     data = {} if document.root.is_null else document.data()
     if not isinstance(data, dict):
         cause = "The file must be a map of key: value lines."
-        document.report("error", "type", (), cause, "gpux init MODEL writes one.")
+        document.report("error", "type", (), cause, "Create a valid file with: gpux init MODEL")
         return None
     for side in ("inputs", "outputs"):
         data[side] = _ports_by_name(document, side, data.get(side))

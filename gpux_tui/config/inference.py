@@ -45,7 +45,7 @@ def _image_keys(checkpoint: Checkpoint, job: Job) -> dict[str, Any]:
         PreprocessingSection.model_validate(keys)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         reason = shorten(" ".join(str(error).split()), 120)
-        job.warn(f"{PROCESSOR} has a value that cannot be used, so it is left out: {reason}")
+        job.warn(f"{PROCESSOR} has a value that cannot be used, so it is ignored: {reason}")
         return {}
     return keys
 
@@ -55,7 +55,7 @@ def _text_keys(model: Model, checkpoint: Checkpoint, folder: Path, job: Job) -> 
     tokenizer = next(filter(Path.is_file, files), None)
     if tokenizer is None:
         if any(port.name == "input_ids" for port in model.inputs):
-            job.warn(f"There is no {TOKENIZER}. To give text, set preprocessing.tokenizer.")
+            job.warn(f"There is no {TOKENIZER}. To use text as input, set preprocessing.tokenizer.")
         return {}
     checkpoint.warn_of_text_settings()
     keys = {"tokenizer": path_from(folder, tokenizer), "max_length": checkpoint.max_length}

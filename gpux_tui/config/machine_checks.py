@@ -51,11 +51,17 @@ def _check_provider(document: Document, config: Config, provider: Provider) -> N
             )
     if target.memory and "memory" not in provider.keys:
         _idle(
-            document, (*_GPU, "memory"), f"on {provider.title}", "It caps CUDA, TensorRT and ROCm."
+            document,
+            (*_GPU, "memory"),
+            f"on {provider.title}",
+            "It applies only to CUDA, TensorRT and ROCm.",
         )
     for name in sorted(config.runtime.tensorrt.model_fields_set - set(provider.keys)):
         _idle(
-            document, ("runtime", "tensorrt", name), f"on {provider.title}", "It is for TensorRT."
+            document,
+            ("runtime", "tensorrt", name),
+            f"on {provider.title}",
+            "It applies only to TensorRT.",
         )
     on_dla = config.runtime.tensorrt.dla_core is not None and "dla_core" in provider.keys
     if on_dla and target.precision not in ("fp16", "int8"):
@@ -69,7 +75,7 @@ def _check_provider(document: Document, config: Config, provider: Provider) -> N
 def _check_targets(document: Document, config: Config) -> None:
     for index, target in enumerate(map(parse_target, config.benchmark.targets)):
         path = ("benchmark", "targets", index)
-        _check_code(document, path, target, "Give bench and eval --trust.")
+        _check_code(document, path, target, "Pass --trust to bench and eval.")
         try:
             if target.provider != AUTO:
                 check_target(target)
@@ -115,16 +121,26 @@ def _check_combinations(document: Document, config: Config) -> None:
     preprocessing = config.preprocessing
     for name in sorted(preprocessing.model_fields_set & {"max_length", "padding"}):
         if not preprocessing.tokenizer:
-            _idle(document, ("preprocessing", name), "without a tokenizer", "Name one.")
+            _idle(
+                document,
+                ("preprocessing", name),
+                "without a tokenizer",
+                "Set preprocessing.tokenizer.",
+            )
     if "max_wait_ms" in config.serving.model_fields_set and config.serving.batch_size == 1:
         _idle(document, ("serving", "max_wait_ms"), "without batching", "Raise serving.batch_size.")
     if config.benchmark.runs and "budget" in config.benchmark.model_fields_set:
-        _idle(document, ("benchmark", "budget"), "beside benchmark.runs")
+        _idle(document, ("benchmark", "budget"), "when benchmark.runs is set")
     if config.runtime.gpu.io == "device":
-        _idle(document, (*_GPU, "io"), "on run and serve", "They copy inputs and outputs.")
+        _idle(
+            document,
+            (*_GPU, "io"),
+            "on run and serve",
+            "Those commands always copy inputs and outputs.",
+        )
     variants = [config.runtime.gpu.variant or "", *config.benchmark.targets]
     if config.runtime.fixed_dims and not any("fixed" in text for text in variants):
-        _idle(document, ("runtime", "fixed_dims"), "without the variant fixed")
+        _idle(document, ("runtime", "fixed_dims"), 'without the "fixed" variant')
 
 
 def check_machine(document: Document, config: Config, machine: Machine | None) -> None:
@@ -135,7 +151,7 @@ def check_machine(document: Document, config: Config, machine: Machine | None) -
     if not (machine and any(each.host and each.env == target.env for each in machine.reports)):
         _check_resources(document, config)
     _check_targets(document, config)
-    _check_code(document, (*_GPU, "backend"), target, "Give run and serve --provider torch.")
+    _check_code(document, (*_GPU, "backend"), target, "Pass --provider torch to run and serve.")
     if machine:
         outcome = "" if name == "cpu" and not target.env else ", so the model runs on CPU"
         _check_ready(document, (*_GPU, "backend"), target, machine, outcome)

@@ -83,7 +83,9 @@ def check_paths(document: Document, config: Config, folder: Path) -> None:
     for path, written in named.items():
         if written and not _exists(path_in(folder, written)):
             cause = f"{written} does not exist."
-            document.report("warning", "file-missing", path, cause, "Paths start at this file.")
+            document.report(
+                "warning", "file-missing", path, cause, "Paths are relative to this file."
+            )
 
 
 def _check_port(document: Document, path: KeyPath, section: PortSection, port: Port) -> None:
@@ -112,7 +114,9 @@ def _check_port(document: Document, path: KeyPath, section: PortSection, port: P
         return
     if labels and isinstance(classes, int) and classes != len(labels) and "float" in actual.dtype:
         cause = f'"{port.name}" has {classes} classes, but {plural(len(labels), "label")}.'
-        document.report("error", "labels", (*path, "labels"), cause, "Give one for each class.")
+        document.report(
+            "error", "labels", (*path, "labels"), cause, "Give one label for each class."
+        )
 
 
 def _check_ports(
@@ -132,7 +136,7 @@ def _check_ports(
             )
     if sections and omitted:
         cause = f"The model also has the {side} {listing(omitted)}."
-        remedy = f"List them, or leave {side} out to take all from the model."
+        remedy = f"List them, or leave {side} out to take them all from the model."
         document.report("warning", f"omitted-{side[:-1]}", (side,), cause, remedy, FILL_PORTS, True)
 
 
@@ -143,7 +147,9 @@ def _check_dims(document: Document, config: Config, model: Model) -> None:
             if seen.setdefault(name, size) != size:
                 cause = f"{name} is {size} here, but {seen[name]} in another input."
                 path = ("inputs", port.name, "shape")
-                document.report("error", "dimension", path, cause, "Give it one size.")
+                document.report(
+                    "error", "dimension", path, cause, "Use the same size in every input."
+                )
     tables: dict[KeyPath, Dims] = {
         ("benchmark", "dims"): {name: sizes[0] for name, sizes in stored_sweeps(config).items()},
         ("runtime", "fixed_dims"): config.runtime.fixed_dims,
@@ -189,7 +195,9 @@ def _check_profiles(document: Document, config: Config, model: Model) -> None:
                 or any(isinstance(a, int) and a != b for a, b in zip(actual, shape, strict=True))
             ):
                 remedy = f"The model's shape is {format_shape(actual)}."
-                document.report("error", "profile", path, f'This does not fit "{name}".', remedy)
+                document.report(
+                    "error", "profile", path, f'This shape does not fit "{name}".', remedy
+                )
     for name in ports:
         axes = zip(*(shapes.get(name, []) for shapes in profiles.values()), strict=False)
         if any(not least <= usual <= most for least, usual, most in axes):
@@ -247,7 +255,10 @@ def _check_task(document: Document, config: Config, model: Model) -> None:
         cause, remedy = "evaluation needs a task.", "Add task: classify, embed, score or generate."
         document.report("error", "missing-key", ("evaluation",), cause, remedy, at_key=True)
     if config.benchmark.data and config.benchmark.input:
-        cause, remedy = "bench times benchmark.data, not benchmark.input.", "Keep one of them."
+        cause, remedy = (
+            "bench uses benchmark.data and ignores benchmark.input.",
+            "Remove one of the two keys.",
+        )
         document.report("info", "no-effect", ("benchmark", "input"), cause, remedy, at_key=True)
 
 

@@ -138,7 +138,7 @@ def image_settings(written: Mapping[str, Any], model_type: str, job: Job) -> Set
     ignored += [name for name in ("size_divisor", "keep_aspect_ratio") if given.get(name)]
     custom = _geometry(kind, given, ignored) | _scaling(kind, given)
     if ignored:
-        job.warn(f"These image settings cannot be honoured, and are left out: {listing(ignored)}.")
+        job.warn(f"These image settings are not supported, and are ignored: {listing(ignored)}.")
     resample = given["resample"]
     settings = {
         "resize": custom.pop("resize"),

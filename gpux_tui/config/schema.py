@@ -88,7 +88,9 @@ def _dimension(size: object) -> object:
         return None
     if size.lstrip("-").replace(".", "").isdecimal():
         if not size.isdecimal() or len(size) > 18:
-            raise ValueError(f"{size} is no size. Write a whole number, or -1 for a dynamic one.")
+            raise ValueError(
+                f"{size} is not a valid size. Write a whole number, or -1 for a dynamic dimension."
+            )
         return int(size)
     return size
 
@@ -109,7 +111,9 @@ def _as_pair(value: object) -> object:
 
 def _safe_options(options: dict[str, str]) -> dict[str, str]:
     for name in filter(loads_code, options):
-        raise ValueError(f"{name} loads a library, which a project may not do. Give it with -t.")
+        raise ValueError(
+            f"{name} loads a library, which is not allowed in a project's config. Pass it with -t."
+        )
     return options
 
 
@@ -135,7 +139,9 @@ def read_share(value: object) -> float:
     except ValueError:
         share = math.nan
     if not 0 <= share <= 1:
-        raise ValueError(f'"{shorten(text)}" is not a share. Write it like 1% or 0.01.')
+        raise ValueError(
+            f'"{shorten(text)}" is not a percentage or a fraction. Write it like 1% or 0.01.'
+        )
     return round(share, 12)
 
 
@@ -204,51 +210,61 @@ class Section(BaseModel):
 
 class ModelSection(Section):
     source: FilePath = key("The ONNX file, relative to this file.", ...)
-    format: Format = key("Only onnx runs; gpux convert makes it from other formats.", "onnx")
+    format: Format = key("Only onnx can be run. Convert other formats with gpux convert.", "onnx")
     version: Word | None = key("The model file's own version, shown in inspect's metadata.")
 
 
 class PortSection(Section):
     type: DType | None = key("The element type, checked against the model.")
     shape: list[Dimension] | None = key(
-        "Sizes, checked against the model; -1, null or a name is dynamic. On an input, a number "
-        "for a dynamic dimension is the size that is generated.",
+        "The shape, checked against the model. -1, null or a name marks a dynamic dimension. On "
+        "an input, a number for a dynamic dimension sets the size of generated inputs.",
         max_length=64,
     )
     description: Word | None = key("Shown by inspect and in the server's docs.")
 
 
 class InputSection(PortSection):
-    required: bool = key("When false, a request may leave it out and it is filled in.", True)
-    max_length: Count | None = key("Longer values (on the last axis) are refused; text is cut.")
+    required: bool = key(
+        "When false, a request may omit this input, and it is filled in automatically.", True
+    )
+    max_length: Count | None = key(
+        "The maximum length of the last axis. Longer tensors are rejected; text is truncated."
+    )
 
 
 class OutputSection(PortSection):
-    labels: list[Word] | None = key("A name for each class on the last axis, for the top-k.")
+    labels: list[Word] | None = key(
+        "A name for each class on the last axis, shown in top-k results."
+    )
 
 
 class GpuSection(Section):
-    backend: Backend = key("The provider. auto takes the first that is ready.", AUTO)
-    env: Word | None = key("The environment to run in. By default, the first with the provider.")
-    device: Word | None = key("The device's number; for OpenVINO and CoreML also CPU, GPU or NPU.")
-    memory: Size | None = key("A cap on the provider's memory pool, such as 2GB. None by default.")
-    threads: int | None = key(
-        "Threads for one run; 0 is one for each core.", ge=0, le=limits.THREADS
+    backend: Backend = key("The provider. auto picks the first one that is ready.", AUTO)
+    env: Word | None = key(
+        "The environment to run in. By default, the first one that has the provider."
     )
-    precision: PrecisionName | None = key("Becomes the provider's option or a model variant.")
+    device: Word | None = key("The device number. OpenVINO and CoreML also accept CPU, GPU or NPU.")
+    memory: Size | None = key("A cap on the provider's memory pool, such as 2GB. None by default.")
+    threads: int | None = key("Threads per run; 0 means one per core.", ge=0, le=limits.THREADS)
+    precision: PrecisionName | None = key(
+        "The precision, applied through a provider option or a model variant."
+    )
     variant: Variant | None = key("A variant made from the model, such as fused+int8.")
     keep: Layers = key("Nodes that the variant leaves in a higher precision, as a list of names.")
     block: Block | None = key("How many 4-bit weights share a scale; 32 by default.")
-    data: FilePath | None = key("A data file or folder, on a part of which a variant calibrates.")
+    data: FilePath | None = key(
+        "A data file or folder. A part of it is used to calibrate the variant."
+    )
     model: FilePath | None = key(
         "A file to run in place of model.source, which stays the reference."
     )
     optimize: Level | None = key("ONNX Runtime's level of graph optimization; all by default.")
     spin: bool | None = key("Whether idle threads spin. On by default, except in the server.")
     cuda_graph: bool | None = key("Replay runs as a CUDA graph. Shapes must then never change.")
-    io: IoPlace | None = key("With device, tensors stay on the device while a model is timed.")
+    io: IoPlace | None = key("If set to device, tensors stay on the device while a model is timed.")
     streams: int | None = key(
-        "Requests that one session of the server runs at once.", ge=1, le=limits.STREAMS
+        "How many requests one server session runs concurrently.", ge=1, le=limits.STREAMS
     )
     options: Annotated[dict[str, Word], AfterValidator(_safe_options)] = key(
         "The provider's own options, and session.* entries.", {}
@@ -269,29 +285,36 @@ class RuntimeSection(Section):
     batch_size: Count = key("The batch size of generated inputs.", 1)
     timeout: Seconds = key("Seconds after which one inference is stopped.", 30)
     enable_profiling: bool = key("Make gpux run write ONNX Runtime's trace into .gpux.", False)
-    cache: bool = key("Keep compiled engines and built models, and use them.", True)
-    fixed_dims: dict[str, Length] = key("The sizes that the variant 'fixed' builds in.", {})
+    cache: bool = key("Cache compiled engines and built models, and reuse them.", True)
+    fixed_dims: dict[str, Length] = key(
+        "The dimension sizes that are built into the 'fixed' variant.", {}
+    )
     calibration: FilePath | None = key("A folder of real inputs, for static int8.")
 
 
 class ServingSection(Section):
-    host: str = key("The address to listen on. Any but loopback exposes the model.", "127.0.0.1")
-    port: int = key("The port to listen on; 0 takes a free one.", 8080, ge=0, le=65535)
-    batch_size: Count = key("The most rows that are run together. 1 turns batching off.", 1)
+    host: str = key(
+        "The address to listen on. A non-loopback address exposes the model to the network.",
+        "127.0.0.1",
+    )
+    port: int = key("The port to listen on; 0 picks a free port.", 8080, ge=0, le=65535)
+    batch_size: Count = key("The maximum number of rows in a batch. 1 turns batching off.", 1)
     batching: BatchRule = key(
-        "trial batches what keeps its answers in a trial. equal and padded skip that comparison.",
+        "With trial, requests are batched only if a trial shows that their answers stay the same. "
+        "equal and padded skip that check.",
         "trial",
     )
     batch_tokens: Count | None = key(
-        "The most tokens in a batch of texts, with padding. By default 384 on CPU, else 4,096."
+        "The maximum number of tokens in a batch of texts, including padding. By default, 384 on "
+        "CPU and 4,096 elsewhere."
     )
     max_wait_ms: float = key("How long a busy server waits to fill a batch.", 2, ge=0, le=10**4)
     timeout: Seconds = key("Seconds until a request is answered with 504.", 5)
-    max_workers: int = key("Sessions on each device, which run side by side.", 1, ge=1, le=64)
+    max_workers: int = key("The number of parallel sessions on each device.", 1, ge=1, le=64)
     devices: list[Word] = key("Devices that each get a replica.", [], max_length=64)
-    max_queue: Count = key("Requests that may be waiting; more get 503.", 256)
-    max_body: Size = key("The largest request; a larger one gets 413.", "64MB")
-    cache_memory: Size = key("For generate: the most memory in key-value caches.", "1GB")
+    max_queue: Count = key("The maximum number of waiting requests; further requests get 503.", 256)
+    max_body: Size = key("The maximum request size; a larger request gets 413.", "64MB")
+    cache_memory: Size = key("For generate: the maximum memory for key-value caches.", "1GB")
     require_token: bool = key("Refuse to start unless GPUX_TOKEN is set.", False)
 
 
@@ -303,7 +326,9 @@ class CustomPreprocessing(Section):
         "Each channel is then divided by this."
     )
     crop: WidthAndHeight | None = key("A centre crop, [width, height], after the resize.")
-    shortest_edge: Side | None = key("Resize to this shorter side, keeping proportions.")
+    shortest_edge: Side | None = key(
+        "Resize the shorter side to this length, keeping the aspect ratio."
+    )
     longest_edge: Side | None = key("Resize so that the longer side is at most this.")
     rescale: float | None = key("Pixels are multiplied by this first; 1/255 by default.", gt=0)
     channel_order: ChannelOrder = key("The order of the colour channels.", "rgb")
@@ -311,74 +336,98 @@ class CustomPreprocessing(Section):
 
 class PreprocessingSection(Section):
     tokenizer: str | None = key("A tokenizer.json, its folder, or a Hugging Face model's name.")
-    max_length: Count | None = key("Text is cut to this many tokens.")
-    padding: bool = key("Pad text to max_length, and not only to the longest.", False)
+    max_length: Count | None = key("Text is truncated to this many tokens.")
+    padding: bool = key(
+        "Pad text to max_length, instead of to the longest text in the batch.", False
+    )
     resize: WidthAndHeight | None = key("Images are resized to [width, height].")
-    resample: Resample = key("The filter of the resize.", "bilinear")
-    letterbox: bool = key("Keep an image's proportions in the resize, and pad with grey.", False)
-    normalize: Normalize = key("unit gives 0–1, symmetric -1–1, and none 0–255.", "unit")
-    custom: CustomPreprocessing = key("Finer image settings.", CustomPreprocessing())
+    resample: Resample = key("The resampling filter used for resizing.", "bilinear")
+    letterbox: bool = key("Keep an image's aspect ratio when resizing, and pad with grey.", False)
+    normalize: Normalize = key(
+        "The pixel range: 0 to 1 for unit, -1 to 1 for symmetric, and 0 to 255 for none.", "unit"
+    )
+    custom: CustomPreprocessing = key("Advanced image settings.", CustomPreprocessing())
 
 
 IMAGE_KEYS = frozenset({"resize", "resample", "letterbox", "normalize", "custom"})
 
 
 class PostprocessingSection(Section):
-    output: Word | None = key("The output that holds the answer. By default, the likeliest.")
+    output: Word | None = key(
+        "The output that contains the answer. By default, it is detected automatically."
+    )
     activation: Activation | None = key(
         "For classify and score. By default, classify takes the softmax of logits."
     )
-    pooling: Pooling = key("For embed: how the vectors of the tokens become one.", "mean")
+    pooling: Pooling = key("For embed: how token vectors are pooled into one embedding.", "mean")
     normalize: bool = key("For embed: scale each embedding to length 1.", False)
 
 
 class GenerationSection(Section):
-    max_tokens: Count = key("The most tokens in an answer.", 512)
-    temperature: float = key("0 takes the likeliest token; more samples.", 0, ge=0, le=100)
-    top_p: float = key("Sample from the likeliest tokens up to this probability.", 1, ge=0, le=1)
-    top_k: Length = key("Sample from this many of the likeliest tokens; 0 is all.", 0)
+    max_tokens: Count = key("The maximum number of tokens in an answer.", 512)
+    temperature: float = key(
+        "0 always picks the likeliest token; higher values sample more randomly.", 0, ge=0, le=100
+    )
+    top_p: float = key(
+        "Sample from the likeliest tokens up to this cumulative probability.", 1, ge=0, le=1
+    )
+    top_k: Length = key("Sample from this many of the likeliest tokens; 0 means all tokens.", 0)
     seed: int | None = key("Makes sampling repeatable.", ge=-(2**63), le=2**63 - 1)
-    stop: Stops = key("Texts that end an answer, and are left out of it.", [])
-    system: Word | None = key("The system message of a conversation that has none.")
+    stop: Stops = key("Stop sequences: strings that end an answer and are not included in it.", [])
+    system: Word | None = key("The default system message, for conversations that have none.")
     chat_template: FilePath | None = key("A Jinja file. By default, the model's own template.")
-    context: Count | None = key("The most tokens of prompt and answer. By default, the model's.")
-    end_tokens: list[Length] | None = key("Ids that end an answer. By default, the model's.")
+    context: Count | None = key(
+        "The maximum number of tokens in the prompt and answer together. By default, the model's "
+        "context length."
+    )
+    end_tokens: list[Length] | None = key(
+        "Token ids that end an answer. By default, the model's own."
+    )
 
 
 class EvaluationSection(Section):
-    data: FilePath | None = key("A data file or folder. Once set, it decides what is right.")
+    data: FilePath | None = key("A data file or folder. If set, accuracy is judged on this data.")
     columns: dict[str, Word] = key(
-        "The data's own name for text, text_pair, image, label or an input.", {}
+        "The column of the data to use for text, text_pair, image, label or an input.", {}
     )
     labels: dict[str, Word] = key("The class that a label in the data stands for.", {})
-    labels_are: LabelForm | None = key("Settles labels that could be class names or numbers.")
+    labels_are: LabelForm | None = key("Whether ambiguous labels are class names or class numbers.")
     max_drop: Drop | None = key("How far the metric may fall, or perplexity rise; 1% is one point.")
-    min_agreement: Share | None = key("The share of answers that must equal the reference's.")
-    max_kl: float | None = key("The largest mean KL divergence from the reference.", ge=0)
-    limit: Count | None = key("Use only this many rows, evenly spread.")
+    min_agreement: Share | None = key(
+        "The minimum fraction of answers that must match the reference's."
+    )
+    max_kl: float | None = key("The maximum mean KL divergence from the reference.", ge=0)
+    limit: Count | None = key("Use only this many rows, evenly spaced through the data.")
 
 
 class Tolerance(Section):
-    rtol: float | None = key("Allowed error, relative to each value. By default, by dtype.", ge=0)
-    atol: float | None = key("Allowed absolute error. By default, by dtype and scale.", ge=0)
+    rtol: float | None = key(
+        "Allowed error, relative to each value. The default depends on the dtype.", ge=0
+    )
+    atol: float | None = key(
+        "Allowed absolute error. The default depends on the dtype and the scale of the values.",
+        ge=0,
+    )
     min_cosine: float | None = key(
-        "The lowest cosine of any item. Set alone, it replaces rtol and atol.", ge=-1, le=1
+        "The minimum cosine similarity for every item. If set alone, it replaces rtol and atol.",
+        ge=-1,
+        le=1,
     )
 
 
 class BenchmarkSection(Section):
     targets: list[Annotated[str, AfterValidator(_target)]] = key(
-        "Targets to race, such as cpu:threads=1. By default, every ready provider.",
+        "Targets to compare, such as cpu:threads=1. By default, every ready provider.",
         [],
         max_length=256,
     )
     dims: dict[str, Sweep] = key(
-        "A size for each dynamic dimension, or a list to sweep. For generate, prompt_tokens and "
-        "new_tokens.",
+        "A size for each dynamic dimension, or a list to sweep. For generate, use prompt_tokens "
+        "and new_tokens.",
         {},
     )
     input: FilePath | None = key("A real input, in place of generated ones.")
-    data: FilePath | None = key("A data file or folder, of which a sample is timed.")
+    data: FilePath | None = key("A data file or folder. A sample of its rows is timed.")
     budget: Seconds = key("Seconds of measuring for each target and shape.", 3)
     runs: Count | None = key("A fixed number of timed runs, in place of the budget.")
     warmup: Length | None = key("A fixed number of warm-up runs for each process.")
@@ -388,7 +437,9 @@ class BenchmarkSection(Section):
 
 class TuningSection(Section):
     inputs: FilePath | None = key("A folder of real inputs on which tune judges accuracy.")
-    budget: Seconds = key("Seconds that tune may take; for generate, 300 by default.", 90)
+    budget: Seconds = key(
+        "The time limit for tune, in seconds. For generate, the default is 300.", 90
+    )
 
 
 class Config(Section):
@@ -406,13 +457,15 @@ class Config(Section):
     runtime: RuntimeSection = key("How the model runs.", RuntimeSection())
     serving: ServingSection = key("The HTTP server.", ServingSection())
     preprocessing: PreprocessingSection = key(
-        "From text and images to tensors.", PreprocessingSection()
+        "How text and images are converted to tensors.", PreprocessingSection()
     )
     postprocessing: PostprocessingSection = key(
-        "From outputs to the task's answer.", PostprocessingSection()
+        "How outputs are converted to the task's answer.", PostprocessingSection()
     )
     generation: GenerationSection = key("How a language model answers.", GenerationSection())
-    evaluation: EvaluationSection = key("What is right, on your own data.", EvaluationSection())
+    evaluation: EvaluationSection = key(
+        "How accuracy is judged on your own data.", EvaluationSection()
+    )
     tolerance: Tolerance = key("How far outputs may be from the reference's.", Tolerance())
     benchmark: BenchmarkSection = key("Defaults for bench and F5.", BenchmarkSection())
     tuning: TuningSection = key("Defaults for tune.", TuningSection())

@@ -103,7 +103,9 @@ def _numbers(port: Port, value: Any) -> np.ndarray:
         # Rounding to a narrower float is what its user expects; overflowing is not.
         changed = np.isinf(tensor) & np.isfinite(given) if dtype.kind == "f" else tensor != given
     if np.any(changed):
-        raise _refuse(port, f"has the value {given[changed].flat[0]}, which {dtype} cannot hold")
+        raise _refuse(
+            port, f"has the value {given[changed].flat[0]}, which {dtype} cannot represent"
+        )
     return tensor
 
 

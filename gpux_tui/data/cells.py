@@ -42,6 +42,8 @@ def read_number(cell: Any, delimiter: str | None) -> float:
         raise InputError(f'"{shorten(str(cell))}" is not a number.', "Write it like 1234.5.")
     if delimiter != ";" and _THOUSANDS.fullmatch(text):
         either = f"{text.replace(',', '')} or {text.replace(',', '.')}"
-        raise InputError(f'"{text}" could be {either}.', "Write it as one of those.")
+        raise InputError(
+            f'"{text}" is ambiguous: it could be {either}.', "Write it as one of those."
+        )
     is_whole = text.lstrip("+-").isdecimal() and len(text) < 20
     return int(text) if is_whole else float(text.replace(",", "."))

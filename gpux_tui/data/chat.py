@@ -19,7 +19,7 @@ from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.text import shorten
 
 _LONGEST_REPEAT = 100_000
-_REMEDY = "Name another in generation.chat_template, or use the model without one (--raw)."
+_REMEDY = "Name another template in generation.chat_template, or use the model without one (--raw)."
 
 
 class _Generation(Extension):

@@ -112,8 +112,8 @@ class Columns:
         flags = [flag(role, self.likeliest(role) or "NAME"), self._pair_flag() * (role == "text")]
         return InputError(
             f'{self._table.path.name} has no column "{role}". Its columns are: {has}.',
-            f"Name the one to use, like {' '.join(flags).strip()}, "
-            "or add a header if the file has none.",
+            f"Name the column to use, like {' '.join(flags).strip()}, or add a header if the file "
+            "has none.",
         )
 
     def _choose_reader(self) -> Callable[[Cells], Item]:
@@ -122,7 +122,9 @@ class Columns:
         if takes_text(project) and (text := self._find("text")):
             pair = self._find("text_pair")
             if not pair and "text_pair" not in self._named and (second := self._pair_flag()):
-                self.remark = f"Each row is taken as one text. If it is a pair, add {second}"
+                self.remark = (
+                    f"Each row is treated as a single text. For pairs of texts, add {second}"
+                )
             return lambda row: (_text(row, text), _text(row, pair)) if pair else _text(row, text)
         takes_image = any(len(port.type.shape or ()) in (3, 4) for port in ports)
         is_pixels = "," in self._named.get("image", "")  # a column for each, of an input so named
@@ -157,14 +159,20 @@ class Columns:
             if len(names) > 1:
                 self.remark = (
                     f'The model does not name its features, so "{port.name}" takes them in the '
-                    f"file's order: {listing(names)}. {flag(port.name, 'A,B,C')} sets the order."
+                    f"file's order: {listing(names)}. Set another order with "
+                    f"{flag(port.name, 'A,B,C')}."
                 )
             return names
-        in_order = f"them in order, like: {flag(port.name, ','.join(names[:size][:3]) + ',…')}"
+        in_order = (
+            f"the columns in order, like: {flag(port.name, ','.join(names[:size][:3]) + ',…')}"
+        )
         remedy = f"Name {in_order}"
         if size == len(names) - 1 and not self.label:
             label = self.likeliest("label") or ""
-            remedy = f"If one holds labels, say so: {flag('label', label)}. Else name {in_order}"
+            remedy = (
+                f"If one column contains labels, add {flag('label', label)}. Otherwise, name "
+                f"{in_order}"
+            )
         cause = f'"{port.name}" takes {plural(size or 1, "value")}, and {file} has '
         raise InputError(f"{cause}{plural(len(names), 'column')} for it: {listing(names)}.", remedy)
 

@@ -100,7 +100,9 @@ class Dataset:
                 "There is no data.", "Name a file with --data, or set evaluation.data."
             )
         if request.limit is not None and request.limit < 1:
-            raise InputError(f"The limit cannot be {request.limit}.", "Give 1 or more rows.")
+            raise InputError(
+                f"The limit cannot be {request.limit}.", "Set a limit of at least 1 row."
+            )
         is_own = own is not None and path.resolve() == own.resolve()
         self.path = path
         self.limit = request.limit or (stored.limit if is_own and not whole else None)

@@ -47,17 +47,17 @@ def _eight_bits(samples: np.ndarray, is_sixteen_bits: bool, name: str, job: Job)
     if is_sixteen_bits and high > 255:
         if high < 2**12:
             job.warn(
-                f"{name} is nearly black: its brightest pixel is {high:g} of 65535. "
-                "If it holds 10-bit or 12-bit values, give the tensor as a .npy file."
+                f"{name} is nearly black: its brightest pixel is {high:g} of 65535. If it "
+                "contains 10-bit or 12-bit values, give the tensor as a .npy file."
             )
         return Image.fromarray((samples >> 8).astype(np.uint8))
     black, white = (0, 1 if high <= 1 else 255) if low >= 0 and high <= 255 else (low, high)
     if black == white:
-        raise ValueError(f"every pixel is {low:g}, so its black and white are not known")
+        raise ValueError(f"every pixel is {low:g}, so its black and white levels are unknown")
     if (black, white) != (0, 1) or samples.dtype.kind != "f":
         job.warn(
-            f"{name} has {samples.dtype.name} pixels: {black:g} was taken for black and "
-            f"{white:g} for white. For another scale, give the tensor as a .npy file."
+            f"{name} has {samples.dtype.name} pixels: {black:g} was treated as black and "
+            f"{white:g} as white. For another scale, give the tensor as a .npy file."
         )
     scaled = (samples.astype(np.float64) - black) * (255 / (white - black))
     return Image.fromarray(scaled.round().astype(np.uint8))
@@ -83,7 +83,9 @@ def _open(source: Path | bytes, name: str, formats: Formats, mode: str, job: Job
     except _UNREADABLE as error:
         unknown = isinstance(error, UnidentifiedImageError)
         others = (
-            f"is none of {', '.join(formats)}" if formats else "in a form that Pillow does not read"
+            f"is not one of {', '.join(formats)}"
+            if formats
+            else "in a form that Pillow does not read"
         )
         reason = f"it is damaged, or {others}" if unknown else error
         raise InputError(
@@ -159,7 +161,9 @@ def encode_upload(project: Project, content: bytes, name: str, job: Job) -> Feed
 def _encode(project: Project, source: Path | bytes, name: str, formats: Formats, job: Job) -> Feeds:
     port = image_port(project)
     if port is None or port.type.shape is None:
-        raise InputError("The model has no input that an image fits.", "Give JSON or a .npy file.")
+        raise InputError(
+            "The model has no input that accepts an image.", "Give JSON or a .npy file."
+        )
     settings = project.config.preprocessing
     axes = port.type.shape[-3:]
     channels_last = axes[2] in _MODES and axes[0] not in _MODES

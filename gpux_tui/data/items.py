@@ -111,7 +111,7 @@ def items_in(project: Project, given: Any) -> list[Item]:
     if _is_pair(project, given):
         return [(given[0], given[1])]
     if len(ports) != 1 or given is None:
-        cause = f"{shorten(repr(given))} is not an item for this model."
+        cause = f"{shorten(repr(given))} is not a valid input for this model."
         raise InputError(cause, "Give a text, a pair of texts, a path, or values by input name.")
     return rows_of(project, {ports[0].name: given})
 

@@ -79,7 +79,7 @@ def _as_names(labels: Sequence[str], dataset: Dataset, classes: Classes) -> bool
         raise InputError(
             f'The label "{label}" in {dataset.path.name} could be the class of that name, or '
             f'class number {label}, which is "{other}".',
-            "Say which with --labels-are names or --labels-are numbers.",
+            "Choose with --labels-are names or --labels-are numbers.",
         )
     return sum(map(bool, as_names)) >= sum(map(bool, as_numbers))
 
@@ -88,13 +88,13 @@ def _unknown(row: Row, label: str, found: Sequence[float], classes: Classes) -> 
     if found:
         numbers = [classes.numbers[int(place)] for place in found]
         cause = f'the label "{label}" could be class {" or ".join(map(str, numbers))}.'
-        return InputError(f"{row.place}: {cause}", f"Say which, like: {_flag(label, numbers[0])}")
+        return InputError(f"{row.place}: {cause}", f"Choose one, like: {_flag(label, numbers[0])}")
     starting = (name for name in classes.names if fold(name).startswith(fold(label)))
     near = next(starting, None) or nearest(label, classes.names) or "CLASS"
     return InputError(
-        f'{row.place}: the label "{shorten(label)}" is none of the classes, which are '
+        f'{row.place}: the label "{shorten(label)}" is not one of the classes, which are '
         f"{listing(list(classes.names))} (numbers {classes.numbers[0]} to {classes.numbers[-1]}).",
-        f"Say what it stands for, like {_flag(shorten(label), near)}, or for no label "
+        f"Map it to a class, like {_flag(shorten(label), near)}, or mark it as unlabelled with "
         f"{_flag(shorten(label), '')}",
     )
 
@@ -115,7 +115,10 @@ def class_labels(dataset: Dataset, rows: Sequence[Row], classes: Classes, job: J
         for label in first_rows
     }
     if not dataset.table and found and not any(found.values()):
-        job.warn(f"The folders in {dataset.path.name} name no classes, so there are no labels.")
+        job.warn(
+            f"The folders in {dataset.path.name} are not named after classes, so there are no "
+            "labels."
+        )
         return np.full(len(rows), math.nan)
     for row in rows:
         if not is_blank(row.label) and len(found[label := str(row.label).strip()]) != 1:

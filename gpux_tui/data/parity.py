@@ -147,12 +147,12 @@ class _Floats:
                 return f"{off} (cosine {found.cosine:.6f})"
             return off if least is None else f"{off} (it has no cosine, so rtol and atol apply)"
         if count := changed_ids(self._ours, self._theirs):
-            return f"has another class number in {plural(count, 'row')}"
+            return f"has a different class number in {plural(count, 'row')}"
         changed = changed_classes(self._ours, self._theirs, self._scales, self._scores, usual)
         if not changed.any():
             return None
         rows = f" in {changed.sum()} of {changed.size} rows" if changed.size > 1 else ""
-        return f"has another top class{rows}, which was no near tie"
+        return f"has a different top class{rows}, and it was not a near tie"
 
 
 def compare_tensors(
@@ -229,7 +229,7 @@ def compare_outputs(
             reason = f"{name} changes from run to run on the reference itself"
             part = Parity(status="nondeterministic", reason=reason, compared=False)
         elif ours.keys() != theirs.keys():
-            what = "has other items" if name in actual else "is missing"
+            what = "has different items" if name in actual else "is missing"
             part = Parity(status="differ", reason=f"{name} {what}")
         elif not theirs:
             part = Parity(status="match", reason=f"{name} is empty", compared=False)

@@ -71,7 +71,8 @@ def _table(outputs: Outputs, delimiter: str) -> bytes:
     if len({len(cells) for _, cells in parts}) > 1:
         shapes = [f"{name} {format_shape(np.shape(value))}" for name, value in outputs.items()]
         raise GpuxError(
-            f"The outputs have different numbers of rows, so they are no table: {listing(shapes)}.",
+            "The outputs have different numbers of rows, so they cannot be written as a table: "
+            f"{listing(shapes)}.",
             "Write a .npz or .json file.",
         )
     rows = [[heading for headings, _ in parts for heading in headings]]
@@ -111,6 +112,9 @@ def output_format(path: Path | None, ports: Sequence[Port] | None) -> Callable[[
         raise GpuxError(cause, "Write a .npz file.")
     for port in ports if suffix in (".csv", ".tsv") else ():
         if port.type.container == "sequence":
-            cause = f'The output "{port.name}" is a sequence of tensors, which is no table.'
+            cause = (
+                f'The output "{port.name}" is a sequence of tensors, which cannot be written as a '
+                "table."
+            )
             raise GpuxError(cause, "Write a .npz or .json file.")
     return _FORMATS[suffix]

@@ -84,8 +84,10 @@ def read_text_file(path: Path) -> str:
 def read_piped_text(pipe: IO[bytes]) -> str:
     """Without the line end that a shell adds."""
     if len(content := pipe.read(limits.ROW_BYTES + 1)) > limits.ROW_BYTES:
-        raise InputError(f"More than {format_size(limits.ROW_BYTES)} came on stdin.", "Send less.")
-    return _decode(content, "What came on stdin", may_be_empty=False).removesuffix("\n")
+        raise InputError(
+            f"More than {format_size(limits.ROW_BYTES)} was sent to stdin.", "Send less."
+        )
+    return _decode(content, "The input on stdin", may_be_empty=False).removesuffix("\n")
 
 
 @contextlib.contextmanager
@@ -146,14 +148,15 @@ def from_file(project: Project, path: Path, job: Job | None = None) -> Feeds:
     if path.is_dir():
         example = next(_inputs_in(path), path / "FILE")
         raise InputError(
-            f"{path} is a folder, and this takes one input.",
-            f"Name a file in it, such as {example}. A folder is for --data, or gpux tune --inputs.",
+            f"{path} is a folder, but a single input is needed here.",
+            f"Name a file in it, such as {example}. To use a folder, pass it with --data or gpux "
+            "tune --inputs.",
         )
     if path.is_fifo():  # such as /dev/stdin, or a shell's <(…)
         with path.open("rb") as pipe:
             content = pipe.read(limits.JSON_BYTES + 1)
         if len(content) > limits.JSON_BYTES:
-            cause = f"{path} gives more than {format_size(limits.JSON_BYTES)}."
+            cause = f"{path} contains more than {format_size(limits.JSON_BYTES)}."
             raise InputError(cause, "Save it as a .npy file.")
         return from_piped(project, content, job)
     require_file(path)
@@ -164,7 +167,9 @@ def from_file(project: Project, path: Path, job: Job | None = None) -> Feeds:
     with naming(path):
         if suffix is None:
             cause = "It is not JSON, a NumPy array or an image."
-            raise InputError(cause, "Convert it to one of those; a file of text must end in .txt.")
+            raise InputError(
+                cause, "Convert it to one of those formats; a text file must end in .txt."
+            )
         if suffix in IMAGE_SUFFIXES:
             return _from_image(project, path, job)
         if suffix in (".npy", ".npz"):
@@ -183,7 +188,7 @@ def from_piped(project: Project, content: bytes, job: Job | None = None) -> Feed
         return _from_image(project, content, job)
     if suffix == ".npy":
         return _from_stored(project, read_arrays(content), job)
-    text = _decode(content, "What came on stdin", is_for_text).strip()
+    text = _decode(content, "The input on stdin", is_for_text).strip()
     is_name = text.lower().endswith(INPUT_SUFFIXES) or (text[:1] == "@" and " " not in text)
     if is_for_text and not is_name and suffix != ".json":
         return _from_text(project, text, job)
@@ -209,7 +214,7 @@ def read_typed(project: Project, typed: str, job: Job | None, words_are_text: bo
     is_word = not typed.startswith("@") and "." not in typed.rpartition("/")[2].strip(".")
     if words_are_text and is_word and reads_text(project):
         if job and typed and os.path.exists(project.find_file(typed)):  # noqa: PTH110
-            job.warn(f'"{typed}" was taken as text. For the file of that name, write @{typed}.')
+            job.warn(f'"{typed}" was treated as text. For the file of that name, write @{typed}.')
         return typed
     return named_file(project, typed, takes_text(project)) or typed
 

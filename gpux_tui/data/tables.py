@@ -158,8 +158,8 @@ class _Delimited(Table):
                 continue
             if not problem and any(map(str.strip, cells[len(names) :])):
                 problem = (
-                    f"It has {plural(len(cells), 'cell')}, and the header has {len(names)}. "
-                    f"Put quotes around a cell that holds {self.delimiter!r}."
+                    f"It has {plural(len(cells), 'cell')}, and the header has {len(names)}. Put "
+                    f"quotes around a cell that contains {self.delimiter!r}."
                 )
             yield _record(line, dict(zip(names, cells, strict=False)), problem)
 
@@ -216,7 +216,7 @@ def open_table(path: Path, wanted: Collection[str], lone_column: str) -> Table:
     require_file(path)
     suffix = path.suffix.lower()
     if suffix not in (*TABLE_SUFFIXES, ".txt"):
-        cause = f"{path.name} is not a kind of data file that can be read."
+        cause = f"{path.name} is not in a supported data format."
         raise InputError(cause, "Save it as .csv, .tsv, .jsonl or .txt, or name a folder.")
     head = [line.text for line in itertools.islice(_lines(path), _HEAD_LINES)]
     if head and ("\0" in head[0] or head[0].startswith(("\udcff\udcfe", "\udcfe\udcff"))):

@@ -218,7 +218,7 @@ class Cuts:
             if self.texts > 1:
                 which = f"{self.cut:,} of {self.texts:,} texts {'were' if self.cut > 1 else 'was'}"
             size = f"{'' if self.cut == 1 else 'up to '}{self.longest:,}"
-            job.warn(f"{which} cut from {size} tokens to {most:,}, the limit of {set_by}.")
+            job.warn(f"{which} truncated from {size} tokens to {most:,}, the limit of {set_by}.")
 
 
 def _pad_id(held: HeldTokenizer) -> int:
@@ -320,5 +320,5 @@ def given_texts(project: Project, given: object) -> list[Text] | None:
     texts, pairs = sides
     if len(texts) not in (1, len(pairs)):
         cause = f'"text" has {len(texts)} items, and "text_pair" has {len(pairs)}.'
-        raise InputError(cause, "Give one text, or one for each pair.")
+        raise InputError(cause, 'Give a single "text", or one for each item of "text_pair".')
     return list(zip(itertools.cycle(texts), pairs))

@@ -11,7 +11,7 @@ from gpux_tui.model.protos import names_used
 from gpux_tui.model.reading import Model
 from gpux_tui.model.types import Port, byte_size
 
-TEXT_ONLY = "Only decoder-only models of text can generate for now."
+TEXT_ONLY = "For now, generation supports only decoder-only text models."
 _PIECE = 256  # tokens in one run, which bounds the logits and lets other requests take a turn
 _WHOLE_PROMPT = 1024
 _OTHER_KINDS = {

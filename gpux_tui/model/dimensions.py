@@ -209,7 +209,9 @@ def parse_single_dims(texts: Iterable[str]) -> Dims:
     dims = parse_dims(texts)
     for name, sizes in dims.items():
         if len(sizes) > 1:
-            raise InputError(f"{name} can have one size here.", "Only bench sweeps over sizes.")
+            raise InputError(
+                f"{name} can have only one size here.", "Only bench sweeps over sizes."
+            )
     return {name: sizes[0] for name, sizes in dims.items()}
 
 

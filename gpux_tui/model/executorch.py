@@ -21,7 +21,7 @@ def read_program(path: Path) -> list[Method]:
     try:
         return sorted(read_methods(path).values(), key=lambda method: method.name != "forward")
     except ValueError as error:
-        cause = f"{path.name} is not a whole ExecuTorch program: {error}."
+        cause = f"{path.name} is not a complete ExecuTorch program: {error}."
         raise ModelError(cause, AGAIN) from error
 
 

@@ -72,8 +72,10 @@ def extract(model: Model, inputs: Sequence[str], outputs: Sequence[str], path: P
     for cut in cuts:
         if cut not in reached or cut in ends or cut.producer in kept:
             raise GpuxError(
-                f'Cutting at "{cut.name}" does not part the chosen outputs from what is before.',
-                "Choose a tensor that comes before them, with the other outputs of its node.",
+                f'Cutting at "{cut.name}" does not separate the chosen outputs from the earlier '
+                "part of the graph.",
+                "Choose a tensor that comes before those outputs, and also cut at the other "
+                "outputs of its node.",
             )
     starts = dict.fromkeys([*cuts, *(value for value in graph.inputs if value in reached)])
     weights = {value.name for value in reached if value not in starts}

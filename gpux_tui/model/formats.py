@@ -10,9 +10,9 @@ AGAIN = "Download or export it again."
 _CONVERT = "See: gpux convert --help"
 _EXPORT = "Export the model to ONNX from the framework that made it."
 _ORIGINAL = "Use the .onnx file that it was made from."
-_AS_TARGET = "Name the ONNX model, and run this one with the target executorch:model=FILE."
+_AS_TARGET = "Name the ONNX model, and run this file with the target executorch:model=FILE."
 _UNPACK = "Unpack it first."
-_AS_INPUT = "Name the model first, and give this with --input."
+_AS_INPUT = "Name the model first, and pass this file with --input."
 # These speak only for a file that did not parse, since a model may hold any text.
 # A FlatBuffer has its identifier at byte 4.
 _FORMATS = (
@@ -20,11 +20,11 @@ _FORMATS = (
     (rb"....TFL3", "a TensorFlow Lite model", "Convert it with tf2onnx --tflite."),
     (rb"....ET\d\d", "an ExecuTorch program", _AS_TARGET),
     (rb"ftrt", "a TensorRT engine", _ORIGINAL),
-    (rb"GGUF", "a GGUF file, such as llama.cpp runs", _EXPORT),
+    (rb"GGUF", "a GGUF file, as used by llama.cpp", _EXPORT),
     (rb'....\0\0\0\0\{\s*"', "a safetensors file of weights without a graph", _EXPORT),
-    (rb"PK\x03\x04", "a zip archive, such as PyTorch and Keras save", _CONVERT),
-    (rb"\x89HDF", "an HDF5 file, such as Keras saves", _CONVERT),
-    (rb"\x80[\x02-\x05]", "a Python pickle, such as PyTorch and scikit-learn save", _EXPORT),
+    (rb"PK\x03\x04", "a zip archive, as saved by PyTorch and Keras", _CONVERT),
+    (rb"\x89HDF", "an HDF5 file, as saved by Keras", _CONVERT),
+    (rb"\x80[\x02-\x05]", "a Python pickle, as saved by PyTorch and scikit-learn", _EXPORT),
     (rb"\x1f\x8b", "a gzip archive", _UNPACK),
     (rb"BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|.{257}ustar", "an archive", _UNPACK),
     (rb"\x93NUMPY", "a NumPy array", _AS_INPUT),

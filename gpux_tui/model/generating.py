@@ -29,7 +29,7 @@ def _integers(
     name, shape = port.name.lower(), input_shapes([port], dims)[port.name]
     if roles.is_shape(model, port):
         raise InputError(
-            f'The input "{port.name}" is a shape, so random values would not do.',
+            f'The input "{port.name}" is a shape, so random values would not work.',
             f'Give its values with --input, like {{"{port.name}": […]}}.',
         )
     if "position" in name and shape:

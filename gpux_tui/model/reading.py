@@ -44,11 +44,11 @@ class Sidecar:
         size = self.size_bytes
         if size is not None and size >= self.needed_bytes:
             return None
-        state = "is missing from" if size is None else "is cut short in"
+        state = "is missing from" if size is None else "is truncated in"
         return ModelError(
             f"The external data {self.path.name} ({format_size(self.needed_bytes)}) {state} "
             f"{self.path.parent}.",
-            "Put the whole file beside the model.",
+            "Put the complete file beside the model.",
         )
 
 

@@ -127,7 +127,7 @@ def read_skeleton(path: Path) -> ModelProto:
             f"{path.name} is not an ONNX model, or is damaged.", AGAIN
         )
         cut_short = other or ModelError(
-            f"{path.name} looks cut short, at {format_size(size)}.",
+            f"{path.name} appears to be truncated at {format_size(size)}.",
             "Wait until it is fully written, or download it again.",
         )
         too_deep = ModelError(

@@ -101,7 +101,7 @@ class Tensor:
                 raise ModelError(f"{self._source.path.name} has changed.", "Read it again.")
             _, end, offset = map(int, span.split(","))
             if offset >= 0 and offset + self.size_bytes > end:
-                raise ValueError("it holds fewer values than its shape says")
+                raise ValueError("it has fewer values than its shape requires")
             return (self._source.path, offset) if offset >= 0 else None
         return None
 
@@ -194,7 +194,7 @@ class Tensor:
                 count = min(_CHUNK_ELEMENTS, self.size - start)
                 chunk = np.fromfile(path, dtype, count, offset=offset + start * dtype.itemsize)
                 if chunk.size < count:
-                    raise ValueError(f"{path.name} is cut short")
+                    raise ValueError(f"{path.name} is truncated")
                 yield chunk.astype(np.float64)
 
     def statistics(self, bins: int = 24) -> WeightStatistics:

@@ -101,7 +101,7 @@ def inspection(project: Project, shaped: Model, cost: ModelCost) -> dict[str, An
     total, decoder = cost.total, find_decoder(shaped)
     sizes = (total.activation_bytes, total.parameter_bytes, cost.peak_bytes)
     if max(total.macs, total.parameters, *sizes) >= 2**63:
-        raise InputError("The model's totals do not fit 64 bits.", "Use smaller dimensions.")
+        raise InputError("The model's totals do not fit in 64 bits.", "Use smaller dimensions.")
     return {
         **model_info(project).to_dict(),
         "optional_inputs": [_Spec(*_head(port)).to_dict() for port in shaped.optional_inputs],

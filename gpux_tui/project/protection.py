@@ -63,11 +63,11 @@ def protect(
             if replaced := existing.get(_identity(file) or (0, 0)):
                 weights = "" if replaced == output else f", where the weights of {output} go,"
                 raise GpuxError(
-                    f"{replaced}{weights} is {role}, so it cannot be written over.",
+                    f"{replaced}{weights} is {role}, so it cannot be overwritten.",
                     "Choose another name for the output.",
                 )
     if not is_model and os.path.realpath(output).lower().endswith(_MODEL_SUFFIXES):
-        cause = f"{output} is a model's file, so it cannot be written over."
+        cause = f"{output} is a model's file, so it cannot be overwritten."
         raise GpuxError(cause, "Choose another name for the output.")
 
 
@@ -79,7 +79,7 @@ def protect_config(project: Project) -> None:
         project.model.path
     ):
         raise GpuxError(
-            f"{path} names {source}, and these settings are for {project.model.path.name}.",
+            f"{path} names {source}, but these settings are for {project.model.path.name}.",
             "Nothing was saved; run the command again.",
         )
 

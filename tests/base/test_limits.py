@@ -109,7 +109,7 @@ def test_a_dimension_that_needs_a_terabyte_is_inspected_but_not_generated(projec
 
 def test_totals_beyond_64_bits(project):
     outcome = gpux("inspect", ".", "--dim", f"x={10**9}x3x{10**9}x{10**9}", "--json")
-    assert "do not fit 64 bits" in outcome.err
+    assert "do not fit in 64 bits" in outcome.err
 
 
 def test_sweeps_threads_and_streams():

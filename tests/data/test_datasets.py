@@ -204,7 +204,7 @@ def test_numerals_that_could_be_names_or_numbers_are_settled_by_the_data_or_a_fl
     assert labels_of([1, 2], stars, labels_are="numbers") == [1, 2]
     with pytest.raises(GpuxError, match="--labels-are names"):
         labels_of([1, 2], stars)
-    with pytest.raises(GpuxError, match="none of the classes"):
+    with pytest.raises(GpuxError, match="not one of the classes"):
         labels_of([0, 1, 3], stars)
 
 

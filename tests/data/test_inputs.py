@@ -218,8 +218,8 @@ def test_text_is_cut_and_padded(tokenizer, shape, settings, ids):
 @pytest.mark.parametrize(
     ("settings", "side", "ids", "warning"),
     [
-        ("", "Right", [1, 1, 3], "cut from 4 tokens to 3, the limit of the tokenizer."),
-        ("", "Left", [1, 2, 3], "cut from 4 tokens to 3, the limit of the tokenizer."),
+        ("", "Right", [1, 1, 3], "truncated from 4 tokens to 3, the limit of the tokenizer."),
+        ("", "Left", [1, 2, 3], "truncated from 4 tokens to 3, the limit of the tokenizer."),
         ("max_length: 2", "Right", [1, 3], "to 2, the limit of preprocessing.max_length."),
         ("max_length: 4", "Right", [1, 1, 2, 3], ""),
     ],
@@ -330,7 +330,7 @@ def test_transparency_is_white_and_sixteen_bits_are_scaled():
 def test_images_that_do_not_fit():
     with pytest.raises(InputError, match="1 channels, but mean and std have 3"):
         encoded(red_then_blue(), "float[1,1,2,2]", "normalize: imagenet")
-    with pytest.raises(InputError, match="no input that an image fits"):
+    with pytest.raises(InputError, match="no input that accepts an image"):
         encoded(red_then_blue(), "float[1,2]")
 
 

@@ -141,7 +141,7 @@ def test_any_two_tensors_get_a_verdict_with_figures_that_are_numbers(data, shape
         (np.array(["a"], object), np.array(["b"], object), "values changed"),
         (np.array(["a"], object), f32(1), "values changed"),
         ([f32(1), f32(2, 3)], [f32(1), f32(2, 3)], None),
-        ([f32(1)], [f32(1), f32(2)], "other items"),
+        ([f32(1)], [f32(1), f32(2)], "different items"),
         ([{"cat": 0.50001}], [{"cat": 0.5}], None),
         ([{"dog": 0.5}], [{"cat": 0.5}], "y[0].keys"),
     ],

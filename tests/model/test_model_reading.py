@@ -104,7 +104,7 @@ def test_a_file_cut_anywhere_is_refused():
     content = proto.SerializeToString()
     for size in (*range(200), *range(len(content) - 100, len(content))):
         whole.write_bytes(content[:size])
-        with pytest.raises(ModelError, match="cut short" if size else "empty"):
+        with pytest.raises(ModelError, match="truncated" if size else "empty"):
             read_model(whole)
 
 

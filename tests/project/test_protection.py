@@ -93,7 +93,7 @@ def test_a_command_refuses_each_file_that_is_read(project, command, flag, monkey
     for name in (*READ, *its_own):
         assert gpux(command, *arguments.split(), flag, name).status == 1, name
         alias.hardlink_to(name)  # with a suffix that the command writes
-        assert "cannot be written over" in gpux(command, *arguments.split(), flag, alias).err, name
+        assert "cannot be overwritten" in gpux(command, *arguments.split(), flag, alias).err, name
         alias.unlink()
     assert contents() == before
 
@@ -146,7 +146,7 @@ def test_force_does_not_override_the_guard(project):
     shutil.copy("m.data", "m.pt")
     before = contents()
     for arguments in ("m.pt -o m.pt", "m.pt -o gpux.yml", "m.data -o m --external-data"):
-        assert "cannot be written over" in gpux("convert", *arguments.split(), "--force").err
+        assert "cannot be overwritten" in gpux("convert", *arguments.split(), "--force").err
     assert contents() == before
 
 
@@ -178,7 +178,7 @@ def test_a_trace_replaces_no_model_even_one_that_no_project_names():
     other = scaler("elsewhere/other.onnx")
     before = other.read_bytes()
     done = gpux("profile", scaler("bare/m.onnx"), "--trace", other)
-    assert (done.status, "cannot be written over" in done.err) == (1, True)
+    assert (done.status, "cannot be overwritten" in done.err) == (1, True)
     assert other.read_bytes() == before
 
 
