@@ -29,7 +29,7 @@ from gpux_tui.running.runner import Runner
 
 _RACE_SECONDS = 1.5  # for each target
 _EXAMPLE_SENTENCES = 2
-_UNCHECKED = "To export it all the same, give --no-check."
+_UNCHECKED = "To export it anyway, add --no-check."
 
 
 @dataclass(frozen=True)

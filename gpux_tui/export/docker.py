@@ -35,7 +35,7 @@ WORKDIR /model
 
 EXPOSE {port}
 HEALTHCHECK --start-period=120s CMD {health}
-# --cases replays the test cases, and stops if this machine gives other answers.
+# --cases replays the test cases, and stops if this machine gives different answers.
 CMD {serve}
 """
 
@@ -72,7 +72,7 @@ def _install(folder: Path, source: str | None, packages: list[str]) -> list[str]
     return [
         *lines,
         f"RUN {json.dumps([*_PIP, product])}",
-        "# ONNX Runtime's wheels overwrite each other, so the default one goes first.",
+        "# ONNX Runtime's wheels overwrite each other, so the default one is uninstalled first.",
         "RUN pip uninstall -y onnxruntime",
         f"RUN {json.dumps([*_PIP, *packages])}",
     ]
@@ -84,7 +84,7 @@ def write_dockerfile(
     """Gives what does not carry over."""
     notes = []
     if "linux" not in provider.platforms:
-        notes.append(f"{provider.title} does not exist on Linux, so a container runs on CPU.")
+        notes.append(f"{provider.title} is not available on Linux, so a container runs on CPU.")
         provider = PROVIDERS["cpu"]
     text = _TEMPLATE.format(
         tag=tag.lower(),

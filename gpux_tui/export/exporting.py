@@ -33,7 +33,7 @@ class ExportOptions:
         if self.to not in FORMATS:
             raise GpuxError(f'Cannot export to "{shorten(self.to)}".', suggest(self.to, FORMATS))
         if self.to != "ray" and self.scale != Scale():
-            raise GpuxError("Replicas and their GPUs are set only for Ray.", "Add --to ray.")
+            raise GpuxError("Replicas and their GPUs can be set only for Ray.", "Add --to ray.")
         if self.to == "triton" and self.source:
             raise GpuxError("A Triton repository has no Dockerfile.", "Leave out --source.")
         docker.check_source(self.source)
@@ -59,7 +59,8 @@ class Exported:
 def _require_free(output: Path) -> None:
     if os.path.lexists(output) and not (output.is_dir() and not any(output.iterdir())):
         raise GpuxError(
-            f"{output} exists, and an export replaces nothing.", "Name a new or empty folder."
+            f"{output} already exists, and an export never overwrites files.",
+            "Name a new or empty folder.",
         )
 
 
@@ -84,9 +85,14 @@ def _tried(original: Project, packed: Packed, checks: bool, job: Job) -> tuple[P
 def _left_behind(original: Project, served: Served) -> list[str]:
     notes = list(served.warnings)
     if env := original.target.env:
-        notes.append(f"The environment {env} stays here, with its packages and libraries.")
+        notes.append(
+            f"The environment {env} is not exported, and neither are its packages and libraries."
+        )
     if original.model.custom_ops:
-        notes.append("The libraries of the model's custom operators must be installed there too.")
+        notes.append(
+            "The libraries of the model's custom operators must also be installed on the target "
+            "machine."
+        )
     return notes
 
 

@@ -45,10 +45,12 @@ class Scale:
 
     def __post_init__(self) -> None:
         if self.most_replicas is not None and self.most_replicas < (self.replicas or 1):
-            raise GpuxError("--max-replicas is less than --replicas.", "Raise it, or leave it out.")
+            raise GpuxError(
+                "--max-replicas is less than --replicas.", "Raise the maximum, or leave it out."
+            )
         if self.gpus is not None and not 0 <= self.gpus <= 1:
             cause = f"A replica runs on one GPU, so it cannot use {self.gpus:g}."
-            raise GpuxError(cause, "Give 1, or a share such as 0.5, and add replicas.")
+            raise GpuxError(cause, "Give 1, or a fraction such as 0.5, and add replicas.")
 
 
 def _deployment(project: Project, target: Target, scale: Scale) -> dict[str, Any]:

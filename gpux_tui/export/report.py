@@ -24,7 +24,9 @@ def _bullets(lines: Sequence[str]) -> Iterator[str]:
 
 def model_facts(original: Project, packed: Packed, batching: Batching | None) -> list[str]:
     model, variant = packed.project.model, variant_of(packed.target)
-    kept = f", with {len(packed.target.kept)} layers left as they were" * bool(packed.target.keep)
+    kept = f", with {len(packed.target.kept)} layers kept in higher precision" * bool(
+        packed.target.keep
+    )
     made = f"the variant {variant}{kept}" if variant else "unchanged"
     facts = [
         f"Model: {made}; {format_size(model.size_bytes)}, hash {model.content_hash()[:16]}",

@@ -74,7 +74,7 @@ def require_tensors(project: Project) -> None:
     for port in project.model.inputs:
         if port.type.shape is None:
             cause = f'Triton needs the rank of each input, and "{port.name}" has none.'
-            raise GpuxError(cause, "Export the model with shapes, or use the variant fixed.")
+            raise GpuxError(cause, 'Export the model with shapes, or use the "fixed" variant.')
 
 
 def _sizes(port: Port) -> list[int]:
@@ -164,7 +164,9 @@ class _Repository:
             self._leave("OpenVINO's", [*keys, *self._target.options])
             return {"cpu_execution_accelerator": {"name": "openvino"}}
         if provider.name != "cpu":
-            self.notes.append(f"Triton's backend lacks {provider.title}, so the model runs on CPU.")
+            self.notes.append(
+                f"Triton's backend does not support {provider.title}, so the model runs on CPU."
+            )
         return None
 
     def _instances(self) -> Message:
@@ -219,12 +221,18 @@ def _left_to_clients(project: Project, has_tokenizer: bool) -> Iterator[str]:
     elif steps := config.preprocessing.model_dump(exclude_unset=True):
         yield f"Triton takes tensors, so clients must do the preprocessing: {json.dumps(steps)}."
     if project.generates:
-        yield "Triton runs one step of the model. Clients must do the generation and its cache."
+        yield (
+            "Triton runs one step of the model. Clients must run the generation loop and manage "
+            "its cache."
+        )
     elif config.task:
         steps = config.postprocessing.model_dump(exclude_unset=True)
         how = f": {json.dumps(steps)}" if steps else ""
-        yield f"The task's route is gone. Clients get the raw outputs, and postprocess them{how}."
-    yield "The token, the limit on bodies and the test cases belong to gpux serve."
+        yield (
+            "Triton has no route for the task. Clients get the raw outputs, and must postprocess "
+            f"them{how}."
+        )
+    yield "The access token, the request size limit and the test cases work only with gpux serve."
 
 
 def write_repository(

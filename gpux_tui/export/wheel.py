@@ -44,7 +44,7 @@ def write_wheel(folder: Path) -> Path:
     try:
         installed = distribution("gpux-tui")
     except PackageNotFoundError:
-        cause = "gpux-tui is not installed in this Python, so no wheel can be made of it."
+        cause = "gpux-tui is not installed in this Python, so a wheel cannot be built from it."
         raise GpuxError(cause, "Name a wheel or a git URL with --source.") from None
     stem, files = f"gpux_tui-{installed.version}", _files()
     for name in ("METADATA", "entry_points.txt", "licenses/LICENSE"):

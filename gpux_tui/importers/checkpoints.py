@@ -32,7 +32,7 @@ from gpux_tui.project.project import Project, open_location
 from gpux_tui.tasks.generate import LanguageModel
 
 MODEL, PROGRAM = "model.onnx", "model.pt2"
-_NO_WEIGHTS = "Other formats of weights can run code as they load. Save it with save_pretrained."
+_NO_WEIGHTS = "Other weight formats can run code as they load. Save it with save_pretrained."
 _SAME_PIXELS = 0.008  # of their spread: Pillow and torchvision round a resize differently
 
 
@@ -44,7 +44,7 @@ def require_exportable(
     if not any(file.endswith(".safetensors") for file in files):
         raise GpuxError(f"{name} has neither an ONNX file nor safetensors weights.", _NO_WEIGHTS)
     if "model_type" not in config:
-        cause = f"{name} is no checkpoint of transformers: it has no {CONFIG} with a model_type."
+        cause = f"{name} is not a transformers checkpoint: it has no {CONFIG} with a model_type."
         raise GpuxError(cause, "Export it with its own library, or see: gpux convert --help")
     if "auto_map" in config or "quantization_config" in config:
         what = "needs its own code, which is never run" if "auto_map" in config else "is quantized"
@@ -52,13 +52,16 @@ def require_exportable(
     if kind := checkpoint.other_generator:
         raise unsupported(f"{name} is {kind[0].lower()}{kind[1:]}, which")
     if keep_program and checkpoint.task == "generate":
-        cause = "A language model cannot be kept as a .pt2 program, which would have no cache."
+        cause = (
+            "A language model cannot be kept as a .pt2 program, which would have no key-value "
+            "cache."
+        )
         raise GpuxError(cause, "Leave out --keep-pt2.")
     if checkpoint.task is None:
         raise GpuxError(
             f"{name} is a {checkpoint.architecture or config['model_type']}, which cannot be "
-            "exported. Text and image classifiers, embedders, cross-encoders and language "
-            "models can.",
+            "exported. Text and image classifiers, embedders, cross-encoders and language models "
+            "can be exported.",
             "Look for an ONNX export of it.",
         )
 
@@ -67,7 +70,7 @@ def require_vacant(folder: Path) -> None:
     """An empty folder may be replaced by a project."""
     remedy = "Name a new folder with --output."
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise GpuxError(f"{folder} holds something else.", remedy)
+        raise GpuxError(f"{folder} already contains other files.", remedy)
     if folder.exists() and folder.samefile(Path.cwd()):
         raise GpuxError("The current folder cannot be replaced.", remedy)
 
@@ -151,7 +154,7 @@ def export_project(
 def convert_checkpoint(request: ConvertRequest, job: Job) -> Conversion:
     source, folder = request.source, request.output.absolute()
     if request.shapes or request.dims:
-        raise GpuxError("A checkpoint gives its own shapes.", "Leave out --shape and --dim.")
+        raise GpuxError("A checkpoint defines its own shapes.", "Leave out --shape and --dim.")
     if folder.suffix == ".onnx":
         cause = "A checkpoint becomes a project, with its tokenizer and labels, not one file."
         raise GpuxError(cause, f"Name a folder: -o {request.output.with_suffix('')}")

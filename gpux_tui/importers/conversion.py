@@ -70,7 +70,7 @@ class Check(BaseModel):
         problem = f"differs from {framework}" if self.status == "differ" else "does not run on CPU"
         return GpuxError(
             f"The {what} {problem}{self._at}: {(self.reason or self.status).rstrip('.')}.",
-            f"{advice} Nothing was written; convert --keep writes it all the same.",
+            f"{advice} Nothing was written; convert --keep writes it anyway.",
         )
 
     def describe(self, framework: str) -> str:
@@ -155,8 +155,8 @@ def export(
     if not result_file.exists():
         last_words = f": {shorten(log.splitlines()[-1], 300).rstrip('.')}" if log else ""
         raise RunError(
-            f"The exporter ended without an answer{last_words}.",
-            f"Check that {python} can load the model, and that there is memory enough.",
+            f"The exporter ended without a result{last_words}.",
+            f"Check that {python} can load the model, and that there is enough memory.",
             log,
         )
     result: dict[str, Any] = json.loads(result_file.read_bytes())
@@ -222,7 +222,7 @@ def _failed_check(check: Check, conversion: Conversion, kind: Format) -> GpuxErr
     if kind is TRANSFORMERS:
         advice = "Try a newer transformers and torch, or convert with another --opset."
     elif check is not conversion.checks[0]:
-        advice = "The export holds for its first size only; use fixed sizes, or a .pt2 program."
+        advice = "The export is correct only at its first size; use fixed sizes, or a .pt2 program."
     elif check.status == "differ":
         advice = "Check that the model was saved in evaluation mode and draws no random numbers."
     else:
@@ -233,7 +233,10 @@ def _failed_check(check: Check, conversion: Conversion, kind: Format) -> GpuxErr
 def _warn_of_untried(cases: Sequence[Mapping[str, int]], job: Job) -> None:
     untried = {name: n for name, n in cases[0].items() if all(c[name] == n for c in cases)}
     if untried:
-        job.warn(f"Checked only at {format_dims(untried)}: the model ran at no other size tried.")
+        job.warn(
+            f"Checked only at {format_dims(untried)}: the model failed at every other size that "
+            "was tried."
+        )
 
 
 def run_exporter(

@@ -68,7 +68,7 @@ def _check_destination(request: ConvertRequest, *others: Path | None) -> None:
     for path in filter(None, (output, *others)):
         real = Path(os.path.realpath(path))
         if real.exists() and not real.is_file():
-            raise GpuxError(f"{path} is not an ordinary file.", "Name another with -o.")
+            raise GpuxError(f"{path} is not a regular file.", "Choose another output path with -o.")
         if real.exists() and not request.force:
             raise GpuxError(f"{path} exists.", "To replace it, add --force.")
 

@@ -100,22 +100,24 @@ def detect_format(source: Path) -> Format:
         return TORCHSCRIPT
     if "data.pkl" in members or magic == _PICKLE_MAGIC or source.suffix == ".safetensors":
         raise GpuxError(
-            f"{source.name} holds a state_dict or other saved objects, but no graph to convert.",
+            f"{source.name} contains a state_dict or other saved objects, but no graph to convert.",
             "Load it into your model, then save that with: "
             'torch.export.save(torch.export.export(model.eval(), example_inputs), "model.pt2")',
         )
     if source.name.endswith(".weights.h5"):
         raise GpuxError(
-            f"{source.name} holds weights, but no graph to convert.",
+            f"{source.name} contains weights, but no graph to convert.",
             'Load it into your model, then save that with: model.save("model.keras")',
         )
     if {"config.json", "metadata.json"} <= members or magic == _HDF5_MAGIC:
         return KERAS
     if source.suffix == ".onnx":
-        raise GpuxError(f"{source.name} needs no converting.", f"Open it with: gpux-tui {source}")
+        raise GpuxError(
+            f"{source.name} does not need to be converted.", f"Open it with: gpux-tui {source}"
+        )
     if source.name == "saved_model.pb":
         raise GpuxError("This is one part of a SavedModel.", f"Name its folder: {source.parent}")
     raise GpuxError(
-        f"{source.name} is in no format that can be converted, or is cut short.",
+        f"{source.name} is not in a format that can be converted, or is truncated.",
         "Give a .pt2 program, TorchScript, a SavedModel folder, or a .keras or .h5 file.",
     )

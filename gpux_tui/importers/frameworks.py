@@ -76,7 +76,9 @@ def _installed_python(kind: Format, job: Job) -> Path:
 
 def choose_python(given: str | None, install: bool, kind: Format, job: Job) -> Path:
     if given and install:
-        raise GpuxError("Nothing is installed into your own Python.", "Leave out --install.")
+        raise GpuxError(
+            "gpux-tui never installs packages into your own Python.", "Leave out --install."
+        )
     if install:
         return _installed_python(kind, job)
     if given:
@@ -92,5 +94,5 @@ def choose_python(given: str | None, install: bool, kind: Format, job: Job) -> P
             return python
     raise NoFramework(
         f"Converting {kind.title} needs a Python with {', '.join(kind.modules)}; none was found.",
-        "Name yours with --python PATH, or add --install to have one made.",
+        "Name one with --python PATH, or add --install to create one.",
     )

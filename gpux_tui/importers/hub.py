@@ -171,14 +171,19 @@ def pull(offer: Offer, request: PullRequest, job: Job) -> Pulled:
         if file or not any(name.endswith(".safetensors") for name in offer.files):
             raise GpuxError(
                 "--keep-pt2 exports the model from its safetensors weights.",
-                "Leave out --file." if file else f"{offer.repository} has none; pull the original.",
+                "Leave out --file."
+                if file
+                else (
+                    f"{offer.repository} has no safetensors weights; pull the original repository."
+                ),
             )
         models = []
     chosen = next((m for m in models if file in (None, m, PurePosixPath(m).name)), None)
     if chosen is None and file is not None:
         cause = f'{offer.repository} has no ONNX file "{file}".'
         raise GpuxError(
-            cause, suggest(file, models) if models else "Leave out --file to export it."
+            cause,
+            suggest(file, models) if models else "Leave out --file to export the model to ONNX.",
         )
     name = offer.repository.rpartition("/")[2]
     if chosen and chosen != models[0]:
@@ -186,7 +191,10 @@ def pull(offer: Offer, request: PullRequest, job: Job) -> Pulled:
     folder = (request.folder or data_path("models", name)).absolute()
     config, checks = folder / CONFIG_NAMES[0], []
     if _was_pulled(offer, chosen if file else None, folder):
-        job.warn(f"It was pulled before, and is left as it is. To fetch it anew, delete {folder}.")
+        job.warn(
+            "This model was already pulled, and is left unchanged. To download it again, delete "
+            f"{folder}."
+        )
         if request.keep_program and not (folder / PROGRAM).exists():
             raise GpuxError(f"{folder} has no {PROGRAM}.", "Name a new folder with --output.")
     else:

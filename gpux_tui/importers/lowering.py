@@ -32,7 +32,8 @@ def check_options(request: ConvertRequest, kind: Format) -> None:
     for flag in filter(unused.get, unused):
         where = "an ONNX file" if request.lowers else "a .pte file"
         raise GpuxError(
-            f"{flag} is for writing {where}.", "Leave it out, or name such a file with -o."
+            f"{flag} applies only when writing {where}.",
+            "Leave it out, or name such a file with -o.",
         )
     if request.lowers and kind is not PROGRAM:
         raise GpuxError(

@@ -37,7 +37,8 @@ _GPU_WHEEL_VERSIONS = {12: ">=1.21,<1.27", 13: ">=1.27"}
 _TURING = 7.5
 _CUDNN_BEFORE_TURING = "nvidia-cudnn-cu12<9.11"
 TORCH_SIZE_NOTE = (
-    "On Linux, PyTorch is a CUDA build of several GB; UV_TORCH_BACKEND=cpu chooses a small one."
+    "On Linux, PyTorch is a CUDA build of several GB; UV_TORCH_BACKEND=cpu selects a small CPU "
+    "build."
 )
 _OLDEST_PYTHON = 10  # its minor version
 
@@ -128,7 +129,7 @@ def build_python(folder: Path, packages: Sequence[str], job: Job) -> Path:
         older = _python_with_wheels(folder, packages, job) if unresolved else None
         if older is None:
             raise
-        job.warn(f"There are no wheels for this Python, so the environment takes Python {older}.")
+        job.warn(f"There are no wheels for this Python, so the environment uses Python {older}.")
         shutil.rmtree(folder)
         folder.mkdir()
         _install(folder, older, packages, job)
@@ -153,7 +154,9 @@ def packages_for(name: str, cuda: int | None, job: Job, host: Host = LOCAL) -> l
             f"{suggest(name, PROVIDERS)} For another environment, give --python or --package.",
         )
     if host.platform not in provider.platforms:
-        raise GpuxError(f"{provider.title} does not exist for this system.", "See: gpux providers")
+        raise GpuxError(
+            f"{provider.title} is not available for this system.", "See: gpux providers"
+        )
     if not provider.runs_onnx and host.platform == "linux":
         job.warn(TORCH_SIZE_NOTE)
     capabilities = compute_capabilities(host.hardware().gpus)
@@ -166,8 +169,8 @@ def packages_for(name: str, cuda: int | None, job: Job, host: Host = LOCAL) -> l
         cuda = min(cuda, 12)
     if cuda is None:
         job.warn(
-            "There is no NVIDIA driver here, so the gigabytes of CUDA libraries are left out. "
-            "To install them all the same, give --cuda 12 or --cuda 13."
+            "There is no NVIDIA driver here, so the gigabytes of CUDA libraries are left out. To "
+            "install them anyway, add --cuda 12 or --cuda 13."
         )
         return ["onnxruntime-gpu"]
     if cuda < min(_GPU_WHEEL_VERSIONS):
@@ -265,11 +268,17 @@ def add_environment(new: NewEnvironment, job: Job) -> Report:
     """Build or take in an environment, probe it, and only then register it."""
     check_name(new.name)
     if not new.replace and any(known.name == new.name for known in list_environments()):
-        raise GpuxError(f'The environment "{new.name}" exists.', "To replace it, add --force.")
+        raise GpuxError(
+            f'The environment "{new.name}" already exists.', "To replace it, add --force."
+        )
     if new.python and not new.ssh and (new.packages or new.provider or new.install):
-        raise GpuxError("Nothing is installed into your own Python.", "Leave out --python.")
+        raise GpuxError(
+            "gpux-tui never installs packages into your own Python.", "Leave out --python."
+        )
     if new.remote_folder and new.ssh is None:
-        raise GpuxError("--remote-dir is a folder on another machine.", "Name that with --ssh.")
+        raise GpuxError(
+            "--remote-dir is a folder on another machine.", "Name that machine with --ssh."
+        )
     variables = _read_variables(new.variables)
     made = _made_here(new, job) if new.ssh is None else _made_there(new, new.ssh, job)
     with made as environment:

@@ -169,7 +169,7 @@ def _reinstall(environment: Environment, found: Installation, provider: Provider
 
 def conflict(found: Installation) -> str:
     wheels = " and ".join(found.wheels)
-    return f"{wheels} overwrite each other; keep one." if len(found.wheels) > 1 else ""
+    return f"{wheels} overwrite each other; keep only one." if len(found.wheels) > 1 else ""
 
 
 def _runtime_title(provider: Provider) -> str:
@@ -255,7 +255,7 @@ def _try_provider(
         return state
     if provider.name == "webgpu" and (session.device or {}).get("kind", "GPU") != "GPU":
         state.software_adapter = True
-        state.reason += " Its adapter is software, not a GPU."
+        state.reason += " It uses a software adapter, not a GPU."
     return state
 
 

@@ -39,7 +39,9 @@ def variant_of(target: Target) -> str | None:
     try:
         return read_variant(f"{named}+{needed}")
     except ValueError as error:
-        raise GpuxError(f"The variant {named} contradicts the precision.", str(error)) from error
+        raise GpuxError(
+            f"The variant {named} conflicts with the precision setting.", str(error)
+        ) from error
 
 
 def saturates_int8(target: Target, cpu: Processor) -> bool:
@@ -54,15 +56,18 @@ def _check_variant(target: Target) -> None:
     steps = set((variant_of(target) or "").split("+"))
     if target.keep and steps.isdisjoint(PRECISION_STEPS):
         cause = "keep needs a variant that lowers the precision, such as int8."
-        raise GpuxError(cause, "Name one, or take keep out.")
+        raise GpuxError(cause, "Name such a variant, or remove keep.")
     if target.block and steps.isdisjoint(INT4):
-        raise GpuxError("block needs the variant int4 or int4-gptq.", "Name one, or take it out.")
+        raise GpuxError(
+            "block needs the variant int4 or int4-gptq.",
+            "Name one of these variants, or remove block.",
+        )
     if GPTQ in steps and target.optimize == "none":  # MatMulNBits would give zeros
         cause = f"{GPTQ} needs ONNX Runtime to fold its scales, which optimize=none prevents."
         raise GpuxError(cause, "Use optimize=basic or higher.")
     if target.data and steps.isdisjoint(PRECISION_STEPS):
         cause = f"data is for calibrating a variant such as {CALIBRATED[0]}."
-        raise GpuxError(cause, "Name one, or take data out.")
+        raise GpuxError(cause, "Name such a variant, or remove data.")
 
 
 def emulated_precision(target: Target, cpu: Processor) -> str | None:
@@ -113,11 +118,11 @@ def _check_device(provider: Provider, written: str) -> None:
     if provider.devices:
         remedy = suggest(written, [*provider.devices, *provider.devices.values()])
     elif provider.name == "qnn":
-        remedy = "Choose with backend_type: htp for the NPU, or gpu."
+        remedy = "Choose the device with backend_type: htp for the NPU, or gpu."
     elif _device_of(provider, "1"):
         remedy = "Give the device's number."
     else:
-        remedy = "Take that key out of the target."
+        remedy = "Remove that key from the target."
     raise GpuxError(f'{provider.title} has no device "{written}".', remedy)
 
 
@@ -129,7 +134,7 @@ def lacks_cap(target: Target) -> bool:
 
 def check_memory(target: Target) -> None:
     if lacks_cap(target):
-        remedy = "Take memory out: it caps only CUDA, TensorRT and ROCm."
+        remedy = "Remove the memory key: it applies only to CUDA, TensorRT and ROCm."
         raise GpuxError(f"{PROVIDERS[target.provider].title} has no memory cap.", remedy)
 
 
@@ -138,13 +143,13 @@ def check_target(target: Target) -> None:
     provider = PROVIDERS[target.provider]
     _check_variant(target)
     if lacks := _lacking(provider, target):
-        raise GpuxError(f"{provider.title} has no {lacks}.", "Take that key out of the target.")
+        raise GpuxError(f"{provider.title} has no {lacks}.", "Remove that key from the target.")
     _check_device(provider, "0" if target.device is None else target.device)
     check_memory(target)
     for option in target.options if provider.ignores_unknown else ():
         if not provider.has_option(option):
             names = [*provider.option_names, *KEYS]
-            remedy = did_you_mean(option, names) or f"It takes: {listing(names, 12)}."
+            remedy = did_you_mean(option, names) or f"Its options are: {listing(names, 12)}."
             raise GpuxError(f'{provider.title} has no option "{option}".', remedy)
     if not provider.runs_onnx:
         _options(target)  # which checks their values
@@ -152,7 +157,7 @@ def check_target(target: Target) -> None:
     if wants_fp32 and provider.arithmetic and provider.arithmetic(_options(target)) == "fp16":
         raise GpuxError(
             f"{provider.title} computes in fp16 with these settings, so it cannot give fp32.",
-            "Take precision out of the target, or choose another device.",
+            "Remove precision from the target, or choose another device.",
         )
 
 

@@ -87,7 +87,7 @@ def list_environments() -> list[Environment]:
 def find_environment(name: str) -> Environment:
     known = {environment.name: environment for environment in list_environments()}
     if name not in known:
-        remedy = did_you_mean(name, known) or f"Make it with: gpux env add {name}"
+        remedy = did_you_mean(name, known) or f"Create it with: gpux env add {name}"
         raise GpuxError(f'There is no environment "{name}".', remedy)
     return known[name]
 
@@ -103,7 +103,8 @@ def check_name(name: str) -> None:
         raise GpuxError('"default" is the environment of gpux-tui itself.', "Use another name.")
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,39}", name, re.ASCII):
         raise GpuxError(
-            f'"{name}" cannot name an environment.', "Use up to 40 letters, digits, . _ and -."
+            f'"{name}" is not a valid name for an environment.',
+            "Use up to 40 letters, digits, . _ and -.",
         )
 
 
@@ -124,7 +125,9 @@ def _delete_there(old: Environment, kept: list[Environment], job: Job) -> None:
             with closing(SshHost(old.ssh.destination, old.ssh.root)) as host:
                 host.delete(folder, job)
         except GpuxError as error:
-            job.warn(f"{error.cause} So {folder} is still there, and you can delete it yourself.")
+            job.warn(
+                f"{error.cause} The folder {folder} was not removed; you can delete it yourself."
+            )
 
 
 def delete_files(old: Environment, job: Job) -> None:

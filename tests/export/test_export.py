@@ -117,8 +117,8 @@ def test_a_server_with_cases_refuses_a_model_that_gives_other_answers():
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (["-o", "digits"], "replaces nothing"),
-        (["-o", "digits/model.onnx"], "replaces nothing"),
+        (["-o", "digits"], "never overwrites"),
+        (["-o", "digits/model.onnx"], "never overwrites"),
         (["-o", "out", "--to", "trition"], 'Did you mean "triton"'),
         (["-o", "out", "--replicas", 2], "--to ray"),
         (["-o", "out", "--source", "gpux-tui"], "neither a wheel"),

@@ -56,9 +56,9 @@ def checkpoint(config, weights="model.safetensors"):
             )
             for kind, more in GENERATORS.items()
         ),
-        ({"architecture": "resnet18"}, "model.safetensors", "out", "no checkpoint of transformers"),
+        ({"architecture": "resnet18"}, "model.safetensors", "out", "not a transformers checkpoint"),
         (BERT, "model.safetensors", "out.onnx", "Name a folder: -o out"),
-        (BERT, "model.safetensors", "saved", "holds something else"),
+        (BERT, "model.safetensors", "saved", "already contains other files"),
     ],
 )
 def test_a_refusal_needs_no_framework(config, weights, output, words):

@@ -142,12 +142,12 @@ def test_a_format_is_told_by_content(tmp_path, members, name):
 @pytest.mark.parametrize(
     ("name", "content", "words"),
     [
-        ("model.pt2", b"PK\x03\x04 cut", "no format that can be converted"),
-        ("empty.keras", b"", "no format that can be converted"),
+        ("model.pt2", b"PK\x03\x04 cut", "not in a format that can be converted"),
+        ("empty.keras", b"", "not in a format that can be converted"),
         ("old.pth", b"\x80\x02\x8a\x0a", "state_dict"),
         ("model.safetensors", b"{}", "torch.export.save"),
         ("model.weights.h5", b"\x89HDF", "model.save"),
-        ("model.onnx", b"\x08\x08", "needs no converting"),
+        ("model.onnx", b"\x08\x08", "does not need to be converted"),
         ("saved_model.pb", b"\x08\x01", "Name its folder"),
     ],
 )

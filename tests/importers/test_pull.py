@@ -53,7 +53,7 @@ def test_a_pulled_model_has_its_external_data_and_labels_and_runs_by_name(hub, s
 
     offer = Offer("acme/tiny", COMMIT, dict.fromkeys(hub.files))
     again = importer.pull(offer, PullRequest(), Job(on_warning=(warnings := []).append))
-    assert (again.folder, "pulled before" in warnings[0]) == (home / "models/tiny", True)
+    assert (again.folder, "already pulled" in warnings[0]) == (home / "models/tiny", True)
 
 
 def test_a_chosen_image_model_gets_its_settings(hub):
@@ -81,8 +81,8 @@ def failure_of(*arguments):
 @pytest.mark.parametrize(
     ("arguments", "cause", "remedy"),
     [
-        (["acme/absent"], "there is no such repository", "Check its name"),
-        (["acme/tiny/tree/main"], "no repository name", "Write it like"),
+        (["acme/absent"], "there is no such repository", "Check the name"),
+        (["acme/tiny/tree/main"], "not a valid repository name", "Write it like"),
         (["acme/tiny", "--revision", "v9"], 'it has no revision "v9"', "branches, tags or commits"),
         (["acme/tiny"], 'it has no file "onnx/external_data.onnx.data"', "another model"),
     ],
@@ -99,13 +99,13 @@ def test_what_the_hub_lacks_is_named(hub, split_model, arguments, cause, remedy)
     [
         ("files", refusal(401, "Access is restricted.", "GatedRepo"), "gated", "Ask for access"),
         ("files", refusal(403, "Not in this token's scope."), "token's scope", "token may read"),
-        ("listing", refusal(404, "Not found.", "RepoNotFound"), "no such repository", "its name"),
+        ("listing", refusal(404, "Not found.", "RepoNotFound"), "no such repository", "the name"),
         ("listing", refusal(403, "Access to this resource is disabled."), "disabled", "another"),
         (
             "listing",
             refusal(401, "Invalid credentials in Authorization header"),
             "does not accept your token",
-            "a valid one",
+            "a valid token",
         ),
         ("listing", refusal(429, "Slow down.", **{"Retry-After": "7"}), "rate limit", "7 seconds"),
         ("listing", refusal(503, "Maintenance."), "status 503: Maintenance", "Try again later"),
@@ -167,7 +167,7 @@ def test_an_interrupted_pull_leaves_no_project(hub, split_model, home):
     ("file", "folder", "words"),
     [
         ("modell.onnx", None, 'Did you mean "model.onnx"'),
-        (None, "full", "holds something else"),
+        (None, "full", "already contains other files"),
         ("../../outside.onnx", None, "outside its folder"),
     ],
 )

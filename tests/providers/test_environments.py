@@ -160,7 +160,7 @@ def test_only_folders_that_we_built_are_deleted(home, tmp_path):
     ("arguments", "message"),
     [
         ("add default", "Use another name"),
-        ("add ../up", "cannot name"),
+        ("add ../up", "not a valid name"),
         ("add openvion", 'Did you mean "openvino"'),
         ("add x --python nowhere", "no file nowhere"),
         ("add x --python notes.txt", "cannot run ONNX Runtime"),
@@ -213,7 +213,7 @@ def test_an_environment_takes_a_python_that_has_the_wheel(wheels, tmp_path):
     except RunError as error:  # this machine lacks that Python
         told = error.remedy
     assert f"Python {older}" in told
-    assert f"takes Python {older}" in warnings[0]
+    assert f"uses Python {older}" in warnings[0]
 
 
 def test_tensorrt_behind_a_mirror_says_where_its_libraries_come_from(wheels, tmp_path):

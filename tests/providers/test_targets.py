@@ -76,7 +76,7 @@ def test_spellings(typed, written):
         ("coreml:io=device", "no device memory"),
         ("webgpu:device=1,streams=2", "concurrent streams"),
         ("openvino:precision=bf16,load_config=[]", "not a JSON object"),
-        ("webgpu:nonsense=1", 'WebGPU has no option "nonsense".*It takes'),
+        ("webgpu:nonsense=1", 'WebGPU has no option "nonsense".*Its options are'),
         ("webgpu:preferedLayout=NCHW", 'Did you mean "preferredLayout"'),
         ("directml:gpu_mem_limit=1", "DirectML has no option"),
         ("qnn:htp_performance=burst", 'Did you mean "htp_performance_mode"'),

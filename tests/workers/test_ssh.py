@@ -106,7 +106,7 @@ def test_everything_is_copied_once_and_a_damaged_copy_again(box):
 def test_a_copy_that_arrives_different_is_refused(box):
     host, model = find_environment("box").host, wide_model()
     place = {"folder": "f", "name": "m.onnx", "digest": "0" * 64}
-    with model.open("rb") as source, pytest.raises(GpuxError, match="came out different"):
+    with model.open("rb") as source, pytest.raises(GpuxError, match="does not match the original"):
         host._copy(source, "m.onnx", place, Job())
     wait_until(lambda: not [*box.home.rglob("m.onnx"), *box.home.rglob("*.part")])
 
@@ -257,7 +257,7 @@ def test_a_host_that_is_off_is_reported_and_can_be_removed(box):
     here, there = race(scaler("m.onnx"), "cpu", "cpu@box")
     assert (here.status, there.host, "refused the connection" in there.error) == ("ok", "box", True)
     removed = gpux("env", "remove", "box")
-    assert (removed.status, "is still there" in removed.err) == (0, True)
+    assert (removed.status, "was not removed" in removed.err) == (0, True)
 
 
 @pytest.mark.parametrize(

@@ -79,7 +79,7 @@ def run_cases(loaded: SourceModel, chosen: Sizes) -> list[SizeCase]:
         at = "".join(f" {name}={size}" for name, size in sizes.items())
         raise Refusal(
             f"The model does not run in {loaded.framework}{at and ' at' + at}: {summary(error)}.",
-            "Give inputs that it takes, with --shape or --dim.",
+            "Set input shapes that the model accepts with --shape or --dim.",
         ) from error
     for other in other_sizes(loaded, sizes):
         try:

@@ -137,6 +137,6 @@ def given_shape(
         sizes = ", ".join("?" if size is None else str(size) for size in declared or [])
         raise Refusal(
             f'--shape does not fit "{name}", which the file declares as {dtype} [{sizes}].',
-            "Repeat the fixed sizes; only those marked ? are yours to choose.",
+            "Keep the fixed sizes as they are; you can choose only those marked ?.",
         )
     return shape

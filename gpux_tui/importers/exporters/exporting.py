@@ -37,7 +37,7 @@ def convert(request: ExportRequest, say: Callable[[str], object]) -> dict[str, A
     except Exception as error:
         raise Refusal(
             f"Cannot load {Path(request.source).name}: {summary(error)}.",
-            "Check that it is whole, and give --python the environment that saved it.",
+            "Check that the file is complete, and set --python to the environment that saved it.",
         ) from error
     say(f"running it in {loaded.framework}")
     loaded = name_inputs(loaded, request.given_names, request.dims)
@@ -87,7 +87,7 @@ def main(folder: Path) -> None:
             if request.lowers
             else "another --opset, or a newer exporter"
         )
-        remedy = f"Try {other}. --verbose shows its log."
+        remedy = f"Try {other}. Use --verbose to see the exporter's log."
         explained = (f"The export failed: {summary(error)}.", remedy)
         result = {"error": error.args if isinstance(error, Refusal) else explained}
     (folder / "result.json").write_text(json.dumps(result))

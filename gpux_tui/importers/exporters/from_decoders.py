@@ -129,6 +129,8 @@ def convert_decoder(request: ExportRequest, say: Callable[[str], object]) -> dic
         "inputs": {n: [d.dim_param or d.dim_value for d in dims] for n, dims in shapes.items()},
         "cases": cases,
         "warning": reason
-        and f"PyTorch exported the model in place of onnxruntime-genai's builder, since {reason}. "
-        "It copies its cache at each token, so long texts are slower.",
+        and (
+            f"PyTorch exported the model in place of onnxruntime-genai's builder, since {reason}. "
+            "The exported model copies its cache at each token, so long texts are slower."
+        ),
     }

@@ -50,7 +50,8 @@ def name_program_symbols(
                 continue
             if given and not isinstance(given[axis], str):
                 raise Refusal(
-                    f'Axis {axis} of "{name}" is dynamic in this program, and stays so.',
+                    f'Axis {axis} of "{name}" is dynamic in this program, and cannot be made '
+                    "fixed.",
                     "Give it a name in --shape, and a size for the check with --dim.",
                 )
             role = axis_role(name, declared, axis, channels_first=True)
@@ -169,7 +170,8 @@ def load_torchscript(request: ExportRequest) -> SourceModel:
     check_known(list(request.shapes), names, "input")
     if missing := [name for name in wanted if name not in request.shapes]:
         raise Refusal(
-            f"TorchScript keeps no input shapes, and none was given for: {', '.join(missing)}.",
+            "TorchScript does not store input shapes, and none was given for: "
+            f"{', '.join(missing)}.",
             f"Add one for each, like: --shape {missing[0]}=batchx3x224x224:float32",
         )
     inputs = {name: inputs_with_given_shapes(request)[name] for name in wanted}

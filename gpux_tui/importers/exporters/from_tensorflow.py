@@ -120,7 +120,9 @@ def load_keras(request: ExportRequest) -> SourceModel:
     declared = {tensor.name: tensor for tensor in getattr(model, "inputs", None) or []}
     inputs = tensorflow_inputs(request, declared) if declared else inputs_with_given_shapes(request)
     if not inputs:
-        raise Refusal("This Keras model declares no inputs.", "Add, for each: --shape NAME=SIZES")
+        raise Refusal(
+            "This Keras model declares no inputs.", "For each input, add: --shape NAME=SIZES"
+        )
     layout = getattr(model, "input", None)
 
     def call(*tensors: Any) -> dict[str, Any]:

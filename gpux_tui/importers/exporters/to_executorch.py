@@ -158,6 +158,8 @@ def lower(
             **delegation,
         },
         "warning": bounds
-        and f"The program sets no largest size, so memory is planned for its example's: {bounds}. "
-        "--dim sets others.",
+        and (
+            "The program sets no maximum size, so memory is planned for the sizes of its example: "
+            f"{bounds}. Set other sizes with --dim."
+        ),
     }

@@ -56,7 +56,7 @@ _FAILURES = (
     (
         "timed out|No route to host|Network is unreachable",
         "{0} cannot be reached.",
-        "Check that it is on, and that this works: ssh {0}",
+        "Check that the machine is on, and that this works: ssh {0}",
     ),
 )
 
@@ -77,7 +77,9 @@ def _program() -> list[str]:
             return [word.strip('"') for word in shlex.split(own, posix=False)]
         return ["sh", "-c", f'{own} "$@"', "ssh"]
     if not shutil.which("ssh"):
-        raise GpuxError("There is no ssh program here.", "Install OpenSSH, or set GPUX_SSH.")
+        raise GpuxError(
+            "The ssh program was not found on this machine.", "Install OpenSSH, or set GPUX_SSH."
+        )
     return ["ssh"]
 
 
@@ -116,4 +118,6 @@ def file_error(destination: str, root: str, number: int | None, reason: str) -> 
     if number in (errno.ENOSPC, errno.EFBIG) or "quota" in reason:
         cause = f"The disk of {destination} is full: there is no room in {root} ({reason})."
         return HostFiles(cause, f"Free some space there, or {elsewhere}.")
-    return HostFiles(f"Cannot use {root} on {destination}: {reason}.", f"Check it, or {elsewhere}.")
+    return HostFiles(
+        f"Cannot use {root} on {destination}: {reason}.", f"Check that folder, or {elsewhere}."
+    )

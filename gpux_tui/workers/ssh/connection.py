@@ -118,7 +118,8 @@ class Connection:
 
     def _fall_silent(self, seconds: float = SILENCE_SECONDS) -> None:
         self.lost = self.lost or Silent(
-            f"The connection to {self._destination} froze: nothing came for {seconds:.0f} s.",
+            f"The connection to {self._destination} froze: nothing was received for {seconds:.0f} "
+            "s.",
             "Check the network and that machine, then try again.",
         )
         self._ssh.kill()
@@ -225,7 +226,7 @@ class Connection:
             if not isinstance(error, AgentError):
                 raise
             cause = f"Cannot start {arguments[0]} on {self._destination}: {error.cause}."
-            raise RunError(cause, "Check that it is a program.") from error
+            raise RunError(cause, "Check that it is an executable program.") from error
         if merged:
             process.stderr.close()
         return process

@@ -120,7 +120,10 @@ class SshHost(Host):
                 connection.tell("write", chunk, draft=draft)
                 connection.require_alive()
             if not self._call_on(connection, "finish", job, draft=draft, **place):
-                cause = f"The copy of {title} on {self.name} came out different, and was deleted."
+                cause = (
+                    f"The copy of {title} on {self.name} does not match the original, and was "
+                    "deleted."
+                )
                 raise RunError(cause, "Try again when nothing is writing to the file.")
         finally:
             connection.tell("discard", draft=draft)
