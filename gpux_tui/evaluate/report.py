@@ -104,9 +104,9 @@ def _doubt(target: Standing, count: int, limits: dict[str, float | None]) -> str
     ):
         spans.append("its agreement may be {:.1%} to {:.1%}".format(*target.agreement_interval))
     return (
-        f"With {plural(count, target.unit)}, there are too few to be sure that {target.target} "
-        f"{'passes' if target.passes else 'fails'}: {', and '.join(spans)}. "
-        f"More {target.unit}s would tell."
+        f"The sample of {plural(count, target.unit)} is too small to be sure that {target.target} "
+        f"{'passes' if target.passes else 'fails'}: {', and '.join(spans)}. More {target.unit}s "
+        "would settle it."
     )
 
 
@@ -122,18 +122,22 @@ def notes_on(result: Evaluation, exam: Exam) -> list[str]:
         if not each.sure:
             notes.append(_doubt(each, result.count, result.limits))
     if not isinstance(exam, TaskExam):
-        rest = f"This is {exam.size:,} of about {exam.given:,} passages; --limit takes more."
+        rest = (
+            f"This used {exam.size:,} of about {exam.given:,} passages. Raise --limit to use more."
+        )
         return notes + [rest] * (exam.size < exam.given)
     if result.metric and result.labelled < _FEW_FOR_A_METRIC:
         rows = plural(result.labelled, "labelled row")
-        notes.append(f"With {rows}, there are too few to be sure of the {result.metric}.")
+        notes.append(f"The sample of {rows} is too small to measure the {result.metric} reliably.")
     if 0 < result.labelled < result.count:
-        notes.append(f"Only {result.labelled:,} of the rows have a label, and count in the metric.")
+        notes.append(
+            f"Only {result.labelled:,} of the rows have a label, and the metric counts only those."
+        )
     if result.labelled and not result.metric:
         notes.append("Every label is the same, so there is no correlation to measure.")
     if result.skipped:
         notes.append(f"The reference could not answer {plural(result.skipped, 'more row')}.")
     table = exam.dataset.columns
     if table and not table.label and (name := table.likeliest("label")):
-        notes.append(f'If the column "{name}" holds labels, add {flag("label", name)}')
+        notes.append(f'If the column "{name}" contains labels, add {flag("label", name)}')
     return notes

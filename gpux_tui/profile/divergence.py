@@ -115,7 +115,10 @@ class _Tracer:
             if value.name in theirs and theirs[value.name].producer
         ]
         if not self._shared:
-            raise GpuxError("The two models have no tensor names in common.", "Compare with bench.")
+            raise GpuxError(
+                "The two models have no tensor names in common.",
+                "Compare their outputs with bench instead.",
+            )
         self._expected: Outputs = {}
 
     def _run(self, plan: Plan, kept: Sequence[Value] = ()) -> Outputs:

@@ -160,12 +160,14 @@ def _notes(plan: Plan) -> list[str]:
     provider = plan.provider
     if not provider.runs_onnx:
         is_launch = plan.spec.options.get("device", "cpu") != "cpu"
-        launch = " On a device, a step's time is that of its launch." * is_launch
+        launch = " On a device, a step's time covers only its launch." * is_launch
         return [f"These are {provider.title}'s own steps, not the ONNX model's nodes.{launch}"]
     if provider.compiles:
-        return [f"{provider.title} compiles partitions, and each has one time for all its nodes."]
+        return [f"{provider.title} compiles partitions, so times are per partition, not per node."]
     if provider.device_memory != "cpu":
-        return [f"On {provider.title}, a node's time is that of its launch, not the device's work."]
+        return [
+            f"On {provider.title}, a node's time covers only its launch, not the device's work."
+        ]
     return []
 
 

@@ -37,15 +37,15 @@ def describe_trace(trace: Trace) -> list[str]:
     lines = [_blame(found)]
     if found.constant:
         lines.append(
-            f'"{found.node}" depends on the constant {found.constant:.8g}, '
-            "which half precision cannot hold exactly."
+            f'"{found.node}" depends on the constant {found.constant:.8g}, which half precision '
+            "cannot represent exactly."
         )
     if found.fused_with:
         lines.append(
             f'The fault goes away when the output of "{found.fused_with}" is kept, '
             "so it comes from a fusion or a rewrite by the provider."
         )
-    return [*lines, f"In the end, {parity.reason}."]
+    return [*lines, f"At the output, {parity.reason}."]
 
 
 def notable_steps(found: Divergence) -> list[Step]:

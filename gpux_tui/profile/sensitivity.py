@@ -38,8 +38,9 @@ class Sensitivity(BaseModel):
     def summary(self) -> str:
         inputs = plural(self.inputs, "real input" if self.is_real else "generated input")
         return (
-            f"A layer's sensitivity is how far the outputs move when it alone has the lower "
-            f"precision of {self.variant}, on {inputs}. keep=NAME leaves a layer out of that."
+            "A layer's sensitivity is how far the outputs move when only that layer has the lower "
+            f"precision of {self.variant}, on {inputs}. Use keep=NAME to keep a layer in higher "
+            "precision."
         )
 
 

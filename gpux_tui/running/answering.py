@@ -60,7 +60,8 @@ def _require_single_rows(project: Project) -> None:
     }
     if len(firsts) == 1 and isinstance(rows := firsts.pop(), int) and rows > 1:
         raise TaskError(
-            f"The model takes exactly {rows} rows in each run, and a task needs to run one alone.",
+            f"The model takes exactly {rows} rows in each run, but a task must be able to run a "
+            "single row.",
             "Export it with a dynamic batch dimension, or a batch of 1.",
         )
 

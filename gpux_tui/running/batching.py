@@ -43,7 +43,7 @@ def split(outputs: Outputs, rows: Sequence[int]) -> list[Outputs]:
     for name, value in outputs.items():
         is_rows = isinstance(value, list) or np.ndim(value) > 0
         if not is_rows or len(value) != sum(rows):
-            raise RunError(f'the output "{name}" has no row for each request')
+            raise RunError(f'the output "{name}" does not have one row per request')
     bounds = itertools.pairwise([0, *itertools.accumulate(rows)])
     return [{name: value[start:end] for name, value in outputs.items()} for start, end in bounds]
 

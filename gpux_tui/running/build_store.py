@@ -81,8 +81,8 @@ def use_build(project: Project, plan: Plan, job: Job) -> Plan:
             continue
         if problem := damage(build):
             job.warn(
-                f"The build in {build} is damaged, and was not used: {problem} "
-                "To store a new one, run: gpux build"
+                f"The build in {build} is damaged, and was not used: {problem} To rebuild it, "
+                "run: gpux build"
             )
         else:
             return with_build(plan, build)

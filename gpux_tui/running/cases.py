@@ -131,7 +131,9 @@ def _place_of(name: str, share: Share) -> Path:
 def record_case(project: Project, feeds: Feeds, job: Job, name: str | None = None) -> Path:
     """Keep inputs with what the original model gives for them on CPU."""
     if name and not re.fullmatch(r"\w[\w.-]{0,80}", name):
-        raise GpuxError(f'"{name}" cannot name a case.', "Use letters, digits, . _ and -.")
+        raise GpuxError(
+            f'"{name}" is not a valid name for a test case.', "Use letters, digits, . _ and -."
+        )
     taken = {path.stem for path in case_files(project)}
     name = name or next(n for i in itertools.count(1) if (n := f"case-{i}") not in taken)
     return write_case(Judge.on_cpu(project, [feeds], job), name, job)
@@ -191,8 +193,8 @@ def replay_cases(runner: Runner, job: Job) -> dict[str, Parity]:
     found, files = {}, case_files(project)
     if not files and (others := _files_in(project.folder / CASES)):
         job.warn(
-            f"No test case was replayed. {CASES} holds {plural(len(others), 'case')} "
-            "of another project. Record one for this project with: gpux record"
+            f"No test case was replayed. {CASES} contains {plural(len(others), 'case')} from "
+            "another project. Record one for this project with: gpux record"
         )
     for path in files:
         job.say(f"Replaying {path.stem}")
@@ -204,7 +206,10 @@ def replay_cases(runner: Runner, job: Job) -> dict[str, Parity]:
             judge = Judge(project, [feeds], [expected], case.unstable)
             found[path.stem] = parity = judge.compare([outputs], runner.plan.arithmetic)
             if parity.status == "differ" and _keeps_answer(project, case, feeds, outputs, expected):
-                parity.status, parity.reason = "match", "Its tensors moved, but not its answer."
+                parity.status, parity.reason = (
+                    "match",
+                    "Its output tensors changed, but its answer did not.",
+                )
         except GpuxError as error:
             found[path.stem] = Parity(status="differ", reason=str(error), compared=False)
         except (KeyError, ValueError, TypeError):
@@ -219,7 +224,7 @@ def require_same_answers(target: Target, cases: dict[str, Parity]) -> None:
         raise RunError(f"A test case could not be replayed on {target}. {reasons}.")
     if failed:
         raise RunError(
-            f"The answers on {target} have moved. {reasons}.",
+            f"The answers on {target} have changed. {reasons}.",
             "If that is intended, record the cases again or widen tolerance in gpux.yml.",
         )
 

@@ -68,8 +68,8 @@ class Conversations:
         if (room := self._most_tokens - len(completion.prompt)) < 1:
             size = format_size(self._most_tokens * self._token_bytes)
             raise PromptTooLong(
-                f"The prompt has {len(completion.prompt):,} tokens, and the server's {size} of "
-                f"cache holds {self._most_tokens:,}.",
+                f"The prompt has {len(completion.prompt):,} tokens, but the server's {size} of "
+                f"cache has room for only {self._most_tokens:,}.",
                 "Shorten it, or raise serving.cache_memory.",
             )
         completion.most_tokens = min(completion.most_tokens, room)
@@ -109,7 +109,7 @@ class Conversations:
                     await self._freed.wait()
                 return slot
         except TimeoutError:
-            cause = f"Other answers held the cache memory for {self._serving.timeout:g} s."
+            cause = f"Other requests occupied the cache memory for {self._serving.timeout:g} s."
             raise Unavailable(cause, "Try again, or raise serving.cache_memory.") from None
         finally:
             self.waiting -= 1

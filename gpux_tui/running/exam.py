@@ -155,7 +155,7 @@ class Exam(ABC):
     def rule(self) -> str:
         """Completes "To pass, a target needs"."""
         flags = "--max-kl" if self.metric == PERPLEXITY else "--max-drop"
-        default = f" This is the default; {flags} and --min-agreement set others."
+        default = f" These are the default limits; change them with {flags} and --min-agreement."
         return f"{self.limits.describe(self.metric)}.{default * self.has_usual_limits}"
 
     def judged(self, grade: Grade) -> Grade:

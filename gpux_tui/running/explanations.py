@@ -65,8 +65,8 @@ def _node_remedy(model: Model, error: NodeError, inputs: Inputs) -> str:
     sizes = {name: size for name, size in inputs.dims.items() if "batch" not in name}
     inner = [name for name in sizes if not name.endswith(".0")] or list(sizes)
     small = [name for name in inner if sizes[name] < 32] or inner
-    advice = f"raise {listing(small)} with --dim" if inputs.generated else "give a larger one"
-    return f"The input may be smaller than its window: {advice}." if small else ""
+    advice = f"raise {listing(small)} with --dim" if inputs.generated else "give a larger input"
+    return f"The input may be smaller than the operator's window: {advice}." if small else ""
 
 
 def explain_failure(error: GpuxError, model: Model, inputs: Inputs) -> str:
@@ -76,7 +76,7 @@ def explain_failure(error: GpuxError, model: Model, inputs: Inputs) -> str:
     parts = [error.cause, _node_remedy(model, error, inputs)]
     if inputs.generated:
         at = f" at {format_dims(inputs.dims)}" if inputs.dims else ""
-        parts.append(f"The inputs were generated{at}; --input takes real ones.")
+        parts.append(f"The inputs were generated{at}. Give real ones with --input.")
     return " ".join(filter(None, parts))
 
 

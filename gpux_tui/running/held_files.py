@@ -22,7 +22,7 @@ def with_tokenizer(project: Project, job: Job, last: HeldTokenizer | None) -> Pr
             raise held.error
         if held.source is None and last.source in tokenizer_places(project):
             remedy = "Put it back, or restart the server to do without it."
-            raise MissingFile(f"The tokenizer {last.source} is gone.", remedy)
+            raise MissingFile(f"The tokenizer {last.source} no longer exists.", remedy)
     if held.error:
         job.warn(f"Requests with text will fail. {held.error}")
         if isinstance(held.source, str):

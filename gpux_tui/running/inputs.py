@@ -84,7 +84,7 @@ class _SizeSearch:
         self._tried.append(sizes)
         left = self._deadline - time.monotonic()
         if left <= 0 or len(self._tried) > _MOST_TRIALS:
-            raise RunTimeout("No size was found in time.")
+            raise RunTimeout("No working input size was found in time.")
         feeds = resize_inputs(self._project, self._inputs, sizes).feeds
         try:
             self._session.run(feeds, min(left, self._project.config.runtime.timeout), self._job)

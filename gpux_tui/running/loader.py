@@ -61,7 +61,7 @@ class Loader:
         except (ModelError, RunError) as error:
             if not (repair and discard_after_load(plan, error)):
                 raise
-            job.warn(f"What was cached for {target} does not load, and is made again.")
+            job.warn(f"The cached files for {target} do not load, so they are being rebuilt.")
             return self.open(target, job, repair=False)
         try:
             self.guard.check()
@@ -91,7 +91,7 @@ class Loader:
             why = error.cause
         plan = plan.with_files(plain.files, optimize=plain.spec.optimize)
         opened = self._start(plan, self._files(plan, job), job)
-        job.warn(f"The build does not load, so it is not used. {why} Make it again: gpux build")
+        job.warn(f"The build does not load, so it is not used. {why} Rebuild it with: gpux build")
         return opened
 
     def _start(self, plan: Plan, files: Files, job: Job) -> Opened:
@@ -104,7 +104,9 @@ class Loader:
             try:
                 copy = private_copy(plan.files, job)
             except GpuxError as error:
-                job.warn(f"The model stops if its weights are overwritten. {error.cause}")
+                job.warn(
+                    f"The model will stop working if its weights are overwritten. {error.cause}"
+                )
             else:
                 return Files(stamps(copy.files), {}, copy)
         return Files(versions, {file: versions[file] for file in plan.files[1:]})

@@ -52,7 +52,9 @@ class Plan(Resolved):
 
     def workload(self, inputs: Inputs) -> Workload | Generation:
         if inputs.generation and (self.target.streams or 1) > 1:
-            raise GpuxError("Generations take turns in one session.", "Leave out streams.")
+            raise GpuxError(
+                "Text generation runs one step at a time in each session.", "Leave out streams."
+            )
         if inputs.generation:
             return inputs.generation
         on_device = self.target.io == "device"
@@ -61,8 +63,8 @@ class Plan(Resolved):
     def require_decoder(self) -> Decoder:
         """Raises if this target cannot generate."""
         if self.spec.captures_graph or self.target.has_step("fixed"):
-            cause = "A generation changes its shapes with each token."
-            raise GpuxError(cause, "Leave out cuda_graph and the variant fixed.")
+            cause = "In text generation, the shapes change with each token."
+            raise GpuxError(cause, 'Leave out cuda_graph and the "fixed" variant.')
         return self.spec.decoder or read_decoder(self.model)
 
     @cached_property

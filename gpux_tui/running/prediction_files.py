@@ -79,7 +79,9 @@ class PredictionFile:
         }
         if path.suffix.lower() not in formats:
             cause = f"Predictions cannot be written as {path.name}."
-            raise GpuxError(cause, "End its name in .csv, .tsv, .jsonl, .json or .npy.")
+            raise GpuxError(
+                cause, "Use a file name that ends in .csv, .tsv, .jsonl, .json or .npy."
+            )
         self._write = formats[path.suffix.lower()]
 
     def write(self, results: Iterable[Answered]) -> None:
@@ -116,7 +118,10 @@ class PredictionFile:
             cells, fields = answered.row.cells, _spread(self._fields(answered))
             for name in cells.keys() - known:
                 known.add(name)
-                self._job.warn(f'{answered.row.place}: "{name}" is new here, and gets no column.')
+                self._job.warn(
+                    f'{answered.row.place}: "{name}" is not in the first rows, so it gets no '
+                    "column in the output."
+                )
             values = [*map(cells.get, names), *map(fields.get, added)]
             writer.writerow([each if type(each) is np.float32 else _cell(each) for each in values])
         text.detach()

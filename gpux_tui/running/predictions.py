@@ -38,7 +38,7 @@ def typed_rows(project: Project, typed: Sequence[str], pairs: Sequence[str], job
         if each == "-" or names_data(project, each):
             name = "FILE" if each == "-" else each.removeprefix("@")
             raise InputError(
-                f"{each} is not one item.", f"For the rows of a file, give --data {name}"
+                f"{each} is not a single input.", f"For the rows of a file, give --data {name}"
             )
     if pairs:
         items = items_in(project, {"text": list(typed), "text_pair": list(pairs)})
@@ -90,7 +90,9 @@ class BadRows:
         if self.count <= _MOST_REPORTED:
             self._job.warn(answered.problem)
         elif self.count == _MOST_REPORTED + 1:
-            self._job.warn(f"Over {_MOST_REPORTED} rows are bad. The others are only counted.")
+            self._job.warn(
+                f"Over {_MOST_REPORTED} rows are bad. Further bad rows are counted but not listed."
+            )
 
 
 class Predictions:

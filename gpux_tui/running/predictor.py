@@ -127,7 +127,7 @@ class Predictor:
         except InputError as error:
             self.warm = False
             job.warn(
-                f"Serving without a warm-up. {error.cause} benchmark.input names a real input."
+                f"Serving without a warm-up. {error.cause} Set benchmark.input to a real input."
             )
             return
         try:
@@ -149,12 +149,16 @@ class Predictor:
             if self.conversations or not self.project.config.evaluation.data:
                 return None
             job.warn(
-                "Batches change this model's outputs a little, so they are judged on the data."
+                "Batching changes this model's outputs slightly, so it is checked on the "
+                "evaluation data."
             )
             try:
                 return configured_exam(self.project, job)
             except (GpuxError, OSError) as error:  # a project is often deployed without its data
-                job.warn(f"Batches are checked by their tensors, not on the data. {explain(error)}")
+                job.warn(
+                    "Batching is checked by comparing output tensors, not on the evaluation data. "
+                    f"{explain(error)}"
+                )
                 return None
 
         dims = self._inputs.chosen if self._inputs else None

@@ -29,7 +29,7 @@ class Resolved:
     def require_onnx(self, what: str) -> None:
         if not self.provider.runs_onnx:
             cause = f"{what} needs an ONNX graph, which {self.provider.title} does not run."
-            raise GpuxError(cause, "Choose a provider of ONNX Runtime, such as cpu.")
+            raise GpuxError(cause, "Choose an ONNX Runtime provider, such as cpu.")
 
 
 def typed_target(project: Project, text: str) -> Target:
@@ -81,7 +81,7 @@ def _program_files(project: Project, target: Target) -> list[Path]:
     provider = PROVIDERS[target.provider]
     named = f"Name a {provider.suffix} file with model=FILE"
     if variant_of(target) or (target.model or "").endswith(".onnx"):
-        cause = f"{provider.title} runs neither an ONNX model nor a variant of one."
+        cause = f"{provider.title} cannot run an ONNX model or its variants."
         raise GpuxError(cause, f"{named}.")
     beside = project.model.path.with_suffix(provider.suffix)
     path = project.path(target.model) if target.model else beside
@@ -93,7 +93,8 @@ def _program_files(project: Project, target: Target) -> list[Path]:
     require_file(path)
     if (provider.name != "executorch" or may_hold_code(path)) and not target.typed:
         raise GpuxError(
-            f"{path.name} can run code as it loads, so gpux.yml alone cannot ask for it.",
+            f"{path.name} can run code as it loads, so it is not loaded when only gpux.yml names "
+            "it.",
             f"If you trust the file, choose the target {provider.name} yourself.",
         )
     weights = path.with_suffix(".ptd")  # ExecuTorch's, where it keeps them apart

@@ -55,7 +55,7 @@ def refuse_misread_inputs(plan: Plan, feeds: Feeds) -> None:
             raise InputError(cause, "Leave that input out, or run this model on cpu.")
     for name, tensor in feeds.items() if plan.provider.cuts_int64 else ():
         if getattr(tensor, "dtype", None) == np.int64 and (tensor != tensor.astype(np.int32)).any():
-            cause = f'{plan.provider.title} would cut the values of "{name}" to 32 bits.'
+            cause = f'{plan.provider.title} would truncate the values of "{name}" to 32 bits.'
             raise InputError(cause, "Run this model on cpu.")
 
 
@@ -241,7 +241,7 @@ class Runner(AbstractContextManager["Runner"]):
             except GpuxError as error:
                 failed, failures = self._opened, [(self.plan.target, error)]
                 if discard_after_run(failed.plan, error):
-                    job.warn(f"The cached engine of {failed.plan.target} is made again. {error}")
+                    job.warn(f"The cached engine of {failed.plan.target} is being rebuilt. {error}")
                     self._untried, failures = [failed.plan.target, *self._untried], []
                 answer = self._move_on(job, failures, first_run)
                 failed.session.close()

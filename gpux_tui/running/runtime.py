@@ -220,7 +220,7 @@ class GPUXRuntime:
         runner, job = self._loaded(), self._job
         project = runner.project
         if (inputs is None) == (data is None):
-            raise InputError("predict takes either inputs or data.", "Give one of them.")
+            raise InputError("predict takes either inputs or data.", "Give only one of them.")
         if columns and not isinstance(columns, Mapping):
             raise InputError("columns is not a dict.", 'Write it like {"text": "sentence"}.')
         if self._task is None or self._task.project is not project:

@@ -77,5 +77,5 @@ def describe_sample(project: Project, inputs: Inputs, name: str) -> str:
     sizes = {dim: sorted({dims[dim] for dims in each}) for dim in inputs.dims}
     ranges = [f"{dim} {found[0]} to {found[-1]}" for dim, found in sizes.items() if len(found) > 1]
     if len(each) == 1:
-        return f"one row of {name}, whose rows have one shape"
+        return f"one row of {name}, whose rows all have the same shape"
     return f"{len(each)} rows of {name}, one at a time" + "".join(f", {text}" for text in ranges)

@@ -179,7 +179,9 @@ class TaskExam(Exam):
                 if each.answer is None:
                     failed.append(each)
                 elif {name: value.shape for name, value in each.answer.items()} != shapes:
-                    failed.append(each._replace(error=GpuxError("Its answer has another size.")))
+                    failed.append(
+                        each._replace(error=GpuxError("Its answer has a different size."))
+                    )
                 else:
                     answers.append(each.answer)
             if failed or stage.stop == count:

@@ -25,7 +25,7 @@ def token_header() -> dict[str, str]:
     token = os.environ.get(TOKEN_VARIABLE, "")
     if not token.isprintable():
         raise InputError(
-            f"{TOKEN_VARIABLE} has a line end or another control character.", "Remove it."
+            f"{TOKEN_VARIABLE} contains a line break or another control character.", "Remove it."
         )
     return {"authorization": f"Bearer {token}"} if token else {}
 
@@ -49,7 +49,9 @@ class Address:
             cause = f'"{shorten(url)}" is not the URL of a server.'
             raise InputError(cause, "Write it like http://localhost:8080.") from None
         if parts.username is not None:
-            raise InputError("A URL cannot hold a password here.", f"Set {TOKEN_VARIABLE}.")
+            raise InputError(
+                "The URL must not contain a user name or password.", f"Set {TOKEN_VARIABLE}."
+            )
         path, query = (quote(part, safe="/%:@=&+,;") for part in (parts.path, parts.query))
         is_secure = parts.scheme == "https"
         path = "" if path == "/" else path

@@ -43,7 +43,7 @@ class ChildServer:
 
     def wait(self, job: Job, on_event: Callable[[ServerEvent | None], None]) -> None:
         """Its other events go to `on_event`, now and later, and None at its end."""
-        events, last = self._events(), "The server ended without a word."
+        events, last = self._events(), "The server exited without an error message."
         with job.stopping(self._child.kill):
             for event in events:
                 if event.url:

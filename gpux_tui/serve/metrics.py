@@ -33,10 +33,12 @@ class Metrics:
             registry=registry,
         )
         self._tokens = prometheus.Counter(
-            "gpux_generated_tokens", "Tokens that a language model has given.", registry=registry
+            "gpux_generated_tokens",
+            "Tokens that a language model has generated.",
+            registry=registry,
         )
         depth = prometheus.Gauge(
-            "gpux_queue_depth", "Predictions that wait for a session.", registry=registry
+            "gpux_queue_depth", "Predictions that are waiting for a session.", registry=registry
         )
         depth.set_function(queue_depth)
         self._queue_depth = queue_depth

@@ -21,7 +21,7 @@ _FILE = {"type": "string", "format": "binary"}
 _FORM = {"type": "object", "properties": {"file": {"type": "array", "items": _FILE}}}
 _IMAGES = {"multipart/form-data": {"schema": _FORM}, "image/*": {"schema": _FILE}}
 _TOP = {"name": "top", "in": "query", "schema": {"type": "integer", "minimum": 0}}
-_AS_OPENAI = "As OpenAI's, whole or as server-sent events."
+_AS_OPENAI = "The same format as OpenAI's, in one response or as server-sent events."
 # By task and path: the request, a summary and the answer.
 _OPERATIONS: dict[str, dict[str, tuple[type[BaseModel], str, str]]] = {
     "classify": {
@@ -35,14 +35,15 @@ _OPERATIONS: dict[str, dict[str, tuple[type[BaseModel], str, str]]] = {
         paths.EMBEDDINGS: (
             task_requests.EmbeddingsRequest,
             "Embed",
-            "As OpenAI's: data[], each with index and embedding.",
+            "The same format as OpenAI's: data[], each with index and embedding.",
         )
     },
     "score": {
         paths.RERANK: (
             task_requests.RerankRequest,
             "Rerank",
-            "As Cohere's: results[], each with index and relevance_score, the best first.",
+            "The same format as Cohere's: results[], each with index and relevance_score, the "
+            "best first.",
         )
     },
     "generate": {

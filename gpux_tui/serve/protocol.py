@@ -49,7 +49,7 @@ def _parameters(entry: Any) -> Any:
     parameters = entry.get("parameters") or {}
     for name, extension in _EXTENSIONS.items():
         if parameters.get(name):
-            cause = f"This server lacks the {extension} extension."
+            cause = f"This server does not support the {extension} extension."
             raise InputError(cause, f"Leave out the parameter {name}.")
     return parameters
 
@@ -122,7 +122,7 @@ def _read_inputs(entries: Any, binary: memoryview) -> dict[str, np.ndarray]:
         given[entry["name"]] = _read_tensor(entry, None if size is None else binary[:size])
         binary = binary[size or 0 :]
     if binary:
-        raise ValueError(f"{len(binary)} bytes belong to no input")
+        raise ValueError(f"{len(binary)} bytes do not belong to any input")
     return given
 
 
@@ -141,7 +141,7 @@ def read_request(project: Project, body: bytes, header_length: str | None) -> In
     try:
         split = len(body) if header_length is None else int(header_length)
         if not 0 <= split <= len(body):
-            raise ValueError(f"{HEADER} is outside the body")
+            raise ValueError(f"{HEADER} points outside the body")
         message = read_json(body[:split], f"Binary tensors need the header {HEADER.title()}.")
         given = _read_inputs(message["inputs"], memoryview(body)[split:])
         wanted = _read_wanted(message, [port.name for port in project.model.outputs])

@@ -24,7 +24,7 @@ def _find(name: str, folder: str) -> Location:
         return Location(here / config)
     if not Path(folder, config).is_file():
         raise GpuxError(
-            f"This node has the export of {name} neither in {folder} nor in {here}.",
+            f"The export of {name} is not in {folder} or {here} on this node.",
             "Copy it there, or correct args.folder in serve.yaml.",
         )
     return Location(Path(folder, config))

@@ -36,7 +36,9 @@ def _bind(host: str, port: int) -> socket.socket:
 def exposure_warning(address: str, has_token: bool) -> str | None:
     if ipaddress.ip_address(address).is_loopback:
         return None
-    guard = "The token travels unencrypted." if has_token else f"Set {TOKEN_VARIABLE} to guard it."
+    guard = (
+        "The token is sent unencrypted." if has_token else f"Set {TOKEN_VARIABLE} to protect it."
+    )
     return f"The model is exposed to the network on {address}. {guard}"
 
 

@@ -39,7 +39,7 @@ class ClassifyRequest(BaseModel):
 
     text: str | list[str] | None = None
     text_pair: str | list[str] | None = None
-    top: int = Field(0, ge=0, description="Also give this many of the likeliest classes.")
+    top: int = Field(0, ge=0, description="Also return this many of the likeliest classes.")
 
 
 class EmbeddingsRequest(BaseModel):
@@ -50,7 +50,9 @@ class EmbeddingsRequest(BaseModel):
     ]
     model: str | None = None
     encoding_format: Literal["float", "base64"] | None = None
-    dimensions: int | None = Field(None, description="Only the model's own size is taken.")
+    dimensions: int | None = Field(
+        None, description="Only the model's own embedding size is accepted."
+    )
 
 
 class RerankRequest(BaseModel):
@@ -129,14 +131,14 @@ def read_classify(project: Project, body: bytes) -> tuple[Sequence[Item], int]:
     given = read_json(body, 'Send JSON like {"text": "…"}.')
     if not isinstance(given, dict) or not given:
         usual = 'Send {"text": "…"}.' if reads_text(project) else "Send values by input name."
-        raise InputError("The body is no JSON object with inputs.", usual)
+        raise InputError("The body is not a JSON object with inputs.", usual)
     names, top = {port.name for port in project.model.inputs}, 0
     if "top" in given and "top" not in names:
         top = read_top(given.pop("top"))
     if texts := given_texts(project, given):
         return texts, top
     if takes_images(project) and any(isinstance(value, str) for value in given.values()):
-        raise InputError("The server reads no files and fetches no URLs.", _AS_IMAGE)
+        raise InputError("The server does not read files or fetch URLs.", _AS_IMAGE)
     if reads_text(project) and not names & given.keys():
         keys = shorten(", ".join(given))
         raise InputError(

@@ -50,7 +50,7 @@ class Uploads:
         except TimeoutError:
             raise HTTPException(
                 503,
-                "Too many uploads are in progress, and this one had been silent longest.",
+                "Too many uploads are in progress, and this one had been idle the longest.",
                 {"retry-after": "1", "connection": "close"},
             ) from None
         finally:

@@ -12,7 +12,7 @@ _TASKS: dict[str, type[Task]] = {"classify": Classify, "embed": Embed, "score": 
 
 def open_task(project: Project) -> Task:
     if project.generates:
-        raise GpuxError(f"{project.name} is a language model.", "Ask it with: gpux generate")
+        raise GpuxError(f"{project.name} is a language model.", "Prompt it with: gpux generate")
     if project.config.task is None:
         where = "the gpux.yml that gpux init writes"
         raise GpuxError(

@@ -92,8 +92,8 @@ class LanguageModel:
 
     def _too_long(self, size: str) -> PromptTooLong:
         return PromptTooLong(
-            f"The prompt has {size}, and the model's context of {self.context:,} tokens must hold "
-            "the answer too.",
+            f"The prompt has {size}, but the prompt and the answer together must fit in the "
+            f"model's context of {self.context:,} tokens.",
             "Shorten it.",
         )
 

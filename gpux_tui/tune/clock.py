@@ -38,7 +38,7 @@ class Clock:
             self._has_warned = True
             self._job.warn(
                 f"The search is not likely to end within its budget of {self.budget:g} s. "
-                "Measuring only the original and your present config takes "
+                "Measuring only the original and your current config takes "
                 f"{math.ceil(self.spent + seconds)} s or more."
             )
 

@@ -43,7 +43,8 @@ def _real_files(project: Project, options: TuneOptions) -> list[Path]:
     files = [file for file in files if digest(file) not in seen]
     if not files:
         raise GpuxError(
-            "Every input is also used for calibration.", "Keep some apart to judge accuracy on."
+            "Every input is also used for calibration.",
+            "Set some inputs aside for judging accuracy.",
         )
     return files[:: -(-len(files) // _MOST_INPUTS)]
 

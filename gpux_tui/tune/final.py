@@ -93,7 +93,7 @@ class Final:
                 why = (
                     f"{behind} than the finalists"
                     if target in leaders
-                    else "fewer kept layers pass"
+                    else "a candidate with fewer layers in higher precision also passes"
                 )
                 board[target].reason = why
         board.publish()
@@ -120,7 +120,7 @@ class Final:
         standing = self._race(finalists, spare, job)
         if str(board.original) not in standing:
             reason = board[board.original].reason
-            raise GpuxError(f"The original model failed in the final race: {reason}")
+            raise GpuxError(f"The original model failed in the final benchmark: {reason}")
         held = holder if str(holder) in standing else board.original
         better, gains = [], {str(held): 1.0}
         for target in finalists:

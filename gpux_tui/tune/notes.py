@@ -18,27 +18,31 @@ def closing_notes(
     if untried := sum(each.reason == OUT_OF_TIME for each in board.candidates):
         yield f"There was no time to try {plural(untried, 'candidate')}; raise --budget."
     if reused := sum(each.reused for each in board.candidates):
-        yield f"The screening of {plural(reused, 'candidate')} is taken from an earlier search."
+        yield f"The screening of {plural(reused, 'candidate')} was reused from an earlier search."
     graded = ((each, board[each].confirmation) for each in board)
     if failed := {str(form_of(each)) for each, grade in graded if grade and not grade.passes}:
         yield (
-            f"{plural(len(failed), 'leader')} failed on the held-out rows, so these rows had a "
-            "part in the choice. Check the best on other data with gpux eval."
+            f"{plural(len(failed), 'leader')} failed on the held-out rows, so those rows "
+            "influenced the choice. Check the best candidate on other data with gpux eval."
         )
     agreement = None if board[best].last_grade.is_of_text else board[best].agreement
     if agreement is not None and agreement < board.limits.get("min_agreement", _LOW_AGREEMENT):
         yield (
-            f"The best gives the original's answer on only {agreement:.1%} of the rows. If its "
-            "answers must match earlier ones, such as stored embeddings, set --min-agreement."
+            f"The best candidate gives the original's answer on only {agreement:.1%} of the rows. "
+            "If its answers must match earlier ones, such as stored embeddings, set "
+            "--min-agreement."
         )
     if unbatchable:
-        yield f"The best cannot be batched: {unbatchable}."
+        yield f"The best candidate cannot be batched: {unbatchable}."
     elif best.has_step(*DYNAMIC_INT8) and not board[best].last_grade.is_of_text:
-        yield "With dynamic int8 an answer depends a little on its batch, within the limit."
+        yield (
+            "With dynamic int8, an answer depends slightly on the rest of its batch, but stays "
+            "within the limit."
+        )
     if "serving.max_workers" in board[best].settings:
         yield (
-            f"These figures are for one session, and serving.max_workers is {workers}. "
-            "Saving a winner sets it to 1."
+            f"These figures are for one session, but serving.max_workers is {workers}. Saving a "
+            "winner sets it to 1."
         )
     if (now := board[board.present]).status == "rejected":
-        yield f"Your present config, {board.present}, is rejected: {now.reason}."
+        yield f"Your current config, {board.present}, is rejected: {now.reason}."

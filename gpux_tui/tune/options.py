@@ -48,8 +48,9 @@ class TuneOptions:
             raise GpuxError(f'Unknown goal "{self.goal}".', "Choose latency, throughput or size.")
         if self.compares_tensors and self.sets_evaluation:
             raise InputError(
-                "Candidates are judged either on data, or by their tensors.",
-                "With data and its limits, leave out the minimum cosine and the inputs.",
+                "Candidates are judged either on data or by comparing output tensors, not both.",
+                "If you give data or its limits, leave out the minimum cosine similarity and the "
+                "inputs.",
             )
 
 

@@ -56,14 +56,17 @@ class Repairer:
     def repair(self, target: Target) -> None:
         if self._overflows(target):
             target, count = _with_step(target, "clamped"), plural(self._too_large, "constant")
-            change = f"It clamps {count} that half precision cannot hold."
+            change = f"It clamps {count} that half precision cannot represent."
             if self._is_over(self.attempt(target, change)):
                 return
         if not self.board.limits:  # the default tolerance is one that no lower precision meets
             return
         if target.has_step("int8-minmax") and not target.keep:
             clipped = (target.variant or "").replace("minmax", "percentile")
-            change = "It leaves the rarest values out of each range, so that the rest are finer."
+            change = (
+                "It clips outliers from each calibration range, so the other values are quantized "
+                "more precisely."
+            )
             if self.attempt(replace(target, variant=clipped), change).status != "rejected":
                 return
         if (variant_of(target) or "").endswith(PRECISION_STEPS) and not self._fails_at_8(target):

@@ -146,13 +146,13 @@ def _doubt(grade: Grade, limits: dict[str, float]) -> Iterator[str]:
         return
     if (span := grade.loss_interval) and span[1] > limits.get("max_drop", 1) > 0:
         yield (
-            f"The interval of the drop, {format_span(span)} points, reaches past the limit of "
-            f"{format_points(limits['max_drop'])}. More rows would narrow it."
+            f"The confidence interval of the drop, {format_span(span)} points, reaches past the "
+            f"limit of {format_points(limits['max_drop'])}. More rows would narrow it."
         )
     if (span := grade.agreement_interval) and span[0] < limits.get("min_agreement", 0) < 1:
         yield (
-            f"The interval of the agreement, {span[0]:.1%} to {span[1]:.1%}, reaches past the "
-            f"limit of {limits['min_agreement']:.1%}. More rows would narrow it."
+            f"The confidence interval of the agreement, {span[0]:.1%} to {span[1]:.1%}, reaches "
+            f"past the limit of {limits['min_agreement']:.1%}. More rows would narrow it."
         )
 
 
@@ -164,8 +164,9 @@ def describe(candidate: Candidate, standings: Standings) -> Iterator[str]:
         span = " ({:.2f} to {:.2f})".format(*candidate.interval) if candidate.interval else ""
         rough = "" if candidate.verdict else ", in a short screening"
         yield (
-            f"It has {_speedup(candidate.speedup)}{span} the original's speed on CPU{rough}: "
-            f"{format_ms(candidate.median_ms)} for a run, and {format_size(candidate.size_bytes)}."
+            f"It runs at {_speedup(candidate.speedup)}{span} the original's speed on CPU{rough}. "
+            f"A run takes {format_ms(candidate.median_ms)}, and its size is "
+            f"{format_size(candidate.size_bytes)}."
         )
     if candidate.repair:
         yield candidate.repair
@@ -175,7 +176,7 @@ def describe(candidate: Candidate, standings: Standings) -> Iterator[str]:
     if candidate.grade:
         yield from _doubt(candidate.last_grade, standings.limits)
     elif candidate.cosine is not None:
-        yield f"Its lowest cosine with the original's outputs is {_cosine(candidate)}."
+        yield f"Its lowest cosine similarity with the original's outputs is {_cosine(candidate)}."
 
 
 def conclusion(result: TuneResult, name: str | None = None) -> str:

@@ -194,7 +194,7 @@ class _Search:
         itself = None if self._evidence.exam else screen.judge.compare(screen.judge.expected)
         if itself and not itself.compared:
             cause = f"No value was compared, since {itself.reason}."
-            self._notes.append(f"{cause} So no answer is known to be right.")
+            self._notes.append(f"{cause} Accuracy is therefore unchecked.")
         if (original := board[board.original]).status == "rejected":
             raise GpuxError(
                 f"The original model does not match itself: {original.reason}.",
@@ -258,7 +258,7 @@ class _Search:
 
     def _why_unbatchable(self, target: Target) -> str | None:
         if target.has_step("fixed"):
-            return "it takes this one shape"
+            return "it accepts only one shape"
         evidence, job = self._evidence, self._job.without_warnings()
         with Runner(self._project, job, target, strict=True) as runner:
             return BatchTrial(runner, job, lambda: evidence.exam).why_unbatchable(

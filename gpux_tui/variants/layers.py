@@ -30,5 +30,5 @@ def check_kept(proto: ModelProto, keep: Collection[str]) -> None:
     known = {name for node in nodes for name in names_of(node)}
     for name in keep:
         if name not in known:
-            remedy = did_you_mean(name, known) or "gpux profile --sensitivity lists its layers."
+            remedy = did_you_mean(name, known) or "List its layers with gpux profile --sensitivity."
             raise ValueError(f'the model has no node "{name}" to keep. {remedy}')

@@ -117,17 +117,17 @@ class Method(ABC):
         return proto
 
     def _why_unchanged(self, proto: ModelProto, was_quantized: bool) -> str:
-        cause = "the model has no operator that this quantizes"
+        cause = "the model has no operator that this variant quantizes"
         if self.layers(proto.graph):
             return "keep names every layer, which leaves none to quantize"
         if self.needs_inputs and any(bodies_with(proto.graph, self.operators)):
-            return f"{cause}, except in loops or in branches that no calibration input takes"
+            return f"{cause}, except in loops or in branches that no calibration input reaches"
         if was_quantized:
             return QUANTIZED
         if not self.needs_inputs and self.model.ops.keys() & {"Conv", "ConvTranspose"}:
             return (
-                f"{cause}: convolutions need static int8, which is variant=int8-minmax with "
-                "real inputs as data=PATH, or as runtime.calibration in gpux.yml"
+                f"{cause}: convolutions need static int8. Use variant=int8-minmax, and give real "
+                "inputs with data=PATH or with runtime.calibration in gpux.yml"
             )
         return cause
 

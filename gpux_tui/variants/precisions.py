@@ -4,7 +4,7 @@ import re
 
 from gpux_tui.model.reading import Model
 
-QUANTIZED = "the model is quantized already, so start from its float32 original"
+QUANTIZED = "the model is already quantized, so start from its float32 original"
 PRODUCTS = ("Attention", "Conv", "ConvTranspose", "Gemm", "LSTM", "MatMul")
 _FLOAT32_ONLY = re.compile("^(DynamicQuantize|QLinear|QGemm|QAttention)|Integer")
 _FLOAT16_SCALES_OPSET = 19  # of QuantizeLinear and DequantizeLinear
@@ -31,4 +31,4 @@ def check_int8(model: Model, static: bool) -> None:
     if static and "QuantizeLinear" in model.inlined.ops:
         raise ValueError(QUANTIZED)
     if not (static and _has_float16_scales(model)) and "float16" in product_dtypes(model):
-        raise ValueError("the model is float16 already, so start from its float32 original")
+        raise ValueError("the model is already float16, so start from its float32 original")

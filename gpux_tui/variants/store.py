@@ -31,8 +31,8 @@ RECIPES_VERSION = 6  # raise it when a step would make another model
 _SEAL = "files.json"
 _ATTENTION = {"Attention", "GroupQueryAttention", "MultiHeadAttention"}
 _UNFUSED = (
-    "The variant fused found no attention that it can fuse, and has fused only other operators. "
-    "It takes self-attention that has no rotary positions, position bias or cache."
+    'The "fused" variant found no attention that it can fuse, so it fused only other operators. '
+    "It supports self-attention without rotary positions, position bias or a cache."
 )
 
 
@@ -49,7 +49,7 @@ def _is_cached(folder: Path, job: Job) -> bool:
     with contextlib.suppress(OSError):
         if (folder / _SEAL).read_bytes() == _seal(folder):
             return True
-    job.warn("A cached variant is damaged, and is made again.")
+    job.warn("A cached variant is damaged, so it is being rebuilt.")
     shutil.rmtree(folder, ignore_errors=True)
     return False
 
@@ -89,7 +89,7 @@ class Variant:
         samples = Samples(self._project, self._target)
         if step in NEEDS_INPUTS and not samples:
             raise GpuxError(
-                f"The variant {step} is calibrated on real inputs.",
+                f"The variant {step} needs real inputs for calibration.",
                 "Name them with data=PATH in the target, or runtime.calibration in gpux.yml.",
             )
         return samples

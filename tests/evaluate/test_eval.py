@@ -92,7 +92,7 @@ def test_each_limit_decides_and_doubt_is_said(flags, status, is_sure):
     rival_that_loses(6)
     done = evaluated("--data", "data.csv", "-t", RIVAL, *flags)
     assert (done.status, done.json["targets"][0]["sure"]) == (status, is_sure)
-    assert ("too few to be sure" in done.err) != is_sure
+    assert ("too small to be sure" in done.err) != is_sure
 
 
 def test_a_bare_number_that_would_allow_any_drop_is_refused():
@@ -108,7 +108,7 @@ def test_without_labels_agreement_decides():
     rival = done.json["targets"][1]
     assert (done.json["metric"], done.json["reference"], rival["drop"]) == (None, None, None)
     assert (rival["agreement"], rival["passes"]) == (0.9, False)
-    assert "--column label=kind" in done.err and "too few to be sure" in done.err
+    assert "--column label=kind" in done.err and "too small to measure" in done.err
 
 
 def test_a_target_with_no_answer_for_a_row_fails():
@@ -156,7 +156,7 @@ def test_subfolders_name_the_classes_if_they_can(digits):
         shutil.copy(digits / "example.png", folder)
     assert evaluated(digits, "--data", "named").json["reference"] == 0.5
     plain = evaluated(digits, "--data", "plain")
-    assert plain.json["metric"] is None and "name no classes" in plain.err
+    assert plain.json["metric"] is None and "not named after classes" in plain.err
 
 
 @pytest.mark.parametrize(("lost", "passes"), [(2, True), (3, False)])
@@ -186,7 +186,7 @@ def test_tune_is_judged_by_the_configs_data(digits):
         (0.001, "{}", 1, "depends on the others"),
         (0.001, "{data: data.csv}", 8, ""),
         (1, "{data: data.csv}", 1, "in batches, its accuracy drops"),
-        (0.001, "{data: absent.csv}", 1, "checked by their tensors"),
+        (0.001, "{data: absent.csv}", 1, "checked by comparing output tensors"),
         (0, "{data: absent.csv}", 8, ""),
     ],
 )
@@ -205,7 +205,7 @@ def test_the_verdict_on_batches_is_kept_until_the_data_changes():
         predictor = Predictor(project, Job(on_warning=(warnings := []).append))
         predictor.close()
         assert predictor.batching.padding
-        return "judged on the data" in "".join(warnings)
+        return "is checked on the evaluation data" in "".join(warnings)
 
     write_rows(reviews(200))
     assert (is_judged(), is_judged()) == (True, False)

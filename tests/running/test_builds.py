@@ -194,7 +194,7 @@ def test_unmarked_cases_still_check_a_model_that_took_anothers_place():
     record(".", "one")
     as_first_released()
     configure(scaler("v2.onnx", 3))
-    assert "have moved" in gpux("build").err
+    assert "have changed" in gpux("build").err
 
 
 def test_another_configs_build_is_described_where_gpux_scripts_look_and_says_it_had_no_cases():

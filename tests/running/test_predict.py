@@ -127,7 +127,9 @@ def test_cut_texts_are_counted():
     rows = [("film film film good", ""), ("good", ""), ("film film film good", "")]
     done = gpux("predict", "--data", write_rows(rows), "--json")
     assert [each["label"] for each in done.json["predictions"]] == ["NEG", "POS", "NEG"]
-    assert done.json["cut"] == 2 and "2 of 3 texts were cut from up to 6 tokens to 5" in done.err
+    assert (
+        done.json["cut"] == 2 and "2 of 3 texts were truncated from up to 6 tokens to 5" in done.err
+    )
 
 
 @pytest.mark.parametrize(
@@ -256,7 +258,7 @@ def test_the_runtime_answers_every_kind_of_item(digits):
             assert [each["label"] for each in runtime.predict([picture, "no.png"])] == ["7", None]
         with pytest.raises(GpuxError, match="There is no file"):
             runtime.predict("no.png")
-        with pytest.raises(GpuxError, match="cannot be written over"):
+        with pytest.raises(GpuxError, match="cannot be overwritten"):
             runtime.predict([picture], output=digits / "digits.csv")
         assert runtime.predict([]) == []
     pair_scorer()

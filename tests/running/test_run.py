@@ -217,7 +217,10 @@ def test_recorded_cases_fail_a_build_when_the_answers_move(model):
 
 
 def test_a_case_that_could_never_match_is_not_recorded(awkward):
-    assert "cannot name a case" in gpux("record", awkward["nan_output"], "--name", "../x").err
+    assert (
+        "not a valid name for a test case"
+        in gpux("record", awkward["nan_output"], "--name", "../x").err
+    )
     assert "could never match" in gpux("record", awkward["nan_output"]).err
 
 
@@ -254,7 +257,7 @@ def test_a_joined_batch_splits_into_its_requests(rows):
 
 def test_what_has_no_rows_is_not_batched():
     assert likeness({"a": np.zeros((2, 3)), "b": np.zeros(5)})[0] == 0
-    with pytest.raises(RunError, match="no row for each request"):
+    with pytest.raises(RunError, match="not have one row per request"):
         split({"total": np.array(1.0)}, [1, 1])
 
 

@@ -85,7 +85,7 @@ def test_run_says_what_it_fills_in_and_what_it_cuts(tokenizer):
     project_with("preprocessing: {max_length: 2}")
     Path("lines.txt").write_text("hello\nhello\nhello\n")
     said = gpux("run", "-f", "lines.txt").err
-    assert "cut from 3 tokens to 2" in said
+    assert "truncated from 3 tokens to 2" in said
     assert "filled in: past_key_0 [1, 2, 8, 4]" in said
 
 
@@ -95,7 +95,7 @@ async def test_the_run_pane_warns_of_cut_text(tokenizer):
         ui.controller.run.input.value = "hello hello hello"
         await ui.press("enter")
         await ui.sees("int64 [1, 2]")
-        await ui.sees("cut from 3 tokens to 2")
+        await ui.sees("truncated from 3 tokens to 2")
 
 
 async def test_the_run_pane_finds_sizes_that_run(reported):
@@ -118,11 +118,11 @@ def signed_sixteen_bits(samples):
     ("samples", "said"),
     [
         (GREYS / np.float32(255), ""),
-        (GREYS.astype(np.float32), "0 was taken for black and 255 for white"),
-        (GREYS.astype(np.float32) * 4 - 20, "-20 was taken for black and 1000 for white"),
-        (GREYS.astype(np.int32) * 257, "0 was taken for black and 65535 for white"),
-        ((GREYS.astype(np.int16) - 128) * 200, "-25600 was taken for black"),
-        (GREYS.astype(np.uint16), "0 was taken for black and 255 for white"),
+        (GREYS.astype(np.float32), "0 was treated as black and 255 as white"),
+        (GREYS.astype(np.float32) * 4 - 20, "-20 was treated as black and 1000 as white"),
+        (GREYS.astype(np.int32) * 257, "0 was treated as black and 65535 as white"),
+        ((GREYS.astype(np.int16) - 128) * 200, "-25600 was treated as black"),
+        (GREYS.astype(np.uint16), "0 was treated as black and 255 as white"),
     ],
 )
 def test_wide_samples_keep_the_picture(grey_project, samples, said):
@@ -251,7 +251,7 @@ def test_run_never_writes_over_what_it_reads(given, output):
     Path("x").write_text("[1]")
     shutil.copy("x", "x.json")
     before = Path(output).read_bytes()
-    assert "cannot be written over" in gpux("run", model, *given, "-o", output).err
+    assert "cannot be overwritten" in gpux("run", model, *given, "-o", output).err
     assert Path(output).read_bytes() == before
 
 
@@ -259,7 +259,7 @@ def test_run_never_writes_over_what_it_reads(given, output):
 def test_run_takes_a_word_as_text_whatever_is_on_disk(text_project, word):
     done = gpux("run", "-i", word)
     assert list(done.json.values()) == [[word]]
-    assert ("was taken as text" in done.err) == Path(word).exists()
+    assert ("was treated as text" in done.err) == Path(word).exists()
 
 
 @pytest.mark.parametrize("piped", ["inputs", "report.pdf", "P2 10 20 30 tickets", ""])

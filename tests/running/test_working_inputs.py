@@ -282,7 +282,7 @@ def test_an_unnamed_node_is_called_what_inspect_calls_it(length, words):
     )
     done = gpux("run", model, "-i", [[[1] * length]])
     assert words in done.err
-    assert "smaller than its window: give a larger one" in done.err
+    assert "smaller than the operator's window: give a larger input" in done.err
 
 
 def test_a_negative_size_is_not_a_lack_of_memory():

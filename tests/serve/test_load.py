@@ -74,7 +74,7 @@ def test_the_generator_is_blamed_only_for_its_own_delays():
         return summarise(1000, due, outcome(due, **times), 50).generator_limit
 
     assert limit(done=one_at_a_time(due, 0.002)) is None
-    assert "processor in time" in limit(woke=1.5 * due, done=1.5 * due + 0.001)
+    assert "enough CPU time" in limit(woke=1.5 * due, done=1.5 * due + 0.001)
     assert "whole core" in limit(done=due + 0.1, busy=0.99)
     assert "connections" in limit(sent=2 * due, done=2 * due + 1)
     assert limit(sent=2 * due, done=3 * due) is None
@@ -151,7 +151,7 @@ def test_a_server_that_cannot_be_tested_says_why():
     with socket.socket() as unused, known_server(status=401) as server:
         unused.bind(("127.0.0.1", 0))
         for arguments, words in [
-            ([f"http://127.0.0.1:{unused.getsockname()[1]}"], "nothing listens there"),
+            ([f"http://127.0.0.1:{unused.getsockname()[1]}"], "nothing is listening"),
             ([server.url], "Set GPUX_TOKEN"),
             (["ftp://127.0.0.1"], "not the URL of a server"),
             ([server.url, "--rate", 0], "The rate cannot be 0"),

@@ -184,7 +184,7 @@ def test_stalled_uploads_are_bounded_and_leave_the_queue_to_others():
         assert [each.getresponse().status for each in stalled[1:]] == [504] * 5
 
         large = [stall(900) for _ in range(3)]  # two bodies' worth is the bound
-        assert "silent longest" in large[0].getresponse().read().decode()
+        assert "idle the longest" in large[0].getresponse().read().decode()
         assert server.predict(x=ROW).status_code == 200
 
 

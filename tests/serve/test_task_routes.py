@@ -77,7 +77,7 @@ def test_bad_texts_are_refused_and_a_cut_one_is_told():
             ({"txt": "good"}, 400, 'Send "text"'),
             ({"text": []}, 400, "must be a string or a list"),
             ({"text": "good", "top": -1}, 400, "top is not valid"),
-            (["good"], 400, "no JSON object"),
+            (["good"], 400, "not a JSON object"),
             ({"text": ["a"] * (limits.LIST_ITEMS + 1)}, 413, "10,000 items"),
             ({"text": "a" * 50_000, "text_pair": ["b"] * 3}, 413, "serving.max_body"),
         ]:
@@ -85,7 +85,7 @@ def test_bad_texts_are_refused_and_a_cut_one_is_told():
             assert (answer.status_code, words in answer.json()["detail"]) == (status, True), body
         assert "no images" in server.http.post("/classify", files={"file": b"x"}).text
         long = server.http.post("/classify", json={"text": "good " * 20})
-        assert "cut from 22 tokens to 8" in long.headers["gpux-warning"]
+        assert "truncated from 22 tokens to 8" in long.headers["gpux-warning"]
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="there is no curl")
@@ -108,11 +108,11 @@ def test_nothing_in_a_request_is_taken_for_a_file(digit_server):
     form = {"content-type": "multipart/form-data; boundary=x"}
     cut_short = b'--x\r\ncontent-disposition: form-data; name="f"; filename="a"\r\n\r\n'
     for request, words in [
-        ({"json": {"image": "seven.png"}}, "reads no files"),
-        ({"json": {"url": f"{digit_server.child.url}/seven.png"}}, "fetches no URLs"),
+        ({"json": {"image": "seven.png"}}, "does not read files"),
+        ({"json": {"url": f"{digit_server.child.url}/seven.png"}}, "or fetch URLs"),
         ({"content": b"seven.png"}, "Cannot read the image"),
         ({"content": b"@seven.png"}, "Cannot read the image"),
-        ({"content": postscript.getvalue()}, "is none of JPEG"),
+        ({"content": postscript.getvalue()}, "is not one of JPEG"),
         ({"content": b""}, "is empty"),
         ({"files": {"file": ("seven.png", b"")}}, "Cannot read the image seven.png"),
         ({"content": cut_short + DIGIT.read_bytes(), "headers": form}, "malformed"),

@@ -87,7 +87,7 @@ def test_held_out_rows_are_unseen_by_the_search_and_the_calibration():
     calibrated = {row.line for row in calibration_rows(project, "data.csv")}
     assert (len(held), len(searched), len(calibrated)) == (100, 100, 50)
     assert held.isdisjoint(searched | calibrated)
-    assert "at most 1 point. This is the default" in evidence.notes[1]
+    assert "at most 1 point. These are the default limits" in evidence.notes[1]
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,10 @@ def test_a_variant_that_would_not_fit_in_memory_is_not_made(only, monkeypatch, h
 @pytest.mark.parametrize(
     ("flags", "words"),
     [
-        (("--data", "data.csv", "--min-cosine", 0.9), "either on data, or by their tensors"),
+        (
+            ("--data", "data.csv", "--min-cosine", 0.9),
+            "either on data or by comparing output tensors",
+        ),
         (("--max-drop", "1%"), "There is no data"),
         (("--goal", "small"), "latency, throughput or size"),
     ],

@@ -140,7 +140,7 @@ def made_twice(first, second, opset):
     ],
 )
 def test_a_second_precision_that_would_be_invalid_is_refused(first, second, opset, already):
-    with pytest.raises(ValueError, match=f"is {already} already, so start from its float32"):
+    with pytest.raises(ValueError, match=f"is already {already}, so start from its float32"):
         made_twice(first, second, opset)
 
 

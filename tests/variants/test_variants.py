@@ -76,7 +76,7 @@ def test_a_variant_is_cached_by_content_and_shape():
 
 def test_a_variant_that_would_change_nothing_is_refused(home):
     project = opened(scaler("m.onnx"))
-    with pytest.raises(GpuxError, match="no operator that this quantizes"):
+    with pytest.raises(GpuxError, match="no operator that this variant quantizes"):
         variant(project, "int8")
     with pytest.raises(GpuxError, match=r"runtime\.calibration"):
         variant(project, "int8-minmax")
@@ -172,7 +172,7 @@ def test_a_variant_whose_weights_were_overwritten_is_made_again_for_bench(home):
     (stored,) = home.glob("cache/variants/*/model.onnx")
     stored.write_bytes(stored.read_bytes().replace(np.float32(0.1).tobytes(), bytes(4)))
     done = gpux("bench", model, *target, "--json")
-    assert (done.json["targets"][0]["parity"]["status"], "made again" in done.err) == (
+    assert (done.json["targets"][0]["parity"]["status"], "being rebuilt" in done.err) == (
         "match",
         True,
     )

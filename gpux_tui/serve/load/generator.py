@@ -142,7 +142,9 @@ class _Client:
             )
         except OSError as error:
             refused = isinstance(error, ConnectionRefusedError)
-            run.finish(index, BROKEN, "nothing listens there" if refused else str(error))
+            run.finish(
+                index, BROKEN, "nothing is listening at that address" if refused else str(error)
+            )
             return
         if made.transport.is_closing():
             run.finish(index, BROKEN, "it closed the connection at once")

@@ -49,7 +49,7 @@ class LoadOptions:
         for name, (value, most) in ranges.items():
             if value is not None and not 0 < value <= most:
                 raise InputError(
-                    f"{name} cannot be {value:g}.", f"Give above 0, up to {most:,.0f}."
+                    f"{name} cannot be {value:g}.", f"Give a value above 0 and at most {most:,.0f}."
                 )
         if self.rate and not 1 <= round(self.rate * self.seconds) <= limits.LOAD_REQUESTS:
             raise InputError(

@@ -47,7 +47,7 @@ def _failure(step: Step) -> str:
         )
     if step.errors:
         failed = f"{step.errors:,} of {plural(step.requests, 'request')} failed"
-        return f"At {_rate(step)}, {failed}. The first got: {step.first_error}"
+        return f"At {_rate(step)}, {failed}. The first error was: {step.first_error}"
     if not step.keeps_up:
         return f"At {_rate(step)} the server answered only {format_count(step.achieved)} a second."
     return f"At {_rate(step)} the server had {_tail(step)}."
@@ -59,16 +59,18 @@ def conclusion(result: LoadResult) -> list[str]:
     lines = []
     if low:
         is_open = result.searched and result.limited_by != "server"
-        verb = f"holds {'at least ' * is_open}{'up to ' * (result.searched and not is_open)}"
-        lines.append(f"The server {verb}{_rate(low)}{limit}. There it had {_tail(low)}.")
+        verb = f"sustains {'at least ' * is_open}{'up to ' * (result.searched and not is_open)}"
+        lines.append(f"The server {verb}{_rate(low)}{limit}. At that rate it had {_tail(low)}.")
     elif result.searched:
         lone = format_ms(result.lone_ms)
-        lines.append(f"No rate that was tried holds{limit}. A lone request takes {lone}.")
+        lines.append(
+            f"The server sustained none of the rates tried{limit}. A single request takes {lone}."
+        )
     if blamed := high or (low if low and low.generator_limit else None):
         lines.append(_failure(blamed))
     is_rough = low and high and high.rate > _ROUGH * low.rate and not high.generator_limit
     if result.limited_by == "budget" or is_rough:
-        lines.append("The budget ended before the limit was found. A longer one would find it.")
+        lines.append("The budget ended before the limit was found. A longer budget would find it.")
     if low and low.p99_ms is None:
         lines.append("A p99 needs 100 requests, so the slowest answer was used in its place.")
     return lines

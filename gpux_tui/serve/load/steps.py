@@ -69,7 +69,7 @@ def _generator_limit(due: np.ndarray, outcome: dict[str, Any], tail_ms: float) -
     if outcome["busy"] > _BUSY and len(due) > MOST_CONNECTIONS:
         return "it used a whole core"
     if tail(outcome["woke"] - due) > max(tail_ms / 2, _LATE_MS):
-        return "it did not get the processor in time to send"
+        return "it did not get enough CPU time to send on schedule"
     own = (outcome["done"] - outcome["sent"])[~np.isnan(outcome["done"])]
     # A server that is behind takes longer over each request. This one did not.
     is_steady = own.size and tail(own) < 2000 * np.percentile(own, 5)

@@ -76,7 +76,7 @@ class _Server:
         try:
             inputs = {} if self._reads_text else _ones((self._address.get("/info") or {})["inputs"])
         except (KeyError, TypeError, ValueError):
-            raise InputError("No input can be made up for this model.", "Give --data.") from None
+            raise InputError("No input can be generated for this model.", "Give --data.") from None
         if inputs:
             route = self.route if self.route == paths.CLASSIFY else paths.PREDICT
             return gathered([json_call(route, inputs)], "inputs of ones", job)
@@ -96,7 +96,7 @@ def _ones(ports: Any) -> dict[str, np.ndarray]:
 def _columns(table: Table, named: Mapping[str, str]) -> dict[str, str]:
     """By role. There are none for JSONL whose lines are to be sent as they are."""
     if unknown := [role for role in named if role not in (*_ROLES, "label")]:
-        raise InputError(f'"{unknown[0]}" is no kind of column.', suggest(unknown[0], _ROLES))
+        raise InputError(f'"{unknown[0]}" is not a kind of column.', suggest(unknown[0], _ROLES))
     known = {fold(name): name for name in reversed(table.names)}
     for name in filter(None, named.values()):
         if fold(name) not in known:
@@ -112,7 +112,7 @@ def _columns(table: Table, named: Mapping[str, str]) -> dict[str, str]:
         return {"image": found["image"]}
     if not (is_json or first is None):
         raise InputError(
-            f"{table.path.name} has no column text or image. It has: {listing(table.names)}.",
+            f"{table.path.name} has no column named text or image. It has: {listing(table.names)}.",
             f"Name one with --column text=NAME. For columns of numbers: {_USE_PROJECT}",
         )
     return {}
