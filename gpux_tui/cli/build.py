@@ -46,13 +46,14 @@ def record(
     project: ProjectArgument = None,
     given: InputOption = None,
     name: Annotated[
-        str | None, typer.Option(help="The case's name. It replaces one of that name.")
+        str | None,
+        typer.Option(help="The case's name. An existing case with that name is replaced."),
     ] = None,
     dim: DimsOption = None,
     config: ConfigOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Keep an input and its answer in the project, for build and validate to replay."""
+    """Record an input and its answer as a test case, which build and validate replay."""
     from gpux_tui.model.dimensions import parse_single_dims
     from gpux_tui.running.cases import record_case
     from gpux_tui.running.inputs import working_inputs

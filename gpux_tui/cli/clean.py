@@ -6,7 +6,7 @@ from gpux_tui.cli.terminal import print_json, show
 
 
 def clean(as_json: JsonFlag = False) -> None:
-    """Delete every cache, and drafts that killed commands left. Caches are made again on use."""
+    """Delete all caches, and temporary files left by killed commands. Caches rebuild on use."""
     from gpux_tui.base.caches import delete_unused, empty_caches
     from gpux_tui.base.drafts import PREFIX
     from gpux_tui.base.home import data_path

@@ -27,14 +27,17 @@ def convert(
         list[str] | None,
         typer.Option(
             metavar="NAME=SIZES",
-            help="An input, like image=1x3x224x224 or ids=batch,tokens:int64. Names stay dynamic.",
+            help=(
+                "An input, like image=1x3x224x224 or ids=batch,tokens:int64. Named dimensions "
+                "stay dynamic."
+            ),
         ),
     ] = None,
     dim: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME=N",
-            help="The size at which to check a dynamic dimension; for .pte, its largest.",
+            help="The size at which to check a dynamic dimension; for .pte, its maximum size.",
         ),
     ] = None,
     opset: Annotated[int | None, typer.Option(min=7, help="The ONNX opset to write.")] = None,
@@ -52,7 +55,8 @@ def convert(
     ] = None,
     int8: Annotated[bool, typer.Option("--int8", help="For .pte: quantize to int8.")] = False,
     fixed: Annotated[
-        bool, typer.Option("--fixed", help="For .pte: take only the largest sizes.")
+        bool,
+        typer.Option("--fixed", help="For .pte: fix each dynamic dimension at its maximum size."),
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
@@ -89,7 +93,7 @@ def convert(
         show(*done.lowering.describe() if done.lowering else ())
         show(*(check.describe(done.framework) for check in done.checks))
         if done.program:
-            show(f"Kept {done.program}. To compare with it, give bench: -t cpu -t torch")
+            show(f"Kept {done.program}. To compare with it, run bench with: -t cpu -t torch")
         if done.task:
             show(f"Its task is {done.task}. Open it with: gpux-tui {done.output}")
     if done.failed_check:

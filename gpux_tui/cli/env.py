@@ -9,42 +9,61 @@ from gpux_tui.cli.terminal import print_json, say, show, terminal_job
 
 
 def add(
-    name: Annotated[str, typer.Argument(help="A provider's name needs no more words.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            help="The environment's name. A provider's name, such as cuda, installs that provider."
+        ),
+    ],
     python: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Register this Python; install nothing.")
+        str | None,
+        typer.Option(
+            metavar="PATH", help="Register this existing Python without installing anything."
+        ),
     ] = None,
     package: Annotated[
-        list[str] | None, typer.Option(help="Install this, such as onnxruntime==1.22.")
+        list[str] | None, typer.Option(help="A package to install, such as onnxruntime==1.22.")
     ] = None,
     variable: Annotated[
-        list[str] | None, typer.Option("--var", metavar="NAME=VALUE", help="Set for its workers.")
+        list[str] | None,
+        typer.Option(
+            "--var", metavar="NAME=VALUE", help="An environment variable to set for its workers."
+        ),
     ] = None,
     library: Annotated[
         list[str] | None, typer.Option(metavar="FILE", help="A custom-operator library.")
     ] = None,
     cuda: Annotated[
-        int | None, typer.Option(help="CUDA's major version; by default, what the GPU takes.")
+        int | None,
+        typer.Option(help="CUDA's major version; by default, the version that the GPU supports."),
     ] = None,
     provider: Annotated[
         str | None,
-        typer.Option("--for", metavar="PROVIDER", help="Install this provider, whatever the name."),
+        typer.Option(
+            "--for",
+            metavar="PROVIDER",
+            help="Install this provider, regardless of the environment's name.",
+        ),
     ] = None,
     ssh: Annotated[
         str | None,
-        typer.Option(metavar="DESTINATION", help="On another machine, such as user@host."),
+        typer.Option(
+            metavar="DESTINATION", help="Add the environment on another machine, such as user@host."
+        ),
     ] = None,
     install: Annotated[
         bool, typer.Option("--install", help="With --ssh: build an environment there.")
     ] = False,
     remote_dir: Annotated[
-        str | None, typer.Option(metavar="FOLDER", help="With --ssh: where our files go there.")
+        str | None,
+        typer.Option(metavar="FOLDER", help="With --ssh: the remote folder for gpux-tui's files."),
     ] = None,
     force: Annotated[
         bool, typer.Option("--force", help="Replace an environment of this name.")
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Build an environment or register one that exists, here or on another machine."""
+    """Build an environment or register an existing one, here or on another machine."""
     from gpux_tui.providers.installer import NewEnvironment, NoRuntime, add_environment
     from gpux_tui.workers.descriptions import summarise_hardware
 
@@ -92,7 +111,7 @@ def list_all(as_json: JsonFlag = False) -> None:
 
 
 def remove(name: str, as_json: JsonFlag = False) -> None:
-    """Forget an environment, and delete what gpux-tui installed or copied for it."""
+    """Remove an environment, and delete what gpux-tui installed or copied for it."""
     from gpux_tui.workers.environments import remove_environment
 
     with terminal_job() as job:

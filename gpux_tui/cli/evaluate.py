@@ -62,7 +62,7 @@ def _show_changes(result: Evaluation, most: int) -> None:
         )
         for change in changes
     ]
-    rest = f"; here are {most}, and --show lists more" if len(result.changes) > most else ""
+    rest = f"; showing {most} (raise --show for more)" if len(result.changes) > most else ""
     title = f"The answer changed on {plural(len(result.changes), 'row')}{rest}:"
     headers = ["line", "input", *labelled, "reference", *names]
     if result.is_of_text:
@@ -112,6 +112,6 @@ def evaluate(
         show(f"{result.project} on {report.headline(result)}", "")
         show(table(titles, rows, wrap=("target",)))
         _show_changes(result, changes)
-        units = " A drop is in points, and intervals are at 95%." * ("drop" in titles)
+        units = " Drops are in points, with 95% confidence intervals." * ("drop" in titles)
         show("", *result.notes, f"Timed on {result.timed_on}.{units}")
     raise typer.Exit(0 if result.passes else 1)

@@ -20,22 +20,30 @@ def export(
         str | None,
         typer.Option(
             metavar="WHEEL|URL",
-            help="What the Dockerfile installs gpux-tui from. By default, a wheel of this one.",
+            help=(
+                "What the Dockerfile installs gpux-tui from. By default, a wheel of the running "
+                "version."
+            ),
         ),
     ] = None,
     replicas: Annotated[
-        int | None, typer.Option(min=1, max=10_000, help="For Ray: replicas [2, or 1 to scale].")
+        int | None,
+        typer.Option(
+            min=1, max=10_000, help="For Ray: the number of replicas [2, or 1 when autoscaling]."
+        ),
     ] = None,
     max_replicas: Annotated[
-        int | None, typer.Option(min=1, max=10_000, help="For Ray: scale up to this many.")
+        int | None,
+        typer.Option(min=1, max=10_000, help="For Ray: autoscale up to this many replicas."),
     ] = None,
     gpus_per_replica: Annotated[
-        float | None, typer.Option(help="For Ray: 1 or a share of a GPU [1 on a GPU provider].")
+        float | None,
+        typer.Option(help="For Ray: GPUs per replica, 1 or a fraction [1 on a GPU provider]."),
     ] = None,
     config: ConfigOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Write the project as tuned, for another machine, Docker, Triton or Ray Serve."""
+    """Export the tuned project for another machine, Docker, Triton or Ray Serve."""
     from gpux_tui.export import exporting
     from gpux_tui.export.ray_config import Scale
 

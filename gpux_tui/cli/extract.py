@@ -13,14 +13,20 @@ def extract(
     output: ModelOutput,
     project: ProjectArgument = None,
     start: Annotated[
-        list[str] | None, typer.Option("--from", metavar="TENSOR", help="A new input.")
+        list[str] | None,
+        typer.Option(
+            "--from", metavar="TENSOR", help="A tensor that becomes an input of the new model."
+        ),
     ] = None,
     end: Annotated[
-        list[str] | None, typer.Option("--to", metavar="TENSOR", help="A new output.")
+        list[str] | None,
+        typer.Option(
+            "--to", metavar="TENSOR", help="A tensor that becomes an output of the new model."
+        ),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Save the part of a model between tensors, as a model that runs."""
+    """Save the part of a model between given tensors as a runnable model."""
     from gpux_tui.model import extracting
     from gpux_tui.project.protection import protect
 
@@ -40,7 +46,7 @@ def operators(
     types: Annotated[bool, typer.Option(help="List each operator's types too.")] = True,
     as_json: JsonFlag = False,
 ) -> None:
-    """Print the operators that a model needs, as a reduced ONNX Runtime build reads them."""
+    """Print the operators that a model needs, as a config for a reduced ONNX Runtime build."""
     from gpux_tui.model.operators import operator_config
 
     with project_job(project, tolerate=True) as (opened, _):
@@ -51,10 +57,12 @@ def operators(
 def optimize(
     output: ModelOutput,
     project: ProjectArgument = None,
-    target: Annotated[str, typer.Option("--target", "-t", help="What to optimize for.")] = "cpu",
+    target: Annotated[
+        str, typer.Option("--target", "-t", help="The target to optimize for.")
+    ] = "cpu",
     as_json: JsonFlag = False,
 ) -> None:
-    """Save the graph as ONNX Runtime optimizes it, and count its nodes beside the original's."""
+    """Save the graph as ONNX Runtime optimizes it, and compare node counts with the original."""
     from gpux_tui.cli.tables import table
     from gpux_tui.model.reading import read_model
     from gpux_tui.profile.profiler import save_optimized

@@ -21,19 +21,26 @@ def generate(
     project: Annotated[str, typer.Argument(help="A project whose task is generate.")],
     prompt: Annotated[str, typer.Argument(help="The text, or - to read it from stdin.")],
     target: TargetOption = None,
-    max_tokens: Annotated[int | None, typer.Option(help="The most new tokens [512].")] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(help="The maximum number of new tokens [512].")
+    ] = None,
     temperature: Annotated[
-        float | None, typer.Option(help="0 takes the likeliest token; more samples [0].")
+        float | None,
+        typer.Option(
+            help="0 always picks the likeliest token; higher values sample more randomly [0]."
+        ),
     ] = None,
     top_p: Annotated[
-        float | None, typer.Option(help="Sample from the likeliest tokens up to this probability.")
+        float | None,
+        typer.Option(help="Sample from the likeliest tokens up to this cumulative probability."),
     ] = None,
     top_k: Annotated[
         int | None, typer.Option(help="Sample from this many of the likeliest tokens.")
     ] = None,
     seed: Annotated[int | None, typer.Option(help="Makes sampling repeatable.")] = None,
     stop: Annotated[
-        list[str] | None, typer.Option(metavar="TEXT", help="End before this text; repeat it.")
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="Stop before this text. Can be repeated."),
     ] = None,
     system: Annotated[str | None, typer.Option(metavar="TEXT", help="A system message.")] = None,
     raw: Annotated[
@@ -62,7 +69,10 @@ def generate(
                 say("The model has no chat template, so it continues the prompt.", "dim")
             if raw := raw or not model.chats:
                 if system:
-                    raise InputError("--system needs a chat template.", "Put it in the prompt.")
+                    raise InputError(
+                        "--system needs a chat template.",
+                        "Put the system message in the prompt instead.",
+                    )
                 tokens = model.text_prompt(text)
             else:
                 first = [{"role": "system", "content": system}] if system is not None else []
@@ -77,7 +87,7 @@ def generate(
         return
     _write("" if done.text.endswith("\n") else "\n")
     is_full = done.most_tokens < settings.max_tokens
-    limit = " The context is full." if is_full else " --max-tokens allows more."
+    limit = " The context is full." if is_full else " Raise --max-tokens for a longer answer."
     say(
         f"{plural(len(done.token_ids), 'token')} on {runner.plan.target}: the first after "
         f"{format_ms(done.ttft_ms)}, then {format_rate(done.tokens_per_second)}."

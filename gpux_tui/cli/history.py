@@ -31,7 +31,7 @@ def history(
     result: Annotated[
         str | None, typer.Option("--show", metavar="ID", help=f"Show one run. {_RESULT_HELP}")
     ] = None,
-    limit: Annotated[int, typer.Option(min=1, help="The most runs to list.")] = 50,
+    limit: Annotated[int, typer.Option(min=1, help="The maximum number of runs to list.")] = 50,
     as_json: JsonFlag = False,
 ) -> None:
     """List stored benchmarks, the newest first."""
@@ -67,7 +67,9 @@ def compare(
     fail_slower: Annotated[
         float | None,
         typer.Option(
-            min=0, metavar="PERCENT", help="Exit with 1 if B is this much slower, beyond noise."
+            min=0,
+            metavar="PERCENT",
+            help="Exit with status 1 if B is this much slower, beyond noise.",
         ),
     ] = None,
     goal: Annotated[
@@ -75,7 +77,7 @@ def compare(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Say what changed between two benchmarks, in time and in conditions."""
+    """Show how the timings and conditions changed between two benchmarks."""
     from gpux_tui.bench import comparison
     from gpux_tui.bench.history import find_result
     from gpux_tui.cli.tables import table

@@ -25,7 +25,7 @@ def init(
     path = existing or Path.cwd() / CONFIG_NAMES[0]
     protect(path, reads=model_files(opened))
     if existing and not force:
-        raise GpuxError(f"{existing.name} exists already.", "To replace it, add --force.")
+        raise GpuxError(f"{existing.name} already exists.", "To replace it, add --force.")
     with terminal_job() as job:
         save_text(path, new_config(opened, Path.cwd(), job=job))
     print_json({"path": path}) if as_json else show(f"Wrote {path.name}. Open it with: gpux-tui")

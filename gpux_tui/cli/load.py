@@ -22,10 +22,13 @@ def load(
     column: ColumnsOption = None,
     limit: LimitOption = None,
     rate: Annotated[
-        float | None, typer.Option(help="Send this many requests a second, and do not search.")
+        float | None,
+        typer.Option(
+            help="Send this many requests a second, instead of searching for the highest rate."
+        ),
     ] = None,
     p99: Annotated[
-        float | None, typer.Option(metavar="MS", help="The p99 latency that a rate must hold.")
+        float | None, typer.Option(metavar="MS", help="The maximum p99 latency for a rate to pass.")
     ] = None,
     budget: Annotated[
         float | None, typer.Option(metavar="S", help="Seconds of load [60, or 10 with --rate].")
@@ -36,7 +39,7 @@ def load(
     config: ConfigOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure a server's latency at a request rate, or find the highest rate that it holds."""
+    """Measure a server's latency at a request rate, or find the highest rate that it sustains."""
     from gpux_tui.cli.tables import show_charts, table
     from gpux_tui.data.datasets import typed_request
     from gpux_tui.serve.address import is_url
@@ -47,7 +50,7 @@ def load(
     options = LoadOptions(typed_request(data, column, limit), rate, p99, budget)
     if project and is_url(project):
         if url or config:
-            raise InputError("--url and --config go with a project, not with a URL.")
+            raise InputError("--url and --config can be used with a project, but not with a URL.")
         with terminal_job() as job:
             result = load_url(project, options, job)
     else:

@@ -15,7 +15,12 @@ ConfigOption = Annotated[
 ]
 ProviderOption = Annotated[
     str | None,
-    typer.Option("--provider", "-p", metavar="TARGET", help="Run here, or fail. No fallback."),
+    typer.Option(
+        "--provider",
+        "-p",
+        metavar="TARGET",
+        help="The provider to run on. Fails instead of falling back to another.",
+    ),
 ]
 DimsOption = Annotated[
     list[str] | None,
@@ -30,14 +35,22 @@ PythonOption = Annotated[
     typer.Option(metavar="PATH", help="A Python that has the framework, to export with."),
 ]
 InstallFlag = Annotated[
-    bool, typer.Option("--install", help="Make an environment with the framework, and keep it.")
+    bool,
+    typer.Option(
+        "--install", help="Install the framework in a new environment, and keep it for reuse."
+    ),
 ]
 TargetOption = Annotated[
-    str | None, typer.Option("--target", "-t", help="Run here, or fail. By default, the config's.")
+    str | None,
+    typer.Option(
+        "--target",
+        "-t",
+        help="The target to run on, with no fallback. By default, the one in the config.",
+    ),
 ]
 TargetsOption = Annotated[
     list[str] | None,
-    typer.Option("--target", "-t", help="PROVIDER[@ENV][:key=value,…]; repeat it."),
+    typer.Option("--target", "-t", help="PROVIDER[@ENV][:key=value,…]. Can be repeated."),
 ]
 DataOption = Annotated[
     str | None,
@@ -45,7 +58,9 @@ DataOption = Annotated[
 ]
 ColumnsOption = Annotated[
     list[str] | None,
-    typer.Option("--column", metavar="ROLE=NAME", help="Another name, such as text=sentence."),
+    typer.Option(
+        "--column", metavar="ROLE=NAME", help="The column to use for a role, such as text=sentence."
+    ),
 ]
 LabelsOption = Annotated[
     list[str] | None,
@@ -53,10 +68,15 @@ LabelsOption = Annotated[
 ]
 LabelFormOption = Annotated[
     str | None,
-    typer.Option("--labels-are", metavar="names|numbers", help="For labels that could be both."),
+    typer.Option(
+        "--labels-are",
+        metavar="names|numbers",
+        help="Whether ambiguous labels are class names or class numbers.",
+    ),
 ]
 LimitOption = Annotated[
-    int | None, typer.Option("--limit", min=1, help="Use only this many rows, evenly spread.")
+    int | None,
+    typer.Option("--limit", min=1, help="Use only this many rows, evenly spaced through the data."),
 ]
 MaxDropOption = Annotated[
     str | None,
@@ -65,11 +85,13 @@ MaxDropOption = Annotated[
 MinAgreementOption = Annotated[
     str | None,
     typer.Option(
-        "--min-agreement", metavar="X", help="The share of answers that must be the reference's."
+        "--min-agreement",
+        metavar="X",
+        help="The minimum fraction of answers that must match the reference's.",
     ),
 ]
 MaxKlOption = Annotated[
-    float | None, typer.Option("--max-kl", min=0, help="The largest mean KL divergence.")
+    float | None, typer.Option("--max-kl", min=0, help="The maximum mean KL divergence.")
 ]
 ModelOutput = Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.")]
 KeepProgramFlag = Annotated[

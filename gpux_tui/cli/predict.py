@@ -56,7 +56,7 @@ def _method(predictions: Predictions) -> str:
     if grouper.batches is False:
         return ", one at a time"
     if grouper.pads is False:
-        return ", in batches without padding, which changed the answers in a trial"
+        return ", in batches without padding (padding changed the answers in a trial)"
     return ", in batches" * bool(predictions.answerer.batched)
 
 
@@ -68,7 +68,9 @@ def predict(
     ] = None,
     pair: Annotated[
         list[str] | None,
-        typer.Option(metavar="TEXT", help="A second text for each input, or several for one."),
+        typer.Option(
+            metavar="TEXT", help="A second text for each input, or several for a single input."
+        ),
     ] = None,
     data: DataOption = None,
     column: ColumnsOption = None,
@@ -77,9 +79,12 @@ def predict(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write .csv, .tsv, .jsonl, .json or .npy.")
     ] = None,
-    top: Annotated[int, typer.Option(min=0, help="Give this many of the likeliest classes.")] = 0,
+    top: Annotated[int, typer.Option(min=0, help="Show this many of the likeliest classes.")] = 0,
     batch_size: Annotated[
-        int | None, typer.Option(min=1, help="The most rows in one run. By default, by their size.")
+        int | None,
+        typer.Option(
+            min=1, help="The maximum number of rows in a batch. The default depends on their size."
+        ),
     ] = None,
     config: ConfigOption = None,
     as_json: JsonFlag = False,
@@ -92,10 +97,14 @@ def predict(
     from gpux_tui.tasks.catalogue import open_task
 
     if bool(inputs) == bool(data):
-        cause = "There are both inputs and --data." if data else "There is nothing to predict."
+        cause = (
+            "Inputs and --data cannot be used together." if data else "There is nothing to predict."
+        )
         raise InputError(cause, "Give texts, images or JSON after the project, or --data FILE.")
     if (data and pair) or (not data and (column or limit)):
-        raise InputError("--pair goes with inputs, and --column and --limit with --data.")
+        raise InputError(
+            "--pair works only with inputs; --column and --limit work only with --data."
+        )
     with project_job(project, config) as (opened, job):
         protect(output, opened, inputs=[*(inputs or ()), data], targets=[target])
         task = open_task(opened)

@@ -58,7 +58,14 @@ def profile(
     project: ProjectArgument = None,
     target: Annotated[
         list[str] | None,
-        typer.Option("--target", "-t", help="By default the config's; two are shown side by side."),
+        typer.Option(
+            "--target",
+            "-t",
+            help=(
+                "The target to profile; by default, the one in the config. Two targets are shown "
+                "side by side."
+            ),
+        ),
     ] = None,
     dim: DimsOption = None,
     given: InputOption = None,
@@ -69,7 +76,7 @@ def profile(
     sensitivity: Annotated[
         bool,
         typer.Option(
-            "--sensitivity", help="Rank the layers by what a lower precision does to each."
+            "--sensitivity", help="Rank the layers by their sensitivity to lower precision."
         ),
     ] = False,
     config: ConfigOption = None,
@@ -87,7 +94,7 @@ def profile(
     if sensitivity:
         if trace or len(target or ()) > 1:
             raise typer.BadParameter(
-                "It takes one target, and no trace.", param_hint="--sensitivity"
+                "It takes only one target, and cannot write a trace.", param_hint="--sensitivity"
             )
         with project_job(project, config) as (opened, job):
             chosen = typed_target(opened, target[0]) if target else None
@@ -122,7 +129,12 @@ def _show_trace(found: Trace) -> None:
 
 
 def why(
-    target: Annotated[str, typer.Option("--target", "-t", help="The target that differs.")],
+    target: Annotated[
+        str,
+        typer.Option(
+            "--target", "-t", help="The target whose outputs differ from the reference's."
+        ),
+    ],
     project: ProjectArgument = None,
     dim: DimsOption = None,
     given: InputOption = None,

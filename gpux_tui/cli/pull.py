@@ -10,11 +10,15 @@ from gpux_tui.cli.terminal import print_json, say, show, terminal_job
 
 def pull(
     repository: Annotated[
-        str, typer.Argument(metavar="REPO", help="Such as Xenova/all-MiniLM-L6-v2.")
+        str, typer.Argument(metavar="REPO", help="A repository, such as Xenova/all-MiniLM-L6-v2.")
     ],
     file: Annotated[
         str | None,
-        typer.Option("--file", "-f", help="One of its ONNX files; by default the plainest."),
+        typer.Option(
+            "--file",
+            "-f",
+            help="The ONNX file to fetch; by default, the one with the plainest name.",
+        ),
     ] = None,
     choose: Annotated[bool, typer.Option("--choose", help="Pick the file from a list.")] = False,
     list_only: Annotated[bool, typer.Option("--list", help="Only list its ONNX files.")] = False,

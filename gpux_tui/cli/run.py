@@ -28,7 +28,8 @@ def run(
         str | None, typer.Option("--file", "-f", help="An input file; - reads stdin.")
     ] = None,
     text: Annotated[
-        str | None, typer.Option(help="Text for the tokenizer, whatever it looks like.")
+        str | None,
+        typer.Option(help="Text for the tokenizer, even if it looks like JSON or a file name."),
     ] = None,
     pair: Annotated[str | None, typer.Option(help="The second text of a pair.")] = None,
     output: Annotated[
@@ -38,7 +39,7 @@ def run(
     config: ConfigOption = None,
     provider: ProviderOption = None,
     benchmark: Annotated[
-        bool, typer.Option("--benchmark/--no-benchmark", help="Give times, not outputs.")
+        bool, typer.Option("--benchmark/--no-benchmark", help="Print timings instead of outputs.")
     ] = False,
     runs: Annotated[int, typer.Option(min=1, help="Timed runs of --benchmark.")] = 100,
     warmup: Annotated[int, typer.Option(min=0, help="Warm-up runs of --benchmark.")] = 10,
@@ -59,7 +60,9 @@ def run(
     from gpux_tui.tasks.classify import top_k
 
     if sum(source is not None for source in (given, file, text)) > 1:
-        raise InputError("There is more than one input.", "Give one of --input, --file and --text.")
+        raise InputError(
+            "There is more than one input.", "Give only one of --input, --file and --text."
+        )
     if pair is not None:
         given, text = None, given if text is None else text
         if text is None:

@@ -32,19 +32,36 @@ def serve(
     project: ProjectArgument = None,
     port: Annotated[
         int | None,
-        typer.Option("--port", "-p", min=0, max=65535, help="By default the config's, or 8080."),
+        typer.Option(
+            "--port",
+            "-p",
+            min=0,
+            max=65535,
+            help="The port to listen on; by default, the one in the config, or 8080.",
+        ),
     ] = None,
     host: Annotated[
-        str | None, typer.Option("--host", "-h", help="By default the config's, or 127.0.0.1.")
+        str | None,
+        typer.Option(
+            "--host",
+            "-h",
+            help="The address to listen on; by default, the one in the config, or 127.0.0.1.",
+        ),
     ] = None,
     config: ConfigOption = None,
     provider: Annotated[
-        str | None, typer.Option(metavar="TARGET", help="Run here, or fail. No fallback.")
+        str | None,
+        typer.Option(
+            metavar="TARGET",
+            help="The provider to run on. Fails instead of falling back to another.",
+        ),
     ] = None,
     workers: Annotated[
         int | None, typer.Option(min=1, max=64, help="Sessions on each device.")
     ] = None,
-    watch: Annotated[bool, typer.Option(help="Swap in a changed config or model.")] = True,
+    watch: Annotated[
+        bool, typer.Option(help="Reload when the config or the model changes.")
+    ] = True,
     cases: Annotated[
         bool, typer.Option("--cases", help="Serve only a model that passes the test cases.")
     ] = False,

@@ -33,7 +33,9 @@ def tune(
     dim: DimsOption = None,
     min_cosine: Annotated[
         float | None,
-        typer.Option(min=-1, max=1, help="The minimum cosine with the original's outputs."),
+        typer.Option(
+            min=-1, max=1, help="The minimum cosine similarity with the original's outputs."
+        ),
     ] = None,
     inputs: Annotated[
         str | None,
@@ -42,21 +44,24 @@ def tune(
             "--input",
             "-i",
             metavar="PATH",
-            help="Without data, real inputs to compare tensors on: a folder or a file.",
+            help=(
+                "A file or folder of real inputs on which to compare outputs, if there is no data."
+            ),
         ),
     ] = None,
     calibration: Annotated[
         str | None,
         typer.Option(
-            metavar="FOLDER", help="Inputs for static int8, in place of a part of the data."
+            metavar="FOLDER",
+            help="Calibration inputs for static int8. By default, a part of the data is used.",
         ),
     ] = None,
     budget: Annotated[
-        float | None, typer.Option(min=1, help="Seconds that it may take [90; for generate, 300].")
+        float | None, typer.Option(min=1, help="The time limit in seconds [90; for generate, 300].")
     ] = None,
     goal: Annotated[str, typer.Option(help="latency, throughput or size.")] = "latency",
     fixed: Annotated[
-        bool, typer.Option("--fixed", help="Also try a model that takes this shape only.")
+        bool, typer.Option("--fixed", help="Also try a variant that is fixed to this shape.")
     ] = False,
     env: Annotated[
         str | None,
@@ -68,7 +73,7 @@ def tune(
     config: ConfigOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Search providers, variants and threads for the fastest config that is still right."""
+    """Search providers, variants and threads for the fastest config that is still accurate."""
     from gpux_tui.cli.tables import show_charts, table
     from gpux_tui.config.storage import save_text
     from gpux_tui.data.datasets import typed_request

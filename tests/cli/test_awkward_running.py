@@ -62,7 +62,7 @@ REFUSALS = {
     "ir_too_new": "IR version 99",
     "missing_external_data": "missing_external_data.onnx_data",
     "lfs_pointer": "git lfs pull",
-    "truncated_file": "cut short",
+    "truncated_file": "truncated",
     "empty_file": "empty",
 }
 # What the user is asked for where inputs cannot be generated, and what they then give.

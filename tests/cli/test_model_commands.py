@@ -21,7 +21,7 @@ from gpux_tui.project.project import open_project
 
 NO_MODELS = {
     "lfs_pointer": "git lfs pull",
-    "truncated_file": "cut short",
+    "truncated_file": "truncated",
     "empty_file": "is empty",
 }
 SHOWN = {
@@ -149,7 +149,7 @@ def test_a_part_takes_along_what_it_needs(awkward, name):
     ("arguments", "message"),
     [
         ("--to skipp -o part.onnx", 'Did you mean "skip"'),
-        ("--from c --to a -o part.onnx", "does not part"),
+        ("--from c --to a -o part.onnx", "does not separate"),
         ("--to a -o model.onnx", "the model itself"),
     ],
 )

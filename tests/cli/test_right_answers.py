@@ -109,7 +109,7 @@ def test_labels_in_the_config_make_an_output_class_scores():
     assert race(unlabelled, "cpu:model=swapped.onnx")[1]["status"] == "match"
     labels = {"y": {"labels": [f"class-{n}" for n in range(200)]}}
     labelled = configure(model, tolerance=tolerance, outputs=labels)
-    assert "another top class" in race(labelled, "cpu:model=swapped.onnx")[1]["reason"]
+    assert "a different top class" in race(labelled, "cpu:model=swapped.onnx")[1]["reason"]
 
 
 def test_tf32_is_right_only_from_a_target_that_computes_in_it(reported, monkeypatch):

@@ -77,7 +77,7 @@ def test_the_text_is_streamed_and_its_figures_go_beside_it(tiny):
     done = gpux("generate", tiny, "Hello there", "--max-tokens", 9)
     assert done.out == generate(tiny, "Hello there", "--max-tokens", 9)["text"] + "\n"
     assert "9 tokens on cpu" in done.err
-    assert "--max-tokens allows more" in done.err
+    assert "Raise --max-tokens" in done.err
     command = [*GPUX, "generate", tiny, "-", "--max-tokens", "9"]
     piped = subprocess.run(command, input=b"\xef\xbb\xbfHello there\r\n", capture_output=True)
     assert piped.stdout.decode() == done.out

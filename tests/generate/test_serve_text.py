@@ -156,7 +156,7 @@ def test_a_base_model_a_classifier_and_a_missing_token_are_refused(tmp_path, dig
 def test_cache_memory_is_a_limit(tiny):
     limits = {"cache_memory": 300 * TOKEN_BYTES, "timeout": 1}
     with Served(tiny / "model.onnx", sections=ENDLESS, **limits) as served:
-        with pytest.raises(openai.BadRequestError, match="cache holds 300"):
+        with pytest.raises(openai.BadRequestError, match="cache has room for only 300"):
             chat(served, [user("7" * 300)])
         assert chat(served, [user("Hi")]).usage.total_tokens == 300
         for number in range(6):

@@ -54,13 +54,13 @@ def test_a_damaged_pte_file_is_read_or_refused(changes):
     try:
         assert all(method.planned_bytes is not None for method in read_program(Path("m.pte")))
     except ModelError as error:
-        assert "not a whole ExecuTorch program" in error.cause
+        assert "not a complete ExecuTorch program" in error.cause
 
 
 @pytest.mark.parametrize("length", [0, 7, 100, -1])
 def test_a_pte_file_that_is_cut_short_is_refused(length):
     Path("m.pte").write_bytes(SMALL.read_bytes()[:length])
-    assert "not a whole ExecuTorch program" in gpux("inspect", "m.pte").err
+    assert "not a complete ExecuTorch program" in gpux("inspect", "m.pte").err
 
 
 def test_gpux_yml_alone_cannot_have_a_pt2_file_loaded():
