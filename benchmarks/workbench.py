@@ -4,9 +4,11 @@ import contextlib
 import fcntl
 import os
 import pty
+import random
 import re
 import select
 import statistics
+import string
 import struct
 import subprocess
 import sys
@@ -16,7 +18,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
-from common import GPUX, kokoro, minilm, save_graph, scratch, spread, write_chain
+from common import (
+    GPUX,
+    MINILM,
+    gpux,
+    kokoro,
+    minilm,
+    save_graph,
+    scratch,
+    spread,
+    with_range,
+    write_chain,
+)
 from onnx import helper
 
 BARE_APP = """
@@ -29,7 +42,17 @@ class Bare(App):
         yield Footer()
 Bare().run()
 """
+BARE_EDITOR = """
+import sys
+from textual.app import App
+from textual.widgets import Footer, TextArea
+class Bare(App):
+    def compose(self):
+        yield from (TextArea.code_editor(open(sys.argv[1]).read(), language="yaml"), Footer())
+Bare().run()
+"""
 KEYS = {"down": "\x1b[B", "page": "\x1b[6~", "end": "\x1b[F", "home": "\x1b[H", "f5": "\x1b[15~"}
+F3 = "\x1bOR"
 ESCAPES = re.compile(r"\x1b\[[0-9;?<>$]*[a-zA-Z]")
 
 
@@ -121,6 +144,52 @@ def editing(folder: Path) -> Iterator[str]:
     yield f"With Kokoro, a save from outside: {spread(saved)}"
 
 
+def processor_ms(terminal: Terminal, keys: list[str]) -> float:
+    """For one key, at the pace of a fast typist."""
+    process = psutil.Process(terminal.process.pid)
+    terminal.drain(1)
+    before = sum(process.cpu_times()[:2])
+    for key in keys:
+        terminal.send(key)
+        terminal.drain(0.1)
+    terminal.drain(0.5)
+    return 1000 * (sum(process.cpu_times()[:2]) - before) / len(keys)
+
+
+def keys(folder: Path) -> Iterator[str]:
+    project, typed, rounds = folder / "minilm", [*"# the quick brown fox "] * 3, []
+    gpux("pull", MINILM, "-o", project)
+    for _ in range(5):
+        command = [sys.executable, "-c", BARE_EDITOR, project / "gpux.yml"]
+        with contextlib.closing(Terminal(command)) as bare:
+            bare.shows("backend")
+            theirs = processor_ms(bare, typed)
+        with workbench(project, "--pane", "config") as ours:
+            ours.shows("loaded in")
+            typing = processor_ms(ours, typed)
+            rounds.append((theirs, typing / theirs, processor_ms(ours, [F3] * 70) / theirs))
+    bare_ms, typing, switching = zip(*rounds, strict=True)
+    yield f"A key takes a bare editor {statistics.median(bare_ms):.1f} ms of processor time"
+    yield f"A typed key takes {with_range(typing)}× that, a change of pane {with_range(switching)}×"
+
+
+def flood(folder: Path) -> Iterator[str]:
+    """1,000 random keys in 20 seconds, then ctrl+q: until it exits, or asks about the edits."""
+    pool = [*string.ascii_lowercase, *string.digits, *" \r\t", F3, F3, *KEYS.values()]
+    waits = []
+    for seed in range(5):
+        with contextlib.chdir(folder), workbench("digits") as ours:
+            ours.shows("nodes")
+            for key in random.Random(seed).choices(pool, k=1000):
+                ours.send(key)
+                ours.drain(0.02)
+            ours.send("\x11")
+            with contextlib.suppress(OSError):  # it has exited
+                ours.shows("unsaved edits.")
+            waits.append((time.perf_counter() - ours.since) * 1000)
+    yield f"After 1,000 random keys, ctrl+q: {spread(waits)}"
+
+
 def graph(folder: Path) -> Iterator[str]:
     opening = {}
     for count in (50, 5_000, 50_000):
@@ -185,7 +254,7 @@ def resting(folder: Path) -> Iterator[str]:
 
 with scratch() as scratch_folder:
     subprocess.run([*GPUX, "providers"], check=True, capture_output=True)
-    for part in (start, editing, graph, busy, resting):
+    for part in (start, keys, flood, editing, graph, busy, resting):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             for line in part(scratch_folder):
                 print(line)

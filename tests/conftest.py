@@ -1,6 +1,7 @@
 """Every test has a home and a current folder of its own, and uses real ONNX Runtime."""
 
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -66,15 +67,22 @@ def reported(tmp_path):
     return write
 
 
+def _sample_copy(name, folder):
+    """Without its list of targets, so that a test races only what it asks for."""
+    config = Path(shutil.copytree(ROOT / "sample_models" / name, folder / name), "gpux.yml")
+    text = re.sub(r"  targets:.*\n(    - .*\n)+", "", config.read_text(encoding="utf-8"))
+    config.write_text(text.replace("benchmark:\n\n", ""), encoding="utf-8")
+    return config.parent
+
+
 @pytest.fixture
 def digits(tmp_path):
-    """The folder of a copy of the sample."""
-    return Path(shutil.copytree(ROOT / "sample_models/digits", tmp_path / "digits"))
+    return _sample_copy("digits", tmp_path)
 
 
 @pytest.fixture
 def encoder(tmp_path):
-    return Path(shutil.copytree(ROOT / "sample_models/encoder", tmp_path / "encoder"))
+    return _sample_copy("encoder", tmp_path)
 
 
 @pytest.fixture(scope="session")

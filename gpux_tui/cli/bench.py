@@ -19,8 +19,9 @@ from gpux_tui.cli.terminal import console, print_json, project_job, say, setting
 
 if TYPE_CHECKING:
     from gpux_tui.bench.results import Result
+    from gpux_tui.project.project import Project
 
-_NARROW = ("host", "p50", "p95", "p99", "TTFT", "tokens/s", "KL", "speed-up", "outputs")
+_NARROW = ("host", "p50", "p95", "p99", "TTFT", "tokens/s", "KL", "speed-up", "interval", "outputs")
 
 
 def show_result(result: Result) -> None:
@@ -42,6 +43,19 @@ def show_result(result: Result) -> None:
                 show(f"{row.target}: " + "\n    ".join(row_details(row)))
     show_charts(charts.sweep_charts(result))
     show("", conclusion(result))
+
+
+def _save_winner(project: Project, result: Result) -> None:
+    from gpux_tui.config.edits import set_target
+    from gpux_tui.project.rewriting import rewrite_config
+    from gpux_tui.running.resolve import typed_target
+
+    if not result.winner:
+        say("There is no winner, so the config was not changed.")
+        return
+    target, dims = typed_target(project, result.winner), result.targets[0].dims
+    rewrite_config(project, lambda text: set_target(text, target, dims))
+    say(f"Saved {result.winner} in {project.location.config_path}.")
 
 
 def bench(
@@ -80,6 +94,9 @@ def bench(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write .json, .csv or .md.")
     ] = None,
+    write: Annotated[
+        bool, typer.Option("--write", help="Save the winner in gpux.yml, if there is one.")
+    ] = False,
     trust: TrustFlag = False,
     config: ConfigOption = None,
     as_json: JsonFlag = False,
@@ -113,4 +130,6 @@ def bench(
             say(f"error: {row.target}: {row.error}", "red")
     if export:
         export(result)
+    if write:
+        _save_winner(opened, result)
     raise typer.Exit(1 if failed or result.stopped else 0)

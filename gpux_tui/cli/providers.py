@@ -16,17 +16,25 @@ def providers(
     from gpux_tui.cli.tables import table
     from gpux_tui.engine.machine.hardware import read_hardware
     from gpux_tui.providers.machine import probe_machine
-    from gpux_tui.workers.descriptions import describe_hardware
+    from gpux_tui.workers.descriptions import core_loads, describe_hardware
 
     with terminal_job() as job:
         machine = probe_machine(job, refresh, thorough=True)
-    hardware, hosts = read_hardware(), machine.hosts
+    hardware, hosts, loads = read_hardware(), machine.hosts, core_loads(0.1)
     if as_json:
         order = machine.auto_order()
         states = [state.model_dump(exclude={"log"}) for state in machine.states]
         auto = {"name": order[0].name if order else None, "reason": machine.auto_reason()}
         others = [{"host": host, "hardware": found} for host, found in hosts.items()]
-        print_json({"hardware": hardware, "hosts": others, "auto": auto, "providers": states})
+        print_json(
+            {
+                "hardware": hardware,
+                "core_loads": loads,
+                "hosts": others,
+                "auto": auto,
+                "providers": states,
+            }
+        )
         return
     for host, found in {"This machine": hardware, **hosts}.items():
         lines = describe_hardware(found) if found else [("", "It cannot be reached.")]

@@ -75,11 +75,9 @@ def tune(
 ) -> None:
     """Search providers, variants and threads for the fastest config that is still accurate."""
     from gpux_tui.cli.tables import show_charts, table
-    from gpux_tui.config.storage import save_text
     from gpux_tui.data.datasets import typed_request
     from gpux_tui.model.dimensions import parse_single_dims
-    from gpux_tui.project.project import config_text
-    from gpux_tui.project.protection import protect_config
+    from gpux_tui.project.rewriting import rewrite_config
     from gpux_tui.tune import report
     from gpux_tui.tune.options import TuneOptions
     from gpux_tui.tune.saving import write_result
@@ -109,6 +107,5 @@ def tune(
         show(*found.notes, "", report.conclusion(found))
         show(*() if found.best.target == "cpu" else report.describe(found.best, found))
     if write and (options.sets_evaluation or not found.keeps_present):
-        protect_config(opened)
-        save_text(opened.location.config_path, write_result(config_text(opened.location), found))
+        rewrite_config(opened, lambda text: write_result(text, found))
         say(f"Saved in {opened.location.config_path}.")

@@ -15,6 +15,12 @@ def validate(
         bool, typer.Option("--cases", help="Also replay the recorded test cases.")
     ] = False,
     provider: ProviderOption = None,
+    fix: Annotated[
+        bool, typer.Option("--fix", help="Apply the editor's quick fixes, and save the file.")
+    ] = False,
+    fill: Annotated[
+        bool, typer.Option("--fill", help="Fill inputs and outputs from the model, and save.")
+    ] = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Check a config against its schema, its model and this machine."""
@@ -22,10 +28,13 @@ def validate(
     from gpux_tui.base.text import plural
     from gpux_tui.project.location import locate
     from gpux_tui.project.project import as_project, check_location
+    from gpux_tui.project.rewriting import repair_config
     from gpux_tui.providers.machine import probe_machine
     from gpux_tui.running.cases import replay_project
 
     location = locate(project, config)
+    if (fix or fill) and repair_config(location, fix, fill):
+        say(f"Saved {location.config_path}.")
     replayed = {}
     with terminal_job() as job:
         checked = check_location(location, lambda: probe_machine(job))

@@ -86,7 +86,7 @@ class Workbench(App[None]):
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
-            self.keyboard.waiting.put_nowait(event)
+            self.keyboard.put(event)
         else:
             await super().on_event(event)
 
@@ -173,11 +173,13 @@ class Workbench(App[None]):
 
     def _arrange(self, width: int) -> None:
         for name, pane in self.controller.panes.items() if self.controller else ():
-            pane.set_class(name == self.pane_name, "-shown")
             is_pinned = (
                 name == "config" != self.pane_name and self.pinned and width >= _PIN_FROM_COLUMNS
             )
             pane.set_class(is_pinned, "-pinned")
+            # Not by a class, which would have every style in the pane worked out again.
+            pane.is_current = name == self.pane_name
+            pane.display = pane.is_current or is_pinned
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         in_dialog = len(self.screen_stack) > 1

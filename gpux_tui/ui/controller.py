@@ -106,7 +106,7 @@ class Controller(Horizontal):
         except GpuxError as error:
             project = before.project
             problem = str(error).replace(f"{snapshot.location.folder}{os.sep}", "")
-        if before.project and problem and not self.config.has_class("-shown"):
+        if before.project and problem and not self.config.is_current:
             self._tell(problem, "error")
         elif before.project and not problem:  # the Problems list may not be on screen
             found = (each for each in snapshot.checked.diagnostics if each.code == "unknown-key")
@@ -189,7 +189,7 @@ class Controller(Horizontal):
 
     @property
     def shown(self) -> Pane:
-        return next(pane for pane in self.panes.values() if pane.has_class("-shown"))
+        return next(pane for pane in self.panes.values() if pane.is_current)
 
     def show_whole(self, message: str) -> None:
         """All that the pane may have cut: lines, the selected rows, and boxes that scroll."""

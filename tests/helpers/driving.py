@@ -6,6 +6,7 @@ import time
 
 from textual.widgets import Input
 
+from gpux_tui.config.edits import set_dotted_keys
 from gpux_tui.project.location import locate
 from gpux_tui.ui.app import Workbench
 
@@ -54,6 +55,14 @@ class Driver:
                 field.value = str(value)
         await self.press("enter")
 
+    async def choose_targets(self, key, targets):
+        """Open the list of targets with `key`, untick those it has, and type others."""
+        await self.press(key)
+        await self.until(lambda: len(self.app.screen_stack) > 1 and self.app.screen.query(Input))
+        self.app.screen._ticked.clear()
+        self.app.screen.query_one(Input).value = targets
+        await self.press("enter")
+
 
 @contextlib.asynccontextmanager
 async def workbench(project, pane="model", size=NARROW):
@@ -73,6 +82,6 @@ def quicken(folder):
     """Make a sample's benchmarks short."""
     config = folder / "gpux.yml"
     text = config.read_text(encoding="utf-8")
-    text += "" if "benchmark:" in text else "benchmark:\n"
-    config.write_text(text + "  runs: 12\n  warmup: 1\n", encoding="utf-8")
+    text = set_dotted_keys(text, {"benchmark.runs": 12, "benchmark.warmup": 1})
+    config.write_text(text, encoding="utf-8")
     return config

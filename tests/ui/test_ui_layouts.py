@@ -71,9 +71,9 @@ def made_up_result():
 @pytest.mark.parametrize("size", [NARROW, WIDE], ids=lambda size: f"{size[0]}x{size[1]}")
 async def test_layouts(digits, size, monkeypatch):
     monkeypatch.setattr(hardware, "read_hardware", lambda: HARDWARE)
+    monkeypatch.setattr(hardware, "core_loads", lambda _: [5, 50, 75, 100])
     async with workbench(digits, size=size) as ui:
         controller = ui.controller
-        controller.reloader.status = ("cpu ● ready", "success")
         controller.update_state(machine=Machine([], STATES))
         reload = Reload("threads 2 → 1", "cpu, loaded in 9 ms", time="12:00:00")
         controller.update_state(reloads=(reload,))

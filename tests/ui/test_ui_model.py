@@ -52,7 +52,7 @@ async def test_bodies_and_functions_open(awkward):
 async def test_a_profile_is_laid_over_the_graph_and_exported(digits, tmp_path):
     async with workbench(digits, size=WIDE) as ui:
         pane = ui.controller.model
-        await ui.fill("p", "cpu cpu:optimize=none")
+        await ui.choose_targets("p", "cpu cpu:optimize=none")
         await ui.sees("Hottest")
         fused, plain = pane.survey.profiles
         conv = next(node for node in pane.survey.model.graph.nodes if node.op_type == "Conv")

@@ -39,7 +39,7 @@ async def test_f5_races_and_the_result_is_kept(digits, tmp_path):
         pane = ui.controller.bench
         await ui.press("4", "w")
         await ui.sees("no result yet")
-        await ui.fill("t", "cpu:threads=1 cuda")
+        await ui.choose_targets("t", "cpu:threads=1 cuda")
         await ui.press("f5")
         await ui.idle()
         assert [row.status for row in pane.result.targets] == ["ok", "ok", "failed"]
@@ -62,7 +62,7 @@ async def test_f5_races_and_the_result_is_kept(digits, tmp_path):
             and "threads: 1" in config.read_text()
         )
 
-        await ui.fill("t", "")
+        await ui.choose_targets("t", "")
         await ui.fill("d", "batch=1,4")
         await ui.press("f5")
         await ui.sees("Items a second by batch")
@@ -79,7 +79,7 @@ async def test_the_saved_winner_is_what_run_and_serve_then_use(digits):
     winner = "cpu:variant=fixed,threads=1,streams=2"
     quicken(digits)
     async with workbench(digits, "bench") as ui:
-        await ui.fill("t", winner)
+        await ui.choose_targets("t", winner)
         await ui.fill("d", "batch=3")
         await ui.press("f5")
         await ui.idle()

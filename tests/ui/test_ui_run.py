@@ -24,7 +24,7 @@ async def test_targets_answer_side_by_side_and_the_history_keeps_each_input(riva
     async with workbench(".", "run") as ui:
         await ui.press(*"good", "enter")
         await ui.sees("POS  71.1% ███")
-        await ui.fill("ctrl+t", f"cpu {RIVAL} cuda")
+        await ui.choose_targets("ctrl+t", f"cpu {RIVAL} cuda")
         await ui.idle()
         ui.controller.run.input.value = "odd"
         await ui.press("enter")
@@ -48,7 +48,7 @@ async def test_a_second_text_makes_a_pair():
 @pytest.mark.parametrize("size", [NARROW, WIDE], ids=["narrow", "wide"])
 async def test_a_data_file_shows_the_metric_and_the_rows_that_differ(rivals, size):
     async with workbench(".", "run", size) as ui:
-        await ui.fill("ctrl+t", f"cpu {RIVAL}")
+        await ui.choose_targets("ctrl+t", f"cpu {RIVAL}")
         await ui.press(*"data.csv", "enter")
         await ui.sees("Label NEG: bad odd")
         assert all(

@@ -103,7 +103,7 @@ class HardwarePane(Pane):
     def _probe_thoroughly(self) -> None:
         """Once, and only when this pane is looked at, since it connects to other machines."""
         machine = self.state.machine
-        if machine and machine.is_quick and self.has_class("-shown") and not self._has_asked:
+        if machine and machine.is_quick and self.is_current and not self._has_asked:
             self._has_asked = True
             self.send(ProbeRequested(thorough=True))
 

@@ -34,6 +34,7 @@ class Pane(Vertical):
     def __init__(self, tasks: Tasks) -> None:
         super().__init__()
         self.tasks = tasks
+        self.is_current = False
         self._deferred: Callable[[Project], object] | None = None
 
     def enter(self) -> None:
