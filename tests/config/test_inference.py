@@ -73,7 +73,12 @@ def test_a_model_with_one_label_scores(written, activation):
         ),
         ({"pooling_mode_lasttoken": True}, "Dense", ("last", False), "The Dense step"),
         ({"pooling_mode": "max"}, "Normalize", ("max", True), ""),
-        ({"pooling_mode": ["cls", "mean"]}, "Normalize", ("mean", True), '"cls+mean" cannot'),
+        (
+            {"pooling_mode": ["cls", "mean"]},
+            "Normalize",
+            ("mean", True),
+            '"cls+mean" is not supported',
+        ),
     ],
 )
 def test_an_embedder_gets_its_pooling(pooling, step, expected, warning):
@@ -98,7 +103,7 @@ def test_a_table_model_needs_no_file():
         (None, "There are no image settings"),
         ("{", "cannot be read"),
         ({"size": "large"}, "has a value that cannot be used"),
-        ({"image_processor_type": "ViTImageProcessor", "do_pad": True}, "left out: do_pad"),
+        ({"image_processor_type": "ViTImageProcessor", "do_pad": True}, "ignored: do_pad"),
         ({"image_processor_type": "NewImageProcessor"}, '"new" is not known'),
     ],
 )

@@ -108,7 +108,7 @@ def test_without_labels_agreement_decides():
     rival = done.json["targets"][1]
     assert (done.json["metric"], done.json["reference"], rival["drop"]) == (None, None, None)
     assert (rival["agreement"], rival["passes"]) == (0.9, False)
-    assert "--column label=kind" in done.err and "too small to measure" in done.err
+    assert "--column label=kind" in done.err and "too small to be sure" in done.err
 
 
 def test_a_target_with_no_answer_for_a_row_fails():

@@ -111,7 +111,7 @@ def test_a_server_with_cases_refuses_a_model_that_gives_other_answers():
     done = subprocess.run(
         [*GPUX, "serve", "out", "--cases", "-p", "0"], capture_output=True, timeout=120
     )
-    assert done.returncode == 1 and b"have moved" in done.stderr
+    assert done.returncode == 1 and b"have changed" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -221,7 +221,7 @@ def test_nothing_is_overwritten_unasked(script, output):
     ("torch", "words"),
     [
         ("raise ImportError('libtorch is missing')", "Cannot load m.pt: libtorch is missing"),
-        ("import os; os.write(2, b'out of memory'); os._exit(9)", "answer: out of memory"),
+        ("import os; os.write(2, b'out of memory'); os._exit(9)", "result: out of memory"),
     ],
 )
 def test_a_failed_export_keeps_the_old_file(script, output, python_with_torch_as, torch, words):

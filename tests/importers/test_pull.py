@@ -146,7 +146,7 @@ def test_a_cache_that_cannot_be_written_is_named(hub, split_model, monkeypatch):
 )
 def test_a_full_disk_is_named(error, home, monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", Mock(side_effect=error))
-    with pytest.raises(GpuxError, match=r"download cache .* is full\. Free space"):
+    with pytest.raises(GpuxError, match=r"download cache .* is full\. Free some disk space"):
         importer.pull(Offer("acme/tiny", COMMIT, {"model.onnx": 1}), PullRequest(), Job())
     assert not list(home.glob("models/*"))
 

@@ -70,7 +70,7 @@ def test_spellings(typed, written):
         ("cpu:variant=fp16+int8", "one precision"),
         ("cpu:treads=1", 'Did you mean "threads"'),
         ("cpu:precision=bf16", "no bf16 precision"),
-        ("cpu:variant=fp16,precision=int8", "contradicts"),
+        ("cpu:variant=fp16,precision=int8", "conflicts with"),
         ("cpu:device=1", 'no device "1"'),
         ("cpu:cuda_graph=on", "no CUDA graphs"),
         ("coreml:io=device", "no device memory"),

@@ -202,5 +202,5 @@ def test_another_configs_build_is_described_where_gpux_scripts_look_and_says_it_
     scaler("b.onnx", 3)
     record(".", "a"), build()
     done = gpux("build", other_config("b.onnx"))
-    assert (done.status, "1 case of another project" in done.err) == (0, True)
+    assert (done.status, "1 case from another project" in done.err) == (0, True)
     assert json.loads(Path(".gpux/model_info.json").read_bytes())["path"].endswith("b.onnx")

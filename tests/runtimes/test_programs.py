@@ -135,8 +135,8 @@ def test_what_would_be_ignored_is_refused(target, words):
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["-o", "m.onnx", "--int8"], "--int8 is for writing a .pte"),
-        (["-o", "m.pte", "--opset", 17], "--opset is for writing an ONNX"),
+        (["-o", "m.onnx", "--int8"], "--int8 applies only when writing a .pte"),
+        (["-o", "m.pte", "--opset", 17], "--opset applies only when writing an ONNX"),
         (["-o", "m.pte", "--int8", "--backend", "coreml"], "XNNPACK's quantizer"),
     ],
 )

@@ -95,7 +95,7 @@ def test_a_new_tokenizer_is_swapped_in_and_a_bad_one_is_not():
         for change, line, a in (
             (lambda: write_tokenizer(file, 2), "Reloaded", 2),
             (lambda: file.write_text("{"), "keeps serving. Cannot load the tokenizer", 2),
-            (file.unlink, "tokenizer.json is gone", 2),
+            (file.unlink, "tokenizer.json no longer exists", 2),
             (lambda: write_tokenizer(file, 3), "Reloaded", 3),
         ):
             change()
