@@ -11,7 +11,6 @@ from rich.text import Text
 from textual import events
 from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding
-from textual.containers import Horizontal
 from textual.screen import Screen
 
 from gpux_tui.ui.bars import PANES, activity_line, hint_line, key_line, safe, tab_line, tone
@@ -19,6 +18,7 @@ from gpux_tui.ui.keyboard import Keyboard
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import Told
 from gpux_tui.ui.tasks import Tasks
+from gpux_widgets.frames import Backdrop, Horizontal
 from gpux_widgets.lines import Line
 
 if TYPE_CHECKING:
@@ -73,6 +73,9 @@ class Workbench(App[None]):
         self._message = Text()
         self.keyboard = Keyboard(self, super().on_event)
 
+    def get_default_screen(self) -> Screen[None]:
+        return Backdrop(id="_default")
+
     def compose(self) -> ComposeResult:
         yield from (self.status, self._tabs, self._body, self.activity, self.keys)
 
@@ -82,7 +85,7 @@ class Workbench(App[None]):
         self._tabs.show(lambda _: tab_line(self, self.pane_name))
         self.keys.show(self._key_line)
         self.tell("Opening…")
-        self.screen.bindings_updated_signal.subscribe(self, lambda _: self.keys.refresh())
+        self.screen.bindings_updated_signal.subscribe(self, lambda _: self.keys.update())
 
     async def on_event(self, event: events.Event) -> None:
         if isinstance(event, events.Key | events.Paste) and not event.is_forwarded:
@@ -123,6 +126,10 @@ class Workbench(App[None]):
         if self.controller:
             self.controller.show_whole(self._message.plain.strip())
 
+    def on_editor_changed(self) -> None:
+        if self.size.width < _ALL_KEYS_FROM:  # Save may have to come into the footer
+            self.keys.update()
+
     def on_told(self, message: Told) -> None:
         self.tell(message.text, message.level)
 
@@ -134,7 +141,7 @@ class Workbench(App[None]):
     def _on_tasks_changed(self) -> None:
         self._ticker.resume() if self.tasks.shown else self._ticker.pause()
         self._show_activity()
-        self.keys.refresh()
+        self.keys.update()
 
     def _show_activity(self) -> None:
         tasks = list(self.tasks.shown.values())
@@ -201,7 +208,7 @@ class Workbench(App[None]):
             self.tell("")
         self.pane_name = name
         self._arrange(self.size.width)
-        self._tabs.refresh()
+        self._tabs.update()
         if self.controller:
             self.controller.panes[name].enter()
 

@@ -11,7 +11,6 @@ from typing import Any
 
 from rich.text import Text
 from textual.app import ComposeResult, SystemCommand
-from textual.containers import Horizontal
 
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
@@ -37,6 +36,7 @@ from gpux_tui.ui.pulling import ask_and_pull
 from gpux_tui.ui.reloader import Reloader
 from gpux_tui.ui.state import Opening, State
 from gpux_tui.ui.tasks import Tasks
+from gpux_widgets.frames import Horizontal
 from gpux_widgets.lines import Line, TextView
 from gpux_widgets.table import LongTable
 
@@ -72,7 +72,7 @@ class Controller(Horizontal):
         self.state = state
         for pane in self.panes.values():
             pane.take(state, before)
-        self._status.refresh()
+        self._status.update()
         if before and bool(before.project) != bool(state.project):
             self.screen.query_one("#activity").refresh()  # which has the next step
 
@@ -136,10 +136,10 @@ class Controller(Horizontal):
         self.config.attempt(partial(self.config.rewrite, message.write), message.target)
 
     def on_told(self) -> None:
-        self._status.refresh()
+        self._status.update()
 
     def on_editor_changed(self) -> None:
-        self._status.refresh()
+        self._status.update()
 
     def on_measuring_toggled(self) -> None:
         measures = self.reloader.measures = not self.reloader.measures

@@ -31,7 +31,7 @@ async def test_a_typo_is_marked_fixed_undone_and_saved(digits):
         row = go_to(editor, BACKEND)
         await ui.press("enter", *"treads: 1")
         await ui.sees('Did you mean "threads"?')
-        assert f"▲ {row + 2}:5" in ui.screen()
+        assert f"! {row + 2}:5" in ui.screen()
         assert [(m.start, m.end) for m in editor.marks[row + 1]] == [(4, 10)]
         await ui.press("ctrl+f")
         assert "    threads: 1" in editor.text
@@ -94,7 +94,7 @@ async def test_a_model_that_is_cut_short_and_then_replaced(digits, awkward):
     model = digits / "bare.onnx"
     model.write_bytes(awkward["truncated_file"].read_bytes())
     async with workbench(model) as ui:
-        await ui.sees("cut short")
+        await ui.sees("truncated")
         model.write_bytes(awkward["float16_io"].read_bytes())
         await ui.sees("float16 [batch, 32]")
         await ui.idle()

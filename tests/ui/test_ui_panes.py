@@ -188,7 +188,7 @@ async def test_run_classifies_a_picture_and_runs_again_on_reload(digits):
 async def test_the_serve_pane_exports(digits):
     async with workbench(digits, "serve") as ui:
         await ui.fill("e", "digits", None)
-        await ui.until(lambda: "an export replaces nothing" in ui.controller.serve.view.text)
+        await ui.until(lambda: "an export never overwrites files" in ui.controller.serve.view.text)
         await ui.fill("e", "out", "triton")
         await ui.sees("tritonserver --model-repository")
     assert Path("out/digits/config.pbtxt").is_file()
@@ -324,7 +324,7 @@ REFUSALS = {
     "ir_too_new": "IR version 99",
     "missing_external_data": "missing_external_data.onnx_data",
     "lfs_pointer": "Git LFS pointer",
-    "truncated_file": "cut short",
+    "truncated_file": "truncated",
     "empty_file": "is empty",
 }
 

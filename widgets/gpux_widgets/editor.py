@@ -76,11 +76,12 @@ class MarkedEditor(TextArea):
         self.theme = "css" if self.app.current_theme.dark else "github_light"
 
     def set_marks(self, marks: Sequence[Mark]) -> None:
-        self.marks = {}
+        before, self.marks = self.marks, {}
         for mark in sorted(marks, key=lambda mark: list(SIGNS).index(mark.severity)):
             self.marks.setdefault(mark.row, []).append(mark)
-        self.notify_style_update()  # empties the cache of drawn lines
-        self.refresh()
+        if self.marks != before:
+            self.notify_style_update()  # empties the cache of drawn lines
+            self.refresh()
 
     def change_to(self, text: str) -> None:
         """Make the text this, as one step that undo takes back. The cursor keeps its place."""
@@ -98,11 +99,12 @@ class MarkedEditor(TextArea):
         self.history.checkpoint()
 
     def action_complete(self) -> None:
-        self._offered_at, self._chosen = self.cursor_location, 0
+        self._offered_at, self._chosen, before = self.cursor_location, 0, self.choices
         self._typed, self.choices = (
             self._completer(*self.cursor_location) if self._completer else (0, ())
         )
-        self.refresh()
+        if self.choices or before:
+            self.refresh()
 
     def _close_choices(self) -> None:
         if self.choices:

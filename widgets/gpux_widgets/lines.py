@@ -24,6 +24,7 @@ class Line(Widget):
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
         self._make: Callable[[int], Text] = lambda _: Text()
+        self._drawn = Text()
 
     @property
     def text(self) -> Text:
@@ -31,10 +32,16 @@ class Line(Widget):
 
     def show(self, content: Text | Callable[[int], Text]) -> None:
         self._make = content if callable(content) else lambda _: content
-        self.refresh()
+        self.update()
+
+    def update(self) -> None:
+        """Draw it again, but only if its text has changed, since each frame has a price."""
+        if self.text != self._drawn:
+            self.refresh()
 
     def render_line(self, y: int) -> Strip:
-        return to_strip(self, self.text, self.size.width)
+        self._drawn = self.text
+        return to_strip(self, self._drawn, self.size.width)
 
     async def on_click(self, event: events.Click) -> None:
         if key := event.style.meta.get("key"):
@@ -82,7 +89,7 @@ class TextView(ScrollView, can_focus=True):
     def _wrap(self) -> None:
         if (width := self.scrollable_content_region.width) <= 0:
             return
-        self._lines = []
+        before, self._lines = self._lines, []
         for paragraph in self._make(width):
             text = Text(paragraph) if isinstance(paragraph, str) else paragraph
             fits = text.no_wrap or (text.cell_len <= width and "\n" not in text.plain)
@@ -91,7 +98,8 @@ class TextView(ScrollView, can_focus=True):
             )
         # All that fits has one virtual size, so that most changes need no layout.
         self.virtual_size = Size(width, max(len(self._lines), self.size.height))
-        self.refresh()
+        if self._lines != before:
+            self.refresh()
 
     def render_line(self, y: int) -> Strip:
         index = y + self.scroll_offset.y

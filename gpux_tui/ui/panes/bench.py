@@ -7,7 +7,6 @@ from pathlib import Path
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.containers import Horizontal, Vertical
 
 from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
@@ -33,6 +32,7 @@ from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import NodeChosen, WinnerChosen
 from gpux_tui.ui.panes.results import ResultView
 from gpux_tui.ui.tasks import MEASURE, Tasks
+from gpux_widgets.frames import Horizontal, Vertical
 from gpux_widgets.lines import Line
 
 _MOST_PAST = 40

@@ -3,13 +3,13 @@
 import contextlib
 import difflib
 import textwrap
+import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
 from rich.text import Text
 from textual import events
 from textual.app import ComposeResult
-from textual.containers import Container, Vertical
 
 from gpux_tui.base.errors import GpuxError, MissingFile
 from gpux_tui.base.text import plural, printable
@@ -27,10 +27,12 @@ from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.state import State
 from gpux_tui.ui.tasks import Tasks
 from gpux_widgets.editor import SIGNS, Mark, MarkedEditor
+from gpux_widgets.frames import Vertical
 from gpux_widgets.lines import Line, TextView
 from gpux_widgets.table import Column, LongTable
 
 _PAUSE_SECONDS = 0.03
+_TYPING_SECONDS = 0.15  # the pause within a run of keys, so that half a word is not checked
 _MOST_LISTED = 200
 _ROWS_AT_TOP = 12
 _LEVELS = {"error": "error", "warning": "warning", "info": "primary"}
@@ -88,11 +90,12 @@ class ConfigPane(Pane):
         self._base: str | None = None  # the file's text that the edits began from
         self._on_disk: str | None = None
         self._is_gone = False
+        self._last_edit = 0.0
 
     def compose(self) -> ComposeResult:
         with Vertical(id="writing"):
             yield from (self.conflict_line, self.editor, self.help_view)
-        with Container(id="reports"):
+        with Vertical(id="reports"):
             yield from (self.problems, self.log_view)
 
     def on_mount(self) -> None:
@@ -182,7 +185,9 @@ class ConfigPane(Pane):
 
     def on_text_area_changed(self) -> None:
         self._pause.stop()
-        self._pause = self.set_timer(_PAUSE_SECONDS, self._check)
+        now, before = time.monotonic(), self._last_edit
+        pause = _TYPING_SECONDS if now - before < 2 * _TYPING_SECONDS else _PAUSE_SECONDS
+        self._pause, self._last_edit = self.set_timer(pause, self._check), now
         self.send(EditorChanged())
 
     def _checker(self) -> Callable[[], Checked]:
@@ -201,8 +206,8 @@ class ConfigPane(Pane):
             self.work("check", lambda _: check(), self._show_checked)
 
     def _show_checked(self, checked: Checked) -> None:
-        self.checked = checked
-        found = checked.diagnostics
+        found, is_first = checked.diagnostics, self.checked is None
+        has_changed, self.checked = is_first or found != self._diagnostics, checked
         self.editor.set_marks(
             [
                 Mark(p.line - 1, p.column - 1, p.column - 1 + p.end - p.start, p.severity)
@@ -210,7 +215,8 @@ class ConfigPane(Pane):
             ]
         )
 
-        self._list_problems()
+        if has_changed:
+            self._list_problems()
         self._show_help()
         self.send(EditorChanged())
 

@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from rich.text import Text
 from textual import events
-from textual.containers import Vertical
 from textual.message import Message
 from textual.screen import ModalScreen
 from textual.widget import Widget
@@ -20,6 +19,7 @@ from gpux_tui.ui.messages import Told
 from gpux_tui.ui.state import State
 from gpux_tui.ui.target_picker import TargetPicker, usable_providers
 from gpux_tui.ui.tasks import MEASURE, RELOAD, Tasks
+from gpux_widgets.frames import Vertical
 
 T = TypeVar("T")
 _TALL_FROM = 30  # rows

@@ -5,7 +5,6 @@ from functools import partial
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.containers import Horizontal
 from textual.widgets import Input
 
 from gpux_tui.base.errors import explain
@@ -31,6 +30,7 @@ from gpux_tui.ui.panes.trying.chat import Said, Turn, converse
 from gpux_tui.ui.panes.trying.transcript import Transcript
 from gpux_tui.ui.panes.trying.views import attempt_lines, evaluation_lines
 from gpux_tui.ui.tasks import MEASURE, Tasks
+from gpux_widgets.frames import Horizontal
 from gpux_widgets.lines import Line, TextView
 from gpux_widgets.table import Cells, Column, LongTable
 

@@ -6,7 +6,6 @@ from functools import partial
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.containers import Grid, Horizontal, Vertical
 
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
@@ -28,6 +27,7 @@ from gpux_tui.ui.panes import serve_forms
 from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.panes.serve_charts import Reading, live_charts
 from gpux_tui.ui.tasks import MEASURE, Task, Tasks
+from gpux_widgets.frames import Grid, Horizontal, Vertical
 from gpux_widgets.lines import TextView
 from gpux_widgets.plot import Plot
 from gpux_widgets.table import Column, LongTable

@@ -4,7 +4,6 @@ from functools import partial
 
 from rich.text import Text
 from textual.app import ComposeResult
-from textual.containers import Horizontal
 
 from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
@@ -23,6 +22,7 @@ from gpux_tui.ui.messages import LayersRequested, WinnerChosen
 from gpux_tui.ui.panes import tune_forms
 from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.tasks import MEASURE, Tasks
+from gpux_widgets.frames import Horizontal
 from gpux_widgets.lines import Line, TextView
 from gpux_widgets.plot import Plot
 from gpux_widgets.table import Column, LongTable
