@@ -1,4 +1,4 @@
-"""The workbench's frame. It draws first; the panes and the heavy libraries load right after."""
+"""The workbench's frame. It draws first, then the first panes, and then the core is imported."""
 
 from __future__ import annotations
 
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 _PIN_FROM_COLUMNS = 140
 _ALL_KEYS_FROM = 120  # columns
+# Between them, they import all that the panes call.
+_CORE = [f"gpux_tui.ui.{name}" for name in ("actions", "reloader", "panes.explorer.details")]
 _TICK_SECONDS = 0.25
 
 
@@ -93,14 +95,26 @@ class Workbench(App[None]):
         else:
             await super().on_event(event)
 
-    async def on_ready(self) -> None:
-        module = await asyncio.to_thread(import_module, "gpux_tui.ui.controller")
-        controller = module.Controller(self.tasks, self.status)
+    def on_ready(self) -> None:
+        self.run_worker(self._start())
+
+    async def _start(self) -> None:
+        """The editor and the Model pane appear first. Keys wait until all the panes are there."""
+        from gpux_tui.ui.controller import Controller
+
+        controller = Controller(self.tasks, self.status)
+        controller.config.preview(self._first_location)
+        self._arrange(controller, self.size.width)
         await self._body.mount(controller)
+        drawn = asyncio.Event()
+        self.call_after_refresh(drawn.set)
+        await drawn.wait()
+        await asyncio.to_thread(list, map(import_module, _CORE))
+        await controller.mount_others()
         self.controller = controller
         controller.start(self._first_location)
         self.action_pane(self.pane_name)
-        self.run_worker(self.keyboard.run())
+        await self.keyboard.run()
 
     def on_unmount(self) -> None:
         self.tasks.close()
@@ -108,7 +122,7 @@ class Workbench(App[None]):
             self.controller.reloader.close()
 
     def on_resize(self, event: events.Resize) -> None:
-        self._arrange(event.size.width)
+        self._arrange(self.controller, event.size.width)
 
     def tell(self, text: str, level: str = "") -> None:
         """Put a message on the activity line. A warning or an error is shown whole, too."""
@@ -178,12 +192,13 @@ class Workbench(App[None]):
             general = [b for b in general if b.key in ("escape", own, "f1", "ctrl+q")]
         return key_line(self, local, general, width)
 
-    def _arrange(self, width: int) -> None:
-        for name, pane in self.controller.panes.items() if self.controller else ():
+    def _arrange(self, controller: Controller | None, width: int) -> None:
+        for name, pane in controller.panes.items() if controller else ():
             is_pinned = (
                 name == "config" != self.pane_name and self.pinned and width >= _PIN_FROM_COLUMNS
             )
-            pane.set_class(is_pinned, "-pinned")
+            if controller and pane is controller.config:
+                controller.config.pin(is_pinned)
             # Not by a class, which would have every style in the pane worked out again.
             pane.is_current = name == self.pane_name
             pane.display = pane.is_current or is_pinned
@@ -207,7 +222,7 @@ class Workbench(App[None]):
         if name != self.pane_name:
             self.tell("")
         self.pane_name = name
-        self._arrange(self.size.width)
+        self._arrange(self.controller, self.size.width)
         self._tabs.update()
         if self.controller:
             self.controller.panes[name].enter()

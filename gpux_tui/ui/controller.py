@@ -1,5 +1,7 @@
 """Holds the state, sends it down to the panes, and acts on the messages that they send up."""
 
+from __future__ import annotations
+
 import itertools
 import os
 import textwrap
@@ -7,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.text import Text
 from textual.app import ComposeResult, SystemCommand
@@ -16,29 +18,24 @@ from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
 from gpux_tui.project.location import Location, known_projects, locate, sample_names
-from gpux_tui.project.project import Project
-from gpux_tui.project.watcher import Snapshot, Watcher
-from gpux_tui.providers.machine import probe_machine
-from gpux_tui.ui.actions import ANYWHERE, MOVING, Action, all_actions
 from gpux_tui.ui.advice import in_keys
 from gpux_tui.ui.bars import PANES, safe, tone
 from gpux_tui.ui.dialogs import Notice, PathPicker
 from gpux_tui.ui.messages import LayersRequested, NodeChosen, ProbeRequested, Told, WinnerChosen
-from gpux_tui.ui.panes.bench import BenchPane
 from gpux_tui.ui.panes.config import ConfigPane
-from gpux_tui.ui.panes.hardware import HardwarePane
 from gpux_tui.ui.panes.model import ModelPane
 from gpux_tui.ui.panes.pane import Pane
-from gpux_tui.ui.panes.run import RunPane
-from gpux_tui.ui.panes.serve import ServePane
-from gpux_tui.ui.panes.tune import TunePane
-from gpux_tui.ui.pulling import ask_and_pull
-from gpux_tui.ui.reloader import Reloader
 from gpux_tui.ui.state import Opening, State
 from gpux_tui.ui.tasks import Tasks
 from gpux_widgets.frames import Horizontal
 from gpux_widgets.lines import Line, TextView
 from gpux_widgets.table import LongTable
+
+if TYPE_CHECKING:  # this is on screen before the core is imported
+    from gpux_tui.project.project import Project
+    from gpux_tui.project.watcher import Snapshot
+    from gpux_tui.ui.actions import Action
+    from gpux_tui.ui.reloader import Reloader
 
 _OF_ANY_PROJECT = {"probe", "hardware", "environment", "pull", "server"}  # groups of tasks
 
@@ -47,18 +44,30 @@ class Controller(Horizontal):
     def __init__(self, tasks: Tasks, status: Line) -> None:
         super().__init__()
         self._tasks, self._status = tasks, status
-        self.config, self.hardware = ConfigPane(tasks), HardwarePane(tasks)
-        self.model, self.bench = ModelPane(tasks), BenchPane(tasks)
-        self.run, self.serve, self.tune = RunPane(tasks), ServePane(tasks), TunePane(tasks)
+        self.config, self.model = ConfigPane(tasks), ModelPane(tasks)
         # The editor comes first, so that it is pinned on the left.
-        self.panes: dict[str, Pane] = {
-            name: getattr(self, name) for name in dict.fromkeys(("config", *PANES))
-        }
-        self.reloader = self._new_reloader()
+        self.panes: dict[str, Pane] = {"config": self.config, "model": self.model}
+        self.reloader: Reloader
         self.state: State
 
     def compose(self) -> ComposeResult:
         yield from self.panes.values()
+
+    async def mount_others(self) -> None:
+        """These need the whole core, which should have been imported on another thread by now."""
+        from gpux_tui.ui.panes.bench import BenchPane
+        from gpux_tui.ui.panes.hardware import HardwarePane
+        from gpux_tui.ui.panes.run import RunPane
+        from gpux_tui.ui.panes.serve import ServePane
+        from gpux_tui.ui.panes.tune import TunePane
+
+        tasks = self._tasks
+        self.hardware, self.bench = HardwarePane(tasks), BenchPane(tasks)
+        self.run, self.serve, self.tune = RunPane(tasks), ServePane(tasks), TunePane(tasks)
+        others = {name: getattr(self, name) for name in PANES if name not in self.panes}
+        self.panes |= others
+        self.reloader = self._new_reloader()
+        await self.mount_all(others.values())
 
     def start(self, location: Location) -> None:
         self._open(location, None)
@@ -80,11 +89,15 @@ class Controller(Horizontal):
         self._publish(replace(self.state, **changes), self.state)
 
     def _new_reloader(self) -> Reloader:
+        from gpux_tui.ui.reloader import Reloader
+
         return Reloader(
             self._tasks, lambda: self.update_state(reloads=self.reloader.log), self.config.fail
         )
 
     def _open(self, location: Location, before: State | None) -> None:
+        from gpux_tui.project.watcher import Watcher
+
         self._tasks.cancel(*(self._tasks.running.keys() - _OF_ANY_PROJECT))
         self.app.clear_notifications()
         self._tell("")
@@ -118,6 +131,8 @@ class Controller(Horizontal):
         self.reloader.note(before.project, self.state, snapshot.changed)
 
     def on_probe_requested(self, message: ProbeRequested) -> None:
+        from gpux_tui.providers.machine import probe_machine
+
         self._tasks.start(
             "probe",
             partial(probe_machine, refresh=message.refresh, thorough=message.thorough),
@@ -212,6 +227,8 @@ class Controller(Horizontal):
         self.app.push_screen(Notice("In full", lines[:-1] or ["Nothing is cut."]))
 
     def commands(self) -> Iterator[SystemCommand]:
+        from gpux_tui.ui.actions import ANYWHERE, all_actions
+
         async def perform(action: Action) -> None:
             if action.place != ANYWHERE:
                 await self.app.run_action(f"pane({action.place!r})")
@@ -226,6 +243,8 @@ class Controller(Horizontal):
                 )
 
     def action_help(self) -> None:
+        from gpux_tui.ui.actions import MOVING, all_actions
+
         lines: list[Text | str] = []
         shown = next(name for name, pane in self.panes.items() if pane is self.shown)
         here_first = sorted(all_actions(type(self.app)), key=lambda action: action.place != shown)
@@ -255,6 +274,8 @@ class Controller(Horizontal):
                 self.config.after_saving(lambda: self._open(location, self.state))
 
     def action_pull(self) -> None:
+        from gpux_tui.ui.pulling import ask_and_pull
+
         def pulled(folder: Path) -> None:
             self._open_named(str(folder))
             self.app.call_later(self.app.run_action, "pane('run')")

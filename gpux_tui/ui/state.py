@@ -1,17 +1,22 @@
 """What the controller tells every pane."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.model.reading import Model
 from gpux_tui.project.location import Location
-from gpux_tui.project.project import Project
-from gpux_tui.project.watcher import Snapshot
-from gpux_tui.providers.machine import Machine
-from gpux_tui.running.runner import Runner
+
+if TYPE_CHECKING:  # this is on screen before the core is imported
+    from gpux_tui.model.reading import Model
+    from gpux_tui.project.project import Project
+    from gpux_tui.project.watcher import Snapshot
+    from gpux_tui.providers.machine import Machine
+    from gpux_tui.running.runner import Runner
 
 
 @dataclass(frozen=True)

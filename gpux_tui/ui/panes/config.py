@@ -1,11 +1,14 @@
 """The editor for gpux.yml, with its problems and the reload log."""
 
+from __future__ import annotations
+
 import contextlib
 import difflib
 import textwrap
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 from rich.text import Text
 from textual import events
@@ -13,12 +16,9 @@ from textual.app import ComposeResult
 
 from gpux_tui.base.errors import GpuxError, MissingFile
 from gpux_tui.base.text import plural, printable
-from gpux_tui.config.checks import Checked, check_config
-from gpux_tui.config.completion import completions_at, help_at
 from gpux_tui.config.diagnostics import Diagnostic
 from gpux_tui.config.storage import read_text, save_text
-from gpux_tui.config.templates import apply_fix, fill_ports
-from gpux_tui.project.watcher import Snapshot
+from gpux_tui.project.location import Location
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.dialogs import Notice
 from gpux_tui.ui.keys import keys
@@ -30,6 +30,10 @@ from gpux_widgets.editor import SIGNS, Mark, MarkedEditor
 from gpux_widgets.frames import Vertical
 from gpux_widgets.lines import Line, TextView
 from gpux_widgets.table import Column, LongTable
+
+if TYPE_CHECKING:  # this is on screen before the core is imported
+    from gpux_tui.config.checks import Checked
+    from gpux_tui.project.watcher import Snapshot
 
 _PAUSE_SECONDS = 0.03
 _TYPING_SECONDS = 0.15  # the pause within a run of keys, so that half a word is not checked
@@ -54,11 +58,15 @@ class ConfigPane(Pane):
     ConfigPane.-reloaded, ConfigPane.-pinned, ConfigPane.-wide { #log { display: block; } }
     ConfigPane.-conflict #conflict { display: block; }
     ConfigPane.-pinned, ConfigPane.-wide { LongTable { max-height: 50%; } #log { height: 1fr; } }
-    ConfigPane.-pinned { #help { height: 3; } #reports { height: 36%; } }
     ConfigPane.-wide {
         layout: horizontal;
         #writing { width: 3fr; }
         #reports { width: 2fr; height: 1fr; }
+    }
+    ConfigPane.-pinned.-wide {
+        layout: vertical;
+        #help { height: 3; }
+        #reports { height: 30%; }
     }
     """
     BINDINGS = keys(
@@ -130,13 +138,22 @@ class ConfigPane(Pane):
         if before is None or state.reloads is not before.reloads:
             self._show_log()
 
+    def _show_opening(self, location: Location) -> None:
+        self.editor.border_title = safe(location.config_path.name)
+        self.problems.show_message("Reading…")
+
+    def preview(self, location: Location) -> None:
+        """The file as it is, before anything that could check it has been imported."""
+        self._show_opening(location)
+        with contextlib.suppress(GpuxError, OSError):
+            self.editor.load_text(read_text(location.config_path))
+
     def reset(self) -> None:
         self._base = self._on_disk = self.checked = None
         self.editor.load_text("")
         self.editor.read_only = True
         location = self.state.opening.location
-        self.editor.border_title = safe(location.config_path.name)
-        self.problems.show_message("Reading…")
+        self._show_opening(location)
         self.problems.border_subtitle, self._listed, self._is_gone = "", [], False
         self.editor.set_marks([])
         self.help_view.show([])
@@ -184,6 +201,8 @@ class ConfigPane(Pane):
         self.send(EditorChanged())
 
     def on_text_area_changed(self) -> None:
+        if self._base is None:  # it was only loaded
+            return
         self._pause.stop()
         now, before = time.monotonic(), self._last_edit
         pause = _TYPING_SECONDS if now - before < 2 * _TYPING_SECONDS else _PAUSE_SECONDS
@@ -191,6 +210,8 @@ class ConfigPane(Pane):
         self.send(EditorChanged())
 
     def _checker(self) -> Callable[[], Checked]:
+        from gpux_tui.config.checks import check_config
+
         opening = self.state.opening
         return partial(
             check_config,
@@ -237,8 +258,18 @@ class ConfigPane(Pane):
         self.problems.styles.height = 2 + max(len(rows), 1)
         self.problems.show_rows(_COLUMNS, rows)
 
+    def pin(self, pinned: bool) -> None:
+        """Only the boxes whose size changes get new styles, since the editor's are many."""
+        if pinned != self.has_class("-pinned"):
+            self.set_class(pinned, "-pinned", update=False)
+            self.app.stylesheet.update_nodes([self, *self.query("#reports, #help")])
+
+    def is_wide(self, width: int) -> bool:
+        """By the screen, so that pinning it changes one class and not two."""
+        return super().is_wide(self.app.size.width)
+
     def on_resize(self, event: events.Resize) -> None:
-        if self.checked:
+        if self._diagnostics:
             self.call_after_refresh(self._list_problems)
 
     @property
@@ -247,6 +278,8 @@ class ConfigPane(Pane):
 
     def _show_help(self) -> None:
         """The quick fix for the cursor's line, else the meaning of its key."""
+        from gpux_tui.config.completion import help_at
+
         row = self.editor.cursor_location[0]
         fixes = [
             safe(f"ctrl+f: {p.fix.title}", "bold")
@@ -256,7 +289,8 @@ class ConfigPane(Pane):
         self.help_view.show(fixes[:1] or [safe(help_at(self.editor.document.lines, row), "dim")])
 
     def on_text_area_selection_changed(self) -> None:
-        self._show_help()
+        if self._base is not None:
+            self._show_help()
 
     def on_long_table_selected(self, event: LongTable.Selected) -> None:
         self._go_to(self._listed[event.index])
@@ -278,6 +312,8 @@ class ConfigPane(Pane):
         self.set_class(len(self.state.reloads) > 1, "-reloaded")
 
     def _complete(self, row: int, column: int) -> tuple[int, Sequence[tuple[str, str]]]:
+        from gpux_tui.config.completion import completions_at
+
         typed, saved = self.checked, self.state.project
         model = (typed.model if typed else None) or (saved.model if saved else None)
         found = completions_at(self.editor.document.lines, row, column, model, self.state.machine)
@@ -290,6 +326,8 @@ class ConfigPane(Pane):
             self._go_to(problem)
 
     def action_fix(self) -> None:
+        from gpux_tui.config.templates import apply_fix
+
         checked = self._checker()()  # afresh, since a fix goes by offsets in the text
         line = self.editor.cursor_location[0] + 1
         if self.problems.has_focus and self._diagnostics:
@@ -301,6 +339,8 @@ class ConfigPane(Pane):
             self.tell("No problem has a quick fix.")
 
     def action_fill(self) -> None:
+        from gpux_tui.config.templates import fill_ports
+
         self.attempt(lambda checked: self.editor.change_to(fill_ports(checked)), self._checker()())
 
     def action_toggle_measuring(self) -> None:

@@ -1,38 +1,29 @@
 """The Model pane: which graph is browsed, and what is measured on it or saved from it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims, format_ms
-from gpux_tui.model.describing import weight_statistics
-from gpux_tui.model.dimensions import (
-    Dims,
-    canonical_dims,
-    free_dims,
-    parse_single_dims,
-    resolve_dims,
-)
-from gpux_tui.model.reading import Model
-from gpux_tui.profile.profiler import Profile, profile
-from gpux_tui.profile.report import describe_profile
-from gpux_tui.profile.sensitivity import Sensitivity, measure_sensitivity
-from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import Target
-from gpux_tui.running.inputs import working_inputs
-from gpux_tui.running.placement import cpu_ops_text
-from gpux_tui.running.resolve import typed_target
 from gpux_tui.ui.advice import setting
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.dialogs import Choice, Field, Form, Notice
 from gpux_tui.ui.keys import keys
-from gpux_tui.ui.panes.explorer import saving
 from gpux_tui.ui.panes.explorer.browser import GraphBrowser
-from gpux_tui.ui.panes.explorer.details import weight_details
-from gpux_tui.ui.panes.explorer.survey import Survey
 from gpux_tui.ui.tasks import Tasks
-from gpux_widgets.charts import BINS
+
+if TYPE_CHECKING:  # this is on screen before the core is imported
+    from gpux_tui.model.dimensions import Dims
+    from gpux_tui.model.reading import Model
+    from gpux_tui.profile.profiler import Profile
+    from gpux_tui.profile.sensitivity import Sensitivity
+    from gpux_tui.project.project import Project
+    from gpux_tui.providers.targets import Target
+    from gpux_tui.ui.panes.explorer.survey import Survey
 
 
 class ModelPane(GraphBrowser):
@@ -111,6 +102,9 @@ class ModelPane(GraphBrowser):
 
     def browse(self, model: Model | None) -> None:
         """Show a model, unless it is the one on show at the same sizes."""
+        from gpux_tui.model.dimensions import resolve_dims
+        from gpux_tui.ui.panes.explorer.survey import Survey
+
         if model is None:
             then = "It is read again when it changes. Or press ctrl+o to open another."
             self._blank(f"{self.advice(str(self.state.problem))} {then}")
@@ -142,6 +136,8 @@ class ModelPane(GraphBrowser):
             self.go_to_label(label)
 
     def action_dims(self) -> None:
+        from gpux_tui.model.dimensions import canonical_dims, free_dims, parse_single_dims
+
         def choose(model: Model, values: list[str]) -> None:
             typed = canonical_dims(model.inputs, parse_single_dims(values[0].split()))
             self._given = {  # a guessed size that was left as it stood is still a guess
@@ -159,6 +155,10 @@ class ModelPane(GraphBrowser):
             )
 
     def action_weights(self) -> None:
+        from gpux_tui.model.describing import weight_statistics
+        from gpux_tui.ui.panes.explorer.details import weight_details
+        from gpux_widgets.charts import BINS
+
         node = self.node
         if not (node and any(value and value.tensor for value in (*node.inputs, *node.outputs))):
             self.tell("Select a node that has weights.")
@@ -179,6 +179,11 @@ class ModelPane(GraphBrowser):
         self.when_open(self._profile)
 
     def _profile(self, project: Project) -> None:
+        from gpux_tui.profile.profiler import profile
+        from gpux_tui.profile.report import describe_profile
+        from gpux_tui.running.inputs import working_inputs
+        from gpux_tui.running.resolve import typed_target
+
         survey, given = self._original or self.survey, self._given
         if survey is None:
             return
@@ -229,6 +234,9 @@ class ModelPane(GraphBrowser):
         )
 
     def rank(self, named: str, adapt: Callable[[Project, Job], Project], project: Project) -> None:
+        from gpux_tui.profile.sensitivity import measure_sensitivity
+        from gpux_tui.running.resolve import typed_target
+
         survey, given = self._original or self.survey, self._given
         if survey is None:
             return
@@ -246,6 +254,8 @@ class ModelPane(GraphBrowser):
         )
 
     def action_cpu_nodes(self) -> None:
+        from gpux_tui.running.placement import cpu_ops_text
+
         if not (self.survey and self.survey.profiles):
             self.tell("Press p to profile the model first.")
             return
@@ -258,6 +268,8 @@ class ModelPane(GraphBrowser):
         self.tell("; ".join(cpu_ops_text(placed.op for placed in found.cpu_nodes)))
 
     def action_optimized(self) -> None:
+        from gpux_tui.ui.panes.explorer import saving
+
         if self._original:
             self._adopt(self._original)
         elif survey := self.survey:
@@ -271,6 +283,8 @@ class ModelPane(GraphBrowser):
             )
 
     def action_export(self) -> None:
+        from gpux_tui.ui.panes.explorer import saving
+
         def write(survey: Survey, kind: int, values: list[str]) -> None:
             self.work(
                 "export",

@@ -1,7 +1,9 @@
 """What every pane has: the state from above, background work and a way to fail."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from rich.text import Text
 from textual import events
@@ -11,15 +13,15 @@ from textual.widget import Widget
 
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
-from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import parse_target
 from gpux_tui.ui.advice import in_keys
 from gpux_tui.ui.bars import safe, tone
 from gpux_tui.ui.messages import Told
 from gpux_tui.ui.state import State
-from gpux_tui.ui.target_picker import TargetPicker, usable_providers
 from gpux_tui.ui.tasks import MEASURE, RELOAD, Tasks
 from gpux_widgets.frames import Vertical
+
+if TYPE_CHECKING:  # this is on screen before the core is imported
+    from gpux_tui.project.project import Project
 
 T = TypeVar("T")
 _TALL_FROM = 30  # rows
@@ -40,8 +42,11 @@ class Pane(Vertical):
     def enter(self) -> None:
         self.screen.set_focus(self.first, scroll_visible=False)
 
+    def is_wide(self, width: int) -> bool:
+        return width >= self.WIDE_FROM
+
     def on_resize(self, event: events.Resize) -> None:
-        self.set_class(event.size.width >= self.WIDE_FROM, "-wide")
+        self.set_class(self.is_wide(event.size.width), "-wide")
         self.set_class(event.size.height >= _TALL_FROM, "-tall")
 
     def send(self, message: Message) -> None:
@@ -102,6 +107,9 @@ class Pane(Vertical):
     def ask_targets(
         self, chosen: Sequence[str], then: Callable[[list[str]], object], title: str = "Targets"
     ) -> None:
+        from gpux_tui.providers.targets import parse_target
+        from gpux_tui.ui.target_picker import TargetPicker, usable_providers
+
         def choose(targets: list[str]) -> None:
             for text in targets:
                 parse_target(text)

@@ -1,37 +1,35 @@
 """Moving about in a graph: views, scopes, edges, bodies and the way back."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Callable
 from functools import partial
+from typing import TYPE_CHECKING
 
 from textual.app import ComposeResult
 
 from gpux_tui.base.text import format_dims, plural
-from gpux_tui.model.graph import Graph, Node, values_read
-from gpux_tui.model.scopes import Scope, search
-from gpux_tui.profile.attribution import Kernel
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.dialogs import Choice, Field, Form
-from gpux_tui.ui.panes.explorer import views
-from gpux_tui.ui.panes.explorer.details import details
-from gpux_tui.ui.panes.explorer.survey import Survey
 from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.tasks import Tasks
 from gpux_widgets.lines import TextView
 from gpux_widgets.table import LongTable
 
+if TYPE_CHECKING:  # this is on screen before the core is imported
+    from gpux_tui.model.graph import Graph, Node
+    from gpux_tui.model.scopes import Scope
+    from gpux_tui.ui.panes.explorer import views
+    from gpux_tui.ui.panes.explorer.survey import Survey
+
 _TALL_ROWS = 16
-_RANKINGS = {
-    "operators": views.operator_view,
-    "hottest": views.hot_view,
-    "sensitive": views.sensitivity_view,
-}
 
 
 class GraphBrowser(Pane):
     def __init__(self, tasks: Tasks) -> None:
         super().__init__(tasks)
-        self.first = self.table = LongTable("Model")
+        self.first = self.table = LongTable("Model", "Reading the model…")
         self.details = TextView(title="Details")
         self.survey: Survey | None = None
         self.view: views.View | None = None
@@ -48,6 +46,9 @@ class GraphBrowser(Pane):
 
     @property
     def node(self) -> Node | None:
+        from gpux_tui.model.graph import Node
+        from gpux_tui.profile.attribution import Kernel
+
         if isinstance(item := self.item, Kernel):
             return next(iter(item.members), None)
         return item if isinstance(item, Node) else None
@@ -67,18 +68,22 @@ class GraphBrowser(Pane):
         self.table.show(view.columns, len(view.items), view.row, cursor)
 
     def on_long_table_highlighted(self) -> None:
+        from gpux_tui.ui.panes.explorer.details import details
+
         if self.survey and (item := self.item) is not None:
             self.details.show(
                 partial(details, self.survey, item, self.details.size.height >= _TALL_ROWS)
             )
 
     def action_view(self, mode: str, keep_node: bool = True) -> None:
+        from gpux_tui.ui.panes.explorer import views
+
         if (survey := self.survey) is None:
             return
         node = self.node if keep_node else None
         self._mode = mode
-        if mode in _RANKINGS:
-            self._show(_RANKINGS[mode](survey))
+        if mode in views.RANKINGS:
+            self._show(views.RANKINGS[mode](survey))
         elif node:
             self._reveal(node)
         else:
@@ -86,6 +91,8 @@ class GraphBrowser(Pane):
             self._show(make(survey, survey.layout(self._graph)))
 
     def _reveal(self, node: Node) -> None:
+        from gpux_tui.ui.panes.explorer import views
+
         assert self.survey is not None
         self._graph = node.graph
         layout = self.survey.layout(node.graph)
@@ -102,6 +109,8 @@ class GraphBrowser(Pane):
         self._show(view, view.items.index(node))
 
     def action_all_nodes(self) -> None:
+        from gpux_tui.ui.panes.explorer import views
+
         if self.survey:
             layout, item = self.survey.layout(self._graph), self.item
             self._mode, layout.shows_minor = "tree", not layout.shows_minor
@@ -127,11 +136,15 @@ class GraphBrowser(Pane):
             self._show(view, cursor)
 
     def _list(self, title: str, nodes: list[Node]) -> None:
+        from gpux_tui.ui.panes.explorer import views
+
         if self.survey:
             self._remember()
             self._show(views.list_view(self.survey, title, nodes))
 
     def on_long_table_selected(self) -> None:
+        from gpux_tui.model.scopes import Scope
+
         item, node = self.item, self.node
         if isinstance(item, Scope) and self.survey:
             self.action_unfold(item not in self.survey.layout(self._graph).open)
@@ -159,6 +172,10 @@ class GraphBrowser(Pane):
         self.ask(Choice(title, options[:500]), then) if len(options) > 1 else then(0)
 
     def action_unfold(self, wanted: bool) -> None:
+        from gpux_tui.model.graph import Node
+        from gpux_tui.model.scopes import Scope
+        from gpux_tui.ui.panes.explorer import views
+
         item = self.item
         if not (
             self.survey
@@ -179,6 +196,8 @@ class GraphBrowser(Pane):
         self._show(views.tree_view(self.survey, layout), self.table.cursor)
 
     def action_follow(self, forward: bool) -> None:
+        from gpux_tui.model.graph import values_read
+
         if node := self.node:
             makers = (value.producer for value in values_read(node) if not value.tensor)
             nodes = node.users if forward else list(dict.fromkeys(filter(None, makers)))
@@ -196,6 +215,8 @@ class GraphBrowser(Pane):
             self.go_to(self.survey.cost.peak_node)
 
     def action_search(self) -> None:
+        from gpux_tui.model.scopes import search
+
         def find(survey: Survey, values: list[str]) -> None:
             self.work(
                 "search",

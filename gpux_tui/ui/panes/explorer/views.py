@@ -261,3 +261,6 @@ def hot_view(survey: Survey) -> View:
         *_time_columns(survey),
     ]
     return View("Hottest", columns, first.kernels, cells, empty)
+
+
+RANKINGS = {"operators": operator_view, "hottest": hot_view, "sensitive": sensitivity_view}
