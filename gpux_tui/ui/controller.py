@@ -163,7 +163,7 @@ class Controller(Horizontal):
     def _watching(self) -> str:
         state = self.state
         if state.problem:
-            return "invalid; using the last good one" if state.project else "nothing loaded"
+            return "using the old config" if state.project else "nothing loaded"
         has_changed = state.snapshot and state.snapshot.changed and state.reloads
         return f"reloaded {state.reloads[0].time}" if has_changed else "watching"
 

@@ -8,10 +8,11 @@ from textual import containers
 from textual.geometry import Region
 from textual.screen import Screen
 from textual.strip import Strip
-from textual.widget import Widget
 
 
-class _Undrawn(Widget):
+class _Undrawn:
+    """It is no Widget, since Textual takes a widget's CSS from the first base that is one."""
+
     def render_lines(self, crop: Region) -> list[Strip]:
         return []
 

@@ -99,7 +99,7 @@ class BenchPane(ResultView):
     def fail(self, error: Exception) -> None:
         if not self._finished and MEASURE not in self.tasks.running:
             self._stop(explain(error), "It did not run. Fix the cause below, then press F5.")
-        self._say([self.toned(explain(error), "error")], is_trouble=True)
+        self._say([self.advised(explain(error), "error")], is_trouble=True)
 
     def _targets(self) -> list[str]:
         project, machine = self.state.project, self.state.machine
@@ -256,7 +256,7 @@ class BenchPane(ResultView):
 
     def _show_trace(self, found: Trace) -> None:
         lines = describe_trace(found)
-        self._say([self.toned(line, "") for line in lines], is_trouble=True)
+        self._say([self.advised(line) for line in lines], is_trouble=True)
         if found.divergence:
             self.plots[0].show(growth_chart(found.divergence))
             self.send(NodeChosen(found.divergence.node))

@@ -306,7 +306,7 @@ class ConfigPane(Pane):
                 Text.assemble((event.time, "dim"), " ", self.toned(event.change, event.level))
             )
             if event.effect:
-                lines.append(Text.assemble("  ", self.toned(event.effect, event.level)))
+                lines.append(Text.assemble("  ", self.advised(event.effect, event.level)))
         self.log_view.show(lines)
         # On a small screen the log takes its rows only once it has news.
         self.set_class(len(self.state.reloads) > 1, "-reloaded")

@@ -154,7 +154,7 @@ class HardwarePane(Pane):
             )
 
     def fail(self, error: Exception) -> None:
-        self.state_view.show([self.toned(explain(error), "error")])
+        self.state_view.show([self.advised(explain(error), "error")])
         if self.state.machine is None:
             self.table.show_message("The probe failed. Press r to try again.")
 

@@ -58,7 +58,7 @@ class ModelPane(GraphBrowser):
             "s",
             "sensitivity",
             "Sensitivity",
-            "Rank the layers by what a lower precision does to each",
+            "Rank the layers by the error that a lower precision causes",
         ),
         ("c", "cpu_nodes", "Left on CPU", "List the nodes that fell back to CPU"),
         ("w", "weights", "Weights", "Show statistics and a histogram of this node's weights"),

@@ -141,5 +141,8 @@ class Pane(Vertical):
         return True
 
     def toned(self, text: object, level: str) -> Text:
-        """For the product's own messages, whose advice is put in terms of this pane's keys."""
-        return safe(self.advice(str(text)), tone(self.app, level) if level else "")
+        return safe(text, tone(self.app, level) if level else "")
+
+    def advised(self, message: object, level: str = "") -> Text:
+        """One of the product's own messages, with its advice in terms of this pane's keys."""
+        return self.toned(self.advice(str(message)), level)

@@ -154,10 +154,10 @@ class ResultView(Pane):
     def _show_notes(self, keep_place: bool = False) -> None:
         if (row := self._row) is None or self.result is None:
             return
-        lines = [self.toned(line, "error" * (line == row.error)) for line in row_details(row)]
+        lines = [self.advised(line, "error" * (line == row.error)) for line in row_details(row)]
         if self.result.stopped:
-            lines.insert(0, self.toned(conclusion(self.result), "warning"))
-        lines += [self.toned(f"! {notice.message}", "warning") for notice in self.result.warnings]
+            lines.insert(0, self.advised(conclusion(self.result), "warning"))
+        lines += [self.advised(f"! {notice.message}", "warning") for notice in self.result.warnings]
         if (
             self.past
             and self.past is not self.result

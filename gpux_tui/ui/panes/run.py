@@ -20,7 +20,6 @@ from gpux_tui.model.describing import describe_ports
 from gpux_tui.project.project import Project
 from gpux_tui.running.cases import record_case
 from gpux_tui.running.runner import Runner
-from gpux_tui.ui.advice import setting
 from gpux_tui.ui.bars import safe, settings_line
 from gpux_tui.ui.dialogs import Field, Form, PathPicker, read_number, read_words
 from gpux_tui.ui.keys import keys
@@ -28,7 +27,7 @@ from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.panes.trying.attempts import Attempt, Runners, attempt, changed_row
 from gpux_tui.ui.panes.trying.chat import Said, Turn, converse
 from gpux_tui.ui.panes.trying.transcript import Transcript
-from gpux_tui.ui.panes.trying.views import attempt_lines, evaluation_lines
+from gpux_tui.ui.panes.trying.views import RUN_FLAGS, attempt_lines, evaluation_lines
 from gpux_tui.ui.tasks import MEASURE, Tasks
 from gpux_widgets.frames import Horizontal
 from gpux_widgets.lines import Line, TextView
@@ -66,14 +65,7 @@ class RunPane(Pane):
     RunPane.-data.-tall { #output { height: 40%; } LongTable { display: block; } }
     RunPane.-data.-tall.-agreed LongTable, RunPane.-data.-agreed #output { display: none; }
     """
-    FLAGS = {
-        "--data": setting("Evaluate form", "ctrl+e"),
-        "--column": setting("columns", "ctrl+e"),
-        "--label": setting("labels", "ctrl+e"),
-        "--limit": setting("number of rows", "ctrl+e"),
-        "--input": "the Input field",
-        "--pair": "the Second text field",
-    }
+    FLAGS = RUN_FLAGS
     BINDINGS = keys(
         ("enter", "run", "Run", "Run the model on what you typed, or on generated inputs"),
         ("ctrl+t", "targets", "Targets", "Choose the targets to show side by side"),
@@ -147,7 +139,7 @@ class RunPane(Pane):
         project = self.state.project
         self._unload()
         if project is None:
-            self.output.show([self.toned(self.state.problem, "error")])
+            self.output.show([self.advised(self.state.problem, "error")])
         elif project.generates:
             self._last = None
             self._show_history()
@@ -180,7 +172,7 @@ class RunPane(Pane):
     def fail(self, error: Exception) -> None:
         self._show_history()
         self.answer = None
-        self.output.show([self.toned(explain(error), "error")])
+        self.output.show([self.advised(explain(error), "error")])
         if self._generates:  # whose chat stands in the output's place
             super().fail(error)
 
@@ -217,7 +209,8 @@ class RunPane(Pane):
         def failed(error: Exception) -> None:
             self.input.value = self.input.value or question
             self.chat.put(
-                len(earlier), Turn(question, [Said("", note=explain(error), failed=True)])
+                len(earlier),
+                Turn(question, [Said("", note=self.advice(explain(error)), failed=True)]),
             )
 
         self.input.value = ""

@@ -141,7 +141,7 @@ class ServePane(Pane):
         self._add(explain(error), "error")
 
     def _add(self, message: object, level: str = "") -> None:
-        self._messages.appendleft(self.toned(message, level))
+        self._messages.appendleft(self.advised(message, level))
         self._show()
 
     def _show(self) -> None:

@@ -117,7 +117,7 @@ class TunePane(Pane):
     def fail(self, error: Exception) -> None:
         if self.result is None and MEASURE not in self.tasks.running:
             self._stop("It did not run. Fix the cause below, then press s.")
-        self.notes.show([self.toned(explain(error), "error")])
+        self.notes.show([self.advised(explain(error), "error")])
 
     def _setup_text(self, _width: int) -> Text:
         judge = tune_forms.judged_by(self.options, self.state.project)
@@ -170,11 +170,11 @@ class TunePane(Pane):
         lines = [self.toned(_INCOMPLETE, "warning")] * self._stopped
         if chosen := self.selected:
             lines.append(safe(f"{self.table.cursor + 1}. {report.short_name(chosen)}", "bold"))
-            lines += (self.toned(each, "") for each in report.describe(chosen, self.standings))
+            lines += (self.advised(each) for each in report.describe(chosen, self.standings))
             lines.append(Text.assemble(("As a target: ", "dim"), safe(chosen.target)))
         if found := self.result:
             said = report.conclusion(found, report.short_name(found.best))
-            lines += [Text(), safe(said, "bold"), *(self.toned(each, "") for each in found.notes)]
+            lines += [Text(), safe(said, "bold"), *(self.advised(each) for each in found.notes)]
         self.notes.show(lines)
 
     def _choose(self, options: TuneOptions) -> None:

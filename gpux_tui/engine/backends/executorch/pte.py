@@ -136,7 +136,7 @@ def read_methods(path: Path) -> dict[str, Method]:
                 # The extended header says where the segments, which hold the weights, begin.
                 base = struct.unpack_from("<Q", content, 24)[0] if content[8:10] == b"eh" else 0
                 if base + max(segments, default=0) > len(content):
-                    raise ValueError("it is cut short")
+                    raise ValueError("it is truncated")
                 return {method.name: method for method in map(_method, program.tables(1))}
             except (struct.error, TypeError, IndexError) as error:
-                raise ValueError("it is damaged or cut short") from error
+                raise ValueError("it is damaged or truncated") from error

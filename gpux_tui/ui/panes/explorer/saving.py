@@ -18,7 +18,7 @@ from gpux_tui.ui.dialogs import Field, Form
 from gpux_tui.ui.panes.explorer.survey import Survey
 
 EXPORTS = (
-    "The part between tensors, as a model that runs",
+    "The part between tensors, as a runnable model",
     "The operators and types, for a reduced ONNX Runtime build",
     "The last profile, as a trace for Perfetto",
 )

@@ -13,6 +13,7 @@ from rich.text import Text
 from gpux_tui.base.text import printable, shorten
 from gpux_tui.evaluate import report
 from gpux_tui.evaluate.results import Evaluation
+from gpux_tui.ui.advice import in_keys, setting
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.panes.trying.attempts import Attempt, Reply
 from gpux_widgets.charts import bar
@@ -21,6 +22,14 @@ from gpux_widgets.palette import colour_of
 Toned = Callable[[object, str], Text]
 _NARROWEST, _WIDEST = 26, 64  # of a target's column
 GAP = 2
+RUN_FLAGS = {
+    "--data": setting("Evaluate form", "ctrl+e"),
+    "--column": setting("columns", "ctrl+e"),
+    "--label": setting("labels", "ctrl+e"),
+    "--limit": setting("number of rows", "ctrl+e"),
+    "--input": "the Input field",
+    "--pair": "the Second text field",
+}
 
 
 def _picture_lines(pixels: np.ndarray, most_rows: int) -> list[Text]:
@@ -47,7 +56,9 @@ def _reply_lines(reply: Reply, colour: str, width: int, top: int, toned: Toned) 
     name = safe(shorten(reply.target, width - mark.cell_len), f"bold {colour}")
     yield Text.assemble(name, mark, "" if reply.failed else safe(f"  {reply.note}", "dim"))
     if reply.failed:
-        yield from (toned(line, "error") for line in textwrap.wrap(reply.note, width))
+        yield from (
+            toned(line, "error") for line in textwrap.wrap(in_keys(reply.note, RUN_FLAGS), width)
+        )
         return
     if not any(reply.rankings):
         yield from map(safe, textwrap.wrap(reply.summary, width))
@@ -106,4 +117,4 @@ def evaluation_lines(result: Evaluation, width: int, toned: Toned) -> Iterator[T
         line = Text.assemble((" " * report.GAP).join([*cells, ""]), toned(last, level or ""))
         line.style, line.no_wrap = "dim" if level is None else "", True
         yield line
-    yield from (safe(note, "dim") for note in result.notes)
+    yield from (safe(in_keys(note, RUN_FLAGS), "dim") for note in result.notes)
