@@ -13,10 +13,10 @@ run: $(GET_UV)
 test: $(GET_UV)
 	$(PYTEST) $(ARGS)
 
-# Real environments and models, which it downloads, and the installed wheel: at the newest
-# dependencies, at their lower bounds, and beside transformers.
+# The slow tests; real environments and models, which it downloads; and the installed wheel: at the
+# newest dependencies, at their lower bounds, and beside transformers.
 test-full: $(GET_UV)
-	$(PYTEST) -m full $(ARGS)
+	$(PYTEST) -m "(slow or full) and not frameworks" $(ARGS)
 
 # Each variable names a Python; without it, its tests are skipped.
 #   GPUX_TEST_TORCH_PYTHON         has torch, onnx and onnxscript

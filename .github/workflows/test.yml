@@ -40,4 +40,4 @@ jobs:
         with:
           python-version: "3.12"
       - run: python -m pip install "uv>=0.9,<1"
-      - run: uv run pytest -n auto
+      - run: uv run pytest -n auto -m "not full and not frameworks"

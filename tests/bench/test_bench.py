@@ -31,6 +31,7 @@ def model():
     return scaler("double.onnx")
 
 
+@pytest.mark.slow
 def test_the_fastest_right_answer_wins_and_a_faster_wrong_one_does_not():
     slow = scaler("slow.onnx", trips=3000)
     scaler("wrong.onnx", 3)
@@ -82,7 +83,7 @@ def test_streams_and_io_binding_and_a_target_that_cannot_run(model):
     assert (missing.status, missing.provider) == ("failed", None)
     assert (streams.verdict, streams.runs, bound.runs) == ("baseline", 6, 2)
     assert bound.items_per_s == pytest.approx(5 * bound.throughput)
-    assert "2 runs without host copies" in done.out
+    assert "2 runs, with the tensors kept on the device" in done.out
     assert "Too little of cpu:io=DEVICE" in done.err
 
 

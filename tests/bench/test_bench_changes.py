@@ -85,6 +85,7 @@ def test_every_file_that_a_race_loads_is_held_to(target, change, words):
     assert (row.runs, row.incomplete, words in result.stopped) == (2, True, True)
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_the_times_of_its_finished_shapes_but_not_their_winners():
     scaler("slow.onnx", trips=3000)
     request = BenchOptions(["cpu", "cpu:model=slow.onnx"], {"batch": [1, 2, 3]}, runs=6, warmup=1)

@@ -87,8 +87,8 @@ def test_a_round_that_disagrees_makes_a_tie():
 def test_too_little_gives_a_speedup_but_no_verdict(rounds, turns):
     rows = [steady("a", 2, rounds, turns), steady("b", 1, rounds, turns)]
     assert judge_rows(rows, "latency") is None
-    assert (rows[1].verdict, verdict_text(rows[1])) == (None, "2.00× too little")
-    assert conclusion(result_of(*rows)) == "No winner: too little was measured."
+    assert (rows[1].verdict, verdict_text(rows[1])) == (None, "2.00× too few samples")
+    assert conclusion(result_of(*rows)) == "No winner: there were too few samples."
 
 
 def test_a_slow_target_with_few_turns_is_still_judged():
@@ -127,7 +127,7 @@ def test_the_winner_is_clearly_the_fastest_of_those_that_are_right(times, winner
 def test_the_first_row_that_works_is_the_baseline():
     rows = [Row(target="a", status="failed"), steady("b", 4), steady("c", 2)]
     judge_rows(rows, "latency")
-    assert list(map(verdict_text, rows)) == ["failed", "baseline", "2.00× ±.01 faster"]
+    assert list(map(verdict_text, rows)) == ["failed", "baseline", "2.00× faster"]
 
 
 @given(st.integers(1, 10**6))
@@ -226,8 +226,8 @@ def test_spellings_of_a_target_are_the_same_target():
     after = result_of(steady("cpu", 1), steady("cpu:threads=1, io=device", 2))
     found = compare(before, after)
     assert (len(found.targets), found.unmatched, found.conditions) == (2, [], {})
-    assert "without host copies" in row_details(before.targets[1])[0]
-    assert "with host copies" in row_details(steady("cpu:model=io=device.onnx", 1))[0]
+    assert "kept on the device" in row_details(before.targets[1])[0]
+    assert "on the device" not in row_details(steady("cpu:model=io=device.onnx", 1))[0]
 
 
 @pytest.mark.parametrize("runs", [2, 19, 20, 99, 100])
@@ -239,7 +239,7 @@ def test_a_percentile_needs_enough_runs_whether_measured_or_stored(runs):
     stored = Row.model_validate(measured.model_dump() | released)
     assert [measured.p95_ms, measured.p99_ms] == expected
     assert [stored.p95_ms, stored.p99_ms] == list(released.values())
-    assert ("p99 –" in row_details(stored)[1]) == (runs < 100)
+    assert ("p99" not in row_details(stored)[1]) == (runs < 100)
 
 
 def test_a_stopped_sweep_keeps_only_the_winners_of_its_finished_shapes():
@@ -292,10 +292,12 @@ def test_charts_show_the_samples_and_go_logarithmic_for_distant_targets():
 @pytest.mark.parametrize(
     ("speedup", "interval", "verdict", "text"),
     [
-        (1.16, (1.1, 1.4), "faster", "1.16× ±.06 faster"),
-        (0.9, (0.7, 0.95), "slower", "0.90× ±.05 slower"),
+        (1.16, (1.1, 1.4), "faster", "1.16× faster"),
+        (1.01, (0.95, 1.06), "tie", "1.01× tie"),
+        (1.39, (0.6, 2.2), "tie", "1.39× too noisy"),
+        (0.9, (0.7, 0.95), "slower", "0.90× slower"),
     ],
 )
-def test_the_margin_shown_never_contradicts_a_call(speedup, interval, verdict, text):
+def test_only_a_narrow_interval_is_called_a_tie(speedup, interval, verdict, text):
     row = Row(target="cpu", status="ok", speedup=speedup, interval=interval, verdict=verdict)
     assert verdict_text(row) == text

@@ -51,6 +51,7 @@ def test_the_server_warms_up_and_batches_at_sizes_that_run(reported, monkeypatch
     assert "MatMul_1" in refusal.text
 
 
+@pytest.mark.slow
 def test_tune_tries_a_batch_at_the_sizes_that_it_was_given(reported):
     model = reported("batch_trial_ignores_dim")
     found = gpux("tune", model, "--dim", "height=48", "--budget", 1, "--json").json

@@ -50,6 +50,7 @@ def count_nodes(graph):
 @pytest.mark.parametrize(
     "name", [name for name in awkward_models.GENERATORS if name not in NO_MODELS]
 )
+@pytest.mark.slow
 def test_awkward_models_are_inspected_and_get_a_config(awkward, name):
     path = awkward[name]
     graph = onnx.load(path, load_external_data=False).graph

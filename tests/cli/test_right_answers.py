@@ -26,6 +26,7 @@ def race(project, rival, *more):
 
 
 @pytest.mark.parametrize("case", ["masked_logits", "one_number_cosine", "scores_beside_boxes"])
+@pytest.mark.slow
 def test_a_wrong_model_differs(reported, case):
     model = reported(case)
     _, parity = race("." if Path("gpux.yml").exists() else model, "cpu:model=wrong.onnx")
@@ -48,6 +49,7 @@ def test_the_same_infinity_is_a_right_answer_everywhere(reported):
     assert [gpux(command, folder).status for command in ("record", "build")] == [0, 0]
 
 
+@pytest.mark.slow
 def test_an_empty_output_names_no_winner_and_asks_for_an_input(reported):
     model, targets = reported("nothing_detected"), ("-t", "cpu", "-t", "cpu:model=wrong.onnx")
     done = gpux("bench", model, *targets, "--runs", 18, "--warmup", 1)
@@ -112,6 +114,7 @@ def test_labels_in_the_config_make_an_output_class_scores():
     assert "a different top class" in race(labelled, "cpu:model=swapped.onnx")[1]["reason"]
 
 
+@pytest.mark.slow
 def test_tf32_is_right_only_from_a_target_that_computes_in_it(reported, monkeypatch):
     model, rounding = reported("tensor_float_32"), "cpu:model=tf32.onnx"
     assert race(model, rounding)[1]["status"] == "differ"

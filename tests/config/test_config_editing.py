@@ -106,6 +106,7 @@ def test_an_edit_that_would_do_harm_is_refused(text, message):
 
 @settings(max_examples=300)
 @given(TARGETS, TARGETS)
+@pytest.mark.slow
 def test_any_target_comes_back_from_the_config_unchanged(earlier, target):
     text = set_target(HEAD, replace(earlier, memory=None), {"batch": 2})
     text = set_target(text, target, {"batch": 3})

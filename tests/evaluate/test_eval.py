@@ -39,6 +39,7 @@ def rival_that_loses(rows, config=""):
     write_rows(data + [("bad odd", "NEG")] * rows)
 
 
+@pytest.mark.slow
 def test_the_digits_sample_is_evaluated_as_it_comes():
     done = gpux("eval", "digits", "-t", "cpu", "-t", "cpu:variant=int8", "--budget", 0.01)
     assert done.status == 0 and "360 rows of digits.csv: accuracy 97.5%" in done.out
@@ -48,14 +49,14 @@ def test_the_digits_sample_is_evaluated_as_it_comes():
 def test_an_unedited_copy_of_the_earlier_sample_gets_the_data(home):
     copy = Path(shutil.copytree(ROOT / "sample_models/digits", home / "samples/digits"))
     (copy / "digits.csv").unlink()
-    text = (copy / "gpux.yml").read_text().partition("\nevaluation:")[0]
-    earlier = text.replace("task: classify\n", "").replace("predict digits", "run digits -f")
+    earlier = Path(__file__).with_name("digits_of_0_1.yml").read_text()
     (copy / "gpux.yml").write_text(earlier + "# mine\n", newline="\n")
     assert "has no task" in gpux("eval", "digits").err
     (copy / "gpux.yml").write_text(earlier, newline="\n")
     assert evaluated("digits").json["count"] == 360
 
 
+@pytest.mark.slow
 def test_targets_stand_side_by_side_with_the_rows_that_changed():
     rival_that_loses(6)
     done = evaluated("--data", "data.csv", *BOTH, "-t", "cuda")
@@ -88,6 +89,7 @@ def test_targets_stand_side_by_side_with_the_rows_that_changed():
         (["--max-drop", "10%", "--max-kl", "0.001"], 1, True),
     ],
 )
+@pytest.mark.slow
 def test_each_limit_decides_and_doubt_is_said(flags, status, is_sure):
     rival_that_loses(6)
     done = evaluated("--data", "data.csv", "-t", RIVAL, *flags)
@@ -160,6 +162,7 @@ def test_subfolders_name_the_classes_if_they_can(digits):
 
 
 @pytest.mark.parametrize(("lost", "passes"), [(2, True), (3, False)])
+@pytest.mark.slow
 def test_eval_bench_and_build_agree_by_the_configs_data(lost, passes):
     rival_that_loses(
         lost, "evaluation: {data: data.csv, max_drop: 1%}\nbenchmark: {input: odd.txt}"

@@ -34,6 +34,7 @@ def exported(*arguments):
     return done.json
 
 
+@pytest.mark.slow
 def test_static_int8_needs_neither_the_original_nor_its_data_nor_a_cache(digits, monkeypatch):
     edit(digits, runtime__gpu={"variant": "int8-minmax", "data": "./digits.csv"})
     edit(digits, benchmark={"input": "example.json", "runs": 5}, evaluation__max_drop="3%")
@@ -86,6 +87,7 @@ def test_a_language_model_keeps_its_tokenizer_and_template(tiny):
     assert gpux("validate", "out", "--cases").status == 0
 
 
+@pytest.mark.slow
 def test_batches_that_pass_only_on_the_data_stay_allowed():
     sentiment("serving: {batch_size: 8}\nevaluation: {data: data.csv}", mixes=0.001)
     write_rows(reviews(200))
@@ -94,6 +96,7 @@ def test_batches_that_pass_only_on_the_data_stay_allowed():
     assert "evaluation" not in config_of("out")
 
 
+@pytest.mark.slow
 def test_a_project_that_fails_its_own_checks_is_not_exported():
     sentiment("evaluation: {data: data.csv}\nruntime: {gpu: {model: odd.onnx}}")
     sentiment_model("odd.onnx", odd=5)

@@ -43,6 +43,7 @@ def generate(folder, prompt, *options):
 
 
 @pytest.mark.parametrize("form", FORMS)
+@pytest.mark.slow
 def test_greedy_tokens_are_those_of_the_model_without_a_cache(tmp_path, form):
     model = model_of(tiny_decoder.write(tmp_path / "m", form).parent)
     chat = generate("m", "Hello there", "--max-tokens", 20)
@@ -55,6 +56,7 @@ def test_greedy_tokens_are_those_of_the_model_without_a_cache(tmp_path, form):
 
 
 @pytest.mark.parametrize("form", [*FORMS, "host"])
+@pytest.mark.slow
 def test_a_cache_is_cut_back_and_grown_without_changing_the_tokens(tmp_path, form):
     path = tiny_decoder.write_model(tmp_path / "m.onnx", form.replace("host", "plain"))
     session = OrtSession(SessionSpec(str(path)))

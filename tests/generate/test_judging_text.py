@@ -40,6 +40,7 @@ def evaluated(*arguments):
     return gpux("eval", *arguments, "--budget", 0.05, "--json")
 
 
+@pytest.mark.slow
 def test_a_race_times_generations_and_a_spoiled_model_cannot_win(tiny):
     tiny_decoder.write_spoiled("spoiled.onnx")
     tiny_decoder.write_model("plain.onnx", "plain")  # which has other inputs than the project's
@@ -84,6 +85,7 @@ def test_dimensions_still_race_single_runs_and_lengths_can_be_stored(tiny, encod
 
 
 @pytest.mark.parametrize("noise", [0.02, 0.3])
+@pytest.mark.slow
 def test_the_figures_are_those_of_the_whole_distributions(tiny, noise):
     noisy = tiny_decoder.write_spoiled("spoiled.onnx", noise)
     done = evaluated(tiny, "-t", "cpu", "-t", SPOILED, "--limit", 4)
@@ -171,6 +173,7 @@ def test_gptq_loses_less_than_rounding_each_weight_alone(rows, block):
 
 
 @pytest.mark.parametrize("form", ["builder", "plain"])
+@pytest.mark.slow
 def test_variants_store_a_tied_table_once_and_gptq_is_closer(tmp_path, form):
     project = open_project(str(tiny_decoder.write(tmp_path / "m", form).parent), Job())
     names = ["int8-weights", "int4-gptq,keep=embed", "int4,keep=lm_head", "int4,block=16", "int4"]
@@ -184,6 +187,7 @@ def test_variants_store_a_tied_table_once_and_gptq_is_closer(tmp_path, form):
     assert made.parameters < 1.2 * tiny_decoder.PARAMETERS
 
 
+@pytest.mark.slow
 def test_a_merged_decoder_has_int4_but_no_gptq(tmp_path):
     tiny_decoder.write(tmp_path / "m", "merged")
     done = evaluated("m", "--limit", 1, "-t", "cpu:variant=int4", "-t", "cpu:variant=int4-gptq")
@@ -220,6 +224,7 @@ def test_4_bits_are_not_repaired_where_8_bits_miss_the_limit():
     assert [target.variant for target in ranked] == ["int8-weights"]
 
 
+@pytest.mark.slow
 def test_tune_mixes_bits_to_keep_a_limit_on_kl_and_saves_it(tiny):
     done = gpux("tune", tiny, "--goal", "size", "--max-kl", 0.03, "--write", "--json")
     assert done.status == 0, done.err

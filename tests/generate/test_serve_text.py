@@ -141,6 +141,7 @@ def test_errors_have_openais_shape(served):
     assert served.http.get("/v1/nothing").json()["error"]["message"]
 
 
+@pytest.mark.slow
 def test_a_base_model_a_classifier_and_a_missing_token_are_refused(tmp_path, digits, monkeypatch):
     monkeypatch.setenv("GPUX_TOKEN", "secret")
     base = tiny_decoder.write(tmp_path / "base", template=None)
@@ -153,6 +154,7 @@ def test_a_base_model_a_classifier_and_a_missing_token_are_refused(tmp_path, dig
         client_of(served, "secret").completions.create(model="m", prompt="Hi")
 
 
+@pytest.mark.slow
 def test_cache_memory_is_a_limit(tiny):
     limits = {"cache_memory": 300 * TOKEN_BYTES, "timeout": 1}
     with Served(tiny / "model.onnx", sections=ENDLESS, **limits) as served:
@@ -172,6 +174,7 @@ def test_cache_memory_is_a_limit(tiny):
 
 
 @pytest.mark.parametrize("streams", [False, True])
+@pytest.mark.slow
 def test_a_client_that_leaves_frees_its_place(tiny, streams):
     body = {"prompt": "Hi", "stream": streams}
     with Served(tiny / "model.onnx", sections=ENDLESS, cache_memory=500 * TOKEN_BYTES) as served:

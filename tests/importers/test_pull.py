@@ -87,6 +87,7 @@ def failure_of(*arguments):
         (["acme/tiny"], 'it has no file "onnx/external_data.onnx.data"', "another model"),
     ],
 )
+@pytest.mark.slow
 def test_what_the_hub_lacks_is_named(hub, split_model, arguments, cause, remedy):
     hub.files = {"onnx/model.onnx": split_model["onnx/model.onnx"]}
     message = failure_of(*arguments)
@@ -111,6 +112,7 @@ def test_what_the_hub_lacks_is_named(hub, split_model, arguments, cause, remedy)
         ("listing", refusal(503, "Maintenance."), "status 503: Maintenance", "Try again later"),
     ],
 )
+@pytest.mark.slow
 def test_each_refusal_has_its_own_remedy(
     hub, split_model, stage, answer, cause, remedy, monkeypatch
 ):
@@ -152,6 +154,7 @@ def test_a_full_disk_is_named(error, home, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM")
+@pytest.mark.slow
 def test_an_interrupted_pull_leaves_no_project(hub, split_model, home):
     hub.files, hub.stalls_on = split_model, ".data"
     with subprocess.Popen([*GPUX, "pull", "acme/tiny"], stderr=subprocess.DEVNULL) as process:

@@ -48,6 +48,7 @@ def test_a_fault_planted_in_one_node_is_traced_to_it(monkeypatch):
     assert found["parity"]["max_abs_error"] == pytest.approx(0.4)
 
 
+@pytest.mark.slow
 def test_rounding_in_the_first_layer_does_not_take_the_blame_for_a_later_fault():
     deep("faulty.onnx", noise=2**-8, fault=7)
     found = why(deep("m.onnx"), "cpu:model=faulty.onnx")
@@ -64,6 +65,7 @@ def test_error_from_every_layer_is_said_to_build_up():
     assert "builds up over many nodes" in done.out
 
 
+@pytest.mark.slow
 def test_a_fault_that_only_a_fusion_has_is_found_though_keeping_tensors_hides_it():
     nodes = [
         node("MatMul", ["x", "w"], ["product"], "project"),

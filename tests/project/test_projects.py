@@ -117,6 +117,7 @@ def test_saves_by_rename_deletion_and_return_are_all_seen(digits, watch):
         assert next_change() == ["gpux.yml"]
 
 
+@pytest.mark.slow
 def test_external_data_is_watched_also_after_its_folder_is_replaced(awkward, watch):
     folder = Path(shutil.copytree(awkward["external_data"].parent, "models"))
     next_change = watch(open_project("models/external_data.onnx", Job()))

@@ -85,6 +85,7 @@ def test_every_flag_that_names_an_output_is_walked():
 
 
 @pytest.mark.parametrize(("command", "flag"), WRITERS)
+@pytest.mark.slow
 def test_a_command_refuses_each_file_that_is_read(project, command, flag, monkeypatch):
     monkeypatch.setattr(subprocess, "Popen", None)  # the refusal comes before any work
     arguments, *its_own = WRITERS[command, flag]

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import interface
+import pytest
 from serving import Served
 from support import gpux
 
@@ -42,6 +43,7 @@ def test_commands_take_the_same_flags():
                 assert ("takes a value" in traits) == ("takes a value" in before), f"{name} {flag}"
 
 
+@pytest.mark.slow
 def test_json_output_has_the_same_keys():
     def printed(*arguments):
         outcome = gpux(*arguments)

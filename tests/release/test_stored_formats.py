@@ -79,6 +79,7 @@ def test_a_tuned_config_runs_on_its_target_and_its_shape():
     assert "Ran on cpu:variant=fixed,threads=1 " in outcome.err
 
 
+@pytest.mark.slow
 def test_a_tuned_config_is_served_by_its_workers(tmp_path):
     # Served writes a gpux.yml of its own, so it is given the old sections.
     config = yaml.safe_load(Path("tuned/gpux.yml").read_bytes())

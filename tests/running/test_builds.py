@@ -70,6 +70,7 @@ def as_first_released():
 
 
 @pytest.mark.parametrize("arguments", [(), ("-p", "cpu:optimize=basic")])
+@pytest.mark.slow
 def test_a_failed_build_leaves_the_last_good_one(arguments):
     configure(scaler("model.onnx"))
     stored, case = build(), record(".", "one")
@@ -137,6 +138,7 @@ def test_a_damaged_build_is_passed_over_with_a_warning():
 
 
 @pytest.mark.parametrize("pair", [(".", "other.yml"), (".", "b.onnx"), ("a.onnx", "b.onnx")])
+@pytest.mark.slow
 def test_projects_in_one_folder_keep_their_own_cases_and_builds(pair):
     first, second = pair
     a = scaler("a.onnx", 2)
@@ -174,6 +176,7 @@ def test_a_config_takes_over_the_cases_of_its_bare_model():
 
 
 @pytest.mark.parametrize("second", ["other.yml", "b.onnx"])
+@pytest.mark.slow
 def test_what_the_first_release_stored_goes_to_its_project(second):
     configure(scaler("a.onnx", 2))
     scaler("b.onnx", 3)

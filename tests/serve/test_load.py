@@ -96,6 +96,7 @@ def test_a_stall_delays_every_request_that_was_due_during_it():
     assert step["p99_ms"] > 900 and step["p50_ms"] > 100
 
 
+@pytest.mark.slow
 def test_a_search_stays_under_what_the_server_can_answer():
     with known_server(seconds=0.02) as server:
         found = gpux("load", f"{server.url}/any", "--budget", 3, "--json").json
@@ -131,6 +132,7 @@ def test_a_project_gets_a_server_of_its_own_for_the_test(digits):
     assert not workers(recursive=True)
 
 
+@pytest.mark.slow
 def test_our_own_server_is_asked_for_its_route():
     embedder()
     with Served(Path("model.onnx").absolute(), sections={"task": "embed"}) as server:

@@ -80,6 +80,7 @@ def lose_worker(server, words):
 
 
 @posix
+@pytest.mark.slow
 def test_the_last_good_weights_keep_serving_and_sigkill_leaves_no_copy():
     model, weights = external_table("demo/m.onnx")
     with Served(model, max_workers=2) as server:
@@ -153,6 +154,7 @@ def test_info_describes_the_files_as_they_were_loaded():
 
 @posix
 @pytest.mark.parametrize("opener", ["pipe", "openpty"])
+@pytest.mark.slow
 def test_a_server_recovers_and_reloads_when_its_log_is_closed(opener, monkeypatch):
     monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
     model = scaler("demo/m.onnx")
@@ -182,6 +184,7 @@ def test_a_server_recovers_and_reloads_when_its_log_is_closed(opener, monkeypatc
     assert status == 0
 
 
+@pytest.mark.slow
 def test_a_server_outlives_its_build():
     model = layers("demo/m.onnx")
     assert gpux("build", configure(model)).status == 0
@@ -194,6 +197,7 @@ def test_a_server_outlives_its_build():
         np.testing.assert_allclose(server.predict(x=ROW).json()["y"], before, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_server_makes_its_variant_again_or_says_that_it_cannot():
     model = scaler("demo/m.onnx")
     good = model.read_bytes()
@@ -239,6 +243,7 @@ PROVIDERS["cpu"] = replace(PROVIDERS["cpu"], builds_for_each_shape=True, compile
 """
 
 
+@pytest.mark.slow
 def test_the_build_for_a_new_shape_may_finish_but_a_known_shape_may_not_hang():
     """A suspended worker stands for one in TensorRT's builder, which nothing can interrupt."""
     with Served(scaler("m.onnx"), prelude=BUILDS_ENGINES, timeout=1) as server:
@@ -268,6 +273,7 @@ def test_tensorrt_is_served_with_profiles_for_every_batch(monkeypatch):
     assert profiles == ["x:1x4", "x:64x4"]
 
 
+@pytest.mark.slow
 def test_a_file_that_the_config_does_not_name_is_not_watched():
     first = scaler("demo/m.onnx")
     with Served(first) as server:
@@ -315,6 +321,7 @@ def test_a_build_that_does_not_load_gives_way_to_the_model():
     assert ["gpux build" in warning for warning in warnings] == [True]
 
 
+@pytest.mark.slow
 def test_a_damaged_variant_is_made_again():
     command = ("run", scaler("m.onnx"), "--provider", "cpu:variant=fp16", "-i", str(ROW))
     assert gpux(*command).status == 0

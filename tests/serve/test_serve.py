@@ -164,6 +164,7 @@ def test_free_parameters_are_passed_over_and_other_extensions_refused(digits_ser
             client.infer("demo", [image.set_shared_memory("region", 256)])
 
 
+@pytest.mark.slow
 def test_stalled_uploads_are_bounded_and_leave_the_queue_to_others():
     prelude = "from gpux_tui.serve import uploads; uploads.MOST_UPLOADS = 6"
     server = Served(scaler("m.onnx"), prelude=prelude, max_queue=1, max_body="1000B", timeout=4)
@@ -337,6 +338,7 @@ def test_any_address_but_loopback_is_warned_of():
     assert "unencrypted" in exposure_warning("0.0.0.0", True)
 
 
+@pytest.mark.slow
 def test_a_token_overload_a_timeout_and_recovery(monkeypatch):
     monkeypatch.setenv("GPUX_TOKEN", "open-sesame")
     with (
@@ -366,6 +368,7 @@ def test_a_token_overload_a_timeout_and_recovery(monkeypatch):
         wait_until(lambda: server.predict(x=ROW, trips=1).status_code == 200)
 
 
+@pytest.mark.slow
 def test_a_swap_under_load_answers_everyone_and_a_bad_one_changes_nothing():
     model = scaler("demo/m.onnx")
     with Served(model, batch_size=4) as server, ThreadPoolExecutor(4) as pool:
@@ -416,6 +419,7 @@ def test_sigterm_lets_a_request_finish():
         wait_until(lambda: None in server.lines)
 
 
+@pytest.mark.slow
 def test_with_json_each_event_is_a_line():
     command = [*GPUX, "serve", scaler("m.onnx"), "--port", "0", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as server:

@@ -7,6 +7,7 @@ import math
 import time
 
 import numpy as np
+import pytest
 from runnable_models import F32, I64, X, node, opened, port, save, scaler
 from serving import Served
 
@@ -88,6 +89,7 @@ def test_a_server_keeps_the_tokenizer_that_it_loaded_and_tells_of_a_cut_text():
         assert server.predict(text=7).status_code == 400
 
 
+@pytest.mark.slow
 def test_a_new_tokenizer_is_swapped_in_and_a_bad_one_is_not():
     model = echo()
     write_tokenizer(file := model.with_name("tokenizer.json"), 1)
@@ -114,6 +116,7 @@ def test_a_missing_tokenizer_is_told_of_at_start_and_is_not_the_clients_fault():
         assert server.predict(text="a").json() == {"y": [[1]]}
 
 
+@pytest.mark.slow
 def test_a_missing_benchmark_input_stops_neither_start_nor_batching_nor_reload():
     model = scaler("demo/m.onnx")
     with Served(model, sections={"benchmark": {"input": "in.json"}}, batch_size=4) as server:

@@ -89,6 +89,7 @@ def test_bad_texts_are_refused_and_a_cut_one_is_told():
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="there is no curl")
+@pytest.mark.slow
 def test_curl_posts_an_image_as_the_body_or_as_an_upload(digit_server):
     Image.open(DIGIT).convert("RGB").save("seven.jpg", quality=95)
 

@@ -52,6 +52,7 @@ def config():
     return Path("gpux.yml")
 
 
+@pytest.mark.slow
 def test_the_winner_is_written_and_then_runs(config):
     found = gpux("tune", *OPTIONS, "--json").json
     assert (found["best"]["target"], found["best"]["verdict"]) == ("cpu:variant=fixed", "faster")
@@ -138,6 +139,7 @@ def test_an_interrupted_command_leaves_the_config_and_no_half_written_model(enco
     assert (encoder / "gpux.yml").read_bytes() == before
 
 
+@pytest.mark.slow
 def test_a_winner_for_throughput_is_served_in_one_session_as_it_was_measured(config):
     config.write_text(CONFIG + "serving: {max_workers: 4}\n")
     found = gpux("tune", *OPTIONS, "--goal", "throughput", "--json").json

@@ -39,6 +39,7 @@ def gathered(project, budget=600):
     return Evidence.gather(apply_options(project, options, Job()), options, budget, Job())
 
 
+@pytest.mark.slow
 def test_one_ruined_layer_is_kept_and_saved_with_the_limit(only):
     ruined_classifier()
     only(NARROW)
@@ -60,6 +61,7 @@ def test_one_ruined_layer_is_kept_and_saved_with_the_limit(only):
     assert (graded["target"], graded["passes"]) == (best["target"], True)
 
 
+@pytest.mark.slow
 def test_a_second_search_reuses_what_it_can_under_another_limit(only):
     project = ruined_classifier()
     only(NARROW)

@@ -1,6 +1,7 @@
 """The workbench with a language model."""
 
 import psutil
+import pytest
 import tiny_decoder
 from driving import WIDE, workbench
 from runnable_models import configure
@@ -78,6 +79,7 @@ async def test_escape_stops_an_answer_and_keeps_the_model(tiny):
         assert ui.controller.reloader._runner.session is session
 
 
+@pytest.mark.slow
 async def test_the_other_panes_take_a_language_model(tiny):
     tiny_decoder.write_spoiled(tiny / "spoiled.onnx")
     async with workbench(chatting(tiny), "run") as ui:

@@ -62,6 +62,7 @@ async def test_completion_help_and_the_problem_list(digits):
         assert editor.cursor_location == (row + 1, 15)
 
 
+@pytest.mark.slow
 async def test_outside_saves_are_measured_and_a_bad_one_keeps_the_model(digits):
     config = digits / "gpux.yml"
     async with workbench(digits, "run", WIDE) as ui:
@@ -76,7 +77,7 @@ async def test_outside_saves_are_measured_and_a_bad_one_keeps_the_model(digits):
         assert "threads: 1" in ui.controller.config.editor.text
 
         replace_in(config, BACKEND, "backend: cpuu")
-        await ui.sees("last good kept")
+        await ui.sees("using the old config")
         assert 'Did you mean "cpu"?' in last().change
         await ui.press(*"example.png", "enter")
         await ui.sees("cpu:threads=1  ")
@@ -100,12 +101,13 @@ async def test_a_model_that_is_cut_short_and_then_replaced(digits, awkward):
         await ui.idle()
         model.write_bytes(awkward["scalar_input"].read_bytes())
         await ui.sees("float32 scalar")
-        await ui.until(lambda: "no verdict across files" in ui.controller.state.reloads[0].effect)
+        await ui.until(lambda: "no verdict, since" in ui.controller.state.reloads[0].effect)
         await ui.press("ctrl+s")
         assert "source: ./bare.onnx" in (digits / "bare.gpux.yml").read_text()
 
 
 @pytest.mark.parametrize(("moves", "kept"), [(1, "# mine"), (2, "version: 2.0.0")])
+@pytest.mark.slow
 async def test_a_change_under_unsaved_edits_keeps_both(digits, moves, kept):
     config = digits / "gpux.yml"
     async with workbench(digits, "config") as ui:
@@ -163,7 +165,7 @@ async def test_a_burst_of_keys_at_start_up_is_taken_in_order(digits):
     app = Workbench(locate(str(digits)))
     typed = ["3", *"# one", "enter", "ctrl+s", "f3", "f3", *"example.png", "enter"]
     for key in typed:
-        app.keyboard.waiting.put_nowait(events.Key(key, key if len(key) == 1 else None))
+        app.keyboard.put(events.Key(key, key if len(key) == 1 else None))
     async with app.run_test() as pilot:
         await Driver(pilot).sees("7 100.0%")
     assert (digits / "gpux.yml").read_text().startswith("# one\n# A small")
@@ -174,7 +176,7 @@ async def test_a_deleted_config_is_restored_by_saving(digits):
     before = config.read_text()
     async with workbench(digits) as ui:
         config.unlink()
-        await ui.sees("gone; ^s restores it")
+        await ui.sees("deleted; ^s restores it")
         await ui.press("ctrl+s")
         await ui.sees("✓ saved")
         assert config.read_text() == before

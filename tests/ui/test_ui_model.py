@@ -2,11 +2,13 @@ import json
 
 import numpy as np
 import onnx
+import pytest
 from driving import WIDE, workbench
 
 from gpux_tui import GPUXRuntime
 
 
+@pytest.mark.slow
 async def test_the_tree_search_and_neighbours(digits):
     async with workbench(digits, size=WIDE) as ui:
         pane = ui.controller.model
@@ -49,6 +51,7 @@ async def test_bodies_and_functions_open(awkward):
         await ui.sees("Sigmoid")
 
 
+@pytest.mark.slow
 async def test_a_profile_is_laid_over_the_graph_and_exported(digits, tmp_path):
     async with workbench(digits, size=WIDE) as ui:
         pane = ui.controller.model

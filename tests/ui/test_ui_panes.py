@@ -33,21 +33,22 @@ def set_in(config, path, value):
     config.write_text(set_key(config.read_text(), path.split("."), value))
 
 
+@pytest.mark.slow
 async def test_f5_races_and_the_result_is_kept(digits, tmp_path):
     config = quicken(digits)
     async with workbench(digits, size=WIDE) as ui:
         pane = ui.controller.bench
         await ui.press("4", "w")
         await ui.sees("no result yet")
-        await ui.choose_targets("t", "cpu:threads=1 cuda")
+        await ui.choose_targets("t", "cpu cpu:threads=1 cuda")
         await ui.press("f5")
         await ui.idle()
         assert [row.status for row in pane.result.targets] == ["ok", "ok", "failed"]
-        assert "✓ match" in ui.screen() and "▒ cpu:threads=1" in ui.screen()
-        was_log = pane.plots[1].chart.x_log
+        assert "✓ match" in ui.screen() and "▲ cpu:threads=1" in ui.screen()
+        was_log = pane.plots[0].chart.x_log
         await ui.press("l")
-        assert pane.plots[1].chart.x_log != was_log
-        await ui.press("v")
+        assert pane.plots[0].chart.x_log != was_log
+        await ui.press("v", "v")
         await ui.sees("Latency over time")
         await ui.press("end", "c")
         await ui.sees("gpux env add cuda")
@@ -58,7 +59,7 @@ async def test_f5_races_and_the_result_is_kept(digits, tmp_path):
         pane.result.winners = {"batch=1": "cpu:threads=1"}  # whoever won a race this short
         await ui.press("w")
         assert (
-            "backend: cpu  # auto takes" in config.read_text()
+            "backend: cpu  # the first ready" in config.read_text()
             and "threads: 1" in config.read_text()
         )
 
@@ -75,6 +76,7 @@ async def test_f5_races_and_the_result_is_kept(digits, tmp_path):
     assert not workers(recursive=True)
 
 
+@pytest.mark.slow
 async def test_the_saved_winner_is_what_run_and_serve_then_use(digits):
     winner = "cpu:variant=fixed,threads=1,streams=2"
     quicken(digits)
@@ -85,7 +87,7 @@ async def test_the_saved_winner_is_what_run_and_serve_then_use(digits):
         await ui.idle()
         ui.controller.bench.result.winners = {"batch=3": winner}  # whoever won a race this short
         await ui.press("w")
-        await ui.sees("is saved in the config")
+        await ui.sees("is saved in gpux.yml")
     images = np.zeros((3, 1, 8, 8), np.float32)
     ran = gpux("run", digits, "-i", images.tolist())
     assert (np.shape(ran.json["logits"]), f"Ran on {winner} " in ran.err) == ((3, 10), True)
@@ -94,6 +96,7 @@ async def test_the_saved_winner_is_what_run_and_serve_then_use(digits):
         assert [each.plan.target for each in predictor.runners] == [parse_target(winner).served()]
 
 
+@pytest.mark.slow
 async def test_why_goes_to_the_faulty_node(digits):
     model = onnx.load(digits / "model.onnx")
     bias = next(t for t in model.graph.initializer if t.name == "features.conv2.bias")
@@ -132,13 +135,14 @@ async def test_escape_and_quitting_stop_a_run_that_never_ends(awkward):
         await ui.press("f6")
         assert "still running" in ui.app._message.plain
         await ui.press("4", "escape")
-        await ui.sees("Cancelled. F5")
+        await ui.sees("Cancelled. Press F5")
         await ui.until(lambda: len(workers(recursive=True)) == resident)
         await ui.press("5", "enter")
         await ui.until(lambda: re.search(r"Running [1-9]\d* s", ui.screen()))
     assert not workers(recursive=True)
 
 
+@pytest.mark.slow
 async def test_escape_keeps_the_rows_that_were_measured(digits, tmp_path, home):
     set_in(digits / "gpux.yml", "benchmark", {"budget": 600, "targets": ["cpu", "cpu:threads=1"]})
     async with workbench(digits, size=WIDE) as ui:
@@ -159,6 +163,7 @@ async def test_escape_keeps_the_rows_that_were_measured(digits, tmp_path, home):
     assert not list(home.glob("history/*"))
 
 
+@pytest.mark.slow
 async def test_escape_keeps_the_candidates_that_were_tried(digits):
     config = digits / "gpux.yml"
     before = config.read_text()
@@ -185,6 +190,7 @@ async def test_run_classifies_a_picture_and_runs_again_on_reload(digits):
         await ui.sees('The input "image" has the shape [1]')
 
 
+@pytest.mark.slow
 async def test_the_serve_pane_exports(digits):
     async with workbench(digits, "serve") as ui:
         await ui.fill("e", "digits", None)
@@ -194,6 +200,7 @@ async def test_the_serve_pane_exports(digits):
     assert Path("out/digits/config.pbtxt").is_file()
 
 
+@pytest.mark.slow
 async def test_the_server_starts_answers_and_stops(digits):
     set_in(digits / "gpux.yml", "serving", {"port": 0, "batch_size": 4})
     async with workbench(digits, "serve", WIDE) as ui:
@@ -201,7 +208,7 @@ async def test_the_server_starts_answers_and_stops(digits):
         await ui.press("c")
         await ui.sees("Start the server first")
         await ui.press("s")
-        await ui.sees("● Serving digits")
+        await ui.sees("✓ Serving digits")
         await ui.press("c")
         address = pane.server.url.replace("http://127.0.0.1", "localhost")
         curl = ["curl", f"{address}/classify", "--data-binary", "@digits/example.png"]
@@ -220,6 +227,7 @@ async def test_the_server_starts_answers_and_stops(digits):
 
 
 @pytest.mark.parametrize("is_listening", [False, True])
+@pytest.mark.slow
 async def test_escape_while_the_server_starts_leaves_none(digits, monkeypatch, is_listening):
     set_in(digits / "gpux.yml", "serving", {"port": 0})
     monkeypatch.setattr(serve, "example_call", lambda _, job: job.stop_event.wait() and job.check())
@@ -227,28 +235,30 @@ async def test_escape_while_the_server_starts_leaves_none(digits, monkeypatch, i
         await ui.press("s")
         server = ui.controller.serve.server
         await ui.until(lambda: server.url or not is_listening)
-        await ui.sees("○ Starting.")
+        await ui.sees("Starting. Press")
         await ui.press("escape")
         await ui.idle()
         assert server._child.process.poll() is not None
         assert "Stopped" in ui.screen()
 
 
+@pytest.mark.slow
 async def test_the_serve_pane_shows_when_the_server_is_unhealthy(digits):
     set_in(digits / "gpux.yml", "serving", {"port": 0})
     async with workbench(digits, "serve") as ui:
         pane = ui.controller.serve
         await ui.press("s")
-        await ui.sees("● Serving digits")
+        await ui.sees("✓ Serving digits")
         away = (digits / "model.onnx").rename(digits / "away")
         for worker in workers(pane.server._child.process.pid, recursive=True):
             worker.kill()
         await ui.sees("✗ Unhealthy.")
-        assert "● Serving" not in ui.screen()
+        assert "✓ Serving" not in ui.screen()
         away.rename(digits / "model.onnx")
-        await ui.sees("● Serving digits")
+        await ui.sees("✓ Serving digits")
 
 
+@pytest.mark.slow
 async def test_tune_streams_candidates_and_saves_only_a_gain(digits):
     config = digits / "gpux.yml"
     before = config.read_text()
@@ -281,6 +291,7 @@ async def test_an_environment_is_added_and_removed(digits):
         await ui.until(lambda: all(state.env != "mine" for state in pane.states))
 
 
+@pytest.mark.slow
 async def test_the_mouse_help_and_the_palette_reach_everything(digits):
     async with workbench(digits) as ui:
         await ui.pilot.click("#tabs", offset=(ui.screen().split("\n")[1].index("Serve"), 0))
@@ -299,6 +310,7 @@ async def test_the_mouse_help_and_the_palette_reach_everything(digits):
         assert len(list(ui.controller.commands())) == len(list(all_actions(Workbench))) - 1
 
 
+@pytest.mark.slow
 def test_the_workbench_never_imports_the_runtime(digits):
     script = (
         "import asyncio, json, sys; from driving import workbench\n"
@@ -365,6 +377,7 @@ async def test_minilm_races_on_openvino_and_embeds_a_sentence(minilm, environmen
         assert "█ cpu  ▒ openvino" in ui.screen() and "✓ match" in ui.screen()
 
 
+@pytest.mark.slow
 async def test_any_point_of_a_search_is_read_saved_and_shown_by_layer(monkeypatch):
     monkeypatch.setattr(
         search, "model_candidates", lambda *_: [[Target("cpu", variant="int8-narrow")]]

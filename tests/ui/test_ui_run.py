@@ -46,6 +46,7 @@ async def test_a_second_text_makes_a_pair():
 
 
 @pytest.mark.parametrize("size", [NARROW, WIDE], ids=["narrow", "wide"])
+@pytest.mark.slow
 async def test_a_data_file_shows_the_metric_and_the_rows_that_differ(rivals, size):
     async with workbench(".", "run", size) as ui:
         await ui.choose_targets("ctrl+t", f"cpu {RIVAL}")

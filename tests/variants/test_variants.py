@@ -41,6 +41,7 @@ def cosine(a, b):
         pytest.param("fused+int8", lambda ops: "QAttention" in ops, marks=pytest.mark.full),
     ],
 )
+@pytest.mark.slow
 def test_a_variant_of_the_encoder_keeps_its_answer_and_the_original(encoder, name, sign):
     project = opened(encoder)
     original, files = project.model.path.read_bytes(), set(encoder.iterdir())
@@ -166,6 +167,7 @@ def test_many_calibration_files_are_sampled_from_end_to_end():
     assert (len(files), files[0].stem, files[-1].stem) == (200, "000", "597")
 
 
+@pytest.mark.slow
 def test_a_variant_whose_weights_were_overwritten_is_made_again_for_bench(home):
     model, target = layers("m.onnx"), ("-t", "cpu:variant=optimized", "--runs", 2, "--warmup", 0)
     assert gpux("bench", model, *target).status == 0
