@@ -21,7 +21,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.bench.race import BenchOptions, benchmark
 from gpux_tui.project.project import open_project
 
-RACES = 3
+RACES = 5
 SETUP = {
     ".onnx": """
 import onnxruntime

@@ -30,17 +30,19 @@ async def photograph() -> None:
 
         await until(lambda: app.controller and app.controller.model.survey)
         await after()
+        await after("4", "t", "tab", "down", "right", "end", "up", "enter", "enter")  # bf16
+        await after("t", "tab", "right", "end", "enter", "enter")  # int8 on CPU
         await after("f5")
         save_png(app, IMAGES / "bench.png")
-        await after("2", "f4", "p", *"cpu", "enter")
+        await after("2", "f4", "p", "space", "enter")
         await after("slash", *"layer.0/attention/self/Softmax", "enter")
-        await after("enter", "f", "down", "down", "down", "down", "down", "down", "down", "down")
+        await after("enter")
         save_png(app, IMAGES / "model.png")
         await after("7", "o", *"0.98", "enter")
         await after("s")
         save_png(app, IMAGES / "tune.png")
         await after("ctrl+o", *"digits", "enter")
-        await after("5", "ctrl+t", "tab", *"cpu cpu:variant=int8", "enter")
+        await after("5", "ctrl+t", "shift+tab", "shift+tab", *"cpu cpu:variant=int8", "enter")
         await after(*"digits.csv", "enter")
         await after("ctrl+u", *"example.png", "enter", "enter")
         save_png(app, IMAGES / "run.png")
@@ -50,7 +52,7 @@ async def photograph_chat(project: str) -> None:
     app = Workbench(locate(project), "run")
     async with app.run_test(size=(120, 30)) as pilot:
         await until(lambda: app.controller and app.controller.state.project)
-        await pilot.press("ctrl+t", "tab", *"cpu cpu:variant=int4", "enter")
+        await pilot.press("ctrl+t", "shift+tab", "shift+tab", *"cpu cpu:variant=int4", "enter")
         for text in ("What is the capital of France?", "Describe that city in two sentences."):
             await pilot.pause(0.5)
             await pilot.press(*text, "enter")
