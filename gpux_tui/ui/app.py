@@ -13,11 +13,12 @@ from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding
 from textual.screen import Screen
 
-from gpux_tui.ui.bars import PANES, activity_line, hint_line, key_line, safe, tab_line, tone
+from gpux_tui.ui.bars import PANES, activity_line, hint_line, key_line, tab_line, toned
 from gpux_tui.ui.keyboard import Keyboard
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import Told
 from gpux_tui.ui.tasks import Tasks
+from gpux_tui.ui.tones import ansi_colours
 from gpux_widgets.frames import Backdrop, Horizontal
 from gpux_widgets.lines import Line
 
@@ -74,6 +75,10 @@ class Workbench(App[None]):
         self._body = Horizontal(id="body")
         self._message = Text()
         self.keyboard = Keyboard(self, super().on_event)
+        self.watch_theme()
+
+    def watch_theme(self) -> None:
+        self.ansi_theme_dark = self.ansi_theme_light = ansi_colours(self.current_theme)
 
     def get_default_screen(self) -> Screen[None]:
         return Backdrop(id="_default")
@@ -84,7 +89,7 @@ class Workbench(App[None]):
     def on_mount(self) -> None:
         self._ticker = self.set_interval(_TICK_SECONDS, self._show_activity, pause=True)
         self.status.show(Text(" gpux", "bold"))
-        self._tabs.show(lambda _: tab_line(self, self.pane_name))
+        self._tabs.show(lambda _: tab_line(self.pane_name))
         self.keys.show(self._key_line)
         self.tell("Opening…")
         self.screen.bindings_updated_signal.subscribe(self, lambda _: self.keys.update())
@@ -126,7 +131,7 @@ class Workbench(App[None]):
 
     def tell(self, text: str, level: str = "") -> None:
         """Put a message on the activity line. A warning or an error is shown whole, too."""
-        self._message = Text(" ").append_text(safe(text, tone(self, level) if level else ""))
+        self._message = Text(" ").append_text(toned(text, level))
         if level in ("warning", "error") and (
             self.tasks.shown or self._message.cell_len > self.size.width
         ):
@@ -159,16 +164,14 @@ class Workbench(App[None]):
 
     def _show_activity(self) -> None:
         tasks = list(self.tasks.shown.values())
-        self.activity.show(activity_line(self, tasks[-1]) if tasks else self._message_line)
+        self.activity.show(activity_line(tasks[-1]) if tasks else self._message_line)
 
     def _message_line(self, width: int) -> Text:
         if self.controller and not self._message.plain.strip():
-            return hint_line(self, self.controller.next_step)
+            return hint_line(self.controller.next_step)
         if self._message.cell_len <= width:
             return self._message
-        return Text.assemble(
-            self._message[: max(width - 9, 0)], "… ", hint_line(self, "F9 more")[1:]
-        )
+        return Text.assemble(self._message[: max(width - 9, 0)], "… ", hint_line("F9 more")[1:])
 
     def _key_line(self, width: int) -> Text:
         active = {
@@ -177,6 +180,7 @@ class Workbench(App[None]):
             if a.binding.show
         }
         local = [a.binding for a in active.values() if a.node is not self]
+        local.sort(key=lambda binding: binding.key != "enter")  # a text field puts ctrl+e first
         general = [
             b
             for b in self.BINDINGS

@@ -8,19 +8,13 @@ from rich.style import Style
 from rich.text import Text
 from textual.app import App
 from textual.binding import Binding
-from textual.color import Color
 
 from gpux_tui.base.text import printable
 from gpux_tui.ui.tasks import Task
+from gpux_tui.ui.tones import tone
 
 PANES = ("hardware", "model", "config", "bench", "run", "serve", "tune")
 _BAR_CELLS = 16
-
-
-def tone(app: App[Any], name: str) -> str:
-    """The theme's text colour for success, warning, error, primary or accent."""
-    colour = Color.parse(app.theme_variables[f"text-{name}"])
-    return colour.rich_color.name if colour.ansi is None else f"color({colour.ansi})"
 
 
 def safe(text: object, style: str = "") -> Text:
@@ -28,16 +22,20 @@ def safe(text: object, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
+def toned(text: object, level: str) -> Text:
+    return safe(text, tone(level))
+
+
 def _clickable(text: Text, **meta: str) -> Text:
     text.stylize(Style(meta=meta))
     return text
 
 
-def tab_line(app: App[Any], current: str) -> Text:
+def tab_line(current: str) -> Text:
     tabs = []
     for number, name in enumerate(PANES, 1):
         label = f"[{name.title()}]" if name == current else f" {name.title()} "
-        style = f"bold {tone(app, 'primary')}" if name == current else ""
+        style = f"bold {tone('primary')}" if name == current else ""
         tabs.append(
             _clickable(
                 Text.assemble(" ", (str(number), "dim"), (label, style)), action=f"pane({name!r})"
@@ -46,12 +44,12 @@ def tab_line(app: App[Any], current: str) -> Text:
     return Text().join(tabs).append("  f2 ◂ ▸ f3", "dim")
 
 
-def activity_line(app: App[Any], task: Task) -> Text:
+def activity_line(task: Task) -> Text:
     text, fraction = task.progress
     line = Text.assemble(" ", (task.label, "bold"), f" {time.monotonic() - task.started:.0f} s ")
     if fraction is not None:
         full = round(fraction * _BAR_CELLS)
-        line.append("━" * full, tone(app, "primary")).append("┈" * (_BAR_CELLS - full) + " ", "dim")
+        line.append("━" * full, tone("primary")).append("┈" * (_BAR_CELLS - full) + " ", "dim")
     return line.append_text(safe(text))
 
 
@@ -61,9 +59,9 @@ def settings_line(**settings: str) -> Text:
     return Text("  ").join(named)
 
 
-def hint_line(app: App[Any], text: str) -> Text:
+def hint_line(text: str) -> Text:
     line = Text(f" {text}")
-    line.highlight_regex(r"\bF\d\b|ctrl\+\w|\b[6s]\b", f"bold {tone(app, 'accent')}")
+    line.highlight_regex(r"\bF\d\b|ctrl\+\w|\b[6s]\b", f"bold {tone('accent')}")
     return line
 
 
@@ -73,7 +71,7 @@ def key_line(
     """The pane's keys, as many as fit before the general ones. F1 lists the rest."""
 
     def hint(binding: Binding) -> Text:
-        key = (app.get_key_display(binding), f"bold {tone(app, 'accent')}")
+        key = (app.get_key_display(binding), f"bold {tone('accent')}")
         return _clickable(
             Text.assemble(" ", key, f" {binding.description} "), key=binding.key.split(",")[0]
         )

@@ -19,7 +19,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
 from gpux_tui.project.location import Location, known_projects, locate, sample_names
 from gpux_tui.ui.advice import in_keys
-from gpux_tui.ui.bars import PANES, safe, tone
+from gpux_tui.ui.bars import PANES, safe, toned
 from gpux_tui.ui.dialogs import Notice, PathPicker
 from gpux_tui.ui.messages import LayersRequested, NodeChosen, ProbeRequested, Told, WinnerChosen
 from gpux_tui.ui.panes.config import ConfigPane
@@ -27,6 +27,7 @@ from gpux_tui.ui.panes.model import ModelPane
 from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.state import Opening, State
 from gpux_tui.ui.tasks import Tasks
+from gpux_tui.ui.tones import tone
 from gpux_widgets.frames import Horizontal
 from gpux_widgets.lines import Line, TextView
 from gpux_widgets.table import LongTable
@@ -174,10 +175,8 @@ class Controller(Horizontal):
             self.reloader.status,
             (f"{file_name} {self.config.file_state[0]}", self.config.file_state[1]),
         ]
-        middle = Text("  ").join(
-            safe(text, tone(self.app, level)) for text, level in states if text
-        )
-        right = safe(self._watching(), tone(self.app, "warning") if self.state.problem else "dim")
+        middle = Text("  ").join(toned(text, level) for text, level in states if text)
+        right = safe(self._watching(), tone("warning") if self.state.problem else "dim")
         # The name gives way first, since the states are what changes.
         room = max(width - middle.cell_len - right.cell_len - 12, 4)
         name = (
@@ -185,7 +184,7 @@ class Controller(Horizontal):
             if project
             else (location.bare_model or location.folder).name
         )
-        brand = (" gpux  ", f"bold {tone(self.app, 'primary')}")
+        brand = (" gpux  ", f"bold {tone('primary')}")
         left = Text.assemble(brand, safe(shorten(name, room), "bold"), "  ", middle)
         return Text.assemble(left, " " * max(width - left.cell_len - right.cell_len - 1, 1), right)
 
@@ -249,7 +248,7 @@ class Controller(Horizontal):
         shown = next(name for name, pane in self.panes.items() if pane is self.shown)
         here_first = sorted(all_actions(type(self.app)), key=lambda action: action.place != shown)
         for place, actions in itertools.groupby(here_first, lambda action: action.place):
-            lines.append(Text(place.title(), f"bold {tone(self.app, 'primary')}"))
+            lines.append(Text(place.title(), f"bold {tone('primary')}"))
             for action in actions:
                 meaning = textwrap.fill(action.meaning, 50).replace("\n", "\n" + " " * 21)
                 lines.append(Text.assemble((f"  {action.keys:19}", "bold"), meaning))

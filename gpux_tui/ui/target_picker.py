@@ -16,8 +16,9 @@ from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.targets import VARIANT_STEPS, Target, parse_target, split_targets
 from gpux_tui.providers.translation import check_target
-from gpux_tui.ui.bars import safe, tone
+from gpux_tui.ui.bars import safe
 from gpux_tui.ui.dialogs import Dialog
+from gpux_tui.ui.tones import tone
 from gpux_widgets.lines import Line
 from gpux_widgets.table import Column, LongTable
 
@@ -103,7 +104,7 @@ class TargetPicker(Dialog[list[str]]):
     def _show_ticks(self, cursor: int | None = None) -> None:
         def row(index: int) -> list[Text]:
             is_on = index in self._ticked
-            box = ("[x] ", f"bold {tone(self.app, 'success')}") if is_on else "[ ] "
+            box = ("[x] ", f"bold {tone('success')}") if is_on else "[ ] "
             return [Text.assemble(box, safe(self._rows[index]))]
 
         self.ticks.show(_ONE_COLUMN, len(self._rows), row, cursor)
@@ -131,7 +132,7 @@ class TargetPicker(Dialog[list[str]]):
         try:
             text = Text.assemble(("Enter in a list adds ", "dim"), safe(self._built(), "bold"))
         except GpuxError as error:
-            text = safe(error.cause, tone(self.app, "warning"))
+            text = safe(error.cause, tone("warning"))
         self._preview.show(text)
 
     def on_long_table_selected(self, message: LongTable.Selected) -> None:

@@ -9,6 +9,7 @@ from driving import WIDE, quicken, workbench
 from runnable_models import scaler
 from support import ROOT
 from textual import events
+from textual.color import Color
 
 from gpux_tui.project.location import locate
 from gpux_tui.ui import keyboard
@@ -140,3 +141,16 @@ def test_no_advice_of_a_race_or_a_search_keeps_a_flag():
     advice = [text for text in texts if isinstance(text, str) and " --" in text]
     assert len(advice) > 10
     assert [text for text in advice if " --" in in_keys(text, BenchPane.FLAGS)] == []
+
+
+async def test_text_that_is_already_on_screen_follows_a_new_theme(digits):
+    async with workbench(digits, "hardware") as ui:
+        await ui.sees("ready")
+        for theme in (ui.app.theme, "textual-light", "nord"):
+            ui.app.theme = theme
+            await ui.idle()
+            y, line = next(
+                (y, line) for y, line in enumerate(ui.screen().splitlines()) if "✓ ready" in line
+            )
+            drawn = ui.app.screen.get_style_at(line.index("ready"), y).color.triplet
+            assert drawn == Color.parse(ui.app.theme_variables["text-success"]).rgb

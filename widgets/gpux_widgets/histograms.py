@@ -68,7 +68,7 @@ def _band_lines(band: Band, axis: Axis, width: int, height: int, is_whole: bool)
     bars = _bars(band, axis, width, height - has_baseline, is_whole)
     lines = [Text(row, colour_of(band.style)) for row in bars]
     room = len(band.name) + 1
-    for start in (0, width - room) if band.name and room <= width else ():
+    for start in (width - room, 0) if band.name and room <= width else ():
         if bars[0][start : start + room].isspace() and band.name.isascii():
             lines[0] = overlay(lines[0], start + bool(start), Text(band.name, "bold"))
             break

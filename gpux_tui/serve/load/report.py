@@ -13,7 +13,7 @@ _ROUGH = 1.15  # a search that ends with its bounds further apart says so
 
 def _outcome(step: Step) -> str:
     if step.holds:
-        return "✓ holds"
+        return "✓ sustained"
     if step.generator_limit:
         return "? generator"
     return "✗ errors" if step.errors else "✗ too slow" if step.keeps_up else "✗ overloaded"
@@ -86,7 +86,7 @@ def latency_chart(result: LoadResult | None) -> Chart:
     if result and result.p99_limit_ms and len(steps) > 1:
         ends = [steps[0].rate, steps[-1].rate]
         series.insert(0, Series("limit", 5, ends, [result.p99_limit_ms] * 2))  # under the others
-    note = f"holds {format_count(result.max_rate)}/s" if result and result.max_rate else ""
+    note = f"sustains {format_count(result.max_rate)}/s" if result and result.max_rate else ""
 
     def per_second(rate: float) -> str:
         return f"{format_count(rate)}/s"

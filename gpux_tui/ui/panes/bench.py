@@ -40,6 +40,7 @@ _MORE = 3  # times as long
 
 
 class BenchPane(ResultView):
+    WIDE_FROM = 90
     DEFAULT_CSS = """
     BenchPane {
         LongTable { max-height: 35%; }

@@ -19,7 +19,7 @@ from gpux_tui.base.text import plural, printable
 from gpux_tui.config.diagnostics import Diagnostic
 from gpux_tui.config.storage import read_text, save_text
 from gpux_tui.project.location import Location
-from gpux_tui.ui.bars import safe
+from gpux_tui.ui.bars import safe, toned
 from gpux_tui.ui.dialogs import Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import EditorChanged, MeasuringToggled
@@ -65,6 +65,7 @@ class ConfigPane(Pane):
     }
     ConfigPane.-pinned.-wide {
         layout: vertical;
+        #writing, #reports { width: 1fr; }
         #help { height: 3; }
         #reports { height: 30%; }
     }
@@ -251,7 +252,7 @@ class ConfigPane(Pane):
                 textwrap.wrap(printable(self.advice(problem.message)), width)
             ):
                 self._listed.append(problem)
-                rows.append(["" if number else self.toned(place, _LEVELS[problem.severity]), line])
+                rows.append(["" if number else toned(place, _LEVELS[problem.severity]), line])
         count = len(self._diagnostics)
         self.problems.border_subtitle = f"{count:,}" if count > 1 else ""
         self.problems.placeholder = "No problems."
@@ -262,7 +263,7 @@ class ConfigPane(Pane):
         """Only the boxes whose size changes get new styles, since the editor's are many."""
         if pinned != self.has_class("-pinned"):
             self.set_class(pinned, "-pinned", update=False)
-            self.app.stylesheet.update_nodes([self, *self.query("#reports, #help")])
+            self.app.stylesheet.update_nodes([self, *self.query("#writing, #reports, #help")])
 
     def is_wide(self, width: int) -> bool:
         """By the screen, so that pinning it changes one class and not two."""
@@ -302,9 +303,7 @@ class ConfigPane(Pane):
     def _show_log(self) -> None:
         lines = []
         for event in self.state.reloads:
-            lines.append(
-                Text.assemble((event.time, "dim"), " ", self.toned(event.change, event.level))
-            )
+            lines.append(Text.assemble((event.time, "dim"), " ", toned(event.change, event.level)))
             if event.effect:
                 lines.append(Text.assemble("  ", self.advised(event.effect, event.level)))
         self.log_view.show(lines)
@@ -388,8 +387,7 @@ class ConfigPane(Pane):
             lineterm="",
         )
         lines = [
-            self.toned(line, {"+": "success", "-": "error"}.get(line[:1], ""))
-            for line in difference
+            toned(line, {"+": "success", "-": "error"}.get(line[:1], "")) for line in difference
         ]
 
         def choose(choice: str) -> None:

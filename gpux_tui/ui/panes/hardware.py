@@ -15,7 +15,7 @@ from gpux_tui.providers.installer import NewEnvironment, NoRuntime, add_environm
 from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import split_targets
 from gpux_tui.ui.advice import in_keys
-from gpux_tui.ui.bars import safe
+from gpux_tui.ui.bars import safe, toned
 from gpux_tui.ui.dialogs import Field, Form, Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import ProbeRequested
@@ -121,7 +121,7 @@ class HardwarePane(Pane):
 
     def _show_hardware(self, reading: tuple[Hardware, list[float]]) -> None:
         hosts = self.state.machine.hosts if self.state.machine else {}
-        self.machine_view.show(partial(machine_lines, *reading, hosts, self.toned), keep_place=True)
+        self.machine_view.show(partial(machine_lines, *reading, hosts), keep_place=True)
         self.machine_view.styles.height = 2 + self.machine_view.line_count
 
     @property
@@ -137,7 +137,7 @@ class HardwarePane(Pane):
             name, look = state.name + " ← auto" * (state in picked), _look(state)
             style = "dim" * look.startswith("–")
             env = state.env if state.status in ("ready", "broken") else ""
-            status = self.toned(look, _LOOKS[look]) if _LOOKS[look] else safe(look, style)
+            status = toned(look, _LOOKS[look]) if _LOOKS[look] else safe(look, style)
             rows.append([safe(name, style), safe(env, style), status, safe(state.reason, style)])
         self.table.show_rows(_COLUMNS, rows)
         self.on_long_table_highlighted()

@@ -15,6 +15,7 @@ from gpux_tui.ui.dialogs import Choice, Field, Form, Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.panes.explorer.browser import GraphBrowser
 from gpux_tui.ui.tasks import Tasks
+from gpux_tui.ui.tones import tone
 
 if TYPE_CHECKING:  # this is on screen before the core is imported
     from gpux_tui.model.dimensions import Dims
@@ -87,12 +88,12 @@ class ModelPane(GraphBrowser):
         self._model, self._given, self._targets, self._mode = None, {}, [], "tree"
         self._blank("Reading the model…")
 
-    def _blank(self, message: str) -> None:
+    def _blank(self, message: str, style: str = "dim") -> None:
         self.tasks.cancel("survey")
         self.survey = self.view = self._original = None
         self._trail.clear()
         self.table.border_title, self.table.border_subtitle = "Model", ""
-        self.table.show_message(safe(message).plain)
+        self.table.show_message(safe(message).plain, style)
         self.details.show([])
 
     def on_project(self) -> None:
@@ -107,7 +108,7 @@ class ModelPane(GraphBrowser):
 
         if model is None:
             then = "It is read again when it changes. Or press ctrl+o to open another."
-            self._blank(f"{self.advice(str(self.state.problem))} {then}")
+            self._blank(f"{self.advice(str(self.state.problem))} {then}", tone("error"))
             return
         project = self.state.project
         try:
@@ -121,7 +122,7 @@ class ModelPane(GraphBrowser):
                 "survey",
                 lambda _: Survey(model.with_dims(dims)),
                 self._adopt,
-                lambda error: self._blank(explain(error)),
+                lambda error: self._blank(explain(error), tone("error")),
             )
 
     def _adopt(self, survey: Survey) -> None:

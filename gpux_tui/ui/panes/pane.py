@@ -14,7 +14,7 @@ from textual.widget import Widget
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.ui.advice import in_keys
-from gpux_tui.ui.bars import safe, tone
+from gpux_tui.ui.bars import toned
 from gpux_tui.ui.messages import Told
 from gpux_tui.ui.state import State
 from gpux_tui.ui.tasks import MEASURE, RELOAD, Tasks
@@ -140,9 +140,6 @@ class Pane(Vertical):
         self.tasks.start(MEASURE, work, done, self.fail, label, on_cancel)
         return True
 
-    def toned(self, text: object, level: str) -> Text:
-        return safe(text, tone(self.app, level) if level else "")
-
     def advised(self, message: object, level: str = "") -> Text:
         """One of the product's own messages, with its advice in terms of this pane's keys."""
-        return self.toned(self.advice(str(message)), level)
+        return toned(self.advice(str(message)), level)

@@ -7,7 +7,7 @@ from gpux_tui.bench import charts
 from gpux_tui.bench.comparison import compare
 from gpux_tui.bench.report import COLUMNS, column_names, conclusion, row_details
 from gpux_tui.bench.results import Result, Row
-from gpux_tui.ui.bars import safe
+from gpux_tui.ui.bars import safe, toned
 from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.tasks import MEASURE, Tasks
 from gpux_widgets.charts import Chart
@@ -104,11 +104,11 @@ class ResultView(Pane):
     def _cell(self, row: Row, figure: str) -> Text:
         text = COLUMNS[figure](row)
         if text.endswith(("incomplete", "unchecked", "noisy", "samples")):
-            return self.toned(text, "warning")
+            return toned(text, "warning")
         if text == "failed" or (figure == "outputs" and row.differs):
-            return self.toned(text, "error")
+            return toned(text, "error")
         is_good = text.endswith("faster") or text.startswith("✓")
-        return self.toned(text, "success" if is_good else "")
+        return toned(text, "success" if is_good else "")
 
     def _show(self, result: Result) -> None:
         self.result = result
@@ -124,7 +124,11 @@ class ResultView(Pane):
             Column("", 2),
             Column("target", min(max(map(len, [*names, "target"])), 30), grows=True),
         ]
-        figures = column_names(result)
+        figures = [
+            name
+            for name in column_names(result)
+            if name != "interval" or any(map(COLUMNS[name], result.targets))
+        ]
         for name in figures:
             width = max(map(len, [name, *map(COLUMNS[name], result.targets)]))
             columns.append(
@@ -164,7 +168,7 @@ class ResultView(Pane):
             and self._finished
             and not self.result.stopped
         ):
-            lines.insert(0, self.toned(_changes_since(self.past, self.result), "primary"))
+            lines.insert(0, toned(_changes_since(self.past, self.result), "primary"))
         count = len(self.result.warnings)
         self.notes.border_title = safe(row.target)
         warned = f"! {plural(count, 'warning')}. " * bool(count)

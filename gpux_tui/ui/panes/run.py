@@ -20,7 +20,7 @@ from gpux_tui.model.describing import describe_ports
 from gpux_tui.project.project import Project
 from gpux_tui.running.cases import record_case
 from gpux_tui.running.runner import Runner
-from gpux_tui.ui.bars import safe, settings_line
+from gpux_tui.ui.bars import safe, settings_line, toned
 from gpux_tui.ui.dialogs import Field, Form, PathPicker, read_number, read_words
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.panes.pane import Pane
@@ -249,16 +249,14 @@ class RunPane(Pane):
 
     def _show(self, shown: Attempt) -> None:
         self.answer = shown
-        self.output.show(
-            lambda width: attempt_lines(shown, width, self.has_class("-tall"), self.toned)
-        )
+        self.output.show(lambda width: attempt_lines(shown, width, self.has_class("-tall")))
 
     def _history_row(self, index: int) -> Cells:
         outcome = self.history[index].outcome
         if isinstance(outcome, Evaluated):
             return safe(outcome.exam.name), safe(headline(outcome.result))
         first, differs = outcome.replies[0], any(r.differs or r.failed for r in outcome.replies)
-        mark = self.toned("≠ ", "warning") if differs else Text()
+        mark = toned("≠ ", "warning") if differs else Text()
         return safe(outcome.title), mark + safe(first.summary or first.note)
 
     def _show_history(self, cursor: int | None = None) -> None:
@@ -280,7 +278,7 @@ class RunPane(Pane):
         )
         last = [] if result.changes else ["", ending]
         self.figures.border_title = safe(headline(result))
-        self.figures.show(lambda width: [*evaluation_lines(result, width, self.toned), *last])
+        self.figures.show(lambda width: [*evaluation_lines(result, width), *last])
 
         def row(index: int) -> Cells:
             change = result.changes[index]
@@ -310,7 +308,7 @@ class RunPane(Pane):
             else:
                 self.answer = None
                 hint = Text("Press Tab to reach the history, then Enter to see its rows.", "dim")
-                self.output.show(lambda w: [*evaluation_lines(outcome.result, w, self.toned), hint])
+                self.output.show(lambda w: [*evaluation_lines(outcome.result, w), hint])
 
     def on_long_table_selected(self, message: LongTable.Selected) -> None:
         """A past input goes back into its field, and a past evaluation shows its rows again."""

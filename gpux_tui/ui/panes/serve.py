@@ -20,7 +20,7 @@ from gpux_tui.serve.load.measuring import LoadOptions, LoadResult, load_project
 from gpux_tui.serve.load.search import latest
 from gpux_tui.serve.request_log import KEPT_REQUESTS, LoggedRequest
 from gpux_tui.ui.advice import setting
-from gpux_tui.ui.bars import safe
+from gpux_tui.ui.bars import safe, toned
 from gpux_tui.ui.dialogs import Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.panes import serve_forms
@@ -148,9 +148,9 @@ class ServePane(Pane):
         head = [Text("Stopped. Press s to start the server.", "dim")]
         if self.server and self.curl:
             total = f"; {self.readings[-1]['requests']:,} requests" if self.readings else ""
-            head = [self.toned(f"✓ {self.server.banner}{total}", "success"), safe(self.curl)]
+            head = [toned(f"✓ {self.server.banner}{total}", "success"), safe(self.curl)]
             if problem := self.readings and self.readings[-1]["problem"]:
-                head[0] = self.toned(f"✗ Unhealthy. {problem}", "error")
+                head[0] = toned(f"✗ Unhealthy. {problem}", "error")
         elif self.server:
             head = [Text("Starting. Press s to stop the server.", "dim")]
         self.view.show([*head, *self._messages], keep_place=True)
@@ -228,7 +228,7 @@ class ServePane(Pane):
     def _show_requests(self, logged: list[LoggedRequest]) -> None:
         def row(index: int) -> list[Text | str]:
             entry = logged[index]
-            status = self.toned(entry.status, "error" if entry.status >= 400 else "success")
+            status = toned(entry.status, "error" if entry.status >= 400 else "success")
             route = entry.path if entry.method == "POST" else f"{entry.method} {entry.path}"
             at = time.strftime("%H:%M:%S", time.localtime(entry.time))
             return [at, status, safe(route), format_ms(entry.ms)]

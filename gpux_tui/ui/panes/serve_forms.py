@@ -20,7 +20,7 @@ def load_form(options: LoadOptions) -> Form:
     return Form(
         "Load test",
         Field(
-            "The p99 latency to hold, in ms", _written(options.p99_ms), "none: find the capacity"
+            "The highest p99 latency, in ms", _written(options.p99_ms), "none: find the capacity"
         ),
         Field("Requests a second", _written(options.rate), "none: search for the highest"),
         Field("Seconds", _written(options.budget), "60, or 10 with a rate"),

@@ -15,7 +15,7 @@ from gpux_tui.tune.result import Candidate, Standings, TuneResult
 from gpux_tui.tune.saving import write_candidate, write_result
 from gpux_tui.tune.search import search
 from gpux_tui.ui.advice import setting
-from gpux_tui.ui.bars import safe, settings_line
+from gpux_tui.ui.bars import safe, settings_line, toned
 from gpux_tui.ui.dialogs import Choice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import LayersRequested, WinnerChosen
@@ -37,6 +37,21 @@ _COLUMNS = {
 }
 _INCOMPLETE = "The search did not finish, so there is no best candidate. Press s to search again."
 _LEVELS = {"best": "success", "rejected": "error", "finalist": "primary"}
+
+
+def _invitation(project: Project | None) -> str:
+    if project and project.generates:
+        return (
+            "Press s to search weights of 4 and 8 bits, providers and threads. "
+            "Press d to set the text and the maximum KL divergence, or o to set the goal."
+        )
+    search = "Press s to search providers, variants and threads. "
+    if project and project.config.evaluation.data:
+        return search + "Press d to change the data or the limit, or o to set the goal."
+    return search + (
+        "Quantized models need a way to be judged: press d to name your data, "
+        "or o to set a minimum cosine similarity."
+    )
 
 
 class TunePane(Pane):
@@ -80,20 +95,13 @@ class TunePane(Pane):
 
     def reset(self) -> None:
         self.options = self._searched_with = TuneOptions()
-        self._clear(
-            "Press s to search providers, variants and threads. "
-            "Quantized models need a way to be judged: press d to name your data, "
-            "or o to set a minimum cosine similarity."
-        )
+        self._clear(_invitation(None))
         self.setup_line.show(self._setup_text)
 
     def on_project(self) -> None:
         self.setup_line.refresh()
-        if self.state.project and self.state.project.generates and not self.standings.candidates:
-            self._clear(
-                "Press s to search weights of 4 and 8 bits, providers and threads. "
-                "Press d to set the text and the maximum KL divergence, or o to set the goal."
-            )
+        if not self.standings.candidates and MEASURE not in self.tasks.running:
+            self._clear(_invitation(self.state.project))
         super().on_project()
 
     def _clear(self, message: str) -> None:
@@ -153,12 +161,16 @@ class TunePane(Pane):
         self.standings, cells = standings, report.columns(standings)
         rows = [
             [
-                self.toned(cell(each), _LEVELS.get(each.status, "") if name == "outcome" else "")
+                toned(cell(each), _LEVELS.get(each.status, "") if name == "outcome" else "")
                 for name, cell in cells.items()
             ]
             for each in standings.candidates
         ]
         columns = [_COLUMNS.get(name) or Column(name, 9, right=True) for name in cells]
+        # Short names leave the room to the outcome, which is the longest text.
+        longest = max(map(len, map(cells["target"], standings.candidates)), default=0)
+        if longest <= self.table.size.width // 3:
+            columns[list(cells).index("target")] = Column("target", max(longest, len("target")))
         self.table.show_rows(columns, rows)
         self.on_long_table_highlighted()
 
@@ -167,7 +179,7 @@ class TunePane(Pane):
 
     def on_long_table_highlighted(self) -> None:
         self.plot.show(report.trade_off_chart(self.standings, self.table.cursor))
-        lines = [self.toned(_INCOMPLETE, "warning")] * self._stopped
+        lines = [toned(_INCOMPLETE, "warning")] * self._stopped
         if chosen := self.selected:
             lines.append(safe(f"{self.table.cursor + 1}. {report.short_name(chosen)}", "bold"))
             lines += (self.advised(each) for each in report.describe(chosen, self.standings))

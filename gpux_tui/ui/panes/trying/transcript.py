@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from gpux_tui.base.text import printable_lines, shorten
-from gpux_tui.ui.bars import safe, tone
+from gpux_tui.ui.bars import safe
 from gpux_tui.ui.panes.trying.chat import Said, Turn
 from gpux_tui.ui.panes.trying.views import GAP, beside
+from gpux_tui.ui.tones import tone
 from gpux_widgets.lines import TextView
 from gpux_widgets.palette import colour_of
 
@@ -45,9 +46,9 @@ class Transcript(TextView):
             yield from self._drawn[place][2]
 
     def _answer_lines(self, said: Said, place: int, width: int) -> list[Text]:
-        warning = tone(self.app, "warning")
+        warning = tone("warning")
         name = safe(shorten(said.target, width), f"bold {colour_of(place)}")
-        note = safe(said.note, tone(self.app, "error") if said.failed else "dim")
+        note = safe(said.note, tone("error") if said.failed else "dim")
         split = said.leaves_at[1] if said.leaves_at else len(said.text)
         same, other = map(printable_lines, (said.text[:split], said.text[split:]))
         mark = ("≠" * bool(said.leaves_at), f"reverse {warning}")
@@ -55,7 +56,7 @@ class Transcript(TextView):
         if said.leaves_at:
             parts.append(Text(f"≠ It differs from token {said.leaves_at[0]:,} on.", warning))
         elif said.is_same:
-            parts.append(Text("✓ Every token is the same.", tone(self.app, "success")))
+            parts.append(Text("✓ Every token is the same.", tone("success")))
         return [line for part in parts for line in part.wrap(self.app.console, width)]
 
     def _turn_lines(self, turn: Turn, width: int) -> Iterator[Text]:

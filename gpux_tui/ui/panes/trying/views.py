@@ -2,7 +2,7 @@
 
 import itertools
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from rich.cells import cell_len, set_cell_size
@@ -14,12 +14,11 @@ from gpux_tui.base.text import printable, shorten
 from gpux_tui.evaluate import report
 from gpux_tui.evaluate.results import Evaluation
 from gpux_tui.ui.advice import in_keys, setting
-from gpux_tui.ui.bars import safe
+from gpux_tui.ui.bars import safe, toned
 from gpux_tui.ui.panes.trying.attempts import Attempt, Reply
 from gpux_widgets.charts import bar
 from gpux_widgets.palette import colour_of
 
-Toned = Callable[[object, str], Text]
 _NARROWEST, _WIDEST = 26, 64  # of a target's column
 GAP = 2
 RUN_FLAGS = {
@@ -51,7 +50,7 @@ def _picture_lines(pixels: np.ndarray, most_rows: int) -> list[Text]:
     ]
 
 
-def _reply_lines(reply: Reply, colour: str, width: int, top: int, toned: Toned) -> Iterator[Text]:
+def _reply_lines(reply: Reply, colour: str, width: int, top: int) -> Iterator[Text]:
     mark = toned(" ≠ differs", "warning") if reply.differs else Text()
     name = safe(shorten(reply.target, width - mark.cell_len), f"bold {colour}")
     yield Text.assemble(name, mark, "" if reply.failed else safe(f"  {reply.note}", "dim"))
@@ -79,9 +78,7 @@ def beside(blocks: Sequence[tuple[list[Text], int]]) -> Iterator[Text]:
         yield Text(" " * GAP, no_wrap=True).join(cells)
 
 
-def attempt_lines(
-    attempt: Attempt, width: int, is_tall: bool, toned: Toned
-) -> Iterator[Text | str]:
+def attempt_lines(attempt: Attempt, width: int, is_tall: bool) -> Iterator[Text | str]:
     yield safe(shorten(attempt.title, width * (4 if is_tall else 2) - 20))
     yield from [""] * is_tall
     picture = []
@@ -92,7 +89,7 @@ def attempt_lines(
     abreast = max(min(len(attempt.replies), room // (_NARROWEST + GAP)), 1)
     each, top = min(room // abreast - GAP, _WIDEST), 5 if is_tall or attempt.summaries else 3
     columns = [
-        (list(_reply_lines(reply, colour_of(place), each, top, toned)), each)
+        (list(_reply_lines(reply, colour_of(place), each, top)), each)
         for place, reply in enumerate(attempt.replies)
     ]
     for start in range(0, len(columns), abreast):
@@ -105,7 +102,7 @@ def attempt_lines(
         yield from (safe(f"  {line}") for line in (summary.statistics, summary.preview) if line)
 
 
-def evaluation_lines(result: Evaluation, width: int, toned: Toned) -> Iterator[Text | str]:
+def evaluation_lines(result: Evaluation, width: int) -> Iterator[Text | str]:
     rows = report.table_rows(result, width)
     widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
     levels = [
