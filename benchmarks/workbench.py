@@ -254,7 +254,8 @@ def resting(folder: Path) -> Iterator[str]:
 
 with scratch() as scratch_folder:
     subprocess.run([*GPUX, "providers"], check=True, capture_output=True)
-    for part in (start, keys, flood, editing, graph, busy, resting):
+    # The flood comes last, since its keys can add environments.
+    for part in (start, keys, editing, graph, busy, resting, flood):
         if part.__name__ in (sys.argv[1:] or [part.__name__]):
             for line in part(scratch_folder):
                 print(line)

@@ -22,7 +22,7 @@ def test_a_wheel_benchmarks_a_sample_in_another_environment(tmp_path, environmen
     subprocess.run([uv, "pip", "install", "-q", "-p", python, *tmp_path.glob("*.whl")], check=True)
     environment("openvino")
     command = [python.with_name("gpux-tui"), "bench", "digits", "--runs", "6", "--json"]
-    rows = json.loads(subprocess.check_output(command))["targets"]
+    rows = json.loads(subprocess.check_output([*command, "-t", "cpu", "-t", "openvino"]))["targets"]
     assert [row["provider"] for row in rows] == [
         "CPUExecutionProvider",
         "OpenVINOExecutionProvider",

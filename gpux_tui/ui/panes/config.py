@@ -60,14 +60,12 @@ class ConfigPane(Pane):
     ConfigPane.-pinned, ConfigPane.-wide { LongTable { max-height: 50%; } #log { height: 1fr; } }
     ConfigPane.-wide {
         layout: horizontal;
-        #writing { width: 3fr; }
-        #reports { width: 2fr; height: 1fr; }
+        #reports { width: 40%; height: 1fr; }
     }
     ConfigPane.-pinned.-wide {
         layout: vertical;
-        #writing, #reports { width: 1fr; }
         #help { height: 3; }
-        #reports { height: 30%; }
+        #reports { width: 1fr; height: 30%; }
     }
     """
     BINDINGS = keys(
@@ -263,7 +261,7 @@ class ConfigPane(Pane):
         """Only the boxes whose size changes get new styles, since the editor's are many."""
         if pinned != self.has_class("-pinned"):
             self.set_class(pinned, "-pinned", update=False)
-            self.app.stylesheet.update_nodes([self, *self.query("#writing, #reports, #help")])
+            self.app.stylesheet.update_nodes([self, *self.query("#reports, #help")])
 
     def is_wide(self, width: int) -> bool:
         """By the screen, so that pinning it changes one class and not two."""
