@@ -15,7 +15,13 @@ from gpux_tui.bench.results import Result, Row
 from gpux_tui.bench.scheduler import Pace, Scheduler
 from gpux_tui.bench.statistics import check_goal, judge_rows, summarise_row
 from gpux_tui.bench.trial import Competitor, Trial
-from gpux_tui.bench.warnings import warn_of_machine, warn_of_plan, warn_of_row, warn_of_schedule
+from gpux_tui.bench.warnings import (
+    warn_of_machine,
+    warn_of_own_target,
+    warn_of_plan,
+    warn_of_row,
+    warn_of_schedule,
+)
 from gpux_tui.config.resolve import stored_sweeps
 from gpux_tui.data.datasets import DataRequest, Dataset
 from gpux_tui.data.sources import Inputs
@@ -263,6 +269,8 @@ def benchmark(
     exam = configured_exam(project, job, generates)
     race = Race(project, competitors, pace, job, on_update, guard, measures_power, exam)
     race.result.sample = sample and sample[1]
+    if not named:
+        warn_of_own_target(race.result, project.target, [each.target for each in competitors])
     try:
         return race.run(input_sets)
     except ModelChanged:

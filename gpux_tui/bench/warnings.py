@@ -1,6 +1,7 @@
 """Warnings about a race, each with what to do about it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from gpux_tui.bench.meters import LoadMeter
 from gpux_tui.bench.results import Result, Row
 from gpux_tui.bench.scheduler import Scheduler
 from gpux_tui.bench.statistics import cost, is_noisy
+from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import emulated_precision
 from gpux_tui.running.plans import Plan
 
@@ -66,6 +68,14 @@ def _row_notices(row: Row) -> Iterator[tuple[str, str]]:
 def warn_of_row(result: Result, row: Row) -> None:
     for code, message in _row_notices(row):
         result.warn(code, message)
+
+
+def warn_of_own_target(result: Result, own: Target, raced: Sequence[Target]) -> None:
+    """After a `tune --write`, the rows of a plain race are easily taken for the tuned model's."""
+    form = attrgetter("variant", "precision", "model")
+    if any(form(own)) and form(own) not in map(form, raced):
+        cause = f"gpux.yml runs {own}, which is not in this race."
+        result.warn("not-raced", f"{cause} Add it with --target.")
 
 
 def warn_of_plan(result: Result, name: str, plan: Plan) -> None:

@@ -82,8 +82,9 @@ def serve(
             _log(sys.stderr, str(event))
 
     overrides = Overrides(host, port, provider, workers, replays_cases=cases)
+    for_a_person = not as_json and sys.stderr.isatty()
     try:
-        run_server(locate(project, config), overrides, tell, watch, settings.verbose)
+        run_server(locate(project, config), overrides, tell, watch, settings.verbose, for_a_person)
     except (GpuxError, OSError) as error:
         if not as_json:
             raise

@@ -37,7 +37,7 @@ model:
 
 runtime:
   gpu:
-    backend: auto  # the first ready provider
+    backend: auto  # auto is the first ready provider
     # threads: 2
     # precision: fp16
   timeout: 30  # seconds for one inference

@@ -202,3 +202,10 @@ def curl_line(url: str, call: Call) -> str:
         write_atomically(path := cache_path("requests", f"{cache_key(data)[:8]}.json"), call.body)
         data = f"@{path}"
     return f"{start} --json {shlex.quote(data)}"
+
+
+def example_line(project: Project, url: str, job: Job) -> str:
+    try:
+        return curl_line(url, example_call(project, job))
+    except (GpuxError, OSError) as error:
+        return f"No example request: {explain(error)}"

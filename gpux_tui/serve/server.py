@@ -10,7 +10,9 @@ from collections.abc import Callable
 import uvicorn
 
 from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.jobs import Job
 from gpux_tui.project.location import Location
+from gpux_tui.serve.calls import example_line
 from gpux_tui.serve.events import TOKEN_VARIABLE, ServerEvent
 from gpux_tui.serve.routes import make_app
 from gpux_tui.serve.service import Overrides, Service
@@ -48,6 +50,7 @@ def run_server(
     tell: Callable[[ServerEvent], None],
     watch: bool = True,
     verbose: bool = False,
+    gives_example: bool = False,
 ) -> None:
     service = Service(location, overrides, tell, watch)
     serving = service.project.config.serving
@@ -72,4 +75,6 @@ def run_server(
         listener.listen(config.backlog)
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}"
         tell(ServerEvent(event="ready", message=f"Serving {service.describe()} at {url}", url=url))
+        if gives_example:
+            tell(ServerEvent(event="output", message=example_line(service.project, url, Job())))
         server.run([listener])

@@ -73,10 +73,13 @@ class TargetPicker(Dialog[list[str]]):
         Binding("right", "app.focus_next"),
     ]
 
-    def __init__(self, providers: Sequence[str], chosen: Sequence[str], title: str) -> None:
+    def __init__(
+        self, providers: Sequence[str], chosen: Sequence[str], offered: Sequence[str], title: str
+    ) -> None:
+        """The `offered` targets are listed after the providers, without a tick."""
         super().__init__(title)
         self._providers = providers
-        self._rows = [*chosen, *(name for name in providers if name not in chosen)]
+        self._rows = [*chosen, *(name for name in (*providers, *offered) if name not in chosen)]
         self._ticked = set(range(len(chosen)))
         self.ticks = LongTable(
             "The first is the baseline. With none, gpux.yml decides.", id="ticks"

@@ -10,7 +10,7 @@ model:
 
 runtime:
   gpu:
-    backend: auto  # the first ready provider
+    backend: auto  # auto is the first ready provider
 
 evaluation:  # what "right" means
   data: ./digits.csv

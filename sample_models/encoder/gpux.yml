@@ -9,7 +9,7 @@ model:
 
 runtime:
   gpu:
-    backend: auto  # the first ready provider
+    backend: auto  # auto is the first ready provider
 
 benchmark:
   targets:  # remove to race every ready provider

@@ -297,3 +297,14 @@ def test_a_rate_is_measured_with_the_servers_settings(model):
 
     assert spinning("-t", "cpu", "-t", "cpu:streams=2") == [None, "0"]
     assert spinning("-t", "cpu", "-t", "cpu:spin=true", "--goal", "throughput") == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("targets", "is_warned"), [([], True), (["cpu", "cpu:model=other.onnx"], False)]
+)
+def test_a_race_that_leaves_out_what_the_config_runs_says_so(model, targets, is_warned):
+    scaler("other.onnx")
+    runtime = {"gpu": {"backend": "cpu", "model": "other.onnx"}}
+    folder = configure(model, runtime=runtime, benchmark={"targets": targets})
+    done = gpux("bench", folder, *ONE_ROUND)
+    assert ("gpux.yml runs cpu:model=other.onnx, which is not in" in done.err) == is_warned

@@ -1,6 +1,8 @@
 """Files change, and workers die, under a server and under other work that lasts."""
 
+import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -361,3 +363,20 @@ def test_a_damaged_engine_is_built_again(monkeypatch, read_at):
     with Runner(project, Job(), strict=True, load=load) as runner:
         assert runner.run(ONES, Job(), 30)[0]["y"].sum() == 8
     assert (engine.read_bytes(), workers()) == (b"whole", [])
+
+
+@posix
+@pytest.mark.slow
+def test_a_server_in_a_terminal_prints_a_curl_line_that_works():
+    reader, log = os.openpty()
+    command = [*own_module("gpux_tui"), "serve", str(scaler("demo/m.onnx")), "--port", "0"]
+    server = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+    os.close(log)
+    try:
+        with os.fdopen(reader) as lines:
+            _, address, _, body = shlex.split(next(x for x in lines if x.startswith("curl")))
+            answer = httpx.post(f"http://{address}", json=json.loads(body), trust_env=False)
+            assert "y" in answer.json()
+    finally:
+        server.terminate()
+        server.wait(60)

@@ -46,6 +46,14 @@ async def test_a_target_is_built_from_lists_and_one_key_measures_more(digits):
         assert (row.target, row.runs) == ("cpu:precision=int8,threads=1", 36)
 
 
+async def test_the_configs_own_target_is_offered(digits):
+    config = digits / "gpux.yml"
+    config.write_text(config.read_text().replace("backend: auto", "backend: cpu\n    threads: 1"))
+    async with workbench(digits, "bench") as ui:
+        await ui.press("t")
+        await ui.sees("[ ] cpu:threads=1")
+
+
 async def test_the_model_opens_on_its_architecture(encoder):
     async with workbench(encoder, size=WIDE) as ui:
         assert re.search(r"0–1 +×2 blocks", ui.screen())

@@ -116,7 +116,9 @@ class Pane(Vertical):
             then(targets)
 
         providers = usable_providers(self.state.machine, self.state.project)
-        self.ask(TargetPicker(list(providers) or ["cpu"], chosen, title), choose)
+        own = self.state.project and self.state.project.target
+        offered = [str(own)] if own and own.settings else []
+        self.ask(TargetPicker(list(providers) or ["cpu"], chosen, offered, title), choose)
 
     def work(
         self, group: str, work: Callable[[Job], T], done: Callable[[T], object], label: str = ""

@@ -7,12 +7,12 @@ from functools import partial
 from rich.text import Text
 from textual.app import ComposeResult
 
-from gpux_tui.base.errors import GpuxError, explain
+from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_ms
 from gpux_tui.export.exporting import export
 from gpux_tui.project.project import Project
-from gpux_tui.serve.calls import curl_line, example_call
+from gpux_tui.serve.calls import example_line
 from gpux_tui.serve.child import ChildServer
 from gpux_tui.serve.events import ServerEvent
 from gpux_tui.serve.load import report
@@ -166,10 +166,7 @@ class ServePane(Pane):
 
         def work(job: Job) -> str:
             server.wait(job, partial(self.tasks.post, job, self._on_event, server))
-            try:
-                return curl_line(server.url, example_call(project, job))
-            except GpuxError as error:
-                return f"No example request: {error.cause}"
+            return example_line(project, server.url, job)
 
         def failed(error: Exception) -> None:
             self._stop()
