@@ -30,10 +30,6 @@ async def photograph() -> None:
 
         await until(lambda: app.controller and app.controller.model.survey)
         await after()
-        await after("4", "t", "tab", "down", "right", "end", "up", "enter", "enter")  # bf16
-        await after("t", "tab", "right", "end", "enter", "enter")  # int8 on CPU
-        await after("f5")
-        save_png(app, IMAGES / "bench.png")
         await after("2", "f4", "p", "space", "enter")
         await after("slash", *"layer.0/attention/self/Softmax", "enter")
         await after("enter")
@@ -41,6 +37,13 @@ async def photograph() -> None:
         await after("7", "o", *"0.98", "enter")
         await after("s")
         save_png(app, IMAGES / "tune.png")
+        await after("w")
+        await until(lambda: app.controller.state.project.target.variant)
+        await after()
+        await after("4", "f4", "t", "end", "space", "enter")  # adds the tuned target
+        await after("m")
+        save_png(app, IMAGES / "bench.png")
+        await after("f4")
         await after("ctrl+o", *"digits", "enter")
         await after("5", "ctrl+t", "shift+tab", "shift+tab", *"cpu cpu:variant=int8", "enter")
         await after(*"digits.csv", "enter")

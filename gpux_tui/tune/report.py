@@ -191,9 +191,10 @@ def conclusion(result: TuneResult, name: str | None = None) -> str:
             return f"No other config was tried, so there may be a better one than {result.present}."
         which = " that was tried" * bool(untried)
         return f"Nothing{which} beats what you have: {result.present}."
-    gain = f"{best.speedup or 1:.2f}× the original on {'CPU' if original == 'cpu' else original}"
+    place = "CPU" if original == "cpu" else original
+    gain = f"{best.speedup or 1:.2f}× as fast as the original on {place}"
     if result.speedup_over_present and result.present != original:
-        gain += f", and {result.speedup_over_present:.2f}× your {result.present}"
+        gain += f", and {result.speedup_over_present:.2f}× as fast as {result.present}"
     if result.goal == "size":
         sizes = format_size(best.size_bytes), format_size(result.candidates[0].size_bytes)
         gain = "{} in place of {}, and ".format(*sizes) + gain

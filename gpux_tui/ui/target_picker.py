@@ -14,6 +14,7 @@ from gpux_tui.engine.machine.hardware import usable_cores
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import Machine
+from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import VARIANT_STEPS, Target, parse_target, split_targets
 from gpux_tui.providers.translation import check_target
 from gpux_tui.ui.bars import safe
@@ -32,14 +33,17 @@ def usable_providers(machine: Machine | None, project: Project | None) -> Iterat
     if machine is None:
         yield "cpu"
         return
-    for state in sorted(machine.states, key=lambda each: (each.name != "cpu", bool(each.host))):
+
+    def is_usual(state: ProviderState) -> bool:
+        return state.status == "ready" and state == machine.state_of(state.name)
+
+    for state in sorted(machine.states, key=lambda each: (not is_usual(each), each.name != "cpu")):
         suffix = PROVIDERS[state.name].suffix
         has_file = suffix == ".onnx" or (
             project and project.model.path.with_suffix(suffix).exists()
         )
         if state.runtime and has_file:
-            is_usual = state.status == "ready" and state == machine.state_of(state.name)
-            yield state.name if is_usual else f"{state.name}@{state.env}"
+            yield state.name if is_usual(state) else f"{state.name}@{state.env}"
 
 
 class _Options(LongTable):

@@ -128,7 +128,11 @@ async def test_stopping_goes_before_the_keys_that_wait(digits, key, monkeypatch)
             "Raise --budget or --runs.",
             "Raise the measuring time (m) or benchmark.runs in gpux.yml.",
         ),
-        (TunePane, "Name it with --column text=NAME.", "Name it with the data (d) as text=NAME."),
+        (
+            TunePane,
+            "Name it with --column text=NAME.",
+            "Name it with the Data form (d) as text=NAME.",
+        ),
         (BenchPane, "It failed. --verbose shows why.", "It failed."),
         (BenchPane, "See: gpux providers", "See the Hardware pane"),
         (BenchPane, "Run: gpux env add x --force", "Run: gpux env add x --force"),

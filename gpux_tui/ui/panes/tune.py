@@ -59,7 +59,7 @@ class TunePane(Pane):
         "TunePane { LongTable, Horizontal { height: 1fr; } TextView { width: 1fr; height: 1fr; } }"
     )
     FLAGS = {
-        **dict.fromkeys(("--data", "--column", "--label"), setting("data", "d")),
+        **dict.fromkeys(("--data", "--column", "--label"), setting("Data form", "d")),
         **dict.fromkeys(("--max-drop", "--max-kl"), setting("limit", "d")),
         "--min-agreement": setting("minimum agreement", "d"),
         "--budget": setting("seconds", "o"),
