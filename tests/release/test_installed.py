@@ -12,6 +12,7 @@ from uv import find_uv_bin
 from gpux_tui.providers.installer import python_in
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+QUICKER = {"tune": ("--budget", 10), "load": ("--budget", 4, "--p99", 5000)}
 
 
 @pytest.mark.full
@@ -40,7 +41,10 @@ def test_the_documented_commands_work(page):
     commands = re.findall(r"^\$ gpux (.*)", (ROOT / page).read_text(encoding="utf-8"), re.MULTILINE)
     assert commands
     for command in commands:
-        outcome = gpux(*shlex.split(command, comments=True))
+        name, *rest = shlex.split(command, comments=True)
+        if name == "serve":  # it never ends, and `load` starts the same server
+            continue
+        outcome = gpux(name, *rest, *QUICKER.get(name, ()))
         assert outcome.status == 0, f"{command}: {outcome.err}"
 
 

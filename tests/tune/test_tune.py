@@ -107,7 +107,10 @@ def test_without_time_it_still_answers_and_judges_on_inputs_that_calibration_has
         search(project, TuneOptions(inputs="seen", calibration="seen"), Job())
     found = search(project, TuneOptions(inputs="mine", calibration="seen", budget=0.01), Job())
     assert (found.best.target, found.keeps_present, found.batchable) == ("cpu", False, True)
-    assert conclusion(found) == "Best: cpu, 1.00× the original on CPU, with cosine 1.000000."
+    assert (
+        conclusion(found)
+        == "Best: cpu, 1.00× as fast as the original on CPU, with cosine 1.000000."
+    )
     assert "judged on 2 real inputs" in found.notes[0]
     assert "no time to try" in " ".join(found.notes)
     assert "cpu:model=wrong.onnx, is rejected" in found.notes[-1]

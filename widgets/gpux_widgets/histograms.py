@@ -11,6 +11,7 @@ from gpux_widgets.palette import colour_of, mark_of, overlay
 
 _EIGHTHS = " ▁▂▃▄▅▆▇█"
 _FEWEST_BINS = 10
+_SHORTEST_NAME = 12
 
 
 @dataclass(frozen=True)
@@ -63,15 +64,23 @@ def _baseline(band: Band, axis: Axis, width: int) -> Text:
     return line
 
 
+def _named(top: Text, name: str) -> Text:
+    """The name goes beside the bars: on the right if it fits, else where there is more room."""
+    left, right = (len(top) - len(rest) - 1 for rest in (top.plain.lstrip(), top.plain.rstrip()))
+    room = right if len(name) <= right else max(left, right)
+    if room < min(len(name), _SHORTEST_NAME):
+        return top
+    label = Text(name, "bold")
+    label.truncate(room, overflow="ellipsis")
+    return overlay(top, len(top) - len(label) if room == right else 0, label)
+
+
 def _band_lines(band: Band, axis: Axis, width: int, height: int, is_whole: bool) -> list[Text]:
     has_baseline = bool(band.notes) and height > 1
     bars = _bars(band, axis, width, height - has_baseline, is_whole)
     lines = [Text(row, colour_of(band.style)) for row in bars]
-    room = len(band.name) + 1
-    for start in (width - room, 0) if band.name and room <= width else ():
-        if bars[0][start : start + room].isspace() and band.name.isascii():
-            lines[0] = overlay(lines[0], start + bool(start), Text(band.name, "bold"))
-            break
+    if band.name and band.name.isascii():
+        lines[0] = _named(lines[0], band.name)
     return lines + [_baseline(band, axis, width)] * has_baseline
 
 
