@@ -84,7 +84,7 @@ def test_streams_and_io_binding_and_a_target_that_cannot_run(model):
     assert (streams.verdict, streams.runs, bound.runs) == ("baseline", 6, 2)
     assert bound.items_per_s == pytest.approx(5 * bound.throughput)
     assert "2 runs, with the tensors kept on the device" in done.out
-    assert "Too little of cpu:io=DEVICE" in done.err
+    assert "cpu:io=DEVICE has too few samples" in done.err
 
 
 def test_the_config_gives_the_targets_sizes_and_budget(model, monkeypatch):

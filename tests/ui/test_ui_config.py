@@ -48,6 +48,7 @@ async def test_completion_help_and_the_problem_list(digits):
         row = go_to(editor, BACKEND)
         await ui.sees("runtime.gpu.backend: The provider.")
         await ui.press("enter", *"prec")
+        await ui.sees("not valid YAML")  # which takes rows from the editor
         await ui.sees("▸precision:")
         await ui.press("tab", "down", "tab")
         assert editor.document.lines[row + 1] == "    precision: fp16"

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gpux_widgets.__main__ import Gallery
@@ -88,6 +88,7 @@ def test_labelled_points_stay_inside_the_chart_and_each_cell_shows_its_label(poi
 
 
 @given(st.floats(1e-7, 1e7), st.floats(1.05, 1e4), st.integers(3, 8), st.booleans(), st.booleans())
+@example(2.5, 4.5, 3, True, False)
 def test_ticks_are_round_distinct_and_on_the_axis(low, factor, most, log, widen):
     scale = Scale(log=log)
     ends = scale.place(low), scale.place(low * factor)

@@ -61,14 +61,17 @@ def make_axis(low: float, high: float, most: int, scale: Scale, widen: bool = Fa
         low, high = low - margin if low or scale.log else low, high + margin
     ends = (10**low, 10**high) if scale.log else (low, high)
     is_wide = scale.log and high - low > 0.7
-    choices = _by_factors(*ends) if is_wide else _evenly(*ends, scale)
+    # Even steps can reach 0, which a log scale does not have, before there are few enough.
+    even = () if is_wide else itertools.islice(_evenly(*ends, scale), 100)
+    choices = itertools.chain(even, _by_factors(*ends) if scale.log else ())
     usable = (
         values
-        for values in itertools.islice(choices, 100)
+        for values in choices
         if len({*map(scale.show, values)}) == len(values) and (values[0] > 0 or not scale.log)
     )
+    slack = _SLACK * (high - low)
     for values in usable:
-        inside = [v for v in values if low - _SLACK <= scale.place(v) <= high + _SLACK]
+        inside = [v for v in values if low - slack <= scale.place(v) <= high + slack]
         if not widen and 2 <= len(inside) <= most:
             return Axis(low, high, list(map(scale.place, inside)), list(map(scale.show, inside)))
         if len(values) <= max(most, 3) and (widen or len(inside) < 2):

@@ -72,6 +72,10 @@ class MarkedEditor(TextArea):
     def on_mount(self) -> None:
         self.watch(self.app, "theme", self._follow_theme)
 
+    def on_resize(self) -> None:
+        if self.has_focus:  # a list of problems may have taken the cursor's row
+            self.call_after_refresh(self.scroll_cursor_visible)
+
     def _follow_theme(self) -> None:
         self.theme = "css" if self.app.current_theme.dark else "github_light"
 
