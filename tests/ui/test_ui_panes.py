@@ -59,7 +59,7 @@ async def test_f5_races_and_the_result_is_kept(digits, tmp_path):
         pane.result.winners = {"batch=1": "cpu:threads=1"}  # whoever won a race this short
         await ui.press("w")
         assert (
-            "backend: cpu  # the first ready" in config.read_text()
+            "backend: cpu  # auto is the first ready" in config.read_text()
             and "threads: 1" in config.read_text()
         )
 
@@ -230,7 +230,9 @@ async def test_the_server_starts_answers_and_stops(digits):
 @pytest.mark.slow
 async def test_escape_while_the_server_starts_leaves_none(digits, monkeypatch, is_listening):
     set_in(digits / "gpux.yml", "serving", {"port": 0})
-    monkeypatch.setattr(serve, "example_call", lambda _, job: job.stop_event.wait() and job.check())
+    monkeypatch.setattr(
+        serve, "example_line", lambda _, __, job: job.stop_event.wait() and job.check()
+    )
     async with workbench(digits, "serve") as ui:
         await ui.press("s")
         server = ui.controller.serve.server
@@ -374,7 +376,7 @@ async def test_minilm_races_on_openvino_and_embeds_a_sentence(minilm, environmen
         ui.controller.bench.options = replace(ui.controller.bench.options, runs=4, warmup=1)
         await ui.press("f5")
         await ui.idle()
-        assert "█ cpu  ▒ openvino" in ui.screen() and "✓ match" in ui.screen()
+        assert re.search("▲.* openvino .*✓ match", ui.screen())
 
 
 @pytest.mark.slow
