@@ -384,7 +384,7 @@ class TestTensorFlow:
 
     def test_named_inputs_and_outputs_keep_their_names(self, tf_request, output):
         request = tf_request("pair.keras", output, shapes=["left=rowsx3", "right=rowsx4"])
-        assert convert_model(request, Job()).matches
+        assert {check.status for check in convert_model(request, Job()).checks} == {"match"}
         assert shapes_in(output) == {
             "left": ["rows", 3],
             "right": ["rows", 4],
