@@ -183,7 +183,7 @@ def conclusion(result: Result) -> str:
     if _are_one_target(right):
         if _are_one_target(result.targets):
             return "There is no second target, so no winner. Add one with --target."
-        return f"No winner: only {right[0].target} gave the right answer."
+        return f"No winner: only {right[0].target} ran with the right answer."
     if any(row.verdict is None for row in right):
         return "No winner: there were too few samples."
     if any(map(is_noisy, right)):

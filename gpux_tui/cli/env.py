@@ -107,7 +107,13 @@ def list_all(as_json: JsonFlag = False) -> None:
         )
         for e in environments
     ]
-    show(table(("name", "python", "carries"), rows, wrap=("python", "carries")))
+    show(
+        table(
+            ("name", "python", "variables and libraries"),
+            rows,
+            wrap=("python", "variables and libraries"),
+        )
+    )
 
 
 def remove(name: str, as_json: JsonFlag = False) -> None:

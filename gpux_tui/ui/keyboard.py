@@ -85,4 +85,6 @@ class Keyboard:
                 await self._take(event)
                 while not self.waiting.empty() and time.monotonic() < due:
                     await self._take(self.waiting.get_nowait())
+            if self._app.screen_stack:  # Textual has dropped any frame that came during the batch
+                self._app.screen.refresh()
             await asyncio.sleep(0.01)

@@ -46,6 +46,20 @@ async def test_a_target_is_built_from_lists_and_one_key_measures_more(digits):
         assert (row.target, row.runs) == ("cpu:precision=int8,threads=1", 36)
 
 
+async def test_a_dialog_that_a_burst_of_keys_opens_is_drawn(digits, monkeypatch):
+    async with workbench(digits) as ui:
+        app, drawn = ui.app, []
+
+        def display(screen, update):  # Textual drops a frame that comes during a batch
+            if update and not app._batch_count:
+                drawn.append(screen)
+
+        monkeypatch.setattr(app, "_display", display)
+        for key in "4t":
+            app.keyboard.put(events.Key(key, key))
+        await ui.until(lambda: len(app.screen_stack) > 1 and app.screen in drawn, 20)
+
+
 async def test_the_configs_own_target_is_offered(digits):
     config = digits / "gpux.yml"
     config.write_text(config.read_text().replace("backend: auto", "backend: cpu\n    threads: 1"))

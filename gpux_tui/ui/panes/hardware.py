@@ -29,7 +29,7 @@ from gpux_widgets.table import Cells, Column, LongTable
 
 _COLUMNS = (
     Column("provider", 15),
-    Column("env", 9),
+    Column("env", 10),
     Column("status", 14),
     Column("reason", 10, grows=True),
 )
