@@ -80,6 +80,7 @@ def race(monkeypatch):
     return run
 
 
+@pytest.mark.slow
 def test_each_target_gets_its_own_power_at_the_stated_cost(race):
     result, gpu_seconds = race(runs=12)
     for row, (watts, load, seconds) in zip(result.targets, DRAWS.values(), strict=True):

@@ -39,6 +39,7 @@ def test_masked_logits_do_not_let_int8_through(reported):
     assert 0.9 < parity["cosine"] < 0.99999
 
 
+@pytest.mark.slow
 def test_the_same_infinity_is_a_right_answer_everywhere(reported):
     model = reported("minus_infinity_mask")
     found, parity = race(model, "cpu:threads=1")
@@ -68,6 +69,7 @@ def screen_of(project, samples):
     return Screen(project, evidence, "latency", 1, ModelGuard(), Job())
 
 
+@pytest.mark.slow
 def test_tune_takes_no_variant_on_trust_when_nothing_is_compared(reported):
     project = opened(reported("nothing_detected"))
     sample = make_inputs(project, {})
@@ -77,6 +79,7 @@ def test_tune_takes_no_variant_on_trust_when_nothing_is_compared(reported):
     assert "cannot be judged, since found is empty" in found.reason
 
 
+@pytest.mark.slow
 def test_tune_rejects_a_model_that_gives_every_input_much_the_same_answer():
     random = np.random.default_rng(0)
     shared, weights = random.normal(size=64).astype("f4"), random.normal(size=(64, 64)).astype("f4")

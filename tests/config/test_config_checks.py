@@ -260,6 +260,7 @@ ODD_VALUES = ["", "?", "-1", "0", "2", "1e999", "9" * 5000, "x" * 300, "~a", "²
 ODD_VALUES += ["[]", "[~]", "[[1]]", "[2, 3]", "{a: ~}", "{N: [1]}", "{N: 2}", "[{name: [1]}]"]
 
 
+@pytest.mark.slow
 def test_no_value_of_any_key_crashes_the_validator():
     machine = probe_machine(Job())
     for path, _ in all_keys():

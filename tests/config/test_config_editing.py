@@ -64,6 +64,7 @@ def emptied(data):
     st.lists(NAMES, min_size=1, max_size=3),
     st.none() | VALUES,
 )
+@pytest.mark.slow
 def test_setting_a_key_changes_nothing_else(data, flow, indent, path, value):
     body = yaml.safe_dump(data, default_flow_style=flow, indent=indent, allow_unicode=True)
     text = f"# first\n{body}# last\n"

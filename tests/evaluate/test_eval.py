@@ -46,6 +46,7 @@ def test_the_digits_sample_is_evaluated_as_it_comes():
     assert "✓ passes" in done.out
 
 
+@pytest.mark.slow
 def test_an_unedited_copy_of_the_earlier_sample_gets_the_data(home):
     copy = Path(shutil.copytree(ROOT / "sample_models/digits", home / "samples/digits"))
     (copy / "digits.csv").unlink()
@@ -122,6 +123,7 @@ def test_a_target_with_no_answer_for_a_row_fails():
     assert (done.status, done.json["count"], done.json["skipped"]) == (1, 401, 1)
 
 
+@pytest.mark.slow
 def test_an_embedder_is_measured_on_pairs():
     embedder()
     embedder_model("rival.onnx", VECTORS[::-1].copy())
@@ -152,6 +154,7 @@ def test_a_table_models_labels_are_its_own_classes():
     assert done.json["reference"] == 0.75 and "in the file's order: a, b, c" in done.err
 
 
+@pytest.mark.slow
 def test_subfolders_name_the_classes_if_they_can(digits):
     for folder in ("named/7", "named/1", "plain/train"):
         Path(folder).mkdir(parents=True)
@@ -178,6 +181,7 @@ def test_eval_bench_and_build_agree_by_the_configs_data(lost, passes):
     assert "accuracy 99.0%" in built.out if passes else "drops by 1.50 points" in built.err
 
 
+@pytest.mark.slow
 def test_tune_is_judged_by_the_configs_data(digits):
     found = gpux("tune", digits, "--budget", 1, "--json").json
     assert "of the 360 rows of digits.csv" in found["notes"][0]
@@ -201,6 +205,7 @@ def test_the_data_decides_whether_the_server_batches(mixes, evaluation, rows, wo
     assert predictor.batching.most_rows == rows and words in "".join(warnings)
 
 
+@pytest.mark.slow
 def test_the_verdict_on_batches_is_kept_until_the_data_changes():
     project = sentiment("serving: {batch_size: 8}\nevaluation: {data: data.csv}", mixes=0.001)
 
@@ -216,6 +221,7 @@ def test_the_verdict_on_batches_is_kept_until_the_data_changes():
     assert is_judged()
 
 
+@pytest.mark.slow
 def test_bench_times_a_sample_with_the_datas_lengths():
     sentiment()
     sentiment_model("rival.onnx", odd=3)

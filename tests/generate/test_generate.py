@@ -226,6 +226,7 @@ def test_inspect_counts_a_decoder(tmp_path, form):
         assert found["macs_left_out"] == found["activations_left_out"] == 0
 
 
+@pytest.mark.slow
 def test_a_decoder_still_runs_on_tensors(tiny):
     logits = np.array(gpux("run", tiny, "-i", '{"text": "Hi"}').json["logits"])[0]
     wanted = tiny_decoder.logits_of(model_of(tiny).text_prompt("Hi"))

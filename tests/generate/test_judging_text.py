@@ -73,6 +73,7 @@ def test_each_token_of_a_timed_run_is_kept(tiny):
             assert sum(tokens) <= whole
 
 
+@pytest.mark.slow
 def test_dimensions_still_race_single_runs_and_lengths_can_be_stored(tiny, encoder):
     (row,) = gpux("bench", tiny, "--dim", "sequence_length=1", *QUICK, "--json").json["targets"]
     assert (row["status"], row["ttft_ms"], row["dims"]["kv_cache_dim"]) == ("ok", None, 16)
@@ -110,6 +111,7 @@ def test_the_figures_are_those_of_the_whole_distributions(tiny, noise):
     assert result["changes"][0]["answers"].keys() == {SPOILED}
 
 
+@pytest.mark.slow
 def test_limits_on_perplexity_and_agreement(tiny):
     sharper = tiny_decoder.WEIGHTS | {"ones": tiny_decoder.WEIGHTS["ones"] * np.float32(1.05)}
     tiny_decoder.write_model("spoiled.onnx", weights=sharper)

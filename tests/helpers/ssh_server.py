@@ -71,6 +71,12 @@ class SshServer:
 
         return _those(psutil.process_iter(), is_ours)
 
+    def agents_with_a_paused_worker(self):
+        def has_one(each):
+            return any(child.status() == psutil.STATUS_STOPPED for child in each.children())
+
+        return _those(self.ours(), has_one)
+
     def clients(self):
         return _those(
             psutil.process_iter(), lambda each: str(self.folder / "ssh_config") in each.cmdline()

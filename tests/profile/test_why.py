@@ -40,6 +40,7 @@ def deep(path, noise=0.0, fault=None):
     return save(path, nodes, *WIDE, **weights)
 
 
+@pytest.mark.slow
 def test_a_fault_planted_in_one_node_is_traced_to_it(monkeypatch):
     monkeypatch.setattr(divergence, "_BYTES_AT_ONCE", 4 * 16)  # so that it is in the second group
     layers("faulty.onnx", fault=1)

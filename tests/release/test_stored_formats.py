@@ -192,6 +192,7 @@ def test_an_environment_is_listed_and_outlives_adding_another(home):
     assert cut_to(old, listed()["side"]) == old
 
 
+@pytest.mark.slow
 def test_an_environment_runs_a_model_with_its_variables(tmp_path):
     sections = {"runtime": {"gpu": {"backend": "cpu", "env": "side"}}}
     with Served(tmp_path / "plain/model.onnx", sections=sections) as served:

@@ -116,6 +116,7 @@ def test_a_write_that_finds_no_room_is_reported_as_such():
     assert (stored_files(), loaded()) == (before, stored)
 
 
+@pytest.mark.slow
 def test_a_damaged_build_is_passed_over_with_a_warning():
     model = heavy("model.onnx")
     stored = build(model)

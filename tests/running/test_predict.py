@@ -188,6 +188,7 @@ def test_an_embedder_gives_a_pair_its_similarity():
     assert table("out.csv")[0] == ["text", *(f"embedding[{n}]" for n in range(8)), "error"]
 
 
+@pytest.mark.slow
 def test_a_pair_is_an_input_wherever_a_text_is():
     pair_scorer()
     typed = json.dumps({"text": "good", "text_pair": "bad bad film"})

@@ -123,6 +123,7 @@ def test_a_url_gets_the_data_in_its_routes_form(route, file, content, expected, 
     assert {(p, h["authorization"]) for p, h, _ in server.received} == {(route, "Bearer secret")}
 
 
+@pytest.mark.slow
 def test_a_project_gets_a_server_of_its_own_for_the_test(digits):
     done = gpux("load", digits, "--rate", 40, "--budget", 0.25)
     assert (
@@ -144,6 +145,7 @@ def test_our_own_server_is_asked_for_its_route():
             )
 
 
+@pytest.mark.slow
 def test_a_model_of_tensors_needs_no_data(encoder):
     with Served(encoder / "model.onnx") as server:
         assert gpux("load", server.child.url, *BRIEFLY).json["steps"][0]["errors"] == 0

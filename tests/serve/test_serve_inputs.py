@@ -105,6 +105,7 @@ def test_a_new_tokenizer_is_swapped_in_and_a_bad_one_is_not():
             assert server.predict(text="a").json() == {"y": [[a]]}
 
 
+@pytest.mark.slow
 def test_a_missing_tokenizer_is_told_of_at_start_and_is_not_the_clients_fault():
     model = echo()
     with Served(model, sections={"preprocessing": {"tokenizer": "./words"}}) as server:

@@ -38,6 +38,7 @@ def digit_server():
         yield server
 
 
+@pytest.mark.slow
 def test_texts_get_what_predict_gives_whoever_they_share_a_batch_with(monkeypatch):
     monkeypatch.setenv("GPUX_TOKEN", "secret")
     sentiment()
@@ -132,6 +133,7 @@ def test_rows_of_numbers_are_classified():
     assert [each["label"] for each in answer["predictions"]] == ["5", "8"]
 
 
+@pytest.mark.slow
 def test_the_openai_package_gets_the_embeddings_of_predict():
     embedder()
     texts = ["good film", "a very very odd film", "bad"]

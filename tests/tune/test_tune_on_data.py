@@ -103,6 +103,7 @@ def test_the_notes_say_how_many_rows_were_used(count, budget, words):
     assert words in gathered(ruined_classifier(count), budget).notes[0]
 
 
+@pytest.mark.slow
 def test_a_leader_that_fails_on_the_held_out_rows_does_not_win(only):
     project, rows = sentiment(), reviews(200)
     write_rows(rows)

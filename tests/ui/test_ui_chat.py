@@ -34,6 +34,7 @@ def wanted(ui, *contents):
     return model.decode(greedy(prompt, 20))
 
 
+@pytest.mark.slow
 async def test_a_chat_keeps_its_turns_until_it_is_cleared(tiny):
     async with workbench(chatting(tiny), "run") as ui:
         (first,) = await say(ui, "[bold]Hello")
@@ -49,6 +50,7 @@ async def test_a_chat_keeps_its_turns_until_it_is_cleared(tiny):
         assert (await say(ui, "More"))[0].text == wanted(ui, "More")
 
 
+@pytest.mark.slow
 async def test_two_targets_answer_side_by_side_and_the_first_difference_is_marked(tiny):
     tiny_decoder.write_spoiled(tiny / "spoiled.onnx", 0.1)
     async with workbench(chatting(tiny), "run", WIDE) as ui:

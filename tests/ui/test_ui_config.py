@@ -24,6 +24,7 @@ def go_to(editor, text):
     return row
 
 
+@pytest.mark.slow
 async def test_a_typo_is_marked_fixed_undone_and_saved(digits):
     async with workbench(digits, "config") as ui:
         editor = ui.controller.config.editor
@@ -42,6 +43,7 @@ async def test_a_typo_is_marked_fixed_undone_and_saved(digits):
         await ui.sees("threads unset → 1")
 
 
+@pytest.mark.slow
 async def test_completion_help_and_the_problem_list(digits):
     async with workbench(digits, "config") as ui:
         editor = ui.controller.config.editor
@@ -92,6 +94,7 @@ async def test_outside_saves_are_measured_and_a_bad_one_keeps_the_model(digits):
         await ui.until(lambda: last().effect == "The model stays loaded.")
 
 
+@pytest.mark.slow
 async def test_a_model_that_is_cut_short_and_then_replaced(digits, awkward):
     model = digits / "bare.onnx"
     model.write_bytes(awkward["truncated_file"].read_bytes())
@@ -128,6 +131,7 @@ async def test_a_change_under_unsaved_edits_keeps_both(digits, moves, kept):
             assert "# mine" in editor.text
 
 
+@pytest.mark.slow
 async def test_quitting_or_opening_asks_about_unsaved_edits(digits, encoder):
     async with workbench(digits, "config") as ui:
         await ui.press("#", "ctrl+q", "ctrl+q")

@@ -38,6 +38,7 @@ async def test_the_tree_search_and_neighbours(digits):
         assert pane.node is pane.survey.cost.peak_node
 
 
+@pytest.mark.slow
 async def test_bodies_and_functions_open(awkward):
     async with workbench(awkward["if_inside_loop"]) as ui:
         await ui.press("down", "enter", "end", "enter")
@@ -86,6 +87,7 @@ async def test_a_profile_is_laid_over_the_graph_and_exported(digits, tmp_path):
     assert json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
 
 
+@pytest.mark.slow
 async def test_names_stay_text(awkward, tmp_path):
     model = onnx.load(awkward["odd_names"])
     model.graph.node[3].name = "bell\x07\x1b]0;title\x9b"

@@ -127,6 +127,7 @@ async def test_quitting_lets_cancelled_work_finish(digits):
     assert finished
 
 
+@pytest.mark.slow
 async def test_escape_and_quitting_stop_a_run_that_never_ends(awkward):
     async with workbench(awkward["slow_loop"]) as ui:
         resident = len(workers(recursive=True))
@@ -176,6 +177,7 @@ async def test_escape_keeps_the_candidates_that_were_tried(digits):
         assert "★" not in ui.screen() and config.read_text() == before
 
 
+@pytest.mark.slow
 async def test_run_classifies_a_picture_and_runs_again_on_reload(digits):
     async with workbench(digits, "run") as ui:
         pane = ui.controller.run
@@ -277,6 +279,7 @@ async def test_tune_streams_candidates_and_saves_only_a_gain(digits):
         assert (config.read_text() == before) == pane.result.keeps_present
 
 
+@pytest.mark.slow
 async def test_an_environment_is_added_and_removed(digits):
     async with workbench(digits, "hardware", WIDE) as ui:
         pane = ui.controller.hardware

@@ -20,6 +20,7 @@ def rivals():
     write_rows([*reviews(40), ("bad odd", "NEG"), ("[b]very[/b] odd", "NEG")])
 
 
+@pytest.mark.slow
 async def test_targets_answer_side_by_side_and_the_history_keeps_each_input(rivals):
     async with workbench(".", "run") as ui:
         await ui.press(*"good", "enter")
@@ -62,6 +63,7 @@ async def test_a_data_file_shows_the_metric_and_the_rows_that_differ(rivals, siz
         assert "42 rows of data.csv" in ui.screen()
 
 
+@pytest.mark.slow
 async def test_the_form_settles_a_column(rivals):
     write_rows(reviews(5), "other.csv", "my review,label")
     async with workbench(".", "run") as ui:
@@ -71,6 +73,7 @@ async def test_the_form_settles_a_column(rivals):
         await ui.sees("5 rows of other.csv: accuracy 100.0%")
 
 
+@pytest.mark.slow
 async def test_the_bench_pane_times_a_sample(rivals):
     async with workbench(".", "bench") as ui:
         await ui.fill("d", None, "data.csv", "0.05")

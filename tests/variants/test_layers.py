@@ -152,6 +152,7 @@ def test_clamping_mends_a_mask_in_half_precision_and_changes_nothing_else():
         make("clamped", variant.path)
 
 
+@pytest.mark.slow
 def test_profile_ranks_layers_and_says_which_are_kept():
     three_layers()
     project_with()

@@ -102,6 +102,7 @@ def calibrated(digits):
     return project, accuracy
 
 
+@pytest.mark.slow
 def test_static_int8_of_digits_keeps_its_accuracy_with_each_calibrator(calibrated):
     project, accuracy = calibrated
     scales = {}

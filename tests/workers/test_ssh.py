@@ -178,8 +178,8 @@ def test_no_worker_outlives_a_killed_client_or_agent(box, victim):
     find_environment("box").host.close()
     arguments = ["bench", scaler("m.onnx"), "-t", "cpu@box", "-t", "cpu@box", "--budget", "60"]
     with subprocess.Popen([*GPUX, *arguments], stdout=subprocess.DEVNULL) as client:
-        paused = wait_until(lambda: [each for each in box.ours() if each.status() == "stopped"])
-        (client if victim == "client" else paused[0].parent()).kill()
+        agents = wait_until(box.agents_with_a_paused_worker)
+        (client if victim == "client" else agents[0]).kill()
     wait_until(lambda: not box.clients() and not box.ours())
 
 
