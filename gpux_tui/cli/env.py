@@ -107,13 +107,8 @@ def list_all(as_json: JsonFlag = False) -> None:
         )
         for e in environments
     ]
-    show(
-        table(
-            ("name", "python", "variables and libraries"),
-            rows,
-            wrap=("python", "variables and libraries"),
-        )
-    )
+    titles = ("name", "python", "variables and libraries")
+    show(table(titles, rows, wrap=titles[1:]))
 
 
 def remove(name: str, as_json: JsonFlag = False) -> None:

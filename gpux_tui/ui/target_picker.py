@@ -17,7 +17,7 @@ from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import VARIANT_STEPS, Target, parse_target, split_targets
 from gpux_tui.providers.translation import check_target
-from gpux_tui.ui.bars import safe
+from gpux_tui.ui.bars import safe, toned
 from gpux_tui.ui.dialogs import Dialog
 from gpux_tui.ui.tones import tone
 from gpux_widgets.lines import Line
@@ -139,7 +139,7 @@ class TargetPicker(Dialog[list[str]]):
         try:
             text = Text.assemble(("Enter in a list adds ", "dim"), safe(self._built(), "bold"))
         except GpuxError as error:
-            text = safe(error.cause, tone("warning"))
+            text = toned(error.cause, "warning")
         self._preview.show(text)
 
     def on_long_table_selected(self, message: LongTable.Selected) -> None:

@@ -75,7 +75,7 @@ class LongTable(ScrollView, can_focus=True):
     def __init__(self, title: str = "", placeholder: str = "", id: str | None = None) -> None:
         super().__init__(id=id)
         self.border_title = Text(title)
-        self.placeholder, self._placeholder_style = placeholder, "dim"
+        self.placeholder: Text | str = placeholder  # a plain string is drawn dim
         self.columns: Sequence[Column] = ()
         self.count = self.cursor = 0
         self.row: Callable[[int], Cells] = lambda _: ()
@@ -116,8 +116,8 @@ class LongTable(ScrollView, can_focus=True):
         )
         return [(title, text) for title, text in pairs if any(map(str.isalnum, text))]
 
-    def show_message(self, text: str, style: str = "dim") -> None:
-        self.placeholder, self._placeholder_style = text, style
+    def show_message(self, text: Text | str) -> None:
+        self.placeholder = text
         self.show((), 0, lambda _: ())
 
     def move_to(self, index: int) -> None:
@@ -186,7 +186,8 @@ class LongTable(ScrollView, can_focus=True):
     def render_line(self, y: int) -> Strip:
         room = self.scrollable_content_region.width
         if not self.count:
-            message = Text(self.placeholder, self._placeholder_style)
+            message = self.placeholder
+            message = Text(message, "dim") if isinstance(message, str) else message
             lines = message.wrap(self.app.console, max(room - 1, 1))
             return to_strip(self, Text(" ") + lines[y] if y < len(lines) else Text(), room)
         index = y - self._header_rows + self.scroll_offset.y

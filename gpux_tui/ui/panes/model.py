@@ -6,16 +6,17 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
+from rich.text import Text
+
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims, format_ms
 from gpux_tui.ui.advice import setting
-from gpux_tui.ui.bars import safe
+from gpux_tui.ui.bars import toned
 from gpux_tui.ui.dialogs import Choice, Field, Form, Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.panes.explorer.browser import GraphBrowser
 from gpux_tui.ui.tasks import Tasks
-from gpux_tui.ui.tones import tone
 
 if TYPE_CHECKING:  # this is on screen before the core is imported
     from gpux_tui.model.dimensions import Dims
@@ -88,12 +89,12 @@ class ModelPane(GraphBrowser):
         self._model, self._given, self._targets, self._mode = None, {}, [], "tree"
         self._blank("Reading the model…")
 
-    def _blank(self, message: str, style: str = "dim") -> None:
+    def _blank(self, message: Text | str) -> None:
         self.tasks.cancel("survey")
         self.survey = self.view = self._original = None
         self._trail.clear()
         self.table.border_title, self.table.border_subtitle = "Model", ""
-        self.table.show_message(safe(message).plain, style)
+        self.table.show_message(message)
         self.details.show([])
 
     def on_project(self) -> None:
@@ -108,7 +109,7 @@ class ModelPane(GraphBrowser):
 
         if model is None:
             then = "It is read again when it changes. Or press ctrl+o to open another."
-            self._blank(f"{self.advice(str(self.state.problem))} {then}", tone("error"))
+            self._blank(self.advised(self.state.problem, "error").append(f" {then}"))
             return
         project = self.state.project
         try:
@@ -122,7 +123,7 @@ class ModelPane(GraphBrowser):
                 "survey",
                 lambda _: Survey(model.with_dims(dims)),
                 self._adopt,
-                lambda error: self._blank(explain(error), tone("error")),
+                lambda error: self._blank(toned(explain(error), "error")),
             )
 
     def _adopt(self, survey: Survey) -> None:
