@@ -38,7 +38,7 @@ def _share(read: Callable[[str], float], text: str | None, flag: str) -> float |
 
 
 def typed_limits(max_drop: str | None, min_agreement: str | None, max_kl: float | None) -> Limits:
-    from gpux_tui.config.schema import read_drop, read_share
+    from gpux_tui.config.values import read_drop, read_share
     from gpux_tui.running.exam import Limits
 
     drop = _share(read_drop, max_drop, "--max-drop")

@@ -12,7 +12,8 @@ from gpux_tui.base.text import nearest, shorten
 from gpux_tui.config.diagnostics import KeyPath
 from gpux_tui.config.document import Document, Item
 from gpux_tui.config.reference import all_keys, keys_at
-from gpux_tui.config.schema import Config, UnknownValue
+from gpux_tui.config.schema import Config
+from gpux_tui.config.values import UnknownValue
 
 NO_SOURCE = "?"
 _EXPECTED = {

@@ -11,7 +11,8 @@ from gpux_tui.config.diagnostics import FILL_PORTS, Fix, KeyPath, Severity
 from gpux_tui.config.document import Document
 from gpux_tui.config.file_checks import NO_SOURCE
 from gpux_tui.config.resolve import configured_dims, declared_dims, stored_sweeps
-from gpux_tui.config.schema import IMAGE_KEYS, PROFILES, ROLES, Config, OutputSection, PortSection
+from gpux_tui.config.schema import IMAGE_KEYS, Config, OutputSection, PortSection
+from gpux_tui.config.values import PROFILES, ROLES
 from gpux_tui.model.decoders import NoDecoder, read_decoder
 from gpux_tui.model.dimensions import Dims, canonical_dims, free_dims, resolve_dims
 from gpux_tui.model.reading import Model

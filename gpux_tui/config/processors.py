@@ -5,7 +5,7 @@ from typing import Any
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import listing
-from gpux_tui.config.schema import RESAMPLINGS
+from gpux_tui.config.values import RESAMPLINGS
 
 Settings = dict[str, Any]
 NO_IMAGE_SETTINGS = (

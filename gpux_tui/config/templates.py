@@ -12,7 +12,8 @@ from gpux_tui.config.diagnostics import Diagnostic
 from gpux_tui.config.document import Document
 from gpux_tui.config.edits import block, inline, set_key
 from gpux_tui.config.inference import infer_settings
-from gpux_tui.config.schema import DTYPES, PortSection
+from gpux_tui.config.schema import PortSection
+from gpux_tui.config.values import DTYPES
 from gpux_tui.model.reading import Model
 from gpux_tui.model.types import Port
 

@@ -71,7 +71,8 @@ class ChatTemplate:
         except (TemplateError, RecursionError, SyntaxError) as error:
             raise _unusable(error) from error
 
-    def render(self, messages: Sequence[Mapping[str, str]]) -> str:
+    def render(self, messages: Sequence[Mapping[str, Any]], /, **variables: Any) -> str:
+        variables = {"add_generation_prompt": True, "tools": None, "documents": None} | variables
         deadline, tracer = time.monotonic() + limits.TEMPLATE_SECONDS, sys.gettrace()
 
         def watch(*_: object) -> Any:
@@ -82,9 +83,7 @@ class ChatTemplate:
 
         sys.settrace(watch)
         try:
-            return self._template.render(
-                messages=messages, add_generation_prompt=True, tools=None, documents=None
-            )
+            return self._template.render(variables, messages=messages)
         except InputError:
             raise
         except Exception as error:

@@ -7,7 +7,7 @@ from typing import Any
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import listing, plural, suggest
-from gpux_tui.config.schema import ROLES
+from gpux_tui.config.values import ROLES
 from gpux_tui.data.casting import parse_json
 from gpux_tui.data.cells import is_blank, is_number, read_number
 from gpux_tui.data.items import Item, row_size

@@ -1,9 +1,8 @@
 """From a checkpoint of transformers to a project."""
 
 import json
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +11,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import building, staging
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import listing
-from gpux_tui.config.checkpoint import CONFIG, SETTINGS_FILES, Checkpoint
-from gpux_tui.config.storage import save_text
-from gpux_tui.config.templates import new_config
+from gpux_tui.config.checkpoint import CONFIG, Checkpoint
 from gpux_tui.data.sources import from_file, from_values
 from gpux_tui.importers.conversion import (
     Conversion,
@@ -25,13 +22,11 @@ from gpux_tui.importers.conversion import (
 )
 from gpux_tui.importers.formats import TRANSFORMERS
 from gpux_tui.importers.frameworks import choose_python
+from gpux_tui.importers.language_models import export_decoder, require_decoder
+from gpux_tui.importers.project_files import MODEL, PROGRAM, write_project
 from gpux_tui.model.decoders import unsupported
-from gpux_tui.model.reading import read_model
-from gpux_tui.project.location import CONFIG_NAMES, Location
-from gpux_tui.project.project import Project, open_location
-from gpux_tui.tasks.generate import LanguageModel
+from gpux_tui.project.project import Project
 
-MODEL, PROGRAM = "model.onnx", "model.pt2"
 _NO_WEIGHTS = "Other weight formats can run code as they load. Save it with save_pretrained."
 _SAME_PIXELS = 0.008  # of their spread: Pillow and torchvision round a resize differently
 
@@ -51,12 +46,8 @@ def require_exportable(
         raise GpuxError(f"{name} {what}.", "Look for an ONNX export of it, or a plain checkpoint.")
     if kind := checkpoint.other_generator:
         raise unsupported(f"{name} is {kind[0].lower()}{kind[1:]}, which")
-    if keep_program and checkpoint.task == "generate":
-        cause = (
-            "A language model cannot be kept as a .pt2 program, which would have no key-value "
-            "cache."
-        )
-        raise GpuxError(cause, "Leave out --keep-pt2.")
+    if checkpoint.task == "generate":
+        require_decoder(checkpoint, name, keep_program)
     if checkpoint.task is None:
         raise GpuxError(
             f"{name} is a {checkpoint.architecture or config['model_type']}, which cannot be "
@@ -107,26 +98,11 @@ def _warn_of_other_inputs(project: Project, scratch: Path, job: Job) -> None:
         )
 
 
-def _warn_of_other_prompt(project: Project, scratch: Path, job: Job) -> None:
-    sample, model = json.loads((scratch / "samples.json").read_bytes()), LanguageModel(project, job)
-    messages = sample["messages"]
-    with suppress(GpuxError):
-        ours = (
-            model.chat_prompt(messages)
-            if model.chats
-            else model.text_prompt(messages[0]["content"])
-        )
-        if ours == sample["prompt"]:
-            return
-    job.warn("The project's prompts are not those that transformers makes, so answers may differ.")
-
-
-def export_project(
+def _export_encoder(
     request: ConvertRequest, python: Path, draft: Path, name: str, job: Job
 ) -> Conversion:
-    """Fill the folder `draft` with the model, its settings and its config."""
     checkpoint = Checkpoint(request.source, Job())
-    is_split = request.external_data or checkpoint.task == "generate" or is_large(request.source)
+    is_split = request.external_data or is_large(request.source)
     data = f"{MODEL}.data" if is_split else None
     order = {"task": checkpoint.task, "max_length": checkpoint.max_length}
     order["program"] = str(draft / PROGRAM) if request.keep_program else None
@@ -134,20 +110,22 @@ def export_project(
         conversion = run_exporter(
             request, TRANSFORMERS, python, scratch, draft / MODEL, data, order, job
         )
-        for file in filter(None, (*SETTINGS_FILES, checkpoint.pooling_file)):
-            if (request.source / file).is_file():
-                (draft / file).parent.mkdir(exist_ok=True)
-                shutil.copyfile(request.source / file, draft / file)
-        config = draft / CONFIG_NAMES[0]
-        save_text(config, new_config(read_model(draft / MODEL), draft, name, job))
-        project = open_location(Location(config), job)
-        (_warn_of_other_prompt if project.generates else _warn_of_other_inputs)(
-            project, scratch, job
-        )
-    conversion.task, conversion.external_data = checkpoint.task, None
-    conversion.program = request.output / PROGRAM if request.keep_program else None
-    if data and (draft / data).exists():
-        conversion.external_data = request.output / data
+        _warn_of_other_inputs(write_project(checkpoint, draft, name, job), scratch, job)
+    return conversion
+
+
+def export_project(
+    request: ConvertRequest, python: Path, draft: Path, name: str, job: Job
+) -> Conversion:
+    """Fill the folder `draft` with the model, its settings and its config."""
+    task = Checkpoint(request.source, Job()).task
+    export = export_decoder if task == "generate" else _export_encoder
+    conversion = export(request, python, draft, name, job)
+    conversion.task = task
+    if request.keep_program:
+        conversion.program = request.output / PROGRAM
+    if (draft / f"{MODEL}.data").exists():
+        conversion.external_data = request.output / f"{MODEL}.data"
     return conversion
 
 

@@ -18,8 +18,6 @@ from gpux_tui.config.edits import set_key
 from gpux_tui.config.storage import read_text, save_text
 from gpux_tui.config.templates import new_config
 from gpux_tui.importers.checkpoints import (
-    MODEL,
-    PROGRAM,
     export_project,
     new_project,
     require_exportable,
@@ -28,6 +26,7 @@ from gpux_tui.importers.checkpoints import (
 from gpux_tui.importers.conversion import Check, Conversion, ConvertRequest
 from gpux_tui.importers.formats import TRANSFORMERS
 from gpux_tui.importers.frameworks import choose_python
+from gpux_tui.importers.project_files import MODEL, PROGRAM
 from gpux_tui.model.reading import read_model
 from gpux_tui.project.location import CONFIG_NAMES, peek
 

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.schema import GenerationSection
+from gpux_tui.config.generation import GenerationSection
 from gpux_tui.data.streaming import TextStream
 from gpux_tui.engine.generation import Generation
 from gpux_tui.running.runner import Runner

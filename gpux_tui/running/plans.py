@@ -10,7 +10,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import cache_key, content_hash
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import parse_size
-from gpux_tui.config.schema import PROFILES
+from gpux_tui.config.values import PROFILES
 from gpux_tui.data.casting import Feeds
 from gpux_tui.data.sources import Inputs
 from gpux_tui.engine.generation import Generation

@@ -6,7 +6,7 @@ from pathlib import PurePath
 
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import format_dims
-from gpux_tui.config.schema import read_drop, read_share
+from gpux_tui.config.values import read_drop, read_share
 from gpux_tui.data.datasets import DataRequest, typed_request
 from gpux_tui.data.grades import PERPLEXITY
 from gpux_tui.model.dimensions import parse_single_dims

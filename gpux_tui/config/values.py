@@ -1,0 +1,208 @@
+"""The types of the values in gpux.yml.
+
+Scalars arrive as the text that was typed, and each field reads its own type from that. So
+`version: 1.10` stays "1.10", and a label `no` stays a word.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    WithJsonSchema,
+)
+from pydantic_core import core_schema
+
+from gpux_tui.base import limits
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.text import shorten
+from gpux_tui.providers.catalogue import CATALOGUE, PRECISIONS, loads_code, lookup
+from gpux_tui.providers.targets import (
+    AUTO,
+    IO_PLACES,
+    OPTIMIZE_LEVELS,
+    VARIANT_STEPS,
+    layer_name,
+    parse_target,
+    read_block,
+    read_layers,
+    read_precision,
+    read_size,
+    read_variant,
+)
+
+DTYPES = (
+    *("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8"),
+    *("uint64", "uint32", "uint16", "uint8", "bool", "string"),
+)
+_DTYPE_SPELLINGS = {"float": "float32", "double": "float64", "half": "float16", "long": "int64"}
+_DTYPE_SPELLINGS |= {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "str": "string"}
+PROFILES = ("min_shapes", "opt_shapes", "max_shapes")  # TensorRT's
+TASKS = ("classify", "embed", "score", "generate")
+ROLES = ("text", "text_pair", "image", "label")  # of the columns in a data file
+RESAMPLINGS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # in Pillow's order
+BACKENDS = (AUTO, *(name for p in CATALOGUE for name in (p.name, *p.aliases)))
+
+
+class UnknownValue(ValueError):
+    def __init__(self, choices: Sequence[str]) -> None:
+        self.choices = choices
+
+
+def _one_of(choices: Sequence[str], spell: Callable[[str], str] = str.lower) -> GetPydanticSchema:
+    def read(text: str) -> str:
+        try:
+            word = spell(text.strip())
+        except ValueError:
+            raise UnknownValue(choices) from None
+        if word not in choices:
+            raise UnknownValue(choices)
+        return word
+
+    return GetPydanticSchema(
+        lambda source, handler: core_schema.no_info_after_validator_function(read, handler(source)),
+        lambda _schema, _handler: {"enum": list(choices)},
+    )
+
+
+def _spell_backend(text: str) -> str:
+    provider = lookup(text)
+    return provider.name if provider else text.lower()
+
+
+def _spell_dtype(text: str) -> str:
+    word = text.lower().removeprefix("tensor(").removesuffix(")")
+    return _DTYPE_SPELLINGS.get(word, word)
+
+
+def _dimension(size: object) -> object:
+    if not isinstance(size, str):
+        return size
+    if size in ("-1", "?", "None"):
+        return None
+    if size.lstrip("-").replace(".", "").isdecimal():
+        if not size.isdecimal() or len(size) > 18:
+            raise ValueError(
+                f"{size} is not a valid size. Write a whole number, or -1 for a dynamic dimension."
+            )
+        return int(size)
+    return size
+
+
+def as_list(value: object) -> object:
+    return value.split(",") if isinstance(value, str) else value
+
+
+def _joined_layers(value: object) -> object:
+    if isinstance(value, list) and all(isinstance(name, str) for name in value):
+        return "+".join(map(layer_name, value)) or None
+    return value
+
+
+def _as_pair(value: object) -> object:
+    return [value, value] if isinstance(value, str) else value
+
+
+def safe_options(options: dict[str, str]) -> dict[str, str]:
+    for name in filter(loads_code, options):
+        raise ValueError(
+            f"{name} loads a library, which is not allowed in a project's config. Pass it with -t."
+        )
+    return options
+
+
+def safe_target(text: str) -> str:
+    try:
+        safe_options(dict(parse_target(text).options))
+    except GpuxError as error:
+        raise ValueError(str(error)) from error
+    return text
+
+
+def _path(text: str) -> str:
+    if not text.strip() or "\0" in text or len(text) > 1000:
+        raise ValueError(f'"{shorten(text)}" is not a path. Write one like ./model.onnx.')
+    return text.replace("\\", "/")
+
+
+def read_share(value: object) -> float:
+    """A share from 0 to 1, written as 1% or 0.01."""
+    text = str(value).strip()
+    try:
+        share = float(text.removesuffix("%").replace(",", ".")) / (100 if "%" in text else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share <= 1:
+        raise ValueError(
+            f'"{shorten(text)}" is not a percentage or a fraction. Write it like 1% or 0.01.'
+        )
+    return round(share, 12)
+
+
+def read_drop(value: object) -> float:
+    if str(value).strip() in ("1", "1.0"):
+        raise ValueError("1 would allow any drop. For one point of the metric, write 1%.")
+    return read_share(value)
+
+
+def _json_type(*types: str) -> WithJsonSchema:
+    return WithJsonSchema({"type": list(types)})
+
+
+Backend = Annotated[str, _one_of(BACKENDS, _spell_backend)]
+DType = Annotated[str, _one_of(DTYPES, _spell_dtype)]
+PrecisionName = Annotated[str, _one_of(PRECISIONS, read_precision)]
+Level = Annotated[str, _one_of(OPTIMIZE_LEVELS)]
+IoPlace = Annotated[str, _one_of(IO_PLACES)]
+Format = Annotated[str, _one_of(("onnx",))]
+Goal = Annotated[str, _one_of(("latency", "throughput"))]
+Normalize = Annotated[str, _one_of(("imagenet", "clip", "unit", "symmetric", "none"))]
+ChannelOrder = Annotated[str, _one_of(("rgb", "bgr"))]
+Resample = Annotated[str, _one_of(RESAMPLINGS)]
+TaskName = Annotated[str, _one_of(TASKS)]
+Pooling = Annotated[str, _one_of(("mean", "cls", "max", "last"))]
+Activation = Annotated[str, _one_of(("softmax", "sigmoid", "none"))]
+BatchRule = Annotated[str, _one_of(("trial", "equal", "padded"))]
+LabelForm = Annotated[str, _one_of(("names", "numbers"))]
+Share = Annotated[float, BeforeValidator(read_share), _json_type("string", "number")]
+Drop = Annotated[float, BeforeValidator(read_drop), _json_type("string", "number")]
+Word = Annotated[str, _json_type("string", "number", "boolean")]
+FilePath = Annotated[str, AfterValidator(_path)]
+Size = Annotated[str, AfterValidator(read_size), _json_type("string", "integer")]
+Variant = Annotated[str, AfterValidator(read_variant), Field(examples=list(VARIANT_STEPS))]
+Layers = Annotated[
+    Annotated[str, AfterValidator(read_layers)] | None,
+    BeforeValidator(_joined_layers),
+    _json_type("array", "string"),
+]
+Block = Annotated[int, BeforeValidator(lambda size: read_block(str(size)))]
+Count = Annotated[int, Field(ge=1, le=2**31)]
+Length = Annotated[int, Field(ge=0, le=2**62)]
+Seconds = Annotated[float, Field(gt=0, le=10**6)]
+Dimension = Annotated[int | str | None, BeforeValidator(_dimension)]
+Side = Annotated[int, Field(ge=1, le=2**14)]
+WidthAndHeight = Annotated[list[Side], Field(min_length=2, max_length=2), BeforeValidator(_as_pair)]
+Sweep = Annotated[
+    list[Length], Field(min_length=1), BeforeValidator(as_list), _json_type("integer", "array")
+]
+Shapes = dict[str, list[Length]]
+Stops = Annotated[
+    list[Annotated[str, Field(min_length=1, max_length=limits.STOP_CHARACTERS)]],
+    Field(max_length=limits.STOPS),
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    _json_type("array", "string"),
+]
+
+
+def key(description: str, default: Any = None, **bounds: Any) -> Any:
+    return Field(default, description=description, **bounds)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
