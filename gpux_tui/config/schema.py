@@ -10,6 +10,7 @@ from pydantic import (
 
 from gpux_tui.base import limits
 from gpux_tui.config.generation import GenerationSection
+from gpux_tui.config.serving import ServingSection
 from gpux_tui.config.values import (
     Activation,
     Backend,
@@ -135,32 +136,6 @@ class RuntimeSection(Section):
         "The dimension sizes that are built into the 'fixed' variant.", {}
     )
     calibration: FilePath | None = key("A folder of real inputs, for static int8.")
-
-
-class ServingSection(Section):
-    host: str = key(
-        "The address to listen on. A non-loopback address exposes the model to the network.",
-        "127.0.0.1",
-    )
-    port: int = key("The port to listen on; 0 picks a free port.", 8080, ge=0, le=65535)
-    batch_size: Count = key("The maximum number of rows in a batch. 1 turns batching off.", 1)
-    batching: BatchRule = key(
-        "With trial, requests are batched only if a trial shows that their answers stay the same. "
-        "equal and padded skip that check.",
-        "trial",
-    )
-    batch_tokens: Count | None = key(
-        "The maximum number of tokens in a batch of texts, including padding. By default, 384 on "
-        "CPU and 4,096 elsewhere."
-    )
-    max_wait_ms: float = key("How long a busy server waits to fill a batch.", 2, ge=0, le=10**4)
-    timeout: Seconds = key("Seconds until a request is answered with 504.", 5)
-    max_workers: int = key("The number of parallel sessions on each device.", 1, ge=1, le=64)
-    devices: list[Word] = key("Devices that each get a replica.", [], max_length=64)
-    max_queue: Count = key("The maximum number of waiting requests; further requests get 503.", 256)
-    max_body: Size = key("The maximum request size; a larger request gets 413.", "64MB")
-    cache_memory: Size = key("For generate: the maximum memory for key-value caches.", "1GB")
-    require_token: bool = key("Refuse to start unless GPUX_TOKEN is set.", False)
 
 
 class CustomPreprocessing(Section):
