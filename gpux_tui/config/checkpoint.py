@@ -39,7 +39,7 @@ class Checkpoint:
         self.folder, self._job = folder, job
         self._files: dict[str, Any] = {}
 
-    def _read(self, name: str, kind: type = dict) -> Any:
+    def read(self, name: str, kind: type = dict) -> Any:
         if name not in self._files:
             path, self._files[name] = self.folder / name, kind()
             try:
@@ -54,11 +54,11 @@ class Checkpoint:
 
     @property
     def config(self) -> dict[str, Any]:
-        return dict(self._read(CONFIG))
+        return dict(self.read(CONFIG))
 
     @property
     def processor(self) -> dict[str, Any]:
-        return dict(self._read(PROCESSOR))
+        return dict(self.read(PROCESSOR))
 
     @property
     def architecture(self) -> str:
@@ -68,7 +68,7 @@ class Checkpoint:
     @cached_property
     def _modules(self) -> list[tuple[str, str]]:
         """The kind and folder of each step of a sentence-transformers model."""
-        steps = (step for step in self._read(_MODULES, list) if isinstance(step, dict))
+        steps = (step for step in self.read(_MODULES, list) if isinstance(step, dict))
         return [(str(s.get("type")).rpartition(".")[2], str(s.get("path"))) for s in steps]
 
     @property
@@ -112,7 +112,7 @@ class Checkpoint:
 
     @property
     def _genai(self) -> dict[str, Any]:
-        found = self._read(_GENAI).get("model")
+        found = self.read(_GENAI).get("model")
         return found if isinstance(found, dict) else {}
 
     @property
@@ -124,7 +124,7 @@ class Checkpoint:
 
     @property
     def end_tokens(self) -> list[int]:
-        files = (self._read(_GENERATION), self._genai, self.config)
+        files = (self.read(_GENERATION), self._genai, self.config)
         found = (settings.get("eos_token_id") for settings in files)
         listed = (each if isinstance(each, list) else [each] for each in found)
         return sorted({token for each in listed for token in each if isinstance(token, int)})
@@ -132,14 +132,14 @@ class Checkpoint:
     @property
     def special_tokens(self) -> dict[str, str]:
         """By the names that a chat template has for them, such as eos_token."""
-        written = self._read(_SPECIAL_TOKENS) | self._read(_TOKENIZER_CONFIG)
+        written = self.read(_SPECIAL_TOKENS) | self.read(_TOKENIZER_CONFIG)
         tokens = {n: v.get("content") if isinstance(v, dict) else v for n, v in written.items()}
         return {n: text for n, text in tokens.items() if "_token" in n and isinstance(text, str)}
 
     @property
     def chat_template(self) -> str | None:
         """The one in the tokenizer's settings. A file of its own comes before it."""
-        found = self._read(_TOKENIZER_CONFIG).get("chat_template")
+        found = self.read(_TOKENIZER_CONFIG).get("chat_template")
         if isinstance(found, list):
             named = (each for each in found if isinstance(each, dict))
             found = next((e.get("template") for e in named if e.get("name") == "default"), None)
@@ -150,22 +150,22 @@ class Checkpoint:
         positions = self.config.get("max_position_embeddings")
         if isinstance(positions, int) and self.config.get("model_type") in _AFTER_PADDING:
             positions -= 2
-        own = self._read(_ENCODER).get("max_seq_length")
-        lengths = (own or self._read(_TOKENIZER_CONFIG).get("model_max_length"), positions)
+        own = self.read(_ENCODER).get("max_seq_length")
+        lengths = (own or self.read(_TOKENIZER_CONFIG).get("model_max_length"), positions)
         return min((n for n in lengths if isinstance(n, int) and 0 < n < 2**24), default=None)
 
     def _leave_out(self, setting: str) -> None:
         self._job.warn(f"{setting} is not supported, so answers will differ from the original's.")
 
     def warn_of_text_settings(self) -> None:
-        tokenizer = self._read(_TOKENIZER_CONFIG)
+        tokenizer = self.read(_TOKENIZER_CONFIG)
         if tokenizer.get("truncation_side") == "left":
             self._leave_out("Truncating long text from the left")
-        if self._read(_ENCODER).get("do_lower_case") and not tokenizer.get("do_lower_case"):
+        if self.read(_ENCODER).get("do_lower_case") and not tokenizer.get("do_lower_case"):
             self._leave_out(f"do_lower_case in {_ENCODER}")
-        if self._read(_SENTENCES).get("truncate_dim"):
+        if self.read(_SENTENCES).get("truncate_dim"):
             self._leave_out(f"truncate_dim in {_SENTENCES}")
-        if prompt := self._read(_SENTENCES).get("default_prompt_name"):
+        if prompt := self.read(_SENTENCES).get("default_prompt_name"):
             self._job.warn(
                 f'The default prompt "{prompt}" is not added automatically. Add it to your texts.'
             )
@@ -180,7 +180,7 @@ class Checkpoint:
                 "model card says otherwise, set postprocessing.pooling."
             )
             return {"pooling": "mean"}
-        written = self._read(self.pooling_file)
+        written = self.read(self.pooling_file)
         older = [name for name, is_on in written.items() if "pooling_mode_" in name and is_on]
         words = [name.removeprefix("pooling_mode_").partition("_token")[0] for name in older]
         modes = written.get("pooling_mode") or words or "mean"
@@ -198,7 +198,7 @@ class Checkpoint:
             return {"multi_label_classification": "sigmoid", "regression": "none"}.get(str(problem))
         own = self.config.get("sentence_transformers")
         named = (
-            self._read(_SENTENCES).get("activation_fn")
+            self.read(_SENTENCES).get("activation_fn")
             or (own.get("activation_fn") if isinstance(own, dict) else None)
             or self.config.get("sbert_ce_default_activation_function")
             or ("Identity" if problem == "regression" else "Sigmoid")

@@ -41,9 +41,10 @@ def require_exportable(
     if "model_type" not in config:
         cause = f"{name} is not a transformers checkpoint: it has no {CONFIG} with a model_type."
         raise GpuxError(cause, "Export it with its own library, or see: gpux convert --help")
-    if "auto_map" in config or "quantization_config" in config:
-        what = "needs its own code, which is never run" if "auto_map" in config else "is quantized"
-        raise GpuxError(f"{name} {what}.", "Look for an ONNX export of it, or a plain checkpoint.")
+    if "quantization_config" in config:
+        raise GpuxError(
+            f"{name} is quantized.", "Look for an ONNX export of it, or a plain checkpoint."
+        )
     if kind := checkpoint.other_generator:
         raise unsupported(f"{name} is {kind[0].lower()}{kind[1:]}, which")
     if checkpoint.task == "generate":

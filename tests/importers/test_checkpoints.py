@@ -36,10 +36,10 @@ def checkpoint(config, weights="model.safetensors"):
     [
         (BERT, "pytorch_model.bin", "out", "can run code as they load"),
         (
-            BERT | {"auto_map": {"AutoModel": "own.Model"}},
+            BERT | {"quantization_config": {}},
             "model.safetensors",
             "out",
-            "its own code",
+            "is quantized",
         ),
         (
             BERT | {"architectures": ["BertForTokenClassification"]},
