@@ -14,7 +14,6 @@ from gpux_tui.config.serving import ServingSection
 from gpux_tui.config.values import (
     Activation,
     Backend,
-    BatchRule,
     Block,
     ChannelOrder,
     Count,
