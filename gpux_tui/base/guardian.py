@@ -7,13 +7,29 @@ A worker that is suspended, or inside native code, cannot notice that itself. Th
 import contextlib
 import os
 import signal
-import subprocess
 import sys
+
+# It starts sooner without site-packages, but on Windows it needs psutil from there.
+PYTHON_FLAGS = ["-P"] if sys.platform == "win32" else ["-I", "-S"]
+
+
+def kill_family(pid: int) -> None:
+    """Kill a process and all that it started, on a system that has no process groups."""
+    import psutil
+
+    try:
+        root = psutil.Process(pid)
+        family = [root, *root.children(recursive=True)]
+    except psutil.Error:  # it has already ended
+        return
+    for process in family:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
 
 
 def kill_tree(pid: int) -> None:
     if sys.platform == "win32":
-        subprocess.run(["taskkill", "/T", "/F", "/PID", str(pid)], capture_output=True)
+        kill_family(pid)
     else:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
@@ -22,7 +38,11 @@ def kill_tree(pid: int) -> None:
 def main() -> None:
     children: set[int] = set()
     for line in sys.stdin:
-        (children.add if line[0] == "+" else children.discard)(int(line[1:]))
+        pid = int(line[1:])
+        if line[0] == "+":
+            children.add(pid)
+        else:
+            children.discard(pid)
     for pid in children:
         kill_tree(pid)
 

@@ -22,6 +22,7 @@ if sys.platform == "win32":
     _DETACHED = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 
 OUR_VARIABLES = {"ORT_DISABLE_TELEMETRY": "1", "PYTHONIOENCODING": "utf-8"}
+_ENDING_SECONDS = 30.0
 _lock = threading.Lock()
 _guardian: subprocess.Popen[bytes] | None = None
 
@@ -31,7 +32,7 @@ def _tell_guardian(line: str) -> None:
     with _lock:
         if _guardian is None or _guardian.poll() is not None:
             _guardian = subprocess.Popen(
-                [sys.executable, "-I", "-S", guardian.__file__],
+                [sys.executable, *guardian.PYTHON_FLAGS, guardian.__file__],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
@@ -97,11 +98,23 @@ class Child:
     def wait(self) -> int:
         return self.process.wait()
 
+    def _reap(self) -> None:
+        """Wait for the child's end, but never for that of a child which could not be killed."""
+        try:
+            self.process.kill()
+        except PermissionError:  # Windows also says this of a process that is already ending
+            try:
+                self.process.wait(_ENDING_SECONDS)
+            except subprocess.TimeoutExpired as error:
+                cause = f"The system does not allow process {self.process.pid} to be stopped."
+                raise GpuxError(cause, "End it yourself.") from error
+        self.process.wait()
+
     def kill(self) -> None:
         with self._reaping:
             if not self._reaped:
                 guardian.kill_tree(self.process.pid)
-                self.process.wait()
+                self._reap()
                 self._reaped = True
                 _tell_guardian(f"-{self.process.pid}")
                 with contextlib.suppress(OSError):

@@ -8,6 +8,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
 from gpux_tui import cli
 from gpux_tui.cli import terminal
 
@@ -37,6 +39,13 @@ def gpux(*arguments):
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = cli.execute([str(argument) for argument in arguments])
     return Outcome(status, out.getvalue(), err.getvalue())
+
+
+def is_gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def wait_until(condition, seconds=30):

@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 from small_models import passing, run_plainly, write_model
-from support import wait_until
+from support import is_gone, wait_until
 
 from gpux_tui.base.errors import Cancelled, RunError, RunTimeout, WorkerDied
 from gpux_tui.base.jobs import Job
@@ -66,13 +66,6 @@ def trips(count):
 
 def remote(path, **settings):
     return Session(default_environment(), SessionSpec(str(path), **settings), Job())
-
-
-def is_gone(pid):
-    try:
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @given(MESSAGES, st.integers(min_value=0))

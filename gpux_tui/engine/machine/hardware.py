@@ -4,6 +4,7 @@ import math
 import os
 import platform
 import sys
+import sysconfig
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -96,12 +97,22 @@ def total_memory() -> int:
     return min([_system_memory()[0], *caps])
 
 
+def identify_by_cpuid() -> tuple[str, set[str]]:
+    """Ask an x86-64 processor itself for its name and its flags, as Linux spells them."""
+    from archspec.cpu.detect import CpuidInfoCollector
+
+    collector = CpuidInfoCollector()
+    return (collector.brand_string() or "").strip(), set(collector.features)
+
+
 def _identify() -> tuple[str, set[str]]:
     if sys.platform == "linux":  # py-cpuinfo takes a second to tell the same
         lines = Path("/proc/cpuinfo").read_text(encoding="utf-8").splitlines()
         fields = {key.strip(): value for key, _, value in (line.partition(":") for line in lines)}
         flags = fields.get("flags") or fields.get("Features", "")
         return fields.get("model name", "").strip(), set(flags.split())
+    if sysconfig.get_platform() == "win-amd64":
+        return identify_by_cpuid()
     import cpuinfo
 
     found = cpuinfo.get_cpu_info()

@@ -1,5 +1,6 @@
 """Pausing a worker, and what it and the other processes use."""
 
+import ctypes
 import os
 import signal
 import sys
@@ -9,6 +10,21 @@ from pathlib import Path
 from typing import Any
 
 from .hardware import kilobytes_in, system_words
+
+_RUSAGE_INFO_V4 = 4
+
+
+class _MacUsage(ctypes.Structure):
+    """This is macOS's `rusage_info_v4`, with names for the fields that are read."""
+
+    _fields_ = (
+        ("uuid", ctypes.c_uint8 * 16),
+        ("times_and_counts", ctypes.c_uint64 * 6),
+        ("resident_size", ctypes.c_uint64),
+        ("earlier_fields", ctypes.c_uint64 * 21),
+        ("lifetime_max_phys_footprint", ctypes.c_uint64),
+        ("later_fields", ctypes.c_uint64 * 6),
+    )
 
 
 @contextmanager
@@ -23,19 +39,32 @@ def _psutil() -> Iterator[Any]:
 def pause(pid: int, paused: bool) -> None:
     if sys.platform == "win32":
         with _psutil() as psutil:
-            psutil.Process(pid).suspend() if paused else psutil.Process(pid).resume()
+            if paused:
+                psutil.Process(pid).suspend()
+            else:
+                psutil.Process(pid).resume()
     else:
         with suppress(OSError):
             os.kill(pid, signal.SIGSTOP if paused else signal.SIGCONT)
+
+
+def _mac_peak_memory(pid: int) -> int | None:
+    usage = _MacUsage()
+    system = ctypes.CDLL("/usr/lib/libSystem.B.dylib")
+    if system.proc_pid_rusage(pid, _RUSAGE_INFO_V4, ctypes.byref(usage)) != 0:
+        return None
+    # The footprint leaves out weights that are mapped from a file, which the resident size counts.
+    return int(max(usage.lifetime_max_phys_footprint, usage.resident_size))
 
 
 def peak_memory(pid: int) -> int | None:
     if sys.platform == "linux":
         status = Path(f"/proc/{pid}/status")
         return kilobytes_in(status, "VmHWM") or kilobytes_in(status, "VmRSS")
+    if sys.platform == "darwin":
+        return _mac_peak_memory(pid)
     with _psutil() as psutil:
-        memory = psutil.Process(pid).memory_info()
-        return int(getattr(memory, "peak_wset", memory.rss))
+        return int(psutil.Process(pid).memory_info().peak_wset)
     return None
 
 
