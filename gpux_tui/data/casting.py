@@ -1,6 +1,7 @@
 """From JSON or arrays to the tensors that a model takes. No value is changed on the way."""
 
 import codecs
+import itertools
 import json
 import math
 import re
@@ -23,6 +24,10 @@ Feeds = dict[str, Any]
 _NOT_FINITE = re.compile(r"[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 
 
+class NotUtf8(InputError):
+    """What was given as JSON is not even text."""
+
+
 def _loads(content: bytes | str) -> Any:
     try:
         return orjson.loads(content)
@@ -35,18 +40,37 @@ def _loads(content: bytes | str) -> Any:
     return json.loads(text)
 
 
+def _count(content: bytes | str, mark: str) -> int:
+    return content.count(mark) if isinstance(content, str) else content.count(mark.encode())
+
+
+def _require_few_values(content: bytes | str) -> None:
+    """Parsing can take thirty times the text's memory, so the marks are counted first."""
+    if len(content) <= limits.JSON_LISTS:
+        return
+    lists = _count(content, "[") + _count(content, "{")
+    if lists > limits.JSON_LISTS or _count(content, ",") > limits.JSON_VALUES:
+        raise InputError(
+            f"The JSON is over the limit of {limits.JSON_VALUES:,} values or "
+            f"{limits.JSON_LISTS:,} lists.",
+            "Give a large tensor as a .npy file, or to a server as a binary tensor.",
+        )
+
+
 def parse_json(content: bytes | str) -> Any:
     content = content.removeprefix(codecs.BOM_UTF8) if isinstance(content, bytes) else content
+    _require_few_values(content)
     try:
         return _loads(content)
     except (json.JSONDecodeError, RecursionError) as error:
         if isinstance(error, RecursionError) or "depth" in error.msg or "recursion" in error.msg:
             cause = f"The JSON nests deeper than the limit of {limits.JSON_DEPTH}."
             raise InputError(cause, "Give each input as a nested list of values.") from None
-        cause = f"Not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}."
+        remedy = 'Write it like {"x": [[1, 2]]}.'
         if "UTF-8" in error.msg:
-            cause = "Not valid JSON: it is not UTF-8 text."
-        raise InputError(cause, 'Write it like {"x": [[1, 2]]}.') from None
+            raise NotUtf8("Not valid JSON: it is not UTF-8 text.", remedy) from None
+        cause = f"Not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}."
+        raise InputError(cause, remedy) from None
 
 
 def _refuse(port: Port, what: str) -> InputError:
@@ -72,15 +96,32 @@ def _number(port: Port, item: Any) -> Any:
             written = json.dumps(item)
             raise _refuse(port, f"has the value {written}, which only a float input can take")
         return math.nan if item is None else float(item)
+    if isinstance(item, list):
+        raise _refuse(port, "has rows of different lengths")
     if not isinstance(item, int | float | np.number):
         raise _refuse(port, "has values that are not numbers")
     return item
 
 
+def _holds_text(value: Any) -> bool:
+    level = [value]
+    try:
+        while level and isinstance(level[0], list):
+            level = list(itertools.chain.from_iterable(level))
+    except TypeError:  # Its rows differ in depth, which NumPy refuses.
+        return False
+    return str in set(map(type, level))
+
+
+def as_array(value: Any) -> np.ndarray:
+    """Beside one long text, NumPy would store every number as a text of that length."""
+    return np.asarray(value, object if _holds_text(value) else None)
+
+
 def _numbers(port: Port, value: Any) -> np.ndarray:
     dtype = host_dtype(port.type.dtype)
     try:
-        given: np.ndarray = np.asarray(value)
+        given = as_array(value)
     except (ValueError, MemoryError):
         what = f"has rows of different lengths, or nests over {limits.JSON_DEPTH} deep"
         raise _refuse(port, what) from None

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from gpux_tui.base.errors import InputError
-from gpux_tui.data.casting import parse_json
+from gpux_tui.data.casting import NotUtf8, parse_json
 from gpux_tui.running.completion import BadSetting
 from gpux_tui.tasks.generate import PromptTooLong
 
@@ -14,11 +14,11 @@ M = TypeVar("M", bound=BaseModel)
 
 
 def read_json(body: bytes, remedy: str) -> Any:
+    """The body is parsed as bytes, since one emoji makes its text four times as large."""
     try:
-        text = body.decode("utf-8-sig")
-    except UnicodeDecodeError:
+        return parse_json(body)
+    except NotUtf8:
         raise InputError("The body is not JSON in UTF-8.", remedy) from None
-    return parse_json(text)
 
 
 def validated(kind: type[M], given: Any, unsupported: Mapping[str, object] | None = None) -> M:

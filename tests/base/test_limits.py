@@ -1,5 +1,7 @@
 """Each limit in docs/limits.md is refused with a sentence."""
 
+import json
+import tracemalloc
 import zipfile
 from pathlib import Path
 
@@ -74,6 +76,25 @@ def test_large_json(project, monkeypatch):
     monkeypatch.setattr(limits, "JSON_BYTES", 1024)
     with pytest.raises(GpuxError, match="over the limit of 1 KB"):
         from_file(project, empty_file_of(1025, "input.json"))
+
+
+@pytest.mark.parametrize("text", ["[" + "[]," * 20 + "[]]", "[" + "0," * 200 + "0]"])
+def test_json_with_too_many_values_is_not_parsed(project, monkeypatch, text):
+    monkeypatch.setattr(limits, "JSON_LISTS", 20)
+    monkeypatch.setattr(limits, "JSON_VALUES", 100)
+    with pytest.raises(GpuxError, match="over the limit of 100 values or 20 lists"):
+        from_typed(project, text)
+
+
+def test_a_long_text_among_numbers_does_not_widen_them(project):
+    text = json.dumps([["a" * 5000, *[0] * 5000]])
+    tracemalloc.start()
+    try:
+        with pytest.raises(GpuxError, match="not numbers"):
+            from_typed(project, text)
+        assert tracemalloc.get_traced_memory()[1] < 5 * 2**20  # As texts, they take 100 MB.
+    finally:
+        tracemalloc.stop()
 
 
 def test_large_arrays(project, monkeypatch):
