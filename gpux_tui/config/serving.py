@@ -1,6 +1,17 @@
 """The serving section of gpux.yml."""
 
+import re
+from typing import Annotated
+
+from pydantic import AfterValidator
+
 from gpux_tui.config.values import BatchRule, Count, Seconds, Section, Size, Word, key
+
+
+def _host_name(text: str) -> str:
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", text, re.ASCII):
+        raise ValueError("Write a name like models.example.com, with no scheme, port or wildcard.")
+    return text.lower()
 
 
 class ServingSection(Section):
@@ -9,6 +20,12 @@ class ServingSection(Section):
         "127.0.0.1",
     )
     port: int = key("The port to listen on; 0 picks a free port.", 8080, ge=0, le=65535)
+    allowed_hosts: list[Annotated[str, AfterValidator(_host_name)]] = key(
+        "Other names that the server answers to, such as that of a proxy or tunnel in front of it. "
+        "Web pages from these hosts may call it.",
+        [],
+        max_length=64,
+    )
     batch_size: Count = key("The maximum number of rows in a batch. 1 turns batching off.", 1)
     batching: BatchRule = key(
         "With trial, requests are batched only if a trial shows that their answers stay the same. "

@@ -1,13 +1,11 @@
 """GPUX's routes, the tasks' and the Open Inference Protocol's."""
 
 import asyncio
-import secrets
 import time
 from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
-from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -18,6 +16,7 @@ from gpux_tui.data.texts import reads_text
 from gpux_tui.project.project import Project
 from gpux_tui.running.info import provider_info
 from gpux_tui.serve import paths, task_routes
+from gpux_tui.serve.access import Access
 from gpux_tui.serve.bodies import openai_error
 from gpux_tui.serve.completions import Completions
 from gpux_tui.serve.openapi import openapi_document
@@ -25,7 +24,6 @@ from gpux_tui.serve.predictions import Answering, answer_tensors, read_plain, re
 from gpux_tui.serve.protocol import model_metadata
 from gpux_tui.serve.service import Service, route_of
 
-_OPEN_PATHS = ("/health", "/v2/health/live", "/v2/health/ready")
 _MODEL_PATHS = ("/v2/models/{name:path}/versions/{version}", "/v2/models/{name:path}")
 
 
@@ -33,28 +31,25 @@ def _json(content: Any, status: int = 200, headers: Any = None) -> Response:
     return Response(to_json(content, indent=False), status, headers, "application/json")
 
 
-def _error(path: str, error: HTTPException) -> Response:
-    status, message, headers = error.status_code, error.detail, error.headers
+def _error(service: Service, path: str, error: HTTPException) -> Response:
+    status, headers = error.status_code, error.headers
+    message = service.redactor.text(error.detail)
     if path.startswith("/v1/"):
         return _json(openai_error(status, message, error.__cause__), status, headers)
     return _json({"error" if path.startswith("/v2") else "detail": message}, status, headers)
 
 
-class _RequireToken:
-    def __init__(self, app: ASGIApp, token: str) -> None:
-        self._app, self._token = app, token.encode()
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        answer = self._app
-        if scope["type"] == "http" and scope["path"] not in _OPEN_PATHS:
-            scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
-            is_right = secrets.compare_digest(given.encode("latin-1"), self._token)
-            if scheme.lower() != "bearer" or not is_right:
-                message = "This server needs the header Authorization: Bearer TOKEN."
-                answer = _error(
-                    scope["path"], HTTPException(401, message, {"www-authenticate": "Bearer"})
-                )
+def _guarded(app: ASGIApp, service: Service, access: Access) -> ASGIApp:
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        answer = app
+        if scope["type"] == "http":
+            try:
+                access.check(scope, service.current.serving.allowed_hosts)
+            except HTTPException as refusal:
+                answer = _error(service, scope["path"], refusal)
         await answer(scope, receive, send)
+
+    return guarded
 
 
 def _add_answering_routes(app: FastAPI, service: Service) -> None:
@@ -81,7 +76,11 @@ def _add_gpux_routes(app: FastAPI, service: Service) -> None:
 
     @app.get("/info")
     async def info() -> Response:
-        return _json(await asyncio.to_thread(lambda: service.current.info))
+        predictor, redactor = service.current, service.redactor
+        facts = await asyncio.to_thread(lambda: predictor.info)
+        # A tensor's name may look like a path, and must stay as it is.
+        with_paths = {key: facts[key] for key in ("path", "external_data", "metadata")}
+        return _json(facts | redactor.values(with_paths))
 
     @app.get("/metrics/prometheus")
     async def prometheus_metrics(request: Request) -> Response:
@@ -111,7 +110,7 @@ def _add_gpux_routes(app: FastAPI, service: Service) -> None:
             "generations": now.conversations and now.conversations.running,
             "cache_bytes": now.conversations and now.conversations.cache_bytes,
         }
-        return _json(facts | service.metrics.as_json())
+        return _json(service.redactor.values(facts) | service.metrics.as_json())
 
 
 def _add_protocol_routes(app: FastAPI, service: Service) -> None:
@@ -187,9 +186,9 @@ def make_app(service: Service, token: str | None = None) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def refuse(request: Request, error: HTTPException) -> Response:
-        return _error(request.scope["path"], error)
+        return _error(service, request.scope["path"], error)
 
-    if token:
-        app.add_middleware(_RequireToken, token=token)
+    app.add_middleware(service.uploads.around)
+    app.add_middleware(_guarded, service, Access(service.host, token))
     app.add_middleware(service.log.around)
     return app

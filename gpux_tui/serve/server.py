@@ -56,7 +56,7 @@ def run_server(
     serving = service.project.config.serving
     token = service.token()
     wanted_port = serving.port if overrides.port is None else overrides.port
-    with _bind(overrides.host or serving.host, wanted_port) as listener:
+    with _bind(service.host, wanted_port) as listener:
         host, port = listener.getsockname()[:2]
         if warning := exposure_warning(host, bool(token)):
             service.job.warn(warning)

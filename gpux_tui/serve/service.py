@@ -7,6 +7,7 @@ import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, TypeVar
 
 from starlette.exceptions import HTTPException
@@ -25,6 +26,7 @@ from gpux_tui.running.predictor import Predictor
 from gpux_tui.serve import paths
 from gpux_tui.serve.events import TOKEN_VARIABLE, ServerEvent
 from gpux_tui.serve.metrics import Metrics
+from gpux_tui.serve.redaction import Redactor
 from gpux_tui.serve.request_log import RequestLog
 from gpux_tui.serve.uploads import Uploads
 
@@ -59,6 +61,15 @@ class Counted:
     predictor: Predictor
     started: float
     status: int = 500
+
+
+def _files_of(predictor: Predictor) -> list[Path]:
+    """Return a file in each folder that a message about this predictor may name."""
+    project = predictor.project
+    files = [project.location.config_path, project.model.path, *files_to_watch(project)]
+    for runner in predictor.runners:
+        files += runner.loader.guard.stamps
+    return files
 
 
 def route_of(predictor: Predictor) -> str:
@@ -104,6 +115,7 @@ class Service:
         self.job = Job(on_warning=lambda text: tell(ServerEvent(event="warning", message=text)))
         self._watcher = Watcher(location)
         self.project = self._watcher.read().project(self.job)
+        self.host = overrides.host or self.project.config.serving.host
         self.metrics = Metrics(lambda: self.current.queue_depth)
         self.uploads, self.log = Uploads(), RequestLog()
         self.current: Predictor
@@ -162,6 +174,7 @@ class Service:
 
     def _activate(self, predictor: Predictor) -> None:
         predictor.start(self.metrics.count_batch)
+        self.redactor = Redactor(_files_of(predictor))
         self.current, self.max_body = predictor, parse_size(predictor.serving.max_body)
 
     async def _swap(self, predictor: Predictor) -> None:

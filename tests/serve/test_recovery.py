@@ -150,6 +150,8 @@ def test_info_describes_the_files_as_they_were_loaded():
         model.unlink()
         weights.unlink()
         info = server.http.get("/info").json()
+    expected["path"] = model.name
+    expected["external_data"][0]["path"] = weights.name
     assert info == {key: expected[key] for key in info}
     assert info["size_bytes"] > info["external_data"][0]["size_bytes"] == 4 * 4096
 
@@ -195,7 +197,7 @@ def test_a_server_outlives_its_build():
         before = server.predict(x=ROW).json()["y"]
         shutil.rmtree(model.parent / ".gpux")
         lose_worker(server, "taken its place")
-        assert (health(server), server.metrics()["provider"]["model"]) == ([200] * 3, str(model))
+        assert (health(server), server.metrics()["provider"]["model"]) == ([200] * 3, model.name)
         np.testing.assert_allclose(server.predict(x=ROW).json()["y"], before, atol=1e-6)
 
 

@@ -73,7 +73,8 @@ def test_the_routes_of_gpux(digits_server):
     answer = digits_server.predict(image=images.tolist()).json()
     np.testing.assert_allclose(answer["logits"], logits, atol=1e-4)
     assert http.get("/health").json() == {"status": "healthy", "model": "demo"}
-    assert http.get("/info").json() == gpux("inspect", digits_server.folder, "--json").json
+    inspected = gpux("inspect", digits_server.folder, "--json").json
+    assert http.get("/info").json() == inspected | {"path": "model.onnx"}
     metrics = digits_server.metrics()
     assert metrics["provider"]["name"] == "CPUExecutionProvider"
     assert "CPUExecutionProvider" in metrics["available_providers"]

@@ -1,0 +1,46 @@
+"""Bytes that are kept in memory, and in a temporary file once they are many."""
+
+import io
+import tempfile
+import threading
+from contextlib import suppress
+from typing import IO, Self
+
+from gpux_tui.base.home import cache_path
+
+
+class Spool:
+    """The file has no name, so the system deletes it even if this process is killed."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] = io.BytesIO()
+        self._lock = threading.Lock()
+        self.size = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def move_to_disk(self) -> None:
+        """Use the cache's folder, since the system's temporary folder is often itself memory."""
+        with self._lock:
+            if isinstance(memory := self._file, io.BytesIO):
+                cache_path().mkdir(parents=True, exist_ok=True)
+                self._file = tempfile.TemporaryFile(dir=cache_path())  # noqa: SIM115
+                self._file.write(memory.getvalue())
+
+    def append(self, content: bytes) -> None:
+        with self._lock:
+            self._file.seek(self.size)
+            self.size += self._file.write(content)
+
+    def read(self, start: int, size: int) -> bytes:
+        with self._lock:
+            self._file.seek(start)
+            return self._file.read(size)
+
+    def close(self) -> None:
+        with suppress(OSError):  # On a full disk, it fails to flush what nobody will read.
+            self._file.close()
