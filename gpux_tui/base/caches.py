@@ -13,6 +13,7 @@ CACHES = (
     "converters",
     "engines",
     "held",
+    "leases",
     "optimized",
     "probes",
     "requests",

@@ -13,6 +13,7 @@ from gpux_tui.bench.statistics import cost, is_noisy
 from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import emulated_precision
 from gpux_tui.running.plans import Plan
+from gpux_tui.running.saturation import unsigned_note
 
 _DRIFT = 1.2
 _MANY_OUTLIERS = 0.05
@@ -81,6 +82,8 @@ def warn_of_own_target(result: Result, own: Target, raced: Sequence[Target]) -> 
 def warn_of_plan(result: Result, name: str, plan: Plan) -> None:
     if plan.state.software_adapter:
         result.warn("software", f"{name} ran on a software adapter, not a GPU.")
+    if plan.unsigned:
+        result.warn("unsigned", unsigned_note(name))
     if plan.provider.name == "cpu" and plan.target.memory:
         result.warn("no-cap", f"CPU has no memory cap, so {name} ran without one.")
     if emulated := emulated_precision(plan.target, plan.hardware.cpu):

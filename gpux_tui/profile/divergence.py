@@ -27,6 +27,7 @@ from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.running.judge import Judge
 from gpux_tui.running.plans import Plan, make_plan
+from gpux_tui.running.saturation import unsigned_note
 from gpux_tui.workers.session import Outputs
 
 _BYTES_AT_ONCE = 2**29
@@ -105,6 +106,8 @@ class _Tracer:
             make_plan(project, each, job, inputs.dims) for each in (CPU_TARGET, target)
         )
         self._plan.require_onnx("Tracing an error")
+        if self._plan.unsigned:
+            job.warn(unsigned_note(str(self._plan.target)))
         theirs = self._plan.model.declared_graph.values
         self._graph = project.model.with_dims(inputs.dims).graph
         self._shared = [

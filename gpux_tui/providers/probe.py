@@ -16,6 +16,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import Record, read_record, write_record
 from gpux_tui.base.version import VERSION
 from gpux_tui.engine.machine.hardware import Hardware
+from gpux_tui.providers import saturation
 from gpux_tui.providers.catalogue import CATALOGUE, PROVIDERS, Provider
 from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import session_spec
@@ -23,7 +24,7 @@ from gpux_tui.workers.client import Worker
 from gpux_tui.workers.environments import DEFAULT, Environment
 from gpux_tui.workers.failures import missing_library
 from gpux_tui.workers.hosts import LOCAL, Host
-from gpux_tui.workers.session import Session
+from gpux_tui.workers.session import Outputs, Session
 
 Status = Literal["ready", "broken", "missing", "unsupported"]
 _PATIENCE_SECONDS = 120
@@ -72,6 +73,7 @@ class ProviderState(BaseModel):
     host: str | None = None  # unless it is this machine
     software_adapter: bool = False
     lacks_hardware: bool = False  # so no command would make it ready
+    saturating_weights: list[str] = []  # the 8-bit types whose products were measured to be wrong
     log: str = ""
 
 
@@ -95,7 +97,8 @@ class Report(Record):
 def _fingerprint(environment: Environment, paths: list[str], job: Job) -> str:
     files = [environment.python, *environment.libraries]
     found = environment.host.fingerprint(files, paths, job)
-    return cache_key(VERSION, environment.model_dump(), found, "with other runtimes")
+    cpu = environment.host.hardware().cpu  # a home folder may be shared, or be part of an image
+    return cache_key(VERSION, environment.model_dump(), found, cpu.model, cpu.features)
 
 
 def _report_path(environment: Environment) -> Path:
@@ -108,6 +111,13 @@ def stored_report(environment: Environment) -> Report | None:
     with contextlib.suppress(GpuxError):
         return read_record(_report_path(environment), Report)
     return None
+
+
+def _share_saturation(states: list[ProviderState]) -> None:
+    """Every provider leaves to CPU the nodes that it cannot run."""
+    on_cpu = {dtype for each in states if each.name == "cpu" for dtype in each.saturating_weights}
+    for state in states:
+        state.saturating_weights = sorted(on_cpu.union(state.saturating_weights))
 
 
 def _new_report(environment: Environment, job: Job) -> Report:
@@ -131,6 +141,7 @@ def _new_report(environment: Environment, job: Job) -> Report:
             for provider in CATALOGUE
             if provider.runtime_name in found.built_in or provider.plugin in found.plugins
         ]
+        _share_saturation(states)
     return Report(
         env=environment.name,
         fingerprint=_fingerprint(environment, found.paths, job),
@@ -212,15 +223,34 @@ def _probe_model(provider: Provider, environment: Environment, job: Job) -> byte
         return bytes(worker.call("probe_model", job, _PATIENCE_SECONDS, **order))
 
 
-def _run_probe(provider: Provider, environment: Environment, job: Job) -> Session:
-    """Raises unless it gives the right answer."""
+def _run_once(
+    provider: Provider, environment: Environment, content: bytes, sample: np.ndarray, job: Job
+) -> tuple[Session, Outputs]:
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder, f"probe{provider.suffix}")
-        model.write_bytes(_probe_model(provider, environment, job))
+        model.write_bytes(content)
         spec = session_spec(Target(provider.name), environment, [model])
         spec = spec.standing_in("a test model", ["x"], ["y"])
         with Session(environment, spec, job, _PATIENCE_SECONDS) as session:
-            outputs, _ = session.run({"x": _SAMPLE}, _PATIENCE_SECONDS, job)
+            outputs, _ = session.run({"x": sample}, _PATIENCE_SECONDS, job)
+    return session, outputs
+
+
+def _saturating_weights(provider: Provider, environment: Environment, job: Job) -> list[str]:
+    model = saturation.probe_model()
+    try:
+        _, outputs = _run_once(provider, environment, model, saturation.SAMPLE, job)
+    except (HostLost, HostFiles):
+        raise
+    except RunError:
+        return ["int8"]  # signed weights are trusted only where they were seen to be right
+    return saturation.saturating_types(outputs)
+
+
+def _run_probe(provider: Provider, environment: Environment, job: Job) -> Session:
+    """Raises unless it gives the right answer."""
+    model = _probe_model(provider, environment, job)
+    session, outputs = _run_once(provider, environment, model, _SAMPLE, job)
     if not np.allclose(outputs["y"], np.maximum(_SAMPLE @ _WEIGHT, 0), atol=0.02):
         raise RunError("It ran a test model and gave the wrong answer.")
     return session
@@ -254,6 +284,8 @@ def _try_provider(
         elif provider.name in ("webgpu", "qnn"):
             state.fix = "Install the device's driver, then: gpux providers --refresh"
         return state
+    if provider.runs_onnx and provider.device_memory == "cpu":
+        state.saturating_weights = _saturating_weights(provider, environment, job)
     if provider.name == "webgpu" and (session.device or {}).get("kind", "GPU") != "GPU":
         state.software_adapter = True
         state.reason += " It uses a software adapter, not a GPU."

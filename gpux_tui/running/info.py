@@ -24,6 +24,7 @@ def provider_info(plan: Plan) -> dict[str, Any]:
         "platform": plan.provider.vendor or "Universal",
         "description": plan.provider.title,
         "target": str(plan.target),
+        "unsigned_weights": plan.unsigned,
         "env": plan.environment.name,
         "runtime": plan.state.runtime,
         "model": plan.spec.model,

@@ -20,7 +20,7 @@ from gpux_tui.engine.spec import Decoder, SessionSpec
 from gpux_tui.engine.workload import Workload
 from gpux_tui.model.decoders import find_decoder, read_decoder
 from gpux_tui.model.guard import ModelGuard
-from gpux_tui.model.reading import Model, read_model
+from gpux_tui.model.reading import Model
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.dialects import FIRST_WITH_TF32, TF32_SWITCH
@@ -29,6 +29,7 @@ from gpux_tui.providers.probe import ProviderState, probe_environment
 from gpux_tui.providers.targets import AUTO, PRECISION_STEPS, Target
 from gpux_tui.providers.translation import session_spec, variant_of
 from gpux_tui.running.resolve import Resolved, resolve
+from gpux_tui.running.saturation import safe_on
 from gpux_tui.running.shape_ranges import served_shapes
 from gpux_tui.variants.recipes import Ranking
 from gpux_tui.variants.store import Variant
@@ -45,6 +46,7 @@ class Plan(Resolved):
     environment: Environment
     state: ProviderState
     spec: SessionSpec
+    unsigned: bool = False  # whether its signed 8-bit weights, which saturate here, were replaced
 
     def load(self, job: Job, channel: Channel | None = None) -> Session:
         job.say(f"Loading on {self.target}")
@@ -73,7 +75,13 @@ class Plan(Resolved):
         steps = (step for step in PRECISION_STEPS if self.target.has_step(step))
         precision = self.target.precision or next(steps, None) or self.arithmetic
         place = f"@{self.environment.name}" if self.environment.ssh else ""
-        return f"{self.target.provider}{place} {precision or ''}".strip()
+        summary = f"{self.target.provider}{place} {precision or ''}".strip()
+        return f"{summary}, unsigned" if self.unsigned else summary
+
+    @property
+    def description(self) -> str:
+        """The target, and the form in which its model really runs."""
+        return f"{self.target} with unsigned weights" if self.unsigned else str(self.target)
 
     @cached_property
     def hardware(self) -> Hardware:
@@ -222,20 +230,23 @@ def finished_model(
     if not variant_of(resolved.target):
         return resolved.model
     variant = Variant(project, resolved.model, resolved.target, project.dims(dims), cpu)
-    return read_model(variant.make(job))
+    return variant.model(job)
 
 
 def bind(
     project: Project, resolved: Resolved, job: Job, dims: Mapping[str, int] | None = None
 ) -> Plan:
     """Choose the environment, make the variant, and translate the target for that host."""
-    target, artifact, model = resolved.target, resolved.artifact, resolved.model
+    target = resolved.target
     environment, state = choose_environment(target, job)
+    finished = resolved.model
     if variant_of(target):
-        model = finished_model(project, resolved, environment.host.hardware().cpu, job, dims)
-        artifact = model.files
+        finished = finished_model(project, resolved, environment.host.hardware().cpu, job, dims)
+    model = safe_on(state, finished, target, job)
+    artifact = resolved.artifact if model is resolved.model else model.files
     spec = SessionSpec(str(artifact[0]), decoder=_decoder(project, target, model))
-    return with_engine(project, Plan(target, artifact, model, environment, state, spec), job)
+    plan = Plan(target, artifact, model, environment, state, spec, unsigned=model is not finished)
+    return with_engine(project, plan, job)
 
 
 def make_plan(

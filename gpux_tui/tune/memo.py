@@ -9,7 +9,6 @@ from pydantic import BaseModel, ValidationError
 from gpux_tui.base.files import cache_key, write_atomically
 from gpux_tui.base.home import cache_path
 from gpux_tui.base.records import to_json
-from gpux_tui.data.datasets import Row
 from gpux_tui.data.grades import Grade
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
@@ -18,7 +17,7 @@ from gpux_tui.providers.targets import Target
 from gpux_tui.running.exam import Exam
 from gpux_tui.tune.evidence import Evidence
 from gpux_tui.tune.result import Candidate
-from gpux_tui.variants.samples import Samples, rows_key
+from gpux_tui.variants.samples import Samples, values_key
 from gpux_tui.variants.store import RECIPES_VERSION
 from gpux_tui.workers.hosts import LOCAL, Host
 
@@ -59,7 +58,7 @@ class Memo:
                 include=_SECTIONS | {"tolerance"} if not exams else _SECTIONS
             ),
             [exam.key() for exam in exams],
-            rows_key(Row("", each) for each in feeds),
+            values_key(feeds),
             Samples(project, Target("cpu", data=evidence.calibration_data)).key(),
             evidence.timed.dims if evidence.timed.generation else evidence.timed.chosen,
             [goal, RECIPES_VERSION, version("gpux-tui")],

@@ -21,7 +21,8 @@ from gpux_tui.variants.calibrating import open_session, read_inputs
 from gpux_tui.variants.layers import names_of
 from gpux_tui.variants.methods import Method, as_body, weight_of
 from gpux_tui.variants.recipes import Layer, Ranking
-from gpux_tui.variants.rewiring import name_nodes, prune, rename, sort_nodes
+from gpux_tui.variants.rewiring import rename, sort_nodes
+from gpux_tui.variants.unsigned import make_unsigned
 
 _MOST_INPUTS = 16
 _SECONDS = 6  # after which no further input is begun
@@ -85,8 +86,7 @@ def rank(method: Method, inputs: Sequence[Path]) -> Ranking:
     for node, flag in zip(nodes, flag_of, strict=True):
         _switch(proto, bodies, method, node, flag)
     proto.graph.input.extend(helper.make_tensor_value_info(f, TensorProto.BOOL, []) for f in flags)
-    prune(proto.graph)
-    name_nodes(proto.graph)
+    make_unsigned(proto, method.source)  # or saturation on this processor would count as damage
     session, off = open_session(proto, method.source), dict.fromkeys(flags, np.array(False))
     names = [port.name for port in method.model.inputs]
     outputs = [decoder.logits] if (decoder := find_decoder(method.model)) else None

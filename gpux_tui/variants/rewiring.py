@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from graphlib import TopologicalSorter
 from typing import Any
 
-from onnx import GraphProto
+from onnx import GraphProto, NodeProto, helper
 
 from gpux_tui.model.protos import all_graphs, names_used
 
@@ -42,6 +42,13 @@ def rename(graph: GraphProto, names: Mapping[str, str]) -> None:
         for node in each.node:
             node.input[:] = [names.get(name, name) for name in node.input]
             node.output[:] = [names.get(name, name) for name in node.output]
+
+
+def keep_in_float(graph: GraphProto, layer: NodeProto) -> None:
+    """A session quantizes by itself any layer that reads straight from a DequantizeLinear."""
+    copy = f"{layer.output[0]}_float_input"
+    graph.node.append(helper.make_node("Sum", layer.input[:1], [copy], copy))
+    layer.input[0] = copy
 
 
 def make_names_unique(main: GraphProto) -> None:

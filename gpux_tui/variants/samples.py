@@ -1,8 +1,8 @@
 """The real inputs that a variant is calibrated on: a folder of them, or a part of a data file."""
 
+import hashlib
 import itertools
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -39,17 +39,31 @@ def calibration_rows(project: Project, data: str) -> list[Row]:
     return [row for row in rows[::_ONE_ROW_IN] if row.item is not None]
 
 
-def rows_key(rows: Iterable[Row]) -> str:
-    """Changes with the content of any row, and of any file that it names."""
-
-    def content(item: object) -> object:
+def _fingerprint(value: object) -> object:
+    """A short stand-in for a value. Arrays are hashed as bytes, since printing them is slow."""
+    if isinstance(value, np.ndarray) and value.dtype.hasobject:
+        return [value.shape, cache_key(_fingerprint(value.ravel().tolist()))]
+    if isinstance(value, np.ndarray):
+        return [value.shape, str(value.dtype), hashlib.sha256(value.tobytes()).hexdigest()]
+    if isinstance(value, bytes):
+        return hashlib.sha256(value).hexdigest()
+    if isinstance(value, Mapping):
+        return [(repr(name), _fingerprint(part)) for name, part in value.items()]
+    if isinstance(value, list | tuple):
+        return [_fingerprint(part) for part in value]
+    if isinstance(value, Path):
         with suppress(OSError):
-            if isinstance(item, Path):
-                return digest(item)
-        return repr(item)
+            return digest(value)
+    return repr(value)
 
-    with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
-        return cache_key([(content(row.item), repr(row.label)) for row in rows])
+
+def values_key(values: Iterable[object]) -> str:
+    """Changes with the content of any value, and of any file that it names."""
+    return cache_key([cache_key(_fingerprint(value)) for value in values])
+
+
+def rows_key(rows: Iterable[Row]) -> str:
+    return values_key((row.item, row.label) for row in rows)
 
 
 def _passage_feeds(project: Project, tokens: list[int]) -> Feeds:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from gpux_tui.model.protos import names_used
 from gpux_tui.model.reading import load_weights
@@ -12,6 +12,7 @@ from gpux_tui.variants.calibrating import Ranges, measure_ranges
 from gpux_tui.variants.layers import is_kept
 from gpux_tui.variants.methods import Method
 from gpux_tui.variants.precisions import check_int8
+from gpux_tui.variants.rewiring import keep_in_float
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _PRODUCTS = ("Gemm", "MatMul")
@@ -95,12 +96,9 @@ class StaticInt8(Method):
                 self._ranges[node.input[0]] = self._ranges[node.output[0]]
 
     def _shield_kept(self, graph: GraphProto) -> None:
-        """A session quantizes by itself any layer that reads straight from a DequantizeLinear."""
         for node in self.layers(graph):
             if is_kept(node, self.recipe.keep) and node.op_type != "MatMul":
-                copy = f"{node.output[0]}_float_input"
-                graph.node.append(helper.make_node("Sum", node.input[:1], [copy], copy))
-                node.input[0] = copy
+                keep_in_float(graph, node)
 
     def convert(self, piece: ModelProto) -> ModelProto:
         from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType

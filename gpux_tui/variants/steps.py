@@ -25,6 +25,7 @@ from gpux_tui.variants.preparing import plain_skeleton, save
 from gpux_tui.variants.ranking import rank
 from gpux_tui.variants.recipes import RECIPE_FILE, Recipe
 from gpux_tui.variants.static import StaticInt8
+from gpux_tui.variants.unsigned import make_unsigned
 
 _METHODS: dict[str, type[Method]] = {
     "fp16": Half,
@@ -62,6 +63,8 @@ def run(model: Model, recipe: Recipe, inputs: list[Path], destination: Path) -> 
             proto = clamp(model)
         case "fused":
             proto = fuse(model)
+        case "unsigned":
+            proto = make_unsigned(plain_skeleton(model), model.source, not recipe.symmetric)
         case _ if recipe.rounds:
             BlockWeights(model, recipe).round_all(inputs, destination.parent)
             return

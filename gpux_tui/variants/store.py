@@ -1,7 +1,6 @@
 """Finding a variant in the cache, or having a child process make it."""
 
 import contextlib
-import itertools
 import shutil
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
@@ -24,10 +23,11 @@ from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.targets import CALIBRATED, GPTQ, NEEDS_INPUTS, PRECISION_STEPS, Target
 from gpux_tui.providers.translation import saturates_int8, variant_of
+from gpux_tui.variants.eviction import evict, lease, max_cache_bytes
 from gpux_tui.variants.recipes import RECIPE_FILE, Ranking, Recipe
-from gpux_tui.variants.samples import Samples, ranking_feeds
+from gpux_tui.variants.samples import Samples, ranking_feeds, values_key
 
-RECIPES_VERSION = 6  # raise it when a step would make another model
+RECIPES_VERSION = 7  # raise it when a step would make another model
 _SEAL = "files.json"
 _ATTENTION = {"Attention", "GroupQueryAttention", "MultiHeadAttention"}
 _UNFUSED = (
@@ -54,6 +54,55 @@ def _is_cached(folder: Path, job: Job) -> bool:
     return False
 
 
+class _Store:
+    """The cached steps of one model. Those that it gives are not evicted while it lives."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._guard = ModelGuard()
+        self._guard.add(model.files, by_content=True)
+        tools = (version("onnxruntime"), version("onnx"))
+        self.key = cache_key(model.content_hash(), RECIPES_VERSION, *tools)
+
+    def run(
+        self, source: Path, key: str, recipe: Recipe, inputs: Iterable[Feeds], job: Job
+    ) -> Path:
+        folder = cache_path("variants", key)
+        name = "ranking.json" if recipe.ranks else "model.onnx"
+        title = "Ranking the layers of" if recipe.ranks else "Making the variant"
+        lease(folder, self)
+        if _is_cached(folder, job):
+            return folder / name
+        max_bytes = max_cache_bytes()
+        with staging(folder) as scratch, building(folder) as draft:
+            (scratch / RECIPE_FILE).write_bytes(to_json(recipe))
+            for index, feeds in enumerate(inputs):
+                tensors = (feeds[port.name] for port in self._model.inputs)
+                np.savez(scratch / f"{index:04}.npz", *tensors)
+            files = map(str, (source, draft / name, scratch))
+            command = [*own_module("gpux_tui.variants.steps"), *files]
+            run_step(f"{title} {recipe.step}", command, job, remedy="Try another variant.")
+            self._guard.check()  # or it would be cached as a variant of the old model
+            (draft / _SEAL).write_bytes(_seal(draft))
+        evict(max_bytes)
+        return folder / name
+
+
+def _leased_model(path: Path) -> Model:
+    """Its files are not evicted while it lives."""
+    model = read_model(path)
+    lease(path.parent, model)
+    return model
+
+
+def unsigned_variant(model: Model, fuses_qdq: bool, job: Job) -> Model:
+    """The model with unsigned weights in place of those that can saturate."""
+    store = _Store(model)
+    recipe = Recipe(step="unsigned", symmetric=not fuses_qdq)
+    key = cache_key(store.key, recipe.model_dump())
+    return _leased_model(store.run(model.path, key, recipe, (), job))
+
+
 class Variant:
     """A target's variant. Each step is cached apart, so fused+int8 and fused+fp16 share one."""
 
@@ -69,10 +118,7 @@ class Variant:
         self._project, self._model, self._target = project, model, target
         self._dims, self._cpu = dims, cpu
         self._steps = (variant_of(target) or "").split("+")
-        self._guard = ModelGuard()
-        self._guard.add(model.files, by_content=True)
-        tools = (version("onnxruntime"), version("onnx"))
-        self._key = cache_key(model.content_hash(), RECIPES_VERSION, *tools)
+        self._store = _Store(model)
 
     def _recipe(self, step: str) -> Recipe:
         recipe, target = Recipe(step=step), self._target
@@ -94,46 +140,30 @@ class Variant:
             )
         return samples
 
-    def _run(
-        self, source: Path, key: str, recipe: Recipe, inputs: Iterable[Feeds], job: Job
-    ) -> Path:
-        folder = cache_path("variants", key)
-        name = "ranking.json" if recipe.ranks else "model.onnx"
-        title = "Ranking the layers of" if recipe.ranks else "Making the variant"
-        if not _is_cached(folder, job):
-            with staging(folder) as scratch, building(folder) as draft:
-                (scratch / RECIPE_FILE).write_bytes(to_json(recipe))
-                for index, feeds in enumerate(inputs):
-                    tensors = (feeds[port.name] for port in self._model.inputs)
-                    np.savez(scratch / f"{index:04}.npz", *tensors)
-                files = map(str, (source, draft / name, scratch))
-                command = [*own_module("gpux_tui.variants.steps"), *files]
-                run_step(f"{title} {recipe.step}", command, job, remedy="Try another variant.")
-                self._guard.check()  # or it would be cached as a variant of the old model
-                (draft / _SEAL).write_bytes(_seal(draft))
-        return folder / name
-
     def _with_rounded(self, recipe: Recipe, source: Path, key: str, job: Job) -> Recipe:
         if recipe.step != GPTQ:
             return recipe
         slow, samples = Recipe(step=GPTQ, block=recipe.block, rounds=True), self._samples(GPTQ)
         key = cache_key(key, slow.model_dump(), samples.key())
-        folder = self._run(source, key, slow, samples.feeds(job), job).parent
+        folder = self._store.run(source, key, slow, samples.feeds(job), job).parent
         return recipe.model_copy(update={"rounded": str(folder)})
 
     def _make(self, steps: Iterable[str], job: Job) -> tuple[Path, str]:
-        path, key = self._model.path, self._key
+        path, key = self._model.path, self._store.key
         for step in steps:
             recipe = self._with_rounded(self._recipe(step), path, key, job)
             samples = self._samples(step) if step in CALIBRATED else None
             key = cache_key(key, recipe.model_dump(), samples and samples.key())
-            path = self._run(path, key, recipe, samples.feeds(job) if samples else (), job)
+            path = self._store.run(path, key, recipe, samples.feeds(job) if samples else (), job)
             if step == "fused" and _ATTENTION.isdisjoint(read_model(path).ops):
                 job.warn(_UNFUSED)
         return path, key
 
     def make(self, job: Job) -> Path:
         return self._make(self._steps, job)[0]
+
+    def model(self, job: Job) -> Model:
+        return _leased_model(self.make(job))
 
     def rank(self, inputs: list[Feeds], job: Job) -> Ranking:
         """On the user's real inputs if the project or the target names any, else on these."""
@@ -149,8 +179,7 @@ class Variant:
         recipe = self._with_rounded(recipe, path, key, job)
         if self._project.generates and step not in CALIBRATED:
             samples, inputs = None, ranking_feeds(self._project)
-        tensors = itertools.chain.from_iterable(feeds.values() for feeds in inputs)
-        seen = samples.key() if samples else [np.asarray(each).tobytes().hex() for each in tensors]
+        seen = samples.key() if samples else values_key(inputs)
         key = cache_key(key, recipe.model_dump(), seen, self._cpu.features)
-        found = self._run(path, key, recipe, samples.feeds(job) if samples else inputs, job)
+        found = self._store.run(path, key, recipe, samples.feeds(job) if samples else inputs, job)
         return Ranking.model_validate_json(found.read_bytes())
