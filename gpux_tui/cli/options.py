@@ -18,8 +18,8 @@ ProviderOption = Annotated[
     typer.Option(
         "--provider",
         "-p",
-        metavar="TARGET",
-        help="The provider to run on. Fails instead of falling back to another.",
+        metavar="PROVIDER",
+        help="Where to run the config's model and variant. Fails instead of falling back.",
     ),
 ]
 DimsOption = Annotated[

@@ -54,7 +54,7 @@ def run(
     from gpux_tui.data.texts import encode_texts
     from gpux_tui.project.protection import protect
     from gpux_tui.running.inputs import run_inputs
-    from gpux_tui.running.runner import open_runner
+    from gpux_tui.running.runner import open_on_provider
     from gpux_tui.running.timing import plain_benchmark
     from gpux_tui.running.trace import finish_trace, traced
     from gpux_tui.tasks.classify import top_k
@@ -87,7 +87,7 @@ def run(
             raise InputError(
                 "There is no input.", "Give JSON or text with --input, or a file with --file."
             )
-        with open_runner(opened, provider, job, traced) as runner:
+        with open_on_provider(opened, provider, job, traced) as runner:
             inputs, outputs, elapsed_ms = run_inputs(runner, inputs, job)
             result = outputs
             if benchmark:
@@ -102,4 +102,5 @@ def run(
         for ranking in rows:
             say(f"{name}: " + "  ".join(f"{label} {share:.1%}" for label, share in ranking))
     where = f" Trace: {trace}" if trace else ""
-    say(f"Ran on {runner.plan.target} in {format_ms(elapsed_ms)}{inputs.remark}.{where}", "dim")
+    ran_on = runner.plan.description
+    say(f"Ran on {ran_on} in {format_ms(elapsed_ms)}{inputs.remark}.{where}", "dim")

@@ -52,8 +52,8 @@ def serve(
     provider: Annotated[
         str | None,
         typer.Option(
-            metavar="TARGET",
-            help="The provider to run on. Fails instead of falling back to another.",
+            metavar="PROVIDER",
+            help="Where to run the config's model and variant. Fails instead of falling back.",
         ),
     ] = None,
     workers: Annotated[

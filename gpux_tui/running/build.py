@@ -22,7 +22,7 @@ from gpux_tui.running.exams import configured_exam
 from gpux_tui.running.info import provider_info
 from gpux_tui.running.inputs import run_inputs
 from gpux_tui.running.plans import Plan, with_engine
-from gpux_tui.running.runner import Runner, open_runner
+from gpux_tui.running.runner import Runner, open_on_provider
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ def build(
 
     exam = configured_exam(project, job) if replay else None
     with ExitStack() as stack:
-        with open_runner(project, provider, job, prepare) as runner:
+        with open_on_provider(project, provider, job, prepare) as runner:
             first_run_ms = _first_run_ms(runner, typed, job)
             cases = replay_cases(runner, job) if replay else {}
             grade = _graded(runner, exam, job) if exam else None

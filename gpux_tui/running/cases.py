@@ -23,7 +23,7 @@ from gpux_tui.project.shared_folder import CASES, OtherProject, Share
 from gpux_tui.providers.targets import Target
 from gpux_tui.running.batching import likeness
 from gpux_tui.running.judge import Judge
-from gpux_tui.running.runner import Runner, open_runner
+from gpux_tui.running.runner import Runner, open_on_provider
 from gpux_tui.tasks.catalogue import open_task
 from gpux_tui.tasks.task import is_finite
 from gpux_tui.workers.session import Outputs
@@ -233,5 +233,5 @@ def replay_project(project: Project, provider: str | None, job: Job) -> dict[str
     if not case_files(project):
         folder = Share(project).place(CASES).relative_to(project.folder)
         raise GpuxError(f"There are no test cases in {folder}.", "Record one with: gpux record")
-    with open_runner(project, provider, job) as runner:
+    with open_on_provider(project, provider, job) as runner:
         return replay_cases(runner, job)

@@ -43,6 +43,11 @@ def typed_target(project: Project, text: str) -> Target:
     return target
 
 
+def named_target(project: Project, text: str | None) -> Target:
+    """A target that is named takes nothing from the config's."""
+    return typed_target(project, text) if text else project.target
+
+
 def _suffix(provider: str) -> str:
     return PROVIDERS["cpu" if provider == AUTO else provider].suffix
 
@@ -57,7 +62,7 @@ def moved_to(provider: str, target: Target) -> Target:
 
 
 def chosen_target(project: Project, text: str | None) -> Target:
-    """The config's target, with whatever the command line names laid over it."""
+    """The config's target, with the provider and any keys of `--provider` laid over it."""
     target = project.target
     if not text:
         return target

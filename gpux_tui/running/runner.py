@@ -22,7 +22,7 @@ from gpux_tui.running.build_store import use_build
 from gpux_tui.running.loader import Load, Loader, Opened, Prepare
 from gpux_tui.running.plans import Plan, alternatives
 from gpux_tui.running.repair import discard_after_run
-from gpux_tui.running.resolve import chosen_target, moved_to
+from gpux_tui.running.resolve import chosen_target, moved_to, named_target
 from gpux_tui.workers.session import Outputs, Session
 
 T = TypeVar("T")
@@ -267,9 +267,16 @@ class Runner(AbstractContextManager["Runner"]):
 
 
 def open_runner(
+    project: Project, target: str | None, job: Job, prepare: Prepare = use_build
+) -> Runner:
+    """A target that is named here must work; the config's may give way to CPU."""
+    return Runner(project, job, named_target(project, target), bool(target), prepare)
+
+
+def open_on_provider(
     project: Project, provider: str | None, job: Job, prepare: Prepare = use_build
 ) -> Runner:
-    """A provider that is named here must work; one that the config names may give way to CPU."""
+    """Run the config's target, on the provider that `--provider` names, which must then work."""
     return Runner(project, job, chosen_target(project, provider), bool(provider), prepare)
 
 

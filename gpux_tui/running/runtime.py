@@ -27,13 +27,14 @@ from gpux_tui.project.project import Project, open_project
 from gpux_tui.project.protection import protect
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import probe_machine
+from gpux_tui.providers.targets import Target
 from gpux_tui.running.build_store import use_build
 from gpux_tui.running.explanations import label_node
 from gpux_tui.running.info import ExecutionProvider, provider_info
 from gpux_tui.running.plans import Plan
 from gpux_tui.running.prediction_files import PredictionFile
 from gpux_tui.running.predictions import Predictions, as_prediction, given_rows
-from gpux_tui.running.resolve import chosen_target
+from gpux_tui.running.resolve import chosen_target, named_target
 from gpux_tui.running.runner import Runner, may_misread_inputs
 from gpux_tui.running.timing import plain_benchmark
 from gpux_tui.running.trace import finish_trace
@@ -80,6 +81,13 @@ def _open(path: Path, job: Job) -> Project:
     return Project(Location(model.path.with_name(CONFIG_NAMES[0]), model.path), config, model)
 
 
+def _target(project: Project, provider: str | ExecutionProvider | None) -> Target:
+    """Text is a whole target, as with `-t`. An ExecutionProvider only moves the config's."""
+    if isinstance(provider, ExecutionProvider):
+        return chosen_target(project, provider.value)
+    return named_target(project, provider)
+
+
 class GPUXRuntime:
     """Runs a model in this process where its provider is here, else in a worker. Thread-safe.
 
@@ -119,9 +127,7 @@ class GPUXRuntime:
         self, model_path: str | os.PathLike[str], provider: str | ExecutionProvider | None = None
     ) -> None:
         project = _open(Path(model_path), self._job)
-        named = provider or self._provider
-        text = named.value if isinstance(named, ExecutionProvider) else named
-        target = chosen_target(project, text)
+        target = _target(project, provider or self._provider)
         if memory := self._settings.get("memory_limit"):
             target = replace(target, memory=str(memory))
         runtime = project.config.runtime

@@ -8,9 +8,24 @@ import ml_dtypes
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from runnable_models import F32, I64, configure, lookup, node, port, save, scaler, waiter, workers
+from runnable_models import (
+    F32,
+    I64,
+    configure,
+    lookup,
+    node,
+    opened,
+    port,
+    save,
+    scaler,
+    waiter,
+    workers,
+)
+from support import gpux
 
 from gpux_tui import ExecutionProvider, GpuxError, GPUXRuntime, read_model
+from gpux_tui.config.edits import set_key
+from gpux_tui.project.rewriting import rewrite_config
 
 ONES = np.ones((1, 4), np.float32)
 
@@ -156,3 +171,25 @@ def test_profiling_leaves_a_trace():
         runtime.infer(ONES)
     (trace,) = Path().glob("onnxruntime_profile_*.json")
     assert "scale_kernel_time" in trace.read_text(encoding="utf-8")
+
+
+def test_a_target_in_text_is_whole_and_an_execution_provider_keeps_the_configs_keys():
+    tuned = {"gpu": {"model": "tuned.onnx", "threads": 1}}
+    project = configure(scaler("demo/m.onnx"), runtime=tuned)
+    scaler("demo/tuned.onnx", 5)
+    for provider, target in (
+        ("cpu", "cpu"),
+        ("cpu:threads=2", "cpu:threads=2"),
+        (ExecutionProvider.CPU, "cpu:model=tuned.onnx,threads=1"),
+    ):
+        with GPUXRuntime(project, provider) as runtime:
+            info = runtime.get_provider_info()
+        assert info["target"] == target
+        assert info["model"].endswith("tuned.onnx") == ("tuned" in target)
+
+
+def test_a_target_is_whole_on_the_command_line_too_and_provider_is_not(digits):
+    rewrite_config(opened(digits), lambda text: set_key(text, ["runtime", "gpu", "threads"], 1))
+    image = digits / "example.png"
+    assert gpux("predict", digits, image, "-t", "cpu", "--json").json["target"] == "cpu"
+    assert "Ran on cpu:threads=1 " in gpux("run", digits, "-f", image, "--provider", "cpu").err
