@@ -209,7 +209,7 @@ def test_a_server_makes_its_variant_again_or_says_that_it_cannot():
         assert gpux("clean").status == 0
         lose_worker(server, "taken its place")
         assert server.predict(x=ROW).json() == {"y": [[2, 4, 6, 8]]}
-        assert Path(server.metrics()["provider"]["model"]).is_file()
+        assert cache_path(server.metrics()["provider"]["model"]).is_file()
 
         gpux("clean")
         scaler(model, 3)
