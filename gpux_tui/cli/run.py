@@ -16,11 +16,6 @@ from gpux_tui.cli.options import (
 from gpux_tui.cli.terminal import print_json, project_job, say
 
 
-def _read_stdin() -> bytes:
-    content = getattr(sys.stdin, "buffer", sys.stdin).read()
-    return content.encode() if isinstance(content, str) else content
-
-
 def run(
     project: ProjectArgument = None,
     given: InputOption = None,
@@ -50,7 +45,13 @@ def run(
     from gpux_tui.base.files import write_atomically
     from gpux_tui.data.outputs import json_ready
     from gpux_tui.data.saving import output_format
-    from gpux_tui.data.sources import from_piped, from_typed, given_inputs, make_inputs
+    from gpux_tui.data.sources import (
+        from_piped,
+        from_typed,
+        given_inputs,
+        make_inputs,
+        read_piped_input,
+    )
     from gpux_tui.data.texts import encode_texts
     from gpux_tui.project.protection import protect
     from gpux_tui.running.inputs import run_inputs
@@ -67,7 +68,7 @@ def run(
         given, text = None, given if text is None else text
         if text is None:
             raise InputError("--pair is the second of two texts.", "Give the first with --text.")
-    piped = _read_stdin() if "-" in (given, file) else None
+    piped = read_piped_input(sys.stdin.buffer) if "-" in (given, file) else None
     typed = f"@{file}" if file else given
     output = None if output == Path("-") else output
     with project_job(project, config) as (opened, job):

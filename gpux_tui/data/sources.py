@@ -41,6 +41,8 @@ from gpux_tui.project.project import Project
 _SCALAR = re.compile(r"true|false|null|NaN|-?Infinity|[\d.eE+-]+")
 _OPENS_SENTENCE = re.compile(r"@\w+\W?\s|\[(?!true|false|null|NaN|Inf)[^\W\d]")  # @name or [tag]
 _ARRAY_STARTS = (b"\x93NUMPY", b"PK\x03\x04")
+_PIPE_CHUNK = 2**20
+_LONGEST_PATH = 4096
 
 
 def _refuse_large(size: int) -> None:
@@ -68,26 +70,43 @@ def read_arrays(source: Path | bytes) -> Any:
 
 
 def _decode(content: bytes, name: str, may_be_empty: bool) -> str:
+    """Drop the final line end, which an editor or a shell adds. Other spaces are the text's own."""
     try:
-        text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig").read()  # CRLF becomes LF
+        text = content.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise InputError(f"{name} is not UTF-8 text.", "Save it as UTF-8.") from None
-    if not (may_be_empty or text.strip()):
+    if not may_be_empty and (not text or text.isspace()):
         raise InputError(f"{name} is empty.", "Check the step that wrote it.")
-    return text
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\n")
 
 
 def read_text_file(path: Path) -> str:
-    return _decode(read_bounded(path, limits.JSON_BYTES), "It", may_be_empty=True).strip()
+    return _decode(read_bounded(path, limits.JSON_BYTES), "It", may_be_empty=True)
+
+
+def _read_rest(pipe: IO[bytes], start: bytes, limit: int, name: str, remedy: str) -> bytes:
+    content = io.BytesIO()
+    chunk = start
+    while chunk:
+        if content.tell() + len(chunk) > limit:
+            raise InputError(f"More than {format_size(limit)} was sent to {name}.", remedy)
+        content.write(chunk)
+        chunk = pipe.read(_PIPE_CHUNK) if len(chunk) == _PIPE_CHUNK else b""
+    return content.getvalue()
+
+
+def read_piped_input(pipe: IO[bytes], name: str = "stdin") -> bytes:
+    """Read one input of any kind, within the limit that a file of its kind has."""
+    start = pipe.read(_PIPE_CHUNK)
+    if start.startswith(_ARRAY_STARTS):
+        return _read_rest(pipe, start, limits.GENERATED_BYTES, name, "Send smaller arrays.")
+    remedy = "Send less, or send a large tensor in the .npy format."
+    return _read_rest(pipe, start, limits.JSON_BYTES, name, remedy)
 
 
 def read_piped_text(pipe: IO[bytes]) -> str:
-    """Without the line end that a shell adds."""
-    if len(content := pipe.read(limits.ROW_BYTES + 1)) > limits.ROW_BYTES:
-        raise InputError(
-            f"More than {format_size(limits.ROW_BYTES)} was sent to stdin.", "Send less."
-        )
-    return _decode(content, "The input on stdin", may_be_empty=False).removesuffix("\n")
+    content = _read_rest(pipe, pipe.read(_PIPE_CHUNK), limits.ROW_BYTES, "stdin", "Send less.")
+    return _decode(content, "The input on stdin", may_be_empty=False)
 
 
 @contextlib.contextmanager
@@ -154,10 +173,7 @@ def from_file(project: Project, path: Path, job: Job | None = None) -> Feeds:
         )
     if path.is_fifo():  # such as /dev/stdin, or a shell's <(…)
         with path.open("rb") as pipe:
-            content = pipe.read(limits.JSON_BYTES + 1)
-        if len(content) > limits.JSON_BYTES:
-            cause = f"{path} contains more than {format_size(limits.JSON_BYTES)}."
-            raise InputError(cause, "Save it as a .npy file.")
+            content = read_piped_input(pipe, str(path))
         return from_piped(project, content, job)
     require_file(path)
     suffix: str | None = path.suffix.lower()
@@ -188,8 +204,9 @@ def from_piped(project: Project, content: bytes, job: Job | None = None) -> Feed
         return _from_image(project, content, job)
     if suffix == ".npy":
         return _from_stored(project, read_arrays(content), job)
-    text = _decode(content, "The input on stdin", is_for_text).strip()
-    is_name = text.lower().endswith(INPUT_SUFFIXES) or (text[:1] == "@" and " " not in text)
+    text = _decode(content, "The input on stdin", is_for_text)
+    bare = text.strip() if len(text) < _LONGEST_PATH else ""
+    is_name = bare.lower().endswith(INPUT_SUFFIXES) or (bare[:1] == "@" and " " not in bare)
     if is_for_text and not is_name and suffix != ".json":
         return _from_text(project, text, job)
     return from_typed(project, text, job)
@@ -200,23 +217,25 @@ def read_typed(project: Project, typed: str, job: Job | None, words_are_text: bo
 
     With `words_are_text`, a model of text takes a word with no suffix as text, whatever is on disk.
     """
-    typed = typed.strip()
-    is_sentence = words_are_text and _OPENS_SENTENCE.match(typed) and reads_text(project)
-    is_name = typed.lower().endswith(INPUT_SUFFIXES)
-    if is_sentence and not (is_name or os.path.exists(project.find_file(typed[1:]))):  # noqa: PTH110
+    bare = typed.strip()
+    is_sentence = words_are_text and _OPENS_SENTENCE.match(bare) and reads_text(project)
+    is_name = bare[-_LONGEST_PATH:].lower().endswith(INPUT_SUFFIXES)
+    if is_sentence and not (is_name or os.path.exists(project.find_file(bare[1:]))):  # noqa: PTH110
         return typed
-    if _is_json(project, typed.removeprefix("\ufeff")):
+    if _is_json(project, bare.removeprefix("\ufeff")):
         try:
-            return parse_json(typed.encode(errors="surrogateescape"))
+            return parse_json(bare.encode(errors="surrogateescape"))
         except InputError as error:
-            as_text = ' If it is text, write it like {"text": "…"}.' * reads_text(project)
+            as_text = ""
+            if reads_text(project):
+                as_text = ' If it is text, write it like {"text": "…"}.'
             raise InputError(error.cause, error.remedy + as_text) from error
-    is_word = not typed.startswith("@") and "." not in typed.rpartition("/")[2].strip(".")
+    is_word = not bare.startswith("@") and "." not in bare.rpartition("/")[2].strip(".")
     if words_are_text and is_word and reads_text(project):
-        if job and typed and os.path.exists(project.find_file(typed)):  # noqa: PTH110
-            job.warn(f'"{typed}" was treated as text. For the file of that name, write @{typed}.')
+        if job and bare and os.path.exists(project.find_file(bare)):  # noqa: PTH110
+            job.warn(f'"{bare}" was treated as text. For the file of that name, write @{bare}.')
         return typed
-    return named_file(project, typed, takes_text(project)) or typed
+    return named_file(project, bare, takes_text(project)) or typed
 
 
 def from_typed(

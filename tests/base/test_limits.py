@@ -1,5 +1,6 @@
 """Each limit in docs/limits.md is refused with a sentence."""
 
+import io
 import json
 import tracemalloc
 import zipfile
@@ -15,7 +16,7 @@ from support import gpux
 from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.config.checks import check_config
-from gpux_tui.data.sources import from_file, from_typed, make_inputs
+from gpux_tui.data.sources import from_file, from_typed, make_inputs, read_piped_input
 from gpux_tui.model.dimensions import sweep
 from gpux_tui.model.reading import read_model
 from gpux_tui.providers.targets import parse_target
@@ -95,6 +96,18 @@ def test_a_long_text_among_numbers_does_not_widen_them(project):
         assert tracemalloc.get_traced_memory()[1] < 5 * 2**20  # As texts, they take 100 MB.
     finally:
         tracemalloc.stop()
+
+
+def test_stdin_is_read_only_up_to_its_limit(monkeypatch):
+    monkeypatch.setattr(limits, "JSON_BYTES", 2**21)
+    endless = io.BytesIO(b" " * 2**23)
+    with pytest.raises(GpuxError, match="More than 2 MB was sent to stdin"):
+        read_piped_input(endless)
+    assert endless.tell() <= 2**22
+    arrays = b"\x93NUMPY" + b" " * 2**22
+    assert read_piped_input(io.BytesIO(arrays)) == arrays
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(b" " * 2**22)))
+    assert "More than 2 MB" in gpux("run", "-f", "-").err
 
 
 def test_large_arrays(project, monkeypatch):

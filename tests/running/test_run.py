@@ -42,7 +42,7 @@ def test_run_prints_what_a_plain_session_gives(digits):
 
 
 def test_run_reads_stdin_writes_a_file_and_leaves_a_trace(model, monkeypatch):
-    monkeypatch.setattr("sys.stdin", io.StringIO(f'{{"x": {ROW}}}'))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO(f'{{"x": {ROW}}}'.encode())))
     folder = configure(model, runtime={"enable_profiling": True})
     done = gpux("run", "demo", "-f", "-", "-o", "out.json")
     assert (done.out, json.loads(Path("out.json").read_bytes())) == ("", DOUBLED)

@@ -187,7 +187,7 @@ def test_a_mistyped_file_name_is_no_sentence(text_project, typed):
 )
 def test_a_sentence_stays_one(text_project, typed):
     for feeds in from_typed(text_project, typed), from_piped(text_project, typed.encode()):
-        assert feeds["x"].tolist() == [typed.strip()]
+        assert feeds["x"].tolist() == [typed]
 
 
 def test_windows_line_ends_are_not_part_of_a_text(text_project):
