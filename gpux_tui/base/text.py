@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _ANSI_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _SIZE = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*(?:([kmgt])i?)?b?", re.IGNORECASE)
 UNKNOWN = "–"
 
@@ -23,6 +24,13 @@ def printable_lines(text: str) -> str:
 def printable_stream(text: str) -> str:
     """A piece of a longer text, whose tabs and line ends stay."""
     return _CONTROL.sub(lambda found: found[0] if found[0] in "\t\n" else printable(found[0]), text)
+
+
+def escape_bytes(text: str) -> str:
+    r"""Spell each byte that was not UTF-8 like \xe9, so that JSON can hold it."""
+    if text.isascii():
+        return text
+    return _UNDECODED.sub(lambda found: f"\\x{ord(found[0]) & 0xFF:x}", text)
 
 
 def strip_colour(text: str) -> str:

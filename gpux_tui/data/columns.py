@@ -6,10 +6,10 @@ from typing import Any
 
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.paths import path_in
-from gpux_tui.base.text import listing, plural, suggest
+from gpux_tui.base.text import escape_bytes, listing, plural, suggest
 from gpux_tui.config.values import ROLES
 from gpux_tui.data.casting import parse_json
-from gpux_tui.data.cells import is_blank, is_number, read_number
+from gpux_tui.data.cells import is_blank, is_number
 from gpux_tui.data.items import Item, row_size
 from gpux_tui.data.tables import Table, fold
 from gpux_tui.data.texts import reads_text, takes_text
@@ -44,7 +44,7 @@ class Columns:
         self._names, self._known = table.names, set(table.names)
         self._by_fold: dict[str, list[str]] = {}
         for name, heading in zip(self._names, table.header, strict=True):
-            self._by_fold.setdefault(fold(heading), []).append(name)
+            self._by_fold.setdefault(fold(escape_bytes(heading)), []).append(name)
         for role in named:
             if role not in (roles := roles_of(project)):
                 cause = f'"{role}" is neither a kind of column nor an input.'
@@ -53,6 +53,7 @@ class Columns:
         self.label = self._find("label")
         self.remark = ""  # on what had to be assumed
         self.item: Callable[[Cells], Item] = self._choose_reader()
+        self.inputs = self.used - {self.label}
 
     def _matching(self, role: str, name: str) -> str | None:
         found = self._by_fold.get(fold(name), [])
@@ -178,10 +179,10 @@ class Columns:
 
     def _image(self, row: Cells, name: str) -> Item:
         cell = row.get(name)
-        if isinstance(cell, list) or _text(row, name).startswith("["):
+        if isinstance(cell, list) or _text(row, name).lstrip().startswith("["):
             port = self._project.model.inputs[0]
             return {port.name: self._values(row, port, [name])}
-        return path_in(self._table.path.parent, _text(row, name).replace("\\", "/"))
+        return path_in(self._table.path.parent, _text(row, name).strip().replace("\\", "/"))
 
     def _values(self, row: Cells, port: Port, names: list[str]) -> Any:
         def value(name: str) -> Any:
@@ -193,7 +194,7 @@ class Columns:
             try:
                 if isinstance(cell, str) and cell.lstrip().startswith("["):
                     return parse_json(cell)
-                return read_number(cell, self._table.delimiter)
+                return self._table.number(cell, name)
             except InputError as error:
                 raise InputError(f'In "{name}": {error.cause}', error.remedy) from error
 
@@ -207,4 +208,4 @@ def _text(row: Cells, name: str) -> str:
         raise InputError(f'Its "{name}" is empty.')
     if isinstance(cell, list | dict):
         raise InputError(f'Its "{name}" is not text.')
-    return str(cell).strip()
+    return str(cell)

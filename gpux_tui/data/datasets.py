@@ -9,7 +9,7 @@ from typing import Any
 
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import shorten
+from gpux_tui.base.text import escape_bytes, shorten
 from gpux_tui.data.columns import Columns, roles_of
 from gpux_tui.data.items import Item
 from gpux_tui.data.sources import files_in
@@ -140,12 +140,14 @@ class Dataset:
         return Row(f"{self.path.name}/{relative.as_posix()}", file, cells, None, label, None, done)
 
     def _table_row(self, record: Record, columns: Columns) -> Row:
-        item, problem = None, record.problem
+        item, problem = None, record.problem_with(columns.inputs)
         try:
             item = None if problem else columns.item(record.cells)
         except InputError as error:
             problem = str(error)
         label = columns.label_in(record.cells)
+        if isinstance(label, str):
+            label = escape_bytes(label)
         place = f"{self.path.name}, line {record.line}"
         return Row(place, item, record.cells, record.line, label, problem, record.done)
 

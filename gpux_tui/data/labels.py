@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -129,11 +130,16 @@ def class_labels(dataset: Dataset, rows: Sequence[Row], classes: Classes, job: J
 
 def score_labels(dataset: Dataset, rows: Sequence[Row]) -> np.ndarray:
     mapped = {fold(label): score for label, score in dataset.label_classes.items()}
-    delimiter = dataset.table.delimiter if dataset.table else None
+
+    def score(label: Any) -> float:
+        if fold(label) in mapped or not (dataset.table and dataset.columns):
+            return read_number(mapped.get(fold(label), label), None)
+        return dataset.table.number(label, dataset.columns.label or "label")
+
     scores = []
     for row in rows:
         try:
-            scores.append(read_number(mapped.get(fold(row.label), row.label), delimiter))
+            scores.append(score(row.label))
         except InputError as error:
             remedy = f"{error.remedy} Or give its score, like: {_flag(shorten(str(row.label)), 1)}"
             raise InputError(f"{row.place}: the label {error.cause}", remedy) from error

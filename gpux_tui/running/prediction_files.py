@@ -20,7 +20,7 @@ from gpux_tui.data.outputs import json_ready
 from gpux_tui.data.saving import spreadsheet_text
 from gpux_tui.data.tables import fold
 from gpux_tui.running.answering import Answered
-from gpux_tui.running.predictions import as_prediction
+from gpux_tui.running.predictions import as_prediction, json_cells
 from gpux_tui.tasks.task import Answer, Task
 
 
@@ -95,7 +95,7 @@ class PredictionFile:
 
     def _lines(self, file: IO[bytes], results: Iterator[Answered]) -> None:
         for answered in results:
-            cells = answered.row.cells
+            cells = json_cells(answered.row)
             fields = {_free_name(k, cells): v for k, v in self._fields(answered).items()}
             file.write(_json({**cells, **fields}) + b"\n")
 
@@ -111,7 +111,8 @@ class PredictionFile:
         header = self._dataset.header if self._dataset else names
         added = [*_spread(self._task.prediction(first, self._top)), "error"]
         known = set(names)
-        text = io.TextIOWrapper(file, "utf-8", "replace", newline="", write_through=True)
+        # A byte of the input that was not UTF-8 is copied as it is.
+        text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="", write_through=True)
         writer = csv.writer(text, delimiter=delimiter)
         writer.writerow([*map(_cell, header), *(_free_name(name, header) for name in added)])
         for answered in chain(head, results):

@@ -7,6 +7,7 @@ from typing import Any
 
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
+from gpux_tui.base.text import escape_bytes
 from gpux_tui.data.datasets import Row, names_data
 from gpux_tui.data.items import Item, items_in, typed_items
 from gpux_tui.project.project import Project
@@ -121,6 +122,15 @@ class Predictions:
         self.answerer.report_cuts()
 
 
+def json_cells(row: Row) -> dict[str, Any]:
+    """Return a row's cells as JSON can hold them, whatever bytes the file had."""
+    cells = dict(row.cells)
+    for name, cell in cells.items():
+        if isinstance(cell, str):
+            cells[name] = escape_bytes(cell)
+    return cells
+
+
 def as_prediction(task: Task, answered: Answered, top: int = 0) -> dict[str, Any]:
     """A row of a file has its `line` and its cells as `input`, and a bad row has `error`."""
     row = answered.row
@@ -128,4 +138,4 @@ def as_prediction(task: Task, answered: Answered, top: int = 0) -> dict[str, Any
         found = {**dict.fromkeys(task.fields), "error": str(answered.error)}
     else:
         found = task.prediction(answered.answer, top)
-    return found | ({} if row.done is None else {"line": row.line, "input": dict(row.cells)})
+    return found | ({} if row.done is None else {"line": row.line, "input": json_cells(row)})

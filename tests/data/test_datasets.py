@@ -4,12 +4,14 @@ import csv
 import io
 import json
 import math
+import os
 from pathlib import Path
 
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from small_models import project_with, write_model
+from support import gpux
 from task_models import sentiment, table_classifier
 
 from gpux_tui.base import limits
@@ -17,7 +19,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.cells import read_number
 from gpux_tui.data.datasets import Dataset, sample, typed_request
-from gpux_tui.data.labels import Classes, class_labels
+from gpux_tui.data.labels import Classes, class_labels, score_labels
 from gpux_tui.data.tables import open_table
 
 CLEAN = [("good, very good", "POS"), ("bad\nfilm", "NEG"), ('an "odd" film', "NEG")]
@@ -60,7 +62,7 @@ def test_a_saved_form_gives_the_clean_rows(name, content):
 
 def test_a_text_file_has_an_item_on_each_line_whatever_it_looks_like():
     rows = read(sentiment(), '\ufefftext\r\n\r\n "a, b \r\n{"x": 1}\r\n@a.txt\r\n007', "a.txt")
-    assert [row.item for row in rows] == ["text", '"a, b', '{"x": 1}', "@a.txt", "007"]
+    assert [row.item for row in rows] == ["text", ' "a, b ', '{"x": 1}', "@a.txt", "007"]
     assert [row.line for row in rows] == [1, 3, 4, 5, 6]
 
 
@@ -85,6 +87,7 @@ def test_quotes_in_a_plain_tsv_are_text():
         ("a.csv", b"caf\xe9,POS", "not UTF-8"),
         ("a.csv", b" ,POS", '"text" is empty'),
         ("a.jsonl", b'{"text": "cut', "Not valid JSON at column"),
+        ("a.jsonl", b'{"text": "caf\xe9"}', "not UTF-8"),
         ("a.jsonl", b"[1]", "not a JSON object"),
         ("a.jsonl", b'{"text": ["a"]}', "is not text"),
     ],
@@ -243,9 +246,103 @@ CELL = st.text('ab ,;\t"\n|é=', min_size=1, max_size=8).filter(str.strip)
 
 @given(st.lists(st.tuples(CELL, CELL), min_size=1, max_size=6), st.sampled_from(",;\t"))
 def test_whatever_a_csv_writer_saves_is_read_back(rows, delimiter):
+    # A cell with both a delimiter and a line break may look like two rows.
+    assume(not any({delimiter, "\n"} <= {*cell} for row in rows for cell in row))
     assume(delimiter != "\t" or not any({*"\t\n"} <= {*"".join(row)} for row in rows))
     saved = io.StringIO()
     csv.writer(saved, delimiter=delimiter).writerows([("text", "label"), *rows])
     Path("any.csv").write_text(saved.getvalue(), encoding="utf-8", newline="")
     records = open_table(Path("any.csv"), ["text", "label"], "text").records()
     assert [tuple(record.cells.values()) for record in records] == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "texts"),
+    [
+        ('text,label\n"so good,POS\nbad,NEG\n\na 12",NEG\nodd,NEG\n', ["bad", 'a 12"', "odd"]),
+        ('id;text\n1;"so good\n2;a 12"\n3;odd\n', ['a 12"', "odd"]),
+        ('id,text,label\n"1,2","so good,POS\n3,bad,NEG\n4,odd,NEG"\n', ["bad", "odd"]),
+        ('text, label\n"so good, POS\nbad", NEG\n', ['bad"']),
+    ],
+)
+def test_two_stray_quotes_do_not_join_the_rows_between_them(content, texts):
+    first, *others = read(sentiment(), content)
+    assert (first.line, first.item) == (2, None)
+    assert "look like separate rows" in first.problem
+    assert [row.item for row in others] == texts
+
+
+@pytest.mark.parametrize("text", ["good, very\ngood", "Hello,\nit is good, very\nbye", "a,b,c\nd"])
+def test_prose_of_several_lines_is_one_cell_though_it_has_commas(text):
+    assert [row.item for row in read(sentiment(), f'text,label\n"{text}",POS\n')] == [text]
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cell", "below", "beside", "number"),
+    [
+        (";", "1.234", "1.234,5", "1", 1234),
+        (";", "1.234", "2,5", "0.5", 1234),
+        (";", "1.234", "0.25", "0,5", 1.234),
+        (";", "1.234", "7", "0,5", 1234),
+        (";", "1.234", "7", "0.5", 1.234),
+        (";", "1.234", "7", "1", None),
+        (";", "1,234", "1,234.5", "1", 1234),
+        (";", "1,234", "7", "1", 1.234),
+        (";", "1,234", "7", "0.5", None),
+        ("\t", "-1.234", "1.000.000", "1", -1234),
+        ("\t", "1.234", "7", "0,5", None),
+        ("\t", "1,234", "1 234,567", "1", 1.234),
+        (",", "1.234", "7", "1", 1.234),
+    ],
+)
+def test_the_rest_of_a_column_says_what_its_mark_means(delimiter, cell, below, beside, number):
+    table_classifier()
+    rows = [["a", "b", "c"], [cell, beside, "1"], *[["1"] * 3] * 200, [below, "1", "1"]]
+    first = read(project_with("task: classify"), "\n".join(map(delimiter.join, rows)))[0]
+    if number is None:
+        assert "is ambiguous" in first.problem
+    else:
+        assert first.item["X"][0] == number
+
+
+def test_scores_are_read_by_their_column_which_must_have_one_notation():
+    content = "text;label\na;1.234\nb;1.234,5\n"
+    dataset = opened(sentiment(), content)
+    assert score_labels(dataset, list(dataset.rows())).tolist() == [1234, 1234.5]
+    dataset = opened(sentiment(), content + "c;0.5\n")
+    with pytest.raises(GpuxError, match=r"line 2.*could be 1234 or 1\.234"):
+        score_labels(dataset, list(dataset.rows()))
+
+
+def test_a_byte_that_is_not_utf_8_in_an_unused_column_is_copied_to_the_output():
+    sentiment()
+    Path("a.csv").write_bytes(b"pr\xe9nom,text\nRen\xe9,good\nAnna,caf\xe9\n")
+    assert gpux("predict", ".", "--data", "a.csv", "-o", "out.csv").status == 1
+    header, good, bad = Path("out.csv").read_bytes().splitlines()
+    assert header.startswith(b"pr\xe9nom,text,")
+    assert good.startswith(b"Ren\xe9,good,POS,")
+    assert bad.startswith(b"Anna,caf\xe9,,,")
+    Path("a.jsonl").write_bytes(b'{"pr\xe9nom": "Ren\xe9", "text": "good"}')
+    for name in ("a.csv", "a.jsonl"):
+        first = gpux("predict", ".", "--data", name, "--json").json["predictions"][0]
+        assert first["input"] == {r"pr\xe9nom": r"Ren\xe9", "text": "good"}
+        assert first["label"] == "POS"
+
+
+@pytest.mark.parametrize("saved", ["bad\n" * 10, "bad!\n" * 50_000, "good\n" * 60_000], ids=len)
+def test_a_file_that_is_saved_again_is_never_read_on(saved):
+    Path("a.txt").write_text("good\n" * 50_000)
+    os.utime("a.txt", (0, 0))
+    rows = Dataset(sentiment(), typed_request("a.txt"), Job()).rows()
+    seen = {next(rows).item}
+    Path("a.txt").write_text(saved)
+    with pytest.raises(GpuxError, match=r"a\.txt changed while it was being read"):
+        seen.update(row.item for row in rows)
+    assert seen == {"good"}
+
+
+def test_rows_are_never_read_under_the_header_of_an_older_version():
+    dataset = opened(sentiment(), "text,label\ngood,POS\n")
+    Path("data.csv").write_text("label,text\nPOS,good film\n")
+    with pytest.raises(GpuxError, match="changed while"):
+        next(dataset.rows())

@@ -58,18 +58,17 @@ class _Server:
         return [file_call(self.route, file)]
 
     def record_calls(self, table: Table, record: Record, columns: Mapping[str, str]) -> list[Call]:
-        if record.problem:
-            raise InputError(record.problem)
+        if problem := record.problem_with(columns.values() or record.cells):
+            raise InputError(problem)
         if not columns:  # a line of JSONL is then a body
             return [json_call(self.route, record.cells)]
         cells = {role: record.cells.get(name) for role, name in columns.items()}
         if blank := [columns[role] for role, cell in cells.items() if is_blank(cell)]:
             raise InputError(f'Its "{blank[0]}" is empty.')
         if "text" not in cells:
-            return self.file_calls(
-                path_in(table.path.parent, str(cells["image"]).replace("\\", "/"))
-            )
-        text, pair = (str(cells.get(role, "")).strip() for role in _ROLES[:2])
+            written = str(cells["image"]).strip().replace("\\", "/")
+            return self.file_calls(path_in(table.path.parent, written))
+        text, pair = (str(cells.get(role, "")) for role in _ROLES[:2])
         return text_calls(self.route, (text, pair) if pair else text, self.model)
 
     def made_up(self, job: Job) -> Sample:

@@ -1,0 +1,70 @@
+"""The lines of a data file, all from one version of it."""
+
+import io
+import itertools
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gpux_tui.base import limits
+from gpux_tui.base.errors import GpuxError, InputError
+from gpux_tui.base.text import format_size
+
+_BUFFER_BYTES = 2**16
+
+
+class Line(NamedTuple):
+    number: int
+    text: str  # A byte that is not UTF-8 is a lone surrogate in it.
+    done: float
+
+
+class FileVersion(NamedTuple):
+    """It has no ctime, which also moves when a backup links the file or changes its mode."""
+
+    size: int
+    modified_ns: int
+
+
+def file_version(file: Path | int) -> FileVersion:
+    status = os.stat(file)  # noqa: PTH116 (it also takes a descriptor)
+    return FileVersion(status.st_size, status.st_mtime_ns)
+
+
+def changed_error(path: Path) -> GpuxError:
+    """Return an error that is no InputError, so that it is never taken for one bad row."""
+    return GpuxError(
+        f"{path.name} changed while it was being read.",
+        "Run the command again when the file is finished, or run it on a copy.",
+    )
+
+
+class _UnchangedFile(io.FileIO):
+    """Checks after each read, so that no byte of a newer version is ever used."""
+
+    def __init__(self, path: Path, version: FileVersion) -> None:
+        super().__init__(path)
+        self._path = path
+        self._version = version
+
+    def readinto(self, buffer: Any) -> int | None:
+        count = super().readinto(buffer)
+        if file_version(self.fileno()) != self._version:
+            raise changed_error(self._path)
+        return count
+
+
+def read_lines(path: Path, version: FileVersion) -> Iterator[Line]:
+    read = 0
+    buffered = io.BufferedReader(_UnchangedFile(path, version), _BUFFER_BYTES)
+    with io.TextIOWrapper(buffered, "utf-8-sig", "surrogateescape") as file:
+        for number in itertools.count(1):
+            if not (text := file.readline(limits.ROW_BYTES)):
+                return
+            if len(text) == limits.ROW_BYTES:
+                limit = format_size(limits.ROW_BYTES)
+                cause = f"{path.name}, line {number}: it is over the limit of {limit}."
+                raise InputError(cause, "Check that the file has one row on each line.")
+            read += len(text)
+            yield Line(number, text, min(read / max(version.size, 1), 1))
