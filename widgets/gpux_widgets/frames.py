@@ -5,9 +5,11 @@ These draw nothing, so the screen's background shows wherever no child does.
 """
 
 from textual import containers
-from textual.geometry import Region
+from textual._compositor import Compositor, CompositorMap, ReflowResult
+from textual.geometry import Region, Size
 from textual.screen import Screen
 from textual.strip import Strip
+from textual.widget import Widget
 
 
 class _Undrawn:
@@ -29,7 +31,31 @@ class Grid(_Undrawn, containers.Grid):
     pass
 
 
+class _AnnouncingCompositor(Compositor):
+    """Reports every widget that has appeared or changed its size since the last layout.
+
+    Textual compares a layout with its latest map of the screen. But it may also rebuild that map
+    between two layouts, when a widget's size is read, and then sends no Resize or Show event.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._announced: CompositorMap = {}
+
+    def reflow(self, parent: Widget, size: Size) -> ReflowResult:
+        if self._full_map != self._announced:
+            self._full_map = self._announced
+            self._dirty_regions.add(size.region)
+        result = super().reflow(parent, size)
+        self._announced = self._full_map
+        return result
+
+
 class Backdrop(Screen[None]):
     """A screen whose lines are all one blank strip."""
 
     BLANK = True
+
+    def __init__(self, id: str | None = None) -> None:
+        super().__init__(id=id)
+        self._compositor = _AnnouncingCompositor()

@@ -62,7 +62,7 @@ class ConfigPane(Pane):
         layout: horizontal;
         #reports { width: 40%; height: 1fr; }
     }
-    ConfigPane.-pinned.-wide {
+    ConfigPane.-pinned {
         layout: vertical;
         #help { height: 3; }
         #reports { width: 1fr; height: 30%; }
