@@ -15,6 +15,7 @@ from rich.text import Text
 from textual.app import ComposeResult, SystemCommand
 
 from gpux_tui.base.errors import GpuxError, explain
+from gpux_tui.base.files import Stamps, stamps
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
 from gpux_tui.project.location import Location, known_projects, locate, sample_names
@@ -35,10 +36,12 @@ from gpux_widgets.table import LongTable
 if TYPE_CHECKING:  # this is on screen before the core is imported
     from gpux_tui.project.project import Project
     from gpux_tui.project.watcher import Snapshot
+    from gpux_tui.providers.machine import Machine
     from gpux_tui.ui.actions import Action
     from gpux_tui.ui.reloader import Reloader
 
 _OF_ANY_PROJECT = {"probe", "hardware", "environment", "pull", "server"}  # groups of tasks
+_REGISTRY_POLL_SECONDS = 1.0
 
 
 class Controller(Horizontal):
@@ -50,6 +53,7 @@ class Controller(Horizontal):
         self.panes: dict[str, Pane] = {"config": self.config, "model": self.model}
         self.reloader: Reloader
         self.state: State
+        self._probed_registry: Stamps = {}
 
     def compose(self) -> ComposeResult:
         yield from self.panes.values()
@@ -74,6 +78,7 @@ class Controller(Horizontal):
         self._open(location, None)
         self._status.show(self._status_line)
         self.on_probe_requested(ProbeRequested())
+        self.set_interval(_REGISTRY_POLL_SECONDS, self._follow_environments)
 
     def _tell(self, text: str, level: str = "") -> None:
         self.post_message(Told(in_keys(text, {}), level).set_sender(self))
@@ -133,14 +138,28 @@ class Controller(Horizontal):
 
     def on_probe_requested(self, message: ProbeRequested) -> None:
         from gpux_tui.providers.machine import probe_machine
+        from gpux_tui.workers.environments import registry_files
 
+        self._probed_registry = stamps(registry_files())
         self._tasks.start(
             "probe",
             partial(probe_machine, refresh=message.refresh, thorough=message.thorough),
-            lambda machine: self.update_state(machine=machine),
+            self._take_machine,
             self.hardware.fail,
             "Probing" * (message.refresh or message.thorough),
         )
+
+    def _follow_environments(self) -> None:
+        """A command in another terminal may add or remove one."""
+        has_changed = stamps(self._probed_registry) != self._probed_registry
+        if has_changed and "probe" not in self._tasks.running:
+            self.on_probe_requested(ProbeRequested())
+
+    def _take_machine(self, machine: Machine) -> None:
+        before = self.state.machine
+        self.update_state(machine=machine)
+        if before and self.state.project:
+            self.reloader.note_machine(before, machine, self.state.project)
 
     def on_node_chosen(self, message: NodeChosen) -> None:
         self.model.go_to_label(message.label)

@@ -19,12 +19,16 @@ from gpux_tui.config.resolve import describe_changes
 from gpux_tui.data.datasets import DataRequest
 from gpux_tui.data.sources import Inputs, make_inputs
 from gpux_tui.project.project import Project
+from gpux_tui.providers.machine import Machine
+from gpux_tui.providers.probe import ProviderState
+from gpux_tui.providers.targets import AUTO, Target
 from gpux_tui.running.inputs import run_inputs
 from gpux_tui.running.runner import Runner
 from gpux_tui.running.sampling import QUICK, generation_inputs
 from gpux_tui.running.text_exam import TextExam
 from gpux_tui.ui.state import Reload, State
 from gpux_tui.ui.tasks import MEASURE, RELOAD, Tasks
+from gpux_tui.workers.environments import DEFAULT, list_environments
 
 _QUICK = Pace(budget=1.0, rounds=2)
 _QUICK_PASSAGES = 2
@@ -37,6 +41,36 @@ def _same_session(old: Project, new: Project) -> bool:
         each.config.runtime.model_dump(exclude={"timeout", "batch_size"}) for each in (old, new)
     ]
     return old.model is new.model and settings[0] == settings[1] and old.generates == new.generates
+
+
+def _choice(machine: Machine, target: Target) -> ProviderState | None:
+    """The provider and environment that a target is tried on first, if any is ready."""
+    if target.provider == AUTO:
+        return next(iter(machine.auto_order(target.env)), None)
+    state = machine.state_of(target.provider, target.env)
+    return state if state.status == "ready" else None
+
+
+def _fingerprint(machine: Machine, env: str) -> str | None:
+    return next((report.fingerprint for report in machine.reports if report.env == env), None)
+
+
+def _describe_move(target: Target, before: Machine, after: Machine) -> str | None:
+    """What a new probe changes about where a target runs, if anything."""
+    if any(each.is_unknown(target.provider, target.env) for each in (before, after)):
+        return None
+    old = _choice(before, target)
+    new = _choice(after, target)
+    if new is None:
+        return f"{target.provider} is no longer ready" if old else None
+    if old and (old.name, old.env) == (new.name, new.env):
+        if new.env == DEFAULT or _fingerprint(before, new.env) == _fingerprint(after, new.env):
+            return None
+        return f"the environment {new.env} changed"
+    where = "" if new.env in (DEFAULT, new.name) else f" in the environment {new.env}"
+    if target.provider == AUTO:
+        return f"auto now picks {new.name}{where}"
+    return f"{new.name} is now ready{where}"
 
 
 def _running_inputs(runner: Runner, job: Job) -> Inputs:
@@ -78,7 +112,8 @@ class Reloader:
         self._tasks, self._on_change, self._on_error = tasks, on_change, on_error
         self._runner: Runner | None = None
         self._loading = threading.Lock()
-        self._stale = False
+        self._stale = False  # the model's files have changed since it was loaded
+        self._moved = False  # an environment has changed where it would be loaded
         self.log: tuple[Reload, ...] = ()
         self._status: tuple[str, str] | None = ("", "primary")  # None once the model is loaded
         self.measures = True
@@ -101,8 +136,9 @@ class Reloader:
         """The loaded model. The old one is let go only once the new one has loaded."""
         with self._loading:
             old = self._runner
-            if old is None or self._stale or not _same_session(old.project, project):
-                self._runner, self._stale = Runner(project, job, hold=True), False
+            if old is None or self._stale or self._moved or not _same_session(old.project, project):
+                self._runner = Runner(project, job, hold=True)
+                self._stale = self._moved = False
                 if old:
                     old.close()
             assert self._runner is not None
@@ -133,6 +169,13 @@ class Reloader:
         if reloads:
             self._reload(after, compare=before is not None)
 
+    def note_machine(self, before: Machine, after: Machine, project: Project) -> None:
+        """Load the model again if it belongs elsewhere now, so that no later edit is blamed."""
+        if change := _describe_move(project.target, before, after):
+            self._moved = True
+            self._add(Reload(change))
+            self._reload(project, compare=True)
+
     def _reload(self, project: Project, compare: bool) -> None:
         tasks, entry = self._tasks, self.log[0]
 
@@ -157,7 +200,11 @@ class Reloader:
         def work(job: Job) -> str:
             nonlocal loaded
             old = self._runner
+            changed = "model file"
             can_race = old is not None and old.project.model is project.model and not self._stale
+            if old and self._moved and old.plan.environment not in list_environments():
+                changed = "environment"
+                can_race = False
             before_ms = _plain_median_ms(old, job) if measures and old and not can_race else None
             new = self.runner(project, job)
             loaded = f"{new.plan.target.provider}, loaded in {format_ms(new.session.load_ms)}"
@@ -168,7 +215,7 @@ class Reloader:
                 return f"{loaded}; {_race(old, new, job)}"
             after_ms = _plain_median_ms(new, job)
             times = f"{format_ms(before_ms)} → {format_ms(after_ms)}"
-            return f"{loaded}; {times} (no verdict, since the model file changed)"
+            return f"{loaded}; {times} (no verdict, since the {changed} changed)"
 
         tasks.start(
             RELOAD,

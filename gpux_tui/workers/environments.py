@@ -56,8 +56,12 @@ class Registry(Record):
 _LOCAL_FILE, _REMOTE_FILE = "environments.json", "hosts.json"
 
 
+def registry_files() -> list[Path]:
+    return [data_path(_LOCAL_FILE), data_path(_REMOTE_FILE)]
+
+
 def _read_registry() -> Registry:
-    paths = filter(Path.exists, map(data_path, (_LOCAL_FILE, _REMOTE_FILE)))
+    paths = filter(Path.exists, registry_files())
     stored = (read_record(path, Registry) for path in paths)
     return Registry(environments=[each for part in stored for each in part.environments])
 
