@@ -6,7 +6,9 @@ from typing import Annotated
 import typer
 
 from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.jobs import Job
 from gpux_tui.cli.options import ProjectArgument
+from gpux_tui.cli.stopping import stopper
 
 Pane = StrEnum("Pane", ["hardware", "model", "config", "bench", "run", "serve", "tune"])
 
@@ -20,7 +22,6 @@ def open_workbench(
 
     location = locate_or_sample(project)
     if not sys.stdout.isatty():
-        from gpux_tui.base.jobs import Job
         from gpux_tui.project.project import open_location
 
         open_location(location, Job())  # a bad project is the more useful error
@@ -29,6 +30,8 @@ def open_workbench(
     os.environ.setdefault("TEXTUAL_FPS", "120")
     from gpux_tui.ui.app import Workbench
 
-    workbench = Workbench(location, pane.value)
-    workbench.run()
+    # Without a job, a signal would raise its exception in the middle of the event loop.
+    with stopper.cancelling(Job()) as job:
+        workbench = Workbench(location, pane.value, job)
+        workbench.run()
     raise typer.Exit(workbench.return_code or 0)

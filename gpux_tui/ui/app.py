@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import itertools
+import os
 from collections.abc import Iterable
+from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich.text import Text
@@ -13,6 +17,8 @@ from textual.app import App, ComposeResult, SystemCommand
 from textual.binding import Binding
 from textual.screen import Screen
 
+from gpux_tui.base.errors import Cancelled, GpuxError, explain
+from gpux_tui.base.jobs import Job
 from gpux_tui.ui.bars import PANES, activity_line, hint_line, key_line, tab_line, toned
 from gpux_tui.ui.keyboard import Keyboard
 from gpux_tui.ui.keys import keys
@@ -62,8 +68,10 @@ class Workbench(App[None]):
         for number, name in enumerate(PANES, 1)
     )
 
-    def __init__(self, location: Location, pane: str = "model") -> None:
+    def __init__(self, location: Location, pane: str = "model", job: Job | None = None) -> None:
+        """Cancelling `job`, from any thread, closes the workbench."""
         super().__init__()
+        self._job = job or Job()
         self._first_location = location
         self.pane_name = pane
         self.pinned = True
@@ -104,7 +112,16 @@ class Workbench(App[None]):
         self.run_worker(self._start())
 
     async def _start(self) -> None:
-        """The editor and the Model pane appear first. Keys wait until all the panes are there."""
+        """Keys wait for the panes. So does the job, since Textual fails to exit during a mount."""
+        try:
+            await self._mount_panes()
+            with self._job.stopping(self.exit):
+                await self.keyboard.run()
+        except Cancelled:
+            self.exit()
+
+    async def _mount_panes(self) -> None:
+        """The editor and the Model pane appear first."""
         from gpux_tui.ui.controller import Controller
 
         controller = Controller(self.tasks, self.status)
@@ -114,12 +131,13 @@ class Workbench(App[None]):
         drawn = asyncio.Event()
         self.call_after_refresh(drawn.set)
         await drawn.wait()
+        self._job.check()
         await asyncio.to_thread(list, map(import_module, _CORE))
+        self._job.check()
         await controller.mount_others()
         self.controller = controller
         controller.start(self._first_location)
         self.action_pane(self.pane_name)
-        await self.keyboard.run()
 
     def on_unmount(self) -> None:
         self.tasks.close()
@@ -218,9 +236,25 @@ class Workbench(App[None]):
 
     def get_system_commands(self, screen: Screen[object]) -> Iterable[SystemCommand]:
         yield from self.controller.commands() if self.controller else ()
-        yield from (
-            c for c in super().get_system_commands(screen) if c.title in ("Theme", "Screenshot")
+        yield from (c for c in super().get_system_commands(screen) if c.title == "Theme")
+        yield SystemCommand(
+            "Screenshot",
+            "Save the screen as an SVG file in the current folder",
+            partial(self.call_after_refresh, self._save_screenshot),  # once the palette has closed
         )
+
+    def _save_screenshot(self) -> None:
+        """Textual's own command needs a Downloads folder, and does not say why it fails."""
+        from gpux_tui.base.files import write_atomically
+
+        paths = (Path(f"gpux-screenshot-{number}.svg") for number in itertools.count(1))
+        try:
+            path = next(each for each in paths if not os.path.lexists(each)).absolute()
+            write_atomically(path, self.export_screenshot().encode())
+        except (GpuxError, OSError) as error:
+            self.tell(explain(error), "error")
+        else:
+            self.tell(f"Wrote {path}.", "success")
 
     def action_pane(self, name: str) -> None:
         if name != self.pane_name:
