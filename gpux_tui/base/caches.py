@@ -41,6 +41,15 @@ def delete_unused(folder: Path, pattern: str = "*") -> int:
     return sum(_delete(entry) for entry in list(folder.glob(pattern)) if not drafts.in_use(entry))
 
 
+def delete_dead_drafts(folder: Path) -> int:
+    """Delete what killed commands left among the user's files. Gives the bytes freed."""
+    freed = 0
+    with suppress(PermissionError):  # the folder is someone else's
+        for draft in drafts.abandoned(folder, ours=False):
+            freed += _delete(draft)
+    return freed
+
+
 def empty_caches() -> int:
     freed = 0
     for folder in map(cache_path, CACHES):

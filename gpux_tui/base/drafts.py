@@ -47,11 +47,19 @@ def in_use(folder: Path) -> bool:
         return (folder / _LOCK).exists() and not _hold_lock(folder, stack)
 
 
-def sweep(parent: Path, ours: bool) -> None:
-    """Delete abandoned drafts. Outside our own folders, only a lock shows that one is a draft."""
-    for folder in parent.glob(f"{PREFIX}*"):
-        with suppress(OSError):
+def abandoned(parent: Path, ours: bool) -> Iterator[Path]:
+    """The drafts of dead processes. Outside our own folders, only a lock shows that one is ours."""
+    for folder in list(parent.glob(f"{PREFIX}*")):
+        try:
             names = {entry.name for entry in os.scandir(folder)}
             started = _DRAFT in names or time.time() - folder.stat().st_mtime > _START_SECONDS
-            if (ours or _LOCK in names) and started and not in_use(folder):
-                shutil.rmtree(folder)
+        except OSError:
+            continue
+        is_draft = (ours or _LOCK in names) and not folder.is_symlink()
+        if is_draft and started and not in_use(folder):
+            yield folder
+
+
+def sweep(parent: Path, ours: bool) -> None:
+    for folder in abandoned(parent, ours):
+        shutil.rmtree(folder, ignore_errors=True)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from runnable_models import scaler
-from support import ROOT, gpux
+from support import GPUX, ROOT, gpux
 
 from gpux_tui.base import files
 from gpux_tui.base.caches import CACHES
@@ -155,3 +155,39 @@ def test_clean_deletes_every_cache_and_dead_draft_but_no_live_one(home):
     assert gpux("clean", "--json").json["freed_bytes"] >= 2 * len("half")
     assert [path.name for path in (home / "cache").iterdir()] == ["not-ours"]
     assert list(build.parent.iterdir()) == [build]
+
+
+@pytest.mark.parametrize("folder", [".", "results", "digits/gpux-cases"])
+def test_clean_deletes_dead_drafts_among_the_users_files_and_nothing_else(digits, folder):
+    users = Path(folder, ".part-two/draft")
+    users.mkdir(parents=True)
+    os.utime(users.parent, (0, 0))
+    Path(folder, ".part-1.txt").write_text("mine")
+    before = set(Path().rglob("*"))
+    with drafting(Path(folder).absolute()) as draft:
+        assert gpux("clean").status == 0
+        assert (draft / "draft/half").exists()
+    assert gpux("clean", "--json").json["freed_bytes"] >= len("half")
+    assert set(Path().rglob("*")) == before
+
+
+@posix
+@pytest.mark.slow
+@pytest.mark.parametrize("shown", [b"gpux", b"watching"], ids=["starting", "open"])
+def test_a_hangup_closes_the_workbench_in_order(digits, shown):
+    """The screen is written to stderr, which here outlives the terminal."""
+    terminal, device = os.openpty()
+    command = [*GPUX, digits]
+    with subprocess.Popen(command, stdin=device, stdout=device, stderr=subprocess.PIPE) as process:
+        os.close(device)
+        written = b""
+        while shown not in written:
+            written += (piece := process.stderr.read1())
+            assert piece, written
+        os.close(terminal)
+        process.send_signal(signal.SIGHUP)
+        process.send_signal(signal.SIGHUP)
+        written += process.stderr.read()
+    _, left_its_screen, afterwards = written.rpartition(b"\x1b[?1049l")
+    assert (process.returncode, bool(left_its_screen)) == (128 + signal.SIGHUP, True)
+    assert re.sub(rb"\x1b\[[\d;?<>]*[a-zA-Z]", b"", afterwards).strip() == b""
