@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 def _show_profiles(profiles: list[Profile], top: int) -> None:
     from gpux_tui.cli.tables import table
-    from gpux_tui.profile.report import describe_profile
+    from gpux_tui.profile.report import describe_profile, group_rows
 
     for found in profiles:
         show(f"{found.target}  {format_dims(found.dims)}", *describe_profile(found), "")
@@ -36,9 +36,7 @@ def _show_profiles(profiles: list[Profile], top: int) -> None:
     has_scopes = any(kernel.owner for found in profiles for kernel in found.kernels)
     is_split = any(len(found.time_by("provider")) > 1 for found in profiles)
     for grouping in ("operator", *["provider"] * is_split, *["scope"] * has_scopes):
-        times = [found.time_by(grouping) for found in profiles]
-        names = dict.fromkeys(name for each in times for name in list(each)[:top])
-        groups = [(name, *(format_ms(each.get(name)) for each in times)) for name in names]
+        groups = group_rows(profiles, grouping, top)
         show(table((grouping, *(found.target for found in profiles)), groups, wrap=(grouping,)), "")
 
 

@@ -1,6 +1,9 @@
 """What `profile` and `why` found, in words and as a chart."""
 
+from collections.abc import Sequence
+
 from gpux_tui.base.text import format_ms
+from gpux_tui.profile.alignment import align_groups
 from gpux_tui.profile.divergence import Divergence, Step, Trace
 from gpux_tui.profile.profiler import Profile
 from gpux_tui.providers.catalogue import short_name
@@ -72,3 +75,13 @@ def describe_profile(profile: Profile) -> list[str]:
         *cpu_ops_text(node.op for node in profile.cpu_nodes),
         *profile.notes,
     ]
+
+
+def group_rows(profiles: Sequence[Profile], grouping: str, top: int) -> list[tuple[str, ...]]:
+    """The slowest groups of any profile, then the sum of the others, so that columns compare."""
+    groups = list(align_groups(profiles, grouping).items())
+    rows = [(name, *map(format_ms, times)) for name, times in groups[:top]]
+    if rest := [times for _, times in groups[top:]]:
+        sums = (sum(filter(None, column)) for column in zip(*rest, strict=True))
+        rows.append((f"{len(rest):,} more", *map(format_ms, sums)))
+    return rows

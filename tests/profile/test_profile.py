@@ -12,9 +12,14 @@ from support import gpux
 from gpux_tui import read_model
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
+from gpux_tui.data.sources import make_inputs
+from gpux_tui.profile.alignment import align_groups, align_kernels
 from gpux_tui.profile.attribution import Kernel, attribute
-from gpux_tui.profile.profiler import _read_kernels, save_optimized
-from gpux_tui.providers.targets import CPU_TARGET
+from gpux_tui.profile.profiler import _read_kernels, profile, save_optimized
+from gpux_tui.profile.report import group_rows
+from gpux_tui.providers.targets import CPU_TARGET, parse_target
+from gpux_tui.ui.panes.explorer.survey import Survey
+from gpux_tui.ui.panes.explorer.views import hot_view, operator_view
 from gpux_tui.workers.session import Placed
 
 
@@ -117,3 +122,28 @@ def test_an_unnamed_node_after_a_constant_keeps_its_place():
     labels = {each.op_type: [each.label] for each in read_model(model).graph.nodes[1:]}
     assert {each["op"]: each["members"] for each in found["nodes"]} == labels
     assert not any(each["guess"] for each in found["nodes"])
+
+
+@pytest.mark.slow
+def test_each_target_keeps_all_of_its_time_beside_another():
+    project = opened(layers("m.onnx"))
+    inputs = make_inputs(project, {})
+    targets = ("cpu", "cpu:optimize=none", "cpu:variant=int8-narrow,optimize=none")
+    survey = Survey(project.model)
+    profiles = [
+        profile(project, parse_target(text), inputs, Job(), survey.model.graph) for text in targets
+    ]
+    survey.set_profiles(profiles)
+    totals = pytest.approx([each.total_ms for each in profiles])
+    by_operator = align_groups(profiles, "operator")
+    for rows in (by_operator.values(), [row.times for row in align_kernels(profiles)]):
+        assert [sum(filter(None, column)) for column in zip(*rows, strict=True)] == totals
+    root = survey.layout(survey.model.graph).root
+    assert [survey.time_of(root, which) for which in range(3)] == totals
+
+    for view, column in ((operator_view(survey), 0), (hot_view(survey), 1)):
+        listed = {str(view.row(index)[column]) for index in range(len(view.items))}
+        assert "DynamicQuantizeLinear" in listed
+    assert by_operator["MatMulInteger"][:2] == [None, None]
+    assert "MatMulInteger" in operator_view(survey).items
+    assert group_rows(profiles, "operator", 1)[-1][0] == f"{len(by_operator) - 1} more"

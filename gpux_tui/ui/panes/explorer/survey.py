@@ -105,6 +105,8 @@ class Survey:
         if isinstance(item, Node):
             own = self.profiles[which].node_ms.get(item, 0.0)
             return own + sum(self.time_of(part, which) for part in _parts(item))
+        if item is self.layout(self.model.graph).root:  # with the kernels that no node owns
+            return self.profiles[which].total_ms
         if (item, which) not in self._times:
             self._times[item, which] = sum(self.time_of(part, which) for part in item.children)
         return self._times[item, which]

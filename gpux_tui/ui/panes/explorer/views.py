@@ -11,6 +11,7 @@ from gpux_tui.model.cost import Cost
 from gpux_tui.model.describing import compact_shape, cost_cells, ranked_ops
 from gpux_tui.model.graph import Node
 from gpux_tui.model.scopes import Scope
+from gpux_tui.profile.alignment import align_groups, align_kernels
 from gpux_tui.profile.attribution import Kernel
 from gpux_tui.profile.sensitivity import format_sensitivity
 from gpux_tui.providers.catalogue import short_name
@@ -184,7 +185,8 @@ def list_view(survey: Survey, title: str, nodes: Sequence[Node]) -> View:
 
 
 def operator_view(survey: Survey) -> View:
-    by_op, times = survey.cost.by_op, [profile.time_by("operator") for profile in survey.profiles]
+    by_op = survey.cost.by_op
+    times = align_groups(survey.profiles, "operator")
     other = (
         survey.original.ops
         if survey.original
@@ -192,18 +194,19 @@ def operator_view(survey: Survey) -> View:
         if survey.profiles
         else {}
     )
-    ops = list(dict.fromkeys([*(times[0] if times else ()), *ranked_ops(survey.cost), *other]))
+    ops = list(dict.fromkeys([*times, *ranked_ops(survey.cost), *other]))
 
     def cells(op: str) -> Cells:
         cost = by_op.get(op, Cost())
+        elapsed = times.get(op) or [None] * len(survey.profiles)
         counts = [f"{cost.nodes:,}", *[f"{other.get(op, 0):,}"] * bool(other)]
         return [
             safe(op),
             *counts,
             *_cost_cells(survey, cost),
             *_rank_cells(survey, op),
-            *(format_ms(each.get(op)) for each in times),
-            *_time_bar(survey, lambda: times[0].get(op, 0)),
+            *map(format_ms, elapsed),
+            *_time_bar(survey, lambda: elapsed[0] or 0),
             "",
         ]
 
@@ -233,23 +236,29 @@ def hot_view(survey: Survey) -> View:
     empty = "Press p to profile the model."
     if not survey.profiles:
         return View("Hottest", (), (), lambda _: (), empty)
-    first, *others = survey.profiles
+    first = survey.profiles[0]
     longest = max((kernel.time_ms for kernel in first.kernels), default=0) or 1
+    rows = align_kernels(survey.profiles)
+    times_of = {id(row.kernel): row.times for row in rows}
+
+    def time_text(kernel: Kernel, which: int) -> str:
+        elapsed = times_of[id(kernel)][which]
+        other = kernel.owner and survey.profiles[which].by_node.get(kernel.owner)
+        if other and elapsed is None:
+            return "partition" if other.partition else "fused?"
+        if other and other.guess and other is not kernel:
+            return f"{format_ms(elapsed)}?"
+        return format_ms(elapsed)
 
     def cells(kernel: Kernel) -> Cells:
-        beside = [
-            _time_text(survey, kernel.owner, n) if kernel.owner else UNKNOWN
-            for n in range(1, len(others) + 1)
-        ]
-        share = f"{kernel.time_ms / (first.total_ms or 1):.0%}"
+        in_first = times_of[id(kernel)][0]
         return [
             safe(kernel.label),
             safe(kernel.op),
             short_name(kernel.provider),
-            bar(kernel.time_ms / longest, 8),
-            share,
-            format_ms(kernel.time_ms),
-            *beside,
+            bar((in_first or 0) / longest, 8),
+            UNKNOWN if in_first is None else f"{in_first / (first.total_ms or 1):.0%}",
+            *(time_text(kernel, which) for which in range(len(survey.profiles))),
         ]
 
     columns = [
@@ -260,7 +269,7 @@ def hot_view(survey: Survey) -> View:
         Column("share", 5, right=True),
         *_time_columns(survey),
     ]
-    return View("Hottest", columns, first.kernels, cells, empty)
+    return View("Hottest", columns, [row.kernel for row in rows], cells, empty)
 
 
 RANKINGS = {"operators": operator_view, "hottest": hot_view, "sensitive": sensitivity_view}
