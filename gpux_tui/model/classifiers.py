@@ -26,7 +26,7 @@ def _computed_by(value: Value | None) -> str:
 
 def own_classes(model: Model) -> list[int | str]:
     """The labels that a model from scikit-learn or a boosting library was trained on."""
-    for node in reversed(model.graph.nodes):
+    for node in reversed(model.declared_graph.nodes):
         if node.domain != "ai.onnx.ml":
             continue
         for name in _LISTS:
@@ -41,4 +41,4 @@ def own_classes(model: Model) -> list[int | str]:
 
 def last_operator(model: Model, output: Port) -> str:
     """The one that computes an output's values."""
-    return _computed_by(model.graph.values.get(output.name))
+    return _computed_by(model.declared_graph.values.get(output.name))
