@@ -15,6 +15,10 @@ class Record(BaseModel):
     format_version: int = 1
 
 
+class OtherKind(GpuxError):
+    """A file is whole, but is not the kind of record that was asked for."""
+
+
 R = TypeVar("R", bound=Record)
 
 
@@ -39,17 +43,26 @@ def write_record(path: Path, record: Record, indent: bool = True) -> None:
 
 
 def read_record(path: Path, kind: type[R]) -> R:
+    remedy = "It was left as it is; repair it or move it away."
     try:
         content = orjson.loads(read_bounded(path, limits.JSON_BYTES))
-        version = content["format_version"]
-        if version > kind.model_fields["format_version"].default:
-            raise GpuxError(
-                f"{path} has format version {version}, from a newer gpux-tui.",
-                "Upgrade gpux-tui to open it.",
-            )
-        return kind.model_validate(content)
-    except (orjson.JSONDecodeError, ValidationError, KeyError, TypeError) as error:
+    except orjson.JSONDecodeError as error:
+        raise GpuxError(f"{path} is damaged, or is not JSON.", remedy) from error
+    version = content.get("format_version") if isinstance(content, dict) else None
+    if not isinstance(version, int | float):
+        raise OtherKind(f"{path} is another kind of JSON file: it has no format_version.", remedy)
+    if version > kind.model_fields["format_version"].default:
         raise GpuxError(
-            f"{path} is damaged, or is another kind of file.",
-            "It was left as it is; repair it or move it away.",
-        ) from error
+            f"{path} has format version {version}, from a newer gpux-tui.",
+            "Upgrade gpux-tui to open it.",
+        )
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        problems = error.errors()
+        lacking = (p["loc"][0] for p in problems if p["type"] == "missing" and len(p["loc"]) == 1)
+        if key := next(lacking, None):
+            cause = f'{path} is another kind of JSON file: it has no "{key}".'
+            raise OtherKind(cause, remedy) from error
+        place = ".".join(map(str, problems[0]["loc"]))
+        raise GpuxError(f'{path} is damaged: "{place}" is not valid.', remedy) from error

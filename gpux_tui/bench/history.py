@@ -19,7 +19,7 @@ from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.files import read_bounded, require_file
 from gpux_tui.base.home import data_path
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.records import R, Record, read_record, write_record
+from gpux_tui.base.records import OtherKind, R, Record, read_record, write_record
 from gpux_tui.bench.results import Result
 
 T = TypeVar("T")
@@ -147,6 +147,20 @@ def stored_result(name: str, job: Job) -> Result:
     return read_result(matches[0])
 
 
+def _read_named(path: Path) -> Result:
+    """A file that the user named, which may well be whole and of another kind."""
+    not_a_result = f"{path} is not a benchmark result in JSON."
+    remedy = "Give an id from gpux history, or a file from: gpux bench -o FILE.json"
+    with path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+    if not head.lstrip().startswith(b"{") or path.suffix.lower() in (".jsonl", ".ndjson"):
+        raise GpuxError(not_a_result, remedy)
+    try:
+        return read_result(path)
+    except OtherKind as error:
+        raise GpuxError(not_a_result, remedy) from error
+
+
 def find_result(name: str, job: Job | None = None) -> Result:
     """A file, or else a stored result. `job` is warned of damaged files that are passed over."""
-    return read_result(Path(name)) if Path(name).is_file() else stored_result(name, job or Job())
+    return _read_named(Path(name)) if Path(name).is_file() else stored_result(name, job or Job())

@@ -1,4 +1,5 @@
 import itertools
+import shlex
 from typing import Annotated
 
 import typer
@@ -61,6 +62,18 @@ def history(
         show(table(headers, rows, wrap=headers[1:]))
 
 
+def _refuse_models(before: str, after: str) -> None:
+    if all(name.lower().endswith(".onnx") for name in (before, after)):
+        from gpux_tui.providers.targets import Target
+
+        other = str(Target("cpu", model=after))
+        race = shlex.join(["gpux", "bench", before, "-t", "cpu", "-t", other])
+        raise GpuxError(
+            "compare takes two benchmark results, and these are models.",
+            f"To race them and check that their answers match, run: {race}",
+        )
+
+
 def compare(
     before: Annotated[str, typer.Argument(metavar="A", help=_RESULT_HELP)],
     after: Annotated[str, typer.Argument(metavar="B", help="The later run.")],
@@ -82,6 +95,7 @@ def compare(
     from gpux_tui.bench.history import find_result
     from gpux_tui.cli.tables import table
 
+    _refuse_models(before, after)
     with terminal_job() as job:
         earlier, later = find_result(before, job), find_result(after, job)
     found = comparison.compare(earlier, later, goal)

@@ -12,6 +12,7 @@ _EXPORT = "Export the model to ONNX from the framework that made it."
 _ORIGINAL = "Use the .onnx file that it was made from."
 _AS_TARGET = "Name the ONNX model, and run this file with the target executorch:model=FILE."
 _UNPACK = "Unpack it first."
+_NAME_MODEL = "Name the model's .onnx file."
 _AS_INPUT = "Name the model first, and pass this file with --input."
 # These speak only for a file that did not parse, since a model may hold any text.
 # A FlatBuffer has its identifier at byte 4.
@@ -28,11 +29,15 @@ _FORMATS = (
     (rb"\x1f\x8b", "a gzip archive", _UNPACK),
     (rb"BZh[1-9]|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|.{257}ustar", "an archive", _UNPACK),
     (rb"\x93NUMPY", "a NumPy array", _AS_INPUT),
-    (rb"\x89PNG|\xff\xd8\xff", "an image", _AS_INPUT),
+    (rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP|II\*\0|MM\0\*|BM....\0{4}", "an image", _AS_INPUT),
+    (rb"RIFF....WAVE|fLaC|OggS|ID3", "an audio file", _NAME_MODEL),
+    (rb"PAR1|ARROW1", "a table of data", _NAME_MODEL),
+    (rb"%PDF", "a PDF document", _NAME_MODEL),
     (rb"(<\?xml[^>]*>)?\s*<net\s", "an OpenVINO IR model", _ORIGINAL),
     (rb"\s*<?\s*ir_version\s*:", "ONNX written as text", "Save it in binary with onnx.save."),
     (rb"\s*<", "a web page", "Download the raw file."),
-    (rb'\s*\{\s*"', "a JSON file", "Name the model's .onnx file."),
+    (rb'[\s\[]*\{\s*"', "a JSON file", _NAME_MODEL),
+    (rb"[^\0-\x08\x0e-\x1f]+\Z", "a text file", _NAME_MODEL),
 )
 # These are protobuf too, and have no mark of their own.
 _SUFFIXES = {
@@ -60,3 +65,15 @@ def other_format(path: Path, head: bytes) -> ModelError | None:
         return None
     what, remedy = found[0]
     return ModelError(f"{path.name} is {what}, not an ONNX model.", remedy)
+
+
+def begins_as_onnx(head: bytes) -> bool:
+    """Writers put ir_version, field 1, first."""
+    return head.startswith(b"\x08")
+
+
+def unknown_format(path: Path, head: bytes) -> ModelError:
+    """Only a file that claims to be ONNX, by its name or its first bytes, may be called damaged."""
+    if begins_as_onnx(head) or path.suffix.lower() == ".onnx":
+        return ModelError(f"{path.name} is not an ONNX model, or is damaged.", AGAIN)
+    return ModelError(f"{path.name} is not an ONNX model.", _NAME_MODEL)

@@ -16,7 +16,7 @@ from gpux_tui.base import limits
 from gpux_tui.base.errors import ModelError
 from gpux_tui.base.files import require_file
 from gpux_tui.base.text import format_size
-from gpux_tui.model.formats import AGAIN, HEAD_BYTES, other_format
+from gpux_tui.model.formats import AGAIN, HEAD_BYTES, begins_as_onnx, other_format, unknown_format
 
 # The external_data key of the note: "tensor start, tensor end, offset of its plain bytes or -1".
 SPAN_KEY = "gpux.span"
@@ -123,9 +123,7 @@ def read_skeleton(path: Path) -> ModelProto:
         head = file.read(HEAD_BYTES)
         size = file.seek(0, 2)
         other = other_format(path, head)
-        not_a_model = other or ModelError(
-            f"{path.name} is not an ONNX model, or is damaged.", AGAIN
-        )
+        not_a_model = other or unknown_format(path, head)
         cut_short = other or ModelError(
             f"{path.name} appears to be truncated at {format_size(size)}.",
             "Wait until it is fully written, or download it again.",
@@ -136,8 +134,7 @@ def read_skeleton(path: Path) -> ModelProto:
         try:
             proto = ModelProto.FromString(_Walker(file).message("model", 0, size))
         except _CutShort:
-            # Writers put ir_version, field 1, first.
-            raise (cut_short if head.startswith(b"\x08") else not_a_model) from None
+            raise (cut_short if begins_as_onnx(head) else not_a_model) from None
         except DecodeError as error:
             raise (too_deep if "depth" in str(error).lower() else not_a_model) from None
         except RecursionError:

@@ -75,7 +75,13 @@ def test_a_digest_follows_a_rewrite_within_one_timestamp(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [("{", "damaged"), ("[]", "damaged"), ("{}", "damaged"), ('{"format_version": 2}', "newer")],
+    [
+        ("{", "damaged"),
+        ('{"format_version": 0.5}', 'damaged: "format_version"'),
+        ("[]", "another kind"),
+        ("{}", "another kind"),
+        ('{"format_version": 2}', "newer"),
+    ],
 )
 def test_a_bad_record_is_refused_and_left_alone(content, message):
     path = Path("record.json")

@@ -1,7 +1,9 @@
 """The order of stored runs, and listing them without their samples."""
 
 import json
+import shlex
 import shutil
+from pathlib import Path
 
 import orjson
 import pytest
@@ -131,3 +133,29 @@ def test_a_long_list_stays_text_in_columns():
     _, *lines = gpux("history", "--limit", 1000).out.splitlines()
     assert (len(lines), len({line.index("cpu 1 ms") for line in lines})) == (201, 1)
     assert r"[b]\x1bp" in lines[1]
+
+
+@pytest.mark.slow
+def test_comparing_two_models_gives_the_command_that_races_them():
+    done = gpux("compare", scaler("a.onnx"), scaler("b, new.onnx"))
+    assert (done.status, "damaged" in done.err) == (1, False)
+    command = shlex.split(done.err.partition("run: gpux")[2])
+    race = gpux(*command, "--runs", "3", "--warmup", "1", "--json").json
+    assert [row["parity"]["status"] for row in race["targets"]] == ["reference", "match"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("model.onnx", b"\x08\x08"),
+        ("result.csv", b"target,median_ms\ncpu,1\n"),
+        ("predictions.jsonl", b'{"label": 1}\n{"label": 2}\n'),
+        ("config.json", b'{"hidden_size": 8}'),
+        ("case.json", b'{"format_version": 1, "inputs": {}}'),
+    ],
+)
+def test_a_whole_file_of_another_kind_is_not_called_damaged(folder, name, content):
+    Path(name).write_bytes(content)
+    for done in (gpux("compare", name, "last"), gpux("history", "--show", name)):
+        assert f"{name} is not a benchmark result" in done.err
+        assert "gpux bench -o FILE.json" in done.err

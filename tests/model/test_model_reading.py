@@ -130,7 +130,12 @@ def test_a_damaged_file_is_browsed_or_refused(awkward, name, seed):
     [
         (b"PK\x03\x04", "gpux convert"),
         (b"\n<html>", "web page"),
-        (b"hello", "not an ONNX model, or is damaged"),
+        (b"\x07\x01\x02", "not an ONNX model, or is damaged"),
+        ("text,label\ncafé,1\n".encode(), "a text file"),
+        (b"RIFF\x24\0\0\0WAVEfmt ", "an audio file"),
+        (b"RIFF\x24\0\0\0WEBPVP8 ", "an image"),
+        (b"PAR1\x15\x04", "a table of data"),
+        (b'[{"text": "a"}]', "JSON"),
         (b"\x1c\0\0\0TFL3", "TensorFlow Lite"),
         (b"GGUF\x03\0\0\0", "GGUF"),
         (b'<\0\0\0\0\0\0\0{"w":', "safetensors"),
@@ -146,6 +151,12 @@ def test_other_files_are_named_for_what_they_are(content, message):
     Path("model.onnx").write_bytes(content)
     with pytest.raises(ModelError, match=message):
         read_model("model.onnx")
+
+
+def test_a_file_that_does_not_claim_to_be_onnx_is_not_called_damaged():
+    Path("weights.bin").write_bytes(b"\x07\x01\x02")
+    with pytest.raises(ModelError, match=r"weights\.bin is not an ONNX model\. Name"):
+        read_model("weights.bin")
 
 
 @pytest.mark.parametrize("named", ["saved/model.ort", "saved"])
