@@ -202,7 +202,11 @@ class ModelPane(GraphBrowser):
             survey.set_profiles(profiles)
             if survey is self.survey:
                 self.action_view("hottest")
-            self.tell(" ".join(describe_profile(profiles[0])[:2]))
+            if len(profiles) == 1:
+                self.tell(" ".join(describe_profile(profiles[0])[:2]))
+            else:
+                totals = (f"{format_ms(each.total_ms)} on {each.target}" for each in profiles)
+                self.tell(f"Node times add up to {' and '.join(totals)}.")
             if len(profiles) == 1 and profiles[0].is_one_partition:
                 self._offer_cpu(profiles[0])
 

@@ -57,7 +57,7 @@ def _shape(node: Node) -> Text:
 
 def _time_columns(survey: Survey) -> list[Column]:
     return [
-        Column(printable(each.target)[:16], max(9, len(each.target[:16])), right=True)
+        Column(printable(each.target), max(9, len(each.target[:16])), right=True, keeps_end=True)
         for each in survey.profiles
     ]
 
@@ -212,7 +212,7 @@ def operator_view(survey: Survey) -> View:
 
     beside = [Column("original" if survey.original else "optimized", 9, right=True)] * bool(other)
     columns = [
-        Column("operator", 18, grows=True),
+        Column("operator", 21, grows=True),
         Column("nodes", 6, right=True),
         *beside,
         *_figure_columns(survey),
