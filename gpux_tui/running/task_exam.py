@@ -1,11 +1,13 @@
 """The exam of a task that gives one answer for each row of the user's data."""
 
 import copy
+import os
 import random
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -16,13 +18,15 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
 from gpux_tui.data.datasets import DataRequest, Dataset, Row
 from gpux_tui.data.grades import Grade, Interval
+from gpux_tui.data.lines import changed_error, file_version
 from gpux_tui.project.project import Project
+from gpux_tui.running.answer_store import AnswerStore, blocks, row_count
 from gpux_tui.running.answering import Answered, Answerer, Run
 from gpux_tui.running.exam import Exam, Limits, Sitter
 from gpux_tui.running.predictions import BadRows
 from gpux_tui.tasks.catalogue import open_task
 from gpux_tui.tasks.metrics import share_interval
-from gpux_tui.tasks.task import Answers, stack
+from gpux_tui.tasks.task import Answer, Answers, stack
 from gpux_tui.variants.samples import rows_key
 
 _USUAL_DROP, _USUAL_AGREEMENT = 0.01, 0.98
@@ -39,6 +43,10 @@ def _stages(count: int, first: int) -> Iterator[slice]:
 
 def _numbered(rows: Sequence[Row]) -> list[Row]:
     return [replace(row, done=(n + 1) / len(rows)) for n, row in enumerate(rows)]
+
+
+def _shapes(answer: Answer) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in answer.items()}
 
 
 class TaskExam(Exam):
@@ -61,6 +69,8 @@ class TaskExam(Exam):
         if seconds is not None:
             random.Random(0).shuffle(rows)
         self.rows, self.given, self._seconds = _numbered(rows), len(rows), seconds
+        files = (row.item for row in rows if isinstance(row.item, Path))
+        self._versions = {file: file_version(file) for file in files if os.path.isfile(file)}  # noqa: PTH113
         self._stops_early = False
         self.expected: Answers = {}
         self.labels = np.empty(0)
@@ -72,6 +82,15 @@ class TaskExam(Exam):
 
     def key(self) -> str:
         return cache_key(rows_key(self.rows), self.labels.tolist())
+
+    def _require_same_files(self) -> None:
+        """Each target reads the rows' files anew, and must not be blamed for a changed one."""
+        for row in self.rows:
+            file = row.item
+            if not (isinstance(file, Path) and file in self._versions):
+                continue
+            if not file.is_file() or file_version(file) != self._versions[file]:
+                raise changed_error(file)
 
     def _check_labels_early(self, run: Run) -> None:
         """One answer shows what the classes are, and the others may take minutes."""
@@ -95,17 +114,20 @@ class TaskExam(Exam):
         run, target, arithmetic = sitter.run, sitter.plan.target, sitter.plan.arithmetic
         self._check_labels_early(run)
         answerer, bad = Answerer(self.task, run, job, target, arithmetic), BadRows(job)
-        rows, answers = [], []
+        rows = []
+        answers = AnswerStore()
+        shapes = None
         for each in self._answer_in_time(answerer, f"The reference, {target}"):
             if each.answer is None:
                 bad.add(each)
-            else:
-                rows.append(each.row)
-                answers.append(each.answer)
+                continue
+            shapes = shapes or _shapes(each.answer)
+            if _shapes(each.answer) != shapes:
+                raise InputError("The answers differ in size from row to row.", "Check the task.")
+            rows.append(each.row)
+            answers.append(each.answer)
         answerer.report_cuts()
-        if len({tuple(value.shape for value in answer.values()) for answer in answers}) > 1:
-            raise InputError("The answers differ in size from row to row.", "Check the task.")
-        expected = stack(answers)
+        expected = answers.stacked()
         self.labels = self.task.labels(self.dataset, rows, expected, job)
         self.rows, self.expected, self.reference = rows, expected, str(target)
         self.skipped, self.cut = bad.count, answerer.cuts.cut
@@ -130,14 +152,15 @@ class TaskExam(Exam):
         """A correlation needs labels that differ."""
         kinds = len(np.unique(self.labels[self.labelled]))
         name = self.task.metric.name
-        return name if kinds > (name == "spearman") else None
+        min_kinds = 2 if name == "spearman" else 1
+        return name if kinds >= min_kinds else None
 
     def _settle_limits(self, job: Job) -> None:
         limits = self.limits
         if limits.max_drop is not None and not self.metric:
             job.warn("There are no labels, so the limit on the drop does not apply.")
             limits = replace(limits, max_drop=None)
-        if limits.max_kl is not None and self.task.divergence(self.expected, self.expected) is None:
+        if limits.max_kl is not None and self._divergence(self.expected) is None:
             job.warn("The answers are not probabilities, so the limit on KL does not apply.")
             limits = replace(limits, max_kl=None)
         usual = Limits(_USUAL_DROP) if self.metric else Limits(min_agreement=_USUAL_AGREEMENT)
@@ -149,7 +172,17 @@ class TaskExam(Exam):
         return self.task.measured(answers)[self.labelled], self.labels[self.labelled]
 
     def agrees(self, answers: Answers) -> np.ndarray:
-        return self.task.agrees(answers, self.expected)
+        pairs = zip(blocks(answers), blocks(self.expected), strict=True)
+        return np.concatenate([self.task.agrees(actual, expected) for actual, expected in pairs])
+
+    def _divergence(self, answers: Answers) -> float | None:
+        total = 0.0
+        for actual, expected in zip(blocks(answers), blocks(self.expected), strict=True):
+            mean = self.task.divergence(actual, expected)
+            if mean is None:
+                return None
+            total += mean * row_count(actual)
+        return max(total / self.size, 0)  # Rounding can take it just below 0.
 
     def reference_interval(self) -> Interval | None:
         return self.task.metric.interval(*self.measured(self.expected)) if self.metric else None
@@ -158,7 +191,7 @@ class TaskExam(Exam):
         agrees = self.agrees(answers)
         grade = Grade(metric=self.metric, count=len(self.rows), passes=True)
         grade.agreement = float(agrees.mean())
-        grade.kl = self.task.divergence(answers, self.expected)
+        grade.kl = self._divergence(answers)
         grade.agreement_interval = (1, 1) if is_reference else share_interval(agrees)
         if self.metric:
             metric, (ours, labels) = self.task.metric, self.measured(answers)
@@ -171,26 +204,29 @@ class TaskExam(Exam):
 
     def sit(self, answerer: Answerer, title: str) -> tuple[Grade, Answers | None]:
         """A target that leaves out any row that the reference answered does not pass."""
-        answers, failed = [], list[Answered]()
+        answers = AnswerStore()
+        failed: list[Answered] = []
         shapes = {name: values.shape[1:] for name, values in self.expected.items()}
         count = len(self.rows)
         for stage in _stages(count, _FIRST_STAGE if self._stops_early else count):
             for each in answerer.answer(self.rows[stage], title):
                 if each.answer is None:
                     failed.append(each)
-                elif {name: value.shape for name, value in each.answer.items()} != shapes:
+                elif _shapes(each.answer) != shapes:
                     failed.append(
                         each._replace(error=GpuxError("Its answer has a different size."))
                     )
                 else:
                     answers.append(each.answer)
+            self._require_same_files()
             if failed or stage.stop == count:
                 break
-            so_far = self.part(range(stage.stop))._grade_of(stack(answers))
+            so_far = self.part(range(stage.stop))._grade_of(answers.stacked())
             if self.limits.rule_out(so_far, count):
                 return so_far, None
         if not failed:
-            return self._grade_of(stacked := stack(answers)), stacked
+            stacked = answers.stacked()
+            return self._grade_of(stacked), stacked
         why = f"it has no answer for {plural(len(failed), 'row')} ({failed[0].problem.rstrip('.')})"
         return Grade(metric=self.metric, count=len(self.rows), passes=False, reason=why), None
 

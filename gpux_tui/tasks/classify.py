@@ -113,7 +113,7 @@ class Classify(Task):
         elif theirs.min() < -1e-6 or not np.allclose(theirs.sum(1), 1, atol=0.02):
             return None
         logs = np.log(np.maximum(theirs, _TINY)) - np.log(np.maximum(ours, _TINY))
-        return max(float((theirs * logs).sum(1).mean()), 0)
+        return float((theirs * logs).sum(1).mean())
 
 
 def _ranking(scores: np.ndarray, labels: Sequence[str], count: int) -> list[tuple[str, float]]:
