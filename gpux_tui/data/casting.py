@@ -14,7 +14,7 @@ import orjson
 from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import format_shape, listing, shorten, suggest
+from gpux_tui.base.text import format_shape, format_size, listing, shorten, suggest
 from gpux_tui.config.schema import InputSection
 from gpux_tui.model.dimensions import Dims, cache_length, dims_of, input_shapes, resolve_dims
 from gpux_tui.model.roles import named_as_hiding
@@ -127,6 +127,9 @@ def _numbers(port: Port, value: Any) -> np.ndarray:
         raise _refuse(port, what) from None
     if given.dtype == dtype:
         return given
+    if given.size * dtype.itemsize > limits.GENERATED_BYTES:
+        limit = format_size(limits.GENERATED_BYTES)
+        raise _refuse(port, f"would be over the limit of {limit} as {dtype}")
     if given.dtype.name == "bfloat16":
         given = given.astype(np.float32)
     if given.dtype.kind in "OU" and given.size:

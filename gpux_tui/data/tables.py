@@ -8,7 +8,7 @@ import unicodedata
 from collections import Counter, deque
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -109,6 +109,10 @@ class Table:
             if line.text.strip():
                 yield _record(line, {self.header[0]: line.text.removesuffix("\n")})
 
+    def with_all_columns(self) -> "Table":
+        """Return this table with any columns that begin below its first lines."""
+        return self
+
     @cached_property
     def _decimal_marks(self) -> dict[str, set[str]]:
         """The marks that each column's numbers show beyond doubt. This reads the whole file."""
@@ -141,6 +145,10 @@ class _JsonLines(Table):
     @property
     def names(self) -> list[str]:
         return self.header
+
+    def with_all_columns(self) -> Table:
+        names = dict.fromkeys(name for record in self.records() for name in record.cells)
+        return replace(self, header=list(names))
 
     def records(self) -> Iterator[Record]:
         for line in read_lines(self.path, self.version):

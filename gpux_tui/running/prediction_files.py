@@ -15,7 +15,7 @@ from gpux_tui.base.files import writing
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
 from gpux_tui.base.text import format_shape
-from gpux_tui.data.datasets import Dataset
+from gpux_tui.data.datasets import Dataset, Row
 from gpux_tui.data.outputs import json_ready
 from gpux_tui.data.saving import spreadsheet_text
 from gpux_tui.data.tables import fold
@@ -105,24 +105,23 @@ class PredictionFile:
             file.write(b",\n"[not place :] + _json(as_prediction(self._task, answered, self._top)))
         file.write(b"\n]}\n")
 
+    def _input_columns(self, first: Row) -> tuple[Sequence[str], Sequence[str]]:
+        """Return the headings to write, and the keys of their cells."""
+        if self._dataset and self._dataset.table:
+            table = self._dataset.table.with_all_columns()
+            return table.header, table.names
+        return list(first.cells), list(first.cells)
+
     def _table(self, delimiter: str, file: IO[bytes], results: Iterator[Answered]) -> None:
         first, head = _first_answer(results)
-        names: Sequence[str] = self._dataset.names if self._dataset else list(head[-1].row.cells)
-        header = self._dataset.header if self._dataset else names
+        header, names = self._input_columns(head[-1].row)
         added = [*_spread(self._task.prediction(first, self._top)), "error"]
-        known = set(names)
         # A byte of the input that was not UTF-8 is copied as it is.
         text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="", write_through=True)
         writer = csv.writer(text, delimiter=delimiter)
         writer.writerow([*map(_cell, header), *(_free_name(name, header) for name in added)])
         for answered in chain(head, results):
             cells, fields = answered.row.cells, _spread(self._fields(answered))
-            for name in cells.keys() - known:
-                known.add(name)
-                self._job.warn(
-                    f'{answered.row.place}: "{name}" is not in the first rows, so it gets no '
-                    "column in the output."
-                )
             values = [*map(cells.get, names), *map(fields.get, added)]
             writer.writerow([each if type(each) is np.float32 else _cell(each) for each in values])
         text.detach()

@@ -114,7 +114,8 @@ def test_large_arrays(project, monkeypatch):
     monkeypatch.setattr(limits, "GENERATED_BYTES", 1024)
     np.save("a.npy", np.zeros(200))
     np.savez_compressed("a.npz", np.zeros(200))
-    for name in ("a.npy", "a.npz"):
+    np.savez_compressed("narrow.npz", np.zeros(500, np.uint8))
+    for name in ("a.npy", "a.npz", "narrow.npz"):
         with pytest.raises(GpuxError, match="over the limit of 1 KB"):
             from_file(project, Path(name))
 

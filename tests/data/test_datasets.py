@@ -346,3 +346,12 @@ def test_rows_are_never_read_under_the_header_of_an_older_version():
     Path("data.csv").write_text("label,text\nPOS,good film\n")
     with pytest.raises(GpuxError, match="changed while"):
         next(dataset.rows())
+
+
+def test_a_key_that_begins_late_in_jsonl_gets_its_column_in_the_output():
+    sentiment()
+    Path("a.jsonl").write_text('{"text": "bad"}\n' * 150 + '{"text": "good", "note": "kept"}')
+    assert gpux("predict", ".", "--data", "a.jsonl", "-o", "out.csv").status == 0
+    header, *_, last = Path("out.csv").read_text().splitlines()
+    assert header.startswith("text,note,label")
+    assert last.startswith("good,kept,POS")
