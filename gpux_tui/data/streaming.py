@@ -3,7 +3,17 @@
 from collections.abc import Callable, Sequence
 
 _CONTEXT = 4  # tokens, by which a tokenizer knows whether the next word has a space before it
+_LONGEST_CHARACTER = 4  # in bytes, each of which may be a token
 _PARTIAL = "\ufffd"
+
+
+def _context(decode: Callable[[list[int]], str], before: Sequence[int]) -> list[int]:
+    """The last tokens, from the start of a character.
+
+    Some tokenizers replace a whole run of byte tokens if it begins inside one.
+    """
+    endings = (list(before[-count:]) for count in range(_CONTEXT, _CONTEXT + _LONGEST_CHARACTER))
+    return min(endings, key=lambda tokens: decode(tokens).count(_PARTIAL))
 
 
 class TextStream:
@@ -17,11 +27,22 @@ class TextStream:
     ) -> None:
         """`before` are the tokens that the text continues."""
         self._decode, self._stops = decode, stops
-        self._window = list(before[-_CONTEXT:])
-        self._old, self._taken = len(self._window), len(decode(self._window))
+        self._begin_after(_context(decode, before))
         self._held = ""
         self.length = 0  # in characters, with those that are held back
         self.stopped = False
+
+    def _begin_after(self, tokens: list[int]) -> None:
+        self._old = tokens
+        self._old_text = self._decode(tokens)
+        self._new: list[int] = []
+        self._taken = 0  # characters of the new tokens' text
+
+    def _new_text(self) -> str:
+        whole = self._decode([*self._old, *self._new])
+        if whole.startswith(self._old_text):
+            return whole[len(self._old_text) :]
+        return self._decode(self._new)  # a stray byte has spoiled the character before it
 
     def _release(self, text: str) -> str:
         self.length, text = self.length + len(text), self._held + text
@@ -35,17 +56,16 @@ class TextStream:
 
     def add(self, token: int) -> str:
         """The text that is now certain."""
-        self._window.append(token)
-        whole = self._decode(self._window)
+        self._new.append(token)
+        whole = self._new_text()
         new = whole.rstrip(_PARTIAL)[self._taken :]
         self._taken += len(new)
         if new and not whole.endswith(_PARTIAL):
-            del self._window[: self._old]
-            self._old, self._taken = len(self._window), len(self._decode(self._window))
+            self._begin_after(self._new)
         return self._release(new)
 
     def end(self) -> str:
         """Whatever was held back."""
         if self.stopped:
             return ""
-        return self._release(self._decode(self._window)[self._taken :]) + self._held
+        return self._release(self._new_text()[self._taken :]) + self._held

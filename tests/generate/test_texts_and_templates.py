@@ -56,6 +56,23 @@ def test_a_word_keeps_the_space_that_its_tokenizer_drops_at_the_start():
     assert streamed([2], before=[1], decode=decode) == [" two", ""]
 
 
+def decode_bytes(tokens):
+    """As SentencePiece's fallback: a run of bytes that is not UTF-8 is replaced whole."""
+    try:
+        return bytes(tokens).decode()
+    except UnicodeDecodeError:
+        return "\ufffd" * len(tokens)
+
+
+@given(TEXTS, TEXTS)
+def test_characters_in_bytes_follow_a_prompt_that_ends_in_them(before, text):
+    assert "".join(streamed(text.encode(), [], before.encode(), decode_bytes)) == text
+
+
+def test_a_character_that_is_cut_off_is_replaced_alone():
+    assert "".join(streamed("は京".encode()[:4], decode=decode_bytes)) == "は\ufffd"
+
+
 def test_a_terminal_gets_no_control_characters():
     assert printable_stream("a\tb\n\x1b[2J\r") == "a\tb\n\\x1b[2J\\r"
 
