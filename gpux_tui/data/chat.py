@@ -1,8 +1,6 @@
 """From a conversation to a prompt. A template comes with its model, so it runs in a sandbox."""
 
 import json
-import sys
-import time
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import Any, NoReturn
@@ -11,14 +9,12 @@ from jinja2 import TemplateError, nodes
 from jinja2.exceptions import SecurityError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.parser import Parser
-from jinja2.runtime import Context
-from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.text import shorten
+from gpux_tui.data.template_sandbox import Sandbox, render
 
-_LONGEST_REPEAT = 100_000
+_LONGEST_DATE_FORMAT = 256
 _REMEDY = "Name another template in generation.chat_template, or use the model without one (--raw)."
 
 
@@ -32,14 +28,10 @@ class _Generation(Extension):
         return parser.parse_statements(("name:endgeneration",), drop_needle=True)
 
 
-class _Sandbox(ImmutableSandboxedEnvironment):
-    intercepted_binops = frozenset({"*", "**"})
-
-    def call_binop(self, context: Context, operator: str, left: Any, right: Any) -> Any:
-        sizes = [len(x) if hasattr(x, "__len__") else abs(x) for x in (left, right)]
-        if operator == "**" or sizes[0] * sizes[1] > _LONGEST_REPEAT:
-            raise SecurityError(f"its result of {operator} may be too large")
-        return super().call_binop(context, operator, left, right)
+def _format_now(pattern: str) -> str:
+    if len(pattern) > _LONGEST_DATE_FORMAT:
+        raise SecurityError("its format for the date is too long")
+    return datetime.now().strftime(pattern)
 
 
 def _refuse(reason: object) -> NoReturn:
@@ -61,32 +53,24 @@ class ChatTemplate:
     """With the settings and names that transformers gives a template."""
 
     def __init__(self, source: str, special_tokens: Mapping[str, str]) -> None:
-        extensions = [loopcontrols, _Generation]
-        sandbox = _Sandbox(trim_blocks=True, lstrip_blocks=True, extensions=extensions)
-        sandbox.filters["tojson"] = _to_json
-        sandbox.globals |= {**special_tokens, "raise_exception": _refuse}
-        sandbox.globals["strftime_now"] = lambda pattern: datetime.now().strftime(pattern)
+        sandbox = Sandbox(
+            {"tojson": _to_json},
+            trim_blocks=True,
+            lstrip_blocks=True,
+            extensions=[loopcontrols, _Generation],
+        )
+        sandbox.globals |= special_tokens
+        sandbox.globals |= {"raise_exception": _refuse, "strftime_now": _format_now}
         try:
-            self._template = sandbox.from_string(source)
-        except (TemplateError, RecursionError, SyntaxError) as error:
+            self._template, self.variables = sandbox.load(source)
+        except (TemplateError, RecursionError, SyntaxError, ValueError) as error:
             raise _unusable(error) from error
 
     def render(self, messages: Sequence[Mapping[str, Any]], /, **variables: Any) -> str:
-        variables = {"add_generation_prompt": True, "tools": None, "documents": None} | variables
-        deadline, tracer = time.monotonic() + limits.TEMPLATE_SECONDS, sys.gettrace()
-
-        def watch(*_: object) -> Any:
-            """The sandbox has no limit on time, and loops can be nested."""
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"it takes over {limits.TEMPLATE_SECONDS:g} s")
-            return watch
-
-        sys.settrace(watch)
+        defaults = {"add_generation_prompt": True, "tools": None, "documents": None}
         try:
-            return self._template.render(variables, messages=messages)
+            return render(self._template, {**defaults, **variables, "messages": messages})
         except InputError:
             raise
         except Exception as error:
             raise _unusable(error) from error
-        finally:
-            sys.settrace(tracer)
