@@ -37,6 +37,16 @@ def generate(
     top_k: Annotated[
         int | None, typer.Option(help="Sample from this many of the likeliest tokens.")
     ] = None,
+    min_p: Annotated[
+        float | None,
+        typer.Option(
+            help="Sample only from tokens at least this likely, relative to the likeliest."
+        ),
+    ] = None,
+    repetition_penalty: Annotated[
+        float | None,
+        typer.Option(help="Above 1, tokens that are already in the text become less likely."),
+    ] = None,
     seed: Annotated[int | None, typer.Option(help="Makes sampling repeatable.")] = None,
     stop: Annotated[
         list[str] | None,
@@ -59,12 +69,20 @@ def generate(
     text = read_piped_text(sys.stdin.buffer) if prompt == "-" else prompt
     if not text:
         raise InputError("The prompt is empty.", "Give some text.")
-    given = {"max_tokens": max_tokens, "temperature": temperature, "top_p": top_p, "top_k": top_k}
-    given_too = {"seed": seed, "stop": stop or None}
+    given = {
+        "max_tokens": max_tokens,
+        "temperature": temperature,
+        "top_p": top_p,
+        "top_k": top_k,
+        "min_p": min_p,
+        "repetition_penalty": repetition_penalty,
+        "seed": seed,
+        "stop": stop or None,
+    }
     with ExitStack() as stack:
         with terminal_job() as job:
             model = LanguageModel(open_project(project, job, config), job)
-            settings = with_settings(model.settings, {**given, **given_too})
+            settings = with_settings(model.settings, given)
             if not (raw or model.chats):
                 say("The model has no chat template, so it continues the prompt.", "dim")
             if raw := raw or not model.chats:
@@ -77,21 +95,26 @@ def generate(
             else:
                 first = [{"role": "system", "content": system}] if system is not None else []
                 tokens = model.chat_prompt([*first, {"role": "user", "content": text}])
+            done = Completion(model, tokens, settings, continues=raw)
             runner = stack.enter_context(open_runner(model.project, target, job))
             runner.generator(job)
-        done = Completion(model, tokens, settings, continues=raw)
         with terminal_job(shows_progress=False) as job:  # a bar would be drawn over the text
             done.run(runner, job, (lambda _: None) if as_json else _write)
     if as_json:
         print_json(done.summary() | {"target": str(runner.plan.target)})
         return
     _write("" if done.text.endswith("\n") else "\n")
-    is_full = done.most_tokens < settings.max_tokens
-    limit = " The context is full." if is_full else " Raise --max-tokens for a longer answer."
-    say(
+    notes = [
         f"{plural(len(done.token_ids), 'token')} on {runner.plan.target}: the first after "
         f"{format_ms(done.ttft_ms)}, then {format_rate(done.tokens_per_second)}."
-        + f" The seed was {done.settings.seed}." * bool(settings.temperature)
-        + limit * (done.finish_reason == "length"),
-        "dim",
-    )
+    ]
+    if settings.temperature:
+        notes.append(f"The seed was {done.settings.seed}.")
+    if done.finish_reason == "length":
+        if done.most_tokens == settings.max_tokens:
+            notes.append("Raise --max-tokens for a longer answer.")
+        elif limit := model.limit_of(model.project.model):
+            notes.append(f"The answer ends here, since {limit.cause}. {limit.remedy}".strip())
+        else:
+            notes.append("The context is full.")
+    say(" ".join(notes), "dim")

@@ -43,7 +43,14 @@ class Cache:
         """How many of its first tokens need no run. The last always does, to give its logits."""
         pairs = enumerate(zip(self.tokens, prompt[:-1], strict=False))
         shortest = min(len(self.tokens), len(prompt) - 1)
-        return next((place for place, (ours, theirs) in pairs if ours != theirs), shortest)
+        shared = next((place for place, (ours, theirs) in pairs if ours != theirs), shortest)
+        if self._is_long(len(self.tokens)) or self._is_long(len(prompt)):
+            # The kept tokens and all that follow them must be read with the long factors.
+            return shared if self._is_long(shared) else 0
+        return shared
+
+    def _is_long(self, length: int) -> bool:
+        return self.decoder.rope_switch is not None and length > self.decoder.rope_switch
 
     def rewind(self, length: int, capacity: int) -> None:
         """Keep only the first tokens, with room for `capacity` in all. Call it before `read`."""
@@ -68,10 +75,22 @@ class Cache:
         The next run may overwrite them.
         """
         done = 0
+        if self._is_long(len(self.tokens) + len(tokens)) and not self._is_long(len(self.tokens)):
+            done = int(self.decoder.rope_switch or 0) + 1 - len(self.tokens)
+            yield self._read_again(tokens[:done])
         while done < len(tokens):
             most = self.decoder.most_later if self.tokens else self.decoder.most_first
             some = tokens[done : done + most]
-            logits = self._step(some)
-            self.tokens += some
             done += len(some)
-            yield logits.reshape(-1, logits.shape[-1])
+            yield self._add(some)
+
+    def _add(self, tokens: Sequence[int]) -> np.ndarray:
+        logits = self._step(tokens)
+        self.tokens += tokens
+        return logits.reshape(-1, logits.shape[-1])
+
+    def _read_again(self, new: Sequence[int]) -> np.ndarray:
+        """Read the whole text in one run, since only a run that ends past the switch is long."""
+        whole = [*self.tokens, *new]
+        self.rewind(0, len(whole))
+        return self._add(whole)[-len(new) :]

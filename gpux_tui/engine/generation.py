@@ -28,6 +28,38 @@ class Generation:
     top_k: int = 0  # 0 sets no limit
     seed: int = 0
     capacity: int = 0  # of the cache, in tokens, if it will need more than this generation does
+    min_p: float = 0.0
+    repetition_penalty: float = 1.0
+    no_repeat_ngram_size: int = 0  # 0 lets any run of tokens repeat
+    bad_words: list[list[int]] = field(default_factory=list)  # runs of tokens that may not occur
+    # Each is a token, and the first position at which it may come.
+    delayed_tokens: list[tuple[int, int]] = field(default_factory=list)
+
+    def _banned(self, text: list[int]) -> Iterator[int]:
+        """The tokens that may not follow the text."""
+        yield from (token for token, position in self.delayed_tokens if len(text) < position)
+        for *start, last in self.bad_words:
+            if not start or text[-len(start) :] == start:
+                yield last
+        if 0 < self.no_repeat_ngram_size <= len(text):
+            ngrams = np.lib.stride_tricks.sliding_window_view(text, self.no_repeat_ngram_size)
+            ending = text[len(text) - self.no_repeat_ngram_size + 1 :]
+            yield from ngrams[(ngrams[:, :-1] == ending).all(axis=1), -1].tolist()
+
+    def penalize(self, logits: np.ndarray, text: list[int]) -> np.ndarray:
+        """Apply the penalty and the bans to the next token's logits, as transformers does."""
+        banned = [token for token in self._banned(text) if token < len(logits)]
+        if self.repetition_penalty == 1 and not banned:
+            return logits
+        logits = logits.astype(np.float32)  # a copy, since the cache owns them
+        seen = np.array(text)
+        seen = seen[seen < len(logits)]
+        old = logits[seen]
+        logits[seen] = np.where(
+            old < 0, old * self.repetition_penalty, old / self.repetition_penalty
+        )
+        logits[banned] = -np.inf
+        return logits
 
     def choose(self, logits: np.ndarray, position: int) -> int:
         """The draw depends on the seed and the position only, so a generation can be resumed."""
@@ -48,6 +80,8 @@ class Generation:
             order = heavy[np.argsort(-weights[heavy], kind="stable")]
             order = order[: np.searchsorted(weights[order].cumsum(), self.top_p * total) + 1]
             tokens, weights = tokens[order], weights[order]
+        if self.min_p:
+            weights = np.where(weights >= self.min_p, weights, 0)  # the likeliest has a weight of 1
         sums = weights.cumsum()
         draw = np.random.default_rng([self.seed, position]).random() * sums[-1]
         return int(tokens[np.searchsorted(sums, draw, side="right")])
@@ -62,7 +96,7 @@ class Generation:
                 if len(cache.tokens) < position:
                     yield None
                 else:
-                    token = self.choose(logits[-1], position)
+                    token = self.choose(self.penalize(logits[-1], cache.tokens), position)
             yield token
             if token in self.end_tokens:
                 return

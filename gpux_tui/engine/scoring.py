@@ -11,7 +11,7 @@ import numpy as np
 from .cache import Cache
 
 _PICKS = 64  # of each of the two kinds
-_DECODED = 4  # the last tokens are run one by one, since generating uses other kernels
+DECODED = 4  # the last tokens are run one by one, since generating uses other kernels
 _ROWS = 16  # that are worked on together
 
 
@@ -27,7 +27,7 @@ def _pick(weights: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def _logits(cache: Cache, tokens: Sequence[int]) -> Iterator[np.ndarray]:
-    together = max(len(tokens) - _DECODED, 1) if cache.decoder.has_all_logits else 1
+    together = max(len(tokens) - DECODED, 1) if cache.decoder.has_all_logits else 1
     for part in (tokens[:together], *([token] for token in tokens[together:])):
         for logits in cache.read(part):
             yield from (logits[row : row + _ROWS] for row in range(0, len(logits), _ROWS))

@@ -23,6 +23,8 @@ class Decoder:
     most_first: int  # tokens in a run with an empty cache
     most_later: int
     has_all_logits: bool  # and not only those of a run's last token
+    rope_switch: int | None = None  # past this length, every token has other rotary factors
+    min_capacity: int = 0  # tokens that a buffer must have room for, however short the text
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import re
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import format_shape, listing
 from gpux_tui.engine.spec import Decoder
+from gpux_tui.model.attention import cache_window, rope_switch
 from gpux_tui.model.dimensions import cache_length, dynamic_axes, is_batch
 from gpux_tui.model.protos import names_used
 from gpux_tui.model.reading import Model
@@ -19,6 +20,7 @@ _OTHER_KINDS = {
     "A vision-language model": r"pixel_values|image|inputs_embeds",
     "An encoder-decoder model": r"encoder|decoder_input_ids|cross",
 }
+_RECURRENT_STATE = re.compile(r"past.*(conv|recurrent|ssm)")
 
 
 class NoDecoder(GpuxError):
@@ -82,6 +84,8 @@ def read_decoder(model: Model) -> Decoder:
     for kind, pattern in _OTHER_KINDS.items():
         if any(re.search(pattern, port.name) for port in model.inputs):
             raise unsupported(kind)
+    if states := [port.name for port in model.inputs if _RECURRENT_STATE.search(port.name)]:
+        raise unsupported(f"A model with a recurrent state ({listing(states, 2)})")
     caches = [port for port in model.inputs if cache_length(port)]
     others = {port.name: port for port in model.inputs if port not in caches}
     ids, mask, positions, switch = (
@@ -115,6 +119,8 @@ def read_decoder(model: Model) -> Decoder:
         most_first=1 if takes_one else _WHOLE_PROMPT if switch else _PIECE,
         most_later=1 if takes_one or switch else _PIECE,
         has_all_logits=len(shape := logits.type.shape or ()) != 2 and shape[1:2] != (1,),
+        rope_switch=rope_switch(model),
+        min_capacity=cache_window(model),
     )
 
 

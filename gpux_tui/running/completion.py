@@ -11,6 +11,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.config.generation import GenerationSection
 from gpux_tui.data.streaming import TextStream
 from gpux_tui.engine.generation import Generation
+from gpux_tui.model.reading import Model
 from gpux_tui.running.runner import Runner
 from gpux_tui.tasks.generate import LanguageModel
 
@@ -40,12 +41,22 @@ class Completion:
     """Its times are the worker's, and leave out the loading of the model."""
 
     def __init__(
-        self, model: LanguageModel, prompt: list[int], settings: GenerationSection, continues: bool
+        self,
+        model: LanguageModel,
+        prompt: list[int],
+        settings: GenerationSection,
+        continues: bool,
+        ignore_eos: bool = False,
     ) -> None:
         """With `continues`, its text follows the prompt's, and may begin with a space."""
-        self.prompt, self.settings, self._end_tokens = prompt, seeded(settings), model.end_tokens
+        self.prompt = prompt
+        self.settings = seeded(settings)
         self.most_tokens = min(settings.max_tokens, model.context - len(prompt))
-        self._stream = TextStream(model.decode, settings.stop, prompt if continues else ())
+        self._model = model
+        self._end_tokens = [] if ignore_eos else model.end_tokens
+        self._rules = model.require_rules()
+        stops = [*settings.stop, *self._rules.stop_strings]
+        self._stream = TextStream(model.decode, stops, prompt if continues else ())
         self.token_ids: list[int] = []  # with the end token, if it came
         self.starts: list[int] = []  # where in the text each of them begins
         self.text = ""
@@ -75,6 +86,40 @@ class Completion:
         self.text += text
         return text
 
+    def _fit(self, graph: Model) -> None:
+        """A target's own file may be right for fewer tokens than the project's."""
+        room = self._model.context_of(graph) - len(self.prompt)
+        if room < 1:
+            raise self._model.too_long(f"{len(self.prompt):,} tokens", graph)
+        self.most_tokens = min(self.most_tokens, room)
+
+    def _generation(self, new_tokens: int) -> Generation:
+        settings = self.settings
+        rules = self._rules
+        end_tokens = self._model.end_tokens
+        min_length = rules.min_length
+        if rules.min_new_tokens is not None:
+            min_length = len(self.prompt) + rules.min_new_tokens
+        delayed = [(token, len(self.prompt) + 1) for token in rules.begin_suppress_tokens]
+        delayed += [(token, min_length) for token in end_tokens]
+        allowed = [[], *([token] for token in end_tokens)]  # as in transformers
+        bad_words = [word for word in rules.bad_words_ids if word not in allowed]
+        return Generation(
+            prompt=[*self.prompt, *self.token_ids],
+            new_tokens=new_tokens,
+            end_tokens=self._end_tokens,
+            temperature=settings.temperature,
+            top_p=settings.top_p,
+            top_k=settings.top_k,
+            seed=(settings.seed or 0) % 2**64,
+            capacity=self.capacity,
+            min_p=settings.min_p,
+            repetition_penalty=settings.repetition_penalty or rules.repetition_penalty,
+            no_repeat_ngram_size=rules.no_repeat_ngram_size,
+            bad_words=[*bad_words, *([token] for token in rules.suppress_tokens)],
+            delayed_tokens=delayed,
+        )
+
     def run(
         self,
         runner: Runner,
@@ -87,17 +132,10 @@ class Completion:
 
         Cancelling the job leaves the model loaded. `on_text` is called on another thread.
         """
-        settings, left = self.settings, self.most_tokens - len(self.token_ids)
-        generation = Generation(
-            [*self.prompt, *self.token_ids],
-            min(left, most or left),
-            self._end_tokens,
-            settings.temperature,
-            settings.top_p,
-            settings.top_k,
-            (settings.seed or 0) % 2**64,
-            self.capacity,
-        )
+        if runner.plan.target.model:
+            self._fit(runner.plan.model)
+        left = self.most_tokens - len(self.token_ids)
+        generation = self._generation(min(left, most or left))
         earlier_ns, failures = self._decode_ns, list[Exception]()
 
         def on_token(token: int, elapsed_ns: int, reused: int) -> bool:

@@ -46,8 +46,15 @@ class Conversations:
 
     def __init__(self, model: LanguageModel, runners: Sequence[Runner]) -> None:
         self.model, self._runners, self._serving = model, runners, model.project.config.serving
-        self._token_bytes = cache_bytes_per_token(runners[0].plan.require_decoder())
+        decoder = runners[0].plan.require_decoder()
+        self._token_bytes = cache_bytes_per_token(decoder)
+        self._min_tokens = decoder.min_capacity
         self._most_tokens = parse_size(self._serving.cache_memory) // self._token_bytes
+        if self._min_tokens > self._most_tokens:
+            size = format_size(self._min_tokens * self._token_bytes)
+            cause = f"The model's windowed cache takes {size} for each request."
+            raise GpuxError(cause, "Raise serving.cache_memory.")
+        model.require_rules()
         self._numbers = itertools.count(1)
         self._busy: list[_Slot] = []
         self._kept: dict[str, _Slot] = {}  # the longest unused first
@@ -128,7 +135,8 @@ class Conversations:
         self, completion: Completion, messages: Sequence[Message], on_token: Callable[[], object]
     ) -> AsyncGenerator[str]:
         """Its text as it comes, of which a piece may be empty. Closing it stops the generation."""
-        slot = await self._wait_for_room(completion.capacity, _earlier_turn(messages))
+        tokens = max(completion.capacity, self._min_tokens)
+        slot = await self._wait_for_room(tokens, _earlier_turn(messages))
         loop, job, pieces = asyncio.get_running_loop(), Job(), asyncio.Queue[str | None]()
 
         def on_text(text: str) -> None:

@@ -104,6 +104,7 @@ def test_a_seed_repeats_a_sample(tiny):
         ({"temperature": 1, "top_k": 2}, [0, 4 / 7, 0, 3 / 7]),
         ({"temperature": 1, "top_p": 0.75}, [0, 4 / 9, 2 / 9, 3 / 9]),
         ({"temperature": 1, "top_p": 0.5, "top_k": 2}, [0, 1, 0, 0]),
+        ({"temperature": 1, "min_p": 0.6}, [0, 4 / 7, 0, 3 / 7]),
         ({"temperature": 1e-300}, [0, 1, 0, 0]),
     ],
 )
@@ -242,6 +243,7 @@ def test_a_decoder_still_runs_on_tensors(tiny):
         ("encoder_hidden_states", "An encoder-decoder model"),
         ("input_features", "A speech model"),
         ("pixel_values", "A vision-language model"),
+        ("past_conv.0", "A model with a recurrent state (past_conv.0)"),
         ("conv_state", "A model with the inputs conv_state"),
     ],
 )

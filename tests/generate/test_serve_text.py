@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import closing
 from http.client import HTTPConnection
 
@@ -117,6 +117,55 @@ def test_only_a_conversations_next_turn_reuses_its_cache(served):
     assert second.choices[0].message.content == served.model.decode(wanted)
 
 
+@pytest.mark.slow
+def test_other_servers_fields_are_honoured(tiny):
+    variables = "{{ mood }}{{ reasoning_effort }}{{ messages[-1].name }}"
+    (tiny / "chat_template.jinja").write_text(tiny_decoder.TEMPLATE + variables)
+    model = LanguageModel(open_project(str(tiny), Job()), Job())
+    usual = greedy(model.chat_prompt([user("Hi")]), 6)
+    (tiny / "generation_config.json").write_text(json.dumps({"eos_token_id": usual[2]}))
+    with Served(tiny / "model.onnx", sections={"task": "generate"}) as served:
+
+        def ask(message=None, **fields):
+            return chat(served, [message or user("Hi")], max_tokens=6, extra_body=fields)
+
+        plain = ask()
+        assert plain.usage.completion_tokens == 3
+        assert ask(ignore_eos=True).choices[0].message.content == model.decode(usual)
+        assert ask(temperature=5, min_p=1).choices == plain.choices
+        assert ask(repetition_penalty=0.1).choices != plain.choices
+        for longer in (
+            ask(chat_template_kwargs={"mood": "7777"}),
+            ask(reasoning_effort="7777"),
+            ask(user("Hi") | {"name": "7777"}),
+        ):
+            assert longer.usage.prompt_tokens == plain.usage.prompt_tokens + 4
+        sly = ask(chat_template_kwargs={"mood": "<|end|>"})
+        assert sly.usage.prompt_tokens > plain.usage.prompt_tokens + 1
+        habits = {"user": "me", "store": False, "tools": [], "tool_choice": "none", "other": None}
+        assert ask(**habits).choices == plain.choices
+        echoed = plain.choices[0].message
+        assert chat(served, [user("Hi"), echoed, user("More"), echoed.model_dump()], max_tokens=1)
+
+
+@pytest.mark.slow
+def test_huge_prompts_leave_the_server_small(served):
+    body = json.dumps({"messages": [user("🙂" + "word " * 4_000_000)]}, ensure_ascii=False).encode()
+
+    def post(_):
+        return served.http.post("/v1/chat/completions", content=body).json()["error"]["code"]
+
+    server = psutil.Process(served.process.pid)
+    peak = 0
+    with ThreadPoolExecutor(6) as pool:
+        answers = [pool.submit(post, number) for number in range(6)]
+        while wait(answers, timeout=0.005).not_done:
+            peak = max(peak, server.memory_info().rss)
+    assert {answer.result() for answer in answers} == {"context_length_exceeded"}
+    assert 0 < peak < 400 * 2**20
+    assert chat(served, [user("Hi")], max_tokens=1).usage.completion_tokens == 1
+
+
 def test_errors_have_openais_shape(served):
     with pytest.raises(openai.BadRequestError, match=rf"\d+ tokens.* {CONTEXT} tokens") as caught:
         chat(served, [user("7" * 600)], stream=True)
@@ -130,6 +179,15 @@ def test_errors_have_openais_shape(served):
         "max_tokens": {"max_tokens": 0},
         "stop": {"stop": ["a"] * 100},
         "messages": {"messages": []},
+        "reasoning_effort": {"reasoning_effort": "low"},
+        "response_format": {"response_format": {"type": "json_object"}},
+        "tool_choice": {"tool_choice": "required"},
+        "logprobs": {"extra_body": {"logprobs": 0}},
+        "guided_choice": {"extra_body": {"guided_choice": ["a"]}},
+        "add_generation_prompt": {"extra_body": {"add_generation_prompt": False}},
+        "repetition_penalty": {"extra_body": {"repetition_penalty": 0}},
+        "stream_options.other": {"stream_options": {"other": True}},
+        "messages.0.tool_calls": {"messages": [user("Hi") | {"tool_calls": [tool]}]},
         "messages.0.content": {"messages": [user([image])]},
     }.items():
         with pytest.raises(openai.BadRequestError) as caught:

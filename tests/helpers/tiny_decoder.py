@@ -41,9 +41,17 @@ WEIGHTS = _weights()
 PARAMETERS = sum(each.size for name, each in WEIGHTS.items() if name not in ("cos", "sin"))
 
 
-def logits_of(tokens, weights=WEIGHTS):
+def _long_rope(weights):
+    """Other angles than the usual ones, for a text that is past its switch."""
+    return {"cos": weights["cos"][:, ::-1].copy(), "sin": weights["sin"][:, ::-1].copy()}
+
+
+def logits_of(tokens, weights=WEIGHTS, window=None, rope_switch=None):
     """With no cache, and no ONNX."""
     count = len(tokens)
+    seen = np.tri(count) - np.tri(count, k=-(window or count))
+    if rope_switch and count > rope_switch:
+        weights = weights | _long_rope(weights)
 
     def normal(x):
         return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5)
@@ -56,17 +64,17 @@ def logits_of(tokens, weights=WEIGHTS):
     for n in range(LAYERS):
         parts = (normal(x) @ weights[f"{n}.{name}"] for name in "qkv")
         q, k, v = (part.reshape(count, HEADS, HEAD).swapaxes(0, 1) for part in parts)
-        scores = np.exp(turned(q) @ turned(k).swapaxes(1, 2) / HEAD**0.5) * np.tri(count)
+        scores = np.exp(turned(q) @ turned(k).swapaxes(1, 2) / HEAD**0.5) * seen
         mixed = scores / scores.sum(-1, keepdims=True) @ v
         x = x + mixed.swapaxes(0, 1).reshape(count, WIDTH) @ weights[f"{n}.o"]
         x = x + np.tanh(normal(x) @ weights[f"{n}.up"]) @ weights[f"{n}.down"]
     return normal(x) @ weights["head"]
 
 
-def greedy(prompt, count):
+def greedy(prompt, count, **traits):
     tokens = list(prompt)
     while len(tokens) < len(prompt) + count and tokens[len(prompt) :][-1:] != [END]:
-        tokens.append(int(logits_of(tokens)[-1].argmax()))
+        tokens.append(int(logits_of(tokens, **traits)[-1].argmax()))
     return tokens[len(prompt) :]
 
 
@@ -86,19 +94,36 @@ class _Graph:
         return self("Constant", value=numpy_helper.from_array(np.array(value, dtype)))
 
 
-def _fused_attention(add, layer, q, k, v):
+def _switching_rope(add, switch):
+    """As the builder writes it. Gives the names of the cosines and the sines."""
+
+    def branch(name, tables):
+        inner = _Graph(name)
+        values = (numpy_helper.from_array(tables[kind]) for kind in ("cos", "sin"))
+        outputs = [_info(inner("Constant", value=value), None) for value in values]
+        return helper.make_graph(inner.nodes, name, [], outputs)
+
+    is_long = add("Greater", add("Gather", add("Shape", "attention_mask"), 1), switch)
+    tables = ["cos_cache", "sin_cache"]
+    long, short = branch("long", _long_rope(WEIGHTS)), branch("short", WEIGHTS)
+    add("If", is_long, outputs=tables, then_branch=long, else_branch=short)
+    return tables
+
+
+def _fused_attention(add, layer, q, k, v, tables=("cos", "sin"), **attributes):
     length = add("Sub", add("ReduceSum", "attention_mask", [1], keepdims=0), [1])
     total = add("Gather", add("Shape", "attention_mask"), 1)
     sizes = (add("Cast", each, to=TensorProto.INT32) for each in (length, total))
     past, present = ([f"{side}.{layer}.{kind}" for kind in ("key", "value")] for side in SIDES)
     return add(
         "GroupQueryAttention",
-        *(q, k, v, *past, *sizes, "cos", "sin"),
+        *(q, k, v, *past, *sizes, *tables),
         outputs=[f"mixed{layer}", *present],
         domain="com.microsoft",
         num_heads=HEADS,
         kv_num_heads=HEADS,
         do_rotary=1,
+        **attributes,
     )
 
 
@@ -155,7 +180,8 @@ def _outputs(head, prefix=""):
     return [_info(f"{prefix}logits", ["batch_size", "sequence_length", VOCABULARY]), *caches]
 
 
-def write_model(path, form="builder", weights=WEIGHTS):
+def write_model(path, form="builder", weights=WEIGHTS, rope_switch=None, **attention):
+    """The builder's form can have long RoPE, and more attributes of its attention."""
     head, infos = "kv_cache_dim" if form == "builder" else HEAD, []
     lengths = {"input_ids": "sequence_length", "attention_mask": "total_sequence_length"}
     lengths |= {} if form == "builder" else {"position_ids": "sequence_length"}
@@ -163,7 +189,10 @@ def write_model(path, form="builder", weights=WEIGHTS):
     shape = ["batch_size", HEADS, "past_sequence_length", head]
     inputs += [_info(f"past_key_values.{each}", shape) for each in CACHES]
     if form == "builder":
-        nodes = _layers(_Graph(), _fused_attention)
+        add = _Graph()
+        if rope_switch:
+            attention["tables"] = _switching_rope(add, rope_switch)
+        nodes = _layers(add, _fused_attention, **attention)
         infos = [
             _info(f"mixed{n}", ["batch_size", "sequence_length", WIDTH]) for n in range(LAYERS)
         ]

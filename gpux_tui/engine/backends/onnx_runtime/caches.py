@@ -64,6 +64,7 @@ class FixedCache(GrowingCache):
     def _cut(self, length: int, capacity: int) -> None:
         if capacity <= self._capacity:
             return  # the mask says how much of the buffer counts
+        capacity = max(capacity, self.decoder.min_capacity)
         old = self._fetch() if length else {}
         for name, buffer in self._blank(capacity).items():
             if length:
