@@ -61,15 +61,20 @@ class Check(BaseModel):
     reason: str | None = None
     max_abs_error: float | None = None
     cosine: float | None = None
+    scope: str | None = None  # what was checked, if not the network itself: "in its prompts"
 
     @property
     def _at(self) -> str:
-        return f" at {format_dims(self.dims)}" if self.dims else ""
+        scope = f" {self.scope}" if self.scope else ""
+        return f"{scope} at {format_dims(self.dims)}" if self.dims else scope
+
+    def problem(self, framework: str) -> str:
+        problem = f"differs from {framework}" if self.status == "differ" else "does not run on CPU"
+        return problem + self._at
 
     def error(self, what: str, framework: str, advice: str) -> GpuxError:
-        problem = f"differs from {framework}" if self.status == "differ" else "does not run on CPU"
         return GpuxError(
-            f"The {what} {problem}{self._at}: {(self.reason or self.status).rstrip('.')}.",
+            f"The {what} {self.problem(framework)}: {(self.reason or self.status).rstrip('.')}.",
             f"{advice} Nothing was written; convert --keep writes it anyway.",
         )
 
@@ -79,6 +84,8 @@ class Check(BaseModel):
             return f"The answers were not checked, since {self.reason}."
         if self.status != "match":
             return f"✗ does not match {framework}{at}: {self.reason}"
+        if self.scope and self.max_abs_error is None:
+            return f"✓ matches {framework}{at}"
         error = UNKNOWN if self.max_abs_error is None else f"{self.max_abs_error:.2g}"
         return f"✓ matches {framework}{at} (largest error {error})"
 

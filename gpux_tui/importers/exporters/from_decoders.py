@@ -1,126 +1,187 @@
-"""A language model of transformers, as a decoder with a key-value cache."""
+"""A language model of transformers, through that library's own classes and never the checkpoint's.
 
+Besides the model and its cases, it leaves `samples.json` in the request's folder. Where the config
+has a length that is too long to check, it also leaves a shrunken copy with cases in `shrunken/`.
+"""
+
+import gc
 import json
-import runpy
-import shutil
-import sys
-import traceback
 from collections.abc import Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 
-from .common import ExportRequest, summary
-from .from_transformers import SENTENCES, load_model, load_tokenizer
+from . import decoder_cases, decoder_graphs
+from .common import ExportRequest, Refusal, summary
+from .decoder_configs import SHRUNKEN_CONTEXT, shrunken, thresholds
 
-_BUILDER = "onnxruntime_genai.models.builder"
-_LENGTHS = (12, 300)  # of the checks; the longer takes more than one run
-_COMPARED = 32  # of the likeliest tokens at each position
-_PAST, _NEW = "past_sequence_length", "sequence_length"
-_TOTAL = "total_sequence_length"
-
-
-def _build(request: ExportRequest) -> str | None:
-    """With onnxruntime-genai's builder. Gives the reason, if that did not make the model."""
-    if request.opset:
-        return "its opset cannot be chosen"
-    if not find_spec("onnxruntime_genai"):
-        return "it is not installed in that Python"
-    built = request.folder / "built"
-    folders = ["-i", request.source, "-o", str(built), "-c", str(request.folder / "cache")]
-    options = ["--extra_options", "hf_token=false", "hf_remote=false"]
-    sys.argv = [_BUILDER, *folders, "-p", "fp32", "-e", "cpu", *options]
-    try:
-        runpy.run_module(_BUILDER, run_name="__main__", alter_sys=True)
-    except NotImplementedError:
-        return "it does not know this architecture"
-    except Exception as error:
-        traceback.print_exc()
-        return f"it failed ({summary(error)})"
-    for name in ("model.onnx", "model.onnx.data", "genai_config.json"):
-        shutil.move(built / name, Path(request.model).with_name(name))
-    return None
+_SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+_LONGEST_CHECKED = 1100  # tokens; attention takes memory by the square
+_MOST_WORK = 2 * 10**12  # parameters times tokens, of one text
+_OTHER_EXPORT = "Look for an ONNX export of it."
 
 
-def _export(request: ExportRequest, model: Any) -> None:
-    """With the names that the builder and Optimum give."""
-    import torch
-    from transformers import DynamicCache
+def _require_supported(source: Path) -> None:
+    """Refuse what transformers lacks, and what needs more than a key-value cache."""
+    import transformers
+    from transformers.cache_utils import DynamicCache
 
-    def flat(cache: Any) -> list[Any]:
-        return [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
-
-    def forward(ids: Any, mask: Any, positions: Any, *past: Any) -> Any:
-        cache = DynamicCache()
-        for number in range(len(past) // 2):
-            cache.update(past[2 * number], past[2 * number + 1], number)
-        given = {"attention_mask": mask, "position_ids": positions, "past_key_values": cache}
-        return model(ids, **given, use_cache=True).logits, *flat(cache)
-
-    # No size is 0 or 1, or equals another, since the exporter would build that in.
-    ids, positions = torch.ones(2, 3, dtype=torch.int64), torch.arange(5, 8).repeat(2, 1)
-    mask, earlier = torch.ones(2, 8, dtype=torch.int64), torch.ones(2, 5, dtype=torch.int64)
-    with torch.no_grad():
-        first = model(earlier, past_key_values=DynamicCache(), use_cache=True)
-    past = [tensor.clone() for tensor in flat(first.past_key_values)]
-    parts = [f"{n}.{kind}" for n in range(len(past) // 2) for kind in ("key", "value")]
-    inputs = {"input_ids": {1: _NEW}, "attention_mask": {1: _TOTAL}, "position_ids": {1: _NEW}}
-    inputs |= {f"past_key_values.{part}": {2: _PAST} for part in parts}
-    outputs = {"logits": {1: _NEW}, **{f"present.{part}": {2: _TOTAL} for part in parts}}
-    wrapper = torch.nn.Module()
-    wrapper.model, wrapper.forward = model, forward
-    dynamic = [dict.fromkeys((0, *axes), torch.export.Dim.DYNAMIC) for axes in inputs.values()]
-    torch.onnx.export(
-        wrapper.eval(),
-        (ids, mask, positions, *past),
-        dynamo=True,
-        input_names=list(inputs),
-        output_names=list(outputs),
-        opset_version=request.opset,
-        dynamic_shapes=(*dynamic[:3], tuple(dynamic[3:])),
-    ).save(request.model, external_data=True)
-    proto = onnx.load(request.model, load_external_data=False)
-    del proto.graph.value_info[:]  # which has the exporter's own names for the sizes
-    for value in (*proto.graph.input, *proto.graph.output):
-        for axis, name in {0: "batch_size", **(inputs | outputs)[value.name]}.items():
-            value.type.tensor_type.shape.dim[axis].dim_param = name
-    onnx.save(proto, request.model)
+    written = json.loads((source / "config.json").read_bytes())
+    architecture = str((written.get("architectures") or [written["model_type"]])[0])
+    lacking = Refusal(
+        f"transformers {transformers.__version__} has no {architecture}, so the checkpoint needs "
+        "its own code, which is never run.",
+        "Try a newer transformers, or look for an ONNX export of it.",
+    )
+    if written["model_type"] not in transformers.CONFIG_MAPPING:
+        raise lacking
+    config = transformers.AutoConfig.from_pretrained(source, **_SAFELY)
+    kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
+    if kind is None or ("auto_map" in written and kind.__name__.lower() != architecture.lower()):
+        raise lacking
+    layers = {type(layer).__name__ for layer in DynamicCache(config=config).layers}
+    if any("LinearAttention" in layer or "Compressed" in layer for layer in layers):
+        raise Refusal(
+            f"{architecture} keeps a recurrent or compressed state, which is not supported for "
+            "generation.",
+            "Use a model whose layers have only a key-value cache.",
+        )
 
 
-def _write_cases(request: ExportRequest, model: Any, tokenizer: Any) -> list[dict[str, int]]:
-    import torch
-
-    text = tokenizer(" ".join(SENTENCES * 12))["input_ids"]
-    lengths = sorted({min(length, request.max_length or length, len(text)) for length in _LENGTHS})
-    for number, length in enumerate(lengths):
-        with torch.no_grad():
-            logits = model(torch.tensor([text[: length - 1]])).logits[0]
-        picked, picks = logits.log_softmax(-1).topk(min(_COMPARED, logits.shape[-1]))
-        arrays: dict[str, Any] = {"input:tokens": text[:length], "input:picks": picks.numpy()}
-        np.savez(request.folder / f"case{number}.npz", **arrays, **{"output:picked": picked})
-    messages = [{"role": "user", "content": SENTENCES[0]}]
-    prompt = tokenizer(SENTENCES[0])
-    if tokenizer.chat_template:
-        prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True)
-    sample = {"messages": messages, "prompt": list(prompt["input_ids"])}
-    (request.folder / "samples.json").write_text(json.dumps(sample))
-    return [{_NEW: length} for length in lengths]
-
-
-def convert_decoder(request: ExportRequest, say: Callable[[str], object]) -> dict[str, Any]:
+def _load_model(source: Path) -> Any:
     import torch
     import transformers
 
-    model, tokenizer = load_model(request, takes_images=False), load_tokenizer(request)
+    model, loading = transformers.AutoModelForCausalLM.from_pretrained(
+        source,
+        dtype=torch.float32,
+        use_safetensors=True,
+        attn_implementation="eager",  # a config could name code to be fetched in its place
+        output_loading_info=True,
+        **_SAFELY,
+    )
+    if missing := loading["missing_keys"]:
+        raise Refusal(
+            f"The checkpoint lacks weights that its model needs, such as {min(missing)}.",
+            "They would be random. Use a checkpoint that was trained for this task.",
+        )
+    return model.eval()
+
+
+def _load_tokenizer(source: Path) -> Any:
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, **_SAFELY)
+    if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) < 16:
+        raise Refusal(
+            "The checkpoint has no tokenizer that can be saved as a tokenizer.json.",
+            "Save one beside it, with tokenizer.save_pretrained(FOLDER).",
+        )
+    return tokenizer
+
+
+def _load(source: Path) -> tuple[Any, Any]:
+    try:
+        _require_supported(source)
+        tokenizer = _load_tokenizer(source)
+        return _load_model(source), tokenizer
+    except Refusal:
+        raise
+    except Exception as error:
+        raise Refusal(
+            f"Cannot load the checkpoint: {summary(error)}.",
+            "Check that its files are complete, and that transformers can load it without "
+            "trust_remote_code.",
+        ) from error
+
+
+def _write_shrunken(folder: Path, config: Any, context: int, decoded: int) -> list[dict[str, int]]:
+    """Save a small copy of the architecture with random weights, and return its cases."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    try:
+        small = shrunken(config, context)
+        transformers.AutoModelForCausalLM.from_config(
+            small, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False
+        ).save_pretrained(folder / "source")
+        model = _load_model(folder / "source")
+        lengths = thresholds(model.config, SHRUNKEN_CONTEXT)
+        return decoder_cases.write_cases(folder, model, [], lengths, SHRUNKEN_CONTEXT, decoded)
+    except Exception as error:
+        raise Refusal(
+            f"The model behaves differently past {thresholds(config, context)[-1]:,} tokens, and "
+            f"no shrunken copy could be made to check that: {summary(error)}.",
+            _OTHER_EXPORT,
+        ) from error
+
+
+def _samples(source: Path, model: Any, tokenizer: Any, context: int) -> dict[str, Any]:
+    template = decoder_cases.default_template(source, tokenizer)
+    end = model.generation_config.eos_token_id
+    return {
+        "template": template,
+        "special_tokens": tokenizer.special_tokens_map,
+        "end_tokens": [end] if isinstance(end, int) else list(end or []),
+        "prompts": decoder_cases.prompts(tokenizer, template),
+        "answer": decoder_cases.answer(model, tokenizer, context),
+    }
+
+
+def _write_graphs(request: ExportRequest, tokenizer: Any, has_copy: bool) -> str | None:
+    """Write the model and its copy by one exporter. Return why that was not the builder."""
+    import transformers
+
+    models = [(Path(request.source), Path(request.model), request.folder)]
+    if has_copy:
+        folder = request.folder / "shrunken"
+        models.insert(0, (folder / "source", folder / "model.onnx", folder))
+    reason: str | None = request.decoder.get("without_builder")
+    if request.opset:
+        reason = "its opset cannot be chosen"
+    if not reason:
+        try:
+            for source, path, scratch in models:
+                config = transformers.AutoConfig.from_pretrained(source, **_SAFELY)
+                decoder_graphs.build(source, config, tokenizer, path, scratch)
+            return None
+        except decoder_graphs.NotBuilt as error:
+            reason = str(error)
+    for source, path, _ in models:
+        decoder_graphs.export(_load_model(source), path, request.opset)
+    return reason
+
+
+def convert_decoder(request: ExportRequest, say: Callable[[str], object]) -> dict[str, Any]:
+    """`request.decoder` has `context` and `decoded`, and any reason to go `without_builder`."""
+    import torch
+    import transformers
+
+    source = Path(request.source)
+    context = request.decoder["context"]
+    decoded = request.decoder["decoded"]
+    model, tokenizer = _load(source)
+    tokenizer.backend_tokenizer.save(str(Path(request.model).with_name("tokenizer.json")))
     framework = f"transformers {transformers.__version__} on torch {torch.__version__}"
     say(f"running it in {framework}")
-    cases = _write_cases(request, model, tokenizer)
+    longest = max(min(_LONGEST_CHECKED, _MOST_WORK // model.num_parameters()), decoder_cases.LONG)
+    lengths = thresholds(model.config, context)
+    near = [length for length in lengths if length + decoder_cases.PAST_THRESHOLD <= longest]
+    start = decoder_cases.prose_tokens(tokenizer)
+    cases = decoder_cases.write_cases(request.folder, model, start, near, context, decoded)
+    samples = _samples(source, model, tokenizer, context)
+    samples["shrunken_cases"] = []
+    if near != lengths:
+        say("running a shrunken copy")
+        folder = request.folder / "shrunken"
+        samples["shrunken_cases"] = _write_shrunken(folder, model.config, context, decoded)
+    del model  # each exporter loads its own
+    gc.collect()
     say("writing ONNX")
-    if reason := _build(request):
-        _export(request, model)
+    samples["without_builder"] = _write_graphs(request, tokenizer, near != lengths)
+    (request.folder / "samples.json").write_text(json.dumps(samples))
     proto = onnx.load(request.model, load_external_data=False)
     shapes = {each.name: each.type.tensor_type.shape.dim for each in proto.graph.input}
     return {
@@ -128,9 +189,4 @@ def convert_decoder(request: ExportRequest, say: Callable[[str], object]) -> dic
         "opset": next(o.version for o in proto.opset_import if o.domain in ("", "ai.onnx")),
         "inputs": {n: [d.dim_param or d.dim_value for d in dims] for n, dims in shapes.items()},
         "cases": cases,
-        "warning": reason
-        and (
-            f"PyTorch exported the model in place of onnxruntime-genai's builder, since {reason}. "
-            "The exported model copies its cache at each token, so long texts are slower."
-        ),
     }
