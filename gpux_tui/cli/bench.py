@@ -47,6 +47,7 @@ def show_result(result: Result) -> None:
 
 def _save_winner(project: Project, result: Result) -> None:
     from gpux_tui.config.edits import set_target
+    from gpux_tui.project.criteria import changed_meanwhile, criteria_of, edited_criteria
     from gpux_tui.project.rewriting import rewrite_config
     from gpux_tui.running.resolve import typed_target
 
@@ -54,7 +55,13 @@ def _save_winner(project: Project, result: Result) -> None:
         say("There is no winner, so the config was not changed.")
         return
     target, dims = typed_target(project, result.winner), result.targets[0].dims
-    rewrite_config(project, lambda text: set_target(text, target, dims))
+
+    def with_winner(text: str) -> str:
+        if edited := edited_criteria(text, [criteria_of(project.config)]):
+            raise changed_meanwhile(edited)
+        return set_target(text, target, dims)
+
+    rewrite_config(project, with_winner)
     say(f"Saved {result.winner} in {project.location.config_path}.")
 
 

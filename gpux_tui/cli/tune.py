@@ -79,7 +79,7 @@ def tune(
     from gpux_tui.model.dimensions import parse_single_dims
     from gpux_tui.project.rewriting import rewrite_config
     from gpux_tui.tune import report
-    from gpux_tui.tune.options import TuneOptions
+    from gpux_tui.tune.options import TuneOptions, budget_of
     from gpux_tui.tune.saving import write_result
     from gpux_tui.tune.search import search
 
@@ -96,6 +96,8 @@ def tune(
         env,
     )
     with project_job(project, config) as (opened, job):
+        # Progress lines come only now and then where there is no terminal.
+        say(f"Tuning {opened.name} for about {budget_of(opened, options):g} s.", "dim")
         found = search(opened, options, job)
     if as_json:
         print_json(found)

@@ -50,6 +50,12 @@ class Board:
         """What a winner has to beat."""
         return self.present if self[self.present].status != "rejected" else self.original
 
+    @property
+    def has_rival(self) -> bool:
+        """Whether anything but the original and the config's target was tried."""
+        others = (self[target] for target in self if target not in (self.original, self.present))
+        return not all(candidate.is_untried for candidate in others)
+
     def with_baselines(self, leaders: Iterable[Target]) -> list[Target]:
         return list({str(each): each for each in (self.original, self.holder, *leaders)}.values())
 

@@ -186,9 +186,11 @@ def conclusion(result: TuneResult, name: str | None = None) -> str:
     baselines = (original, result.present)
     if result.keeps_present:
         others = [each for each in result.candidates if each.target not in baselines]
-        untried = sum(each.status == "dropped" and each.speedup is None for each in others)
+        untried = sum(each.is_untried for each in others)
         if untried and untried == len(others):
             return f"No other config was tried, so there may be a better one than {result.present}."
+        if not others:
+            return f"There was no other config to try than {result.present}."
         which = " that was tried" * bool(untried)
         return f"Nothing{which} beats what you have: {result.present}."
     place = "CPU" if original == "cpu" else original

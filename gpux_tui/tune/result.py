@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field, computed_field
 
 from gpux_tui.bench.results import Verdict
 from gpux_tui.data.grades import Grade
+from gpux_tui.project.criteria import Criteria
 
 
 class Candidate(BaseModel):
@@ -28,6 +29,11 @@ class Candidate(BaseModel):
     settings: dict[str, Any] = Field(
         default_factory=dict, exclude=True
     )  # that it needs in gpux.yml
+    criteria: list[Criteria] = Field(default_factory=list, exclude=True)  # that the search knew
+
+    @property
+    def is_untried(self) -> bool:
+        return self.status == "dropped" and self.speedup is None
 
     @property
     def last_grade(self) -> Grade:

@@ -3,13 +3,21 @@
 from typing import Any
 
 from gpux_tui.config.edits import set_dotted_keys, set_target
+from gpux_tui.project.criteria import Criteria, changed_meanwhile, criteria_of, edited_criteria
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import NEEDS_INPUTS, Target, parse_target
+from gpux_tui.running.exam import Limits
 from gpux_tui.tune.evidence import Evidence
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.result import Candidate, TuneResult
 
 _SHARES = ("max_drop", "min_agreement")
+# For each limit on data, the figure of a grade that it bounds.
+_FIGURES = {
+    "evaluation.max_drop": "loss",
+    "evaluation.min_agreement": "agreement",
+    "evaluation.max_kl": "kl",
+}
 
 
 def _evaluation(project: Project, evidence: Evidence) -> dict[str, Any]:
@@ -41,9 +49,47 @@ def needed_settings(
     return settings
 
 
+def known_criteria(opened: Project, searched: Project, evidence: Evidence) -> list[Criteria]:
+    """Those of the config when the search began, and those that the search applied."""
+    applied = criteria_of(searched.config)
+    if evidence.exam:
+        limits = vars(evidence.exam.limits)
+        applied |= {f"evaluation.{name}": bound for name, bound in limits.items()}
+    return [criteria_of(opened.config), applied]
+
+
+def _missed_limit(candidate: Candidate, key: str, bound: Any) -> str | None:
+    """Say why a candidate fails a new limit. Raise if its figures cannot tell."""
+    section, _, name = key.partition(".")
+    grades = [grade for grade in (candidate.grade, candidate.confirmation) if grade]
+    if grades and section == "tolerance":
+        return None  # the data decides
+    if key == "tolerance.min_cosine" and bound is not None and candidate.cosine is not None:
+        if candidate.cosine < bound:
+            return f"its cosine is {candidate.cosine:.6f}, under the limit of {bound}"
+        return None
+    figure = _FIGURES.get(key)
+    if figure and bound is not None and grades and getattr(grades[0], figure) is not None:
+        limits = Limits(**{name: bound})
+        return next((reason for grade in grades for reason in limits.missed_by(grade)), None)
+    raise changed_meanwhile({key: bound})
+
+
+def _without(settings: dict[str, Any], edited: Criteria) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in edited}
+
+
 def write_candidate(text: str, candidate: Candidate) -> str:
-    """model.source stays as it is, so that the next search starts from the original too."""
-    return set_dotted_keys(set_target(text, parse_target(candidate.target), {}), candidate.settings)
+    """Save a candidate, unless it fails a limit that was edited since the search began.
+
+    model.source stays as it is, so that the next search starts from the original too.
+    """
+    edited = edited_criteria(text, candidate.criteria)
+    for key, bound in edited.items():
+        if reason := _missed_limit(candidate, key, bound):
+            raise changed_meanwhile({key: bound}, f"now fails: {reason}")
+    text = set_target(text, parse_target(candidate.target), {})
+    return set_dotted_keys(text, _without(candidate.settings, edited))
 
 
 def write_result(text: str, result: TuneResult) -> str:
@@ -51,4 +97,4 @@ def write_result(text: str, result: TuneResult) -> str:
     if not result.keeps_present:
         return write_candidate(text, result.best)
     kept = {key: value for key, value in result.settings.items() if key.startswith("evaluation.")}
-    return set_dotted_keys(text, kept)
+    return set_dotted_keys(text, _without(kept, edited_criteria(text, result.best.criteria)))

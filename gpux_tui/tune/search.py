@@ -24,7 +24,7 @@ from gpux_tui.tune.notes import closing_notes
 from gpux_tui.tune.options import TuneOptions, apply_options, budget_of, searched_env
 from gpux_tui.tune.repair import Repairer
 from gpux_tui.tune.result import Candidate, Standings, TuneResult
-from gpux_tui.tune.saving import needed_settings
+from gpux_tui.tune.saving import known_criteria, needed_settings
 from gpux_tui.tune.screen import Screen
 from gpux_tui.variants.recipes import Ranking
 from gpux_tui.workers.environments import host_name
@@ -48,9 +48,11 @@ class _Search:
         self._cpu = host.hardware().cpu
         self._clock = clock = Clock(budget_of(project, options), job)
         self._guard = ModelGuard(project.model)
+        opened = project
         with job.part(None, clock.report_setting_up) as setting_up:
             self._project = project = apply_options(project, options, setting_up)
             self._evidence = evidence = Evidence.gather(project, options, clock.budget, setting_up)
+        self._criteria = known_criteria(opened, project, evidence)
         self._notes = list(evidence.notes)
         exam = evidence.exam
         bounds = vars(exam.limits) if exam else {"min_cosine": project.config.tolerance.min_cosine}
@@ -99,6 +101,7 @@ class _Search:
         look.candidate.settings = needed_settings(
             self._project, self._options, self._evidence, target
         )
+        look.candidate.criteria = self._criteria
         self._board.add(target, look)
 
     def _attempt(self, target: Target, repair: str | None = None) -> Candidate:
@@ -252,7 +255,8 @@ class _Search:
             finalists = self._finalists()
         spare, holder = self._clock.left - self._final.seconds(finalists), board.holder
         best, gain = self._final.run(finalists, spare, self._job)
-        board[best].status = "best"
+        is_unchallenged = best == self._present and not board.has_rival
+        board[best].status = "accepted" if is_unchallenged else "best"
         board.publish()
         return self._result(best, gain if holder == self._present else None)
 

@@ -8,7 +8,7 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_h
 
 from gpux_tui.model.reading import load_weights
 from gpux_tui.model.tensors import Tensor
-from gpux_tui.variants.methods import Method, Weights, weight_of
+from gpux_tui.variants.methods import Method, Weights, sums_fit_int32, weight_of
 from gpux_tui.variants.precisions import check_int8
 from gpux_tui.variants.rewiring import prune
 
@@ -52,6 +52,9 @@ class Products(Method):
 class DynamicInt8(Products):
     # Embedding tables and convolutions stay as they are: the first gain no speed, the second lose.
     operators = ("Attention", "Gemm", "LSTM", "MatMul")
+
+    def takes(self, node: NodeProto, weight: TensorProto) -> bool:
+        return super().takes(node, weight) and sums_fit_int32(node, weight, self.source)
 
     def convert(self, piece: ModelProto) -> ModelProto:
         from onnxruntime.quantization import quantize_dynamic

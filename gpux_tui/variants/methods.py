@@ -8,10 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
 
 from gpux_tui.model.protos import all_graphs
 from gpux_tui.model.reading import Model
+from gpux_tui.model.tensors import Source, Tensor
 from gpux_tui.variants.bodies import Bodies, bodies_with
 from gpux_tui.variants.calibrating import branch_inputs
 from gpux_tui.variants.layers import check_kept, is_kept
@@ -21,6 +23,7 @@ from gpux_tui.variants.recipes import Recipe
 from gpux_tui.variants.rewiring import name_nodes, prune, remove_where, sort_nodes
 
 _PIECE_ELEMENTS = 2**25
+_MAX_INT8_TERMS = 2**31 // (255 * 127)  # the largest products that one 32-bit sum can hold
 Weights = dict[str, TensorProto]
 
 
@@ -28,6 +31,18 @@ def weight_of(node: NodeProto, weights: Weights) -> TensorProto:
     """An empty tensor where the node's weight is computed, or it has none."""
     names = node.input[:1] if node.op_type == "Gather" else node.input[1:2]
     return weights.get("".join(names)) or TensorProto()
+
+
+def sums_fit_int32(node: NodeProto, weight: TensorProto, source: Source) -> bool:
+    """Whether no input can overflow the sums of a matrix product in 8 bits."""
+    is_transposed = any(each.name == "transB" and each.i for each in node.attribute)
+    if node.op_type not in ("Gemm", "MatMul") or len(weight.dims) != 2:
+        return True
+    axis = 1 if is_transposed else 0
+    if weight.dims[axis] <= _MAX_INT8_TERMS:
+        return True
+    sizes = np.abs(Tensor(weight, source).numpy())
+    return bool((sizes.sum(axis, np.float64) / _MAX_INT8_TERMS <= sizes.max(axis)).all())
 
 
 def as_body(nodes: Sequence[NodeProto]) -> GraphProto:

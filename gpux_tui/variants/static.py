@@ -10,7 +10,7 @@ from gpux_tui.model.protos import names_used
 from gpux_tui.model.reading import load_weights
 from gpux_tui.variants.calibrating import Ranges, measure_ranges
 from gpux_tui.variants.layers import is_kept
-from gpux_tui.variants.methods import Method
+from gpux_tui.variants.methods import Method, sums_fit_int32
 from gpux_tui.variants.precisions import check_int8
 from gpux_tui.variants.rewiring import keep_in_float
 
@@ -71,7 +71,8 @@ class StaticInt8(Method):
 
     def takes(self, node: NodeProto, weight: TensorProto) -> bool:
         is_float = weight.data_type in (TensorProto.FLOAT, TensorProto.FLOAT16)
-        return is_float and (node.op_type in _CONVOLUTIONS or len(weight.dims) == 2)
+        is_layer = is_float and (node.op_type in _CONVOLUTIONS or len(weight.dims) == 2)
+        return is_layer and sums_fit_int32(node, weight, self.source)
 
     def _chosen(self, graph: GraphProto) -> list[NodeProto]:
         layers = self.lowered(graph)

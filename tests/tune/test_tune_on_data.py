@@ -126,6 +126,7 @@ def test_too_short_a_budget_is_announced_and_claims_nothing():
     job = Job(on_warning=warnings.append)
     found = search(ruined_classifier(), TuneOptions(budget=0.01, request=DATA), job)
     assert conclusion(found).startswith("No other config was tried")
+    assert "best" not in [each.status for each in found.candidates]
     assert sum("not likely to end within its budget" in text for text in warnings) == 1
 
 

@@ -193,3 +193,16 @@ def test_openvino_is_right_too(environment, form):
     feeds, expected = quantized(form)
     with GPUXRuntime("model.onnx", "openvino:precision=fp32", fallback=False) as runtime:
         assert error(runtime.infer(feeds)["y"], expected) < 0.01
+
+
+def test_a_layer_whose_sums_would_overflow_32_bits_stays_in_float():
+    write_model(
+        "(float[1,100000] x) => (float[1,4] y) { h = MatMul(x, wide)\n y = MatMul(h, small) }",
+        wide=np.ones((100_000, 4), np.float32),
+        small=(4, 4),
+    )
+    feeds = {"x": np.ones((1, 100_000), np.float32)}
+    made = make("unsigned", make("int8").path)
+    actual, expected = (run_plainly(path, feeds)["y"] for path in (made.path, "model.onnx"))
+    assert (made.ops["MatMul"], made.ops["MatMulInteger"]) == (1, 1)
+    assert error(actual, expected) < 0.01
