@@ -9,7 +9,7 @@ from pathlib import Path
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import shorten, suggest
+from gpux_tui.base.text import listing, shorten, suggest
 from gpux_tui.export import checking, docker, ray_config, report, triton
 from gpux_tui.export.checking import Served
 from gpux_tui.export.folder import Packed, pack
@@ -17,6 +17,7 @@ from gpux_tui.export.ray_config import Scale
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
+from gpux_tui.providers.probe import Installation
 from gpux_tui.providers.targets import AUTO
 
 FORMATS = ("folder", "triton", "ray")
@@ -71,19 +72,25 @@ def plain_name(project: Project) -> str:
 
 def _tried(original: Project, packed: Packed, checks: bool, job: Job) -> tuple[Packed, Served]:
     """Batches that pass only on the original's data are allowed in the export's config."""
-    served, config = checking.try_export(original, packed.project, job), original.config
+    served = checking.try_export(original, packed.project, checks, job)
+    config = original.config
     had = served.batching
     has_all = had.most_rows > 1 and (had.padding or not had.tokens)
     if checks and config.evaluation.data and config.serving.batch_size > 1 and not has_all:
         allowed = checking.batching_on_data(original, job)
         if allowed.most_rows > had.most_rows or (allowed.padding and not had.padding):
             packed = packed.edited({"serving.batching": "padded" if allowed.padding else "equal"})
-            served = checking.try_export(original, packed.project, job)
+            served = checking.try_export(original, packed.project, checks, job)
     return packed, served
 
 
 def _left_behind(original: Project, served: Served) -> list[str]:
     notes = list(served.warnings)
+    if failed := [name for name, case in served.cases.items() if case.status == "differ"]:
+        notes.append(
+            f"It does not give the original's answer to {listing(failed)}, so gpux serve will "
+            "refuse it. Export it without --no-check."
+        )
     if env := original.target.env:
         notes.append(
             f"The environment {env} is not exported, and neither are its packages and libraries."
@@ -107,16 +114,16 @@ def _add_files(
         notes = triton.write_repository(project, target, served, draft, name)
         return ["tritonserver --model-repository ."], notes
     provider = PROVIDERS[target.provider]
-    versions = served.packages if served.target.provider == provider.name else {}
-    notes = docker.write_dockerfile(draft, name, provider, versions, options.source)
+    measured = served.installation if served.target.provider == provider.name else Installation()
+    notes = docker.write_dockerfile(draft, name, provider, measured, options.source)
     if options.to == "folder":
-        return ["gpux serve --cases", f"docker build -t {name.lower()} ."], notes
+        return ["gpux serve", f"docker build -t {name.lower()} ."], notes
     if project.config.serving.devices or (target.device or "").isdecimal():
         packed.edited({"serving.devices": None, "runtime.gpu.device": None})
         notes.append("Ray gives each replica its GPU, so the config names no device.")
     text = ray_config.serve_yaml(project, target, options.scale, name, output.resolve())
     (draft / ray_config.FILE).write_text(text, encoding="utf-8")
-    return [f"serve run {ray_config.FILE}"], notes
+    return [*ray_config.install_commands(target), f"serve run {ray_config.FILE}"], notes
 
 
 def _write(
@@ -124,12 +131,13 @@ def _write(
 ) -> Exported:
     is_triton, result = options.to == "triton", None
     with staging(draft / "project") as scratch:  # from which Triton takes only the model
-        packed = pack(original, scratch if is_triton else draft, job)
+        packed = pack(original, scratch if is_triton else draft, job, is_triton)
         if is_triton:
             triton.require_tensors(packed.project)
         packed, served = _tried(original, packed, options.checks, job)
         if options.checks:
-            result = checking.measure(original, packed.project, served.target, job)
+            result = checking.measure(original, packed.project, served, job)
+            checking.require_passing_cases(served)
         facts = report.model_facts(original, packed, None if is_triton else served.batching)
         commands, notes = _add_files(packed, served, draft, output, options)
     notes = [*_left_behind(original, served), *notes]

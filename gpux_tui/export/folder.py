@@ -17,14 +17,15 @@ from gpux_tui.model.reading import Model
 from gpux_tui.project.location import CONFIG_NAMES, EXPORTED_KEY, Location
 from gpux_tui.project.project import Project, config_text, open_location
 from gpux_tui.providers.catalogue import PROVIDERS
+from gpux_tui.providers.probe import probe_environment
 from gpux_tui.providers.targets import AUTO, Target
 from gpux_tui.providers.translation import precision_of
 from gpux_tui.running.held_files import with_usable_input
 from gpux_tui.running.plans import finished_model, settled
 from gpux_tui.running.resolve import resolve
+from gpux_tui.running.saturation import safe_anywhere
 from gpux_tui.tasks.generate import template_file
-from gpux_tui.workers.environments import list_environments
-from gpux_tui.workers.hosts import LOCAL
+from gpux_tui.workers.environments import default_environment, list_environments
 
 # They name files that stay behind, or make the variant that is now the model itself.
 _LEFT_BEHIND = (
@@ -37,6 +38,7 @@ _LEFT_BEHIND = (
 class Packed:
     project: Project
     target: Target  # of the original, with a provider in place of auto
+    unsigned: bool  # whether weights that can saturate were replaced
 
     def edited(self, settings: dict[str, object]) -> "Packed":
         """Writes these keys into its config."""
@@ -102,12 +104,19 @@ def _write_config(location: Location, text: str, settings: dict[str, object]) ->
     return open_location(location, Job())
 
 
-def pack(project: Project, folder: Path, job: Job) -> Packed:
-    """The provider need not be ready here, since the export may be for a machine that has it."""
+def pack(project: Project, folder: Path, job: Job, for_triton: bool = False) -> Packed:
+    """The provider need not be ready here, since the export may be for a machine that has it.
+
+    Triton cannot replace weights that saturate where it runs, as gpux does, so it gets none.
+    """
     resolved = resolve(project, target := settled(project.target, job), job)
     resolved.require_onnx("An export")
-    tuned_on = next((each.host for each in list_environments() if each.name == target.env), LOCAL)
-    model = finished_model(project, resolved, tuned_on.hardware().cpu, job)
+    named = (each for each in list_environments() if each.name == target.env)
+    tuned_in = next(named, default_environment())
+    finished = finished_model(project, resolved, tuned_in.host.hardware().cpu, job)
+    model = finished
+    if for_triton or any(s.saturating_weights for s in probe_environment(tuned_in, job).states):
+        model = safe_anywhere(finished, target, job)
     settings: dict[str, object] = {
         "model.source": f"./{_copy_model(model, folder, job)}",
         "preprocessing.tokenizer": None,
@@ -120,4 +129,5 @@ def pack(project: Project, folder: Path, job: Job) -> Packed:
         settings["benchmark.dims"] = None
     portable = _portable(target, project.target.provider == AUTO)
     text = set_target(config_text(project.location), portable, {})
-    return Packed(_write_config(Location(folder / CONFIG_NAMES[0]), text, settings), target)
+    export = _write_config(Location(folder / CONFIG_NAMES[0]), text, settings)
+    return Packed(export, target, unsigned=model is not finished)

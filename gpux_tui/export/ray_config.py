@@ -17,7 +17,7 @@ FILE = "serve.yaml"
 _USUAL_REPLICAS = 2
 _TEMPLATE = """\
 # Start it with: serve run serve.yaml
-# Every node needs gpux-tui with its extra "ray", and this folder.
+# Every node needs gpux-tui with its extra "ray", and this folder.{runtime}
 proxy_location: EveryNode
 http_options:
   host: {host}
@@ -81,9 +81,20 @@ def _deployment(project: Project, target: Target, scale: Scale) -> dict[str, Any
     }
 
 
+def install_commands(target: Target) -> list[str]:
+    """What each node must run first, since gpux-tui itself has only the CPU runtime."""
+    return [] if target.provider == "cpu" else [f"gpux env add {target.provider}"]
+
+
 def serve_yaml(project: Project, target: Target, scale: Scale, name: str, folder: Path) -> str:
+    if scale.gpus and project.target.provider == "cpu":
+        raise GpuxError(
+            "The export runs on cpu, so a replica would not use the GPU that it reserves.",
+            "Leave out --gpus-per-replica, or set runtime.gpu.backend to a provider such as cuda.",
+        )
     serving = project.config.serving
     return _TEMPLATE.format(
+        runtime="".join(f"\n# Its runtime comes from: {each}" for each in install_commands(target)),
         host=inline(serving.host),
         port=serving.port or 8000,  # Ray's own, since it cannot take a free one
         name=inline(name),

@@ -28,6 +28,8 @@ def model_facts(original: Project, packed: Packed, batching: Batching | None) ->
         packed.target.keep
     )
     made = f"the variant {variant}{kept}" if variant else "unchanged"
+    if packed.unsigned:
+        made = f"{made if variant else 'the original'}, with unsigned weights"
     facts = [
         f"Model: {made}; {format_size(model.size_bytes)}, hash {model.content_hash()[:16]}",
         f"Original: {original.model.path.name}; {format_size(original.model.size_bytes)}, "
@@ -42,7 +44,8 @@ def model_facts(original: Project, packed: Packed, batching: Batching | None) ->
 
 def _machine(served: Served) -> list[str]:
     hardware = read_hardware()
-    cpu, runtimes = hardware.cpu, {n: v for n, v in served.packages.items() if "onnxruntime" in n}
+    cpu = hardware.cpu
+    runtimes = {n: v for n, v in served.installation.packages.items() if "onnxruntime" in n}
     return [
         f"Processor: {cpu.model}, {cpu.usable_cores} cores ({' '.join(cpu.features)})",
         *(f"GPU: {gpu.name} ({gpu.driver})" for gpu in hardware.gpus),

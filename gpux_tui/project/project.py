@@ -18,7 +18,7 @@ from gpux_tui.config.templates import new_config
 from gpux_tui.model.dimensions import LENGTHS, Dims, canonical_dims, resolve_dims
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.model.sizing import stated_dims
-from gpux_tui.project.location import Location, locate
+from gpux_tui.project.location import EXPORTED_KEY, Location, locate
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.targets import Target
 
@@ -54,6 +54,10 @@ class Project:
     @property
     def generates(self) -> bool:
         return self.config.task == "generate"
+
+    @property
+    def is_export(self) -> bool:
+        return EXPORTED_KEY.removeprefix("metadata.") in self.config.metadata
 
     def path(self, written: str) -> Path:
         return path_in(self.folder, written)

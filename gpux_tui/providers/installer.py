@@ -146,6 +146,17 @@ def _require_new_enough(provider: Provider, capabilities: list[float]) -> None:
         )
 
 
+def has_gpu_before_turing(host: Host = LOCAL) -> bool:
+    return min(compute_capabilities(host.hardware().gpus), default=_TURING) < _TURING
+
+
+def cuda_packages(provider: Provider, cuda: int, for_old_gpus: bool) -> list[str]:
+    wheel, *libraries = (package.format(cuda=cuda) for package in provider.packages)
+    if for_old_gpus and cuda == 12:
+        libraries.append(_CUDNN_BEFORE_TURING)
+    return [wheel + _GPU_WHEEL_VERSIONS[cuda], *libraries]
+
+
 def packages_for(name: str, cuda: int | None, job: Job, host: Host = LOCAL) -> list[str]:
     provider = lookup(name)
     if provider is None:
@@ -164,7 +175,7 @@ def packages_for(name: str, cuda: int | None, job: Job, host: Host = LOCAL) -> l
         _require_new_enough(provider, capabilities)
     if "cuda" not in provider.preload:
         return list(provider.packages)
-    has_old_gpu = min(capabilities, default=_TURING) < _TURING
+    has_old_gpu = has_gpu_before_turing(host)
     if cuda is None and (cuda := host.driver_cuda_major()) and has_old_gpu:
         cuda = min(cuda, 12)
     if cuda is None:
@@ -175,11 +186,7 @@ def packages_for(name: str, cuda: int | None, job: Job, host: Host = LOCAL) -> l
         return ["onnxruntime-gpu"]
     if cuda < min(_GPU_WHEEL_VERSIONS):
         raise GpuxError(f"CUDA {cuda} is too old for ONNX Runtime.", "Update the NVIDIA driver.")
-    cuda = min(cuda, max(_GPU_WHEEL_VERSIONS))
-    wheel, *libraries = (package.format(cuda=cuda) for package in provider.packages)
-    if has_old_gpu and cuda == 12:
-        libraries.append(_CUDNN_BEFORE_TURING)
-    return [wheel + _GPU_WHEEL_VERSIONS[cuda], *libraries]
+    return cuda_packages(provider, min(cuda, max(_GPU_WHEEL_VERSIONS)), has_old_gpu)
 
 
 def _packages(new: NewEnvironment, job: Job, host: Host = LOCAL) -> list[str]:

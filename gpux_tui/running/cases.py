@@ -23,6 +23,7 @@ from gpux_tui.project.shared_folder import CASES, OtherProject, Share
 from gpux_tui.providers.targets import Target
 from gpux_tui.running.batching import likeness
 from gpux_tui.running.judge import Judge
+from gpux_tui.running.margins import is_within
 from gpux_tui.running.runner import Runner, open_on_provider
 from gpux_tui.tasks.catalogue import open_task
 from gpux_tui.tasks.task import is_finite
@@ -36,6 +37,7 @@ class Case(Record):
     unstable: list[str] = []  # outputs that differ from run to run
     config: str | None = None  # whose it is; release 0.1.0 did not say
     by_answer: bool = False  # whether the same answer is enough, as for an export without its data
+    margins: dict[str, float] = {}  # for an export: how far each output may be from these
 
 
 def _pack(value: Any) -> Any:
@@ -139,7 +141,13 @@ def record_case(project: Project, feeds: Feeds, job: Job, name: str | None = Non
     return write_case(Judge.on_cpu(project, [feeds], job), name, job)
 
 
-def write_case(judge: Judge, name: str, job: Job, by_answer: bool = False) -> Path:
+def write_case(
+    judge: Judge,
+    name: str,
+    job: Job,
+    by_answer: bool = False,
+    margins: Mapping[str, float] | None = None,
+) -> Path:
     """The judge's one input, with the answer that it holds."""
     project, feeds = judge.project, judge.inputs[0]
     if (
@@ -155,6 +163,7 @@ def write_case(judge: Judge, name: str, job: Job, by_answer: bool = False) -> Pa
         outputs={key: _pack(value) for key, value in judge.expected[0].items()},
         unstable=sorted(judge.unstable),
         by_answer=by_answer,
+        margins=dict(margins or {}),
     )
     if case.unstable:
         job.warn(f"{', '.join(case.unstable)} changes from run to run, and will not be compared.")
@@ -205,11 +214,13 @@ def replay_cases(runner: Runner, job: Job) -> dict[str, Parity]:
             outputs, _ = runner.run(feeds, job)
             judge = Judge(project, [feeds], [expected], case.unstable)
             found[path.stem] = parity = judge.compare([outputs], runner.plan.arithmetic)
-            if parity.status == "differ" and _keeps_answer(project, case, feeds, outputs, expected):
-                parity.status, parity.reason = (
-                    "match",
-                    "Its output tensors changed, but its answer did not.",
-                )
+            differing = [str(part.name) for part in parity.outputs if part.status == "differ"]
+            if differing and is_within(case.margins, differing, outputs, expected):
+                parity.status = "match"
+                parity.reason = "It is about as close to the original as when it was exported."
+            elif differing and _keeps_answer(project, case, feeds, outputs, expected):
+                parity.status = "match"
+                parity.reason = "Its output tensors changed, but its answer did not."
         except GpuxError as error:
             found[path.stem] = Parity(status="differ", reason=str(error), compared=False)
         except (KeyError, ValueError, TypeError):
@@ -217,7 +228,7 @@ def replay_cases(runner: Runner, job: Job) -> dict[str, Parity]:
     return found
 
 
-def require_same_answers(target: Target, cases: dict[str, Parity]) -> None:
+def require_same_answers(target: Target, cases: dict[str, Parity], remedy: str = "") -> None:
     failed = {name: case for name, case in cases.items() if case.status == "differ"}
     reasons = "; ".join(f"{name}: {str(case.reason).rstrip('.')}" for name, case in failed.items())
     if failed and not any(case.compared for case in failed.values()):
@@ -225,7 +236,7 @@ def require_same_answers(target: Target, cases: dict[str, Parity]) -> None:
     if failed:
         raise RunError(
             f"The answers on {target} have changed. {reasons}.",
-            "If that is intended, record the cases again or widen tolerance in gpux.yml.",
+            remedy or "If that is intended, record the cases again or widen tolerance in gpux.yml.",
         )
 
 

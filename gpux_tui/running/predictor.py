@@ -26,6 +26,7 @@ from gpux_tui.project.info import inspection, model_info
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import probe_machine
+from gpux_tui.providers.targets import AUTO
 from gpux_tui.running.batch_check import allowed_batching
 from gpux_tui.running.batcher import Batcher
 from gpux_tui.running.batching import Batching
@@ -38,6 +39,7 @@ from gpux_tui.running.explanations import label_node
 from gpux_tui.running.held_files import with_tokenizer, with_usable_input
 from gpux_tui.running.inputs import run_inputs
 from gpux_tui.running.item_lists import Batch, ItemList
+from gpux_tui.running.plans import Plan
 from gpux_tui.running.replica import Replica
 from gpux_tui.running.resolve import chosen_target
 from gpux_tui.tasks.catalogue import open_task
@@ -46,11 +48,21 @@ from gpux_tui.tasks.task import Task
 from gpux_tui.workers.failures import NodeError, OutOfMemory
 from gpux_tui.workers.session import Outputs
 
+_EXPORT_AGAIN = (
+    "Tune the original project for this machine, and export it again. If you changed the export "
+    "on purpose, record its cases again."
+)
+
 
 def _file_sizes(project: Project) -> dict[str, Any]:
     """The parts of `info` that are read from disk."""
     external = [asdict(s) | {"size_bytes": s.size_bytes} for s in project.model.sidecars]
     return model_info(project).to_dict() | {"external_data": external}
+
+
+def _is_on_processor(plan: Plan) -> bool:
+    is_cpu = plan.target.provider == "cpu" or plan.spec.options.get("device_type") == "CPU"
+    return is_cpu or plan.state.software_adapter
 
 
 async def _all_or_none(work: Sequence[Coroutine[Any, Any, None]]) -> None:
@@ -166,12 +178,26 @@ class Predictor:
 
     def check_cases(self, job: Job) -> None:
         """Closes it and raises, if a session fails one of the project's test cases."""
+        remedy = _EXPORT_AGAIN if self.project.is_export else ""
         try:
             for runner in self.runners:
-                require_same_answers(runner.plan.target, replay_cases(runner, job))
+                require_same_answers(runner.plan.target, replay_cases(runner, job), remedy)
         except BaseException:
             self.close()
             raise
+
+    def require_gpu(self) -> None:
+        """Close it and raise, if a session runs on the processor."""
+        if not any(_is_on_processor(runner.plan) for runner in self.runners):
+            return
+        self.close()
+        wanted = self.project.target.provider
+        provider = "cuda" if wanted in (AUTO, "cpu") else wanted
+        raise GpuxError(
+            f"A GPU is reserved for {self.project.name}, but it would run on the processor.",
+            f"Install the GPU's runtime on this machine, as with gpux env add {provider}, or set "
+            "num_gpus to 0 in serve.yaml.",
+        )
 
     @property
     def streams(self) -> int:

@@ -38,18 +38,22 @@ class Model:
     """One replica. Ray sends it requests only once it has loaded, and replayed the test cases."""
 
     def __init__(self, name: str, folder: str) -> None:
-        cores = ray.get_runtime_context().get_assigned_resources().get("CPU", 0)
-        overrides = Overrides(cores=cores or None, replays_cases=True)
+        resources = ray.get_runtime_context().get_assigned_resources()
+        self._has_gpu = bool(resources.get("GPU"))
+        overrides = Overrides(cores=resources.get("CPU") or None, replays_cases=True)
         self._service = Service(_find(name, folder), overrides, _tell, watch=False)
         self._token = self._service.token()
         self._service.load()
+        self.check_health()
         _log.info("Serving %s", self._service.describe())
 
     def __serve_build_asgi_app__(self) -> ASGIApp:
         return make_app(self._service, self._token)
 
     def check_health(self) -> None:
-        """Ray replaces a replica that can start no new worker."""
+        """Ray replaces a replica that can start no new worker, or that leaves its GPU unused."""
+        if self._has_gpu:
+            self._service.current.require_gpu()
         if failure := self._service.current.failure:
             raise GpuxError(failure)
 

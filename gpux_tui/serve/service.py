@@ -125,7 +125,7 @@ class Service:
         overrides = self._overrides
         project = _within_cores(project, overrides.cores)
         predictor = Predictor(project, self.job, overrides.provider, overrides.workers, replaces)
-        if overrides.replays_cases:
+        if overrides.replays_cases or project.is_export:
             predictor.check_cases(self.job)
         # The target may run another file than the project's, with external data of its own.
         self._watcher.follow(predictor.runners[0].loader.guard.stamps)
@@ -169,8 +169,9 @@ class Service:
         predictor = self.current
         rows = predictor.batching.most_rows
         batching = f", batches of up to {rows}" if rows > 1 else ""
-        target = replace(predictor.runners[0].plan.target, spin=None)
-        return f"{predictor.project.name} on {target}{batching}"
+        plan = predictor.runners[0].plan
+        plan = replace(plan, target=replace(plan.target, spin=None))
+        return f"{predictor.project.name} on {plan.description}{batching}"
 
     def _activate(self, predictor: Predictor) -> None:
         predictor.start(self.metrics.count_batch)

@@ -108,12 +108,10 @@ def test_a_project_that_fails_its_own_checks_is_not_exported():
     assert Path("out/model.onnx").read_bytes() == Path("odd.onnx").read_bytes()
 
 
-def test_a_server_with_cases_refuses_a_model_that_gives_other_answers():
+def test_a_plain_server_refuses_an_export_that_gives_other_answers():
     exported(configure(scaler("demo/m.onnx")), "--no-check")
     scaler("out/model.onnx", 5)
-    done = subprocess.run(
-        [*GPUX, "serve", "out", "--cases", "-p", "0"], capture_output=True, timeout=120
-    )
+    done = subprocess.run([*GPUX, "serve", "out", "-p", "0"], capture_output=True, timeout=120)
     assert done.returncode == 1 and b"have changed" in done.stderr
 
 

@@ -59,11 +59,8 @@ def test_a_limit_that_is_tightened_during_the_search_stops_the_winner(monkeypatc
     dense("tolerance: {min_cosine: 0.9}")
     monkeypatch.setattr(searching, "model_candidates", tighten)
     done = gpux("tune", "--goal", "size", "--write")
-    assert (done.status, "★ best" in done.out, "now fails: its cosine" in done.err) == (
-        1,
-        True,
-        True,
-    )
+    assert done.status == 1
+    assert "★ best" in done.out and "now fails: its cosine" in done.err
     assert "int8" not in Path("gpux.yml").read_text()
 
 

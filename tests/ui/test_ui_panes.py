@@ -272,7 +272,7 @@ async def test_tune_streams_candidates_and_saves_only_a_gain(digits):
         await ui.sees('The cosine cannot be "2"')
         await ui.fill("o", "0.9", None, None, None, None, "2")
         await ui.press("s")
-        await ui.sees("★ best")
+        await ui.until(lambda: pane.result)
         await ui.idle()
         assert "generated inputs only" in " ".join(pane.result.notes)
         await ui.press("w")
