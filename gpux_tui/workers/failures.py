@@ -22,6 +22,8 @@ _PREFIX = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .* f
 # A C++ location, then the signature of the function, up to the message itself.
 _SOURCE_LOCATION = re.compile(r"\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)? (?:\[with .*?\] )?(?=\S)")
 _SHORT_LOCATION = re.compile(r"\S+\.(?:cc|h|cpp):\d+ \w+ ")  # with only the function's name
+# Windows builds give a qualified name and no signature.
+_WINDOWS_LOCATION = re.compile(r"(?<!\S)[A-Za-z]:\\\S+\.(?:cc|h|cpp):\d+ (?:[^\s<]|<[^>]*>)+ ")
 _RETHROWN = re.compile(r"Exception from \S+:\d+:\s")  # OpenVINO adds one at each level
 _KNOWN = (
     (
@@ -80,7 +82,8 @@ def timeout_error(seconds: float | None) -> RunTimeout:
 def _tidy(message: str) -> str:
     message = _RETHROWN.sub("", message)
     message = " ".join(_PREFIX.sub("", strip_colour(message)).split())
-    message = _SHORT_LOCATION.sub("", _SOURCE_LOCATION.sub("", message[:4000]))
+    message = _WINDOWS_LOCATION.sub("", message[:4000])
+    message = _SHORT_LOCATION.sub("", _SOURCE_LOCATION.sub("", message))
     return shorten(message, 400).rstrip(". ") + "."
 
 
