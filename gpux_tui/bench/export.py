@@ -32,6 +32,7 @@ _FIGURES = (
     "peak_memory_bytes",
     "node_share",
     "error",
+    "attention_on_cpu",
 )
 _OF_GENERATIONS = (
     *("ttft_ms", "prompt_tokens_per_second", "tokens_per_second"),

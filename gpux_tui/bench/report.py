@@ -57,6 +57,13 @@ def _kl_text(row: Row) -> str:
     return f"{grade.kl:.2g}" if grade and grade.kl is not None else UNKNOWN
 
 
+def _nodes_text(row: Row) -> str:
+    if row.node_share is None:
+        return UNKNOWN
+    share = f"{int(100 * row.node_share)}%"
+    return f"{share}, attention on CPU" if row.attention_on_cpu else share
+
+
 COLUMNS: dict[str, Callable[[Row], str]] = {
     "host": lambda row: row.host or "this machine",
     "p50": lambda row: format_ms(row.median_ms),
@@ -72,7 +79,7 @@ COLUMNS: dict[str, Callable[[Row], str]] = {
     "interval": _interval_text,
     "outputs": _outputs_text,
     "KL": _kl_text,
-    "nodes": lambda row: UNKNOWN if row.node_share is None else f"{int(100 * row.node_share)}%",
+    "nodes": _nodes_text,
     "load": lambda row: format_ms(row.load_ms),
     "first": lambda row: format_ms(row.first_run_ms),
     "memory": lambda row: format_size(row.peak_memory_bytes),

@@ -92,6 +92,7 @@ class Row(BaseModel):
     ran_on: str | None = None  # another runtime's device or delegates
     node_share: float | None = None
     cpu_nodes: list[tuple[str, str]] = []  # name and operator, of those the provider left
+    attention_on_cpu: bool = False  # although another provider was asked for
     process_medians_ms: list[float] = []
     processes: list[Process] = []  # last, so that the history can skip it
 

@@ -21,6 +21,7 @@ from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.running.exam import Sitter
 from gpux_tui.running.explanations import explain_failure, label_node
 from gpux_tui.running.judge import Judge
+from gpux_tui.running.placement import is_attention_on_cpu
 from gpux_tui.running.plans import Plan, make_plan
 from gpux_tui.running.runner import refuse_misread_inputs
 from gpux_tui.workers.descriptions import summarise_hardware
@@ -167,6 +168,7 @@ class Trial:
             self.row.placement = dict(Counter(node.provider for node in nodes))
             self.row.node_share = self.row.placement.get(provider, 0) / len(nodes)
             self.row.cpu_nodes = [(n.name, n.op) for n in nodes if n.provider == CPU != provider]
+            self.row.attention_on_cpu = is_attention_on_cpu(session.spec, nodes)
 
     @contextlib.contextmanager
     def _awake(self) -> Iterator[Session]:

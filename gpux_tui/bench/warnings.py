@@ -12,6 +12,7 @@ from gpux_tui.bench.scheduler import Scheduler
 from gpux_tui.bench.statistics import cost, is_noisy
 from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import emulated_precision
+from gpux_tui.running.placement import attention_warning
 from gpux_tui.running.plans import Plan
 from gpux_tui.running.saturation import unsigned_note
 
@@ -38,6 +39,8 @@ def _outlier_share(row: Row) -> float:
 
 def _row_notices(row: Row) -> Iterator[tuple[str, str]]:
     name = row.target
+    if row.attention_on_cpu:
+        yield "attention-on-cpu", attention_warning(name)
     if row.verdict is None:
         remedy = "Raise --budget or --runs."
         yield "too-little", f"{name} has too few samples for a verdict. {remedy}"

@@ -56,6 +56,8 @@ class SessionSpec:
     shape_range: dict[str, list[list[int]]] = field(default_factory=dict)
     range_options: list[str] = field(default_factory=list)
     decoder: Decoder | None = None  # where the model is to generate
+    # Inputs and outputs that are float16 in this file, and float32 for whoever runs it.
+    half_ports: list[str] = field(default_factory=list)
     # For a program that stands in for the ONNX model: that model's names, and the file's own.
     input_names: list[str] = field(default_factory=list)
     output_names: list[str] = field(default_factory=list)

@@ -27,7 +27,8 @@ from gpux_tui.running.sampling import QUICK, describe_sample, generation_inputs,
 from gpux_tui.running.task_exam import TaskExam
 from gpux_tui.tasks.task import Answers
 
-_PASSED_ON = ("busy", "throttled", "software", "emulated", "no-reference")  # of the race's warnings
+# These are codes of the race's warnings.
+_PASSED_ON = ("busy", "throttled", "software", "emulated", "no-reference", "attention-on-cpu")
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,8 @@ class Provider:
     symmetric_int8: bool = False  # whether it takes only signed int8 with zero points of 0
     one_run_at_a_time: bool = False
     cuts_int64: bool = False  # to 32 bits, in silence
+    needs_half_attention: bool = False  # its GroupQueryAttention has no float32 kernel
+    ignored_attention_settings: tuple[str, ...] = ()  # attributes that its kernel never reads
 
     @property
     def runs_onnx(self) -> bool:
@@ -127,6 +129,7 @@ CATALOGUE = (
         device_memory="cuda",
         compiles=True,
         symmetric_int8=True,
+        needs_half_attention=True,  # it leaves that operator to CUDA
     ),
     Provider(
         "tensorrt-rtx",
@@ -179,6 +182,7 @@ CATALOGUE = (
         capture_option="enable_cuda_graph",
         arithmetic=dialects.nvidia_arithmetic,
         device_memory="cuda",
+        needs_half_attention=True,
     ),
     Provider(
         "rocm",
@@ -234,6 +238,7 @@ CATALOGUE = (
         keys={"device": {"device_id": "{}"}},
         capture_option="ep.dml.enable_graph_capture",
         device_memory="dml",
+        ignored_attention_settings=("do_rotary", "local_window_size", "softcap"),
         one_run_at_a_time=True,
     ),
     Provider(

@@ -60,6 +60,8 @@ def read_precision(text: str) -> str:
 def read_variant(text: str) -> str:
     steps = {_choice(*VARIANT_STEPS)(step.strip()) for step in text.split("+")}
     if len(steps.intersection(PRECISION_STEPS)) > 1:
+        if "fp16" in steps and steps.intersection(BLOCK_WEIGHTS):
+            raise ValueError("A variant can have one precision only. Add precision=fp16 instead.")
         raise ValueError("A variant can have one precision only.")
     return "+".join(step for step in VARIANT_STEPS if step in steps)
 

@@ -10,6 +10,7 @@ from gpux_tui.engine.spec import SessionSpec
 from gpux_tui.providers.catalogue import PROVIDERS, SESSION_PREFIXES, Precision, Provider
 from gpux_tui.providers.dialects import is_on
 from gpux_tui.providers.targets import (
+    BLOCK_WEIGHTS,
     CALIBRATED,
     GPTQ,
     INT4,
@@ -30,11 +31,17 @@ def precision_of(provider: Provider, name: str | None) -> Precision:
     raise GpuxError(f"{provider.title} has no {name} precision.", f"Choose from: {choices}.")
 
 
+def halves_blocks(target: Target) -> bool:
+    """Return whether the target asks for float16 arithmetic around block-quantized weights."""
+    needed = precision_of(PROVIDERS[target.provider], target.precision).variant
+    return needed == "fp16" and target.has_step(*BLOCK_WEIGHTS)
+
+
 def variant_of(target: Target) -> str | None:
     """The variant that a target runs: the one it names, with what its precision needs."""
     named = target.variant
     needed = precision_of(PROVIDERS[target.provider], target.precision).variant
-    if not named or not needed or needed[:4] in named:
+    if not named or not needed or needed[:4] in named or halves_blocks(target):
         return named or needed
     try:
         return read_variant(f"{named}+{needed}")

@@ -25,6 +25,7 @@ def provider_info(plan: Plan) -> dict[str, Any]:
         "description": plan.provider.title,
         "target": str(plan.target),
         "unsigned_weights": plan.unsigned,
+        "attention_on_cpu": plan.attention_on_cpu,
         "env": plan.environment.name,
         "runtime": plan.state.runtime,
         "model": plan.spec.model,

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterable
 
 from gpux_tui.base.text import listing
+from gpux_tui.engine.spec import CPU, SessionSpec
+from gpux_tui.workers.session import Placed
 
 # ONNX Runtime leaves these on CPU on purpose when they compute shapes.
 _SHAPE_OPS = {
@@ -18,6 +20,21 @@ _SHAPE_OPS = {
     "Range",
     "ConstantOfShape",
 }
+
+
+def is_attention_on_cpu(spec: SessionSpec, nodes: Iterable[Placed]) -> bool:
+    """Return whether another provider was asked for, and left attention to the CPU."""
+    left = {node.op for node in nodes if node.provider == CPU != spec.provider}
+    if spec.decoder and "Softmax" in left:  # a language model whose attention is not fused
+        return True
+    return any(op.endswith("Attention") for op in left)
+
+
+def attention_warning(target: str) -> str:
+    return (
+        f"On {target}, attention runs on the CPU, since the provider did not take those nodes. "
+        "Try precision=fp16, or another provider."
+    )
 
 
 def cpu_ops_text(ops: Iterable[str]) -> list[str]:

@@ -20,6 +20,7 @@ from gpux_tui.engine.spec import Decoder, SessionSpec
 from gpux_tui.engine.workload import Workload
 from gpux_tui.model.decoders import find_decoder, read_decoder
 from gpux_tui.model.guard import ModelGuard
+from gpux_tui.model.half_cache import halved_cache_ports
 from gpux_tui.model.reading import Model
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
@@ -27,12 +28,13 @@ from gpux_tui.providers.dialects import FIRST_WITH_TF32, TF32_SWITCH
 from gpux_tui.providers.machine import choose_environment, probe_named
 from gpux_tui.providers.probe import ProviderState, probe_environment
 from gpux_tui.providers.targets import AUTO, PRECISION_STEPS, Target
-from gpux_tui.providers.translation import session_spec, variant_of
+from gpux_tui.providers.translation import halves_blocks, session_spec, variant_of
+from gpux_tui.running.attention import needs_half, refuse_ignored_attention
 from gpux_tui.running.resolve import Resolved, resolve
 from gpux_tui.running.saturation import safe_on
 from gpux_tui.running.shape_ranges import served_shapes
 from gpux_tui.variants.recipes import Ranking
-from gpux_tui.variants.store import Variant
+from gpux_tui.variants.store import Variant, half_variant
 from gpux_tui.workers.environments import Environment
 from gpux_tui.workers.session import Channel, Session
 
@@ -47,6 +49,8 @@ class Plan(Resolved):
     state: ProviderState
     spec: SessionSpec
     unsigned: bool = False  # whether its signed 8-bit weights, which saturate here, were replaced
+    halved: bool = False  # whether it became float16 for the sake of the provider's attention
+    attention_on_cpu: bool = False  # which a Runner learns in the first run
 
     def load(self, job: Job, channel: Channel | None = None) -> Session:
         job.say(f"Loading on {self.target}")
@@ -81,7 +85,14 @@ class Plan(Resolved):
     @property
     def description(self) -> str:
         """The target, and the form in which its model really runs."""
-        return f"{self.target} with unsigned weights" if self.unsigned else str(self.target)
+        text = str(self.target)
+        if self.halved:
+            text += " in fp16"
+        if self.unsigned:
+            text += " with unsigned weights"
+        if self.attention_on_cpu:
+            text += " (attention on CPU)"
+        return text
 
     @cached_property
     def hardware(self) -> Hardware:
@@ -112,6 +123,8 @@ class Plan(Resolved):
     def arithmetic(self) -> str | None:
         """What float32 is computed in, "tf32" or "fp16", where nobody asked for a precision."""
         asked = self.target.precision or self.target.has_step(*PRECISION_STEPS)
+        if self.halved and not asked:
+            return "fp16"
         if asked or self.provider.arithmetic is None or self._tf32_switch == "0":
             return None
         found = self.provider.arithmetic(self.spec.options)
@@ -203,7 +216,8 @@ def with_engine(
         spec = session_spec(plan.target, plan.environment, plan.artifact, settings)
         ports = ([port.name for port in side] for side in (plan.model.inputs, plan.model.outputs))
         spec = spec.standing_in(plan.artifact[0].name, *ports)
-        return replace(plan, spec=replace(spec, decoder=plan.spec.decoder))
+        kept = replace(spec, decoder=plan.spec.decoder, half_ports=plan.spec.half_ports)
+        return replace(plan, spec=kept)
 
     engine = {**engine_settings(project), **(changes or {})}
     plan = told(engine)
@@ -230,7 +244,8 @@ def finished_model(
     if not variant_of(resolved.target):
         return resolved.model
     variant = Variant(project, resolved.model, resolved.target, project.dims(dims), cpu)
-    return variant.model(job)
+    model = variant.model(job)
+    return half_variant(model, job) if halves_blocks(resolved.target) else model
 
 
 def bind(
@@ -239,13 +254,22 @@ def bind(
     """Choose the environment, make the variant, and translate the target for that host."""
     target = resolved.target
     environment, state = choose_environment(target, job)
+    refuse_ignored_attention(resolved.model, target)
     finished = resolved.model
     if variant_of(target):
         finished = finished_model(project, resolved, environment.host.hardware().cpu, job, dims)
+    halved = needs_half(finished, target)
+    if halved:
+        finished = half_variant(finished, job)
     model = safe_on(state, finished, target, job)
     artifact = resolved.artifact if model is resolved.model else model.files
-    spec = SessionSpec(str(artifact[0]), decoder=_decoder(project, target, model))
-    plan = Plan(target, artifact, model, environment, state, spec, unsigned=model is not finished)
+    spec = SessionSpec(
+        str(artifact[0]),
+        decoder=_decoder(project, target, model),
+        half_ports=halved_cache_ports(model, project.model),
+    )
+    unsigned = model is not finished
+    plan = Plan(target, artifact, model, environment, state, spec, unsigned=unsigned, halved=halved)
     return with_engine(project, plan, job)
 
 

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -14,12 +15,14 @@ from gpux_tui.data.casting import Feeds
 from gpux_tui.data.sources import Inputs
 from gpux_tui.engine.generation import Generation
 from gpux_tui.engine.machine.hardware import read_processor
+from gpux_tui.engine.spec import CPU
 from gpux_tui.engine.workload import Workload
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import AUTO, Target
 from gpux_tui.providers.translation import emulated_precision
 from gpux_tui.running.build_store import use_build
 from gpux_tui.running.loader import Load, Loader, Opened, Prepare
+from gpux_tui.running.placement import attention_warning, is_attention_on_cpu
 from gpux_tui.running.plans import Plan, alternatives
 from gpux_tui.running.repair import discard_after_run
 from gpux_tui.running.resolve import chosen_target, moved_to, named_target
@@ -115,6 +118,8 @@ class Runner(AbstractContextManager["Runner"]):
         wanted, plan = self._wanted, self.plan
         if emulated_precision(plan.target, read_processor()) and not plan.environment.ssh:
             return f"{plan.target.provider} cannot use {wanted.precision} here"
+        if plan.attention_on_cpu:
+            return f"{plan.summary}, attention on CPU"
         is_moved = (
             wanted.provider not in (AUTO, plan.target.provider) or wanted.env != plan.target.env
         )
@@ -262,8 +267,18 @@ class Runner(AbstractContextManager["Runner"]):
                     self._untried, failures = [failed.plan.target, *self._untried], []
                 answer = self._move_on(job, failures, first_run)
                 failed.session.close()
+            self._note_attention(job)
             self.proven = True
         return answer
+
+    def _note_attention(self, job: Job) -> None:
+        """Call it after a run, since older runtimes tell only then where the nodes went."""
+        plan = self.plan
+        if plan.spec.provider == CPU or plan.attention_on_cpu:
+            return
+        if is_attention_on_cpu(plan.spec, self.session.placement(job) or []):
+            self._opened = replace(self._opened, plan=replace(plan, attention_on_cpu=True))
+            job.warn(attention_warning(str(plan.target)))
 
 
 def open_runner(

@@ -20,10 +20,16 @@ def _has_float16_scales(model: Model) -> bool:
     return (model.opset or 0) >= _FLOAT16_SCALES_OPSET
 
 
-def check_fp16(model: Model) -> None:
+def can_be_fp16(model: Model) -> bool:
     ops = model.inlined.ops
+    if any(map(_FLOAT32_ONLY.search, ops)):
+        return False
     has_scales = bool(ops.keys() & {"QuantizeLinear", "DequantizeLinear"})
-    if any(map(_FLOAT32_ONLY.search, ops)) or (has_scales and not _has_float16_scales(model)):
+    return not has_scales or _has_float16_scales(model)
+
+
+def check_fp16(model: Model) -> None:
+    if not can_be_fp16(model):
         raise ValueError(QUANTIZED)
 
 

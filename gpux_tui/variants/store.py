@@ -27,7 +27,7 @@ from gpux_tui.variants.eviction import evict, lease, max_cache_bytes
 from gpux_tui.variants.recipes import RECIPE_FILE, Ranking, Recipe
 from gpux_tui.variants.samples import Samples, ranking_feeds, values_key
 
-RECIPES_VERSION = 7  # raise it when a step would make another model
+RECIPES_VERSION = 8  # raise it when a step would make another model
 _SEAL = "files.json"
 _ATTENTION = {"Attention", "GroupQueryAttention", "MultiHeadAttention"}
 _UNFUSED = (
@@ -95,12 +95,20 @@ def _leased_model(path: Path) -> Model:
     return model
 
 
+def _after_one_step(model: Model, recipe: Recipe, job: Job) -> Model:
+    store = _Store(model)
+    key = cache_key(store.key, recipe.model_dump(), None)
+    return _leased_model(store.run(model.path, key, recipe, (), job))
+
+
+def half_variant(model: Model, job: Job) -> Model:
+    """The model in float16. Weights that are quantized in blocks stay so."""
+    return _after_one_step(model, Recipe(step="fp16"), job)
+
+
 def unsigned_variant(model: Model, fuses_qdq: bool, job: Job) -> Model:
     """The model with unsigned weights in place of those that can saturate."""
-    store = _Store(model)
-    recipe = Recipe(step="unsigned", symmetric=not fuses_qdq)
-    key = cache_key(store.key, recipe.model_dump())
-    return _leased_model(store.run(model.path, key, recipe, (), job))
+    return _after_one_step(model, Recipe(step="unsigned", symmetric=not fuses_qdq), job)
 
 
 class Variant:

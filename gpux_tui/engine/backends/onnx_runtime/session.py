@@ -107,11 +107,18 @@ class OrtSession(Backend):
         return self._thread.submit(work).result() if self._thread else work()
 
     def run(self, feeds: dict[str, Any], timeout: float | None = None) -> dict[str, Any]:
+        feeds = self._cast_half_ports(feeds, "float16")
         if self._thread:
             outputs = self.on_its_thread(partial(self._run, feeds, timeout))
         else:
             outputs = self._run(feeds, timeout)
-        return dict(zip(self.output_names, outputs, strict=False))
+        return self._cast_half_ports(dict(zip(self.output_names, outputs, strict=False)), "float32")
+
+    def _cast_half_ports(self, tensors: dict[str, Any], dtype: str) -> dict[str, Any]:
+        if not self.spec.half_ports:
+            return tensors
+        names = [name for name in self.spec.half_ports if name in tensors]
+        return tensors | {name: tensors[name].astype(dtype) for name in names}
 
     def _run(self, feeds: dict[str, Any], timeout: float | None = None) -> list[Any]:
         run: Callable[..., list[Any]] = self._session.run if self._plain else self._run_with_care
@@ -178,6 +185,7 @@ class OrtSession(Backend):
         }
 
     def bare_call(self, feeds: dict[str, Any], on_device: bool) -> Callable[[], object]:
+        feeds = self._cast_half_ports(feeds, "float16")
         if on_device:
             return self.on_its_thread(partial(self._bound, feeds)).run
         if self._exclusive:
