@@ -5,7 +5,7 @@ UV := $(or $(shell command -v uv 2>/dev/null),$(TOOLS_UV))
 GET_UV := $(filter $(TOOLS_UV),$(UV))
 PYTEST := $(UV) run pytest -n auto --maxprocesses 4
 
-.PHONY: run test test-full test-frameworks coverage check references hooks
+.PHONY: run test test-full test-frameworks conformance coverage check references hooks
 
 run: $(GET_UV)
 	$(UV) run gpux-tui $(ARGS)
@@ -26,6 +26,12 @@ test-full: $(GET_UV)
 #   GPUX_TEST_RAY_PYTHON           has gpux-tui[ray]; Ray runs in a network namespace
 test-frameworks: $(GET_UV)
 	$(UV) run pytest -m frameworks $(ARGS)
+
+# Checks every provider that is ready in your own environments, or only the TARGETS that you name.
+REPORT ?= conformance-report.json
+conformance: $(GET_UV)
+	$(UV) run pytest tests/conformance -m full -vv --tb=short --timeout 1800 \
+		"--conformance-report=$(REPORT)" $(addprefix --conformance-target=,$(TARGETS)) $(ARGS)
 
 coverage: $(GET_UV)
 	$(PYTEST) -m "not frameworks" --cov --cov-report=term:skip-covered --cov-fail-under=90

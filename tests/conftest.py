@@ -29,6 +29,22 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    group = parser.getgroup("conformance")
+    group.addoption(
+        "--conformance-report",
+        metavar="FILE",
+        help="Run tests/conformance on your own ready providers, and write a report to FILE.",
+    )
+    group.addoption(
+        "--conformance-target",
+        action="append",
+        default=[],
+        metavar="TARGET",
+        help="With a report, check this target instead of every ready provider.",
+    )
+
+
 @pytest.fixture(scope="session")
 def probed_home(tmp_path_factory):
     """A home whose probe is cached, for the others to be copied from."""

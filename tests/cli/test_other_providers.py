@@ -1,23 +1,17 @@
-"""bench, profile, run, build and serve on real providers in other environments."""
+"""What single providers do in their own way. tests/conformance has what all of them must do."""
 
-import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pytest
-from fastapi.testclient import TestClient
-from runnable_models import F32, X, configure, node, plain_run, port, save, workers
+from runnable_models import F32, X, configure, node, port, save, workers
 from small_models import passing
 from support import gpux
 
 from gpux_tui import GPUXRuntime
 from gpux_tui.base.jobs import Job
 from gpux_tui.engine.machine.hardware import read_processor
-from gpux_tui.project.location import locate
-from gpux_tui.serve.routes import make_app
-from gpux_tui.serve.service import Overrides, Service
 from gpux_tui.workers.client import Worker
 
 pytestmark = pytest.mark.full
@@ -38,21 +32,20 @@ def test_cuda_that_would_fall_back_fails_its_row_and_openvino_matches(environmen
     assert openvino["parity"]["status"] == "match"
 
 
-def test_cpu_openvino_and_webgpu_match_on_minilm(environment, minilm):
+def test_a_plain_race_takes_every_ready_provider(environment, digits):
     environment("openvino")
     environment("webgpu")
-    model = minilm / "onnx/model.onnx"
-    done = gpux("bench", model, *SHORT, *BRIEFLY)
+    done = gpux("bench", digits / "model.onnx", *BRIEFLY)
     rows = {row["target"]: row for row in done.json["targets"]}
     statuses = {name: row["error"] or row["parity"]["status"] for name, row in rows.items()}
     assert statuses == {"cpu": "reference", "openvino": "match", "webgpu": "match"}
-    assert 0.5 < rows["webgpu"]["node_share"] < 1
     assert "software adapter" in done.err
 
-    found = gpux("profile", model, "-t", "webgpu", "-t", "openvino", *SHORT, "--json").json
-    assert found["placement"]["WebGpuExecutionProvider"] > 100
-    assert found["placement"]["CPUExecutionProvider"] == len(found["cpu_nodes"]) > 0
-    partition = found["others"][0]["nodes"][0]
+
+def test_openvinos_partition_lists_its_nodes(environment, minilm):
+    environment("openvino")
+    found = gpux("profile", minilm / "onnx/model.onnx", "-t", "openvino", *SHORT, "--json").json
+    partition = found["nodes"][0]
     assert partition["partition"]
     assert len(partition["members"]) > 100
 
@@ -101,26 +94,6 @@ def test_a_value_that_replaces_a_default_is_never_ignored(environment, reported,
     if provider == "openvino":
         named = gpux("run", model.parent, "-p", provider, *given)
         assert (named.status, '"gain", which has a default' in named.err) == (1, True)
-
-
-@pytest.mark.parametrize("provider", ["openvino", "webgpu"])
-def test_build_run_and_serve_in_another_environment(environment, digits, provider):
-    environment(provider)
-    request = json.loads((digits / "example.json").read_bytes())
-    (logits,) = plain_run(digits / "model.onnx", {"image": np.float32(request["image"])})
-    configure(digits / "model.onnx", runtime={"gpu": {"backend": provider}})
-    built = gpux("build", digits, "--json").json
-    assert (built["provider"]["target"], built["provider"]["env"]) == (provider, provider)
-    assert Path(built["stored"]).is_file() or any(Path(built["stored"]).iterdir())
-    ran = gpux("run", digits, "-i", json.dumps(request))
-    assert f"Ran on {provider}" in ran.err
-    service = Service(locate(str(digits), None), Overrides(), lambda _: None, watch=False)
-    service.load()
-    with TestClient(make_app(service)) as client:
-        served = client.post("/predict", json=request).json()
-        assert client.get("/metrics").json()["provider"]["env"] == provider
-    for answer in (ran.json, served):
-        np.testing.assert_allclose(answer["logits"], logits, atol=1e-3)
 
 
 def test_a_timeout_stops_a_provider_that_ignores_it(environment):

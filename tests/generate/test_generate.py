@@ -276,17 +276,10 @@ def test_the_config_and_the_models_files_give_the_settings(tiny):
 
 
 @pytest.mark.full
-@pytest.mark.parametrize(
-    ("name", "packages", "target"),
-    [
-        ("openvino", (), "openvino:precision=fp32"),
-        ("webgpu", (), "webgpu"),
-        ("old", ("onnxruntime==1.20.1",), "cpu@old"),
-    ],
-)
 @pytest.mark.parametrize("form", ["builder", "plain"])
-def test_other_providers_generate_the_same_tokens(environment, name, packages, target, form):
-    environment(name, *packages)
+def test_the_oldest_runtime_generates_the_same_tokens(environment, form):
+    environment("old", "onnxruntime==1.20.1")
+    target = "cpu@old"
     model = model_of(tiny_decoder.write("m", form).parent)
     found = generate("m", LONG, "--raw", "--max-tokens", 8, "-t", target)
     assert found["token_ids"] == greedy(model.text_prompt(LONG), 8)

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from packaging.requirements import Requirement
-from runnable_models import layers, scaler
+from runnable_models import scaler
 from small_models import run_plainly
 from support import gpux
 
@@ -276,18 +276,9 @@ class TestRealEnvironments:
             assert "Ran on qnn" in ran.err
             np.testing.assert_allclose(ran.json["y"], [[2, 4, 6, 8]], rtol=1e-2)
 
-    def test_webgpu_replays_a_captured_graph_on_new_inputs(self, environment):
-        webgpu = environment("webgpu")
-        if sys.platform == "linux":
-            check_option_names(webgpu, "webgpu")
-        model = layers("m.onnx")
-        with open_target("webgpu:enableGraphCapture=1", model) as session:
-            for value in range(4):
-                feeds = {"x": np.full((2, 4), value / 4, np.float32)}
-                answer = session.run(feeds, 60, Job())[0]["y"]
-                np.testing.assert_allclose(answer, run_plainly(model, feeds)["y"], atol=1e-4)
-                session.stage(Workload(feeds, on_device=bool(value % 2)), Job())
-                session.time(Job(), 60, seconds=0, least=2, most=2)
+    @pytest.mark.skipif(sys.platform != "linux", reason="reads Linux libraries")
+    def test_webgpus_option_names_exist(self, environment):
+        check_option_names(environment("webgpu"), "webgpu")
 
     def test_cuda_without_libraries_names_one(self, environment):
         environment("cuda", "onnxruntime-gpu")
@@ -304,11 +295,10 @@ class TestRealEnvironments:
     def test_nvidias_option_names_exist(self, environment, provider):
         check_option_names(environment("cuda", "onnxruntime-gpu"), provider)
 
-    def test_auto_never_picks_a_software_adapter(self, environment, digits):
+    def test_auto_never_picks_a_software_adapter(self, environment):
         environment("webgpu")
         assert state("webgpu", "webgpu")["software_adapter"]
         assert "webgpu" not in [each.name for each in probe_machine(Job()).auto_order()]
-        check_runs_there("webgpu", digits)
 
     @pytest.mark.skipif(sys.version_info >= (3, 14), reason="1.20 has no such wheel")
     def test_the_oldest_runtime(self, environment, digits):
