@@ -60,6 +60,7 @@ def test_a_model_replaced_between_rounds_is_not_mixed_in(monkeypatch):
     result = find_result("last")
     assert (done.status, result.winner, result.conditions["model_hash"]) == (1, None, old_hash)
     assert f"Incomplete, so no winner. {model} changed" in done.out
+    assert len(result.targets) == 2
     for row in result.targets:
         assert (row.status, row.incomplete, row.verdict) == ("failed", True, None)
         assert (row.runs, len(row.processes), row.model_hash) == (2, 1, old_hash)

@@ -100,7 +100,8 @@ def test_a_stall_delays_every_request_that_was_due_during_it():
 def test_a_search_stays_under_what_the_server_can_answer():
     with known_server(seconds=0.02) as server:
         found = gpux("load", f"{server.url}/any", "--budget", 3, "--json").json
-    assert len(found["steps"]) > 1 and (found["max_rate"] or 0) < 60
+    assert 5 < found["max_rate"] < 60  # the server answers 50 a second
+    assert found["max_rate"] in [step["rate"] for step in found["steps"] if step["holds"]]
     assert len(server.received) <= 11 + sum(step["requests"] for step in found["steps"])
 
 

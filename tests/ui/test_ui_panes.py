@@ -154,8 +154,9 @@ async def test_escape_keeps_the_rows_that_were_measured(digits, tmp_path, home):
         await ui.sees("Incomplete results")
         assert [(row.incomplete, row.runs > 0) for row in pane.result.targets] == [(True, True)] * 2
         assert "★" not in ui.screen() and "so far" not in ui.screen()
+        before = ui.controller.config.editor.text
         await ui.press("w")
-        assert "threads: 1\n" not in ui.controller.config.editor.text.replace("# threads", "")
+        assert ui.controller.config.editor.text == before
         (tmp_path / "link.json").symlink_to(digits / "model.onnx")
         await ui.fill("e", "link.json")
         await ui.until(lambda: "is the model itself" in pane.notes.text)

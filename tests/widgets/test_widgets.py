@@ -54,6 +54,8 @@ def test_an_outlier_is_counted_and_does_not_flatten_the_histogram():
 def test_any_values_are_drawn_within_the_space(kind, values, log):
     lines = draw(Chart("", [Series("a", 0, values, values[::-1])], kind, x_log=log), 30, 8)
     assert len(lines) in (0, 8) and all(line.cell_len <= 30 for line in lines)
+    if values and all(0 < value < math.inf for value in values):
+        assert lines
 
 
 def test_bars_and_columns_fit():
