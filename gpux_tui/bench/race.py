@@ -10,6 +10,7 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims
 from gpux_tui.bench.conditions import read_conditions
+from gpux_tui.bench.defaults import default_targets, lacks_own_target, runs_original
 from gpux_tui.bench.meters import LoadMeter
 from gpux_tui.bench.results import Result, Row
 from gpux_tui.bench.scheduler import Pace, Scheduler
@@ -24,12 +25,13 @@ from gpux_tui.bench.warnings import (
 )
 from gpux_tui.config.resolve import stored_sweeps
 from gpux_tui.data.datasets import DataRequest, Dataset
+from gpux_tui.data.parity import Parity
 from gpux_tui.data.sources import Inputs
 from gpux_tui.model.dimensions import LENGTHS, canonical_dims, free_dims, sweep
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import probe_machine
-from gpux_tui.providers.targets import CPU_TARGET
+from gpux_tui.providers.targets import parse_target
 from gpux_tui.running.exam import Exam
 from gpux_tui.running.exams import configured_exam
 from gpux_tui.running.inputs import working_inputs
@@ -159,7 +161,20 @@ class Race:
                 trials, judge, self._pace, report, self._loads, self._began, self._measures_power
             )
             scheduler.run()
+            if judge.error and not self._exam:
+                self._require_original_as_reference(trials)
             warn_of_schedule(self.result, scheduler)
+
+    def _require_original_as_reference(self, trials: list[Trial]) -> None:
+        """The first target stands in for CPU, but agreeing with an altered model proves nothing."""
+        pairs = zip(self._competitors, trials, strict=True)
+        checked = [(each, trial.row) for each, trial in pairs if trial.row.parity]
+        if not checked or runs_original(checked[0][0].target):
+            return
+        reason = f"CPU failed, and {checked[0][0].label} is not the original model"
+        for _, row in checked:
+            if row.parity and not row.parity.is_broken:
+                row.parity = Parity(status="match", compared=False, reason=reason)
 
     def _publish(self, unfinished: Sequence[Row]) -> None:
         self.result.targets = [*self._finished_rows, *unfinished]
@@ -175,11 +190,13 @@ class Race:
 
 
 def default_competitors(project: Project, trusted: bool, job: Job) -> list[Competitor]:
-    stored = zip(project.config.benchmark.targets, stored_targets(project, trusted), strict=True)
-    return [Competitor(text, project, target) for text, target in stored] or [
-        Competitor(str(target), project, target)
-        for target in probe_machine(job).ready_targets() or [CPU_TARGET]
-    ]
+    stored = project.config.benchmark.targets
+    listed = zip(stored, stored_targets(project, trusted), strict=True)
+    competitors = [Competitor(text, project, target) for text, target in listed]
+    if competitors and not lacks_own_target(project, [each.target for each in competitors]):
+        return competitors  # with no need for a probe
+    others = default_targets(project, probe_machine(job))[len(stored) :]
+    return competitors + [Competitor(text, project, parse_target(text)) for text in others]
 
 
 def races_generations(project: Project, options: BenchOptions) -> bool:
@@ -269,8 +286,8 @@ def benchmark(
     exam = configured_exam(project, job, generates)
     race = Race(project, competitors, pace, job, on_update, guard, measures_power, exam)
     race.result.sample = sample and sample[1]
-    if not named:
-        warn_of_own_target(race.result, project.target, [each.target for each in competitors])
+    if not named and lacks_own_target(project, [each.target for each in competitors]):
+        warn_of_own_target(race.result, project.target)
     try:
         return race.run(input_sets)
     except ModelChanged:

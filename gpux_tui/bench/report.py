@@ -186,6 +186,8 @@ def conclusion(result: Result) -> str:
     if all(row.unchecked for row in right) and not _are_one_target(result.targets):
         if any(row.parity and row.parity.status == "nondeterministic" for row in right):
             return "No winner: no value was compared, since the outputs are random."
+        if result.lacks_reference:
+            return "No winner: no value was compared with the original model's."
         return "No winner: no value was compared. Try a real input."
     if _are_one_target(right):
         if _are_one_target(result.targets):

@@ -162,6 +162,11 @@ class Result(Record):
         if (warning := RaceWarning(code=code, message=message)) not in self.warnings:
             self.warnings.append(warning)
 
+    @property
+    def lacks_reference(self) -> bool:
+        """Whether CPU could not run the original model."""
+        return any(notice.code == "no-reference" for notice in self.warnings)
+
     def stop(self, reason: str) -> None:
         """End early. Unfinished rows keep their times, but get no verdict and cannot win."""
         self.stopped, self.winner = reason, None

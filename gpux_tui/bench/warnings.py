@@ -1,7 +1,6 @@
 """Warnings about a race, each with what to do about it."""
 
-from collections.abc import Iterator, Sequence
-from operator import attrgetter
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -37,7 +36,7 @@ def _outlier_share(row: Row) -> float:
     return float(np.mean(row.samples_ms() > 2 * row.median_ms))
 
 
-def _row_notices(row: Row) -> Iterator[tuple[str, str]]:
+def _row_notices(row: Row, lacks_reference: bool) -> Iterator[tuple[str, str]]:
     name = row.target
     if row.attention_on_cpu:
         yield "attention-on-cpu", attention_warning(name)
@@ -66,20 +65,20 @@ def _row_notices(row: Row) -> Iterator[tuple[str, str]]:
     elif parity and not parity.compared:
         is_random = parity.status == "nondeterministic"
         remedy = "Check the answers yourself." if is_random else "Give a real input with --input."
+        if lacks_reference:
+            remedy = "Put a target first that runs the original model."
         yield "nothing-compared", f"No value was compared, since {parity.reason}. {remedy}"
 
 
 def warn_of_row(result: Result, row: Row) -> None:
-    for code, message in _row_notices(row):
+    for code, message in _row_notices(row, result.lacks_reference):
         result.warn(code, message)
 
 
-def warn_of_own_target(result: Result, own: Target, raced: Sequence[Target]) -> None:
+def warn_of_own_target(result: Result, own: Target) -> None:
     """After a `tune --write`, the rows of a plain race are easily taken for the tuned model's."""
-    form = attrgetter("variant", "precision", "model")
-    if any(form(own)) and form(own) not in map(form, raced):
-        cause = f"gpux.yml runs {own}, which is not in this race."
-        result.warn("not-raced", f"{cause} Add it with --target.")
+    cause = f"gpux.yml runs {own}, which is not in this race."
+    result.warn("not-raced", f"{cause} Add it with --target, or see: gpux providers")
 
 
 def warn_of_plan(result: Result, name: str, plan: Plan) -> None:

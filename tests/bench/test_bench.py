@@ -93,7 +93,7 @@ def test_the_config_gives_the_targets_sizes_and_budget(model, monkeypatch):
     done = gpux("bench", configure(model, benchmark=section))
     (row,) = find_result("last").targets
     assert (row.target, row.dims, row.options["threads"]) == ("cpu:threads=1", {"batch": 3}, 1)
-    assert all(process.warmup_ns and process.slices for process in row.processes)
+    assert {bool(process.warmup_ns and process.slices) for process in row.processes} == {True}
     assert "Warm-up, by run" in done.out
 
 
@@ -190,6 +190,40 @@ def test_the_baseline_is_the_reference_where_cpu_cannot_run_the_model(model, mon
     assert result.targets[0].error == "It has no kernel for CPU."
     assert result.targets[1].parity.status == "reference"
     assert "no-reference" in [notice.code for notice in result.warnings]
+
+
+@pytest.mark.slow
+def test_another_model_does_not_stand_in_for_a_reference_that_fails(model, monkeypatch):
+    load, refusals = Plan.load, [RunError("It has no kernel for CPU.")]
+
+    def refuse_once(plan, job):
+        if refusals:
+            raise refusals.pop()
+        return load(plan, job)
+
+    monkeypatch.setattr(Plan, "load", refuse_once)
+    scaler("wrong.onnx", 3)
+    scaler("slow.onnx", 3, trips=3000)
+    options = BenchOptions(["cpu:model=wrong.onnx", "cpu:model=slow.onnx"], runs=12, warmup=1)
+    result = benchmark(opened(model), options, Job())
+    assert [row.parity.summary.split(".")[0] for row in result.targets] == ["unchecked"] * 2
+    assert result.winner is None
+    assert "runs the original model" in " ".join(notice.message for notice in result.warnings)
+
+
+@pytest.mark.parametrize(
+    ("backend", "listed", "raced"),
+    [
+        ("auto", [], ["cpu", "cpu:variant=fp16"]),
+        ("cpu", ["cpu:threads=1"], ["cpu:threads=1", "cpu:variant=fp16"]),
+        ("cpu", ["cpu:threads=1,variant=fp16"], ["cpu:threads=1,variant=fp16"]),
+        ("cuda", [], ["cpu"]),
+    ],
+)
+def test_a_tuned_config_joins_the_default_race_where_it_can_run(model, backend, listed, raced):
+    gpu = {"backend": backend, "variant": "fp16"}
+    project = opened(configure(model, runtime={"gpu": gpu}, benchmark={"targets": listed}))
+    assert [each.label for each in race.default_competitors(project, False, Job())] == raced
 
 
 @pytest.mark.parametrize(

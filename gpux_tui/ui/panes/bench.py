@@ -11,6 +11,7 @@ from textual.app import ComposeResult
 from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims, format_ms, listing
+from gpux_tui.bench.defaults import default_targets
 from gpux_tui.bench.export import exporter
 from gpux_tui.bench.history import past_results, store, stored_result
 from gpux_tui.bench.race import BenchOptions, benchmark, races_generations
@@ -104,10 +105,13 @@ class BenchPane(ResultView):
 
     def _targets(self) -> list[str]:
         project, machine = self.state.project, self.state.machine
-        stored = project.config.benchmark.targets if project else []
-        return list(
-            self.options.targets or stored or map(str, machine.ready_targets() if machine else [])
-        )
+        if self.options.targets:
+            return list(self.options.targets)
+        if project and machine:
+            return default_targets(project, machine)
+        if project:
+            return list(project.config.benchmark.targets)
+        return [str(target) for target in machine.ready_targets()] if machine else []
 
     def _usual_dims(self, project: Project) -> dict[str, int]:
         if races_generations(project, self.options):
