@@ -1,6 +1,9 @@
 """Tables and charts for the terminal. Every cell is shown as text, whatever is in it."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich.cells import cell_len, set_cell_size
@@ -10,7 +13,9 @@ from rich.text import Text
 
 from gpux_tui.base.text import printable
 from gpux_tui.cli.terminal import console, show
-from gpux_widgets.charts import Chart, draw
+
+if TYPE_CHECKING:
+    from gpux_widgets.charts import Chart
 
 _CHART_HEIGHT = 10
 _MOST_FITTED_ROWS = 200  # Rich takes about a millisecond to lay out each
@@ -41,6 +46,8 @@ def show_charts(charts: Sequence[Chart]) -> None:
     """Side by side, on a terminal only."""
     if not charts or not console().is_terminal:
         return
+    from gpux_widgets.charts import draw
+
     parts = [2 if chart.kind == "bars" else 1 for chart in charts]
     grid = Table.grid(padding=(0, 2))
     cells = []

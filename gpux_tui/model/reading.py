@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto, inliner
+from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
 
 from gpux_tui.base.errors import ModelError
 from gpux_tui.base.files import content_hash, stamp
@@ -115,9 +115,12 @@ class Model:
     @cached_property
     def inlined(self) -> Model:
         """The model with the nodes of its local functions in place of the calls."""
+        if not self.skeleton.functions:
+            return self
+        from onnx import inliner
+
         with contextlib.suppress(Exception):  # a model that ONNX rejects can still be browsed
-            if self.skeleton.functions:
-                return Model(inliner.inline_local_functions(self.skeleton), self.source, self.dims)
+            return Model(inliner.inline_local_functions(self.skeleton), self.source, self.dims)
         return self
 
     @cached_property

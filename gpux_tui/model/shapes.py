@@ -135,7 +135,7 @@ class _Refiner:
     def _set_type(self, name: str, found: TypeProto) -> None:
         if name not in self._own:
             self._own[name] = self._graph.value_info.add(name=name).type
-        elif _detail(found) <= _detail(self._own[name]):
+        elif _detail(self._read(found)) <= _detail(self._read(self._own[name])):
             return
         self._own[name].CopyFrom(found)
 
@@ -143,7 +143,10 @@ class _Refiner:
         """Take from the file's own shape for a value what could not be worked out."""
         if self._is_stale or name not in self._declared:
             return
-        declared, found = self._read(self._declared[name]).shape, self._read(self._own[name]).shape
+        if self._declared[name] == self._own[name]:
+            return
+        declared = self._read(self._declared[name]).shape
+        found = self._read(self._own[name]).shape
         if contradicts(declared, found):
             self._is_stale = True
         elif found is None and declared is not None:
@@ -241,6 +244,6 @@ class _Refiner:
         self._keep(node.output[0], folding.evaluate(node, arguments, sizes).astype(dtype))
 
 
-def _detail(proto: TypeProto) -> tuple[bool, int]:
-    shape = read_type(proto).shape
+def _detail(value: ValueType) -> tuple[bool, int]:
+    shape = value.shape
     return shape is not None, sum(isinstance(size, int) for size in shape or ())

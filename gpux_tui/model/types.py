@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from onnx import TensorProto, TypeProto, helper
@@ -52,8 +52,10 @@ class ValueType:
         """The shape of a tensor whose every dimension is known."""
         if self.container or self.shape is None:
             return None
-        known = tuple(size for size in self.shape if isinstance(size, int))
-        return known if len(known) == len(self.shape) else None
+        for size in self.shape:
+            if not isinstance(size, int):
+                return None
+        return cast("tuple[int, ...]", self.shape)
 
     @property
     def size_bytes(self) -> int | None:
