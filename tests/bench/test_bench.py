@@ -333,12 +333,11 @@ def test_a_rate_is_measured_with_the_servers_settings(model):
     assert spinning("-t", "cpu", "-t", "cpu:spin=true", "--goal", "throughput") == ["0", "1"]
 
 
-@pytest.mark.parametrize(
-    ("targets", "is_warned"), [([], True), (["cpu", "cpu:model=other.onnx"], False)]
-)
-def test_a_race_that_leaves_out_what_the_config_runs_says_so(model, targets, is_warned):
+@pytest.mark.parametrize("backend", ["cpu", "cuda"])
+def test_a_race_has_what_the_config_runs_or_says_why_not(model, backend):
     scaler("other.onnx")
-    runtime = {"gpu": {"backend": "cpu", "model": "other.onnx"}}
-    folder = configure(model, runtime=runtime, benchmark={"targets": targets})
-    done = gpux("bench", folder, *ONE_ROUND)
-    assert ("gpux.yml runs cpu:model=other.onnx, which is not in" in done.err) == is_warned
+    folder = configure(model, runtime={"gpu": {"backend": backend, "model": "other.onnx"}})
+    done = gpux("bench", folder, *ONE_ROUND, "--json")
+    is_raced = f"{backend}:model=other.onnx" in [row["target"] for row in done.json["targets"]]
+    is_warned = f"gpux.yml runs {backend}:model=other.onnx, which is not in" in done.err
+    assert (done.status, is_raced, is_warned) == (0, backend == "cpu", backend == "cuda")
