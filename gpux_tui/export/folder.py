@@ -18,7 +18,7 @@ from gpux_tui.project.location import CONFIG_NAMES, EXPORTED_KEY, Location
 from gpux_tui.project.project import Project, config_text, open_location
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.probe import probe_environment
-from gpux_tui.providers.targets import AUTO, Target
+from gpux_tui.providers.targets import AUTO, CPU_TARGET, Target
 from gpux_tui.providers.translation import precision_of
 from gpux_tui.running.held_files import with_usable_input
 from gpux_tui.running.plans import finished_model, settled
@@ -115,7 +115,11 @@ def pack(project: Project, folder: Path, job: Job, for_triton: bool = False) -> 
     tuned_in = next(named, default_environment())
     finished = finished_model(project, resolved, tuned_in.host.hardware().cpu, job)
     model = finished
-    if for_triton or any(s.saturating_weights for s in probe_environment(tuned_in, job).states):
+    if for_triton:  # where every provider but TensorRT may give way to the processor
+        model = safe_anywhere(
+            finished, target if target.provider == "tensorrt" else CPU_TARGET, job
+        )
+    elif any(state.saturating_weights for state in probe_environment(tuned_in, job).states):
         model = safe_anywhere(finished, target, job)
     settings: dict[str, object] = {
         "model.source": f"./{_copy_model(model, folder, job)}",

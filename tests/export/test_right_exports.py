@@ -46,9 +46,9 @@ def test_the_cases_of_an_unchecked_export_do_not_vouch_for_it():
 
 @pytest.mark.slow
 def test_a_variant_that_passed_on_data_passes_its_cases_and_a_worse_one_fails(digits):
-    with (digits / "gpux.yml").open(encoding="utf-8") as file:
-        text = file.read().replace("backend: auto", "backend: cpu\n    variant: int4")
-    (digits / "gpux.yml").write_text(text, encoding="utf-8")
+    config = digits / "gpux.yml"
+    text = config.read_text(encoding="utf-8")
+    config.write_text(text.replace("backend: auto", "backend: cpu\n    variant: int4"), "utf-8")
     done = gpux("export", digits, "-o", "out")
     assert done.status == 0, done.err
     (case,) = gpux("validate", "out", "--cases", "--json").json["cases"].values()

@@ -16,6 +16,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx.helper import make_node, make_tensor_value_info
 from runnable_models import opened, save, scaler
+from small_models import write_model
 from ssh_server import SSHD, SshServer
 from support import GPUX, gpux, wait_until
 
@@ -284,3 +285,15 @@ def test_frames_arrive_as_they_were_sent(frames):
     assert list(sender.frames()) == []
     receiver = link.Link(io.BytesIO(wire.getvalue() + b"\1"), io.BytesIO(), lambda: None)
     assert list(receiver.frames()) == frames
+
+
+def test_8_bit_products_follow_what_was_measured_on_the_host(box):
+    model = write_model(
+        "(uint8[1,64] x) => (int32[1,64] y) { y = MatMulInteger(x, w) }",
+        w=np.full((64, 64), 127, np.int8),
+    )
+    plan = make_plan(opened(model), Target("cpu", "box"), Job())
+    assert (plan.state.host, plan.unsigned) == ("box", bool(plan.state.saturating_weights))
+    with plan.load(Job()) as session:
+        outputs, _ = session.run({"x": np.full((1, 64), 255, np.uint8)}, 10, Job())
+    assert (outputs["y"] == 64 * 255 * 127).all()
