@@ -78,4 +78,5 @@ def float32_nodes(proto: ModelProto, model: Model, decoder: Decoder) -> list[Nod
     nodes = [node for node in proto.graph.node if large.intersection([*node.input, *node.output])]
     for graph in all_graphs(proto.graph):
         nodes += _angle_nodes(graph)
-    return nodes
+    # A body that stayed in float32 would read float16 values from around it.
+    return [node for node in nodes if node.op_type not in ("If", "Loop", "Scan")]

@@ -57,6 +57,12 @@ def test_fp16_halves_the_cache_and_keeps_its_buffer(form):
     assert distance(logits, tiny_decoder.logits_of(TOKENS)) < 0.01
 
 
+def test_fp16_keeps_a_window_and_a_switch_of_rotary_factors():
+    tiny_decoder.write_model("model.onnx", rope_switch=8, local_window_size=5)
+    expected = tiny_decoder.logits_of(TOKENS, window=5, rope_switch=8)
+    assert distance(logits_through_cache(make("fp16")), expected) < 0.01
+
+
 @pytest.mark.parametrize("step", ["int8-weights", "int4"])
 def test_quantized_weights_take_a_half_precision_cache(step):
     tiny_decoder.write_model("model.onnx")
