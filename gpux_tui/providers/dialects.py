@@ -107,7 +107,11 @@ def torch_options(options: dict[str, str]) -> dict[str, str]:
     """With the device as PyTorch writes it, and `compile` as one of its modes or left out."""
     found = dict(options)
     device = found.get("device", "cpu").lower()
-    found["device"] = {"gpu": "cuda"}.get(device, f"cuda:{device}" * device.isdecimal() or device)
+    if device == "gpu":
+        device = "cuda"
+    elif device.isdecimal():
+        device = f"cuda:{device}"
+    found["device"] = device
     if not _TORCH_DEVICE.fullmatch(found["device"]):
         remedy = "Give cpu, cuda, cuda:N, mps or xpu."
         raise GpuxError(f'PyTorch has no device "{options["device"]}".', remedy)

@@ -32,8 +32,8 @@ def is_attention_on_cpu(spec: SessionSpec, nodes: Iterable[Placed]) -> bool:
 
 def attention_warning(target: str) -> str:
     return (
-        f"On {target}, attention runs on the CPU, since the provider did not take those nodes. "
-        "Try precision=fp16, or another provider."
+        f"On {target}, attention runs on the CPU provider, since the chosen one did not take those "
+        "nodes. That keeps the answers, but another provider or precision may be faster."
     )
 
 

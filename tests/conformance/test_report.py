@@ -49,6 +49,7 @@ def run_suite(*options):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(sys.platform == "darwin", reason="CoreML is ready there too")
 def test_the_users_ready_providers_are_checked_and_their_home_is_only_read(tmp_path, monkeypatch):
     own_home = tmp_path / "own"
     monkeypatch.setenv("GPUX_HOME", str(own_home))
