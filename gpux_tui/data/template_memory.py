@@ -90,7 +90,9 @@ def _replaced(text: Any, old: Any, new: Any, *_: Any) -> int:
 
 
 def _joined(items: Any, separator: Any = "", *_: Any) -> int:
-    return _escaped(items) + _count(items) * (_ITEM + written_size(separator))
+    is_plain = type(separator) is str and type(items) is list and {*map(type, items)} <= {str}
+    text = size_of(items) if is_plain else _escaped(items)
+    return text + _count(items) * (_ITEM + written_size(separator))
 
 
 def _joined_by(separator: Any, items: Any) -> int:
@@ -193,6 +195,7 @@ class Memory:
 
     def __init__(self) -> None:
         self._held: dict[int, tuple[Any, int]] = {}
+        self._sums: dict[int, int] = {}  # the sizes of those that are sums of lists
         self._size = 0
 
     def _drop_unused(self) -> None:
@@ -200,6 +203,7 @@ class Memory:
         for key in reversed(list(self._held)):
             if sys.getrefcount(self._held[key][0]) <= 2:  # the entry's, and the argument's
                 self._size -= self._held.pop(key)[1]
+                self._sums.pop(key, None)
 
     def require(self, size: int) -> None:
         if self._size + size > limits.TEMPLATE_CHARACTERS:
@@ -208,6 +212,16 @@ class Memory:
             raise SecurityError(
                 f"it needs room for more than {limits.TEMPLATE_CHARACTERS:,} characters"
             )
+
+    def add_lists(self, left: list[Any], right: list[Any]) -> list[Any]:
+        """A template appends by adding, so the list is not measured again each time."""
+        size = sum(self._sums.get(id(each)) or size_of(each) for each in (left, right))
+        self.require(size)
+        total = left + right
+        self.hold(total, selection_size(total))
+        if id(total) in self._held:
+            self._sums[id(total)] = size
+        return total
 
     def hold(self, value: Any, size: int) -> Any:
         """Count the value for as long as it is in use. Time bounds the number of small ones."""

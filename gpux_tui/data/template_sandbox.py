@@ -162,6 +162,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
         is_text = operator == "+" and type(left) is type(right) is str
         if is_text and len(left) + len(right) <= sizes.SMALL:
             return left + right  # which is most of what a template does
+        if operator == "+" and type(left) is type(right) is list:
+            return _MEMORY.get().add_lists(left, right)
         size = sizes.operator_size(operator, left, right)
         return _run(size, lambda: self.binop_table[operator](left, right))
 

@@ -70,6 +70,7 @@ GREEDY_TEMPLATES = [
     doubled("'a'", "ns.x + ns.x"),
     doubled("'a'", "ns.x ~ ns.x"),
     doubled("[1]", "ns.x + ns.x"),
+    doubled("['a' * 20000]", "ns.x|list + ns.x|list"),
     doubled("1", "[ns.x, ns.x]"),
     doubled("1", "dict(a=ns.x, b=ns.x)"),
     doubled("3", "ns.x * ns.x"),
