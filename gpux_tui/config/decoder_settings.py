@@ -66,7 +66,18 @@ def _length(value: object) -> int | None:
     return value if isinstance(value, int) and value > 1 else None
 
 
+def _builders_window(checkpoint: Checkpoint) -> dict[str, Any]:
+    """The builder notes the window of these models, though it gives it to none of their layers."""
+    model = _mapping(checkpoint.read(_GENAI).get("model"))
+    noted = _mapping(_mapping(model.get("decoder")).get("sliding_window"))
+    if model.get("type") in ("mistral", "phi3", "phimoe") and "layers" in noted:
+        return {"sliding_window": noted.get("window_size")}
+    return {}
+
+
 def _text_config(checkpoint: Checkpoint) -> dict[str, Any]:
+    if not checkpoint.config:
+        return _builders_window(checkpoint)
     return checkpoint.config | _mapping(checkpoint.config.get("text_config"))
 
 
@@ -144,7 +155,7 @@ def _window_limits(config: dict[str, Any], model: Model) -> list[LengthLimit]:
         ("attention chunks", _length(config.get("attention_chunk_size")), chunked),
     ):
         if size and not attention.has_window(model, size, layers):
-            cause = f"{model.path.name} lacks the {name} of {size:,} tokens that {CONFIG} sets"
+            cause = f"{model.path.name} lacks the {name} of {size:,} tokens that its config sets"
             limits.append(LengthLimit(size, cause, _CONVERT_AGAIN))
     return limits
 
@@ -156,7 +167,7 @@ def _rope_limits(config: dict[str, Any], model: Model) -> list[LengthLimit]:
     switch = _length(config.get(key) or rope.get(key))
     is_long_rope = kind == "longrope" or "long_factor" in rope
     if is_long_rope and switch and attention.rope_switch(model) != switch:
-        cause = f"{model.path.name} lacks the switch to long RoPE that {CONFIG} sets there"
+        cause = f"{model.path.name} lacks the switch to long RoPE that its config sets there"
         return [LengthLimit(switch, cause, _CONVERT_AGAIN)]
     if kind == "dynamic" and (length := _length(config.get("max_position_embeddings"))):
         return [LengthLimit(length, "dynamic RoPE scaling past that is not supported", "")]

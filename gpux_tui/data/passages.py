@@ -7,6 +7,7 @@ from pathlib import Path
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.checkpoint import Checkpoint, settings_folder
+from gpux_tui.config.decoder_settings import own_context
 from gpux_tui.data.datasets import DataRequest, Dataset, sample, spread
 from gpux_tui.data.sources import naming, read_text_file
 from gpux_tui.data.texts import open_tokenizer, tokenizer_source
@@ -42,7 +43,7 @@ def checkpoint_of(project: Project, job: Job) -> Checkpoint:
 
 
 def context_of(project: Project) -> int | None:
-    return project.config.generation.context or checkpoint_of(project, Job()).context
+    return project.config.generation.context or own_context(checkpoint_of(project, Job()))
 
 
 def _read(path: Path) -> str:

@@ -98,6 +98,26 @@ def test_the_context_ends_where_the_graph_lacks_what_the_config_sets(tiny, confi
     assert model_with(tiny, config).context == context
 
 
+def test_a_builders_folder_tells_of_the_window_that_it_lost(tiny):
+    noted = {"sliding_window": {"window_size": 40, "layers": []}}
+    settings = {"model": {"type": "mistral", "context_length": CONTEXT, "decoder": noted}}
+    (tiny / "genai_config.json").write_text(json.dumps(settings))
+    assert LanguageModel(open_project(str(tiny), Job()), Job()).context == 40
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("name", "target"), [("openvino", "openvino:precision=fp32"), ("webgpu", "webgpu")]
+)
+def test_other_providers_keep_a_window_and_long_rope(environment, tiny, name, target):
+    environment(name)
+    tiny_decoder.write_model(tiny / "model.onnx", rope_switch=60, local_window_size=40)
+    done = gpux("generate", tiny, "7" * 57, "--raw", "--json", "--max-tokens", 8, "-t", target)
+    prompt = model_with(tiny, {}).text_prompt("7" * 57)
+    assert done.status == 0, done.err
+    assert done.json["token_ids"] == greedy(prompt, 8, window=40, rope_switch=60)
+
+
 def test_a_window_in_a_mask_counts(tiny):
     proto = onnx.load(tiny_decoder.write_model(tiny / "model.onnx", "plain"))
     proto.graph.initializer.append(onnx.numpy_helper.from_array(np.array(40), "window"))

@@ -19,6 +19,11 @@ class GrowingCache(Cache):
         self, decoder: Decoder, spec: SessionSpec, binding: Any, run: Callable[[Any], Any]
     ) -> None:
         super().__init__(decoder, run)
+        if decoder.min_capacity and not decoder.in_place:
+            raise ValueError(
+                "The model has a windowed cache, which this provider cannot keep. Use cpu, or "
+                "export the checkpoint with gpux convert."
+            )
         self._binding, self._place = binding, (spec.device_memory, spec.device)
         self._values: dict[str, Any] = {}  # on the device
         self._length = 0  # of those
