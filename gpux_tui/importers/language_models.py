@@ -12,6 +12,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
 from gpux_tui.config.checkpoint import CHAT_TEMPLATE, TOKENIZER, Checkpoint
 from gpux_tui.config.decoder_settings import (
+    NAMED_TEMPLATES,
     TOKENIZER_CONFIG,
     decoding_rules,
     own_context,
@@ -181,6 +182,9 @@ def export_decoder(
             if (export.folder / file).exists():
                 shutil.move(export.folder / file, draft / file)
     write_project(Checkpoint(request.source, Job()), draft, name, job)
+    for template in (request.source / NAMED_TEMPLATES).glob("*.jinja"):
+        (draft / NAMED_TEMPLATES).mkdir(exist_ok=True)
+        shutil.copyfile(template, draft / NAMED_TEMPLATES / template.name)
     model = _adopt_settings(draft, export.samples)
     conversion.checks.append(_check_prompts(model, export.samples["prompts"]))
     if not conversion.failed_check:

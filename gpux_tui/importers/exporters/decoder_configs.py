@@ -56,7 +56,8 @@ def _drop_layers(settings: dict[str, Any], count: int) -> int:
         for name, value in settings.items()
         if "layer" in name and isinstance(value, list) and len(value) == count
     ]
-    kinds = [[settings[name][layer] for name in names] for layer in range(count)]
+    patterns = [settings[name] for name in names if settings[name] != list(range(count))]
+    kinds = [[pattern[layer] for pattern in patterns] for layer in range(count)]
     kept = min(max(2, *(kinds.index(kind) + 1 for kind in kinds)), count)
     for name in names:
         settings[name] = settings[name][:kept]
@@ -69,7 +70,8 @@ def shrunken(config: Any, context: int) -> Any:
     steps = enumerate(thresholds(config, context))
     _shorten(settings, {length: _FIRST_THRESHOLD + n * _THRESHOLD_STEP for n, length in steps})
     heads = config.num_attention_heads
-    width = 2 * (config.hidden_size // heads)  # RoPE's factors depend on the size of a head
+    # RoPE's factors depend on the size of a head, so that stays.
+    width = 2 * (settings.get("head_dim") or config.hidden_size // heads)
     sizes = _SMALL_SIZES | {
         "num_hidden_layers": _drop_layers(settings, config.num_hidden_layers),
         "hidden_size": width,

@@ -6,6 +6,7 @@ import runpy
 import shutil
 import sys
 import traceback
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -91,6 +92,32 @@ def _freeze_dynamic_rope(model: Any) -> None:
             module.rope_type = "default"
 
 
+def _every_expert(experts: Any, hidden: Any, chosen: Any, shares: Any) -> Any:
+    """Run every expert on every token, and give a share of 0 to those that were not chosen."""
+
+    def project(name: str, values: Any) -> Any:
+        weight = getattr(experts, name)
+        projected = values @ (weight if experts.is_transposed else weight.transpose(1, 2))
+        if experts.has_bias:
+            return projected + getattr(experts, f"{name}_bias")[:, None]
+        return projected
+
+    if getattr(experts, "has_gate", True):
+        inner = experts._apply_gate(project("gate_up_proj", hidden[None]))
+    else:
+        inner = experts.act_fn(project("up_proj", hidden[None]))
+    answers = project("down_proj", inner)
+    all_shares = hidden.new_zeros(hidden.shape[0], answers.shape[0]).scatter(1, chosen, shares)
+    return (answers * all_shares.T[:, :, None]).sum(0)
+
+
+def _run_every_expert(model: Any) -> None:
+    """transformers' own ways cannot be exported, or copy an expert's weights for each token."""
+    for module in model.modules():
+        if hasattr(module, "is_transposed") and hasattr(module, "down_proj"):
+            module.forward = partial(_every_expert, module)
+
+
 def _flat(cache: Any) -> list[Any]:
     return [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
 
@@ -101,6 +128,7 @@ def export(model: Any, path: Path, opset: int | None) -> None:
     from transformers import DynamicCache
 
     _freeze_dynamic_rope(model)
+    _run_every_expert(model)
     taken = inspect.signature(model.forward).parameters
     cache_argument = "cache" if "cache" in taken else "past_key_values"
 
