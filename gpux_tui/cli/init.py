@@ -16,6 +16,7 @@ def init(
     """Write a commented gpux.yml for a model, in the current folder."""
     from gpux_tui.config.storage import save_text
     from gpux_tui.config.templates import new_config
+    from gpux_tui.importers.cards import settings_for
     from gpux_tui.model.reading import read_model
     from gpux_tui.project.location import CONFIG_NAMES, config_in
     from gpux_tui.project.protection import model_files, protect
@@ -27,5 +28,9 @@ def init(
     if existing and not force:
         raise GpuxError(f"{existing.name} already exists.", "To replace it, add --force.")
     with terminal_job() as job:
-        save_text(path, new_config(opened, Path.cwd(), job=job))
-    print_json({"path": path}) if as_json else show(f"Wrote {path.name}. Open it with: gpux-tui")
+        checkpoint = settings_for(opened, Path.cwd(), job)
+        save_text(path, new_config(opened, Path.cwd(), job=job, checkpoint=checkpoint))
+    if as_json:
+        print_json({"path": path})
+    else:
+        show(f"Wrote {path.name}. Open it with: gpux-tui")

@@ -72,6 +72,10 @@ def predict(
             metavar="TEXT", help="A second text for each input, or several for a single input."
         ),
     ] = None,
+    prompt: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="One of the model's prompts, such as query or document."),
+    ] = None,
     data: DataOption = None,
     column: ColumnsOption = None,
     limit: LimitOption = None,
@@ -107,12 +111,12 @@ def predict(
         )
     with project_job(project, config) as (opened, job):
         protect(output, opened, inputs=[*(inputs or ()), data], targets=[target])
-        task = open_task(opened)
+        task = open_task(opened).with_prompt(prompt)
         dataset = (
             Dataset(opened, typed_request(data, column, limit), job, whole=True) if data else None
         )
         rows = dataset.rows() if dataset else typed_rows(opened, inputs or (), pair or (), job)
-        file = PredictionFile(output, task, dataset, top, job) if output else None
+        file = PredictionFile(output, task, dataset, top) if output else None
         runner, rows = runner_for(opened, target, rows, job)
         with runner:
             began, predictions = time.monotonic(), Predictions(task, runner, rows, job, batch_size)
@@ -120,11 +124,14 @@ def predict(
             if as_json or not file:
                 results = (_as_json if as_json else _as_lines)(task, results, top)
             file.write(results) if file else deque(results, maxlen=0)
-    count, bad, ran_on = predictions.count, predictions.bad.count, str(runner.plan.target)
+    count = predictions.count
+    bad = predictions.bad.count
     if as_json:
         totals = {"count": count, "failed": bad, "cut": predictions.answerer.cuts.cut}
-        print(f"\n], {json_text({**totals, 'target': ran_on}, indent=False)[1:]}", flush=True)
+        closing = json_text({**totals, "target": str(runner.plan.target)}, indent=False)
+        print(f"\n], {closing[1:]}", flush=True)
     answered = f"{count - bad:,} of {count:,} rows" if bad else plural(count, "row")
     took = f"{time.monotonic() - began:.1f} s{_method(predictions)}"
-    say(f"Answered {answered} on {ran_on} in {took}." + f" Wrote {output}." * bool(file), "dim")
+    wrote = f" Wrote {output}." if file else ""
+    say(f"Answered {answered} on {runner.plan.description} in {took}.{wrote}", "dim")
     raise typer.Exit(1 if bad else 0)

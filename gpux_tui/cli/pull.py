@@ -33,8 +33,9 @@ def pull(
 ) -> None:
     """Fetch a model from the Hugging Face hub as a project, exporting it if it has no ONNX file."""
     from gpux_tui.importers import hub
+    from gpux_tui.importers.downloads import look_up
 
-    offer = hub.look_up(repository, revision)
+    offer = look_up(repository, revision)
     lines = [
         f"{i:3}  {name}  {format_size(offer.files[name])}" for i, name in enumerate(offer.models, 1)
     ]
@@ -54,9 +55,11 @@ def pull(
         print_json(pulled)
         return
     task = f"Its task is {pulled.task}. " if pulled.task else ""
+    show(f"{'Exported' if pulled.exported else 'Pulled'} {pulled.file} into {pulled.folder}")
+    if pulled.original:
+        show(f"The settings that it lacks come from its original, {pulled.original}.")
     show(
-        f"{'Exported' if pulled.exported else 'Pulled'} {pulled.file} into {pulled.folder}",
-        *(check.describe("PyTorch") for check in pulled.checks),
+        *(check.describe("the original") for check in pulled.checks),
         f"{task}Open it with: gpux-tui {folder or pulled.name}",
     )
     if keep_program:

@@ -1,28 +1,38 @@
-"""The settings files that transformers and sentence-transformers keep beside a model."""
+"""The settings files that transformers keeps beside a model."""
 
+import json
 import re
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import read_bounded
 from gpux_tui.base.jobs import Job
+from gpux_tui.config.sentence_model import MODULES, SENTENCE_FILES, SentenceModel
 
-CONFIG, TOKENIZER, PROCESSOR = "config.json", "tokenizer.json", "preprocessor_config.json"
-_TOKENIZER_CONFIG, _MODULES = "tokenizer_config.json", "modules.json"
-_ENCODER, _SENTENCES = "sentence_bert_config.json", "config_sentence_transformers.json"
-_GENERATION, _GENAI = "generation_config.json", "genai_config.json"
-_SPECIAL_TOKENS, CHAT_TEMPLATE = "special_tokens_map.json", "chat_template.jinja"
+CONFIG = "config.json"
+TOKENIZER = "tokenizer.json"
+TOKENIZER_CONFIG = "tokenizer_config.json"
+CHAT_TEMPLATE = "chat_template.jinja"
+PROCESSOR_TEMPLATE = "chat_template.json"
+_IMAGE_PROCESSOR = "preprocessor_config.json"
+_PROCESSOR = "processor_config.json"
+GENERATION_CONFIG = "generation_config.json"
+GENAI_CONFIG = "genai_config.json"
+_SPECIAL_TOKENS = "special_tokens_map.json"
 SETTINGS_FILES = (
-    *(CONFIG, PROCESSOR, _TOKENIZER_CONFIG, _MODULES, _ENCODER, _SENTENCES),
-    *(_GENERATION, _GENAI, _SPECIAL_TOKENS, CHAT_TEMPLATE),
+    *(CONFIG, _IMAGE_PROCESSOR, _PROCESSOR, TOKENIZER_CONFIG, _SPECIAL_TOKENS),
+    *(GENERATION_CONFIG, GENAI_CONFIG, CHAT_TEMPLATE, PROCESSOR_TEMPLATE, *SENTENCE_FILES),
 )
-_POOLINGS = {"mean": "mean", "cls": "cls", "max": "max", "lasttoken": "last"}
-_AFTER_PADDING = ("roberta", "xlm-roberta", "camembert", "mpnet")  # their positions start at 2
+WEIGHTS = re.compile(r"(model|pytorch_model)[-\w]*\.(safetensors|bin)")
+# These number their positions from one past the padding token's id.
+_POSITIONS_AFTER_PADDING = (
+    *("camembert", "data2vec-text", "esm", "ibert", "layoutlmv3", "lilt", "longformer", "luke"),
+    *("markuplm", "roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "xmod"),
+)
+_LONGEST = 2**24  # transformers writes 1e30 for no limit
 
 
 def settings_folder(model: Path) -> Path | None:
@@ -32,25 +42,51 @@ def settings_folder(model: Path) -> Path | None:
     return next(found, None)
 
 
-class Checkpoint:
-    """A file that is missing says nothing. One that cannot be read is a warning."""
+def as_length(value: object) -> int | None:
+    """Return a setting as a number of tokens, or None if it sets no limit."""
+    if isinstance(value, int) and 0 < value < _LONGEST:
+        return value
+    return None
 
-    def __init__(self, folder: Path, job: Job) -> None:
-        self.folder, self._job = folder, job
+
+class Checkpoint:
+    """A file that is missing says nothing. One that cannot be read is listed in `unreadable`."""
+
+    def __init__(self, folder: Path, job: Job, is_original: bool = False) -> None:
+        """`is_original` says that no settings file was left behind with the original weights."""
+        self.folder = folder
+        self.unreadable: dict[str, str] = {}
+        self._job = job
+        self._is_original = is_original
         self._files: dict[str, Any] = {}
 
     def read(self, name: str, kind: type = dict) -> Any:
-        if name not in self._files:
-            path, self._files[name] = self.folder / name, kind()
-            try:
-                if path.is_file():
-                    text = read_bounded(path, limits.SETTINGS_BYTES).decode("utf-8-sig")
-                    if not isinstance(content := orjson.loads(text), kind):
-                        raise ValueError("its JSON has an unexpected structure")
-                    self._files[name] = content
-            except (GpuxError, OSError, ValueError) as error:
-                self._job.warn(f"{name} cannot be read, so its settings are ignored: {error}")
+        if name in self._files:
+            return self._files[name]
+        path = self.folder / name
+        self._files[name] = kind()
+        try:
+            if path.is_file():
+                content = json.loads(read_bounded(path, limits.SETTINGS_BYTES))
+                if not isinstance(content, kind):
+                    raise ValueError("its JSON has an unexpected structure")
+                self._files[name] = content
+        except (GpuxError, OSError, ValueError, RecursionError) as error:
+            self.unreadable[name] = f"{name} cannot be read: {str(error).rstrip('.')}."
+            self._job.warn(self.unreadable[name])
         return self._files[name]
+
+    def problems(self) -> list[str]:
+        """Say which of the settings files cannot be read."""
+        self.read(MODULES, list)
+        for name in (*SETTINGS_FILES, *self.sentence_model.files):
+            if name.endswith(".json"):
+                self.read(name)
+        return list(self.unreadable.values())
+
+    @property
+    def is_original(self) -> bool:
+        return self._is_original or any(WEIGHTS.fullmatch(f.name) for f in self.folder.iterdir())
 
     @property
     def config(self) -> dict[str, Any]:
@@ -58,7 +94,9 @@ class Checkpoint:
 
     @property
     def processor(self) -> dict[str, Any]:
-        return dict(self.read(PROCESSOR))
+        """The image processor's settings, from the file that transformers would take."""
+        nested = self.read(_PROCESSOR).get("image_processor")
+        return dict(nested if isinstance(nested, dict) else self.read(_IMAGE_PROCESSOR))
 
     @property
     def architecture(self) -> str:
@@ -66,37 +104,30 @@ class Checkpoint:
         return str(names[0]) if names and isinstance(names, list) else ""
 
     @cached_property
-    def _modules(self) -> list[tuple[str, str]]:
-        """The kind and folder of each step of a sentence-transformers model."""
-        steps = (step for step in self.read(_MODULES, list) if isinstance(step, dict))
-        return [(str(s.get("type")).rpartition(".")[2], str(s.get("path"))) for s in steps]
-
-    @property
-    def pooling_file(self) -> str | None:
-        folders = (path for kind, path in self._modules if kind == "Pooling")
-        return next(
-            (f"{name}/{CONFIG}" for name in folders if name.replace("_", "").isalnum()), None
-        )
+    def sentence_model(self) -> SentenceModel:
+        return SentenceModel(self.folder, self.read)
 
     @property
     def labels(self) -> list[str]:
         names = self.config.get("id2label")
         names = names if isinstance(names, dict) else {}
-        return [str(names.get(str(number), number)) for number in range(len(names))]
+        count = len(names) or (1 if self.config.get("num_labels") == 1 else 0)
+        return [str(names.get(str(number), number)) for number in range(count)]
 
     @property
     def task(self) -> str | None:
-        if self.pooling_file:
-            return "embed"
-        if self.architecture.endswith("ForSequenceClassification"):
+        name = self.architecture
+        if self.sentence_model.task:
+            return self.sentence_model.task
+        if name.endswith("ForSequenceClassification") or "ForImageClassification" in name:
             return "score" if len(self.labels) == 1 else "classify"
-        if "ForImageClassification" in self.architecture:
-            return "classify"
-        if self.architecture.endswith(("ForCausalLM", "LMHeadModel")) and not self.other_generator:
+        if name.endswith(("ForCausalLM", "LMHeadModel")) and not self.other_generator:
             return "generate"
-        is_encoder = self.architecture.endswith(("Model", "ForMaskedLM"))
-        has_decoder = "LMHead" in self.architecture or self.config.get("is_encoder_decoder")
-        return "embed" if is_encoder and not has_decoder else None
+        is_encoder = name.endswith(("Model", "ForMaskedLM", "ModelWithProjection"))
+        has_decoder = "LMHead" in name or self.config.get("is_encoder_decoder")
+        if name.endswith("EncoderModel") or (is_encoder and not has_decoder):
+            return "embed"
+        return None
 
     @property
     def other_generator(self) -> str | None:
@@ -112,7 +143,7 @@ class Checkpoint:
 
     @property
     def _genai(self) -> dict[str, Any]:
-        found = self.read(_GENAI).get("model")
+        found = self.read(GENAI_CONFIG).get("model")
         return found if isinstance(found, dict) else {}
 
     @property
@@ -124,7 +155,7 @@ class Checkpoint:
 
     @property
     def end_tokens(self) -> list[int]:
-        files = (self.read(_GENERATION), self._genai, self.config)
+        files = (self.read(GENERATION_CONFIG), self._genai, self.config)
         found = (settings.get("eos_token_id") for settings in files)
         listed = (each if isinstance(each, list) else [each] for each in found)
         return sorted({token for each in listed for token in each if isinstance(token, int)})
@@ -132,78 +163,62 @@ class Checkpoint:
     @property
     def special_tokens(self) -> dict[str, str]:
         """By the names that a chat template has for them, such as eos_token."""
-        written = self.read(_SPECIAL_TOKENS) | self.read(_TOKENIZER_CONFIG)
+        written = self.read(_SPECIAL_TOKENS) | self.read(TOKENIZER_CONFIG)
         tokens = {n: v.get("content") if isinstance(v, dict) else v for n, v in written.items()}
         return {n: text for n, text in tokens.items() if "_token" in n and isinstance(text, str)}
 
     @property
     def chat_template(self) -> str | None:
         """The one in the tokenizer's settings. A file of its own comes before it."""
-        found = self.read(_TOKENIZER_CONFIG).get("chat_template")
+        found = self.read(TOKENIZER_CONFIG).get("chat_template")
         if isinstance(found, list):
             named = (each for each in found if isinstance(each, dict))
             found = next((e.get("template") for e in named if e.get("name") == "default"), None)
         return found if isinstance(found, str) else None
 
     @property
+    def positions(self) -> int | None:
+        """The number of tokens that the model has positions for."""
+        config = self.config
+        positions = as_length(config.get("max_position_embeddings", config.get("n_positions")))
+        if positions is None:
+            return None
+        if config.get("model_type") == "mpnet":  # which ignores its pad_token_id
+            return as_length(positions - 2)
+        if config.get("model_type") in _POSITIONS_AFTER_PADDING:
+            padding = config.get("pad_token_id")
+            return as_length(positions - 1 - (padding if isinstance(padding, int) else 1))
+        return positions
+
+    @property
+    def has_position_table(self) -> bool:
+        """Whether a text longer than `positions` fails, which it does not with computed ones."""
+        config = self.config
+        if config.get("position_biased_input") is False or "d_kv" in config:  # DeBERTa and T5
+            return False
+        return not any("rope" in name.split("_") for name in config)
+
+    @property
     def max_length(self) -> int | None:
-        positions = self.config.get("max_position_embeddings")
-        if isinstance(positions, int) and self.config.get("model_type") in _AFTER_PADDING:
-            positions -= 2
-        own = self.read(_ENCODER).get("max_seq_length")
-        lengths = (own or self.read(_TOKENIZER_CONFIG).get("model_max_length"), positions)
-        return min((n for n in lengths if isinstance(n, int) and 0 < n < 2**24), default=None)
-
-    def _leave_out(self, setting: str) -> None:
-        self._job.warn(f"{setting} is not supported, so answers will differ from the original's.")
-
-    def warn_of_text_settings(self) -> None:
-        tokenizer = self.read(_TOKENIZER_CONFIG)
-        if tokenizer.get("truncation_side") == "left":
-            self._leave_out("Truncating long text from the left")
-        if self.read(_ENCODER).get("do_lower_case") and not tokenizer.get("do_lower_case"):
-            self._leave_out(f"do_lower_case in {_ENCODER}")
-        if self.read(_SENTENCES).get("truncate_dim"):
-            self._leave_out(f"truncate_dim in {_SENTENCES}")
-        if prompt := self.read(_SENTENCES).get("default_prompt_name"):
-            self._job.warn(
-                f'The default prompt "{prompt}" is not added automatically. Add it to your texts.'
-            )
-        for kind, _ in self._modules:
-            if kind not in ("Transformer", "Pooling", "Normalize"):
-                self._leave_out(f"The {kind} step in {_MODULES}")
-
-    def pooling(self) -> dict[str, Any]:
-        if not self.pooling_file:
-            self._job.warn(
-                "The model does not say how to pool its tokens, so mean pooling is used. If its "
-                "model card says otherwise, set postprocessing.pooling."
-            )
-            return {"pooling": "mean"}
-        written = self.read(self.pooling_file)
-        older = [name for name, is_on in written.items() if "pooling_mode_" in name and is_on]
-        words = [name.removeprefix("pooling_mode_").partition("_token")[0] for name in older]
-        modes = written.get("pooling_mode") or words or "mean"
-        mode = "+".join(map(str, modes)) if isinstance(modes, list) else str(modes)
-        if mode not in _POOLINGS:
-            self._leave_out(f'The pooling "{mode}"')
-        normalizes = any(kind == "Normalize" for kind, _ in self._modules)
-        return {"pooling": _POOLINGS.get(mode, "mean"), "normalize": normalizes}
+        chosen = as_length(self.sentence_model.max_length)
+        if chosen and not self.has_position_table:
+            return chosen
+        length = chosen or as_length(self.read(TOKENIZER_CONFIG).get("model_max_length"))
+        return min(filter(None, (length, self.positions)), default=None)
 
     @property
     def activation(self) -> str | None:
-        """None for the usual softmax."""
+        """The name of what follows the logits, in lower case. None is the usual softmax."""
         problem = self.config.get("problem_type")
         if self.task == "classify":
             return {"multi_label_classification": "sigmoid", "regression": "none"}.get(str(problem))
         own = self.config.get("sentence_transformers")
+        is_regression = problem == "regression" and not self.sentence_model.is_cross_encoder
         named = (
-            self.read(_SENTENCES).get("activation_fn")
+            self.sentence_model.activation
             or (own.get("activation_fn") if isinstance(own, dict) else None)
             or self.config.get("sbert_ce_default_activation_function")
-            or ("Identity" if problem == "regression" else "Sigmoid")
+            or ("Identity" if is_regression else "Sigmoid")
         )
-        kind = str(named).rpartition(".")[2]
-        if kind not in ("Identity", "Sigmoid"):
-            self._leave_out(f"The activation {kind}")
-        return "sigmoid" if kind == "Sigmoid" else "none"
+        kind = str(named).rpartition(".")[2].lower()
+        return "none" if kind == "identity" else kind

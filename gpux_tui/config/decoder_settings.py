@@ -8,17 +8,20 @@ from pydantic import BaseModel, Field, ValidationError
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import listing, shorten
-from gpux_tui.config.checkpoint import CONFIG, Checkpoint
+from gpux_tui.config.checkpoint import (
+    CONFIG,
+    GENAI_CONFIG,
+    GENERATION_CONFIG,
+    PROCESSOR_TEMPLATE,
+    TOKENIZER_CONFIG,
+    Checkpoint,
+)
 from gpux_tui.config.generation import Penalty
 from gpux_tui.config.values import Length, Stops
 from gpux_tui.model import attention
 from gpux_tui.model.reading import Model
 
-TOKENIZER_CONFIG = "tokenizer_config.json"
 NAMED_TEMPLATES = "additional_chat_templates"
-_GENERATION = "generation_config.json"
-_GENAI = "genai_config.json"
-_PROCESSOR_TEMPLATE = "chat_template.json"
 _CONVERT_AGAIN = "For longer texts, export the checkpoint again with gpux convert."
 # transformers gives these a window unless their config says otherwise.
 _DEFAULT_WINDOWS = dict.fromkeys(("mistral", "gemma2", "gemma3_text", "cohere2"), 4096)
@@ -68,7 +71,7 @@ def _length(value: object) -> int | None:
 
 def _builders_window(checkpoint: Checkpoint) -> dict[str, Any]:
     """The builder notes the window of these models, though it gives it to none of their layers."""
-    model = _mapping(checkpoint.read(_GENAI).get("model"))
+    model = _mapping(checkpoint.read(GENAI_CONFIG).get("model"))
     noted = _mapping(_mapping(model.get("decoder")).get("sliding_window"))
     if model.get("type") in ("mistral", "phi3", "phimoe") and "layers" in noted:
         return {"sliding_window": noted.get("window_size")}
@@ -101,14 +104,14 @@ def recurrent_setting(checkpoint: Checkpoint) -> str | None:
 
 def decoding_rules(checkpoint: Checkpoint) -> DecodingRules:
     """Raises for a setting that is not supported. Older checkpoints have them in their config."""
-    if (checkpoint.folder / _GENERATION).is_file():
-        name = _GENERATION
+    if (checkpoint.folder / GENERATION_CONFIG).is_file():
+        name = GENERATION_CONFIG
         written = checkpoint.read(name)
     elif checkpoint.config:
         name = CONFIG
         written = checkpoint.config
     else:
-        name = _GENAI
+        name = GENAI_CONFIG
         written = _mapping(checkpoint.read(name).get("search"))
     given = {key: value for key, value in written.items() if value is not None}
     refused = [
@@ -130,7 +133,7 @@ def decoding_rules(checkpoint: Checkpoint) -> DecodingRules:
 
 def stored_template(checkpoint: Checkpoint) -> str | None:
     """The template in the tokenizer's settings, or else in a processor's."""
-    found = checkpoint.chat_template or checkpoint.read(_PROCESSOR_TEMPLATE).get("chat_template")
+    found = checkpoint.chat_template or checkpoint.read(PROCESSOR_TEMPLATE).get("chat_template")
     return found if isinstance(found, str) else None
 
 

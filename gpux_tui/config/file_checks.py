@@ -137,6 +137,20 @@ def _drop(data: Any, path: KeyPath) -> None:
         data.pop(keys[-1], None)
 
 
+def _refuse_if_misspelt(document: Document, data: Any, path: KeyPath) -> None:
+    """The project still opens, but gives no answers without a step that was meant to be there."""
+    section = path[0]
+    if section not in ("preprocessing", "postprocessing") or not isinstance(
+        data.get(section), dict
+    ):
+        return
+    name = str(path[-1])
+    meant = document.nearest(name, keys_at(path[:-1]))
+    reasons = data[section].setdefault("unsupported", []) if meant else None
+    if isinstance(reasons, list):
+        reasons.append(f'The key "{shorten(name)}" is not known, and may stand for "{meant}".')
+
+
 def _report_and_drop(document: Document, data: Any, errors: list[ErrorDetails]) -> None:
     bad: set[KeyPath] = set()
     for error in errors:
@@ -147,6 +161,9 @@ def _report_and_drop(document: Document, data: Any, errors: list[ErrorDetails]) 
             bad.add(path)
     for path in bad:
         _drop(data, path)
+    for error in errors:
+        if error["type"] == "extra_forbidden":
+            _refuse_if_misspelt(document, data, error["loc"])
 
 
 def check_file(document: Document) -> Config | None:

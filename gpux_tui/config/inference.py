@@ -1,5 +1,6 @@
 """The task and settings of a new project, from its model and the files beside it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -7,25 +8,46 @@ from typing import Any
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_from
 from gpux_tui.base.text import shorten
-from gpux_tui.config.checkpoint import PROCESSOR, TOKENIZER, Checkpoint, settings_folder
+from gpux_tui.config.checkpoint import TOKENIZER, TOKENIZER_CONFIG, Checkpoint, settings_folder
 from gpux_tui.config.processors import NO_IMAGE_SETTINGS, image_settings
 from gpux_tui.config.schema import PreprocessingSection
 from gpux_tui.model.classifiers import own_classes
 from gpux_tui.model.decoders import find_decoder
 from gpux_tui.model.reading import Model
 
+Keys = dict[str, Any]
+_UNKNOWN_POOLING = (
+    "Its files do not say how to pool its tokens into one embedding (postprocessing.pooling)."
+)
+# What the pooler of each image model does, for a file that was exported without it.
+_IMAGE_POOLINGS = {
+    **dict.fromkeys(("deit", "dinov2", "dinov2_with_registers", "dinov3_vit", "vit"), "cls"),
+    "vit_msn": "cls",
+    **dict.fromkeys(("ijepa", "swin", "swinv2"), "mean"),
+}
+
 
 @dataclass
 class Inferred:
     task: str | None = None
     labels: dict[str, list[str]] = field(default_factory=dict)  # by output
-    preprocessing: dict[str, Any] = field(default_factory=dict)
-    postprocessing: dict[str, Any] = field(default_factory=dict)
+    preprocessing: Keys = field(default_factory=dict)
+    postprocessing: Keys = field(default_factory=dict)
+
+    @property
+    def unsupported(self) -> list[str]:
+        sections = (self.preprocessing, self.postprocessing)
+        return [reason for keys in sections for reason in keys.get("unsupported", ())]
+
+
+def _add_unsupported(keys: Keys, reasons: Iterable[str]) -> None:
+    for reason in reasons:
+        keys.setdefault("unsupported", []).append(reason)
 
 
 def _task_of_graph(model: Model) -> str | None:
     """scikit-learn and the boosting libraries export operators that say it."""
-    operators = [node.op_type for node in model.graph.nodes if node.domain == "ai.onnx.ml"]
+    operators = [node.op_type for node in model.skeleton.graph.node if node.domain == "ai.onnx.ml"]
     if any(name.endswith("Classifier") for name in operators):
         return "classify"
     if "ArrayFeatureExtractor" in operators and own_classes(model):
@@ -39,61 +61,152 @@ def _takes_image(model: Model) -> bool:
     return named or any(len(shape) == 4 and 3 in (shape[1], shape[3]) for shape in shapes)
 
 
-def _image_keys(checkpoint: Checkpoint, job: Job) -> dict[str, Any]:
+def _image_keys(checkpoint: Checkpoint, is_checked: bool) -> Keys:
     try:
-        keys = image_settings(checkpoint.processor, checkpoint.config.get("model_type", ""), job)
+        keys = image_settings(checkpoint.processor, checkpoint.config.get("model_type", ""))
         PreprocessingSection.model_validate(keys)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         reason = shorten(" ".join(str(error).split()), 120)
-        job.warn(f"{PROCESSOR} has a value that cannot be used, so it is ignored: {reason}")
-        return {}
+        return {"unsupported": [f"Its image processor has a value that cannot be used: {reason}"]}
+    if is_checked:
+        keys.pop("unsupported", None)
     return keys
 
 
-def _text_keys(model: Model, checkpoint: Checkpoint, folder: Path, job: Job) -> dict[str, Any]:
+def _text_keys(model: Model, checkpoint: Checkpoint, folder: Path, job: Job) -> Keys:
     files = (place / TOKENIZER for place in (checkpoint.folder, model.path.parent))
     tokenizer = next(filter(Path.is_file, files), None)
-    if tokenizer is None:
-        if any(port.name == "input_ids" for port in model.inputs):
-            job.warn(f"There is no {TOKENIZER}. To use text as input, set preprocessing.tokenizer.")
+    keys: Keys = {}
+    if tokenizer:
+        keys["tokenizer"] = path_from(folder, tokenizer)
+        if checkpoint.max_length:
+            keys["max_length"] = checkpoint.max_length
+    elif any(port.name == "input_ids" for port in model.inputs):
+        job.warn(f"There is no {TOKENIZER}. To use text as input, set preprocessing.tokenizer.")
+    keys |= checkpoint.sentence_model.preprocessing()
+    _add_unsupported(keys, checkpoint.sentence_model.unsupported_inputs())
+    if checkpoint.read(TOKENIZER_CONFIG).get("split_special_tokens"):
+        _add_unsupported(keys, ["The tokenizer's split_special_tokens is not supported."])
+    return keys
+
+
+def _module_keys(model: Model, checkpoint: Checkpoint, folder: Path) -> Keys:
+    """Return what follows the network of a sentence-transformers model."""
+    modules = checkpoint.sentence_model
+    keys = modules.pooling()
+    outputs = [port.name for port in model.outputs]
+    # That output has been through every module, but it knows nothing of a prompt.
+    if "sentence_embedding" in outputs and "include_prompt" not in keys:
+        keys = {"output": "sentence_embedding"}
+    else:
+        if modules.layers:
+            keys["layers"] = [path_from(folder, checkpoint.folder / n) for n in modules.layers]
+        _add_unsupported(keys, modules.unsupported_outputs())
+        gives_all_logits = any(len(port.type.shape or ()) == 3 for port in model.outputs)
+        if modules.scores_tokens and gives_all_logits:
+            _add_unsupported(keys, ["Its LogitScore module is not in the ONNX file."])
+        for name in ("token_embeddings", "last_hidden_state"):
+            if "sentence_embedding" in outputs and name in outputs:
+                keys["output"] = name
+    if checkpoint.task == "embed":
+        keys["normalize"] = modules.normalizes
+    if modules.truncate_dim:
+        keys["truncate_dim"] = modules.truncate_dim
+    return keys
+
+
+def _pooling_keys(model: Model, checkpoint: Checkpoint, job: Job) -> Keys:
+    """Return the pooling of an encoder that has no modules of sentence-transformers."""
+    ranks = {port.name: len(port.type.shape or (0, 0, 0)) for port in model.outputs}
+    if "sentence_embedding" in ranks:
+        return {"output": "sentence_embedding"}
+    if 3 not in ranks.values() or any(name.endswith("_embeds") for name in ranks):
         return {}
-    checkpoint.warn_of_text_settings()
-    keys = {"tokenizer": path_from(folder, tokenizer), "max_length": checkpoint.max_length}
-    return {name: value for name, value in keys.items() if value}
+    if _takes_image(model):
+        if "pooler_output" in ranks:
+            return {}
+        if pooling := _IMAGE_POOLINGS.get(str(checkpoint.config.get("model_type"))):
+            return {"pooling": pooling}
+    elif checkpoint.is_original:
+        job.warn(
+            "The checkpoint has no modules.json, so its embedding is the mean of its tokens, as "
+            "in sentence-transformers."
+        )
+        return {"pooling": "mean"}
+    return {"unsupported": [_UNKNOWN_POOLING]}
 
 
-def _from_checkpoint(model: Model, checkpoint: Checkpoint, folder: Path, job: Job) -> Inferred:
+def _activation_keys(checkpoint: Checkpoint) -> Keys:
+    activation = checkpoint.activation
+    if activation is None:
+        return {}
+    if activation in ("sigmoid", "none"):
+        return {"activation": activation}
+    return {"unsupported": [f"The activation {shorten(activation)} is not supported."]}
+
+
+def _answer_keys(model: Model, checkpoint: Checkpoint, folder: Path, job: Job) -> Keys:
+    keys: Keys = {}
+    if checkpoint.sentence_model.task:
+        keys = _module_keys(model, checkpoint, folder)
+    else:
+        if checkpoint.task == "embed":
+            keys = _pooling_keys(model, checkpoint, job)
+        _add_unsupported(keys, checkpoint.sentence_model.unsupported_outputs())
+    if checkpoint.task != "embed":
+        activation = _activation_keys(checkpoint)
+        _add_unsupported(keys, activation.pop("unsupported", ()))
+        keys |= activation
+    return keys
+
+
+def _from_checkpoint(
+    model: Model, checkpoint: Checkpoint, folder: Path, job: Job, is_checked: bool
+) -> Inferred:
     found = Inferred(checkpoint.task or _task_of_graph(model))
     shapes = {port.name: port.type.shape or () for port in model.outputs}
     if checkpoint.processor and any(len(port.type.shape or ()) == 4 for port in model.inputs):
-        found.preprocessing = _image_keys(checkpoint, job)
+        found.preprocessing = _image_keys(checkpoint, is_checked)
     elif any(port.may_hold_ids for port in model.inputs):
         found.preprocessing = _text_keys(model, checkpoint, folder, job)
+    elif _takes_image(model) and checkpoint.config:
+        _add_unsupported(found.preprocessing, ["Its files do not say how to prepare an image."])
     if found.task in (None, "generate"):
         generates = "tokenizer" in found.preprocessing and find_decoder(model)
         found.task = "generate" if generates else None
-    elif found.task == "embed":
-        if "logits" in shapes:  # it was exported with its head for masked words
-            found.task = None
-        elif "sentence_embedding" in shapes:
-            found.postprocessing = {"output": "sentence_embedding"}
-        elif "tokenizer" in found.preprocessing or checkpoint.pooling_file:
-            found.postprocessing = checkpoint.pooling()
-        elif checkpoint.processor and "pooler_output" not in shapes:
-            found.postprocessing = {"pooling": "cls"}
-    elif checkpoint.task and (activation := checkpoint.activation):
-        found.postprocessing = {"activation": activation}
+    elif found.task == "embed" and "logits" in shapes and not checkpoint.sentence_model.task:
+        found.task = None  # it was exported with its head for masked words
+    elif checkpoint.task:
+        found.postprocessing = _answer_keys(model, checkpoint, folder, job)
     if len(labels := checkpoint.labels) > 1 and found.task != "embed":
         found.labels = {name: labels for name in shapes if shapes[name][-1:] == (len(labels),)}
+    _add_unsupported(found.preprocessing, checkpoint.problems())
     return found
 
 
-def infer_settings(model: Model, folder: Path, job: Job, settings: Path | None = None) -> Inferred:
-    """`folder` is the config's, and `settings` that of the files, if they are not by the model."""
-    if place := settings or settings_folder(model.path):
-        found = _from_checkpoint(model, Checkpoint(place, job), folder, job)
+def infer_settings(
+    model: Model,
+    folder: Path,
+    job: Job,
+    checkpoint: Checkpoint | None = None,
+    is_checked: bool = False,
+) -> Inferred:
+    """`folder` is the config's. By default, the checkpoint's files are those beside the model.
+
+    With `is_checked`, the caller compares the project's pixels with the original's, so image
+    settings that are not known here need not be refused.
+    """
+    if checkpoint is None and (place := settings_folder(model.path)):
+        checkpoint = Checkpoint(place, Job())
+    if checkpoint:
+        found = _from_checkpoint(model, checkpoint, folder, job, is_checked)
     else:
         found = Inferred(_task_of_graph(model))
+    if found.unsupported:
+        job.warn(
+            "The model can run on tensors, but predict is refused, since it would not give the "
+            f"original's answers. {' '.join(found.unsupported)}"
+        )
     if _takes_image(model) and not found.preprocessing:
         job.warn(NO_IMAGE_SETTINGS)
     return found

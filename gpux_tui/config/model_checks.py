@@ -6,7 +6,7 @@ from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.paths import path_from, path_in
-from gpux_tui.base.text import format_shape, listing, nearest, plural
+from gpux_tui.base.text import format_shape, listing, nearest, plural, shorten
 from gpux_tui.config.diagnostics import FILL_PORTS, Fix, KeyPath, Severity
 from gpux_tui.config.document import Document
 from gpux_tui.config.file_checks import NO_SOURCE
@@ -19,10 +19,11 @@ from gpux_tui.model.reading import Model
 from gpux_tui.model.types import Port
 
 _SOURCE = ("model", "source")
+_POOLING_KEYS = ("pooling", "include_prompt", "layers")
 _POSTPROCESSING_OF: dict[str | None, set[str]] = {
-    "classify": {"output", "activation"},
-    "embed": {"output", "pooling", "normalize"},
-    "score": {"output", "activation"},
+    "classify": {"output", "activation", "unsupported"},
+    "embed": {"output", *_POOLING_KEYS, "normalize", "truncate_dim", "unsupported"},
+    "score": {"output", *_POOLING_KEYS, "activation", "unsupported"},
 }
 
 
@@ -81,6 +82,8 @@ def check_paths(document: Document, config: Config, folder: Path) -> None:
     tokenizer = config.preprocessing.tokenizer
     if tokenizer and (tokenizer.startswith((".", "/")) or tokenizer.endswith(".json")):
         named["preprocessing", "tokenizer"] = tokenizer
+    for index, layer in enumerate(config.postprocessing.layers):
+        named["postprocessing", "layers", index] = layer
     for path, written in named.items():
         if written and not _exists(path_in(folder, written)):
             cause = f"{written} does not exist."
@@ -236,6 +239,22 @@ def _check_effects(document: Document, config: Config, model: Model) -> None:
             idle(("runtime", "batch_size"), "an input's shape or benchmark.dims sets the batch")
 
 
+def _check_steps(document: Document, config: Config) -> None:
+    prompts, default = config.preprocessing.prompts, config.preprocessing.default_prompt
+    if default is not None and default not in prompts:
+        cause = f'There is no prompt "{shorten(default)}".'
+        path = ("preprocessing", "default_prompt")
+        document.report_unknown("error", "unknown-value", path, cause, default, list(prompts))
+    for section in ("preprocessing", "postprocessing"):
+        key, written = document.find((section, "unsupported"))
+        # The reasons after the written ones are misspelt keys, which have been reported.
+        count = len(written.items or ()) if key and key.text == "unsupported" else 0
+        for index, reason in enumerate(getattr(config, section).unsupported[:count]):
+            remedy = "Predictions are refused until you set this right and delete the entry."
+            place = (section, "unsupported", index)
+            document.report("warning", "unsupported", place, reason, remedy)
+
+
 def _check_task(document: Document, config: Config, model: Model) -> None:
     outputs, output = [port.name for port in model.outputs], config.postprocessing.output
     if output is not None and output not in outputs:
@@ -269,4 +288,5 @@ def check_model(document: Document, config: Config, model: Model) -> None:
     _check_dims(document, config, model)
     _check_profiles(document, config, model)
     _check_task(document, config, model)
+    _check_steps(document, config)
     _check_effects(document, config, model)

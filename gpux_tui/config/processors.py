@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import listing
+from gpux_tui.base.text import listing, shorten
 from gpux_tui.config.values import RESAMPLINGS
 
 Settings = dict[str, Any]
@@ -30,10 +29,13 @@ _USUAL = {"resample": 2, "size": 224, "image_mean": 0.5, "image_std": 0.5, "do_n
 _DEFAULTS: dict[str, Settings] = {
     "beit": _BICUBIC | {"crop_size": 224},
     "bit": _BICUBIC | _CROPS | _CLIP,
+    "blip": _BICUBIC | _CLIP | {"size": 384},
+    "chineseclip": _BICUBIC | _CROPS | _CLIP,
     "clip": _BICUBIC | _CROPS | _CLIP,
     "convnext": _BICUBIC | {"by_edge": True, "size": 384, "crop_pct": 0.875},
     "deit": _BICUBIC | {"size": 256, "do_center_crop": True, "crop_size": 224},
     "detr": _IMAGENET | {"by_edge": True, "size": 800, "max_size": 1333},
+    "dinov3vit": _IMAGENET,
     "efficientnet": _BICUBIC | {"size": 346, "crop_size": 289, "include_top": True},
     "levit": _BICUBIC | _CROPS | _IMAGENET,
     "mobilenetv1": _CROPS | {"size": 256},
@@ -52,6 +54,7 @@ _PROCESSOR_OF_MODEL = {
     "mobilevitv2": "mobilevit",
 }
 _HONOURED = ("resize", "center_crop", "rescale", "normalize", "convert_rgb", "flip_channel_order")
+_PADS_AFTER_NORMALIZING = ("blip", "chineseclip", "clip", "detr", "siglip", "vit")
 _FOR_TRAINING = ("reduce_labels", "convert_annotations")
 _STRETCHED_FROM = 384  # ConvNeXT crops only smaller images
 
@@ -121,28 +124,41 @@ def _scaling(kind: str, given: Settings) -> Settings:
     }
 
 
-def image_settings(written: Mapping[str, Any], model_type: str, job: Job) -> Settings:
-    """`written` is a preprocessor_config.json. `job` is warned of what cannot be honoured."""
+def _padding(kind: str, given: Settings, ignored: list[str]) -> Settings:
+    """Without a size, an image is padded to the largest in its batch, which alone is itself."""
+    if not given.get("do_pad"):
+        return {}
+    if kind in _DEFAULTS and not given.get("pad_size"):
+        return {}
+    if kind not in _PADS_AFTER_NORMALIZING:
+        ignored.append("do_pad")
+        return {}
+    size = _sides(given["pad_size"])
+    return {"pad": [size["width"], size["height"]]}
+
+
+def image_settings(written: Mapping[str, Any], model_type: str) -> Settings:
+    """`written` is a preprocessor_config.json. What cannot be honoured is in "unsupported"."""
     kind = _kind(written, model_type)
     stated = {name: value for name, value in written.items() if value is not None}
     given = _USUAL | _DEFAULTS.get(kind, {}) | stated
+    unsupported = []
     if kind not in _DEFAULTS:
         given["by_edge"] = bool(given.get("do_center_crop") or given.get("crop_pct"))
         if kind:
-            job.warn(
-                f'The image processor "{kind}" is not known, so only its usual settings are '
-                "applied. Check preprocessing in gpux.yml."
-            )
+            unsupported.append(f'The steps of the image processor "{shorten(kind)}" are not known.')
     steps = [name.removeprefix("do_") for name in given if name.startswith("do_") and given[name]]
-    ignored = [f"do_{step}" for step in steps if step not in (*_HONOURED, *_FOR_TRAINING)]
+    ignored = [f"do_{step}" for step in steps if step not in (*_HONOURED, *_FOR_TRAINING, "pad")]
     ignored += [name for name in ("size_divisor", "keep_aspect_ratio") if given.get(name)]
     custom = _geometry(kind, given, ignored) | _scaling(kind, given)
+    custom |= _padding(kind, given, ignored)
     if ignored:
-        job.warn(f"These image settings are not supported, and are ignored: {listing(ignored)}.")
+        unsupported.append(f"These image settings are not supported: {listing(ignored)}.")
     resample = given["resample"]
     settings = {
         "resize": custom.pop("resize"),
         "resample": RESAMPLINGS[resample] if isinstance(resample, int) else str(resample).lower(),
         "custom": {name: value for name, value in custom.items() if value is not None},
+        "unsupported": unsupported or None,
     }
     return {name: value for name, value in settings.items() if value not in (None, "bilinear")}

@@ -150,6 +150,9 @@ class CustomPreprocessing(Section):
     )
     longest_edge: Side | None = key("Resize so that the longer side is at most this.")
     rescale: float | None = key("Pixels are multiplied by this first; 1/255 by default.", gt=0)
+    pad: WidthAndHeight | None = key(
+        "Last of all, pad with zeros on the right and below to [width, height]."
+    )
     channel_order: ChannelOrder = key("The order of the colour channels.", "rgb")
 
 
@@ -159,6 +162,12 @@ class PreprocessingSection(Section):
     padding: bool = key(
         "Pad text to max_length, instead of to the longest text in the batch.", False
     )
+    lowercase: bool = key("Put text in lower case, whatever the tokenizer does.", False)
+    prompts: dict[str, Word] = key("Texts to put before an input, by name, such as query.", {})
+    default_prompt: Word | None = key("The name of the prompt to use when none is asked for.")
+    chat_template: bool = key(
+        "Put each text through the chat template that is beside the tokenizer.", False
+    )
     resize: WidthAndHeight | None = key("Images are resized to [width, height].")
     resample: Resample = key("The resampling filter used for resizing.", "bilinear")
     letterbox: bool = key("Keep an image's aspect ratio when resizing, and pad with grey.", False)
@@ -166,6 +175,10 @@ class PreprocessingSection(Section):
         "The pixel range: 0 to 1 for unit, -1 to 1 for symmetric, and 0 to 255 for none.", "unit"
     )
     custom: CustomPreprocessing = key("Advanced image settings.", CustomPreprocessing())
+    unsupported: list[Word] = key(
+        "Steps of the original that are missing. Text and images are refused while any is listed.",
+        [],
+    )
 
 
 IMAGE_KEYS = frozenset({"resize", "resample", "letterbox", "normalize", "custom"})
@@ -178,8 +191,21 @@ class PostprocessingSection(Section):
     activation: Activation | None = key(
         "For classify and score. By default, classify takes the softmax of logits."
     )
-    pooling: Pooling = key("For embed: how token vectors are pooled into one embedding.", "mean")
+    pooling: Pooling = key(
+        "How token vectors are pooled into one. Several are joined end to end, as in cls+mean.",
+        "mean",
+    )
+    include_prompt: bool = key("Whether the prompt's tokens are pooled too.", True)
+    layers: list[FilePath] = key(
+        "Folders of sentence-transformers' Dense or LayerNorm modules, applied after pooling.",
+        [],
+        max_length=16,
+    )
     normalize: bool = key("For embed: scale each embedding to length 1.", False)
+    truncate_dim: Count | None = key("For embed: keep this many values, after normalizing.")
+    unsupported: list[Word] = key(
+        "Steps of the original that are missing. The task is refused while any is listed.", []
+    )
 
 
 class EvaluationSection(Section):

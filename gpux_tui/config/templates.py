@@ -7,6 +7,7 @@ from typing import Any
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_from
+from gpux_tui.config.checkpoint import Checkpoint
 from gpux_tui.config.checks import Checked
 from gpux_tui.config.diagnostics import Diagnostic
 from gpux_tui.config.document import Document
@@ -74,10 +75,11 @@ def new_config(
     folder: Path,
     name: str | None = None,
     job: Job | None = None,
-    settings: Path | None = None,
+    checkpoint: Checkpoint | None = None,
+    is_checked: bool = False,
 ) -> str:
     """With what the model and its settings files say. `job` is warned of what is left out."""
-    found = infer_settings(model, folder, job or Job(), settings)
+    found = infer_settings(model, folder, job or Job(), checkpoint, is_checked)
     inputs = {port.name: _describe(port) for port in model.inputs}
     outputs = {port.name: _describe(port) for port in model.outputs}
     for output, labels in found.labels.items():

@@ -47,6 +47,7 @@ PROFILES = ("min_shapes", "opt_shapes", "max_shapes")  # TensorRT's
 TASKS = ("classify", "embed", "score", "generate")
 ROLES = ("text", "text_pair", "image", "label")  # of the columns in a data file
 RESAMPLINGS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # in Pillow's order
+POOLINGS = ("mean", "cls", "max", "last", "weighted_mean", "mean_sqrt_len")
 BACKENDS = (AUTO, *(name for p in CATALOGUE for name in (p.name, *p.aliases)))
 
 
@@ -79,6 +80,13 @@ def _spell_backend(text: str) -> str:
 def _spell_dtype(text: str) -> str:
     word = text.lower().removeprefix("tensor(").removesuffix(")")
     return _DTYPE_SPELLINGS.get(word, word)
+
+
+def _poolings(text: str) -> str:
+    modes = [mode.strip() for mode in text.lower().split("+")]
+    if not set(modes) <= set(POOLINGS) or len(modes) > len(POOLINGS):
+        raise UnknownValue(POOLINGS)
+    return "+".join(modes)
 
 
 def _dimension(size: object) -> object:
@@ -166,7 +174,7 @@ Normalize = Annotated[str, _one_of(("imagenet", "clip", "unit", "symmetric", "no
 ChannelOrder = Annotated[str, _one_of(("rgb", "bgr"))]
 Resample = Annotated[str, _one_of(RESAMPLINGS)]
 TaskName = Annotated[str, _one_of(TASKS)]
-Pooling = Annotated[str, _one_of(("mean", "cls", "max", "last"))]
+Pooling = Annotated[str, AfterValidator(_poolings), Field(examples=list(POOLINGS))]
 Activation = Annotated[str, _one_of(("softmax", "sigmoid", "none"))]
 BatchRule = Annotated[str, _one_of(("trial", "equal", "padded"))]
 LabelForm = Annotated[str, _one_of(("names", "numbers"))]

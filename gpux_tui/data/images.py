@@ -3,6 +3,7 @@
 import io
 import math
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.config.processors import NO_IMAGE_SETTINGS, NORMALIZATIONS
 from gpux_tui.config.schema import IMAGE_KEYS, CustomPreprocessing, PreprocessingSection
 from gpux_tui.data.casting import Feeds, cast_inputs
+from gpux_tui.data.unsupported import refusal
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 
@@ -22,9 +24,16 @@ Formats = tuple[str, ...] | None  # by Pillow's names; None is all
 _UPLOAD_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LETTERBOX_GREY = "#727272"
+_LARGE_PIXELS = 32_000_000
+# A file of a few kilobytes can decode to a gigabyte, so large images take turns.
+_LARGE_DECODER = ThreadPoolExecutor(1)
 _SAMPLE_FORMAT, _UNSIGNED = 339, (1,)  # a tag of TIFF, and its default
 # What Pillow's readers raise for a file that is damaged, or that only begins like an image.
 _UNREADABLE = (OSError, ValueError, SyntaxError, RuntimeError, Image.DecompressionBombError)
+
+# Pillow warns of odd metadata, and of sizes that have a limit of their own here. The filter is set
+# once, since catch_warnings is not safe in threads.
+warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
 def _stream(source: Path | bytes) -> Path | io.BytesIO:
@@ -33,10 +42,18 @@ def _stream(source: Path | bytes) -> Path | io.BytesIO:
 
 def is_image(source: Path | bytes) -> bool:
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(_stream(source)):
+        with Image.open(_stream(source)):
             return True
     except _UNREADABLE as error:
         return isinstance(error, Image.DecompressionBombError)
+
+
+def _is_large(source: Path | bytes, formats: Formats) -> bool:
+    try:
+        with Image.open(_stream(source), "r", formats) as file:
+            return file.width * file.height > _LARGE_PIXELS
+    except _UNREADABLE:  # Decoding it gives the reason.
+        return False
 
 
 def _eight_bits(samples: np.ndarray, is_sixteen_bits: bool, name: str, job: Job) -> Image.Image:
@@ -65,10 +82,7 @@ def _eight_bits(samples: np.ndarray, is_sixteen_bits: bool, name: str, job: Job)
 
 def _open(source: Path | bytes, name: str, formats: Formats, mode: str, job: Job) -> Image.Image:
     try:
-        with (
-            warnings.catch_warnings(action="ignore"),
-            Image.open(_stream(source), "r", formats) as file,
-        ):
+        with Image.open(_stream(source), "r", formats) as file:
             if file.width * file.height > limits.IMAGE_PIXELS:
                 raise Image.DecompressionBombError(f"it has over {limits.IMAGE_PIXELS:,} pixels")
             tags = getattr(file, "tag_v2", None)
@@ -142,6 +156,18 @@ def _normalize(pixels: np.ndarray, settings: PreprocessingSection) -> np.ndarray
     return np.asarray((pixels * (settings.custom.rescale or usual) - mean) / std)
 
 
+def _pad(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
+    below = height - pixels.shape[0]
+    right = width - pixels.shape[1]
+    if min(below, right) < 0:
+        raise InputError(
+            f"The resized image is {pixels.shape[1]}×{pixels.shape[0]}, which does not fit in "
+            f"preprocessing.custom.pad ({width}×{height}).",
+            "Crop it first.",
+        )
+    return np.pad(pixels, ((0, below), (0, right), (0, 0)))
+
+
 def image_port(project: Project) -> Port | None:
     for rank in (4, 3):
         for port in project.model.inputs:
@@ -165,20 +191,29 @@ def _encode(project: Project, source: Path | bytes, name: str, formats: Formats,
             "The model has no input that accepts an image.", "Give JSON or a .npy file."
         )
     settings = project.config.preprocessing
+    if settings.unsupported:
+        raise InputError(*refusal(project, "preprocessing", settings.unsupported))
     axes = port.type.shape[-3:]
     channels_last = axes[2] in _MODES and axes[0] not in _MODES
     channels, height, width = (axes[2], *axes[:2]) if channels_last else axes
     fixed = [width, height] if isinstance(width, int) and isinstance(height, int) else None
+    if settings.custom.pad:  # which gives the fixed size
+        fixed = None
     mode = _MODES.get(channels if isinstance(channels, int) else 3, "RGB")
-    pixels = np.atleast_3d(
-        np.asarray(_fit(_open(source, name, formats, mode, job), settings, fixed))
-    )
+
+    def decode() -> Image.Image:
+        return _fit(_open(source, name, formats, mode, job), settings, fixed)
+
+    image = _LARGE_DECODER.submit(decode).result() if _is_large(source, formats) else decode()
+    pixels = np.atleast_3d(np.asarray(image))
     if "float" in port.type.dtype:
         if not settings.model_fields_set & IMAGE_KEYS:
             job.warn(NO_IMAGE_SETTINGS)
         pixels = _normalize(pixels, settings)
     if settings.custom.channel_order == "bgr" and mode == "RGB":
         pixels = pixels[..., ::-1]
+    if settings.custom.pad:
+        pixels = _pad(pixels, *settings.custom.pad)
     tensor = np.ascontiguousarray(pixels if channels_last else pixels.transpose(2, 0, 1))
     given = {port.name: tensor[None] if len(port.type.shape) == 4 else tensor}
     return cast_inputs(project.model.inputs, given, partial=True)

@@ -13,7 +13,7 @@ import numpy as np
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
-from gpux_tui.data.casting import Feeds
+from gpux_tui.data.casting import Feeds, as_array
 from gpux_tui.data.sources import (
     complete,
     from_file,
@@ -22,16 +22,8 @@ from gpux_tui.data.sources import (
     read_text_file,
     read_typed,
 )
-from gpux_tui.data.texts import (
-    Text,
-    Tokens,
-    encode_texts,
-    given_texts,
-    reads_text,
-    takes_strings,
-    token_feeds,
-    tokenize,
-)
+from gpux_tui.data.texts import encode_texts, given_texts, reads_text, takes_strings, token_feeds
+from gpux_tui.data.tokenizing import Text, Tokens, tokenize
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 
@@ -66,7 +58,7 @@ def _as_array(port: Port | None, value: Any) -> Any:
     if port is None or port.type.shape is None or port.type.container:
         return value
     try:
-        tensor = np.asarray(value, object if port.type.dtype == "string" else None)
+        tensor = np.asarray(value, object) if port.type.dtype == "string" else as_array(value)
     except ValueError:
         return value
     rank, shape = len(port.type.shape), row_shape(port) or ()

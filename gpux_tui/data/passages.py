@@ -10,7 +10,7 @@ from gpux_tui.config.checkpoint import Checkpoint, settings_folder
 from gpux_tui.config.decoder_settings import own_context
 from gpux_tui.data.datasets import DataRequest, Dataset, sample, spread
 from gpux_tui.data.sources import naming, read_text_file
-from gpux_tui.data.texts import open_tokenizer, tokenizer_source
+from gpux_tui.data.tokenizer_files import open_tokenizer, tokenizer_source
 from gpux_tui.project.project import Project
 
 JUDGING, CALIBRATION = (

@@ -7,12 +7,15 @@ from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.checkpoint import CHAT_TEMPLATE, SETTINGS_FILES, TOKENIZER
+from gpux_tui.config.checkpoint import CHAT_TEMPLATE, SETTINGS_FILES, TOKENIZER, Checkpoint
 from gpux_tui.config.checks import check_config
 from gpux_tui.config.edits import set_dotted_keys, set_target
+from gpux_tui.config.sentence_model import MODULE_CONFIG, MODULE_WEIGHTS
 from gpux_tui.config.templates import fill_ports
 from gpux_tui.data.passages import checkpoint_of
-from gpux_tui.data.texts import hold_tokenizer, takes_tokens
+from gpux_tui.data.texts import takes_tokens
+from gpux_tui.data.tokenizer_files import hold_tokenizer, tokenizer_folder
+from gpux_tui.importers.project_files import copy_settings
 from gpux_tui.model.reading import Model
 from gpux_tui.project.location import CONFIG_NAMES, EXPORTED_KEY, Location
 from gpux_tui.project.project import Project, config_text, open_location
@@ -25,6 +28,7 @@ from gpux_tui.running.plans import finished_model, settled
 from gpux_tui.running.resolve import resolve
 from gpux_tui.running.saturation import safe_anywhere
 from gpux_tui.tasks.generate import template_file
+from gpux_tui.tasks.layers import load_layer
 from gpux_tui.workers.environments import default_environment, list_environments
 
 # They name files that stay behind, or make the variant that is now the model itself.
@@ -75,6 +79,8 @@ def _copy_text_files(project: Project, folder: Path, job: Job) -> dict[str, str]
             raise GpuxError(held.error.cause, held.error.remedy)
         (folder / TOKENIZER).write_text(held.content, encoding="utf-8")
         keys["preprocessing.tokenizer"] = f"./{TOKENIZER}"
+    if project.config.preprocessing.chat_template:
+        copy_settings(Checkpoint(tokenizer_folder(project), job), folder)
     if project.generates:
         settings = checkpoint_of(project, job).folder
         files = {name: settings / name for name in SETTINGS_FILES}
@@ -84,6 +90,19 @@ def _copy_text_files(project: Project, folder: Path, job: Job) -> dict[str, str]
         if project.config.generation.chat_template:
             keys["generation.chat_template"] = f"./{CHAT_TEMPLATE}"
     return keys
+
+
+def _copy_layers(project: Project, folder: Path) -> dict[str, object]:
+    """Return the key that names them."""
+    names = []
+    for number, written in enumerate(project.config.postprocessing.layers, 1):
+        load_layer(project.path(written))  # which says what is wrong with one
+        name = f"layer_{number}"
+        (folder / name).mkdir()
+        for file in (MODULE_CONFIG, MODULE_WEIGHTS):
+            shutil.copyfile(project.path(written) / file, folder / name / file)
+        names.append(f"./{name}")
+    return {"postprocessing.layers": names} if names else {}
 
 
 def _copy_input(project: Project, folder: Path, job: Job) -> str | None:
@@ -128,6 +147,7 @@ def pack(project: Project, folder: Path, job: Job, for_triton: bool = False) -> 
         EXPORTED_KEY: str(date.today()),
         **dict.fromkeys(_LEFT_BEHIND),
         **_copy_text_files(project, folder, job),
+        **_copy_layers(project, folder),
     }
     if target.has_step("fixed"):
         settings["benchmark.dims"] = None

@@ -218,7 +218,7 @@ def _left_to_clients(project: Project, has_tokenizer: bool) -> Iterator[str]:
     config = project.config
     if has_tokenizer:
         yield f"Triton takes token ids, so clients must tokenize, with the model's {TOKENIZER}."
-    elif steps := config.preprocessing.model_dump(exclude_unset=True):
+    if steps := config.preprocessing.model_dump(exclude_unset=True, exclude={"tokenizer"}):
         yield f"Triton takes tensors, so clients must do the preprocessing: {json.dumps(steps)}."
     if project.generates:
         yield (

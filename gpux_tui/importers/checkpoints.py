@@ -1,34 +1,25 @@
 """From a checkpoint of transformers to a project."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
-
 from gpux_tui.base.errors import GpuxError
-from gpux_tui.base.files import building, staging
+from gpux_tui.base.files import building
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import listing
 from gpux_tui.config.checkpoint import CONFIG, Checkpoint
-from gpux_tui.data.sources import from_file, from_values
 from gpux_tui.importers.conversion import (
     Conversion,
     ConvertRequest,
-    is_large,
-    read_case,
-    run_exporter,
 )
-from gpux_tui.importers.formats import TRANSFORMERS
+from gpux_tui.importers.encoders import export_encoder, require_encoder
+from gpux_tui.importers.formats import SENTENCE_TRANSFORMERS, TRANSFORMERS, Format
 from gpux_tui.importers.frameworks import choose_python
 from gpux_tui.importers.language_models import export_decoder, require_decoder
-from gpux_tui.importers.project_files import MODEL, PROGRAM, write_project
+from gpux_tui.importers.project_files import MODEL, PROGRAM
 from gpux_tui.model.decoders import unsupported
-from gpux_tui.project.project import Project
 
 _NO_WEIGHTS = "Other weight formats can run code as they load. Save it with save_pretrained."
-_SAME_PIXELS = 0.008  # of their spread: Pillow and torchvision round a resize differently
 
 
 def require_exportable(
@@ -36,7 +27,12 @@ def require_exportable(
 ) -> None:
     """Needs only the settings, so that no weights are fetched in vain."""
     config = checkpoint.config
-    if not any(file.endswith(".safetensors") for file in files):
+    if problems := checkpoint.problems():
+        raise GpuxError(" ".join(problems), f"Restore it from the place that {name} came from.")
+    if "adapter_config.json" in files:
+        remedy = "Merge it with PEFT's merge_and_unload, and save the result."
+        raise GpuxError(f"{name} has an adapter, which is not applied.", remedy)
+    if not any(file.endswith(".safetensors") and "/" not in file for file in files):
         raise GpuxError(f"{name} has neither an ONNX file nor safetensors weights.", _NO_WEIGHTS)
     if "model_type" not in config:
         cause = f"{name} is not a transformers checkpoint: it has no {CONFIG} with a model_type."
@@ -49,6 +45,8 @@ def require_exportable(
         raise unsupported(f"{name} is {kind[0].lower()}{kind[1:]}, which")
     if checkpoint.task == "generate":
         require_decoder(checkpoint, name, keep_program)
+    else:
+        require_encoder(checkpoint, name)
     if checkpoint.task is None:
         raise GpuxError(
             f"{name} is a {checkpoint.architecture or config['model_type']}, which cannot be "
@@ -76,43 +74,9 @@ def new_project(folder: Path) -> Iterator[Path]:
             folder.rmdir()
 
 
-def _warn_of_other_inputs(project: Project, scratch: Path, job: Job) -> None:
-    """Make the exporter's inputs again from its texts and pictures, as the project will."""
-    differing = set()
-    for number, given in enumerate(json.loads((scratch / "samples.json").read_bytes())):
-        theirs = read_case(scratch / f"case{number}.npz")[0]
-        if picture := given.get("image"):
-            ours = from_file(project, Path(picture))
-            theirs = {name: tensor[:1] for name, tensor in theirs.items()}
-        else:  # the longest text may have been cut shorter for the check
-            ours, length = from_values(project, given), theirs["input_ids"].shape[1]
-            ours, theirs = ({n: t[:, : length - 1] for n, t in x.items()} for x in (ours, theirs))
-        for name, tensor in theirs.items():
-            same_shape = name in ours and ours[name].shape == tensor.shape
-            allowed = _SAME_PIXELS * tensor.std() if picture else 0
-            if not same_shape or np.abs(ours[name] - tensor).mean() > allowed:
-                differing.add(name)
-    if differing:
-        job.warn(
-            f"The project's preprocessing does not give the {listing(sorted(differing))} that "
-            "transformers gives, so answers may differ. Check preprocessing in gpux.yml."
-        )
-
-
-def _export_encoder(
-    request: ConvertRequest, python: Path, draft: Path, name: str, job: Job
-) -> Conversion:
-    checkpoint = Checkpoint(request.source, Job())
-    is_split = request.external_data or is_large(request.source)
-    data = f"{MODEL}.data" if is_split else None
-    order = {"task": checkpoint.task, "max_length": checkpoint.max_length}
-    order["program"] = str(draft / PROGRAM) if request.keep_program else None
-    with staging(draft) as scratch:
-        conversion = run_exporter(
-            request, TRANSFORMERS, python, scratch, draft / MODEL, data, order, job
-        )
-        _warn_of_other_inputs(write_project(checkpoint, draft, name, job), scratch, job)
-    return conversion
+def format_of(checkpoint: Checkpoint) -> Format:
+    """A model of sentence-transformers is checked against that library."""
+    return SENTENCE_TRANSFORMERS if checkpoint.sentence_model.modules else TRANSFORMERS
 
 
 def export_project(
@@ -120,7 +84,7 @@ def export_project(
 ) -> Conversion:
     """Fill the folder `draft` with the model, its settings and its config."""
     task = Checkpoint(request.source, Job()).task
-    export = export_decoder if task == "generate" else _export_encoder
+    export = export_decoder if task == "generate" else export_encoder
     conversion = export(request, python, draft, name, job)
     conversion.task = task
     if request.keep_program:
@@ -138,8 +102,9 @@ def convert_checkpoint(request: ConvertRequest, job: Job) -> Conversion:
         cause = "A checkpoint becomes a project, with its tokenizer and labels, not one file."
         raise GpuxError(cause, f"Name a folder: -o {request.output.with_suffix('')}")
     files = [file.name for file in source.iterdir()]
-    require_exportable(Checkpoint(source, job), str(source), files, request.keep_program)
+    checkpoint = Checkpoint(source, Job())
+    require_exportable(checkpoint, str(source), files, request.keep_program)
     require_vacant(folder)
-    python = choose_python(request.python, request.install, TRANSFORMERS, job)
+    python = choose_python(request.python, request.install, format_of(checkpoint), job)
     with new_project(folder) as draft:
         return export_project(request, python, draft, folder.name, job)

@@ -30,6 +30,7 @@ TRANSFORMERS_LIBRARY = Framework(
     (
         *PYTORCH.packages,
         "transformers>=5,<6",
+        "sentence-transformers>=6,<7",
         "pillow",
         "onnxruntime-genai>=0.11,<1; sys_platform != 'darwin' or platform_machine == 'arm64'",
     ),
@@ -62,6 +63,11 @@ TRANSFORMERS = Format(
     "a transformers checkpoint",
     TRANSFORMERS_LIBRARY,
     ("torch", "transformers", "onnx", "onnxscript"),
+)
+SENTENCE_TRANSFORMERS = replace(
+    TRANSFORMERS,
+    title="a sentence-transformers checkpoint",
+    modules=(*TRANSFORMERS.modules, "sentence_transformers"),
 )
 SAVED_MODEL = Format("savedmodel", "a SavedModel", TENSORFLOW, ("tensorflow", "tf2onnx"))
 KERAS = Format("keras", "a Keras model", TENSORFLOW, ("tensorflow", "keras", "tf2onnx"))

@@ -10,10 +10,15 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
-from gpux_tui.config.checkpoint import CHAT_TEMPLATE, TOKENIZER, Checkpoint
+from gpux_tui.config.checkpoint import (
+    CHAT_TEMPLATE,
+    GENAI_CONFIG,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    Checkpoint,
+)
 from gpux_tui.config.decoder_settings import (
     NAMED_TEMPLATES,
-    TOKENIZER_CONFIG,
     decoding_rules,
     own_context,
     recurrent_setting,
@@ -178,7 +183,7 @@ def export_decoder(
         export = _best_export(request, python, scratch, job)
         conversion = export.conversion
         _require_match(conversion, request)
-        for file in (MODEL, _WEIGHTS, TOKENIZER, "genai_config.json"):
+        for file in (MODEL, _WEIGHTS, TOKENIZER, GENAI_CONFIG):
             if (export.folder / file).exists():
                 shutil.move(export.folder / file, draft / file)
     write_project(Checkpoint(request.source, Job()), draft, name, job)

@@ -159,6 +159,7 @@ def _named_files(config: Config, config_path: Path) -> Iterator[Read]:
         "a tuning input": config.tuning.inputs,
     }
     yield from ((path_in(folder, name), f"{role} {of}") for role, name in named.items() if name)
+    yield from ((path_in(folder, name), f"a layer {of}") for name in config.postprocessing.layers)
     tokenizer = config.preprocessing.tokenizer
     for place in [path_in(folder, tokenizer)] if tokenizer else model.parents[:2]:
         files = place.glob("tokenizer*.json") if os.path.isdir(place) else [place]

@@ -14,7 +14,9 @@ from gpux_tui.data.casting import Feeds
 from gpux_tui.data.datasets import Row
 from gpux_tui.data.items import Encoded, Item, encode_items, feeds_of
 from gpux_tui.data.parity import Known, compare_outputs
-from gpux_tui.data.texts import Cuts, Tokens, hold_tokenizer, takes_tokens
+from gpux_tui.data.texts import takes_tokens
+from gpux_tui.data.tokenizer_files import hold_tokenizer
+from gpux_tui.data.tokenizing import Cuts, Tokens
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.running.batching import token_budget
@@ -26,6 +28,8 @@ Run = Callable[[Feeds], Outputs]
 _MOST_STALLS = 3  # rows in a row that time out or end the worker, which is then not their fault
 _WINDOW_ROWS = 2048  # that are sorted by length together
 _WINDOW_SIZE = 2**23  # values of tensors; a character of text counts for four
+_WINDOW_ANSWERS = 2**21  # A window's answers hold about this many values at most.
+_MIN_WINDOW_ROWS = 16
 
 
 class Answered(NamedTuple):
@@ -64,6 +68,13 @@ def _require_single_rows(project: Project) -> None:
             "single row.",
             "Export it with a dynamic batch dimension, or a batch of 1.",
         )
+
+
+def _window_rows(project: Project) -> int:
+    """Return fewer rows for a model with wide answers, such as the scores of many classes."""
+    widths = [port.type.shape[-1] for port in project.model.outputs if port.type.shape]
+    widest = max([1, *(width for width in widths if isinstance(width, int))])
+    return min(_WINDOW_ROWS, max(_WINDOW_ANSWERS // widest, _MIN_WINDOW_ROWS))
 
 
 def _has_nan(encoded: Encoded | None) -> bool:
@@ -151,7 +162,8 @@ class Answerer:
         """Texts are tokenized together, and any other item at once, since its size counts."""
         window = _Window()
         texts: dict[Item, _Part] = {}  # one that is repeated is run once
-        while len(window.rows) < _WINDOW_ROWS and window.size < _WINDOW_SIZE:
+        max_rows = _window_rows(self._project)
+        while len(window.rows) < max_rows and window.size < _WINDOW_SIZE:
             if (row := next(rows, None)) is None:
                 break
             self._job.check()

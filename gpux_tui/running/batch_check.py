@@ -16,13 +16,8 @@ from gpux_tui.data.casting import Feeds
 from gpux_tui.data.grades import Grade
 from gpux_tui.data.passages import example_sentences
 from gpux_tui.data.sources import complete, make_inputs
-from gpux_tui.data.texts import (
-    encode_texts,
-    hold_tokenizer,
-    padding_values,
-    reads_text,
-    takes_tokens,
-)
+from gpux_tui.data.texts import encode_texts, padding_values, reads_text, takes_tokens
+from gpux_tui.data.tokenizer_files import hold_tokenizer
 from gpux_tui.model.dimensions import canonical_dims
 from gpux_tui.model.generating import generate_inputs
 from gpux_tui.project.project import Project

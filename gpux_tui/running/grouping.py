@@ -9,7 +9,7 @@ import numpy as np
 
 from gpux_tui.data.datasets import spread
 from gpux_tui.data.items import Encoded
-from gpux_tui.data.texts import Tokens
+from gpux_tui.data.tokenizing import Tokens
 from gpux_tui.running.batching import Batching, Likeness, likeness
 
 Trial = Callable[[Sequence[Encoded]], bool | None]  # None where it showed nothing

@@ -7,7 +7,8 @@ from gpux_tui.base.errors import GpuxError, MissingFile, explain
 from gpux_tui.base.files import stamp
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.sources import from_file
-from gpux_tui.data.texts import hold_tokenizer, takes_tokens, tokenizer_places
+from gpux_tui.data.texts import takes_tokens
+from gpux_tui.data.tokenizer_files import hold_tokenizer, tokenizer_places
 from gpux_tui.project.project import HeldTokenizer, Project
 from gpux_tui.tasks.generate import template_file
 

@@ -7,7 +7,7 @@ from gpux_tui.base.errors import RunError
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.casting import Feeds
 from gpux_tui.data.items import Item, Upload, encode_items, feeds_of, text_size
-from gpux_tui.data.texts import Cuts, Tokens
+from gpux_tui.data.tokenizing import Cuts, Tokens
 from gpux_tui.running.batching import Batching
 from gpux_tui.running.grouping import Grouper
 from gpux_tui.tasks.task import NOT_FINITE, Answer, Answers, Task, answer_at, is_finite

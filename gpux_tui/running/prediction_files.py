@@ -12,7 +12,6 @@ import numpy as np
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import writing
-from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
 from gpux_tui.base.text import format_shape
 from gpux_tui.data.datasets import Dataset, Row
@@ -68,8 +67,11 @@ def _first_answer(results: Iterator[Answered]) -> tuple[Answer, list[Answered]]:
 class PredictionFile:
     """Making it refuses a format that cannot be written. The file appears whole or not at all."""
 
-    def __init__(self, path: Path, task: Task, dataset: Dataset | None, top: int, job: Job) -> None:
-        self._path, self._task, self._dataset, self._top, self._job = path, task, dataset, top, job
+    def __init__(self, path: Path, task: Task, dataset: Dataset | None, top: int) -> None:
+        self._path = path
+        self._task = task
+        self._dataset = dataset
+        self._top = top
         formats: dict[str, Callable[[IO[bytes], Iterator[Answered]], None]] = {
             ".csv": partial(self._table, ","),
             ".tsv": partial(self._table, "\t"),

@@ -286,27 +286,27 @@ class Predictor:
             return await self._run(await inputs() if callable(inputs) else inputs, deadline)
 
     async def answer(
-        self, read: Callable[[], Awaitable[Sequence[Item]]], deadline: float, job: Job
+        self, read: Callable[[], Awaitable[tuple[Task, Sequence[Item]]]], deadline: float, job: Job
     ) -> ItemList:
-        """The task's answers to the items that `read` gives.
+        """Answer the items that `read` gives, by the task that it gives with them.
 
         A list has only one batch in the queue for each stream, so other clients get their turn.
         Its time starts again with each batch that is answered.
         """
-        assert self.task is not None
 
         async def run_each(batches: list[Batch]) -> None:
             nonlocal deadline
             while batches:
                 batch = batches.pop()
-                answers = await self._run(batch.feeds, deadline, self.task, len(batch.places))
+                answers = await self._run(batch.feeds, deadline, task, len(batch.places))
                 items.take(batch, answers)
                 if (batches or items.has_more) and not limit.expired():
                     deadline = time.monotonic() + self.serving.timeout
                     limit.reschedule(asyncio.get_running_loop().time() + self.serving.timeout)
 
         async with self._admitted(deadline) as limit:
-            items = ItemList(self.task, await read(), self.batching, job)
+            task, given = await read()
+            items = ItemList(task, given, self.batching, job)
             off_loop = self._errands.run if items.is_short else asyncio.to_thread
             while items.has_more:
                 batches = await off_loop(items.next_batches)

@@ -217,6 +217,7 @@ class GPUXRuntime:
         output: str | os.PathLike[str] | None = None,
         top: int = 0,
         batch_size: int | None = None,
+        prompt: str | None = None,
     ) -> Any:
         """The task's answers: a dict for one item, and a list for a list or an array of them.
 
@@ -231,7 +232,8 @@ class GPUXRuntime:
             raise InputError("columns is not a dict.", 'Write it like {"text": "sentence"}.')
         if self._task is None or self._task.project is not project:
             self._task = open_task(project)
-        task, dataset = self._task, None
+        task = self._task.with_prompt(prompt)
+        dataset = None
         is_single = data is None and is_one_item(project, inputs)
         if data is None:
             rows = given_rows(project, [inputs] if is_single else inputs, is_single)
@@ -241,7 +243,7 @@ class GPUXRuntime:
         results = Predictions(task, runner, rows, job, batch_size)
         if output is not None:
             protect(Path(output), project, inputs=[str(dataset.path)] if dataset else [])
-            PredictionFile(Path(output), task, dataset, top, job).write(results)
+            PredictionFile(Path(output), task, dataset, top).write(results)
             return results.count
         predictions = (as_prediction(task, each, top) for each in results)
         if dataset or isinstance(inputs, Iterator):

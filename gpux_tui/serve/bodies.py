@@ -1,11 +1,12 @@
 """JSON bodies, and the errors that go back for bad ones."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
 from gpux_tui.base.errors import InputError
+from gpux_tui.base.text import shorten
 from gpux_tui.data.casting import NotUtf8, parse_json
 from gpux_tui.running.completion import BadSetting
 from gpux_tui.tasks.generate import PromptTooLong
@@ -21,18 +22,31 @@ def read_json(body: bytes, remedy: str) -> Any:
         raise InputError("The body is not JSON in UTF-8.", remedy) from None
 
 
-def validated(kind: type[M], given: Any, unsupported: Mapping[str, object] | None = None) -> M:
-    """`unsupported` keys would change the answer. Each may have the value that asks for nothing."""
+def validated(kind: type[M], given: Any) -> M:
     try:
-        request = kind.model_validate(given)
+        return kind.model_validate(given)
     except ValidationError as error:
         first = error.errors()[0]
         name = ".".join(map(str, first["loc"])) or "The body"
         raise BadSetting(name, first["msg"].removeprefix("Value error, ")) from None
-    for name, neutral in (unsupported or {}).items():
-        if given.get(name) and given[name] != neutral:
-            raise BadSetting(name, "this server does not support it")
-    return request
+
+
+def _is_unset(_name: str, value: object) -> bool:
+    return value is None or value == []
+
+
+def refuse_other_fields(
+    given: object,
+    kind: type[BaseModel],
+    asks_for_nothing: Callable[[str, object], bool] = _is_unset,
+    prefix: str = "",
+) -> None:
+    """Refuse the first field that `kind` does not have. Validation reports any other fault."""
+    if not isinstance(given, Mapping):
+        return
+    for name, value in given.items():
+        if name not in kind.model_fields and not asks_for_nothing(name, value):
+            raise BadSetting(prefix + shorten(name), "this server does not support it")
 
 
 def openai_error(status: int, message: str, error: BaseException | None = None) -> dict[str, Any]:

@@ -25,7 +25,8 @@ from gpux_tui.data.items import Item, encode_items, feeds_of, takes_images
 from gpux_tui.data.outputs import json_ready
 from gpux_tui.data.passages import example_sentences
 from gpux_tui.data.sources import read_text_file
-from gpux_tui.data.texts import Text, reads_text
+from gpux_tui.data.texts import reads_text
+from gpux_tui.data.tokenizing import Text
 from gpux_tui.project.project import Project
 from gpux_tui.running.held_files import with_usable_input
 from gpux_tui.running.inputs import working_inputs

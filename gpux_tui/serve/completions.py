@@ -18,7 +18,6 @@ from gpux_tui.serve.bodies import openai_error
 from gpux_tui.serve.openai_requests import Asked, read_request
 from gpux_tui.serve.request_log import CLIENT_LEFT
 from gpux_tui.serve.service import Service, require_task, while_connected
-from gpux_tui.serve.uploads import decompressed
 from gpux_tui.tasks.generate import LanguageModel
 
 _EVENT_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
@@ -105,11 +104,10 @@ class _Exchange:
             await self._json(reply.whole())
 
     async def _read(self, predictor: Predictor, model: LanguageModel, is_chat: bool) -> Asked:
-        request, limit = Request(*self._asgi[:2]), self._service.max_body
+        request = Request(*self._asgi[:2])
         deadline = time.monotonic() + predictor.serving.timeout
         body = await self._service.read_body(predictor, request, deadline)
-        plain = await decompressed(request, body, limit)
-        return await asyncio.to_thread(read_request, model, plain, is_chat)
+        return await asyncio.to_thread(read_request, model, body, is_chat)
 
     async def answer(self, predictor: Predictor, is_chat: bool) -> int:
         """Gives the status to count."""
@@ -124,7 +122,8 @@ class _Exchange:
         except ClientDisconnect:
             return CLIENT_LEFT
         except GpuxError as error:
-            body = openai_error(status := _status_of(error), str(error), error)
+            status = _status_of(error)
+            body = openai_error(status, self._service.redactor.text(str(error)), error)
             await (self._events([body], b"\n") if self._is_streaming else self._json(body, status))
             return status
 

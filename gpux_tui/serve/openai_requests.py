@@ -1,7 +1,6 @@
 """The requests of OpenAI's chat and text completions. Each field is honoured, or refused."""
 
 import threading
-from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
@@ -9,9 +8,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, Field
 
 from gpux_tui.base import limits
-from gpux_tui.base.text import format_size, shorten
+from gpux_tui.base.text import format_size
 from gpux_tui.running.completion import BadSetting, Completion, with_settings
-from gpux_tui.serve.bodies import read_json, validated
+from gpux_tui.serve.bodies import read_json, refuse_other_fields, validated
 from gpux_tui.tasks.generate import LanguageModel, Message
 
 # Clients send these fields by habit. Each is accepted with the values that ask for nothing.
@@ -110,22 +109,15 @@ def _asks_for_nothing(name: str, value: object) -> bool:
     return value is None or name in _LABELS or value in _NEUTRAL.get(name, [])
 
 
-def _refuse_others(given: object, kind: type[BaseModel], prefix: str = "") -> None:
-    """Refuse the first field that `kind` does not have. Validation reports any other fault."""
-    if not isinstance(given, Mapping):
-        return
-    for name, value in given.items():
-        if name not in kind.model_fields and not _asks_for_nothing(name, value):
-            raise BadSetting(prefix + shorten(name), "this server does not support it")
-
-
 def _read_fields(given: Any, is_chat: bool) -> ChatRequest | TextRequest:
     kind: type[ChatRequest | TextRequest] = ChatRequest if is_chat else TextRequest
-    _refuse_others(given, kind)
+    refuse_other_fields(given, kind, _asks_for_nothing)
     request = validated(kind, given)
-    _refuse_others(given.get("stream_options"), _StreamOptions, "stream_options.")
+    refuse_other_fields(
+        given.get("stream_options"), _StreamOptions, _asks_for_nothing, "stream_options."
+    )
     for number, message in enumerate(given.get("messages") or []):
-        _refuse_others(message, _Message, f"messages.{number}.")
+        refuse_other_fields(message, _Message, _asks_for_nothing, f"messages.{number}.")
     return request
 
 

@@ -18,14 +18,14 @@ from gpux_tui.base.text import shorten
 from gpux_tui.data.casting import Feeds
 from gpux_tui.data.outputs import json_ready
 from gpux_tui.data.sources import complete, from_values
-from gpux_tui.data.texts import encode_texts, takes_text, tokenizer_source
+from gpux_tui.data.texts import encode_texts, takes_text
+from gpux_tui.data.tokenizer_files import tokenizer_source
 from gpux_tui.project.project import Project
 from gpux_tui.running.predictor import Predictor
 from gpux_tui.serve import protocol
 from gpux_tui.serve.bodies import read_json
 from gpux_tui.serve.request_log import CLIENT_LEFT
 from gpux_tui.serve.service import Service
-from gpux_tui.serve.uploads import decompressed
 from gpux_tui.workers.session import Outputs
 
 T = TypeVar("T")
@@ -48,14 +48,14 @@ def _write_plain(warnings: list[str], outputs: Outputs) -> tuple[bytes, dict[str
     return to_json(json_ready(outputs), indent=False), json_headers(warnings)
 
 
-def require_tokenizer(project: Project) -> None:
+def require_working_tokenizer(project: Project) -> None:
     """One that fails on any text is no fault of the request."""
     ports = project.model.inputs
     if takes_text(project) and tokenizer_source(project) and all(p.name != "text" for p in ports):
         try:
             encode_texts(project, ["a"])
         except InputError as error:
-            raise GpuxError(error.cause, error.remedy) from error
+            raise Unavailable(error.cause, error.remedy) from error
 
 
 def read_plain(project: Project, body: bytes, _: Request) -> tuple[Feeds, Writer]:
@@ -68,7 +68,7 @@ def read_plain(project: Project, body: bytes, _: Request) -> tuple[Feeds, Writer
         feeds = from_values(project, given, job)
     except InputError:
         if isinstance(given, dict) and "text" in given:
-            require_tokenizer(project)
+            require_working_tokenizer(project)
         raise
     return complete(project, feeds, job), partial(_write_plain, warnings)
 
@@ -98,15 +98,13 @@ def _refusal(error: Exception, predictor: Predictor) -> HTTPException:
 async def answer_tensors(
     read: Reader, service: Service, predictor: Predictor, request: Request, deadline: float
 ) -> Response:
-    limit = service.max_body
     write: Writer | None = None
 
     async def decode() -> Feeds:
         nonlocal write
-        plain = await decompressed(request, body, limit)
         # A text may have to load a tokenizer, or even download one.
-        is_quick = len(plain) < SMALL_BYTES and b'"text"' not in plain
-        feeds, write = await call(is_quick, read, predictor.project, plain, request)
+        is_quick = len(body) < SMALL_BYTES and b'"text"' not in body
+        feeds, write = await call(is_quick, read, predictor.project, body, request)
         return feeds
 
     body = await service.read_body(predictor, request, deadline)

@@ -15,7 +15,7 @@ from gpux_tui.base.text import format_size, parse_size, printable, shorten
 from gpux_tui.data.items import Item, Upload, rows_of, takes_images, text_size
 from gpux_tui.data.texts import given_texts, reads_text
 from gpux_tui.project.project import Project
-from gpux_tui.serve.bodies import read_json, validated
+from gpux_tui.serve.bodies import read_json, refuse_other_fields, validated
 
 _AS_IMAGE = "Send the image itself, like curl --data-binary @photo.jpg, and not its path or URL."
 
@@ -42,23 +42,27 @@ class ClassifyRequest(BaseModel):
     top: int = Field(0, ge=0, description="Also return this many of the likeliest classes.")
 
 
-class EmbeddingsRequest(BaseModel):
+class PromptedRequest(BaseModel):
+    model: str | None = None
+    user: str | None = None
+    prompt_name: str | None = Field(None, description="One of the model's prompts, such as query.")
+
+
+class EmbeddingsRequest(PromptedRequest):
     input: Annotated[
         list[str],
         Field(min_length=1),
         BeforeValidator(_as_texts, json_schema_input_type=str | list[str]),
     ]
-    model: str | None = None
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: int | None = Field(
         None, description="Only the model's own embedding size is accepted."
     )
 
 
-class RerankRequest(BaseModel):
+class RerankRequest(PromptedRequest):
     query: str
     documents: list[Annotated[str, BeforeValidator(_text_of)]] = Field(min_length=1)
-    model: str | None = None
     top_n: int | None = Field(None, ge=1)
     return_documents: bool | None = None
 
@@ -157,9 +161,12 @@ def read_top(given: object) -> int:
 def read_embeddings(project: Project, body: bytes) -> EmbeddingsRequest:
     if takes_images(project):
         raise InputError(f"{project.name} embeds images, not text.", _AS_IMAGE)
-    return validated(EmbeddingsRequest, read_json(body, 'Send JSON like {"input": "…"}.'))
+    given = read_json(body, 'Send JSON like {"input": "…"}.')
+    refuse_other_fields(given, EmbeddingsRequest)
+    return validated(EmbeddingsRequest, given)
 
 
 def read_rerank(body: bytes) -> RerankRequest:
     given = read_json(body, 'Send JSON like {"query": "…", "documents": ["…"]}.')
-    return validated(RerankRequest, given, dict.fromkeys(("max_tokens_per_doc", "rank_fields")))
+    refuse_other_fields(given, RerankRequest)
+    return validated(RerankRequest, given)

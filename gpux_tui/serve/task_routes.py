@@ -17,10 +17,10 @@ from gpux_tui.running.completion import BadSetting
 from gpux_tui.running.item_lists import ItemList
 from gpux_tui.running.predictor import Predictor
 from gpux_tui.serve import task_requests
-from gpux_tui.serve.predictions import SMALL_BYTES, call, json_headers, require_tokenizer
+from gpux_tui.serve.predictions import SMALL_BYTES, call, json_headers, require_working_tokenizer
 from gpux_tui.serve.service import Service, require_task, while_connected
-from gpux_tui.serve.uploads import decompressed
-from gpux_tui.tasks.task import Task, plain_float
+from gpux_tui.tasks.score import Score
+from gpux_tui.tasks.task import Task
 
 _FEW_BYTES = 1024  # a request this small is answered before its client could leave
 _FEW_ITEMS = 16  # whose answers are quicker written here than in a thread
@@ -32,7 +32,15 @@ class TaskRoute(ABC):
     task_name: str
 
     def __init__(self, task: Task, request: Request) -> None:
-        self._task, self._project, self._request = task, task.project, request
+        self.task = task
+        self._project = task.project
+        self._request = request
+
+    def _use_prompt(self, name: str | None) -> None:
+        try:
+            self.task = self.task.with_prompt(name)
+        except InputError as error:
+            raise BadSetting("prompt_name", str(error).rstrip(".")) from error
 
     def _images(self, body: bytes) -> list[Item]:
         return task_requests.images_in(self._project, body, self._request.headers)
@@ -54,7 +62,7 @@ class Classify(TaskRoute):
         return items
 
     def write(self, items: ItemList) -> dict[str, Any]:
-        return {"predictions": [self._task.prediction(each, self._top) for each in items.answers]}
+        return {"predictions": [self.task.prediction(each, self._top) for each in items.answers]}
 
 
 class Embeddings(TaskRoute):
@@ -67,6 +75,7 @@ class Embeddings(TaskRoute):
             return images
         asked = task_requests.read_embeddings(self._project, body)
         self._as_base64, self._dimensions = asked.encoding_format == "base64", asked.dimensions
+        self._use_prompt(asked.prompt_name)
         return asked.input
 
     def write(self, items: ItemList) -> dict[str, Any]:
@@ -84,16 +93,21 @@ class Rerank(TaskRoute):
 
     def read(self, body: bytes) -> Sequence[Item]:
         self._asked = asked = task_requests.read_rerank(body)
+        self._use_prompt(asked.prompt_name)
         return [(asked.query, document) for document in asked.documents]
 
     def write(self, items: ItemList) -> dict[str, Any]:
-        scores, asked = [plain_float(answer["score"]) for answer in items.answers], self._asked
-        best = sorted(range(len(scores)), key=lambda place: -scores[place])[: asked.top_n]
-        results = [
-            {"index": place, "relevance_score": scores[place]}
-            | ({"document": {"text": asked.documents[place]}} if asked.return_documents else {})
-            for place in best
-        ]
+        assert isinstance(self.task, Score)
+        answers = items.answers
+        # By the logits, since large ones all have a sigmoid of 1.
+        order = sorted(range(len(answers)), key=lambda index: -answers[index]["logit"])
+        results = []
+        for index in order[: self._asked.top_n]:
+            result: dict[str, Any] = {"index": index}
+            result["relevance_score"] = self.task.relevance(answers[index])
+            if self._asked.return_documents:
+                result["document"] = {"text": self._asked.documents[index]}
+            results.append(result)
         return {"id": secrets.token_hex(16), "results": results}
 
 
@@ -108,17 +122,17 @@ async def answer_task(
     def read(plain: bytes) -> Sequence[Item]:
         return task_requests.within_limits(project, route.read(plain))
 
-    async def decode() -> Sequence[Item]:
-        plain = await decompressed(request, body, service.max_body)
-        return await call(len(plain) < SMALL_BYTES, read, plain)
+    async def decode() -> tuple[Task, Sequence[Item]]:
+        items = await call(len(body) < SMALL_BYTES, read, body)
+        return route.task, items
 
     body = await service.read_body(predictor, request, deadline)
     work = predictor.answer(decode, deadline, Job(on_warning=warnings.setdefault))
-    is_small = len(body) < _FEW_BYTES and "content-encoding" not in request.headers
+    is_small = len(body) < _FEW_BYTES
     try:
         items = await (work if is_small else while_connected(request.receive, work))
     except InputError:
-        await call(False, require_tokenizer, project)
+        await call(False, require_working_tokenizer, project)
         raise
     content = await call(len(items) <= _FEW_ITEMS, lambda: to_json(route.write(items), False))
     return Response(content, headers=json_headers(warnings))

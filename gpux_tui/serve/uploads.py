@@ -143,8 +143,3 @@ class Uploads:
                     memory = self._working.reserved(body.size + _BYTES_PER_VALUE * values)
                     await request.scope[_UNTIL_ANSWERED].enter_async_context(memory)
             return body.read(0, body.size)
-
-
-async def decompressed(request: Request, body: bytes, limit: int) -> bytes:
-    """`Uploads.read` has already decompressed the body."""
-    return body

@@ -9,8 +9,9 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.data.casting import Feeds
 from gpux_tui.data.datasets import Dataset, Row
 from gpux_tui.data.items import Item
-from gpux_tui.data.texts import takes_tokens, token_mask
+from gpux_tui.data.texts import takes_tokens
 from gpux_tui.project.project import Project
+from gpux_tui.tasks.pooling import Pooler
 from gpux_tui.tasks.task import Answer, Answers, Task, plain_float
 from gpux_tui.workers.session import Outputs
 
@@ -34,22 +35,10 @@ class Embed(Task):
         # A text model's pooler_output is trained for another job, and an image model's is not.
         hidden = ("last_hidden", "token_embed") if takes_tokens(project) else ("pooler",)
         self._port = self._output("sentence_embed", "_embeds", *hidden, "embed")
+        self._pooler = Pooler(project)
 
     def parts(self, item: Item) -> list[Item]:
         return list(item) if isinstance(item, tuple) else [item]
-
-    def _pool(self, tokens: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        rows = np.arange(len(tokens))
-        match self.settings.pooling:
-            case "cls":
-                pooled = tokens[rows, mask.argmax(1)]
-            case "last":
-                pooled = tokens[rows, -1 - mask[:, ::-1].argmax(1)]
-            case "max":
-                pooled = tokens.max(1, where=mask[..., None], initial=-np.inf)
-            case _:
-                pooled = tokens.sum(1, where=mask[..., None]) / np.maximum(mask.sum(1), 1)[:, None]
-        return np.asarray(pooled, np.float32)
 
     def read(self, outputs: Outputs, feeds: Feeds, rows: int) -> Answers:
         port, value = self._port, outputs[self._port.name]
@@ -57,12 +46,10 @@ class Embed(Task):
             value = value[None]
         if not isinstance(value, np.ndarray) or value.dtype.hasobject or value.shape[:1] != (rows,):
             raise self._misfit(port, value, "a vector, or one for each token, for each item")
-        vectors = value.astype(np.float32, copy=False)
-        if vectors.ndim == 3:
-            vectors = self._pool(vectors, token_mask(self.project, feeds, vectors.shape[:2]))
-        elif vectors.ndim != 2:  # the maps of a convolutional network
-            vectors = vectors.reshape(*vectors.shape[:2], -1).mean(-1)
-        return {"embedding": _unit(vectors) if self.settings.normalize else vectors}
+        vectors = self._pooler.vectors(value, feeds)
+        if self.settings.normalize:
+            vectors = _unit(vectors)
+        return {"embedding": vectors[:, : self.settings.truncate_dim]}
 
     def combine(self, parts: Sequence[Answer]) -> Answer:
         if len(parts) == 1:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from gpux_tui.data.casting import Feeds
 from gpux_tui.data.datasets import Dataset, Row
 from gpux_tui.data.items import Item
 from gpux_tui.data.labels import score_labels
+from gpux_tui.data.tokenizing import with_prompt
+from gpux_tui.data.unsupported import refusal
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 from gpux_tui.tasks.metrics import SPEARMAN, Metric
@@ -33,7 +35,17 @@ class Task(ABC):
     advice_on_one_text = ""  # for a task that mostly takes pairs
 
     def __init__(self, project: Project) -> None:
-        self.project, self.settings = project, project.config.postprocessing
+        self.project = project
+        self.settings = project.config.postprocessing
+        self._by_prompt: dict[str, Self] = {}
+
+    def with_prompt(self, name: str | None) -> Self:
+        """Return the task that puts the named prompt before each text, the same one each time."""
+        if name is None:
+            return self
+        if name not in self._by_prompt:
+            self._by_prompt[name] = type(self)(with_prompt(self.project, name))
+        return self._by_prompt[name]
 
     def parts(self, item: Item) -> list[Item]:
         """What the model is run on, for one item."""
@@ -45,6 +57,8 @@ class Task(ABC):
 
     def answers(self, outputs: Outputs, feeds: Feeds, rows: int) -> Answers:
         """The same, with no warning of NaN, which is for the caller to report."""
+        if self.settings.unsupported:
+            raise TaskError(*refusal(self.project, "postprocessing", self.settings.unsupported))
         with np.errstate(all="ignore"):
             return self.read(outputs, feeds, rows)
 

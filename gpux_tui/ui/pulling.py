@@ -6,9 +6,10 @@ from pathlib import Path
 
 from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
+from gpux_tui.importers.downloads import look_up
 from gpux_tui.importers.formats import TRANSFORMERS
 from gpux_tui.importers.frameworks import NoFramework
-from gpux_tui.importers.hub import PullRequest, look_up, pull
+from gpux_tui.importers.hub import PullRequest, pull
 from gpux_tui.ui.dialogs import Field, Form, Notice
 from gpux_tui.ui.panes.pane import Pane
 

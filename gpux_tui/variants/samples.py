@@ -16,7 +16,7 @@ from gpux_tui.data.datasets import DataRequest, Dataset, Row, spread
 from gpux_tui.data.items import encode_items, feeds_of
 from gpux_tui.data.passages import JUDGING, calibration_passages, read_passages
 from gpux_tui.data.sources import complete, files_in, from_file, naming
-from gpux_tui.data.texts import Tokens
+from gpux_tui.data.tokenizing import Tokens
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import Target
 

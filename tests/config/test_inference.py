@@ -12,7 +12,6 @@ from small_models import passing
 from support import gpux
 from task_models import embedder_model, sentiment_model, table_classifier, write_tokenizer
 
-from gpux_tui.base.jobs import Job
 from gpux_tui.config.processors import image_settings
 
 CLASSIFIER = {"architectures": ["BertForSequenceClassification"], "max_position_embeddings": 512}
@@ -63,34 +62,55 @@ def test_a_model_with_one_label_scores(written, activation):
 
 
 @pytest.mark.parametrize(
-    ("pooling", "step", "expected", "warning"),
+    ("pooling", "expected"),
     [
-        (
-            {"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False},
-            "Normalize",
-            ("cls", True),
-            "",
-        ),
-        ({"pooling_mode_lasttoken": True}, "Dense", ("last", False), "The Dense step"),
-        ({"pooling_mode": "max"}, "Normalize", ("max", True), ""),
-        (
-            {"pooling_mode": ["cls", "mean"]},
-            "Normalize",
-            ("mean", True),
-            '"cls+mean" is not supported',
-        ),
+        ({"pooling_mode_cls_token": True, "pooling_mode_mean_tokens": False}, "cls"),
+        ({"pooling_mode_lasttoken": True}, "last"),
+        ({"pooling_mode_mean_tokens": True, "pooling_mode_cls_token": True}, "cls+mean"),
+        ({"pooling_mode_mean_sqrt_len_tokens": True}, "mean_sqrt_len"),
+        ({"pooling_mode": ["weightedmean", "max"]}, "weighted_mean+max"),
     ],
 )
-def test_an_embedder_gets_its_pooling(pooling, step, expected, warning):
+def test_an_embedder_gets_its_pooling(pooling, expected):
     embedder_model()
     write_tokenizer()
-    modules = [*STEPS, {"type": f"sentence_transformers.models.{step}", "path": "2"}]
+    modules = [*STEPS, {"type": "sentence_transformers.models.Normalize", "path": "2"}]
     found, warnings = initialized(
         modules=modules, pooling=pooling, sentence_bert_config={"max_seq_length": 256}
     )
     assert (found["task"], found["preprocessing"]["max_length"]) == ("embed", 256)
-    assert tuple(found["postprocessing"].values()) == expected
-    assert warning in warnings and bool(warning) == bool(warnings)
+    assert (found["postprocessing"], warnings) == ({"pooling": expected, "normalize": True}, "")
+
+
+@pytest.mark.parametrize(
+    ("config", "stated", "expected"),
+    [
+        ({"model_type": "xlm-roberta-xl"}, None, 512),
+        ({"model_type": "roberta", "pad_token_id": 3}, None, 510),
+        ({"model_type": "mpnet", "pad_token_id": 0}, None, 512),
+        ({"model_type": "bert"}, 600, 514),
+        ({"model_type": "qwen3", "rope_theta": 1e4}, 600, 600),
+    ],
+)
+def test_a_text_is_cut_to_the_positions_that_can_be_used(config, stated, expected):
+    sentiment_model()
+    write_tokenizer()
+    found, _ = initialized(
+        config=CLASSIFIER | {"max_position_embeddings": 514} | config,
+        sentence_bert_config={"max_seq_length": stated},
+    )
+    assert found["preprocessing"]["max_length"] == expected
+
+
+def test_an_image_regressor_scores():
+    passing("float[N,3,H,W]")
+    head = {"architectures": ["ViTForImageClassification"], "problem_type": "regression"}
+    found, _ = initialized(
+        config=head | {"id2label": {"0": "ripeness"}},
+        processor_config={"image_processor": {"size": 32}},
+    )
+    assert (found["task"], found["postprocessing"]) == ("score", {"activation": "none"})
+    assert found["preprocessing"]["resize"] == [32, 32]
 
 
 def test_a_table_model_needs_no_file():
@@ -100,16 +120,28 @@ def test_a_table_model_needs_no_file():
 @pytest.mark.parametrize(
     ("processor", "words"),
     [
-        (None, "There are no image settings"),
         ("{", "cannot be read"),
         ({"size": "large"}, "has a value that cannot be used"),
-        ({"image_processor_type": "ViTImageProcessor", "do_pad": True}, "ignored: do_pad"),
-        ({"image_processor_type": "NewImageProcessor"}, '"new" is not known'),
+        ({"image_processor_type": "ViTImageProcessor", "do_thumbnail": True}, "do_thumbnail"),
+        ({"image_processor_type": "NewImageProcessor"}, 'processor "new" are not known'),
     ],
 )
-def test_image_settings_that_are_missing_or_not_honoured_are_a_warning(processor, words):
+def test_an_image_is_refused_where_its_settings_cannot_be_honoured(processor, words):
     passing("float[N,3,H,W]")
-    assert words in initialized(**{"preprocessor_config": processor} if processor else {})[1]
+    Image.new("RGB", (4, 4)).save("a.png")
+    assert words in initialized(preprocessor_config=processor)[1]
+    done = gpux("run", "-f", "a.png")
+    assert done.status == 1 and words in done.err
+    assert gpux("run", "-i", json.dumps(np.zeros((1, 3, 2, 2)).tolist())).status == 0
+
+
+def test_an_image_is_padded_after_it_is_normalized():
+    passing("float[N,3,H,W]")
+    padding = {"do_pad": True, "pad_size": {"height": 3, "width": 4}}
+    initialized(preprocessor_config={"image_processor_type": "ViT", "size": 2} | padding)
+    Image.new("RGB", (9, 9)).save("a.png")
+    plane = [[-1, -1, 0, 0], [-1, -1, 0, 0], [0, 0, 0, 0]]
+    assert gpux("run", "-f", "a.png").json["y"] == [[plane] * 3]
 
 
 def test_an_image_with_no_settings_warns_when_it_is_run(digits):
@@ -131,7 +163,7 @@ def test_an_image_with_no_settings_warns_when_it_is_run(digits):
     ],
 )
 def test_each_way_to_write_an_image_size(kind, written, expected):
-    found = image_settings(written, kind, Job())
+    found = image_settings(written, kind)
     flat = found | found["custom"]
     assert {
         k: v for k, v in flat.items() if k not in ("custom", "mean", "std", "resample")

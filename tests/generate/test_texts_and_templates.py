@@ -15,7 +15,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import printable_stream
 from gpux_tui.data.chat import ChatTemplate
 from gpux_tui.data.streaming import TextStream
-from gpux_tui.data.texts import _configured
+from gpux_tui.data.tokenizer_files import _configured
 from gpux_tui.project.project import open_project
 from gpux_tui.tasks.generate import LanguageModel
 

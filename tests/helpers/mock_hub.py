@@ -1,4 +1,4 @@
-"""A stand-in for the Hugging Face hub on loopback, with one repository: acme/tiny."""
+"""A stand-in for the Hugging Face hub on loopback, with acme/tiny and acme/base."""
 
 import contextlib
 import hashlib
@@ -8,6 +8,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 COMMIT = "c" * 40
+OTHER_COMMIT = "d" * 40
 
 
 def refusal(status, message, code=None, **headers):
@@ -22,19 +23,23 @@ class Answers(BaseHTTPRequestHandler):
 
     def _answer(self):
         path, files = self.path.partition("?")[0], self.server.files
-        if "/acme/tiny/" not in f"{path}/":  # a stranger is not told whether a repository exists
+        if "/acme/base/" in f"{path}/" and self.server.base_files:
+            files = self.server.base_files
+        elif "/acme/tiny/" not in f"{path}/":  # a stranger is not told whether a repository exists
             return refusal(401, "Invalid username or password.")
         if path.startswith("/api/"):
             revision = path.partition("/revision/")[2]
-            if revision not in ("", "main", COMMIT):
+            if revision not in ("", "main", COMMIT, OTHER_COMMIT):
                 return refusal(404, f"Invalid rev id: {revision}", "RevisionNotFound")
             siblings = [{"rfilename": name, "size": len(data)} for name, data in files.items()]
-            listing = json.dumps({"id": "acme/tiny", "sha": COMMIT, "siblings": siblings})
+            commit = OTHER_COMMIT if revision == OTHER_COMMIT else COMMIT
+            listing = json.dumps({"id": "acme/tiny", "sha": commit, "siblings": siblings})
             return self.server.refuses_listing or (200, {}, listing.encode())
         body = files.get(path.split("/", 5)[-1])  # /acme/tiny/resolve/REVISION/FILE
         if body is None:
             return refusal(404, "Entry not found", "EntryNotFound")
-        headers = {"X-Repo-Commit": COMMIT, "ETag": f'"{hashlib.sha256(body).hexdigest()}"'}
+        commit = OTHER_COMMIT if OTHER_COMMIT in path else COMMIT
+        headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha256(body).hexdigest()}"'}
         return self.server.refuses_files or (200, headers, body)
 
     def _head(self):
@@ -63,6 +68,7 @@ def serving_hub(cache, monkeypatch):
     """The client reads its settings at import, so a test that uses this starts a process."""
     server = ThreadingHTTPServer(("127.0.0.1", 0), Answers)
     server.files, server.stalls_on = {}, ()
+    server.base_files = {}
     server.refuses_listing = server.refuses_files = None
     server.stalled, server.over = threading.Event(), threading.Event()
     for name in [name for name in os.environ if name.upper().startswith(("HF_", "HUGGING"))]:

@@ -68,6 +68,17 @@ def test_a_refusal_needs_no_framework(config, weights, output, words):
     assert list(Path().iterdir()) == [Path("saved")]
 
 
+@pytest.mark.parametrize(
+    "module", ["sentence_transformers.sparse_encoder.models.SpladePooling", "own_code.Pooling"]
+)
+def test_a_module_that_is_not_supported_is_refused_by_name(module):
+    checkpoint(BERT)
+    modules = [{"type": "sentence_transformers.models.Transformer"}, {"type": module}]
+    Path("saved/modules.json").write_text(json.dumps(modules))
+    done = gpux("convert", "saved", "-o", "out", "--python", "absent")
+    assert done.status == 1 and f"{module.split('models.')[-1]} in modules.json" in done.err
+
+
 def test_pull_finds_its_python_before_it_fetches_the_weights(tmp_path, monkeypatch, home):
     with serving_hub(tmp_path / "hub", monkeypatch) as hub:
         hub.files = {"config.json": json.dumps(BERT).encode(), "model.safetensors": b"unused"}
@@ -116,7 +127,9 @@ def peer(python, script):
 def test_a_pulled_text_model_answers_as_its_library_does(python, repository, task, script):
     done = gpux("pull", repository, "-o", "mine", "--python", python, "--json")
     assert (done.json["task"], done.json["exported"]) == (task, True) and "warning" not in done.err
-    assert len({check["dims"]["sequence"] for check in done.json["checks"]}) == 4
+    *networks, answers = done.json["checks"]
+    assert len({check["dims"]["sequence"] for check in networks}) == 4
+    assert (answers["scope"], answers["status"]) == ("from raw inputs to answers", "match")
     inputs = yaml.safe_load(Path("mine/gpux.yml").read_bytes())["inputs"]
     assert all(port["shape"] == ["batch", "sequence"] for port in inputs.values())
     items = [json.dumps({"text": t} | ({} if task == "embed" else {"text_pair": t})) for t in TEXTS]
@@ -156,7 +169,7 @@ result = dict(y=logits.softmax(-1).detach())""",
 @pytest.mark.frameworks
 def test_every_known_image_processor_gives_the_pixels_of_transformers(python):
     kinds = "Beit Bit CLIP ConvNext DeiT Detr EfficientNet Levit MobileNetV1 MobileNetV2 MobileViT"
-    kinds += " PoolFormer Pvt Segformer Siglip ViT"
+    kinds += " Blip ChineseCLIP PoolFormer Pvt Segformer Siglip ViT"
     others = {"do_rescale": False, "resample": 1, "size": 96}
     cases = [(kind, options) for kind in kinds.split() for options in ({}, others)]
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (203, 457, 3), np.uint8)).save(

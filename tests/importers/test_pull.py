@@ -10,16 +10,19 @@ import sys
 from pathlib import Path
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 import tiny_decoder
 import yaml
-from mock_hub import COMMIT, refusal, serving_hub
+from mock_hub import COMMIT, OTHER_COMMIT, refusal, serving_hub
 from support import GPUX, ROOT, gpux
+from task_models import VECTORS, embedder_model, write_tokenizer
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.importers import hub as importer
-from gpux_tui.importers.hub import Offer, PullRequest
+from gpux_tui.importers.downloads import Offer
+from gpux_tui.importers.hub import PullRequest
 
 
 @pytest.fixture
@@ -195,6 +198,7 @@ def test_minilm_is_pulled_and_embeds_a_typed_sentence():
         "predictions"
     ]
     assert near["score"] > 0.7 > 0.3 > far["score"]
+    assert np.linalg.norm(near["embedding"]) == pytest.approx(1)  # as its original normalizes
 
 
 def test_a_pulled_decoder_generates(hub, tmp_path):
@@ -205,3 +209,88 @@ def test_a_pulled_decoder_generates(hub, tmp_path):
     assert "Its task is generate" in pull("acme/tiny").stdout
     pulled, own = (gpux("generate", p, "Hi", "--max-tokens", 5).out for p in ("tiny", source))
     assert pulled == own != ""
+
+
+@pytest.mark.slow
+def test_another_revision_never_passes_for_the_one_that_was_pulled(hub, split_model, home):
+    hub.files = split_model
+    assert pull("acme/tiny").returncode == 0
+    refused = pull("acme/tiny", "--revision", OTHER_COMMIT, "-o", home / "models/tiny")
+    assert refused.returncode == 1 and "holds another revision" in refused.stderr
+    folder = Path(
+        json.loads(pull("acme/tiny", "--revision", OTHER_COMMIT, "--json").stdout)["folder"]
+    )
+    assert folder.name == "tiny-dddddddd"
+    assert (
+        yaml.safe_load((folder / "gpux.yml").read_bytes())["metadata"]["revision"] == OTHER_COMMIT
+    )
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["onnx/encoder_model.onnx", "onnx/decoder_model_merged.onnx"],
+        ["onnx/text_model.onnx", "onnx/vision_model.onnx"],
+        ["onnx/embed_tokens.onnx", "onnx/decoder_model_merged.onnx"],
+        ["unet/model.onnx", "vae_decoder/model.onnx", "text_encoder/model.onnx"],
+    ],
+)
+def test_one_part_is_not_pulled_in_place_of_the_model(files, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("fetched"))
+    with pytest.raises(GpuxError, match=r"several parts.*--file"):
+        importer.pull(Offer("acme/tiny", COMMIT, dict.fromkeys(files)), PullRequest(), Job())
+
+
+def as_files(**contents):
+    return {f"{name}.json": json.dumps(content).encode() for name, content in contents.items()}
+
+
+@pytest.fixture
+def export_with_card(hub):
+    """acme/tiny is a bare export. Its original pools the first token, and normalizes."""
+    embedder_model()
+    write_tokenizer()
+    config = {"architectures": ["BertModel"], "model_type": "bert", "hidden_size": 8}
+    hub.files = as_files(config=config) | {"README.md": b"---\nbase_model: acme/base\n---\nText"}
+    hub.files |= {name: Path(name).read_bytes() for name in ("model.onnx", "tokenizer.json")}
+    kinds = {"Transformer": "", "Pooling": "pool", "Normalize": "unit"}
+    modules = [{"type": f"sentence_transformers.{k}", "path": path} for k, path in kinds.items()]
+    pooling = {"pool/config": {"pooling_mode": "cls"}}
+    hub.base_files = as_files(config=config, modules=modules, **pooling)
+    return hub
+
+
+def assert_has_the_originals_embedding(project):
+    (prediction,) = gpux("predict", project, "good film", "--json").json["predictions"]
+    assert prediction["embedding"] == pytest.approx(VECTORS[2] / np.linalg.norm(VECTORS[2]))
+
+
+@pytest.mark.slow
+def test_pull_follows_the_card_to_the_settings_of_the_original(export_with_card):
+    done = pull("acme/tiny", "-o", "mine", "--json")
+    assert json.loads(done.stdout)["original"] == "acme/base" and "warning" not in done.stderr
+    assert_has_the_originals_embedding("mine")
+
+
+@pytest.mark.slow
+def test_init_follows_the_card_and_leaves_the_models_folder_alone(export_with_card):
+    Path("copy").mkdir()
+    for name, content in export_with_card.files.items():
+        Path("copy", name).write_bytes(content)
+    refused = gpux("predict", "copy/model.onnx", "good")
+    assert refused.status == 1 and "how to pool" in refused.err and "gpux init" in refused.err
+    subprocess.run([*GPUX, "init", "copy/model.onnx"], check=True)
+    assert_has_the_originals_embedding(".")
+    assert {file.name for file in Path("copy").iterdir()} == set(export_with_card.files)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "original", [{}, as_files(config={"model_type": "bert", "hidden_size": 9})]
+)
+def test_pooling_is_not_guessed_when_the_original_is_gone_or_another(export_with_card, original):
+    export_with_card.base_files = original and export_with_card.base_files | original
+    assert pull("acme/tiny", "-o", "mine").returncode == 0
+    refused = gpux("predict", "mine", "good")
+    assert refused.status == 1 and "how to pool" in refused.err
+    assert gpux("run", "mine", "-i", "good").status == 0

@@ -30,7 +30,7 @@ async def started(project):
 
 async def answer(predictor, texts):
     async def read():
-        return texts
+        return predictor.task, texts
 
     return (await predictor.answer(read, time.monotonic() + 60, Job())).answers
 

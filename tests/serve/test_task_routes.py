@@ -13,7 +13,7 @@ import pytest
 from PIL import Image
 from serving import Served
 from support import ROOT, gpux
-from task_models import embedder, pair_scorer, reviews, sentiment, table_classifier
+from task_models import VECTORS, embedder, pair_scorer, reviews, sentiment, table_classifier
 
 from gpux_tui.base import limits
 
@@ -140,7 +140,7 @@ def test_the_openai_package_gets_the_embeddings_of_predict():
     with served("embed", {"postprocessing": {"normalize": True}}, batch_size=8) as server:
         expected = [each["embedding"] for each in predicted(*texts)]
         client = openai.OpenAI(base_url=f"{server.child.url}/v1", api_key="-", max_retries=0)
-        for options in ({}, {"encoding_format": "float"}, {"dimensions": 8}):
+        for options in ({}, {"encoding_format": "float"}, {"dimensions": 8, "user": "me"}):
             answer = client.embeddings.create(model="any", input=texts, **options)
             np.testing.assert_allclose([e.embedding for e in answer.data], expected, atol=1e-6)
         assert ([e.index for e in answer.data], answer.usage.total_tokens) == ([0, 1, 2], 14)
@@ -150,6 +150,8 @@ def test_the_openai_package_gets_the_embeddings_of_predict():
             ({"input": [[4, 5]]}, "input"),
             ({"input": []}, "input"),
             ({"input": "a", "dimensions": 4}, "dimensions"),
+            ({"input": "a", "extra_body": {"input_type": "query"}}, "input_type"),
+            ({"input": "a", "extra_body": {"prompt_name": "query"}}, "prompt_name"),
         ]:
             with pytest.raises(openai.BadRequestError) as refused:
                 client.embeddings.create(model="any", **options)
@@ -161,8 +163,47 @@ def test_rerank_gives_the_best_documents_first():
     asked = {"query": "film", "documents": ["good", {"text": "very very good"}, "very bad"]}
     with served("score", batch_size=4) as server:
         results = server.http.post("/rerank", json=asked).json()["results"]
-        assert [tuple(each.values()) for each in results] == [(1, 4), (2, 3), (0, 2)]
+        assert [each["index"] for each in results] == [1, 2, 0]
+        shares = 1 / (1 + np.exp([-4, -3, -2]))
+        assert [each["relevance_score"] for each in results] == pytest.approx(shares)
         top = server.http.post("/v2/rerank", json=asked | {"top_n": 1, "return_documents": True})
         assert [each["document"] for each in top.json()["results"]] == [asked["documents"][1]]
         for change in ({"documents": []}, {"top_n": 0}, {"max_tokens_per_doc": 5}):
             assert server.http.post("/rerank", json=asked | change).status_code == 400
+
+
+def test_rerank_orders_documents_whose_sigmoids_are_all_1():
+    pair_scorer()
+    documents = ["good " * count for count in (50, 70, 60)]
+    with served("score", {"postprocessing": {"activation": "sigmoid"}}) as server:
+        answer = server.http.post("/rerank", json={"query": "film", "documents": documents})
+    assert [tuple(each.values()) for each in answer.json()["results"]] == [(1, 1), (2, 1), (0, 1)]
+
+
+@pytest.mark.slow
+def test_each_request_gets_the_prompt_that_it_names():
+    embedder()
+    sections = {
+        "preprocessing": {"prompts": {"query": "very odd ", "document": "film "}},
+        "postprocessing": {"include_prompt": False},
+    }
+    names = [None, "query", "document"] * 8
+    with served("embed", sections, batch_size=8) as server, ThreadPoolExecutor(12) as pool:
+
+        def embed(name):
+            body = {"input": "good bad", "prompt_name": name}
+            return server.http.post("/v1/embeddings", json=body).json()
+
+        answers = list(pool.map(embed, names))
+    for name, answer in zip(names, answers, strict=True):
+        pooled = [4, 5, 3] if name else [2, 4, 5, 3]
+        assert answer["data"][0]["embedding"] == pytest.approx(VECTORS[pooled].mean(0), abs=1e-6)
+        assert answer["usage"]["total_tokens"] == {None: 4, "query": 6, "document": 5}[name]
+
+
+def test_a_broken_tokenizer_is_the_servers_fault_on_every_route():
+    sentiment()
+    Path("tokenizer.json").write_text("{")
+    with served("classify") as server:
+        for route in ("/classify", "/predict"):
+            assert server.http.post(route, json={"text": "good"}).status_code == 503

@@ -44,6 +44,7 @@ class ExportRequest:
     dims: Sizes = field(default_factory=dict)
     task: str | None = None  # of a transformers checkpoint, as is max_length
     max_length: int | None = None
+    encoder: dict[str, Any] = field(default_factory=dict)  # the options of from_transformers.py
     decoder: dict[str, Any] = field(default_factory=dict)  # the options of from_decoders.py
     program: str | None = None  # where to save it as a .pt2 too
     lowers: bool = False  # to ExecuTorch, which the others here are for

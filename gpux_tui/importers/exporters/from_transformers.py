@@ -1,197 +1,197 @@
-"""A checkpoint of transformers, through that library's own classes and never the checkpoint's."""
+"""The network of a text or image encoder, as ONNX and as a .pt2 program."""
 
 import inspect
 import json
+import traceback
+from collections.abc import Callable
 from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 
-from .common import Arrays, ExportRequest, Input, Refusal, SizeCase, SourceModel
+from .common import OPSET, Arrays, ExportRequest, Input, SizeCase, SourceModel, save_cases
+from .lengths import SHRUNKEN_LENGTH, longest_checked, shrunken_copy
+from .originals import Original, TextOriginal, load_original
+from .samples import image_batches, image_samples, save_samples, text_batches, text_samples
 
-_SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
-SENTENCES = (
-    "The train to Zürich left at 7:45, and nobody on it had slept.",
-    "What a waste of an evening!",
-    "Add the flour slowly, stir until the dough is smooth, and let it rest for an hour or two.",
-)
-_LONGEST_CHECKED = 512  # tokens; attention takes memory by the square
-_PICTURES = (((331, 250), (200, 301)), ((641, 480),))  # width and height, in two batches
+_LONGEST_PROGRAM = 512  # tokens
 
 
-def load_model(request: ExportRequest, takes_images: bool) -> Any:
-    import torch
-    import transformers
+class _Network:
+    """What is exported of an original, with the names of its inputs and of their dynamic axes."""
 
-    if request.task == "generate":
-        kind = transformers.AutoModelForCausalLM
-    elif request.task == "embed":
-        kind = transformers.AutoModel
-    elif takes_images:
-        kind = transformers.AutoModelForImageClassification
-    else:
-        kind = transformers.AutoModelForSequenceClassification
-    model, loading = kind.from_pretrained(
-        request.source,
-        use_safetensors=True,
-        attn_implementation="eager",  # a config could name code to be fetched in its place
-        output_loading_info=True,
-        **_SAFELY,
-    )
-    missing = [name for name in loading["missing_keys"] if takes_images or "pooler" not in name]
-    if missing:
-        raise Refusal(
-            f"The checkpoint lacks weights that its model needs, such as {min(missing)}.",
-            "They would be random. Use a checkpoint that was trained for this task.",
-        )
-    return model.to(torch.float32).eval()
+    def __init__(self, original: Original, network: Any, batches: list[Arrays]) -> None:
+        self._original = original
+        self._network = network
+        self._request = original.request
+        self._batches = batches
+        self._names = list(batches[0])
+        self._axes = {0: "batch"}
+        if "input_ids" in self._names:
+            self._axes[1] = "sequence"
+        elif len({batch["pixel_values"].shape[2:] for batch in batches}) > 1:
+            self._axes |= {2: "height", 3: "width"}
 
+    @property
+    def inputs(self) -> dict[str, Input]:
+        found = {}
+        for name, array in self._batches[0].items():
+            shape = [self._axes.get(axis, size) for axis, size in enumerate(array.shape)]
+            found[name] = Input(shape, array.dtype.name)
+        return found
 
-def load_tokenizer(request: ExportRequest) -> Any:
-    """It is saved beside the model too."""
-    import transformers
+    def _forward(self, *tensors: Any) -> Any:
+        return self._original.forward(self._network, dict(zip(self._names, tensors, strict=True)))
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(request.source, **_SAFELY)
-    if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) < 16:
-        raise Refusal(
-            "The checkpoint has no tokenizer that can be saved as a tokenizer.json.",
-            "Save one beside it, with tokenizer.save_pretrained(FOLDER).",
-        )
-    tokenizer.backend_tokenizer.save(str(Path(request.model).with_name("tokenizer.json")))
-    return tokenizer
+    def _module(self) -> Any:
+        import torch
 
+        def forward(*tensors: Any) -> Any:
+            return self._forward(*tensors)
 
-def _text_samples(request: ExportRequest, model: Any) -> list[tuple[Arrays, dict[str, Any]]]:
-    tokenizer = load_tokenizer(request)
-    taken = inspect.signature(model.forward).parameters
-    most = min(request.max_length or _LONGEST_CHECKED, _LONGEST_CHECKED)
-    can_pad = tokenizer.pad_token is not None
-    tokenizer.padding_side = "right"
-    samples = []
-    for given in (
-        {"text": list(SENTENCES) if can_pad else [SENTENCES[0]] * 3},
-        {"text": ["Yes."]},
-        {"text": [SENTENCES[1]], "text_pair": [SENTENCES[2]]},
-        {"text": [" ".join(SENTENCES * 12)]},
-    ):
-        encoded = tokenizer(**given, padding=can_pad, truncation=True, max_length=most)
-        feeds = {name: np.array(encoded[name], np.int64) for name in taken if name in encoded}
-        samples.append((feeds, given))
-    return samples
+        module = torch.nn.Module()
+        module.model = self._network
+        module.forward = forward
+        return module.eval()
 
+    def _example(self) -> tuple[Any, ...]:
+        import torch
 
-def _picture(width: int, height: int) -> Any:
-    """Slopes, rings and grain, so that any change of filter or crop shows."""
-    from PIL import Image
+        return tuple(map(torch.tensor, self._batches[0].values()))
 
-    y, x = np.mgrid[:height, :width]
-    rings = 127 + 120 * np.sin(np.hypot(x - width / 3, y - height / 2) / 5)
-    planes = np.dstack([255 * x / width, 255 * y / height, rings])
-    grain = np.random.default_rng(0).normal(0, 12, planes.shape)
-    return Image.fromarray((planes + grain).clip(0, 255).astype(np.uint8))
+    def run(self, feeds: Arrays) -> Arrays:
+        import torch
 
-
-def _image_samples(request: ExportRequest) -> list[tuple[Arrays, dict[str, Any]]]:
-    from transformers.models.auto.image_processing_auto import AutoImageProcessor
-
-    processor = AutoImageProcessor.from_pretrained(request.source, **_SAFELY)
-    samples = []
-    for sizes in _PICTURES:
-        files = [request.folder / f"picture{width}.png" for width, _ in sizes]
-        tensors = []
-        for file, size in zip(files, sizes, strict=True):
-            (picture := _picture(*size)).save(file)
-            tensors.append(processor(picture, return_tensors="pt")["pixel_values"].numpy())
-        if len({tensor.shape for tensor in tensors}) > 1:
-            tensors = tensors[:1] * len(tensors)
-        samples.append(({"pixel_values": np.concatenate(tensors)}, {"image": str(files[0])}))
-    return samples
-
-
-def _answer(model: Any, tensors: dict[str, Any], output: str) -> Any:
-    result = model(**tensors, return_dict=True)[output]
-    return result.flatten(1) if output == "pooler_output" else result
-
-
-def _save_program(
-    request: ExportRequest, model: Any, feeds: Arrays, axes: dict[int, str], output: str
-) -> None:
-    """The model as people run it in PyTorch, which is with its fused attention."""
-    import torch
-
-    dynamic = dict.fromkeys(axes, torch.export.Dim.DYNAMIC)
-    if "sequence" in axes.values():
-        longest = min(request.max_length or _LONGEST_CHECKED, _LONGEST_CHECKED)
-        dynamic[1] = torch.export.Dim.DYNAMIC(max=longest)
-
-    def forward(*tensors: Any) -> Any:
-        return _answer(model, dict(zip(feeds, tensors, strict=True)), output)
-
-    # The program's inputs are named after the arguments.
-    names = [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in feeds]
-    vars(forward)["__signature__"] = inspect.Signature(names)
-    wrapper = torch.nn.Module()
-    wrapper.model, wrapper.forward = model, forward
-    with suppress(ValueError):  # it has none
-        model.set_attn_implementation("sdpa")
-    tensors, shapes = tuple(map(torch.tensor, feeds.values())), dict.fromkeys(feeds, dynamic)
-    program = torch.export.export(wrapper.eval(), tensors, dynamic_shapes=shapes)
-    torch.export.save(program, request.program)
-    model.set_attn_implementation("eager")
-
-
-def load_transformers(request: ExportRequest) -> SourceModel:
-    import torch
-    import transformers
-
-    takes_images = Path(request.source, "preprocessor_config.json").is_file()
-    model = load_model(request, takes_images)
-    samples = _image_samples(request) if takes_images else _text_samples(request, model)
-    (request.folder / "samples.json").write_text(json.dumps([given for _, given in samples]))
-    first, last = samples[0][0], samples[-1][0]
-    embedding = "pooler_output" if takes_images else "last_hidden_state"
-    output = embedding if request.task == "embed" else "logits"
-
-    axes = {0: "batch"} if takes_images else {0: "batch", 1: "sequence"}
-    if takes_images and first["pixel_values"].shape[2:] != last["pixel_values"].shape[2:]:
-        axes |= {2: "height", 3: "width"}
-
-    def forward(*tensors: Any) -> Any:
-        return _answer(model, dict(zip(first, tensors, strict=True)), output)
-
-    def run(feeds: Arrays) -> Arrays:
         with torch.no_grad():
-            return {output: forward(*map(torch.tensor, feeds.values())).numpy()}
+            result = self._forward(*(torch.tensor(feeds[name]) for name in self._names))
+        return {self._original.output: result.numpy()}
 
-    def export(feeds: Arrays, _outputs: Arrays) -> onnx.ModelProto:
-        if request.program:
-            _save_program(request, model, feeds, axes, output)
-        wrapper = torch.nn.Module()
-        wrapper.model, wrapper.forward = model, forward
-        exported = torch.onnx.export(
-            wrapper.eval(),
-            tuple(map(torch.tensor, feeds.values())),
+    def cases(self) -> list[SizeCase]:
+        found = []
+        for feeds in self._batches:
+            shape = feeds[self._names[0]].shape
+            sizes = {name: shape[axis] for axis, name in self._axes.items()}
+            found.append(SizeCase(sizes, feeds, self.run(feeds)))
+        return found
+
+    def _capture(self, path: Path) -> None:
+        import torch
+
+        dynamic = dict.fromkeys(self._axes, torch.export.Dim.DYNAMIC)
+        torch.onnx.export(
+            self._module(),
+            self._example(),
             dynamo=True,
-            input_names=list(feeds),
-            output_names=[output],
-            opset_version=request.opset,
-            dynamic_shapes=(tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for _ in feeds),),
+            input_names=self._names,
+            output_names=[self._original.output],
+            opset_version=self._request.opset,
+            dynamic_shapes=(tuple(dynamic for _ in self._names),),
+        ).save(path, external_data=True)
+
+    def _trace(self, path: Path) -> None:
+        import torch
+
+        output = self._original.output
+        output_axes = (
+            self._axes if output == "last_hidden_state" and 1 in self._axes else {0: "batch"}
         )
-        exported.save(request.folder / "raw.onnx", external_data=True)
-        proto = onnx.load(request.folder / "raw.onnx")
+        torch.onnx.export(
+            self._module(),
+            self._example(),
+            str(path),
+            dynamo=False,
+            input_names=self._names,
+            output_names=[output],
+            opset_version=self._request.opset or OPSET,
+            dynamic_axes={**dict.fromkeys(self._names, self._axes), output: output_axes},
+        )
+
+    def save(self, path: Path) -> None:
+        """Export with torch.export, and trace where that fails or the request says so."""
+        if self._request.encoder["traces"]:
+            self._trace(path)
+            return
+        try:
+            self._capture(path)
+        except Exception as error:
+            traceback.print_exc()
+            try:
+                self._trace(path)
+            except Exception:
+                traceback.print_exc()
+                raise error from error.__cause__
+            self._request.encoder["traces"] = True
+            (self._request.folder / "traced").touch()
+
+    def save_program(self, path: str) -> None:
+        """This is the model as people run it in PyTorch, which is with its fused attention."""
+        import torch
+
+        dynamic = dict.fromkeys(self._axes, torch.export.Dim.DYNAMIC)
+        if "sequence" in self._axes.values():
+            longest = min(self._request.max_length or _LONGEST_PROGRAM, _LONGEST_PROGRAM)
+            dynamic[1] = torch.export.Dim.DYNAMIC(max=longest)
+        module = self._module()
+        # The program's inputs are named after the arguments.
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        parameters = [inspect.Parameter(name, kind) for name in self._names]
+        module.forward.__signature__ = inspect.Signature(parameters)
+        with suppress(ValueError):  # it has none
+            self._network.set_attn_implementation("sdpa")
+        shapes = dict.fromkeys(self._names, dynamic)
+        torch.export.save(torch.export.export(module, self._example(), dynamic_shapes=shapes), path)
+        self._network.set_attn_implementation("eager")
+
+
+def _export_shrunken_copy(original: TextOriginal) -> None:
+    copy = shrunken_copy(original.network, original.request.max_length)
+    if copy is None:
+        return
+    folder = original.request.folder / "shrunken"
+    folder.mkdir()
+    batches = text_batches(original, SHRUNKEN_LENGTH)
+    network = _Network(original, copy, [batches[0], batches[-1]])
+    case = network.cases()[-1]
+    network.save(folder / "model.onnx")
+    graph = onnx.load(folder / "model.onnx", load_external_data=False).graph
+    save_cases(folder, [case], {value.name for value in graph.input})
+    (folder / "cases.json").write_text(json.dumps([case.sizes]))
+
+
+def _exporter(original: Original, network: _Network) -> Callable[[Arrays, Arrays], onnx.ModelProto]:
+    def export(_inputs: Arrays, _outputs: Arrays) -> onnx.ModelProto:
+        request = original.request
+        if request.program:
+            network.save_program(request.program)
+        path = request.folder / "raw" / "model.onnx"
+        path.parent.mkdir()
+        network.save(path)
+        if isinstance(original, TextOriginal):
+            _export_shrunken_copy(original)
+        proto = onnx.load(path)
         # With inner shapes, ONNX Runtime fuses Add and LayerNormalization into a slower CPU kernel.
         del proto.graph.value_info[:]
         return proto
 
-    def case(feeds: Arrays) -> SizeCase:
-        shape = next(iter(feeds.values())).shape
-        return SizeCase({name: shape[axis] for axis, name in axes.items()}, feeds, run(feeds))
+    return export
 
-    inputs = {
-        name: Input([axes.get(axis, size) for axis, size in enumerate(each.shape)], each.dtype.name)
-        for name, each in first.items()
-    }
-    framework = f"transformers {transformers.__version__} on torch {torch.__version__}"
-    return SourceModel(framework, inputs, run, export, cases=[case(feeds) for feeds, _ in samples])
+
+def load_transformers(request: ExportRequest) -> SourceModel:
+    original = load_original(request)
+    config = original.network.config
+    longest = longest_checked(config, request.max_length)
+    if isinstance(original, TextOriginal):
+        samples = text_samples(original)
+        batches = text_batches(original, longest)
+    else:
+        samples = image_samples(request.folder, getattr(config, "num_channels", 3))
+        batches = image_batches(original, samples)
+    network = _Network(original, original.network, batches)
+    # BigBird turns its sparse attention off for good once it has seen a short text.
+    cases = _Network(original, original.network, batches[::-1]).cases()[::-1]
+    save_samples(original, samples, longest)
+    framework = f"{original.library} {version(original.library)} on torch {version('torch')}"
+    export = _exporter(original, network)
+    return SourceModel(framework, network.inputs, network.run, export, cases=cases)

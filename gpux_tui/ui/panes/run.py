@@ -183,13 +183,17 @@ class RunPane(Pane):
             self.when_open(self._start)
 
     def _start(self, project: Project) -> None:
-        typed, pair = self.input.value.strip(), self.pair.value.strip() * self.pair.display
+        typed = self.input.value.strip()
         if project.generates:
             self._say(typed, project)
         elif names_data(project, typed):
             self._evaluate(DataRequest(typed.removeprefix("@")), project)
         else:
-            self._try(typed, pair, project)
+            # The spaces at a text's ends are tokens for some models.
+            has_pair = self.pair.display and self.pair.value.strip()
+            self._try(
+                self.input.value if typed else "", self.pair.value if has_pair else "", project
+            )
 
     def _say(self, question: str, project: Project) -> None:
         self._show_history()
