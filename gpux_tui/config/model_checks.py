@@ -23,7 +23,7 @@ _POOLING_KEYS = ("pooling", "include_prompt", "layers")
 _POSTPROCESSING_OF: dict[str | None, set[str]] = {
     "classify": {"output", "activation", "unsupported"},
     "embed": {"output", *_POOLING_KEYS, "normalize", "truncate_dim", "unsupported"},
-    "score": {"output", *_POOLING_KEYS, "activation", "unsupported"},
+    "score": {"output", "layers", "activation", "unsupported"},
 }
 
 
@@ -225,6 +225,8 @@ def _check_effects(document: Document, config: Config, model: Model) -> None:
     for name in sorted(config.generation.model_fields_set) if config.task != "generate" else ():
         idle(("generation", name), f"the task is {config.task or 'not set'}")
     used = _POSTPROCESSING_OF.get(config.task, set())
+    if "layers" in used and config.postprocessing.layers:
+        used = used | set(_POOLING_KEYS)
     for name in sorted(config.postprocessing.model_fields_set - used):
         idle(("postprocessing", name), f"the task is {config.task or 'not set'}")
     if config.evaluation.max_kl is not None and config.task in ("embed", "score"):

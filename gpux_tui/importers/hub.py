@@ -57,7 +57,7 @@ class Pulled:
     task: str | None
     exported: bool
     checks: list[Check]  # of an export
-    original: str | None  # the repository whose settings were added to an export's own
+    original: str | None = None  # the repository whose settings were added to an export's own
 
 
 def _fetch_project(offer: Offer, chosen: str, draft: Path, name: str, job: Job) -> str | None:
