@@ -168,6 +168,17 @@ def _pad(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
     return np.pad(pixels, ((0, below), (0, right), (0, 0)))
 
 
+def _without_settings(project: Project, mode: str, job: Job) -> None:
+    """Colour models differ widely in the pixels they expect, and a wrong label looks right."""
+    if project.config.task and mode != "L":
+        raise InputError(
+            f"{project.name} has no image settings, so its answers would be a guess.",
+            "Set preprocessing.normalize to what the model was trained with, such as imagenet, "
+            "or unit for pixels from 0 to 1.",
+        )
+    job.warn(NO_IMAGE_SETTINGS)
+
+
 def image_port(project: Project) -> Port | None:
     for rank in (4, 3):
         for port in project.model.inputs:
@@ -208,7 +219,7 @@ def _encode(project: Project, source: Path | bytes, name: str, formats: Formats,
     pixels = np.atleast_3d(np.asarray(image))
     if "float" in port.type.dtype:
         if not settings.model_fields_set & IMAGE_KEYS:
-            job.warn(NO_IMAGE_SETTINGS)
+            _without_settings(project, mode, job)
         pixels = _normalize(pixels, settings)
     if settings.custom.channel_order == "bgr" and mode == "RGB":
         pixels = pixels[..., ::-1]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import yaml
 from PIL import Image
-from small_models import passing
+from small_models import passing, project_with
 from support import gpux
 from task_models import embedder_model, sentiment_model, table_classifier, write_tokenizer
 
@@ -133,6 +133,15 @@ def test_an_image_is_refused_where_its_settings_cannot_be_honoured(processor, wo
     done = gpux("run", "-f", "a.png")
     assert done.status == 1 and words in done.err
     assert gpux("run", "-i", json.dumps(np.zeros((1, 3, 2, 2)).tolist())).status == 0
+
+
+def test_a_colour_model_gives_no_prediction_from_guessed_pixels():
+    passing("float[N,3,H,W]")
+    Image.new("RGB", (4, 4)).save("a.png")
+    project_with("task: embed")
+    assert "no image settings, so its answers" in gpux("predict", ".", "a.png").err
+    project_with("task: embed\npreprocessing: {normalize: unit}")
+    assert gpux("predict", ".", "a.png").status == 0
 
 
 def test_an_image_is_padded_after_it_is_normalized():

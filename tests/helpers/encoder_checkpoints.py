@@ -51,7 +51,8 @@ TEXT_CLASSIFIERS = {
     "Deberta": SMALL | {"relative_attention": True, "pos_att_type": ["c2p", "p2c"]},
     "DebertaV2": SMALL
     | {"relative_attention": True, "position_buckets": 64, "pos_att_type": ["c2p", "p2c"]},
-    "DistilBert": IDS | {"dim": 32, "hidden_dim": 64, "n_layers": 1, "n_heads": 2},
+    "DistilBert": IDS
+    | {"dim": 32, "hidden_dim": 64, "n_layers": 1, "n_heads": 2, "initializer_range": 0.3},
     "Electra": SMALL | {"embedding_size": 16},
     "GPT2": IDS | {"n_embd": 32, "n_layer": 1, "n_head": 2, "n_positions": 600},
     "Llama": CAUSAL,
