@@ -105,7 +105,7 @@ def generate(
         return
     _write("" if done.text.endswith("\n") else "\n")
     notes = [
-        f"{plural(len(done.token_ids), 'token')} on {runner.plan.target}: the first after "
+        f"{plural(len(done.token_ids), 'token')} on {runner.plan.description}: the first after "
         f"{format_ms(done.ttft_ms)}, then {format_rate(done.tokens_per_second)}."
     ]
     if settings.temperature:

@@ -22,7 +22,7 @@ _WARM_UP_TURNS = 4  # with the first answers, and each turn's lead-in
 _LEAST_SECONDS, _MOST_SECONDS = 0.5, 4.0  # of measuring, for each finalist
 _SPARE_SHARE = 0.5  # of the time that is left over, which goes on measuring for longer
 _AS_FAST = 0.98
-_PASSED_ON = ("busy", "throttled", "too-little")  # of the race's warnings
+_PASSED_ON = ("busy", "throttled", "too-little", "attention-on-cpu")  # of the race's warnings
 
 
 def _rounds(board: Board) -> int:
