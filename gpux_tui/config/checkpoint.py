@@ -15,6 +15,7 @@ from gpux_tui.config.sentence_model import MODULES, SENTENCE_FILES, SentenceMode
 CONFIG = "config.json"
 TOKENIZER = "tokenizer.json"
 TOKENIZER_CONFIG = "tokenizer_config.json"
+ADDED_TOKENS = "added_tokens.json"
 CHAT_TEMPLATE = "chat_template.jinja"
 PROCESSOR_TEMPLATE = "chat_template.json"
 _IMAGE_PROCESSOR = "preprocessor_config.json"
@@ -23,7 +24,7 @@ GENERATION_CONFIG = "generation_config.json"
 GENAI_CONFIG = "genai_config.json"
 _SPECIAL_TOKENS = "special_tokens_map.json"
 SETTINGS_FILES = (
-    *(CONFIG, _IMAGE_PROCESSOR, _PROCESSOR, TOKENIZER_CONFIG, _SPECIAL_TOKENS),
+    *(CONFIG, _IMAGE_PROCESSOR, _PROCESSOR, TOKENIZER_CONFIG, _SPECIAL_TOKENS, ADDED_TOKENS),
     *(GENERATION_CONFIG, GENAI_CONFIG, CHAT_TEMPLATE, PROCESSOR_TEMPLATE, *SENTENCE_FILES),
 )
 WEIGHTS = re.compile(r"(model|pytorch_model)[-\w]*\.(safetensors|bin)")
@@ -32,6 +33,7 @@ _POSITIONS_AFTER_PADDING = (
     *("camembert", "data2vec-text", "esm", "ibert", "layoutlmv3", "lilt", "longformer", "luke"),
     *("markuplm", "roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "xmod"),
 )
+_WITHOUT_TOKEN_TYPES = ("GPT2", "GPTNeoX", "Llama", "Qwen2", "TokenizersBackend")
 _LONGEST = 2**24  # transformers writes 1e30 for no limit
 
 
@@ -123,7 +125,9 @@ class Checkpoint:
             return "score" if len(self.labels) == 1 else "classify"
         if name.endswith(("ForCausalLM", "LMHeadModel")) and not self.other_generator:
             return "generate"
-        is_encoder = name.endswith(("Model", "ForMaskedLM", "ModelWithProjection"))
+        is_encoder = name.endswith(
+            ("Model", "ForMaskedLM", "ForPreTraining", "ModelWithProjection")
+        )
         has_decoder = "LMHead" in name or self.config.get("is_encoder_decoder")
         if name.endswith("EncoderModel") or (is_encoder and not has_decoder):
             return "embed"
@@ -133,7 +137,8 @@ class Checkpoint:
     def other_generator(self) -> str | None:
         """The kind of a model that generates, but not from text alone or with a decoder alone."""
         config, name = self.config, self.architecture
-        if not re.search("Generation|CausalLM|Seq2Seq|EncoderDecoder|LMHead", name):
+        generates = re.search("Generation|CausalLM|Seq2Seq|EncoderDecoder|LMHead", name)
+        if self.sentence_model.task or not generates:
             return None
         if "audio_config" in config or re.search("Whisper|Speech|Audio|Moonshine", name):
             return "A speech model"
@@ -210,15 +215,42 @@ class Checkpoint:
     def activation(self) -> str | None:
         """The name of what follows the logits, in lower case. None is the usual softmax."""
         problem = self.config.get("problem_type")
-        if self.task == "classify":
-            return {"multi_label_classification": "sigmoid", "regression": "none"}.get(str(problem))
         own = self.config.get("sentence_transformers")
-        is_regression = problem == "regression" and not self.sentence_model.is_cross_encoder
         named = (
             self.sentence_model.activation
             or (own.get("activation_fn") if isinstance(own, dict) else None)
             or self.config.get("sbert_ce_default_activation_function")
-            or ("Identity" if is_regression else "Sigmoid")
         )
-        kind = str(named).rpartition(".")[2].lower()
-        return "none" if kind == "identity" else kind
+        kind = str(named or "").rpartition(".")[2].lower()
+        if self.task == "classify":
+            if kind not in ("", "identity", "softmax"):
+                return kind
+            return {"multi_label_classification": "sigmoid", "regression": "none"}.get(str(problem))
+        if kind:
+            return "none" if kind == "identity" else kind
+        is_regression = problem == "regression" and not self.sentence_model.is_cross_encoder
+        return "none" if is_regression else "sigmoid"
+
+    @property
+    def pads_left(self) -> bool:
+        usual = "left" if self.config.get("model_type") == "xlnet" else "right"
+        side = self.sentence_model.padding_side or self.read(TOKENIZER_CONFIG).get("padding_side")
+        return (side or usual) == "left"
+
+    @property
+    def pads_to_max_length(self) -> bool:
+        """SigLIP's text model was trained so, and reads the last position."""
+        return self.config.get("model_type") in ("siglip_text_model", "siglip2_text_model")
+
+    @property
+    def has_text_pooler(self) -> bool:
+        """Whether the pooler gives the embedding, unlike BERT's, which has another job."""
+        return self.config.get("model_type") == "clip_text_model" or self.pads_to_max_length
+
+    @property
+    def omits_token_types(self) -> bool:
+        settings = self.read(TOKENIZER_CONFIG)
+        names = settings.get("model_input_names")
+        if isinstance(names, list):
+            return "token_type_ids" not in names
+        return str(settings.get("tokenizer_class")).startswith(_WITHOUT_TOKEN_TYPES)

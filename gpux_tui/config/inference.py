@@ -73,6 +73,18 @@ def _image_keys(checkpoint: Checkpoint, is_checked: bool) -> Keys:
     return keys
 
 
+def _padding_keys(model: Model, checkpoint: Checkpoint, pads: bool) -> Keys:
+    if checkpoint.pads_to_max_length:
+        return {"padding": True}
+    shapes = [port.type.shape for port in model.inputs if port.name == "input_ids"]
+    is_fixed = any(shape and isinstance(shape[-1], int) for shape in shapes)
+    reads_last_position = checkpoint.config.get("summary_type") == "last"
+    # Elsewhere the right side keeps each text's answer the same as when it is alone.
+    if checkpoint.pads_left and (pads or is_fixed or reads_last_position):
+        return {"padding_side": "left"}
+    return {}
+
+
 def _text_keys(model: Model, checkpoint: Checkpoint, folder: Path, job: Job) -> Keys:
     files = (place / TOKENIZER for place in (checkpoint.folder, model.path.parent))
     tokenizer = next(filter(Path.is_file, files), None)
@@ -84,6 +96,9 @@ def _text_keys(model: Model, checkpoint: Checkpoint, folder: Path, job: Job) -> 
     elif any(port.name == "input_ids" for port in model.inputs):
         job.warn(f"There is no {TOKENIZER}. To use text as input, set preprocessing.tokenizer.")
     keys |= checkpoint.sentence_model.preprocessing()
+    keys |= _padding_keys(model, checkpoint, "padding" in keys)
+    if checkpoint.omits_token_types and any(port.name == "token_type_ids" for port in model.inputs):
+        keys["token_types"] = False
     _add_unsupported(keys, checkpoint.sentence_model.unsupported_inputs())
     if checkpoint.read(TOKENIZER_CONFIG).get("split_special_tokens"):
         _add_unsupported(keys, ["The tokenizer's split_special_tokens is not supported."])
@@ -120,7 +135,13 @@ def _pooling_keys(model: Model, checkpoint: Checkpoint, job: Job) -> Keys:
     ranks = {port.name: len(port.type.shape or (0, 0, 0)) for port in model.outputs}
     if "sentence_embedding" in ranks:
         return {"output": "sentence_embedding"}
-    if 3 not in ranks.values() or any(name.endswith("_embeds") for name in ranks):
+    if any(name.endswith("_embeds") for name in ranks):
+        return {}
+    if checkpoint.has_text_pooler:
+        if "pooler_output" in ranks:
+            return {"output": "pooler_output"}
+        return {"unsupported": [_UNKNOWN_POOLING]}
+    if 3 not in ranks.values():
         return {}
     if _takes_image(model):
         if "pooler_output" in ranks:

@@ -22,6 +22,7 @@ _SOURCE = ("model", "source")
 _POOLING_KEYS = ("pooling", "include_prompt", "layers")
 _POSTPROCESSING_OF: dict[str | None, set[str]] = {
     "classify": {"output", "activation", "unsupported"},
+    "generate": {"unsupported"},
     "embed": {"output", *_POOLING_KEYS, "normalize", "truncate_dim", "unsupported"},
     "score": {"output", "layers", "activation", "unsupported"},
 }

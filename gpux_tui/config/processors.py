@@ -55,6 +55,12 @@ _PROCESSOR_OF_MODEL = {
 }
 _HONOURED = ("resize", "center_crop", "rescale", "normalize", "convert_rgb", "flip_channel_order")
 _PADS_AFTER_NORMALIZING = ("blip", "chineseclip", "clip", "detr", "siglip", "vit")
+# Other known processors ignore these settings.
+_READ_ONLY_BY = {
+    "crop_pct": ("convnext", "poolformer"),
+    "rescale_offset": ("efficientnet",),
+    "include_top": ("efficientnet",),
+}
 _FOR_TRAINING = ("reduce_labels", "convert_annotations")
 _STRETCHED_FROM = 384  # ConvNeXT crops only smaller images
 
@@ -82,6 +88,10 @@ def _geometry(kind: str, given: Settings, ignored: list[str]) -> Settings:
         size = {}
     crop = _sides(given["crop_size"]) if given.get("do_center_crop") else None
     edge, share = size.get("shortest_edge"), given.get("crop_pct")
+    if kind == "poolformer" and "longest_edge" in size:
+        ignored.append("size.longest_edge")
+    if kind == "convnext" and edge and crop and max(crop.values()) > edge:
+        ignored.append("a crop_size larger than size")
     if kind == "convnext" and edge and edge >= _STRETCHED_FROM:
         size = _sides(edge)
     elif kind == "levit" and edge:
@@ -147,6 +157,11 @@ def image_settings(written: Mapping[str, Any], model_type: str) -> Settings:
         given["by_edge"] = bool(given.get("do_center_crop") or given.get("crop_pct"))
         if kind:
             unsupported.append(f'The steps of the image processor "{shorten(kind)}" are not known.')
+    elif "default_to_square" in stated and kind != "convnext":
+        given["by_edge"] = not stated["default_to_square"]
+    for name, readers in _READ_ONLY_BY.items():
+        if kind in _DEFAULTS and kind not in readers:
+            given.pop(name, None)
     steps = [name.removeprefix("do_") for name in given if name.startswith("do_") and given[name]]
     ignored = [f"do_{step}" for step in steps if step not in (*_HONOURED, *_FOR_TRAINING, "pad")]
     ignored += [name for name in ("size_divisor", "keep_aspect_ratio") if given.get(name)]
@@ -158,6 +173,7 @@ def image_settings(written: Mapping[str, Any], model_type: str) -> Settings:
     settings = {
         "resize": custom.pop("resize"),
         "resample": RESAMPLINGS[resample] if isinstance(resample, int) else str(resample).lower(),
+        "alpha": "drop" if kind else None,
         "custom": {name: value for name, value in custom.items() if value is not None},
         "unsupported": unsupported or None,
     }

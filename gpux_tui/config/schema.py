@@ -13,6 +13,7 @@ from gpux_tui.config.generation import GenerationSection
 from gpux_tui.config.serving import ServingSection
 from gpux_tui.config.values import (
     Activation,
+    Alpha,
     Backend,
     Block,
     ChannelOrder,
@@ -29,6 +30,7 @@ from gpux_tui.config.values import (
     Length,
     Level,
     Normalize,
+    PaddingSide,
     Pooling,
     PrecisionName,
     Resample,
@@ -162,6 +164,8 @@ class PreprocessingSection(Section):
     padding: bool = key(
         "Pad text to max_length, instead of to the longest text in the batch.", False
     )
+    padding_side: PaddingSide = key("The side on which texts are padded.", "right")
+    token_types: bool = key("When false, the second text of a pair has token type 0 too.", True)
     lowercase: bool = key("Put text in lower case, whatever the tokenizer does.", False)
     prompts: dict[str, Word] = key("Texts to put before an input, by name, such as query.", {})
     default_prompt: Word | None = key("The name of the prompt to use when none is asked for.")
@@ -170,6 +174,10 @@ class PreprocessingSection(Section):
     )
     resize: WidthAndHeight | None = key("Images are resized to [width, height].")
     resample: Resample = key("The resampling filter used for resizing.", "bilinear")
+    alpha: Alpha = key(
+        "For transparency: white is a white background, and drop ignores it, as transformers does.",
+        "white",
+    )
     letterbox: bool = key("Keep an image's aspect ratio when resizing, and pad with grey.", False)
     normalize: Normalize = key(
         "The pixel range: 0 to 1 for unit, -1 to 1 for symmetric, and 0 to 255 for none.", "unit"
@@ -181,7 +189,7 @@ class PreprocessingSection(Section):
     )
 
 
-IMAGE_KEYS = frozenset({"resize", "resample", "letterbox", "normalize", "custom"})
+IMAGE_KEYS = frozenset({"resize", "resample", "alpha", "letterbox", "normalize", "custom"})
 
 
 class PostprocessingSection(Section):

@@ -139,6 +139,10 @@ class SentenceModel:
         )
 
     @property
+    def padding_side(self) -> object:
+        return self._tokenizer_arguments.get("padding_side")
+
+    @property
     def _modalities(self) -> dict[str, Any]:
         return _as_dict(self._encoder.get("modality_config"))
 
@@ -218,6 +222,13 @@ class SentenceModel:
         """Name each setting that changes the tokens, and that a project cannot follow."""
         if self.modules and self.modules[0].kind != "Transformer":
             yield _unknown_module(self.modules[0].kind)
+        elif (
+            self.modules and self.modules[0].folder and not (self._folder / MODULE_CONFIG).exists()
+        ):
+            yield (
+                f"Its network is in the folder {shorten(self.modules[0].folder)}, as old versions "
+                "of sentence-transformers kept it. Load it with that library and save it again."
+            )
         for name, value in self._encoder.items():
             if value and name not in _ENCODER_KEYS:
                 yield f"The setting {shorten(name)} of sentence-transformers is not supported."

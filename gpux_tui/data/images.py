@@ -80,7 +80,9 @@ def _eight_bits(samples: np.ndarray, is_sixteen_bits: bool, name: str, job: Job)
     return Image.fromarray(scaled.round().astype(np.uint8))
 
 
-def _open(source: Path | bytes, name: str, formats: Formats, mode: str, job: Job) -> Image.Image:
+def _open(
+    source: Path | bytes, name: str, formats: Formats, mode: str, alpha: str, job: Job
+) -> Image.Image:
     try:
         with Image.open(_stream(source), "r", formats) as file:
             if file.width * file.height > limits.IMAGE_PIXELS:
@@ -93,7 +95,7 @@ def _open(source: Path | bytes, name: str, formats: Formats, mode: str, job: Job
                 samples = samples.view(np.uint32)  # Pillow reads them as signed
             is_sixteen_bits = "16" in image.mode or (image.mode == "I" and not tags)
             image = _eight_bits(samples, is_sixteen_bits, name, job)
-        return _in_mode(image, mode)
+        return _in_mode(image, mode, alpha)
     except _UNREADABLE as error:
         unknown = isinstance(error, UnidentifiedImageError)
         others = (
@@ -107,8 +109,8 @@ def _open(source: Path | bytes, name: str, formats: Formats, mode: str, job: Job
         ) from error
 
 
-def _in_mode(image: Image.Image, mode: str) -> Image.Image:
-    if image.has_transparency_data and mode != "RGBA":  # as a viewer shows it
+def _in_mode(image: Image.Image, mode: str, alpha: str) -> Image.Image:
+    if image.has_transparency_data and mode != "RGBA" and alpha == "white":  # as a viewer shows it
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert(mode)
 
@@ -213,7 +215,8 @@ def _encode(project: Project, source: Path | bytes, name: str, formats: Formats,
     mode = _MODES.get(channels if isinstance(channels, int) else 3, "RGB")
 
     def decode() -> Image.Image:
-        return _fit(_open(source, name, formats, mode, job), settings, fixed)
+        image = _open(source, name, formats, mode, settings.alpha, job)
+        return _fit(image, settings, fixed)
 
     image = _LARGE_DECODER.submit(decode).result() if _is_large(source, formats) else decode()
     pixels = np.atleast_3d(np.asarray(image))

@@ -61,6 +61,8 @@ def padding_values(project: Project) -> dict[str, int]:
         or (held := hold_tokenizer(project)).error
     ):
         return {}
+    if project.config.preprocessing.padding_side == "left":  # requests are joined on the right
+        return {}
     if any(len(shape) != 2 or isinstance(shape[1], int) for shape in shapes):
         return {}
     fills = {p.name: int("mask" in p.name.lower() and mask_hides(model, p)) for p in model.inputs}
@@ -78,22 +80,32 @@ def token_mask(project: Project, feeds: Feeds, shape: tuple[int, ...]) -> np.nda
     if held is None or held.source is None or held.error:
         return np.ones(shape, bool)
     is_token = feeds[ids_input(ports).name] != padding_id(project, held)
+    if project.config.preprocessing.padding_side == "left":
+        return np.logical_or.accumulate(is_token, axis=1)
     return np.logical_or.accumulate(is_token[:, ::-1], axis=1)[:, ::-1]
 
 
 def _padded(project: Project, port: Port, tokens: Sequence[Tokens]) -> np.ndarray:
     """The ids, masks and token types, each with a row for every text."""
-    held, pads = hold_tokenizer(project), project.config.preprocessing.padding
-    asked = fixed_length(port) or (token_limit(project, port, held)[0] if pads else None)
-    rows = np.zeros((3, len(tokens), asked or max(len(each.ids) for each in tokens)), np.int64)
-    rows[0] = padding_id(project, held)
-    for row, (ids, types, *_) in enumerate(tokens):
-        rows[0, row, : len(ids)], rows[1, row, : len(ids)], rows[2, row, : len(ids)] = ids, 1, types
+    held = hold_tokenizer(project)
+    settings = project.config.preprocessing
+    asked = token_limit(project, port, held)[0] if settings.padding else None
+    length = fixed_length(port) or asked or max(len(each.ids) for each in tokens)
+    rows = np.zeros((3, len(tokens), length), np.int64)
+    ids, masks, types = rows
+    ids[:] = padding_id(project, held)
+    for row, each in enumerate(tokens):
+        start = length - len(each.ids) if settings.padding_side == "left" else 0
+        filled = slice(start, start + len(each.ids))
+        ids[row, filled] = each.ids
+        masks[row, filled] = 1
+        if settings.token_types:
+            types[row, filled] = each.types
     return rows
 
 
 def token_feeds(project: Project, tokens: Sequence[Tokens], job: Job | None = None) -> Feeds:
-    """One batch, padded on the right. `job` is warned when an input is made up."""
+    """One padded batch. `job` is warned when an input is made up."""
     ports = project.model.inputs
     ids_port = ids_input(ports)
     ids, masks, types = _padded(project, ids_port, tokens)

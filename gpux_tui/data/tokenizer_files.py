@@ -12,12 +12,19 @@ from gpux_tui.base.files import Stamp, read_bounded, stamp
 from gpux_tui.base.hub import hub_errors
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
-from gpux_tui.config.checkpoint import CONFIG, TOKENIZER, TOKENIZER_CONFIG, Checkpoint, as_length
+from gpux_tui.config.checkpoint import (
+    ADDED_TOKENS,
+    CONFIG,
+    TOKENIZER,
+    TOKENIZER_CONFIG,
+    Checkpoint,
+    as_length,
+)
 from gpux_tui.data.tokenizer_config import with_lowercase, with_settings
 from gpux_tui.project.project import HeldTokenizer, Project
 
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>")
-_SETTINGS = (TOKENIZER_CONFIG, CONFIG)
+_SETTINGS = (TOKENIZER_CONFIG, CONFIG, ADDED_TOKENS)
 
 
 class LoadedTokenizer(NamedTuple):

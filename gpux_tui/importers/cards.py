@@ -74,7 +74,9 @@ def add_original_settings(folder: Path, job: Job) -> tuple[Checkpoint, str | Non
             job.warn(f"The settings of its original could not be compared. {error}")
             return export, None
         copy_settings(original, folder)
-    return Checkpoint(folder, Job(), is_original=offer.has_weights), name
+    # A base with another head was trained further, so its lack of modules says nothing.
+    is_same = offer.has_weights and export.architecture in ("", original.architecture)
+    return Checkpoint(folder, Job(), is_original=is_same), name
 
 
 def settings_for(model: Model, folder: Path, job: Job) -> Checkpoint | None:

@@ -8,6 +8,8 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import building
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.checkpoint import CONFIG, Checkpoint
+from gpux_tui.config.edits import set_key
+from gpux_tui.config.storage import read_text, save_text
 from gpux_tui.importers.conversion import (
     Conversion,
     ConvertRequest,
@@ -18,6 +20,7 @@ from gpux_tui.importers.frameworks import choose_python
 from gpux_tui.importers.language_models import export_decoder, require_decoder
 from gpux_tui.importers.project_files import MODEL, PROGRAM
 from gpux_tui.model.decoders import unsupported
+from gpux_tui.project.location import CONFIG_NAMES
 
 _NO_WEIGHTS = "Other weight formats can run code as they load. Save it with save_pretrained."
 
@@ -29,6 +32,8 @@ def require_exportable(
     config = checkpoint.config
     if problems := checkpoint.problems():
         raise GpuxError(" ".join(problems), f"Restore it from the place that {name} came from.")
+    if not config and (reasons := list(checkpoint.sentence_model.unsupported_inputs())):
+        raise GpuxError(f"{name} cannot be converted. {' '.join(reasons)}")
     if "adapter_config.json" in files:
         remedy = "Merge it with PEFT's merge_and_unload, and save the result."
         raise GpuxError(f"{name} has an adapter, which is not applied.", remedy)
@@ -79,6 +84,12 @@ def format_of(checkpoint: Checkpoint) -> Format:
     return SENTENCE_TRANSFORMERS if checkpoint.sentence_model.modules else TRANSFORMERS
 
 
+def _record_failure(config: Path, problem: str) -> None:
+    """A project that --keep wrote gives no answers until its user accepts them."""
+    reason = f"It failed the check of its conversion: it {problem}."
+    save_text(config, set_key(read_text(config), ["postprocessing", "unsupported"], [reason]))
+
+
 def export_project(
     request: ConvertRequest, python: Path, draft: Path, name: str, job: Job
 ) -> Conversion:
@@ -86,6 +97,8 @@ def export_project(
     task = Checkpoint(request.source, Job()).task
     export = export_decoder if task == "generate" else export_encoder
     conversion = export(request, python, draft, name, job)
+    if failed := conversion.failed_check:
+        _record_failure(draft / CONFIG_NAMES[0], failed.problem(conversion.framework))
     conversion.task = task
     if request.keep_program:
         conversion.program = request.output / PROGRAM
@@ -101,6 +114,10 @@ def convert_checkpoint(request: ConvertRequest, job: Job) -> Conversion:
     if folder.suffix == ".onnx":
         cause = "A checkpoint becomes a project, with its tokenizer and labels, not one file."
         raise GpuxError(cause, f"Name a folder: -o {request.output.with_suffix('')}")
+    above = Checkpoint(source.absolute().parent, Job()).sentence_model.modules
+    if any(module.folder == source.absolute().name for module in above):
+        cause = f"{source} is one module of the sentence-transformers model in the folder above it."
+        raise GpuxError(cause, "Convert that folder.")
     files = [file.name for file in source.iterdir()]
     checkpoint = Checkpoint(source, Job())
     require_exportable(checkpoint, str(source), files, request.keep_program)

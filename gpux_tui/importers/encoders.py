@@ -48,6 +48,8 @@ def _export(
         "takes_images": bool(checkpoint.processor) and "Text" not in checkpoint.architecture,
         "has_modules": bool(modules.modules),
         "prompts": list(modules.preprocessing().get("prompts", ())),
+        "has_text_pooler": checkpoint.has_text_pooler,
+        "pads": checkpoint.pads_to_max_length,
         "activation": checkpoint.activation,
         "positions": checkpoint.positions if checkpoint.has_position_table else None,
     }

@@ -7,6 +7,7 @@ from pathlib import Path
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import require_file
 from gpux_tui.config.checkpoint import CONFIG
+from gpux_tui.config.sentence_model import MODULES
 from gpux_tui.providers.installer import TORCH_SIZE_NOTE
 
 _PICKLE_MAGIC = b"\x80\x02\x8a\x0a"  # of torch.save before it wrote zip files
@@ -88,7 +89,7 @@ def detect_format(source: Path) -> Format:
     if source.is_dir():
         if any((source / name).is_file() for name in ("saved_model.pb", "saved_model.pbtxt")):
             return SAVED_MODEL
-        if (source / CONFIG).is_file():
+        if (source / CONFIG).is_file() or (source / MODULES).is_file():
             return TRANSFORMERS
         raise GpuxError(
             f"{source} is a folder with no saved_model.pb and no {CONFIG}.",

@@ -26,6 +26,7 @@ from gpux_tui.config.decoder_settings import (
 )
 from gpux_tui.data.passages import checkpoint_of
 from gpux_tui.data.tokenizer_files import hold_tokenizer, open_tokenizer
+from gpux_tui.data.unsupported import refusal
 from gpux_tui.model.decoders import read_decoder
 from gpux_tui.model.reading import Model
 from gpux_tui.project.project import Project
@@ -65,6 +66,8 @@ class LanguageModel:
         self.project, self.settings = project, project.config.generation
         self._tokenizer, checkpoint = open_tokenizer(project), checkpoint_of(project, job)
         self._checkpoint = checkpoint
+        if reasons := project.config.postprocessing.unsupported:
+            raise GpuxError(*refusal(project, "postprocessing", reasons))
         if problems := checkpoint.problems():
             raise GpuxError(" ".join(problems), "Restore it from the original model.")
         self._special_tokens = checkpoint.special_tokens

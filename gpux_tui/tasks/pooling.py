@@ -15,7 +15,7 @@ from gpux_tui.tasks.layers import load_layer
 from gpux_tui.tasks.task import TaskError
 
 
-def pool(tokens: np.ndarray, mask: np.ndarray, mode: str) -> np.ndarray:
+def _pooled(tokens: np.ndarray, mask: np.ndarray, positions: np.ndarray, mode: str) -> np.ndarray:
     rows = np.arange(len(tokens))
     if mode == "cls":
         return np.asarray(tokens[rows, mask.argmax(1)])
@@ -25,7 +25,7 @@ def pool(tokens: np.ndarray, mask: np.ndarray, mode: str) -> np.ndarray:
         return np.asarray(tokens.max(1, where=mask[..., None], initial=-np.inf))
     weights = mask
     if mode == "weighted_mean":
-        weights = mask * np.arange(1, mask.shape[1] + 1, dtype=np.float32)
+        weights = mask * positions.astype(np.float32)
         tokens = tokens * weights[..., None]
     total = np.maximum(weights.sum(1), 1)[:, None]
     if mode == "mean_sqrt_len":
@@ -63,9 +63,10 @@ class Pooler:
                 "Pull or convert the model again, or list their folders in postprocessing.layers.",
             )
         mask = token_mask(self._project, feeds, tokens.shape[:2])
-        if self._prompt_length:
-            mask = mask & (mask.cumsum(1) > self._prompt_length)
-        pooled = [pool(tokens, mask, mode) for mode in self._settings.pooling.split("+")]
+        positions = mask.cumsum(1)
+        mask = mask & (positions > self._prompt_length)
+        modes = self._settings.pooling.split("+")
+        pooled = [_pooled(tokens, mask, positions, mode) for mode in modes]
         return np.concatenate(pooled, axis=1, dtype=np.float32)
 
     def vectors(self, value: np.ndarray, feeds: Feeds) -> np.ndarray:

@@ -144,6 +144,19 @@ def test_a_colour_model_gives_no_prediction_from_guessed_pixels():
     assert gpux("predict", ".", "a.png").status == 0
 
 
+def test_transparency_is_ignored_as_in_transformers():
+    passing("float[N,3,H,W]")
+    initialized(preprocessor_config={"image_processor_type": "ViT", "size": 1})
+    Image.new("RGBA", (2, 2), (255, 0, 0, 0)).save("a.png")
+    assert np.ravel(gpux("run", "-f", "a.png").json["y"]).tolist() == [1, -1, -1]
+
+
+def test_a_cross_encoder_with_several_labels_keeps_its_sigmoid():
+    sentiment_model()
+    stated = {"sentence_transformers": {"activation_fn": "torch.nn.modules.activation.Sigmoid"}}
+    assert initialized(config=CLASSIFIER | stated)[0]["postprocessing"] == {"activation": "sigmoid"}
+
+
 def test_an_image_is_padded_after_it_is_normalized():
     passing("float[N,3,H,W]")
     padding = {"do_pad": True, "pad_size": {"height": 3, "width": 4}}
@@ -166,6 +179,8 @@ def test_an_image_with_no_settings_warns_when_it_is_run(digits):
         ("resnet", {"size": 224}, {"shortest_edge": 256, "crop": [224, 224]}),
         ("convnext", {"size": 384}, {"resize": [384, 384]}),
         ("clip", {"size": 256}, {"shortest_edge": 256, "crop": [224, 224]}),
+        ("clip", {"crop_pct": 0.5}, {"shortest_edge": 224, "crop": [224, 224]}),
+        ("vit", {"size": 32, "default_to_square": False}, {"shortest_edge": 32}),
         ("deit", {}, {"resize": [256, 256], "crop": [224, 224]}),
         ("detr", {}, {"shortest_edge": 800, "longest_edge": 1333}),
         ("vit", {"do_resize": False, "do_rescale": False}, {"rescale": 1}),
@@ -175,7 +190,7 @@ def test_each_way_to_write_an_image_size(kind, written, expected):
     found = image_settings(written, kind)
     flat = found | found["custom"]
     assert {
-        k: v for k, v in flat.items() if k not in ("custom", "mean", "std", "resample")
+        k: v for k, v in flat.items() if k not in ("custom", "mean", "std", "resample", "alpha")
     } == expected
 
 

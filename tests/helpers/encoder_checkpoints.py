@@ -81,7 +81,7 @@ IMAGE_CLASSIFIERS = {
     "ConvNextV2": (STAGES | {"num_stages": 2, "initializer_range": 0.3}, "ConvNext", EDGE),
     "DeiT": (PATCHES, "DeiT", CROPPED | {"size": {"height": 36, "width": 36}}),
     "Dinov2": (PATCHES, "Bit", CROPPED),
-    "MobileNetV2": ({"depth_multiplier": 0.25, "initializer_range": 0.3}, "MobileNetV2", CROPPED),
+    "MobileNetV2": ({"depth_multiplier": 0.25}, "MobileNetV2", CROPPED),
     "RegNet": (STAGES | {"embedding_size": 8, "groups_width": 4}, "ConvNext", EDGE),
     "ResNet": (STAGES | {"embedding_size": 8}, "ConvNext", EDGE),
     "Swin": (SWIN | {"initializer_range": 0.3}, "ViT", SQUARE),
@@ -172,6 +172,8 @@ def image_classifier(name, folder):
     settings, processor_name, options = IMAGE_CLASSIFIERS[name]
     kind = getattr(transformers, f"{name}ForImageClassification")
     model = kind(kind.config_class(num_labels=3, **settings))
+    for _ in range(100):  # batch normalization needs statistics, or the answers saturate
+        model.train()(torch.randn(4, 3, 32, 32))
     processor = getattr(transformers, f"{processor_name}ImageProcessorPil")(**options)
     save_image_model(folder, model, processor, probabilities)
 
@@ -195,6 +197,43 @@ def SiglipVision(folder):
     model = transformers.SiglipVisionModel(transformers.SiglipVisionConfig(**PATCHES))
     processor = transformers.SiglipImageProcessorPil(**SQUARE)
     save_image_model(folder, model, processor, lambda outputs: outputs.pooler_output)
+
+
+@case
+def PoolFormer(folder):
+    """It has no pooler, and its classifier takes the mean of its maps."""
+    sizes = {"patch_sizes": [7, 3], "strides": [4, 2], "padding": [2, 1], "num_encoder_blocks": 2}
+    model = transformers.PoolFormerModel(transformers.PoolFormerConfig(**STAGES, **sizes))
+    processor = transformers.PoolFormerImageProcessorPil(**CROPPED)
+    save_image_model(folder, model, processor, lambda out: out.last_hidden_state.mean((2, 3)))
+
+
+def text_tower(folder, kind, **padding):
+    tokenizer = word_pieces(("[CLS]", "[PAD]", "[UNK]", "[SEP]"))
+    settings = SMALL | {"max_position_embeddings": 64, "eos_token_id": 3}
+    model = checkpoint(folder, kind, tokenizer, **settings)
+    cut = {"truncation": True, "max_length": 64, "return_tensors": "pt"}
+    right = [model(**tokenizer(text, **cut, **padding)).pooler_output[0] for text in TEXTS]
+    write(folder, [{"text": text} for text in TEXTS], {"": right})
+
+
+@case
+def CLIPText(folder):
+    text_tower(folder, transformers.CLIPTextModel)
+
+
+@case
+def SiglipText(folder):
+    text_tower(folder, transformers.SiglipTextModel, padding="max_length")
+
+
+@case
+def multi_label_reranker(folder):
+    with tempfile.TemporaryDirectory() as base:
+        kind = transformers.BertForSequenceClassification
+        checkpoint(Path(base), kind, word_pieces(ROBERTA_SPECIALS), num_labels=3, **SMALL)
+        sigmoid = torch.nn.Sigmoid()
+        save_reranker(folder, CrossEncoder(f"{base}/source", device="cpu", activation_fn=sigmoid))
 
 
 @case

@@ -13,10 +13,11 @@ from support import ROOT, gpux
 pytestmark = pytest.mark.frameworks
 ARCHITECTURES = """Albert Bart Bert Camembert ConvBert Deberta DebertaV2 DistilBert Electra GPT2
     Llama MobileBert ModernBert Roberta XLMRoberta Gemma3Text Mistral MPNet NomicBert Qwen3
-    T5Encoder Beit CLIPVision ConvNext ConvNextV2 DeiT Dinov2 MobileNetV2 RegNet ResNet
+    T5Encoder CLIPText SiglipText PoolFormer
+    Beit CLIPVision ConvNext ConvNextV2 DeiT Dinov2 MobileNetV2 RegNet ResNet
     SiglipVision Swin ViT"""
 TRAITS = """padded_image prompts poolings_and_layers left_truncation template_with_prompts
-    pooled_reranker yes_or_no_reranker"""
+    pooled_reranker yes_or_no_reranker multi_label_reranker"""
 PAIRS = ["rain", "--pair", "the river is blue", "--pair", "bread and milk"]
 TEXTS = ["--data", "texts.jsonl"]
 
@@ -36,9 +37,9 @@ def write(monkeypatch, tmp_path):
     return write_case
 
 
-def convert():
+def convert(*flags):
     python = os.environ["GPUX_TEST_TRANSFORMERS_PYTHON"]
-    return gpux("convert", "source", "-o", "project", "--python", python)
+    return gpux("convert", "source", "-o", "project", "--python", python, *flags)
 
 
 def assert_converts():
@@ -67,6 +68,8 @@ def test_pixels_that_differ_from_the_originals_are_refused(write):
     done = convert()
     assert done.status == 1 and "pixel_values" in done.err and "do_thumbnail" in done.err
     assert not Path("project").exists()
+    assert convert("--keep").status == 1
+    assert "failed the check of its conversion" in gpux("predict", "project", "0.png").err
 
 
 @pytest.mark.parametrize(

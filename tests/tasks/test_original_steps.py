@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import save_file
 from small_models import write_model
 from support import gpux
-from task_models import VECTORS, WORDS, embedder, embedder_model, write_tokenizer
+from task_models import VECTORS, WORDS, embedder, embedder_model, pair_scorer, write_tokenizer
 
 from gpux_tui import GPUXRuntime
 
@@ -28,6 +28,7 @@ def sentence_model(*more, pooling=None, encoder=None, **settings):
     write_tokenizer()
     kinds = ["Transformer", "Pooling", *more]
     modules = [{"type": f"sentence_transformers.models.{kind}", "path": kind} for kind in kinds]
+    modules[0]["path"] = ""
     write_json("modules.json", modules)
     write_json("Pooling/config.json", pooling or {"pooling_mode": "mean"})
     write_json("sentence_bert_config.json", encoder or {})
@@ -193,3 +194,25 @@ def test_a_misspelt_step_is_not_left_out():
     done = gpux("predict", ".", "good")
     assert done.status == 1 and 'may stand for "pooling"' in done.err
     assert gpux("run", "-i", "good").status == 0
+
+
+def test_a_text_of_fixed_length_is_padded_on_its_tokenizers_side():
+    write_tokenizer()
+    write_json("tokenizer_config.json", {"padding_side": "left"})
+    assert ids_of(["good", "bad film"]) == [[2, 4, 3, 0], [2, 5, 6, 3]]
+    write_model("(int64[1,5] input_ids) => (int64[1,5] ids) { ids = Identity(input_ids) }")
+    assert gpux("run", "model.onnx", "-i", "good").json["ids"] == [[0, 0, 2, 4, 3]]
+
+
+def test_token_types_are_zeros_where_the_tokenizer_gives_none():
+    pair_scorer()
+    Path("gpux.yml").unlink()
+    write_json("tokenizer_config.json", {"model_input_names": ["input_ids", "attention_mask"]})
+    assert gpux("run", "model.onnx", "--text", "good", "--pair", "bad").json["logits"] == [[0]]
+
+
+def test_tokens_are_added_from_the_older_files_too():
+    write_tokenizer()
+    write_json("added_tokens.json", {"<new>": 9})
+    write_json("tokenizer_config.json", {"additional_special_tokens": ["<more>"]})
+    assert ids_of("<more> good <new>") == [[2, 10, 4, 9, 3]]

@@ -186,7 +186,7 @@ def load_transformers(request: ExportRequest) -> SourceModel:
         samples = text_samples(original)
         batches = text_batches(original, longest)
     else:
-        samples = image_samples(request.folder, getattr(config, "num_channels", 3))
+        samples = image_samples(request.folder)
         batches = image_batches(original, samples)
     network = _Network(original, original.network, batches)
     # BigBird turns its sparse attention off for good once it has seen a short text.

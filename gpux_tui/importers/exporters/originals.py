@@ -46,7 +46,9 @@ def _network_class(request: ExportRequest) -> Any:
             f"transformers {transformers.__version__} does not have the architecture {name}.",
             "Look for an ONNX export of it, or try a newer transformers.",
         )
-    return transformers.AutoModel if not name or name.endswith("ForMaskedLM") else kind
+    if not name or name.endswith(("ForMaskedLM", "ForPreTraining")):
+        return transformers.AutoModel
+    return kind
 
 
 def _load_network(request: ExportRequest, kind: Any) -> tuple[Any, bool]:
@@ -118,23 +120,36 @@ class ImageOriginal(Original):
         self._processor = AutoImageProcessor.from_pretrained(
             request.source, backend="pil", **_SAFELY
         )
+        self._mode = "L" if getattr(self.network.config, "num_channels", 3) == 1 else "RGB"
         if type(self.network).__name__.endswith("WithProjection"):
             self.output = "image_embeds"
         elif request.task == "embed":
-            self.output = "pooler_output" if has_pooler else "last_hidden_state"
+            outputs = self._outputs_for_a_blank_picture()
+            is_pooled = has_pooler and "pooler_output" in outputs
+            self.output = "pooler_output" if is_pooled else "last_hidden_state"
+
+    def _outputs_for_a_blank_picture(self) -> Any:
+        from PIL import Image
+
+        encoded = self._processor(Image.new(self._mode, (64, 64)), return_tensors="pt")
+        return self.network(pixel_values=encoded["pixel_values"].float(), return_dict=True)
 
     def feeds(self, sample: Sample) -> Arrays:
         from PIL import Image
 
         with Image.open(sample.item["image"]) as picture:
-            encoded = self._processor(picture, return_tensors="pt")
+            encoded = self._processor(picture.convert(self._mode), return_tensors="pt")
         return {"pixel_values": encoded["pixel_values"].float().numpy()}
 
     def answer(self, sample: Sample) -> np.ndarray:
         result = self._run(sample)
         if self.request.task != "embed":
             result = _activated(self.request, result)
-        elif self.output == "last_hidden_state":
+        elif result.ndim == 3:  # the maps of a convolutional network
+            result = result.mean((1, 2))
+        elif result.ndim == 2 and self.network.config.model_type == "ijepa":
+            result = result.mean(0)
+        elif result.ndim == 2:
             result = result[0]  # the class token, which the pooler would have read
         return np.asarray(result.flatten())
 
@@ -163,18 +178,23 @@ class TextOriginal(Original):
         network, _ = _load_network(self.request, _network_class(self.request))
         if type(network).__name__.endswith("WithProjection"):
             self.output = "text_embeds"
+        elif self.request.encoder["has_text_pooler"]:
+            self.output = "pooler_output"
         elif self.request.task == "embed":
             self.output = "last_hidden_state"
         return network, transformers.AutoTokenizer.from_pretrained(self.request.source, **_SAFELY)
 
-    def encode(self, item: dict[str, str], max_length: int | None) -> Arrays:
+    def encode(self, item: dict[str, str], max_length: int | None, pads: bool = False) -> Arrays:
         """Tokenize with no prompt and no template."""
         given = {name: [text] for name, text in item.items()}
-        encoded = self.tokenizer(**given, truncation=bool(max_length), max_length=max_length)
+        padding = "max_length" if pads else False
+        encoded = self.tokenizer(
+            **given, padding=padding, truncation=bool(max_length), max_length=max_length
+        )
         return _as_arrays(self.network, encoded)
 
     def feeds(self, sample: Sample) -> Arrays:
-        return self.encode(sample.item, self.request.max_length)
+        return self.encode(sample.item, self.request.max_length, self.request.encoder["pads"])
 
     def answer(self, sample: Sample) -> np.ndarray:
         result = self._run(sample)
@@ -253,8 +273,10 @@ class SentenceOriginal(TextOriginal):
             return np.asarray(self._model.encode(inputs, prompt_name=sample.prompt, **role)[0])
         if self.request.task == "score":
             return np.asarray(self._model.predict(inputs, prompt_name=sample.prompt))
-        logits = self._model.predict(inputs, sample.prompt, activation_fn=torch.nn.Identity())
-        return np.asarray(_activated(self.request, torch.tensor(logits[0])))
+        scores = torch.tensor(self._model.predict(inputs, prompt_name=sample.prompt)[0])
+        if isinstance(self._model.activation_fn, torch.nn.Identity):  # the library gives logits
+            scores = _activated(self.request, scores)
+        return np.asarray(scores)
 
 
 def load_original(request: ExportRequest) -> ImageOriginal | TextOriginal:

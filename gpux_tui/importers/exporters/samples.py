@@ -78,11 +78,15 @@ def _picture(width: int, height: int) -> Any:
     return Image.fromarray((planes + grain).clip(0, 255).astype(np.uint8))
 
 
-def image_samples(folder: Path, channels: int) -> list[Sample]:
-    samples = []
+def image_samples(folder: Path) -> list[Sample]:
+    """The first picture is half transparent."""
+    samples: list[Sample] = []
     for width, height in _PICTURES:
         file = folder / f"picture{width}.png"
-        _picture(width, height).convert("L" if channels == 1 else "RGB").save(file)
+        picture = _picture(width, height)
+        if not samples:
+            picture.putalpha(128)
+        picture.save(file)
         samples.append(Sample({"image": str(file)}))
     return samples
 
