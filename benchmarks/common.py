@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import psutil
 from huggingface_hub import hf_hub_download
 from onnx import TensorProto, helper, numpy_helper
 
@@ -45,6 +46,17 @@ def scratch() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["GPUX_HOME"] = str(Path(folder, "home"))
         yield Path(folder)
+
+
+@contextmanager
+def server(folder: Path) -> Iterator[tuple[int, psutil.Process]]:
+    command = [*GPUX, "serve", folder, "--port", "0", "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        try:
+            url = next(filter(None, (json.loads(line)["url"] for line in process.stdout)))
+            yield int(url.rpartition(":")[2]), psutil.Process(process.pid)
+        finally:
+            process.terminate()
 
 
 def write_chain(path: Path, layers: int, width: int, rows: int = 1) -> Path:

@@ -13,18 +13,24 @@ import os
 import random
 import re
 import statistics
-import subprocess
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from urllib.request import urlopen
 
 import numpy as np
 import onnxruntime
-import psutil
-from common import GPUX, MINILM, bare_loop_ms, gpux, minilm, scratch, with_range, write_chain
+from common import (
+    MINILM,
+    bare_loop_ms,
+    gpux,
+    minilm,
+    scratch,
+    server,
+    with_range,
+    write_chain,
+)
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.data.texts import encode_texts
@@ -45,20 +51,10 @@ def project(folder: Path, model: Path, batch_size: int = 16) -> Path:
     return folder
 
 
-@contextmanager
-def server(folder: Path) -> Iterator[tuple[int, psutil.Process]]:
-    command = [*GPUX, "serve", folder, "--port", "0", "--json"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        try:
-            url = next(filter(None, (json.loads(line)["url"] for line in process.stdout)))
-            yield int(url.rpartition(":")[2]), psutil.Process(process.pid)
-        finally:
-            process.terminate()
-
-
 def posted(path: str, values: dict) -> bytes:
     body = json.dumps(values).encode()
-    return f"POST {path} HTTP/1.1\r\nhost: x\r\ncontent-length: {len(body)}\r\n\r\n".encode() + body
+    head = f"POST {path} HTTP/1.1\r\nhost: localhost\r\ncontent-length: {len(body)}\r\n\r\n"
+    return head.encode() + body
 
 
 def load(port: int, values: dict, clients: int, seconds: float, most: int = 10**6) -> list[float]:
@@ -154,7 +150,8 @@ def error_of(answer: dict, states: np.ndarray) -> float:
     if "data" not in answer:
         return np.abs(np.array(answer["last_hidden_state"]) - states).max()
     vector = np.frombuffer(base64.b64decode(answer["data"][0]["embedding"]), "f4")
-    return np.abs(vector - states[0].mean(0)).max()
+    mean = states[0].mean(0)
+    return np.abs(vector - mean / np.linalg.norm(mean)).max()
 
 
 def tuned(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """Request bodies, from their arrival until their answer, in bounded memory."""
 
 import asyncio
+import gc
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
@@ -19,6 +20,8 @@ MAX_WAITING_BYTES = 32 * 2**20  # Beyond this, uploads are kept in temporary fil
 MAX_WORKING_BYTES = 64 * 2**20  # This is shared by the requests that are being answered.
 _SMALL_BYTES = 2**16  # A body below this size never waits, and never goes to a file.
 _BYTES_PER_VALUE = 16  # A parsed value takes several times the memory of its text.
+_HUGE_BYTES = 4 * 2**20
+_HUGE_FACTOR = 3  # One emoji makes a parsed text four times as large as its body.
 _INFLATED_CHUNK = 2**18
 _UNTIL_ANSWERED = "gpux.until_answered"
 
@@ -54,6 +57,12 @@ async def _chunks(request: Request, limit: int) -> AsyncGenerator[bytes, None]:
         raise InputError("The body cannot be decompressed: it ends too soon.")
 
 
+def _working_size(size: int, values: int) -> int:
+    if size >= _HUGE_BYTES:
+        size *= _HUGE_FACTOR
+    return size + _BYTES_PER_VALUE * values
+
+
 class _WorkingMemory:
     """Makes large bodies take turns, since each is copied several times while it is parsed."""
 
@@ -72,6 +81,9 @@ class _WorkingMemory:
         try:
             yield
         finally:
+            if size >= _HUGE_BYTES * _HUGE_FACTOR:
+                # A refusal's traceback holds the body in a cycle.
+                asyncio.get_running_loop().call_soon(gc.collect)
             self._used -= size
             self._released.set()
 
@@ -140,6 +152,6 @@ class Uploads:
                     body.append(chunk)
                     values += chunk.count(b",")
                 if body.size >= _SMALL_BYTES:
-                    memory = self._working.reserved(body.size + _BYTES_PER_VALUE * values)
+                    memory = self._working.reserved(_working_size(body.size, values))
                     await request.scope[_UNTIL_ANSWERED].enter_async_context(memory)
             return body.read(0, body.size)
