@@ -78,7 +78,7 @@ def assert_placed(provider, record_property):
         if nodes is None and provider.name == "cpu":  # before 1.24, only other providers tell
             return
         counts = Counter(node.provider for node in nodes)
-        record_property("nodes", counts)
+        record_property("nodes", dict(counts))  # pytest-xdist sends only plain types
         assert counts[provider.runtime_name], f"It took no node: {dict(counts)}"
 
     return check
