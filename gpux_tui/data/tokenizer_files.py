@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpux_tui.base import limits
-from gpux_tui.base.errors import GpuxError, InputError
+from gpux_tui.base.errors import GpuxError, InputError, MissingFile
 from gpux_tui.base.files import Stamp, read_bounded, stamp
 from gpux_tui.base.hub import hub_errors
 from gpux_tui.base.jobs import Job
@@ -58,11 +58,12 @@ def _configured(tokenizer: Any, most: int | None) -> LoadedTokenizer:
 
 
 def _unloadable(source: Path | str | None, error: Exception) -> InputError:
+    remedy = f"Set preprocessing.tokenizer to a {TOKENIZER} or a Hugging Face model."
     if isinstance(error, GpuxError):
-        return InputError(f"Cannot load the tokenizer. {error.cause}", error.remedy)
+        remedy = remedy if isinstance(error, MissingFile) else error.remedy
+        return InputError(f"Cannot load the tokenizer. {error.cause}", remedy)
     words = getattr(error, "strerror", None) or str(error)
     reason = shorten(words.strip().partition("\n")[0], 160).rstrip(".")
-    remedy = f"Set preprocessing.tokenizer to a {TOKENIZER} or a Hugging Face model."
     return InputError(f'Cannot load the tokenizer "{source}": {reason}.', remedy)
 
 

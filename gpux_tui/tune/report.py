@@ -189,7 +189,7 @@ def conclusion(result: TuneResult, name: str | None = None) -> str:
         untried = sum(each.is_untried for each in others)
         if untried and untried == len(others):
             return f"No other config was tried, so there may be a better one than {result.present}."
-        if not others:
+        if len(result.candidates) == 1:
             return f"There was no other config to try than {result.present}."
         which = " that was tried" * bool(untried)
         return f"Nothing{which} beats what you have: {result.present}."
