@@ -240,6 +240,8 @@ class SentenceModel:
             yield "A sentence-transformers model that takes no text is not supported."
         if "message" in self._modalities and self.message_format not in ("flat", "structured"):
             yield "The format of the messages for its chat template is not stated."
+        if self.max_length and not isinstance(self.max_length, int):
+            yield "Its maximum length is not written as a whole number."
         default = self._model.get("default_prompt_name")
         if default and self._prompts and str(default) not in self._prompts:
             yield f'Its default prompt "{shorten(str(default))}" is not among its prompts.'
@@ -252,6 +254,8 @@ class SentenceModel:
             return
         if kinds and not _SUPPORTED_ORDER.fullmatch(" ".join(kinds)):
             yield f"The order of its modules is not supported: {shorten(', '.join(kinds), 200)}."
+        if self._model.get("truncate_dim") and not self.truncate_dim:
+            yield f"The truncate_dim in {_MODEL_CONFIG} is not written as a whole number."
         for name in ("text", "message"):
             way = _as_dict(self._modalities.get(name))
             output = way.get("method_output_name", "logits")

@@ -138,6 +138,8 @@ def test_an_export_takes_its_template_and_layers_along(monkeypatch):
         (["SpladePooling"], {}, "SpladePooling"),
         (["Normalize", "Dense"], {}, "order of its modules"),
         ([], {"pooling": {"pooling_mode": "median"}}, '"median"'),
+        ([], {"truncate_dim": "8"}, "truncate_dim"),
+        ([], {"encoder": {"max_seq_length": "8"}}, "maximum length"),
         ([], {"encoder": {"query_length": 32}}, "query_length"),
         ([], {"encoder": {"processing_kwargs": {"text": {"add_special_tokens": False}}}}, "add_sp"),
     ],
