@@ -177,7 +177,9 @@ def test_targets_that_do_not_fit_together_are_measured_one_at_a_time(model, monk
     assert "one-at-a-time" in [notice.code for notice in result.warnings]
 
 
-def test_the_baseline_is_the_reference_where_cpu_cannot_run_the_model(model, monkeypatch):
+@pytest.fixture
+def cpu_fails(monkeypatch):
+    """The first load, which is the reference's, is refused."""
     load, refusals = Plan.load, [RunError("It has no kernel for CPU.")]
 
     def refuse_once(plan, job):
@@ -186,6 +188,9 @@ def test_the_baseline_is_the_reference_where_cpu_cannot_run_the_model(model, mon
         return load(plan, job)
 
     monkeypatch.setattr(Plan, "load", refuse_once)
+
+
+def test_the_baseline_is_the_reference_where_cpu_cannot_run_the_model(model, cpu_fails):
     result = benchmark(opened(model), TWO_TARGETS, Job())
     assert result.targets[0].error == "It has no kernel for CPU."
     assert result.targets[1].parity.status == "reference"
@@ -193,15 +198,7 @@ def test_the_baseline_is_the_reference_where_cpu_cannot_run_the_model(model, mon
 
 
 @pytest.mark.slow
-def test_another_model_does_not_stand_in_for_a_reference_that_fails(model, monkeypatch):
-    load, refusals = Plan.load, [RunError("It has no kernel for CPU.")]
-
-    def refuse_once(plan, job):
-        if refusals:
-            raise refusals.pop()
-        return load(plan, job)
-
-    monkeypatch.setattr(Plan, "load", refuse_once)
+def test_another_model_does_not_stand_in_for_a_reference_that_fails(model, cpu_fails):
     scaler("wrong.onnx", 3)
     scaler("slow.onnx", 3, trips=3000)
     options = BenchOptions(["cpu:model=wrong.onnx", "cpu:model=slow.onnx"], runs=12, warmup=1)
