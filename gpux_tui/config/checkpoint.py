@@ -55,7 +55,7 @@ class Checkpoint:
     """A file that is missing says nothing. One that cannot be read is listed in `unreadable`."""
 
     def __init__(self, folder: Path, job: Job, is_original: bool = False) -> None:
-        """`is_original` says that no settings file was left behind with the original weights."""
+        """Set `is_original` where the folder has all the settings files of the original model."""
         self.folder = folder
         self.unreadable: dict[str, str] = {}
         self._job = job

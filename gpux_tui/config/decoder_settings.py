@@ -17,6 +17,7 @@ from gpux_tui.config.checkpoint import (
     Checkpoint,
 )
 from gpux_tui.config.generation import Penalty
+from gpux_tui.config.sentence_model import as_dict
 from gpux_tui.config.values import Length, Stops
 from gpux_tui.model import attention
 from gpux_tui.model.reading import Model
@@ -61,18 +62,14 @@ class LengthLimit:
     remedy: str
 
 
-def _mapping(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
 def _length(value: object) -> int | None:
     return value if isinstance(value, int) and value > 1 else None
 
 
 def _builders_window(checkpoint: Checkpoint) -> dict[str, Any]:
     """The builder notes the window of these models, though it gives it to none of their layers."""
-    model = _mapping(checkpoint.read(GENAI_CONFIG).get("model"))
-    noted = _mapping(_mapping(model.get("decoder")).get("sliding_window"))
+    model = as_dict(checkpoint.read(GENAI_CONFIG).get("model"))
+    noted = as_dict(as_dict(model.get("decoder")).get("sliding_window"))
     if model.get("type") in ("mistral", "phi3", "phimoe") and "layers" in noted:
         return {"sliding_window": noted.get("window_size")}
     return {}
@@ -81,7 +78,7 @@ def _builders_window(checkpoint: Checkpoint) -> dict[str, Any]:
 def _text_config(checkpoint: Checkpoint) -> dict[str, Any]:
     if not checkpoint.config:
         return _builders_window(checkpoint)
-    return checkpoint.config | _mapping(checkpoint.config.get("text_config"))
+    return checkpoint.config | as_dict(checkpoint.config.get("text_config"))
 
 
 def _layer_types(config: dict[str, Any]) -> list[str]:
@@ -112,7 +109,7 @@ def decoding_rules(checkpoint: Checkpoint) -> DecodingRules:
         written = checkpoint.config
     else:
         name = GENAI_CONFIG
-        written = _mapping(checkpoint.read(name).get("search"))
+        written = as_dict(checkpoint.read(name).get("search"))
     given = {key: value for key, value in written.items() if value is not None}
     refused = [
         key for key, neutral in _UNSUPPORTED.items() if (given.get(key) or neutral) != neutral
@@ -141,7 +138,7 @@ def template_names(checkpoint: Checkpoint) -> list[str]:
     """The names of the templates, where a model has several."""
     listed = checkpoint.read(TOKENIZER_CONFIG).get("chat_template")
     if isinstance(listed, list):
-        return [str(_mapping(each).get("name")) for each in listed]
+        return [str(as_dict(each).get("name")) for each in listed]
     return sorted(file.stem for file in (checkpoint.folder / NAMED_TEMPLATES).glob("*.jinja"))
 
 
@@ -164,7 +161,7 @@ def _window_limits(config: dict[str, Any], model: Model) -> list[LengthLimit]:
 
 
 def _rope_limits(config: dict[str, Any], model: Model) -> list[LengthLimit]:
-    rope = _mapping(config.get("rope_parameters") or config.get("rope_scaling"))
+    rope = as_dict(config.get("rope_parameters") or config.get("rope_scaling"))
     kind = rope.get("rope_type") or rope.get("type")
     key = "original_max_position_embeddings"
     switch = _length(config.get(key) or rope.get(key))

@@ -157,15 +157,6 @@ def _pooling_keys(model: Model, checkpoint: Checkpoint, job: Job) -> Keys:
     return {"unsupported": [_UNKNOWN_POOLING]}
 
 
-def _activation_keys(checkpoint: Checkpoint) -> Keys:
-    activation = checkpoint.activation
-    if activation is None:
-        return {}
-    if activation in ("sigmoid", "none"):
-        return {"activation": activation}
-    return {"unsupported": [f"The activation {shorten(activation)} is not supported."]}
-
-
 def _answer_keys(model: Model, checkpoint: Checkpoint, folder: Path, job: Job) -> Keys:
     keys: Keys = {}
     if checkpoint.sentence_model.task:
@@ -174,10 +165,11 @@ def _answer_keys(model: Model, checkpoint: Checkpoint, folder: Path, job: Job) -
         if checkpoint.task == "embed":
             keys = _pooling_keys(model, checkpoint, job)
         _add_unsupported(keys, checkpoint.sentence_model.unsupported_outputs())
-    if checkpoint.task != "embed":
-        activation = _activation_keys(checkpoint)
-        _add_unsupported(keys, activation.pop("unsupported", ()))
-        keys |= activation
+    activation = None if checkpoint.task == "embed" else checkpoint.activation
+    if activation in ("sigmoid", "none"):
+        keys["activation"] = activation
+    elif activation is not None:
+        _add_unsupported(keys, [f"The activation {shorten(activation)} is not supported."])
     return keys
 
 

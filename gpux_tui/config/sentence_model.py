@@ -50,7 +50,8 @@ class Module(NamedTuple):
     folder: str
 
 
-def _as_dict(value: object) -> dict[str, Any]:
+def as_dict(value: object) -> dict[str, Any]:
+    """Return a value from a settings file if it is a JSON object, and otherwise an empty one."""
     return value if isinstance(value, dict) else {}
 
 
@@ -70,7 +71,7 @@ class SentenceModel:
     @cached_property
     def modules(self) -> list[Module]:
         found = []
-        for step in map(_as_dict, self._read(MODULES, list)):
+        for step in map(as_dict, self._read(MODULES, list)):
             kind = str(step.get("type"))
             if kind.startswith("sentence_transformers."):
                 kind = kind.rpartition(".")[2]
@@ -117,15 +118,15 @@ class SentenceModel:
 
     @property
     def _processing(self) -> dict[str, Any]:
-        return _as_dict(self._encoder.get("processing_kwargs"))
+        return as_dict(self._encoder.get("processing_kwargs"))
 
     @property
     def _tokenizer_arguments(self) -> dict[str, Any]:
         return (
-            _as_dict(self._encoder.get("tokenizer_args"))
-            | _as_dict(self._encoder.get("processor_kwargs"))
-            | _as_dict(self._processing.get("common"))
-            | _as_dict(self._processing.get("text"))
+            as_dict(self._encoder.get("tokenizer_args"))
+            | as_dict(self._encoder.get("processor_kwargs"))
+            | as_dict(self._processing.get("common"))
+            | as_dict(self._processing.get("text"))
         )
 
     @property
@@ -144,20 +145,20 @@ class SentenceModel:
 
     @property
     def _modalities(self) -> dict[str, Any]:
-        return _as_dict(self._encoder.get("modality_config"))
+        return as_dict(self._encoder.get("modality_config"))
 
     @property
     def template_variables(self) -> dict[str, Any]:
-        return _as_dict(self._processing.get("chat_template"))
+        return as_dict(self._processing.get("chat_template"))
 
     @property
     def message_format(self) -> object:
         """It is "flat" where a message's content is a text, and "structured" where it is parts."""
-        return _as_dict(self._modalities.get("message")).get("format")
+        return as_dict(self._modalities.get("message")).get("format")
 
     @property
     def _prompts(self) -> dict[str, str]:
-        written = _as_dict(self._model.get("prompts"))
+        written = as_dict(self._model.get("prompts"))
         prompts = {name: str(text or "") for name, text in written.items()}
         if not any(prompts.values()):  # the library writes empty ones for every model
             return {}
@@ -257,7 +258,7 @@ class SentenceModel:
         if self._model.get("truncate_dim") and not self.truncate_dim:
             yield f"The truncate_dim in {_MODEL_CONFIG} is not written as a whole number."
         for name in ("text", "message"):
-            way = _as_dict(self._modalities.get(name))
+            way = as_dict(self._modalities.get(name))
             output = way.get("method_output_name", "logits")
             if way.get("method", "forward") != "forward":
                 yield f"The method {shorten(str(way['method']))} is not supported."
