@@ -18,7 +18,7 @@ from gpux_tui.base.text import UNKNOWN, format_dims, plural, shorten, strip_colo
 from gpux_tui.config.schema import Tolerance
 from gpux_tui.data.parity import compare_outputs
 from gpux_tui.engine.spec import SessionSpec
-from gpux_tui.importers.formats import TRANSFORMERS, Format
+from gpux_tui.importers.formats import Format
 from gpux_tui.importers.frameworks import variables_for
 from gpux_tui.model.decoders import read_decoder
 from gpux_tui.model.executorch import counted
@@ -203,6 +203,14 @@ def check_export(
     return check_cases(environment, spec, folder, cases, job, Tolerance())
 
 
+def check_shrunken_copy(
+    model: Path, cases: list[dict[str, int]], job: Job, generates: bool = False
+) -> list[Check]:
+    """Check a small copy of the architecture against the cases that lie beside it."""
+    checks = check_export(model, model.parent, cases, job, generates)
+    return [check.model_copy(update={"scope": "in a shrunken copy"}) for check in checks]
+
+
 def check_cases(
     environment: Environment,
     spec: SessionSpec,
@@ -225,10 +233,8 @@ def check_cases(
     return checks
 
 
-def _failed_check(check: Check, conversion: Conversion, kind: Format) -> GpuxError:
-    if kind is TRANSFORMERS:
-        advice = "Try a newer transformers and torch, or convert with another --opset."
-    elif check is not conversion.checks[0]:
+def _failed_check(check: Check, conversion: Conversion) -> GpuxError:
+    if check is not conversion.checks[0]:
         advice = "The export is correct only at its first size; use fixed sizes, or a .pt2 program."
     elif check.status == "differ":
         advice = "Check that the model was saved in evaluation mode and draws no random numbers."
@@ -275,7 +281,7 @@ def run_exporter(
         checks=check_export(draft, scratch, result["cases"], job, order.get("task") == "generate"),
     )
     if (failed := conversion.failed_check) and not request.keep:
-        raise _failed_check(failed, conversion, kind)
+        raise _failed_check(failed, conversion)
     _warn_of_untried(result["cases"], job)
     job.check()
     return conversion

@@ -13,7 +13,7 @@ from gpux_tui.importers.answer_check import check_answers
 from gpux_tui.importers.conversion import (
     Conversion,
     ConvertRequest,
-    check_export,
+    check_shrunken_copy,
     is_large,
     run_exporter,
 )
@@ -65,8 +65,7 @@ def _export(
     shrunken = scratch / "shrunken"
     if shrunken.exists():
         cases = json.loads((shrunken / "cases.json").read_bytes())
-        for check in check_export(shrunken / MODEL, shrunken, cases, job):
-            conversion.checks.append(check.model_copy(update={"scope": "in a shrunken copy"}))
+        conversion.checks += check_shrunken_copy(shrunken / MODEL, cases, job)
     return conversion
 
 

@@ -30,7 +30,7 @@ from gpux_tui.importers.conversion import (
     Check,
     Conversion,
     ConvertRequest,
-    check_export,
+    check_shrunken_copy,
     run_exporter,
 )
 from gpux_tui.importers.formats import TRANSFORMERS
@@ -86,9 +86,8 @@ def _export(
     )
     samples = json.loads((folder / "samples.json").read_bytes())
     if cases := samples["shrunken_cases"]:
-        copy = folder / "shrunken"
-        for check in check_export(copy / MODEL, copy, cases, job, generates=True):
-            conversion.checks.append(check.model_copy(update={"scope": "in a shrunken copy"}))
+        copy = folder / "shrunken" / MODEL
+        conversion.checks += check_shrunken_copy(copy, cases, job, generates=True)
     return _Export(folder, conversion, samples)
 
 

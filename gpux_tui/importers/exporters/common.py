@@ -19,6 +19,11 @@ OPSET = 17  # for the exporters whose default is older than LayerNormalization
 FIRST_BATCH = 2  # at 1, broadcasting hides mistakes
 FIRST_LENGTH = 32
 WORD = re.compile(r"[A-Za-z_]\w*")
+SENTENCES = (
+    "The train to Zürich left at 7:45, and nobody on it had slept.",
+    "What a waste of an evening!",
+    "Add the flour slowly, stir until the dough is smooth, and let it rest for an hour or two.",
+)
 
 
 class Refusal(Exception):

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .common import SENTENCES
 from .decoder_configs import rope_switch
 from .decoder_graphs import NEW
 
@@ -16,22 +17,17 @@ PAST_THRESHOLD = 40
 _COMPARED = 32  # of the likeliest tokens at each position
 _NEW_TOKENS = 12
 _TIE = 1e-3  # between two logits, which rounding could put in either order
-_SENTENCES = (
-    "The train to Zürich left at 7:45, and nobody on it had slept.",
-    "What a waste of an evening!",
-    "Add the flour slowly, stir until the dough is smooth, and let it rest for an hour or two.",
-)
 _AWKWARD = ("  Red Bread, two  spaces .\n", "\n\tif x_1 <= 12345:\r\n", "東京は ÉTÉ e\u0301 ﬁ 🙂")
 _CONVERSATIONS = (
-    [("user", _SENTENCES[0])],
+    [("user", SENTENCES[0])],
     [("user", _AWKWARD[0])],
-    [("system", _SENTENCES[2]), ("user", _AWKWARD[2])],
-    [("user", _AWKWARD[1]), ("assistant", _AWKWARD[0]), ("user", _SENTENCES[1])],
+    [("system", SENTENCES[2]), ("user", _AWKWARD[2])],
+    [("user", _AWKWARD[1]), ("assistant", _AWKWARD[0]), ("user", SENTENCES[1])],
 )
 
 
 def prose_tokens(tokenizer: Any) -> list[int]:
-    return list(tokenizer(" ".join(_SENTENCES * 12))["input_ids"][:LONG])
+    return list(tokenizer(" ".join(SENTENCES * 12))["input_ids"][:LONG])
 
 
 def _log_probabilities(model: Any, tokens: list[int]) -> Any:
@@ -95,7 +91,7 @@ def _chat_prompt(tokenizer: Any, template: str, messages: list[dict[str, str]]) 
 
 def prompts(tokenizer: Any, template: str | None) -> list[dict[str, Any]]:
     """Raw texts and conversations, each with its tokens."""
-    texts = [_SENTENCES[0], *_AWKWARD, f"Yes{tokenizer.eos_token or ''} and no"]
+    texts = [SENTENCES[0], *_AWKWARD, f"Yes{tokenizer.eos_token or ''} and no"]
     found = [{"text": text, "tokens": tokenizer(text)["input_ids"]} for text in texts]
     if template:
         for turns in _CONVERSATIONS:
@@ -109,7 +105,7 @@ def answer(model: Any, tokenizer: Any, context: int) -> dict[str, Any]:
     """A greedy answer under the model's own generation settings, up to its first near tie."""
     import torch
 
-    prompt = tokenizer(_SENTENCES[1])["input_ids"][: context // 2]
+    prompt = tokenizer(SENTENCES[1])["input_ids"][: context // 2]
     ids = torch.tensor([prompt])
     result = model.generate(
         ids,

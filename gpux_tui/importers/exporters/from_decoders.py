@@ -15,8 +15,8 @@ import onnx
 from . import decoder_cases, decoder_graphs
 from .common import ExportRequest, Refusal, summary
 from .decoder_configs import SHRUNKEN_CONTEXT, shrunken, thresholds
+from .pretrained import SAFELY, model_options, require_savable, require_weights
 
-_SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
 _LONGEST_CHECKED = 1100  # tokens; attention takes memory by the square
 _MOST_WORK = 2 * 10**12  # parameters times tokens, of one text
 _OTHER_EXPORT = "Look for an ONNX export of it."
@@ -36,7 +36,7 @@ def _require_supported(source: Path) -> None:
     )
     if written["model_type"] not in transformers.CONFIG_MAPPING:
         raise lacking
-    config = transformers.AutoConfig.from_pretrained(source, **_SAFELY)
+    config = transformers.AutoConfig.from_pretrained(source, **SAFELY)
     kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
     if kind is None or ("auto_map" in written and kind.__name__.lower() != architecture.lower()):
         raise lacking
@@ -50,34 +50,20 @@ def _require_supported(source: Path) -> None:
 
 
 def _load_model(source: Path) -> Any:
-    import torch
     import transformers
 
     model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-        source,
-        dtype=torch.float32,
-        use_safetensors=True,
-        attn_implementation="eager",  # a config could name code to be fetched in its place
-        output_loading_info=True,
-        **_SAFELY,
+        source, output_loading_info=True, **model_options(), **SAFELY
     )
-    if missing := loading["missing_keys"]:
-        raise Refusal(
-            f"The checkpoint lacks weights that its model needs, such as {min(missing)}.",
-            "They would be random. Use a checkpoint that was trained for this task.",
-        )
+    require_weights(loading["missing_keys"])
     return model.eval()
 
 
 def _load_tokenizer(source: Path) -> Any:
     import transformers
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(source, **_SAFELY)
-    if not hasattr(tokenizer, "backend_tokenizer") or len(tokenizer) < 16:
-        raise Refusal(
-            "The checkpoint has no tokenizer that can be saved as a tokenizer.json.",
-            "Save one beside it, with tokenizer.save_pretrained(FOLDER).",
-        )
+    tokenizer = transformers.AutoTokenizer.from_pretrained(source, **SAFELY)
+    require_savable(tokenizer)
     return tokenizer
 
 
@@ -144,7 +130,7 @@ def _write_graphs(request: ExportRequest, tokenizer: Any, has_copy: bool) -> str
     if not reason:
         try:
             for source, path, scratch in models:
-                config = transformers.AutoConfig.from_pretrained(source, **_SAFELY)
+                config = transformers.AutoConfig.from_pretrained(source, **SAFELY)
                 decoder_graphs.build(source, config, tokenizer, path, scratch)
             return None
         except decoder_graphs.NotBuilt as error:

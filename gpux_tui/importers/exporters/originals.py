@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .common import Arrays, ExportRequest, Refusal
-
-_SAFELY: dict[str, Any] = {"trust_remote_code": False, "local_files_only": True}
+from .pretrained import SAFELY, model_options, require_savable, require_weights
 
 
 class Sample(NamedTuple):
@@ -18,13 +17,6 @@ class Sample(NamedTuple):
 
     item: dict[str, str]  # text, with text_pair for a pair; or image
     prompt: str | None = None
-
-
-def _model_options() -> dict[str, Any]:
-    import torch
-
-    # A config could name code to be fetched in place of the attention.
-    return {"use_safetensors": True, "attn_implementation": "eager", "dtype": torch.float32}
 
 
 def _network_class(request: ExportRequest) -> Any:
@@ -54,15 +46,10 @@ def _network_class(request: ExportRequest) -> Any:
 def _load_network(request: ExportRequest, kind: Any) -> tuple[Any, bool]:
     """Return the network, and whether it has weights for its pooler."""
     network, loading = kind.from_pretrained(
-        request.source, output_loading_info=True, **_model_options(), **_SAFELY
+        request.source, output_loading_info=True, **model_options(), **SAFELY
     )
     missing = list(loading["missing_keys"])
-    needed = [name for name in missing if request.task != "embed" or "pooler" not in name]
-    if needed:
-        raise Refusal(
-            f"The checkpoint lacks weights that its model needs, such as {min(needed)}.",
-            "They would be random. Use a checkpoint that was trained for this task.",
-        )
+    require_weights([name for name in missing if request.task != "embed" or "pooler" not in name])
     return network.eval(), not missing
 
 
@@ -118,7 +105,7 @@ class ImageOriginal(Original):
         super().__init__(request)
         self.network, has_pooler = _load_network(request, _network_class(request))
         self._processor = AutoImageProcessor.from_pretrained(
-            request.source, backend="pil", **_SAFELY
+            request.source, backend="pil", **SAFELY
         )
         self._mode = "L" if getattr(self.network.config, "num_channels", 3) == 1 else "RGB"
         if type(self.network).__name__.endswith("WithProjection"):
@@ -164,11 +151,7 @@ class TextOriginal(Original):
     def __init__(self, request: ExportRequest) -> None:
         super().__init__(request)
         self.network, self.tokenizer = self._load()
-        if not hasattr(self.tokenizer, "backend_tokenizer") or len(self.tokenizer) < 16:
-            raise Refusal(
-                "The checkpoint has no tokenizer that can be saved as a tokenizer.json.",
-                "Save one beside it, with tokenizer.save_pretrained(FOLDER).",
-            )
+        require_savable(self.tokenizer)
         self.tokenizer.backend_tokenizer.save(str(Path(request.model).with_name("tokenizer.json")))
         self.network.config.use_cache = False
 
@@ -182,7 +165,7 @@ class TextOriginal(Original):
             self.output = "pooler_output"
         elif self.request.task == "embed":
             self.output = "last_hidden_state"
-        return network, transformers.AutoTokenizer.from_pretrained(self.request.source, **_SAFELY)
+        return network, transformers.AutoTokenizer.from_pretrained(self.request.source, **SAFELY)
 
     def encode(self, item: dict[str, str], max_length: int | None, pads: bool = False) -> Arrays:
         """Tokenize with no prompt and no template."""
@@ -233,7 +216,7 @@ class SentenceOriginal(TextOriginal):
         _network_class(request)
         self.takes_one_text = request.task == "embed"
         kind = library.SentenceTransformer if self.takes_one_text else library.CrossEncoder
-        self._model = kind(request.source, device="cpu", model_kwargs=_model_options(), **_SAFELY)
+        self._model = kind(request.source, device="cpu", model_kwargs=model_options(), **SAFELY)
         network = self._model[0].auto_model
         _load_network(request, type(network))  # the library does not say what it failed to load
         # The library's own limit can lie past the last position, where it fails.

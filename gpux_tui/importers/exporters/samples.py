@@ -6,14 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .common import Arrays
+from .common import SENTENCES, Arrays
 from .originals import Original, Sample, TextOriginal
 
-_SENTENCES = (
-    "The train to Zürich left at 7:45, and nobody on it had slept.",
-    "What a waste of an evening!",
-    "Add the flour slowly, stir until the dough is smooth, and let it rest for an hour or two.",
-)
 _AWKWARD = "  ÉCOLE naïve,\tİstanbul 東京 🙂 ＡＢＣ\n"
 _PICTURES = ((331, 250), (200, 301), (641, 480))  # width and height
 _LONGEST_TOKENIZED = 2**17
@@ -21,18 +16,18 @@ _LONGEST_TOKENIZED = 2**17
 
 def long_text(words: int) -> str:
     """No stretch of it repeats, so a cut in the wrong place shows."""
-    vocabulary = " ".join(_SENTENCES).split()
+    vocabulary = " ".join(SENTENCES).split()
     return " ".join(np.random.default_rng(0).choice(vocabulary, words))
 
 
 def text_samples(original: TextOriginal) -> list[Sample]:
-    short, other = _SENTENCES[1:]
+    short, other = SENTENCES[1:]
     long = long_text(min(original.request.max_length or 600, _LONGEST_TOKENIZED) + 16)
     items = []
     if original.takes_one_text:
-        items += [{"text": text} for text in (_SENTENCES[0], "Yes.", _AWKWARD, long)]
+        items += [{"text": text} for text in (SENTENCES[0], "Yes.", _AWKWARD, long)]
     if original.request.task != "embed":
-        pairs = ((short, other), (_AWKWARD, _SENTENCES[0]), (short, long), (long, other))
+        pairs = ((short, other), (_AWKWARD, SENTENCES[0]), (short, long), (long, other))
         items += [{"text": first, "text_pair": second} for first, second in pairs]
     samples = [Sample(item) for item in items]
     for prompt in original.prompts:
@@ -58,10 +53,10 @@ def text_batches(original: TextOriginal, longest: int) -> list[Arrays]:
         original.tokenizer.pad_token_id,
     )
     pad_id = next((each for each in pad_ids if isinstance(each, int) and each >= 0), 0)
-    rows = [original.encode({"text": text}, longest) for text in _SENTENCES]
+    rows = [original.encode({"text": text}, longest) for text in SENTENCES]
     items = (
         {"text": "Yes."},
-        {"text": _SENTENCES[1], "text_pair": _SENTENCES[2]},
+        {"text": SENTENCES[1], "text_pair": SENTENCES[2]},
         {"text": long_text(longest)},
     )
     return [_padded(rows, pad_id), *(original.encode(item, longest) for item in items)]
