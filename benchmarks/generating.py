@@ -22,13 +22,13 @@ import psutil
 from common import GPUX, gpux, scratch, with_range
 
 from gpux_tui.base.jobs import Job
+from gpux_tui.generation.completion import Completion, with_settings
+from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.project.location import locate
 from gpux_tui.project.project import open_project
 from gpux_tui.providers.targets import Target
-from gpux_tui.running.completion import Completion, with_settings
-from gpux_tui.running.runner import Runner
 from gpux_tui.serve.child import ChildServer
-from gpux_tui.tasks.generate import LanguageModel
+from gpux_tui.session.runner import Runner
 
 DATA, PYTHON = Path(sys.argv[1]).resolve(), sys.argv[2]
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"

@@ -33,7 +33,7 @@ from common import (
 )
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.data.texts import encode_texts
+from gpux_tui.inputs.text.feeds import encode_texts
 from gpux_tui.project.project import open_project
 
 ROUNDS, SECONDS = 7, 2.0

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from gpux_tui.base.version import VERSION
 
 if TYPE_CHECKING:
+    from gpux_tui.api.runtime import GPUXRuntime
     from gpux_tui.base.errors import GpuxError
     from gpux_tui.model.graph import Graph, Node, Value
     from gpux_tui.model.reading import Model, read_model
     from gpux_tui.model.tensors import Tensor
     from gpux_tui.project.info import ModelInfo
-    from gpux_tui.running.info import ExecutionProvider
-    from gpux_tui.running.runtime import GPUXRuntime
+    from gpux_tui.session.info import ExecutionProvider
 
 __version__ = VERSION
 __all__ = [
@@ -33,8 +33,8 @@ __all__ = [
 ]
 
 _HOMES = {
-    "ExecutionProvider": "running.info",
-    "GPUXRuntime": "running.runtime",
+    "ExecutionProvider": "session.info",
+    "GPUXRuntime": "api.runtime",
     "GpuxError": "base.errors",
     "Graph": "model.graph",
     "Model": "model.reading",

@@ -1,11 +1,13 @@
 """One family of errors. The fronts map it to exit statuses, HTTP statuses and messages."""
 
+from gpux_tui.base.advice import join_advice
+
 
 class GpuxError(RuntimeError):
     """A failure that the user can act on. Its text gives the cause, then the remedy."""
 
     def __init__(self, cause: str, remedy: str = "") -> None:
-        super().__init__(f"{cause} {remedy}".strip())
+        super().__init__(join_advice([cause, remedy]))
         self.cause = cause
         self.remedy = remedy
 

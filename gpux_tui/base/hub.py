@@ -9,7 +9,7 @@ from typing import Any
 from gpux_tui.base.errors import Cancelled, GpuxError
 from gpux_tui.base.text import shorten
 
-Advice = tuple[str, str]
+CauseAndRemedy = tuple[str, str]
 # The hub answers the same for a private repository as for none.
 _NO_REPOSITORY = (
     "there is no such repository",
@@ -21,7 +21,7 @@ def _one_line(text: object) -> str:
     return shorten(" ".join(str(text).split()), 200).rstrip(".")
 
 
-def _refusal(response: Any, words: str | None) -> Advice:
+def _refusal(response: Any, words: str | None) -> CauseAndRemedy:
     """For an answer that the hub's client has no class for."""
     said = f": {_one_line(words)}" if words else ""
     status, retry_after = response.status_code, response.headers.get("Retry-After", "")
@@ -40,7 +40,7 @@ def _refusal(response: Any, words: str | None) -> Advice:
     return f"the hub answered with status {status}{said}", "Try again later."
 
 
-def _local_failure(error: BaseException) -> Advice:
+def _local_failure(error: BaseException) -> CauseAndRemedy:
     from huggingface_hub.constants import HF_HUB_CACHE
 
     move = "set HF_HUB_CACHE to another folder."
@@ -60,7 +60,7 @@ def _local_failure(error: BaseException) -> Advice:
     return reason, "Try again; use --verbose for details."
 
 
-def _advice(error: BaseException, revision: str | None, file: str | None) -> Advice:
+def _advice(error: BaseException, revision: str | None, file: str | None) -> CauseAndRemedy:
     from huggingface_hub import errors
 
     match error:

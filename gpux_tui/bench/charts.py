@@ -6,15 +6,15 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gpux_tui.base.text import format_count, format_ms, printable
-from gpux_tui.bench.results import Result, Row
+from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.bench.statistics import cost
 from gpux_widgets.charts import Chart, Series, histogram
 
-Styled = Sequence[tuple[Row, str, int]]  # a row, its name in the legend, and its style
+Styled = Sequence[tuple[RaceRow, str, int]]  # a row, its name in the legend, and its style
 _MOST_POINTS = 150
 
 
-def styled(rows: Sequence[Row]) -> list[tuple[Row, str, int]]:
+def styled(rows: Sequence[RaceRow]) -> list[tuple[RaceRow, str, int]]:
     """Each target keeps its style from shape to shape."""
     return [(row, printable(row.target), index) for index, row in enumerate(rows)]
 
@@ -38,7 +38,7 @@ def latency_chart(rows: Styled, log: bool | None = None) -> Chart:
 def warmup_histogram(rows: Styled) -> Chart:
     """Of every round's first run and warm-up."""
 
-    def times(row: Row) -> np.ndarray:
+    def times(row: RaceRow) -> np.ndarray:
         warm = [sample / 1e6 for process in row.processes for sample in process.warmup_ns]
         return np.array([*(process.first_run_ms for process in row.processes), *warm])
 
@@ -97,9 +97,9 @@ def timeline_chart(rows: Styled) -> Chart:
     )
 
 
-def _curves(result: Result, varying: Sequence[str]) -> dict[tuple[str, int], list[Row]]:
+def _curves(result: Result, varying: Sequence[str]) -> dict[tuple[str, int], list[RaceRow]]:
     """The rows of each line, by its name and style, in order along the first dimension."""
-    curves: dict[tuple[str, int], list[Row]] = {}
+    curves: dict[tuple[str, int], list[RaceRow]] = {}
     for rows in sorted(result.by_shape.values(), key=lambda rows: rows[0].dims[varying[0]]):
         for style, row in enumerate(rows):
             others = "".join(f" {name}={row.dims[name]}" for name in varying[1:])
@@ -118,7 +118,7 @@ def sweep_charts(result: Result) -> list[Chart]:
     axis, curves = varying[0], _curves(result, varying)
 
     def chart(title: str, figure: str, show: Callable[[float], str]) -> Chart:
-        def values(rows: list[Row]) -> list[float]:
+        def values(rows: list[RaceRow]) -> list[float]:
             return [getattr(row, figure) or math.nan for row in rows]
 
         series = [

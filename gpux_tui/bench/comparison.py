@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gpux_tui.base.text import UNKNOWN, format_count, format_dims, format_ms
-from gpux_tui.bench.results import Result, Row
+from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.bench.statistics import WIDEST_TIE, check_goal, cost_ms, noise_between
 
 _ROW_CONDITIONS = ("dims", "provider", "env", "host", "hardware", "runtime", "options")
@@ -14,7 +14,7 @@ Outcome = Literal["faster", "slower", "tie", "failed", "fixed", "still failing"]
 
 
 @dataclass(frozen=True)
-class Change:
+class RowChange:
     target: str
     dims: dict[str, int]
     before_ms: float | None
@@ -51,28 +51,28 @@ class Change:
 class Comparison:
     before: str
     after: str
-    targets: list[Change]
+    targets: list[RowChange]
     conditions: dict[str, tuple[object, object]]  # those that differ
     unmatched: list[str]
     goal: str
 
 
-def _change(old: Row, new: Row, goal: str) -> Change:
+def _change(old: RaceRow, new: RaceRow, goal: str) -> RowChange:
     head = (new.target, new.dims, old.median_ms, new.median_ms, old.throughput, new.throughput)
     before, after = cost_ms(old, goal), cost_ms(new, goal)
     if not before or not after:
-        return Change(*head, "fixed" if after else "failed" if before else "still failing")
+        return RowChange(*head, "fixed" if after else "failed" if before else "still failing")
     shift = math.log(after / before)
     noise = noise_between(old, new, goal)
     verdict: Outcome = "tie" if abs(shift) <= noise else "slower" if shift > 0 else "faster"
     percents = (100 * math.expm1(shift), 100 * math.expm1(noise))
-    return Change(*head, verdict, *percents, new.differs and not old.differs)
+    return RowChange(*head, verdict, *percents, new.differs and not old.differs)
 
 
-def _pairs(before: list[Row], after: list[Row]) -> list[tuple[Row, Row]]:
+def _pairs(before: list[RaceRow], after: list[RaceRow]) -> list[tuple[RaceRow, RaceRow]]:
     """Like with like; failing that, rows that differ in one respect only."""
     targets = {row.target: row.parsed_target for row in (*before, *after)}
-    likenesses: list[Callable[[Row], object]] = [
+    likenesses: list[Callable[[RaceRow], object]] = [
         lambda row: (targets[row.target], row.dims),
         lambda row: targets[row.target],
         lambda row: row.dims,
@@ -89,7 +89,7 @@ def _pairs(before: list[Row], after: list[Row]) -> list[tuple[Row, Row]]:
     return []
 
 
-def _conditions(result: Result, rows: dict[str, Row]) -> dict[str, object]:
+def _conditions(result: Result, rows: dict[str, RaceRow]) -> dict[str, object]:
     """The run's, and each row's under the name that both runs know it by."""
     conditions = dict(result.conditions)
     for label, row in rows.items():

@@ -11,8 +11,8 @@ from gpux_tui.base.records import to_json
 from gpux_tui.base.text import format_dims, markdown_table, markdown_text, printable
 from gpux_tui.bench.history import own_files
 from gpux_tui.bench.report import COLUMNS, column_names, conclusion
-from gpux_tui.bench.results import Result, Row
-from gpux_tui.data.saving import spreadsheet_text
+from gpux_tui.bench.results import RaceRow, Result
+from gpux_tui.outputs.saving import spreadsheet_text
 from gpux_tui.project.project import Project
 from gpux_tui.project.protection import protect
 
@@ -53,12 +53,12 @@ def _cell(value: object) -> object:
     return spreadsheet_text(printable(value)) if isinstance(value, str) else value
 
 
-def _generation_record(row: Row) -> dict[str, object]:
+def _generation_record(row: RaceRow) -> dict[str, object]:
     grade = row.parity and row.parity.grade
     return {name: getattr(row, name) for name in _OF_GENERATIONS} | {"kl": grade and grade.kl}
 
 
-def _record(result: Result, row: Row) -> dict[str, object]:
+def _record(result: Result, row: RaceRow) -> dict[str, object]:
     return {
         "project": result.project,
         "target": row.target,

@@ -6,13 +6,22 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 
+from gpux_tui.accuracy.configured import configured_evaluator
+from gpux_tui.accuracy.evaluator import Evaluator
+from gpux_tui.accuracy.judge import Judge
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims
 from gpux_tui.bench.conditions import read_conditions
 from gpux_tui.bench.defaults import default_targets, lacks_own_target, runs_original
 from gpux_tui.bench.meters import LoadMeter
-from gpux_tui.bench.results import Result, Row
+from gpux_tui.bench.results import RaceRow, Result
+from gpux_tui.bench.sampling import (
+    SAMPLED_ROWS,
+    describe_sample,
+    generation_inputs,
+    sample_inputs,
+)
 from gpux_tui.bench.scheduler import Pace, Scheduler
 from gpux_tui.bench.statistics import check_goal, judge_rows, summarise_row
 from gpux_tui.bench.trial import Competitor, Trial
@@ -23,26 +32,17 @@ from gpux_tui.bench.warnings import (
     warn_of_row,
     warn_of_schedule,
 )
+from gpux_tui.compare.parity import Parity
 from gpux_tui.config.resolve import stored_sweeps
-from gpux_tui.data.datasets import DataRequest, Dataset
-from gpux_tui.data.parity import Parity
-from gpux_tui.data.sources import Inputs
-from gpux_tui.model.dimensions import LENGTHS, canonical_dims, free_dims, sweep
+from gpux_tui.datasets.dataset import DataRequest, Dataset
+from gpux_tui.inputs.sources import Inputs
 from gpux_tui.model.guard import ModelChanged, ModelGuard
+from gpux_tui.model.shapes.dimensions import LENGTHS, canonical_dims, free_dims, sweep
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.providers.targets import parse_target
-from gpux_tui.running.exam import Exam
-from gpux_tui.running.exams import configured_exam
-from gpux_tui.running.inputs import working_inputs
-from gpux_tui.running.judge import Judge
-from gpux_tui.running.resolve import stored_targets, typed_target
-from gpux_tui.running.sampling import (
-    SAMPLED_ROWS,
-    describe_sample,
-    generation_inputs,
-    sample_inputs,
-)
+from gpux_tui.session.resolve import stored_targets, typed_target
+from gpux_tui.session.working_inputs import working_inputs
 
 _UPDATE_SECONDS = 0.5
 _LEAST_BUDGET_FOR_POWER = 1.0  # under it, the user wants a quick answer
@@ -73,14 +73,14 @@ class Race:
         on_update: Callable[[Result], None] | None = None,
         guard: ModelGuard | None = None,
         measures_power: bool = False,
-        exam: Exam | None = None,
+        evaluator: Evaluator | None = None,
     ) -> None:
         """`guard` may hold files from earlier work that this race must agree with."""
         self._measures_power, self._guard = measures_power, guard or ModelGuard(project.model)
         self._project, self._competitors, self._pace = project, competitors, pace
-        self._job, self._on_update, self._exam = job, on_update, exam
+        self._job, self._on_update, self._evaluator = job, on_update, evaluator
         self._loads: dict[str | None, LoadMeter] = {}
-        self._finished_rows: list[Row] = []
+        self._finished_rows: list[RaceRow] = []
         self._began = self._updated = time.monotonic()
         now = datetime.now().astimezone()
         self.result = Result(
@@ -90,7 +90,7 @@ class Race:
             model=str(project.model.path),
         )
 
-    def run(self, input_sets: Sequence[Inputs | Row]) -> Result:
+    def run(self, input_sets: Sequence[Inputs | RaceRow]) -> Result:
         """A Row in place of a sample says why that shape could not be made.
 
         After ModelChanged, `result` holds what was measured before the change.
@@ -102,12 +102,12 @@ class Race:
             self.result.winners = dict.fromkeys(self.result.winners)
             raise
 
-    def _run(self, input_sets: Sequence[Inputs | Row]) -> Result:
+    def _run(self, input_sets: Sequence[Inputs | RaceRow]) -> Result:
         result = self.result
         made = [inputs for inputs in input_sets if isinstance(inputs, Inputs)]
         result.conditions = read_conditions(self._project, made) | asdict(self._pace)
         for index, inputs in enumerate(input_sets):
-            if isinstance(inputs, Row):
+            if isinstance(inputs, RaceRow):
                 rows = [inputs.model_copy(update={"target": e.label}) for e in self._competitors]
             else:
                 rows = self._race_shape(inputs, index, len(input_sets))
@@ -123,11 +123,11 @@ class Race:
             warn_of_machine(result, load)
         return result
 
-    def _race_shape(self, inputs: Inputs, index: int, shapes: int) -> list[Row]:
+    def _race_shape(self, inputs: Inputs, index: int, shapes: int) -> list[RaceRow]:
         goal = self._pace.goal
         trials = [Trial(each, inputs, goal, self._guard, self._job) for each in self._competitors]
 
-        def summarised() -> list[Row]:
+        def summarised() -> list[RaceRow]:
             for trial in trials:
                 summarise_row(trial.row, self._batch(inputs))
             return [trial.row for trial in trials]
@@ -156,12 +156,12 @@ class Race:
             with trial.failing_alone():
                 warn_of_plan(self.result, trial.row.target, trial.prepare())
         if any(trial.running for trial in trials):
-            judge = Judge.on_cpu(self._project, inputs.judged, self._job, False, self._exam)
+            judge = Judge.on_cpu(self._project, inputs.judged, self._job, False, self._evaluator)
             scheduler = Scheduler(
                 trials, judge, self._pace, report, self._loads, self._began, self._measures_power
             )
             scheduler.run()
-            if judge.error and not self._exam:
+            if judge.error and not self._evaluator:
                 self._require_original_as_reference(trials)
             warn_of_schedule(self.result, scheduler)
 
@@ -176,7 +176,7 @@ class Race:
             if row.parity and not row.parity.is_broken:
                 row.parity = Parity(status="match", compared=False, reason=reason)
 
-    def _publish(self, unfinished: Sequence[Row]) -> None:
+    def _publish(self, unfinished: Sequence[RaceRow]) -> None:
         self.result.targets = [*self._finished_rows, *unfinished]
         if self._on_update:
             self._on_update(self.result.snapshot())
@@ -214,13 +214,13 @@ def races_generations(project: Project, options: BenchOptions) -> bool:
     return bool(asked) or not is_single
 
 
-def _generations(project: Project, options: BenchOptions, job: Job) -> list[Inputs | Row]:
+def _generations(project: Project, options: BenchOptions, job: Job) -> list[Inputs | RaceRow]:
     lengths = {**project.config.benchmark.dims, **options.dims}
     shapes = sweep({name: lengths[name] for name in LENGTHS if name in lengths})
     return [generation_inputs(project, sizes, job) for sizes in shapes]
 
 
-def _input_sets(project: Project, options: BenchOptions, job: Job) -> list[Inputs | Row]:
+def _input_sets(project: Project, options: BenchOptions, job: Job) -> list[Inputs | RaceRow]:
     def by_model_name(dims: Mapping[str, Sequence[int]]) -> dict[str, Sequence[int]]:
         inputs = project.model.inputs
         return {
@@ -232,7 +232,7 @@ def _input_sets(project: Project, options: BenchOptions, job: Job) -> list[Input
     has_input = options.input or project.config.benchmark.input
     stored = {} if has_input else by_model_name(stored_sweeps(project.config))
     shapes = sweep({**stored, **by_model_name(options.dims)})
-    input_sets: list[Inputs | Row] = []
+    input_sets: list[Inputs | RaceRow] = []
     for dims in shapes:
         try:
             input_sets.append(working_inputs(project, dims, job, options.input))
@@ -240,7 +240,7 @@ def _input_sets(project: Project, options: BenchOptions, job: Job) -> list[Input
             if len(shapes) == 1:
                 raise
             input_sets.append(
-                Row(target="", dims=project.dims(dims), status="failed", error=str(error))
+                RaceRow(target="", dims=project.dims(dims), status="failed", error=str(error))
             )
     return input_sets
 
@@ -274,7 +274,7 @@ def benchmark(
     generates = races_generations(project, options)
     sample = None if generates else _sample(project, options, job)
     make = _generations if generates else _input_sets
-    input_sets: Sequence[Inputs | Row] = [sample[0]] if sample else make(project, options, job)
+    input_sets: Sequence[Inputs | RaceRow] = [sample[0]] if sample else make(project, options, job)
     competitors = named or default_competitors(project, options.trust, job)
     pace = Pace(
         budget=options.budget or stored.budget,
@@ -283,8 +283,8 @@ def benchmark(
         goal=options.goal or stored.goal,
     )
     measures_power = pace.budget >= _LEAST_BUDGET_FOR_POWER
-    exam = configured_exam(project, job, generates)
-    race = Race(project, competitors, pace, job, on_update, guard, measures_power, exam)
+    evaluator = configured_evaluator(project, job, generates)
+    race = Race(project, competitors, pace, job, on_update, guard, measures_power, evaluator)
     race.result.sample = sample and sample[1]
     if not named and lacks_own_target(project, [each.target for each in competitors]):
         warn_of_own_target(race.result, project.target)

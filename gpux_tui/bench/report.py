@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from gpux_tui.base.percentiles import has_enough
 from gpux_tui.base.text import UNKNOWN, format_count, format_ms, format_rate, format_size, plural
-from gpux_tui.bench.results import DeviceUse, Result, Row
+from gpux_tui.bench.results import DeviceUse, RaceRow, Result
 from gpux_tui.bench.statistics import is_noisy
-from gpux_tui.data.parity import Parity
-from gpux_tui.running.placement import cpu_ops_text
+from gpux_tui.compare.parity import Parity
+from gpux_tui.session.placement import cpu_ops_text
 
 _PARITY_WORDS = {
     "reference": "reference",
@@ -20,7 +20,7 @@ def _ratio(speedup: float) -> str:
     return f"{speedup:.2f}" if speedup >= 0.1 else f"{speedup:.2g}"
 
 
-def verdict_text(row: Row) -> str:
+def verdict_text(row: RaceRow) -> str:
     if row.incomplete:
         return "incomplete"
     if row.status == "failed":
@@ -34,12 +34,12 @@ def verdict_text(row: Row) -> str:
     return f"{_ratio(row.speedup)}× {word}"
 
 
-def _interval_text(row: Row) -> str:
+def _interval_text(row: RaceRow) -> str:
     is_final = row.interval and row.status != "running"
     return "{}–{}".format(*map(_ratio, row.interval)) if row.interval and is_final else ""
 
 
-def _outputs_text(row: Row) -> str:
+def _outputs_text(row: RaceRow) -> str:
     parity = row.parity
     if parity is None:
         return UNKNOWN
@@ -52,19 +52,19 @@ def _outputs_text(row: Row) -> str:
     return f"✓ in {parity.arithmetic.upper()}" if parity.arithmetic else "✓ match"
 
 
-def _kl_text(row: Row) -> str:
+def _kl_text(row: RaceRow) -> str:
     grade = row.parity and row.parity.grade
     return f"{grade.kl:.2g}" if grade and grade.kl is not None else UNKNOWN
 
 
-def _nodes_text(row: Row) -> str:
+def _nodes_text(row: RaceRow) -> str:
     if row.node_share is None:
         return UNKNOWN
     share = f"{int(100 * row.node_share)}%"
     return f"{share}, attention on CPU" if row.attention_on_cpu else share
 
 
-COLUMNS: dict[str, Callable[[Row], str]] = {
+COLUMNS: dict[str, Callable[[RaceRow], str]] = {
     "host": lambda row: row.host or "this machine",
     "p50": lambda row: format_ms(row.median_ms),
     # A stored run may hold percentiles of too few samples.
@@ -97,7 +97,7 @@ def column_names(result: Result) -> list[str]:
     return [name for name in COLUMNS if name not in hidden]
 
 
-def _generation_text(row: Row) -> str:
+def _generation_text(row: RaceRow) -> str:
     first = f"first token after {COLUMNS['TTFT'](row)} ({COLUMNS['prompt/s'](row)} prompt tokens/s)"
     gaps = (row.between_tokens_p50_ms, row.between_tokens_p95_ms, row.between_tokens_p99_ms)
     between = "between tokens p50 {}, p95 {}, p99 {}".format(*map(format_ms, gaps))
@@ -140,7 +140,7 @@ def _device_text(device: DeviceUse) -> str:
     return "  ".join([device.name, f"peak {format_size(device.peak_memory_bytes)}", *known])
 
 
-def row_details(row: Row) -> list[str]:
+def row_details(row: RaceRow) -> list[str]:
     if row.error and not row.incomplete:
         return [row.error]
     if not row.runs:
@@ -167,7 +167,7 @@ def row_details(row: Row) -> list[str]:
     return lines + cpu_ops_text(op for _, op in row.cpu_nodes)
 
 
-def _are_one_target(rows: Sequence[Row]) -> bool:
+def _are_one_target(rows: Sequence[RaceRow]) -> bool:
     return all(row.parsed_target == rows[0].parsed_target for row in rows)
 
 

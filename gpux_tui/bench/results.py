@@ -9,8 +9,8 @@ from pydantic import BaseModel
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.records import Record
 from gpux_tui.base.text import format_dims
-from gpux_tui.data.parity import Parity
-from gpux_tui.model.dimensions import NEW_TOKENS, PROMPT_TOKENS
+from gpux_tui.compare.parity import Parity
+from gpux_tui.model.shapes.dimensions import NEW_TOKENS, PROMPT_TOKENS
 from gpux_tui.providers.targets import Target, parse_target
 
 Verdict = Literal["baseline", "faster", "slower", "tie"]
@@ -26,7 +26,7 @@ class Slice(BaseModel):
     tokens_ns: list[list[int]] = []  # of each generation, the time that each token took
 
 
-class Process(BaseModel):
+class ProcessTimings(BaseModel):
     """One fresh worker's life."""
 
     round: int
@@ -36,7 +36,7 @@ class Process(BaseModel):
     settled: bool = True
     slices: list[Slice] = []
 
-    def snapshot(self) -> "Process":
+    def snapshot(self) -> "ProcessTimings":
         return self.model_copy(update={"slices": [*self.slices], "warmup_ns": [*self.warmup_ns]})
 
 
@@ -49,7 +49,7 @@ class DeviceUse(BaseModel):
     throttled_by: list[str] = []
 
 
-class Row(BaseModel):
+class RaceRow(BaseModel):
     """One target at one shape."""
 
     target: str
@@ -94,7 +94,7 @@ class Row(BaseModel):
     cpu_nodes: list[tuple[str, str]] = []  # name and operator, of those the provider left
     attention_on_cpu: bool = False  # although another provider was asked for
     process_medians_ms: list[float] = []
-    processes: list[Process] = []  # last, so that the history can skip it
+    processes: list[ProcessTimings] = []  # last, so that the history can skip it
 
     @property
     def parsed_target(self) -> Target:
@@ -142,11 +142,11 @@ class Result(Record):
     winners: dict[str, str | None] = {}  # for each shape
     warnings: list[RaceWarning] = []
     stopped: str | None = None  # why the race did not finish
-    targets: list[Row] = []  # last, so that the history can skip the rows' samples
+    targets: list[RaceRow] = []  # last, so that the history can skip the rows' samples
 
     @property
-    def by_shape(self) -> dict[str, list[Row]]:
-        shapes: dict[str, list[Row]] = {}
+    def by_shape(self) -> dict[str, list[RaceRow]]:
+        shapes: dict[str, list[RaceRow]] = {}
         for row in self.targets:
             shapes.setdefault(format_dims(row.dims), []).append(row)
         return shapes
@@ -155,7 +155,7 @@ class Result(Record):
     def generates(self) -> bool:
         return any(PROMPT_TOKENS in row.dims and NEW_TOKENS in row.dims for row in self.targets)
 
-    def is_winner(self, row: Row) -> bool:
+    def is_winner(self, row: RaceRow) -> bool:
         return self.winners.get(format_dims(row.dims)) == row.target and not row.differs
 
     def warn(self, code: str, message: str) -> None:

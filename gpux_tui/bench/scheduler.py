@@ -12,10 +12,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from gpux_tui.accuracy.judge import Judge
 from gpux_tui.bench.meters import LoadMeter
 from gpux_tui.bench.statistics import least_turns
 from gpux_tui.bench.trial import Trial
-from gpux_tui.running.judge import Judge
 from gpux_tui.workers.failures import OutOfMemory
 
 _MOST_TURNS = 200  # in one round

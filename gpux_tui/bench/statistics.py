@@ -11,8 +11,8 @@ import numpy as np
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.percentiles import percentile
-from gpux_tui.bench.results import Process, Row, Slice, Verdict
-from gpux_tui.model.dimensions import PROMPT_TOKENS
+from gpux_tui.bench.results import ProcessTimings, RaceRow, Slice, Verdict
+from gpux_tui.model.shapes.dimensions import PROMPT_TOKENS
 
 LEAST_DIFFERENCE = 0.03
 WIDEST_TIE = 1.1  # an interval that reaches further leaves room for a real difference
@@ -31,7 +31,7 @@ class Speedup:
     verdict: Verdict | None
 
 
-def is_noisy(row: Row) -> bool:
+def is_noisy(row: RaceRow) -> bool:
     """Whether its tie says only that nothing could be told."""
     low, high = row.interval or (1, 1)
     return row.verdict == "tie" and max(1 / low, high) > WIDEST_TIE
@@ -54,7 +54,7 @@ def cost(piece: Slice, goal: str) -> float:
     return max(float(np.median(piece.samples_ns)), 1.0)
 
 
-def _log_ratios(baseline: Process, other: Process, goal: str) -> np.ndarray:
+def _log_ratios(baseline: ProcessTimings, other: ProcessTimings, goal: str) -> np.ndarray:
     """A slow target takes fewer turns, so each of its slices is paired with the nearest other."""
     sparse, dense = sorted((baseline.slices, other.slices), key=len)
     turns = np.array([piece.turn for piece in dense])
@@ -77,13 +77,13 @@ def _interval(groups: Sequence[np.ndarray]) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def cost_ms(row: Row, goal: str) -> float | None:
+def cost_ms(row: RaceRow, goal: str) -> float | None:
     if row.incomplete:
         return None
     return 1000 / row.throughput if goal == "throughput" and row.throughput else row.median_ms
 
 
-def _process_costs(row: Row, goal: str) -> list[float]:
+def _process_costs(row: RaceRow, goal: str) -> list[float]:
     """A result that was printed with --json has no samples, so its medians stand in."""
     if goal != "throughput" or not row.slices:
         return row.process_medians_ms
@@ -94,12 +94,12 @@ def _process_costs(row: Row, goal: str) -> list[float]:
     ]
 
 
-def _variance_of_mean(row: Row, goal: str) -> float:
+def _variance_of_mean(row: RaceRow, goal: str) -> float:
     logs = [math.log(cost) for cost in _process_costs(row, goal)]
     return float(np.var(logs, ddof=1)) / len(logs) if len(logs) > 1 else _UNSHARED_NOISE**2
 
 
-def noise_between(first: Row, second: Row, goal: str) -> float:
+def noise_between(first: RaceRow, second: RaceRow, goal: str) -> float:
     """Of the logarithm of their ratio, for rows of separate runs or separate machines."""
     variance = _variance_of_mean(first, goal) + _variance_of_mean(second, goal)
     fewest = min(len(_process_costs(row, goal)) for row in (first, second))
@@ -107,7 +107,7 @@ def noise_between(first: Row, second: Row, goal: str) -> float:
     return max(spread, math.log1p(_UNSHARED_NOISE))
 
 
-def _compare_apart(baseline: Row, other: Row, goal: str) -> Speedup | None:
+def _compare_apart(baseline: RaceRow, other: RaceRow, goal: str) -> Speedup | None:
     """Nothing cancels between two machines, so the unit of evidence is a whole process."""
     before, after = cost_ms(baseline, goal), cost_ms(other, goal)
     if not (before and after):
@@ -120,7 +120,7 @@ def _compare_apart(baseline: Row, other: Row, goal: str) -> Speedup | None:
     return Speedup(math.exp(centre), (math.exp(centre - noise), math.exp(centre + noise)), verdict)
 
 
-def compare_rows(baseline: Row, other: Row, goal: str = "latency") -> Speedup | None:
+def compare_rows(baseline: RaceRow, other: RaceRow, goal: str = "latency") -> Speedup | None:
     """A call needs an interval that excludes 1, over 3%, and the same sign in every round."""
     if baseline.machine != other.machine:
         return _compare_apart(baseline, other, goal)
@@ -145,7 +145,7 @@ def compare_rows(baseline: Row, other: Row, goal: str = "latency") -> Speedup | 
     return Speedup(math.exp(centre), interval, verdict)
 
 
-def _summarise_tokens(row: Row, tokens: np.ndarray) -> None:
+def _summarise_tokens(row: RaceRow, tokens: np.ndarray) -> None:
     row.ttft_ms, between = float(np.median(tokens[:, 0])), tokens[:, 1:]
     row.prompt_tokens_per_second = 1000 * row.dims[PROMPT_TOKENS] / row.ttft_ms
     if between.size:
@@ -155,7 +155,7 @@ def _summarise_tokens(row: Row, tokens: np.ndarray) -> None:
         )
 
 
-def summarise_row(row: Row, batch: int) -> None:
+def summarise_row(row: RaceRow, batch: int) -> None:
     if row.status == "failed" or not (samples := row.samples_ms()).size:
         return
     row.median_ms, row.p95_ms, row.p99_ms = (percentile(samples, p) for p in (50, 95, 99))
@@ -172,7 +172,7 @@ def summarise_row(row: Row, batch: int) -> None:
     ]
 
 
-def judge_rows(rows: Sequence[Row], goal: str) -> str | None:
+def judge_rows(rows: Sequence[RaceRow], goal: str) -> str | None:
     """Give the rows of one shape their verdicts, and name the winner if there is one."""
     timed = [row for row in rows if row.status != "failed" and row.runs]
     for row in timed:

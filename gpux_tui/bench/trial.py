@@ -7,23 +7,23 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from gpux_tui.accuracy.evaluator import LoadedTarget
+from gpux_tui.accuracy.judge import Judge
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import content_hash
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.meters import DeviceMeter
-from gpux_tui.bench.results import Process, Row, Slice
-from gpux_tui.data.casting import Feeds
-from gpux_tui.data.sources import Inputs
+from gpux_tui.bench.results import ProcessTimings, RaceRow, Slice
 from gpux_tui.engine.spec import CPU
+from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.sources import Inputs
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
-from gpux_tui.running.exam import Sitter
-from gpux_tui.running.explanations import explain_failure, label_node
-from gpux_tui.running.judge import Judge
-from gpux_tui.running.placement import is_attention_on_cpu
-from gpux_tui.running.plans import Plan, make_plan
-from gpux_tui.running.runner import refuse_misread_inputs
+from gpux_tui.session.explanations import explain_failure, label_node
+from gpux_tui.session.placement import is_attention_on_cpu
+from gpux_tui.session.plans import Plan, make_plan
+from gpux_tui.session.runner import refuse_misread_inputs
 from gpux_tui.workers.descriptions import summarise_hardware
 from gpux_tui.workers.environments import host_name
 from gpux_tui.workers.failures import NodeError
@@ -54,7 +54,7 @@ class Trial:
         resident: bool = False,
     ) -> None:
         """A `resident` trial keeps its worker from one race to the next, until it is unloaded."""
-        self.row = Row(target=competitor.label, dims=inputs.dims)
+        self.row = RaceRow(target=competitor.label, dims=inputs.dims)
         self.resident = resident
         self.run_seconds = 0.0  # as last seen
         self.session: Session | None = None
@@ -90,7 +90,7 @@ class Trial:
             self._guard.check()
             self.unload()
             kept = self.row.model_dump(include={"target", "dims", "env", "host", "runtime"})
-            self.row = Row(**kept, status="failed", log=getattr(error, "log", ""))
+            self.row = RaceRow(**kept, status="failed", log=getattr(error, "log", ""))
             self.row.error = explain_failure(error, self._project.model, self._inputs)
             if isinstance(error, NodeError):
                 labelled = label_node(error, self._project.model, self._inputs.feeds)
@@ -141,11 +141,11 @@ class Trial:
             return session.run(given, timeout, job)[0]
 
         if self.row.parity is None:
-            self.row.parity = judge.check(self._target, Sitter(plan, session, answer), job)
+            self.row.parity = judge.check(self._target, LoadedTarget(plan, session, answer), job)
             self._note_placement(session)
         session.stage(workload, job)
         self.row.processes.append(
-            Process(round=round_number, load_ms=session.load_ms, first_run_ms=first_ms)
+            ProcessTimings(round=round_number, load_ms=session.load_ms, first_run_ms=first_ms)
         )
         if plan.is_on_nvidia:
             self._meter.session = session

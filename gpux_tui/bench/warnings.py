@@ -6,14 +6,14 @@ import numpy as np
 
 from gpux_tui.base.text import format_ms
 from gpux_tui.bench.meters import LoadMeter
-from gpux_tui.bench.results import Result, Row
+from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.bench.scheduler import Scheduler
 from gpux_tui.bench.statistics import cost, is_noisy
 from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import emulated_precision
-from gpux_tui.running.placement import attention_warning
-from gpux_tui.running.plans import Plan
-from gpux_tui.running.saturation import unsigned_note
+from gpux_tui.session.placement import attention_warning
+from gpux_tui.session.plans import Plan
+from gpux_tui.session.saturation import unsigned_note
 
 _DRIFT = 1.2
 _MANY_OUTLIERS = 0.05
@@ -21,7 +21,7 @@ _RUNS_TO_COUNT_OUTLIERS = 100
 _BUSY_SHARE = 0.2
 
 
-def _drift(row: Row) -> tuple[float, float] | None:
+def _drift(row: RaceRow) -> tuple[float, float] | None:
     costs = [cost(piece, "latency") / 1e6 for piece in row.slices]
     third = len(costs) // 3
     if third < 4:
@@ -30,13 +30,13 @@ def _drift(row: Row) -> tuple[float, float] | None:
     return (early, late) if max(early, late) > _DRIFT * min(early, late) else None
 
 
-def _outlier_share(row: Row) -> float:
+def _outlier_share(row: RaceRow) -> float:
     if row.runs < _RUNS_TO_COUNT_OUTLIERS or not row.median_ms:
         return 0
     return float(np.mean(row.samples_ms() > 2 * row.median_ms))
 
 
-def _row_notices(row: Row, lacks_reference: bool) -> Iterator[tuple[str, str]]:
+def _row_notices(row: RaceRow, lacks_reference: bool) -> Iterator[tuple[str, str]]:
     name = row.target
     if row.attention_on_cpu:
         yield "attention-on-cpu", attention_warning(name)
@@ -70,7 +70,7 @@ def _row_notices(row: Row, lacks_reference: bool) -> Iterator[tuple[str, str]]:
         yield "nothing-compared", f"No value was compared, since {parity.reason}. {remedy}"
 
 
-def warn_of_row(result: Result, row: Row) -> None:
+def warn_of_row(result: Result, row: RaceRow) -> None:
     for code, message in _row_notices(row, result.lacks_reference):
         result.warn(code, message)
 

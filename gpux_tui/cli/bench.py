@@ -49,7 +49,7 @@ def _save_winner(project: Project, result: Result) -> None:
     from gpux_tui.config.edits import set_target
     from gpux_tui.project.criteria import changed_meanwhile, criteria_of, edited_criteria
     from gpux_tui.project.rewriting import rewrite_config
-    from gpux_tui.running.resolve import typed_target
+    from gpux_tui.session.resolve import typed_target
 
     if not result.winner:
         say("There is no winner, so the config was not changed.")
@@ -112,8 +112,8 @@ def bench(
     from gpux_tui.bench.export import exporter
     from gpux_tui.bench.history import store
     from gpux_tui.bench.race import BenchOptions, benchmark
-    from gpux_tui.data.datasets import typed_request
-    from gpux_tui.model.dimensions import LENGTHS, parse_dims
+    from gpux_tui.datasets.dataset import typed_request
+    from gpux_tui.model.shapes.dimensions import LENGTHS, parse_dims
 
     lengths = zip(LENGTHS, (prompt_tokens, new_tokens), strict=True)
     dims = parse_dims([*(dim or ()), *(f"{name}={n}" for name, n in lengths if n is not None)])

@@ -26,10 +26,10 @@ def build(
     as_json: JsonFlag = False,
 ) -> None:
     """Check a project, run it once, and store the model that run and serve then use."""
-    from gpux_tui.running import build
+    from gpux_tui.build import building
 
     with project_job(project, config) as (opened, job):
-        built = build.build(opened, job, provider, optimize, cases, given)
+        built = building.build(opened, job, provider, optimize, cases, given)
     if as_json:
         print_json(built)
         return
@@ -54,9 +54,9 @@ def record(
     as_json: JsonFlag = False,
 ) -> None:
     """Record an input and its answer as a test case, which build and validate replay."""
-    from gpux_tui.model.dimensions import parse_single_dims
-    from gpux_tui.running.cases import record_case
-    from gpux_tui.running.inputs import working_inputs
+    from gpux_tui.build.cases import record_case
+    from gpux_tui.model.shapes.dimensions import parse_single_dims
+    from gpux_tui.session.working_inputs import working_inputs
 
     with project_job(project, config) as (opened, job):
         inputs = working_inputs(opened, parse_single_dims(dim or ()), job, given)

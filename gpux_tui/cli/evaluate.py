@@ -26,8 +26,8 @@ from gpux_tui.cli.options import (
 from gpux_tui.cli.terminal import console, print_json, project_job, say, show
 
 if TYPE_CHECKING:
+    from gpux_tui.accuracy.evaluator import Limits
     from gpux_tui.evaluate.results import Evaluation
-    from gpux_tui.running.exam import Limits
 
 
 def _share(read: Callable[[str], float], text: str | None, flag: str) -> float | None:
@@ -38,8 +38,8 @@ def _share(read: Callable[[str], float], text: str | None, flag: str) -> float |
 
 
 def typed_limits(max_drop: str | None, min_agreement: str | None, max_kl: float | None) -> Limits:
+    from gpux_tui.accuracy.evaluator import Limits
     from gpux_tui.config.values import read_drop, read_share
-    from gpux_tui.running.exam import Limits
 
     drop = _share(read_drop, max_drop, "--max-drop")
     return Limits(drop, _share(read_share, min_agreement, "--min-agreement"), max_kl)
@@ -95,7 +95,7 @@ def evaluate(
 ) -> None:
     """Measure targets on your data: the metric, its drop, agreement and speed."""
     from gpux_tui.cli.tables import table
-    from gpux_tui.data.datasets import typed_request
+    from gpux_tui.datasets.dataset import typed_request
     from gpux_tui.evaluate import evaluation, report
 
     limits = typed_limits(max_drop, min_agreement, max_kl)

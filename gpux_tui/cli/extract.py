@@ -47,7 +47,7 @@ def operators(
     as_json: JsonFlag = False,
 ) -> None:
     """Print the operators that a model needs, as a config for a reduced ONNX Runtime build."""
-    from gpux_tui.model.operators import operator_config
+    from gpux_tui.model.analysis.operators import operator_config
 
     with project_job(project, tolerate=True) as (opened, _):
         text = operator_config(opened.model, types)
@@ -66,7 +66,7 @@ def optimize(
     from gpux_tui.cli.tables import table
     from gpux_tui.model.reading import read_model
     from gpux_tui.profile.profiler import save_optimized
-    from gpux_tui.running.resolve import typed_target
+    from gpux_tui.session.resolve import typed_target
 
     with project_job(project) as (opened, job):
         save_optimized(opened, typed_target(opened, target), output.absolute(), job)

@@ -60,11 +60,11 @@ def generate(
     as_json: JsonFlag = False,
 ) -> None:
     """Stream a language model's answer to a prompt."""
-    from gpux_tui.data.sources import read_piped_text
+    from gpux_tui.generation.completion import Completion, with_settings
+    from gpux_tui.generation.language_model import LanguageModel
+    from gpux_tui.inputs.sources import read_piped_text
     from gpux_tui.project.project import open_project
-    from gpux_tui.running.completion import Completion, with_settings
-    from gpux_tui.running.runner import open_runner
-    from gpux_tui.tasks.generate import LanguageModel
+    from gpux_tui.session.runner import open_runner
 
     text = read_piped_text(sys.stdin.buffer) if prompt == "-" else prompt
     if not text:

@@ -36,8 +36,8 @@ def inspect(
             raise typer.BadParameter("A .pte file has no graph for these options.")
         print_json(program_record(path)) if as_json else show(*describe_program(path))
         return
-    from gpux_tui.model.cost import measure_cost
-    from gpux_tui.model.describing import (
+    from gpux_tui.model.analysis.cost import measure_cost
+    from gpux_tui.model.analysis.describing import (
         describe_model,
         describe_ports,
         describe_weight,
@@ -47,8 +47,8 @@ def inspect(
         weight_record,
         weight_statistics,
     )
-    from gpux_tui.model.dimensions import parse_single_dims
-    from gpux_tui.model.scopes import search
+    from gpux_tui.model.analysis.scopes import search
+    from gpux_tui.model.shapes.dimensions import parse_single_dims
     from gpux_tui.project.info import inspection
     from gpux_tui.project.project import open_project
 

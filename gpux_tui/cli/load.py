@@ -41,7 +41,7 @@ def load(
 ) -> None:
     """Measure a server's latency at a request rate, or find the highest rate that it sustains."""
     from gpux_tui.cli.tables import show_charts, table
-    from gpux_tui.data.datasets import typed_request
+    from gpux_tui.datasets.dataset import typed_request
     from gpux_tui.serve.address import is_url
     from gpux_tui.serve.load import report
     from gpux_tui.serve.load.measuring import LoadOptions, load_project, load_url

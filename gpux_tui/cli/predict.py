@@ -24,13 +24,13 @@ from gpux_tui.cli.options import (
 from gpux_tui.cli.terminal import json_text, project_job, say
 
 if TYPE_CHECKING:
-    from gpux_tui.running.answering import Answered
-    from gpux_tui.running.predictions import Predictions
+    from gpux_tui.predict.answering import Answered
+    from gpux_tui.predict.predictions import Predictions
     from gpux_tui.tasks.task import Task
 
 
 def _as_lines(task: Task, results: Iterable[Answered], top: int) -> Iterator[Answered]:
-    from gpux_tui.data.items import describe_item
+    from gpux_tui.inputs.items import describe_item
 
     for each in results:
         answer = "(no answer)" if each.answer is None else task.summary(each.answer)
@@ -42,8 +42,8 @@ def _as_lines(task: Task, results: Iterable[Answered], top: int) -> Iterator[Ans
 
 def _as_json(task: Task, results: Iterable[Answered], top: int) -> Iterator[Answered]:
     """Leaves the list open. Nothing is printed before the first answer."""
-    from gpux_tui.data.outputs import json_ready
-    from gpux_tui.running.predictions import as_prediction
+    from gpux_tui.outputs.summaries import json_ready
+    from gpux_tui.predict.predictions import as_prediction
 
     for place, each in enumerate(results):
         prediction = json_text(json_ready(as_prediction(task, each, top)), indent=False)
@@ -94,11 +94,11 @@ def predict(
     as_json: JsonFlag = False,
 ) -> None:
     """Give the task's answer for each input, or for each row of a data file."""
-    from gpux_tui.data.datasets import Dataset, typed_request
+    from gpux_tui.datasets.dataset import Dataset, typed_request
+    from gpux_tui.predict.prediction_files import PredictionFile
+    from gpux_tui.predict.predictions import Predictions, runner_for, typed_rows
     from gpux_tui.project.protection import protect
-    from gpux_tui.running.prediction_files import PredictionFile
-    from gpux_tui.running.predictions import Predictions, runner_for, typed_rows
-    from gpux_tui.tasks.catalogue import open_task
+    from gpux_tui.tasks.opening import open_task
 
     if bool(inputs) == bool(data):
         cause = (

@@ -82,12 +82,12 @@ def profile(
 ) -> None:
     """Show each node's time and provider, or each layer's sensitivity."""
     from gpux_tui.base.files import write_atomically
-    from gpux_tui.model.dimensions import parse_single_dims
+    from gpux_tui.model.shapes.dimensions import parse_single_dims
     from gpux_tui.profile import profiler
     from gpux_tui.profile.sensitivity import measure_sensitivity
     from gpux_tui.project.protection import protect
-    from gpux_tui.running.inputs import working_inputs
-    from gpux_tui.running.resolve import typed_target
+    from gpux_tui.session.resolve import typed_target
+    from gpux_tui.session.working_inputs import working_inputs
 
     if sensitivity:
         if trace or len(target or ()) > 1:
@@ -140,10 +140,10 @@ def why(
     as_json: JsonFlag = False,
 ) -> None:
     """Show how a target's error grows from node to node, and name where it jumps."""
-    from gpux_tui.model.dimensions import parse_single_dims
+    from gpux_tui.model.shapes.dimensions import parse_single_dims
     from gpux_tui.profile.divergence import trace
-    from gpux_tui.running.inputs import working_inputs
-    from gpux_tui.running.resolve import typed_target
+    from gpux_tui.session.resolve import typed_target
+    from gpux_tui.session.working_inputs import working_inputs
 
     with project_job(project, config) as (opened, job):
         inputs = working_inputs(opened, parse_single_dims(dim or ()), job, given)

@@ -42,22 +42,22 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Run a model once, and print its outputs as JSON."""
+    from gpux_tui.api.timing import plain_benchmark
     from gpux_tui.base.files import write_atomically
-    from gpux_tui.data.outputs import json_ready
-    from gpux_tui.data.saving import output_format
-    from gpux_tui.data.sources import (
+    from gpux_tui.inputs.sources import (
         from_piped,
         from_typed,
         given_inputs,
         make_inputs,
         read_piped_input,
     )
-    from gpux_tui.data.texts import encode_texts
+    from gpux_tui.inputs.text.feeds import encode_texts
+    from gpux_tui.outputs.saving import output_format
+    from gpux_tui.outputs.summaries import json_ready
     from gpux_tui.project.protection import protect
-    from gpux_tui.running.inputs import run_inputs
-    from gpux_tui.running.runner import open_on_provider
-    from gpux_tui.running.timing import plain_benchmark
-    from gpux_tui.running.trace import finish_trace, traced
+    from gpux_tui.session.runner import open_on_provider
+    from gpux_tui.session.trace import finish_trace, traced
+    from gpux_tui.session.working_inputs import run_inputs
     from gpux_tui.tasks.classify import top_k
 
     if sum(source is not None for source in (given, file, text)) > 1:

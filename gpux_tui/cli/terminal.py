@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from gpux_tui.base.jobs import Job, Progress
 from gpux_tui.base.text import printable, printable_lines
+from gpux_tui.cli.advice import in_flags
 from gpux_tui.cli.stopping import stopper
 
 if TYPE_CHECKING:
@@ -24,11 +25,11 @@ _PLAIN_PROGRESS_SECONDS = 2.0
 
 
 @dataclass
-class Settings:
+class TerminalSettings:
     verbose: bool = False
 
 
-settings = Settings()
+settings = TerminalSettings()
 
 
 @cache
@@ -45,13 +46,13 @@ def show(*renderables: RenderableType) -> None:
     for renderable in renderables:
         is_line = isinstance(renderable, str)
         console().print(
-            printable_lines(str(renderable)) if is_line else renderable, soft_wrap=is_line
+            printable_lines(in_flags(str(renderable))) if is_line else renderable, soft_wrap=is_line
         )
 
 
 def say(text: str, style: str = "") -> None:
     """A message beside the result."""
-    console(errors=True).print(printable_lines(text), style=style, soft_wrap=True)
+    console(errors=True).print(printable_lines(in_flags(text)), style=style, soft_wrap=True)
 
 
 def json_text(value: Any, indent: bool = True) -> str:
@@ -67,6 +68,7 @@ def print_json(value: Any, indent: bool = True) -> None:
 
 
 def _warn(text: str) -> None:
+    text = in_flags(text)
     say(text if ": warning: " in text or ": error: " in text else f"warning: {text}", "yellow")
 
 

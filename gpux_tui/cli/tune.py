@@ -75,8 +75,8 @@ def tune(
 ) -> None:
     """Search providers, variants and threads for the fastest config that is still accurate."""
     from gpux_tui.cli.tables import show_charts, table
-    from gpux_tui.data.datasets import typed_request
-    from gpux_tui.model.dimensions import parse_single_dims
+    from gpux_tui.datasets.dataset import typed_request
+    from gpux_tui.model.shapes.dimensions import parse_single_dims
     from gpux_tui.project.rewriting import rewrite_config
     from gpux_tui.tune import report
     from gpux_tui.tune.options import TuneOptions, budget_of

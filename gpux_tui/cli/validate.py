@@ -26,11 +26,11 @@ def validate(
     """Check a config against its schema, its model and this machine."""
     from gpux_tui.base.paths import path_from
     from gpux_tui.base.text import plural
+    from gpux_tui.build.cases import replay_project
     from gpux_tui.project.location import locate
     from gpux_tui.project.project import as_project, check_location
     from gpux_tui.project.rewriting import repair_config
     from gpux_tui.providers.machine import probe_machine
-    from gpux_tui.running.cases import replay_project
 
     location = locate(project, config)
     if (fix or fill) and repair_config(location, fix, fill):

@@ -10,12 +10,12 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.cli.options import ProjectArgument
 from gpux_tui.cli.stopping import stopper
 
-Pane = StrEnum("Pane", ["hardware", "model", "config", "bench", "run", "serve", "tune"])
+PaneName = StrEnum("PaneName", ["hardware", "model", "config", "bench", "run", "serve", "tune"])
 
 
 def open_workbench(
     project: ProjectArgument = None,
-    pane: Annotated[Pane, typer.Option(help="The pane to start in.")] = Pane.model,
+    pane: Annotated[PaneName, typer.Option(help="The pane to start in.")] = PaneName.model,
 ) -> None:
     """Open the workbench. The word `open` can be left out."""
     from gpux_tui.project.location import locate_or_sample

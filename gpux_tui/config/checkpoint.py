@@ -11,6 +11,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import read_bounded
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.sentence_model import MODULES, SENTENCE_FILES, SentenceModel
+from gpux_tui.tasks.catalogue import task_entry, task_of_architecture
 
 CONFIG = "config.json"
 TOKENIZER = "tokenizer.json"
@@ -121,17 +122,13 @@ class Checkpoint:
         name = self.architecture
         if self.sentence_model.task:
             return self.sentence_model.task
-        if name.endswith("ForSequenceClassification") or "ForImageClassification" in name:
-            return "score" if len(self.labels) == 1 else "classify"
-        if name.endswith(("ForCausalLM", "LMHeadModel")) and not self.other_generator:
-            return "generate"
-        is_encoder = name.endswith(
-            ("Model", "ForMaskedLM", "ForPreTraining", "ModelWithProjection")
-        )
+        if self.other_generator:
+            return None
+        entry = task_of_architecture(name, len(self.labels))
         has_decoder = "LMHead" in name or self.config.get("is_encoder_decoder")
-        if name.endswith("EncoderModel") or (is_encoder and not has_decoder):
-            return "embed"
-        return None
+        if not entry.has_head and has_decoder and not name.endswith("EncoderModel"):
+            return None
+        return entry.name or None
 
     @property
     def other_generator(self) -> str | None:
@@ -222,7 +219,7 @@ class Checkpoint:
             or self.config.get("sbert_ce_default_activation_function")
         )
         kind = str(named or "").rpartition(".")[2].lower()
-        if self.task == "classify":
+        if task_entry(self.task).gives_probabilities:
             if kind not in ("", "identity", "softmax"):
                 return kind
             return {"multi_label_classification": "sigmoid", "regression": "none"}.get(str(problem))

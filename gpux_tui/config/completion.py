@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from gpux_tui.config.edits import inline
 from gpux_tui.config.reference import ANY_NAME, default_of, keys_at, schema_at, values_of
-from gpux_tui.model.dimensions import free_dims
 from gpux_tui.model.reading import Model
+from gpux_tui.model.shapes.dimensions import free_dims
 from gpux_tui.providers.catalogue import lookup
 from gpux_tui.providers.machine import Machine
 
@@ -16,7 +16,7 @@ _LINE = re.compile(r"""( *)(- +|-$)?(?:("[^"]*"|'[^']*'|[^\s#'"][^#]*?) *:(?: +|
 
 
 @dataclass(frozen=True)
-class Completions:
+class Suggestions:
     typed: int  # characters before the cursor that a choice replaces
     choices: list[tuple[str, str]]  # the text to put in, and a note
 
@@ -114,7 +114,7 @@ def _values(path: list[str], model: Model | None, machine: Machine | None) -> li
 
 def completions_at(
     lines: Sequence[str], row: int, column: int, model: Model | None, machine: Machine | None
-) -> Completions:
+) -> Suggestions:
     parents, key, typed = _place(lines, row, lines[row][:column])
     if key:
         choices = _values([*parents, key], model, machine) if lines[row][column - 1] != ":" else []
@@ -132,4 +132,4 @@ def completions_at(
             (name + colon, note) for name, note in offered if name.strip("'\"") not in written
         ]
     fitting = [c for c in choices if c[0].lower().startswith(typed.lower()) and c[0] != typed]
-    return Completions(len(typed), fitting)
+    return Suggestions(len(typed), fitting)

@@ -19,8 +19,8 @@ from gpux_tui.config.checkpoint import (
 from gpux_tui.config.generation import Penalty
 from gpux_tui.config.sentence_model import as_dict
 from gpux_tui.config.values import Length, Stops
-from gpux_tui.model import attention
 from gpux_tui.model.reading import Model
+from gpux_tui.model.signature import attention
 
 NAMED_TEMPLATES = "additional_chat_templates"
 _CONVERT_AGAIN = "For longer texts, export the checkpoint again with gpux convert."

@@ -29,13 +29,13 @@ _ODD_INDENT = re.compile(r"^ *([\t\xa0][ \t\xa0]*)(?=[^\s#])", re.MULTILINE)
 
 
 @dataclass
-class Item:
+class YamlNode:
     start: int
     end: int
     text: str | None = None  # of a scalar
     plain: bool = False  # a scalar without quotes
-    items: list[Item] | None = None
-    entries: dict[str, Entry] | None = None
+    items: list[YamlNode] | None = None
+    entries: dict[str, YamlEntry] | None = None
     flow: bool = False
     alias: bool = False
     size: int = 1  # values in it, with aliases expanded
@@ -46,7 +46,7 @@ class Item:
         return self.plain and self.text in _NULLS
 
     @cached_property
-    def by_name(self) -> dict[str | None, tuple[Item, Item]]:
+    def by_name(self) -> dict[str | None, tuple[YamlNode, YamlNode]]:
         """In a list of maps with `name:`, the first name and map of each name."""
         return {
             entry.value.text: (entry.value, item)
@@ -56,9 +56,9 @@ class Item:
 
 
 @dataclass(frozen=True)
-class Entry:
-    key: Item
-    value: Item
+class YamlEntry:
+    key: YamlNode
+    value: YamlNode
     merged: bool = False
 
 
@@ -69,7 +69,7 @@ class _Unreadable(Exception):
 @dataclass
 class Document:
     text: str
-    root: Item | None = None  # None when the text is not YAML
+    root: YamlNode | None = None  # None when the text is not YAML
     diagnostics: list[Diagnostic] = field(default_factory=list)
 
     def __post_init__(self) -> None:
@@ -82,7 +82,7 @@ class Document:
             self.mark("error", "limit", 0, 0, cause, "Check that it is a gpux.yml.")
             return
         self._line_starts = [0, *(found.end() for found in re.finditer("\n", self.text))]
-        self._anchors: dict[str, Item] = {}
+        self._anchors: dict[str, YamlNode] = {}
         self._values = 0
         try:
             self.root = self._read()
@@ -163,9 +163,9 @@ class Document:
         self._comparisons += len(known)
         return nearest(word, known)
 
-    def find(self, path: KeyPath) -> tuple[Item | None, Item]:
+    def find(self, path: KeyPath) -> tuple[YamlNode | None, YamlNode]:
         """The key and value at `path`, or at as much of it as is written."""
-        key, value = None, self.root or Item(0, 0)
+        key, value = None, self.root or YamlNode(0, 0)
         for step in path:
             if value.entries and step in value.entries:
                 key, value = value.entries[str(step)].key, value.entries[str(step)].value
@@ -207,7 +207,7 @@ class Document:
         cause = f"The line is indented with {what}."
         self.mark("error", "tab", *found.span(1), cause, "Indent with spaces.", fix)
 
-    def _read(self) -> Item:
+    def _read(self) -> YamlNode:
         if found := _UNREADABLE.search(self.text):
             cause = f"The character {found.group()!a} is not allowed in YAML."
             raise _Unreadable("syntax", *found.span(), cause, "Delete it.")
@@ -222,9 +222,9 @@ class Document:
                         "syntax", item.start, item.start + 1, cause, "Remove the ---."
                     )
                 root = root or item
-        return root or Item(len(self.text), len(self.text), "", plain=True)
+        return root or YamlNode(len(self.text), len(self.text), "", plain=True)
 
-    def _item(self, event: Any, events: Iterator[Any], depth: int) -> Item:
+    def _item(self, event: Any, events: Iterator[Any], depth: int) -> YamlNode:
         start, end = _span(event)
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:
@@ -236,7 +236,7 @@ class Document:
             self._count(item, depth)
             return item
         # A long text counts as many values, or aliases to it could expand without bound.
-        item = Item(start, end, size=1 + (end - start) // 100)
+        item = YamlNode(start, end, size=1 + (end - start) // 100)
         self._count(item, depth)
         if isinstance(event, yaml.ScalarEvent):
             item.text, item.plain = event.value, not event.style
@@ -247,7 +247,7 @@ class Document:
             self._anchors[event.anchor] = item
         return item
 
-    def _count(self, item: Item, depth: int) -> None:
+    def _count(self, item: YamlNode, depth: int) -> None:
         self._values += item.size
         if depth + item.depth > limits.CONFIG_DEPTH:
             cause = _TOO_DEEP
@@ -257,7 +257,7 @@ class Document:
             return
         raise _Unreadable("limit", item.start, item.end, cause, "Make it simpler.")
 
-    def _fill(self, item: Item, opening: Any, events: Iterator[Any], depth: int) -> None:
+    def _fill(self, item: YamlNode, opening: Any, events: Iterator[Any], depth: int) -> None:
         children = []
         while not isinstance(event := next(events), yaml.CollectionEndEvent):
             children.append(self._item(event, events, depth + 1))
@@ -270,9 +270,9 @@ class Document:
         else:
             item.entries = self._entries(children)
 
-    def _entries(self, children: list[Item]) -> dict[str, Entry]:
-        own: dict[str, Entry] = {}
-        merged: dict[str, Entry] = {}
+    def _entries(self, children: list[YamlNode]) -> dict[str, YamlEntry]:
+        own: dict[str, YamlEntry] = {}
+        merged: dict[str, YamlEntry] = {}
         for key, value in zip(children[::2], children[1::2], strict=True):
             if key.text is None:
                 cause = "A key must be a word, not a list or a map."
@@ -289,10 +289,10 @@ class Document:
                 first = bisect.bisect_right(self._line_starts, own[key.text].key.start)
                 cause = f'"{shorten(key.text)}" is set twice, first on line {first}.'
                 self.mark("error", "duplicate-key", key.start, key.end, cause, "Keep one.")
-            own[key.text] = Entry(key, value)
+            own[key.text] = YamlEntry(key, value)
         return merged | own
 
-    def _no_break_indent(self, key: Item) -> re.Match[str] | None:
+    def _no_break_indent(self, key: YamlNode) -> re.Match[str] | None:
         """YAML takes the no-break spaces of text pasted from a web page for part of the key."""
         if not self.text.startswith("\xa0", key.start):
             return None
@@ -307,7 +307,7 @@ def _choices(known: Sequence[str]) -> str:
     return f"Choose from: {listing(known, 14)}." if known else "There is nothing to choose from."
 
 
-def plain_data(item: Item, words: bool = False) -> Any:
+def plain_data(item: YamlNode, words: bool = False) -> Any:
     """Maps, lists, text and None. Labels are `words`, so even `null` stays one."""
     if item.entries is not None:
         return {

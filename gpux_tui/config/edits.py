@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import printable
-from gpux_tui.config.document import Document, Entry, Item, plain_data
+from gpux_tui.config.document import Document, YamlEntry, YamlNode, plain_data
 from gpux_tui.config.resolve import configured_target
 from gpux_tui.config.schema import GpuSection
 from gpux_tui.providers.targets import KEYS, Target
@@ -86,10 +86,10 @@ class _Editor:
         found = self.text.find("\n", position)
         return len(self.text) if found < 0 else found
 
-    def _column(self, item: Item) -> int:
+    def _column(self, item: YamlNode) -> int:
         return item.start - self._line_start(item.start)
 
-    def edit(self, section: Item, path: Sequence[str], value: Any) -> str:
+    def edit(self, section: YamlNode, path: Sequence[str], value: Any) -> str:
         entry = (section.entries or {}).get(path[0])
         if entry is None:
             if value is None:
@@ -108,7 +108,7 @@ class _Editor:
             return self.text
         return self._replace(section, entry, _changed(plain_data(inner), path[1:], value))
 
-    def _add(self, section: Item, name: str, value: Any) -> str:
+    def _add(self, section: YamlNode, name: str, value: Any) -> str:
         own = [entry for entry in (section.entries or {}).values() if not entry.merged]
         if section.flow:
             pair = f"{inline(name)}: {inline(value)}"
@@ -119,7 +119,7 @@ class _Editor:
         end = self._line_end(section.end)
         return self._splice(end, end, f"\n{' ' * indent}{inline(name)}:{block(value, indent)}")
 
-    def _replace(self, section: Item, entry: Entry, value: Any) -> str:
+    def _replace(self, section: YamlNode, entry: YamlEntry, value: Any) -> str:
         old = entry.value
         colon = self.text.find(":", entry.key.end) + 1
         on_key_line = "\n" not in self.text[colon : old.start]
@@ -134,7 +134,7 @@ class _Editor:
             colon, end, comment + written if written[0] == "\n" else written + comment
         )
 
-    def _remove(self, section: Item, entry: Entry) -> str:
+    def _remove(self, section: YamlNode, entry: YamlEntry) -> str:
         start, end = entry.key.start, entry.value.end
         if not section.flow:
             comment = self.text[end : self._line_end(end)].strip()

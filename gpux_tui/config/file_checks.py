@@ -10,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from gpux_tui.base.text import nearest, shorten
 from gpux_tui.config.diagnostics import KeyPath
-from gpux_tui.config.document import Document, Item
+from gpux_tui.config.document import Document, YamlNode
 from gpux_tui.config.reference import all_keys, keys_at
 from gpux_tui.config.schema import Config
 from gpux_tui.config.values import UnknownValue
@@ -35,7 +35,7 @@ def _without_nulls(data: Any) -> Any:
     return data
 
 
-def _typed(item: Item) -> Any:
+def _typed(item: YamlNode) -> Any:
     """Free-form data, where only how a value is written can tell its type."""
     if item.entries is not None:
         return {key: _typed(entry.value) for key, entry in item.entries.items()}

@@ -11,9 +11,10 @@ from gpux_tui.base.text import shorten
 from gpux_tui.config.checkpoint import TOKENIZER, TOKENIZER_CONFIG, Checkpoint, settings_folder
 from gpux_tui.config.processors import NO_IMAGE_SETTINGS, image_settings
 from gpux_tui.config.schema import PreprocessingSection
-from gpux_tui.model.classifiers import own_classes
-from gpux_tui.model.decoders import find_decoder
 from gpux_tui.model.reading import Model
+from gpux_tui.model.signature.classifiers import own_classes
+from gpux_tui.model.signature.decoders import find_decoder
+from gpux_tui.tasks.catalogue import task_entry
 
 Keys = dict[str, Any]
 _UNKNOWN_POOLING = (
@@ -123,7 +124,7 @@ def _module_keys(model: Model, checkpoint: Checkpoint, folder: Path) -> Keys:
         for name in ("token_embeddings", "last_hidden_state"):
             if "sentence_embedding" in outputs and name in outputs:
                 keys["output"] = name
-    if checkpoint.task == "embed":
+    if "normalize" in task_entry(checkpoint.task).postprocessing:
         keys["normalize"] = modules.normalizes
     if modules.truncate_dim:
         keys["truncate_dim"] = modules.truncate_dim
@@ -159,13 +160,14 @@ def _pooling_keys(model: Model, checkpoint: Checkpoint, job: Job) -> Keys:
 
 def _answer_keys(model: Model, checkpoint: Checkpoint, folder: Path, job: Job) -> Keys:
     keys: Keys = {}
+    task = task_entry(checkpoint.task)
     if checkpoint.sentence_model.task:
         keys = _module_keys(model, checkpoint, folder)
     else:
-        if checkpoint.task == "embed":
+        if not task.has_head:
             keys = _pooling_keys(model, checkpoint, job)
         _add_unsupported(keys, checkpoint.sentence_model.unsupported_outputs())
-    activation = None if checkpoint.task == "embed" else checkpoint.activation
+    activation = checkpoint.activation if "activation" in task.postprocessing else None
     if activation in ("sigmoid", "none"):
         keys["activation"] = activation
     elif activation is not None:
@@ -184,14 +186,18 @@ def _from_checkpoint(
         found.preprocessing = _text_keys(model, checkpoint, folder, job)
     elif _takes_image(model) and checkpoint.config:
         _add_unsupported(found.preprocessing, ["Its files do not say how to prepare an image."])
-    if found.task in (None, "generate"):
-        generates = "tokenizer" in found.preprocessing and find_decoder(model)
-        found.task = "generate" if generates else None
-    elif found.task == "embed" and "logits" in shapes and not checkpoint.sentence_model.task:
+    if found.task is None or task_entry(found.task).generates:
+        is_decoder = "tokenizer" in found.preprocessing and find_decoder(model)
+        found.task = "generate" if is_decoder else None
+    elif (
+        not task_entry(found.task).has_head
+        and "logits" in shapes
+        and not checkpoint.sentence_model.task
+    ):
         found.task = None  # it was exported with its head for masked words
     elif checkpoint.task:
         found.postprocessing = _answer_keys(model, checkpoint, folder, job)
-    if len(labels := checkpoint.labels) > 1 and found.task != "embed":
+    if len(labels := checkpoint.labels) > 1 and task_entry(found.task).has_head:
         found.labels = {name: labels for name in shapes if shapes[name][-1:] == (len(labels),)}
     _add_unsupported(found.preprocessing, checkpoint.problems())
     return found

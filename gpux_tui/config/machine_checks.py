@@ -16,6 +16,7 @@ from gpux_tui.providers.catalogue import PROVIDERS, Provider
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.targets import AUTO, CALIBRATED, NEEDS_INPUTS, Target, parse_target
 from gpux_tui.providers.translation import check_target, emulated_precision, variant_of
+from gpux_tui.tasks.catalogue import task_entry
 
 _GPU = ("runtime", "gpu")
 
@@ -36,7 +37,7 @@ def _check_provider(document: Document, config: Config, provider: Provider) -> N
             check_target(alone)
             variant = variant_of(alone) or ""
             has_inputs = target.data or config.runtime.calibration or config.evaluation.data
-            lacks_inputs = not has_inputs and config.task != "generate"  # which has its own text
+            lacks_inputs = not has_inputs and not task_entry(config.task).has_built_in_data
             if variant.endswith(NEEDS_INPUTS) and lacks_inputs and name not in ("keep", "block"):
                 what = "Static int8" if variant.endswith(CALIBRATED) else "GPTQ"
                 raise GpuxError(f"{what} needs real inputs.", "Set runtime.calibration.")

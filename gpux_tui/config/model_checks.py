@@ -13,19 +13,13 @@ from gpux_tui.config.file_checks import NO_SOURCE
 from gpux_tui.config.resolve import configured_dims, declared_dims, stored_sweeps
 from gpux_tui.config.schema import IMAGE_KEYS, Config, OutputSection, PortSection
 from gpux_tui.config.values import PROFILES, ROLES
-from gpux_tui.model.decoders import NoDecoder, read_decoder
-from gpux_tui.model.dimensions import Dims, canonical_dims, free_dims, resolve_dims
 from gpux_tui.model.reading import Model
+from gpux_tui.model.shapes.dimensions import Dims, canonical_dims, free_dims, resolve_dims
+from gpux_tui.model.signature.decoders import NoDecoder, read_decoder
 from gpux_tui.model.types import Port
+from gpux_tui.tasks.catalogue import POOLING_KEYS, TASK_SECTIONS, TASKS, task_entry
 
 _SOURCE = ("model", "source")
-_POOLING_KEYS = ("pooling", "include_prompt", "layers")
-_POSTPROCESSING_OF: dict[str | None, set[str]] = {
-    "classify": {"output", "activation", "unsupported"},
-    "generate": {"unsupported"},
-    "embed": {"output", *_POOLING_KEYS, "normalize", "truncate_dim", "unsupported"},
-    "score": {"output", "layers", "activation", "unsupported"},
-}
 
 
 def _exists(path: Path) -> bool:
@@ -223,14 +217,16 @@ def _check_effects(document: Document, config: Config, model: Model) -> None:
             idle(("preprocessing", name), "the model has no image input")
     if "tokenizer" in written and not any(port.may_hold_ids for port in model.inputs):
         idle(("preprocessing", "tokenizer"), "the model takes no token ids")
-    for name in sorted(config.generation.model_fields_set) if config.task != "generate" else ():
-        idle(("generation", name), f"the task is {config.task or 'not set'}")
-    used = _POSTPROCESSING_OF.get(config.task, set())
+    task = task_entry(config.task)
+    for section in sorted(TASK_SECTIONS - set(task.sections)):
+        for name in sorted(getattr(config, section).model_fields_set):
+            idle((section, name), f"the task is {config.task or 'not set'}")
+    used = {*task.postprocessing, "unsupported"} if config.task else set()
     if "layers" in used and config.postprocessing.layers:
-        used = used | set(_POOLING_KEYS)
+        used = used | set(POOLING_KEYS)
     for name in sorted(config.postprocessing.model_fields_set - used):
         idle(("postprocessing", name), f"the task is {config.task or 'not set'}")
-    if config.evaluation.max_kl is not None and config.task in ("embed", "score"):
+    if config.evaluation.max_kl is not None and not task.gives_probabilities:
         idle(("evaluation", "max_kl"), f"the task {config.task} gives no probabilities")
     batched = resolve_dims(model.inputs, {}, 2) != resolve_dims(model.inputs, {}, 1)
     for section in ("runtime", "serving"):
@@ -263,7 +259,7 @@ def _check_task(document: Document, config: Config, model: Model) -> None:
     if output is not None and output not in outputs:
         cause, path = f'The model has no output "{output}".', ("postprocessing", "output")
         document.report_unknown("error", "unknown-output", path, cause, output, outputs)
-    if config.task == "generate":
+    if task_entry(config.task).generates:
         try:
             read_decoder(model)
         except NoDecoder as error:
@@ -275,7 +271,7 @@ def _check_task(document: Document, config: Config, model: Model) -> None:
             place = ("evaluation", "columns", role)
             document.report_unknown("error", "unknown-input", place, cause, role, roles, True)
     if config.evaluation.data and not config.task and not document.has_errors:
-        cause, remedy = "evaluation needs a task.", "Add task: classify, embed, score or generate."
+        cause, remedy = "evaluation needs a task.", f"Set task to one of: {', '.join(TASKS)}."
         document.report("error", "missing-key", ("evaluation",), cause, remedy, at_key=True)
     if config.benchmark.data and config.benchmark.input:
         cause, remedy = (

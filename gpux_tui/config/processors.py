@@ -6,7 +6,7 @@ from typing import Any
 from gpux_tui.base.text import listing, shorten
 from gpux_tui.config.values import RESAMPLINGS
 
-Settings = dict[str, Any]
+ProcessorSettings = dict[str, Any]
 NO_IMAGE_SETTINGS = (
     "There are no image settings, so pixels are scaled to 0–1 and not normalized. "
     "Set preprocessing.resize and preprocessing.normalize to what the model was trained with."
@@ -26,7 +26,7 @@ _CROPS = {"by_edge": True, "do_center_crop": True, "crop_size": 224}
 _USUAL = {"resample": 2, "size": 224, "image_mean": 0.5, "image_std": 0.5, "do_normalize": True}
 # A file may leave out whatever its class has as a default. With `by_edge`, a size that is one
 # number is the shorter side, and without it both.
-_DEFAULTS: dict[str, Settings] = {
+_DEFAULTS: dict[str, ProcessorSettings] = {
     "beit": _BICUBIC | {"crop_size": 224},
     "bit": _BICUBIC | _CROPS | _CLIP,
     "blip": _BICUBIC | _CLIP | {"size": 384},
@@ -72,7 +72,7 @@ def _kind(written: Mapping[str, Any], model_type: str) -> str:
     return _PROCESSOR_OF_MODEL.get(name, name)
 
 
-def _sides(size: Any, by_edge: bool = False) -> Settings:
+def _sides(size: Any, by_edge: bool = False) -> ProcessorSettings:
     if isinstance(size, dict):
         return {name: value for name, value in size.items() if value is not None}
     if isinstance(size, list):
@@ -80,7 +80,7 @@ def _sides(size: Any, by_edge: bool = False) -> Settings:
     return {"shortest_edge": size} if by_edge else {"height": size, "width": size}
 
 
-def _geometry(kind: str, given: Settings, ignored: list[str]) -> Settings:
+def _geometry(kind: str, given: ProcessorSettings, ignored: list[str]) -> ProcessorSettings:
     size = _sides(given["size"], given.get("by_edge", False))
     if isinstance(given["size"], int) and "shortest_edge" in size and "max_size" in given:
         size["longest_edge"] = given["max_size"]
@@ -111,7 +111,7 @@ def _geometry(kind: str, given: Settings, ignored: list[str]) -> Settings:
     }
 
 
-def _scaling(kind: str, given: Settings) -> Settings:
+def _scaling(kind: str, given: ProcessorSettings) -> ProcessorSettings:
     def channels(name: str) -> list[float]:
         return list(map(float, given[name] if isinstance(given[name], list) else [given[name]]))
 
@@ -134,7 +134,7 @@ def _scaling(kind: str, given: Settings) -> Settings:
     }
 
 
-def _padding(kind: str, given: Settings, ignored: list[str]) -> Settings:
+def _padding(kind: str, given: ProcessorSettings, ignored: list[str]) -> ProcessorSettings:
     """Without a size, an image is padded to the largest in its batch, which alone is itself."""
     if not given.get("do_pad"):
         return {}
@@ -147,7 +147,7 @@ def _padding(kind: str, given: Settings, ignored: list[str]) -> Settings:
     return {"pad": [size["width"], size["height"]]}
 
 
-def image_settings(written: Mapping[str, Any], model_type: str) -> Settings:
+def image_settings(written: Mapping[str, Any], model_type: str) -> ProcessorSettings:
     """`written` is a preprocessor_config.json. What cannot be honoured is in "unsupported"."""
     kind = _kind(written, model_type)
     stated = {name: value for name, value in written.items() if value is not None}

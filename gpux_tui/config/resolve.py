@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from gpux_tui.config.schema import Config, GpuSection
-from gpux_tui.model.dimensions import LENGTHS, Dims, canonical_dims
 from gpux_tui.model.reading import Model
+from gpux_tui.model.shapes.dimensions import Dims, canonical_dims
 from gpux_tui.model.types import Port
 from gpux_tui.providers.targets import Target, as_setting
+from gpux_tui.tasks.catalogue import task_entry
 
 
 def _as_written(value: object) -> str:
@@ -35,7 +36,7 @@ def declared_dims(config: Config, port: Port) -> Dims:
 
 def stored_sweeps(config: Config) -> dict[str, list[int]]:
     """benchmark.dims, without the lengths of a generation, which are no dimensions of the model."""
-    lengths = LENGTHS if config.task == "generate" else ()
+    lengths = task_entry(config.task).workload_sizes
     return {name: sizes for name, sizes in config.benchmark.dims.items() if name not in lengths}
 
 

@@ -14,15 +14,16 @@ from gpux_tui.config.serving import ServingSection
 from gpux_tui.config.values import (
     Activation,
     Alpha,
-    Backend,
+    BackendName,
     Block,
+    ByteSize,
     ChannelOrder,
     Count,
     Dimension,
     Drop,
     DType,
     FilePath,
-    Format,
+    FormatName,
     Goal,
     IoPlace,
     LabelForm,
@@ -36,13 +37,12 @@ from gpux_tui.config.values import (
     Resample,
     Seconds,
     Section,
-    Shapes,
+    ShapesText,
     Share,
     Side,
-    Size,
     Sweep,
     TaskName,
-    Variant,
+    VariantName,
     WidthAndHeight,
     Word,
     as_list,
@@ -57,7 +57,9 @@ from gpux_tui.providers.targets import (
 
 class ModelSection(Section):
     source: FilePath = key("The ONNX file, relative to this file.", ...)
-    format: Format = key("Only onnx can be run. Convert other formats with gpux convert.", "onnx")
+    format: FormatName = key(
+        "Only onnx can be run. Convert other formats with gpux convert.", "onnx"
+    )
     version: Word | None = key("The model file's own version, shown in inspect's metadata.")
 
 
@@ -87,17 +89,19 @@ class OutputSection(PortSection):
 
 
 class GpuSection(Section):
-    backend: Backend = key("The provider. auto picks the first one that is ready.", AUTO)
+    backend: BackendName = key("The provider. auto picks the first one that is ready.", AUTO)
     env: Word | None = key(
         "The environment to run in. By default, the first one that has the provider."
     )
     device: Word | None = key("The device number. OpenVINO and CoreML also accept CPU, GPU or NPU.")
-    memory: Size | None = key("A cap on the provider's memory pool, such as 2GB. None by default.")
+    memory: ByteSize | None = key(
+        "A cap on the provider's memory pool, such as 2GB. None by default."
+    )
     threads: int | None = key("Threads per run; 0 means one per core.", ge=0, le=limits.THREADS)
     precision: PrecisionName | None = key(
         "The precision, applied through a provider option or a model variant."
     )
-    variant: Variant | None = key("A variant made from the model, such as fused+int8.")
+    variant: VariantName | None = key("A variant made from the model, such as fused+int8.")
     keep: Layers = key("Nodes that the variant leaves in a higher precision, as a list of names.")
     block: Block | None = key("How many 4-bit weights share a scale; 32 by default.")
     data: FilePath | None = key(
@@ -119,10 +123,12 @@ class GpuSection(Section):
 
 
 class TensorRtSection(Section):
-    min_shapes: Shapes = key("The smallest shape of each dynamic input.", {})
-    opt_shapes: Shapes = key("The shape of each dynamic input that the engine is tuned for.", {})
-    max_shapes: Shapes = key("The largest shape of each dynamic input.", {})
-    workspace: Size | None = key("Scratch memory for building and running, such as 4GB.")
+    min_shapes: ShapesText = key("The smallest shape of each dynamic input.", {})
+    opt_shapes: ShapesText = key(
+        "The shape of each dynamic input that the engine is tuned for.", {}
+    )
+    max_shapes: ShapesText = key("The largest shape of each dynamic input.", {})
+    workspace: ByteSize | None = key("Scratch memory for building and running, such as 4GB.")
     dla_core: int | None = key("Run on this DLA core. It needs fp16 or int8.", ge=0, le=15)
 
 

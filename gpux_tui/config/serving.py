@@ -5,7 +5,7 @@ from typing import Annotated
 
 from pydantic import AfterValidator
 
-from gpux_tui.config.values import BatchRule, Count, Seconds, Section, Size, Word, key
+from gpux_tui.config.values import BatchRule, ByteSize, Count, Seconds, Section, Word, key
 
 
 def _host_name(text: str) -> str:
@@ -41,6 +41,6 @@ class ServingSection(Section):
     max_workers: int = key("The number of parallel sessions on each device.", 1, ge=1, le=64)
     devices: list[Word] = key("Devices that each get a replica.", [], max_length=64)
     max_queue: Count = key("The maximum number of waiting requests; further requests get 503.", 256)
-    max_body: Size = key("The maximum request size; a larger request gets 413.", "64MB")
-    cache_memory: Size = key("For generate: the maximum memory for key-value caches.", "1GB")
+    max_body: ByteSize = key("The maximum request size; a larger request gets 413.", "64MB")
+    cache_memory: ByteSize = key("For generate: the maximum memory for key-value caches.", "1GB")
     require_token: bool = key("Refuse to start unless GPUX_TOKEN is set.", False)

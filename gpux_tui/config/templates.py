@@ -17,6 +17,7 @@ from gpux_tui.config.schema import PortSection
 from gpux_tui.config.values import DTYPES
 from gpux_tui.model.reading import Model
 from gpux_tui.model.types import Port
+from gpux_tui.tasks.catalogue import task_entry
 
 _TEXT_BATCH = 32  # short texts gain most from a batch, and serving.batch_tokens bounds long ones
 _PORTS = """\
@@ -86,15 +87,19 @@ def new_config(
         outputs[output]["labels"] = labels
     sections = {"preprocessing": found.preprocessing, "postprocessing": found.postprocessing}
     ports = _PORTS.format(inputs=block(inputs, 0), outputs=block(outputs, 0))
-    generates = found.task == "generate"  # whose dozens of cache tensors would fill the file
-    commands = "gpux generate" if generates else "gpux predict"
+    task = task_entry(found.task)
+    batch_size = _TEXT_BATCH if "tokenizer" in found.preprocessing else 1
+    if task.generates:
+        # A decoder's dozens of cache tensors would fill the file.
+        ports = _GENERATION
+        batch_size = 1
     return _TEMPLATE.format(
-        task=f"\ntask: {found.task}  # for {commands} and gpux eval" if found.task else "",
+        task=f"\ntask: {found.task}  # for gpux {task.command} and gpux eval" if found.task else "",
         sections="".join(f"\n{key}:{block(keys, 0)}\n" for key, keys in sections.items() if keys),
-        batch_size=_TEXT_BATCH if "tokenizer" in found.preprocessing and not generates else 1,
+        batch_size=batch_size,
         name=inline(name or default_name(model.path)),
         source=inline(path_from(folder, model.path)),
-        ports=_GENERATION if generates else ports,
+        ports=ports,
     )
 
 

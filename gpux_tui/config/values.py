@@ -36,6 +36,7 @@ from gpux_tui.providers.targets import (
     read_size,
     read_variant,
 )
+from gpux_tui.tasks.catalogue import TASKS
 
 DTYPES = (
     *("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8"),
@@ -44,7 +45,6 @@ DTYPES = (
 _DTYPE_SPELLINGS = {"float": "float32", "double": "float64", "half": "float16", "long": "int64"}
 _DTYPE_SPELLINGS |= {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "str": "string"}
 PROFILES = ("min_shapes", "opt_shapes", "max_shapes")  # TensorRT's
-TASKS = ("classify", "embed", "score", "generate")
 ROLES = ("text", "text_pair", "image", "label")  # of the columns in a data file
 RESAMPLINGS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # in Pillow's order
 POOLINGS = ("mean", "cls", "max", "last", "weighted_mean", "mean_sqrt_len")
@@ -163,19 +163,19 @@ def _json_type(*types: str) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types)})
 
 
-Backend = Annotated[str, _one_of(BACKENDS, _spell_backend)]
+BackendName = Annotated[str, _one_of(BACKENDS, _spell_backend)]
 DType = Annotated[str, _one_of(DTYPES, _spell_dtype)]
 PrecisionName = Annotated[str, _one_of(PRECISIONS, read_precision)]
 Level = Annotated[str, _one_of(OPTIMIZE_LEVELS)]
 IoPlace = Annotated[str, _one_of(IO_PLACES)]
-Format = Annotated[str, _one_of(("onnx",))]
+FormatName = Annotated[str, _one_of(("onnx",))]
 Goal = Annotated[str, _one_of(("latency", "throughput"))]
 Normalize = Annotated[str, _one_of(("imagenet", "clip", "unit", "symmetric", "none"))]
 ChannelOrder = Annotated[str, _one_of(("rgb", "bgr"))]
 PaddingSide = Annotated[str, _one_of(("right", "left"))]
 Alpha = Annotated[str, _one_of(("white", "drop"))]
 Resample = Annotated[str, _one_of(RESAMPLINGS)]
-TaskName = Annotated[str, _one_of(TASKS)]
+TaskName = Annotated[str, _one_of(tuple(TASKS))]
 Pooling = Annotated[str, AfterValidator(_poolings), Field(examples=list(POOLINGS))]
 Activation = Annotated[str, _one_of(("softmax", "sigmoid", "none"))]
 BatchRule = Annotated[str, _one_of(("trial", "equal", "padded"))]
@@ -184,8 +184,8 @@ Share = Annotated[float, BeforeValidator(read_share), _json_type("string", "numb
 Drop = Annotated[float, BeforeValidator(read_drop), _json_type("string", "number")]
 Word = Annotated[str, _json_type("string", "number", "boolean")]
 FilePath = Annotated[str, AfterValidator(_path)]
-Size = Annotated[str, AfterValidator(read_size), _json_type("string", "integer")]
-Variant = Annotated[str, AfterValidator(read_variant), Field(examples=list(VARIANT_STEPS))]
+ByteSize = Annotated[str, AfterValidator(read_size), _json_type("string", "integer")]
+VariantName = Annotated[str, AfterValidator(read_variant), Field(examples=list(VARIANT_STEPS))]
 Layers = Annotated[
     Annotated[str, AfterValidator(read_layers)] | None,
     BeforeValidator(_joined_layers),
@@ -201,7 +201,7 @@ WidthAndHeight = Annotated[list[Side], Field(min_length=2, max_length=2), Before
 Sweep = Annotated[
     list[Length], Field(min_length=1), BeforeValidator(as_list), _json_type("integer", "array")
 ]
-Shapes = dict[str, list[Length]]
+ShapesText = dict[str, list[Length]]
 Stops = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=limits.STOP_CHARACTERS)]],
     Field(max_length=limits.STOPS),

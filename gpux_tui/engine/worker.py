@@ -18,10 +18,10 @@ from . import wire
 from .backends import Backend, backend_module
 from .backends.programs import explained
 from .cache import Cache
+from .fair_lock import FairLock
 from .generation import Generation
 from .scoring import score
 from .spec import ONNX_RUNTIME, Decoder, SessionSpec
-from .turns import Turns
 from .workload import Workload
 
 _REQUESTS_AT_ONCE = 300  # more than a target can have streams; threads start only when needed
@@ -46,7 +46,7 @@ class Operations:
         self._staged: dict[int, Callable[..., dict[str, Any]]] = {}
         self._numbers = itertools.count()
         self._caches: dict[tuple[int, int], Cache] = {}  # by session and slot
-        self._turns: dict[int, Turns] = defaultdict(Turns)
+        self._turns: dict[int, FairLock] = defaultdict(FairLock)
 
     def describe(self, plugins: list[str]) -> dict[str, Any]:
         return dict(backend_module(ONNX_RUNTIME).describe(plugins))

@@ -2,15 +2,15 @@
 
 import numpy as np
 
+from gpux_tui.accuracy.evaluator import Evaluator
+from gpux_tui.accuracy.row_evaluator import RowEvaluator
+from gpux_tui.accuracy.token_evaluator import TokenEvaluator
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
-from gpux_tui.data.items import describe_item
-from gpux_tui.evaluate.results import Change
+from gpux_tui.evaluate.results import Disagreement
+from gpux_tui.generation.language_model import LanguageModel
+from gpux_tui.inputs.items import describe_item
 from gpux_tui.project.project import Project
-from gpux_tui.running.exam import Exam
-from gpux_tui.running.task_exam import TaskExam
-from gpux_tui.running.text_exam import TextExam
-from gpux_tui.tasks.generate import LanguageModel
 from gpux_tui.tasks.metrics import token_divergence
 from gpux_tui.tasks.task import Answers, answer_at
 
@@ -20,14 +20,21 @@ _BEFORE = 48  # characters of the text before a token
 
 
 def _of_rows(
-    exam: TaskExam, places: np.ndarray, answers: dict[str, Answers], agree: dict[str, np.ndarray]
-) -> list[Change]:
-    task, changes = exam.task, []
+    evaluator: RowEvaluator,
+    places: np.ndarray,
+    answers: dict[str, Answers],
+    agree: dict[str, np.ndarray],
+) -> list[Disagreement]:
+    task, changes = evaluator.task, []
     for place in places.tolist():
-        row, label, right = exam.rows[place], exam.labels[place], answer_at(exam.expected, place)
+        row, label, right = (
+            evaluator.rows[place],
+            evaluator.labels[place],
+            answer_at(evaluator.expected, place),
+        )
         changed = (name for name in answers if not agree[name][place])
         changes.append(
-            Change(
+            Disagreement(
                 row=place,
                 line=row.line,
                 input=shorten(describe_item(row.item), _LONGEST_INPUT),
@@ -41,15 +48,15 @@ def _of_rows(
 
 def _of_tokens(
     model: LanguageModel,
-    exam: TextExam,
+    evaluator: TokenEvaluator,
     places: np.ndarray,
     answers: dict[str, Answers],
     agree: dict[str, np.ndarray],
-) -> list[Change]:
+) -> list[Disagreement]:
     """Only those with the largest divergence, the largest first."""
-    expected, changes = exam.expected, []
+    expected, changes = evaluator.expected, []
     worst = np.max([token_divergence(each, expected) for each in answers.values()], axis=0)
-    starts = np.cumsum([0, *(len(passage) - 1 for passage in exam.passages)])
+    starts = np.cumsum([0, *(len(passage) - 1 for passage in evaluator.passages)])
 
     def quoted(token: int) -> str:
         return f'"{model.decode([token], marks=True)}"'
@@ -59,10 +66,10 @@ def _of_tokens(
 
     for place in places[np.argsort(-worst[places])][:_MOST_TOKENS].tolist():
         number = int(np.searchsorted(starts, place, side="right")) - 1
-        *before, token = exam.passages[number][: place - starts[number] + 2]
+        *before, token = evaluator.passages[number][: place - starts[number] + 2]
         changed = (name for name in answers if not agree[name][place])
         changes.append(
-            Change(
+            Disagreement(
                 row=place,
                 line=None,
                 input="…" + " ".join(model.decode(before).split())[-_BEFORE:],
@@ -75,9 +82,14 @@ def _of_tokens(
 
 
 def find_changes(
-    project: Project, exam: Exam, answers: dict[str, Answers], agree: dict[str, np.ndarray]
-) -> list[Change]:
+    project: Project,
+    evaluator: Evaluator,
+    answers: dict[str, Answers],
+    agree: dict[str, np.ndarray],
+) -> list[Disagreement]:
     places = np.flatnonzero(~np.all(list(agree.values()), axis=0))
-    if isinstance(exam, TextExam) and places.size:
-        return _of_tokens(LanguageModel(project, Job()), exam, places, answers, agree)
-    return _of_rows(exam, places, answers, agree) if isinstance(exam, TaskExam) else []
+    if isinstance(evaluator, TokenEvaluator) and places.size:
+        return _of_tokens(LanguageModel(project, Job()), evaluator, places, answers, agree)
+    return (
+        _of_rows(evaluator, places, answers, agree) if isinstance(evaluator, RowEvaluator) else []
+    )

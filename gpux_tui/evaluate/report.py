@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
+from gpux_tui.accuracy.evaluator import Evaluator
+from gpux_tui.accuracy.row_evaluator import RowEvaluator
 from gpux_tui.base.text import UNKNOWN, format_count, format_ms, plural, printable
-from gpux_tui.data.columns import flag
-from gpux_tui.data.grades import PERPLEXITY, format_metric, format_points, format_span
+from gpux_tui.compare.scores import PERPLEXITY, format_metric, format_points, format_span
+from gpux_tui.datasets.columns import flag
 from gpux_tui.evaluate.results import Evaluation, Standing
-from gpux_tui.running.exam import Exam
-from gpux_tui.running.task_exam import TaskExam
 
 # A narrow screen drops the first ones.
 _SPARE = ("KL", "p50", "interval", "agrees", "speed-up", "tokens/s", "p99 KL")
@@ -110,10 +110,10 @@ def _doubt(target: Standing, count: int, limits: dict[str, float | None]) -> str
     )
 
 
-def notes_on(result: Evaluation, exam: Exam) -> list[str]:
+def notes_on(result: Evaluation, evaluator: Evaluator) -> list[str]:
     notes = []
     if not all(each.is_reference for each in result.targets):
-        notes.append(f"To pass, a target needs {exam.rule}")
+        notes.append(f"To pass, a target needs {evaluator.rule}")
     for each in result.targets:
         if each.status == "failed":
             notes.append(f"{each.target} did not run. {each.error}")
@@ -121,11 +121,12 @@ def notes_on(result: Evaluation, exam: Exam) -> list[str]:
             notes.append(f"{each.target} fails: {each.reason}.")
         if not each.sure:
             notes.append(_doubt(each, result.count, result.limits))
-    if not isinstance(exam, TaskExam):
+    if not isinstance(evaluator, RowEvaluator):
         rest = (
-            f"This used {exam.size:,} of about {exam.given:,} passages. Raise --limit to use more."
+            f"This used {evaluator.size:,} of about {evaluator.given:,} passages. "
+            "Raise --limit to use more."
         )
-        return notes + [rest] * (exam.size < exam.given)
+        return notes + [rest] * (evaluator.size < evaluator.given)
     if result.metric and result.labelled < _FEW_FOR_A_METRIC:
         rows = plural(result.labelled, "labelled row")
         notes.append(f"The sample of {rows} is too small to measure the {result.metric} reliably.")
@@ -137,7 +138,7 @@ def notes_on(result: Evaluation, exam: Exam) -> list[str]:
         notes.append("Every label is the same, so there is no correlation to measure.")
     if result.skipped:
         notes.append(f"The reference could not answer {plural(result.skipped, 'more row')}.")
-    table = exam.dataset.columns
+    table = evaluator.dataset.columns
     if table and not table.label and (name := table.likeliest("label")):
         notes.append(f'If the column "{name}" contains labels, add {flag("label", name)}')
     return notes

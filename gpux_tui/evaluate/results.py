@@ -3,10 +3,10 @@
 from pydantic import BaseModel, Field
 
 from gpux_tui.bench.results import Verdict
-from gpux_tui.data.grades import PERPLEXITY, Grade, Interval
+from gpux_tui.compare.scores import PERPLEXITY, Interval, Scores
 
 
-class Standing(Grade):
+class Standing(Scores):
     """One target: its grade, and its time for one row at a time."""
 
     target: str
@@ -23,7 +23,7 @@ class Standing(Grade):
     speed: str = Field("", exclude=True)  # the speed-up and its verdict, in words
 
 
-class Change(BaseModel):
+class Disagreement(BaseModel):
     """A row on which a target and the reference disagree. Answers are in words."""
 
     row: int  # among those that were evaluated, from 0
@@ -50,7 +50,7 @@ class Evaluation(BaseModel):
     limits: dict[str, float | None]
     timed_on: str | None
     targets: list[Standing]
-    changes: list[Change]
+    changes: list[Disagreement]
     notes: list[str] = []
 
     @property

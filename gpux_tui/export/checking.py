@@ -3,24 +3,24 @@
 import contextlib
 from dataclasses import dataclass, replace
 
+from gpux_tui.accuracy.judge import Judge
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
+from gpux_tui.batching.policy import Batching
 from gpux_tui.bench.race import BenchOptions, benchmark
-from gpux_tui.bench.results import Result, Row
-from gpux_tui.data.parity import Parity
-from gpux_tui.export.recording import is_judged_on_data, original_answers, record_cases
-from gpux_tui.project.project import Project
-from gpux_tui.providers.probe import Installation, probe_environment
-from gpux_tui.providers.targets import CPU_TARGET, Target
-from gpux_tui.running.batching import Batching
-from gpux_tui.running.cases import (
+from gpux_tui.bench.results import RaceRow, Result
+from gpux_tui.build.cases import (
     case_files,
     replay_cases,
     replay_project,
     require_same_answers,
 )
-from gpux_tui.running.judge import Judge
-from gpux_tui.running.predictor import Predictor
+from gpux_tui.compare.parity import Parity
+from gpux_tui.export.recording import is_judged_on_data, original_answers, record_cases
+from gpux_tui.project.project import Project
+from gpux_tui.providers.probe import Installation, probe_environment
+from gpux_tui.providers.targets import CPU_TARGET, Target
+from gpux_tui.serve.inference.predictor import Predictor
 
 _RACE_SECONDS = 1.5  # for each target
 _UNCHECKED = "To export it anyway, add --no-check."
@@ -94,7 +94,7 @@ def batching_on_data(original: Project, job: Job) -> Batching:
         return predictor.batching
 
 
-def _require_right(original: Project, row: Row) -> None:
+def _require_right(original: Project, row: RaceRow) -> None:
     if row.error:
         raise GpuxError(f"The export could not be judged. {row.error}", _UNCHECKED)
     if not (row.parity and row.differs):

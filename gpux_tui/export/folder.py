@@ -12,10 +12,11 @@ from gpux_tui.config.checks import check_config
 from gpux_tui.config.edits import set_dotted_keys, set_target
 from gpux_tui.config.sentence_model import MODULE_CONFIG, MODULE_WEIGHTS
 from gpux_tui.config.templates import fill_ports
-from gpux_tui.data.passages import checkpoint_of
-from gpux_tui.data.texts import takes_tokens
-from gpux_tui.data.tokenizer_files import hold_tokenizer, tokenizer_folder
+from gpux_tui.generation.language_model import template_file
+from gpux_tui.generation.passages import checkpoint_of
 from gpux_tui.importers.project_files import copy_settings
+from gpux_tui.inputs.text.feeds import takes_tokens
+from gpux_tui.inputs.text.tokenizer_files import hold_tokenizer, tokenizer_folder
 from gpux_tui.model.reading import Model
 from gpux_tui.project.location import CONFIG_NAMES, EXPORTED_KEY, Location
 from gpux_tui.project.project import Project, config_text, open_location
@@ -23,11 +24,10 @@ from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.probe import probe_environment
 from gpux_tui.providers.targets import AUTO, CPU_TARGET, Target
 from gpux_tui.providers.translation import precision_of
-from gpux_tui.running.held_files import with_usable_input
-from gpux_tui.running.plans import finished_model, settled
-from gpux_tui.running.resolve import resolve
-from gpux_tui.running.saturation import safe_anywhere
-from gpux_tui.tasks.generate import template_file
+from gpux_tui.serve.inference.held_files import with_usable_input
+from gpux_tui.session.plans import finished_model, settled
+from gpux_tui.session.resolve import resolve
+from gpux_tui.session.saturation import safe_anywhere
 from gpux_tui.tasks.layers import load_layer
 from gpux_tui.workers.environments import default_environment, list_environments
 

@@ -4,20 +4,20 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gpux_tui.accuracy.judge import Judge
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.data.casting import Feeds
-from gpux_tui.data.passages import example_sentences
-from gpux_tui.data.sources import complete
-from gpux_tui.data.texts import encode_texts, reads_text
+from gpux_tui.build.cases import case_inputs, write_case
+from gpux_tui.build.margins import measure_margins
+from gpux_tui.generation.passages import example_sentences
+from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.sources import complete
+from gpux_tui.inputs.text.feeds import encode_texts, reads_text
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import AUTO, CPU_TARGET, Target
-from gpux_tui.running.cases import case_inputs, write_case
-from gpux_tui.running.inputs import working_inputs
-from gpux_tui.running.judge import Judge
-from gpux_tui.running.margins import measure_margins
-from gpux_tui.running.runner import Runner
+from gpux_tui.session.runner import Runner
+from gpux_tui.session.working_inputs import working_inputs
 
 _EXAMPLE_SENTENCES = 8
 _FLOATS = ("float16", "float32")

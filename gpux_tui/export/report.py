@@ -5,6 +5,7 @@ from datetime import date
 
 from gpux_tui.base.text import format_size, markdown_table, markdown_text
 from gpux_tui.base.version import VERSION
+from gpux_tui.batching.policy import Batching
 from gpux_tui.bench.report import COLUMNS, column_names
 from gpux_tui.bench.results import Result
 from gpux_tui.engine.machine.hardware import read_hardware
@@ -12,7 +13,6 @@ from gpux_tui.export.checking import Served
 from gpux_tui.export.folder import Packed
 from gpux_tui.project.project import Project
 from gpux_tui.providers.translation import variant_of
-from gpux_tui.running.batching import Batching
 
 FILE = "REPORT.md"
 _SHOWN = ("p50", "p95", "TTFT", "tokens/s", "speed-up", "outputs", "memory")

@@ -16,10 +16,10 @@ from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.dialects import is_on
 from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import session_spec
-from gpux_tui.running.plans import engine_settings
+from gpux_tui.session.plans import engine_settings
 from gpux_tui.workers.environments import default_environment
 
-Message = dict[str, Any]  # a list is a repeated field
+ProtoMessage = dict[str, Any]  # a list is a repeated field
 _FLOATS = {"float16": "FP16", "bfloat16": "BF16", "float32": "FP32", "float64": "FP64"}
 _OTHERS = ("bool", "string", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)))
 _TYPES = _FLOATS | {name: name.upper() for name in _OTHERS}
@@ -45,7 +45,7 @@ class _Word(str):
     """A value of an enum, which has no quotes."""
 
 
-def _lines(message: Message) -> Iterator[str]:
+def _lines(message: ProtoMessage) -> Iterator[str]:
     """Protobuf's text format, whose strings take JSON's escapes."""
     for name, given in message.items():
         if isinstance(given, tuple):
@@ -59,7 +59,7 @@ def _lines(message: Message) -> Iterator[str]:
                 yield f"{name}: {text}"
 
 
-def _pairs(values: Mapping[str, Any]) -> list[Message]:
+def _pairs(values: Mapping[str, Any]) -> list[ProtoMessage]:
     return [{"key": key, "value": value} for key, value in values.items()]
 
 
@@ -81,7 +81,7 @@ def _sizes(port: Port) -> list[int]:
     return [size if isinstance(size, int) else -1 for size in port.type.shape or ()]
 
 
-def _tensor(port: Port, sizes: Sequence[int], batches: bool) -> Message:
+def _tensor(port: Port, sizes: Sequence[int], batches: bool) -> ProtoMessage:
     """Triton has no empty shape, so a scalar has one value."""
     dims = tuple(sizes[batches:])
     return {
@@ -117,7 +117,7 @@ class _Repository:
             )
         return batching.most_rows > 1
 
-    def _tensors(self, batches: bool) -> Message:
+    def _tensors(self, batches: bool) -> ProtoMessage:
         model, outputs = self._project.model, []
         inputs = [_tensor(port, _sizes(port), batches) for port in model.inputs]
         defaulted = [
@@ -132,7 +132,7 @@ class _Repository:
                 self.label_files[file] = [" ".join(label.split()) for label in section.labels]
         return {"input": inputs + ([] if batches else defaulted), "output": outputs}
 
-    def _cuda(self, options: Mapping[str, str]) -> Message:
+    def _cuda(self, options: Mapping[str, str]) -> ProtoMessage:
         own = {name: value for name, value in options.items() if name != "device_id"}
         for name, choices in _CUDA_PARAMETERS.items():
             if (value := own.pop(name, None)) is not None:
@@ -141,7 +141,7 @@ class _Repository:
             self.notes.append("CUDA graphs are off: Triton does not bind fixed buffers for them.")
         return {"name": "cuda", "parameters": _pairs(own)}
 
-    def _tensorrt(self, options: Mapping[str, str]) -> Message:
+    def _tensorrt(self, options: Mapping[str, str]) -> ProtoMessage:
         own = {_TENSORRT_NAMES.get(n, n): value for n, value in options.items() if n != "device_id"}
         if modes := [mode for n, mode in _TENSORRT_PRECISIONS.items() if is_on(own.pop(n, None))]:
             own["precision_mode"] = modes.pop()
@@ -149,7 +149,7 @@ class _Repository:
         self._leave("TensorRT's", [n for n in _NOT_IN_TENSORRT if own.pop(n, None) is not None])
         return {"name": "tensorrt", "parameters": _pairs(own)}
 
-    def _accelerators(self, spec: SessionSpec) -> Message | None:
+    def _accelerators(self, spec: SessionSpec) -> ProtoMessage | None:
         provider = self._provider
         if spec.variables:
             variables = " ".join(f"{name}={value}" for name, value in spec.variables.items())
@@ -169,7 +169,7 @@ class _Repository:
             )
         return None
 
-    def _instances(self) -> Message:
+    def _instances(self) -> ProtoMessage:
         on_gpu = self._provider.name in ("cuda", "tensorrt")
         named = self._serving.devices or [self._target.device or "0"]
         if (self._target.streams or 1) > 1:
@@ -180,7 +180,7 @@ class _Repository:
             "gpus": tuple(int(each) for each in named if each.isdecimal()) if on_gpu else None,
         }
 
-    def _queue(self) -> Message:
+    def _queue(self) -> ProtoMessage:
         policy = {
             "timeout_action": _Word("REJECT"),
             "default_timeout_microseconds": round(1e6 * self._serving.timeout),
@@ -189,7 +189,7 @@ class _Repository:
         wait = round(1000 * self._serving.max_wait_ms)
         return {"max_queue_delay_microseconds": wait, "default_queue_policy": policy}
 
-    def config(self, name: str) -> Message:
+    def config(self, name: str) -> ProtoMessage:
         project, target, batches = self._project, self._target, self._batches()
         spec = session_spec(
             target, default_environment(), project.model.files, engine_settings(project)

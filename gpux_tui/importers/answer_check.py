@@ -10,14 +10,14 @@ from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_shape, shorten
-from gpux_tui.data.casting import Feeds
-from gpux_tui.data.items import Item, encode_items, feeds_of
-from gpux_tui.data.parity import compare_outputs
+from gpux_tui.compare.parity import compare_outputs
 from gpux_tui.importers.conversion import Check, read_case
+from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.items import Item, encode_items, feeds_of
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.providers.translation import session_spec
-from gpux_tui.tasks.catalogue import open_task
+from gpux_tui.tasks.opening import open_task
 from gpux_tui.tasks.task import Task, answer_at
 from gpux_tui.workers.environments import default_environment
 from gpux_tui.workers.session import Session

@@ -15,11 +15,11 @@ from gpux_tui.importers.conversion import (
     ConvertRequest,
 )
 from gpux_tui.importers.encoders import export_encoder, require_encoder
-from gpux_tui.importers.formats import SENTENCE_TRANSFORMERS, TRANSFORMERS, Format
+from gpux_tui.importers.formats import SENTENCE_TRANSFORMERS, TRANSFORMERS, SourceFormat
 from gpux_tui.importers.frameworks import choose_python
 from gpux_tui.importers.language_models import export_decoder, require_decoder
 from gpux_tui.importers.project_files import MODEL, PROGRAM
-from gpux_tui.model.decoders import unsupported
+from gpux_tui.model.signature.decoders import unsupported
 from gpux_tui.project.location import CONFIG_NAMES
 
 _NO_WEIGHTS = "Other weight formats can run code as they load. Save it with save_pretrained."
@@ -79,7 +79,7 @@ def new_project(folder: Path) -> Iterator[Path]:
             folder.rmdir()
 
 
-def format_of(checkpoint: Checkpoint) -> Format:
+def format_of(checkpoint: Checkpoint) -> SourceFormat:
     """A model of sentence-transformers is checked against that library."""
     return SENTENCE_TRANSFORMERS if checkpoint.sentence_model.modules else TRANSFORMERS
 

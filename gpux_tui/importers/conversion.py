@@ -15,14 +15,14 @@ from gpux_tui.base.errors import GpuxError, RunError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.processes import run_step
 from gpux_tui.base.text import UNKNOWN, format_dims, plural, shorten, strip_colour
+from gpux_tui.compare.parity import compare_outputs
 from gpux_tui.config.schema import Tolerance
-from gpux_tui.data.parity import compare_outputs
 from gpux_tui.engine.spec import SessionSpec
-from gpux_tui.importers.formats import Format
+from gpux_tui.importers.formats import SourceFormat
 from gpux_tui.importers.frameworks import variables_for
-from gpux_tui.model.decoders import read_decoder
 from gpux_tui.model.executorch import counted
 from gpux_tui.model.reading import read_model
+from gpux_tui.model.signature.decoders import read_decoder
 from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import session_spec
 from gpux_tui.workers.environments import Environment, default_environment
@@ -140,7 +140,7 @@ def is_large(source: Path) -> bool:
 
 def export(
     request: ConvertRequest,
-    kind: Format,
+    kind: SourceFormat,
     python: Path,
     folder: Path,
     draft: Path,
@@ -254,7 +254,7 @@ def _warn_of_untried(cases: Sequence[Mapping[str, int]], job: Job) -> None:
 
 def run_exporter(
     request: ConvertRequest,
-    kind: Format,
+    kind: SourceFormat,
     python: Path,
     scratch: Path,
     draft: Path,

@@ -13,7 +13,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten, suggest
 from gpux_tui.importers.checkpoints import convert_checkpoint
 from gpux_tui.importers.conversion import Conversion, ConvertRequest, is_large, run_exporter
-from gpux_tui.importers.formats import LOWERED, PROGRAM, TRANSFORMERS, Format, detect_format
+from gpux_tui.importers.formats import LOWERED, PROGRAM, TRANSFORMERS, SourceFormat, detect_format
 from gpux_tui.importers.frameworks import choose_python
 from gpux_tui.importers.lowering import check_options, lower
 from gpux_tui.project.protection import config_files, protect
@@ -73,7 +73,7 @@ def _check_destination(request: ConvertRequest, *others: Path | None) -> None:
             raise GpuxError(f"{path} exists.", "To replace it, add --force.")
 
 
-def _kept_program(request: ConvertRequest, kind: Format) -> Path | None:
+def _kept_program(request: ConvertRequest, kind: SourceFormat) -> Path | None:
     if request.keep_program and kind is not PROGRAM:
         cause = f"--keep-pt2 takes a .pt2 program or a checkpoint, and this is {kind.title}."
         raise GpuxError(cause, "Leave it out.")

@@ -49,17 +49,19 @@ TENSORFLOW = Framework(
 
 
 @dataclass(frozen=True)
-class Format:
+class SourceFormat:
     name: str
     title: str
     framework: Framework
     modules: tuple[str, ...]
 
 
-PROGRAM = Format("pt2", "a PyTorch exported program", PYTORCH, ("torch", "onnx", "onnxscript"))
+PROGRAM = SourceFormat(
+    "pt2", "a PyTorch exported program", PYTORCH, ("torch", "onnx", "onnxscript")
+)
 LOWERED = replace(PROGRAM, framework=EXECUTORCH, modules=("torch", "executorch"))
-TORCHSCRIPT = Format("torchscript", "TorchScript", PYTORCH, ("torch", "onnx"))
-TRANSFORMERS = Format(
+TORCHSCRIPT = SourceFormat("torchscript", "TorchScript", PYTORCH, ("torch", "onnx"))
+TRANSFORMERS = SourceFormat(
     "transformers",
     "a transformers checkpoint",
     TRANSFORMERS_LIBRARY,
@@ -70,8 +72,8 @@ SENTENCE_TRANSFORMERS = replace(
     title="a sentence-transformers checkpoint",
     modules=(*TRANSFORMERS.modules, "sentence_transformers"),
 )
-SAVED_MODEL = Format("savedmodel", "a SavedModel", TENSORFLOW, ("tensorflow", "tf2onnx"))
-KERAS = Format("keras", "a Keras model", TENSORFLOW, ("tensorflow", "keras", "tf2onnx"))
+SAVED_MODEL = SourceFormat("savedmodel", "a SavedModel", TENSORFLOW, ("tensorflow", "tf2onnx"))
+KERAS = SourceFormat("keras", "a Keras model", TENSORFLOW, ("tensorflow", "keras", "tf2onnx"))
 
 
 def _archive_members(path: Path) -> set[str]:
@@ -84,7 +86,7 @@ def _archive_members(path: Path) -> set[str]:
     return {*names, *(name.partition("/")[2] for name in names)}
 
 
-def detect_format(source: Path) -> Format:
+def detect_format(source: Path) -> SourceFormat:
     """Tell a format by its content, without loading it. `.pt` is used for three different ones."""
     if source.is_dir():
         if any((source / name).is_file() for name in ("saved_model.pb", "saved_model.pbtxt")):

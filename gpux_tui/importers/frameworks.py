@@ -11,7 +11,7 @@ from gpux_tui.base.files import building, cache_key
 from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.processes import child_variables, run_step
-from gpux_tui.importers.formats import Format, Framework
+from gpux_tui.importers.formats import Framework, SourceFormat
 from gpux_tui.providers.installer import build_python, find_python, python_in
 from gpux_tui.workers.environments import list_environments
 
@@ -35,7 +35,7 @@ def variables_for(python: Path) -> dict[str, str]:
     return child_variables(own_python=str(python) == sys.executable)
 
 
-def _unfit(python: Path, kind: Format, job: Job) -> str | None:
+def _unfit(python: Path, kind: SourceFormat, job: Job) -> str | None:
     """Why this Python cannot convert this format, or None if it can."""
     title = f"Looking for {kind.framework.title}"
     try:
@@ -59,7 +59,7 @@ def _usual_pythons(framework: Framework) -> Iterator[Path]:
     yield from (Path(each.python) for each in list_environments() if not each.ssh)
 
 
-def _installed_python(kind: Format, job: Job) -> Path:
+def _installed_python(kind: SourceFormat, job: Job) -> Path:
     from filelock import FileLock
 
     framework = kind.framework
@@ -74,7 +74,7 @@ def _installed_python(kind: Format, job: Job) -> Path:
     return python_in(folder)
 
 
-def choose_python(given: str | None, install: bool, kind: Format, job: Job) -> Path:
+def choose_python(given: str | None, install: bool, kind: SourceFormat, job: Job) -> Path:
     if given and install:
         raise GpuxError(
             "gpux-tui never installs packages into your own Python.", "Leave out --install."

@@ -26,6 +26,8 @@ from gpux_tui.config.decoder_settings import (
 from gpux_tui.config.edits import set_key
 from gpux_tui.config.storage import read_text, save_text
 from gpux_tui.engine.scoring import DECODED
+from gpux_tui.generation.completion import Completion, with_settings
+from gpux_tui.generation.language_model import UNKNOWN_CONTEXT, LanguageModel, PromptTooLong
 from gpux_tui.importers.conversion import (
     Check,
     Conversion,
@@ -38,9 +40,7 @@ from gpux_tui.importers.project_files import MODEL, write_project
 from gpux_tui.project.location import CONFIG_NAMES, Location
 from gpux_tui.project.project import open_location
 from gpux_tui.providers.targets import Target
-from gpux_tui.running.completion import Completion, with_settings
-from gpux_tui.running.runner import Runner
-from gpux_tui.tasks.generate import UNKNOWN_CONTEXT, LanguageModel, PromptTooLong
+from gpux_tui.session.runner import Runner
 
 _WEIGHTS = f"{MODEL}.data"
 _ADVICE = "Try a newer transformers and torch, or look for an ONNX export of it."

@@ -15,7 +15,7 @@ from gpux_tui.importers.conversion import (
     export,
     read_case,
 )
-from gpux_tui.importers.formats import PROGRAM, Format
+from gpux_tui.importers.formats import PROGRAM, SourceFormat
 from gpux_tui.model.executorch import read_program
 from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import session_spec
@@ -24,7 +24,7 @@ from gpux_tui.workers.environments import Environment
 _INT8 = Tolerance(min_cosine=0.98)
 
 
-def check_options(request: ConvertRequest, kind: Format) -> None:
+def check_options(request: ConvertRequest, kind: SourceFormat) -> None:
     """Refuse those that do not apply to the kind of file that is to be written."""
     of_onnx = {"--opset": request.opset, "--external-data": request.external_data}
     of_pte = {"--backend": request.backend, "--int8": request.int8, "--fixed": request.fixed}

@@ -8,14 +8,14 @@ from typing import Any
 from gpux_tui.base.errors import ModelError
 from gpux_tui.base.files import require_file
 from gpux_tui.base.text import format_shape, format_size, listing
-from gpux_tui.engine.backends.executorch.pte import Method, Value, read_methods
+from gpux_tui.engine.backends.executorch.pte import PteMethod, PteValue, read_methods
 from gpux_tui.model.formats import AGAIN
 
 # Others, such as CUDA's and Metal's, load a library that the file holds.
 _DELEGATES_OF_DATA = {"XnnpackBackend", "VulkanBackend", "CoreMLBackend"}
 
 
-def read_program(path: Path) -> list[Method]:
+def read_program(path: Path) -> list[PteMethod]:
     """Its main method comes first."""
     require_file(path)
     try:
@@ -40,7 +40,7 @@ def program_record(path: Path) -> dict[str, Any]:
     }
 
 
-def _value_text(value: Value) -> str:
+def _value_text(value: PteValue) -> str:
     if value.shape is None:
         return value.type if value.constant is None else f"{value.type} {value.constant}"
     return f"{value.type} {'at most ' * value.dynamic}{format_shape(value.shape)}"

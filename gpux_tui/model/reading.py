@@ -15,11 +15,11 @@ from onnx import GraphProto, ModelProto, TensorProto, ValueInfoProto
 from gpux_tui.base.errors import ModelError
 from gpux_tui.base.files import content_hash, stamp
 from gpux_tui.base.text import format_size
-from gpux_tui.model.contrib import open_head_sizes
-from gpux_tui.model.dimensions import input_shapes, resolve_dims
 from gpux_tui.model.graph import Graph
 from gpux_tui.model.protos import all_graphs, all_tensors
-from gpux_tui.model.shapes import infer_shapes
+from gpux_tui.model.shapes.contrib import open_head_sizes
+from gpux_tui.model.shapes.dimensions import input_shapes, resolve_dims
+from gpux_tui.model.shapes.inference import infer_shapes
 from gpux_tui.model.skeleton import read_skeleton
 from gpux_tui.model.tensors import Source, Tensor
 from gpux_tui.model.types import Port, as_text, read_type

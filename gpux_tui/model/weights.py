@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from gpux_tui.model import folding
 from gpux_tui.model.graph import Graph, Node, Value
+from gpux_tui.model.shapes import folding
 from gpux_tui.model.tensors import Tensor
 
 _MOST_SHAPE_ELEMENTS = 64  # a longer tensor is a table, such as position ids, wherever it is used

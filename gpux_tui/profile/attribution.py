@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gpux_tui.base.text import plural
+from gpux_tui.model.analysis.macs import COUNTERS
 from gpux_tui.model.graph import Graph, Node
-from gpux_tui.model.macs import COUNTERS
 from gpux_tui.workers.session import Placed
 
 _ADDED_BY_RUNTIME = ("Reorder", "Memcpy")

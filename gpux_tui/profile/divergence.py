@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 from onnx import ModelProto, helper
 
+from gpux_tui.accuracy.judge import Judge
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.data.parity import Known, Parity, compare_tensors
-from gpux_tui.data.sources import Inputs
+from gpux_tui.compare.parity import Known, Parity, compare_tensors
+from gpux_tui.inputs.sources import Inputs
 from gpux_tui.model.graph import Node, Value
 from gpux_tui.model.reading import Model
 from gpux_tui.profile.growth import (
@@ -25,9 +26,8 @@ from gpux_tui.profile.growth import (
 from gpux_tui.profile.observation import Errors, observe
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
-from gpux_tui.running.judge import Judge
-from gpux_tui.running.plans import Plan, make_plan
-from gpux_tui.running.saturation import unsigned_note
+from gpux_tui.session.plans import Plan, make_plan
+from gpux_tui.session.saturation import unsigned_note
 from gpux_tui.workers.session import Outputs
 
 _BYTES_AT_ONCE = 2**29
@@ -36,7 +36,7 @@ _SAME_DAMAGE = 0.25  # the share of the real error that a traced run must show
 
 
 @dataclass(frozen=True)
-class Step:
+class DivergenceStep:
     node: str
     op: str
     error: float
@@ -55,7 +55,7 @@ class Divergence:
     is_jump: bool  # or else the error builds up over many nodes
     fused_with: str | None  # a node whose output hides the fault when it is kept
     constant: float | None  # beyond the range of half precision, and used here
-    growth: list[Step]  # along the path that carries the most error to the output
+    growth: list[DivergenceStep]  # along the path that carries the most error to the output
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,10 @@ class _Tracer:
         path = [value for value in worst_path(output, errors) if value.name in errors]
         if not path:
             return None
-        growth = [Step(_node(each).label, _node(each).op_type, errors[each.name]) for each in path]
+        growth = [
+            DivergenceStep(_node(each).label, _node(each).op_type, errors[each.name])
+            for each in path
+        ]
         # A label that flips is all wrong, but the fault is in the scores that it was picked from.
         scored = [n for n, each in enumerate(path) if errors[each.name] and "float" in each.dtype]
         end = scored[-1] + 1 if scored else len(path)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpux_tui.data.scales import find_scales, same_values
+from gpux_tui.compare.scales import find_scales, same_values
 from gpux_tui.model.graph import Value, values_read
 
 _RESIDUE = 1e-3  # where zeros are expected, this much counts as all wrong

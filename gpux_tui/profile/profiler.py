@@ -15,20 +15,20 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
-from gpux_tui.data.sources import Inputs
 from gpux_tui.engine.spec import CPU
 from gpux_tui.engine.workload import Workload
+from gpux_tui.inputs.sources import Inputs
+from gpux_tui.model.analysis.scopes import scope_path
 from gpux_tui.model.graph import Graph, Node
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.model.reading import read_model
-from gpux_tui.model.scopes import scope_path
 from gpux_tui.profile.attribution import Kernel, attribute
 from gpux_tui.project.project import Project
 from gpux_tui.project.protection import protect
 from gpux_tui.providers.targets import Target
-from gpux_tui.running.explanations import explained
-from gpux_tui.running.plans import Plan, make_plan
-from gpux_tui.running.runner import settled_target
+from gpux_tui.session.explanations import explained
+from gpux_tui.session.plans import Plan, make_plan
+from gpux_tui.session.runner import settled_target
 from gpux_tui.workers.session import Placed
 
 _SECONDS = 1.0

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from gpux_tui.base.text import format_ms
 from gpux_tui.profile.alignment import align_groups
-from gpux_tui.profile.divergence import Divergence, Step, Trace
+from gpux_tui.profile.divergence import Divergence, DivergenceStep, Trace
 from gpux_tui.profile.profiler import Profile
 from gpux_tui.providers.catalogue import short_name
-from gpux_tui.running.placement import cpu_ops_text
+from gpux_tui.session.placement import cpu_ops_text
 from gpux_widgets.charts import Chart, Series
 
 _SPREAD = 6
@@ -51,7 +51,7 @@ def describe_trace(trace: Trace) -> list[str]:
     return [*lines, f"At the output, {parity.reason}."]
 
 
-def notable_steps(found: Divergence) -> list[Step]:
+def notable_steps(found: Divergence) -> list[DivergenceStep]:
     """The blamed node and the one before it, and others spread evenly up to the output."""
     steps = found.growth
     blamed = next(place for place, step in enumerate(steps) if step.node == found.seen_at)

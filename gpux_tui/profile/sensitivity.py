@@ -12,8 +12,8 @@ from gpux_tui.model.graph import Node
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, INT4, PRECISION_STEPS, Target, layer_name
 from gpux_tui.providers.translation import saturates_int8, variant_of
-from gpux_tui.running.inputs import working_inputs
-from gpux_tui.running.plans import make_plan, rank_layers, settled
+from gpux_tui.session.plans import make_plan, rank_layers, settled
+from gpux_tui.session.working_inputs import working_inputs
 from gpux_tui.variants.recipes import Layer
 from gpux_tui.variants.samples import Samples
 

@@ -10,9 +10,9 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.files import write_atomically
 from gpux_tui.base.records import to_json
 from gpux_tui.config.schema import InputSection, OutputSection
-from gpux_tui.model.cost import ModelCost
-from gpux_tui.model.decoders import cache_bytes_per_token, find_decoder
+from gpux_tui.model.analysis.cost import ModelCost
 from gpux_tui.model.reading import Model
+from gpux_tui.model.signature.decoders import cache_bytes_per_token, find_decoder
 from gpux_tui.model.types import Port, as_text
 from gpux_tui.project.project import Project
 

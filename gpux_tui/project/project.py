@@ -15,12 +15,13 @@ from gpux_tui.config.resolve import configured_dims, configured_target
 from gpux_tui.config.schema import Config
 from gpux_tui.config.storage import read_text
 from gpux_tui.config.templates import new_config
-from gpux_tui.model.dimensions import LENGTHS, Dims, canonical_dims, resolve_dims
 from gpux_tui.model.reading import Model, read_model
-from gpux_tui.model.sizing import stated_dims
+from gpux_tui.model.shapes.dimensions import Dims, canonical_dims, resolve_dims
+from gpux_tui.model.signature.sizing import stated_dims
 from gpux_tui.project.location import EXPORTED_KEY, Location, locate
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.targets import Target
+from gpux_tui.tasks.catalogue import TaskEntry, task_entry
 
 
 @dataclass(frozen=True)
@@ -52,8 +53,12 @@ class Project:
         return configured_target(self.config.runtime.gpu)
 
     @property
+    def task_entry(self) -> TaskEntry:
+        return task_entry(self.config.task)
+
+    @property
     def generates(self) -> bool:
-        return self.config.task == "generate"
+        return self.task_entry.generates
 
     @property
     def is_export(self) -> bool:
@@ -72,9 +77,8 @@ class Project:
         """The sizes that the user set: those given here, else the config's."""
         inputs = self.model.inputs
         configured = configured_dims(self.config, self.model) | self.config.runtime.fixed_dims
-        own = {
-            n: size for n, size in (given or {}).items() if not (self.generates and n in LENGTHS)
-        }
+        others = self.task_entry.workload_sizes
+        own = {name: size for name, size in (given or {}).items() if name not in others}
         return canonical_dims(inputs, configured) | canonical_dims(inputs, own)
 
     def dims(self, given: Mapping[str, int] | None = None) -> Dims:

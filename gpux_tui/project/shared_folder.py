@@ -64,7 +64,7 @@ class OtherProject:
     is_bare: bool = False
 
 
-class Share:
+class ProjectFolders:
     """One project's part of its folder. What it stores is marked with `name`."""
 
     def __init__(self, project: Project) -> None:

@@ -26,7 +26,7 @@ from gpux_tui.workers.failures import missing_library
 from gpux_tui.workers.hosts import LOCAL, Host
 from gpux_tui.workers.session import Outputs, Session
 
-Status = Literal["ready", "broken", "missing", "unsupported"]
+ProviderStatus = Literal["ready", "broken", "missing", "unsupported"]
 _PATIENCE_SECONDS = 120
 # Wheels that own the onnxruntime folder, with the provider that each is installed for.
 _WHEELS = {
@@ -66,7 +66,7 @@ class Installation(BaseModel):
 class ProviderState(BaseModel):
     name: str
     env: str
-    status: Status
+    status: ProviderStatus
     reason: str
     fix: str | None = None
     runtime: str | None = None

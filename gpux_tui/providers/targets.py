@@ -133,8 +133,8 @@ class Target:
     io: str | None = None
     streams: int | None = None
     options: Mapping[str, str] = field(default_factory=dict)
-    # By the user, and not by a project's file. Only then may it load a file that can run code.
-    typed: bool = field(default=False, compare=False)
+    # Only a target that the user named, and not a project's file, may load a file that runs code.
+    trusted: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
         pairs = [(key, as_setting(value)) for key, value in self.settings.items()]

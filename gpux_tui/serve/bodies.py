@@ -7,9 +7,9 @@ from pydantic import BaseModel, ValidationError
 
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import shorten
-from gpux_tui.data.casting import NotUtf8, parse_json
-from gpux_tui.running.completion import BadSetting
-from gpux_tui.tasks.generate import PromptTooLong
+from gpux_tui.generation.completion import BadSetting
+from gpux_tui.generation.language_model import PromptTooLong
+from gpux_tui.inputs.casting import NotUtf8, parse_json
 
 M = TypeVar("M", bound=BaseModel)
 

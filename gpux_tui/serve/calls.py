@@ -19,20 +19,20 @@ from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
 from gpux_tui.base.text import plural
-from gpux_tui.data.datasets import DataRequest, Dataset, Row
-from gpux_tui.data.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES
-from gpux_tui.data.items import Item, encode_items, feeds_of, takes_images
-from gpux_tui.data.outputs import json_ready
-from gpux_tui.data.passages import example_sentences
-from gpux_tui.data.sources import read_text_file
-from gpux_tui.data.texts import reads_text
-from gpux_tui.data.tokenizing import Text
+from gpux_tui.datasets.dataset import DataRequest, Dataset, Row
+from gpux_tui.generation.language_model import LanguageModel
+from gpux_tui.generation.passages import example_sentences
+from gpux_tui.inputs.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES
+from gpux_tui.inputs.items import Item, encode_items, feeds_of, takes_images
+from gpux_tui.inputs.sources import read_text_file
+from gpux_tui.inputs.text.feeds import reads_text
+from gpux_tui.inputs.text.tokenizing import Text
+from gpux_tui.outputs.summaries import json_ready
 from gpux_tui.project.project import Project
-from gpux_tui.running.held_files import with_usable_input
-from gpux_tui.running.inputs import working_inputs
 from gpux_tui.serve import paths
 from gpux_tui.serve.events import TOKEN_VARIABLE
-from gpux_tui.tasks.generate import LanguageModel
+from gpux_tui.serve.inference.held_files import with_usable_input
+from gpux_tui.session.working_inputs import working_inputs
 
 JSON = "application/json"
 SAMPLED_ROWS = 5000
@@ -57,7 +57,7 @@ Maker = tuple[str, Callable[[], list[Call]]]  # a row's place, and what makes it
 
 
 @dataclass(frozen=True)
-class Sample:
+class CallSample:
     calls: list[Call]
     description: str
 
@@ -86,7 +86,7 @@ def text_calls(path: str, text: Text, model: str | None) -> list[Call]:
     return [json_call(path, dict(zip(("text", "text_pair"), texts, strict=False)))]
 
 
-def gathered(calls: Iterable[Call], source: str, job: Job) -> Sample:
+def gathered(calls: Iterable[Call], source: str, job: Job) -> CallSample:
     """As many as there is room for. `source` completes "12 requests made from"."""
     kept, size = [], 0
     for call in calls:
@@ -94,10 +94,10 @@ def gathered(calls: Iterable[Call], source: str, job: Job) -> Sample:
         kept.append(call)
         if (size := size + len(call.body)) > _MOST_BYTES:
             break
-    return Sample(kept, f"{plural(len(kept), 'request')} made from {source}")
+    return CallSample(kept, f"{plural(len(kept), 'request')} made from {source}")
 
 
-def built_in_sample(route: str, model: str | None, job: Job) -> Sample:
+def built_in_sample(route: str, model: str | None, job: Job) -> CallSample:
     sentences = example_sentences()
     texts = itertools.pairwise(sentences) if route.endswith(paths.RERANK) else sentences
     calls = (call for text in texts for call in text_calls(route, text, model))
@@ -151,7 +151,7 @@ def _own_data(project: Project) -> str | None:
     return next((str(path) for n in named if n and (path := project.path(n)).exists()), None)
 
 
-def _own_input(project: Project, job: Job) -> Sample:
+def _own_input(project: Project, job: Job) -> CallSample:
     usable = with_usable_input(project, Job())  # the server itself warns of it
     route, written = main_route(project), usable.config.benchmark.input
     if written and not project.generates:
@@ -162,7 +162,7 @@ def _own_input(project: Project, job: Job) -> Sample:
     return gathered(_item_calls(project, route, feeds), "generated inputs", job)
 
 
-def project_sample(project: Project, request: DataRequest, job: Job) -> Sample:
+def project_sample(project: Project, request: DataRequest, job: Job) -> CallSample:
     """From the data that is asked for, else the config's data, its input, or a made-up one."""
     if not (data := request.data or _own_data(project)):
         return _own_input(project, job)

@@ -12,13 +12,13 @@ from starlette.types import Receive, Scope, Send
 
 from gpux_tui.base.errors import GpuxError, InputError, Unavailable, WorkerDied
 from gpux_tui.base.records import to_json
-from gpux_tui.running.conversations import Conversations
-from gpux_tui.running.predictor import Predictor
+from gpux_tui.generation.conversations import Conversations
+from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.serve.bodies import openai_error
+from gpux_tui.serve.inference.predictor import Predictor
 from gpux_tui.serve.openai_requests import Asked, read_request
 from gpux_tui.serve.request_log import CLIENT_LEFT
 from gpux_tui.serve.service import Service, require_task, while_connected
-from gpux_tui.tasks.generate import LanguageModel
 
 _EVENT_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
 

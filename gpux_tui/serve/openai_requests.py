@@ -9,9 +9,9 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from gpux_tui.base import limits
 from gpux_tui.base.text import format_size
-from gpux_tui.running.completion import BadSetting, Completion, with_settings
+from gpux_tui.generation.completion import BadSetting, Completion, with_settings
+from gpux_tui.generation.language_model import LanguageModel, Message
 from gpux_tui.serve.bodies import read_json, refuse_other_fields, validated
-from gpux_tui.tasks.generate import LanguageModel, Message
 
 # Clients send these fields by habit. Each is accepted with the values that ask for nothing.
 _NEUTRAL: dict[str, list[object]] = {

@@ -9,8 +9,8 @@ from starlette.routing import BaseRoute
 
 from gpux_tui.base.text import format_shape
 from gpux_tui.config.schema import PortSection
-from gpux_tui.data.items import takes_images
-from gpux_tui.data.texts import reads_text
+from gpux_tui.inputs.items import takes_images
+from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 from gpux_tui.serve import paths, task_requests

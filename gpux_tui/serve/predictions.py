@@ -15,15 +15,15 @@ from gpux_tui.base.errors import GpuxError, InputError, Unavailable
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
 from gpux_tui.base.text import shorten
-from gpux_tui.data.casting import Feeds
-from gpux_tui.data.outputs import json_ready
-from gpux_tui.data.sources import complete, from_values
-from gpux_tui.data.texts import encode_texts, takes_text
-from gpux_tui.data.tokenizer_files import tokenizer_source
+from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.sources import complete, from_values
+from gpux_tui.inputs.text.feeds import encode_texts, takes_text
+from gpux_tui.inputs.text.tokenizer_files import tokenizer_source
+from gpux_tui.outputs.summaries import json_ready
 from gpux_tui.project.project import Project
-from gpux_tui.running.predictor import Predictor
 from gpux_tui.serve import protocol
 from gpux_tui.serve.bodies import read_json
+from gpux_tui.serve.inference.predictor import Predictor
 from gpux_tui.serve.request_log import CLIENT_LEFT
 from gpux_tui.serve.service import Service
 from gpux_tui.workers.session import Outputs

@@ -12,9 +12,9 @@ from ml_dtypes import bfloat16
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.records import to_json
 from gpux_tui.base.text import shorten, suggest
-from gpux_tui.data.casting import Feeds, cast_inputs, cast_value
-from gpux_tui.data.outputs import json_ready
+from gpux_tui.inputs.casting import Feeds, cast_inputs, cast_value
 from gpux_tui.model.types import Port, ValueType
+from gpux_tui.outputs.summaries import json_ready
 from gpux_tui.project.project import Project
 from gpux_tui.serve.bodies import read_json
 from gpux_tui.workers.session import Outputs

@@ -12,9 +12,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gpux_tui.base.records import to_json
 from gpux_tui.base.version import VERSION
-from gpux_tui.data.texts import reads_text
+from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.project.project import Project
-from gpux_tui.running.info import provider_info
 from gpux_tui.serve import paths, task_routes
 from gpux_tui.serve.access import Access
 from gpux_tui.serve.bodies import openai_error
@@ -23,6 +22,7 @@ from gpux_tui.serve.openapi import openapi_document
 from gpux_tui.serve.predictions import Answering, answer_tensors, read_plain, read_protocol, respond
 from gpux_tui.serve.protocol import model_metadata
 from gpux_tui.serve.service import Service, route_of
+from gpux_tui.session.info import provider_info
 
 _MODEL_PATHS = ("/v2/models/{name:path}/versions/{version}", "/v2/models/{name:path}")
 
@@ -57,7 +57,7 @@ def _add_answering_routes(app: FastAPI, service: Service) -> None:
     answers: dict[str, Answering] = {
         paths.PREDICT: partial(answer_tensors, read_plain),
         paths.EMBEDDINGS: partial(task_routes.answer_task, task_routes.Embeddings),
-        paths.CLASSIFY: partial(task_routes.answer_task, task_routes.Classify),
+        paths.CLASSIFY: partial(task_routes.answer_task, task_routes.ClassifyRoute),
     }
     for version in ("", "/v1", "/v2"):  # Cohere's clients add one
         answers[version + paths.RERANK] = partial(task_routes.answer_task, task_routes.Rerank)

@@ -21,10 +21,10 @@ from gpux_tui.base.text import parse_size
 from gpux_tui.project.location import Location
 from gpux_tui.project.project import Project
 from gpux_tui.project.watcher import Watcher
-from gpux_tui.running.held_files import files_to_watch
-from gpux_tui.running.predictor import Predictor
 from gpux_tui.serve import paths
 from gpux_tui.serve.events import TOKEN_VARIABLE, ServerEvent
+from gpux_tui.serve.inference.held_files import files_to_watch
+from gpux_tui.serve.inference.predictor import Predictor
 from gpux_tui.serve.metrics import Metrics
 from gpux_tui.serve.redaction import Redactor
 from gpux_tui.serve.request_log import RequestLog

@@ -12,8 +12,8 @@ from starlette.exceptions import HTTPException
 from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import format_size, parse_size, printable, shorten
-from gpux_tui.data.items import Item, Upload, rows_of, takes_images, text_size
-from gpux_tui.data.texts import given_texts, reads_text
+from gpux_tui.inputs.items import Item, Upload, rows_of, takes_images, text_size
+from gpux_tui.inputs.text.feeds import given_texts, reads_text
 from gpux_tui.project.project import Project
 from gpux_tui.serve.bodies import read_json, refuse_other_fields, validated
 

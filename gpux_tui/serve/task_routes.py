@@ -12,11 +12,11 @@ from starlette.responses import Response
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
-from gpux_tui.data.items import Item
-from gpux_tui.running.completion import BadSetting
-from gpux_tui.running.item_lists import ItemList
-from gpux_tui.running.predictor import Predictor
+from gpux_tui.generation.completion import BadSetting
+from gpux_tui.inputs.items import Item
 from gpux_tui.serve import task_requests
+from gpux_tui.serve.inference.item_lists import ItemList
+from gpux_tui.serve.inference.predictor import Predictor
 from gpux_tui.serve.predictions import SMALL_BYTES, call, json_headers, require_working_tokenizer
 from gpux_tui.serve.service import Service, require_task, while_connected
 from gpux_tui.tasks.score import Score
@@ -52,7 +52,7 @@ class TaskRoute(ABC):
     def write(self, items: ItemList) -> dict[str, Any]: ...
 
 
-class Classify(TaskRoute):
+class ClassifyRoute(TaskRoute):
     task_name = "classify"
 
     def read(self, body: bytes) -> Sequence[Item]:

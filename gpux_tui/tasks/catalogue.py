@@ -1,23 +1,88 @@
-"""The tasks by name."""
+"""The list of tasks, from which the schema, the importers and the server learn of them.
 
-from gpux_tui.base.errors import GpuxError
-from gpux_tui.project.project import Project
-from gpux_tui.tasks.classify import Classify
-from gpux_tui.tasks.embed import Embed
-from gpux_tui.tasks.score import Score
-from gpux_tui.tasks.task import Task
+It is plain data and imports nothing of ours, so that every layer may read it.
+"""
 
-_TASKS: dict[str, type[Task]] = {"classify": Classify, "embed": Embed, "score": Score}
+import re
+from dataclasses import dataclass
 
 
-def open_task(project: Project) -> Task:
-    if project.generates:
-        raise GpuxError(f"{project.name} is a language model.", "Prompt it with: gpux generate")
-    if project.config.task is None:
-        where = "the gpux.yml that gpux init writes"
-        raise GpuxError(
-            f"{project.name} has no task, so its outputs are only tensors.",
-            "Add task: classify, embed or score to "
-            f"{where if project.location.is_bare else project.location.config_path}.",
-        )
-    return _TASKS[project.config.task](project)
+@dataclass(frozen=True)
+class TaskEntry:
+    """What is known of a task before its code, in `tasks/NAME.py`, is loaded."""
+
+    name: str
+    class_name: str
+    route: str
+    # This pattern matches the names of the architectures in transformers that have the task.
+    architectures: str
+    # These are the keys of `postprocessing` that the task reads.
+    postprocessing: tuple[str, ...] = ("output",)
+    # A task with no head takes the network's hidden states, so it has no labels.
+    has_head: bool = True
+    # This is the number of values that the head gives, for a task that needs a certain number.
+    head_size: int | None = None
+    gives_probabilities: bool = True
+    # A task that generates runs a decoder with a key-value cache, token by token.
+    generates: bool = False
+    # These sections of gpux.yml are for this task alone.
+    sections: tuple[str, ...] = ()
+    # `benchmark.dims` may hold these sizes too, which are no dimensions of the model.
+    workload_sizes: tuple[str, ...] = ()
+    # A task with built-in data can be judged and calibrated without the user's.
+    has_built_in_data: bool = False
+    command: str = "predict"
+
+
+_CLASSIFIERS = "ForSequenceClassification$|ForImageClassification"
+POOLING_KEYS = ("pooling", "include_prompt", "layers")
+
+# An architecture gets the first task that matches it.
+_ENTRIES = (
+    TaskEntry(
+        "score",
+        "Score",
+        "/rerank",
+        _CLASSIFIERS,
+        postprocessing=("output", "layers", "activation"),
+        head_size=1,
+        gives_probabilities=False,
+    ),
+    TaskEntry("classify", "Classify", "/classify", _CLASSIFIERS, ("output", "activation")),
+    TaskEntry(
+        "generate",
+        "Generate",
+        "/v1/completions",
+        "(ForCausalLM|LMHeadModel)$",
+        postprocessing=(),
+        generates=True,
+        sections=("generation",),
+        workload_sizes=("prompt_tokens", "new_tokens"),
+        has_built_in_data=True,
+        command="generate",
+    ),
+    TaskEntry(
+        "embed",
+        "Embed",
+        "/v1/embeddings",
+        "(Model|ForMaskedLM|ForPreTraining|ModelWithProjection)$",
+        postprocessing=("output", *POOLING_KEYS, "normalize", "truncate_dim"),
+        has_head=False,
+        gives_probabilities=False,
+    ),
+)
+TASKS = {entry.name: entry for entry in sorted(_ENTRIES, key=lambda entry: entry.name)}
+TASK_SECTIONS = {section for entry in _ENTRIES for section in entry.sections}
+# A model with no task takes tensors and gives tensors.
+NO_TASK = TaskEntry("", "", "/predict", "", postprocessing=())
+
+
+def task_entry(name: str | None) -> TaskEntry:
+    return TASKS[name] if name else NO_TASK
+
+
+def task_of_architecture(architecture: str, label_count: int) -> TaskEntry:
+    for entry in _ENTRIES:
+        if re.search(entry.architectures, architecture) and entry.head_size in (None, label_count):
+            return entry
+    return NO_TASK

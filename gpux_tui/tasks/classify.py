@@ -8,10 +8,10 @@ import numpy as np
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
 from gpux_tui.config.schema import OutputSection
-from gpux_tui.data.casting import Feeds
-from gpux_tui.data.datasets import Dataset, Row
-from gpux_tui.data.labels import Classes, class_labels
-from gpux_tui.model.classifiers import last_operator, own_classes
+from gpux_tui.datasets.dataset import Dataset, Row
+from gpux_tui.datasets.labels import Classes, class_labels
+from gpux_tui.inputs.casting import Feeds
+from gpux_tui.model.signature.classifiers import last_operator, own_classes
 from gpux_tui.project.project import Project
 from gpux_tui.tasks.metrics import ACCURACY
 from gpux_tui.tasks.task import Answer, Answers, Task, plain_float, sigmoid, softmax

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.data.casting import Feeds
-from gpux_tui.data.datasets import Dataset, Row
-from gpux_tui.data.items import Item
-from gpux_tui.data.texts import takes_tokens
+from gpux_tui.datasets.dataset import Dataset, Row
+from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.items import Item
+from gpux_tui.inputs.text.feeds import takes_tokens
 from gpux_tui.project.project import Project
 from gpux_tui.tasks.pooling import Pooler
 from gpux_tui.tasks.task import Answer, Answers, Task, plain_float

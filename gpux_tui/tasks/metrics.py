@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpux_tui.data.grades import Interval
+from gpux_tui.compare.scores import Interval
 
 _Z = 1.96
 _RESAMPLES = 1000

@@ -7,9 +7,9 @@ import numpy as np
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.checkpoint import Checkpoint, settings_folder
 from gpux_tui.config.sentence_model import MODULES
-from gpux_tui.data.casting import Feeds
-from gpux_tui.data.texts import token_mask
-from gpux_tui.data.tokenizing import prompt_length
+from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.text.feeds import token_mask
+from gpux_tui.inputs.text.tokenizing import prompt_length
 from gpux_tui.project.project import Project
 from gpux_tui.tasks.layers import load_layer
 from gpux_tui.tasks.task import TaskError

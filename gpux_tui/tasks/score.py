@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from gpux_tui.data.casting import Feeds
-from gpux_tui.model.classifiers import last_operator
+from gpux_tui.inputs.casting import Feeds
+from gpux_tui.model.signature.classifiers import last_operator
 from gpux_tui.project.project import Project
 from gpux_tui.tasks.pooling import Pooler
 from gpux_tui.tasks.task import Answer, Answers, Task, plain_float, sigmoid

@@ -9,12 +9,12 @@ import numpy as np
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_shape
-from gpux_tui.data.casting import Feeds
-from gpux_tui.data.datasets import Dataset, Row
-from gpux_tui.data.items import Item
-from gpux_tui.data.labels import score_labels
-from gpux_tui.data.tokenizing import with_prompt
-from gpux_tui.data.unsupported import refusal
+from gpux_tui.datasets.dataset import Dataset, Row
+from gpux_tui.datasets.labels import score_labels
+from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.items import Item
+from gpux_tui.inputs.text.tokenizing import with_prompt
+from gpux_tui.inputs.unsupported import refusal
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 from gpux_tui.tasks.metrics import SPEARMAN, Metric

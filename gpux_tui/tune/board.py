@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from gpux_tui.providers.targets import CPU_TARGET, GPTQ, Target
 from gpux_tui.tune.candidates import form_of
-from gpux_tui.tune.memo import Look
+from gpux_tui.tune.memo import Screening
 from gpux_tui.tune.result import Candidate, Standings
 
 _WORTH_A_REPAIR = 1.05  # times the leader's merit
@@ -23,9 +23,9 @@ class Board:
         self.goal, self.limits, self._on_update = goal, limits, on_update
         self.original = original  # the model as it is, on the searched machine's default CPU
         self.present = original  # what the config runs
-        self._entries: dict[str, tuple[Target, Look]] = {}
+        self._entries: dict[str, tuple[Target, Screening]] = {}
 
-    def add(self, target: Target, look: Look) -> None:
+    def add(self, target: Target, look: Screening) -> None:
         self._entries[str(target)] = target, look
         self.publish()
 
@@ -38,7 +38,7 @@ class Board:
     def __iter__(self) -> Iterator[Target]:
         return iter([target for target, _ in self._entries.values()])
 
-    def look(self, target: Target) -> Look:
+    def look(self, target: Target) -> Screening:
         return self._entries[str(target)][1]
 
     @property

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from gpux_tui.engine.machine.hardware import Processor
-from gpux_tui.model.cost import measure_cost
+from gpux_tui.model.analysis.cost import measure_cost
 from gpux_tui.model.reading import Model
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
 from gpux_tui.providers.machine import Machine
@@ -30,7 +30,7 @@ _OPTIONS = {
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _PRODUCTS = ("Attention", "Gemm", "LSTM", "MatMul")
 _WORTH_QUANTIZING = 0.05  # of a model's arithmetic
-Keys = dict[str, Any]
+TargetSettings = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,13 @@ class Traits:
     ops: dict[str, int]
     convolution_share: float
     product_share: float
-    calibration: Keys | None  # what a static variant adds to its target, if there can be one
+    calibration: (
+        TargetSettings | None
+    )  # what a static variant adds to its target, if there can be one
     generates: bool = False
 
     @classmethod
-    def of(cls, model: Model, calibration: Keys | None, generates: bool = False) -> Self:
+    def of(cls, model: Model, calibration: TargetSettings | None, generates: bool = False) -> Self:
         by_op, ops = measure_cost(model.inlined).by_op, model.inlined.ops
         work = [
             sum(max(by_op[op].macs, 1) for op in kind if op in by_op)
@@ -64,7 +66,7 @@ class Traits:
     def is_convolutional(self) -> bool:
         return self.convolution_share > self.product_share
 
-    def static(self, provider: Provider) -> list[Keys]:
+    def static(self, provider: Provider) -> list[TargetSettings]:
         way = provider.precisions.get("int8")
         if not way or self.calibration is None or not self.convolution_share + self.product_share:
             return []
@@ -74,11 +76,13 @@ class Traits:
         return [{"variant": folded + step, **switch, **self.calibration} for step in steps]
 
 
-def _variants(*names: str) -> list[Keys]:
+def _variants(*names: str) -> list[TargetSettings]:
     return [{"variant": name} for name in names]
 
 
-def _cpu_forms(traits: Traits, goal: str, cpu: Processor) -> tuple[list[Keys], list[Keys]]:
+def _cpu_forms(
+    traits: Traits, goal: str, cpu: Processor
+) -> tuple[list[TargetSettings], list[TargetSettings]]:
     """Those to try first, and those that are worth the time that is left."""
     steps = ["int8-narrow", "int8"] if saturates_int8(CPU_TARGET, cpu) else ["int8"]
     least = 0 if goal == "size" else _WORTH_QUANTIZING
@@ -97,10 +101,14 @@ def _cpu_forms(traits: Traits, goal: str, cpu: Processor) -> tuple[list[Keys], l
     return dynamic[:1], [*dynamic[1:], *static, *blocks, *fused]
 
 
-def _other_forms(traits: Traits, provider: Provider, goal: str) -> tuple[list[Keys], list[Keys]]:
+def _other_forms(
+    traits: Traits, provider: Provider, goal: str
+) -> tuple[list[TargetSettings], list[TargetSettings]]:
     is_default = {"fp32"} if provider.name == "openvino" else set()
     named = (each for each in ("bf16", "fp16", "fp32", "fp8") if each not in is_default)
-    precisions: list[Keys] = [{"precision": each} for each in named if each in provider.precisions]
+    precisions: list[TargetSettings] = [
+        {"precision": each} for each in named if each in provider.precisions
+    ]
     if traits.can_fuse and not provider.compiles:
         precisions.insert(0, {"variant": "fused", "precision": "fp16"})
     static = traits.static(provider)
@@ -109,7 +117,9 @@ def _other_forms(traits: Traits, provider: Provider, goal: str) -> tuple[list[Ke
     return precisions[:1], [*static, *precisions[1:]]
 
 
-def _decoder_forms(traits: Traits, provider: Provider, goal: str) -> tuple[list[Keys], list[Keys]]:
+def _decoder_forms(
+    traits: Traits, provider: Provider, goal: str
+) -> tuple[list[TargetSettings], list[TargetSettings]]:
     """Each token reads every weight once, so the smallest weights are mostly the fastest too."""
     if not traits.product_share:
         return [], []

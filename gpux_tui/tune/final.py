@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.race import Race
-from gpux_tui.bench.results import Row
+from gpux_tui.bench.results import RaceRow
 from gpux_tui.bench.scheduler import Pace
 from gpux_tui.bench.statistics import compare_rows, least_turns
 from gpux_tui.bench.trial import Competitor
@@ -15,7 +15,7 @@ from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import Target
 from gpux_tui.tune.board import Board
 from gpux_tui.tune.candidates import form_of
-from gpux_tui.tune.evidence import Evidence
+from gpux_tui.tune.tuning_data import TuningData
 
 _SLOW_LOAD_SECONDS = 2.0
 _WARM_UP_TURNS = 4  # with the first answers, and each turn's lead-in
@@ -43,7 +43,7 @@ def race_seconds(board: Board, targets: Sequence[Target]) -> float:
 @dataclass
 class Final:
     project: Project
-    evidence: Evidence
+    tuning_data: TuningData
     board: Board
     timed_by: str
     guard: ModelGuard
@@ -52,23 +52,23 @@ class Final:
     def seconds(self, finalists: Sequence[Target]) -> float:
         """For confirming these, racing them, and the trial of batches on the last of them."""
         board = self.board
-        graded = [t for t in finalists if self.evidence.held_out and not board[t].confirmation]
+        graded = [t for t in finalists if self.tuning_data.held_out and not board[t].confirmation]
         looks = map(board.look, [*graded, finalists[-1]])
-        return sum(look.load_seconds + look.exam_seconds for look in looks) + race_seconds(
+        return sum(look.load_seconds + look.evaluation_seconds for look in looks) + race_seconds(
             board, finalists
         )
 
-    def _race(self, targets: Sequence[Target], spare: float, job: Job) -> dict[str, Row]:
+    def _race(self, targets: Sequence[Target], spare: float, job: Job) -> dict[str, RaceRow]:
         """The rows of the finalists that ran, with the right answer."""
-        exam, board = self.evidence.exam, self.board
+        evaluator, board = self.tuning_data.evaluator, self.board
         for target in targets:
-            if exam and (grade := board[target].grade):
-                exam.record(target, grade)
+            if evaluator and (grade := board[target].grade):
+                evaluator.record(target, grade)
         each = min(_LEAST_SECONDS + _SPARE_SHARE * max(spare, 0) / len(targets), _MOST_SECONDS)
         entries = [Competitor(str(target), self.project, target) for target in targets]
         pace = Pace(each, goal=self.timed_by, rounds=_rounds(board))
-        race = Race(self.project, entries, pace, job, guard=self.guard, exam=exam)
-        result = race.run([self.evidence.timed])
+        race = Race(self.project, entries, pace, job, guard=self.guard, evaluator=evaluator)
+        result = race.run([self.tuning_data.timed])
         self.notes += [notice.message for notice in result.warnings if notice.code in _PASSED_ON]
         standing = {}
         for target, row in zip(targets, result.targets, strict=True):

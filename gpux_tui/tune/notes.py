@@ -25,7 +25,7 @@ def closing_notes(
             f"{plural(len(failed), 'leader')} failed on the held-out rows, so those rows "
             "influenced the choice. Check the best candidate on other data with gpux eval."
         )
-    agreement = None if board[best].last_grade.is_of_text else board[best].agreement
+    agreement = None if board[best].last_scores.is_of_text else board[best].agreement
     if agreement is not None and agreement < board.limits.get("min_agreement", _LOW_AGREEMENT):
         yield (
             f"The best candidate gives the original's answer on only {agreement:.1%} of the rows. "
@@ -34,7 +34,7 @@ def closing_notes(
         )
     if unbatchable:
         yield f"The best candidate cannot be batched: {unbatchable}."
-    elif best.has_step(*DYNAMIC_INT8) and not board[best].last_grade.is_of_text:
+    elif best.has_step(*DYNAMIC_INT8) and not board[best].last_scores.is_of_text:
         yield (
             "With dynamic int8, an answer depends slightly on the rest of its batch, but stays "
             "within the limit."

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from gpux_tui.accuracy.evaluator import Limits
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_from
 from gpux_tui.config.schema import EvaluationSection, Tolerance
-from gpux_tui.data.datasets import DataRequest, Dataset
+from gpux_tui.datasets.dataset import DataRequest, Dataset
 from gpux_tui.project.project import Project
-from gpux_tui.running.exam import Limits
 from gpux_tui.workers.environments import host_name
 
 GOALS = ("latency", "throughput", "size")

@@ -76,7 +76,7 @@ class Repairer:
         """Whether a language model in 4 bits would miss the limit even with every layer kept."""
         twin = replace(target, variant="int8-weights", keep=None, block=None, data=None)
         known = self.board[twin] if target.has_step(*INT4) and twin in self.board else None
-        return bool(known and known.last_grade.is_of_text and not known.last_grade.passes)
+        return bool(known and known.last_scores.is_of_text and not known.last_scores.passes)
 
     def _order(self, ranking: Ranking, is_of_text: bool) -> list[Layer]:
         """A language model's time, like its size, goes by the bytes of its weights."""
@@ -89,7 +89,7 @@ class Repairer:
         if (ranking := self.rank(target)) is None:
             return
         first = self.board[target]
-        layers = self._order(ranking, first.last_grade.is_of_text)
+        layers = self._order(ranking, first.last_scores.is_of_text)
         higher = "8 bits" if target.has_step(*INT4) else "float"
 
         def keeping(count: int) -> Candidate:
@@ -99,7 +99,7 @@ class Repairer:
             return self.attempt(replace(target, keep=keep), change)
 
         fails, passes = len(target.kept), len(layers)
-        if self.board.limits.keys() == {"max_kl"} and first.last_grade.kl_interval:
+        if self.board.limits.keys() == {"max_kl"} and first.last_scores.kl_interval:
             self._keep_by_kl(layers, fails, _highest_kl(first), keeping)
             return
         while fails + 1 < passes:
@@ -127,7 +127,7 @@ class Repairer:
             share = (too_high - _AIM * limit) / max(too_high - low_enough, 1e-12)
             wanted = damage[fails] + share * (damage[passes] - damage[fails])
             count = int(np.clip(np.searchsorted(damage, wanted), fails + 1, passes - 1))
-            if not (tried := keeping(count)).last_grade.kl_interval:
+            if not (tried := keeping(count)).last_scores.kl_interval:
                 return
             if tried.status != "rejected":
                 passes, low_enough = count, _highest_kl(tried)

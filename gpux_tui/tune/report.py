@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from gpux_tui.base.text import UNKNOWN, format_ms, format_size
-from gpux_tui.data.grades import PERPLEXITY, Grade, format_metric, format_points, format_span
+from gpux_tui.compare.scores import PERPLEXITY, Scores, format_metric, format_points, format_span
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.tune.candidates import NO_SKIP_LAYER_NORM
 from gpux_tui.tune.result import Candidate, Standings, TuneResult
@@ -142,7 +142,7 @@ def trade_off_chart(standings: Standings, selected: int | None = None) -> Chart:
     )
 
 
-def _doubt(grade: Grade, limits: dict[str, float]) -> Iterator[str]:
+def _doubt(grade: Scores, limits: dict[str, float]) -> Iterator[str]:
     if grade.sure or not grade.passes:
         return
     if (span := grade.loss_interval) and span[1] > limits.get("max_drop", 1) > 0:
@@ -175,7 +175,7 @@ def describe(candidate: Candidate, standings: Standings) -> Iterator[str]:
         if grade:
             yield f"{rows}: {grade.summary}."
     if candidate.grade:
-        yield from _doubt(candidate.last_grade, standings.limits)
+        yield from _doubt(candidate.last_scores, standings.limits)
     elif candidate.cosine is not None:
         yield f"Its lowest cosine similarity with the original's outputs is {_cosine(candidate)}."
 
@@ -200,7 +200,7 @@ def conclusion(result: TuneResult, name: str | None = None) -> str:
     if result.goal == "size":
         sizes = format_size(best.size_bytes), format_size(result.candidates[0].size_bytes)
         gain = "{} in place of {}, and ".format(*sizes) + gain
-    if best.last_grade.is_of_text:
+    if best.last_scores.is_of_text:
         gain += f", with KL {best.kl:.2g} and the same next token {best.agreement:.0%} of the time"
     elif (drop := best.drop) is not None:
         gain += f", with a drop of {format_points(drop)} points" if drop > 0 else ", with no drop"

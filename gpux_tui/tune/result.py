@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, computed_field
 
 from gpux_tui.bench.results import Verdict
-from gpux_tui.data.grades import Grade
+from gpux_tui.compare.scores import Scores
 from gpux_tui.project.criteria import Criteria
 
 
@@ -22,8 +22,8 @@ class Candidate(BaseModel):
     cosine: float | None = None
     max_abs_error: float | None = None
     size_bytes: int | None = None
-    grade: Grade | None = None  # on the rows of the search
-    confirmation: Grade | None = None  # on the held-out rows
+    grade: Scores | None = None  # on the rows of the search
+    confirmation: Scores | None = None  # on the held-out rows
     repair: str | None = None  # what was changed in a candidate that missed the limit, and why
     reused: bool = False  # whether an earlier search measured it
     settings: dict[str, Any] = Field(
@@ -36,23 +36,23 @@ class Candidate(BaseModel):
         return self.status == "dropped" and self.speedup is None
 
     @property
-    def last_grade(self) -> Grade:
-        return self.confirmation or self.grade or Grade(count=0, passes=False)
+    def last_scores(self) -> Scores:
+        return self.confirmation or self.grade or Scores(count=0, passes=False)
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def drop(self) -> float | None:
-        return self.last_grade.drop
+        return self.last_scores.drop
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def agreement(self) -> float | None:
-        return self.last_grade.agreement
+        return self.last_scores.agreement
 
     @computed_field  # type: ignore[prop-decorator]
     @property
     def kl(self) -> float | None:
-        return self.last_grade.kl
+        return self.last_scores.kl
 
     @property
     def error(self) -> float:

@@ -2,14 +2,14 @@
 
 from typing import Any
 
+from gpux_tui.accuracy.evaluator import Limits
 from gpux_tui.config.edits import set_dotted_keys, set_target
 from gpux_tui.project.criteria import Criteria, changed_meanwhile, criteria_of, edited_criteria
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import NEEDS_INPUTS, Target, parse_target
-from gpux_tui.running.exam import Limits
-from gpux_tui.tune.evidence import Evidence
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.result import Candidate, TuneResult
+from gpux_tui.tune.tuning_data import TuningData
 
 _SHARES = ("max_drop", "min_agreement")
 # For each limit on data, the figure of a grade that it bounds.
@@ -20,22 +20,22 @@ _FIGURES = {
 }
 
 
-def _evaluation(project: Project, evidence: Evidence) -> dict[str, Any]:
+def _evaluation(project: Project, tuning_data: TuningData) -> dict[str, Any]:
     """The data, and the limits that it was judged by."""
-    assert evidence.exam is not None
-    section = project.config.evaluation.model_dump() | vars(evidence.exam.limits)
+    assert tuning_data.evaluator is not None
+    section = project.config.evaluation.model_dump() | vars(tuning_data.evaluator.limits)
     for name in _SHARES:
         section[name] = section[name] if section[name] is None else f"{100 * section[name]:.10g}%"
     return {f"evaluation.{name}": None if value == {} else value for name, value in section.items()}
 
 
 def needed_settings(
-    project: Project, options: TuneOptions, evidence: Evidence, target: Target
+    project: Project, options: TuneOptions, tuning_data: TuningData, target: Target
 ) -> dict[str, Any]:
     """Keys besides those of the target. None removes one."""
     config, settings = project.config, dict[str, Any]()
-    if evidence.exam and options.sets_evaluation:
-        settings |= _evaluation(project, evidence)
+    if tuning_data.evaluator and options.sets_evaluation:
+        settings |= _evaluation(project, tuning_data)
     if options.min_cosine is not None and (target.variant or target.precision):
         # The whole tolerance that it was judged by: an older rtol would fail it again.
         for name, bound in config.tolerance.model_dump().items():
@@ -45,15 +45,15 @@ def needed_settings(
     if options.goal == "throughput" and config.serving.max_workers > 1:
         settings["serving.max_workers"] = 1
     if target.has_step("fixed"):
-        settings["runtime.fixed_dims"] = evidence.timed.dims
+        settings["runtime.fixed_dims"] = tuning_data.timed.dims
     return settings
 
 
-def known_criteria(opened: Project, searched: Project, evidence: Evidence) -> list[Criteria]:
+def known_criteria(opened: Project, searched: Project, tuning_data: TuningData) -> list[Criteria]:
     """Those of the config when the search began, and those that the search applied."""
     applied = criteria_of(searched.config)
-    if evidence.exam:
-        limits = vars(evidence.exam.limits)
+    if tuning_data.evaluator:
+        limits = vars(tuning_data.evaluator.limits)
         applied |= {f"evaluation.{name}": bound for name, bound in limits.items()}
     return [criteria_of(opened.config), applied]
 

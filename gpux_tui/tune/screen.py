@@ -1,24 +1,24 @@
 """A first look at a candidate: its answers, and a short race with the original."""
 
+from gpux_tui.accuracy.evaluator import Evaluator
+from gpux_tui.accuracy.judge import Judge
+from gpux_tui.accuracy.row_evaluator import RowEvaluator
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.scheduler import Pace, Scheduler
 from gpux_tui.bench.statistics import compare_rows, summarise_row
 from gpux_tui.bench.trial import Competitor, Trial
-from gpux_tui.data.grades import Grade
-from gpux_tui.data.parity import Parity
+from gpux_tui.compare.parity import Parity
+from gpux_tui.compare.scores import Scores
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.providers.translation import emulated_precision
-from gpux_tui.running.exam import Exam
-from gpux_tui.running.explanations import explained
-from gpux_tui.running.judge import Judge
-from gpux_tui.running.task_exam import TaskExam
-from gpux_tui.tune.evidence import Evidence
-from gpux_tui.tune.memo import Look
-from gpux_tui.tune.memory import Allowance
+from gpux_tui.session.explanations import explained
+from gpux_tui.tune.memo import Screening
+from gpux_tui.tune.memory_budget import MemoryBudget
 from gpux_tui.tune.result import Candidate
+from gpux_tui.tune.tuning_data import TuningData
 from gpux_tui.workers.hosts import LOCAL, Host
 
 _LEAST_SECONDS, _MOST_SECONDS = 0.25, 1.0  # of measuring, for each side
@@ -46,7 +46,7 @@ class Screen:
     def __init__(
         self,
         project: Project,
-        evidence: Evidence,
+        tuning_data: TuningData,
         goal: str,
         budget: float,
         guard: ModelGuard,
@@ -55,12 +55,14 @@ class Screen:
         host: Host = LOCAL,
     ) -> None:
         self._baseline = baseline
-        self._project, self._timed, self._guard, self._job = project, evidence.timed, guard, job
+        self._project, self._timed, self._guard, self._job = project, tuning_data.timed, guard, job
         seconds = min(max(_SHARE * budget, _LEAST_SECONDS), _MOST_SECONDS)
         self._pace = Pace(seconds, goal=goal, rounds=1)
-        self.allowance = Allowance(project.model.size_bytes, host)
-        with guard.unchanged(), explained(project.model, evidence.timed):
-            self.judge = Judge.on_cpu(project, evidence.judged, job, exam=evidence.exam)
+        self.allowance = MemoryBudget(project.model.size_bytes, host)
+        with guard.unchanged(), explained(project.model, tuning_data.timed):
+            self.judge = Judge.on_cpu(
+                project, tuning_data.judged, job, evaluator=tuning_data.evaluator
+            )
         self._original = self._trial(self._baseline, job)
 
     def _trial(self, target: Target, job: Job) -> Trial:
@@ -76,7 +78,7 @@ class Screen:
         if not self.allowance.allows(self.allowance.to_run(self._baseline), needed):
             self.close()
 
-    def look_at(self, target: Target, job: Job) -> Look:
+    def look_at(self, target: Target, job: Job) -> Screening:
         self.make_room(self.allowance.to_make(target))
         original, found = self._original, Candidate(target=str(target), status="rejected")
         trial = original if target == self._baseline else self._trial(target, job)
@@ -94,36 +96,36 @@ class Screen:
         row = trial.row
         if row.parity is None:
             found.reason = row.error
-            return Look(candidate=found)
+            return Screening(candidate=found)
         summarise_row(row, 1)
         gain = compare_rows(original.row, row, self._pace.goal)
         found.speedup, found.median_ms = gain.speedup if gain else None, row.median_ms
         _judged(found, target, row.parity)
-        rows = self.judge.exam.size if self.judge.exam else 0
-        return Look(
+        rows = self.judge.evaluator.size if self.judge.evaluator else 0
+        return Screening(
             candidate=found,
             load_seconds=row.processes[-1].load_ms / 1000 + _START_SECONDS,
             turn_seconds=trial.slice_seconds,
-            exam_seconds=rows * _row_seconds(self.judge.exam, found),
+            evaluation_seconds=rows * _row_seconds(self.judge.evaluator, found),
         )
 
-    def grade(self, target: Target, exam: Exam, job: Job) -> Grade:
+    def grade(self, target: Target, evaluator: Evaluator, job: Job) -> Scores:
         """On other rows than those of the search."""
         self.make_room(self.allowance.to_run(target))
         judge = Judge(self._project, self.judge.inputs, self.judge.expected)
-        judge.exam, trial = exam, self._trial(target, job)
+        judge.evaluator, trial = evaluator, self._trial(target, job)
         try:
             with trial.failing_alone():
                 trial.load(0, judge)
         finally:
             trial.unload()
-        failed = Grade(count=exam.count, passes=False, reason=trial.row.error)
+        failed = Scores(count=evaluator.count, passes=False, reason=trial.row.error)
         return (trial.row.parity and trial.row.parity.grade) or failed
 
 
-def _row_seconds(exam: Exam | None, found: Candidate) -> float:
+def _row_seconds(evaluator: Evaluator | None, found: Candidate) -> float:
     """A candidate may have to run rows one at a time, where the original ran batches."""
-    if not isinstance(exam, TaskExam):
-        return exam.row_seconds if exam else 0
-    runs = len(exam.task.parts(item)) if (item := exam.rows[0].item) is not None else 1
-    return max(exam.row_seconds / (found.speedup or 1), runs * (found.median_ms or 0) / 800)
+    if not isinstance(evaluator, RowEvaluator):
+        return evaluator.row_seconds if evaluator else 0
+    runs = len(evaluator.task.parts(item)) if (item := evaluator.rows[0].item) is not None else 1
+    return max(evaluator.row_seconds / (found.speedup or 1), runs * (found.median_ms or 0) / 800)

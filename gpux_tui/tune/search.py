@@ -6,26 +6,26 @@ from dataclasses import replace
 
 from gpux_tui.base.errors import GpuxError, RunError
 from gpux_tui.base.jobs import Job
-from gpux_tui.data.grades import Grade
+from gpux_tui.batching.trial import BatchTrial
+from gpux_tui.compare.scores import Scores
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import choose_environment, probe_machine
 from gpux_tui.providers.targets import CPU_TARGET, Target
-from gpux_tui.running.batch_check import BatchTrial
-from gpux_tui.running.plans import rank_layers
-from gpux_tui.running.runner import Runner, settled_target
+from gpux_tui.session.plans import rank_layers
+from gpux_tui.session.runner import Runner, settled_target
 from gpux_tui.tune.board import Board
 from gpux_tui.tune.candidates import Traits, form_of, kind_of, model_candidates, setting_candidates
 from gpux_tui.tune.clock import OUT_OF_TIME, Clock
-from gpux_tui.tune.evidence import Evidence
 from gpux_tui.tune.final import Final, race_seconds
-from gpux_tui.tune.memo import Look, Memo
+from gpux_tui.tune.memo import Memo, Screening
 from gpux_tui.tune.notes import closing_notes
 from gpux_tui.tune.options import TuneOptions, apply_options, budget_of, searched_env
 from gpux_tui.tune.repair import Repairer
 from gpux_tui.tune.result import Candidate, Standings, TuneResult
 from gpux_tui.tune.saving import known_criteria, needed_settings
 from gpux_tui.tune.screen import Screen
+from gpux_tui.tune.tuning_data import TuningData
 from gpux_tui.variants.recipes import Ranking
 from gpux_tui.workers.environments import host_name
 
@@ -51,22 +51,28 @@ class _Search:
         opened = project
         with job.part(None, clock.report_setting_up) as setting_up:
             self._project = project = apply_options(project, options, setting_up)
-            self._evidence = evidence = Evidence.gather(project, options, clock.budget, setting_up)
-        self._criteria = known_criteria(opened, project, evidence)
-        self._notes = list(evidence.notes)
-        exam = evidence.exam
-        bounds = vars(exam.limits) if exam else {"min_cosine": project.config.tolerance.min_cosine}
+            self._tuning_data = tuning_data = TuningData.gather(
+                project, options, clock.budget, setting_up
+            )
+        self._criteria = known_criteria(opened, project, tuning_data)
+        self._notes = list(tuning_data.notes)
+        evaluator = tuning_data.evaluator
+        bounds = (
+            vars(evaluator.limits)
+            if evaluator
+            else {"min_cosine": project.config.tolerance.min_cosine}
+        )
         limits = {name: bound for name, bound in bounds.items() if bound is not None}
         self._board = Board(options.goal, limits, on_update, original)
         self._machine = probe_machine(job)
-        self._memo = Memo(project, evidence, options.timed_by, self._machine, host)
+        self._memo = Memo(project, tuning_data, options.timed_by, self._machine, host)
         self._repaired: set[str] = set()
         self._took: dict[object, float] = {}
         self._final = Final(
-            project, evidence, self._board, options.timed_by, self._guard, self._notes
+            project, tuning_data, self._board, options.timed_by, self._guard, self._notes
         )
         self._screen = Screen(
-            project, evidence, options.timed_by, clock.budget, self._guard, job, original, host
+            project, tuning_data, options.timed_by, clock.budget, self._guard, job, original, host
         )
 
     @property
@@ -79,12 +85,12 @@ class _Search:
         # A small overrun is better than no result. A rival is no slower than the original.
         return self._clock.left_at_most - ending - race_seconds(self._board, 2 * finalists)
 
-    def _look_at(self, target: Target) -> Look:
-        board, exam = self._board, self._evidence.exam
+    def _look_at(self, target: Target) -> Screening:
+        board, evaluator = self._board, self._tuning_data.evaluator
         if known := self._memo.recall(target):
             return known
-        if exam and form_of(target) in board and (grade := board[form_of(target)].grade):
-            exam.record(target, grade)
+        if evaluator and form_of(target) in board and (grade := board[form_of(target)].grade):
+            evaluator.record(target, grade)
         look, left, began = None, self._time_to_search, self._clock.spent
         # A form that is made anew takes about as long as the last one of its kind did.
         kind = None if form_of(target) in board else kind_of(target)
@@ -95,11 +101,11 @@ class _Search:
         if look and look.candidate.speedup:
             self._memo.keep(look)
         dropped = Candidate(target=str(target), status="dropped", reason=why or OUT_OF_TIME)
-        return look or Look(candidate=dropped)
+        return look or Screening(candidate=dropped)
 
-    def _add(self, target: Target, look: Look) -> None:
+    def _add(self, target: Target, look: Screening) -> None:
         look.candidate.settings = needed_settings(
-            self._project, self._options, self._evidence, target
+            self._project, self._options, self._tuning_data, target
         )
         look.candidate.criteria = self._criteria
         self._board.add(target, look)
@@ -114,9 +120,11 @@ class _Search:
     def _rank(self, target: Target) -> Ranking | None:
         def work(job: Job) -> Ranking:
             self._screen.make_room(self._screen.allowance.to_rank())
-            evidence = self._evidence
+            tuning_data = self._tuning_data
             usual = replace(target, block=None)  # the order of the layers hardly depends on it
-            return rank_layers(self._project, usual, evidence.judged, evidence.timed.dims, job)
+            return rank_layers(
+                self._project, usual, tuning_data.judged, tuning_data.timed.dims, job
+            )
 
         cause = "There was no time to rank its layers; raise --budget."
         try:
@@ -152,20 +160,20 @@ class _Search:
                     break
                 self._attempt(target, board[leader].repair)
 
-    def _confirmation(self, target: Target, seconds: float | None) -> Grade | None:
-        board, exam = self._board, self._evidence.held_out
-        assert exam is not None
+    def _confirmation(self, target: Target, seconds: float | None) -> Scores | None:
+        board, evaluator = self._board, self._tuning_data.held_out
+        assert evaluator is not None
         same = replace(target, threads=None, streams=None)  # which give the very same answers
         twins = (each for each in board if replace(each, threads=None, streams=None) == same)
         known = next(filter(None, (board[each].confirmation for each in twins)), None)
         return known or self._clock.within(
-            seconds, lambda job: self._screen.grade(target, exam, job)
+            seconds, lambda job: self._screen.grade(target, evaluator, job)
         )
 
     def _confirm(self, target: Target, seconds: float | None) -> bool:
         """Whether it passes on the held-out rows. If not, its form fails with any settings."""
         board, found = self._board, self._board[target]
-        if not self._evidence.held_out:
+        if not self._tuning_data.held_out:
             return True
         if (grade := self._confirmation(target, seconds)) is None:
             found.status, found.reason = "dropped", OUT_OF_TIME
@@ -189,12 +197,14 @@ class _Search:
     def _baselines(self) -> None:
         board, screen, job = self._board, self._screen, self._job
         self._present = replace(
-            settled_target(self._project, self._evidence.timed, job), memory=None
+            settled_target(self._project, self._tuning_data.timed, job), memory=None
         )
         if host_name(self._present.env) == host_name(self._options.env):  # else it is no rival
             board.present = self._present
         self._add(board.original, screen.look_at(board.original, job))
-        itself = None if self._evidence.exam else screen.judge.compare(screen.judge.expected)
+        itself = (
+            None if self._tuning_data.evaluator else screen.judge.compare(screen.judge.expected)
+        )
         if itself and not itself.compared:
             cause = f"No value was compared, since {itself.reason}."
             self._notes.append(f"{cause} Accuracy is therefore unchecked.")
@@ -203,7 +213,7 @@ class _Search:
                 f"The original model does not match itself: {original.reason}.",
                 "Try real inputs with --inputs.",
             )
-        if held_out := self._evidence.held_out:
+        if held_out := self._tuning_data.held_out:
             original.confirmation = held_out.grades[str(CPU_TARGET)]
         if board.present != board.original:
             self._clock.expect(race_seconds(board, [board.original] * 3))
@@ -213,9 +223,9 @@ class _Search:
         self._clock.expect(self._final.seconds(board.with_baselines([])))
 
     def _explore(self) -> None:
-        data, folder = self._evidence.calibration_data, self._project.config.runtime.calibration
-        project, generates = self._project, bool(self._evidence.timed.generation)
-        model = project.model.with_dims(project.dims(self._evidence.timed.dims))
+        data, folder = self._tuning_data.calibration_data, self._project.config.runtime.calibration
+        project, generates = self._project, bool(self._tuning_data.timed.generation)
+        model = project.model.with_dims(project.dims(self._tuning_data.timed.dims))
         traits = Traits.of(
             model, {"data": data} if data or folder or generates else None, generates
         )
@@ -263,14 +273,14 @@ class _Search:
     def _why_unbatchable(self, target: Target) -> str | None:
         if target.has_step("fixed"):
             return "it accepts only one shape"
-        evidence, job = self._evidence, self._job.without_warnings()
+        tuning_data, job = self._tuning_data, self._job.without_warnings()
         with Runner(self._project, job, target, strict=True) as runner:
-            return BatchTrial(runner, job, lambda: evidence.exam).why_unbatchable(
-                evidence.timed.chosen
+            return BatchTrial(runner, job, lambda: tuning_data.evaluator).why_unbatchable(
+                tuning_data.timed.chosen
             )
 
     def _result(self, best: Target, over_present: float | None) -> TuneResult:
-        board, generates = self._board, bool(self._evidence.timed.generation)
+        board, generates = self._board, bool(self._tuning_data.timed.generation)
         why = None if generates else self._why_unbatchable(best)
         closing = closing_notes(board, best, why, self._project.config.serving.max_workers)
         return TuneResult(
@@ -282,9 +292,9 @@ class _Search:
             keeps_present=best == self._present,
             speedup_over_present=over_present,
             batchable=why is None and not generates,
-            dims=self._evidence.timed.dims,
-            inputs="real" if self._evidence.is_real else "generated",
-            rows=self._evidence.rows,
+            dims=self._tuning_data.timed.dims,
+            inputs="real" if self._tuning_data.is_real else "generated",
+            rows=self._tuning_data.rows,
             seconds=self._clock.spent,
             notes=list(dict.fromkeys([*self._notes, *self._clock.warnings, *closing])),
             settings=board[best].settings,

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping
 
+from gpux_tui.base.advice import Assignment, Command, Reference, worded
+
 # For a flag that no key of the pane sets.
 _ANYWHERE = {
     "--runs": "benchmark.runs in gpux.yml",
@@ -51,6 +53,14 @@ def in_keys(text: str, flags: Mapping[str, str]) -> str:
             return ""
         return _FLAG.sub(replacement, sentence[:end]) + sentence[end:]
 
+    def as_flag(reference: Reference) -> str:
+        if isinstance(reference, Command):
+            return reference.value
+        if isinstance(reference, Assignment):
+            return f"{as_flag(reference.setting)} {reference.value}"
+        return "--" + reference.name.lower().replace("_", "-")
+
+    text = worded(text, as_flag)
     if "--" not in text and "gpux providers" not in text:
         return text
     for command, place in _PLACES.items():

@@ -19,11 +19,11 @@ from textual.screen import Screen
 
 from gpux_tui.base.errors import Cancelled, GpuxError, explain
 from gpux_tui.base.jobs import Job
+from gpux_tui.ui.background import BackgroundJobs
 from gpux_tui.ui.bars import PANES, activity_line, hint_line, key_line, tab_line, toned
 from gpux_tui.ui.keyboard import Keyboard
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import Told
-from gpux_tui.ui.tasks import Tasks
 from gpux_tui.ui.tones import ansi_colours
 from gpux_widgets.frames import Backdrop, Horizontal
 from gpux_widgets.lines import Line
@@ -76,7 +76,7 @@ class Workbench(App[None]):
         self.pane_name = pane
         self.pinned = True
         self.controller: Controller | None = None
-        self.tasks = Tasks(self, self._on_tasks_changed, self._warn)
+        self.tasks = BackgroundJobs(self, self._on_tasks_changed, self._warn)
         self.status, self._tabs, self.activity, self.keys = map(
             Line, ("status", "tabs", "activity", "keys")
         )

@@ -10,7 +10,7 @@ from textual.app import App
 from textual.binding import Binding
 
 from gpux_tui.base.text import printable
-from gpux_tui.ui.tasks import Task
+from gpux_tui.ui.background import BackgroundJob
 from gpux_tui.ui.tones import tone
 
 PANES = ("hardware", "model", "config", "bench", "run", "serve", "tune")
@@ -44,7 +44,7 @@ def tab_line(current: str) -> Text:
     return Text().join(tabs).append("  f2 ◂ ▸ f3", "dim")
 
 
-def activity_line(task: Task) -> Text:
+def activity_line(task: BackgroundJob) -> Text:
     text, fraction = task.progress
     line = Text.assemble(" ", (task.label, "bold"), f" {time.monotonic() - task.started:.0f} s ")
     if fraction is not None:

@@ -20,6 +20,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
 from gpux_tui.project.location import Location, known_projects, locate, sample_names
 from gpux_tui.ui.advice import in_keys
+from gpux_tui.ui.background import BackgroundJobs
 from gpux_tui.ui.bars import PANES, safe, toned
 from gpux_tui.ui.dialogs import Notice, PathPicker
 from gpux_tui.ui.messages import LayersRequested, NodeChosen, ProbeRequested, Told, WinnerChosen
@@ -27,7 +28,6 @@ from gpux_tui.ui.panes.config import ConfigPane
 from gpux_tui.ui.panes.model import ModelPane
 from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.state import Opening, State
-from gpux_tui.ui.tasks import Tasks
 from gpux_tui.ui.tones import tone
 from gpux_widgets.frames import Horizontal
 from gpux_widgets.lines import Line, TextView
@@ -45,7 +45,7 @@ _REGISTRY_POLL_SECONDS = 1.0
 
 
 class Controller(Horizontal):
-    def __init__(self, tasks: Tasks, status: Line) -> None:
+    def __init__(self, tasks: BackgroundJobs, status: Line) -> None:
         super().__init__()
         self._tasks, self._status = tasks, status
         self.config, self.model = ConfigPane(tasks), ModelPane(tasks)

@@ -8,26 +8,26 @@ from pathlib import Path
 
 import numpy as np
 
+from gpux_tui.accuracy.token_evaluator import TokenEvaluator
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_ms, listing, shorten
 from gpux_tui.bench.race import Race
 from gpux_tui.bench.report import verdict_text
+from gpux_tui.bench.sampling import QUICK, generation_inputs
 from gpux_tui.bench.scheduler import Pace
 from gpux_tui.bench.trial import Competitor
 from gpux_tui.config.resolve import describe_changes
-from gpux_tui.data.datasets import DataRequest
-from gpux_tui.data.sources import Inputs, make_inputs
+from gpux_tui.datasets.dataset import DataRequest
+from gpux_tui.inputs.sources import Inputs, make_inputs
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import AUTO, Target
-from gpux_tui.running.inputs import run_inputs
-from gpux_tui.running.runner import Runner
-from gpux_tui.running.sampling import QUICK, generation_inputs
-from gpux_tui.running.text_exam import TextExam
+from gpux_tui.session.runner import Runner
+from gpux_tui.session.working_inputs import run_inputs
+from gpux_tui.ui.background import MEASURE, RELOAD, BackgroundJobs
 from gpux_tui.ui.state import Reload, State
-from gpux_tui.ui.tasks import MEASURE, RELOAD, Tasks
 from gpux_tui.workers.environments import DEFAULT, list_environments
 
 _QUICK = Pace(budget=1.0, rounds=2)
@@ -88,18 +88,20 @@ def _race(old: Runner, new: Runner, job: Job) -> str:
     pair = [
         Competitor(str(each.plan.target), each.project, each.plan.target) for each in (old, new)
     ]
-    project, exam = new.project, None
+    project, evaluator = new.project, None
     try:
         if project.generates and old.project.generates:
-            exam = TextExam(project, job, DataRequest(limit=_QUICK_PASSAGES))
-        inputs = generation_inputs(project, {}, job, QUICK) if exam else _running_inputs(new, job)
-        before, after = Race(project, pair, _QUICK, job, exam=exam).run([inputs]).targets
+            evaluator = TokenEvaluator(project, job, DataRequest(limit=_QUICK_PASSAGES))
+        inputs = (
+            generation_inputs(project, {}, job, QUICK) if evaluator else _running_inputs(new, job)
+        )
+        before, after = Race(project, pair, _QUICK, job, evaluator=evaluator).run([inputs]).targets
     except GpuxError as error:
         return f"not measured: {error.cause}"
     if after.error:
         return f"not measured: {after.error}"
     differs = ", but the outputs differ" if after.differs else ""
-    if differs and project.config.evaluation.data and not exam:  # too much for each reload
+    if differs and project.config.evaluation.data and not evaluator:  # too much for each reload
         differs = "; the outputs changed; press F5 to judge them on the data"
     times = f"{format_ms(before.median_ms)} → {format_ms(after.median_ms)}"
     return f"{times}, {verdict_text(after)}{differs}"
@@ -107,7 +109,10 @@ def _race(old: Runner, new: Runner, job: Job) -> str:
 
 class Reloader:
     def __init__(
-        self, tasks: Tasks, on_change: Callable[[], None], on_error: Callable[[Exception], None]
+        self,
+        tasks: BackgroundJobs,
+        on_change: Callable[[], None],
+        on_error: Callable[[Exception], None],
     ) -> None:
         self._tasks, self._on_change, self._on_error = tasks, on_change, on_error
         self._runner: Runner | None = None

@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # this is on screen before the core is imported
     from gpux_tui.project.project import Project
     from gpux_tui.project.watcher import Snapshot
     from gpux_tui.providers.machine import Machine
-    from gpux_tui.running.runner import Runner
+    from gpux_tui.session.runner import Runner
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from gpux_tui.base.files import cache_key
-from gpux_tui.model import contrib
 from gpux_tui.model.reading import Model
+from gpux_tui.model.shapes import contrib
 from gpux_tui.model.tensors import Tensor
 from gpux_tui.providers.targets import GPTQ, INT4
 from gpux_tui.variants.dynamic import Products, settings_of

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpux_tui.model import folding
 from gpux_tui.model.graph import Value
+from gpux_tui.model.shapes import folding
 
 NOT_COMPUTABLE = (LookupError, ValueError, ArithmeticError, RecursionError, TypeError)
 

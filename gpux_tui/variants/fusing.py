@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from gpux_tui.model import contrib
-from gpux_tui.model.dimensions import resolve_dims
 from gpux_tui.model.protos import all_tensors
 from gpux_tui.model.reading import Model
+from gpux_tui.model.shapes import contrib
+from gpux_tui.model.shapes.dimensions import resolve_dims
 from gpux_tui.model.tensors import Source, Tensor
 from gpux_tui.variants.attention import Attention, find_attention
 from gpux_tui.variants.bodies import Bodies, bodies_with

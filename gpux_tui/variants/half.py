@@ -10,10 +10,10 @@ from pathlib import Path
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from gpux_tui.engine.spec import Decoder
-from gpux_tui.model.decoders import find_decoder
-from gpux_tui.model.half_cache import half_cache_ports
 from gpux_tui.model.protos import all_graphs, names_used
 from gpux_tui.model.reading import load_weights
+from gpux_tui.model.signature.decoders import find_decoder
+from gpux_tui.model.signature.half_cache import half_cache_ports
 from gpux_tui.variants.half_limits import float32_nodes
 from gpux_tui.variants.layers import check_kept, is_kept
 from gpux_tui.variants.methods import Method

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpux_tui.model.folding import READ_SHAPE_ONLY
 from gpux_tui.model.graph import Value
+from gpux_tui.model.shapes.folding import READ_SHAPE_ONLY
 from gpux_tui.variants.computing import compute
 
 HIDDEN = -1000.0  # a score at or below it gets no weight

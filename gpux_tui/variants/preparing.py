@@ -23,7 +23,7 @@ from onnx import (
 from gpux_tui.model.extracting import save_proto
 from gpux_tui.model.protos import all_graphs
 from gpux_tui.model.reading import Model, load_weights
-from gpux_tui.model.shapes import infer_shapes
+from gpux_tui.model.shapes.inference import infer_shapes
 from gpux_tui.model.tensors import Source
 from gpux_tui.variants.computing import NOT_COMPUTABLE, compute
 from gpux_tui.variants.rewiring import (

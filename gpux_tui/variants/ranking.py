@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
-from gpux_tui.model.decoders import find_decoder
+from gpux_tui.model.signature.decoders import find_decoder
 from gpux_tui.variants.bodies import Bodies
 from gpux_tui.variants.calibrating import open_session, read_inputs
 from gpux_tui.variants.layers import names_of

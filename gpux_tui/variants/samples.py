@@ -11,12 +11,12 @@ import numpy as np
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.files import cache_key, digest
 from gpux_tui.base.jobs import Job
-from gpux_tui.data.casting import Feeds
-from gpux_tui.data.datasets import DataRequest, Dataset, Row, spread
-from gpux_tui.data.items import encode_items, feeds_of
-from gpux_tui.data.passages import JUDGING, calibration_passages, read_passages
-from gpux_tui.data.sources import complete, files_in, from_file, naming
-from gpux_tui.data.tokenizing import Tokens
+from gpux_tui.datasets.dataset import DataRequest, Dataset, Row, spread
+from gpux_tui.generation.passages import JUDGING, calibration_passages, read_passages
+from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.items import encode_items, feeds_of
+from gpux_tui.inputs.sources import complete, files_in, from_file, naming
+from gpux_tui.inputs.text.tokenizing import Tokens
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import Target
 

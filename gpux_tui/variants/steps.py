@@ -12,7 +12,7 @@ from gpux_tui.base.records import to_json
 from gpux_tui.engine.backends.onnx_runtime.session import OrtSession
 from gpux_tui.engine.spec import SessionSpec
 from gpux_tui.model.reading import Model, read_model
-from gpux_tui.model.shapes import contradicts, infer_shapes
+from gpux_tui.model.shapes.inference import contradicts, infer_shapes
 from gpux_tui.model.types import read_type
 from gpux_tui.providers.targets import BLOCK_WEIGHTS, CALIBRATED, DYNAMIC_INT8
 from gpux_tui.variants.blocks import BlockWeights

@@ -14,11 +14,11 @@ from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.processes import own_module, run_step
 from gpux_tui.base.records import to_json
-from gpux_tui.data.casting import Feeds
 from gpux_tui.engine.machine.hardware import Processor
-from gpux_tui.model.dimensions import input_shapes
+from gpux_tui.inputs.casting import Feeds
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.model.reading import Model, read_model
+from gpux_tui.model.shapes.dimensions import input_shapes
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.targets import CALIBRATED, GPTQ, NEEDS_INPUTS, PRECISION_STEPS, Target

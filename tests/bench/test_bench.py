@@ -17,8 +17,8 @@ from gpux_tui.bench import race
 from gpux_tui.bench.export import exporter
 from gpux_tui.bench.history import find_result, store
 from gpux_tui.bench.race import BenchOptions, benchmark
-from gpux_tui.bench.results import Result, Row
-from gpux_tui.running.plans import Plan
+from gpux_tui.bench.results import RaceRow, Result
+from gpux_tui.session.plans import Plan
 from gpux_tui.workers.failures import OutOfMemory
 from gpux_tui.workers.hosts import LOCAL
 
@@ -246,7 +246,7 @@ def test_an_export_never_replaces_a_file_that_is_read(model, home, output, words
 
 def made_up(name, milliseconds=1.0, project="demo", target="cpu", **fields):
     medians = [milliseconds] * 3
-    row = Row(target=target, status="ok", median_ms=milliseconds, process_medians_ms=medians)
+    row = RaceRow(target=target, status="ok", median_ms=milliseconds, process_medians_ms=medians)
     rows = [row.model_copy(update=fields)]
     return Result(id=name, created="", project=project, model="m.onnx", targets=rows)
 

@@ -11,11 +11,11 @@ from support import gpux
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.history import find_result
 from gpux_tui.bench.race import BenchOptions, benchmark
-from gpux_tui.data.sources import make_inputs
+from gpux_tui.inputs.sources import make_inputs
 from gpux_tui.model.guard import ModelChanged
 from gpux_tui.profile.profiler import profile
 from gpux_tui.providers.targets import CPU_TARGET
-from gpux_tui.running.plans import Plan
+from gpux_tui.session.plans import Plan
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.search import search
 

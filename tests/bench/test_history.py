@@ -15,16 +15,16 @@ from support import gpux
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
 from gpux_tui.bench.history import find_result, past_results, store
-from gpux_tui.bench.results import Process, Result, Row, Slice
+from gpux_tui.bench.results import ProcessTimings, RaceRow, Result, Slice
 
 NOON = "2026-01-01T12:00:00.000+00:00"
 
 
 def stored(name, created=NOON, project="demo", samples=10, texts=("", "")):
     piece = Slice(turn=0, at_s=0, elapsed_ns=samples, samples_ns=[12345] * samples)
-    process = Process(round=0, load_ms=1, first_run_ms=1, slices=[piece])
+    process = ProcessTimings(round=0, load_ms=1, first_run_ms=1, slices=[piece])
     rows = [
-        Row(target=text, error=text, dims={text: 1}, median_ms=1, processes=[process] * index)
+        RaceRow(target=text, error=text, dims={text: 1}, median_ms=1, processes=[process] * index)
         for index, text in enumerate(texts)
     ]
     result = Result(id=name, created=created, project=project, model="m", targets=rows)

@@ -11,23 +11,23 @@ from gpux_tui.base.percentiles import percentile
 from gpux_tui.bench import charts
 from gpux_tui.bench.comparison import compare
 from gpux_tui.bench.report import conclusion, cpu_ops_text, row_details, verdict_text
-from gpux_tui.bench.results import DeviceUse, Process, Result, Row, Slice
+from gpux_tui.bench.results import DeviceUse, ProcessTimings, RaceRow, Result, Slice
 from gpux_tui.bench.scheduler import Pace
 from gpux_tui.bench.statistics import compare_rows, judge_rows, summarise_row
 from gpux_tui.bench.warnings import warn_of_machine, warn_of_row
-from gpux_tui.data.parity import Parity
+from gpux_tui.compare.parity import Parity
 from gpux_tui.workers.hosts import LOCAL
 
 
 def row_of(name, rounds_ms, **fields):
     """`rounds_ms[round][turn]` holds one slice's samples."""
-    row = Row(target=name, **{"status": "ok", "parity": Parity(status="match"), **fields})
+    row = RaceRow(target=name, **{"status": "ok", "parity": Parity(status="match"), **fields})
     for number, turns in enumerate(rounds_ms):
         slices = []
         for turn, times in enumerate(turns):
             samples = (np.asarray(times) * 1e6).astype(int).tolist()
             slices.append(Slice(turn=turn, at_s=turn, elapsed_ns=sum(samples), samples_ns=samples))
-        row.processes.append(Process(round=number, load_ms=5, first_run_ms=9, slices=slices))
+        row.processes.append(ProcessTimings(round=number, load_ms=5, first_run_ms=9, slices=slices))
     summarise_row(row, 1)
     return row
 
@@ -125,7 +125,7 @@ def test_the_winner_is_clearly_the_fastest_of_those_that_are_right(times, winner
 
 
 def test_the_first_row_that_works_is_the_baseline():
-    rows = [Row(target="a", status="failed"), steady("b", 4), steady("c", 2)]
+    rows = [RaceRow(target="a", status="failed"), steady("b", 4), steady("c", 2)]
     judge_rows(rows, "latency")
     assert list(map(verdict_text, rows)) == ["failed", "baseline", "2.00× faster"]
 
@@ -165,7 +165,7 @@ def test_shape_operators_on_cpu_are_set_apart():
     ]
 
 
-FAILED = Row(target="cpu", status="failed")
+FAILED = RaceRow(target="cpu", status="failed")
 
 
 @pytest.mark.parametrize(
@@ -236,7 +236,7 @@ def test_a_percentile_needs_enough_runs_whether_measured_or_stored(runs):
     expected = pytest.approx([percentile(times, 95), percentile(times, 99)])
     measured = row_of("cpu", [[times]])
     released = {"p95_ms": np.percentile(times, 95), "p99_ms": np.percentile(times, 99)}
-    stored = Row.model_validate(measured.model_dump() | released)
+    stored = RaceRow.model_validate(measured.model_dump() | released)
     assert [measured.p95_ms, measured.p99_ms] == expected
     assert [stored.p95_ms, stored.p99_ms] == list(released.values())
     assert ("p99" not in row_details(stored)[1]) == (runs < 100)
@@ -274,7 +274,7 @@ def test_runs_of_different_targets_are_paired_by_shape():
 
 def test_a_sweep_is_drawn_in_order_without_its_failed_cells():
     rows = [steady("cpu", size / 2, dims={"seq": 4, "batch": size}) for size in (8, 2)]
-    failed = Row(target="cpu", status="failed", dims={"seq": 4, "batch": 64})
+    failed = RaceRow(target="cpu", status="failed", dims={"seq": 4, "batch": 64})
     latency, _ = charts.sweep_charts(result_of(*rows, failed))
     assert latency.title == "Latency by batch"
     assert [(series.x, series.y) for series in latency.series] == [([2, 8], [1, 4])]
@@ -299,5 +299,5 @@ def test_charts_show_the_samples_and_go_logarithmic_for_distant_targets():
     ],
 )
 def test_only_a_narrow_interval_is_called_a_tie(speedup, interval, verdict, text):
-    row = Row(target="cpu", status="ok", speedup=speedup, interval=interval, verdict=verdict)
+    row = RaceRow(target="cpu", status="ok", speedup=speedup, interval=interval, verdict=verdict)
     assert verdict_text(row) == text

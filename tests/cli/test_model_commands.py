@@ -14,8 +14,8 @@ from support import gpux
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.model import extracting
-from gpux_tui.model.generating import generate_inputs
 from gpux_tui.model.reading import read_model
+from gpux_tui.model.signature.random_inputs import generate_inputs
 from gpux_tui.project.info import ModelInfo, model_info
 from gpux_tui.project.project import open_project
 

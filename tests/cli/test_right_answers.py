@@ -10,12 +10,12 @@ from support import gpux
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.history import find_result
-from gpux_tui.data.sources import make_inputs
+from gpux_tui.inputs.sources import make_inputs
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.providers.targets import parse_target
-from gpux_tui.running.plans import Plan
-from gpux_tui.tune.evidence import Evidence
+from gpux_tui.session.plans import Plan
 from gpux_tui.tune.screen import Screen
+from gpux_tui.tune.tuning_data import TuningData
 
 BRIEFLY = ("--runs", 2, "--warmup", 0)
 
@@ -65,8 +65,8 @@ def test_an_empty_output_names_no_winner_and_asks_for_an_input(reported):
 
 
 def screen_of(project, samples):
-    evidence = Evidence(samples[0], [each.feeds for each in samples], is_real=False)
-    return Screen(project, evidence, "latency", 1, ModelGuard(), Job())
+    tuning_data = TuningData(samples[0], [each.feeds for each in samples], is_real=False)
+    return Screen(project, tuning_data, "latency", 1, ModelGuard(), Job())
 
 
 @pytest.mark.slow

@@ -17,13 +17,13 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.engine.machine.hardware import read_processor
 from gpux_tui.engine.spec import CPU
 from gpux_tui.engine.workload import Workload
+from gpux_tui.generation.completion import Completion, with_settings
+from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.providers.catalogue import PRECISIONS
 from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import emulated_precision
-from gpux_tui.running.completion import Completion, with_settings
-from gpux_tui.running.plans import make_plan
-from gpux_tui.running.runner import Runner
-from gpux_tui.tasks.generate import LanguageModel
+from gpux_tui.session.plans import make_plan
+from gpux_tui.session.runner import Runner
 
 pytestmark = pytest.mark.full
 

@@ -21,7 +21,7 @@ from task_models import (
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.engine.workload import time_slice
-from gpux_tui.running.predictor import Predictor
+from gpux_tui.serve.inference.predictor import Predictor
 
 RIVAL = "cpu:model=rival.onnx"
 BOTH = ("-t", "cpu", "-t", RIVAL)

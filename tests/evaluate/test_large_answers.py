@@ -8,12 +8,12 @@ import pytest
 from small_models import project_with, write_model
 from task_models import sentiment, write_rows
 
+from gpux_tui.accuracy import answer_store
+from gpux_tui.accuracy.row_evaluator import RowEvaluator
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.data.datasets import DataRequest
-from gpux_tui.running import answer_store
-from gpux_tui.running.answering import Answerer
-from gpux_tui.running.task_exam import TaskExam
+from gpux_tui.datasets.dataset import DataRequest
+from gpux_tui.predict.answering import Answerer
 from gpux_tui.tasks.task import answer_at, softmax
 
 ROWS = 300
@@ -33,9 +33,9 @@ def test_scores_stay_out_of_memory_and_the_figures_are_exact(monkeypatch):
 
     tracemalloc.start()
     try:
-        exam = TaskExam(project, Job(), DataRequest("data.csv"))
-        answerer = Answerer(exam.task, lambda feeds: {"y": feeds["x"] @ noisy}, Job())
-        grade, answers = exam.sit(answerer, "Judging")
+        evaluator = RowEvaluator(project, Job(), DataRequest("data.csv"))
+        answerer = Answerer(evaluator.task, lambda feeds: {"y": feeds["x"] @ noisy}, Job())
+        grade, answers = evaluator.sit(answerer, "Judging")
         held = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
@@ -46,15 +46,15 @@ def test_scores_stay_out_of_memory_and_the_figures_are_exact(monkeypatch):
     assert grade.kl == pytest.approx((expected * np.log(expected / actual)).sum(1).mean(), 1e-4)
     assert grade.agreement == np.mean(expected.argmax(1) == actual.argmax(1)) < 1
     np.testing.assert_allclose(answer_at(answers, 299)["scores"], actual[299], rtol=1e-4)
-    part = exam.part([5, 250]).expected
+    part = evaluator.part([5, 250]).expected
     np.testing.assert_allclose(part["scores"], expected[[5, 250]], rtol=1e-4)
 
 
 def test_a_target_is_not_blamed_for_a_file_that_has_changed():
     Path("texts").mkdir()
     Path("texts/a.txt").write_text("good")
-    exam = TaskExam(sentiment(), Job(), DataRequest("texts"))
+    evaluator = RowEvaluator(sentiment(), Job(), DataRequest("texts"))
     Path("texts/a.txt").write_text("very bad")
-    answerer = Answerer(exam.task, lambda feeds: {"logits": np.float32([[1, 0]])}, Job())
+    answerer = Answerer(evaluator.task, lambda feeds: {"logits": np.float32([[1, 0]])}, Job())
     with pytest.raises(GpuxError, match=r"a\.txt changed while"):
-        exam.sit(answerer, "Judging")
+        evaluator.sit(answerer, "Judging")

@@ -13,12 +13,12 @@ from support import gpux
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
+from gpux_tui.build.margins import is_within, measure_margins
 from gpux_tui.export import docker
 from gpux_tui.model.reading import read_model
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.probe import Installation
-from gpux_tui.running.margins import is_within, measure_margins
-from gpux_tui.running.predictor import Predictor
+from gpux_tui.serve.inference.predictor import Predictor
 from gpux_tui.variants.unsigned import may_saturate
 
 SECRET = "s3cr3t"

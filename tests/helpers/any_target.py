@@ -27,7 +27,7 @@ _VALUES = {
     "streams": st.integers(1, 256),
     "options": st.dictionaries(st.sampled_from(["a", "threads", "opt.a", "session.x"]), TEXTS),
 }
-assert {field.name for field in fields(Target)} == {"provider", "typed", *_VALUES}
+assert {field.name for field in fields(Target)} == {"provider", "trusted", *_VALUES}
 TARGETS = st.fixed_dictionaries(
     {"provider": st.sampled_from([AUTO, *PROVIDERS])}, optional=_VALUES
 ).map(lambda values: Target(**values))

@@ -5,7 +5,7 @@ import pytest
 from small_models import run_plainly, write_model
 
 from gpux_tui import read_model
-from gpux_tui.model.generating import generate_inputs
+from gpux_tui.model.signature.random_inputs import generate_inputs
 
 
 def generated(text, dims=None, **weights):

@@ -9,11 +9,17 @@ from small_models import passing, run_plainly, write_model
 from support import gpux
 
 from gpux_tui.base.errors import InputError
-from gpux_tui.model.cost import measure_cost
-from gpux_tui.model.describing import describe_ports, macs_text
-from gpux_tui.model.dimensions import free_dims, parse_dims, parse_single_dims, resolve_dims, sweep
-from gpux_tui.model.generating import generate_inputs
+from gpux_tui.model.analysis.cost import measure_cost
+from gpux_tui.model.analysis.describing import describe_ports, macs_text
 from gpux_tui.model.reading import read_model
+from gpux_tui.model.shapes.dimensions import (
+    free_dims,
+    parse_dims,
+    parse_single_dims,
+    resolve_dims,
+    sweep,
+)
+from gpux_tui.model.signature.random_inputs import generate_inputs
 from gpux_tui.model.types import Port, ValueType
 
 RESNET = Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx"

@@ -9,9 +9,9 @@ from onnx import TensorProto, helper, numpy_helper
 from small_models import run_plainly, write_model
 from support import gpux
 
-from gpux_tui.model.cost import measure_cost
-from gpux_tui.model.generating import generate_inputs
+from gpux_tui.model.analysis.cost import measure_cost
 from gpux_tui.model.reading import read_model
+from gpux_tui.model.signature.random_inputs import generate_inputs
 
 MS = "com.microsoft"
 

@@ -18,10 +18,10 @@ from small_models import write_model
 from support import gpux
 
 from gpux_tui.base.errors import GpuxError, ModelError
-from gpux_tui.model.cost import measure_cost
-from gpux_tui.model.describing import describe_model, describe_ports
+from gpux_tui.model.analysis.cost import measure_cost
+from gpux_tui.model.analysis.describing import describe_model, describe_ports
+from gpux_tui.model.analysis.scopes import build_scopes, origin, search
 from gpux_tui.model.reading import load_weights, read_model
-from gpux_tui.model.scopes import build_scopes, origin, search
 from gpux_tui.model.tensors import Tensor
 
 DENSE = "(float[1,32] x) => (float[1,32] y) { y = MatMul(x, w) }"

@@ -15,6 +15,6 @@ def test_no_modules_import_each_other_in_a_circle():
     graph = grimp.build_graph("gpux_tui", "gpux_widgets", cache_dir=None)
     assert in_import_order(graph)
     # The package imports this module for types only.
-    graph.add_import(importer="gpux_tui.running.runtime", imported="gpux_tui")
+    graph.add_import(importer="gpux_tui.api.runtime", imported="gpux_tui")
     with pytest.raises(CycleError):
         in_import_order(graph)

@@ -20,7 +20,7 @@ from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.providers.translation import check_target, session_spec
-from gpux_tui.running.resolve import chosen_target, resolve
+from gpux_tui.session.resolve import chosen_target, resolve
 from gpux_tui.workers.environments import default_environment
 
 SMALL = Path(__file__).with_name("small.pte")

@@ -15,7 +15,7 @@ from support import gpux
 from task_models import embedder, pair_scorer, write_rows
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.data.datasets import DataRequest
+from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.serve.calls import Call, curl_line, example_call, project_sample
 from gpux_tui.serve.load.measuring import LoadResult
 from gpux_tui.serve.load.report import conclusion

@@ -28,9 +28,9 @@ from gpux_tui.project.location import locate
 from gpux_tui.project.watcher import Watcher
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.targets import parse_target
-from gpux_tui.running import plans, private_copy
-from gpux_tui.running.replica import Replica
-from gpux_tui.running.runner import Runner
+from gpux_tui.serve.inference.replica import Replica
+from gpux_tui.session import plans, private_copy
+from gpux_tui.session.runner import Runner
 from gpux_tui.workers.failures import runtime_error
 
 ROW = [[1, 2, 3, 4]]

@@ -29,20 +29,20 @@ from support import GPUX, ROOT, gpux, wait_until
 
 from gpux_tui.base.errors import GpuxError, InputError, RunError
 from gpux_tui.base.jobs import Job
+from gpux_tui.batching.policy import Batching
+from gpux_tui.batching.queue import Batcher
+from gpux_tui.batching.trial import BatchTrial
 from gpux_tui.project.location import locate
 from gpux_tui.providers.targets import CPU_TARGET
-from gpux_tui.running.batch_check import BatchTrial
-from gpux_tui.running.batcher import Batcher
-from gpux_tui.running.batching import Batching
-from gpux_tui.running.predictor import Predictor
-from gpux_tui.running.replica import Replica
-from gpux_tui.running.runner import Runner
 from gpux_tui.serve import metrics as metrics_module
 from gpux_tui.serve import protocol
 from gpux_tui.serve.calls import Call, curl_line
 from gpux_tui.serve.child import ChildServer
+from gpux_tui.serve.inference.predictor import Predictor
+from gpux_tui.serve.inference.replica import Replica
 from gpux_tui.serve.metrics import Metrics
 from gpux_tui.serve.server import exposure_warning
+from gpux_tui.session.runner import Runner
 
 ROW = [[1, 2, 3, 4]]
 FOREVER = 10**12

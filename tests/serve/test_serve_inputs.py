@@ -12,12 +12,12 @@ from runnable_models import F32, I64, X, node, opened, port, save, scaler
 from serving import Served
 
 from gpux_tui.base.jobs import Job
+from gpux_tui.batching.policy import Batching
+from gpux_tui.batching.queue import Batcher
 from gpux_tui.providers.targets import CPU_TARGET
-from gpux_tui.running.batcher import Batcher
-from gpux_tui.running.batching import Batching
-from gpux_tui.running.predictor import Predictor
-from gpux_tui.running.replica import Replica
 from gpux_tui.serve.calls import example_call
+from gpux_tui.serve.inference.predictor import Predictor
+from gpux_tui.serve.inference.replica import Replica
 
 
 def infer(server, **tensors):

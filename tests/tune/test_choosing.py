@@ -10,7 +10,7 @@ from runnable_models import opened
 from small_models import write_model
 
 from gpux_tui import read_model
-from gpux_tui.data.grades import Grade
+from gpux_tui.compare.scores import Scores
 from gpux_tui.engine.machine.hardware import Processor
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.probe import ProviderState
@@ -18,7 +18,7 @@ from gpux_tui.providers.targets import parse_target
 from gpux_tui.tune import candidates
 from gpux_tui.tune.board import Board
 from gpux_tui.tune.candidates import Traits
-from gpux_tui.tune.memo import Look
+from gpux_tui.tune.memo import Screening
 from gpux_tui.tune.notes import closing_notes
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.repair import Repairer
@@ -95,7 +95,9 @@ def repaired(target, passes, model=None, layers=(), could_lead=lambda _: True):
 
     ranking = Ranking(layers=[Layer(names=[name], op="", weights=1) for name in layers], inputs=1)
     board = Board("latency", {"max_drop": 0.01}, lambda _: None)
-    board.add(parse_target(target), Look(candidate=Candidate(target=target, status="rejected")))
+    board.add(
+        parse_target(target), Screening(candidate=Candidate(target=target, status="rejected"))
+    )
     board.could_lead = could_lead
     Repairer(model, board, attempt, lambda _: ranking).repair(parse_target(target))
     return tried
@@ -140,9 +142,9 @@ def test_a_candidate_that_clamping_may_mend_is_repaired_before_the_others(lowest
     [(0.4, {"max_drop": 0.01}, True), (0.97, {}, False), (0.4, {"min_agreement": 0.3}, False)],
 )
 def test_a_winner_whose_answers_differ_is_pointed_out(agreement, limits, is_told):
-    grade = Grade(count=100, passes=True, drop=0, agreement=agreement)
+    grade = Scores(count=100, passes=True, drop=0, agreement=agreement)
     board, cpu = Board("size", limits, lambda _: None), parse_target("cpu")
-    board.add(cpu, Look(candidate=Candidate(target="cpu", status="best", grade=grade)))
+    board.add(cpu, Screening(candidate=Candidate(target="cpu", status="best", grade=grade)))
     assert ("on only 40.0% of the rows" in " ".join(closing_notes(board, cpu, None, 1))) == is_told
 
 
@@ -156,7 +158,7 @@ def test_the_frontier_has_just_the_points_that_none_beats(points):
 
 def test_the_chart_plots_speed_against_the_metric_with_the_limit():
     def graded(status, speedup, value):
-        grade = Grade(metric="accuracy", count=9, passes=True, value=value)
+        grade = Scores(metric="accuracy", count=9, passes=True, value=value)
         return Candidate(target="cpu", status=status, speedup=speedup, grade=grade)
 
     seen = [graded("finalist", 1, 0.9), graded("rejected", 3, 0.5), graded("dropped", 2, 0.4)]

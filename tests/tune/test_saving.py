@@ -9,8 +9,8 @@ from small_models import project_with, write_model
 from support import gpux
 
 from gpux_tui.base.errors import GpuxError
-from gpux_tui.data.datasets import Row
-from gpux_tui.data.grades import Grade
+from gpux_tui.compare.scores import Scores
+from gpux_tui.datasets.dataset import Row
 from gpux_tui.project.criteria import criteria_of
 from gpux_tui.tune import search as searching
 from gpux_tui.tune.result import Candidate
@@ -34,7 +34,7 @@ def saved_after_edit(before, after, **figures):
 
 
 def test_a_limit_on_data_that_was_edited_is_applied_and_kept():
-    grade = Grade(count=100, passes=True, agreement=0.97)
+    grade = Scores(count=100, passes=True, agreement=0.97)
     figures = {"grade": grade, "settings": {"evaluation.min_agreement": "90%"}}
     before = "evaluation: {min_agreement: 90%}"
     saved = saved_after_edit(before, "evaluation: {min_agreement: 95%}", **figures)

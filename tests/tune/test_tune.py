@@ -15,15 +15,15 @@ from support import GPUX, gpux, wait_until
 
 from gpux_tui.base.errors import Cancelled, GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.data.sources import make_inputs
+from gpux_tui.inputs.sources import make_inputs
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.providers.targets import parse_target
-from gpux_tui.running.predictor import Predictor
+from gpux_tui.serve.inference.predictor import Predictor
 from gpux_tui.tune import screen as screening
-from gpux_tui.tune.evidence import Evidence
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.report import conclusion
 from gpux_tui.tune.search import search
+from gpux_tui.tune.tuning_data import TuningData
 
 OPTIONS = ("--fixed", "--dim", "batch=2", "--min-cosine", 0.999, "--write")
 CONFIG = """\
@@ -83,7 +83,7 @@ def test_a_rejected_candidate_has_its_reason():
     sample = make_inputs(project, {})
     with contextlib.closing(
         screening.Screen(
-            project, Evidence(sample, [sample.feeds], False), "latency", 1, ModelGuard(), Job()
+            project, TuningData(sample, [sample.feeds], False), "latency", 1, ModelGuard(), Job()
         )
     ) as screen:
         wrong, absent = (

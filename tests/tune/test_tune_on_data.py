@@ -8,16 +8,16 @@ from runnable_models import opened
 from support import gpux
 from task_models import reviews, ruined_classifier, sentiment, sentiment_model, write_rows
 
+from gpux_tui.accuracy.evaluator import Limits
 from gpux_tui.base.jobs import Job
-from gpux_tui.data.datasets import DataRequest
+from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.providers.targets import Target, parse_target
-from gpux_tui.running.exam import Limits
-from gpux_tui.running.plans import make_plan
+from gpux_tui.session.plans import make_plan
 from gpux_tui.tune import search as searching
-from gpux_tui.tune.evidence import Evidence
 from gpux_tui.tune.options import TuneOptions, apply_options
 from gpux_tui.tune.report import conclusion, describe
 from gpux_tui.tune.search import search
+from gpux_tui.tune.tuning_data import TuningData
 from gpux_tui.variants.samples import calibration_rows
 
 DATA = DataRequest("data.csv")
@@ -36,7 +36,7 @@ def only(monkeypatch):
 
 def gathered(project, budget=600):
     options = TuneOptions(request=DATA)
-    return Evidence.gather(apply_options(project, options, Job()), options, budget, Job())
+    return TuningData.gather(apply_options(project, options, Job()), options, budget, Job())
 
 
 @pytest.mark.slow
@@ -82,14 +82,15 @@ def test_a_second_search_reuses_what_it_can_under_another_limit(only):
 
 
 def test_held_out_rows_are_unseen_by_the_search_and_the_calibration():
-    evidence = gathered(project := ruined_classifier())
+    tuning_data = gathered(project := ruined_classifier())
     held, searched = (
-        {row.line for row in exam.rows} for exam in (evidence.held_out, evidence.exam)
+        {row.line for row in evaluator.rows}
+        for evaluator in (tuning_data.held_out, tuning_data.evaluator)
     )
     calibrated = {row.line for row in calibration_rows(project, "data.csv")}
     assert (len(held), len(searched), len(calibrated)) == (100, 100, 50)
     assert held.isdisjoint(searched | calibrated)
-    assert "at most 1 point. These are the default limits" in evidence.notes[1]
+    assert "at most 1 point. These are the default limits" in tuning_data.notes[1]
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from runnable_models import configure
 from tiny_decoder import greedy
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.tasks.generate import LanguageModel
+from gpux_tui.generation.language_model import LanguageModel
 
 SPOILED = "cpu:model=spoiled.onnx"
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from driving import NARROW, WIDE, workbench
 
-from gpux_tui.bench.results import Process, Result, Row, Slice
+from gpux_tui.bench.results import ProcessTimings, RaceRow, Result, Slice
 from gpux_tui.bench.statistics import judge_rows, summarise_row
-from gpux_tui.data.parity import Parity
+from gpux_tui.compare.parity import Parity
 from gpux_tui.engine.machine.hardware import Hardware, Processor
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.probe import ProviderState
@@ -30,7 +30,7 @@ def made_up_row(target, microseconds, parity):
         return [int(microseconds * (1000 + 60 * np.sin(n + shift) ** 3)) for n in range(30)]
 
     processes = [
-        Process(
+        ProcessTimings(
             round=number,
             load_ms=12,
             first_run_ms=microseconds / 400,
@@ -42,7 +42,7 @@ def made_up_row(target, microseconds, parity):
         )
         for number in range(3)
     ]
-    row = Row(target=target, dims={"batch": 1}, status="ok", processes=processes, node_share=1)
+    row = RaceRow(target=target, dims={"batch": 1}, status="ok", processes=processes, node_share=1)
     row.provider, row.env, row.runtime, row.parity = (
         "AProvider",
         "default",
@@ -56,7 +56,7 @@ def made_up_row(target, microseconds, parity):
 def made_up_result():
     rows = [made_up_row("cpu", 900, "reference"), made_up_row("cpu:threads=1", 700, "match")]
     winner = judge_rows(rows, "latency")
-    rows.append(Row(target="cuda", dims={"batch": 1}, status="failed", error="No library."))
+    rows.append(RaceRow(target="cuda", dims={"batch": 1}, status="failed", error="No library."))
     return Result(
         id="1",
         created="",

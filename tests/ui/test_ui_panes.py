@@ -21,7 +21,7 @@ from task_models import ruined_classifier
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.edits import set_key
 from gpux_tui.providers.targets import Target, parse_target
-from gpux_tui.running.predictor import Predictor
+from gpux_tui.serve.inference.predictor import Predictor
 from gpux_tui.tune import search
 from gpux_tui.ui.actions import all_actions
 from gpux_tui.ui.app import Workbench

@@ -13,7 +13,7 @@ from small_models import project_with, write_model
 from support import gpux
 
 from gpux_tui import read_model
-from gpux_tui.model.generating import generate_inputs
+from gpux_tui.model.signature.random_inputs import generate_inputs
 from gpux_tui.variants import fusing
 
 PADDING = "m4 = Unsqueeze(mask, one_two) shown = Cast<to=9>(m4)"

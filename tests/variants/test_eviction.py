@@ -11,7 +11,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.providers.targets import Target
-from gpux_tui.running.plans import make_plan
+from gpux_tui.session.plans import make_plan
 from gpux_tui.variants.eviction import SIZE_VARIABLE, evict, lease
 
 

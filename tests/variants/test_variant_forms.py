@@ -10,8 +10,8 @@ from onnx import TensorProto, helper
 from small_models import write_model
 from support import gpux
 
-from gpux_tui.model.generating import generate_inputs
 from gpux_tui.model.reading import read_model
+from gpux_tui.model.signature.random_inputs import generate_inputs
 from gpux_tui.variants import preparing
 
 

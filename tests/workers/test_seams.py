@@ -12,8 +12,8 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.providers import catalogue
 from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import parse_target
-from gpux_tui.running import plans
-from gpux_tui.running.resolve import resolve
+from gpux_tui.session import plans
+from gpux_tui.session.resolve import resolve
 from gpux_tui.workers.environments import Environment, default_environment
 from gpux_tui.workers.hosts import LocalHost
 

@@ -23,9 +23,9 @@ from gpux_tui.engine.backends.onnx_runtime import bfloat16
 from gpux_tui.engine.backends.onnx_runtime.session import FellBack, OrtSession
 from gpux_tui.engine.spec import CPU, SessionSpec
 from gpux_tui.engine.workload import time_slice
-from gpux_tui.model.dimensions import resolve_dims
-from gpux_tui.model.generating import generate_inputs
 from gpux_tui.model.reading import read_model
+from gpux_tui.model.shapes.dimensions import resolve_dims
+from gpux_tui.model.signature.random_inputs import generate_inputs
 from gpux_tui.workers.client import Worker
 from gpux_tui.workers.environments import default_environment
 from gpux_tui.workers.failures import NodeError, OutOfMemory, runtime_error

@@ -25,16 +25,16 @@ class Explained(Exception):
         super().__init__(f"{cause}\n{remedy}")
 
 
-class Step(NamedTuple):
+class ProgramStep(NamedTuple):
     name: str
     op: str
     provider: str
     microseconds: float  # without those of any other step
 
 
-class Run(NamedTuple):
+class ProgramRun(NamedTuple):
     microseconds: float
-    steps: list[Step]
+    steps: list[ProgramStep]
 
 
 @contextmanager
@@ -49,7 +49,7 @@ def explained(failure: str, remedy: str = "") -> Iterator[None]:
         raise Explained(f"{failure}: {reason}.", remedy) from error
 
 
-def _events(runs: Sequence[Run]) -> Iterator[dict[str, Any]]:
+def _events(runs: Sequence[ProgramRun]) -> Iterator[dict[str, Any]]:
     """Steps are laid end to end."""
     start, place = 0.0, {"ph": "X", "pid": 0, "tid": 0}
     for run in runs:
@@ -87,7 +87,7 @@ class Program(Backend):
     def _run(self, feeds: dict[str, Any]) -> dict[str, Any]: ...
 
     @abstractmethod
-    def _profiled_runs(self) -> list[Run]: ...
+    def _profiled_runs(self) -> list[ProgramRun]: ...
 
     def on_its_thread(self, work: Callable[[], T]) -> T:
         return self._thread.submit(work).result()

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from .programs import Explained, Program, Run, Step
+from .programs import Explained, Program, ProgramRun, ProgramStep
 
 _AUTOCAST = {"fp16": "float16", "bf16": "bfloat16"}
 _WITH_WEIGHTS = ("linear", "conv1d", "conv2d", "conv3d")
@@ -154,19 +154,21 @@ class TorchProgram(Program):
 
         return (lambda: (self._call(args, kwargs), wait())) if on_device else with_copies
 
-    def _profiled_runs(self) -> list[Run]:
+    def _profiled_runs(self) -> list[ProgramRun]:
         assert self._profiler is not None
         self._profiler.stop()
 
-        def steps(run: Any) -> list[Step]:
+        def steps(run: Any) -> list[ProgramStep]:
             calls = enumerate(run.cpu_children)
             return [
-                Step(f"{place}: {call.name}", call.name, self.spec.provider, call.cpu_time_total)
+                ProgramStep(
+                    f"{place}: {call.name}", call.name, self.spec.provider, call.cpu_time_total
+                )
                 for place, call in calls
             ]
 
         runs = (e for e in self._profiler.events() if e.name == _RUN and e.cpu_children)
-        return [Run(run.cpu_time_total, steps(run)) for run in runs]
+        return [ProgramRun(run.cpu_time_total, steps(run)) for run in runs]
 
 
 def probe_program(weight: np.ndarray) -> Any:

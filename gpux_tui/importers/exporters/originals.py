@@ -12,7 +12,7 @@ from .common import Arrays, ExportRequest, Refusal
 from .pretrained import SAFELY, model_options, require_savable, require_weights
 
 
-class Sample(NamedTuple):
+class RawSample(NamedTuple):
     """One item as a user gives it."""
 
     item: dict[str, str]  # text, with text_pair for a pair; or image
@@ -79,11 +79,11 @@ class Original(ABC):
         self.request = request
 
     @abstractmethod
-    def feeds(self, sample: Sample) -> Arrays:
+    def feeds(self, sample: RawSample) -> Arrays:
         """Return the tensors that the library makes of the sample."""
 
     @abstractmethod
-    def answer(self, sample: Sample) -> np.ndarray:
+    def answer(self, sample: RawSample) -> np.ndarray:
         """Return the library's embedding, score or probabilities."""
 
     def forward(self, network: Any, tensors: dict[str, Any]) -> Any:
@@ -91,7 +91,7 @@ class Original(ABC):
         result = network(**tensors, return_dict=True)[self.output]
         return result.flatten(1) if self.output == "pooler_output" else result
 
-    def _run(self, sample: Sample) -> Any:
+    def _run(self, sample: RawSample) -> Any:
         import torch
 
         tensors = {name: torch.tensor(array) for name, array in self.feeds(sample).items()}
@@ -121,14 +121,14 @@ class ImageOriginal(Original):
         encoded = self._processor(Image.new(self._mode, (64, 64)), return_tensors="pt")
         return self.network(pixel_values=encoded["pixel_values"].float(), return_dict=True)
 
-    def feeds(self, sample: Sample) -> Arrays:
+    def feeds(self, sample: RawSample) -> Arrays:
         from PIL import Image
 
         with Image.open(sample.item["image"]) as picture:
             encoded = self._processor(picture.convert(self._mode), return_tensors="pt")
         return {"pixel_values": encoded["pixel_values"].float().numpy()}
 
-    def answer(self, sample: Sample) -> np.ndarray:
+    def answer(self, sample: RawSample) -> np.ndarray:
         result = self._run(sample)
         if self.request.task != "embed":
             result = _activated(self.request, result)
@@ -176,10 +176,10 @@ class TextOriginal(Original):
         )
         return _as_arrays(self.network, encoded)
 
-    def feeds(self, sample: Sample) -> Arrays:
+    def feeds(self, sample: RawSample) -> Arrays:
         return self.encode(sample.item, self.request.max_length, self.request.encoder["pads"])
 
-    def answer(self, sample: Sample) -> np.ndarray:
+    def answer(self, sample: RawSample) -> np.ndarray:
         result = self._run(sample)
         if self.request.task != "embed":
             result = _activated(self.request, result)
@@ -235,7 +235,7 @@ class SentenceOriginal(TextOriginal):
             tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
         return network.eval(), tokenizer
 
-    def _arguments(self, sample: Sample) -> tuple[list[Any], dict[str, str]]:
+    def _arguments(self, sample: RawSample) -> tuple[list[Any], dict[str, str]]:
         texts = tuple(sample.item.values())
         if len(texts) == 2:
             return [texts], {}
@@ -243,12 +243,12 @@ class SentenceOriginal(TextOriginal):
         role = {"task": sample.prompt} if sample.prompt in ("query", "document") else {}
         return list(texts), role
 
-    def feeds(self, sample: Sample) -> Arrays:
+    def feeds(self, sample: RawSample) -> Arrays:
         inputs, role = self._arguments(sample)
         prompt = self._model.prompts.get(sample.prompt or self._model.default_prompt_name)
         return _as_arrays(self.network, self._model.preprocess(inputs, prompt=prompt, **role))
 
-    def answer(self, sample: Sample) -> np.ndarray:
+    def answer(self, sample: RawSample) -> np.ndarray:
         import torch
 
         inputs, role = self._arguments(sample)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .common import SENTENCES, Arrays
-from .originals import Original, Sample, TextOriginal
+from .originals import Original, RawSample, TextOriginal
 
 _AWKWARD = "  ÉCOLE naïve,\tİstanbul 東京 🙂 ＡＢＣ\n"
 _PICTURES = ((331, 250), (200, 301), (641, 480))  # width and height
@@ -20,7 +20,7 @@ def long_text(words: int) -> str:
     return " ".join(np.random.default_rng(0).choice(vocabulary, words))
 
 
-def text_samples(original: TextOriginal) -> list[Sample]:
+def text_samples(original: TextOriginal) -> list[RawSample]:
     short, other = SENTENCES[1:]
     long = long_text(min(original.request.max_length or 600, _LONGEST_TOKENIZED) + 16)
     items = []
@@ -29,9 +29,9 @@ def text_samples(original: TextOriginal) -> list[Sample]:
     if original.request.task != "embed":
         pairs = ((short, other), (_AWKWARD, SENTENCES[0]), (short, long), (long, other))
         items += [{"text": first, "text_pair": second} for first, second in pairs]
-    samples = [Sample(item) for item in items]
+    samples = [RawSample(item) for item in items]
     for prompt in original.prompts:
-        samples += [Sample(items[0], prompt), Sample(items[-1], prompt)]
+        samples += [RawSample(items[0], prompt), RawSample(items[-1], prompt)]
     return samples
 
 
@@ -73,27 +73,27 @@ def _picture(width: int, height: int) -> Any:
     return Image.fromarray((planes + grain).clip(0, 255).astype(np.uint8))
 
 
-def image_samples(folder: Path) -> list[Sample]:
+def image_samples(folder: Path) -> list[RawSample]:
     """The first picture is half transparent."""
-    samples: list[Sample] = []
+    samples: list[RawSample] = []
     for width, height in _PICTURES:
         file = folder / f"picture{width}.png"
         picture = _picture(width, height)
         if not samples:
             picture.putalpha(128)
         picture.save(file)
-        samples.append(Sample({"image": str(file)}))
+        samples.append(RawSample({"image": str(file)}))
     return samples
 
 
-def image_batches(original: Original, samples: list[Sample]) -> list[Arrays]:
+def image_batches(original: Original, samples: list[RawSample]) -> list[Arrays]:
     """Return a batch of two pictures, and one picture of another size."""
     first, second, third = (original.feeds(sample)["pixel_values"] for sample in samples)
     pair = [first, second if second.shape == first.shape else first]
     return [{"pixel_values": np.concatenate(pair)}, {"pixel_values": third}]
 
 
-def save_samples(original: Original, samples: list[Sample], longest: int) -> None:
+def save_samples(original: Original, samples: list[RawSample], longest: int) -> None:
     """A text of over `longest` tokens is only tokenized, since it would take too much memory."""
     import torch
 

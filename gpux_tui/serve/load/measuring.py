@@ -15,14 +15,14 @@ from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_count
-from gpux_tui.data.datasets import DataRequest
+from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.project.project import Project
 from gpux_tui.serve.address import Address
-from gpux_tui.serve.calls import Sample, project_sample
+from gpux_tui.serve.calls import CallSample, project_sample
 from gpux_tui.serve.child import ChildServer
 from gpux_tui.serve.events import TOKEN_VARIABLE, ServerEvent
 from gpux_tui.serve.load.search import bounds, next_rate
-from gpux_tui.serve.load.steps import Generator, Step, arrivals, summarise
+from gpux_tui.serve.load.steps import Generator, LoadStep, arrivals, summarise
 from gpux_tui.serve.load.url_sample import url_sample
 
 SEARCH_SECONDS, RATE_SECONDS = 60.0, 10.0
@@ -70,7 +70,7 @@ class LoadResult(BaseModel):
     lone_ms: float  # the latency of a request that has the server to itself
     max_rate: float | None = None
     limited_by: Literal["server", "generator", "budget"] | None = None
-    steps: list[Step] = []
+    steps: list[LoadStep] = []
 
     @property
     def failed(self) -> bool:
@@ -86,7 +86,7 @@ class _LoadTest:
         self._generator, self._options, self._url, self._job = generator, options, url, job
         self._end = math.inf
 
-    def _lone(self, patience: float) -> Step:
+    def _lone(self, patience: float) -> LoadStep:
         return summarise(1, np.zeros(1), self._generator.send(np.zeros(1), patience), None)
 
     def warm_up(self) -> float:
@@ -106,7 +106,7 @@ class _LoadTest:
             times += filter(None, [self._lone(_PATIENCE).max_ms])
         return statistics.median(times or [first.max_ms or 0])
 
-    def step(self, rate: float, seconds: float, lone_ms: float, number: int) -> Step:
+    def step(self, rate: float, seconds: float, lone_ms: float, number: int) -> LoadStep:
         options, due = self._options, arrivals(rate, seconds, number)
         done = 1 - (self._end - time.monotonic()) / options.seconds
         self._job.say(f"Sending {format_count(rate)} requests a second", min(done, 1))
@@ -142,7 +142,7 @@ def _search(test: _LoadTest, result: LoadResult, on_step: OnStep) -> None:
 
 
 def _run(
-    address: Address, sample: Sample, options: LoadOptions, job: Job, on_step: OnStep
+    address: Address, sample: CallSample, options: LoadOptions, job: Job, on_step: OnStep
 ) -> LoadResult:
     url = address.origin + sample.calls[0].path
     with Generator(address, sample.calls, job) as generator:

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from gpux_tui.base.text import format_count, format_ms, plural
 from gpux_tui.serve.load.measuring import LoadResult
 from gpux_tui.serve.load.search import bounds, latest
-from gpux_tui.serve.load.steps import Step
+from gpux_tui.serve.load.steps import LoadStep
 from gpux_widgets.charts import Chart, Series
 
 _ROUGH = 1.15  # a search that ends with its bounds further apart says so
 
 
-def _outcome(step: Step) -> str:
+def _outcome(step: LoadStep) -> str:
     if step.holds:
         return "✓ sustained"
     if step.generator_limit:
@@ -19,7 +19,7 @@ def _outcome(step: Step) -> str:
     return "✗ errors" if step.errors else "✗ too slow" if step.keeps_up else "✗ overloaded"
 
 
-COLUMNS: dict[str, Callable[[Step], str]] = {
+COLUMNS: dict[str, Callable[[LoadStep], str]] = {
     "rate/s": lambda step: format_count(step.rate),
     "achieved/s": lambda step: format_count(step.achieved),
     "p50": lambda step: format_ms(step.p50_ms),
@@ -31,15 +31,15 @@ COLUMNS: dict[str, Callable[[Step], str]] = {
 }
 
 
-def _rate(step: Step) -> str:
+def _rate(step: LoadStep) -> str:
     return f"{format_count(step.rate)} requests a second"
 
 
-def _tail(step: Step) -> str:
+def _tail(step: LoadStep) -> str:
     return f"{'a p99' if step.p99_ms else 'a slowest answer'} of {format_ms(step.tail_ms)}"
 
 
-def _failure(step: Step) -> str:
+def _failure(step: LoadStep) -> str:
     if step.generator_limit:
         return (
             f"At {_rate(step)} the load generator was the limit, not the server: "

@@ -4,17 +4,17 @@ import math
 from collections.abc import Sequence
 
 from gpux_tui.base import limits
-from gpux_tui.serve.load.steps import Step
+from gpux_tui.serve.load.steps import LoadStep
 
 CLOSE = 1.04  # the search ends when a rate this much above one that holds does not
 
 
-def latest(steps: Sequence[Step]) -> list[Step]:
+def latest(steps: Sequence[LoadStep]) -> list[LoadStep]:
     """By rate. A step that was repeated replaces the first."""
     return sorted({step.rate: step for step in steps}.values(), key=lambda step: step.rate)
 
 
-def _is_doubtful(high: Step, steps: Sequence[Step]) -> bool:
+def _is_doubtful(high: LoadStep, steps: Sequence[LoadStep]) -> bool:
     """Whether later steps suggest that it failed only because of a passing disturbance."""
     since = steps[steps.index(high) + 1 :]
     is_repeated = sum(step.rate == high.rate for step in steps) > 1
@@ -22,7 +22,7 @@ def _is_doubtful(high: Step, steps: Sequence[Step]) -> bool:
     return not is_repeated and (is_belied or (len(since) > 2 and all(s.holds for s in since)))
 
 
-def bounds(steps: Sequence[Step]) -> tuple[Step | None, Step | None]:
+def bounds(steps: Sequence[LoadStep]) -> tuple[LoadStep | None, LoadStep | None]:
     """The slowest step that fails, and before it the fastest that holds."""
     steps = latest(steps)
     high = min((s for s in steps if not s.holds), key=lambda s: s.rate, default=None)
@@ -30,7 +30,7 @@ def bounds(steps: Sequence[Step]) -> tuple[Step | None, Step | None]:
     return max(below, key=lambda s: s.rate, default=None), high
 
 
-def _between(low: Step, high: Step, p99_ms: float | None) -> float:
+def _between(low: LoadStep, high: LoadStep, p99_ms: float | None) -> float:
     if not high.keeps_up and low.rate < 0.95 * high.achieved:
         # What an overloaded server answers is its capacity, and queues grow long just under that.
         return max(0.9 * high.achieved, math.sqrt(low.rate * high.achieved))
@@ -42,7 +42,7 @@ def _between(low: Step, high: Step, p99_ms: float | None) -> float:
     return low.rate + min(max(share, 0.3), 0.7) * (high.rate - low.rate)
 
 
-def next_rate(steps: Sequence[Step], lone_ms: float, p99_ms: float | None) -> float | None:
+def next_rate(steps: Sequence[LoadStep], lone_ms: float, p99_ms: float | None) -> float | None:
     """`lone_ms` is the latency of a request that has the server to itself. None ends the search."""
     low, high = bounds(steps)
     if high and _is_doubtful(high, steps):

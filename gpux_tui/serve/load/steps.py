@@ -26,7 +26,7 @@ _LATE_MS = 10.0  # less is the system's usual jitter
 _FAILURES = {UNANSWERED: "timeout", BROKEN: "connection"}
 
 
-class Step(BaseModel):
+class LoadStep(BaseModel):
     """Latencies count from when a request was due, whenever it was sent."""
 
     rate: float
@@ -78,7 +78,9 @@ def _generator_limit(due: np.ndarray, outcome: dict[str, Any], tail_ms: float) -
     return None
 
 
-def summarise(rate: float, due: np.ndarray, outcome: dict[str, Any], p99_ms: float | None) -> Step:
+def summarise(
+    rate: float, due: np.ndarray, outcome: dict[str, Any], p99_ms: float | None
+) -> LoadStep:
     """A request with no answer counts with the time that it was waited for."""
     status, done = outcome["status"], outcome["done"]
     seconds = len(due) / rate if len(status) == len(due) else due[len(status) - 1]
@@ -88,7 +90,7 @@ def summarise(rate: float, due: np.ndarray, outcome: dict[str, Any], p99_ms: flo
     # The last answers come later than the last arrivals even from a server that keeps up.
     answering = done[is_good].max() - waits[is_good].min() / 1000 if is_good.any() else 0
     failures = Counter(_FAILURES.get(each, str(each)) for each in status[~is_good].tolist())
-    step = Step(
+    step = LoadStep(
         rate=rate,
         achieved=is_good.sum() / max(seconds, answering),
         p50_ms=percentile(timed, 50),

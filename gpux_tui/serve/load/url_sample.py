@@ -13,18 +13,18 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import listing, suggest
-from gpux_tui.data.cells import is_blank
-from gpux_tui.data.datasets import DataRequest, sample
-from gpux_tui.data.filenames import IMAGE_SUFFIXES
-from gpux_tui.data.sources import files_in, read_text_file
-from gpux_tui.data.tables import Record, Table, fold, open_table
+from gpux_tui.datasets.cells import is_blank
+from gpux_tui.datasets.dataset import DataRequest, sample
+from gpux_tui.datasets.tables import Table, TableRecord, fold, open_table
+from gpux_tui.inputs.filenames import IMAGE_SUFFIXES
+from gpux_tui.inputs.sources import files_in, read_text_file
 from gpux_tui.serve import paths
 from gpux_tui.serve.address import Address
 from gpux_tui.serve.calls import (
     SAMPLED_ROWS,
     Call,
+    CallSample,
     Maker,
-    Sample,
     built_in_sample,
     file_call,
     gathered,
@@ -57,7 +57,9 @@ class _Server:
             raise InputError("Arrays can be sent only for a known model.", _USE_PROJECT)
         return [file_call(self.route, file)]
 
-    def record_calls(self, table: Table, record: Record, columns: Mapping[str, str]) -> list[Call]:
+    def record_calls(
+        self, table: Table, record: TableRecord, columns: Mapping[str, str]
+    ) -> list[Call]:
         if problem := record.problem_with(columns.values() or record.cells):
             raise InputError(problem)
         if not columns:  # a line of JSONL is then a body
@@ -71,7 +73,7 @@ class _Server:
         text, pair = (str(cells.get(role, "")) for role in _ROLES[:2])
         return text_calls(self.route, (text, pair) if pair else text, self.model)
 
-    def made_up(self, job: Job) -> Sample:
+    def made_up(self, job: Job) -> CallSample:
         try:
             inputs = {} if self._reads_text else _ones((self._address.get("/info") or {})["inputs"])
         except (KeyError, TypeError, ValueError):
@@ -135,7 +137,7 @@ def _from_data(server: _Server, path: Path, request: DataRequest) -> Iterator[Ma
         )
 
 
-def url_sample(address: Address, request: DataRequest, job: Job) -> Sample:
+def url_sample(address: Address, request: DataRequest, job: Job) -> CallSample:
     """A URL with a path is the route itself. Without one, the server is asked for its task."""
     server = _Server(address)
     if not request.data:

@@ -17,22 +17,22 @@ from gpux_tui.bench.history import past_results, store, stored_result
 from gpux_tui.bench.race import BenchOptions, benchmark, races_generations
 from gpux_tui.bench.report import conclusion, row_details
 from gpux_tui.bench.results import Result
+from gpux_tui.bench.sampling import USUAL_LENGTHS
 from gpux_tui.config.edits import set_target
-from gpux_tui.data.datasets import DataRequest, names_data
-from gpux_tui.data.sources import make_inputs
-from gpux_tui.model.dimensions import canonical_dims, free_dims, parse_dims
+from gpux_tui.datasets.dataset import DataRequest, names_data
+from gpux_tui.inputs.sources import make_inputs
+from gpux_tui.model.shapes.dimensions import canonical_dims, free_dims, parse_dims
 from gpux_tui.profile.divergence import Trace, trace
 from gpux_tui.profile.report import describe_trace, growth_chart
 from gpux_tui.project.project import Project
-from gpux_tui.running.resolve import typed_target
-from gpux_tui.running.sampling import USUAL_LENGTHS
+from gpux_tui.session.resolve import typed_target
 from gpux_tui.ui.advice import setting
+from gpux_tui.ui.background import MEASURE, BackgroundJobs
 from gpux_tui.ui.bars import settings_line
 from gpux_tui.ui.dialogs import Choice, Field, Form, Notice, read_number
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import NodeChosen, WinnerChosen
 from gpux_tui.ui.panes.results import ResultView
-from gpux_tui.ui.tasks import MEASURE, Tasks
 from gpux_widgets.frames import Horizontal, Vertical
 from gpux_widgets.lines import Line
 
@@ -76,7 +76,7 @@ class BenchPane(ResultView):
         ("e", "export", "Export", "Write the result as JSON, CSV or Markdown"),
     )
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: BackgroundJobs) -> None:
         super().__init__(tasks)
         self.setup_line = Line()
         self.options = BenchOptions()

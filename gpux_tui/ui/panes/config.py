@@ -19,13 +19,13 @@ from gpux_tui.base.text import plural, printable
 from gpux_tui.config.diagnostics import Diagnostic
 from gpux_tui.config.storage import read_text, save_text
 from gpux_tui.project.location import Location
+from gpux_tui.ui.background import BackgroundJobs
 from gpux_tui.ui.bars import safe, toned
 from gpux_tui.ui.dialogs import Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import EditorChanged, MeasuringToggled
 from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.state import State
-from gpux_tui.ui.tasks import Tasks
 from gpux_widgets.editor import SIGNS, Mark, MarkedEditor
 from gpux_widgets.frames import Vertical
 from gpux_widgets.lines import Line, TextView
@@ -84,7 +84,7 @@ class ConfigPane(Pane):
         show=False,
     )
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: BackgroundJobs) -> None:
         super().__init__(tasks)
         self.first = self.editor = MarkedEditor(language="yaml", completer=self._complete)
         self.conflict_line = Line("conflict")

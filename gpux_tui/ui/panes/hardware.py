@@ -15,13 +15,13 @@ from gpux_tui.providers.installer import NewEnvironment, NoRuntime, add_environm
 from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import split_targets
 from gpux_tui.ui.advice import in_keys
+from gpux_tui.ui.background import BackgroundJobs
 from gpux_tui.ui.bars import safe, toned
 from gpux_tui.ui.dialogs import Field, Form, Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import ProbeRequested
 from gpux_tui.ui.panes.meters import machine_lines
 from gpux_tui.ui.panes.pane import Pane
-from gpux_tui.ui.tasks import Tasks
 from gpux_tui.workers.descriptions import core_loads
 from gpux_tui.workers.environments import check_name, remove_environment
 from gpux_widgets.lines import TextView
@@ -81,7 +81,7 @@ class HardwarePane(Pane):
         ("l", "log", "Log", "Show what the selected provider printed"),
     )
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: BackgroundJobs) -> None:
         super().__init__(tasks)
         self.machine_view = TextView(title="Machine", id="machine")
         self.first = self.table = LongTable("Providers", "Running a test model on each provider…")

@@ -12,15 +12,15 @@ from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims, format_ms
 from gpux_tui.ui.advice import setting
+from gpux_tui.ui.background import BackgroundJobs
 from gpux_tui.ui.bars import toned
 from gpux_tui.ui.dialogs import Choice, Field, Form, Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.panes.explorer.browser import GraphBrowser
-from gpux_tui.ui.tasks import Tasks
 
 if TYPE_CHECKING:  # this is on screen before the core is imported
-    from gpux_tui.model.dimensions import Dims
     from gpux_tui.model.reading import Model
+    from gpux_tui.model.shapes.dimensions import Dims
     from gpux_tui.profile.profiler import Profile
     from gpux_tui.profile.sensitivity import Sensitivity
     from gpux_tui.project.project import Project
@@ -77,7 +77,7 @@ class ModelPane(GraphBrowser):
         show=False,
     )
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: BackgroundJobs) -> None:
         super().__init__(tasks)
         self._original: Survey | None = None  # while the optimized graph is shown
         self._model: Model | None = None
@@ -104,7 +104,7 @@ class ModelPane(GraphBrowser):
 
     def browse(self, model: Model | None) -> None:
         """Show a model, unless it is the one on show at the same sizes."""
-        from gpux_tui.model.dimensions import resolve_dims
+        from gpux_tui.model.shapes.dimensions import resolve_dims
         from gpux_tui.ui.panes.explorer.survey import Survey
 
         if model is None:
@@ -138,7 +138,7 @@ class ModelPane(GraphBrowser):
             self.go_to_label(label)
 
     def action_dims(self) -> None:
-        from gpux_tui.model.dimensions import canonical_dims, free_dims, parse_single_dims
+        from gpux_tui.model.shapes.dimensions import canonical_dims, free_dims, parse_single_dims
 
         def choose(model: Model, values: list[str]) -> None:
             typed = canonical_dims(model.inputs, parse_single_dims(values[0].split()))
@@ -157,7 +157,7 @@ class ModelPane(GraphBrowser):
             )
 
     def action_weights(self) -> None:
-        from gpux_tui.model.describing import weight_statistics
+        from gpux_tui.model.analysis.describing import weight_statistics
         from gpux_tui.ui.panes.explorer.details import weight_details
         from gpux_widgets.charts import BINS
 
@@ -183,8 +183,8 @@ class ModelPane(GraphBrowser):
     def _profile(self, project: Project) -> None:
         from gpux_tui.profile.profiler import profile
         from gpux_tui.profile.report import describe_profile
-        from gpux_tui.running.inputs import working_inputs
-        from gpux_tui.running.resolve import typed_target
+        from gpux_tui.session.resolve import typed_target
+        from gpux_tui.session.working_inputs import working_inputs
 
         survey, given = self._original or self.survey, self._given
         if survey is None:
@@ -241,7 +241,7 @@ class ModelPane(GraphBrowser):
 
     def rank(self, named: str, adapt: Callable[[Project, Job], Project], project: Project) -> None:
         from gpux_tui.profile.sensitivity import measure_sensitivity
-        from gpux_tui.running.resolve import typed_target
+        from gpux_tui.session.resolve import typed_target
 
         survey, given = self._original or self.survey, self._given
         if survey is None:
@@ -260,7 +260,7 @@ class ModelPane(GraphBrowser):
         )
 
     def action_cpu_nodes(self) -> None:
-        from gpux_tui.running.placement import cpu_ops_text
+        from gpux_tui.session.placement import cpu_ops_text
 
         if not (self.survey and self.survey.profiles):
             self.tell("Press p to profile the model first.")

@@ -14,10 +14,10 @@ from textual.widget import Widget
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.ui.advice import in_keys
+from gpux_tui.ui.background import MEASURE, RELOAD, BackgroundJobs
 from gpux_tui.ui.bars import toned
 from gpux_tui.ui.messages import Told
 from gpux_tui.ui.state import State
-from gpux_tui.ui.tasks import MEASURE, RELOAD, Tasks
 from gpux_widgets.frames import Vertical
 
 if TYPE_CHECKING:  # this is on screen before the core is imported
@@ -33,7 +33,7 @@ class Pane(Vertical):
     first: Widget  # what has the focus when the pane is entered
     state: State
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: BackgroundJobs) -> None:
         super().__init__()
         self.tasks = tasks
         self.is_current = False

@@ -6,10 +6,10 @@ from gpux_tui.base.text import format_dims, listing, plural, printable
 from gpux_tui.bench import charts
 from gpux_tui.bench.comparison import compare
 from gpux_tui.bench.report import COLUMNS, column_names, conclusion, row_details
-from gpux_tui.bench.results import Result, Row
+from gpux_tui.bench.results import RaceRow, Result
+from gpux_tui.ui.background import MEASURE, BackgroundJobs
 from gpux_tui.ui.bars import safe, toned
 from gpux_tui.ui.panes.pane import Pane
-from gpux_tui.ui.tasks import MEASURE, Tasks
 from gpux_widgets.charts import Chart
 from gpux_widgets.lines import TextView
 from gpux_widgets.palette import mark_of
@@ -46,7 +46,7 @@ def _changes_since(past: Result, result: Result) -> str:
 
 
 class ResultView(Pane):
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: BackgroundJobs) -> None:
         super().__init__(tasks)
         self.first = self.table = LongTable("Results")
         self.plots = Plot(id="main"), Plot(), Plot(id="third")
@@ -98,10 +98,10 @@ class ResultView(Pane):
         self.notes.show(lines, keep_place)
 
     @property
-    def _row(self) -> Row | None:
+    def _row(self) -> RaceRow | None:
         return self.result.targets[self.table.cursor] if self.result and self.table.count else None
 
-    def _cell(self, row: Row, figure: str) -> Text:
+    def _cell(self, row: RaceRow, figure: str) -> Text:
         text = COLUMNS[figure](row)
         if text.endswith(("incomplete", "unchecked", "noisy", "samples")):
             return toned(text, "warning")

@@ -10,16 +10,17 @@ from textual.widgets import Input
 from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
-from gpux_tui.data.datasets import DataRequest, names_data, typed_request
-from gpux_tui.data.filenames import INPUT_SUFFIXES
-from gpux_tui.data.tables import TABLE_SUFFIXES
-from gpux_tui.data.texts import reads_text, takes_strings
+from gpux_tui.build.cases import record_case
+from gpux_tui.datasets.dataset import DataRequest, names_data, typed_request
+from gpux_tui.datasets.tables import TABLE_SUFFIXES
 from gpux_tui.evaluate.evaluation import EvalOptions, Evaluated, evaluate
 from gpux_tui.evaluate.report import headline
-from gpux_tui.model.describing import describe_ports
+from gpux_tui.inputs.filenames import INPUT_SUFFIXES
+from gpux_tui.inputs.text.feeds import reads_text, takes_strings
+from gpux_tui.model.analysis.describing import describe_ports
 from gpux_tui.project.project import Project
-from gpux_tui.running.cases import record_case
-from gpux_tui.running.runner import Runner
+from gpux_tui.session.runner import Runner
+from gpux_tui.ui.background import MEASURE, BackgroundJobs
 from gpux_tui.ui.bars import safe, settings_line, toned
 from gpux_tui.ui.dialogs import Field, Form, PathPicker, read_number, read_words
 from gpux_tui.ui.keys import keys
@@ -28,7 +29,6 @@ from gpux_tui.ui.panes.trying.attempts import Attempt, Runners, attempt, changed
 from gpux_tui.ui.panes.trying.chat import Said, Turn, converse
 from gpux_tui.ui.panes.trying.transcript import Transcript
 from gpux_tui.ui.panes.trying.views import RUN_FLAGS, attempt_lines, evaluation_lines
-from gpux_tui.ui.tasks import MEASURE, Tasks
 from gpux_widgets.frames import Horizontal
 from gpux_widgets.lines import Line, TextView
 from gpux_widgets.table import Cells, Column, LongTable
@@ -42,7 +42,7 @@ _CHAT_HINT = (
 
 
 @dataclass(frozen=True)
-class Entry:
+class HistoryEntry:
     typed: str
     pair: str
     outcome: Attempt | Evaluated
@@ -83,7 +83,7 @@ class RunPane(Pane):
         show=False,
     )
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: BackgroundJobs) -> None:
         super().__init__(tasks)
         self.first = self.input = Input(placeholder=_INPUT_TEXTS[0][1], id="input")
         self.pair = Input(placeholder="Only for a pair")
@@ -94,7 +94,7 @@ class RunPane(Pane):
         self.table = LongTable()
         self.chat = Transcript()
         self.targets: list[str] = []
-        self.history: list[Entry] = []  # the newest first
+        self.history: list[HistoryEntry] = []  # the newest first
         self.answer: Attempt | None = None  # the one that is shown
         self.evaluated: Evaluated | None = None  # while its rows are shown
         self._runners = Runners()
@@ -232,15 +232,15 @@ class RunPane(Pane):
         work = partial(
             attempt, project, self.state.opening, self._runners, self.targets, typed, pair
         )
-        self.work("run", work, lambda done: self._add(Entry(typed, pair, done)), "Running")
+        self.work("run", work, lambda done: self._add(HistoryEntry(typed, pair, done)), "Running")
 
     def _evaluate(self, request: DataRequest, project: Project) -> None:
         work = partial(evaluate, project, EvalOptions(self.targets, request))
-        if self.measure("Evaluation", work, lambda done: self._add(Entry("", "", done))):
+        if self.measure("Evaluation", work, lambda done: self._add(HistoryEntry("", "", done))):
             self._last = None
             self._unload()
 
-    def _add(self, entry: Entry) -> None:
+    def _add(self, entry: HistoryEntry) -> None:
         """Only the newest evaluation is kept, since it holds every answer."""
         is_data = isinstance(entry.outcome, Evaluated)
         others = (e for e in self.history if not (is_data and isinstance(e.outcome, Evaluated)))
@@ -258,7 +258,7 @@ class RunPane(Pane):
     def _history_row(self, index: int) -> Cells:
         outcome = self.history[index].outcome
         if isinstance(outcome, Evaluated):
-            return safe(outcome.exam.name), safe(headline(outcome.result))
+            return safe(outcome.evaluator.name), safe(headline(outcome.result))
         first, differs = outcome.replies[0], any(r.differs or r.failed for r in outcome.replies)
         mark = toned("≠ ", "warning") if differs else Text()
         return safe(outcome.title), mark + safe(first.summary or first.note)

@@ -20,13 +20,13 @@ from gpux_tui.serve.load.measuring import LoadOptions, LoadResult, load_project
 from gpux_tui.serve.load.search import latest
 from gpux_tui.serve.request_log import KEPT_REQUESTS, LoggedRequest
 from gpux_tui.ui.advice import setting
+from gpux_tui.ui.background import MEASURE, BackgroundJob, BackgroundJobs
 from gpux_tui.ui.bars import safe, toned
 from gpux_tui.ui.dialogs import Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.panes import serve_forms
 from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.panes.serve_charts import Reading, live_charts
-from gpux_tui.ui.tasks import MEASURE, Task, Tasks
 from gpux_widgets.frames import Grid, Horizontal, Vertical
 from gpux_widgets.lines import TextView
 from gpux_widgets.plot import Plot
@@ -85,7 +85,7 @@ class ServePane(Pane):
         ("e", "export", "Export", "Write the project as a folder, or for Triton or Ray"),
     )
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: BackgroundJobs) -> None:
         super().__init__(tasks)
         self.first = self.view = TextView(title="Server")
         self.plots = [Plot(placeholder="no requests yet") for _ in range(4)]
@@ -98,7 +98,9 @@ class ServePane(Pane):
         self.logged: list[LoggedRequest] = []  # the newest first
         self.options = LoadOptions()
         self._messages: deque[Text] = deque(maxlen=50)
-        self._load_on_server: Task | None = None  # a load test, which stops with the server
+        self._load_on_server: BackgroundJob | None = (
+            None  # a load test, which stops with the server
+        )
         self._switch("live")
 
     def compose(self) -> ComposeResult:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.paths import path_in
-from gpux_tui.data.datasets import typed_request
+from gpux_tui.datasets.dataset import typed_request
 from gpux_tui.export.exporting import ExportOptions, plain_name
 from gpux_tui.project.project import Project
 from gpux_tui.serve.load.measuring import LoadOptions

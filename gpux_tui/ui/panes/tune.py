@@ -15,13 +15,13 @@ from gpux_tui.tune.result import Candidate, Standings, TuneResult
 from gpux_tui.tune.saving import write_candidate, write_result
 from gpux_tui.tune.search import search
 from gpux_tui.ui.advice import setting
+from gpux_tui.ui.background import MEASURE, BackgroundJobs
 from gpux_tui.ui.bars import safe, settings_line, toned
 from gpux_tui.ui.dialogs import Choice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import LayersRequested, WinnerChosen
 from gpux_tui.ui.panes import tune_forms
 from gpux_tui.ui.panes.pane import Pane
-from gpux_tui.ui.tasks import MEASURE, Tasks
 from gpux_widgets.frames import Horizontal
 from gpux_widgets.lines import Line, TextView
 from gpux_widgets.plot import Plot
@@ -75,7 +75,7 @@ class TunePane(Pane):
         ("m", "layers", "Layers", "Show the selected candidate's layers in the Model pane"),
     )
 
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: BackgroundJobs) -> None:
         super().__init__(tasks)
         self.setup_line = Line()
         self.first = self.table = LongTable("Candidates")

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import PurePath
 
+from gpux_tui.accuracy.evaluator import Limits
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import format_dims
+from gpux_tui.compare.scores import PERPLEXITY
 from gpux_tui.config.values import read_drop, read_share
-from gpux_tui.data.datasets import DataRequest, typed_request
-from gpux_tui.data.grades import PERPLEXITY
-from gpux_tui.model.dimensions import parse_single_dims
+from gpux_tui.datasets.dataset import DataRequest, typed_request
+from gpux_tui.model.shapes.dimensions import parse_single_dims
 from gpux_tui.project.project import Project
-from gpux_tui.running.exam import Limits
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.ui.dialogs import Field, Form, read_number, read_words, written_pairs
 

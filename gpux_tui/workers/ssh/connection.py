@@ -17,7 +17,7 @@ from typing import IO, Any, cast
 from gpux_tui.base.errors import HostLost, RunError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.processes import Child, decode_line
-from gpux_tui.engine.remote import first_words
+from gpux_tui.engine.remote import bootstrap
 from gpux_tui.engine.remote.link import CHUNK_BYTES, SILENCE_SECONDS, Header, Link
 from gpux_tui.workers.ssh import command
 from gpux_tui.workers.ssh.bundle import engine_bundle
@@ -94,7 +94,7 @@ class Connection:
         self._waiting: dict[int, Future[Any]] = {}
         self._processes: dict[int, RemoteProcess] = {}
         self._log: deque[str] = deque(maxlen=40)
-        source = Path(first_words.__file__).read_bytes()
+        source = Path(bootstrap.__file__).read_bytes()
         ssh = command.ssh_command(destination, python, len(source))
         self._ssh = Child(ssh, command.ssh_variables())
         self._logging = threading.Thread(target=self._read_log, daemon=True, name="gpux-ssh")
@@ -140,9 +140,9 @@ class Connection:
                 job.say(f"Connecting to {self._destination}")
                 self._write(source + json.dumps(order).encode() + b"\n")
                 for line in map(decode_line, self._ssh.stdout):  # a shell's profile may print too
-                    if not line.startswith(first_words.MARK):
+                    if not line.startswith(bootstrap.MARK):
                         continue
-                    words: dict[str, Any] = json.loads(line.removeprefix(first_words.MARK))
+                    words: dict[str, Any] = json.loads(line.removeprefix(bootstrap.MARK))
                     if "error" in words:
                         problem = words["root"], words["errno"], words["error"]
                         raise command.file_error(self._destination, *problem)

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from ..programs import Explained, Program, Run, Step
+from ..programs import Explained, Program, ProgramRun, ProgramStep
 from ..pytorch import probe_program
-from .pte import Value, read_methods
+from .pte import PteValue, read_methods
 
 _OPERATOR_CALL, _DELEGATE_CALL, _WHOLE_RUN = "OPERATOR_CALL", "DELEGATE_CALL", "Method::execute"
 
@@ -21,7 +21,7 @@ def _find_flatc() -> None:
     os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
 
 
-def _misfit(wanted: Value, array: np.ndarray) -> str | None:
+def _misfit(wanted: PteValue, array: np.ndarray) -> str | None:
     shape, given = wanted.shape or [], list(array.shape)
     pairs = zip(given, shape, strict=False)
     fits = len(given) == len(shape) and all(a <= b if wanted.dynamic else a == b for a, b in pairs)
@@ -91,23 +91,25 @@ class ExecuTorchProgram(Program):
     def bare_call(self, feeds: dict[str, Any], on_device: bool) -> Callable[[], object]:
         return partial(self._execute, self._arguments(feeds))
 
-    def _steps(self, events: list[Any]) -> Iterator[Step]:
+    def _steps(self, events: list[Any]) -> Iterator[ProgramStep]:
         """A delegate may report its own operators, which come before the call that holds them."""
-        inner: list[Step] = []
+        inner: list[ProgramStep] = []
         for event in events:
             place, length = event.instruction_id, _microseconds(event)
             called = self._about.steps[place]
             if event.name == _OPERATOR_CALL:
-                yield Step(f"{place}: {called}", called, "portable", length)
+                yield ProgramStep(f"{place}: {called}", called, "portable", length)
             elif event.name == _DELEGATE_CALL:
                 rest = max(length - sum(step.microseconds for step in inner), 0)
                 op = "delegate overhead" if inner else "delegate"
-                yield from (*inner, Step(f"{place}: {called}", op, called, rest))
+                yield from (*inner, ProgramStep(f"{place}: {called}", op, called, rest))
                 inner = []
             elif name := event.delegate_debug_id_str:
-                inner.append(Step(f"{place}: {name}", name.partition(" #")[0], called, length))
+                inner.append(
+                    ProgramStep(f"{place}: {name}", name.partition(" #")[0], called, length)
+                )
 
-    def _profiled_runs(self) -> list[Run]:
+    def _profiled_runs(self) -> list[ProgramRun]:
         _find_flatc()
         from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
 
@@ -117,7 +119,7 @@ class ExecuTorchProgram(Program):
         dump.unlink()
         runs = ([e.profile_event for e in run.events or () if e.profile_event] for run in recorded)
         return [
-            Run(_microseconds(events[-1]), list(self._steps(events[:-1])))
+            ProgramRun(_microseconds(events[-1]), list(self._steps(events[:-1])))
             for events in runs
             if events and events[-1].name == _WHOLE_RUN
         ]

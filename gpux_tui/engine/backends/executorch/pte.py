@@ -37,7 +37,7 @@ _SCALARS = {
 
 
 @dataclass(frozen=True)
-class Value:
+class PteValue:
     type: str
     shape: list[int] | None = None  # None unless it is a tensor
     dynamic: bool = False  # then the shape is the largest that it may have
@@ -45,10 +45,10 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Method:
+class PteMethod:
     name: str
-    inputs: list[Value]
-    outputs: list[Value]
+    inputs: list[PteValue]
+    outputs: list[PteValue]
     delegates: dict[str, int]  # the calls to each
     operators: dict[str, int]  # the calls to each kernel outside a delegate
     planned_bytes: int  # for activations; a delegate allocates its own besides
@@ -91,15 +91,15 @@ class _Fields:
         return list(map(self._at, self._items(field, 4)))
 
 
-def _value(entry: _Fields) -> Value:
+def _value(entry: _Fields) -> PteValue:
     if (kind := entry.number(0, _BYTE)) == _TENSOR:
         tensor = entry.table(1)
         dtype = _DTYPES.get(tensor.number(0, _BYTE), "unknown")
-        return Value(dtype, tensor.numbers(2, _INT), bool(tensor.number(8, _BYTE)))
+        return PteValue(dtype, tensor.numbers(2, _INT), bool(tensor.number(8, _BYTE)))
     if kind in _SCALARS:
         name, flags = _SCALARS[kind]
-        return Value(name, constant=entry.table(1).number(0, flags))
-    return Value("other")
+        return PteValue(name, constant=entry.table(1).number(0, flags))
+    return PteValue("other")
 
 
 def _calls(plan: _Fields) -> Iterator[tuple[int, str]]:
@@ -112,7 +112,7 @@ def _calls(plan: _Fields) -> Iterator[tuple[int, str]]:
         yield kind, names[kind][instruction.table(1).number(0, _INT)] if kind in names else ""
 
 
-def _method(plan: _Fields) -> Method:
+def _method(plan: _Fields) -> PteMethod:
     values, calls = plan.tables(2), list(_calls(plan))
     inputs, outputs = ([_value(values[n]) for n in plan.numbers(side, _INT)] for side in (3, 4))
     delegates, operators = (
@@ -121,10 +121,10 @@ def _method(plan: _Fields) -> Method:
     )
     planned = sum(plan.numbers(8, _LONG)[1:])  # the first is reserved
     steps = [name for _, name in calls]
-    return Method(plan.text(0), inputs, outputs, delegates, operators, planned, steps)
+    return PteMethod(plan.text(0), inputs, outputs, delegates, operators, planned, steps)
 
 
-def read_methods(path: Path) -> dict[str, Method]:
+def read_methods(path: Path) -> dict[str, PteMethod]:
     """Raises ValueError if it is not a whole program."""
     with path.open("rb") as file:
         if file.read(8)[4:] != IDENTIFIER:

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING
 from textual.app import ComposeResult
 
 from gpux_tui.base.text import format_dims, plural
+from gpux_tui.ui.background import BackgroundJobs
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.dialogs import Choice, Field, Form
 from gpux_tui.ui.panes.pane import Pane
-from gpux_tui.ui.tasks import Tasks
 from gpux_widgets.lines import TextView
 from gpux_widgets.table import LongTable
 
 if TYPE_CHECKING:  # this is on screen before the core is imported
+    from gpux_tui.model.analysis.scopes import Scope
     from gpux_tui.model.graph import Graph, Node
-    from gpux_tui.model.scopes import Scope
     from gpux_tui.ui.panes.explorer import views
     from gpux_tui.ui.panes.explorer.survey import Survey
 
@@ -27,7 +27,7 @@ _TALL_ROWS = 16
 
 
 class GraphBrowser(Pane):
-    def __init__(self, tasks: Tasks) -> None:
+    def __init__(self, tasks: BackgroundJobs) -> None:
         super().__init__(tasks)
         self.first = self.table = LongTable("Model", "Reading the model…")
         self.details = TextView(title="Details")
@@ -41,7 +41,7 @@ class GraphBrowser(Pane):
         yield from (self.table, self.details)
 
     @property
-    def item(self) -> views.Item | None:
+    def item(self) -> views.ViewItem | None:
         return self.view.items[self.table.cursor] if self.view and self.view.items else None
 
     @property
@@ -143,7 +143,7 @@ class GraphBrowser(Pane):
             self._show(views.list_view(self.survey, title, nodes))
 
     def on_long_table_selected(self) -> None:
-        from gpux_tui.model.scopes import Scope
+        from gpux_tui.model.analysis.scopes import Scope
 
         item, node = self.item, self.node
         if isinstance(item, Scope) and self.survey:
@@ -172,8 +172,8 @@ class GraphBrowser(Pane):
         self.ask(Choice(title, options[:500]), then) if len(options) > 1 else then(0)
 
     def action_unfold(self, wanted: bool) -> None:
+        from gpux_tui.model.analysis.scopes import Scope
         from gpux_tui.model.graph import Node
-        from gpux_tui.model.scopes import Scope
         from gpux_tui.ui.panes.explorer import views
 
         item = self.item
@@ -215,7 +215,7 @@ class GraphBrowser(Pane):
             self.go_to(self.survey.cost.peak_node)
 
     def action_search(self) -> None:
-        from gpux_tui.model.scopes import search
+        from gpux_tui.model.analysis.scopes import search
 
         def find(survey: Survey, values: list[str]) -> None:
             self.work(

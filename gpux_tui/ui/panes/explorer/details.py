@@ -16,8 +16,8 @@ from gpux_tui.base.text import (
     printable,
     shorten,
 )
-from gpux_tui.model.cost import Cost
-from gpux_tui.model.describing import (
+from gpux_tui.model.analysis.cost import Cost
+from gpux_tui.model.analysis.describing import (
     activations_text,
     compact_shape,
     describe_model,
@@ -26,8 +26,8 @@ from gpux_tui.model.describing import (
     macs_text,
     value_text,
 )
+from gpux_tui.model.analysis.scopes import Scope, origin
 from gpux_tui.model.graph import Graph, Node, Value
-from gpux_tui.model.scopes import Scope, origin
 from gpux_tui.model.tensors import Tensor, WeightStatistics
 from gpux_tui.profile.attribution import Kernel
 from gpux_tui.profile.report import describe_profile
@@ -35,7 +35,7 @@ from gpux_tui.profile.sensitivity import format_sensitivity
 from gpux_tui.providers.catalogue import short_name
 from gpux_tui.ui.bars import safe
 from gpux_tui.ui.panes.explorer.survey import Survey
-from gpux_tui.ui.panes.explorer.views import Item
+from gpux_tui.ui.panes.explorer.views import ViewItem
 from gpux_widgets.boxes import Neighbour, draw_neighbourhood
 from gpux_widgets.charts import Chart, Series, draw
 
@@ -181,7 +181,7 @@ def _group(title: str, cost: Cost, on_enter: str) -> Iterator[Text]:
     yield from _cost_lines(cost)
 
 
-def details(survey: Survey, item: Item, is_tall: bool, width: int) -> Iterator[Text]:
+def details(survey: Survey, item: ViewItem, is_tall: bool, width: int) -> Iterator[Text]:
     if isinstance(item, Kernel) and item.owner:
         item = item.owner
     if isinstance(item, Node):

@@ -7,9 +7,9 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import write_atomically
 from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
+from gpux_tui.model.analysis.operators import operator_config
 from gpux_tui.model.extracting import extract
 from gpux_tui.model.graph import Node
-from gpux_tui.model.operators import operator_config
 from gpux_tui.model.reading import read_model
 from gpux_tui.profile.profiler import save_optimized
 from gpux_tui.project.project import Project

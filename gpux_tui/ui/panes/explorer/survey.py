@@ -1,10 +1,10 @@
 """A model with all that its views need, worked out off the screen's thread."""
 
-from gpux_tui.model.architecture import group_repeats, shape_arithmetic
-from gpux_tui.model.cost import Cost, measure_cost
+from gpux_tui.model.analysis.architecture import group_repeats, shape_arithmetic
+from gpux_tui.model.analysis.cost import Cost, measure_cost
+from gpux_tui.model.analysis.scopes import Scope, build_scopes
 from gpux_tui.model.graph import Graph, Node, values_read
 from gpux_tui.model.reading import Model
-from gpux_tui.model.scopes import Scope, build_scopes
 from gpux_tui.profile.profiler import Profile
 from gpux_tui.profile.sensitivity import RankedLayer, Sensitivity
 from gpux_tui.providers.targets import layer_name

@@ -7,10 +7,10 @@ from typing import Any
 from rich.text import Text
 
 from gpux_tui.base.text import UNKNOWN, format_ms, plural, printable
-from gpux_tui.model.cost import Cost
-from gpux_tui.model.describing import compact_shape, cost_cells, ranked_ops
+from gpux_tui.model.analysis.cost import Cost
+from gpux_tui.model.analysis.describing import compact_shape, cost_cells, ranked_ops
+from gpux_tui.model.analysis.scopes import Scope
 from gpux_tui.model.graph import Node
-from gpux_tui.model.scopes import Scope
 from gpux_tui.profile.alignment import align_groups, align_kernels
 from gpux_tui.profile.attribution import Kernel
 from gpux_tui.profile.sensitivity import format_sensitivity
@@ -21,7 +21,7 @@ from gpux_widgets.charts import bar, thin_bar
 from gpux_widgets.palette import colour_of
 from gpux_widgets.table import Cells, Column
 
-Item = Node | Scope | Kernel | str  # a string is an operator
+ViewItem = Node | Scope | Kernel | str  # a string is an operator
 _NAME = Column("name", 20, grows=True)
 _FULL_NAME = Column("name", 24, grows=True, keeps_end=True)
 _OPERATOR = Column("operator", 13)
@@ -39,7 +39,7 @@ _COSTS = (
 class View:
     title: str
     columns: Sequence[Column]
-    items: Sequence[Item]
+    items: Sequence[ViewItem]
     cells: Callable[[Any], Cells]
     empty: str = "This graph has no nodes."
 
@@ -91,7 +91,7 @@ def _time_text(survey: Survey, item: Node | Scope, which: int) -> str:
     return format_ms(elapsed) + "?" * bool(kernel and kernel.guess) if elapsed or kernel else ""
 
 
-def _rank_cells(survey: Survey, item: Item) -> list[str]:
+def _rank_cells(survey: Survey, item: ViewItem) -> list[str]:
     if not survey.sensitivity:
         return []
     if not isinstance(item, Node):
@@ -111,7 +111,7 @@ def _figures(survey: Survey, item: Node | Scope) -> list[Text | str]:
 
 
 def tree_view(survey: Survey, layout: Layout) -> View:
-    items: list[Item] = []
+    items: list[ViewItem] = []
 
     def add(scope: Scope) -> None:
         items.append(scope)

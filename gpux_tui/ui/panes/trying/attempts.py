@@ -8,30 +8,30 @@ from pathlib import PurePath
 
 import numpy as np
 
+from gpux_tui.accuracy.judge import Judge
+from gpux_tui.accuracy.row_evaluator import RowEvaluator
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_ms
-from gpux_tui.data.casting import Feeds
-from gpux_tui.data.items import describe_item, encode_items, feeds_of
-from gpux_tui.data.outputs import Summary, leaves, summarise
-from gpux_tui.data.sources import Inputs, from_typed, given_inputs, make_inputs
-from gpux_tui.data.texts import encode_texts
+from gpux_tui.batching.policy import likeness
 from gpux_tui.evaluate.evaluation import Evaluated
-from gpux_tui.evaluate.results import Change
+from gpux_tui.evaluate.results import Disagreement
+from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.items import describe_item, encode_items, feeds_of
+from gpux_tui.inputs.sources import Inputs, from_typed, given_inputs, make_inputs
+from gpux_tui.inputs.text.feeds import encode_texts
+from gpux_tui.outputs.summaries import Summary, leaves, summarise
 from gpux_tui.project.project import Project
-from gpux_tui.running.batching import likeness
-from gpux_tui.running.inputs import run_inputs
-from gpux_tui.running.judge import Judge
-from gpux_tui.running.resolve import typed_target
-from gpux_tui.running.runner import Runner
-from gpux_tui.running.task_exam import TaskExam
-from gpux_tui.tasks.catalogue import open_task
+from gpux_tui.session.resolve import typed_target
+from gpux_tui.session.runner import Runner
+from gpux_tui.session.working_inputs import run_inputs
 from gpux_tui.tasks.classify import top_k
+from gpux_tui.tasks.opening import open_task
 from gpux_tui.tasks.task import Answer, Task, answer_at, stack
 from gpux_tui.ui.state import Opening
 from gpux_tui.workers.session import Outputs
 
-Ranking = list[tuple[str, float]]
+ClassRanking = list[tuple[str, float]]
 _MOST_TENSORS = 100
 _TOP = 5
 
@@ -43,7 +43,7 @@ class Reply:
     target: str
     note: str = ""  # its time, or why it failed
     summary: str = ""
-    rankings: Sequence[Ranking] = ()
+    rankings: Sequence[ClassRanking] = ()
     differs: bool = False  # from the first target
     failed: bool = False
 
@@ -175,20 +175,20 @@ def attempt(
     )
 
 
-def changed_row(evaluated: Evaluated, change: Change, job: Job) -> Attempt:
+def changed_row(evaluated: Evaluated, change: Disagreement, job: Job) -> Attempt:
     """From the answers that the evaluation kept, so no model is run."""
-    exam = evaluated.exam
-    if not isinstance(exam, TaskExam):
+    evaluator = evaluated.evaluator
+    if not isinstance(evaluator, RowEvaluator):
         others = (Reply(name, "", said, differs=True) for name, said in change.answers.items())
-        first = Reply(str(exam.reference), "reference", change.reference)
+        first = Reply(str(evaluator.reference), "reference", change.reference)
         return Attempt(f"{change.input}  (it goes on with {change.label})", [first, *others])
-    task, right = exam.task, answer_at(exam.expected, change.row)
-    replies = [_reply(task, str(exam.reference), "reference", right, None)]
+    task, right = evaluator.task, answer_at(evaluator.expected, change.row)
+    replies = [_reply(task, str(evaluator.reference), "reference", right, None)]
     for each in evaluated.result.targets:
         if (answers := evaluated.answers.get(each.target)) and not each.is_reference:
             reply = _reply(task, each.target, "", answer_at(answers, change.row), right)
             replies.append(replace(reply, differs=each.target in change.answers))
-    item, picture = exam.rows[change.row].item, None
+    item, picture = evaluator.rows[change.row].item, None
     if item is not None and not isinstance(item, str | tuple):
         picture = _picture(feeds_of(task.project, encode_items(task.project, [item], Job()), Job()))
     label = f"Label {change.label}: " if change.label else ""

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_ms, format_rate
+from gpux_tui.generation.completion import Completion, seeded
+from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.project.project import Project
-from gpux_tui.running.completion import Completion, seeded
-from gpux_tui.running.runner import Runner
-from gpux_tui.tasks.generate import LanguageModel
+from gpux_tui.session.runner import Runner
 
 _BURST = 8  # tokens that one target gives, before the next has its turn
 _SLOT = 1

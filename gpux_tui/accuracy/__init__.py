@@ -1,0 +1,1 @@
+"""The judge, and the evaluators that score a target on the user's data."""

@@ -1,0 +1,1 @@
+"""GPUXRuntime, the front for Python programs."""

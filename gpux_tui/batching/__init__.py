@@ -1,0 +1,1 @@
+"""Running several rows at once without changing any answer."""

@@ -1,0 +1,1 @@
+"""Builds, and the test cases that travel with a project."""

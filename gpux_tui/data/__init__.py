@@ -1,1 +1,0 @@
-"""Inputs as people have them, and outputs summarised, written and compared."""

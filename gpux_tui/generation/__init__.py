@@ -1,0 +1,1 @@
+"""Language models: prompts, completions, conversations and the text that judges them."""

@@ -1,0 +1,1 @@
+"""From text, images and arrays to the tensors that a model takes."""

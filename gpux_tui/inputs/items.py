@@ -1,0 +1,198 @@
+"""An item is what one answer is about: a text, a pair, a file, an image's bytes, or one row."""
+
+import io
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gpux_tui.base.errors import InputError
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.text import shorten
+from gpux_tui.inputs.casting import Feeds, as_array
+from gpux_tui.inputs.sources import (
+    complete,
+    from_file,
+    from_piped,
+    from_values,
+    read_text_file,
+    read_typed,
+)
+from gpux_tui.inputs.text.feeds import (
+    encode_texts,
+    given_texts,
+    reads_text,
+    takes_strings,
+    token_feeds,
+)
+from gpux_tui.inputs.text.tokenizing import Text, Tokens, tokenize
+from gpux_tui.model.types import Port
+from gpux_tui.project.project import Project
+
+
+@dataclass(frozen=True)
+class Upload:
+    """An image from a client of the server. Whatever it holds, it is read as nothing else."""
+
+    name: str
+    content: bytes
+
+
+Item = Text | Path | bytes | Upload | Mapping[str, Any]
+Encoded = Tokens | Feeds  # tokens are padded only once their batch is known
+
+
+def row_shape(port: Port) -> tuple[int | str | None, ...] | None:
+    """The sizes of one row: without the first axis, unless that is fixed and holds the values."""
+    shape = port.type.shape
+    is_unbatched = shape is not None and len(shape) == 1 and isinstance(shape[0], int)
+    return None if shape is None else tuple(shape if is_unbatched else shape[1:])
+
+
+def row_size(port: Port) -> int | None:
+    shape = row_shape(port)
+    sizes = [size for size in shape or () if isinstance(size, int)]
+    return math.prod(sizes) if shape is not None and len(sizes) == len(shape) else None
+
+
+def _as_array(port: Port | None, value: Any) -> Any:
+    """With the axes that its input has. A value that cannot have them is left for the cast."""
+    if port is None or port.type.shape is None or port.type.container:
+        return value
+    try:
+        tensor = np.asarray(value, object) if port.type.dtype == "string" else as_array(value)
+    except ValueError:
+        return value
+    rank, shape = len(port.type.shape), row_shape(port) or ()
+    if tensor.ndim < rank and tensor.size == row_size(port):
+        return tensor.reshape((1, *shape)[-rank:])
+    return tensor[None] if tensor.ndim == rank - 1 else tensor
+
+
+def rows_of(project: Project, given: Mapping[str, Any]) -> list[Item]:
+    ports = {port.name: port for port in project.model.inputs}
+    arrays = {name: _as_array(ports.get(name), value) for name, value in given.items()}
+    counts = {len(a) if isinstance(a, np.ndarray) and a.ndim else 1 for a in arrays.values()}
+    is_batched = all(row_shape(port) != port.type.shape for port in ports.values())
+    if len(counts) != 1 or counts == {1} or not is_batched:
+        return [arrays]
+    return [{name: a[row : row + 1] for name, a in arrays.items()} for row in range(counts.pop())]
+
+
+def _is_pair(project: Project, given: Any) -> bool:
+    is_two = isinstance(given, list | tuple) and len(given) == 2
+    return is_two and all(isinstance(text, str) for text in given) and reads_text(project)
+
+
+def items_in(project: Project, given: Any) -> list[Item]:
+    """The items in a value from JSON or from Python. Tensors give one for each row."""
+    ports = project.model.inputs
+    if isinstance(given, Mapping) and "text" in given and reads_text(project):
+        given = {key: given[key] for key in ("text", "text_pair") if key in given}
+    if texts := given_texts(project, given):
+        return list(texts)
+    if isinstance(given, Mapping):
+        if list(given) == ["image"] and isinstance(given["image"], str | Path):
+            return [project.find_file(str(given["image"]))]
+        return rows_of(project, given)
+    if isinstance(given, str):
+        return [given if ports[0].may_hold_ids or reads_text(project) else Path(given)]
+    if isinstance(given, Path | bytes):
+        return [given]
+    if hasattr(given, "save") and hasattr(given, "getpixel"):  # an image of Pillow
+        given.convert("RGBA").save(buffer := io.BytesIO(), "PNG", compress_level=0)
+        return [buffer.getvalue()]
+    if _is_pair(project, given):
+        return [(given[0], given[1])]
+    if len(ports) != 1 or given is None:
+        cause = f"{shorten(repr(given))} is not a valid input for this model."
+        raise InputError(cause, "Give a text, a pair of texts, a path, or values by input name.")
+    return rows_of(project, {ports[0].name: given})
+
+
+def is_one_item(project: Project, given: Any) -> bool:
+    """Whether a value from Python is an item, where it could be a collection of them."""
+    if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
+        return True
+    if isinstance(given, np.ndarray) and given.dtype.kind not in "OU":
+        return given.ndim < len(project.model.inputs[0].type.shape or (0, 0))
+    if isinstance(given, tuple) and _is_pair(project, given):
+        return True
+    is_numbers = isinstance(given, list | tuple) and all(isinstance(v, Real) for v in given)
+    return is_numbers and bool(given)
+
+
+def typed_items(project: Project, typed: str, job: Job) -> list[Item]:
+    """What `run --input` takes."""
+    given = read_typed(project, typed, job, words_are_text=True)
+    if isinstance(given, Path) and given.suffix.lower() in (".json", ".npy", ".npz"):
+        given = from_file(project, given, job)
+    if isinstance(given, list) and given and all(isinstance(text, str) for text in given):
+        return list(given)
+    return [given] if isinstance(given, str) else items_in(project, given)
+
+
+def describe_item(item: Item | None) -> str:
+    if isinstance(item, tuple):
+        return " ⇄ ".join(item)
+    if isinstance(item, Mapping):
+        values = (value for each in item.values() for value in np.ravel(each)[:16].tolist())
+        return " ".join(f"{v:.4g}" if isinstance(v, float) else str(v) for v in values)
+    return item.name if isinstance(item, Path) else item if isinstance(item, str) else ""
+
+
+def takes_images(project: Project) -> bool:
+    shapes = (port.type.shape or () for port in project.model.inputs)
+    return not reads_text(project) and any(len(shape) in (3, 4) for shape in shapes)
+
+
+def text_size(item: Item) -> int:
+    """Its characters, or 0 if it is no text."""
+    if isinstance(item, tuple):
+        return sum(map(len, item))
+    return len(item) if isinstance(item, str) else 0
+
+
+def _encode(project: Project, item: Item, job: Job) -> Encoded:
+    if isinstance(item, Path) and item.suffix.lower() == ".txt":
+        item = read_text_file(item)
+    if isinstance(item, str | tuple):
+        if not takes_strings(project):
+            return tokenize(project, [item])[0]
+        feeds = encode_texts(project, [item])
+    elif isinstance(item, Path):
+        feeds = from_file(project, item, job)
+    elif isinstance(item, Upload):
+        from gpux_tui.inputs.images import encode_upload
+
+        feeds = encode_upload(project, item.content, item.name, job)
+    elif isinstance(item, bytes):
+        feeds = from_piped(project, item, job)
+    else:
+        ports = {port.name: port for port in project.model.inputs}
+        feeds = from_values(project, {n: _as_array(ports.get(n), v) for n, v in item.items()}, job)
+    return complete(project, feeds, job)
+
+
+def encode_items(project: Project, items: Sequence[Item], job: Job) -> list[Encoded]:
+    texts = [item for item in items if isinstance(item, str | tuple)]
+    if len(texts) == len(items) and not takes_strings(project):
+        return list(tokenize(project, texts))
+    return [_encode(project, item, job) for item in items]
+
+
+def feeds_of(project: Project, batch: Sequence[Encoded], job: Job) -> Feeds:
+    """Items that are all tokens, or all tensors of one shape."""
+    if tokens := [each for each in batch if isinstance(each, Tokens)]:
+        return complete(project, token_feeds(project, tokens, job), job)
+    return join([each for each in batch if isinstance(each, dict)])
+
+
+def join(requests: Sequence[Feeds]) -> Feeds:
+    if len(requests) == 1:
+        return requests[0]
+    return {name: np.concatenate([feeds[name] for feeds in requests]) for name in requests[0]}

@@ -1,0 +1,1 @@
+"""What a model's inputs and outputs mean, as far as its graph shows."""

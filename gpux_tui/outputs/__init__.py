@@ -1,0 +1,1 @@
+"""Output tensors as summaries, JSON and files."""

@@ -1,0 +1,1 @@
+"""From items to predictions, and the files that they are written to."""

@@ -1,0 +1,151 @@
+"""Predictions as a file, written a row at a time after the input's own columns."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.files import writing
+from gpux_tui.base.records import to_json
+from gpux_tui.base.text import format_shape
+from gpux_tui.datasets.dataset import Dataset, Row
+from gpux_tui.datasets.tables import fold
+from gpux_tui.outputs.saving import spreadsheet_text
+from gpux_tui.outputs.summaries import json_ready
+from gpux_tui.predict.answering import Answered
+from gpux_tui.predict.predictions import as_prediction, json_cells
+from gpux_tui.tasks.task import Answer, Task
+
+
+def _json(value: Any) -> bytes:
+    return to_json(json_ready(value), indent=False)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, str | Path):
+        return spreadsheet_text(str(value))
+    return "" if value is None else _json(value).decode()
+
+
+def _spread(prediction: Mapping[str, Any]) -> dict[str, Any]:
+    """A column for each value of a vector, and for each of the top classes."""
+    cells: dict[str, Any] = {}
+    for name, value in prediction.items():
+        if isinstance(value, np.ndarray):
+            cells |= {f"{name}[{place}]": each for place, each in enumerate(value)}
+        elif isinstance(value, list):
+            ranked = enumerate(value[1:], 2)
+            cells |= {f"{key}_{rank}": each[key] for rank, each in ranked for key in each}
+        else:
+            cells[name] = value
+    return cells
+
+
+def _free_name(name: str, taken: Iterable[str]) -> str:
+    folded = {*map(fold, taken)}
+    while fold(name) in folded:
+        name = f"predicted_{name}"
+    return name
+
+
+def _first_answer(results: Iterator[Answered]) -> tuple[Answer, list[Answered]]:
+    """It settles the columns. The rows up to it come with it."""
+    head = []
+    for answered in results:
+        head.append(answered)
+        if answered.answer is not None:
+            return answered.answer, head
+    raise GpuxError("There is nothing to write.", "Give at least one item.")
+
+
+class PredictionFile:
+    """Making it refuses a format that cannot be written. The file appears whole or not at all."""
+
+    def __init__(self, path: Path, task: Task, dataset: Dataset | None, top: int) -> None:
+        self._path = path
+        self._task = task
+        self._dataset = dataset
+        self._top = top
+        formats: dict[str, Callable[[IO[bytes], Iterator[Answered]], None]] = {
+            ".csv": partial(self._table, ","),
+            ".tsv": partial(self._table, "\t"),
+            ".jsonl": self._lines,
+            ".json": self._document,
+            ".npy": self._array,
+        }
+        if path.suffix.lower() not in formats:
+            cause = f"Predictions cannot be written as {path.name}."
+            raise GpuxError(
+                cause, "Use a file name that ends in .csv, .tsv, .jsonl, .json or .npy."
+            )
+        self._write = formats[path.suffix.lower()]
+
+    def write(self, results: Iterable[Answered]) -> None:
+        with writing(self._path) as file:
+            self._write(file, iter(results))
+
+    def _fields(self, answered: Answered) -> dict[str, Any]:
+        if answered.answer is None:
+            return {"error": str(answered.error)}
+        return self._task.prediction(answered.answer, self._top)
+
+    def _lines(self, file: IO[bytes], results: Iterator[Answered]) -> None:
+        for answered in results:
+            cells = json_cells(answered.row)
+            fields = {_free_name(k, cells): v for k, v in self._fields(answered).items()}
+            file.write(_json({**cells, **fields}) + b"\n")
+
+    def _document(self, file: IO[bytes], results: Iterator[Answered]) -> None:
+        file.write(b'{"predictions": [')
+        for place, answered in enumerate(results):
+            file.write(b",\n"[not place :] + _json(as_prediction(self._task, answered, self._top)))
+        file.write(b"\n]}\n")
+
+    def _input_columns(self, first: Row) -> tuple[Sequence[str], Sequence[str]]:
+        """Return the headings to write, and the keys of their cells."""
+        if self._dataset and self._dataset.table:
+            table = self._dataset.table.with_all_columns()
+            return table.header, table.names
+        return list(first.cells), list(first.cells)
+
+    def _table(self, delimiter: str, file: IO[bytes], results: Iterator[Answered]) -> None:
+        first, head = _first_answer(results)
+        header, names = self._input_columns(head[-1].row)
+        added = [*_spread(self._task.prediction(first, self._top)), "error"]
+        # A byte of the input that was not UTF-8 is copied as it is.
+        text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="", write_through=True)
+        writer = csv.writer(text, delimiter=delimiter)
+        writer.writerow([*map(_cell, header), *(_free_name(name, header) for name in added)])
+        for answered in chain(head, results):
+            cells, fields = answered.row.cells, _spread(self._fields(answered))
+            values = [*map(cells.get, names), *map(fields.get, added)]
+            writer.writerow([each if type(each) is np.float32 else _cell(each) for each in values])
+        text.detach()
+
+    def _array(self, file: IO[bytes], results: Iterator[Answered]) -> None:
+        """A bad row is NaN. NumPy leaves room in a header for its first size to grow."""
+        first, head = _first_answer(results)
+        blank = np.full(self._task.vector(first).shape, np.nan, "<f4")
+
+        def write_header(rows: int) -> None:
+            described = {"descr": "<f4", "fortran_order": False, "shape": (rows, *blank.shape)}
+            np.lib.format.write_array_header_1_0(file, described)
+
+        write_header(count := 0)
+        for answered in chain(head, results):
+            vector = blank if answered.answer is None else self._task.vector(answered.answer)
+            if vector.shape != blank.shape:
+                shapes = (
+                    f"{format_shape(vector.shape)}, and the first is {format_shape(blank.shape)}"
+                )
+                raise GpuxError(f"{answered.row.place}: its answer is {shapes}.", "Write .jsonl.")
+            file.write(vector.astype("<f4").tobytes())
+            count += 1
+        file.seek(0)
+        write_header(count)

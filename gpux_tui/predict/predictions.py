@@ -1,0 +1,141 @@
+"""`predict`: a task's answers to items or to a data file, as they come."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gpux_tui.base.errors import GpuxError, InputError
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.text import escape_bytes
+from gpux_tui.datasets.dataset import Row, names_data
+from gpux_tui.inputs.items import Item, items_in, typed_items
+from gpux_tui.predict.answering import Answered, Answerer
+from gpux_tui.project.project import Project
+from gpux_tui.session.build_store import use_build
+from gpux_tui.session.plans import Plan
+from gpux_tui.session.runner import Runner, open_runner
+from gpux_tui.tasks.task import Task
+
+_MOST_REPORTED = 100
+_MANY_ROWS = 100
+_MOST_STREAMS = 8
+_LARGE_MODEL = 2**30  # bytes; each stream needs its own activations
+
+
+def _item_row(item: Item, number: int, is_alone: bool) -> Row:
+    cells: dict[str, Any] = {"input": item}
+    if isinstance(item, str | tuple):
+        texts = [item] if isinstance(item, str) else item
+        cells = dict(zip(("text", "text_pair"), texts, strict=False))
+    elif isinstance(item, bytes):
+        cells = {"input": number}
+    return Row("" if is_alone else f"Input {number}", item, cells)
+
+
+def typed_rows(project: Project, typed: Sequence[str], pairs: Sequence[str], job: Job) -> list[Row]:
+    """With `pairs`, every input is a text."""
+    for each in typed:
+        if each == "-" or names_data(project, each):
+            name = "FILE" if each == "-" else each.removeprefix("@")
+            raise InputError(
+                f"{each} is not a single input.", f"For the rows of a file, give --data {name}"
+            )
+    if pairs:
+        items = items_in(project, {"text": list(typed), "text_pair": list(pairs)})
+    else:
+        items = [item for each in typed for item in typed_items(project, each, job)]
+    return [_item_row(item, number, len(items) == 1) for number, item in enumerate(items, 1)]
+
+
+def given_rows(project: Project, values: Iterable[Any], is_alone: bool = False) -> Iterator[Row]:
+    """Of values from Python."""
+    for number, value in enumerate(values, 1):
+        try:
+            items = items_in(project, value)
+        except GpuxError as error:
+            yield Row("" if is_alone else f"Input {number}", None, problem=str(error))
+        else:
+            yield from (_item_row(item, number, is_alone and len(items) == 1) for item in items)
+
+
+def _a_batch_for_each_core(project: Project, plan: Plan, job: Job) -> Plan:
+    """On a few cores that beats sharing them, since parts of every run use only one."""
+    target, cores = plan.target, plan.hardware.cpu.usable_cores
+    is_open = target.provider == "cpu" and target.threads is None and target.streams is None
+    if is_open and 1 < cores <= _MOST_STREAMS and plan.model.size_bytes < _LARGE_MODEL:
+        plan = replace(plan, target=replace(target, threads=1, streams=cores)).with_spec(threads=1)
+    return use_build(project, plan, job)
+
+
+def runner_for(
+    project: Project, target: str | None, rows: Iterable[Row], job: Job
+) -> tuple[Runner, Iterator[Row]]:
+    """Set up for throughput if there are many rows, which it gives back."""
+    remaining = iter(rows)
+    head = list(itertools.islice(remaining, _MANY_ROWS))
+    prepare = _a_batch_for_each_core if len(head) == _MANY_ROWS else use_build
+    runner = open_runner(project, target, job, prepare)
+    runner.timeout = project.config.runtime.timeout * (runner.plan.target.streams or 1)
+    return runner, itertools.chain(head, remaining)
+
+
+class BadRows:
+    """Counts them, and reports the first ones."""
+
+    def __init__(self, job: Job) -> None:
+        self._job, self.count = job, 0
+
+    def add(self, answered: Answered) -> None:
+        self.count += 1
+        if self.count <= _MOST_REPORTED:
+            self._job.warn(answered.problem)
+        elif self.count == _MOST_REPORTED + 1:
+            self._job.warn(
+                f"Over {_MOST_REPORTED} rows are bad. Further bad rows are counted but not listed."
+            )
+
+
+class Predictions:
+    """Iterate over it once."""
+
+    def __init__(
+        self, task: Task, runner: Runner, rows: Iterable[Row], job: Job, most_rows: int | None
+    ) -> None:
+        self._rows, self.count, self.bad = rows, 0, BadRows(job)
+        plan = runner.plan
+        self.answerer = Answerer(
+            task,
+            lambda feeds: runner.run(feeds, job)[0],
+            job,
+            plan.target,
+            plan.arithmetic,
+            most_rows=most_rows,
+        )
+
+    def __iter__(self) -> Iterator[Answered]:
+        for answered in self.answerer.answer(self._rows, "Predicting"):
+            self.count += 1
+            if answered.error:
+                self.bad.add(answered)
+            yield answered
+        self.answerer.report_cuts()
+
+
+def json_cells(row: Row) -> dict[str, Any]:
+    """Return a row's cells as JSON can hold them, whatever bytes the file had."""
+    cells = dict(row.cells)
+    for name, cell in cells.items():
+        if isinstance(cell, str):
+            cells[name] = escape_bytes(cell)
+    return cells
+
+
+def as_prediction(task: Task, answered: Answered, top: int = 0) -> dict[str, Any]:
+    """A row of a file has its `line` and its cells as `input`, and a bad row has `error`."""
+    row = answered.row
+    if answered.answer is None:
+        found = {**dict.fromkeys(task.fields), "error": str(answered.error)}
+    else:
+        found = task.prediction(answered.answer, top)
+    return found | ({} if row.done is None else {"line": row.line, "input": json_cells(row)})

@@ -1,1 +1,0 @@
-"""From a project and a target to a session that runs it."""

@@ -1,0 +1,1 @@
+"""A loaded model that answers a server's requests, whatever their transport."""

@@ -1,0 +1,55 @@
+"""What a predictor takes from a project's files besides the model."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from gpux_tui.base.errors import GpuxError, MissingFile, explain
+from gpux_tui.base.files import stamp
+from gpux_tui.base.jobs import Job
+from gpux_tui.generation.language_model import template_file
+from gpux_tui.inputs.sources import from_file
+from gpux_tui.inputs.text.feeds import takes_tokens
+from gpux_tui.inputs.text.tokenizer_files import hold_tokenizer, tokenizer_places
+from gpux_tui.project.project import HeldTokenizer, Project
+
+
+def with_tokenizer(project: Project, job: Job, last: HeldTokenizer | None) -> Project:
+    """One that is bad or gone may not take the place of `last`, if that had nothing wrong."""
+    if not takes_tokens(project):
+        return project
+    held = hold_tokenizer(project)
+    if last and not last.error:
+        if held.error:
+            raise held.error
+        if held.source is None and last.source in tokenizer_places(project):
+            remedy = "Put it back, or restart the server to do without it."
+            raise MissingFile(f"The tokenizer {last.source} no longer exists.", remedy)
+    if held.error:
+        job.warn(f"Requests with text will fail. {held.error}")
+        if isinstance(held.source, str):
+            return project  # the hub may answer later, so each text tries again
+    return replace(project, tokenizer=held)
+
+
+def with_usable_input(project: Project, job: Job) -> Project:
+    """Without its benchmark.input if that cannot be read, since only a warm-up needs it."""
+    benchmark = project.config.benchmark
+    try:
+        if benchmark.input:
+            from_file(project, project.path(benchmark.input))
+    except (GpuxError, OSError) as error:
+        job.warn(f"benchmark.input cannot be used, so inputs are generated. {explain(error)}")
+        without = {"benchmark": benchmark.model_copy(update={"input": None})}
+        return replace(project, config=project.config.model_copy(update=without))
+    return project
+
+
+def files_to_watch(project: Project) -> list[Path]:
+    """The tokenizer's, the chat template, and a missing benchmark.input for the warm-up."""
+    files = tokenizer_places(project) if takes_tokens(project) else []
+    if project.generates:
+        files.append(template_file(project))
+    written = project.config.benchmark.input
+    if written and not stamp(project.path(written)):
+        files.append(project.path(written))
+    return files
