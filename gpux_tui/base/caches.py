@@ -7,7 +7,7 @@ from pathlib import Path
 from gpux_tui.base import drafts
 from gpux_tui.base.home import cache_path
 
-# By name, since GPUX_HOME may be a folder whose `cache` holds other programs' files too.
+# These are listed by name, since GPUX_HOME/cache may hold the files of other programs too.
 CACHES = (
     "batches",
     "converters",
@@ -23,9 +23,9 @@ CACHES = (
 
 
 def _delete(entry: Path) -> int:
-    """The bytes that were freed. What a link leads to is neither counted nor deleted."""
+    """Delete a file or folder, and return the bytes freed. Symlinks are never followed."""
     size = 0
-    with suppress(FileNotFoundError):  # its owner, or another clean, was quicker
+    with suppress(FileNotFoundError):  # Its owner, or another `gpux clean`, was quicker.
         if entry.is_dir() and not entry.is_symlink():
             files = (path for path in entry.rglob("*") if path.is_symlink() or path.is_file())
             size = sum(file.lstat().st_size for file in files)
@@ -37,23 +37,29 @@ def _delete(entry: Path) -> int:
 
 
 def delete_unused(folder: Path, pattern: str = "*") -> int:
-    """Delete a folder's entries, except the drafts of live processes. Gives the bytes freed."""
-    return sum(_delete(entry) for entry in list(folder.glob(pattern)) if not drafts.in_use(entry))
+    """Delete a folder's entries, except the drafts of live processes. Return the bytes freed."""
+    freed = 0
+    for entry in list(folder.glob(pattern)):
+        if not drafts.in_use(entry):
+            freed += _delete(entry)
+    return freed
 
 
 def delete_dead_drafts(folder: Path) -> int:
-    """Delete what killed commands left among the user's files. Gives the bytes freed."""
+    """Delete the drafts that killed commands left in a user's folder. Return the bytes freed."""
     freed = 0
-    with suppress(PermissionError):  # the folder is someone else's
-        for draft in drafts.abandoned(folder, ours=False):
+    with suppress(PermissionError):  # The folder is someone else's.
+        for draft in drafts.find_abandoned(folder, require_lock=True):
             freed += _delete(draft)
     return freed
 
 
 def empty_caches() -> int:
+    """Delete everything in the cache that is not in use, and return the bytes freed."""
     freed = 0
-    for folder in map(cache_path, CACHES):
+    for name in CACHES:
+        folder = cache_path(name)
         freed += delete_unused(folder)
-        with suppress(OSError):  # it is not there, is a link, or holds a live draft
+        with suppress(OSError):  # It is missing, is a symlink, or holds a live draft.
             folder.rmdir()
     return freed

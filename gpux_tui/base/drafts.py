@@ -8,58 +8,78 @@ import shutil
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 PREFIX = ".part-"
-_LOCK = "gpux.lock"
-_DRAFT = "draft"  # made only once the lock is held
-_START_SECONDS = 60  # by when an owner has surely taken its lock
+_LOCK_FILE = "gpux.lock"
+_DRAFT_FOLDER = "draft"  # It is made only once the lock is held.
+_MAX_START_SECONDS = 60  # By then, a live owner has surely taken its lock.
 
 
-def _hold_lock(folder: Path, stack: ExitStack) -> bool:
-    """False if another holds it, or if the file system cannot tell."""
+def _try_lock(folder: Path, stack: ExitStack) -> bool:
+    """Lock the folder until the stack closes.
+
+    Return False if it is locked already, or if the file system has no locks.
+    """
     from filelock import FileLock
 
-    with suppress(OSError, NotImplementedError):  # filelock's Timeout is an OSError
-        stack.enter_context(FileLock(folder / _LOCK, blocking=False, thread_local=False))
-        return True
-    return False
+    try:
+        stack.enter_context(FileLock(folder / _LOCK_FILE, blocking=False, thread_local=False))
+    except (OSError, NotImplementedError):  # filelock's Timeout is an OSError.
+        return False
+    return True
 
 
 @contextmanager
 def draft_folder(parent: Path) -> Iterator[Path]:
-    """An empty folder that is deleted after the block, unless it was moved away."""
+    """Make an empty folder, and delete it after the block unless it was moved away."""
     sweep(parent, ours=False)
     with (
         tempfile.TemporaryDirectory(prefix=PREFIX, dir=parent, ignore_cleanup_errors=True) as name,
         ExitStack() as stack,
     ):
-        _hold_lock(Path(name), stack)
-        draft = Path(name, _DRAFT)
+        _try_lock(Path(name), stack)
+        draft = Path(name, _DRAFT_FOLDER)
         draft.mkdir()
-        stack.callback(shutil.rmtree, draft, ignore_errors=True)  # while the lock is still held
+        # The stack unwinds in reverse, so the draft is deleted while the lock is still held.
+        stack.callback(shutil.rmtree, draft, ignore_errors=True)
         yield draft
 
 
 def in_use(folder: Path) -> bool:
+    """Return whether a live process holds the folder's lock."""
+    if not (folder / _LOCK_FILE).exists():
+        return False
     with ExitStack() as stack:
-        return (folder / _LOCK).exists() and not _hold_lock(folder, stack)
+        return not _try_lock(folder, stack)
 
 
-def abandoned(parent: Path, ours: bool) -> Iterator[Path]:
-    """The drafts of dead processes. Outside our own folders, only a lock shows that one is ours."""
+def _is_abandoned(folder: Path, require_lock: bool) -> bool:
+    try:
+        names = {entry.name for entry in os.scandir(folder)}
+        age_seconds = time.time() - folder.stat().st_mtime
+    except OSError:
+        return False
+    if folder.is_symlink():
+        return False
+    if require_lock and _LOCK_FILE not in names:
+        return False
+    has_started = _DRAFT_FOLDER in names or age_seconds > _MAX_START_SECONDS
+    return has_started and not in_use(folder)
+
+
+def find_abandoned(parent: Path, require_lock: bool) -> Iterator[Path]:
+    """Yield the drafts of dead processes.
+
+    Set `require_lock` in a user's folder, where only the lock file shows that we made a draft.
+    """
     for folder in list(parent.glob(f"{PREFIX}*")):
-        try:
-            names = {entry.name for entry in os.scandir(folder)}
-            started = _DRAFT in names or time.time() - folder.stat().st_mtime > _START_SECONDS
-        except OSError:
-            continue
-        is_draft = (ours or _LOCK in names) and not folder.is_symlink()
-        if is_draft and started and not in_use(folder):
+        if _is_abandoned(folder, require_lock):
             yield folder
 
 
 def sweep(parent: Path, ours: bool) -> None:
-    for folder in abandoned(parent, ours):
+    """Delete the drafts of dead processes. `ours` says that only gpux-tui writes to `parent`."""
+    for folder in find_abandoned(parent, require_lock=not ours):
         shutil.rmtree(folder, ignore_errors=True)

@@ -13,7 +13,7 @@ class GpuxError(RuntimeError):
 
 
 class InputError(GpuxError, ValueError):
-    """Values given to a model do not fit it."""
+    """The values given to a model do not fit its inputs."""
 
 
 class ModelError(GpuxError):
@@ -37,19 +37,19 @@ class WorkerDied(RunError):
 
 
 class HostLost(WorkerDied):
-    """Another machine cannot be reached."""
+    """A remote host cannot be reached."""
 
 
 class HostFiles(RunError):
-    """Another machine cannot store a file."""
+    """A remote host cannot store a file."""
 
 
 class RunTimeout(RunError, TimeoutError):
-    """One inference took longer than it may."""
+    """One inference took longer than its timeout."""
 
 
 class Unavailable(GpuxError):
-    """A request cannot be taken now, though the same one may be later."""
+    """A request cannot be taken now, but may succeed if it is sent again later."""
 
 
 class Cancelled(Exception):
@@ -57,7 +57,7 @@ class Cancelled(Exception):
 
 
 def explain(error: BaseException) -> str:
-    """One message for any error that reaches a front."""
+    """Return the message that the user sees for any error."""
     if isinstance(error, GpuxError):
         return str(error)
     if isinstance(error, OSError) and error.strerror:

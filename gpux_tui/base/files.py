@@ -1,4 +1,4 @@
-"""Files that appear whole or not at all, and names for their content."""
+"""Writing files atomically, reading them within a limit, and hashing their content."""
 
 import errno
 import hashlib
@@ -20,17 +20,20 @@ from gpux_tui.base.errors import GpuxError, MissingFile, RunError
 from gpux_tui.base.text import did_you_mean, format_size
 from gpux_tui.engine.machine.identity import stamp as stamp
 
-Stamp = tuple[int, int, int, int]
+Stamp = tuple[int, int, int, int]  # size, modification time, change time and inode
 Stamps = dict[Path, Stamp | None]
-_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
-_TIMESTAMP_GRAIN_NS = 2 * 10**9  # FAT's, the coarsest in use
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_DESCRIPTOR_PATH = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
+_TIMESTAMP_RESOLUTION_NS = 2 * 10**9  # FAT's is the coarsest in use.
+_NO_SPACE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _PROBE_BYTES = 2**16
+_REPLACE_RETRIES = 10
+_RETRY_SECONDS = 0.05
+_CACHE_KEY_LENGTH = 24
 
 
 @contextmanager
 def staging(destination: Path) -> Iterator[Path]:
-    """A scratch folder beside `destination`, from which a rename is atomic."""
+    """Make a scratch folder beside `destination`, so that a rename from it is atomic."""
     try:
         destination.parent.mkdir(parents=True, exist_ok=True)
         with draft_folder(destination.parent) as folder:
@@ -46,36 +49,47 @@ def staging(destination: Path) -> Iterator[Path]:
 
 
 def _cannot_write(destination: Path, error: OSError) -> GpuxError:
-    check = "the folder's permissions and free space"
-    if error.errno in _NO_ROOM:
-        check = "the disk's free space, and any quota or limit on file size"
+    if error.errno in _NO_SPACE_ERRORS:
+        suspects = "the disk's free space, and any quota or limit on file size"
+    else:
+        suspects = "the folder's permissions and free space"
     return GpuxError(
         f"Cannot write {destination}: {error.strerror or error}.",
-        f"Nothing was changed; check {check}.",
+        f"Nothing was changed; check {suspects}.",
     )
 
 
 def require_room(folder: Path, destination: Path) -> None:
-    """Native code that fails to write does not say why, so ask the system by writing there too."""
+    """Raise if the folder's disk is full.
+
+    Native code that fails to write does not say why, so this finds out by writing there too.
+    """
     with suppress(FileNotFoundError):
-        largest = max((path.lstat().st_size for path in folder.rglob("*")), default=0)
+        largest_size = max((path.lstat().st_size for path in folder.rglob("*")), default=0)
         try:
             with tempfile.TemporaryFile(dir=folder) as probe:
-                probe.seek(largest)  # to meet a limit on the size of one file
-                probe.write(os.urandom(_PROBE_BYTES))  # zeros may be compressed away
+                probe.seek(largest_size)  # This also hits any limit on the size of one file.
+                probe.write(os.urandom(_PROBE_BYTES))  # Zeros might be compressed away.
                 probe.flush()
                 os.fsync(probe.fileno())
         except OSError as error:
-            if error.errno in _NO_ROOM:
+            if error.errno in _NO_SPACE_ERRORS:
                 raise _cannot_write(destination, error) from error
+
+
+def _is_stream(path: Path) -> bool:
+    """Return whether the path is a pipe, a device or a file descriptor."""
+    if _DESCRIPTOR_PATH.fullmatch(path.as_posix()):
+        return True
+    return path.exists() and not path.is_file() and not path.is_dir()
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[IO[bytes]]:
     """Replace a file in one step when the block ends, keeping its permissions and any symlink."""
-    is_stream = path.exists() and not path.is_file() and not path.is_dir()
-    if is_stream or _DESCRIPTOR.fullmatch(path.as_posix()):
-        with path.open("ab") as stream:  # a file behind /dev/stdout is the shell's to truncate
+    if _is_stream(path):
+        # Append, since only the shell may truncate a file that is behind /dev/stdout.
+        with path.open("ab") as stream:
             yield stream
         return
     path = path.resolve()
@@ -98,46 +112,49 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def _replace(draft: Path, path: Path) -> None:
-    """Windows refuses while any program has the file open, as a virus scanner briefly does."""
-    for _ in range(10 if sys.platform == "win32" else 0):
-        with suppress(PermissionError):
-            draft.replace(path)
-            return
-        time.sleep(0.05)
+    if sys.platform == "win32":
+        # Windows refuses while any program has the file open, as a virus scanner briefly does.
+        for _ in range(_REPLACE_RETRIES):
+            try:
+                draft.replace(path)
+                return
+            except PermissionError:
+                time.sleep(_RETRY_SECONDS)
     draft.replace(path)
 
 
 @contextmanager
 def building(destination: Path) -> Iterator[Path]:
-    """An empty folder that becomes `destination` if the block ends well."""
+    """Make an empty folder, and rename it to `destination` if the block succeeds."""
     with staging(destination) as draft:
         yield draft
         try:
             draft.rename(destination)
         except OSError:
-            if not destination.is_dir():  # else another process built the same thing first
-                raise
+            if destination.is_dir():
+                return  # Another process built the same thing first.
+            raise
 
 
 def replace_folder(draft: Path, destination: Path) -> None:
-    """Put a folder in another's place. If that fails, the old one stays."""
-    with staging(destination) as aside:
-        old = aside / "old"
+    """Replace a folder with a draft. If that fails, the old folder stays."""
+    with staging(destination) as scratch:
+        backup = scratch / "old"
         try:
             with suppress(FileNotFoundError):
-                destination.rename(old)
+                destination.rename(backup)
             draft.rename(destination)
         except BaseException as error:
             if not destination.exists():
                 with suppress(FileNotFoundError):
-                    old.rename(destination)
+                    backup.rename(destination)
             elif getattr(error, "errno", None) in (errno.ENOTEMPTY, errno.EEXIST):
-                return  # another process built the same thing first
+                return  # Another process built the same thing first.
             raise
 
 
 def near_file(path: Path) -> str:
-    """A 'Did you mean' for a file that is not there, or nothing."""
+    """Return a "Did you mean" for a missing file, or "" if no file has a similar name."""
     siblings = (entry.name for entry in path.parent.glob("*") if entry.name != path.name)
     return did_you_mean(path.name, siblings)
 
@@ -150,6 +167,7 @@ def require_file(path: Path) -> None:
 
 
 def read_bounded(path: Path, limit: int) -> bytes:
+    """Read a whole file, or raise if it has more than `limit` bytes."""
     require_file(path)
     size = path.stat().st_size
     if size > limit:
@@ -165,24 +183,36 @@ def stamps(files: Iterable[Path]) -> Stamps:
 
 
 def digest(path: Path) -> str:
-    """The SHA-256 of a file, read again only when it may have changed."""
-    version = stamp(path)
-    # A file this fresh could be written again without its timestamp moving.
-    fresh = version is None or time.time_ns() - version[1] < _TIMESTAMP_GRAIN_NS
-    return (_digest.__wrapped__ if fresh else _digest)(path, version)
+    """Return the SHA-256 of a file, which is read again only when it may have changed."""
+    file_stamp = stamp(path)
+    if file_stamp is None:
+        return _read_digest(path)
+    _, modified_ns, _, _ = file_stamp
+    if time.time_ns() - modified_ns < _TIMESTAMP_RESOLUTION_NS:
+        # A file this fresh could be written again without its timestamp moving.
+        return _read_digest(path)
+    return _cached_digest(path, file_stamp)
 
 
-@lru_cache(maxsize=256)
-def _digest(path: Path, _version: Stamp | None) -> str:
+def _read_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+@lru_cache(maxsize=256)
+def _cached_digest(path: Path, _stamp: Stamp) -> str:
+    return _read_digest(path)
+
+
 def content_hash(files: Sequence[Path]) -> str:
-    """The SHA-256 of a lone file, or a hash of those of several."""
+    """Return the SHA-256 of a single file, or one hash of the digests of several."""
     digests = [digest(file) for file in files]
-    return cache_key(digests) if len(digests) > 1 else digests[0]
+    if len(digests) > 1:
+        return cache_key(digests)
+    return digests[0]
 
 
 def cache_key(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:24]
+    """Return a short hash of any values. Those that JSON cannot hold count as their `str`."""
+    serialized = json.dumps(parts, sort_keys=True, default=str)
+    return hashlib.sha256(serialized.encode()).hexdigest()[:_CACHE_KEY_LENGTH]

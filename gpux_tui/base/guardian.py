@@ -9,18 +9,18 @@ import os
 import signal
 import sys
 
-# It starts sooner without site-packages, but on Windows it needs psutil from there.
+# This script starts sooner without site-packages, but on Windows it needs psutil from there.
 PYTHON_FLAGS = ["-P"] if sys.platform == "win32" else ["-I", "-S"]
 
 
-def kill_family(pid: int) -> None:
+def _kill_with_psutil(pid: int) -> None:
     """Kill a process and all that it started, on a system that has no process groups."""
     import psutil
 
     try:
         root = psutil.Process(pid)
         family = [root, *root.children(recursive=True)]
-    except psutil.Error:  # it has already ended
+    except psutil.Error:  # It has already ended.
         return
     for process in family:
         with contextlib.suppress(psutil.Error):
@@ -28,8 +28,9 @@ def kill_family(pid: int) -> None:
 
 
 def kill_tree(pid: int) -> None:
+    """Kill the leader of a process group, and all that it started."""
     if sys.platform == "win32":
-        kill_family(pid)
+        _kill_with_psutil(pid)
     else:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
@@ -39,7 +40,7 @@ def main() -> None:
     children: set[int] = set()
     for line in sys.stdin:
         pid = int(line[1:])
-        if line[0] == "+":
+        if line.startswith("+"):
             children.add(pid)
         else:
             children.discard(pid)

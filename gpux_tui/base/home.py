@@ -8,19 +8,22 @@ import platformdirs
 _APPLICATION = "gpux-tui"
 
 
-def _own_home() -> Path | None:
+def _custom_home() -> Path | None:
     home = os.environ.get("GPUX_HOME")
-    return Path(home).expanduser().absolute() if home else None
+    if not home:
+        return None
+    return Path(home).expanduser().absolute()
 
 
 def data_path(*parts: str) -> Path:
-    """A path for what cannot be made again: environments, history and projects."""
-    root = _own_home() or platformdirs.user_data_path(_APPLICATION, appauthor=False)
+    """Return a path for what cannot be made again: environments, history and projects."""
+    root = _custom_home() or platformdirs.user_data_path(_APPLICATION, appauthor=False)
     return root.joinpath(*parts)
 
 
 def cache_path(*parts: str) -> Path:
-    """A path for what can be deleted at the cost of making it again."""
-    home = _own_home()
-    root = home / "cache" if home else platformdirs.user_cache_path(_APPLICATION, appauthor=False)
-    return root.joinpath(*parts)
+    """Return a path for what can be deleted at the cost of making it again."""
+    home = _custom_home()
+    if home:
+        return home.joinpath("cache", *parts)
+    return platformdirs.user_cache_path(_APPLICATION, appauthor=False).joinpath(*parts)

@@ -11,7 +11,10 @@ Progress = Callable[[str, float | None], None]
 
 
 class Job:
-    """The core calls `say`, `warn` and `check`. The front calls `cancel`, from any thread."""
+    """A handle on one piece of long work.
+
+    The work calls `say`, `warn` and `check`. Whoever started it may call `cancel`, from any thread.
+    """
 
     def __init__(
         self,
@@ -20,10 +23,11 @@ class Job:
     ) -> None:
         self._on_progress = on_progress
         self._on_warning = on_warning
-        self._stoppers: list[Callable[[], None]] = []
+        self._stop_callbacks: list[Callable[[], None]] = []
         self.stop_event = threading.Event()
 
     def say(self, text: str, fraction: float | None = None) -> None:
+        """Report progress, or raise Cancelled if the job was cancelled."""
         self.check()
         if self._on_progress:
             self._on_progress(text, fraction)
@@ -33,7 +37,7 @@ class Job:
             self._on_warning(text)
 
     def without_warnings(self) -> "Job":
-        """The same job, for work that would only repeat them."""
+        """Return a view of this job that drops warnings, for work that would repeat them."""
         quiet = copy.copy(self)
         quiet._on_warning = None
         return quiet
@@ -43,23 +47,24 @@ class Job:
         return self.stop_event.is_set()
 
     def check(self) -> None:
+        """Raise Cancelled if the job was cancelled."""
         if self.cancelled:
             raise Cancelled
 
     def cancel(self) -> None:
         self.stop_event.set()
-        for stop in list(self._stoppers):
+        for stop in list(self._stop_callbacks):
             stop()
 
     @contextmanager
     def stopping(self, stop: Callable[[], None]) -> Iterator[None]:
         """Call `stop` if the job is cancelled during the block, which native code cannot notice."""
-        self._stoppers.append(stop)
+        self._stop_callbacks.append(stop)
         try:
             self.check()
             yield
         finally:
-            self._stoppers.remove(stop)
+            self._stop_callbacks.remove(stop)
 
     @contextmanager
     def part(
@@ -68,14 +73,14 @@ class Job:
         on_progress: Progress | None = None,
         on_warning: Callable[[str], None] | None = None,
     ) -> Iterator["Job"]:
-        """A job that ends with this one, or when its own time is up."""
-        part = Job(on_progress or self._on_progress, on_warning or self._on_warning)
-        timer = threading.Timer(seconds or 0, part.cancel)
+        """Make a child job that is cancelled with this one, or after `seconds`."""
+        child = Job(on_progress or self._on_progress, on_warning or self._on_warning)
+        timer = threading.Timer(seconds or 0, child.cancel)
         timer.daemon = True
         if seconds is not None:
             timer.start()
         try:
-            with self.stopping(part.cancel):
-                yield part
+            with self.stopping(child.cancel):
+                yield child
         finally:
             timer.cancel()

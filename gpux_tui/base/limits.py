@@ -1,32 +1,45 @@
 """The limits that docs/limits.md states. Input past one is refused before it is worked on."""
 
+# gpux.yml
 CONFIG_BYTES = 2 * 2**20
 CONFIG_DEPTH = 64
 CONFIG_VALUES = 100_000  # with aliases expanded
-DIAGNOSTICS = 500  # of each severity
-SETTINGS_BYTES = 16 * 2**20  # a config.json, or another such file beside a model
+DIAGNOSTICS = 500  # for each severity
+
+# A model, and the files beside it
+SETTINGS_BYTES = 16 * 2**20  # a config.json, or a file like it
 TOKENIZER_BYTES = 256 * 2**20
 LAYER_BYTES = 512 * 2**20  # the weights of a layer that follows the pooling
+GRAPH_DEPTH = 32  # subgraphs inside subgraphs
+
+# Inputs and data
 ROW_BYTES = 16 * 2**20  # one row of a data file
 JSON_BYTES = 512 * 2**20
 JSON_DEPTH = 64
-JSON_VALUES = 32_000_000  # Parsed, each takes about 50 bytes.
+JSON_VALUES = 32_000_000  # Each takes about 50 bytes once it is parsed.
 JSON_LISTS = 4_000_000  # This counts objects too, and each takes about 100 bytes.
-GENERATED_BYTES = 4 * 2**30  # all the inputs of one run
+GENERATED_BYTES = 4 * 2**30  # all the random inputs of one run
 IMAGE_PIXELS = 150_000_000
-GRAPH_DEPTH = 32  # bodies inside bodies
+
+# Loading and running a model
+LOAD_SECONDS = 3600.0  # A TensorRT build can take a good part of this.
 SWEEP_SHAPES = 64
 THREADS = 1024
 STREAMS = 256
-STOPS = 16  # of one generation
+
+# Text generation
+STOPS = 16  # stop sequences in one generation
 STOP_CHARACTERS = 256
-LIST_ITEMS = 10_000  # of one request to a server
-MESSAGES = 4096  # of one conversation
-GENERATIONS = 64  # that a server runs at once
+MESSAGES = 4096  # in one conversation
 TEMPLATE_SECONDS = 2.0
-TEMPLATE_CHARACTERS = 2**24  # that one render holds at a time
-TEMPLATE_TOKENS = 30_000  # of its source, which takes far more memory to compile
-LOAD_RATE = 100_000.0  # requests a second, of a load test
-LOAD_REQUESTS = 1_000_000  # of one of its steps
+TEMPLATE_CHARACTERS = 2**24  # held in memory at one time while a template renders
+TEMPLATE_TOKENS = 30_000  # in a template's source, which takes far more memory to compile
+
+# The server
+LIST_ITEMS = 10_000  # in one request
+GENERATIONS = 64  # running at once
+
+# Load tests
+LOAD_RATE = 100_000.0  # requests a second
+LOAD_REQUESTS = 1_000_000  # in one step
 LOAD_TEST_SECONDS = 3600.0
-LOAD_SECONDS = 3600.0  # a TensorRT build can take a good part of this

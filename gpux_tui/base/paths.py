@@ -3,19 +3,25 @@
 import os
 from pathlib import Path
 
+_MAX_PARENT_STEPS = 2
+
 
 def path_in(folder: Path, written: str) -> Path:
+    """Return the path that a config in `folder` means by this text."""
     # Unlike Path.expanduser, this leaves an unknown ~name as it is.
     return folder / os.path.expanduser(written)  # noqa: PTH111
 
 
 def path_from(folder: Path, path: Path) -> str:
-    """How a config in `folder` names a file: relatively, unless that is far away."""
+    """Return how a config in `folder` should name a file: relatively, unless it is far away."""
     try:
         relative = Path(os.path.relpath(path, folder))
-    except ValueError:  # on another drive
+    except ValueError:  # The file is on another drive.
         return path.as_posix()
-    climbs = relative.parts.count("..")
-    if climbs > 2 or (climbs and folder.resolve() != folder):
+    parent_steps = relative.parts.count("..")
+    if parent_steps == 0:
+        return f"./{relative.as_posix()}"
+    # Behind a symlink, ".." would lead to the parent of the link's target.
+    if parent_steps > _MAX_PARENT_STEPS or folder.resolve() != folder:
         return path.as_posix()
-    return relative.as_posix() if climbs else f"./{relative.as_posix()}"
+    return relative.as_posix()

@@ -6,9 +6,17 @@ import numpy as np
 
 
 def has_enough(count: int, percent: float) -> bool:
-    """At least one sample must be expected above it: p95 needs 20, and p99 needs 100."""
-    return count > 0 and (percent <= 50 or count * (100 - percent) >= 100)
+    """Return whether this many samples can give the percentile.
+
+    At least one sample must be expected above it, so p95 needs 20 and p99 needs 100.
+    """
+    if percent <= 50:
+        return count > 0
+    return count * (100 - percent) >= 100
 
 
 def percentile(samples: Sequence[float] | np.ndarray, percent: float) -> float | None:
-    return float(np.percentile(samples, percent)) if has_enough(len(samples), percent) else None
+    """Return the percentile, or None if there are too few samples for it."""
+    if not has_enough(len(samples), percent):
+        return None
+    return float(np.percentile(samples, percent))

@@ -1,4 +1,4 @@
-"""Bytes that are kept in memory, and in a temporary file once they are many."""
+"""A buffer of bytes that starts in memory, and can move to a temporary file."""
 
 import io
 import tempfile
@@ -10,7 +10,10 @@ from gpux_tui.base.home import cache_path
 
 
 class Spool:
-    """The file has no name, so the system deletes it even if this process is killed."""
+    """An append-only buffer that many threads can use.
+
+    Its file has no name, so the system deletes it even if this process is killed.
+    """
 
     def __init__(self) -> None:
         self._file: IO[bytes] = io.BytesIO()
@@ -24,12 +27,14 @@ class Spool:
         self.close()
 
     def move_to_disk(self) -> None:
-        """Use the cache's folder, since the system's temporary folder is often itself memory."""
         with self._lock:
-            if isinstance(memory := self._file, io.BytesIO):
-                cache_path().mkdir(parents=True, exist_ok=True)
-                self._file = tempfile.TemporaryFile(dir=cache_path())  # noqa: SIM115
-                self._file.write(memory.getvalue())
+            if not isinstance(self._file, io.BytesIO):
+                return
+            content = self._file.getvalue()
+            # The system's temporary folder is often itself in memory, so use the cache's.
+            cache_path().mkdir(parents=True, exist_ok=True)
+            self._file = tempfile.TemporaryFile(dir=cache_path())  # noqa: SIM115
+            self._file.write(content)
 
     def append(self, content: bytes) -> None:
         with self._lock:

@@ -1,4 +1,4 @@
-"""Numbers for people, and outside text made safe to show."""
+"""Formatting numbers and names for people, and making untrusted text safe to show."""
 
 import difflib
 import re
@@ -6,31 +6,48 @@ from collections.abc import Iterable, Mapping, Sequence
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _ANSI_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_UNDECODED = re.compile("[\udc80-\udcff]")
-_SIZE = re.compile(r"(\d+(?:\.\d+)?|\.\d+)\s*(?:([kmgt])i?)?b?", re.IGNORECASE)
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")  # as Python's "surrogateescape" keeps one
+_MARKDOWN_SYNTAX = re.compile(r"([\\`*|<>\[\]&~]|(?<!\w)_)")
+_SIZE = re.compile(r"(?P<number>\d+(?:\.\d+)?|\.\d+)\s*(?:(?P<unit>[kmgt])i?)?b?", re.IGNORECASE)
+_UNIT_BYTES = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
+_MAX_COMPARED_LENGTH = 200
+_MIN_SIMILARITY = 0.65
+_MAX_CHOICES = 14
 UNKNOWN = "–"
 
 
+def _escape_control(match: re.Match[str]) -> str:
+    quoted = ascii(match[0])
+    return quoted[1:-1]
+
+
 def printable(text: object) -> str:
-    """One line of text with its control characters spelled out."""
-    return _CONTROL.sub(lambda found: ascii(found.group())[1:-1], str(text))
+    """Return the text as one line, with its control characters escaped."""
+    return _CONTROL.sub(_escape_control, str(text))
 
 
 def printable_lines(text: str) -> str:
+    """Escape control characters, but keep the lines and turn tabs into spaces."""
     lines = text.replace("\r\n", "\n").expandtabs(4).split("\n")
-    return "\n".join(map(printable, lines))
+    return "\n".join(printable(line) for line in lines)
 
 
 def printable_stream(text: str) -> str:
-    """A piece of a longer text, whose tabs and line ends stay."""
-    return _CONTROL.sub(lambda found: found[0] if found[0] in "\t\n" else printable(found[0]), text)
+    """Escape the control characters in a piece of a longer text, except tabs and line ends."""
+
+    def escape(match: re.Match[str]) -> str:
+        if match[0] in "\t\n":
+            return match[0]
+        return _escape_control(match)
+
+    return _CONTROL.sub(escape, text)
 
 
 def escape_bytes(text: str) -> str:
     r"""Spell each byte that was not UTF-8 like \xe9, so that JSON can hold it."""
     if text.isascii():
         return text
-    return _UNDECODED.sub(lambda found: f"\\x{ord(found[0]) & 0xFF:x}", text)
+    return _UNDECODED_BYTE.sub(lambda match: f"\\x{ord(match[0]) & 0xFF:x}", text)
 
 
 def strip_colour(text: str) -> str:
@@ -38,55 +55,91 @@ def strip_colour(text: str) -> str:
 
 
 def markdown_text(text: str) -> str:
-    return re.sub(r"([\\`*|<>\[\]&~]|(?<!\w)_)", r"\\\1", printable(text))
+    """Escape the text so that Markdown shows it as it is."""
+    return _MARKDOWN_SYNTAX.sub(r"\\\1", printable(text))
+
+
+def _markdown_row(cells: Sequence[str]) -> str:
+    return "| " + " | ".join(markdown_text(cell) for cell in cells) + " |"
 
 
 def markdown_table(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
-    head, *body = ("| " + " | ".join(map(markdown_text, row)) + " |" for row in (headers, *rows))
-    return [head, "|---" * len(headers) + "|", *body]
+    """Return the lines of a Markdown table."""
+    rule = "|---" * len(headers) + "|"
+    body = [_markdown_row(row) for row in rows]
+    return [_markdown_row(headers), rule, *body]
 
 
 def shorten(text: str, width: int = 60) -> str:
-    return text if len(text) <= width else text[: width - 1] + "…"
+    if len(text) <= width:
+        return text
+    return text[: width - 1] + "…"
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
+    """Return the known name that is most like the word, or None if none is close."""
     by_lowercase = {name.lower(): name for name in known}
-    close = difflib.get_close_matches(word[:200].lower(), by_lowercase, n=1, cutoff=0.65)
-    return by_lowercase[close[0]] if close else None
+    word = word[:_MAX_COMPARED_LENGTH].lower()
+    matches = difflib.get_close_matches(word, by_lowercase, n=1, cutoff=_MIN_SIMILARITY)
+    return by_lowercase[matches[0]] if matches else None
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    near = nearest(word, known)
-    return f'Did you mean "{near}"?' if near else ""
+    name = nearest(word, known)
+    return f'Did you mean "{name}"?' if name else ""
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A remedy for an unknown name: the near one, else those to choose from."""
+    """Return a remedy for an unknown name: a similar name, or else those to choose from."""
     names = list(dict.fromkeys(known))
-    choices = f"Choose from: {listing(names, 14)}." if names else "There is none to choose from."
-    return did_you_mean(word, names) or choices
+    if not names:
+        return "There is none to choose from."
+    return did_you_mean(word, names) or f"Choose from: {listing(names, _MAX_CHOICES)}."
 
 
-def listing(names: Sequence[str], most: int = 6) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
+def listing(names: Sequence[str], max_names: int = 6) -> str:
+    """Join the first names with commas, and count the rest: "a, b and 3 more"."""
+    shown = ", ".join(names[:max_names])
+    if len(names) > max_names:
+        return f"{shown} and {len(names) - max_names} more"
+    return shown
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def plural(count: float, noun: str, irregular: str | None = None) -> str:
+    """Write a count with its noun: "1 row", "1,200 classes" or "0.5 points".
+
+    Give `irregular` for a plural that the spelling does not predict, such as "axes".
+    """
+    number = f"{count:,g}" if isinstance(count, float) else f"{count:,}"
+    if number == "1":
+        return f"1 {noun}"
+    return f"{number} {irregular or _regular_plural(noun)}"
+
+
+def _regular_plural(noun: str) -> str:
+    if noun.endswith(("s", "x", "ch", "sh")):
+        return noun + "es"
+    if noun.endswith("y") and not noun.endswith(("ay", "ey", "oy", "uy")):
+        return noun.removesuffix("y") + "ies"
+    return noun + "s"
 
 
 def parse_size(text: str) -> int:
-    """Bytes in a size such as `2GB` or `512 mib`. Units are powers of 1024, as in GPUX."""
-    found = _SIZE.fullmatch(text.strip())
-    size = float(found[1]) * 1024 ** " kmgt".index((found[2] or " ").lower()) if found else 0
-    if not 1 <= size < 2**63:
-        raise ValueError(f'"{shorten(text)}" is not a size. Write it like 2GB or 512MB.')
-    return int(size)
+    """Return the bytes in a size such as `2GB` or `512 mib`.
+
+    Units are powers of 1024, as in GPUX.
+    """
+    match = _SIZE.fullmatch(text.strip())
+    if match:
+        unit = match["unit"] or ""
+        size = float(match["number"]) * _UNIT_BYTES[unit.lower()]
+        if 1 <= size < 2**63:
+            return int(size)
+    raise ValueError(f'"{shorten(text)}" is not a size. Write it like 2GB or 512MB.')
 
 
-def _scaled(value: float, step: int, units: Sequence[str]) -> str:
+def _format_scaled(value: float, step: int, units: Sequence[str]) -> str:
+    """Write three significant digits, in the first unit that keeps them below 1,000."""
     for unit in units:
         if abs(value) < 999.5 or unit == units[-1]:
             break
@@ -95,11 +148,15 @@ def _scaled(value: float, step: int, units: Sequence[str]) -> str:
 
 
 def format_size(size: float | None) -> str:
-    return UNKNOWN if size is None else _scaled(size, 1024, (" B", " KB", " MB", " GB", " TB"))
+    if size is None:
+        return UNKNOWN
+    return _format_scaled(size, 1024, (" B", " KB", " MB", " GB", " TB"))
 
 
 def format_count(count: float | None) -> str:
-    return UNKNOWN if count is None else _scaled(count, 1000, ("", "k", "M", "G", "T"))
+    if count is None:
+        return UNKNOWN
+    return _format_scaled(count, 1000, ("", "k", "M", "G", "T"))
 
 
 def format_rate(tokens_per_second: float | None) -> str:
@@ -109,14 +166,16 @@ def format_rate(tokens_per_second: float | None) -> str:
 def format_ms(milliseconds: float | None) -> str:
     if milliseconds is None:
         return UNKNOWN
-    return _scaled(milliseconds * 1000, 1000, (" µs", " ms", " s"))
+    return _format_scaled(milliseconds * 1000, 1000, (" µs", " ms", " s"))
 
 
 def format_shape(shape: Sequence[int | str | None] | None) -> str:
     if shape is None:
         return "rank unknown"
+    if not shape:
+        return "scalar"
     sizes = ", ".join("?" if size is None else str(size) for size in shape)
-    return f"[{sizes}]" if shape else "scalar"
+    return f"[{sizes}]"
 
 
 def format_dims(dims: Mapping[str, int]) -> str:

@@ -45,6 +45,25 @@ def test_figures_for_people():
     ]
 
 
+@pytest.mark.parametrize(
+    ("arguments", "written"),
+    [
+        ((1, "row"), "1 row"),
+        ((0, "row"), "0 rows"),
+        ((1_200_000, "class"), "1,200,000 classes"),
+        ((2, "batch"), "2 batches"),
+        ((2, "entry"), "2 entries"),
+        ((2, "key"), "2 keys"),
+        ((2, "axis", "axes"), "2 axes"),
+        ((1.0, "point"), "1 point"),
+        ((100 * 0.07, "point"), "7 points"),
+        ((0.5, "point"), "0.5 points"),
+    ],
+)
+def test_plurals(arguments, written):
+    assert text.plural(*arguments) == written
+
+
 def test_a_full_disk_leaves_the_old_file_and_no_litter(tmp_path, monkeypatch):
     def full(_descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
