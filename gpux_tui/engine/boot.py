@@ -10,8 +10,13 @@ import os
 import sys
 from pathlib import Path
 
+_STDIN = 0
+_STDOUT = 1
+_STDERR = 2
+
 
 def _load_package() -> None:
+    """Make this folder importable as `gpux_engine`, and only under that name."""
     folder = Path(__file__).parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder.resolve()]
     spec = importlib.util.spec_from_file_location(
@@ -22,13 +27,14 @@ def _load_package() -> None:
 
 
 def main() -> None:
-    # Libraries print to stdout, so the protocol moves to a private copy of it.
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
+    # Libraries print to stdout, so replies go to a private copy of it, and stdout goes to stderr.
+    replies = os.fdopen(os.dup(_STDOUT), "wb")
+    os.dup2(_STDERR, _STDOUT)
     # On Windows, loading a DLL can hang for as long as another thread is reading stdin.
-    requests = os.fdopen(os.dup(0), "rb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    importlib.import_module("gpux_engine.worker").serve(requests, replies)
+    requests = os.fdopen(os.dup(_STDIN), "rb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), _STDIN)
+    worker = importlib.import_module("gpux_engine.worker")
+    worker.serve(requests, replies)
 
 
 if __name__ == "__main__":

@@ -9,88 +9,113 @@ from .spec import Decoder
 
 
 class Cache:
-    """It passes through the host at each run. A backend that can do better has a subclass."""
+    """A cache whose tensors are NumPy arrays, passed in and out at each run.
+
+    A backend that can keep them on its device overrides `_truncate` and `_step`.
+    """
 
     def __init__(self, decoder: Decoder, run: Callable[[dict[str, Any]], dict[str, Any]]) -> None:
-        self.decoder, self._run = decoder, run
+        self.decoder = decoder
         self.tokens: list[int] = []
-        self._past = self._blank(0)
-
-    def _blank(self, length: int) -> dict[str, np.ndarray]:
-        return {
-            name: np.zeros(
-                [length if size < 0 else size for size in shape], self.decoder.dtypes[name]
-            )
-            for name, shape in self.decoder.shapes.items()
-        }
-
-    def _first(self, name: str, length: int) -> tuple[slice, ...]:
-        """The index of the first positions of one tensor."""
-        return tuple(slice(length if size < 0 else None) for size in self.decoder.shapes[name])
-
-    def _cut(self, length: int, capacity: int) -> None:
-        self._past = {
-            name: np.ascontiguousarray(tensor[self._first(name, length)])
-            for name, tensor in self._past.items()
-        }
-
-    def _step(self, tokens: Sequence[int]) -> np.ndarray:
-        outputs = self._run(self._feeds(tokens) | self._past)
-        self._past = {name: outputs[present] for name, present in self.decoder.presents.items()}
-        return np.asarray(outputs[self.decoder.logits])
+        self._run = run
+        self._past = self._zeros(0)
 
     def shared_with(self, prompt: Sequence[int]) -> int:
-        """How many of its first tokens need no run. The last always does, to give its logits."""
-        pairs = enumerate(zip(self.tokens, prompt[:-1], strict=False))
-        shortest = min(len(self.tokens), len(prompt) - 1)
-        shared = next((place for place, (ours, theirs) in pairs if ours != theirs), shortest)
-        if self._is_long(len(self.tokens)) or self._is_long(len(prompt)):
-            # The kept tokens and all that follow them must be read with the long factors.
-            return shared if self._is_long(shared) else 0
+        """Return how many of the prompt's first tokens are cached, and so need no run.
+
+        The last token is never counted, since it must be run to give its logits.
+        """
+        shared = 0
+        for cached_token, prompt_token in zip(self.tokens, prompt[:-1], strict=False):
+            if cached_token != prompt_token:
+                break
+            shared += 1
+        either_is_long = self._is_long(len(self.tokens)) or self._is_long(len(prompt))
+        if either_is_long and not self._is_long(shared):
+            # The kept tokens and all that follow them must be read with the long rotary factors.
+            return 0
         return shared
 
-    def _is_long(self, length: int) -> bool:
-        return self.decoder.rope_switch is not None and length > self.decoder.rope_switch
-
     def rewind(self, length: int, capacity: int) -> None:
-        """Keep only the first tokens, with room for `capacity` in all. Call it before `read`."""
+        """Keep the first `length` tokens, with room for `capacity`. Call this before `read`."""
         del self.tokens[length:]
-        self._cut(length, capacity)
-
-    def _feeds(self, tokens: Sequence[int]) -> dict[str, np.ndarray]:
-        decoder, start = self.decoder, len(self.tokens)
-        dtypes, end = decoder.dtypes, start + len(tokens)
-        feeds = {decoder.ids: np.array([tokens], dtypes[decoder.ids])}
-        if decoder.mask:
-            feeds[decoder.mask] = np.ones((1, end), dtypes[decoder.mask])
-        if decoder.positions:
-            feeds[decoder.positions] = np.arange(start, end, dtype=dtypes[decoder.positions])[None]
-        if decoder.switch:
-            feeds[decoder.switch] = np.array([start > 0])
-        return feeds
+        self._truncate(length, capacity)
 
     def read(self, tokens: Sequence[int]) -> Iterator[np.ndarray]:
-        """The logits of each run, with a row for each of its tokens, or for its last one only.
+        """Add tokens to the cache in as many runs as it takes, and yield the logits of each run.
 
-        The next run may overwrite them.
+        The logits have a row for each token of the run, or only for its last one. The next run
+        may overwrite them.
         """
-        done = 0
-        if self._is_long(len(self.tokens) + len(tokens)) and not self._is_long(len(self.tokens)):
-            done = int(self.decoder.rope_switch or 0) + 1 - len(self.tokens)
-            yield self._read_again(tokens[:done])
-        while done < len(tokens):
-            most = self.decoder.most_later if self.tokens else self.decoder.most_first
-            some = tokens[done : done + most]
-            done += len(some)
-            yield self._add(some)
+        start = 0
+        cached = len(self.tokens)
+        rope_switch = self.decoder.rope_switch
+        if rope_switch is not None and cached <= rope_switch < cached + len(tokens):
+            start = rope_switch + 1 - cached
+            yield self._read_from_start(tokens[:start])
+        while start < len(tokens):
+            max_tokens = self.decoder.most_later if self.tokens else self.decoder.most_first
+            chunk = tokens[start : start + max_tokens]
+            start += len(chunk)
+            yield self._append(chunk)
 
-    def _add(self, tokens: Sequence[int]) -> np.ndarray:
+    def _is_long(self, length: int) -> bool:
+        """Return whether a text of this length uses the model's long rotary factors."""
+        return self.decoder.rope_switch is not None and length > self.decoder.rope_switch
+
+    def _read_from_start(self, new_tokens: Sequence[int]) -> np.ndarray:
+        """Read the whole text in one run, and return the logits of the new tokens.
+
+        Only a run that ends past the switch uses the long rotary factors.
+        """
+        text = [*self.tokens, *new_tokens]
+        self.rewind(0, len(text))
+        logits = self._append(text)
+        return logits[-len(new_tokens) :]
+
+    def _append(self, tokens: Sequence[int]) -> np.ndarray:
         logits = self._step(tokens)
         self.tokens += tokens
         return logits.reshape(-1, logits.shape[-1])
 
-    def _read_again(self, new: Sequence[int]) -> np.ndarray:
-        """Read the whole text in one run, since only a run that ends past the switch is long."""
-        whole = [*self.tokens, *new]
-        self.rewind(0, len(whole))
-        return self._add(whole)[-len(new) :]
+    def _step(self, tokens: Sequence[int]) -> np.ndarray:
+        """Run the model once on these tokens, keep its keys and values, and return its logits."""
+        outputs = self._run(self._feeds(tokens) | self._past)
+        self._past = {name: outputs[present] for name, present in self.decoder.presents.items()}
+        return np.asarray(outputs[self.decoder.logits])
+
+    def _truncate(self, length: int, capacity: int) -> None:
+        """Drop the keys and values after the first `length` positions."""
+        self._past = {
+            name: np.ascontiguousarray(tensor[self._prefix_index(name, length)])
+            for name, tensor in self._past.items()
+        }
+
+    def _feeds(self, tokens: Sequence[int]) -> dict[str, np.ndarray]:
+        """Return the inputs of a run on these tokens, apart from the cache itself."""
+        decoder = self.decoder
+        dtypes = decoder.dtypes
+        start = len(self.tokens)
+        end = start + len(tokens)
+        feeds = {decoder.ids: np.array([tokens], dtypes[decoder.ids])}
+        if decoder.mask:
+            feeds[decoder.mask] = np.ones((1, end), dtypes[decoder.mask])
+        if decoder.positions:
+            positions = np.arange(start, end, dtype=dtypes[decoder.positions])
+            feeds[decoder.positions] = positions[np.newaxis]
+        if decoder.switch:
+            feeds[decoder.switch] = np.array([start > 0])
+        return feeds
+
+    def _zeros(self, length: int) -> dict[str, np.ndarray]:
+        """Return the tensors of a cache with `length` positions, filled with zeros."""
+        tensors = {}
+        for name, template in self.decoder.shapes.items():
+            shape = [length if size < 0 else size for size in template]
+            tensors[name] = np.zeros(shape, self.decoder.dtypes[name])
+        return tensors
+
+    def _prefix_index(self, name: str, length: int) -> tuple[slice, ...]:
+        """Return the index that selects the first `length` positions of one tensor."""
+        template = self.decoder.shapes[name]
+        return tuple(slice(length) if size < 0 else slice(None) for size in template)

@@ -5,22 +5,27 @@ from collections import deque
 
 
 class FairLock:
-    """With a plain lock, the thread that has just let go would mostly take it again."""
+    """A first-come, first-served lock.
+
+    With a plain lock, the thread that has just released it would usually take it again.
+    """
 
     def __init__(self) -> None:
         self._guard = threading.Lock()
-        self._line: deque[threading.Lock] = deque()
+        # Each thread has a lock here. The first is that of the holder, and the others are waiting.
+        self._queue: deque[threading.Lock] = deque()
 
     def __enter__(self) -> None:
-        (turn := threading.Lock()).acquire()
-        with self._guard:
-            self._line.append(turn)
-            if len(self._line) == 1:
-                return
+        turn = threading.Lock()
         turn.acquire()
+        with self._guard:
+            self._queue.append(turn)
+            if len(self._queue) == 1:
+                return
+        turn.acquire()  # This blocks until the thread before ours releases it.
 
     def __exit__(self, *_: object) -> None:
         with self._guard:
-            self._line.popleft()
-            if self._line:
-                self._line[0].release()
+            self._queue.popleft()
+            if self._queue:
+                self._queue[0].release()

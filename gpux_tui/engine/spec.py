@@ -1,4 +1,4 @@
-"""What a session is asked to be."""
+"""The description of a session that a worker is asked to load."""
 
 from dataclasses import dataclass, field, replace
 
@@ -8,60 +8,63 @@ ONNX_RUNTIME = ".onnx_runtime"
 
 @dataclass(frozen=True)
 class Decoder:
-    """A language model's inputs and outputs, by their roles."""
+    """How to run a language model: the roles of its inputs and outputs, and its limits."""
 
     ids: str
     mask: str | None
     positions: str | None
-    switch: str | None  # of a merged model: whether the cache holds anything
+    switch: str | None  # A merged model has this input, which says whether the cache is filled.
     logits: str
-    presents: dict[str, str]  # for each input of the cache, its output
-    shapes: dict[str, list[int]]  # of those inputs, with -1 for the length
-    dtypes: dict[str, str]  # of every input
-    in_place: bool  # whether one buffer can be both input and output
-    pads_mask: bool  # whether the mask may have zeros after the last token
-    most_first: int  # tokens in a run with an empty cache
-    most_later: int
-    has_all_logits: bool  # and not only those of a run's last token
-    rope_switch: int | None = None  # past this length, every token has other rotary factors
-    min_capacity: int = 0  # tokens that a buffer must have room for, however short the text
+    presents: dict[str, str]  # Each input of the cache maps to the output that replaces it.
+    shapes: dict[str, list[int]]  # The shapes of those inputs have -1 for the length.
+    dtypes: dict[str, str]  # Every input has its type here.
+    in_place: bool  # One buffer can be both the cache's input and its output.
+    pads_mask: bool  # The mask may have zeros after the last token.
+    most_first: int  # A run with an empty cache takes at most this many tokens.
+    most_later: int  # Any other run takes at most this many.
+    has_all_logits: bool  # A run gives logits for every token, and not only for its last.
+    rope_switch: int | None = None  # Past this length, every token has other rotary factors.
+    min_capacity: int = 0  # A buffer needs room for this many tokens, however short the text.
 
 
 @dataclass(frozen=True)
 class SessionSpec:
+    """Everything that a worker needs to load a model. All of it can be sent as JSON."""
+
     model: str
     provider: str = CPU
-    backend: str = ONNX_RUNTIME
-    data_files: list[str] = field(default_factory=list)  # that the model refers to
-    options: dict[str, str] = field(default_factory=dict)
-    # Providers that take the nodes which this one leaves, before CPU does.
+    backend: str = ONNX_RUNTIME  # This names a module, such as one in `backends`.
+    data_files: list[str] = field(default_factory=list)  # The model refers to these files.
+    options: dict[str, str] = field(default_factory=dict)  # These go to the provider.
+    # These providers, with their options, take the nodes that this one leaves, before CPU does.
     helpers: dict[str, dict[str, str]] = field(default_factory=dict)
-    plugin: str | None = None  # a module, used where the wheel lacks the provider
-    preload: list[str] = field(default_factory=list)  # "cuda", "openvino", or modules to import
+    plugin: str | None = None  # This module supplies the provider if the wheel lacks it.
+    preload: list[str] = field(default_factory=list)  # Each is "cuda", "openvino" or a module.
     device: int = 0
-    # The kinds of a plugin's devices that will do, best first; `device` counts among these.
+    # These kinds of a plugin's devices will do, best first. `device` is an index among them.
     device_kinds: list[str] = field(default_factory=list)
-    device_memory: str = "cpu"  # where IO binding keeps tensors
-    threads: int = 0  # 0 leaves it to ONNX Runtime
+    device_memory: str = "cpu"  # IO binding keeps tensors here.
+    threads: int = 0  # 0 leaves the choice to ONNX Runtime.
     optimize: str = "all"
-    entries: dict[str, str] = field(default_factory=dict)
-    libraries: list[str] = field(default_factory=list)
-    shares_cores: bool = False  # with a server, which its threads should not interrupt
+    entries: dict[str, str] = field(default_factory=dict)  # These are session config entries.
+    libraries: list[str] = field(default_factory=list)  # These hold custom operators.
+    shares_cores: bool = False  # A server runs on the same cores, and should not be interrupted.
     one_run_at_a_time: bool = False
     captures_graph: bool = False
     save_optimized: str | None = None
     profile_prefix: str | None = None
-    variables: dict[str, str] = field(default_factory=dict)  # set for the whole process
-    # The least and most shape of each input, and the options that hold the provider to them.
+    variables: dict[str, str] = field(default_factory=dict)  # These are set for the whole process.
+    # Each input has a minimum and a maximum shape, to which the named options hold the provider.
     shape_range: dict[str, list[list[int]]] = field(default_factory=dict)
     range_options: list[str] = field(default_factory=list)
-    decoder: Decoder | None = None  # where the model is to generate
-    # Inputs and outputs that are float16 in this file, and float32 for whoever runs it.
+    decoder: Decoder | None = None  # This is set if the model is to generate text.
+    # These inputs and outputs are float16 in the file, and float32 for whoever runs it.
     half_ports: list[str] = field(default_factory=list)
-    # For a program that stands in for the ONNX model: that model's names, and the file's own.
+    # A program that stands in for the ONNX model uses that model's input and output names.
     input_names: list[str] = field(default_factory=list)
     output_names: list[str] = field(default_factory=list)
-    title: str = "the model"
+    title: str = "the model"  # Messages call the file this.
 
     def standing_in(self, title: str, inputs: list[str], outputs: list[str]) -> "SessionSpec":
+        """Return a copy that knows its file's name, and the ONNX model's inputs and outputs."""
         return replace(self, title=title, input_names=inputs, output_names=outputs)

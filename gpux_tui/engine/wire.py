@@ -12,14 +12,14 @@ import numpy as np
 
 # Whatever an interpreter prints while starting comes before this line, and is skipped.
 GREETING = b"gpux-worker 1\n"
-# Written to the log before a failure's reply, so that the parent knows it has read all of the log.
+# A worker logs this before it reports a failure, so that the parent can tell where the log ends.
 LOG_MARK = "\x1egpux"
 _LENGTH = struct.Struct("<Q")
 
 
 @dataclass(frozen=True)
 class StoredTensor:
-    """A .npy file on the worker's machine. It arrives as the tensor that it holds."""
+    """A .npy file on the worker's machine. The worker receives the tensor that it holds."""
 
     path: str
 
@@ -29,39 +29,51 @@ def send(stream: IO[bytes], message: Any) -> None:
     header = json.dumps(_encode(message, tensors)).encode()
     stream.write(_LENGTH.pack(len(header)) + header)
     for tensor in tensors:
-        stream.write(tensor.reshape(-1).view(np.uint8).data)
+        stream.write(_byte_view(tensor).data)
     stream.flush()
 
 
 def receive(stream: Any) -> Any:
-    """The next message. Raises EOFError when the other side is gone."""
-    (length,) = _LENGTH.unpack(_fill(stream, bytearray(_LENGTH.size)))
-    return _decode(json.loads(_fill(stream, bytearray(length))), stream)
+    """Read the next message. Raise EOFError if the other side is gone."""
+    prefix = bytearray(_LENGTH.size)
+    _read_into(stream, prefix)
+    (header_length,) = _LENGTH.unpack(prefix)
+    header = bytearray(header_length)
+    _read_into(stream, header)
+    return _decode(json.loads(header), stream)
 
 
-def _fill(stream: Any, buffer: Any) -> Any:
-    if len(buffer) and stream.readinto(buffer) != len(buffer):
+def _byte_view(tensor: np.ndarray) -> np.ndarray:
+    return tensor.reshape(-1).view(np.uint8)
+
+
+def _read_into(stream: Any, buffer: Any) -> None:
+    if len(buffer) > 0 and stream.readinto(buffer) != len(buffer):
         raise EOFError
-    return buffer
 
 
 def _encode(value: Any, tensors: list[np.ndarray]) -> Any:
+    """Return the value's form in the header, and append its numeric tensors to `tensors`."""
     if isinstance(value, np.ndarray):
-        if value.dtype.kind in "OUS":
+        if value.dtype.kind in "OUS":  # objects, Unicode or bytes
             texts = [item.decode() if isinstance(item, bytes) else str(item) for item in value.flat]
             return {"texts": texts, "shape": value.shape}
         tensors.append(np.ascontiguousarray(value))
         return {"dtype": value.dtype.str, "shape": value.shape}
     if isinstance(value, StoredTensor):
         return {"file": value.path}
-    if isinstance(value, dict):  # as pairs, since ONNX maps have integer keys
+    if isinstance(value, dict):
+        # It goes as pairs, since ONNX maps have integer keys and JSON objects cannot.
         return {"map": [_encode(pair, tensors) for pair in value.items()]}
     if isinstance(value, (list, tuple)):
         return [_encode(item, tensors) for item in value]
-    return value.item() if isinstance(value, np.generic) else value
+    if isinstance(value, np.generic):
+        return value.item()
+    return value
 
 
 def _decode(value: Any, stream: Any) -> Any:
+    """Rebuild a value from its form in the header, reading its tensors from the stream."""
     if isinstance(value, list):
         return [_decode(item, stream) for item in value]
     if not isinstance(value, dict):
@@ -73,5 +85,5 @@ def _decode(value: Any, stream: Any) -> Any:
     if "texts" in value:
         return np.array(value["texts"], dtype=object).reshape(value["shape"])
     tensor = np.empty(value["shape"], value["dtype"])
-    _fill(stream, tensor.reshape(-1).view(np.uint8))
+    _read_into(stream, _byte_view(tensor))
     return tensor

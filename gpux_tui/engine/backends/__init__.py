@@ -1,4 +1,4 @@
-"""One module for each runtime. Its `load(spec)` gives a Backend."""
+"""There is one module here for each runtime. Its `load(spec)` returns a Backend."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -14,37 +14,42 @@ T = TypeVar("T")
 
 
 class Backend(ABC):
-    """A loaded model. It runs where it was asked to, or raises."""
+    """A loaded model. It runs on the provider that was asked for, or raises."""
 
     load_ms: float
-    decoder: Decoder  # which the worker sets, where the spec has one
+    decoder: Decoder  # The worker sets this if the spec has one.
     device: dict[str, Any] | None = None
-    output_shapes: dict[str, list[int]] | None = None  # with -1 for a dynamic size
-    placement: list[list[Any]] | None = None  # of each node: provider, name, operator, partition
+    output_shapes: dict[str, list[int]] | None = None  # A dynamic size is -1.
+    placement: list[list[Any]] | None = None  # Each node has [provider, name, operator, partition].
 
     @abstractmethod
     def run(self, feeds: dict[str, Any], timeout: float | None = None) -> dict[str, Any]:
-        """The outputs by name. Past the timeout it raises TimeoutError, if it can stop."""
+        """Return the outputs by name. Past the timeout, raise TimeoutError if the run can stop."""
 
     def for_inputs(self, feeds: dict[str, Any]) -> "Backend":
-        """Itself, unless it was built for other shapes."""
+        """Return the backend to run these inputs on: this one, unless it refuses their shapes."""
         return self
 
     def bare_call(self, feeds: dict[str, Any], on_device: bool) -> Callable[[], object]:
-        """One inference with nothing of ours around it, for timing. Call it `on_its_thread`."""
+        """Return a function that runs one inference with no overhead of ours, for timing.
+
+        It must be called through `on_its_thread`.
+        """
         return partial(self.run, feeds)
 
     def open_cache(self) -> Cache:
-        """An empty one, for one sequence."""
+        """Return an empty key-value cache for one sequence."""
         return Cache(self.decoder, self.run)
 
     def on_its_thread(self, work: Callable[[], T]) -> T:
+        """Call `work` on the thread that the runtime needs, or on this one if any will do."""
         return work()
 
     def end_profiling(self) -> str:
-        """The path of the profile."""
+        """Write the profile, and return its path."""
         raise NotImplementedError("this runtime has no profiler")
 
 
 def backend_module(name: str) -> ModuleType:
+    """Import a backend. A name that starts with a dot is relative to this package."""
     return import_module(name, __package__)

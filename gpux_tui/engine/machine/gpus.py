@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,11 +11,19 @@ from typing import Any
 _PCI_VENDORS = {"0x10de": "NVIDIA", "0x1002": "AMD", "0x8086": "Intel", "0x5143": "Qualcomm"}
 _THROTTLE_BITS = {0x4: "power cap", 0x8: "hardware slowdown", 0x60: "heat", 0x80: "power brake"}
 DRM = Path("/sys/class/drm")
+_WINDOWS_QUERY = (
+    "ConvertTo-Json @(Get-CimInstance Win32_VideoController | select Name,DriverVersion)"
+)
+_LISTING_COMMANDS = {
+    "darwin": ["system_profiler", "-json", "SPDisplaysDataType"],
+    "win32": ["powershell", "-NoProfile", "-Command", _WINDOWS_QUERY],
+}
+_LISTING_SECONDS = 15
 
 
 @dataclass(frozen=True)
 class Gpu:
-    """Any reading can be missing on its own, and is then None."""
+    """One GPU and its readings. Any reading can be missing, and is then None."""
 
     name: str
     vendor: str
@@ -31,8 +38,44 @@ class Gpu:
     capability: float | None = None  # an NVIDIA GPU's generation, such as 8.9
 
 
+def read_gpus() -> list[Gpu]:
+    nvidia_gpus = [_nvidia_gpu(handle) for handle in _nvml_handles()]
+    other_gpus = _linux_gpus() + _listed_gpus()
+    if nvidia_gpus:  # The system lists these too, with fewer readings.
+        other_gpus = [gpu for gpu in other_gpus if gpu.vendor != "NVIDIA"]
+    return nvidia_gpus + other_gpus
+
+
+def compute_capabilities(gpus: list[Gpu]) -> list[float]:
+    return [gpu.capability for gpu in gpus if gpu.capability]
+
+
+def driver_cuda_major() -> int | None:
+    """Return the newest CUDA that the NVIDIA driver supports, or None if there is no driver."""
+    version: int | None = _query("nvmlSystemGetCudaDriverVersion")  # 12.4 is 12040.
+    return version // 1000 if version else None
+
+
+def gpu_of_process(pid: int) -> tuple[Gpu, int | None] | None:
+    """Return the NVIDIA GPU that a process uses, and the bytes that it has allocated there.
+
+    The GPU is found by process, since NVML and CUDA number devices differently.
+    """
+    handles = _nvml_handles()
+    for handle in handles:
+        processes = _query("nvmlDeviceGetComputeRunningProcesses", handle) or []
+        for process in processes:
+            if process.pid == pid:
+                return _nvidia_gpu(handle), process.usedGpuMemory
+    # A container hides process ids from NVML. A lone GPU is still certain, but the memory is not.
+    if len(handles) == 1:
+        return _nvidia_gpu(handles[0]), None
+    return None
+
+
 @cache
 def _nvml() -> Any:
+    """Return the initialized pynvml module, or None if there is no NVIDIA driver."""
     import pynvml
 
     try:
@@ -42,123 +85,124 @@ def _nvml() -> Any:
     return pynvml
 
 
-def _ask(function: str, *arguments: object, pick: Callable[[Any], Any] = lambda x: x) -> Any:
+def _query(function: str, *arguments: object) -> Any:
+    """Call a function of NVML. Return None if there is no driver, or if the call fails."""
     nvml = _nvml()
     if nvml is None:
         return None
     try:
-        return pick(getattr(nvml, function)(*arguments))
+        return getattr(nvml, function)(*arguments)
     except nvml.NVMLError:
         return None
 
 
-def driver_cuda_major() -> int | None:
-    """The newest CUDA that the NVIDIA driver supports, or None without a driver."""
-    version: int | None = _ask("nvmlSystemGetCudaDriverVersion")
-    return version // 1000 if version else None
-
-
-def _handles() -> list[Any]:
-    count = _ask("nvmlDeviceGetCount") or 0
-    return [_ask("nvmlDeviceGetHandleByIndex", index) for index in range(count)]
-
-
-def compute_capabilities(gpus: list[Gpu]) -> list[float]:
-    return [gpu.capability for gpu in gpus if gpu.capability]
-
-
-def _thousandths(value: int) -> float:
-    return value / 1000
+def _nvml_handles() -> list[Any]:
+    count = _query("nvmlDeviceGetCount") or 0
+    handles = [_query("nvmlDeviceGetHandleByIndex", index) for index in range(count)]
+    return [handle for handle in handles if handle]
 
 
 def _nvidia_gpu(handle: Any) -> Gpu:
-    memory = _ask("nvmlDeviceGetMemoryInfo", handle)
-    reasons = _ask("nvmlDeviceGetCurrentClocksEventReasons", handle) or 0
-    sensor = _nvml().NVML_TEMPERATURE_GPU
+    memory = _query("nvmlDeviceGetMemoryInfo", handle)
+    utilization = _query("nvmlDeviceGetUtilizationRates", handle)
+    milliwatts = _query("nvmlDeviceGetPowerUsage", handle)
+    millijoules = _query("nvmlDeviceGetTotalEnergyConsumption", handle)
+    reasons = _query("nvmlDeviceGetCurrentClocksEventReasons", handle) or 0
     return Gpu(
-        name=_ask("nvmlDeviceGetName", handle) or "NVIDIA GPU",
+        name=_query("nvmlDeviceGetName", handle) or "NVIDIA GPU",
         vendor="NVIDIA",
-        driver=_ask("nvmlSystemGetDriverVersion"),
-        memory_bytes=memory and memory.total,
-        memory_used_bytes=memory and memory.used,
-        load_percent=_ask("nvmlDeviceGetUtilizationRates", handle, pick=lambda rates: rates.gpu),
-        temperature_c=_ask("nvmlDeviceGetTemperatureV", handle, sensor)
-        or _ask("nvmlDeviceGetTemperature", handle, sensor),  # drivers before the V form
-        power_w=_ask("nvmlDeviceGetPowerUsage", handle, pick=_thousandths),
-        energy_j=_ask("nvmlDeviceGetTotalEnergyConsumption", handle, pick=_thousandths),
+        driver=_query("nvmlSystemGetDriverVersion"),
+        memory_bytes=None if memory is None else memory.total,
+        memory_used_bytes=None if memory is None else memory.used,
+        load_percent=None if utilization is None else utilization.gpu,
+        temperature_c=_nvidia_temperature(handle),
+        power_w=None if milliwatts is None else milliwatts / 1000,
+        energy_j=None if millijoules is None else millijoules / 1000,
         throttled_by=tuple(name for bits, name in _THROTTLE_BITS.items() if reasons & bits),
-        capability=_ask(
-            "nvmlDeviceGetCudaComputeCapability", handle, pick=lambda v: v[0] + v[1] / 10
-        ),
+        capability=_nvidia_capability(handle),
     )
 
 
-def gpu_of_process(pid: int) -> tuple[Gpu, int | None] | None:
-    """The NVIDIA GPU that a process uses, and its memory there.
+def _nvidia_temperature(handle: Any) -> Any:
+    sensor = _nvml().NVML_TEMPERATURE_GPU
+    temperature = _query("nvmlDeviceGetTemperatureV", handle, sensor)
+    # Older drivers have only the function without the V.
+    return temperature or _query("nvmlDeviceGetTemperature", handle, sensor)
 
-    It is found by process, since NVML and CUDA number devices differently. A container hides
-    process ids from NVML; a lone GPU is then still certain, but the process's memory is not.
-    """
-    handles = [handle for handle in _handles() if handle]
-    for handle in handles:
-        for process in _ask("nvmlDeviceGetComputeRunningProcesses", handle) or []:
-            if process.pid == pid:
-                return _nvidia_gpu(handle), process.usedGpuMemory
-    return (_nvidia_gpu(handles[0]), None) if len(handles) == 1 else None
+
+def _nvidia_capability(handle: Any) -> float | None:
+    version = _query("nvmlDeviceGetCudaComputeCapability", handle)
+    if version is None:
+        return None
+    major, minor = version
+    return float(major + minor / 10)
+
+
+def _linux_gpus() -> list[Gpu]:
+    gpus = []
+    for card in sorted(DRM.glob("card*")):
+        if not card.name.removeprefix("card").isdigit():  # It is a connector, such as card0-DP-1.
+            continue
+        if gpu := _linux_gpu(card / "device"):
+            gpus.append(gpu)
+    return gpus
 
 
 def _linux_gpu(device: Path) -> Gpu | None:
-    def read(pattern: str) -> str | None:
+    """Read a device's folder in /sys. Return None if it is not from a known GPU vendor."""
+
+    def read_text(pattern: str) -> str:
         try:
-            return next(device.glob(pattern)).read_text(encoding="utf-8").strip()
+            path = next(device.glob(pattern))
+            return path.read_text(encoding="utf-8").strip()
         except (OSError, StopIteration):
-            return None
+            return ""
 
-    def number(pattern: str, unit: int = 1) -> int | None:
-        text = read(pattern)
-        return int(text) // unit if text and text.isdigit() else None
+    def read_number(pattern: str, divisor: int = 1) -> int | None:
+        text = read_text(pattern)
+        return int(text) // divisor if text.isdigit() else None
 
-    vendor = _PCI_VENDORS.get(read("vendor") or "")
+    vendor = _PCI_VENDORS.get(read_text("vendor"))
     if vendor is None:
         return None
+    driver_link = device / "driver"
     return Gpu(
-        name=read("product_name") or f"{vendor} GPU {read('device')}",
+        name=read_text("product_name") or f"{vendor} GPU {read_text('device')}",
         vendor=vendor,
-        driver=(device / "driver").resolve().name if (device / "driver").exists() else None,
-        memory_bytes=number("mem_info_vram_total"),
-        memory_used_bytes=number("mem_info_vram_used"),
-        load_percent=number("gpu_busy_percent"),
-        temperature_c=number("hwmon/*/temp1_input", 10**3),
-        power_w=number("hwmon/*/power1_average", 10**6),
+        driver=driver_link.resolve().name if driver_link.exists() else None,
+        memory_bytes=read_number("mem_info_vram_total"),
+        memory_used_bytes=read_number("mem_info_vram_used"),
+        load_percent=read_number("gpu_busy_percent"),
+        temperature_c=read_number("hwmon/*/temp1_input", divisor=10**3),
+        power_w=read_number("hwmon/*/power1_average", divisor=10**6),
     )
 
 
 @cache
 def _listed_gpus() -> list[Gpu]:
-    """Names from macOS or Windows, which take a second to give them."""
-    query = "ConvertTo-Json @(Get-CimInstance Win32_VideoController | select Name,DriverVersion)"
-    command = {
-        "darwin": ["system_profiler", "-json", "SPDisplaysDataType"],
-        "win32": ["powershell", "-NoProfile", "-Command", query],
-    }.get(sys.platform)
+    """Return the GPUs that macOS or Windows lists. This is cached, since it takes a second."""
+    command = _LISTING_COMMANDS.get(sys.platform)
     if command is None:
         return []
     try:
-        # PowerShell would read the keys that are meant for the workbench.
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=15)
-        answer = json.loads(done.stdout)
+        # With our stdin, PowerShell would read the keys that are meant for the workbench.
+        result = subprocess.run(
+            command, stdin=subprocess.DEVNULL, capture_output=True, timeout=_LISTING_SECONDS
+        )
+        entries = json.loads(result.stdout)
     except (OSError, ValueError, subprocess.TimeoutExpired):
         return []
+    if isinstance(entries, dict):  # macOS wraps its list in an object.
+        entries = entries.get("SPDisplaysDataType", [])
     gpus = []
-    for entry in answer.get("SPDisplaysDataType", []) if isinstance(answer, dict) else answer:
+    for entry in entries:
         name = entry.get("sppci_model") or entry.get("Name") or "GPU"
-        vendor = next((v for v in (*_PCI_VENDORS.values(), "Apple") if v in name), "unknown")
-        gpus.append(Gpu(name, vendor, entry.get("DriverVersion")))
+        gpus.append(Gpu(name, _vendor_in(name), entry.get("DriverVersion")))
     return gpus
 
 
-def read_gpus() -> list[Gpu]:
-    nvidia = [_nvidia_gpu(handle) for handle in _handles() if handle]
-    cards = sorted(card for card in DRM.glob("card*") if card.name[4:].isdigit())
-    others = [*filter(None, (_linux_gpu(card / "device") for card in cards)), *_listed_gpus()]
-    return nvidia + [gpu for gpu in others if gpu.vendor != "NVIDIA" or not nvidia]
+def _vendor_in(name: str) -> str:
+    for vendor in (*_PCI_VENDORS.values(), "Apple"):
+        if vendor in name:
+            return vendor
+    return "unknown"

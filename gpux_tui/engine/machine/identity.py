@@ -6,39 +6,56 @@ import platform
 import sys
 import uuid
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from .gpus import read_gpus
-from .hardware import system_words
+from .system_files import read_words
 
 _LOADER_VARIABLES = ("LD_", "DYLD_", "CUDA_", "HIP_", "ROCR_", "VK_", "ORT_", "PYTHONPATH")
 
 
 def machine_id() -> str:
-    """The same for all that share a running kernel, and so its cores, as containers do."""
-    boot = system_words(Path("/proc/sys/kernel/random/boot_id"))
-    text = str(boot or (platform.node(), uuid.getnode()))
-    return hashlib.sha256(text.encode()).hexdigest()[:12]
+    """Return an id that is the same for all who share a running kernel, and so share its cores.
+
+    A container has the id of its host.
+    """
+    boot_id = read_words(Path("/proc/sys/kernel/random/boot_id"))
+    identity = boot_id or (platform.node(), uuid.getnode())
+    return hashlib.sha256(str(identity).encode()).hexdigest()[:12]
 
 
 def stamp(path: Path) -> tuple[int, int, int, int] | None:
-    """What changes when a file does, without reading it. None when there is no file."""
-    with suppress(OSError):
+    """Return numbers that change whenever a file does, or None if there is no such file."""
+    try:
         status = path.stat()
-        return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
-    return None
+    except OSError:
+        return None
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def fingerprint(files: Sequence[str], package_folders: Sequence[str]) -> list[object]:
-    """Changes with these files and packages, with a driver, or with what the loader would find."""
-    loader = {k: v for k, v in os.environ.items() if k.startswith(_LOADER_VARIABLES)}
-    loader.pop("ORT_DISABLE_TELEMETRY", None)
+    """Return a value that changes with anything that decides whether a provider works.
+
+    That is these files, the packages in these folders, the drivers, and the libraries that the
+    dynamic loader would find.
+    """
     return [
         [stamp(Path(file)) for file in (*files, "/etc/ld.so.cache")],
-        [sorted(each.name for each in Path(folder).glob("*-info")) for folder in package_folders],
-        loader,
-        os.environ.get("PATH") if sys.platform == "win32" else None,
+        [_installed_packages(Path(folder)) for folder in package_folders],
+        _loader_variables(),
+        os.environ.get("PATH") if sys.platform == "win32" else None,  # Windows finds DLLs there.
         platform.release(),
         [(gpu.name, gpu.driver) for gpu in read_gpus()],
     ]
+
+
+def _installed_packages(folder: Path) -> list[str]:
+    return sorted(metadata.name for metadata in folder.glob("*-info"))
+
+
+def _loader_variables() -> dict[str, str]:
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_LOADER_VARIABLES) and name != "ORT_DISABLE_TELEMETRY"
+    }

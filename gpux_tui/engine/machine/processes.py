@@ -1,4 +1,4 @@
-"""Pausing a worker, and what it and the other processes use."""
+"""Pausing a worker, and measuring the memory and processor time of processes."""
 
 import ctypes
 import os
@@ -9,9 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from .hardware import kilobytes_in, system_words
+from .system_files import read_memory_field, read_words
 
 _RUSAGE_INFO_V4 = 4
+# Of the fields that follow the name in /proc/PID/stat, these are utime, stime, cutime and cstime.
+_TIME_FIELDS = slice(11, 15)
 
 
 class _MacUsage(ctypes.Structure):
@@ -29,7 +31,10 @@ class _MacUsage(ctypes.Structure):
 
 @contextmanager
 def _psutil() -> Iterator[Any]:
-    """A process that is gone ends the block. That shows at its next request."""
+    """Import psutil, and leave the block quietly if a process in it is gone.
+
+    A worker's death is reported by its next request.
+    """
     import psutil
 
     with suppress(psutil.Error):
@@ -58,9 +63,10 @@ def _mac_peak_memory(pid: int) -> int | None:
 
 
 def peak_memory(pid: int) -> int | None:
+    """Return the largest number of bytes that a process has held, or None if it is gone."""
     if sys.platform == "linux":
         status = Path(f"/proc/{pid}/status")
-        return kilobytes_in(status, "VmHWM") or kilobytes_in(status, "VmRSS")
+        return read_memory_field(status, "VmHWM") or read_memory_field(status, "VmRSS")
     if sys.platform == "darwin":
         return _mac_peak_memory(pid)
     with _psutil() as psutil:
@@ -68,25 +74,35 @@ def peak_memory(pid: int) -> int | None:
     return None
 
 
-def _linux_busy_ticks(pids: Iterable[int]) -> int:
-    _, user, nice, system, _, _, _, _, steal, *_ = system_words(Path("/proc/stat"))
-    ticks = sum(map(int, (user, nice, system, steal)))
-    for pid in pids:
-        with suppress(OSError):  # fields 14 to 17, counted past the name, which may have spaces
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-            ticks -= sum(map(int, fields[11:15]))
-    return ticks
-
-
 def busy_seconds(besides: Iterable[int]) -> float:
-    """A clock of the processor time that is spent neither by us nor by these workers."""
-    pids = [os.getpid(), *besides]  # ours includes the time of workers that have ended
+    """Return the processor time used so far by all processes but this one and these workers.
+
+    Only the difference between two readings has a meaning.
+    """
+    excluded_pids = [os.getpid(), *besides]  # Our own time includes that of workers that ended.
     if sys.platform == "linux":
-        return _linux_busy_ticks(pids) / os.sysconf("SC_CLK_TCK")
+        return _linux_busy_seconds(excluded_pids)
+    return _psutil_busy_seconds(excluded_pids)
+
+
+def _linux_busy_seconds(excluded_pids: list[int]) -> float:
+    words = read_words(Path("/proc/stat"))
+    user, nice, system, _idle, _iowait, _irq, _softirq, steal = words[1:9]
+    ticks = int(user) + int(nice) + int(system) + int(steal)
+    for pid in excluded_pids:
+        with suppress(OSError):
+            line = Path(f"/proc/{pid}/stat").read_bytes()
+            _, _, after_name = line.rpartition(b")")  # The name may contain spaces.
+            ticks -= sum(int(field) for field in after_name.split()[_TIME_FIELDS])
+    return ticks / os.sysconf("SC_CLK_TCK")
+
+
+def _psutil_busy_seconds(excluded_pids: list[int]) -> float:
     with _psutil() as psutil:
-        times = psutil.cpu_times()
-    seconds = sum(getattr(times, kind, 0.0) for kind in ("user", "nice", "system"))
-    for pid in pids:
+        system_times = psutil.cpu_times()
+    seconds = sum(getattr(system_times, kind, 0.0) for kind in ("user", "nice", "system"))
+    for pid in excluded_pids:
         with _psutil() as psutil:
-            seconds -= sum(psutil.Process(pid).cpu_times()[:4])
+            times = psutil.Process(pid).cpu_times()
+            seconds -= times.user + times.system + times.children_user + times.children_system
     return float(seconds)

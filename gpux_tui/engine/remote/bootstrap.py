@@ -13,25 +13,32 @@ from pathlib import Path
 MARK = "gpux-link "
 
 
-def _say(**words: object) -> None:
-    print(f"\n{MARK}{json.dumps(words)}", flush=True)
+def _report(**fields: object) -> None:
+    print(f"\n{MARK}{json.dumps(fields)}", flush=True)
 
 
-def _base() -> Path:
+def _data_folder() -> Path:
     if home := os.environ.get("GPUX_HOME"):
         return Path(home, "remote").expanduser()
-    return Path(os.environ.get("XDG_DATA_HOME") or "~/.local/share", "gpux-tui").expanduser()
+    data_home = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    return Path(data_home, "gpux-tui").expanduser()
 
 
-def _ensure(engine: Path, digest: str, size: int) -> None:
-    if engine.is_file() and hashlib.sha256(engine.read_bytes()).hexdigest() == digest:
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def _fetch_engine(engine: Path, digest: str, size: int) -> None:
+    """Ask the parent for the engine's zip file and store it, unless it is here already."""
+    if engine.is_file() and _sha256(engine.read_bytes()) == digest:
         return
-    _say(needs_engine=True)
+    _report(needs_engine=True)
     content = sys.stdin.buffer.read(size)
-    if hashlib.sha256(content).hexdigest() != digest:
+    if _sha256(content) != digest:
         sys.exit("The engine arrived damaged.")
-    engine.parent.parent.mkdir(parents=True, exist_ok=True)
-    engine.parent.mkdir(mode=0o700, exist_ok=True)
+    root = engine.parent
+    root.parent.mkdir(parents=True, exist_ok=True)
+    root.mkdir(mode=0o700, exist_ok=True)
     draft = engine.with_suffix(f".{os.getpid()}.part")
     try:
         draft.write_bytes(content)
@@ -41,18 +48,20 @@ def _ensure(engine: Path, digest: str, size: int) -> None:
 
 
 def main() -> None:
-    order = json.loads(sys.stdin.buffer.readline())
-    root = (_base() / Path(order["root"]).expanduser()).absolute()
-    engine = root / f"engine-{order['digest'][:16]}.zip"
+    request = json.loads(sys.stdin.buffer.readline())
+    # An absolute root replaces the data folder, and a relative one goes inside it.
+    root = (_data_folder() / Path(request["root"]).expanduser()).absolute()
+    engine = root / f"engine-{request['digest'][:16]}.zip"
     try:
-        _ensure(engine, order["digest"], order["size"])
+        _fetch_engine(engine, request["digest"], request["size"])
     except OSError as error:
         if root.is_dir() and not any(root.iterdir()):
             root.rmdir()
-        _say(errno=error.errno, error=error.strerror, root=str(root))
+        _report(errno=error.errno, error=error.strerror, root=str(root))
         return
-    sys.path[:0] = [str(engine), str(engine / "libraries")]
-    importlib.import_module("gpux_engine.remote.agent").serve(engine, _say)
+    sys.path = [str(engine), str(engine / "libraries"), *sys.path]
+    agent = importlib.import_module("gpux_engine.remote.agent")
+    agent.serve(engine, _report)
 
 
 if __name__ == "__main__":

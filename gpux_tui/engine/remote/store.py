@@ -1,11 +1,10 @@
-"""The files that were copied to this machine. One gets its name only once its hash is right."""
+"""The files that were copied to this machine. A copy gets its name only once its hash is right."""
 
 import errno
 import hashlib
 import os
 import shutil
 import time
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -18,52 +17,62 @@ _ABANDONED_SECONDS = 24 * 3600
 
 
 def _digest(path: Path) -> str:
-    found = hashlib.sha256()
+    hasher = hashlib.sha256()
     with path.open("rb") as file:
         while chunk := file.read(CHUNK_BYTES):
-            found.update(chunk)
-    return found.hexdigest()
+            hasher.update(chunk)
+    return hasher.hexdigest()
 
 
 def _delete(path: Path) -> None:
-    shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+    if path.is_dir():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
 
 
 class Store:
-    """Each set of files has a folder in `files`, named by their hashes."""
+    """Our folder on this machine. Each set of files has a folder in `files`, named by their hashes.
+
+    An upload is `begin`, any number of `write`s, `finish` and `discard`, all with one draft number.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self.scratch = root / "scratch" / str(os.getpid())
         self._drafts: dict[int, IO[bytes]] = {}
-        self._errors: dict[int, OSError] = {}
+        self._write_errors: dict[int, OSError] = {}
 
-    def _inside(self, name: str) -> Path:
+    def _resolve(self, name: str) -> Path:
+        """Return the path of a name, which must be inside the root."""
         path = Path(os.path.normpath(self.root / name))
         if not path.is_relative_to(self.root):
             raise ValueError(f"{name} is outside {self.root}")
         return path
 
-    def _receipt(self, folder: str, digest: str) -> Path:
-        """It holds the file's stamp from when the hash was last checked."""
-        return self._inside(f"files/{folder}/.{digest}")
+    def _stored_path(self, folder: str, name: str) -> Path:
+        return self._resolve(f"files/{folder}/{name}")
+
+    def _receipt_path(self, folder: str, digest: str) -> Path:
+        """Return the path of a receipt, which holds a file's stamp from when it was last hashed."""
+        return self._stored_path(folder, f".{digest}")
 
     def has(self, folder: str, name: str, digest: str) -> bool:
-        path, receipt = self._inside(f"files/{folder}/{name}"), self._receipt(folder, digest)
+        """Return whether the file is here with this hash, and if so mark its folder as used."""
+        path = self._stored_path(folder, name)
+        receipt = self._receipt_path(folder, digest)
         if not path.is_file():
             return False
-        version = str(stamp(path))
-        if not (receipt.is_file() and receipt.read_text() == version):
+        current_stamp = str(stamp(path))
+        is_verified = receipt.is_file() and receipt.read_text() == current_stamp
+        if not is_verified:
             if _digest(path) != digest:
                 return False
             with suppress(OSError):
-                receipt.write_text(version)
+                receipt.write_text(current_stamp)
         with suppress(OSError):
-            receipt.parent.touch()  # it is in use
+            receipt.parent.touch()
         return True
-
-    def make_folder(self, name: str) -> None:
-        self._inside(name).mkdir(parents=True, exist_ok=True)
 
     def begin(self, draft: int, size: int) -> None:
         if shutil.disk_usage(self.root).free < size:
@@ -72,53 +81,67 @@ class Store:
         self._drafts[draft] = (self.scratch / f"{draft}.part").open("wb")
 
     def write(self, draft: int, chunk: bytes) -> None:
-        """It has no answer, so `finish` reports its error."""
+        """Append to a draft. This request gets no answer, so `finish` reports its error."""
+        if draft in self._write_errors:
+            return
         try:
-            if draft not in self._errors:
-                self._drafts[draft].write(chunk)
+            self._drafts[draft].write(chunk)
         except OSError as error:
-            self._errors[draft] = error
+            self._write_errors[draft] = error
 
     def finish(self, draft: int, folder: str, name: str, digest: str) -> bool:
-        """Whether the file came whole."""
-        file, path = self._drafts[draft], self._inside(f"files/{folder}/{name}")
-        if draft in self._errors:
-            raise self._errors[draft]
+        """Give a draft its name. Return False instead if its hash is wrong."""
+        file = self._drafts[draft]
+        path = self._stored_path(folder, name)
+        if draft in self._write_errors:
+            raise self._write_errors[draft]
         file.flush()
         os.fsync(file.fileno())
-        if _digest(Path(file.name)) != digest:
+        draft_path = Path(file.name)
+        if _digest(draft_path) != digest:
             return False
         path.parent.mkdir(parents=True, exist_ok=True)
-        Path(file.name).replace(path)
-        self._receipt(folder, digest).write_text(str(stamp(path)))
+        draft_path.replace(path)
+        self._receipt_path(folder, digest).write_text(str(stamp(path)))
         return True
 
     def discard(self, draft: int) -> None:
-        self._errors.pop(draft, None)
-        if file := self._drafts.pop(draft, None):
-            with suppress(OSError):
-                file.close()
-            Path(file.name).unlink(missing_ok=True)
+        """Close a draft, and delete it unless it was finished."""
+        self._write_errors.pop(draft, None)
+        file = self._drafts.pop(draft, None)
+        if file is None:
+            return
+        with suppress(OSError):
+            file.close()
+        Path(file.name).unlink(missing_ok=True)
+
+    def make_folder(self, name: str) -> None:
+        self._resolve(name).mkdir(parents=True, exist_ok=True)
 
     def size_of(self, name: str) -> int | None:
-        return version[0] if (version := stamp(self._inside(name))) else None
+        """Return the size of a file or folder, or None if it is not there."""
+        try:
+            return self._resolve(name).stat().st_size
+        except OSError:
+            return None
 
     def read(self, name: str, start: int, count: int) -> bytes:
-        with self._inside(name).open("rb") as file:
+        with self._resolve(name).open("rb") as file:
             file.seek(start)
             return file.read(count)
 
     def delete(self, name: str) -> None:
-        _delete(self._inside(name))
-
-    def _older(self, pattern: str, seconds: float) -> Iterator[Path]:
-        return (p for p in self.root.glob(pattern) if time.time() - p.stat().st_mtime > seconds)
+        _delete(self._resolve(name))
 
     def sweep(self) -> None:
         """Delete the copies that have long been unused, and what a killed agent left."""
         with suppress(OSError):
-            unused = self._older("files/*", _UNUSED_SECONDS)
-            for path in (*unused, *self._older("scratch/*", _ABANDONED_SECONDS)):
+            self._delete_older_than(_UNUSED_SECONDS, "files/*")
+            self._delete_older_than(_ABANDONED_SECONDS, "scratch/*")
+
+    def _delete_older_than(self, seconds: float, pattern: str) -> None:
+        for path in list(self.root.glob(pattern)):
+            if time.time() - path.stat().st_mtime > seconds:
                 _delete(path)
 
     def close(self) -> None:

@@ -1,8 +1,8 @@
-"""One method of a .pte file, loaded."""
+"""Running one method of a .pte file."""
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,28 +11,32 @@ import numpy as np
 
 from ..programs import Explained, Program, ProgramRun, ProgramStep
 from ..pytorch import probe_program
-from .pte import PteValue, read_methods
+from .pte import PteMethod, PteValue, read_methods
 
-_OPERATOR_CALL, _DELEGATE_CALL, _WHOLE_RUN = "OPERATOR_CALL", "DELEGATE_CALL", "Method::execute"
-
-
-def _find_flatc() -> None:
-    """ExecuTorch starts this program by name, and installs it beside Python."""
-    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+# These are the names of events in ExecuTorch's profile.
+_OPERATOR_CALL = "OPERATOR_CALL"
+_DELEGATE_CALL = "DELEGATE_CALL"
+_WHOLE_RUN = "Method::execute"
 
 
-def _misfit(wanted: PteValue, array: np.ndarray) -> str | None:
-    shape, given = wanted.shape or [], list(array.shape)
-    pairs = zip(given, shape, strict=False)
-    fits = len(given) == len(shape) and all(a <= b if wanted.dynamic else a == b for a, b in pairs)
-    if fits and array.dtype.name == wanted.type:
-        return None
-    bound = "at most" if wanted.dynamic else "exactly"
-    return f"{wanted.type} of {bound} {shape}, and was given {array.dtype.name} {given}"
+def _put_flatc_on_path() -> None:
+    """Let ExecuTorch find flatc, which it installs beside Python but starts by name."""
+    python_folder = Path(sys.executable).parent
+    os.environ["PATH"] = f"{python_folder}{os.pathsep}{os.environ['PATH']}"
+
+
+def _fits(array: np.ndarray, expected: PteValue) -> bool:
+    shape = expected.shape or []
+    if array.dtype.name != expected.type or array.ndim != len(shape):
+        return False
+    if expected.dynamic:
+        return all(size <= max_size for size, max_size in zip(array.shape, shape, strict=True))
+    return list(array.shape) == shape
 
 
 def _microseconds(event: Any) -> float:
-    return float(event.end_time - event.start_time) / 1000  # its clock ticks in nanoseconds
+    nanoseconds = event.end_time - event.start_time
+    return float(nanoseconds) / 1000
 
 
 class ExecuTorchProgram(Program):
@@ -47,86 +51,118 @@ class ExecuTorchProgram(Program):
         self._runtime = Runtime.get()
 
     def _load(self) -> None:
-        spec, path = self.spec, Path(self.spec.model)
-        methods, name = read_methods(path), spec.options.get("method", "forward")
-        if name not in methods:
-            remedy = f"Choose with method=NAME from: {', '.join(methods)}."
-            raise Explained(f'{spec.title} has no method "{name}".', remedy)
-        self._about = methods[name]
-        known = self._runtime.backend_registry.registered_backend_names
-        for delegate in self._about.delegates.keys() - set(known):
-            raise Explained(
-                f"{spec.title} needs {delegate}, which this build of ExecuTorch cannot run.",
-                f"It has: {', '.join(sorted(known))}.",
-            )
-        weights = [path.with_name(Path(file).name) for file in spec.data_files]
+        path = Path(self.spec.model)
+        self._method = self._choose_method(path)
+        self._require_delegates()
+        weights_path = None
+        if self.spec.data_files:
+            weights_path = path.with_name(Path(self.spec.data_files[0]).name)
         self._program = self._runtime.load_program(
             path,
-            enable_etdump=bool(spec.profile_prefix),
-            debug_buffer_size=0,  # times only; a buffer that is too small aborts the process
-            data_path=next(iter(weights), None),
+            enable_etdump=bool(self.spec.profile_prefix),
+            debug_buffer_size=0,  # Record only times, since too small a buffer aborts the process.
+            data_path=weights_path,
         )
-        self._execute = self._program.load_method(name).execute
-        self.device = {"name": ", ".join(self._about.delegates) or "portable kernels"}
+        self._execute = self._program.load_method(self._method.name).execute
+        self.device = {"name": ", ".join(self._method.delegates) or "portable kernels"}
+
+    def _choose_method(self, path: Path) -> PteMethod:
+        methods = read_methods(path)
+        name = self.spec.options.get("method", "forward")
+        if name not in methods:
+            remedy = f"Choose with method=NAME from: {', '.join(methods)}."
+            raise Explained(f'{self.spec.title} has no method "{name}".', remedy)
+        return methods[name]
+
+    def _require_delegates(self) -> None:
+        available = self._runtime.backend_registry.registered_backend_names
+        for name in self._method.delegates:
+            if name not in available:
+                raise Explained(
+                    f"{self.spec.title} needs {name}, which this build of ExecuTorch cannot run.",
+                    f"It has: {', '.join(sorted(available))}.",
+                )
 
     def _arguments(self, feeds: dict[str, Any]) -> list[Any]:
-        wanted = self._about.inputs
-        places = [place for place, value in enumerate(wanted) if value.shape is not None]
-        arguments = [value.constant for value in wanted]
-        for place, name in zip(places, self._in_order(feeds, len(places)), strict=True):
-            arguments[place] = np.require(feeds[name], requirements="C")
-            if misfit := _misfit(wanted[place], arguments[place]):
-                raise Explained(
-                    f'Input {place + 1} of {self.spec.title}, which is "{name}" by its order, '
-                    f"takes {misfit}.",
-                    "A .pte file is planned for its sizes. Use those, pad texts with "
-                    "preprocessing.padding, or convert it again with larger sizes.",
-                )
+        """Return the method's arguments: its constants, with the feeds in place of its tensors."""
+        inputs = self._method.inputs
+        arguments = [value.constant for value in inputs]
+        tensor_indices = [index for index, value in enumerate(inputs) if value.shape is not None]
+        names = self._positional_inputs(feeds, len(tensor_indices))
+        for index, name in zip(tensor_indices, names, strict=True):
+            array = np.require(feeds[name], requirements="C")
+            self._check_input(index, name, array)
+            arguments[index] = array
         return arguments
 
+    def _check_input(self, index: int, name: str, array: np.ndarray) -> None:
+        expected = self._method.inputs[index]
+        if _fits(array, expected):
+            return
+        bound = "at most" if expected.dynamic else "exactly"
+        raise Explained(
+            f'Input {index + 1} of {self.spec.title}, which is "{name}" by its order, '
+            f"takes {expected.type} of {bound} {expected.shape}, "
+            f"and was given {array.dtype.name} {list(array.shape)}.",
+            "A .pte file is planned for its sizes. Use those, pad texts with "
+            "preprocessing.padding, or convert it again with larger sizes.",
+        )
+
     def _run(self, feeds: dict[str, Any]) -> dict[str, Any]:
-        outputs = zip(self._execute(self._arguments(feeds)), self._about.outputs, strict=True)
-        return self._named([np.array(each) for each, value in outputs if value.shape is not None])
+        results = self._execute(self._arguments(feeds))
+        tensors = []
+        for result, declared in zip(results, self._method.outputs, strict=True):
+            if declared.shape is not None:
+                tensors.append(np.array(result))
+        return self._name_outputs(tensors)
 
     def bare_call(self, feeds: dict[str, Any], on_device: bool) -> Callable[[], object]:
         return partial(self._execute, self._arguments(feeds))
 
-    def _steps(self, events: list[Any]) -> Iterator[ProgramStep]:
-        """A delegate may report its own operators, which come before the call that holds them."""
-        inner: list[ProgramStep] = []
-        for event in events:
-            place, length = event.instruction_id, _microseconds(event)
-            called = self._about.steps[place]
-            if event.name == _OPERATOR_CALL:
-                yield ProgramStep(f"{place}: {called}", called, "portable", length)
-            elif event.name == _DELEGATE_CALL:
-                rest = max(length - sum(step.microseconds for step in inner), 0)
-                op = "delegate overhead" if inner else "delegate"
-                yield from (*inner, ProgramStep(f"{place}: {called}", op, called, rest))
-                inner = []
-            elif name := event.delegate_debug_id_str:
-                inner.append(
-                    ProgramStep(f"{place}: {name}", name.partition(" #")[0], called, length)
-                )
-
     def _profiled_runs(self) -> list[ProgramRun]:
-        _find_flatc()
+        _put_flatc_on_path()
         from executorch.devtools.etdump.serialize import deserialize_from_etdump_flatcc
 
-        dump = Path(f"{self.spec.profile_prefix}.etdp")
-        self._program.write_etdump_result_to_file(str(dump), os.devnull)
-        recorded = deserialize_from_etdump_flatcc(dump.read_bytes()).run_data
-        dump.unlink()
-        runs = ([e.profile_event for e in run.events or () if e.profile_event] for run in recorded)
-        return [
-            ProgramRun(_microseconds(events[-1]), list(self._steps(events[:-1])))
-            for events in runs
-            if events and events[-1].name == _WHOLE_RUN
-        ]
+        dump_path = Path(f"{self.spec.profile_prefix}.etdp")
+        self._program.write_etdump_result_to_file(str(dump_path), os.devnull)
+        dump = deserialize_from_etdump_flatcc(dump_path.read_bytes())
+        dump_path.unlink()
+        runs = []
+        for recorded_run in dump.run_data:
+            all_events = recorded_run.events or []
+            events = [event.profile_event for event in all_events if event.profile_event]
+            if events and events[-1].name == _WHOLE_RUN:
+                *step_events, run_event = events
+                runs.append(ProgramRun(_microseconds(run_event), self._steps(step_events)))
+        return runs
+
+    def _steps(self, events: list[Any]) -> list[ProgramStep]:
+        steps = []
+        # A delegate may report its own operators, which come before the call that contains them.
+        inner_steps: list[ProgramStep] = []
+        for event in events:
+            index = event.instruction_id
+            callee = self._method.steps[index]
+            duration = _microseconds(event)
+            if event.name == _OPERATOR_CALL:
+                steps.append(ProgramStep(f"{index}: {callee}", callee, "portable", duration))
+            elif event.name == _DELEGATE_CALL:
+                inner_duration = sum(step.microseconds for step in inner_steps)
+                self_duration = max(duration - inner_duration, 0)
+                op = "delegate overhead" if inner_steps else "delegate"
+                steps.extend(inner_steps)
+                steps.append(ProgramStep(f"{index}: {callee}", op, callee, self_duration))
+                inner_steps = []
+            elif event.delegate_debug_id_str:
+                name = event.delegate_debug_id_str
+                op, _, _ = name.partition(" #")
+                inner_steps.append(ProgramStep(f"{index}: {name}", op, callee, duration))
+        return steps
 
 
 def probe_model(weight: np.ndarray) -> bytes:
-    _find_flatc()
+    """Return the test model, lowered to XNNPACK, as the content of a .pte file."""
+    _put_flatc_on_path()
     from executorch.backends.xnnpack.partition.xnnpack_partitioner import XnnpackPartitioner
     from executorch.exir import to_edge_transform_and_lower
 

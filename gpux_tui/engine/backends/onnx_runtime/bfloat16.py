@@ -8,19 +8,26 @@ import numpy as np
 from .installation import runtime
 
 TYPE = "tensor(bfloat16)"
-_ONNX_TYPE = 16
+_ONNX_TYPE = 16  # TensorProto.BFLOAT16
+_NAN_BITS = 0x7FC0
+_ITEM_BYTES = 2
 
 
 def to_value(tensor: Any) -> Any:
-    wide = np.array(tensor, dtype=np.float32, order="C")
-    bits = wide.reshape(-1).view(np.uint32)
-    nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    narrow = np.where(np.isnan(wide.reshape(-1)), 0x7FC0, nearest_even).astype(np.uint16)
-    make = runtime().OrtValue.ortvalue_from_numpy_with_onnx_type
-    return make(narrow.reshape(wide.shape), _ONNX_TYPE)
+    """Round a tensor to bfloat16, and return it as an OrtValue."""
+    floats = np.array(tensor, dtype=np.float32, order="C")
+    flat = floats.reshape(-1)
+    # A bfloat16 is the upper half of a float32. This rounds to the nearest, with ties to even.
+    bits = flat.view(np.uint32)
+    lowest_kept_bit = (bits >> 16) & 1
+    rounded = (bits + 0x7FFF + lowest_kept_bit) >> 16
+    halves = np.where(np.isnan(flat), _NAN_BITS, rounded).astype(np.uint16).reshape(floats.shape)
+    return runtime().OrtValue.ortvalue_from_numpy_with_onnx_type(halves, _ONNX_TYPE)
 
 
 def from_value(value: Any) -> np.ndarray:
-    raw = ctypes.string_at(value.data_ptr(), 2 * int(np.prod(value.shape())))
-    bits = np.frombuffer(raw, np.uint16).astype(np.uint32) << 16
-    return bits.view(np.float32).reshape(value.shape())
+    """Return a bfloat16 OrtValue as a float32 array."""
+    shape = value.shape()
+    content = ctypes.string_at(value.data_ptr(), _ITEM_BYTES * int(np.prod(shape)))
+    bits = np.frombuffer(content, np.uint16).astype(np.uint32) << 16
+    return bits.view(np.float32).reshape(shape)

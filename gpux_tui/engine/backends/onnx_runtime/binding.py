@@ -7,7 +7,7 @@ from .installation import runtime
 
 
 class Binding:
-    """Tensors at fixed addresses, as timing without copies and captured graphs both need."""
+    """Tensors at fixed addresses, which timing without copies and captured graphs both need."""
 
     def __init__(self, session: Any, spec: SessionSpec, feeds: dict[str, Any]) -> None:
         self._session = session
@@ -17,19 +17,26 @@ class Binding:
             value = runtime().OrtValue.ortvalue_from_numpy(tensor, spec.device_memory, spec.device)
             self._inputs[name] = value
             self._binding.bind_ortvalue_input(name, value)
-        names = [output.name for output in session.get_outputs()]
+        self._allocate_outputs(spec)
+
+    def _allocate_outputs(self, spec: SessionSpec) -> None:
+        """Run once, which makes ONNX Runtime allocate the outputs on the device."""
+        names = [output.name for output in self._session.get_outputs()]
         for name in names:
             self._binding.bind_output(name, spec.device_memory, spec.device)
         self._binding.synchronize_inputs()
         options = runtime().RunOptions()
-        if spec.captures_graph:  # not yet: this run makes the outputs that the graph will write to
+        if spec.captures_graph:
+            # Do not capture this run. It makes the outputs that the graph will write to.
             options.add_run_config_entry("gpu_graph_id", "-1")
         self.run(options)
         if spec.captures_graph:
-            for name, value in zip(names, list(self._binding.get_outputs()), strict=True):
+            values = list(self._binding.get_outputs())
+            for name, value in zip(names, values, strict=True):
                 self._binding.bind_ortvalue_output(name, value)
 
     def update(self, feeds: dict[str, Any]) -> None:
+        """Copy new inputs over the old ones, whose shapes they must have."""
         for name, value in self._inputs.items():
             if list(feeds[name].shape) != value.shape():
                 raise ValueError(

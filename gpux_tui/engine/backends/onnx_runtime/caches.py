@@ -9,11 +9,11 @@ from ...cache import Cache
 from ...spec import Decoder, SessionSpec
 from .installation import runtime
 
-_MASK_STEP = 64  # tokens between two changes of its shape
+_MASK_PADDING = 64  # The padded mask keeps its shape for this many tokens.
 
 
 class GrowingCache(Cache):
-    """Each run's outputs are the next one's inputs."""
+    """A cache in which the outputs of each run are bound as the inputs of the next."""
 
     def __init__(
         self, decoder: Decoder, spec: SessionSpec, binding: Any, run: Callable[[Any], Any]
@@ -24,91 +24,118 @@ class GrowingCache(Cache):
                 "The model has a windowed cache, which this provider cannot keep. Use cpu, or "
                 "export the checkpoint with gpux convert."
             )
-        self._binding, self._place = binding, (spec.device_memory, spec.device)
-        self._values: dict[str, Any] = {}  # on the device
-        self._length = 0  # of those
-        binding.bind_output(decoder.logits)  # which makes it the first
+        self._binding = binding
+        self._device_type = spec.device_memory
+        self._device_id = spec.device
+        self._device_values: dict[str, Any] = {}
+        self._device_length = 0  # The values on the device have this many positions.
+        binding.bind_output(decoder.logits)  # This makes the logits the first output.
 
-    def _fetch(self) -> dict[str, np.ndarray]:
-        tensors = self._binding.copy_outputs_to_cpu()[1:]
+    def _copy_from_device(self) -> dict[str, np.ndarray]:
+        _logits, *tensors = self._binding.copy_outputs_to_cpu()
         return dict(zip(self.decoder.presents, tensors, strict=True))
 
-    def _cut(self, length: int, capacity: int) -> None:
-        if length == self._length > 0:
+    def _truncate(self, length: int, capacity: int) -> None:
+        if length == 0:
+            self._past = self._zeros(0)
+        elif length == self._device_length:
             return
-        self._past = self._fetch() if length else self._blank(0)
-        super()._cut(length, capacity)
+        else:
+            self._past = self._copy_from_device()
+        super()._truncate(length, capacity)
         for name, tensor in self._past.items():
             self._binding.bind_cpu_input(name, tensor)
-        self._length = length
+        self._device_length = length
 
-    def _advance(self, feeds: dict[str, np.ndarray]) -> None:
+    def _bind_and_run(self, feeds: dict[str, np.ndarray]) -> None:
         for name, tensor in feeds.items():
             self._binding.bind_cpu_input(name, tensor)
-        self._binding.bind_output(self.decoder.logits)  # or the last run's shape would be expected
+        # Bind the logits again, or ONNX Runtime would expect the shape of the last run.
+        self._binding.bind_output(self.decoder.logits)
         self._run(self._binding)
 
     def _step(self, tokens: Sequence[int]) -> np.ndarray:
         for present in self.decoder.presents.values():
-            self._binding.bind_output(present, *self._place)
-        self._advance(self._feeds(tokens))
+            self._binding.bind_output(present, self._device_type, self._device_id)
+        self._bind_and_run(self._feeds(tokens))
         logits, *values = self._binding.get_outputs()
-        self._values, self._past = dict(zip(self.decoder.presents, values, strict=True)), {}
-        self._length = len(self.tokens) + len(tokens)
-        for name, value in self._values.items():
+        self._past = {}
+        self._device_values = dict(zip(self.decoder.presents, values, strict=True))
+        self._device_length = len(self.tokens) + len(tokens)
+        for name, value in self._device_values.items():
             self._binding.bind_ortvalue_input(name, value)
         return np.asarray(logits.numpy())
 
 
 class FixedCache(GrowingCache):
-    """One buffer is both input and output, so that no run copies the tokens before it."""
+    """A cache whose buffers are both input and output, so that no run copies earlier tokens.
 
-    _capacity = _held_at = 0
-    _held: dict[str, np.ndarray] = {}
+    On CPU, the other inputs and the logits also stay bound from one decoded token to the next.
+    While no shape changes, ONNX Runtime reuses its plan of the run's memory too.
+    """
 
-    def _cut(self, length: int, capacity: int) -> None:
+    def __init__(
+        self, decoder: Decoder, spec: SessionSpec, binding: Any, run: Callable[[Any], Any]
+    ) -> None:
+        super().__init__(decoder, spec, binding, run)
+        self._capacity = 0
+        self._decode_tensors: dict[str, np.ndarray] = {}
+        self._decode_position: int | None = None  # Those tensors suit a token at this position.
+
+    def _truncate(self, length: int, capacity: int) -> None:
         if capacity <= self._capacity:
-            return  # the mask says how much of the buffer counts
+            return  # The mask says how much of the buffer counts.
         capacity = max(capacity, self.decoder.min_capacity)
-        old = self._fetch() if length else {}
-        for name, buffer in self._blank(capacity).items():
+        old_buffers = self._copy_from_device() if length else {}
+        for name, buffer in self._zeros(capacity).items():
             if length:
-                buffer[self._first(name, length)] = old[name][self._first(name, length)]
-            value = runtime().OrtValue.ortvalue_from_numpy(buffer, *self._place)
+                prefix = self._prefix_index(name, length)
+                buffer[prefix] = old_buffers[name][prefix]
+            value = runtime().OrtValue.ortvalue_from_numpy(
+                buffer, self._device_type, self._device_id
+            )
             self._binding.bind_ortvalue_input(name, value)
             self._binding.bind_ortvalue_output(self.decoder.presents[name], value)
-            self._values[name] = value
+            self._device_values[name] = value
         self._capacity = capacity
 
     def _step(self, tokens: Sequence[int]) -> np.ndarray:
-        if self._held and len(tokens) == 1 and self._held_at == len(self.tokens):
-            return self._step_in_place(tokens[0])
-        feeds, self._held = self._feeds(tokens), {}
-        self._advance(feeds)
-        logits = np.asarray(self._binding.get_outputs_as_ortvaluevector()[0].numpy())
-        if len(tokens) == 1 and self.decoder.pads_mask and self._place[0] == "cpu":
-            self._hold(feeds | {self.decoder.logits: np.empty_like(logits)})
+        is_decoding = len(tokens) == 1
+        if is_decoding and self._decode_position == len(self.tokens):
+            return self._decode_in_place(tokens[0])
+        self._decode_tensors = {}
+        self._decode_position = None
+        feeds = self._feeds(tokens)
+        self._bind_and_run(feeds)
+        outputs = self._binding.get_outputs_as_ortvaluevector()
+        logits = np.asarray(outputs[0].numpy())
+        if is_decoding and self.decoder.pads_mask and self._device_type == "cpu":
+            self._bind_decode_tensors(feeds | {self.decoder.logits: np.empty_like(logits)})
         return logits
 
-    def _hold(self, tensors: dict[str, np.ndarray]) -> None:
-        """Bind tensors that the next tokens only write to.
-
-        While no shape changes, ONNX Runtime also reuses its plan of the run's memory.
-        """
-        self._held, self._held_at, mask = tensors, len(self.tokens) + 1, str(self.decoder.mask)
-        room = min(_MASK_STEP, self._capacity - self._held_at)
-        tensors[mask] = np.pad(tensors[mask], [(0, 0), (0, room)])
+    def _bind_decode_tensors(self, tensors: dict[str, np.ndarray]) -> None:
+        """Bind these tensors by address, so that the next tokens only have to write to them."""
+        next_position = len(self.tokens) + 1
+        padding = min(_MASK_PADDING, self._capacity - next_position)
+        mask_name = str(self.decoder.mask)
+        tensors[mask_name] = np.pad(tensors[mask_name], [(0, 0), (0, padding)])
         for name, tensor in tensors.items():
             is_output = name == self.decoder.logits
             bind = self._binding.bind_output if is_output else self._binding.bind_input
             bind(name, "cpu", 0, tensor.dtype.type, tensor.shape, tensor.ctypes.data)
+        self._decode_tensors = tensors
+        self._decode_position = next_position
 
-    def _step_in_place(self, token: int) -> np.ndarray:
-        decoder, held, place = self.decoder, self._held, self._held_at
-        mask = held[str(decoder.mask)]
-        held[decoder.ids][0, 0], mask[0, place] = token, 1
+    def _decode_in_place(self, token: int) -> np.ndarray:
+        decoder = self.decoder
+        tensors = self._decode_tensors
+        position = len(self.tokens)
+        mask = tensors[str(decoder.mask)]
+        mask[0, position] = 1
+        tensors[decoder.ids][0, 0] = token
         if decoder.positions:
-            held[decoder.positions][0, 0] = place
+            tensors[decoder.positions][0, 0] = position
         self._run(self._binding)
-        self._held_at = place + 1 if place + 1 < mask.shape[1] else -1
-        return held[decoder.logits]
+        mask_is_full = position + 1 >= mask.shape[1]
+        self._decode_position = None if mask_is_full else position + 1
+        return tensors[decoder.logits]

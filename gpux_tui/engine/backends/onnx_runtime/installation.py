@@ -12,15 +12,17 @@ from functools import cache
 from typing import Any
 
 _RELATED_PACKAGES = ("onnxruntime", "nvidia-", "tensorrt", "openvino", "torch", "executorch")
-_registering = threading.Lock()  # `cache` alone lets threads that call at once all run
+# `cache` alone would not stop two threads from registering the same plugin at once.
+_register_lock = threading.Lock()
 
 
 @cache
 def runtime() -> Any:
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # read at import
+    """Import ONNX Runtime with its telemetry turned off."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # It is read at import.
     import onnxruntime
 
-    onnxruntime.disable_telemetry_events()  # the switch for Windows builds
+    onnxruntime.disable_telemetry_events()  # Windows builds need this instead.
     return onnxruntime
 
 
@@ -31,7 +33,8 @@ def preload(name: str) -> None:
         if hasattr(runtime(), "preload_dlls"):
             runtime().preload_dlls()
     elif name == "openvino":
-        # Only Windows needs it. It exits where pip installed no libraries, but PATH may have them.
+        # Only Windows needs this. The tool exits if pip installed no libraries, which is no
+        # failure, since PATH may have them.
         with contextlib.suppress(ImportError, SystemExit):
             runtime()
             tools = importlib.import_module("onnxruntime.tools.add_openvino_win_libs")
@@ -41,8 +44,11 @@ def preload(name: str) -> None:
 
 
 def plugin_devices(module_name: str, provider: str) -> list[Any]:
-    """Register a plugin, once, and list its devices. Some take the name they are registered as."""
-    with _registering:
+    """Register a plugin, once, and list its devices.
+
+    It is registered under the provider's name, since some plugins take the name they are given.
+    """
+    with _register_lock:
         return _register(module_name, provider)
 
 
@@ -53,22 +59,27 @@ def _register(module_name: str, provider: str) -> list[Any]:
     return [device for device in runtime().get_ep_devices() if device.ep_name == provider]
 
 
-def describe(plugins: list[str]) -> dict[str, Any]:
-    """What is installed. It answers even where ONNX Runtime cannot be imported."""
-    packages = {}
+def _related_packages() -> dict[str, str]:
+    """Return the version of each installed package that can affect how a model runs."""
+    versions = {}
     for package in importlib.metadata.distributions():
         name = (package.metadata["Name"] or "").lower().replace("_", "-")
         if name.startswith(_RELATED_PACKAGES):
-            packages[name] = package.version
-    found: dict[str, Any] = {
+            versions[name] = package.version
+    return versions
+
+
+def describe(plugins: list[str]) -> dict[str, Any]:
+    """Describe what is installed, even if ONNX Runtime cannot be imported."""
+    description: dict[str, Any] = {
         "python": platform.python_version(),
         "paths": [entry for entry in sys.path if entry.endswith("-packages")],
-        "packages": packages,
+        "packages": _related_packages(),
         "plugins": [name for name in plugins if importlib.util.find_spec(name)],
     }
     try:
-        found["runtime"] = runtime().__version__
-        found["built_in"] = runtime().get_available_providers()
+        description["runtime"] = runtime().__version__
+        description["built_in"] = runtime().get_available_providers()
     except Exception as error:
-        found["error"] = str(error)
-    return found
+        description["error"] = str(error)
+    return description
