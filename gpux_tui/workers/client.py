@@ -10,8 +10,9 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from queue import SimpleQueue
-from typing import Any
+from typing import IO, Any
 
+from gpux_tui.base.advice import Advice, Command
 from gpux_tui.base.errors import HostLost, RunError, RunTimeout, WorkerDied
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.processes import decode_line
@@ -19,29 +20,57 @@ from gpux_tui.engine import wire
 from gpux_tui.workers.environments import Environment
 from gpux_tui.workers.failures import runtime_error
 
+_POLL_SECONDS = 0.25
+_MAX_LOG_LINES = 200
+_MAX_LOG_LINE_LENGTH = 2000
+_LOG_WAIT_SECONDS = 1
+_KILLED_STATUS = -9  # SIGKILL, which Windows has no name for
 
-def _arrives(reply: Future[Any], deadline: Callable[[], float]) -> bool:
-    """Wait in short steps, since on Windows Ctrl+C does not interrupt a wait."""
-    while not reply.done() and (left := deadline() - time.monotonic()) > 0:
+
+def _wait_for_reply(reply: Future[Any], deadline: Callable[[], float]) -> bool:
+    """Return whether the reply came before the deadline, which may move during the wait."""
+    while not reply.done():
+        remaining_seconds = deadline() - time.monotonic()
+        if remaining_seconds <= 0:
+            break
+        # Wait in short steps, since on Windows Ctrl+C does not interrupt a wait.
         with contextlib.suppress(TimeoutError):
-            reply.exception(min(left, 0.25))
+            reply.exception(timeout=min(remaining_seconds, _POLL_SECONDS))
     return reply.done()
 
 
+def _wait_for_greeting(stream: IO[bytes]) -> None:
+    """Skip whatever the interpreter printed while starting. Raise EOFError if it ended instead."""
+    for line in stream:
+        if line == wire.GREETING:
+            return
+    raise EOFError
+
+
+def _explain_exit(status: int, log: str) -> WorkerDied:
+    if status == _KILLED_STATUS and not log.startswith("Traceback"):
+        cause = "The worker was killed, perhaps for lack of memory."
+        return WorkerDied(cause, "Try smaller dimensions, or close other programs.", log)
+    how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+    last_line = f": {log.splitlines()[-1]}" if log else ""
+    cause = f"The worker crashed ({how}){last_line}."
+    return WorkerDied(cause, Advice("Check its environment with: ", Command.PROBE_PROVIDERS), log)
+
+
 class Worker(contextlib.AbstractContextManager["Worker"]):
-    """A process that runs `engine` under an environment's Python. Safe to use from many threads."""
+    """A process that runs `engine` under an environment's Python. Many threads can share it."""
 
     def __init__(self, environment: Environment) -> None:
         self._host = environment.host
         self._child = self._host.start(environment.python, environment.process_variables())
-        self._numbers = itertools.count()
-        self._waiting: dict[int, Future[Any]] = {}
-        self._listeners: dict[int, Callable[[Any], object]] = {}
-        self._last_part = 0.0  # when it came, for any request
-        self._unsent: SimpleQueue[dict[str, Any] | None] = SimpleQueue()
-        self._log: deque[str] = deque(maxlen=200)
+        self._request_ids = itertools.count()
+        self._pending_replies: dict[int, Future[Any]] = {}
+        self._part_listeners: dict[int, Callable[[Any], object]] = {}
+        self._last_part_time = 0.0
+        self._outbox: SimpleQueue[dict[str, Any] | None] = SimpleQueue()  # None ends the sending.
+        self._log: deque[str] = deque(maxlen=_MAX_LOG_LINES)
         self._log_marks = threading.Semaphore(0)
-        self._ending: RunError | None = None
+        self._cause_of_death: RunError | None = None
         self.alive = True
         for loop in (self._send_requests, self._read_log, self._read_replies):
             threading.Thread(target=loop, daemon=True, name="gpux-worker").start()
@@ -50,20 +79,23 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         self.close()
 
     def close(self) -> None:
-        self._ending = self._ending or WorkerDied("The worker was stopped.", "Try again.")
+        if self._cause_of_death is None:
+            self._cause_of_death = WorkerDied("The worker was stopped.", "Try again.")
         self._kill()
 
     def _kill(self) -> None:
         self.alive = False
         self._child.kill()
-        self._unsent.put(None)
+        self._outbox.put(None)
 
     def call(self, operation: str, job: Job, patience: float | None, **arguments: Any) -> Any:
-        """A worker that takes longer than `patience` to read a request and answer it is killed."""
-        number, began = next(self._numbers), time.monotonic()
-        deadline = math.inf if patience is None else began + patience
-        request = {"id": number, "operation": operation, "arguments": arguments}
-        return self._ask(request, job, self.close, lambda: deadline, patience)
+        """Send a request and return its result.
+
+        The worker is killed if the job is cancelled, or after `patience` seconds with no answer.
+        """
+        request = {"id": next(self._request_ids), "operation": operation, "arguments": arguments}
+        deadline = math.inf if patience is None else time.monotonic() + patience
+        return self._send_and_wait(request, job, self.close, lambda: deadline, patience)
 
     def stream(
         self,
@@ -73,42 +105,45 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         on_part: Callable[[Any], object],
         **arguments: Any,
     ) -> None:
-        """Cancelling stops only this request. `patience` is for one part, of any request.
+        """Send a request that is answered in parts, and pass each part to `on_part`.
 
         `on_part` is called on the thread that reads the replies, and returns True to stop.
+        Cancelling the job stops only this request. The worker is killed if `patience` seconds go
+        by with no part for any request.
         """
-        number, began = next(self._numbers), time.monotonic()
+        request_id = next(self._request_ids)
+        request = {"id": request_id, "operation": operation, "arguments": arguments}
+        started = time.monotonic()
 
-        def stop() -> None:
-            self._listeners.pop(number, None)
+        def stop_listening() -> None:
+            self._part_listeners.pop(request_id, None)
 
         def deadline() -> float:
-            return max(began, self._last_part) + (patience or math.inf)
+            return max(started, self._last_part_time) + (patience or math.inf)
 
-        self._listeners[number] = on_part
+        self._part_listeners[request_id] = on_part
         try:
-            request = {"id": number, "operation": operation, "arguments": arguments}
-            self._ask(request, job, stop, deadline, patience)
+            self._send_and_wait(request, job, stop_listening, deadline, patience)
         finally:
-            stop()
+            stop_listening()
 
-    def _ask(
+    def _send_and_wait(
         self,
         request: dict[str, Any],
         job: Job,
-        stop: Callable[[], None],
+        on_cancel: Callable[[], None],
         deadline: Callable[[], float],
         patience: float | None,
     ) -> Any:
         reply: Future[Any] = Future()
-        with job.stopping(stop):
-            self._waiting[request["id"]] = reply
-            self._unsent.put(request)
+        with job.stopping(on_cancel):
+            self._pending_replies[request["id"]] = reply
+            self._outbox.put(request)
             if not self.alive:
-                self._fail(request["id"], self._death())
-            if not _arrives(reply, deadline):
+                self._fail(request["id"], self._death_error())
+            if not _wait_for_reply(reply, deadline):
                 self.close()
-                self._host.check()  # the silence may be the connection's, and not the model's
+                self._host.check()  # The silence may be the connection's, and not the model's.
                 raise RunTimeout(
                     f"The worker gave no answer in {patience:.3g} s, and was stopped.",
                     "If the model needs that long, raise runtime.timeout in gpux.yml.",
@@ -116,74 +151,79 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         job.check()
         return reply.result()
 
-    def _fail(self, number: int, error: Exception) -> None:
-        if reply := self._waiting.pop(number, None):  # else another thread has answered it
+    def _fail(self, request_id: int, error: Exception) -> None:
+        """Answer a request with an error, unless another thread has answered it already."""
+        if reply := self._pending_replies.pop(request_id, None):
             reply.set_exception(error)
 
     def _send_requests(self) -> None:
-        """On a thread of its own, since a write to a worker that has stopped reading never ends."""
-        while request := self._unsent.get():
+        # This has its own thread, since a write to a worker that has stopped reading never ends.
+        while request := self._outbox.get():
             try:
                 wire.send(self._child.stdin, request)
             except (OSError, ValueError):
-                self._fail(request["id"], self._death())
+                self._fail(request["id"], self._death_error())
             except Exception as error:
                 self._fail(request["id"], error)
-            del request  # its tensors may be large
+            del request  # Its tensors may be large.
 
     def _read_log(self) -> None:
         with self._child.stderr as stream:
             for line in stream:
                 if line.startswith(wire.LOG_MARK.encode()):
                     self._log_marks.release()
-                elif text := decode_line(line.replace(b"\0", b"")):  # Windows logs in UTF-16
-                    self._log.append(text[:2000])
-        self._log_marks.release(1000)
+                    continue
+                text = decode_line(line.replace(b"\0", b""))  # Windows logs in UTF-16.
+                if text:
+                    self._log.append(text[:_MAX_LOG_LINE_LENGTH])
+        self._log_marks.release(1000)  # The log has ended, so nobody needs to wait for a mark.
 
-    def _take_log(self) -> str:
-        self._log_marks.acquire(timeout=1)
+    def _wait_for_log(self) -> str:
+        """Return the log, once it has been read up to the latest failure."""
+        self._log_marks.acquire(timeout=_LOG_WAIT_SECONDS)
         return "\n".join(self._log.copy())
 
     def _read_replies(self) -> None:
         with self._child.stdout as stream, contextlib.suppress(EOFError, ValueError):
-            if wire.GREETING in stream:
-                while True:
-                    self._deliver(wire.receive(stream))
-        death = self._death()
-        for number in list(self._waiting):
-            self._fail(number, death)
+            _wait_for_greeting(stream)
+            while True:
+                self._deliver(wire.receive(stream))
+        error = self._death_error()
+        for request_id in list(self._pending_replies):
+            self._fail(request_id, error)
 
     def _deliver(self, message: dict[str, Any]) -> None:
         if "part" in message:
-            self._last_part = time.monotonic()
-            listener = self._listeners.get(message["id"])
-            if not listener or listener(message["part"]):
-                self._listeners.pop(message["id"], None)
-                self._unsent.put({"id": message["id"]})  # which cancels it
+            self._deliver_part(message["id"], message["part"])
             return
-        reply = self._waiting.pop(message["id"])
+        reply = self._pending_replies.pop(message["id"])
         if "result" in message:
             reply.set_result(message["result"])
         else:
-            reply.set_exception(runtime_error(message["kind"], message["error"], self._take_log()))
+            log = self._wait_for_log()
+            reply.set_exception(runtime_error(message["kind"], message["error"], log))
             self._log.clear()
 
-    def _death(self) -> RunError:
-        """Why the worker is gone. Every request that follows gets the same answer."""
-        self._ending = self._ending or self._crash()
-        return type(self._ending)(self._ending.cause, self._ending.remedy, self._ending.log)
+    def _deliver_part(self, request_id: int, part: Any) -> None:
+        self._last_part_time = time.monotonic()
+        listener = self._part_listeners.get(request_id)
+        should_stop = listener is None or listener(part)
+        if should_stop:
+            self._part_listeners.pop(request_id, None)
+            self._outbox.put({"id": request_id})  # An id with no operation cancels the request.
 
-    def _crash(self) -> RunError:
-        log = self._take_log()
+    def _death_error(self) -> RunError:
+        """Return a new error that says why the worker is gone. The reason never changes."""
+        if self._cause_of_death is None:
+            self._cause_of_death = self._diagnose_crash()
+        error = self._cause_of_death
+        return type(error)(error.cause, error.remedy, error.log)
+
+    def _diagnose_crash(self) -> RunError:
+        log = self._wait_for_log()
         self._kill()
         try:
             status = self._child.wait()
-        except HostLost as lost:
-            return lost
-        if status == -9 and not log.startswith("Traceback"):
-            cause = "The worker was killed, perhaps for lack of memory."
-            return WorkerDied(cause, "Try smaller dimensions, or close other programs.", log)
-        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        last_words = f": {log.splitlines()[-1]}" if log else ""
-        cause = f"The worker crashed ({how}){last_words}."
-        return WorkerDied(cause, "Check its environment with: gpux providers --refresh", log)
+        except HostLost as error:
+            return error
+        return _explain_exit(status, log)

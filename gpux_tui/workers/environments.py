@@ -3,8 +3,7 @@
 import re
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -18,20 +17,26 @@ from gpux_tui.base.text import did_you_mean
 from gpux_tui.workers.hosts import LOCAL, Host
 
 DEFAULT = "default"
+# Remote environments have their own file, so that a release that knows no ssh never takes another
+# machine's Python for a local one.
+_LOCAL_FILE = "environments.json"
+_REMOTE_FILE = "hosts.json"
 
 
 class Remote(BaseModel):
-    destination: str  # as ssh takes it
-    root: str  # the folder there that holds all that we put there
+    """Where an environment is, if it is on another machine."""
+
+    destination: str  # This is written as ssh takes it.
+    root: str  # This folder holds everything that we put on that machine.
 
 
 class Environment(BaseModel):
     name: str
     python: str
     variables: dict[str, str] = {}
-    libraries: list[str] = []  # of custom operators
-    folder: str | None = None  # set when we built it, and so may delete it
-    ssh: Remote | None = None  # where it is set, the paths above are that machine's
+    libraries: list[str] = []  # These hold custom operators.
+    folder: str | None = None  # This is set if we built the environment, and so may delete it.
+    ssh: Remote | None = None  # If this is set, the paths above are on that machine.
 
     @property
     def host(self) -> Host:
@@ -42,42 +47,54 @@ class Environment(BaseModel):
         return ssh_host(self.ssh.destination, self.ssh.root, self.python)
 
     def process_variables(self) -> dict[str, str]:
+        """Return the environment variables to start a worker with."""
+        if self.ssh:
+            variables = dict(OUR_VARIABLES)  # The agent adds them to that machine's own.
+        else:
+            variables = child_variables(own_python=self.python == sys.executable)
         # NumPy's own thread pool would spin beside the session's.
-        quiet = {"OPENBLAS_NUM_THREADS": "1"}
-        usual = OUR_VARIABLES if self.ssh else child_variables(self.python == sys.executable)
-        return {**usual, **quiet, **self.variables}
+        variables["OPENBLAS_NUM_THREADS"] = "1"
+        return variables | self.variables
 
 
 class Registry(Record):
+    """The environments that the user has added, as they are stored."""
+
     environments: list[Environment] = []
-
-
-# Apart, so that a release that knows no ssh never takes another machine's Python for a local one.
-_LOCAL_FILE, _REMOTE_FILE = "environments.json", "hosts.json"
 
 
 def registry_files() -> list[Path]:
     return [data_path(_LOCAL_FILE), data_path(_REMOTE_FILE)]
 
 
-def _read_registry() -> Registry:
-    paths = filter(Path.exists, registry_files())
-    stored = (read_record(path, Registry) for path in paths)
-    return Registry(environments=[each for part in stored for each in part.environments])
+def _read_registered() -> list[Environment]:
+    environments = []
+    for path in registry_files():
+        if path.exists():
+            environments.extend(read_record(path, Registry).environments)
+    return environments
 
 
-@contextmanager
-def _editing() -> Iterator[Registry]:
+def _write_registry(path: Path, environments: list[Environment]) -> None:
+    if environments or path.exists():
+        write_record(path, Registry(environments=environments))
+
+
+def _replace_registered(name: str, replacement: Environment | None) -> list[Environment]:
+    """Replace the environments that have this name, or only remove them. Return the old ones."""
     from filelock import FileLock
 
     data_path().mkdir(parents=True, exist_ok=True)
     with FileLock(data_path("environments.lock")):
-        registry = _read_registry()
-        yield registry
-        for name, is_remote in ((_LOCAL_FILE, False), (_REMOTE_FILE, True)):
-            part = [each for each in registry.environments if bool(each.ssh) == is_remote]
-            if part or data_path(name).exists():
-                write_record(data_path(name), Registry(environments=part))
+        registered = _read_registered()
+        kept = [environment for environment in registered if environment.name != name]
+        if replacement is not None:
+            kept.append(replacement)
+        local = [environment for environment in kept if environment.ssh is None]
+        remote = [environment for environment in kept if environment.ssh is not None]
+        _write_registry(data_path(_LOCAL_FILE), local)
+        _write_registry(data_path(_REMOTE_FILE), remote)
+    return [environment for environment in registered if environment.name == name]
 
 
 def default_environment() -> Environment:
@@ -85,7 +102,7 @@ def default_environment() -> Environment:
 
 
 def list_environments() -> list[Environment]:
-    return [default_environment(), *_read_registry().environments]
+    return [default_environment(), *_read_registered()]
 
 
 def find_environment(name: str) -> Environment:
@@ -97,9 +114,13 @@ def find_environment(name: str) -> Environment:
 
 
 def host_name(env: str | None) -> str | None:
-    """The machine of an environment, unless that is this one."""
-    named = (each for each in list_environments() if each.name == env) if env else ()
-    return next((each.ssh.destination for each in named if each.ssh), None)
+    """Return the ssh destination of the named environment, or None if it is not remote."""
+    if not env:
+        return None
+    for environment in list_environments():
+        if environment.name == env and environment.ssh:
+            return environment.ssh.destination
+    return None
 
 
 def check_name(name: str) -> None:
@@ -112,53 +133,42 @@ def check_name(name: str) -> None:
         )
 
 
-def _drop(registry: Registry, name: str) -> list[Environment]:
-    dropped = [known for known in registry.environments if known.name == name]
-    registry.environments = [known for known in registry.environments if known.name != name]
-    return dropped
-
-
-def _delete_there(old: Environment, kept: list[Environment], job: Job) -> None:
-    from gpux_tui.workers.ssh.host import SshHost
-
-    assert old.ssh is not None
-    is_shared = any(each.ssh == old.ssh for each in kept)
-    if folder := old.folder if is_shared else old.ssh.root:
-        old.host.close()
-        try:
-            with closing(SshHost(old.ssh.destination, old.ssh.root)) as host:
-                host.delete(folder, job)
-        except GpuxError as error:
-            job.warn(
-                f"{error.cause} The folder {folder} was not removed; you can delete it yourself."
-            )
-
-
-def delete_files(old: Environment, job: Job) -> None:
-    """Delete what we made for an environment, unless a registered one uses it."""
-    kept = [each for each in _read_registry().environments if each.ssh == old.ssh]
-    if old.folder and any(Path(each.python).is_relative_to(old.folder) for each in kept):
-        return
-    if old.ssh:
-        _delete_there(old, kept, job)
-    elif old.folder and Path(old.folder).parent == data_path("envs"):
-        shutil.rmtree(old.folder, ignore_errors=True)
-
-
 def register(environment: Environment, job: Job | None = None) -> None:
     """Add an environment, in place of any with its name."""
-    with _editing() as registry:
-        replaced = _drop(registry, environment.name)
-        registry.environments.append(environment)
-    for old in replaced:
-        delete_files(old, job or Job())
+    for replaced in _replace_registered(environment.name, environment):
+        delete_files(replaced, job or Job())
 
 
 def remove_environment(name: str, job: Job | None = None) -> None:
     """Forget an environment. Its files are deleted only if we put them there."""
     check_name(name)
-    find_environment(name)
-    with _editing() as registry:
-        dropped = _drop(registry, name)
-    for old in dropped:
-        delete_files(old, job or Job())
+    find_environment(name)  # This raises if there is none.
+    for removed in _replace_registered(name, None):
+        delete_files(removed, job or Job())
+
+
+def delete_files(environment: Environment, job: Job) -> None:
+    """Delete what we made for an environment, unless a registered one uses it."""
+    folder = environment.folder
+    neighbours = [other for other in _read_registered() if other.ssh == environment.ssh]
+    if folder and any(Path(other.python).is_relative_to(folder) for other in neighbours):
+        return
+    if environment.ssh is None:
+        if folder and Path(folder).parent == data_path("envs"):
+            shutil.rmtree(folder, ignore_errors=True)
+        return
+    if not neighbours:
+        folder = environment.ssh.root  # Nothing else uses our folder on that machine.
+    if folder:
+        environment.host.close()
+        _delete_remote_folder(environment.ssh, folder, job)
+
+
+def _delete_remote_folder(remote: Remote, folder: str, job: Job) -> None:
+    from gpux_tui.workers.ssh.host import SshHost
+
+    try:
+        with closing(SshHost(remote.destination, remote.root)) as host:
+            host.delete(folder, job)
+    except GpuxError as error:
+        job.warn(f"{error.cause} The folder {folder} was not removed; you can delete it yourself.")

@@ -1,31 +1,40 @@
-"""ONNX Runtime's errors, said again with their cause and a remedy."""
+"""Rewording the errors of a worker's runtime as a cause and a remedy."""
 
 import re
 from collections.abc import Sequence
 
+from gpux_tui.base.advice import Advice, Command
 from gpux_tui.base.errors import RunError, RunTimeout
 from gpux_tui.base.text import listing, shorten, strip_colour
 
 _MISSING_LIBRARY = re.compile(
-    r"([\w.+-]+\.so[\d.]*): cannot open shared object|depends on \"([\w.+-]+\.dll)\" which is miss"
+    r"([\w.+-]+\.so[\d.]*): cannot open shared object"
+    r'|depends on "([\w.+-]+\.dll)" which is miss'
 )
 _OUT_OF_MEMORY = re.compile(
     r"out of memory|failed to allocate|bad_alloc|alloc_failed|outofmemory|available memory of",
     re.IGNORECASE,
 )
-# Of an If or Loop and the node in its body, the last is the one that failed.
-_NODE = re.compile(r".*while running (\S+) node\. Name:'(.*?)' Status Message: (.*)", re.DOTALL)
+# When a node fails inside an If or a Loop, both are named. This matches the last, inner one.
+_NODE = re.compile(
+    r".*while running (?P<op>\S+) node\. Name:'(?P<name>.*?)' Status Message: (?P<reason>.*)",
+    re.DOTALL,
+)
 # A negative size, read as unsigned, asks for exabytes.
 _NEGATIVE_SIZE = re.compile(r"(?:allocate|of size) \d{19,}")
-_OPENVINO_NODE = re.compile(r"(\w+) node with name '(.*?)'")
+_OPENVINO_NODE = re.compile(r"(?P<op>\w+) node with name '(?P<name>.*?)'")
 _PREFIX = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .* failed:)?")
-# A C++ location, then the signature of the function, up to the message itself.
+# This matches a C++ location and its function's signature, up to the message itself.
 _SOURCE_LOCATION = re.compile(r"\S+\.(?:cc|h|cpp):\d+ .*?\)(?: const)? (?:\[with .*?\] )?(?=\S)")
-_SHORT_LOCATION = re.compile(r"\S+\.(?:cc|h|cpp):\d+ \w+ ")  # with only the function's name
+_SHORT_LOCATION = re.compile(r"\S+\.(?:cc|h|cpp):\d+ \w+ ")  # It has only the function's name.
 # Windows builds give a qualified name and no signature.
 _WINDOWS_LOCATION = re.compile(r"(?<!\S)[A-Za-z]:\\\S+\.(?:cc|h|cpp):\d+ (?:[^\s<]|<[^>]*>)+ ")
-_RETHROWN = re.compile(r"Exception from \S+:\d+:\s")  # OpenVINO adds one at each level
-_KNOWN = (
+_RETHROWN = re.compile(r"Exception from \S+:\d+:\s")  # OpenVINO adds one at each level.
+_MAX_SEARCHED_LENGTH = 4000
+_MAX_MESSAGE_LENGTH = 400
+_SMALLER_DIMENSIONS = "Try smaller dimensions."
+# Each has a pattern, a cause that is formatted with the pattern's groups, and a remedy.
+_KNOWN_FAILURES = (
     (
         r"Unsupported model IR version: (\d+), max supported IR version: (\d+)",
         "The model has IR version {0}, and this ONNX Runtime reads up to {1}.",
@@ -59,17 +68,24 @@ class NodeError(RunError):
     def __init__(
         self, op: str, node: str, reason: str, log: str = "", suspects: Sequence[str] = ()
     ) -> None:
-        """`suspects` are the nodes that one without a name may be."""
-        which = f'The {op} node "{node}"' if node else f"An unnamed {op} node"
-        among = f" (one of {listing(suspects)})" if suspects else ""
-        super().__init__(f"{which}{among} failed: {reason}", "", log)
-        self.op, self.node, self.reason = op, node, reason
+        """Describe the failure. For an unnamed node, `suspects` are the nodes that it may be."""
+        subject = f'The {op} node "{node}"' if node else f"An unnamed {op} node"
+        if suspects:
+            subject += f" (one of {listing(suspects)})"
+        super().__init__(f"{subject} failed: {reason}", "", log)
+        self.op = op
+        self.node = node
+        self.reason = reason
 
 
 def missing_library(text: str) -> str | None:
-    found = _MISSING_LIBRARY.findall(text)
-    # The provider's own library is named first; what it could not find comes last.
-    return "".join(found[-1]) if found else None
+    """Return the name of the shared library that a log says is missing, if there is one."""
+    matches = _MISSING_LIBRARY.findall(text)
+    if not matches:
+        return None
+    # The provider's own library is named first, and the one that it could not find comes last.
+    linux_name, windows_name = matches[-1]
+    return str(linux_name or windows_name)
 
 
 def timeout_error(seconds: float | None) -> RunTimeout:
@@ -79,44 +95,73 @@ def timeout_error(seconds: float | None) -> RunTimeout:
     )
 
 
-def _tidy(message: str) -> str:
-    message = _RETHROWN.sub("", message)
-    message = " ".join(_PREFIX.sub("", strip_colour(message)).split())
-    message = _WINDOWS_LOCATION.sub("", message[:4000])
-    message = _SHORT_LOCATION.sub("", _SOURCE_LOCATION.sub("", message))
-    return shorten(message, 400).rstrip(". ") + "."
-
-
 def runtime_error(kind: str, message: str, log: str = "") -> RunError:
-    """`kind` is the name of the exception's class, and `log` what the native code printed."""
-    whole = f"{log}\n{message}".strip()
+    """Turn an exception that a worker raised into an error for the user.
+
+    `kind` is the name of the exception's class, and `log` is what the native code printed.
+    """
+    full_log = f"{log}\n{message}".strip()
     if kind == "TimeoutError":
         return timeout_error(None)
     if kind == "BrokenLogits":
         remedy = "Try a higher precision, or another provider."
-        return RunError("The model's logits have NaN or infinite values.", remedy, whole)
+        return RunError("The model's logits have NaN or infinite values.", remedy, full_log)
     if kind == "Explained":
         cause, _, remedy = message.partition("\n")
         if _OUT_OF_MEMORY.search(cause):
-            return OutOfMemory(cause, "Try smaller dimensions.", whole)
-        return RunError(cause, remedy, whole)
-    for pattern, cause, remedy in _KNOWN:
-        if found := re.search(pattern, message, re.DOTALL):
-            return RunError(cause.format(*found.groups()), remedy, whole)
-    if library := missing_library(whole):
-        return RunError(f"The library {library} is missing.", "See: gpux providers", whole)
-    if _NEGATIVE_SIZE.search(message) and (
-        found := _OPENVINO_NODE.search(message) or _NODE.match(message)
-    ):
-        reason = "The size of its output came out negative."
-        return NodeError(found[1].replace("Convolution", "Conv"), found[2], reason, whole)
-    if kind == "MemoryError" or _OUT_OF_MEMORY.search(message):
-        return OutOfMemory(f"Out of memory: {_tidy(message)}", "Try smaller dimensions.", whole)
-    if found := _NODE.match(message):
-        return NodeError(found[1], found[2], _tidy(found[3]), whole)
+            return OutOfMemory(cause, _SMALLER_DIMENSIONS, full_log)
+        return RunError(cause, remedy, full_log)
+    if error := _explain_load_failure(message, full_log):
+        return error
+    if error := _explain_run_failure(kind, message, full_log):
+        return error
     if kind == "FellBack":
-        errors = [line.partition("] ")[2] for line in log.splitlines() if "[E:" in line]
-        reason = f" {_tidy(errors[-1])}" if errors else ""
-        cause = f"{message}, so the model would have run on CPU.{reason}"
-        return RunError(cause, "Check the device and options, or use another target.", whole)
-    return RunError(f"ONNX Runtime failed: {_tidy(message)}", "", whole)
+        remedy = "Check the device and options, or use another target."
+        return RunError(_fallback_cause(message, log), remedy, full_log)
+    return RunError(f"ONNX Runtime failed: {_tidy(message)}", "", full_log)
+
+
+def _explain_load_failure(message: str, log: str) -> RunError | None:
+    """Recognize a model that this runtime refuses, or a library that it lacks."""
+    for pattern, cause, remedy in _KNOWN_FAILURES:
+        if match := re.search(pattern, message, re.DOTALL):
+            return RunError(cause.format(*match.groups()), remedy, log)
+    if library := missing_library(log):
+        remedy = Advice("See: ", Command.LIST_PROVIDERS)
+        return RunError(f"The library {library} is missing.", remedy, log)
+    return None
+
+
+def _explain_run_failure(kind: str, message: str, log: str) -> RunError | None:
+    """Recognize a node that failed, or a lack of memory."""
+    if _NEGATIVE_SIZE.search(message):
+        node = _OPENVINO_NODE.search(message) or _NODE.match(message)
+        if node:
+            op = node["op"].replace("Convolution", "Conv")  # OpenVINO has its own name for it.
+            return NodeError(op, node["name"], "The size of its output came out negative.", log)
+    if kind == "MemoryError" or _OUT_OF_MEMORY.search(message):
+        return OutOfMemory(f"Out of memory: {_tidy(message)}", _SMALLER_DIMENSIONS, log)
+    if node := _NODE.match(message):
+        return NodeError(node["op"], node["name"], _tidy(node["reason"]), log)
+    return None
+
+
+def _fallback_cause(message: str, log: str) -> str:
+    """Say that a provider was not used, and add the last error that ONNX Runtime logged."""
+    cause = f"{message}, so the model would have run on CPU."
+    error_lines = [line for line in log.splitlines() if "[E:" in line]
+    if not error_lines:
+        return cause
+    _, _, last_error = error_lines[-1].partition("] ")
+    return f"{cause} {_tidy(last_error)}"
+
+
+def _tidy(message: str) -> str:
+    """Reduce a native error to one short sentence, without its codes and source locations."""
+    message = _RETHROWN.sub("", message)
+    message = _PREFIX.sub("", strip_colour(message))
+    message = " ".join(message.split())
+    message = message[:_MAX_SEARCHED_LENGTH]
+    for location in (_WINDOWS_LOCATION, _SOURCE_LOCATION, _SHORT_LOCATION):
+        message = location.sub("", message)
+    return shorten(message, _MAX_MESSAGE_LENGTH).rstrip(". ") + "."

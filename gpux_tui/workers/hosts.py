@@ -16,47 +16,53 @@ from gpux_tui.engine.machine.hardware import Hardware, read_hardware, throttle_c
 
 
 class Host(ABC):
-    """Its meters never raise. A host that is lost shows at a worker's next request."""
+    """A machine that can run workers.
 
-    name: str | None = None  # None for this machine
+    Its readings, such as `peak_memory`, never raise. If it is lost, a worker's next request fails.
+    """
+
+    name: str | None = None  # This machine has no name.
 
     @property
     @abstractmethod
     def machine(self) -> str | None:
-        """The same for hosts that share their cores, and None for those that share ours."""
+        """Return an id that hosts with the same cores share, or None if the cores are ours."""
 
     @property
     @abstractmethod
     def platform(self) -> str:
-        """As `sys.platform`."""
+        """Return the host's `sys.platform`."""
 
     @abstractmethod
     def start(self, python: str, variables: Mapping[str, str]) -> Process:
-        """A process whose streams are those of a worker under that Python."""
+        """Start a worker under that Python."""
 
     @abstractmethod
     def give(self, files: Sequence[Path], job: Job) -> str:
-        """Make files readable there, as they lie beside one another. Gives the first one's path."""
+        """Make files readable on the host, keeping their layout. Return the first one's path."""
 
     @abstractmethod
     def give_tensors(self, feeds: dict[str, Any], job: Job) -> dict[str, Any]:
-        """Inputs in a form that is cheap to send again."""
+        """Return the inputs in a form that is cheap to send to a worker many times."""
 
     @abstractmethod
     def place_for(self, path: str) -> str:
-        """Where a worker can write a file that is meant for this local path."""
+        """Return a path on the host where a worker can write what is meant for this local path."""
 
     @abstractmethod
-    def take(self, there: str, folder: Path, job: Job) -> Path:
-        """Bring such a file into its local folder, if it was written."""
+    def take(self, host_path: str, folder: Path, job: Job) -> Path:
+        """Move a file from the host to a local folder, if it was written, and return its path."""
 
     @abstractmethod
     def engine_folder(self, key: str, make: bool) -> str | None:
-        """Where a provider keeps what it compiles. Without `make`, only one that exists."""
+        """Return the folder where a provider keeps what it compiles.
+
+        If there is none yet, create it if `make` is set, and otherwise return None.
+        """
 
     @abstractmethod
     def fingerprint(self, files: Sequence[str], package_folders: Sequence[str], job: Job) -> object:
-        """As `engine.machine.identity.fingerprint`."""
+        """Call `engine.machine.identity.fingerprint` on the host."""
 
     @abstractmethod
     def hardware(self) -> Hardware: ...
@@ -72,24 +78,25 @@ class Host(ABC):
 
     @abstractmethod
     def gpu_of(self, pid: int) -> tuple[Gpu, int | None] | None:
-        """The GPU that a worker uses, and its memory there."""
+        """Return the GPU that a worker uses, and the bytes that it has allocated there."""
 
     @abstractmethod
     def busy_seconds(self, besides: Iterable[int]) -> float:
-        """A clock of the processor time that is spent neither by us nor by these workers."""
+        """Return the processor time used so far by all processes but ours and these workers."""
 
     @abstractmethod
     def throttle_count(self) -> int: ...
 
     def check(self) -> None:  # noqa: B027
-        """Raises HostLost if it no longer answers."""
+        """Raise HostLost if the host no longer answers."""
 
     def close(self) -> None:  # noqa: B027
-        """Let go of it, until it is next needed."""
+        """Disconnect from the host until it is next needed."""
 
 
 class LocalHost(Host):
-    machine, platform = None, sys.platform
+    machine = None
+    platform = sys.platform
 
     def start(self, python: str, variables: Mapping[str, str]) -> Process:
         return Child([python, boot.__file__], variables)
@@ -103,8 +110,8 @@ class LocalHost(Host):
     def place_for(self, path: str) -> str:
         return path
 
-    def take(self, there: str, folder: Path, job: Job) -> Path:
-        return Path(there)
+    def take(self, host_path: str, folder: Path, job: Job) -> Path:
+        return Path(host_path)
 
     def engine_folder(self, key: str, make: bool) -> str | None:
         folder = cache_path("engines", key)

@@ -29,7 +29,8 @@ from gpux_tui.providers.targets import Target
 from gpux_tui.session.plans import make_plan
 from gpux_tui.workers.environments import find_environment, list_environments
 from gpux_tui.workers.ssh import command
-from gpux_tui.workers.ssh.host import SshHost
+from gpux_tui.workers.ssh.errors import connection_error
+from gpux_tui.workers.ssh.host import SshHost, StoredFile
 
 pytestmark = [
     pytest.mark.full,
@@ -106,9 +107,9 @@ def test_everything_is_copied_once_and_a_damaged_copy_again(box):
 
 def test_a_copy_that_arrives_different_is_refused(box):
     host, model = find_environment("box").host, wide_model()
-    place = {"folder": "f", "name": "m.onnx", "digest": "0" * 64}
+    stored = StoredFile(folder="f", name="m.onnx", digest="0" * 64)
     with model.open("rb") as source, pytest.raises(GpuxError, match="does not match the original"):
-        host._copy(source, "m.onnx", place, Job())
+        host._upload(source, "m.onnx", stored, Job())
     wait_until(lambda: not [*box.home.rglob("m.onnx"), *box.home.rglob("*.part")])
 
 
@@ -203,7 +204,7 @@ def test_each_failure_has_its_own_message(server, how, words):
 def test_a_name_that_does_not_resolve():
     """From ssh's own words, since a real lookup would leave this machine."""
     log = "ssh: Could not resolve hostname nowhere: Name or service not known"
-    assert "nowhere is unknown" in command.connection_error("nowhere", None, log).cause
+    assert "nowhere is unknown" in connection_error("nowhere", None, log).cause
 
 
 @pytest.mark.parametrize(("blocks", "when"), [(8, "add"), (1024, "bench")])

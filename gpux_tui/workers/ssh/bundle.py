@@ -13,16 +13,21 @@ _MAIN = b"from gpux_engine.boot import main\nmain()\n"
 
 @cache
 def engine_bundle() -> bytes:
-    """The same bytes for the same source, since its hash says whether it must be copied."""
+    """Return the content of the zip file.
+
+    The same source always gives the same bytes, since their hash says whether a host has them.
+    """
     folder = Path(engine.__file__).parent
     members = {"__main__.py": _MAIN}
     for file in sorted(folder.rglob("*.py")):
-        members[f"gpux_engine/{file.relative_to(folder).as_posix()}"] = file.read_bytes()
-    nvml = find_spec("pynvml")  # one file of plain Python
-    assert nvml and nvml.origin
+        relative_path = file.relative_to(folder).as_posix()
+        members[f"gpux_engine/{relative_path}"] = file.read_bytes()
+    nvml = find_spec("pynvml")  # It is one file of plain Python.
+    assert nvml is not None and nvml.origin is not None
     members["libraries/pynvml.py"] = Path(nvml.origin).read_bytes()
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
         for name, content in members.items():
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+            entry = zipfile.ZipInfo(name)  # This has a fixed date, where a name would get today's.
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
     return buffer.getvalue()

@@ -8,10 +8,9 @@ import os
 import threading
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 from pydantic import TypeAdapter
@@ -27,47 +26,69 @@ from gpux_tui.engine.machine.identity import machine_id
 from gpux_tui.engine.remote.link import CHUNK_BYTES
 from gpux_tui.engine.wire import StoredTensor
 from gpux_tui.workers.hosts import Host
-from gpux_tui.workers.ssh.command import file_error
-from gpux_tui.workers.ssh.connection import AgentError, Connection, Silent
+from gpux_tui.workers.ssh.connection import Connection
+from gpux_tui.workers.ssh.errors import AgentError, HostSilent, file_error
 
-_STORED_FROM_BYTES = 2**14  # a smaller tensor is quicker sent than asked about
-_FRESH_SECONDS = 1.0  # for a reading of the hardware
-_SILENT_SECONDS = 3.0  # in which other rows need not wait for the same timeout
-_TAKEN_AT_ONCE = 2**22
-_HARDWARE, _GPU_USE = TypeAdapter(Hardware), TypeAdapter[Any](tuple[Gpu, int | None] | None)
+_MIN_STORED_BYTES = 2**14  # It is quicker to send a smaller tensor than to ask if the host has it.
+_DOWNLOAD_CHUNK_BYTES = 2**22
+_MAX_HARDWARE_AGE_SECONDS = 1.0
+# For this long after a login timed out, other callers fail at once instead of waiting in turn.
+_RETRY_DELAY_SECONDS = 3.0
+_POLL_SECONDS = 0.05
+_HARDWARE_ADAPTER = TypeAdapter(Hardware)
+_GPU_USE_ADAPTER = TypeAdapter[Any](tuple[Gpu, int | None] | None)
+
+
+class StoredFile(NamedTuple):
+    """The place of a file in the agent's store, and the hash that its content must have."""
+
+    folder: str
+    name: str
+    digest: str
 
 
 class SshHost(Host):
     name: str
 
     def __init__(self, destination: str, root: str, python: str | None = None) -> None:
-        """A relative `root` is in the user's data folder there. Without `python`, any will do."""
-        self.name, self._root, self._python = destination, root, python
+        """Describe the host, without connecting to it.
+
+        A relative `root` is in the user's data folder there. If `python` is None, any will do.
+        """
+        self.name = destination
+        self._root = root
+        self._python = python
         self._connection: Connection | None = None
-        self._connecting = threading.Lock()
-        self._silence: tuple[Silent, float] | None = None
-        self._numbers = itertools.count()
-        self._readings: dict[str, Any] = {}  # the last of each kind
-        self._hardware_read = 0.0
+        self._connect_lock = threading.Lock()
+        self._login_timeout: HostSilent | None = None
+        self._retry_time = 0.0
+        self._ids = itertools.count()  # for both uploads and scratch folders
+        self._last_readings: dict[str, Any] = {}  # by operation
+        self._hardware_time = 0.0
 
     def connect(self, job: Job) -> Connection:
-        while not self._connecting.acquire(timeout=0.05):
+        """Return the live connection, or log in if there is none."""
+        while not self._connect_lock.acquire(timeout=_POLL_SECONDS):
             job.check()
         try:
-            if self._connection and not self._connection.lost:
-                return self._connection
-            if self._silence and time.monotonic() - self._silence[1] < _SILENT_SECONDS:
-                raise self._silence[0]
-            try:
-                self._connection = Connection(self.name, self._root, self._python, job)
-            except Silent as error:
-                self._silence = error, time.monotonic()
-                raise
-            self._readings["read_hardware"] = self._connection.facts["hardware"]
-            self._hardware_read = time.monotonic()
+            if self._connection is None or self._connection.lost:
+                self._connection = self._log_in(job)
             return self._connection
         finally:
-            self._connecting.release()
+            self._connect_lock.release()
+
+    def _log_in(self, job: Job) -> Connection:
+        if self._login_timeout and time.monotonic() < self._retry_time:
+            raise self._login_timeout
+        try:
+            connection = Connection(self.name, self._root, self._python, job)
+        except HostSilent as error:
+            self._login_timeout = error
+            self._retry_time = time.monotonic() + _RETRY_DELAY_SECONDS
+            raise
+        self._last_readings["read_hardware"] = connection.facts["hardware"]
+        self._hardware_time = time.monotonic()
+        return connection
 
     def close(self) -> None:
         if self._connection:
@@ -75,12 +96,13 @@ class SshHost(Host):
 
     def check(self) -> None:
         if self._connection:
-            self._connection.call("throttle_count", Job())
+            self._connection.call("throttle_count", Job())  # Any cheap request would do.
 
     @property
     def facts(self) -> dict[str, Any]:
-        """What the agent said when it started."""
-        return (self._connection or self.connect(Job())).facts
+        """Return what the agent said about its machine when it started."""
+        connection = self._connection or self.connect(Job())
+        return connection.facts
 
     @property
     def root(self) -> PurePosixPath:
@@ -88,14 +110,16 @@ class SshHost(Host):
 
     @property
     def machine(self) -> str | None:
-        return None if self.facts["machine"] == machine_id() else str(self.facts["machine"])
+        remote_id: str = self.facts["machine"]
+        return None if remote_id == machine_id() else remote_id
 
     @property
     def platform(self) -> str:
         return str(self.facts["platform"])
 
     def start(self, python: str, variables: Mapping[str, str]) -> Process:
-        return self.connect(Job()).start([python, self.facts["engine"]], variables)
+        connection = self.connect(Job())
+        return connection.start([python, connection.facts["engine"]], variables)
 
     def _call(self, operation: str, job: Job, **arguments: Any) -> Any:
         return self._call_on(self.connect(job), operation, job, **arguments)
@@ -104,132 +128,149 @@ class SshHost(Host):
         try:
             return connection.call(operation, job, **arguments)
         except AgentError as error:
-            raise file_error(self.name, str(self.root), error.number, error.cause) from error
+            raise file_error(self.name, str(self.root), error.error_number, error.cause) from error
 
-    def _copy(self, source: IO[bytes], title: str, place: dict[str, str], job: Job) -> None:
-        connection, draft = self.connect(job), next(self._numbers)
-        if self._call_on(connection, "has", job, **place):
-            return
+    def _upload(self, source: IO[bytes], title: str, stored: StoredFile, job: Job) -> str:
+        """Copy a file into the host's store, unless it is there already. Return its path there."""
+        connection = self.connect(job)  # A draft lasts only as long as its connection.
+        remote_path = str(self.root / "files" / stored.folder / stored.name)
+        if self._call_on(connection, "has", job, **stored._asdict()):
+            return remote_path
         size = source.seek(0, os.SEEK_END)
         source.seek(0)
+        draft = next(self._ids)
         try:
             self._call_on(connection, "begin", job, draft=draft, size=size)
             while chunk := source.read(CHUNK_BYTES):
-                sent = f"{format_size(source.tell())} of {format_size(size)}"
-                job.say(f"Copying {title} to {self.name}: {sent}", source.tell() / max(size, 1))
+                progress = f"{format_size(source.tell())} of {format_size(size)}"
+                fraction = source.tell() / max(size, 1)
+                job.say(f"Copying {title} to {self.name}: {progress}", fraction)
                 connection.tell("write", chunk, draft=draft)
                 connection.require_alive()
-            if not self._call_on(connection, "finish", job, draft=draft, **place):
-                cause = (
-                    f"The copy of {title} on {self.name} does not match the original, and was "
-                    "deleted."
-                )
-                raise RunError(cause, "Try again when nothing is writing to the file.")
+            is_intact = self._call_on(connection, "finish", job, draft=draft, **stored._asdict())
         finally:
             connection.tell("discard", draft=draft)
+        if not is_intact:
+            raise RunError(
+                f"The copy of {title} on {self.name} does not match the original, and was deleted.",
+                "Try again when nothing is writing to the file.",
+            )
+        return remote_path
 
     def give(self, files: Sequence[Path], job: Job) -> str:
-        """The first file's own name does not count, so a renamed model is not copied again."""
-        first, *others = files
-        names = [f"gpux-model{first.suffix}"]
-        names += [Path(os.path.relpath(file, first.parent)).as_posix() for file in others]
-        digests = list(map(digest, files))
+        model, *data_files = files
+        # The model is stored under a fixed name, so that renaming it does not cause a new upload.
+        names = [f"gpux-model{model.suffix}"]
+        for file in data_files:
+            names.append(Path(os.path.relpath(file, model.parent)).as_posix())
+        digests = [digest(file) for file in files]
         folder = cache_key(names, digests)
-        for file, name, content in zip(files, names, digests, strict=True):
+        remote_paths = []
+        for file, name, file_digest in zip(files, names, digests, strict=True):
+            stored = StoredFile(folder, name, file_digest)
             with file.open("rb") as source:
-                self._copy(
-                    source, file.name, {"folder": folder, "name": name, "digest": content}, job
-                )
-        return str(self.root / "files" / folder / names[0])
-
-    def _give_tensor(self, name: str, tensor: Any, job: Job) -> Any:
-        is_plain = isinstance(tensor, np.ndarray) and tensor.dtype.kind in "biufc"
-        if not is_plain or tensor.nbytes < _STORED_FROM_BYTES:
-            return tensor
-        np.save(source := io.BytesIO(), np.ascontiguousarray(tensor))
-        content = hashlib.sha256(source.getbuffer()).hexdigest()
-        place = {"folder": content[:24], "name": "input.npy", "digest": content}
-        self._copy(source, f"the input {name}", place, job)
-        return StoredTensor(str(self.root / "files" / place["folder"] / place["name"]))
+                remote_paths.append(self._upload(source, file.name, stored, job))
+        return remote_paths[0]
 
     def give_tensors(self, feeds: dict[str, Any], job: Job) -> dict[str, Any]:
         return {name: self._give_tensor(name, tensor, job) for name, tensor in feeds.items()}
 
+    def _give_tensor(self, name: str, tensor: Any, job: Job) -> Any:
+        is_numeric = isinstance(tensor, np.ndarray) and tensor.dtype.kind in "biufc"
+        if not is_numeric or tensor.nbytes < _MIN_STORED_BYTES:
+            return tensor
+        source = io.BytesIO()
+        np.save(source, np.ascontiguousarray(tensor))
+        tensor_digest = hashlib.sha256(source.getbuffer()).hexdigest()
+        stored = StoredFile(folder=tensor_digest[:24], name="input.npy", digest=tensor_digest)
+        return StoredTensor(self._upload(source, f"the input {name}", stored, job))
+
     def place_for(self, path: str) -> str:
-        self.connect(Job())
-        folder = f"{self.facts['scratch']}/{next(self._numbers)}"
+        connection = self.connect(Job())
+        folder = f"{connection.facts['scratch']}/{next(self._ids)}"
         self._call("make_folder", Job(), name=folder)
         return f"{folder}/{Path(path).name}"
 
-    def take(self, there: str, folder: Path, job: Job) -> Path:
-        path = folder / Path(there).name
-        if (size := self._call("size_of", job, name=there)) is not None:
-            with writing(path) as file:
-                for start in range(0, size, _TAKEN_AT_ONCE):
-                    job.say(f"Copying {path.name} from {self.name}", start / size)
-                    file.write(
-                        self._call("read", job, name=there, start=start, count=_TAKEN_AT_ONCE)
-                    )
-            self.delete(there, job)
+    def take(self, host_path: str, folder: Path, job: Job) -> Path:
+        path = folder / Path(host_path).name
+        size = self._call("size_of", job, name=host_path)
+        if size is None:
+            return path
+        with writing(path) as file:
+            for start in range(0, size, _DOWNLOAD_CHUNK_BYTES):
+                job.say(f"Copying {path.name} from {self.name}", start / size)
+                chunk = self._call(
+                    "read", job, name=host_path, start=start, count=_DOWNLOAD_CHUNK_BYTES
+                )
+                file.write(chunk)
+        self.delete(host_path, job)
         return path
 
-    def delete(self, there: str, job: Job) -> None:
-        """Only what is in our own folder, or that folder itself."""
-        self._call("delete", job, name=there)
+    def delete(self, host_path: str, job: Job) -> None:
+        """Delete a file or folder. The agent refuses anything outside our own folder."""
+        self._call("delete", job, name=host_path)
 
     def engine_folder(self, key: str, make: bool) -> str | None:
         folder = str(self.root / "engines" / key)
         if make:
             self._call("make_folder", Job(), name=folder)
-        return folder if make or self._call("size_of", Job(), name=folder) is not None else None
+        elif self._call("size_of", Job(), name=folder) is None:
+            return None
+        return folder
 
     def fingerprint(self, files: Sequence[str], package_folders: Sequence[str], job: Job) -> object:
         return self._call("fingerprint", job, files=files, package_folders=package_folders)
 
-    def _read(self, meter: str, **arguments: Any) -> Any:
-        """None if the machine is gone. A meter is not worth connecting again."""
-        with suppress(GpuxError):
-            if self._connection and not self._connection.lost:
-                return self._connection.call(meter, Job(), **arguments)
-        return None
+    def _take_reading(self, operation: str, **arguments: Any) -> Any:
+        """Return a reading, or None if the host is gone. It is not worth connecting again for."""
+        if self._connection is None or self._connection.lost:
+            return None
+        try:
+            return self._connection.call(operation, Job(), **arguments)
+        except GpuxError:
+            return None
 
-    def _read_or_last(self, meter: str, **arguments: Any) -> Any:
-        if (reading := self._read(meter, **arguments)) is not None:
-            self._readings[meter] = reading
-        return self._readings.get(meter, 0)
+    def _latest_reading(self, operation: str, **arguments: Any) -> Any:
+        """Return a new reading. If the host is gone, return the last one, or else 0."""
+        reading = self._take_reading(operation, **arguments)
+        if reading is not None:
+            self._last_readings[operation] = reading
+        return self._last_readings.get(operation, 0)
 
     def hardware(self) -> Hardware:
-        """It raises only if the machine was never reached."""
-        if not self._connection:
+        """Return a recent reading of the hardware. Raise only if the host was never reached."""
+        if self._connection is None:
             self.connect(Job())
-        if time.monotonic() - self._hardware_read > _FRESH_SECONDS:
-            self._read_or_last("read_hardware")
-            self._hardware_read = time.monotonic()
-        return _HARDWARE.validate_python(self._readings["read_hardware"])
+        if time.monotonic() - self._hardware_time > _MAX_HARDWARE_AGE_SECONDS:
+            self._latest_reading("read_hardware")
+            self._hardware_time = time.monotonic()
+        return _HARDWARE_ADAPTER.validate_python(self._last_readings["read_hardware"])
 
     def driver_cuda_major(self) -> int | None:
-        return self._call("driver_cuda_major", Job()) or None
+        major: int | None = self._call("driver_cuda_major", Job())
+        return major
 
     def pause(self, pid: int, paused: bool) -> None:
         if self._connection:
             self._connection.tell("pause", pid=pid, paused=paused)
 
     def peak_memory(self, pid: int) -> int | None:
-        return self._read("peak_memory", pid=pid) or None
+        return self._take_reading("peak_memory", pid=pid) or None
 
     def gpu_of(self, pid: int) -> tuple[Gpu, int | None] | None:
-        return _GPU_USE.validate_python(self._read("gpu_of_process", pid=pid)) or None
+        reading = self._take_reading("gpu_of_process", pid=pid)
+        return _GPU_USE_ADAPTER.validate_python(reading) or None
 
     def busy_seconds(self, besides: Iterable[int]) -> float:
-        return float(self._read_or_last("busy_seconds", besides=list(besides)))
+        return float(self._latest_reading("busy_seconds", besides=list(besides)))
 
     def throttle_count(self) -> int:
-        return int(self._read_or_last("throttle_count"))
+        return int(self._latest_reading("throttle_count"))
 
 
 @cache
 def ssh_host(destination: str, root: str, python: str) -> SshHost:
-    """One for each environment, so that its workers share a connection."""
+    """Return the one host of an environment, so that all its workers share a connection."""
     host = SshHost(destination, root, python)
     atexit.register(host.close)
     return host
