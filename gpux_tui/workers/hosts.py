@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from gpux_tui.base.eviction import evict, lease, max_cache_bytes
 from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.processes import Child, Process
@@ -13,6 +14,8 @@ from gpux_tui.engine import boot
 from gpux_tui.engine.machine import gpus, identity, processes
 from gpux_tui.engine.machine.gpus import Gpu
 from gpux_tui.engine.machine.hardware import Hardware, read_hardware, throttle_count
+
+ENGINE_CACHE_VARIABLE = "GPUX_ENGINE_CACHE_SIZE"
 
 
 class Host(ABC):
@@ -58,6 +61,7 @@ class Host(ABC):
         """Return the folder where a provider keeps what it compiles.
 
         If there is none yet, create it if `make` is set, and otherwise return None.
+        An empty key stands for the whole cache.
         """
 
     @abstractmethod
@@ -98,6 +102,9 @@ class LocalHost(Host):
     machine = None
     platform = sys.platform
 
+    def __init__(self) -> None:
+        self._leased_engines: set[Path] = set()
+
     def start(self, python: str, variables: Mapping[str, str]) -> Process:
         return Child([python, boot.__file__], variables)
 
@@ -114,10 +121,19 @@ class LocalHost(Host):
         return Path(host_path)
 
     def engine_folder(self, key: str, make: bool) -> str | None:
-        folder = cache_path("engines", key)
+        cache = cache_path("engines")
+        folder = cache / key
+        if not make and not folder.is_dir():
+            return None
+        if key and folder not in self._leased_engines:
+            # A provider may write to the folder at any run, so the lease lasts as long as we do.
+            lease(folder, owner=self)
+            self._leased_engines.add(folder)
+            if make:
+                evict(cache, max_cache_bytes(ENGINE_CACHE_VARIABLE))
         if make:
             folder.mkdir(parents=True, exist_ok=True)
-        return str(folder) if folder.is_dir() else None
+        return str(folder)
 
     def fingerprint(self, files: Sequence[str], package_folders: Sequence[str], job: Job) -> object:
         return identity.fingerprint(files, package_folders)
