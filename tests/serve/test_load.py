@@ -20,15 +20,16 @@ from gpux_tui.serve.calls import Call, curl_line, example_call, project_sample
 from gpux_tui.serve.load.measuring import LoadResult
 from gpux_tui.serve.load.report import conclusion
 from gpux_tui.serve.load.search import bounds, next_rate
-from gpux_tui.serve.load.steps import arrivals, summarise
+from gpux_tui.serve.load.steps import RequestTimes, arrivals, summarise
 
 BRIEFLY = ("--rate", 40, "--budget", 0.25, "--json")
 
 
 def outcome(due, done, woke=None, sent=None, busy=0.1):
-    times = {"woke": due if woke is None else woke, "done": done, "ended": done.max()}
-    sent = times["woke"] if sent is None else sent
-    return times | {"sent": sent, "status": np.full(len(due), 200), "busy": busy, "error": None}
+    woke = due if woke is None else woke
+    sent = woke if sent is None else sent
+    status = np.full(len(due), 200)
+    return RequestTimes(woke, sent, done, status, done.max(), cpu_share=busy, first_error=None)
 
 
 def one_at_a_time(due, seconds):

@@ -21,118 +21,180 @@ from gpux_tui.serve.address import Address
 from gpux_tui.serve.calls import CallSample, project_sample
 from gpux_tui.serve.child import ChildServer
 from gpux_tui.serve.events import TOKEN_VARIABLE, ServerEvent
+from gpux_tui.serve.load.generator_process import LoadGenerator
 from gpux_tui.serve.load.search import bounds, next_rate
-from gpux_tui.serve.load.steps import Generator, LoadStep, arrivals, summarise
+from gpux_tui.serve.load.steps import LoadStep, arrivals, summarise
 from gpux_tui.serve.load.url_sample import url_sample
 
-SEARCH_SECONDS, RATE_SECONDS = 60.0, 10.0
-_FIRST_PATIENCE = 60.0  # a first request may load or build something
-_PATIENCE = 10.0
+_DEFAULT_SEARCH_SECONDS = 60.0
+_DEFAULT_RATE_SECONDS = 10.0
+_TIMEOUT_SECONDS = 10.0
+_MAX_TIMEOUT_SECONDS = 60.0  # The first request gets this, since it may load or build something.
 _WARM_UP_REQUESTS = 10
-_ENOUGH_REQUESTS = 100  # for a p99
-_MOST_MISSED = 0.05  # of a step's requests; past it, more would only bury the server
+_REQUESTS_FOR_P99 = 100
+
+# Each of these is a share of the test's budget.
+_WARM_UP_SHARE = 1 / 20
+_SHORT_STEP_SHARE = 1 / 24
+_LONG_STEP_SHARE = 1 / 8
+_MAX_STEP_SHARE = 1 / 5
+
+# A step of a search stops once this many requests are late, since more would only bury the server.
+_MAX_MISSED_SHARE = 0.05
+_ALWAYS_ALLOWED_MISSES = 5
+# If no p99 is given, a request is late once it has passed both of these.
+_LATE_MS = 1000
+_LATE_FACTOR = 20  # This multiplies the latency of a lone request.
+
+
+def _check_range(name: str, value: float | None, maximum: float) -> None:
+    if value is not None and not 0 < value <= maximum:
+        raise InputError(
+            f"{name} cannot be {value:g}.", f"Give a value above 0 and at most {maximum:,.0f}."
+        )
 
 
 @dataclass(frozen=True)
 class LoadOptions:
     data: DataRequest = field(default_factory=DataRequest)
-    rate: float | None = None
+    rate: float | None = None  # Without a rate, the test searches for the highest.
     p99_ms: float | None = None
     budget: float | None = None
 
     def __post_init__(self) -> None:
-        ranges = {
-            "The rate": (self.rate, limits.LOAD_RATE),
-            "The p99": (self.p99_ms, 1000 * limits.LOAD_TEST_SECONDS),
-            "The budget": (self.budget, limits.LOAD_TEST_SECONDS),
-        }
-        for name, (value, most) in ranges.items():
-            if value is not None and not 0 < value <= most:
-                raise InputError(
-                    f"{name} cannot be {value:g}.", f"Give a value above 0 and at most {most:,.0f}."
-                )
-        if self.rate and not 1 <= round(self.rate * self.seconds) <= limits.LOAD_REQUESTS:
+        _check_range("The rate", self.rate, limits.LOAD_RATE)
+        _check_range("The p99", self.p99_ms, 1000 * limits.LOAD_TEST_SECONDS)
+        _check_range("The budget", self.budget, limits.LOAD_TEST_SECONDS)
+        if not self.rate:
+            return
+        requests = self.rate * self.seconds
+        if not 1 <= round(requests) <= limits.LOAD_REQUESTS:
             raise InputError(
-                f"That rate for {self.seconds:g} s makes {self.rate * self.seconds:,.0f} requests.",
+                f"That rate for {self.seconds:g} s makes {requests:,.0f} requests.",
                 f"Choose a rate and a budget that make from 1 to {limits.LOAD_REQUESTS:,}.",
             )
 
     @property
     def seconds(self) -> float:
-        return self.budget or (RATE_SECONDS if self.rate else SEARCH_SECONDS)
+        if self.budget:
+            return self.budget
+        return _DEFAULT_RATE_SECONDS if self.rate else _DEFAULT_SEARCH_SECONDS
 
 
 class LoadResult(BaseModel):
     url: str
-    sample: str  # what was sent, in words
+    sample: str  # This describes what was sent.
     searched: bool
     p99_limit_ms: float | None
-    lone_ms: float  # the latency of a request that has the server to itself
+    lone_ms: float  # This is the latency of a request that has the server to itself.
     max_rate: float | None = None
     limited_by: Literal["server", "generator", "budget"] | None = None
     steps: list[LoadStep] = []
 
     @property
     def failed(self) -> bool:
-        is_checked = self.searched or self.p99_limit_ms is not None
-        return self.max_rate is None if is_checked else not self.steps[0].achieved
+        if self.searched or self.p99_limit_ms is not None:
+            return self.max_rate is None
+        # With nothing to meet, a test fails only if no request succeeded.
+        return not self.steps[0].achieved
 
 
 OnStep = Callable[[LoadResult], object]
 
 
-class _LoadTest:
-    def __init__(self, generator: Generator, options: LoadOptions, url: str, job: Job) -> None:
-        self._generator, self._options, self._url, self._job = generator, options, url, job
-        self._end = math.inf
+def _ignore_step(_result: LoadResult) -> None:
+    pass
 
-    def _lone(self, patience: float) -> LoadStep:
-        return summarise(1, np.zeros(1), self._generator.send(np.zeros(1), patience), None)
+
+class _LoadTest:
+    """Runs the steps of one test, and keeps them within its budget."""
+
+    def __init__(self, generator: LoadGenerator, options: LoadOptions, url: str, job: Job) -> None:
+        self._generator = generator
+        self._options = options
+        self._url = url
+        self._job = job
+        self._deadline = math.inf
+
+    def _seconds_left(self) -> float:
+        return self._deadline - time.monotonic()
+
+    def _send_one(self, timeout: float) -> LoadStep:
+        due = np.zeros(1)
+        times = self._generator.send(due, timeout)
+        return summarise(1, due, times, p99_ms=None)
+
+    def _send_first(self) -> LoadStep:
+        first = self._send_one(_MAX_TIMEOUT_SECONDS)
+        if not first.errors:
+            return first
+        if "401" in first.errors_by_status:
+            remedy = f"Set {TOKEN_VARIABLE}."
+        else:
+            remedy = "Check the URL, and that the data suits the model."
+        raise GpuxError(f"The first request to {self._url} failed: {first.first_error}.", remedy)
 
     def warm_up(self) -> float:
-        """Gives the latency of a lone request."""
+        """Warm the server up, start the budget's clock, and return a lone request's latency."""
         self._job.say("Warming up")
-        if (first := self._lone(_FIRST_PATIENCE)).errors:
-            remedy = "Check the URL, and that the data suits the model."
-            remedy = f"Set {TOKEN_VARIABLE}." if "401" in first.errors_by_status else remedy
-            raise GpuxError(
-                f"The first request to {self._url} failed: {first.first_error}.", remedy
-            )
-        began, times = time.monotonic(), list[float]()
-        self._end = began + self._options.seconds
-        while (
-            len(times) < _WARM_UP_REQUESTS and time.monotonic() < began + self._options.seconds / 20
-        ):
-            times += filter(None, [self._lone(_PATIENCE).max_ms])
-        return statistics.median(times or [first.max_ms or 0])
+        first = self._send_first()
+        started = time.monotonic()
+        self._deadline = started + self._options.seconds
+        warm_up_end = started + _WARM_UP_SHARE * self._options.seconds
+        latencies_ms: list[float] = []
+        while len(latencies_ms) < _WARM_UP_REQUESTS and time.monotonic() < warm_up_end:
+            if latency_ms := self._send_one(_TIMEOUT_SECONDS).max_ms:
+                latencies_ms.append(latency_ms)
+        if not latencies_ms:
+            return first.max_ms or 0
+        return statistics.median(latencies_ms)
 
-    def step(self, rate: float, seconds: float, lone_ms: float, number: int) -> LoadStep:
-        options, due = self._options, arrivals(rate, seconds, number)
-        done = 1 - (self._end - time.monotonic()) / options.seconds
-        self._job.say(f"Sending {format_count(rate)} requests a second", min(done, 1))
-        limit = (options.p99_ms or max(20 * lone_ms, 1000)) / 1000
-        patience = min(max(_PATIENCE, 2 * limit), _FIRST_PATIENCE)
-        most_missed = max(round(_MOST_MISSED * len(due)), 5)
-        outcome = self._generator.send(due, patience, None if options.rate else limit, most_missed)
-        step = summarise(rate, due, outcome, options.p99_ms)
-        step.holds &= step.requests == len(due)
-        return step
+    def run_step(self, rate: float, seconds: float, lone_ms: float, seed: int) -> LoadStep:
+        options = self._options
+        due = arrivals(rate, seconds, seed)
+        progress = 1 - self._seconds_left() / options.seconds
+        self._job.say(f"Sending {format_count(rate)} requests a second", min(progress, 1))
 
-    def seconds_for(self, rate: float, is_bracketed: bool) -> float | None:
-        """Steps are short until one has failed. None if too little time is left."""
-        budget, left = self._options.seconds, self._end - time.monotonic()
-        wanted = max(budget / (8 if is_bracketed else 24), min(_ENOUGH_REQUESTS / rate, budget / 5))
-        return min(wanted, left, limits.LOAD_REQUESTS / rate) if left > wanted / 2 else None
+        max_latency_ms = options.p99_ms or max(_LATE_FACTOR * lone_ms, _LATE_MS)
+        max_latency = max_latency_ms / 1000
+        timeout = min(max(_TIMEOUT_SECONDS, 2 * max_latency), _MAX_TIMEOUT_SECONDS)
+        if options.rate:  # A rate that the user chose is sent to the end.
+            times = self._generator.send(due, timeout)
+        else:
+            max_missed = max(round(_MAX_MISSED_SHARE * len(due)), _ALWAYS_ALLOWED_MISSES)
+            times = self._generator.send(due, timeout, max_latency, max_missed)
+        return summarise(rate, due, times, options.p99_ms)
+
+    def step_seconds(self, rate: float, is_bracketed: bool) -> float | None:
+        """Return how long the next step of a search lasts, or None if too little time is left.
+
+        Steps are short until one has held and one has failed.
+        """
+        budget = self._options.seconds
+        share = _LONG_STEP_SHARE if is_bracketed else _SHORT_STEP_SHARE
+        seconds_for_p99 = min(_REQUESTS_FOR_P99 / rate, _MAX_STEP_SHARE * budget)
+        wanted = max(share * budget, seconds_for_p99)
+        left = self._seconds_left()
+        if left <= wanted / 2:
+            return None
+        return min(wanted, left, limits.LOAD_REQUESTS / rate)
 
 
 def _search(test: _LoadTest, result: LoadResult, on_step: OnStep) -> None:
+    """Search for the highest rate that holds, and record each step in the result."""
     result.limited_by = "budget"
+    is_bracketed = False
     while rate := next_rate(result.steps, result.lone_ms, result.p99_limit_ms):
-        seconds = test.seconds_for(rate, all(bounds(result.steps)))
-        if not seconds or (rate * seconds < 1 and result.steps):
+        seconds = test.step_seconds(rate, is_bracketed)
+        if seconds is None:
             break
-        result.steps.append(test.step(rate, seconds, result.lone_ms, len(result.steps)))
+        if result.steps and rate * seconds < 1:  # There is no time for even one request.
+            break
+        step = test.run_step(rate, seconds, result.lone_ms, seed=len(result.steps))
+        result.steps.append(step)
+
         low, high = bounds(result.steps)
+        is_bracketed = low is not None and high is not None
         result.max_rate = low.rate if low else None
         if high:
             result.limited_by = "generator" if high.generator_limit else "server"
@@ -141,31 +203,42 @@ def _search(test: _LoadTest, result: LoadResult, on_step: OnStep) -> None:
         result.limited_by = "generator"
 
 
+def _measure_rate(test: _LoadTest, result: LoadResult, rate: float, seconds: float) -> None:
+    """Run one step at a fixed rate, and record it in the result."""
+    step = test.run_step(rate, seconds, result.lone_ms, seed=0)
+    result.steps = [step]
+    if step.holds and result.p99_limit_ms:
+        result.max_rate = step.rate
+    if step.generator_limit:
+        result.limited_by = "generator"
+    elif not step.holds:
+        result.limited_by = "server"
+
+
 def _run(
     address: Address, sample: CallSample, options: LoadOptions, job: Job, on_step: OnStep
 ) -> LoadResult:
     url = address.origin + sample.calls[0].path
-    with Generator(address, sample.calls, job) as generator:
+    with LoadGenerator(address, sample.calls, job) as generator:
         test = _LoadTest(generator, options, url, job)
+        lone_ms = test.warm_up()
         result = LoadResult(
             url=url,
             sample=sample.description,
             searched=not options.rate,
             p99_limit_ms=options.p99_ms,
-            lone_ms=test.warm_up(),
+            lone_ms=lone_ms,
         )
-        if not options.rate:
+        if options.rate:
+            _measure_rate(test, result, options.rate, options.seconds)
+        else:
             _search(test, result, on_step)
-            return result
-        result.steps = [step := test.step(options.rate, options.seconds, result.lone_ms, 0)]
-    result.max_rate = step.rate if step.holds and options.p99_ms else None
-    result.limited_by = "generator" if step.generator_limit else None if step.holds else "server"
     return result
 
 
 @contextlib.contextmanager
-def _own_server(project: Project, job: Job) -> Iterator[str]:
-    """On a free port of loopback, whatever the config says."""
+def _temporary_server(project: Project, job: Job) -> Iterator[Address]:
+    """Serve the project during the block, on a free port of loopback whatever its config says."""
 
     def on_event(event: ServerEvent | None) -> None:
         if event and event.event == "warning":
@@ -175,9 +248,18 @@ def _own_server(project: Project, job: Job) -> Iterator[str]:
     server = ChildServer(project.location, ["--host", "127.0.0.1", "--port", "0", "--no-watch"])
     try:
         server.wait(job, on_event)
-        yield server.url
+        yield Address.parse(server.url)
     finally:
         server.stop(patience=1)
+
+
+def _under_prefix(sample: CallSample, address: Address) -> CallSample:
+    """Return the sample with its route put under the path of an address."""
+    # The URL may name the route, or only the prefix behind which a proxy has the server.
+    route = sample.calls[0].path
+    prefix = address.path.removesuffix("/").removesuffix(route)
+    calls = [replace(call, path=prefix + call.path) for call in sample.calls]
+    return replace(sample, calls=calls)
 
 
 def load_project(
@@ -185,20 +267,20 @@ def load_project(
     url: str | None,
     options: LoadOptions,
     job: Job,
-    on_step: OnStep = lambda _: None,
+    on_step: OnStep = _ignore_step,
 ) -> LoadResult:
-    """Against the project's server at `url`, else one that is started for the test."""
+    """Test the project's server at `url`. Without a URL, start a server for the test."""
     if url is None:
         sample = project_sample(project, options.data, job)
-        with _own_server(project, job) as own:
-            return _run(Address.parse(own), sample, options, job, on_step)
-    address, sample = Address.parse(url), project_sample(project, options.data, job)
-    # The URL may name the route, or only the prefix behind which a proxy has the server.
-    prefix = address.path.removesuffix("/").removesuffix(sample.calls[0].path)
-    calls = [replace(call, path=prefix + call.path) for call in sample.calls]
-    return _run(address, replace(sample, calls=calls), options, job, on_step)
+        with _temporary_server(project, job) as address:
+            return _run(address, sample, options, job, on_step)
+    address = Address.parse(url)
+    sample = project_sample(project, options.data, job)
+    return _run(address, _under_prefix(sample, address), options, job, on_step)
 
 
 def load_url(url: str, options: LoadOptions, job: Job) -> LoadResult:
+    """Test a server for which there is no project."""
     address = Address.parse(url)
-    return _run(address, url_sample(address, options.data, job), options, job, lambda _: None)
+    sample = url_sample(address, options.data, job)
+    return _run(address, sample, options, job, _ignore_step)

@@ -8,87 +8,128 @@ from gpux_tui.serve.load.search import bounds, latest
 from gpux_tui.serve.load.steps import LoadStep
 from gpux_widgets.charts import Chart, Series
 
-_ROUGH = 1.15  # a search that ends with its bounds further apart says so
+_MAX_GAP = 1.15  # A search whose bounds end further apart than this factor is unfinished.
+_P50_STYLE = 0
+_P99_STYLE = 1
+_LIMIT_STYLE = 5
 
 
-def _outcome(step: LoadStep) -> str:
+def _verdict(step: LoadStep) -> str:
     if step.holds:
         return "✓ sustained"
     if step.generator_limit:
         return "? generator"
-    return "✗ errors" if step.errors else "✗ too slow" if step.keeps_up else "✗ overloaded"
+    if step.errors:
+        return "✗ errors"
+    if step.keeps_up:
+        return "✗ too slow"
+    return "✗ overloaded"
+
+
+def _p99_cell(step: LoadStep) -> str:
+    if step.p99_ms is None:
+        return f"≤ {format_ms(step.max_ms)}"
+    return format_ms(step.p99_ms)
 
 
 COLUMNS: dict[str, Callable[[LoadStep], str]] = {
     "rate/s": lambda step: format_count(step.rate),
     "achieved/s": lambda step: format_count(step.achieved),
     "p50": lambda step: format_ms(step.p50_ms),
-    "p99": lambda step: "≤ " * (step.p99_ms is None) + format_ms(step.tail_ms),
+    "p99": _p99_cell,
     "max": lambda step: format_ms(step.max_ms),
     "requests": lambda step: f"{step.requests:,}",
     "errors": lambda step: f"{step.errors:,}",
-    "": lambda step: f" {_outcome(step)}",
+    "": lambda step: f" {_verdict(step)}",
 }
 
 
-def _rate(step: LoadStep) -> str:
+def _describe_rate(step: LoadStep) -> str:
     return f"{format_count(step.rate)} requests a second"
 
 
-def _tail(step: LoadStep) -> str:
-    return f"{'a p99' if step.p99_ms else 'a slowest answer'} of {format_ms(step.tail_ms)}"
+def _describe_tail(step: LoadStep) -> str:
+    figure = "a p99" if step.p99_ms else "a slowest answer"
+    return f"{figure} of {format_ms(step.tail_ms)}"
 
 
-def _failure(step: LoadStep) -> str:
+def _describe_p99_limit(result: LoadResult) -> str:
+    if not result.p99_limit_ms:
+        return ""
+    return f" within a p99 of {format_ms(result.p99_limit_ms)}"
+
+
+def _describe_success(result: LoadResult, step: LoadStep) -> str:
+    if not result.searched:
+        verb = "sustains"
+    elif result.limited_by == "server":
+        verb = "sustains up to"
+    else:
+        verb = "sustains at least"
+    return (
+        f"The server {verb} {_describe_rate(step)}{_describe_p99_limit(result)}. "
+        f"At that rate it had {_describe_tail(step)}."
+    )
+
+
+def _describe_failure(step: LoadStep) -> str:
+    rate = _describe_rate(step)
     if step.generator_limit:
         return (
-            f"At {_rate(step)} the load generator was the limit, not the server: "
-            f"{step.generator_limit}."
+            f"At {rate} the load generator was the limit, not the server: {step.generator_limit}."
         )
     if step.errors:
         failed = f"{step.errors:,} of {plural(step.requests, 'request')} failed"
-        return f"At {_rate(step)}, {failed}. The first error was: {step.first_error}"
+        return f"At {rate}, {failed}. The first error was: {step.first_error}"
     if not step.keeps_up:
-        return f"At {_rate(step)} the server answered only {format_count(step.achieved)} a second."
-    return f"At {_rate(step)} the server had {_tail(step)}."
+        return f"At {rate} the server answered only {format_count(step.achieved)} a second."
+    return f"At {rate} the server had {_describe_tail(step)}."
+
+
+def _has_wide_gap(low: LoadStep | None, high: LoadStep | None) -> bool:
+    if low is None or high is None or high.generator_limit:
+        return False
+    return high.rate > _MAX_GAP * low.rate
 
 
 def conclusion(result: LoadResult) -> list[str]:
+    """Return the lines that say which rate the server sustains, and what limits it."""
     low, high = bounds(result.steps)
-    limit = f" within a p99 of {format_ms(result.p99_limit_ms)}" if result.p99_limit_ms else ""
     lines = []
     if low:
-        is_open = result.searched and result.limited_by != "server"
-        verb = f"sustains {'at least ' * is_open}{'up to ' * (result.searched and not is_open)}"
-        lines.append(f"The server {verb}{_rate(low)}{limit}. At that rate it had {_tail(low)}.")
+        lines.append(_describe_success(result, low))
     elif result.searched:
-        lone = format_ms(result.lone_ms)
         lines.append(
-            f"The server sustained none of the rates tried{limit}. A single request takes {lone}."
+            f"The server sustained none of the rates tried{_describe_p99_limit(result)}. "
+            f"A single request takes {format_ms(result.lone_ms)}."
         )
-    if blamed := high or (low if low and low.generator_limit else None):
-        lines.append(_failure(blamed))
-    is_rough = low and high and high.rate > _ROUGH * low.rate and not high.generator_limit
-    if result.limited_by == "budget" or is_rough:
+    if high:
+        lines.append(_describe_failure(high))
+    elif low and low.generator_limit:
+        lines.append(_describe_failure(low))
+    if result.limited_by == "budget" or _has_wide_gap(low, high):
         lines.append("The budget ended before the limit was found. A longer budget would find it.")
     if low and low.p99_ms is None:
         lines.append("A p99 needs 100 requests, so the slowest answer was used in its place.")
     return lines
 
 
+def _per_second(rate: float) -> str:
+    return f"{format_count(rate)}/s"
+
+
 def latency_chart(result: LoadResult | None) -> Chart:
+    """Chart the latency at each rate. The chart is empty if there is no result yet."""
     steps = latest(result.steps) if result else []
-    lines = {"p50": [s.p50_ms for s in steps], "p99": [s.tail_ms for s in steps]}
-    series = [
-        Series(name, style, [s.rate for s in steps], [value or 0 for value in values])
-        for style, (name, values) in enumerate(lines.items())
-    ]
+    rates = [step.rate for step in steps]
+    series = []
     if result and result.p99_limit_ms and len(steps) > 1:
-        ends = [steps[0].rate, steps[-1].rate]
-        series.insert(0, Series("limit", 5, ends, [result.p99_limit_ms] * 2))  # under the others
-    note = f"sustains {format_count(result.max_rate)}/s" if result and result.max_rate else ""
-
-    def per_second(rate: float) -> str:
-        return f"{format_count(rate)}/s"
-
-    return Chart("Latency by rate", series, "line", per_second, format_ms, y_log=True, note=note)
+        # The limit comes first, so that it is drawn under the others.
+        limit = result.p99_limit_ms
+        series.append(Series("limit", _LIMIT_STYLE, [rates[0], rates[-1]], [limit, limit]))
+    series.append(Series("p50", _P50_STYLE, rates, [step.p50_ms or 0 for step in steps]))
+    series.append(Series("p99", _P99_STYLE, rates, [step.tail_ms or 0 for step in steps]))
+    note = ""
+    if result and result.max_rate:
+        note = f"sustains {_per_second(result.max_rate)}"
+    return Chart("Latency by rate", series, "line", _per_second, format_ms, y_log=True, note=note)
