@@ -1,4 +1,4 @@
-"""Which requests are answered: those with the token, and none from another site's pages.
+"""Access control: the server checks the token, and refuses requests from other sites' pages.
 
 A browser lets any page send a request to this machine. It names that page in Origin, or it says in
 Sec-Fetch-Site that the page is another site's. A page can also point its own domain at 127.0.0.1
@@ -16,14 +16,14 @@ from starlette.types import Scope
 
 from gpux_tui.base.text import shorten
 
-_OPEN_PATHS = ("/health", "/v2/health/live", "/v2/health/ready")
+_PATHS_WITHOUT_TOKEN = ("/health", "/v2/health/live", "/v2/health/ready")
 # Containers reach their host by these names, which nobody can register.
 _CONTAINER_NAMES = ("host.docker.internal", "host.containers.internal")
-_EVERY_ADDRESS = ("", "0.0.0.0", "::")
-_ALLOW = "If it is yours, add its name to serving.allowed_hosts."
+_WILDCARD_HOSTS = ("", "0.0.0.0", "::")
+_REMEDY = "If it is yours, add its name to serving.allowed_hosts."
 
 
-def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+def _parse_ip(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
     try:
         return ipaddress.ip_address(name)
     except ValueError:
@@ -38,23 +38,24 @@ def _hostname(url: str) -> str:
 
 
 def _is_local(name: str) -> bool:
-    if address := _address(name):
+    if address := _parse_ip(name):
         return address.is_loopback
     return name == "localhost" or name.endswith(".localhost")
 
 
 class Access:
+    """The access rules of a server that was told to listen on `host`, an address or a name."""
+
     def __init__(self, host: str, token: str | None) -> None:
-        """`host` is the address or the name that the server was told to listen on."""
         self._host = host.lower()
         self._token = token
 
     def check(self, scope: Scope, allowed_hosts: Collection[str]) -> None:
         """Raise an HTTPException if the request must not be answered."""
         headers = Headers(scope=scope)
-        if self._has_token(headers):  # No other site knows it.
+        if self._has_token(headers):  # Another site's page cannot know the token.
             return
-        if self._token and scope["path"] not in _OPEN_PATHS:
+        if self._token and scope["path"] not in _PATHS_WITHOUT_TOKEN:
             message = "This server needs the header Authorization: Bearer TOKEN."
             raise HTTPException(401, message, {"www-authenticate": "Bearer"})
         is_private = self._is_on_loopback(scope)
@@ -67,25 +68,26 @@ class Access:
     def _has_token(self, headers: Headers) -> bool:
         if not self._token:
             return False
-        scheme, _, given = headers.get("authorization", "").partition(" ")
-        is_right = secrets.compare_digest(given.encode("latin-1"), self._token.encode())
-        return is_right and scheme.lower() == "bearer"
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        matches = secrets.compare_digest(token.encode("latin-1"), self._token.encode())
+        return matches and scheme.lower() == "bearer"
 
     def _is_on_loopback(self, scope: Scope) -> bool:
-        """A server on every address has names that it cannot know, even for a local proxy."""
-        if self._host in _EVERY_ADDRESS or not scope.get("server"):
+        # A server on every address has names that it cannot know, even behind a local proxy.
+        if self._host in _WILDCARD_HOSTS or not scope.get("server"):
             return False
-        return _is_local(scope["server"][0])
+        local_address = scope["server"][0]
+        return _is_local(local_address)
 
     def _check_host(self, headers: Headers, allowed_hosts: Collection[str]) -> None:
         host = headers.get("host")
         if not host:  # Every browser sends one.
             return
         name = _hostname(f"//{host}")
-        if _address(name) or _is_local(name):  # Only a name in the DNS can be rebound.
+        if _parse_ip(name) or _is_local(name):  # Only a name in the DNS can be rebound.
             return
         if name not in (self._host, *_CONTAINER_NAMES, *allowed_hosts):
-            message = f'This server does not answer for the host "{shorten(host)}". {_ALLOW}'
+            message = f'This server does not answer for the host "{shorten(host)}". {_REMEDY}'
             raise HTTPException(403, message)
 
 
@@ -100,15 +102,20 @@ def _check_origin(method: str, headers: Headers, allowed_hosts: Collection[str])
             raise HTTPException(403, "This server does not answer other sites' pages.")
         return
     name = _hostname(origin)
-    is_own_page = origin.partition("://")[2].lower() == headers.get("host", "?").lower()
-    if not (is_own_page or _is_local(name) or name in allowed_hosts):
-        message = f'This server does not answer pages from "{shorten(origin)}". {_ALLOW}'
+    _scheme, _, authority = origin.partition("://")
+    is_same_origin = authority.lower() == headers.get("host", "?").lower()
+    if not (is_same_origin or _is_local(name) or name in allowed_hosts):
+        message = f'This server does not answer pages from "{shorten(origin)}". {_REMEDY}'
         raise HTTPException(403, message)
 
 
 def _check_content_type(headers: Headers) -> None:
-    """An HTML form can carry JSON only as text/plain, and older browsers give forms no Origin."""
-    if headers.get("content-type", "").partition(";")[0].strip().lower() == "text/plain":
+    """Refuse text/plain, which is the only type in which an HTML form can carry JSON.
+
+    Older browsers send forms with no Origin, so the check of the origin misses them.
+    """
+    media_type, _, _parameters = headers.get("content-type", "").partition(";")
+    if media_type.strip().lower() == "text/plain":
         raise HTTPException(
             415, "Any web page can send text/plain. Send JSON as Content-Type: application/json."
         )

@@ -17,54 +17,70 @@ from gpux_tui.serve.address import Address
 from gpux_tui.serve.events import ServerEvent
 from gpux_tui.serve.request_log import LoggedRequest
 
+EventHandler = Callable[[ServerEvent | None], None]
+
 
 def _on_loopback(url: str) -> str:
+    """Replace a wildcard address, which a client cannot connect to, with loopback."""
     return url.replace("//0.0.0.0", "//127.0.0.1").replace("[::]", "[::1]")
 
 
+def _parse_event(line: str) -> ServerEvent:
+    try:
+        return ServerEvent.model_validate_json(line)
+    except ValidationError:  # A library printed this line.
+        return ServerEvent(event="output", message=line)
+
+
+def _relay(events: Iterator[ServerEvent], on_event: EventHandler) -> None:
+    for event in events:
+        on_event(event)
+    on_event(None)
+
+
 class ChildServer:
-    """It starts at once, so that it can be stopped at any moment. `wait` until it is ready."""
+    """A server in a child process. Call `wait` before sending it requests.
+
+    The process starts in the constructor, so that it can be stopped at any moment.
+    """
 
     def __init__(self, location: Location, flags: Sequence[str] = ()) -> None:
         project = location.bare_model or location.config_path
         command = [*own_module("gpux_tui"), "serve", str(project), "--json", *flags]
         self._child = Child(command, {**child_variables(), "NO_COLOR": "1"}, merge_output=True)
-        self.url = self.banner = ""
+        self.url = ""
+        self.banner = ""
 
-    def _events(self) -> Iterator[ServerEvent]:
+    def _read_events(self) -> Iterator[ServerEvent]:
         with self._child.stdout as stream:
-            for line in filter(None, map(decode_line, stream)):
-                try:
-                    event = ServerEvent.model_validate_json(line)
-                except ValidationError:  # a library printed it
-                    event = ServerEvent(event="output", message=line)
-                yield event
+            for raw_line in stream:
+                if line := decode_line(raw_line):
+                    yield _parse_event(line)
         self._child.kill()
 
-    def wait(self, job: Job, on_event: Callable[[ServerEvent | None], None]) -> None:
-        """Its other events go to `on_event`, now and later, and None at its end."""
-        events, last = self._events(), "The server exited without an error message."
+    def wait(self, job: Job, on_event: EventHandler) -> None:
+        """Wait until the server is ready, or raise its error.
+
+        `on_event` gets the server's other events, now and later, and None when the server exits.
+        """
+        events = self._read_events()
+        last_message = "The server exited without an error message."
         with job.stopping(self._child.kill):
             for event in events:
                 if event.url:
-                    self.banner, self.url = event.message, _on_loopback(event.url)
+                    self.banner = event.message
+                    self.url = _on_loopback(event.url)
                     break
-                last = event.message
+                last_message = event.message
                 if event.event != "error":
                     on_event(event)
         job.check()
         if not self.url:
-            raise GpuxError(last)
-
-        def relay() -> None:
-            for event in events:
-                on_event(event)
-            on_event(None)
-
-        threading.Thread(target=relay, daemon=True).start()
+            raise GpuxError(last_message)
+        threading.Thread(target=_relay, args=(events, on_event), daemon=True).start()
 
     def stop(self, patience: float = 10) -> None:
-        """Let it drain for `patience` seconds, then kill it."""
+        """Give the server `patience` seconds to finish its requests, then kill it."""
         self._child.process.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._child.process.wait(patience)
@@ -74,5 +90,6 @@ class ChildServer:
         return Address.parse(self.url).get("/metrics")
 
     def requests_after(self, number: int) -> list[LoggedRequest]:
-        logged = Address.parse(self.url).get(f"{paths.REQUEST_LOG}?after={number}") or {}
-        return [LoggedRequest(**entry) for entry in logged.get("requests", ())]
+        """Return the entries of the server's request log that have a higher number."""
+        log = Address.parse(self.url).get(f"{paths.REQUEST_LOG}?after={number}") or {}
+        return [LoggedRequest(**entry) for entry in log.get("requests", ())]

@@ -1,4 +1,4 @@
-"""What a server says of itself: as a line of its log, or as JSON for the program that ran it."""
+"""The events that a server reports: as lines of its log, or as JSON for a parent process."""
 
 from typing import Literal
 
@@ -10,8 +10,9 @@ TOKEN_VARIABLE = "GPUX_TOKEN"
 class ServerEvent(BaseModel):
     event: Literal["ready", "reloaded", "warning", "error", "output"]
     message: str
-    url: str | None = None  # when it is ready
+    url: str | None = None  # Only the event "ready" has one.
 
     def __str__(self) -> str:
-        is_trouble = self.event in ("warning", "error")
-        return f"{self.event}: {self.message}" if is_trouble else self.message
+        if self.event in ("warning", "error"):
+            return f"{self.event}: {self.message}"
+        return self.message

@@ -1,7 +1,5 @@
 """The requests of OpenAI's chat and text completions. Each field is honoured, or refused."""
 
-import threading
-from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -14,7 +12,7 @@ from gpux_tui.generation.language_model import LanguageModel, Message
 from gpux_tui.serve.bodies import read_json, refuse_other_fields, validated
 
 # Clients send these fields by habit. Each is accepted with the values that ask for nothing.
-_NEUTRAL: dict[str, list[object]] = {
+_NEUTRAL_VALUES: dict[str, list[object]] = {
     "n": [1],
     "best_of": [1],
     "response_format": [{"type": "text"}],
@@ -37,28 +35,32 @@ _NEUTRAL: dict[str, list[object]] = {
     "annotations": [[]],
     "include_obfuscation": [False],
 }
-_LABELS = ("user", "metadata", "safety_identifier", "prompt_cache_key")  # no part of an answer
-_ESCAPED_BYTES = 6  # of one character in JSON
-_LARGE_BYTES = 2**20
-_LARGE_BODY = threading.Lock()  # reading one takes several times its size
+# These fields only label a request, and have no effect on its answer.
+_LABEL_FIELDS = ("user", "metadata", "safety_identifier", "prompt_cache_key")
+_BYTES_PER_ESCAPE = 6  # JSON may write a character like \u00e9.
 
 
-def _joined_parts(content: object) -> object:
+def _join_text_parts(content: object) -> object:
+    """Join the content of a message into one text, if it is a list of parts."""
     if not isinstance(content, list):
         return content
-    texts = [part.get("text") if isinstance(part, dict) else None for part in content]
-    if not all(isinstance(text, str) for text in texts):
-        raise ValueError("only parts of the type text are supported")
-    return "\n".join(map(str, texts))
+    texts = []
+    for part in content:
+        if not isinstance(part, dict) or not isinstance(part.get("text"), str):
+            raise ValueError("only parts of the type text are supported")
+        texts.append(part["text"])
+    return "\n".join(texts)
 
 
-def _only(prompt: object) -> object:
-    return prompt[0] if isinstance(prompt, list) and len(prompt) == 1 else prompt
+def _unwrap_single_prompt(prompt: object) -> object:
+    if isinstance(prompt, list) and len(prompt) == 1:
+        return prompt[0]
+    return prompt
 
 
 class _Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant"]
-    content: Annotated[str, BeforeValidator(_joined_parts)]
+    content: Annotated[str, BeforeValidator(_join_text_parts)]
     name: str | None = None
     reasoning_content: str | None = None
 
@@ -68,7 +70,7 @@ class _StreamOptions(BaseModel):
 
 
 class _Request(BaseModel):
-    """The config's generation section gives whatever is left out."""
+    """The fields that both routes take. The config's generation section has their defaults."""
 
     model: str | None = None
     max_tokens: int | None = None
@@ -92,32 +94,37 @@ class ChatRequest(_Request):
 
 
 class TextRequest(_Request):
-    prompt: Annotated[str, BeforeValidator(_only)]
+    prompt: Annotated[str, BeforeValidator(_unwrap_single_prompt)]
 
 
 @dataclass(frozen=True)
 class Asked:
+    """A request that has been checked and tokenized."""
+
     completion: Completion
-    messages: list[Message]  # none, for a text to continue
+    messages: list[Message]  # This is empty for a text completion.
     streams: bool
     streams_usage: bool
 
 
 def _asks_for_nothing(name: str, value: object) -> bool:
+    if value is None or name in _LABEL_FIELDS:
+        return True
     if name == "logprobs":
-        return value is None or value is False  # 0 asks for the chosen token's
-    return value is None or name in _LABELS or value in _NEUTRAL.get(name, [])
+        # 0 equals False, but it asks for the log probability of the chosen token.
+        return value is False
+    return value in _NEUTRAL_VALUES.get(name, [])
 
 
-def _read_fields(given: Any, is_chat: bool) -> ChatRequest | TextRequest:
-    kind: type[ChatRequest | TextRequest] = ChatRequest if is_chat else TextRequest
-    refuse_other_fields(given, kind, _asks_for_nothing)
-    request = validated(kind, given)
+def _validate(fields: Any, is_chat: bool) -> ChatRequest | TextRequest:
+    schema: type[ChatRequest | TextRequest] = ChatRequest if is_chat else TextRequest
+    refuse_other_fields(fields, schema, _asks_for_nothing)
+    request = validated(schema, fields)
     refuse_other_fields(
-        given.get("stream_options"), _StreamOptions, _asks_for_nothing, "stream_options."
+        fields.get("stream_options"), _StreamOptions, _asks_for_nothing, "stream_options."
     )
-    for number, message in enumerate(given.get("messages") or []):
-        refuse_other_fields(message, _Message, _asks_for_nothing, f"messages.{number}.")
+    for index, message in enumerate(fields.get("messages") or []):
+        refuse_other_fields(message, _Message, _asks_for_nothing, f"messages.{index}.")
     return request
 
 
@@ -132,29 +139,39 @@ def _template_variables(model: LanguageModel, request: ChatRequest) -> dict[str,
     return variables
 
 
-def _message(given: _Message) -> Message:
-    return given.model_dump(exclude_none=True) | {"role": given.role.replace("developer", "system")}
+def _template_message(message: _Message) -> Message:
+    """Return a message as chat templates expect it. They know "developer" as "system"."""
+    fields = message.model_dump(exclude_none=True)
+    if message.role == "developer":
+        fields["role"] = "system"
+    return fields
 
 
-def _read_request(model: LanguageModel, body: bytes, is_chat: bool) -> Asked:
-    request = _read_fields(read_json(body, "Send JSON with messages, or with a prompt."), is_chat)
-    chosen = request.model_dump(include=set(type(model.settings).model_fields))
-    messages = []
-    if isinstance(request, ChatRequest):
-        if request.max_completion_tokens is not None:
-            chosen["max_tokens"] = request.max_completion_tokens
-        messages = [_message(each) for each in request.messages]
-        prompt = model.chat_prompt(messages, _template_variables(model, request))
-    else:
-        prompt = model.text_prompt(request.prompt)
-    settings = with_settings(model.settings, chosen)
-    completion = Completion(model, prompt, settings, not is_chat, bool(request.ignore_eos))
-    options = request.stream_options or _StreamOptions()
-    return Asked(completion, messages, bool(request.stream), bool(options.include_usage))
+def _requested_settings(model: LanguageModel, request: _Request) -> dict[str, Any]:
+    names = set(type(model.settings).model_fields)
+    settings = request.model_dump(include=names)
+    if isinstance(request, ChatRequest) and request.max_completion_tokens is not None:
+        settings["max_tokens"] = request.max_completion_tokens
+    return settings
 
 
 def read_request(model: LanguageModel, body: bytes, is_chat: bool) -> Asked:
-    if len(body) > _ESCAPED_BYTES * model.max_characters:
+    """Parse, check and tokenize a request. A body that cannot fit the context is not parsed."""
+    if len(body) > _BYTES_PER_ESCAPE * model.max_characters:
         raise model.too_long(format_size(len(body)))
-    with _LARGE_BODY if len(body) > _LARGE_BYTES else nullcontext():
-        return _read_request(model, body, is_chat)
+    request = _validate(read_json(body, "Send JSON with messages, or with a prompt."), is_chat)
+    if isinstance(request, ChatRequest):
+        messages = [_template_message(message) for message in request.messages]
+        prompt = model.chat_prompt(messages, _template_variables(model, request))
+    else:
+        messages = []
+        prompt = model.text_prompt(request.prompt)
+    settings = with_settings(model.settings, _requested_settings(model, request))
+    completion = Completion(model, prompt, settings, not is_chat, bool(request.ignore_eos))
+    options = request.stream_options or _StreamOptions()
+    return Asked(
+        completion,
+        messages,
+        streams=bool(request.stream),
+        streams_usage=bool(options.include_usage),
+    )

@@ -29,18 +29,25 @@ from gpux_tui.serve.service import Service
 from gpux_tui.workers.session import Outputs
 
 T = TypeVar("T")
+# A writer turns outputs into the body and the headers of a response.
 Writer = Callable[[Outputs], tuple[bytes, dict[str, str]]]
+# A reader turns a body into inputs, and gives the writer for that request's response.
 Reader = Callable[[Project, bytes, Request], tuple[Feeds, Writer]]
-Answering = Callable[[Service, Predictor, Request, float], Awaitable[Response]]  # by a deadline
-SMALL_BYTES = 2**16  # less than this is quicker done here than handed to a thread
-_RETRY = {"retry-after": "1"}
-_PLAIN_MARKS = " " + string.punctuation.replace("%", "")
+# This answers a request. Its last argument is the deadline, in the time of `time.monotonic`.
+Answering = Callable[[Service, Predictor, Request, float], Awaitable[Response]]
+
+SMALL_BYTES = 2**16  # Less than this is handled sooner on the event loop than in a thread.
+_RETRY_HEADERS = {"retry-after": "1"}
+_MAX_WARNING_LENGTH = 1000
+_UNQUOTED_CHARACTERS = " " + string.punctuation.replace("%", "")
 
 
 def json_headers(warnings: Collection[str]) -> dict[str, str]:
     headers = {"content-type": "application/json"}
-    if warnings:  # they may hold a model's own names, and a header takes only plain ASCII
-        headers["gpux-warning"] = quote(shorten(" ".join(warnings), 1000), safe=_PLAIN_MARKS)
+    if warnings:
+        text = shorten(" ".join(warnings), _MAX_WARNING_LENGTH)
+        # A warning may hold a model's own names, and a header takes only plain ASCII.
+        headers["gpux-warning"] = quote(text, safe=_UNQUOTED_CHARACTERS)
     return headers
 
 
@@ -49,55 +56,67 @@ def _write_plain(warnings: list[str], outputs: Outputs) -> tuple[bytes, dict[str
 
 
 def require_working_tokenizer(project: Project) -> None:
-    """One that fails on any text is no fault of the request."""
-    ports = project.model.inputs
-    if takes_text(project) and tokenizer_source(project) and all(p.name != "text" for p in ports):
-        try:
-            encode_texts(project, ["a"])
-        except InputError as error:
-            raise Unavailable(error.cause, error.remedy) from error
+    """Raise Unavailable if the tokenizer fails on every text, which is no fault of a request."""
+    if not takes_text(project) or not tokenizer_source(project):
+        return
+    if any(port.name == "text" for port in project.model.inputs):
+        return
+    try:
+        encode_texts(project, ["a"])
+    except InputError as error:
+        raise Unavailable(error.cause, error.remedy) from error
 
 
 def read_plain(project: Project, body: bytes, _: Request) -> tuple[Feeds, Writer]:
-    """Values only: nothing in a request is ever taken for the name of a file."""
+    """Read a request to /predict. Nothing in it is ever taken for the name of a file."""
     remedy = 'Send JSON like {"x": [[1, 2]]}, with an image as an array of numbers, not as a file.'
-    given = read_json(body, remedy)
+    values = read_json(body, remedy)
     warnings: list[str] = []
     job = Job(on_warning=warnings.append)
     try:
-        feeds = from_values(project, given, job)
+        feeds = from_values(project, values, job)
     except InputError:
-        if isinstance(given, dict) and "text" in given:
+        if isinstance(values, dict) and "text" in values:
             require_working_tokenizer(project)
         raise
     return complete(project, feeds, job), partial(_write_plain, warnings)
 
 
 def read_protocol(project: Project, body: bytes, request: Request) -> tuple[Feeds, Writer]:
+    """Read a request in the Open Inference Protocol."""
     message = protocol.read_request(project, body, request.headers.get(protocol.HEADER))
     return message.feeds, partial(protocol.write_response, project, message)
 
 
 async def call(is_quick: bool, work: Callable[..., T], *arguments: Any) -> T:
-    return work(*arguments) if is_quick else await asyncio.to_thread(work, *arguments)
+    """Run quick work on the event loop, and any other work in a thread."""
+    if is_quick:
+        return work(*arguments)
+    return await asyncio.to_thread(work, *arguments)
 
 
 def _is_small(outputs: Outputs) -> bool:
+    # A sequence or a map has no known size, so it counts as large.
     sizes = (getattr(value, "nbytes", SMALL_BYTES) for value in outputs.values())
     return sum(sizes) < SMALL_BYTES
 
 
-def _refusal(error: Exception, predictor: Predictor) -> HTTPException:
+def _http_error(error: Exception, predictor: Predictor) -> HTTPException:
     if isinstance(error, TimeoutError):
-        return HTTPException(504, str(error), _RETRY if predictor.building else None)
+        headers = _RETRY_HEADERS if predictor.building else None
+        return HTTPException(504, str(error), headers)
     if isinstance(error, Unavailable):
-        return HTTPException(503, str(error), _RETRY)
-    return HTTPException(CLIENT_LEFT if isinstance(error, ClientDisconnect) else 400, str(error))
+        return HTTPException(503, str(error), _RETRY_HEADERS)
+    if isinstance(error, ClientDisconnect):
+        return HTTPException(CLIENT_LEFT, str(error))
+    return HTTPException(400, str(error))
 
 
 async def answer_tensors(
     read: Reader, service: Service, predictor: Predictor, request: Request, deadline: float
 ) -> Response:
+    """Answer a request for the model's raw outputs."""
+    body = await service.read_body(predictor, request, deadline)
     write: Writer | None = None
 
     async def decode() -> Feeds:
@@ -107,7 +126,6 @@ async def answer_tensors(
         feeds, write = await call(is_quick, read, predictor.project, body, request)
         return feeds
 
-    body = await service.read_body(predictor, request, deadline)
     outputs = await predictor.predict(decode, deadline)
     assert write is not None
     content, headers = await call(_is_small(outputs), write, outputs)
@@ -115,12 +133,13 @@ async def answer_tensors(
 
 
 async def respond(service: Service, answer: Answering, request: Request) -> Response:
+    """Answer and count a request, and turn any of the product's errors into an HTTP error."""
     with service.request() as counted:
         predictor = counted.predictor
         deadline = counted.started + predictor.serving.timeout
         try:
             response = await answer(service, predictor, request, deadline)
         except (GpuxError, ClientDisconnect) as error:
-            raise _refusal(error, predictor) from error
+            raise _http_error(error, predictor) from error
         counted.status = 200
         return response

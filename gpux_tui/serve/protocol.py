@@ -19,35 +19,46 @@ from gpux_tui.project.project import Project
 from gpux_tui.serve.bodies import read_json
 from gpux_tui.workers.session import Outputs
 
-HEADER = "inference-header-content-length"
-_NAMES = {
+HEADER = "inference-header-content-length"  # It says where the JSON ends and binary data begins.
+_DATATYPE_OF_DTYPE = {
     "bool": "BOOL",
     "string": "BYTES",
     "bfloat16": "BF16",
     "float16": "FP16",
     "float32": "FP32",
     "float64": "FP64",
+    "int8": "INT8",
+    "int16": "INT16",
+    "int32": "INT32",
+    "int64": "INT64",
+    "uint8": "UINT8",
+    "uint16": "UINT16",
+    "uint32": "UINT32",
+    "uint64": "UINT64",
 }
-_NAMES |= {
-    f"{kind}{bits}": f"{kind.upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)
+_DTYPE_OF_DATATYPE = {datatype: dtype for dtype, datatype in _DATATYPE_OF_DTYPE.items()}
+_DYNAMIC_SIZE = -1
+_MAX_AXES = 64  # This is NumPy's limit.
+_MAX_SHOWN_AXES = 8
+_STRING_LENGTH = struct.Struct("<I")  # In binary data, this comes before each string.
+# Other unknown parameters are ignored. To ignore these would give a wrong answer.
+_UNSUPPORTED_EXTENSIONS = {
+    "classification": "classification",
+    "shared_memory_region": "shared memory",
 }
-_DTYPES = {name: dtype for dtype, name in _NAMES.items()}
-_MOST_AXES = 64  # NumPy's limit
-_LENGTH = struct.Struct("<I")
-# Any other parameter is passed over. To pass over these would give a wrong answer.
-_EXTENSIONS = {"classification": "classification", "shared_memory_region": "shared memory"}
 
 
 @dataclass(frozen=True)
 class InferRequest:
     id: Any
     feeds: Feeds
-    binary_by_output: dict[str, bool]  # the outputs that it wants
+    binary_by_output: dict[str, bool]  # Its keys are the outputs that the client wants.
 
 
-def _parameters(entry: Any) -> Any:
+def _checked_parameters(entry: Any) -> Any:
+    """Return the parameters of an input or an output, unless they need a missing extension."""
     parameters = entry.get("parameters") or {}
-    for name, extension in _EXTENSIONS.items():
+    for name, extension in _UNSUPPORTED_EXTENSIONS.items():
         if parameters.get(name):
             cause = f"This server does not support the {extension} extension."
             raise InputError(cause, f"Leave out the parameter {name}.")
@@ -55,36 +66,44 @@ def _parameters(entry: Any) -> Any:
 
 
 def _datatype(port: Port) -> str:
-    """The protocol has tensors only, so each item of a sequence or a map goes as JSON text."""
-    return "BYTES" if port.type.container else _NAMES.get(port.type.dtype, "BYTES")
+    if port.type.container:
+        # The protocol has only tensors, so each item of a sequence or a map goes as JSON text.
+        return "BYTES"
+    return _DATATYPE_OF_DTYPE.get(port.type.dtype, "BYTES")
+
+
+def _port_metadata(port: Port) -> dict[str, Any]:
+    if port.type.container or port.type.shape is None:
+        shape = [_DYNAMIC_SIZE]
+    else:
+        shape = [size if isinstance(size, int) else _DYNAMIC_SIZE for size in port.type.shape]
+    return {"name": port.name, "datatype": _datatype(port), "shape": shape}
 
 
 def model_metadata(project: Project) -> dict[str, Any]:
-    def describe(port: Port) -> dict[str, Any]:
-        shape = (None,) if port.type.container or port.type.shape is None else port.type.shape
-        sizes = [size if isinstance(size, int) else -1 for size in shape]
-        return {"name": port.name, "datatype": _datatype(port), "shape": sizes}
-
     return {
         "name": project.name,
         "versions": ["1"],
         "platform": "onnxruntime_onnx",
-        "inputs": list(map(describe, project.model.inputs)),
-        "outputs": list(map(describe, project.model.outputs)),
+        "inputs": [_port_metadata(port) for port in project.model.inputs],
+        "outputs": [_port_metadata(port) for port in project.model.outputs],
     }
 
 
-def _read_texts(data: memoryview) -> Iterator[str]:
+def _read_strings(data: memoryview) -> Iterator[str]:
+    start = _STRING_LENGTH.size
     while data:
-        end = _LENGTH.size + _LENGTH.unpack(data[: _LENGTH.size])[0]
+        (length,) = _STRING_LENGTH.unpack(data[:start])
+        end = start + length
         if end > len(data):
             raise ValueError("a string runs past the end of its tensor")
-        yield str(data[_LENGTH.size : end], "utf-8")
+        yield str(data[start:end], "utf-8")
         data = data[end:]
 
 
-def _cast_data(port: Port, entry: dict[str, Any]) -> Any:
-    """The data may be flat or nested, so the port has no shape."""
+def _read_json_values(entry: dict[str, Any], dtype: str) -> Any:
+    # The data may be flat or nested, so it is cast for a port that has no shape.
+    port = Port(entry["name"], ValueType(dtype))
     try:
         return cast_value(port, entry["data"])
     except InputError as error:
@@ -92,74 +111,107 @@ def _cast_data(port: Port, entry: dict[str, Any]) -> Any:
         raise InputError(error.cause, f"The request declares it as {declared}.") from None
 
 
+def _read_binary_values(data: memoryview, dtype: str) -> np.ndarray:
+    if dtype == "string":
+        return np.array(list(_read_strings(data)), dtype=object)
+    if dtype == "bfloat16":
+        return np.frombuffer(data, bfloat16)
+    return np.frombuffer(data, dtype)
+
+
+def _is_valid_shape(shape: Any) -> bool:
+    # `isinstance` would let a boolean pass as a size.
+    return len(shape) <= _MAX_AXES and all(type(size) is int and size >= 0 for size in shape)
+
+
 def _read_tensor(entry: dict[str, Any], binary: memoryview | None) -> np.ndarray:
-    name, shape = entry["name"], entry["shape"]
-    if entry["datatype"] not in _DTYPES:
-        raise InputError(
-            f'Unknown datatype "{shorten(entry["datatype"])}".', suggest(entry["datatype"], _DTYPES)
-        )
-    dtype = _DTYPES[entry["datatype"]]
+    name = entry["name"]
+    shape = entry["shape"]
+    datatype = entry["datatype"]
+    if datatype not in _DTYPE_OF_DATATYPE:
+        cause = f'Unknown datatype "{shorten(datatype)}".'
+        raise InputError(cause, suggest(datatype, _DTYPE_OF_DATATYPE))
+    dtype = _DTYPE_OF_DATATYPE[datatype]
     if binary is None:
-        values = _cast_data(Port(name, ValueType(dtype)), entry)
-    elif dtype == "string":
-        values = np.array(list(_read_texts(binary)), dtype=object)
+        values = _read_json_values(entry, dtype)
     else:
-        values = np.frombuffer(binary, bfloat16 if dtype == "bfloat16" else dtype)
-    is_shape = len(shape) <= _MOST_AXES and all(type(n) is int and n >= 0 for n in shape)
-    if not is_shape or math.prod(shape) != values.size:
+        values = _read_binary_values(binary, dtype)
+    if not _is_valid_shape(shape) or math.prod(shape) != values.size:
         raise InputError(
-            f'The input "{name}" has {values.size} values, which do not fit its shape {shape[:8]}.'
+            f'The input "{name}" has {values.size} values, which do not fit its shape '
+            f"{shape[:_MAX_SHOWN_AXES]}."
         )
     return np.asarray(values.reshape(shape))
 
 
 def _read_inputs(entries: Any, binary: memoryview) -> dict[str, np.ndarray]:
-    given = {}
+    """Read each input from its own JSON, or from its part of the binary data after the JSON."""
+    tensors = {}
     for entry in entries:
-        size = _parameters(entry).get("binary_data_size")
-        if size is not None and not 0 <= size <= len(binary):
+        size = _checked_parameters(entry).get("binary_data_size")
+        if size is None:
+            tensors[entry["name"]] = _read_tensor(entry, None)
+            continue
+        if not 0 <= size <= len(binary):
             raise ValueError(f"the body is too short for {entry['name']}")
-        given[entry["name"]] = _read_tensor(entry, None if size is None else binary[:size])
-        binary = binary[size or 0 :]
+        tensors[entry["name"]] = _read_tensor(entry, binary[:size])
+        binary = binary[size:]
     if binary:
         raise ValueError(f"{len(binary)} bytes do not belong to any input")
-    return given
+    return tensors
 
 
-def _read_wanted(message: Any, names: Sequence[str]) -> dict[str, bool]:
-    all_binary = (message.get("parameters") or {}).get("binary_data_output", False)
-    wanted = {}
-    for entry in message.get("outputs") or [{"name": name} for name in names]:
-        name, parameters = entry["name"], _parameters(entry)
+def _read_requested_outputs(message: Any, names: Sequence[str]) -> dict[str, bool]:
+    """Return the outputs that a request wants, and for each whether it wants binary data."""
+    request_parameters = message.get("parameters") or {}
+    binary_by_default = request_parameters.get("binary_data_output", False)
+    entries = message.get("outputs") or [{"name": name} for name in names]
+    binary_by_output = {}
+    for entry in entries:
+        name = entry["name"]
+        parameters = _checked_parameters(entry)
         if name not in names:
             raise InputError(f'The model has no output "{shorten(name)}".', suggest(name, names))
-        wanted[name] = bool(parameters.get("binary_data", all_binary))
-    return wanted
+        binary_by_output[name] = bool(parameters.get("binary_data", binary_by_default))
+    return binary_by_output
+
+
+def _malformed(error: Exception) -> InputError:
+    reason = f"{error} is missing" if isinstance(error, KeyError) else shorten(str(error), 120)
+    remedy = "Each input needs name, shape, datatype and data."
+    return InputError(f"The request is malformed: {reason}.", remedy)
 
 
 def read_request(project: Project, body: bytes, header_length: str | None) -> InferRequest:
+    """Read an inference request. `header_length` is the value of HEADER, if it was sent."""
+    model = project.model
+    output_names = [port.name for port in model.outputs]
     try:
-        split = len(body) if header_length is None else int(header_length)
-        if not 0 <= split <= len(body):
+        json_end = len(body) if header_length is None else int(header_length)
+        if not 0 <= json_end <= len(body):
             raise ValueError(f"{HEADER} points outside the body")
-        message = read_json(body[:split], f"Binary tensors need the header {HEADER.title()}.")
-        given = _read_inputs(message["inputs"], memoryview(body)[split:])
-        wanted = _read_wanted(message, [port.name for port in project.model.outputs])
-    except InputError:
+        message = read_json(body[:json_end], f"Binary tensors need the header {HEADER.title()}.")
+        tensors = _read_inputs(message["inputs"], memoryview(body)[json_end:])
+        binary_by_output = _read_requested_outputs(message, output_names)
+    except InputError:  # This is a ValueError too, but it already has a good message.
         raise
     except (KeyError, TypeError, ValueError, AttributeError, struct.error) as error:
-        what = f"{error} is missing" if isinstance(error, KeyError) else shorten(str(error), 120)
-        remedy = "Each input needs name, shape, datatype and data."
-        raise InputError(f"The request is malformed: {what}.", remedy) from error
-    model, sections = project.model, project.config.inputs
-    feeds = cast_inputs(model.inputs, given, sections, defaults=model.optional_inputs)
-    return InferRequest(message.get("id"), feeds, wanted)
+        raise _malformed(error) from error
+    sections = project.config.inputs
+    feeds = cast_inputs(model.inputs, tensors, sections, defaults=model.optional_inputs)
+    return InferRequest(message.get("id"), feeds, binary_by_output)
 
 
 def _as_tensor(value: Any) -> np.ndarray:
+    """Return a tensor as it is, and any other output as a tensor of JSON texts."""
     if isinstance(value, np.ndarray):
         return value
-    items: Sequence[Any] = value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        items = []
+    elif isinstance(value, list):
+        items = value
+    else:
+        items = [value]
     texts = [to_json(json_ready(item), indent=False).decode() for item in items]
     return np.array(texts, dtype=object)
 
@@ -167,34 +219,36 @@ def _as_tensor(value: Any) -> np.ndarray:
 def _to_bytes(port: Port, tensor: np.ndarray) -> bytes:
     if tensor.dtype.hasobject:
         encoded = (text.encode() for text in tensor.flat)
-        return b"".join(_LENGTH.pack(len(text)) + text for text in encoded)
-    return (tensor.astype(bfloat16) if port.type.dtype == "bfloat16" else tensor).tobytes()
+        return b"".join(_STRING_LENGTH.pack(len(text)) + text for text in encoded)
+    if port.type.dtype == "bfloat16":
+        return tensor.astype(bfloat16).tobytes()
+    return tensor.tobytes()
 
 
 def write_response(
     project: Project, request: InferRequest, outputs: Outputs
 ) -> tuple[bytes, dict[str, str]]:
-    """The body and its headers."""
+    """Return the body and the headers of the response to an inference request."""
     ports = {port.name: port for port in project.model.outputs}
-    entries, blobs = [], []
-    for name, binary in request.binary_by_output.items():
+    entries = []
+    blobs = []
+    for name, is_binary in request.binary_by_output.items():
+        port = ports[name]
         tensor = _as_tensor(outputs[name])
-        entry: dict[str, Any] = {
-            "name": name,
-            "datatype": _datatype(ports[name]),
-            "shape": tensor.shape,
-        }
-        if binary:
-            blobs.append(_to_bytes(ports[name], tensor))
-            entry["parameters"] = {"binary_data_size": len(blobs[-1])}
+        entry: dict[str, Any] = {"name": name, "datatype": _datatype(port), "shape": tensor.shape}
+        if is_binary:
+            blob = _to_bytes(port, tensor)
+            blobs.append(blob)
+            entry["parameters"] = {"binary_data_size": len(blob)}
         else:
             entry["data"] = json_ready(tensor.reshape(-1))
         entries.append(entry)
+
     message = {"model_name": project.name, "model_version": "1", "outputs": entries}
     if request.id is not None:
         message["id"] = request.id
-    header = to_json(message, indent=False)
+    json_part = to_json(message, indent=False)
     if not blobs:
-        return header, {"content-type": "application/json"}
-    headers = {"content-type": "application/octet-stream", HEADER: str(len(header))}
-    return b"".join([header, *blobs]), headers
+        return json_part, {"content-type": "application/json"}
+    headers = {"content-type": "application/octet-stream", HEADER: str(len(json_part))}
+    return b"".join([json_part, *blobs]), headers

@@ -14,34 +14,40 @@ from gpux_tui.serve.events import ServerEvent
 from gpux_tui.serve.routes import make_app
 from gpux_tui.serve.service import Overrides, Service
 
+_DEPLOYMENT_NAME = "Model"  # Every exported serve.yaml refers to the deployment by this name.
 _log = logging.getLogger("ray.serve")
 
 
-def _find(name: str, folder: str) -> Location:
-    """A serve.yaml tells an export from the project that it was made of."""
-    here, config = Path.cwd(), CONFIG_NAMES[0]
-    if (here / "serve.yaml").is_file() and peek(here / config, "name") == name:
-        return Location(here / config)
-    if not Path(folder, config).is_file():
+def _find_export(name: str, folder: str) -> Location:
+    """Find the export in the working directory, or else in the folder that serve.yaml names."""
+    config_name = CONFIG_NAMES[0]
+    working_directory = Path.cwd()
+    local_config = working_directory / config_name
+    # The project that the export was made from has the same name, but no serve.yaml.
+    if (working_directory / "serve.yaml").is_file() and peek(local_config, "name") == name:
+        return Location(local_config)
+    config = Path(folder, config_name)
+    if not config.is_file():
         raise GpuxError(
-            f"The export of {name} is not in {folder} or {here} on this node.",
+            f"The export of {name} is not in {folder} or {working_directory} on this node.",
             "Copy it there, or correct args.folder in serve.yaml.",
         )
-    return Location(Path(folder, config))
+    return Location(config)
 
 
-def _tell(event: ServerEvent) -> None:
-    _log.log(logging.WARNING if event.event == "warning" else logging.INFO, event.message)
+def _log_event(event: ServerEvent) -> None:
+    level = logging.WARNING if event.event == "warning" else logging.INFO
+    _log.log(level, event.message)
 
 
-class Model:
+class RayReplica:
     """One replica. Ray sends it requests only once it has loaded, and replayed the test cases."""
 
     def __init__(self, name: str, folder: str) -> None:
         resources = ray.get_runtime_context().get_assigned_resources()
         self._has_gpu = bool(resources.get("GPU"))
         overrides = Overrides(cores=resources.get("CPU") or None, replays_cases=True)
-        self._service = Service(_find(name, folder), overrides, _tell, watch=False)
+        self._service = Service(_find_export(name, folder), overrides, _log_event, watch=False)
         self._token = self._service.token()
         self._service.load()
         self.check_health()
@@ -51,7 +57,7 @@ class Model:
         return make_app(self._service, self._token)
 
     def check_health(self) -> None:
-        """Ray replaces a replica that can start no new worker, or that leaves its GPU unused."""
+        """Have Ray replace this replica if it leaves its GPU unused, or cannot start a worker."""
         if self._has_gpu:
             self._service.current.require_gpu()
         if failure := self._service.current.failure:
@@ -59,4 +65,7 @@ class Model:
 
 
 def application(args: dict[str, str]) -> Any:
-    return serve.deployment(serve.ingress()(Model)).bind(args["name"], args["folder"])
+    """Build the application from the `args` in serve.yaml."""
+    replica_class = serve.ingress()(RayReplica)
+    deployment = serve.deployment(name=_DEPLOYMENT_NAME)(replica_class)
+    return deployment.bind(args["name"], args["folder"])

@@ -1,4 +1,4 @@
-"""What a client is told has no path of the server's machine in it. The log keeps the paths."""
+"""Removing the server's own paths from what clients are told. The log keeps the paths."""
 
 import os
 import re
@@ -16,12 +16,36 @@ _SEPARATOR = r"[/\\]+"  # Python's and ONNX Runtime's messages may double a back
 
 def _machine_folders() -> list[Path]:
     home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path.home raises if there is none)
-    folders = [home, cache_path(), data_path(), Path(gpux_tui.__file__).parents[1]]
-    return [*folders, Path(sys.prefix), Path(sys.base_prefix), Path(tempfile.tempdir or "/tmp")]
+    return [
+        home,
+        cache_path(),
+        data_path(),
+        Path(gpux_tui.__file__).parents[1],
+        Path(sys.prefix),
+        Path(sys.base_prefix),
+        Path(tempfile.tempdir or "/tmp"),
+    ]
 
 
-def _pattern(folder: Path) -> str:
-    return _SEPARATOR.join(map(re.escape, re.split(_SEPARATOR, str(folder))))
+def _folders_to_hide(files: Iterable[Path]) -> list[Path]:
+    """Return the machine's folders and those of the files, with and without their symlinks."""
+    folders = set(_machine_folders())
+    for file in files:
+        folders.add(file.absolute().parent)
+        folders.add(file.resolve().parent)
+    folders |= {folder.resolve() for folder in folders}
+    # A root is left out, since every route would match it.
+    return [folder for folder in folders if folder.is_absolute() and folder.parent != folder]
+
+
+def _folder_pattern(folder: Path) -> str:
+    parts = re.split(_SEPARATOR, str(folder))
+    return _SEPARATOR.join(re.escape(part) for part in parts)
+
+
+def _replacement(match: re.Match[str]) -> str:
+    """Drop a folder that starts a longer path, and write a folder that stands alone as a dot."""
+    return "" if match["separator"] else "."
 
 
 class Redactor:
@@ -31,17 +55,16 @@ class Redactor:
     """
 
     def __init__(self, files: Iterable[Path]) -> None:
-        files = list(files)
-        folders = {*_machine_folders(), *(file.absolute().parent for file in files)}
-        folders |= {folder.resolve() for folder in folders}
-        folders |= {file.resolve().parent for file in files}
-        below_root = [each for each in folders if each.is_absolute() and each.parent != each]
-        longest_first = sorted(below_root, key=lambda folder: -len(str(folder)))
-        choices = "|".join(map(_pattern, longest_first))
-        self._folder = re.compile(rf"(?<![\w.-])(?:{choices})(?:({_SEPARATOR})|(?![\w-]))")
+        folders = _folders_to_hide(files)
+        # The longest comes first, so that a folder matches before its parent does.
+        folders.sort(key=lambda folder: len(str(folder)), reverse=True)
+        any_folder = "|".join(_folder_pattern(folder) for folder in folders)
+        start_of_path = r"(?<![\w.-])"
+        end_of_name = rf"(?:(?P<separator>{_SEPARATOR})|(?![\w-]))"
+        self._pattern = re.compile(f"{start_of_path}(?:{any_folder}){end_of_name}")
 
     def text(self, text: str) -> str:
-        return self._folder.sub(lambda found: "" if found[1] else ".", text)
+        return self._pattern.sub(_replacement, text)
 
     def values(self, value: Any) -> Any:
         """Redact every text and path in what is about to be written as JSON."""

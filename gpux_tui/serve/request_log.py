@@ -10,12 +10,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from gpux_tui.base.text import shorten
 
 KEPT_REQUESTS = 200
-CLIENT_LEFT = 499  # as nginx counts it
+CLIENT_LEFT = 499  # This is nginx's status for a client that left before its answer.
+_MAX_PATH_LENGTH = 80
 
 
 class LoggedRequest(NamedTuple):
     number: int
-    time: float  # when it began, in seconds since 1970
+    time: float  # This is when the request began, in seconds since 1970.
     method: str
     path: str
     status: int
@@ -23,7 +24,7 @@ class LoggedRequest(NamedTuple):
 
 
 class RequestLog:
-    """Every POST, and any other request that fails."""
+    """A log of every POST, and of any other request that fails."""
 
     def __init__(self) -> None:
         self._entries: deque[LoggedRequest] = deque(maxlen=KEPT_REQUESTS)
@@ -32,24 +33,36 @@ class RequestLog:
     def after(self, number: int) -> list[LoggedRequest]:
         return [entry for entry in self._entries if entry.number > number]
 
-    def around(self, app: ASGIApp) -> ASGIApp:
-        async def logged(scope: Scope, receive: Receive, send: Send) -> None:
-            began, status = time.perf_counter(), CLIENT_LEFT
+    def _add(self, scope: Scope, status: int, seconds: float) -> None:
+        entry = LoggedRequest(
+            number=next(self._numbers),
+            time=time.time() - seconds,
+            method=scope["method"],
+            path=shorten(scope["path"], _MAX_PATH_LENGTH),
+            status=status,
+            ms=1000 * seconds,
+        )
+        self._entries.append(entry)
 
-            async def noting(message: Message) -> None:
+    def around(self, app: ASGIApp) -> ASGIApp:
+        """Return the middleware that logs the requests to an application."""
+
+        async def middleware(scope: Scope, receive: Receive, send: Send) -> None:
+            started = time.perf_counter()
+            status = CLIENT_LEFT  # This stands if no response is ever sent.
+
+            async def send_and_note_status(message: Message) -> None:
                 nonlocal status
                 status = message.get("status", status)
                 await send(message)
 
             try:
-                await app(scope, receive, noting)
+                await app(scope, receive, send_and_note_status)
             except Exception:
                 status = 500
                 raise
             finally:
                 if scope["type"] == "http" and (scope["method"] == "POST" or status >= 400):
-                    took, path = time.perf_counter() - began, shorten(scope["path"], 80)
-                    facts = time.time() - took, scope["method"], path, status, 1000 * took
-                    self._entries.append(LoggedRequest(next(self._numbers), *facts))
+                    self._add(scope, status, time.perf_counter() - started)
 
-        return logged
+        return middleware

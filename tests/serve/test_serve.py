@@ -167,7 +167,7 @@ def test_free_parameters_are_passed_over_and_other_extensions_refused(digits_ser
 
 @pytest.mark.slow
 def test_stalled_uploads_are_bounded_and_leave_the_queue_to_others():
-    prelude = "from gpux_tui.serve import uploads; uploads.MOST_UPLOADS = 6"
+    prelude = "from gpux_tui.serve import uploads; uploads.MAX_UPLOADS = 6"
     server = Served(scaler("m.onnx"), prelude=prelude, max_queue=1, max_body="1000B", timeout=4)
     with server, contextlib.ExitStack() as stack:
 
