@@ -15,19 +15,20 @@ from gpux_tui.providers.probe import Installation
 
 PORT = 8080
 _WHEEL_NAME = re.compile(r"gpux_tui-[\w.+!-]+\.whl")
-# It has no room for a secret: no query, and no user but that of ssh, which takes no password.
+# This leaves no room for a secret. It allows no query, and a user only for ssh, with no password.
 _GIT_URL = re.compile(
     r"git\+(https?://|ssh://([\w.-]+@)?)([\w.-]+|\[[\da-fA-F:]+\])(:\d+)?"
     r"/[\w.~%+/-]+(@[\w.%+/-]+)?(#(egg|subdirectory)=[\w./-]+(&(egg|subdirectory)=[\w./-]+)?)?",
     re.ASCII,
 )
 _MAY_HOLD_SECRET = re.compile(r"://[^/]*@|://[^/]*:.*@|[?#]")
-_OLDEST_PYTHON = (3, 11)  # that gpux-tui runs on
-_PYTHON_WITH_ALL_WHEELS = (3, 12)  # of every provider that runs on Linux
-_PIP = ["pip", "install", "--no-cache-dir"]
-_HEALTH = f"import urllib.request as u; u.urlopen('http://127.0.0.1:{PORT}/health', timeout=4)"
+_OLDEST_PYTHON = (3, 11)  # gpux-tui needs at least this.
+_PYTHON_WITH_ALL_WHEELS = (3, 12)  # Every provider for Linux has a wheel for this.
+_NEED_NO_SYSTEM_LIBRARIES = ("cpu", "cuda", "tensorrt", "openvino")
+_HEALTH_URL = f"http://127.0.0.1:{PORT}/health"
+_HEALTH_CHECK = f"import urllib.request as u; u.urlopen('{_HEALTH_URL}', timeout=4)"
 _SERVE = ["gpux", "serve", "/model", "--host", "0.0.0.0", "--port", str(PORT)]
-_GET_GIT = "apt-get update && apt-get install -y --no-install-recommends git ca-certificates"
+_INSTALL_GIT = "apt-get update && apt-get install -y --no-install-recommends git ca-certificates"
 _TEMPLATE = """\
 # docker build -t {tag} .
 # docker run {gpus}-p 127.0.0.1:{port}:{port} -e GPUX_TOKEN {tag}
@@ -48,7 +49,10 @@ CMD {serve}
 
 
 def check_source(source: str | None) -> None:
-    """No message repeats a URL, since it may hold a token."""
+    """Refuse a source of gpux-tui that is neither a local wheel nor a git URL without secrets.
+
+    No message repeats a URL, since it may hold a token.
+    """
     if source is None or _GIT_URL.fullmatch(source):
         return
     if source.startswith("git+") and _MAY_HOLD_SECRET.search(source):
@@ -66,68 +70,95 @@ def check_source(source: str | None) -> None:
     require_file(Path(source))
 
 
+def _without_extras(package: str) -> str:
+    return package.partition("[")[0]
+
+
 def _python_version(provider: Provider, measured: Installation) -> str:
-    """A Python in which the provider's wheel ran has that wheel, which ours may not."""
-    has_wheel = provider.packages[0].partition("[")[0] in measured.packages
-    version = tuple(map(int, re.findall(r"\d+", measured.python or "")[:2]))
-    if not has_wheel or version < _OLDEST_PYTHON:
+    """Choose the image's Python, which must be one that the provider has a wheel for."""
+    # The Python in which the provider ran has such a wheel. The current one may not.
+    ran_provider = _without_extras(provider.packages[0]) in measured.packages
+    numbers = re.findall(r"\d+", measured.python or "")
+    version = tuple(int(number) for number in numbers[:2])
+    if not ran_provider or version < _OLDEST_PYTHON:
         version = _PYTHON_WITH_ALL_WHEELS
-    return "{}.{}".format(*version)
+    return f"{version[0]}.{version[1]}"
 
 
-def _runtime_packages(provider: Provider, versions: Mapping[str, str]) -> list[str]:
-    """At the versions that were measured, where they are known."""
-    packages = [each for each in provider.packages if "win32" not in each]
-    if "cuda" in provider.preload:
-        wheel = versions.get("onnxruntime-gpu")
-        cuda = 12 if not wheel and has_gpu_before_turing() else cuda_major_of(wheel)
-        # The image may run on any card, and CUDA 12 is what the older ones need.
-        packages = cuda_packages(provider, cuda, for_old_gpus=True)
-    pinned = []
-    for package in packages:
-        name = re.split("[<>=]", package)[0]
-        version = versions.get(name.partition("[")[0])
-        is_runtime = name.startswith("onnxruntime")
-        pinned.append(f"{name}=={version}" if version and is_runtime else package)
-    return pinned
+def _linux_packages(provider: Provider, versions: Mapping[str, str]) -> list[str]:
+    if "cuda" not in provider.preload:
+        return [package for package in provider.packages if "win32" not in package]
+    runtime_version = versions.get("onnxruntime-gpu")
+    cuda = cuda_major_of(runtime_version)
+    if not runtime_version and has_gpu_before_turing():
+        cuda = 12
+    # The image may run on any card, and CUDA 12 is what the older ones need.
+    return cuda_packages(provider, cuda, for_old_gpus=True)
 
 
-def _install(folder: Path, source: str | None, packages: list[str]) -> list[str]:
+def _pinned(package: str, versions: Mapping[str, str]) -> str:
+    """Pin a package of ONNX Runtime to the version that was measured, if that is known."""
+    name = re.split("[<>=]", package)[0]
+    version = versions.get(_without_extras(name))
+    if version and name.startswith("onnxruntime"):
+        return f"{name}=={version}"
+    return package
+
+
+def _pip_install(*requirements: str) -> str:
+    command = ["pip", "install", "--no-cache-dir", *requirements]
+    return f"RUN {json.dumps(command)}"
+
+
+def _prepare_source(folder: Path, source: str | None) -> tuple[str, str]:
+    """Return the Dockerfile's line that makes gpux-tui installable, and what pip then installs.
+
+    Unless the source is a git URL, this puts a wheel in the folder.
+    """
     if source and _GIT_URL.fullmatch(source):
-        lines, product = [f"RUN {_GET_GIT}"], source
-    else:
-        wheel = Path(shutil.copy(source, folder)) if source else write_wheel(folder)
-        lines, product = [f"COPY {wheel.name} /tmp/"], f"/tmp/{wheel.name}"
-    if any(re.fullmatch("onnxruntime(==.*)?", package) for package in packages):
-        return [*lines, f"RUN {json.dumps([*_PIP, product, *packages])}"]
+        return f"RUN {_INSTALL_GIT}", source
+    wheel = Path(shutil.copy(source, folder)) if source else write_wheel(folder)
+    return f"COPY {wheel.name} /tmp/", f"/tmp/{wheel.name}"
+
+
+def _install_lines(folder: Path, source: str | None, packages: list[str]) -> list[str]:
+    first_line, requirement = _prepare_source(folder, source)
+    uses_default_runtime = any(re.fullmatch("onnxruntime(==.*)?", package) for package in packages)
+    if uses_default_runtime:
+        return [first_line, _pip_install(requirement, *packages)]
     return [
-        *lines,
-        f"RUN {json.dumps([*_PIP, product])}",
+        first_line,
+        _pip_install(requirement),
         "# ONNX Runtime's wheels overwrite each other, so the default one is uninstalled first.",
         "RUN pip uninstall -y onnxruntime",
-        f"RUN {json.dumps([*_PIP, *packages])}",
+        _pip_install(*packages),
     ]
 
 
 def write_dockerfile(
     folder: Path, tag: str, provider: Provider, measured: Installation, source: str | None
 ) -> list[str]:
-    """`measured` is where the provider ran, if it did. Gives what does not carry over."""
+    """Write the Dockerfile, and return notes on what does not carry over to the image.
+
+    `measured` is the installation in which the provider ran. It is empty if the provider did not.
+    """
     notes = []
     if "linux" not in provider.platforms:
         notes.append(f"{provider.title} is not available on Linux, so a container runs on CPU.")
         provider = PROVIDERS["cpu"]
         measured = Installation()
+    versions = measured.packages
+    packages = [_pinned(package, versions) for package in _linux_packages(provider, versions)]
     text = _TEMPLATE.format(
         tag=tag.lower(),
-        gpus="--gpus all " * (provider.vendor == "NVIDIA"),
+        gpus="--gpus all " if provider.vendor == "NVIDIA" else "",
         port=PORT,
         python=_python_version(provider, measured),
-        install="\n".join(_install(folder, source, _runtime_packages(provider, measured.packages))),
-        health=json.dumps(["python", "-c", _HEALTH]),
+        install="\n".join(_install_lines(folder, source, packages)),
+        health=json.dumps(["python", "-c", _HEALTH_CHECK]),
         serve=json.dumps([*_SERVE, "--no-watch", "--cases"]),
     )
     (folder / "Dockerfile").write_text(text, encoding="utf-8")
-    if provider.name not in ("cpu", "cuda", "tensorrt", "openvino"):
+    if provider.name not in _NEED_NO_SYSTEM_LIBRARIES:
         notes.append(f"The Dockerfile installs no system libraries for {provider.title}. Add them.")
     return notes

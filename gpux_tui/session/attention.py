@@ -1,4 +1,4 @@
-"""A language model in the form that a provider's attention kernel can take."""
+"""Checking a language model against what a provider's attention kernel can take."""
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.model.reading import Model
@@ -23,8 +23,9 @@ def refuse_ignored_attention(model: Model, target: Target) -> None:
     provider = PROVIDERS[target.provider]
     if not provider.ignored_attention_settings or "GroupQueryAttention" not in model.ops:
         return
-    nodes = (node for node in model.declared_graph.walk() if node.op_type == "GroupQueryAttention")
-    for node in nodes:
+    for node in model.declared_graph.walk():
+        if node.op_type != "GroupQueryAttention":
+            continue
         for name in provider.ignored_attention_settings:
             if node.attributes.get(name, 0) > 0:
                 raise GpuxError(

@@ -1,7 +1,6 @@
 """Where a project's builds are stored, which of them a plan may use, and replacing them."""
 
 import shutil
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from gpux_tui.session.plans import Plan
 
 MODEL = "model.onnx"
 _MANIFEST = "build.json"
+_NOT_HIDDEN = "[!.]*"  # Drafts are hidden, so this pattern matches only finished builds.
 
 
 class StoredFile(BaseModel):
@@ -27,15 +27,15 @@ class StoredFile(BaseModel):
 
 
 class Manifest(Record):
-    """Builds of release 0.1.0 have none."""
+    """What a build was made from, and what it holds. Builds of release 0.1.0 have no manifest."""
 
-    config: str | None = None
+    config: str | None = None  # This names the project that owns the build.
     model_hash: str | None = None
     files: dict[str, StoredFile] = {}
 
 
 class _LastBuilt(Record):
-    """The part of model_info.json that says whose it is."""
+    """The part of model_info.json that says which project was built last."""
 
     name: str
     path: Path
@@ -45,100 +45,144 @@ def built_folder(project: Project) -> Path:
     return ProjectFolders(project).place(STATE) / BUILDS
 
 
-def _stores(share: ProjectFolders) -> list[Path]:
-    places = (*share.subfolders(STATE), share.folder / STATE)
-    return [place / BUILDS for place in places if (place / BUILDS).is_dir()]
+def _stores(folders: ProjectFolders) -> list[Path]:
+    """Return the existing folders that may hold the project's builds."""
+    state_folders = [*folders.subfolders(STATE), folders.folder / STATE]
+    stores = [state / BUILDS for state in state_folders]
+    return [store for store in stores if store.is_dir()]
 
 
-def _manifest(build: Path) -> Manifest:
-    with suppress(GpuxError, OSError):
+def _read_manifest(build: Path) -> Manifest:
+    """Return a build's manifest, or an empty one if it cannot be read."""
+    try:
         return read_record(build / _MANIFEST, Manifest)
-    return Manifest()
+    except (GpuxError, OSError):
+        return Manifest()
+
+
+def _has_changed(file: Path, stored: StoredFile) -> bool:
+    # Hashing is slow, so only a file that was written to is hashed.
+    return file.stat().st_mtime_ns != stored.modified_ns and digest(file) != stored.sha256
 
 
 def damage(build: Path) -> str | None:
-    """What is wrong with a build's files. Files are hashed only if they were written to."""
+    """Return what is wrong with a build's files, or None if they are whole."""
     try:
         model = read_model(build / MODEL)
         model.require_whole()
-        known = _manifest(build).files
+        stored_files = _read_manifest(build).files
         for file in model.files:
-            was = known.get(file.name)
-            if was and file.stat().st_mtime_ns != was.modified_ns and digest(file) != was.sha256:
+            stored = stored_files.get(file.name)
+            if stored and _has_changed(file, stored):
                 return f"{file.name} has changed since it was built."
-    except (GpuxError, OSError) as error:
-        return error.cause if isinstance(error, GpuxError) else explain(error)
+    except GpuxError as error:
+        return error.cause
+    except OSError as error:
+        return explain(error)
     return None
 
 
 def use_build(project: Project, plan: Plan, job: Job) -> Plan:
-    """The plan with the model that `build` stored for exactly these conditions, if it is whole."""
-    share = ProjectFolders(project)
-    stores = _stores(share) if project.config.runtime.cache else []
-    key = plan.content_key(job) if stores else ""
-    for build in (store / key for store in stores):
-        if not build.is_dir() or share.is_neighbours(_manifest(build).config):
+    """Point the plan at an undamaged build that was made for exactly its conditions, if any."""
+    if not project.config.runtime.cache:
+        return plan
+    folders = ProjectFolders(project)
+    stores = _stores(folders)
+    if not stores:  # The key hashes the model, so it is worked out only if it is needed.
+        return plan
+    key = plan.content_key(job)
+    for store in stores:
+        build = store / key
+        if not build.is_dir() or folders.is_neighbours(_read_manifest(build).config):
             continue
-        if problem := damage(build):
-            job.warn(
-                f"The build in {build} is damaged, and was not used: {problem} To rebuild it, "
-                "run: gpux build"
-            )
-        else:
+        problem = damage(build)
+        if not problem:
             return with_build(plan, build)
+        job.warn(
+            f"The build in {build} is damaged, and was not used: {problem} To rebuild it, "
+            "run: gpux build"
+        )
     return plan
 
 
 def with_build(plan: Plan, build: Path) -> Plan:
-    return plan.with_files([build / MODEL, *build.glob(f"{MODEL}.data")], optimize="none")
+    """Return the plan that loads a build's model, which is already optimized."""
+    files = [build / MODEL]
+    external_data = build / f"{MODEL}.data"
+    if external_data.exists():
+        files.append(external_data)
+    return plan.with_files(files, optimize="none")
 
 
-def publish(share: ProjectFolders, draft: Path, build: Path) -> None:
+def publish(folders: ProjectFolders, draft: Path, build: Path) -> None:
     """Put a draft that has passed its checks where `use_build` finds it."""
     files = {
         file.name: StoredFile(modified_ns=file.stat().st_mtime_ns, sha256=digest(file))
         for file in read_model(draft / MODEL).files
     }
-    model_hash = share.project.model.content_hash()
-    write_record(draft / _MANIFEST, Manifest(config=share.name, model_hash=model_hash, files=files))
-    owner = _manifest(build).config
-    if owner and share.is_neighbours(owner):  # from when that was the folder's main project
-        replace_folder(build, share.folder / STATE / owner / BUILDS / build.name)
+    model_hash = folders.project.model.content_hash()
+    manifest = Manifest(config=folders.name, model_hash=model_hash, files=files)
+    write_record(draft / _MANIFEST, manifest)
+    owner = _read_manifest(build).config
+    if owner and folders.is_neighbours(owner):
+        # Another project built here while it was the folder's main one. It keeps its build.
+        replace_folder(build, folders.folder / STATE / owner / BUILDS / build.name)
     replace_folder(draft, build)
 
 
-def mark_unmarked(share: ProjectFolders) -> None:
-    """Only model_info.json says whose a build with no manifest is, and it is about to change."""
-    state = share.folder / STATE
-    for build in (state / BUILDS).glob("[!.]*"):
-        if (build / _MANIFEST).exists() or not share.neighbours:
+def _last_built_config(folders: ProjectFolders) -> str | None:
+    """Return the config of the project that model_info.json describes, if it is still here."""
+    last = read_record(folders.folder / STATE / "model_info.json", _LastBuilt)
+    project = folders.project
+    if project.name == last.name and project.model.path.name == last.path.name:
+        return folders.name
+    for other in reversed(folders.neighbours):
+        if other.title == last.name and other.model and other.model.name == last.path.name:
+            return other.names[0]
+    return None
+
+
+def mark_unmarked(folders: ProjectFolders) -> None:
+    """Record the owner of each build that has no manifest, if projects share the folder.
+
+    Only model_info.json says whose such a build is, and the next build overwrites that file.
+    """
+    for build in (folders.folder / STATE / BUILDS).glob(_NOT_HIDDEN):
+        if (build / _MANIFEST).exists() or not folders.neighbours:
             continue
         with suppress(GpuxError):
-            last = read_record(state / "model_info.json", _LastBuilt)
-            built = last.name, last.path.name
-            owners = {(n.title, n.model and n.model.name): n.names[0] for n in share.neighbours}
-            owners[share.project.name, share.project.model.path.name] = share.name
-            write_record(build / _MANIFEST, Manifest(config=owners.get(built)))
+            write_record(build / _MANIFEST, Manifest(config=_last_built_config(folders)))
 
 
-def sweep_builds(share: ProjectFolders) -> None:
-    for store in _stores(share):
+def sweep_builds(folders: ProjectFolders) -> None:
+    """Delete the drafts that killed builds have left."""
+    for store in _stores(folders):
         drafts.sweep(store, ours=True)
 
 
-def _clear(share: ProjectFolders, is_obsolete: Callable[[Path, Manifest], bool]) -> None:
-    """Among the project's builds, and those of projects that have left the folder."""
-    for build in (build for store in _stores(share) for build in store.glob("[!.]*")):
-        manifest = _manifest(build)
-        if is_obsolete(build, manifest) and not share.is_neighbours(manifest.config):
-            shutil.rmtree(build, ignore_errors=True)  # on Windows, a server may have it open
+def _deletable_builds(folders: ProjectFolders) -> list[Path]:
+    """Return the project's builds, and those of projects that have left the folder."""
+    builds = []
+    for store in _stores(folders):
+        for build in store.glob(_NOT_HIDDEN):
+            if not folders.is_neighbours(_read_manifest(build).config):
+                builds.append(build)
+    return builds
 
 
-def clear_other_builds(share: ProjectFolders, keep: Path | None) -> None:
-    _clear(share, lambda build, _: build != keep)
+def _delete(build: Path) -> None:
+    shutil.rmtree(build, ignore_errors=True)  # On Windows, a server may have it open.
 
 
-def clear_stale_builds(share: ProjectFolders) -> None:
-    """Delete only those of a model that the project no longer has."""
-    model = share.project.model
-    _clear(share, lambda _, manifest: manifest.model_hash not in (None, model.content_hash()))
+def clear_other_builds(folders: ProjectFolders, keep: Path | None) -> None:
+    """Delete all of the project's builds except one."""
+    for build in _deletable_builds(folders):
+        if build != keep:
+            _delete(build)
+
+
+def clear_stale_builds(folders: ProjectFolders) -> None:
+    """Delete the builds of any model that the project no longer has."""
+    for build in _deletable_builds(folders):
+        if _read_manifest(build).model_hash not in (None, folders.project.model.content_hash()):
+            _delete(build)

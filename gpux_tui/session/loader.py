@@ -1,11 +1,11 @@
-"""From a target to a session, past any stored form of the model that does not load."""
+"""Loading a target into a session, and recovering if a build or a cache of it does not load."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError, ModelError, RunError
-from gpux_tui.base.files import Stamps, stamp, stamps
+from gpux_tui.base.files import Stamp, Stamps, stamp, stamps
 from gpux_tui.base.jobs import Job
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
@@ -16,50 +16,69 @@ from gpux_tui.session.plans import Plan, make_plan
 from gpux_tui.session.private_copy import PrivateCopy, private_copy
 from gpux_tui.workers.session import Session
 
-Prepare = Callable[[Project, Plan, Job], Plan]
+Prepare = Callable[[Project, Plan, Job], Plan]  # It adjusts a plan, for example to use a build.
 Load = Callable[[Plan, Job], Session]
 
 
-@dataclass
-class Files:
-    """What a session is loaded from."""
+def _was_written_in_place(before: Stamp | None, now: Stamp | None) -> bool:
+    if before is None or now is None:
+        return False
+    old_size, old_modified, _, old_inode = before
+    size, modified, _, inode = now
+    return inode == old_inode and (size != old_size or modified != old_modified)
 
-    versions: Stamps  # the model's own file first
-    mapped: Stamps  # external data that the session goes on reading, and that is not ours alone
+
+@dataclass
+class SessionFiles:
+    """The files that a session is loaded from."""
+
+    versions: Stamps  # The model's own file comes first.
+    mapped: Stamps  # The session goes on reading this external data, and others may write to it.
     copy: PrivateCopy | None = None
 
     @property
     def overwritten(self) -> Path | None:
-        """Deleting a mapped file, or renaming another over it, does the session no harm."""
+        """A mapped file that was written to, if there is one.
+
+        Deleting a mapped file, or renaming another over it, does the session no harm.
+        """
         for file, before in self.mapped.items():
-            now = stamp(file)
-            if before and now and now[-1] == before[-1] and now[:2] != before[:2]:
+            if _was_written_in_place(before, stamp(file)):
                 return file
         return None
 
 
 @dataclass(frozen=True)
 class Opened:
+    """A session, with the plan and the files that it was loaded from."""
+
     plan: Plan
     session: Session
-    files: Files
+    files: SessionFiles
 
 
 class Loader:
-    """Every session that it gives is of the model as it was at the first."""
+    """Opens sessions, all of them of the model as it was when the first was opened.
+
+    With `hold`, a model that has external data is loaded from a private copy.
+    """
 
     def __init__(self, project: Project, prepare: Prepare, load: Load, hold: bool) -> None:
-        self._project, self._prepare, self._load, self._hold = project, prepare, load, hold
-        self.guard = ModelGuard()  # of the user's own files
+        self._project = project
+        self._prepare = prepare
+        self._load = load
+        self._hold = hold
+        self.guard = ModelGuard()  # It notices changes to the user's own files.
 
     def open(self, target: Target, job: Job, repair: bool = True) -> Opened:
+        """Plan and load a target. With `repair`, a cache that does not load is made again, once."""
         self.guard.check()
-        plain = make_plan(self._project, target, job, guard=self.guard)
-        plan = self._prepare(self._project, plain, job)
+        base_plan = make_plan(self._project, target, job, guard=self.guard)
+        plan = self._prepare(self._project, base_plan, job)
         try:
-            opened = self._start_past_build(plain, plan, job)
+            opened = self._start_or_skip_build(base_plan, plan, job)
         except (ModelError, RunError) as error:
-            if not (repair and discard_after_load(plan, error)):
+            if not repair or not discard_after_load(plan, error):
                 raise
             job.warn(f"The cached files for {target} do not load, so they are being rebuilt.")
             return self.open(target, job, repair=False)
@@ -70,34 +89,42 @@ class Loader:
             raise
         return opened
 
-    def reopen(self, plan: Plan, files: Files, job: Job) -> Opened:
-        """From the same files if they are still there, else from a new plan."""
+    def reopen(self, plan: Plan, files: SessionFiles, job: Job) -> Opened:
+        """Open another session from the same files, or from a new plan if they do not load."""
         if stamps(files.versions) == files.versions:
             try:
                 return self._start(plan, files, job)
             except RunError:
+                # A new plan would read the user's files, so they must be as they were.
                 if stamps(self.guard.stamps) != self.guard.stamps:
                     raise
         return self.open(plan.target, job)
 
-    def _start_past_build(self, plain: Plan, plan: Plan, job: Job) -> Opened:
+    def _uses_stored_build(self, base_plan: Plan, plan: Plan, job: Job) -> bool:
+        """Return whether the plan loads a stored build, not the model or a build's draft."""
+        if plan.spec.model == base_plan.spec.model:
+            return False
+        return plan.spec.model == use_build(self._project, base_plan, job).spec.model
+
+    def _start_or_skip_build(self, base_plan: Plan, plan: Plan, job: Job) -> Opened:
+        """Start a session. If a stored build does not load, start it from the model itself."""
         try:
-            return self._start(plan, self._files(plan, job), job)
+            return self._start(plan, self._files_for(plan, job), job)
         except (ModelError, RunError) as error:
-            if plan.spec.model == plain.spec.model:
+            if not self._uses_stored_build(base_plan, plan, job):
                 raise
-            if plan.spec.model != use_build(self._project, plain, job).spec.model:
-                raise  # it is the draft that `build` is checking
-            why = error.cause
-        plan = plan.with_files(plain.files, optimize=plain.spec.optimize)
-        opened = self._start(plan, self._files(plan, job), job)
-        job.warn(f"The build does not load, so it is not used. {why} Rebuild it with: gpux build")
+            cause = error.cause
+        plan = plan.with_files(base_plan.files, optimize=base_plan.spec.optimize)
+        opened = self._start(plan, self._files_for(plan, job), job)
+        job.warn(f"The build does not load, so it is not used. {cause} Rebuild it with: gpux build")
         return opened
 
-    def _start(self, plan: Plan, files: Files, job: Job) -> Opened:
-        return Opened(plan, self._load(plan.with_files(list(files.versions)), job), files)
+    def _start(self, plan: Plan, files: SessionFiles, job: Job) -> Opened:
+        session = self._load(plan.with_files(list(files.versions)), job)
+        return Opened(plan, session, files)
 
-    def _files(self, plan: Plan, job: Job) -> Files:
+    def _files_for(self, plan: Plan, job: Job) -> SessionFiles:
+        """Return the plan's files, or a private copy of them if one is wanted and can be made."""
         versions = stamps(plan.files)
         # An EPContext node names a file of its own, which a copy would lack.
         if self._hold and plan.spec.data_files and "EPContext" not in plan.model.ops:
@@ -108,5 +135,6 @@ class Loader:
                     f"The model will stop working if its weights are overwritten. {error.cause}"
                 )
             else:
-                return Files(stamps(copy.files), {}, copy)
-        return Files(versions, {file: versions[file] for file in plan.files[1:]})
+                return SessionFiles(stamps(copy.files), mapped={}, copy=copy)
+        data_files = plan.files[1:]
+        return SessionFiles(versions, mapped={file: versions[file] for file in data_files})

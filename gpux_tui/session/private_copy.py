@@ -17,15 +17,17 @@ from gpux_tui.base.files import Stamp, staging, stamp
 from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 
-# Its input closes however this process ends. The pause lets the workers go first, for Windows.
+# This script deletes a folder when its stdin closes, which happens however this process ends.
+# Its pause lets the workers exit first, since Windows cannot delete a file that is open.
 _JANITOR = "import shutil, sys, time; sys.stdin.read(); time.sleep(0.5); shutil.rmtree(sys.argv[1])"
 
 
 @contextlib.contextmanager
 def _private_folder() -> Iterator[Path]:
-    """It may hold gigabytes, so it is deleted even if this process is killed."""
+    """Provide a folder that is deleted even if this process is killed. It may hold gigabytes."""
     held = cache_path("held")
     with staging(held / "model") as folder:
+        # The folder lies inside a temporary one, which must be deleted with it.
         outermost = held / folder.relative_to(held).parts[0]
         with subprocess.Popen(
             [sys.executable, "-I", "-S", "-c", _JANITOR, outermost],
@@ -41,17 +43,20 @@ def _private_folder() -> Iterator[Path]:
 
 
 class PrivateCopy:
-    """It is deleted when the last reference to it goes."""
+    """A copy of a model's files. It is deleted when the last reference to it goes."""
 
     def __init__(self, files: Sequence[Path], job: Job) -> None:
         with contextlib.ExitStack() as stack:
             folder = stack.enter_context(_private_folder())
-            self.files = [folder / file.relative_to(files[0].parent) for file in files]
+            model_folder = files[0].parent
+            self.files = [folder / file.relative_to(model_folder) for file in files]
             for file, copy in zip(files, self.files, strict=True):
                 job.say(f"Copying {file.name}")
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
-            weakref.finalize(self, stack.pop_all().close)
+            # The copy is complete, so the folder now lives as long as this object does.
+            cleanup = stack.pop_all()
+            weakref.finalize(self, cleanup.close)
 
 
 _Version = tuple[tuple[Path, Stamp | None], ...]
@@ -60,10 +65,11 @@ _copying = threading.Lock()
 
 
 def private_copy(files: Sequence[Path], job: Job) -> PrivateCopy:
-    """Sessions of the same files share one copy, and so the memory that it is mapped into."""
+    """Return a copy of the files. Sessions of the same files share it, and so share memory."""
     version = tuple((file, stamp(file)) for file in files)
     with _copying:
         copy = _copies.get(version)
         if copy is None or not all(file.is_file() for file in copy.files):
-            copy = _copies[version] = PrivateCopy(files, job)
+            copy = PrivateCopy(files, job)
+            _copies[version] = copy
         return copy

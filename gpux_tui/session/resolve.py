@@ -1,4 +1,4 @@
-"""What a target means for a project, on whichever host it comes to run."""
+"""Resolving a target for a project: its settings and its files, whichever host it runs on."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,111 +13,145 @@ from gpux_tui.providers.catalogue import PROVIDERS, Provider
 from gpux_tui.providers.targets import AUTO, NEEDS_INPUTS, PRECISION_STEPS, Target, parse_target
 from gpux_tui.providers.translation import check_memory, check_target, lacks_cap, variant_of
 
-_PORTABLE_KEYS = ("threads", "spin", "optimize", "model", "variant")
+# When a target moves to another provider, these keys may go with it.
+_THREAD_KEYS = ("threads", "spin")
+_FILE_KEYS = ("optimize", "model", "variant")
+_PRECISION_KEYS = ("keep", "block", "data")
 
 
 @dataclass(frozen=True)
 class Resolved:
+    """A checked target, with its files."""
+
     target: Target
-    artifact: list[Path]  # the file that the backend loads, and those that it refers to
-    model: Model  # its graph; the project's own, for an artifact that is not ONNX
+    artifact: list[Path]  # The file that the backend loads comes first, then those it refers to.
+    model: Model  # This is the artifact's graph, or the project's if the artifact is not ONNX.
 
     @property
     def provider(self) -> Provider:
         return PROVIDERS[self.target.provider]
 
-    def require_onnx(self, what: str) -> None:
+    def require_onnx(self, feature: str) -> None:
         if not self.provider.runs_onnx:
-            cause = f"{what} needs an ONNX graph, which {self.provider.title} does not run."
+            cause = f"{feature} needs an ONNX graph, which {self.provider.title} does not run."
             raise GpuxError(cause, "Choose an ONNX Runtime provider, such as cpu.")
 
 
+def _locate_file(project: Project, name: str | None) -> str | None:
+    """Return a file's name as it is, or its whole path if it was named from the current folder."""
+    if not name:
+        return name
+    path = project.find_file(name)
+    return name if path == project.path(name) else path.as_posix()
+
+
 def typed_target(project: Project, text: str) -> Target:
-    """A target from the command line, where a file may be named from the current folder."""
+    """Parse a target that the user typed, and trust it. Its files may be in the current folder."""
     target = replace(parse_target(text), trusted=True)
     if target.provider != AUTO and target.memory != project.target.memory:
         check_memory(target)
-    for key, name in (("model", target.model), ("data", target.data)):
-        if name and (found := project.find_file(name)) != project.path(name):
-            target = replace(target, **{key: found.as_posix()})  # type: ignore[arg-type]
-    return target
+    model = _locate_file(project, target.model)
+    data = _locate_file(project, target.data)
+    return replace(target, model=model, data=data)
 
 
 def named_target(project: Project, text: str | None) -> Target:
-    """A target that is named takes nothing from the config's."""
+    """Return the typed target, which takes nothing from the config's, or else the config's."""
     return typed_target(project, text) if text else project.target
 
 
-def _suffix(provider: str) -> str:
-    return PROVIDERS["cpu" if provider == AUTO else provider].suffix
+def _file_suffix(provider: str) -> str:
+    """Return the suffix of the files that a provider runs."""
+    if provider == AUTO:
+        provider = "cpu"
+    return PROVIDERS[provider].suffix
 
 
 def moved_to(provider: str, target: Target) -> Target:
-    """Another provider, with those of a target's settings that suit it."""
-    keys = [*_PORTABLE_KEYS, *["streams"] * (provider == "cpu")]
-    keys += ["keep", "block", "data"] if target.has_step(*PRECISION_STEPS) else []
-    if _suffix(provider) != _suffix(target.provider):
-        keys = ["threads", "spin"]  # the others belong to a file that it cannot run
-    return Target(provider, **{key: getattr(target, key) for key in keys})
+    """Return a target for another provider, with those of this one's settings that suit it."""
+    keys = list(_THREAD_KEYS)
+    # The other settings belong to a file, so they are dropped if the provider cannot run it.
+    if _file_suffix(provider) == _file_suffix(target.provider):
+        keys.extend(_FILE_KEYS)
+        if provider == "cpu":
+            keys.append("streams")
+        if target.has_step(*PRECISION_STEPS):
+            keys.extend(_PRECISION_KEYS)
+    settings = {key: getattr(target, key) for key in keys}
+    return Target(provider, **settings)
 
 
 def chosen_target(project: Project, text: str | None) -> Target:
-    """The config's target, with the provider and any keys of `--provider` laid over it."""
+    """Return the config's target, with the provider and any keys of `--provider` laid over it."""
     target = project.target
     if not text:
         return target
-    named = typed_target(project, text)
-    if named.provider != target.provider:
-        target = moved_to(named.provider, target)
-    if named.variant and named.variant != target.variant:  # these belong to the config's variant
-        data = target.data if named.has_step(*NEEDS_INPUTS) else None
+    override = typed_target(project, text)
+    if override.provider != target.provider:
+        target = moved_to(override.provider, target)
+    if override.variant and override.variant != target.variant:
+        # These keys belong to the config's variant. Its data stays if the new one needs data too.
+        data = target.data if override.has_step(*NEEDS_INPUTS) else None
         target = replace(target, keep=None, block=None, data=data)
-    options = {**target.options, **named.options}
-    env = named.env or target.env
-    return replace(target, env=env, options=options, trusted=True, **named.settings)
+    options = {**target.options, **override.options}
+    env = override.env or target.env
+    return replace(target, env=env, options=options, trusted=True, **override.settings)
 
 
 def stored_targets(project: Project, trusted: bool) -> list[Target]:
-    return [
-        replace(parse_target(text), trusted=trusted) for text in project.config.benchmark.targets
-    ]
+    """Return the targets that the config lists under benchmark.targets."""
+    texts = project.config.benchmark.targets
+    return [replace(parse_target(text), trusted=trusted) for text in texts]
+
+
+def _find_program(project: Project, target: Target) -> Path:
+    """Find the file for a runtime other than ONNX's: the named one, or that beside the model."""
+    provider = PROVIDERS[target.provider]
+    name_one = f"Name a {provider.suffix} file with model=FILE"
+    if variant_of(target) or (target.model or "").endswith(".onnx"):
+        cause = f"{provider.title} cannot run an ONNX model or its variants."
+        raise GpuxError(cause, f"{name_one}.")
+    if target.model:
+        return project.path(target.model)
+    path = project.model.path.with_suffix(provider.suffix)
+    if path.exists():
+        return path
+    if provider.name == "torch":
+        command = "pull and convert --keep-pt2"
+    else:
+        command = f"gpux convert {path.with_suffix('.pt2')} -o {path}"
+    cause = f"There is no {path.name} beside the model."
+    raise GpuxError(cause, f"{name_one}, or make one with {command}")
 
 
 def _program_files(project: Project, target: Target) -> list[Path]:
-    """Another runtime's file: the named one, or else the one beside the model."""
-    provider = PROVIDERS[target.provider]
-    named = f"Name a {provider.suffix} file with model=FILE"
-    if variant_of(target) or (target.model or "").endswith(".onnx"):
-        cause = f"{provider.title} cannot run an ONNX model or its variants."
-        raise GpuxError(cause, f"{named}.")
-    beside = project.model.path.with_suffix(provider.suffix)
-    path = project.path(target.model) if target.model else beside
-    if not (target.model or path.exists()):
-        how = f"gpux convert {beside.with_suffix('.pt2')} -o {beside}"
-        how = "pull and convert --keep-pt2" if provider.name == "torch" else how
-        cause = f"There is no {beside.name} beside the model."
-        raise GpuxError(cause, f"{named}, or make one with {how}")
+    """Return the files of a PyTorch or ExecuTorch program, if it is safe or trusted."""
+    path = _find_program(project, target)
     require_file(path)
-    if (provider.name != "executorch" or may_hold_code(path)) and not target.trusted:
+    is_executorch = target.provider == "executorch"
+    can_run_code = not is_executorch or may_hold_code(path)
+    if can_run_code and not target.trusted:
         raise GpuxError(
             f"{path.name} can run code as it loads, so it is not loaded when only gpux.yml names "
             "it.",
-            f"If you trust the file, choose the target {provider.name} yourself.",
+            f"If you trust the file, choose the target {target.provider} yourself.",
         )
-    weights = path.with_suffix(".ptd")  # ExecuTorch's, where it keeps them apart
-    return [path, weights] if provider.name == "executorch" and weights.is_file() else [path]
+    weights = path.with_suffix(".ptd")  # ExecuTorch may keep its weights in a separate file.
+    if is_executorch and weights.is_file():
+        return [path, weights]
+    return [path]
 
 
 def resolve(project: Project, target: Target, job: Job) -> Resolved:
     """Check a target and find its files, without probing, making or loading anything."""
     provider = PROVIDERS[target.provider]
     if lacks_cap(target):
-        # A config's cap is for whichever provider has one, and must not cost the others their turn.
+        # A config's cap is for whichever provider has one, and must not rule out the others.
         job.warn(f"{provider.title} has no memory cap, so memory is ignored.")
         target = replace(target, memory=None)
     check_target(target)
-    if provider.runs_onnx:
-        model = read_model(project.path(target.model)) if target.model else project.model
-        model.require_whole()
-        return Resolved(target, model.files, model)
-    return Resolved(target, _program_files(project, target), project.model)
+    if not provider.runs_onnx:
+        return Resolved(target, _program_files(project, target), project.model)
+    model = read_model(project.path(target.model)) if target.model else project.model
+    model.require_whole()
+    return Resolved(target, model.files, model)

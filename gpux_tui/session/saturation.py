@@ -1,4 +1,4 @@
-"""No model runs with 8-bit products that saturate on its host."""
+"""Keeping a model from running with 8-bit products that saturate on its host."""
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
@@ -11,6 +11,7 @@ from gpux_tui.variants.unsigned import may_saturate
 
 
 def unsigned_note(name: str) -> str:
+    """Return the note for the user that a target ran with unsigned weights."""
     return (
         f"{name} ran with unsigned weights, since signed 8-bit ones saturate on this processor, as "
         "on any x86 without VNNI. That keeps its answers, but 7-bit weights are faster here, such "
@@ -19,15 +20,15 @@ def unsigned_note(name: str) -> str:
 
 
 def _fuses_qdq(target: Target) -> bool:
-    """Whether a layer behind DequantizeLinear may run on the processor, as an integer kernel."""
+    """Return whether a layer after DequantizeLinear may run on the CPU as an integer kernel."""
     provider = PROVIDERS[target.provider]
     device = (target.options.get("device_type") or target.device or "").upper()
-    is_on_device = provider.name == "openvino" and device.startswith(("GPU", "NPU"))
-    return not (provider.symmetric_int8 or is_on_device)
+    is_on_accelerator = provider.name == "openvino" and device.startswith(("GPU", "NPU"))
+    return not provider.symmetric_int8 and not is_on_accelerator
 
 
 def safe_anywhere(model: Model, target: Target, job: Job) -> Model:
-    """The model, or an equivalent one if its products can saturate on some processor."""
+    """Return the model, or an equivalent one if its products can saturate on some processor."""
     fuses_qdq = _fuses_qdq(target)
     if not may_saturate(model, fuses_qdq):
         return model
@@ -35,7 +36,7 @@ def safe_anywhere(model: Model, target: Target, job: Job) -> Model:
 
 
 def safe_on(state: ProviderState, model: Model, target: Target, job: Job) -> Model:
-    """The model, or an equivalent one if its products saturate where this state was measured."""
+    """Return the model, or an equivalent one if its products saturate on the probed provider."""
     if not state.saturating_weights:
         return model
     safe = safe_anywhere(model, target, job)

@@ -10,6 +10,7 @@ from gpux_tui.session.runner import Runner
 
 
 def traced(project: Project, plan: Plan, job: Job) -> Plan:
+    """Return the plan with its stored build, and with tracing on if the config asks for it."""
     plan = use_build(project, plan, job)
     if not project.config.runtime.enable_profiling:
         return plan
@@ -19,4 +20,7 @@ def traced(project: Project, plan: Plan, job: Job) -> Plan:
 
 
 def finish_trace(runner: Runner, job: Job) -> Path | None:
-    return runner.session.end_profiling(job) if runner.plan.spec.profile_prefix else None
+    """Write the trace and return its file, or None if tracing is off."""
+    if not runner.plan.spec.profile_prefix:
+        return None
+    return runner.session.end_profiling(job)
