@@ -8,21 +8,28 @@ from importlib import import_module
 from typing import Any
 
 _INTERRUPTED = 128 + signal.SIGINT
+# Imports and graphs make many objects that all stay alive, so collecting often only costs time.
+_GC_THRESHOLD = 20_000
 
 
 def __getattr__(name: str) -> Any:
+    """Import `app` and `execute` when they are first used."""
     if name not in ("app", "execute"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.commands"), name)
 
 
+def _exit_at_once(*_: object) -> None:
+    os._exit(_INTERRUPTED)
+
+
 def main() -> None:
     # Before and after the command there is nothing to clear away, so Ctrl+C just exits.
-    usual = signal.getsignal(signal.SIGINT)
-    at_once = usual if usual == signal.SIG_IGN else lambda *_: os._exit(_INTERRUPTED)
-    signal.signal(signal.SIGINT, at_once)
-    # Imports and graphs make many objects that all stay alive, so collecting often only costs time.
-    gc.set_threshold(20_000)
+    command_handler = signal.getsignal(signal.SIGINT)
+    outer_handler = signal.SIG_IGN if command_handler == signal.SIG_IGN else _exit_at_once
+    signal.signal(signal.SIGINT, outer_handler)
+
+    gc.set_threshold(_GC_THRESHOLD)
     from gpux_tui.cli.commands import execute
     from gpux_tui.cli.stopping import stopper
 
@@ -30,11 +37,12 @@ def main() -> None:
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     stopper.install()
     try:
-        signal.signal(signal.SIGINT, usual)
+        signal.signal(signal.SIGINT, command_handler)
         status = execute(sys.argv[1:])
-        signal.signal(signal.SIGINT, at_once)
+        # This is inside the `try`, so that a Ctrl+C just before it is still caught.
+        signal.signal(signal.SIGINT, outer_handler)
     except KeyboardInterrupt:
-        signal.signal(signal.SIGINT, at_once)
+        signal.signal(signal.SIGINT, outer_handler)
         status = _INTERRUPTED
-    gc.freeze()  # spares the interpreter a last walk over them
+    gc.freeze()  # This spares the interpreter a last walk over all objects.
     sys.exit(stopper.status or status)

@@ -1,11 +1,37 @@
+"""gpux env"""
+
+from __future__ import annotations
+
 import sys
 from dataclasses import replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpux_tui.cli.options import JsonFlag
 from gpux_tui.cli.terminal import print_json, say, show, terminal_job
+
+if TYPE_CHECKING:
+    from gpux_tui.providers.installer import NewEnvironment
+    from gpux_tui.providers.probe import Report
+
+
+def _add_or_offer_install(new: NewEnvironment) -> Report:
+    """Add an environment. If its machine has no runtime, offer to install one there."""
+    from gpux_tui.providers.installer import NoRuntime, add_environment
+
+    try:
+        with terminal_job() as job:
+            return add_environment(new, job)
+    except NoRuntime as error:
+        can_ask = sys.stdin.isatty() and sys.stderr.isatty()
+        if not can_ask:
+            raise
+        say(error.cause)
+    if not typer.confirm("Build an environment there?", default=True, err=True):
+        raise typer.Exit(1)
+    with terminal_job() as job:
+        return add_environment(replace(new, install=True), job)
 
 
 def add(
@@ -64,30 +90,33 @@ def add(
     as_json: JsonFlag = False,
 ) -> None:
     """Build an environment or register an existing one, here or on another machine."""
-    from gpux_tui.providers.installer import NewEnvironment, NoRuntime, add_environment
+    from gpux_tui.providers.installer import NewEnvironment
     from gpux_tui.workers.descriptions import summarise_hardware
 
-    new = NewEnvironment(name, python, package or (), variable or (), library or (), cuda, force)
-    new = replace(new, provider=provider, ssh=ssh, remote_folder=remote_dir, install=install)
-    try:
-        with terminal_job() as job:
-            report = add_environment(new, job)
-    except NoRuntime as error:
-        if not (sys.stdin.isatty() and sys.stderr.isatty()):
-            raise
-        say(error.cause)
-        if not typer.confirm("Build an environment there?", default=True, err=True):
-            raise typer.Exit(1) from None
-        with terminal_job() as job:
-            report = add_environment(replace(new, install=True), job)
+    new = NewEnvironment(
+        name,
+        python=python,
+        packages=package or (),
+        variables=variable or (),
+        libraries=library or (),
+        cuda=cuda,
+        replace=force,
+        provider=provider,
+        ssh=ssh,
+        remote_folder=remote_dir,
+        install=install,
+    )
+    report = _add_or_offer_install(new)
     if as_json:
         print_json({"name": name, "providers": report.states})
         return
-    there = f" on {ssh} ({summarise_hardware(report.hardware)})" if report.hardware else ""
-    show(f"Added the environment {name}{there}.")
+    machine = f" on {ssh} ({summarise_hardware(report.hardware)})" if report.hardware else ""
+    show(f"Added the environment {name}{machine}.")
     for state in report.states:
-        fix = f" Fix: {state.fix}" if state.fix else ""
-        show(f"  {state.name}: {state.status}. {state.reason}{fix}")
+        line = f"  {state.name}: {state.status}. " + state.reason
+        if state.fix:
+            line += " Fix: " + state.fix
+        show(line)
 
 
 def list_all(as_json: JsonFlag = False) -> None:
@@ -99,16 +128,15 @@ def list_all(as_json: JsonFlag = False) -> None:
     if as_json:
         print_json({"environments": environments})
         return
-    rows = [
-        (
-            e.name,
-            f"{e.ssh.destination}:{e.python}" if e.ssh else e.python,
-            " ".join([*e.variables, *e.libraries]),
-        )
-        for e in environments
-    ]
-    titles = ("name", "python", "variables and libraries")
-    show(table(titles, rows, wrap=titles[1:]))
+    rows = []
+    for environment in environments:
+        python = environment.python
+        if environment.ssh:
+            python = f"{environment.ssh.destination}:{python}"
+        extras = " ".join([*environment.variables, *environment.libraries])
+        rows.append((environment.name, python, extras))
+    headers = ("name", "python", "variables and libraries")
+    show(table(headers, rows, wrap=headers[1:]))
 
 
 def remove(name: str, as_json: JsonFlag = False) -> None:
@@ -117,4 +145,7 @@ def remove(name: str, as_json: JsonFlag = False) -> None:
 
     with terminal_job() as job:
         remove_environment(name, job)
-    print_json({"removed": name}) if as_json else show(f"Removed the environment {name}.")
+    if as_json:
+        print_json({"removed": name})
+    else:
+        show(f"Removed the environment {name}.")

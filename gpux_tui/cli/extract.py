@@ -1,4 +1,4 @@
-"""Commands that take things out of a model."""
+"""gpux extract, gpux operators and gpux optimize"""
 
 from typing import Annotated
 
@@ -51,7 +51,10 @@ def operators(
 
     with project_job(project, tolerate=True) as (opened, _):
         text = operator_config(opened.model, types)
-    print_json({"config": text}) if as_json else show(text.rstrip())
+    if as_json:
+        print_json({"config": text})
+    else:
+        show(text.rstrip())
 
 
 def optimize(
@@ -70,10 +73,12 @@ def optimize(
 
     with project_job(project) as (opened, job):
         save_optimized(opened, typed_target(opened, target), output.absolute(), job)
-    before, after = opened.model.ops, read_model(output).ops
+    before = opened.model.ops
+    after = read_model(output).ops
     if as_json:
         print_json({"path": output, "ops": after, "original_ops": before})
         return
-    rows = [(op, before.get(op, 0), after.get(op, 0)) for op in {**before, **after}]
+    op_types = {**before, **after}.keys()
+    rows = [(op, before.get(op, 0), after.get(op, 0)) for op in op_types]
     rows.append(("all", sum(before.values()), sum(after.values())))
     show(table(("operator", "original", "optimized"), rows))

@@ -1,12 +1,32 @@
 """gpux load"""
 
-from typing import Annotated
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpux_tui.base.errors import InputError
 from gpux_tui.cli.options import ColumnsOption, ConfigOption, DataOption, JsonFlag, LimitOption
 from gpux_tui.cli.terminal import print_json, project_job, say, show, terminal_job
+
+if TYPE_CHECKING:
+    from gpux_tui.serve.load.measuring import LoadResult
+
+
+def _show_result(result: LoadResult) -> None:
+    from gpux_tui.cli.tables import show_charts, table
+    from gpux_tui.serve.load import report
+    from gpux_tui.serve.load.search import latest
+
+    rows = []
+    for step in latest(result.steps):
+        rows.append([format_cell(step) for format_cell in report.COLUMNS.values()])
+    show(f"{result.url}, cycling through {result.sample}")
+    show(table(list(report.COLUMNS), rows), "")
+    if len(result.steps) > 1:
+        show_charts([report.latency_chart(result)])
+    show(*report.conclusion(result))
 
 
 def load(
@@ -40,12 +60,10 @@ def load(
     as_json: JsonFlag = False,
 ) -> None:
     """Measure a server's latency at a request rate, or find the highest rate that it sustains."""
-    from gpux_tui.cli.tables import show_charts, table
     from gpux_tui.datasets.dataset import typed_request
     from gpux_tui.serve.address import is_url
     from gpux_tui.serve.load import report
     from gpux_tui.serve.load.measuring import LoadOptions, load_project, load_url
-    from gpux_tui.serve.load.search import latest
 
     options = LoadOptions(typed_request(data, column, limit), rate, p99, budget)
     if project and is_url(project):
@@ -60,10 +78,6 @@ def load(
         print_json(result)
         say("\n".join(report.conclusion(result)), "dim")
     else:
-        rows = ([cell(step) for cell in report.COLUMNS.values()] for step in latest(result.steps))
-        show(
-            f"{result.url}, cycling through {result.sample}", table(list(report.COLUMNS), rows), ""
-        )
-        show_charts([report.latency_chart(result)] if len(result.steps) > 1 else [])
-        show(*report.conclusion(result))
-    raise typer.Exit(1 if result.failed else 0)
+        _show_result(result)
+    if result.failed:
+        raise typer.Exit(1)

@@ -1,3 +1,5 @@
+"""gpux profile and gpux why"""
+
 from __future__ import annotations
 
 from pathlib import Path
@@ -13,43 +15,73 @@ if TYPE_CHECKING:
     from gpux_tui.profile.divergence import Trace
     from gpux_tui.profile.profiler import Profile
     from gpux_tui.profile.sensitivity import Sensitivity
+    from gpux_tui.project.project import Project
+    from gpux_tui.providers.targets import Target
+
+
+def _parse_targets(project: Project, texts: list[str]) -> list[Target | None]:
+    """Parse the targets to profile. None stands for the one in the config."""
+    from gpux_tui.session.resolve import typed_target
+
+    if not texts:
+        return [None]
+    return [typed_target(project, text) if text else None for text in texts]
+
+
+def _show_slowest_nodes(result: Profile, top: int) -> None:
+    from gpux_tui.cli.tables import table
+    from gpux_tui.profile.report import describe_profile
+
+    show(f"{result.target}  {format_dims(result.dims)}", *describe_profile(result), "")
+    rows = []
+    for kernel in result.kernels[:top]:
+        provider = kernel.provider.removesuffix("ExecutionProvider")
+        share = kernel.time_ms / (result.total_ms or 1)
+        rows.append((kernel.label, kernel.op, provider, format_ms(kernel.time_ms), f"{share:.0%}"))
+    headers = ("node", "operator", "provider", "time", "share")
+    show(table(headers, rows, wrap=("node", "operator")), "")
+
+
+def _has_scopes(result: Profile) -> bool:
+    return any(kernel.owner for kernel in result.kernels)
+
+
+def _useful_groupings(profiles: list[Profile]) -> list[str]:
+    groupings = ["operator"]
+    if any(len(result.time_by("provider")) > 1 for result in profiles):
+        groupings.append("provider")
+    if any(_has_scopes(result) for result in profiles):
+        groupings.append("scope")
+    return groupings
 
 
 def _show_profiles(profiles: list[Profile], top: int) -> None:
     from gpux_tui.cli.tables import table
-    from gpux_tui.profile.report import describe_profile, group_rows
+    from gpux_tui.profile.report import group_rows
 
-    for found in profiles:
-        show(f"{found.target}  {format_dims(found.dims)}", *describe_profile(found), "")
-        rows = [
-            (
-                kernel.label,
-                kernel.op,
-                kernel.provider.removesuffix("ExecutionProvider"),
-                format_ms(kernel.time_ms),
-                f"{kernel.time_ms / (found.total_ms or 1):.0%}",
-            )
-            for kernel in found.kernels[:top]
-        ]
-        headers = ("node", "operator", "provider", "time", "share")
-        show(table(headers, rows, wrap=headers[:2]), "")
-    has_scopes = any(kernel.owner for found in profiles for kernel in found.kernels)
-    is_split = any(len(found.time_by("provider")) > 1 for found in profiles)
-    for grouping in ("operator", *["provider"] * is_split, *["scope"] * has_scopes):
-        groups = group_rows(profiles, grouping, top)
-        show(table((grouping, *(found.target for found in profiles)), groups, wrap=(grouping,)), "")
+    for result in profiles:
+        _show_slowest_nodes(result, top)
+    targets = [result.target for result in profiles]
+    for grouping in _useful_groupings(profiles):
+        rows = group_rows(profiles, grouping, top)
+        show(table([grouping, *targets], rows, wrap=[grouping]), "")
 
 
-def _show_layers(found: Sensitivity, top: int) -> None:
+def _print_profiles_as_json(profiles: list[Profile]) -> None:
+    first, *others = profiles
+    print_json({**first.to_json(), "others": [other.to_json() for other in others]})
+
+
+def _show_sensitivity(ranking: Sensitivity, top: int) -> None:
     from gpux_tui.cli.tables import table
     from gpux_tui.profile.sensitivity import format_sensitivity
 
     rows = [
         (layer.names[0], layer.op, layer.precision, format_sensitivity(layer.sensitivity))
-        for layer in found.layers[:top]
+        for layer in ranking.layers[:top]
     ]
     show(table(("layer", "operator", "precision", "sensitivity"), rows, wrap=("layer",)), "")
-    show(found.summary)
+    show(ranking.summary)
 
 
 def profile(
@@ -66,7 +98,7 @@ def profile(
         ),
     ] = None,
     dim: DimsOption = None,
-    given: InputOption = None,
+    input_source: InputOption = None,
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a trace for Perfetto.")
     ] = None,
@@ -89,41 +121,47 @@ def profile(
     from gpux_tui.session.resolve import typed_target
     from gpux_tui.session.working_inputs import working_inputs
 
+    target_texts = target or []
     if sensitivity:
-        if trace or len(target or ()) > 1:
+        if trace or len(target_texts) > 1:
             raise typer.BadParameter(
                 "It takes only one target, and cannot write a trace.", param_hint="--sensitivity"
             )
         with project_job(project, config) as (opened, job):
-            chosen = typed_target(opened, target[0]) if target else None
-            found = measure_sensitivity(opened, chosen, parse_single_dims(dim or ()), job, given)
-        print_json(found) if as_json else _show_layers(found, top)
+            chosen = typed_target(opened, target_texts[0]) if target_texts else None
+            dims = parse_single_dims(dim or ())
+            ranking = measure_sensitivity(opened, chosen, dims, job, input_source)
+        if as_json:
+            print_json(ranking)
+        else:
+            _show_sensitivity(ranking, top)
         return
+
     with project_job(project, config) as (opened, job):
-        protect(trace, opened, inputs=[given], targets=target or ())
-        inputs = working_inputs(opened, parse_single_dims(dim or ()), job, given)
-        targets = [typed_target(opened, text) if text else None for text in target or [""]]
-        profiles = [profiler.profile(opened, each, inputs, job) for each in targets]
+        protect(trace, opened, inputs=[input_source], targets=target_texts)
+        inputs = working_inputs(opened, parse_single_dims(dim or ()), job, input_source)
+        targets = _parse_targets(opened, target_texts)
+        profiles = [profiler.profile(opened, chosen, inputs, job) for chosen in targets]
     if as_json:
-        print_json({**profiles[0].to_json(), "others": [other.to_json() for other in profiles[1:]]})
+        _print_profiles_as_json(profiles)
     else:
         _show_profiles(profiles, top)
     if trace:
         write_atomically(trace, profiles[0].trace())
 
 
-def _show_trace(found: Trace) -> None:
+def _show_trace(result: Trace) -> None:
     from gpux_tui.cli.tables import show_charts, table
     from gpux_tui.profile import report
 
-    if blamed := found.divergence:
-        show_charts([report.growth_chart(blamed)])
-        rows = [
-            ("▶" * (s.node == blamed.seen_at), s.node, s.op, report.format_error(s.error))
-            for s in report.notable_steps(blamed)
-        ]
+    if divergence := result.divergence:
+        show_charts([report.growth_chart(divergence)])
+        rows = []
+        for step in report.notable_steps(divergence):
+            marker = "▶" if step.node == divergence.seen_at else ""
+            rows.append((marker, step.node, step.op, report.format_error(step.error)))
         show(table(("", "node", "op", "error"), rows, wrap=("node",)), "")
-    show(*report.describe_trace(found))
+    show(*report.describe_trace(result))
 
 
 def why(
@@ -135,7 +173,7 @@ def why(
     ],
     project: ProjectArgument = None,
     dim: DimsOption = None,
-    given: InputOption = None,
+    input_source: InputOption = None,
     config: ConfigOption = None,
     as_json: JsonFlag = False,
 ) -> None:
@@ -146,9 +184,9 @@ def why(
     from gpux_tui.session.working_inputs import working_inputs
 
     with project_job(project, config) as (opened, job):
-        inputs = working_inputs(opened, parse_single_dims(dim or ()), job, given)
-        found = trace(opened, typed_target(opened, target), inputs, job)
+        inputs = working_inputs(opened, parse_single_dims(dim or ()), job, input_source)
+        result = trace(opened, typed_target(opened, target), inputs, job)
     if as_json:
-        print_json({"target": target, "divergence": found.divergence, "parity": found.parity})
+        print_json({"target": target, "divergence": result.divergence, "parity": result.parity})
     else:
-        _show_trace(found)
+        _show_trace(result)

@@ -1,3 +1,5 @@
+"""gpux serve"""
+
 import contextlib
 import json
 import sys
@@ -12,14 +14,17 @@ from gpux_tui.cli.terminal import settings
 
 
 def _log(stream: TextIO, text: str) -> None:
-    """A server outlives its log's reader. `say` would not: Rich exits on a broken pipe."""
+    """Write a line of the log, and carry on if nobody reads the log any more.
+
+    `say` would end the server, since Rich exits on a broken pipe.
+    """
     with contextlib.suppress(OSError):
         stream.write(f"{printable_lines(text)}\n")
         stream.flush()
 
 
 def _drop_unwritten_log() -> None:
-    """Python would try to write it at exit, and turn the status into 120."""
+    """Drop output that cannot be written. Python would retry it at exit, and exit with 120."""
     for stream in (sys.stdout, sys.stderr):
         try:
             stream.flush()
@@ -75,19 +80,26 @@ def serve(
     from gpux_tui.serve.server import run_server
     from gpux_tui.serve.service import Overrides
 
-    def tell(event: ServerEvent) -> None:
+    def log_event(event: ServerEvent) -> None:
         if as_json:
             _log(sys.stdout, json.dumps(event.model_dump()))
         else:
             _log(sys.stderr, str(event))
 
     overrides = Overrides(host, port, provider, workers, replays_cases=cases)
-    for_a_person = not as_json and sys.stderr.isatty()
+    is_interactive = not as_json and sys.stderr.isatty()
     try:
-        run_server(locate(project, config), overrides, tell, watch, settings.verbose, for_a_person)
+        run_server(
+            locate(project, config),
+            overrides,
+            log_event,
+            watch=watch,
+            verbose=settings.verbose,
+            shows_example=is_interactive,
+        )
     except (GpuxError, OSError) as error:
         if not as_json:
             raise
-        tell(ServerEvent(event="error", message=explain(error)))
+        log_event(ServerEvent(event="error", message=explain(error)))
         raise typer.Exit(1) from error
     _drop_unwritten_log()

@@ -17,25 +17,27 @@ from types import FrameType
 from gpux_tui.base.jobs import Job
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-_GRACE_SECONDS = 3.0  # after each way of asking
+_GRACE_SECONDS = 3.0  # Each way of stopping gets this long before the next is tried.
 
 
 class Stopper:
+    """Stops the command in up to three steps: it cancels jobs, raises SystemExit, then exits."""
+
     def __init__(self) -> None:
-        self.status = 0  # the exit status, once a signal has come
+        self.status = 0  # This becomes the exit status when a signal arrives.
         self._jobs: list[Job] = []
-        self._overdue = False
-        self._received: SimpleQueue[int] = SimpleQueue()  # its put is safe in a handler
+        self._is_overdue = False
+        self._received: SimpleQueue[int] = SimpleQueue()  # Its `put` is safe in a signal handler.
 
     def install(self) -> None:
-        threading.Thread(target=self._see_through, daemon=True, name="gpux-stopper").start()
+        threading.Thread(target=self._escalate, daemon=True, name="gpux-stopper").start()
         for number in _SIGNALS:
-            if signal.getsignal(number) != signal.SIG_IGN:  # as nohup leaves SIGHUP
+            if signal.getsignal(number) != signal.SIG_IGN:  # nohup has SIGHUP ignored.
                 signal.signal(number, self._handle)
 
     @contextmanager
     def cancelling(self, job: Job) -> Iterator[Job]:
-        """A signal cancels the job, and the command then ends with the block."""
+        """Let a signal cancel the job during the block. The command then ends with the block."""
         self._jobs.append(job)
         try:
             yield job
@@ -46,26 +48,29 @@ class Stopper:
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
         on_terminate = signal.getsignal(signal.SIGTERM)
-        if callable(on_terminate) and on_terminate != self._handle:  # the server's, which drains
+        if callable(on_terminate) and on_terminate != self._handle:
+            # The server has installed its own handler, which lets its requests finish.
             on_terminate(signal.SIGTERM, frame)
         elif not self.status:
             self.status = 128 + number
             self._received.put(number)
             if not self._jobs:
                 raise SystemExit(self.status)
-        elif self._overdue:  # any other repeat would only disturb the clean-up
-            self._overdue = False
+        elif self._is_overdue:  # Any other repeated signal would only disturb the clean-up.
+            self._is_overdue = False
             raise SystemExit(self.status)
 
-    def _see_through(self) -> None:
+    def _escalate(self) -> None:
+        """Wait for a signal, then stop the command by ever harder means."""
         number = self._received.get()
         for job in list(self._jobs):
             threading.Thread(target=job.cancel, daemon=True).start()
         time.sleep(_GRACE_SECONDS)
-        self._overdue = True
-        os.kill(os.getpid(), number)
+        self._is_overdue = True
+        os.kill(os.getpid(), number)  # The handler now raises SystemExit in the main thread.
         time.sleep(_GRACE_SECONDS)
-        os._exit(self.status)  # the guardian ends the children, and a later run sweeps the drafts
+        # The guardian process ends the children, and a later run deletes the drafts.
+        os._exit(self.status)
 
 
 stopper = Stopper()

@@ -1,3 +1,5 @@
+"""gpux open"""
+
 import os
 import sys
 from enum import StrEnum
@@ -24,9 +26,9 @@ def open_workbench(
     if not sys.stdout.isatty():
         from gpux_tui.project.project import open_location
 
-        open_location(location, Job())  # a bad project is the more useful error
+        open_location(location, Job())  # If the project is bad, that is the more useful error.
         raise GpuxError("The workbench needs a terminal.", "For scripts, see: gpux --help")
-    # An answer to a key can take several frames, each of which waits for its tick.
+    # Responding to a key can take several frames, so a higher frame rate shortens the delay.
     os.environ.setdefault("TEXTUAL_FPS", "120")
     from gpux_tui.ui.app import Workbench
 
