@@ -9,45 +9,56 @@ from gpux_tui.base.errors import ModelError
 from gpux_tui.base.files import require_file
 from gpux_tui.base.text import format_shape, format_size, listing
 from gpux_tui.engine.backends.executorch.pte import PteMethod, PteValue, read_methods
-from gpux_tui.model.formats import AGAIN
+from gpux_tui.model.formats import DAMAGED_REMEDY
 
-# Others, such as CUDA's and Metal's, load a library that the file holds.
-_DELEGATES_OF_DATA = {"XnnpackBackend", "VulkanBackend", "CoreMLBackend"}
+# Other delegates, such as CUDA's and Metal's, load a library that the file holds.
+_DATA_ONLY_DELEGATES = {"XnnpackBackend", "VulkanBackend", "CoreMLBackend"}
+_LABEL_WIDTH = 16
+_MAX_OPERATORS_LISTED = 40
 
 
 def read_program(path: Path) -> list[PteMethod]:
-    """Its main method comes first."""
+    """Return a program's methods, with `forward` first."""
     require_file(path)
     try:
         return sorted(read_methods(path).values(), key=lambda method: method.name != "forward")
     except ValueError as error:
         cause = f"{path.name} is not a complete ExecuTorch program: {error}."
-        raise ModelError(cause, AGAIN) from error
+        raise ModelError(cause, DAMAGED_REMEDY) from error
 
 
 def may_hold_code(path: Path) -> bool:
-    return any(method.delegates.keys() - _DELEGATES_OF_DATA for method in read_program(path))
+    return any(method.delegates.keys() - _DATA_ONLY_DELEGATES for method in read_program(path))
 
 
 def program_record(path: Path) -> dict[str, Any]:
     methods = [asdict(method) for method in read_program(path)]
+    for method in methods:
+        del method["steps"]
     return {
         "name": path.stem,
         "format": "executorch",
         "path": str(path.absolute()),
         "size_bytes": path.stat().st_size,
-        "methods": [{k: v for k, v in method.items() if k != "steps"} for method in methods],
+        "methods": methods,
     }
 
 
 def _value_text(value: PteValue) -> str:
     if value.shape is None:
         return value.type if value.constant is None else f"{value.type} {value.constant}"
-    return f"{value.type} {'at most ' * value.dynamic}{format_shape(value.shape)}"
+    if value.dynamic:
+        return f"{value.type} at most {format_shape(value.shape)}"
+    return f"{value.type} {format_shape(value.shape)}"
 
 
-def counted(counts: dict[str, int], most: int = 12) -> str:
-    return listing([f"{name} ×{count}" for name, count in counts.items()], most) or "none"
+def counted(counts: dict[str, int], max_names: int = 12) -> str:
+    """Format counts like "add ×2, mul ×1"."""
+    return listing([f"{name} ×{count}" for name, count in counts.items()], max_names) or "none"
+
+
+def _labelled(label: str, text: str) -> str:
+    return f"  {label:{_LABEL_WIDTH}}{text}"
 
 
 def describe_program(path: Path) -> Iterator[str]:
@@ -56,8 +67,9 @@ def describe_program(path: Path) -> Iterator[str]:
     for method in methods:
         yield f"\nMethod {method.name}"
         for side, values in (("input", method.inputs), ("output", method.outputs)):
-            yield from (f"  {f'{side} {n}':16}{_value_text(v)}" for n, v in enumerate(values, 1))
+            for number, value in enumerate(values, start=1):
+                yield _labelled(f"{side} {number}", _value_text(value))
         if method.steps:
-            yield f"  {'delegate calls':16}{counted(method.delegates)}"
-            yield f"  {'not delegated':16}{counted(method.operators, 40)}"
-            yield f"  {'planned memory':16}{format_size(method.planned_bytes)}"
+            yield _labelled("delegate calls", counted(method.delegates))
+            yield _labelled("not delegated", counted(method.operators, _MAX_OPERATORS_LISTED))
+            yield _labelled("planned memory", format_size(method.planned_bytes))

@@ -3,97 +3,115 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from onnx import ModelProto, ValueInfoProto, helper
+from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
 from gpux_tui.base.text import did_you_mean
-from gpux_tui.model.graph import Node, Value, values_read
+from gpux_tui.model.graph import Graph, Node, Value, values_read
 from gpux_tui.model.protos import all_tensors
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.model.tensors import Source, Tensor
 from gpux_tui.model.types import UNKNOWN_TYPE, element_type
 
-_ONE_FILE_BYTES = 2**31 - 2**26  # protobuf's limit, less room for the graph
-_LEAST_EXTERNAL_BYTES = 1024
+_ONE_FILE_BYTES = 2**31 - 2**26  # This is protobuf's limit, less some room for the graph.
+_MIN_EXTERNAL_BYTES = 1024
+_MIN_IR_VERSION = 4  # Before it, weights had to be listed as inputs too.
 
 
-def save_proto(proto: ModelProto, source: Source, path: Path, most_bytes: int) -> None:
-    """Write a skeleton with its weights. Past `most_bytes` they go beside it, one at a time."""
+def save_proto(proto: ModelProto, source: Source, path: Path, max_inline_bytes: int) -> None:
+    """Write a skeleton with its weights.
+
+    If they take more than `max_inline_bytes`, they go to a file beside it, one at a time.
+    """
     tensors = [Tensor(tensor, source) for tensor in all_tensors(proto)]
-    split = sum(tensor.size_bytes for tensor in tensors) > most_bytes
-    data = f"{path.name}.data"
+    needs_data_file = sum(tensor.size_bytes for tensor in tensors) > max_inline_bytes
+    data_name = f"{path.name}.data"
     with staging(path) as folder:
-        with (folder / data).open("wb") as file:
+        with (folder / data_name).open("wb") as file:
             for tensor in tensors:
-                if split and tensor.size_bytes >= _LEAST_EXTERNAL_BYTES:
-                    tensor.move_to(file, data)
+                if needs_data_file and tensor.size_bytes >= _MIN_EXTERNAL_BYTES:
+                    tensor.move_to(file, data_name)
                 else:
                     tensor.load_into_proto()
         (folder / path.name).write_bytes(proto.SerializeToString())
-        for name in (data, path.name) if split else (path.name,):
-            (folder / name).replace(path.with_name(name))
-
-
-def _declare(model: Model, value: Value) -> ValueInfoProto:
-    for info in (*model.skeleton.graph.input, *model.skeleton.graph.output):
-        if info.name == value.name:
-            return info
-    if value.dtype == UNKNOWN_TYPE or value.type.container:
-        raise GpuxError(f'"{value.name}" has no known tensor type.', "Cut at another tensor.")
-    return helper.make_tensor_value_info(value.name, element_type(value.dtype), value.shape)
-
-
-def _upstream(ends: Sequence[Value], cuts: set[Value]) -> tuple[list[Node], set[Value]]:
-    nodes: set[Node] = set()
-    reached = set(ends)
-    pending = list(ends)
-    while pending:
-        value = pending.pop()
-        if value not in cuts and value.producer and value.producer not in nodes:
-            nodes.add(value.producer)
-            pending += values_read(value.producer)
-            reached.update(values_read(value.producer))
-    return sorted(nodes, key=lambda node: node.index), reached
+        if needs_data_file:
+            (folder / data_name).replace(path.with_name(data_name))
+        (folder / path.name).replace(path)
 
 
 def extract(model: Model, inputs: Sequence[str], outputs: Sequence[str], path: Path) -> Model:
     """Save the part between tensors. It keeps those of the model's inputs that it still needs."""
     model.require_whole()
-    graph = Model(model.skeleton, model.source, {}).graph  # dynamic dimensions stay dynamic
-    for name in (*inputs, *outputs):
+    # No sizes are given, so that dynamic dimensions stay dynamic.
+    graph = Model(model.skeleton, model.source, {}).graph
+    cuts = _find_values(graph, inputs)
+    ends = _find_values(graph, outputs) or graph.outputs
+    proto = ModelProto(
+        ir_version=max(model.ir_version, _MIN_IR_VERSION),
+        opset_import=model.skeleton.opset_import,
+        functions=model.skeleton.functions,
+        producer_name="gpux-tui",
+        graph=_graph_between(model, graph, cuts, ends),
+    )
+    save_proto(proto, model.source, path, _ONE_FILE_BYTES)
+    return read_model(path)
+
+
+def _find_values(graph: Graph, names: Sequence[str]) -> list[Value]:
+    for name in names:
         if name not in graph.values:
             remedy = did_you_mean(name, graph.values) or "The Model pane lists a node's tensors."
             raise GpuxError(f'The model has no tensor "{name}".', remedy)
-    cuts = [graph.values[name] for name in dict.fromkeys(inputs)]
-    ends = [graph.values[name] for name in dict.fromkeys(outputs)] or graph.outputs
-    nodes, reached = _upstream(ends, set(cuts))
-    kept = set(nodes)
+    return [graph.values[name] for name in dict.fromkeys(names)]
+
+
+def _graph_between(model: Model, graph: Graph, cuts: list[Value], ends: list[Value]) -> GraphProto:
+    nodes, needed = _upstream(ends, set(cuts))
     for cut in cuts:
-        if cut not in reached or cut in ends or cut.producer in kept:
+        if cut not in needed or cut in ends or cut.producer in nodes:
             raise GpuxError(
                 f'Cutting at "{cut.name}" does not separate the chosen outputs from the earlier '
                 "part of the graph.",
                 "Choose a tensor that comes before those outputs, and also cut at the other "
                 "outputs of its node.",
             )
-    starts = dict.fromkeys([*cuts, *(value for value in graph.inputs if value in reached)])
-    weights = {value.name for value in reached if value not in starts}
-    source = model.skeleton.graph
-    part = helper.make_graph(
-        [source.node[node.index] for node in nodes],
-        f"{graph.name} (part)",
-        [_declare(model, value) for value in starts],
-        [_declare(model, value) for value in ends],
-        [weight for weight in source.initializer if weight.name in weights],
-        sparse_initializer=[s for s in source.sparse_initializer if s.values.name in weights],
+    needed_inputs = [value for value in graph.inputs if value in needed]
+    starts = dict.fromkeys(cuts + needed_inputs)
+    inner_names = {value.name for value in needed if value not in starts}
+    original = model.skeleton.graph
+    return helper.make_graph(
+        nodes=[original.node[index] for index in sorted(node.index for node in nodes)],
+        name=f"{graph.name} (part)",
+        inputs=[_declare(model, value) for value in starts],
+        outputs=[_declare(model, value) for value in ends],
+        initializer=[weight for weight in original.initializer if weight.name in inner_names],
+        sparse_initializer=[
+            weight for weight in original.sparse_initializer if weight.values.name in inner_names
+        ],
     )
-    proto = ModelProto(
-        ir_version=max(model.ir_version, 4),
-        opset_import=model.skeleton.opset_import,
-        functions=model.skeleton.functions,
-        producer_name="gpux-tui",
-        graph=part,
-    )
-    save_proto(proto, model.source, path, _ONE_FILE_BYTES)
-    return read_model(path)
+
+
+def _upstream(ends: Sequence[Value], cuts: set[Value]) -> tuple[set[Node], set[Value]]:
+    """Return the nodes and values that `ends` are computed from, going no further than `cuts`."""
+    nodes: set[Node] = set()
+    values = set(ends)
+    pending = list(ends)
+    while pending:
+        value = pending.pop()
+        if value not in cuts and value.producer and value.producer not in nodes:
+            nodes.add(value.producer)
+            inputs = values_read(value.producer)
+            values.update(inputs)
+            pending += inputs
+    return nodes, values
+
+
+def _declare(model: Model, value: Value) -> ValueInfoProto:
+    """Return the declaration that makes a value an input or an output."""
+    for info in (*model.skeleton.graph.input, *model.skeleton.graph.output):
+        if info.name == value.name:
+            return info
+    if value.dtype == UNKNOWN_TYPE or value.type.container:
+        raise GpuxError(f'"{value.name}" has no known tensor type.', "Cut at another tensor.")
+    return helper.make_tensor_value_info(value.name, element_type(value.dtype), value.shape)

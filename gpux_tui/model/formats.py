@@ -1,22 +1,24 @@
-"""Files that are taken for ONNX models, told by their first bytes."""
+"""Recognizing the files that are mistaken for ONNX models, by their first bytes or their names."""
 
 import re
 from pathlib import Path
 
+from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import ModelError
 from gpux_tui.base.text import format_size
 
-AGAIN = "Download or export it again."
+DAMAGED_REMEDY = "Download or export it again."
 _CONVERT = "See: gpux convert --help"
 _EXPORT = "Export the model to ONNX from the framework that made it."
 _ORIGINAL = "Use the .onnx file that it was made from."
 _AS_TARGET = "Name the ONNX model, and run this file with the target executorch:model=FILE."
 _UNPACK = "Unpack it first."
 _NAME_MODEL = "Name the model's .onnx file."
-_AS_INPUT = "Name the model first, and pass this file with --input."
-# These speak only for a file that did not parse, since a model may hold any text.
+_AS_INPUT = Advice("Name the model first, and pass this file with ", Setting.INPUT, ".")
+# Each entry has a pattern for a file's first bytes, what such a file is, and the remedy.
+# They apply only to a file that did not parse, since a model may hold any text.
 # A FlatBuffer has its identifier at byte 4.
-_FORMATS = (
+_SIGNATURES = (
     (rb"....ORTM", "an ORT format file, made for ONNX Runtime's minimal builds", _ORIGINAL),
     (rb"....TFL3", "a TensorFlow Lite model", "Convert it with tf2onnx --tflite."),
     (rb"....ET\d\d", "an ExecuTorch program", _AS_TARGET),
@@ -39,7 +41,7 @@ _FORMATS = (
     (rb'[\s\[]*\{\s*"', "a JSON file", _NAME_MODEL),
     (rb"[^\0-\x08\x0e-\x1f]+\Z", "a text file", _NAME_MODEL),
 )
-# These are protobuf too, and have no mark of their own.
+# These are protobuf too, and have no signature of their own.
 _SUFFIXES = {
     ".pb": ("probably a TensorFlow graph", _CONVERT),
     ".mlmodel": ("a Core ML model", _EXPORT),
@@ -51,29 +53,37 @@ _SUFFIXES = {
 HEAD_BYTES = 512
 
 
-def other_format(path: Path, head: bytes) -> ModelError | None:
-    """What a file is that could not be read as ONNX, if that can be told."""
+def other_format_error(path: Path, head: bytes) -> ModelError | None:
+    """Return an error that says what an unreadable file is, or None if that cannot be told."""
     if not head:
-        return ModelError(f"{path.name} is empty.", AGAIN)
+        return ModelError(f"{path.name} is empty.", DAMAGED_REMEDY)
     if head.startswith(b"version https://git-lfs"):
-        size = re.search(rb"size (\d{1,18})", head)
-        real = f" to a file of {format_size(int(size[1]))} ({int(size[1])} bytes)" if size else ""
-        return ModelError(f"{path.name} is a Git LFS pointer{real}.", "Fetch it with: git lfs pull")
-    found = [(what, fix) for mark, what, fix in _FORMATS if re.match(mark, head, re.DOTALL)]
-    found += [rest for end, rest in _SUFFIXES.items() if path.name.lower().endswith(end)]
-    if not found:
-        return None
-    what, remedy = found[0]
-    return ModelError(f"{path.name} is {what}, not an ONNX model.", remedy)
+        return _lfs_pointer_error(path, head)
+    for signature, description, remedy in _SIGNATURES:
+        if re.match(signature, head, re.DOTALL):
+            return ModelError(f"{path.name} is {description}, not an ONNX model.", remedy)
+    for suffix, (description, remedy) in _SUFFIXES.items():
+        if path.name.lower().endswith(suffix):
+            return ModelError(f"{path.name} is {description}, not an ONNX model.", remedy)
+    return None
+
+
+def _lfs_pointer_error(path: Path, head: bytes) -> ModelError:
+    cause = f"{path.name} is a Git LFS pointer"
+    if match := re.search(rb"size (\d{1,18})", head):
+        size = int(match[1])
+        cause += f" to a file of {format_size(size)} ({size} bytes)"
+    return ModelError(f"{cause}.", "Fetch it with: git lfs pull")
 
 
 def begins_as_onnx(head: bytes) -> bool:
-    """Writers put ir_version, field 1, first."""
+    """Tell whether a file starts with the tag of ir_version, which writers put first."""
     return head.startswith(b"\x08")
 
 
-def unknown_format(path: Path, head: bytes) -> ModelError:
-    """Only a file that claims to be ONNX, by its name or its first bytes, may be called damaged."""
+def unknown_format_error(path: Path, head: bytes) -> ModelError:
+    """Return the error for a file that is of no known format."""
+    # Only a file that claims to be ONNX, by its name or its first bytes, may be called damaged.
     if begins_as_onnx(head) or path.suffix.lower() == ".onnx":
-        return ModelError(f"{path.name} is not an ONNX model, or is damaged.", AGAIN)
+        return ModelError(f"{path.name} is not an ONNX model, or is damaged.", DAMAGED_REMEDY)
     return ModelError(f"{path.name} is not an ONNX model.", _NAME_MODEL)

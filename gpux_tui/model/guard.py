@@ -10,7 +10,7 @@ from gpux_tui.model.reading import Model
 
 
 class ModelChanged(ModelError):
-    """Whatever is loaded from here on would be another model."""
+    """A model's file has changed, so whatever is loaded from now on would be another model."""
 
     def __init__(self, path: Path) -> None:
         how = "changed" if path.exists() else "was removed"
@@ -19,45 +19,55 @@ class ModelChanged(ModelError):
         )
 
 
-def _content(path: Path) -> str | None:
+def _digest_or_none(path: Path) -> str | None:
     with suppress(OSError):
         return digest(path)
     return None
 
 
 class ModelGuard:
-    """Every fresh worker opens the files by name, and a running one maps its external weights."""
+    """Checks that a model's files are still what they were.
+
+    That matters because every fresh worker opens the files by name, and a running one maps its
+    external weights.
+    """
 
     def __init__(self, model: Model | None = None) -> None:
-        """`model` is held to the content that it had when it was read."""
+        """Start guarding the files of `model`, as they were when it was read."""
         self.stamps: dict[Path, Stamp | None] = {}
-        self._contents: dict[Path, str | None] = {}
+        self._digests: dict[Path, str | None] = {}
         if model:
             self.stamps[model.path] = model.source.version
             self.add(model.files, by_content=True)
 
     def add(self, files: Iterable[Path], by_content: bool = False) -> None:
-        """A file that was added before is still held to what it was then."""
+        """Guard these files too. One that is guarded already keeps its earlier stamp."""
         self.stamps = {file: stamp(file) for file in files} | self.stamps
         if by_content:
             self.remember_content()
 
     def remember_content(self) -> None:
-        """From here on, a file that is only touched, or put back as it was, has not changed."""
-        contents = {file: _content(file) for file in self.stamps if file not in self._contents}
+        """Hash the files, so that one that is only touched or restored counts as unchanged."""
+        digests = {file: _digest_or_none(file) for file in self.stamps if file not in self._digests}
         self.check()
-        self._contents |= contents
+        self._digests |= digests
 
     def check(self) -> None:
-        for file, before in self.stamps.items():
-            if (now := stamp(file)) != before:
-                if not now or file not in self._contents or _content(file) != self._contents[file]:
-                    raise ModelChanged(file)
-                self.stamps[file] = now
+        """Raise ModelChanged if any of the files has changed."""
+        for file, old_stamp in self.stamps.items():
+            new_stamp = stamp(file)
+            if new_stamp == old_stamp:
+                continue
+            if new_stamp is None or not self._has_same_content(file):
+                raise ModelChanged(file)
+            self.stamps[file] = new_stamp
+
+    def _has_same_content(self, file: Path) -> bool:
+        return file in self._digests and _digest_or_none(file) == self._digests[file]
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
-        """Check after the block. If it failed too, the change is the likelier cause."""
+        """Check the files after the block. If it failed, a change is the likelier cause."""
         try:
             yield
         except GpuxError:

@@ -1,4 +1,4 @@
-"""`read_model`, and the Model that it gives."""
+"""Reading an ONNX file into a Model, which leaves the weights on disk."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from gpux_tui.base.files import content_hash, stamp
 from gpux_tui.base.text import format_size
 from gpux_tui.model.graph import Graph
 from gpux_tui.model.protos import all_graphs, all_tensors
-from gpux_tui.model.shapes.contrib import open_head_sizes
+from gpux_tui.model.shapes.contrib import implied_head_sizes
 from gpux_tui.model.shapes.dimensions import input_shapes, resolve_dims
 from gpux_tui.model.shapes.inference import infer_shapes
 from gpux_tui.model.skeleton import read_skeleton
@@ -26,11 +26,12 @@ from gpux_tui.model.types import Port, as_text, read_type
 from gpux_tui.model.weights import find_weights
 
 _RUNTIME_DOMAINS = ("ai.onnx", "com.microsoft", "com.ms.")
+_FIRST_IR_WITH_OPTIONAL_INPUTS = 4
 
 
 @dataclass(frozen=True)
 class Sidecar:
-    """A file of external data."""
+    """A sidecar is a file of external data beside a model."""
 
     path: Path
     needed_bytes: int
@@ -41,6 +42,7 @@ class Sidecar:
 
     @property
     def problem(self) -> ModelError | None:
+        """Give the error to report if the file is missing or too short."""
         size = self.size_bytes
         if size is not None and size >= self.needed_bytes:
             return None
@@ -62,7 +64,7 @@ def _weight_names(graph: GraphProto) -> set[str]:
 
 
 class Model:
-    """An ONNX file without its weights. The graph is built when it is first used."""
+    """A model is an ONNX file without its weights. Its graph is built when it is first used."""
 
     def __init__(self, proto: ModelProto, source: Source, dims: Mapping[str, int]) -> None:
         self.skeleton = proto
@@ -70,29 +72,32 @@ class Model:
         self.dims = dict(dims)
         self.path = source.path
         self.ir_version: int = proto.ir_version
-        self.opsets = {as_text(o.domain) or "ai.onnx": int(o.version) for o in proto.opset_import}
+        self.opsets = {
+            as_text(opset.domain) or "ai.onnx": int(opset.version) for opset in proto.opset_import
+        }
         self.producer = f"{as_text(proto.producer_name)} {as_text(proto.producer_version)}".strip()
-        self.metadata = {as_text(e.key): as_text(e.value) for e in proto.metadata_props}
+        self.metadata = {as_text(entry.key): as_text(entry.value) for entry in proto.metadata_props}
         weights = _weight_names(proto.graph)
-        heads = open_head_sizes(proto.graph)
-        inputs = (info for info in proto.graph.input if info.name not in weights)
-        self.inputs = [_port(info, heads.get(info.name)) for info in inputs]
+        head_sizes = implied_head_sizes(proto.graph)
+        inputs = [info for info in proto.graph.input if info.name not in weights]
+        self.inputs = [_port(info, head_sizes.get(info.name)) for info in inputs]
         self.outputs = [_port(info) for info in proto.graph.output]
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"
 
     def with_dims(self, dims: Mapping[str, int]) -> Model:
-        """The same model with shapes that follow these sizes, and usual ones for the rest."""
+        """Return the same model with these sizes, and default sizes for its other dimensions."""
         return Model(self.skeleton, self.source, resolve_dims(self.inputs, dims))
 
     @cached_property
     def optional_inputs(self) -> list[Port]:
-        """The inputs that have an initializer as their default. Some exporters list every weight.
+        """List the inputs that have an initializer as their default.
 
-        Before IR 4 every initializer had to be listed as an input, and none could be fed.
+        Some exporters list every weight. Before IR 4 every initializer had to be listed as an
+        input, and none could be fed.
         """
-        if self.ir_version < 4:
+        if self.ir_version < _FIRST_IR_WITH_OPTIONAL_INPUTS:
             return []
         graph = self.skeleton.graph
         defaults = _weight_names(graph)
@@ -104,35 +109,39 @@ class Model:
 
     @cached_property
     def graph(self) -> Graph:
+        """Give the graph, with the shapes that follow from `dims`."""
         shaped = infer_shapes(self.skeleton, input_shapes(self.inputs, self.dims))
-        return self._link(Graph(shaped.graph, self.source))
+        return self._link_functions(Graph(shaped.graph, self.source))
 
     @cached_property
     def declared_graph(self) -> Graph:
-        """The graph with no shape inference, for when only its wiring matters."""
-        return self._link(Graph(self.skeleton.graph, self.source))
+        """Give the graph with no shape inference, for when only its wiring matters."""
+        return self._link_functions(Graph(self.skeleton.graph, self.source))
 
     @cached_property
     def inlined(self) -> Model:
-        """The model with the nodes of its local functions in place of the calls."""
+        """Give the model with the nodes of its local functions in place of the calls."""
         if not self.skeleton.functions:
             return self
         from onnx import inliner
 
-        with contextlib.suppress(Exception):  # a model that ONNX rejects can still be browsed
+        with contextlib.suppress(Exception):  # A model that ONNX rejects can still be browsed.
             return Model(inliner.inline_local_functions(self.skeleton), self.source, self.dims)
         return self
 
     @cached_property
     def functions(self) -> dict[tuple[str, str], Graph]:
-        """Local functions, by domain and name."""
+        """Give the local functions, by domain and name."""
         return {
             (as_text(function.domain), as_text(function.name)): Graph(function, self.source)
             for function in self.skeleton.functions
         }
 
-    def _link(self, main: Graph) -> Graph:
-        for graph in (main, *self.functions.values()) if self.functions else ():
+    def _link_functions(self, main: Graph) -> Graph:
+        """Point each node that calls a local function at that function."""
+        if not self.functions:
+            return main
+        for graph in (main, *self.functions.values()):
             for node in graph.walk():
                 node.function = self.functions.get((node.domain, node.op_type))
         return main
@@ -144,7 +153,7 @@ class Model:
 
     @property
     def ops(self) -> dict[str, int]:
-        """How many nodes each operator has, nested bodies included, the commonest first."""
+        """Count the nodes of each operator, nested bodies included, the commonest first."""
         counts: Counter[str] = Counter()
         for (_, op_type), count in self._operators.items():
             counts[as_text(op_type)] += count
@@ -156,30 +165,34 @@ class Model:
 
     @property
     def custom_ops(self) -> list[str]:
-        """Operators that ONNX Runtime needs a library for, as domain:name."""
-        named = ((as_text(domain), as_text(op)) for domain, op in self._operators)
-        return [
-            f"{domain}:{op}"
-            for domain, op in named
-            if domain and not domain.startswith(_RUNTIME_DOMAINS)
-            if (domain, op) not in self.functions
-        ]
+        """List the operators that ONNX Runtime needs a library for, as domain:name."""
+        custom = []
+        for raw_domain, raw_op_type in self._operators:
+            domain = as_text(raw_domain)
+            op_type = as_text(raw_op_type)
+            is_built_in = not domain or domain.startswith(_RUNTIME_DOMAINS)
+            if not is_built_in and (domain, op_type) not in self.functions:
+                custom.append(f"{domain}:{op_type}")
+        return custom
 
     @property
     def parameters(self) -> int:
-        """The elements of all weights, wherever and however they are stored."""
+        """Count the elements of all weights, wherever and however they are stored."""
         weights = find_weights(self.declared_graph, self.functions.values())
         return sum(weight.elements for weight in weights)
 
     @cached_property
     def sidecars(self) -> list[Sidecar]:
-        needed: dict[str, int] = {}
+        needed_bytes: dict[str, int] = {}
         for proto in all_tensors(self.skeleton):
-            is_external = proto.data_location == TensorProto.EXTERNAL
-            if is_external and (extent := Tensor(proto, self.source).external_extent()):
-                location, size = extent
-                needed[location] = max(size, needed.get(location, 0))
-        return [Sidecar(self.source.sidecar(location), size) for location, size in needed.items()]
+            if proto.data_location != TensorProto.EXTERNAL:
+                continue
+            if extent := Tensor(proto, self.source).external_extent():
+                location, end = extent
+                needed_bytes[location] = max(end, needed_bytes.get(location, 0))
+        return [
+            Sidecar(self.source.sidecar(location), size) for location, size in needed_bytes.items()
+        ]
 
     @property
     def files(self) -> list[Path]:
@@ -187,10 +200,11 @@ class Model:
 
     @property
     def size_bytes(self) -> int:
-        """With its external data."""
+        """Give the size of the model's file together with its external data."""
         return sum(path.stat().st_size for path in self.files if path.is_file())
 
     def require_whole(self) -> None:
+        """Raise if any external data is missing or truncated."""
         for sidecar in self.sidecars:
             if problem := sidecar.problem:
                 raise problem
@@ -207,11 +221,16 @@ def load_weights(proto: ModelProto, source: Source) -> ModelProto:
     return proto
 
 
+def _check_sidecar_paths(model: Model) -> None:
+    """Raise if any external data lies outside the model's folder, which listing it checks."""
+    _ = model.sidecars
+
+
 def read_model(path: str | os.PathLike[str], dims: Mapping[str, int] | None = None) -> Model:
     """Read a model of any size without its weights. With `dims`, shapes are worked out in full."""
-    # Never resolved: external data is found beside the link, as in the Hugging Face cache.
+    # Links stay unresolved: external data lies beside the link, as in the Hugging Face cache.
     file = Path(path).expanduser().absolute()
     source = Source(file, stamp(file))
     model = Model(read_skeleton(file), source, {})
-    _ = model.sidecars  # refuses external data outside the folder
+    _check_sidecar_paths(model)
     return model if dims is None else model.with_dims(dims)

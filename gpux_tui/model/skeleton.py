@@ -5,9 +5,10 @@ payload, and a note of where that lies takes its place. The walk seeks and does 
 mapped file that an exporter cuts short kills the process that reads it.
 """
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
@@ -16,14 +17,28 @@ from gpux_tui.base import limits
 from gpux_tui.base.errors import ModelError
 from gpux_tui.base.files import require_file
 from gpux_tui.base.text import format_size
-from gpux_tui.model.formats import AGAIN, HEAD_BYTES, begins_as_onnx, other_format, unknown_format
+from gpux_tui.model.formats import (
+    DAMAGED_REMEDY,
+    HEAD_BYTES,
+    begins_as_onnx,
+    other_format_error,
+    unknown_format_error,
+)
 
-# The external_data key of the note: "tensor start, tensor end, offset of its plain bytes or -1".
+# The note is a TensorSpan, stored under this key of the tensor's external_data.
 SPAN_KEY = "gpux.span"
 _LARGE_BYTES = 1024
-_VARINT, _BYTES = 0, 2
+_NO_OFFSET = -1
+_FIRST_IR_WITH_OPSETS = 3
+_MESSAGES_PER_LEVEL = 3  # A subgraph is nested in a graph, a node and an attribute.
+
+# These are protobuf's wire types, which the low three bits of a field's tag give.
+_VARINT = 0
+_LENGTH_DELIMITED = 2
 _FIXED_WIDTHS = {1: 8, 5: 4}
-# For each message of onnx.proto, the fields that can lead to a tensor.
+_MAX_VARINT_BYTES = 10
+
+# For each message of onnx.proto, these are the numbers of the fields that can lead to a tensor.
 _NESTED = {
     "model": {7: "graph", 25: "function"},
     "function": {7: "node", 11: "attribute"},
@@ -32,19 +47,38 @@ _NESTED = {
     "attribute": {5: "tensor", 6: "graph", 10: "tensor", 11: "graph", 22: "sparse", 23: "sparse"},
     "sparse": {1: "tensor", 2: "tensor"},
 }
-_PLAIN_PAYLOADS = {4, 9, 10}  # float_data, raw_data and double_data: little-endian arrays
-_PAYLOADS = {5, 6, 7, 11, *_PLAIN_PAYLOADS}
+# A tensor's float_data, raw_data and double_data are little-endian arrays.
+_ARRAY_PAYLOADS = {4, 9, 10}
+# Its int32_data, string_data, int64_data and uint64_data have to be decoded.
+_PAYLOADS = {5, 6, 7, 11, *_ARRAY_PAYLOADS}
 
 
-class _CutShort(Exception):
-    pass
+class TensorSpan(NamedTuple):
+    """A span says where a tensor's message lies in the model's file."""
+
+    start: int
+    end: int
+    array_offset: int  # It is negative unless the values lie there as one plain array.
+
+    @classmethod
+    def parse(cls, text: str) -> "TensorSpan":
+        start, end, array_offset = map(int, text.split(","))
+        return cls(start, end, array_offset)
+
+    def __str__(self) -> str:
+        return f"{self.start},{self.end},{self.array_offset}"
 
 
-def _varint(data: bytes, position: int) -> tuple[int, int]:
+class _Truncated(Exception):
+    """The bytes end in the middle of a field."""
+
+
+def _read_varint(data: bytes, position: int) -> tuple[int, int]:
+    """Return the varint that starts at `position`, and the position after it."""
     value = 0
-    for shift in range(0, 70, 7):
+    for shift in range(0, 7 * _MAX_VARINT_BYTES, 7):
         if position == len(data):
-            raise _CutShort
+            raise _Truncated
         byte = data[position]
         position += 1
         value |= (byte & 0x7F) << shift
@@ -53,9 +87,11 @@ def _varint(data: bytes, position: int) -> tuple[int, int]:
     raise DecodeError
 
 
-def _length_prefix(number: int, length: int) -> bytes:
+def _field_header(number: int, length: int) -> bytes:
+    """Encode the tag and the length that come before a nested message."""
+    tag = number << 3 | _LENGTH_DELIMITED
     encoded = bytearray()
-    for value in (number << 3 | _BYTES, length):
+    for value in (tag, length):
         while value >= 0x80:
             encoded.append(value & 0x7F | 0x80)
             value >>= 7
@@ -63,7 +99,9 @@ def _length_prefix(number: int, length: int) -> bytes:
     return bytes(encoded)
 
 
-class _Walker:
+class _PayloadStripper:
+    """Copies the messages in a file, leaving out the payloads of large tensors."""
+
     def __init__(self, file: BinaryIO) -> None:
         self._file = file
 
@@ -72,75 +110,105 @@ class _Walker:
         return self._file.read(end - start)
 
     def _fields(self, start: int, end: int) -> Iterator[tuple[int, int, int, int]]:
-        """Each field's number, and where it starts, where its content starts, and its end."""
+        """Yield each field's number, its start, the start of its content, and its end."""
         while start < end:
-            head = self._read(start, min(start + 20, end))
-            tag, used = _varint(head, 0)
-            if tag & 7 == _BYTES:
-                length, used = _varint(head, used)
-            elif tag & 7 == _VARINT:
-                length = _varint(head, used)[1] - used
-            elif (length := _FIXED_WIDTHS.get(tag & 7, 0)) == 0:
-                raise DecodeError
-            if tag >> 3 == 0:
-                raise DecodeError
-            if start + used + length > end:
-                raise _CutShort
-            yield tag >> 3, start, start + used, start + used + length
-            start += used + length
-
-    def message(self, kind: str, start: int, end: int, depth: int = 0) -> bytes:
-        if kind == "tensor":
-            return self._tensor(start, end)
-        if depth > 3 * limits.GRAPH_DEPTH:  # a graph, a node and an attribute for each level
-            raise RecursionError
-        parts = []
-        for number, first, content, last in self._fields(start, end):
-            if last - content > _LARGE_BYTES and number in _NESTED[kind]:
-                inner = self.message(_NESTED[kind][number], content, last, depth + 1)
-                parts += [self._read(start, first), _length_prefix(number, len(inner)), inner]
-                start = last
-        return b"".join([*parts, self._read(start, end)])
-
-    def _tensor(self, start: int, end: int) -> bytes:
-        kept, payloads, offset = [], 0, -1
-        for number, first, content, last in self._fields(start, end):
-            if number in _PAYLOADS:
-                payloads += 1
-                offset = content if payloads == 1 and number in _PLAIN_PAYLOADS else -1
+            # A header is at most two varints: the tag, and a length or a value.
+            header = self._read(start, min(start + 2 * _MAX_VARINT_BYTES, end))
+            tag, header_size = _read_varint(header, 0)
+            number = tag >> 3
+            wire_type = tag & 7
+            if wire_type == _LENGTH_DELIMITED:
+                length, header_size = _read_varint(header, header_size)
+            elif wire_type == _VARINT:
+                _, value_end = _read_varint(header, header_size)
+                length = value_end - header_size
+            elif wire_type in _FIXED_WIDTHS:
+                length = _FIXED_WIDTHS[wire_type]
             else:
-                kept.append(self._read(first, last))
-        if payloads:
+                raise DecodeError
+            if number == 0:
+                raise DecodeError
+            content_start = start + header_size
+            field_end = content_start + length
+            if field_end > end:
+                raise _Truncated
+            yield number, start, content_start, field_end
+            start = field_end
+
+    def copy_message(self, kind: str, start: int, end: int, depth: int = 0) -> bytes:
+        if kind == "tensor":
+            return self._copy_tensor(start, end)
+        if depth > _MESSAGES_PER_LEVEL * limits.GRAPH_DEPTH:
+            raise RecursionError
+        nested = _NESTED[kind]
+        parts = []
+        copied_up_to = start
+        for number, field_start, content_start, field_end in self._fields(start, end):
+            if field_end - content_start > _LARGE_BYTES and number in nested:
+                content = self.copy_message(nested[number], content_start, field_end, depth + 1)
+                parts.append(self._read(copied_up_to, field_start))
+                parts.append(_field_header(number, len(content)))
+                parts.append(content)
+                copied_up_to = field_end
+        parts.append(self._read(copied_up_to, end))
+        return b"".join(parts)
+
+    def _copy_tensor(self, start: int, end: int) -> bytes:
+        parts = []
+        payload_count = 0
+        array_offset = _NO_OFFSET
+        for number, field_start, content_start, field_end in self._fields(start, end):
+            if number in _PAYLOADS:
+                payload_count += 1
+                is_one_array = payload_count == 1 and number in _ARRAY_PAYLOADS
+                array_offset = content_start if is_one_array else _NO_OFFSET
+            else:
+                parts.append(self._read(field_start, field_end))
+        if payload_count:
             note = TensorProto(data_location=TensorProto.EXTERNAL)
-            note.external_data.add(key=SPAN_KEY, value=f"{start},{end},{offset}")
-            return b"".join([*kept, note.SerializeToString()])
-        return b"".join(kept)
+            note.external_data.add(key=SPAN_KEY, value=str(TensorSpan(start, end, array_offset)))
+            parts.append(note.SerializeToString())
+        return b"".join(parts)
 
 
 def read_skeleton(path: Path) -> ModelProto:
+    """Parse a model, with a note in place of the payload of each large tensor."""
     require_file(path)
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
-        size = file.seek(0, 2)
-        other = other_format(path, head)
-        not_a_model = other or unknown_format(path, head)
-        cut_short = other or ModelError(
-            f"{path.name} appears to be truncated at {format_size(size)}.",
-            "Wait until it is fully written, or download it again.",
-        )
-        too_deep = ModelError(
-            f"{path.name} nests graphs more than {limits.GRAPH_DEPTH} deep.", AGAIN
-        )
+        size = file.seek(0, os.SEEK_END)
         try:
-            proto = ModelProto.FromString(_Walker(file).message("model", 0, size))
-        except _CutShort:
-            raise (cut_short if begins_as_onnx(head) else not_a_model) from None
+            proto = ModelProto.FromString(_PayloadStripper(file).copy_message("model", 0, size))
+        except _Truncated:
+            if begins_as_onnx(head):
+                raise _truncated_error(path, head, size) from None
+            raise _not_a_model_error(path, head) from None
         except DecodeError as error:
-            raise (too_deep if "depth" in str(error).lower() else not_a_model) from None
+            if "depth" in str(error).lower():
+                raise _too_deep_error(path) from None
+            raise _not_a_model_error(path, head) from None
         except RecursionError:
-            raise too_deep from None
+            raise _too_deep_error(path) from None
+
     if not proto.ir_version:
-        raise not_a_model
-    if not proto.HasField("graph") or (proto.ir_version >= 3 and not proto.opset_import):
-        raise cut_short
+        raise _not_a_model_error(path, head)
+    lacks_opsets = proto.ir_version >= _FIRST_IR_WITH_OPSETS and not proto.opset_import
+    if lacks_opsets or not proto.HasField("graph"):
+        raise _truncated_error(path, head, size)
     return proto
+
+
+def _not_a_model_error(path: Path, head: bytes) -> ModelError:
+    return other_format_error(path, head) or unknown_format_error(path, head)
+
+
+def _truncated_error(path: Path, head: bytes, size: int) -> ModelError:
+    return other_format_error(path, head) or ModelError(
+        f"{path.name} appears to be truncated at {format_size(size)}.",
+        "Wait until it is fully written, or download it again.",
+    )
+
+
+def _too_deep_error(path: Path) -> ModelError:
+    cause = f"{path.name} nests graphs more than {limits.GRAPH_DEPTH} deep."
+    return ModelError(cause, DAMAGED_REMEDY)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -15,34 +15,44 @@ from onnx import SparseTensorProto, TensorProto, helper, numpy_helper
 
 from gpux_tui.base.errors import ModelError
 from gpux_tui.base.files import Stamp, stamp
-from gpux_tui.model.skeleton import SPAN_KEY
+from gpux_tui.model.skeleton import SPAN_KEY, TensorSpan
 from gpux_tui.model.types import as_text, byte_size, dtype_name
 
+NOT_NUMERIC = ("string", "complex", "unknown")
 _CHUNK_ELEMENTS = 2**20
 
 
 @dataclass(frozen=True)
 class Source:
-    """A model's file, as it was when it was read."""
+    """A source is a model's file, as it was when it was read."""
 
     path: Path
     version: Stamp | None
 
     def sidecar(self, location: str) -> Path:
-        """The path of external data. A link may lead elsewhere only as the model's own does."""
+        """Return the path of a file of external data, which must be in the model's folder.
+
+        If the model is a link, its data may also be in the folder that the link leads to.
+        """
         path = self.path.parent / location
-        folders = (self.path.parent.resolve(), self.path.resolve().parent)
-        written = PureWindowsPath(location)  # it splits on both kinds of slash
-        escapes = not location or "\0" in location or written.anchor or ".." in written.parts
-        if escapes or not any(Path(os.path.realpath(path)).is_relative_to(f) for f in folders):
+        if not (_is_plain_relative_path(location) and self._is_beside_model(path)):
             raise ModelError(
                 f'{self.path.name} points to external data outside its folder: "{location}".',
                 "Save the model again with its data beside it.",
             )
         return path
 
+    def _is_beside_model(self, path: Path) -> bool:
+        real_path = Path(os.path.realpath(path))
+        folders = (self.path.parent.resolve(), self.path.resolve().parent)
+        return any(real_path.is_relative_to(folder) for folder in folders)
 
-NOT_NUMERIC = ("string", "complex", "unknown")
+
+def _is_plain_relative_path(location: str) -> bool:
+    if not location or "\0" in location:
+        return False
+    path = PureWindowsPath(location)  # It splits on both kinds of slash.
+    return not path.anchor and ".." not in path.parts
 
 
 @dataclass(frozen=True)
@@ -57,8 +67,13 @@ class WeightStatistics:
     edges: list[float]
 
 
+class _FilePosition(NamedTuple):
+    path: Path
+    offset: int
+
+
 class Tensor:
-    """An initializer, or a tensor in an attribute."""
+    """A tensor is an initializer, or the content of an attribute."""
 
     __slots__ = ("_proto", "_source", "_sparse", "dtype", "name", "shape")
 
@@ -79,75 +94,85 @@ class Tensor:
 
     @property
     def size_bytes(self) -> int:
-        """As stored: a sparse tensor counts its values only."""
+        """Give the size as it is stored, so a sparse tensor counts its values only."""
         return byte_size(self.dtype, math.prod(self._proto.dims)) or 0
 
-    def _notes(self) -> dict[str, str]:
+    def _external_data(self) -> dict[str, str]:
+        """Return the entries that say where the payload is, or none if it is in the proto."""
         if self._proto.data_location != TensorProto.EXTERNAL:
             return {}
         return {entry.key: as_text(entry.value) for entry in self._proto.external_data}
 
     def external_extent(self) -> tuple[str, int] | None:
-        """The external file that holds this tensor, and the size that the file must reach."""
-        notes = self._notes()
-        if not notes or SPAN_KEY in notes:
+        """Return the external file that holds this tensor, and the size that it must reach."""
+        entries = self._external_data()
+        if not entries or SPAN_KEY in entries:
             return None
-        offset = notes.get("offset", "0")
-        return notes.get("location", ""), int(offset if offset.isdecimal() else 0) + self.size_bytes
+        offset_text = entries.get("offset", "0")
+        offset = int(offset_text) if offset_text.isdecimal() else 0
+        return entries.get("location", ""), offset + self.size_bytes
 
-    def _plain_bytes(self) -> tuple[Path, int] | None:
-        """The file and offset at which the elements lie side by side, if they do."""
+    def _array_position(self) -> _FilePosition | None:
+        """Return where the elements lie side by side in a file, or None if they do not."""
         if extent := self.external_extent():
-            return self._source.sidecar(extent[0]), extent[1] - self.size_bytes
-        if span := self._notes().get(SPAN_KEY):
-            if stamp(self._source.path) != self._source.version:
-                raise ModelError(f"{self._source.path.name} has changed.", "Read it again.")
-            _, end, offset = map(int, span.split(","))
-            if offset >= 0 and offset + self.size_bytes > end:
-                raise ValueError("it has fewer values than its shape requires")
-            return (self._source.path, offset) if offset >= 0 else None
-        return None
+            location, end = extent
+            return _FilePosition(self._source.sidecar(location), end - self.size_bytes)
+        span_text = self._external_data().get(SPAN_KEY)
+        if not span_text:
+            return None
+        if stamp(self._source.path) != self._source.version:
+            raise ModelError(f"{self._source.path.name} has changed.", "Read it again.")
+        span = TensorSpan.parse(span_text)
+        if span.array_offset < 0:
+            return None
+        if span.array_offset + self.size_bytes > span.end:
+            raise ValueError("it has fewer values than its shape requires")
+        return _FilePosition(self._source.path, span.array_offset)
 
-    def _viewable(self) -> tuple[Path, int, np.dtype[Any]] | None:
-        place = None if self._sparse else self._plain_bytes()
+    def _numpy_layout(self) -> tuple[Path, int, np.dtype[Any]] | None:
+        """Return the file, offset and type with which NumPy can read the values as they lie."""
+        position = None if self._sparse else self._array_position()
         dtype = helper.tensor_dtype_to_np_dtype(self._proto.data_type)
-        unpacked = self.size > 1 and self.size_bytes == self.size * dtype.itemsize
-        return (*place, dtype) if place and unpacked else None
+        is_packed = self.size_bytes != self.size * dtype.itemsize
+        if position is None or is_packed or self.size <= 1:
+            return None
+        return position.path, position.offset, dtype
 
     def _whole_proto(self) -> TensorProto:
-        """The tensor with its payload read in."""
-        if not self._notes():
+        """Return the tensor with its payload read in."""
+        entries = self._external_data()
+        if not entries:
             return self._proto
-        place = self._plain_bytes()
-        if place is None:
-            start, end, _ = map(int, self._notes()[SPAN_KEY].split(","))
-            return TensorProto.FromString(
-                np.fromfile(self._source.path, "u1", end - start, offset=start).tobytes()
-            )
-        raw = np.fromfile(place[0], "u1", self.size_bytes, offset=place[1]).tobytes()
+        position = self._array_position()
+        if position is None:
+            span = TensorSpan.parse(entries[SPAN_KEY])
+            encoded = _read_bytes(self._source.path, span.start, span.end - span.start)
+            return TensorProto.FromString(encoded)
+        raw = _read_bytes(position.path, position.offset, self.size_bytes)
         whole = TensorProto(name=self.name, dims=self._proto.dims, raw_data=raw)
         whole.data_type = self._proto.data_type
         return whole
 
     def numpy(self) -> np.ndarray:
-        """The values, read-only. Where the file holds them as an array, it is a view of the file.
+        """Return the values, read-only. If the file holds them as an array, it is a view of that.
 
         Do not overwrite the file in place while a view is in use; replace it instead.
         """
         with self._reading():
-            if view := self._viewable():
-                path, offset, dtype = view
+            if layout := self._numpy_layout():
+                path, offset, dtype = layout
                 with path.open("rb") as file:
                     mapped = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
                 return np.frombuffer(mapped, dtype, self.size, offset).reshape(self.shape)
             values = numpy_helper.to_array(self._whole_proto())
             if self._sparse:
-                values = self._scatter(values, Tensor(self._sparse.indices, self._source).numpy())
+                indices = Tensor(self._sparse.indices, self._source).numpy()
+                values = self._to_dense(values, indices)
         values.flags.writeable = False
         return values
 
-    def _scatter(self, values: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        """A sparse tensor's indices are either flat positions or rows of coordinates."""
+    def _to_dense(self, values: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """Spread out a sparse tensor, whose indices are flat positions or rows of coordinates."""
         dense = np.zeros(self.shape, values.dtype)
         if indices.ndim == 1:
             dense.flat[indices] = values
@@ -165,34 +190,38 @@ class Tensor:
 
     def load_into_proto(self) -> None:
         """Put the payload back into the proto that this tensor wraps."""
-        if self._notes():
+        if self._external_data():
             with self._reading():
                 self._proto.CopyFrom(self._whole_proto())
-                self._proto.name = self.name  # it may have been renamed since the file was read
+                self._proto.name = self.name  # It may have been renamed since the file was read.
 
     def move_to(self, file: BinaryIO, location: str) -> None:
         """Append the payload to a file of external data, and have the proto refer to that."""
         with self._reading():
             whole = self._whole_proto()
             raw = whole.raw_data or numpy_helper.from_array(numpy_helper.to_array(whole)).raw_data
-        file.write(bytes(-file.tell() % mmap.ALLOCATIONGRANULARITY))  # so that it can be mapped
+        # The payload is aligned so that it can be mapped.
+        padding = -file.tell() % mmap.ALLOCATIONGRANULARITY
+        file.write(bytes(padding))
         moved = TensorProto(name=self.name, dims=self._proto.dims, data_type=self._proto.data_type)
         moved.data_location = TensorProto.EXTERNAL
-        for key, value in (("location", location), ("offset", file.tell()), ("length", len(raw))):
-            moved.external_data.add(key=key, value=str(value))
+        moved.external_data.add(key="location", value=location)
+        moved.external_data.add(key="offset", value=str(file.tell()))
+        moved.external_data.add(key="length", value=str(len(raw)))
         file.write(raw)
         self._proto.CopyFrom(moved)
 
     def _chunks(self) -> Iterator[np.ndarray]:
+        """Yield the values as float64, a bounded number at a time."""
         with self._reading():
-            view = self._viewable()
-            if view is None:
+            layout = self._numpy_layout()
+            if layout is None:
                 whole = self.numpy().reshape(-1)
                 for start in range(0, whole.size, _CHUNK_ELEMENTS):
                     yield whole[start : start + _CHUNK_ELEMENTS].astype(np.float64)
                 return
-            # Read, not mapped: the workbench must survive a file that is being overwritten.
-            path, offset, dtype = view
+            # The file is read and not mapped, so that the workbench survives its being overwritten.
+            path, offset, dtype = layout
             for start in range(0, self.size, _CHUNK_ELEMENTS):
                 count = min(_CHUNK_ELEMENTS, self.size - start)
                 chunk = np.fromfile(path, dtype, count, offset=offset + start * dtype.itemsize)
@@ -201,31 +230,48 @@ class Tensor:
                 yield chunk.astype(np.float64)
 
     def statistics(self, bins: int = 24) -> WeightStatistics:
-        """Range, mean, zeros and a histogram, in bounded memory."""
+        """Compute the range, mean, share of zeros and a histogram, in bounded memory."""
         if self.dtype.startswith(NOT_NUMERIC):
             raise ModelError(f"A {self.dtype} tensor has no statistics.")
-        low, high, total = math.inf, -math.inf, 0.0
-        zeros = nans = finites = 0
+        minimum = math.inf
+        maximum = -math.inf
+        total = 0.0
+        zero_count = 0
+        nan_count = 0
+        finite_count = 0
         for chunk in self._chunks():
             finite = chunk[np.isfinite(chunk)]
-            low, high = finite.min(initial=low), finite.max(initial=high)
+            minimum = finite.min(initial=minimum)
+            maximum = finite.max(initial=maximum)
             total += float(finite.sum())
-            finites += finite.size
-            zeros += int((finite == 0).sum())
-            nans += int(np.isnan(chunk).sum())
-        infs = self.size - finites - nans
-        if not finites:
-            return WeightStatistics(None, None, None, 0.0, nans, infs, [], [])
-        margin = 0 if high > low else max(abs(low) / 100, 0.5)
-        edges = np.linspace(low - margin, high + margin, bins + 1)
+            finite_count += finite.size
+            zero_count += int((finite == 0).sum())
+            nan_count += int(np.isnan(chunk).sum())
+        inf_count = self.size - finite_count - nan_count
+        if not finite_count:
+            return WeightStatistics(None, None, None, 0.0, nan_count, inf_count, [], [])
+
+        edges = _histogram_edges(minimum, maximum, bins)
         counts = np.sum([np.histogram(chunk, edges)[0] for chunk in self._chunks()], axis=0)
         return WeightStatistics(
-            float(low),
-            float(high),
-            total / finites,
-            zeros / self.size,
-            nans,
-            infs,
-            counts.tolist(),
-            edges.tolist(),
+            minimum=float(minimum),
+            maximum=float(maximum),
+            mean=total / finite_count,
+            zero_share=zero_count / self.size,
+            nan_count=nan_count,
+            inf_count=inf_count,
+            counts=counts.tolist(),
+            edges=edges.tolist(),
         )
+
+
+def _read_bytes(path: Path, offset: int, count: int) -> bytes:
+    return np.fromfile(path, np.uint8, count, offset=offset).tobytes()
+
+
+def _histogram_edges(minimum: float, maximum: float, bins: int) -> np.ndarray:
+    if maximum > minimum:
+        return np.linspace(minimum, maximum, bins + 1)
+    # All the values are equal, so the bins need some width around them.
+    margin = max(abs(minimum) / 100, 0.5)
+    return np.linspace(minimum - margin, maximum + margin, bins + 1)

@@ -6,11 +6,13 @@ from functools import cache
 from typing import Any, cast
 
 import numpy as np
-from onnx import TensorProto, TypeProto, helper
+from onnx import TensorProto, TensorShapeProto, TypeProto, helper
 
 Shape = tuple[int | str | None, ...]
 UNKNOWN_TYPE = "unknown"
 _PACKED_BITS = {"int4": 4, "uint4": 4, "float4_e2m1fn": 4, "int2": 2, "uint2": 2}
+_HOST_DTYPES = {"string": "object", "bfloat16": "float32"}
+_BLANK_DIMENSION_NAMES = ("", "?", "-1", "None")
 
 
 @cache
@@ -24,32 +26,33 @@ def dtype_name(number: int) -> str:
 
 
 def element_type(dtype: str) -> int:
-    """ONNX's number for an element type."""
+    """Return ONNX's number for an element type."""
     return next(number for number in TensorProto.DataType.values() if dtype_name(number) == dtype)
 
 
 def byte_size(dtype: str, elements: int) -> int | None:
     if dtype in ("string", UNKNOWN_TYPE):
         return None
-    return (elements * _PACKED_BITS.get(dtype, 8 * np.dtype(dtype).itemsize) + 7) // 8
+    bits = elements * _PACKED_BITS.get(dtype, 8 * np.dtype(dtype).itemsize)
+    return (bits + 7) // 8  # A part of a byte takes a whole one.
 
 
 def host_dtype(dtype: str) -> np.dtype[Any]:
-    """The NumPy type in which a session takes this element type."""
-    return np.dtype({"string": "object", "bfloat16": "float32"}.get(dtype, dtype))
+    """Return the NumPy type in which a session takes this element type."""
+    return np.dtype(_HOST_DTYPES.get(dtype, dtype))
 
 
 @dataclass(frozen=True, slots=True)
 class ValueType:
-    dtype: str = UNKNOWN_TYPE  # of the innermost elements
-    shape: Shape | None = None  # None when even the rank is unknown
-    container: str | None = None  # "sequence", "map" or "sequence of map"
+    dtype: str = UNKNOWN_TYPE  # This is the type of the innermost elements.
+    shape: Shape | None = None  # It is None when even the rank is unknown.
+    container: str | None = None  # It is "sequence", "map" or "sequence of map".
     optional: bool = False
     key_dtype: str | None = None
 
     @property
     def sizes(self) -> tuple[int, ...] | None:
-        """The shape of a tensor whose every dimension is known."""
+        """Give the shape of a tensor whose every dimension is known, or else None."""
         if self.container or self.shape is None:
             return None
         for size in self.shape:
@@ -68,43 +71,52 @@ class ValueType:
 
 
 def as_text(name: str | bytes) -> str:
-    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    """Return a name as text. Protobuf hands over a string that is not UTF-8 as bytes."""
     return name if isinstance(name, str) else name.decode(errors="replace")
 
 
-def _dimension(dim: Any) -> int | str | None:
+def _read_dimension(dim: TensorShapeProto.Dimension) -> int | str | None:
     if dim.HasField("dim_value"):
         return int(dim.dim_value) if dim.dim_value >= 0 else None
     name = as_text(dim.dim_param)
-    return None if name in ("", "?", "-1", "None") else name
+    return None if name in _BLANK_DIMENSION_NAMES else name
 
 
 def read_type(proto: TypeProto) -> ValueType:
-    containers, optional, key_dtype = [], False, None
-    while (kind := proto.WhichOneof("value")) in ("sequence_type", "optional_type", "map_type"):
+    containers = []
+    optional = False
+    key_dtype = None
+    kind = proto.WhichOneof("value")
+    while kind in ("sequence_type", "optional_type", "map_type"):
         if kind == "map_type":
             containers.append("map")
-            key_dtype, proto = dtype_name(proto.map_type.key_type), proto.map_type.value_type
+            key_dtype = dtype_name(proto.map_type.key_type)
+            proto = proto.map_type.value_type
         elif kind == "sequence_type":
             containers.append("sequence")
             proto = proto.sequence_type.elem_type
         else:
-            optional, proto = True, proto.optional_type.elem_type
+            optional = True
+            proto = proto.optional_type.elem_type
+        kind = proto.WhichOneof("value")
+
     tensor = proto.sparse_tensor_type if kind == "sparse_tensor_type" else proto.tensor_type
-    shape = tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
+    shape = None
+    if tensor.HasField("shape"):
+        shape = tuple(map(_read_dimension, tensor.shape.dim))
     container = " of ".join(containers) or None
     return ValueType(dtype_name(tensor.elem_type), shape, container, optional, key_dtype)
 
 
 @dataclass(frozen=True, slots=True)
 class Port:
-    """One of a model's inputs or outputs, as the file declares it."""
+    """A port is one of a model's inputs or outputs, as the file declares it."""
 
     name: str
     type: ValueType
-    head_size: int | None = None  # of a cache whose last axis has only a name
+    head_size: int | None = None  # It is set for a cache whose last axis has only a name.
 
     @property
     def may_hold_ids(self) -> bool:
-        """Bytes are pixels or quantized values, never the ids of tokens."""
+        """Tell whether it can hold token ids. Bytes are pixels or quantized values instead."""
         return "int" in self.type.dtype and not self.type.dtype.endswith("int8")

@@ -10,76 +10,103 @@ from gpux_tui.providers import dialects
 from gpux_tui.providers.dialects import Options
 
 PRECISIONS = ("fp32", "fp16", "bf16", "int8", "fp8")
-_SUFFIX = "executionprovider"
-_DESKTOPS = ("linux", "win32")
+_RUNTIME_NAME_SUFFIX = "executionprovider"
+_LINUX_AND_WINDOWS = ("linux", "win32")
 
 
 @dataclass(frozen=True)
 class Precision:
-    """How a provider reaches a precision: by options, by a variant of the model, or by both."""
+    """A provider reaches a precision by options, by a variant of the model, or by both."""
 
     options: Options = field(default_factory=dict)
     variant: str | None = None
-    variables: Options = field(default_factory=dict)  # of the worker's process
+    variables: Options = field(default_factory=dict)  # These are set in the worker's process.
 
 
 @dataclass(frozen=True)
 class Provider:
+    """A provider is an execution provider of ONNX Runtime, or another runtime."""
+
     name: str
     title: str
     runtime_name: str
-    backend: str = ONNX_RUNTIME  # its module in engine/backends
-    suffix: str = ".onnx"  # of the files that it runs
-    vendor: str | None = None  # whose hardware it needs
-    platforms: tuple[str, ...] = ("linux", "win32", "darwin")
     aliases: tuple[str, ...] = ()
-    # What `env add NAME` installs. {cuda} is the CUDA major version that the driver supports.
+    # The backend is its module in engine/backends, and the suffix is that of the files it runs.
+    backend: str = ONNX_RUNTIME
+    suffix: str = ".onnx"
+
+    # It needs this vendor's hardware, one of these systems, and an NVIDIA GPU at least this new.
+    vendor: str | None = None
+    platforms: tuple[str, ...] = ("linux", "win32", "darwin")
+    min_compute_capability: float = 0
+    # `env add NAME` installs these. {cuda} is the CUDA major version that the driver supports.
     packages: tuple[str, ...] = ()
-    least_capability: float = 0  # the oldest NVIDIA GPUs that it runs on
+    # The plugin is the module that holds it, where ONNX Runtime does not.
     plugin: str | None = None
+    # These libraries are loaded before it is.
     preload: tuple[str, ...] = ()
-    helper: str | None = None  # takes the nodes that this provider leaves
-    options: str = ""  # its other option names, apart by spaces
-    ignores_unknown: bool = False  # so its option names must be complete, and we refuse others
-    defaults: Options = field(default_factory=dict)
-    precisions: Mapping[str, Precision] = field(default_factory=dict)
-    # Our keys, as this provider's options. {} is the value.
+    # The helper is the provider that takes the nodes that this one leaves.
+    helper: str | None = None
+
+    # This maps each of our keys to the provider's options, in which {} stands for the value.
     keys: Mapping[str, Options] = field(default_factory=dict)
-    devices: Options = field(default_factory=dict)  # names for `device`, where it is no number
-    # From its options: which of a plugin's devices to take, best first.
-    device_kinds: Callable[[Options], list[str]] | None = None
-    capture_option: str | None = None  # replays runs as a graph, which needs IO binding
+    precisions: Mapping[str, Precision] = field(default_factory=dict)
+    defaults: Options = field(default_factory=dict)
+    # These are the names of its other options, separated by spaces.
+    options: str = ""
+    # If it ignores unknown options, we refuse them, so its option names must be complete.
+    ignores_unknown: bool = False
+    # This option replays runs as a graph, which needs IO binding.
+    capture_option: str | None = None
+    # This makes any last changes to the translated options.
     finish: Callable[[dict[str, str]], dict[str, str]] = dict
-    # From its options: what it computes float32 in, if that is less and nobody asked for it.
+
+    # These are the names that `device` takes, where it is not a number.
+    devices: Options = field(default_factory=dict)
+    # This tells from the options which of a plugin's devices to take, best first.
+    device_kinds: Callable[[Options], list[str]] | None = None
+    # This is ONNX Runtime's name for its memory, in IO binding.
+    device_memory: str | None = None
+    # This tells from the options what it computes float32 in, if that is less and was not asked.
     arithmetic: Callable[[Options], str | None] | None = None
-    device_memory: str | None = None  # ONNX Runtime's name for it, in IO binding
-    compiles: bool = False  # into partitions, which cannot be saved as ONNX nor interrupted
-    builds_for_each_shape: bool = True  # or tunes its kernels, in the first run of that shape
-    symmetric_int8: bool = False  # whether it takes only signed int8 with zero points of 0
+
+    # It compiles the graph into partitions, which cannot be saved as ONNX nor interrupted.
+    compiles: bool = False
+    # It builds or tunes its kernels in the first run of each shape.
+    builds_for_each_shape: bool = True
     one_run_at_a_time: bool = False
-    cuts_int64: bool = False  # to 32 bits, in silence
-    needs_half_attention: bool = False  # its GroupQueryAttention has no float32 kernel
-    ignored_attention_settings: tuple[str, ...] = ()  # attributes that its kernel never reads
+    # It takes only signed int8 with zero points of 0.
+    symmetric_int8: bool = False
+    # It cuts int64 values to 32 bits, in silence.
+    cuts_int64: bool = False
+    # Its GroupQueryAttention has no float32 kernel.
+    needs_half_attention: bool = False
+    # Its attention kernel never reads these attributes.
+    ignored_attention_settings: tuple[str, ...] = ()
 
     @property
     def runs_onnx(self) -> bool:
-        """If not, it is another runtime, whose Python package has its name."""
+        """Tell whether it is part of ONNX Runtime. Another runtime has its package's name."""
         return self.backend == ONNX_RUNTIME
 
     @property
     def option_names(self) -> list[str]:
-        ours = [*self.keys.values(), *(way.options for way in self.precisions.values())]
-        names = {name for options in (self.defaults, *ours) for name in options}
-        return sorted(names.union(self.options.split()))
+        names = set(self.options.split())
+        names.update(self.defaults)
+        for options in self.keys.values():
+            names.update(options)
+        for precision in self.precisions.values():
+            names.update(precision.options)
+        return sorted(names)
 
     def has_option(self, name: str) -> bool:
         return name in self.option_names or (self.runs_onnx and name.startswith(SESSION_PREFIXES))
 
 
-# Options that start so are ONNX Runtime's session entries, whichever the provider.
+# An option with one of these prefixes is a session entry of ONNX Runtime, whatever the provider.
 SESSION_PREFIXES = ("session.", "optimization.", "mlas.", "ep.")
 _FP16_MODEL = Precision(variant="fp16")
-_QDQ = "int8-minmax"
+_QDQ_VARIANT = "int8-minmax"
 _NO_TF32 = Precision(variables={dialects.TF32_SWITCH: "0"})
 _GPU_WHEEL = "onnxruntime-gpu[cuda,cudnn]"
 
@@ -89,10 +116,10 @@ CATALOGUE = (
         "TensorRT",
         "TensorrtExecutionProvider",
         vendor="NVIDIA",
-        platforms=_DESKTOPS,
+        platforms=_LINUX_AND_WINDOWS,
         aliases=("trt",),
         packages=(_GPU_WHEEL, "tensorrt-cu{cuda}-libs>=10,<11"),
-        least_capability=7.5,
+        min_compute_capability=7.5,
         preload=("cuda", "tensorrt_libs"),
         helper="cuda",
         options="trt_int8_calibration_table_name trt_int8_use_native_calibration_table "
@@ -106,7 +133,7 @@ CATALOGUE = (
             "fp32": _NO_TF32,
             "fp16": Precision({"trt_fp16_enable": "True"}),
             "bf16": Precision({"trt_bf16_enable": "True"}),
-            "int8": Precision({"trt_int8_enable": "True"}, _QDQ),
+            "int8": Precision({"trt_int8_enable": "True"}, _QDQ_VARIANT),
         },
         keys={
             "device": {"device_id": "{}"},
@@ -129,24 +156,24 @@ CATALOGUE = (
         device_memory="cuda",
         compiles=True,
         symmetric_int8=True,
-        needs_half_attention=True,  # it leaves that operator to CUDA
+        needs_half_attention=True,  # It leaves that operator to CUDA.
     ),
     Provider(
         "tensorrt-rtx",
         "TensorRT RTX",
         "NvTensorRTRTXExecutionProvider",
         vendor="NVIDIA",
-        platforms=_DESKTOPS,
+        platforms=_LINUX_AND_WINDOWS,
         aliases=("nvtensorrtrtx",),
         packages=("onnxruntime", "onnxruntime-ep-nv-tensorrt-rtx-cu13"),
-        least_capability=8.0,
+        min_compute_capability=8.0,
         plugin="onnxruntime_ep_nv_tensorrt_rtx",
         options="device_id nv_max_shared_mem_size nv_dump_subgraphs nv_detailed_build_log "
         "nv_multi_profile_enable nv_use_external_data_initializer nv_weight_streaming_budget "
         "nv_op_types_to_exclude nv_enable_profiling nv_profiling_output_file nv_target_sm "
         "nv_use_sync_gpu_allocator nv_persistent_context_memory",
-        defaults={"enable_cuda_graph": "0"},  # its own default is on
-        precisions={"fp32": _NO_TF32, "fp16": _FP16_MODEL, "int8": Precision(variant=_QDQ)},
+        defaults={"enable_cuda_graph": "0"},  # Its own default is on.
+        precisions={"fp32": _NO_TF32, "fp16": _FP16_MODEL, "int8": Precision(variant=_QDQ_VARIANT)},
         keys={
             "memory": {"nv_max_workspace_size": "{}"},
             "workspace": {"nv_max_workspace_size": "{}"},
@@ -167,7 +194,7 @@ CATALOGUE = (
         "CUDA",
         "CUDAExecutionProvider",
         vendor="NVIDIA",
-        platforms=_DESKTOPS,
+        platforms=_LINUX_AND_WINDOWS,
         packages=(_GPU_WHEEL,),
         preload=("cuda",),
         options="arena_extend_strategy cudnn_conv_algo_search cudnn_conv_use_max_workspace "
@@ -198,7 +225,7 @@ CATALOGUE = (
             "fp16": Precision({"migraphx_fp16_enable": "1"}),
             "bf16": Precision({"migraphx_bf16_enable": "1"}),
             "fp8": Precision({"migraphx_fp8_enable": "1"}),
-            "int8": Precision(variant=_QDQ),
+            "int8": Precision(variant=_QDQ_VARIANT),
         },
         keys={
             "device": {"device_id": "{}"},
@@ -246,14 +273,14 @@ CATALOGUE = (
         "Qualcomm QNN",
         "QNNExecutionProvider",
         vendor="Qualcomm",
-        platforms=_DESKTOPS,
+        platforms=_LINUX_AND_WINDOWS,
         packages=("onnxruntime", "onnxruntime-qnn"),
         plugin="onnxruntime_qnn",
         options=dialects.QNN_OPTIONS,
         ignores_unknown=True,
         precisions={
             "fp16": Precision({"enable_htp_fp16_precision": "1"}),
-            "int8": Precision(variant=_QDQ),
+            "int8": Precision(variant=_QDQ_VARIANT),
         },
         device_kinds=dialects.qnn_device_kinds,
         arithmetic=dialects.qnn_arithmetic,
@@ -277,7 +304,7 @@ CATALOGUE = (
         "openvino",
         "OpenVINO",
         "OpenVINOExecutionProvider",
-        platforms=_DESKTOPS,
+        platforms=_LINUX_AND_WINDOWS,
         packages=(
             "onnxruntime-openvino",
             # The Windows wheel lacks OpenVINO, and loads only the version that it was built with.
@@ -293,7 +320,7 @@ CATALOGUE = (
             "fp32": Precision({"INFERENCE_PRECISION_HINT": "f32"}),
             "fp16": Precision({"INFERENCE_PRECISION_HINT": "f16"}),
             "bf16": Precision({"INFERENCE_PRECISION_HINT": "bf16"}),
-            "int8": Precision(variant=_QDQ),
+            "int8": Precision(variant=_QDQ_VARIANT),
         },
         keys={
             "device": {"device_type": "{}"},
@@ -356,14 +383,15 @@ CATALOGUE = (
 )
 
 PROVIDERS = {provider.name: provider for provider in CATALOGUE}
+OTHER_RUNTIMES = tuple(provider.name for provider in CATALOGUE if not provider.runs_onnx)
 _SPELLINGS = {
     spelling: provider for provider in CATALOGUE for spelling in (provider.name, *provider.aliases)
 }
 
 
 def lookup(name: str) -> Provider | None:
-    """The provider for any spelling: `cuda`, `CUDA`, `CUDAExecutionProvider`, `metal`."""
-    return _SPELLINGS.get(name.strip().lower().removesuffix(_SUFFIX).replace("_", "-"))
+    """Return the provider for a spelling such as `CUDA`, `CUDAExecutionProvider` or `metal`."""
+    return _SPELLINGS.get(name.strip().lower().removesuffix(_RUNTIME_NAME_SUFFIX).replace("_", "-"))
 
 
 def find_provider(name: str) -> Provider:
@@ -374,10 +402,11 @@ def find_provider(name: str) -> Provider:
 
 
 def short_name(runtime_name: str) -> str:
+    """Return our name for a provider, or the runtime's name if we do not know it."""
     provider = lookup(runtime_name)
     return provider.name if provider else runtime_name
 
 
 def loads_code(option: str) -> bool:
-    """Whether an option names a library to load, which a project's file must not do."""
+    """Tell whether an option names a library to load, which a project's file must not do."""
     return option.lower().endswith(("lib_paths", "backend_path", "saver_path", "op_packages"))

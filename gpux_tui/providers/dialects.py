@@ -1,4 +1,8 @@
-"""What single providers make of their options, where a table cannot say it."""
+"""How single providers read their options, where the catalogue's tables cannot say it.
+
+A function named `…_arithmetic` returns the lower precision in which a provider computes float32
+without being asked to, or None if it keeps the precision that was asked for.
+"""
 
 import json
 import re
@@ -8,12 +12,15 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import suggest
 
 Options = Mapping[str, str]
-TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"  # "0" turns TF32 off in all of NVIDIA's libraries
-FIRST_WITH_TF32 = 8.0  # as a compute capability
+TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"  # "0" turns TF32 off in all of NVIDIA's libraries.
+FIRST_WITH_TF32 = 8.0  # This is a compute capability.
+TRUE_WORDS = ("true", "on", "yes", "1")
+FALSE_WORDS = ("false", "off", "no", "0")
 _TORCH_DEVICE = re.compile(r"cpu|mps|(cuda|xpu)(:\d{1,3})?")
 _COMPILE_MODES = ("default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
 _OPENVINO_PROPERTIES = ("INFERENCE_PRECISION_HINT", "INFERENCE_NUM_THREADS", "PERFORMANCE_HINT")
-# The options of onnxruntime-qnn 2.7 and onnxruntime-ep-webgpu 0.4, less those that take a pointer.
+# These are the options of onnxruntime-qnn 2.7 and onnxruntime-ep-webgpu 0.4, except those that
+# take a pointer.
 QNN_OPTIONS = """
     backend_type backend_path device_id soc_model htp_arch vtcm_mb rpc_control_latency
     htp_performance_mode htp_graph_finalization_optimization_mode htp_bf16_enable
@@ -43,87 +50,116 @@ def is_on(value: str | None) -> bool:
 
 
 def nvidia_arithmetic(options: Options) -> str | None:
-    lowered = any(is_on(options.get(f"trt_{name}_enable")) for name in ("fp16", "bf16", "int8"))
-    return "tf32" if is_on(options.get("use_tf32", "1")) and not lowered else None
+    if any(is_on(options.get(f"trt_{name}_enable")) for name in ("fp16", "bf16", "int8")):
+        return None
+    return "tf32" if is_on(options.get("use_tf32", "1")) else None
 
 
 def coreml_arithmetic(options: Options) -> str | None:
-    """An ML program keeps the model's types. The older format does so only on the processor."""
-    is_typed = options["ModelFormat"] == "MLProgram" or options.get("MLComputeUnits") == "CPUOnly"
-    return None if is_typed else "fp16"
+    # An ML program keeps the model's types. The older format does so only on the processor.
+    if options["ModelFormat"] == "MLProgram" or options.get("MLComputeUnits") == "CPUOnly":
+        return None
+    return "fp16"
 
 
 def qnn_device_kinds(options: Options) -> list[str]:
-    """The kind of device that suits the backend. With none named, the NPU comes first."""
+    """Return the kinds of device that suit the backend, best first."""
     library = options.get("backend_path", "").replace("\\", "/").rpartition("/")[2]
     backend = (options.get("backend_type") or library).lower()
     if not backend:
         return ["NPU", "GPU"]
     # A named backend runs from any device; without an NPU, the HTP library simulates one.
-    return ["CPU"] if "cpu" in backend else ["GPU" if "gpu" in backend else "NPU", "CPU"]
+    if "cpu" in backend:
+        return ["CPU"]
+    if "gpu" in backend:
+        return ["GPU", "CPU"]
+    return ["NPU", "CPU"]
 
 
 def qnn_arithmetic(options: Options) -> str | None:
-    """The NPU computes in fp16 even with enable_htp_fp16_precision=0."""
-    asked = is_on(options.get("enable_htp_fp16_precision")) or is_on(options.get("htp_bf16_enable"))
-    return "fp16" if qnn_device_kinds(options)[0] == "NPU" and not asked else None
+    if is_on(options.get("enable_htp_fp16_precision")) or is_on(options.get("htp_bf16_enable")):
+        return None
+    # The NPU computes in fp16 even with enable_htp_fp16_precision=0.
+    return "fp16" if qnn_device_kinds(options)[0] == "NPU" else None
 
 
 def openvino_device_kinds(options: Options) -> list[str]:
-    """The plugin goes by the device that it is given, and not by `device_type`."""
+    """Return the kinds of device that `device_type` names.
+
+    The plugin goes by the device that it is given, and ignores that option itself.
+    """
     return [kind for kind in ("NPU", "GPU", "CPU") if kind in options["device_type"]]
 
 
 def openvino_arithmetic(options: Options) -> str | None:
-    """ONNX Runtime asks OpenVINO for fp32 on a processor, and for fp16 elsewhere."""
     config = options.get("load_config", "")
-    hinted = "INFERENCE_PRECISION_HINT" in config or "ACCURACY" in config
-    asked = hinted or "precision" in options or "_FP" in options["device_type"]
-    return None if asked or options["device_type"] == "CPU" else "fp16"
+    has_hint = "INFERENCE_PRECISION_HINT" in config or "ACCURACY" in config
+    if has_hint or "precision" in options or "_FP" in options["device_type"]:
+        return None
+    # ONNX Runtime asks OpenVINO for fp32 on a processor, and for fp16 elsewhere.
+    return None if options["device_type"] == "CPU" else "fp16"
 
 
 def openvino_load_config(options: dict[str, str]) -> dict[str, str]:
     """Move OpenVINO's properties into `load_config`, which the wheel and the plugin both read."""
-    properties = {name: options.pop(name) for name in _OPENVINO_PROPERTIES if name in options}
-    device = options["device_type"] = options["device_type"].upper()
+    device = options["device_type"].upper()
     if device.isdigit():
-        device = options["device_type"] = f"GPU.{device}"
+        device = f"GPU.{device}"
+    options["device_type"] = device
+
+    properties = {name: options.pop(name) for name in _OPENVINO_PROPERTIES if name in options}
     if device != "CPU":
         properties.pop("INFERENCE_NUM_THREADS", None)
-    if properties:
-        try:
-            config = json.loads(options.get("load_config", "{}"))
-            for kind in openvino_device_kinds(options) or [device]:  # HETERO:GPU,CPU is no key
-                config.setdefault(kind, {}).update(properties)
-        except (ValueError, AttributeError) as error:
-            raise GpuxError(
-                "OpenVINO's load_config is not a JSON object.", 'Write it like {"CPU": {…}}.'
-            ) from error
-        options["load_config"] = json.dumps(config)
+    if not properties:
+        return options
+    # A device such as HETERO:GPU,CPU cannot be a key, so each of its kinds gets the properties.
+    kinds = openvino_device_kinds(options) or [device]
+    try:
+        config = json.loads(options.get("load_config", "{}"))
+        for kind in kinds:
+            config.setdefault(kind, {}).update(properties)
+    except (ValueError, AttributeError) as error:
+        raise GpuxError(
+            "OpenVINO's load_config is not a JSON object.", 'Write it like {"CPU": {…}}.'
+        ) from error
+    options["load_config"] = json.dumps(config)
     return options
 
 
 def torch_options(options: dict[str, str]) -> dict[str, str]:
-    """With the device as PyTorch writes it, and `compile` as one of its modes or left out."""
-    found = dict(options)
-    device = found.get("device", "cpu").lower()
+    """Return the options with `device` and `compile` as PyTorch writes them."""
+    translated = dict(options)
+    translated["device"] = _torch_device(options.get("device", "cpu"))
+    mode = _compile_mode(translated.pop("compile", "false"))
+    if mode:
+        translated["compile"] = mode
+    return translated
+
+
+def _torch_device(text: str) -> str:
+    device = text.lower()
     if device == "gpu":
         device = "cuda"
     elif device.isdecimal():
         device = f"cuda:{device}"
-    found["device"] = device
-    if not _TORCH_DEVICE.fullmatch(found["device"]):
-        remedy = "Give cpu, cuda, cuda:N, mps or xpu."
-        raise GpuxError(f'PyTorch has no device "{options["device"]}".', remedy)
-    mode = found.pop("compile", "false").lower()
-    if mode in ("false", "off", "no", "0"):
-        return found
-    if mode not in (*_COMPILE_MODES, *(on := ("true", "on", "yes", "1"))):
+    if not _TORCH_DEVICE.fullmatch(device):
+        raise GpuxError(f'PyTorch has no device "{text}".', "Give cpu, cuda, cuda:N, mps or xpu.")
+    return device
+
+
+def _compile_mode(text: str) -> str | None:
+    """Return the mode for torch.compile, or None if compiling is off."""
+    mode = text.lower()
+    if mode in FALSE_WORDS:
+        return None
+    if mode in TRUE_WORDS:
+        return "default"
+    if mode not in _COMPILE_MODES:
         remedy = suggest(mode, ("true", "false", *_COMPILE_MODES))
         raise GpuxError(f'compile cannot be "{mode}".', remedy)
-    return found | {"compile": "default" if mode in on else mode}
+    return mode
 
 
 def torch_arithmetic(options: Options) -> str | None:
-    """On CUDA, its convolutions use TF32 by default."""
+    # On CUDA, PyTorch's convolutions use TF32 by default.
     return "tf32" if options.get("device", "").startswith("cuda") else None

@@ -17,7 +17,7 @@ from gpux_tui.base.records import Record, read_record, write_record
 from gpux_tui.base.version import VERSION
 from gpux_tui.engine.machine.hardware import Hardware
 from gpux_tui.providers import saturation
-from gpux_tui.providers.catalogue import CATALOGUE, PROVIDERS, Provider
+from gpux_tui.providers.catalogue import CATALOGUE, OTHER_RUNTIMES, PROVIDERS, Provider
 from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import session_spec
 from gpux_tui.workers.client import Worker
@@ -27,8 +27,9 @@ from gpux_tui.workers.hosts import LOCAL, Host
 from gpux_tui.workers.session import Outputs, Session
 
 ProviderStatus = Literal["ready", "broken", "missing", "unsupported"]
-_PATIENCE_SECONDS = 120
-# Wheels that own the onnxruntime folder, with the provider that each is installed for.
+_TIMEOUT_SECONDS = 120
+_MAX_NAME_LENGTH = 40  # This is the longest name that an environment can have.
+# Each of these wheels owns the onnxruntime folder, and is installed for the provider beside it.
 _WHEELS = {
     "onnxruntime": "cpu",
     "onnxruntime-gpu": "cuda",
@@ -39,9 +40,12 @@ _WHEELS = {
 # Even fp16 holds these, and their product, exactly.
 _WEIGHT = (np.arange(256, dtype=np.float32).reshape(16, 16) % 7 - 3) / 4
 _SAMPLE = np.arange(16, dtype=np.float32).reshape(1, 16) / 8
+_TOLERANCE = 0.02
 
 
 class Installation(BaseModel):
+    """An installation is what a worker finds in its Python, before it runs any model."""
+
     python: str | None = None
     runtime: str | None = None
     error: str | None = None
@@ -56,7 +60,7 @@ class Installation(BaseModel):
 
     @property
     def other_runtimes(self) -> list[str]:
-        return [p.name for p in CATALOGUE if not p.runs_onnx and p.name in self.packages]
+        return [name for name in OTHER_RUNTIMES if name in self.packages]
 
     @property
     def has_runtime(self) -> bool:
@@ -64,210 +68,259 @@ class Installation(BaseModel):
 
 
 class ProviderState(BaseModel):
+    """A state says whether one provider works in one environment, and why."""
+
     name: str
     env: str
     status: ProviderStatus
     reason: str
     fix: str | None = None
     runtime: str | None = None
-    host: str | None = None  # unless it is this machine
+    host: str | None = None  # It is None for this machine.
     software_adapter: bool = False
-    lacks_hardware: bool = False  # so no command would make it ready
-    saturating_weights: list[str] = []  # the 8-bit types whose products were measured to be wrong
+    lacks_hardware: bool = False  # If so, no command would make it ready.
+    saturating_weights: list[str] = []  # Products of these 8-bit types were measured to be wrong.
     log: str = ""
 
 
-class Report(Record):
-    """One environment's probe. It holds for as long as its fingerprint does."""
+class ProbeReport(Record):
+    """A report is the result of probing one environment. It holds while its fingerprint does."""
 
     env: str
     fingerprint: str
     installation: Installation
     states: list[ProviderState]
     host: str | None = None
-    hardware: Hardware | None = None  # of that host, when it was probed
+    hardware: Hardware | None = None  # This is that host's, when it was probed.
 
     @property
     def untried(self) -> list[str]:
-        """The other runtimes take many seconds to probe, so each waits until it is wanted."""
+        """List the other runtimes that are installed but were not probed yet.
+
+        Each takes many seconds to probe, so it waits until it is wanted.
+        """
         tried = {state.name for state in self.states}
         return [name for name in self.installation.other_runtimes if name not in tried]
 
 
 def _fingerprint(environment: Environment, paths: list[str], job: Job) -> str:
     files = [environment.python, *environment.libraries]
-    found = environment.host.fingerprint(files, paths, job)
-    cpu = environment.host.hardware().cpu  # a home folder may be shared, or be part of an image
-    return cache_key(VERSION, environment.model_dump(), found, cpu.model, cpu.features)
+    installed = environment.host.fingerprint(files, paths, job)
+    # The processor counts too, since a home folder may be shared, or be part of an image.
+    cpu = environment.host.hardware().cpu
+    return cache_key(VERSION, environment.model_dump(), installed, cpu.model, cpu.features)
 
 
 def _report_path(environment: Environment) -> Path:
-    key = cache_key(environment.python, *filter(None, [environment.ssh]))
+    if environment.ssh:
+        key = cache_key(environment.python, environment.ssh)
+    else:
+        key = cache_key(environment.python)
     return cache_path("probes", f"{environment.name}-{key}.json")
 
 
-def stored_report(environment: Environment) -> Report | None:
-    """Its last probe, which may be out of date."""
+def stored_report(environment: Environment) -> ProbeReport | None:
+    """Return an environment's last probe, which may be out of date."""
     with contextlib.suppress(GpuxError):
-        return read_record(_report_path(environment), Report)
+        return read_record(_report_path(environment), ProbeReport)
     return None
 
 
-def _share_saturation(states: list[ProviderState]) -> None:
-    """Every provider leaves to CPU the nodes that it cannot run."""
-    on_cpu = {dtype for each in states if each.name == "cpu" for dtype in each.saturating_weights}
-    for state in states:
-        state.saturating_weights = sorted(on_cpu.union(state.saturating_weights))
+def _current_report(environment: Environment, job: Job) -> ProbeReport | None:
+    """Return an environment's last probe, unless something has changed since."""
+    report = stored_report(environment)
+    if report and report.fingerprint == _fingerprint(environment, report.installation.paths, job):
+        return report
+    return None
 
 
-def _new_report(environment: Environment, job: Job) -> Report:
+def probe_environment(
+    environment: Environment, job: Job, refresh: bool = False, other_runtimes: Collection[str] = ()
+) -> ProbeReport:
+    """Find which providers work in an environment. Raise if its host is unusable.
+
+    `other_runtimes` names those to try besides ONNX Runtime.
+    """
+    current = None if refresh else _current_report(environment, job)
+    report = current or _new_report(environment, job)
+    wanted = [PROVIDERS[name] for name in report.untried if name in other_runtimes]
+    for provider in wanted:
+        report.states.append(_try_provider(provider, environment, report.installation, job))
+    has_changed = current is None or bool(wanted)
+    if has_changed and report.installation.paths:
+        with contextlib.suppress(GpuxError):  # A full disk only costs another probe.
+            write_record(_report_path(environment), report)
+    return report
+
+
+def _new_report(environment: Environment, job: Job) -> ProbeReport:
     host = environment.host
-    _fingerprint(environment, [], job)  # a host that cannot be reached is no fault of a runtime
+    # This raises if the host cannot be reached, which is no fault of a runtime.
+    _fingerprint(environment, [], job)
     job.say(f"Probing the environment {environment.name}")
-    try:
-        with Worker(environment) as worker:
-            plugins = [provider.plugin for provider in CATALOGUE if provider.plugin]
-            found = Installation(**worker.call("describe", job, _PATIENCE_SECONDS, plugins=plugins))
-    except HostLost:
-        raise
-    except GpuxError as error:
-        found = Installation(error=error.cause)
-    if found.error:
-        is_for_others = found.other_runtimes and not found.wheels
-        states = [] if is_for_others else [_unusable(environment, found)]
-    else:
-        states = [
-            _try_provider(provider, environment, found, job)
-            for provider in CATALOGUE
-            if provider.runtime_name in found.built_in or provider.plugin in found.plugins
-        ]
-        _share_saturation(states)
-    return Report(
+    installation = _describe_installation(environment, job)
+    states = _try_onnx_providers(environment, installation, job)
+    return ProbeReport(
         env=environment.name,
-        fingerprint=_fingerprint(environment, found.paths, job),
-        installation=found,
+        fingerprint=_fingerprint(environment, installation.paths, job),
+        installation=installation,
         states=states,
         host=host.name,
         hardware=host.hardware() if host.name else None,
     )
 
 
-def probe_environment(
-    environment: Environment, job: Job, refresh: bool = False, others: Collection[str] = ()
-) -> Report:
-    """`others` names the runtimes to try besides ONNX Runtime. Raises if its host is unusable."""
-    report = None if refresh else stored_report(environment)
-    paths = report.installation.paths if report else []
-    is_current = report and report.fingerprint == _fingerprint(environment, paths, job)
-    report = report if report and is_current else _new_report(environment, job)
-    wanted = [PROVIDERS[name] for name in report.untried if name in others]
-    report.states += [_try_provider(p, environment, report.installation, job) for p in wanted]
-    if report.installation.paths and (wanted or not is_current):
-        with contextlib.suppress(GpuxError):  # a full disk only costs the next probe
-            write_record(_report_path(environment), report)
-    return report
+def _describe_installation(environment: Environment, job: Job) -> Installation:
+    plugins = [provider.plugin for provider in CATALOGUE if provider.plugin]
+    try:
+        with Worker(environment) as worker:
+            return Installation(**worker.call("describe", job, _TIMEOUT_SECONDS, plugins=plugins))
+    except HostLost:
+        raise
+    except GpuxError as error:
+        return Installation(error=error.cause)
 
 
-def _reinstall(environment: Environment, found: Installation, provider: Provider) -> str:
+def _try_onnx_providers(
+    environment: Environment, installation: Installation, job: Job
+) -> list[ProviderState]:
+    if installation.error:
+        if installation.other_runtimes and not installation.wheels:
+            return []  # The environment was never meant to have ONNX Runtime.
+        return [_unusable_state(environment, installation)]
+    states = [
+        _try_provider(provider, environment, installation, job)
+        for provider in CATALOGUE
+        if provider.runtime_name in installation.built_in or provider.plugin in installation.plugins
+    ]
+    _share_cpu_saturation(states)
+    return states
+
+
+def _share_cpu_saturation(states: list[ProviderState]) -> None:
+    """Add CPU's saturating types to every state, since CPU runs the nodes that others cannot."""
+    on_cpu: set[str] = set()
+    for state in states:
+        if state.name == "cpu":
+            on_cpu.update(state.saturating_weights)
+    for state in states:
+        state.saturating_weights = sorted(on_cpu.union(state.saturating_weights))
+
+
+def _reinstall_command(
+    environment: Environment, installation: Installation, provider: Provider
+) -> str:
     if environment.ssh:
-        new = f"{provider.name}-{environment.name}"[:40]
-        return f"gpux env add {new} --ssh {environment.ssh.destination} --for {provider.name}"
-    if len(found.wheels) > 1 and not environment.folder and provider.runs_onnx:
+        name = f"{provider.name}-{environment.name}"[:_MAX_NAME_LENGTH]
+        return f"gpux env add {name} --ssh {environment.ssh.destination} --for {provider.name}"
+    wheels = installation.wheels
+    if len(wheels) > 1 and not environment.folder and provider.runs_onnx:
         python = f'--python "{environment.python}"'
-        removal = f"uv pip uninstall {python} {' '.join(found.wheels)}"
-        return f"{removal} && uv pip install {python} {found.wheels[-1]}"
-    return f"gpux env add {provider.name}" + (" --force" if environment.name != DEFAULT else "")
+        removal = f"uv pip uninstall {python} {' '.join(wheels)}"
+        return f"{removal} && uv pip install {python} {wheels[-1]}"
+    if environment.name == DEFAULT:
+        return f"gpux env add {provider.name}"
+    return f"gpux env add {provider.name} --force"
 
 
-def conflict(found: Installation) -> str:
-    wheels = " and ".join(found.wheels)
-    return f"{wheels} overwrite each other; keep only one." if len(found.wheels) > 1 else ""
+def _conflict_note(installation: Installation) -> str:
+    if len(installation.wheels) < 2:
+        return ""
+    return f"{' and '.join(installation.wheels)} overwrite each other; keep only one."
 
 
 def _runtime_title(provider: Provider) -> str:
     return "ONNX Runtime" if provider.runs_onnx else provider.title
 
 
-def _unusable(environment: Environment, found: Installation) -> ProviderState:
-    name = _WHEELS[found.wheels[-1]] if found.wheels else environment.name
+def _unusable_state(environment: Environment, installation: Installation) -> ProviderState:
+    """Return the state of the provider that an environment is for, when its runtime fails."""
+    name = _WHEELS[installation.wheels[-1]] if installation.wheels else environment.name
     provider = PROVIDERS.get(name, PROVIDERS["cpu"])
-    library = missing_library(found.error or "")
-    cause = f"the library {library} is missing." if library else found.error
+    library = missing_library(installation.error or "")
+    cause = f"the library {library} is missing." if library else installation.error
+    conflict = _conflict_note(installation)
     return ProviderState(
         name=provider.name,
         env=environment.name,
         host=environment.host.name,
         status="broken",
-        reason=f"{_runtime_title(provider)} does not start: {cause} {conflict(found)}".strip(),
-        fix=_reinstall(environment, found, provider),
+        reason=f"{_runtime_title(provider)} does not start: {cause} {conflict}".strip(),
+        fix=_reinstall_command(environment, installation, provider),
     )
 
 
-def _onnx_probe() -> bytes:
-    """A dense layer with a ReLU."""
+def _onnx_probe_model() -> bytes:
+    """Build a model of one dense layer with a ReLU."""
     from onnx import TensorProto, helper, numpy_helper
 
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1, 16]) for name in "xy")
+    x = helper.make_tensor_value_info("x", TensorProto.FLOAT, _SAMPLE.shape)
+    y = helper.make_tensor_value_info("y", TensorProto.FLOAT, _SAMPLE.shape)
     nodes = [helper.make_node("MatMul", ["x", "w"], ["h"]), helper.make_node("Relu", ["h"], ["y"])]
     graph = helper.make_graph(nodes, "probe", [x], [y], [numpy_helper.from_array(_WEIGHT, "w")])
-    # Pinned, since the newest onnx writes versions that the newest runtime refuses.
+    # The versions are pinned, since the newest onnx writes ones that the newest runtime refuses.
     model = helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 17)])
     return bytes(model.SerializeToString())
 
 
 def _probe_model(provider: Provider, environment: Environment, job: Job) -> bytes:
+    """Return the test model in the provider's own format."""
     if provider.runs_onnx:
-        return _onnx_probe()
+        return _onnx_probe_model()
     with Worker(environment) as worker:
-        order = {"backend": provider.backend, "weight": _WEIGHT}
-        return bytes(worker.call("probe_model", job, _PATIENCE_SECONDS, **order))
+        model = worker.call(
+            "probe_model", job, _TIMEOUT_SECONDS, backend=provider.backend, weight=_WEIGHT
+        )
+        return bytes(model)
 
 
 def _run_once(
-    provider: Provider, environment: Environment, content: bytes, sample: np.ndarray, job: Job
+    provider: Provider, environment: Environment, model: bytes, sample: np.ndarray, job: Job
 ) -> tuple[Session, Outputs]:
     with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder, f"probe{provider.suffix}")
-        model.write_bytes(content)
-        spec = session_spec(Target(provider.name), environment, [model])
+        path = Path(folder, f"probe{provider.suffix}")
+        path.write_bytes(model)
+        spec = session_spec(Target(provider.name), environment, [path])
         spec = spec.standing_in("a test model", ["x"], ["y"])
-        with Session(environment, spec, job, _PATIENCE_SECONDS) as session:
-            outputs, _ = session.run({"x": sample}, _PATIENCE_SECONDS, job)
+        with Session(environment, spec, job, _TIMEOUT_SECONDS) as session:
+            outputs, _ = session.run({"x": sample}, _TIMEOUT_SECONDS, job)
     return session, outputs
 
 
-def _saturating_weights(provider: Provider, environment: Environment, job: Job) -> list[str]:
+def _measure_saturation(provider: Provider, environment: Environment, job: Job) -> list[str]:
+    """Return the 8-bit types of weight whose products this provider gets wrong."""
     model = saturation.probe_model()
     try:
         _, outputs = _run_once(provider, environment, model, saturation.SAMPLE, job)
     except (HostLost, HostFiles):
         raise
     except RunError:
-        return ["int8"]  # signed weights are trusted only where they were seen to be right
+        return ["int8"]  # Signed weights are trusted only where they were seen to be right.
     return saturation.saturating_types(outputs)
 
 
 def _run_probe(provider: Provider, environment: Environment, job: Job) -> Session:
-    """Raises unless it gives the right answer."""
+    """Run the test model, and raise unless it gives the right answer."""
     model = _probe_model(provider, environment, job)
     session, outputs = _run_once(provider, environment, model, _SAMPLE, job)
-    if not np.allclose(outputs["y"], np.maximum(_SAMPLE @ _WEIGHT, 0), atol=0.02):
+    expected = np.maximum(_SAMPLE @ _WEIGHT, 0)
+    if not np.allclose(outputs["y"], expected, atol=_TOLERANCE):
         raise RunError("It ran a test model and gave the wrong answer.")
     return session
 
 
 def _try_provider(
-    provider: Provider, environment: Environment, found: Installation, job: Job
+    provider: Provider, environment: Environment, installation: Installation, job: Job
 ) -> ProviderState:
     job.say(f"Probing {provider.title} in {environment.name}")
-    version = found.runtime if provider.runs_onnx else found.packages[provider.name]
-    clash = conflict(found) if provider.runs_onnx else ""
+    version = installation.runtime if provider.runs_onnx else installation.packages[provider.name]
+    conflict = _conflict_note(installation) if provider.runs_onnx else ""
     state = ProviderState(
         name=provider.name,
         env=environment.name,
         host=environment.host.name,
         status="ready",
-        reason=f"Ran a test model on {_runtime_title(provider)} {version}. {clash}".strip(),
+        reason=f"Ran a test model on {_runtime_title(provider)} {version}. {conflict}".strip(),
         runtime=version,
     )
     try:
@@ -275,28 +328,39 @@ def _try_provider(
     except (HostLost, HostFiles):
         raise
     except RunError as error:
-        state.status, state.log = "broken", error.log
-        state.reason = f"{error.cause} {clash}".strip()
-        state.fix = _reinstall(environment, found, provider)
-        if provider.name != "qnn" and (lacking := absent_hardware(provider, environment.host)):
-            state.reason, state.lacks_hardware = f"{state.reason} {lacking}", True
-            state.fix = f"Install the {provider.vendor} driver, then: {state.fix}"
-        elif provider.name in ("webgpu", "qnn"):
-            state.fix = "Install the device's driver, then: gpux providers --refresh"
+        state.status = "broken"
+        state.reason = f"{error.cause} {conflict}".strip()
+        state.fix = _reinstall_command(environment, installation, provider)
+        state.log = error.log
+        _add_driver_advice(state, provider, environment.host)
         return state
+
     if provider.runs_onnx and provider.device_memory == "cpu":
-        state.saturating_weights = _saturating_weights(provider, environment, job)
-    if provider.name == "webgpu" and (session.device or {}).get("kind", "GPU") != "GPU":
+        state.saturating_weights = _measure_saturation(provider, environment, job)
+    device = session.device or {}
+    if provider.name == "webgpu" and device.get("kind", "GPU") != "GPU":
         state.software_adapter = True
         state.reason += " It uses a software adapter, not a GPU."
     return state
 
 
-def absent_hardware(provider: Provider, host: Host = LOCAL) -> str:
+def _add_driver_advice(state: ProviderState, provider: Provider, host: Host) -> None:
+    """Point a broken provider's fix at its driver, where that is the likelier cause."""
+    if provider.name in ("webgpu", "qnn"):
+        state.fix = "Install the device's driver, then: gpux providers --refresh"
+        return
+    if hardware_note := describe_absent_hardware(provider, host):
+        state.reason += f" {hardware_note}"
+        state.lacks_hardware = True
+        state.fix = f"Install the {provider.vendor} driver, then: {state.fix}"
+
+
+def describe_absent_hardware(provider: Provider, host: Host = LOCAL) -> str:
+    """Say which hardware the provider needs and the host lacks, or return "" if none is known."""
     if provider.vendor == "Qualcomm":
         is_arm = host.hardware().cpu.architecture.lower() in ("arm64", "aarch64")
         return "" if is_arm else "No Qualcomm processor was found."
     if provider.vendor not in ("NVIDIA", "AMD"):
         return ""
-    has_one = any(gpu.driver and gpu.vendor == provider.vendor for gpu in host.hardware().gpus)
-    return "" if has_one else f"No {provider.vendor} GPU with a driver was found."
+    has_gpu = any(gpu.driver and gpu.vendor == provider.vendor for gpu in host.hardware().gpus)
+    return "" if has_gpu else f"No {provider.vendor} GPU with a driver was found."

@@ -8,28 +8,49 @@ from gpux_tui.base.processes import OUR_VARIABLES, follow
 from gpux_tui.workers.environments import list_environments
 from gpux_tui.workers.ssh.host import SshHost
 
+# Outside Linux, a worker needs these to measure its memory and to describe the processor.
+_NON_LINUX_PACKAGES = ("psutil", "py-cpuinfo")
+
 
 def choose_root(destination: str, folder: str | None) -> str:
-    """Our folder there. Its name is random, so that removing it harms no other client's."""
+    """Return the folder on another machine that holds all that we put there.
+
+    A new one has a random name, so that removing it harms no other client's.
+    """
     name = f"gpux-{secrets.token_hex(4)}"
     if folder:
-        return f"{folder if folder.startswith(('/', '~')) else f'~/{folder}'}/{name}"
-    known = (each.ssh for each in list_environments() if each.ssh)
-    return next((each.root for each in known if each.destination == destination), name)
+        if not folder.startswith(("/", "~")):
+            folder = f"~/{folder}"
+        return f"{folder}/{name}"
+    for environment in list_environments():
+        if environment.ssh and environment.ssh.destination == destination:
+            return environment.ssh.root
+    return name
 
 
-def build_python_there(host: SshHost, folder: str, packages: Sequence[str], job: Job) -> None:
-    """With uv if that machine has it, and else with its Python's own venv and pip."""
+def build_remote_python(host: SshHost, folder: str, packages: Sequence[str], job: Job) -> None:
+    """Build an environment with uv if the host has it, and else with its Python's venv and pip."""
 
-    def run(title: str, command: Sequence[str], remedy: str) -> None:
-        job.say(title := f"{title} on {host.name}")
-        follow(title, host.connect(job).start(command, OUR_VARIABLES, merged=True), job, remedy)
+    def run(step: str, command: Sequence[str], remedy: str) -> None:
+        title = f"{step} on {host.name}"
+        job.say(title)
+        process = host.connect(job).start(command, OUR_VARIABLES, merged=True)
+        follow(title, process, job, remedy)
 
-    uv, base, python = host.facts["uv"], host.facts["python"], f"{folder}/bin/python"
-    make = [uv, "venv", "--no-project", "--python", base] if uv else [base, "-m", "venv"]
-    run("Making the environment", [*make, folder], "Install uv or python3-venv there.")
-    install = [python, "-m", "pip", "install"]
-    install = [uv, "pip", "install", "--compile-bytecode", "--python", python] if uv else install
-    meters = ["psutil", "py-cpuinfo"] * (host.platform != "linux")
-    remedy = "Check the package names, and that machine's network and free space."
-    run("Installing", [*install, "--", *packages, *meters], remedy)
+    uv = host.facts["uv"]
+    base_python = host.facts["python"]
+    python = f"{folder}/bin/python"
+    if uv:
+        make = [uv, "venv", "--no-project", "--python", base_python, folder]
+        install = [uv, "pip", "install", "--compile-bytecode", "--python", python]
+    else:
+        make = [base_python, "-m", "venv", folder]
+        install = [python, "-m", "pip", "install"]
+    install += ["--", *packages]
+    if host.platform != "linux":
+        install += _NON_LINUX_PACKAGES
+
+    run("Making the environment", make, "Install uv or python3-venv there.")
+    run(
+        "Installing", install, "Check the package names, and that machine's network and free space."
+    )

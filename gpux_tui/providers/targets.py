@@ -2,14 +2,16 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import parse_size, shorten, suggest
 from gpux_tui.providers.catalogue import PRECISIONS, find_provider
+from gpux_tui.providers.dialects import FALSE_WORDS, TRUE_WORDS
 
 AUTO = "auto"
 OPTIMIZE_LEVELS = ("all", "extended", "basic", "none")
@@ -21,44 +23,50 @@ INT4 = ("int4", GPTQ)
 BLOCK_WEIGHTS = ("int8-weights", *INT4)
 NEEDS_INPUTS = (*CALIBRATED, GPTQ)
 PRECISION_STEPS = ("fp16", *DYNAMIC_INT8, *CALIBRATED, *BLOCK_WEIGHTS)
-# In the order in which they are applied, however they are written.
+# The steps are applied in this order, however they are written.
 VARIANT_STEPS = ("fixed", "optimized", "clamped", "fused", *PRECISION_STEPS)
-_OPTION = "opt."
-_PAIR = re.compile(
-    r"""\s*+([^=,\s]++)\s*+=\s*+("(?:[^"]|"")*+"|'(?:[^']|'')*+'|[^,'"][^,]*+)\s*+(?:,|\Z)"""
+# This marks a provider's own option, where one of our keys has the same name.
+_OPTION_PREFIX = "opt."
+_MAX_DIGITS = 8
+_KEY_VALUE = re.compile(
+    r"""
+    \s*+ ([^=,\s]++) \s*+ = \s*+
+    ( "(?:[^"]|"")*+" | '(?:[^']|'')*+'  # A quote is doubled inside a quoted value.
+    | [^,'"][^,]*+                       # Any other value ends at a comma.
+    )
+    \s*+ (?:,|\Z)
+    """,
+    re.VERBOSE,
 )
 
 
-def _whole(least: int, most: int) -> Callable[[str], int]:
+def _integer_reader(minimum: int, maximum: int) -> Callable[[str], int]:
     def read(text: str) -> int:
-        if not (text.isdecimal() and len(text) < 9 and least <= int(text) <= most):
-            raise ValueError(f"Give a whole number from {least} to {most}.")
+        if not (text.isdecimal() and len(text) <= _MAX_DIGITS and minimum <= int(text) <= maximum):
+            raise ValueError(f"Give a whole number from {minimum} to {maximum}.")
         return int(text)
 
     return read
 
 
-def _choice(*choices: str) -> Callable[[str], str]:
-    def read(text: str) -> str:
-        if text.lower() not in choices:
-            raise ValueError(suggest(text, choices))
-        return text.lower()
-
-    return read
+def _read_choice(text: str, choices: Sequence[str]) -> str:
+    if text.lower() not in choices:
+        raise ValueError(suggest(text, choices))
+    return text.lower()
 
 
-def _switch(text: str) -> bool:
-    word = _choice("true", "on", "yes", "1", "false", "off", "no", "0")(text)
-    return word in ("true", "on", "yes", "1")
+def _read_boolean(text: str) -> bool:
+    return _read_choice(text, TRUE_WORDS + FALSE_WORDS) in TRUE_WORDS
 
 
 def read_precision(text: str) -> str:
-    spelled = re.sub(r"^(float|f)(?=\d)", "fp", text.lower()).replace("bfloat", "bf")
-    return _choice(*PRECISIONS)(spelled)
+    """Read a precision, also in spellings such as float16, f16 and bfloat16."""
+    name = re.sub(r"^(float|f)(?=\d)", "fp", text.lower()).replace("bfloat", "bf")
+    return _read_choice(name, PRECISIONS)
 
 
 def read_variant(text: str) -> str:
-    steps = {_choice(*VARIANT_STEPS)(step.strip()) for step in text.split("+")}
+    steps = {_read_choice(step.strip(), VARIANT_STEPS) for step in text.split("+")}
     if len(steps.intersection(PRECISION_STEPS)) > 1:
         if "fp16" in steps and steps.intersection(BLOCK_WEIGHTS):
             raise ValueError("A variant can have one precision only. Add precision=fp16 instead.")
@@ -67,7 +75,7 @@ def read_variant(text: str) -> str:
 
 
 def layer_name(node: str) -> str:
-    """A node's name as `keep` writes it, where + stands between names."""
+    """Return a node's name as `keep` writes it, where + stands between names."""
     return node.replace("+", "_").strip()
 
 
@@ -84,37 +92,38 @@ def read_block(text: str) -> int:
     return int(text)
 
 
-def _path(text: str) -> str:
+def _read_path(text: str) -> str:
     return text.replace(os.sep, "/")
 
 
 def read_size(text: str) -> str:
-    parse_size(text)
+    parse_size(text)  # It raises if the text is not a size.
     return text.replace(" ", "").upper()
 
 
-# Our own keys, each with what reads its value. They are fields of Target and of runtime.gpu.
+# These are our own keys, each with the function that reads its value or raises ValueError.
+# They are fields of Target and of runtime.gpu.
 KEYS: dict[str, Callable[[str], Any]] = {
-    "model": _path,
+    "model": _read_path,
     "variant": read_variant,
     "keep": read_layers,
     "block": read_block,
-    "data": _path,
+    "data": _read_path,
     "precision": read_precision,
     "device": str,
-    "threads": _whole(0, limits.THREADS),
-    "spin": _switch,
-    "optimize": _choice(*OPTIMIZE_LEVELS),
+    "threads": _integer_reader(0, limits.THREADS),
+    "spin": _read_boolean,
+    "optimize": partial(_read_choice, choices=OPTIMIZE_LEVELS),
     "memory": read_size,
-    "cuda_graph": _switch,
-    "io": _choice(*IO_PLACES),
-    "streams": _whole(1, limits.STREAMS),
+    "cuda_graph": _read_boolean,
+    "io": partial(_read_choice, choices=IO_PLACES),
+    "streams": _integer_reader(1, limits.STREAMS),
 }
 
 
 @dataclass(frozen=True)
 class Target:
-    """A key that is None is left to the provider."""
+    """A target is one way to run a model. A key that is None is left to the provider."""
 
     provider: str
     env: str | None = None
@@ -137,25 +146,36 @@ class Target:
     trusted: bool = field(default=False, compare=False)
 
     def __str__(self) -> str:
+        text = self.provider
+        if self.env:
+            text += f"@{self.env}"
         pairs = [(key, as_setting(value)) for key, value in self.settings.items()]
-        pairs += [(_written_option(name), value) for name, value in self.options.items()]
-        settings = ",".join(f"{key}={_quote(value)}" for key, value in pairs)
-        return self.provider + (f"@{self.env}" if self.env else "") + (settings and f":{settings}")
+        pairs += [(_option_key(name), value) for name, value in self.options.items()]
+        if pairs:
+            text += ":" + ",".join(f"{key}={_quote(value)}" for key, value in pairs)
+        return text
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The keys that are set."""
-        return {key: value for key in KEYS if (value := getattr(self, key)) is not None}
+        """Give the keys that are set, with their values."""
+        values = {key: getattr(self, key) for key in KEYS}
+        return {key: value for key, value in values.items() if value is not None}
 
     @property
     def kept(self) -> list[str]:
+        """List the layers that `keep` names."""
         return self.keep.split("+") if self.keep else []
 
     def has_step(self, *steps: str) -> bool:
-        return not {*steps}.isdisjoint((self.variant or "").split("+"))
+        """Tell whether the variant has any of these steps."""
+        variant_steps = (self.variant or "").split("+")
+        return any(step in variant_steps for step in steps)
 
     def served(self) -> "Target":
-        """As a server runs it: spinning threads would take the cores that handle requests."""
+        """Return the target as a server runs it, where threads spin only if it asks for that.
+
+        Spinning threads would take the cores that handle requests.
+        """
         return replace(self, spin=bool(self.spin))
 
 
@@ -163,56 +183,72 @@ CPU_TARGET = Target("cpu")
 
 
 def as_setting(value: object) -> str:
+    """Format a value as a target's text has it."""
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _written_option(name: str) -> str:
-    return _OPTION + name if name in KEYS or name.startswith(_OPTION) else name
+def _option_key(name: str) -> str:
+    """Return the key under which a provider's own option is written."""
+    if name in KEYS or name.startswith(_OPTION_PREFIX):
+        return _OPTION_PREFIX + name
+    return name
 
 
 def _quote(value: str) -> str:
     if re.fullmatch(r"""[^\s,'"]+""", value):
         return value
-    mark = "'" if '"' in value else '"'
-    return mark + value.replace(mark, mark * 2) + mark
+    quote = "'" if '"' in value else '"'
+    return quote + value.replace(quote, quote * 2) + quote
 
 
 def _unquote(value: str) -> str:
-    mark = value[:1]
-    if len(value) > 1 and mark in "'\"" and value.endswith(mark):
-        return value[1:-1].replace(mark * 2, mark)
+    quote = value[:1]
+    if len(value) > 1 and quote in "'\"" and value.endswith(quote):
+        return value[1:-1].replace(quote * 2, quote)
     return value
+
+
+def _split_settings(settings: str, target_text: str) -> Iterator[tuple[str, str]]:
+    """Yield each key and its unquoted value, from the part of a target after the colon."""
+    position = 0
+    while position < len(settings):
+        match = _KEY_VALUE.match(settings, position)
+        if match is None:
+            rest = shorten(settings[position:])
+            raise GpuxError(
+                f'Cannot read "{rest}" in the target "{shorten(target_text)}".',
+                "Write key=value, and quote a value that has commas.",
+            )
+        position = match.end()
+        yield match[1], _unquote(match[2].rstrip())
+
+
+def _read_value(key: str, value: str) -> Any:
+    try:
+        return KEYS[key](value)
+    except ValueError as error:
+        raise GpuxError(f'{key} cannot be "{shorten(value)}".', str(error)) from error
 
 
 def parse_target(text: str) -> Target:
     head, _, settings = text.strip().partition(":")
-    name, _, env = (part.strip() for part in head.partition("@"))
+    name, _, env = head.partition("@")
+    name = name.strip()
     provider = AUTO if name.lower() == AUTO else find_provider(name).name
     keys: dict[str, Any] = {}
     options: dict[str, str] = {}
-    position = 0
-    while position < len(settings):
-        pair = _PAIR.match(settings, position)
-        if pair is None:
-            raise GpuxError(
-                f'Cannot read "{shorten(settings[position:])}" in the target "{shorten(text)}".',
-                "Write key=value, and quote a value that has commas.",
-            )
-        position = pair.end()
-        key, value = pair[1], _unquote(pair[2].rstrip())
-        option = key.removeprefix(_OPTION)
-        if key in keys or (key not in KEYS and option in options):
+    for key, value in _split_settings(settings, text):
+        option = key.removeprefix(_OPTION_PREFIX)
+        is_repeated = key in keys if key in KEYS else option in options
+        if is_repeated:
             raise GpuxError(f'The target "{shorten(text)}" sets {key} twice.', "Keep one.")
-        if key not in KEYS:
+        if key in KEYS:
+            keys[key] = _read_value(key, value)
+        else:
             options[option] = value
-            continue
-        try:
-            keys[key] = KEYS[key](value)
-        except ValueError as error:
-            raise GpuxError(f'{key} cannot be "{shorten(value)}".', str(error)) from error
-    return Target(provider, env or None, **keys, options=options)
+    return Target(provider, env.strip() or None, **keys, options=options)
 
 
 def split_targets(line: str) -> list[str]:
-    """The targets typed on one line, apart by spaces outside quotes."""
+    """Split a line into its targets, at the spaces that are outside quotes."""
     return re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", line)

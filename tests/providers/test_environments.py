@@ -16,6 +16,7 @@ from support import gpux
 from gpux_tui.base.errors import GpuxError, RunError
 from gpux_tui.base.jobs import Job
 from gpux_tui.engine.workload import Workload
+from gpux_tui.providers.build_folders import build_folder, delete_abandoned_builds
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.installer import build_python, packages_for
 from gpux_tui.providers.machine import Machine, choose_environment, probe_machine
@@ -182,6 +183,47 @@ def test_a_failed_install_leaves_nothing(home):
     outcome = gpux("env", "add", "x", "--package", Path("absent-1-py3-none-any.whl").absolute())
     assert "Installing failed" in outcome.err
     assert not list(home.glob("envs/*"))
+
+
+KILLED_BUILD = """
+import os
+from gpux_tui.providers import installer
+from gpux_tui.base.jobs import Job
+
+def die(folder, packages, job):
+    (folder / "half").write_bytes(bytes(1000))
+    os._exit(9)
+
+installer.build_python = die
+installer.add_environment(installer.NewEnvironment("cpu"), Job())
+"""
+
+
+def killed_build(home):
+    assert subprocess.run([sys.executable, "-c", KILLED_BUILD]).returncode == 9
+    (half,) = home.glob("envs/*/half")
+    return half.parent
+
+
+def test_the_next_add_deletes_what_a_killed_one_left(home):
+    killed_build(home)
+    assert gpux("env", "add", "cpu", "--python", sys.executable).status == 0
+    assert not list(home.glob("envs/*"))
+
+
+def test_a_killed_build_counts_as_freed_bytes(home):
+    killed_build(home)
+    assert delete_abandoned_builds() == 1000
+
+
+def test_a_build_that_is_running_registered_or_not_ours_stays(home):
+    registered = killed_build(home)
+    register(Environment(name="cpu", python=str(registered / "python"), folder=str(registered)))
+    foreign = home / "envs/foreign"
+    foreign.mkdir()
+    with build_folder("running") as running:
+        assert delete_abandoned_builds() == 0
+    assert set(home.glob("envs/*")) == {registered, foreign, running}
 
 
 @pytest.fixture

@@ -17,14 +17,14 @@ _C_TYPES = {
     **{f"{kind}{bits}": f"{kind}{bits}_t" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
 }
 _RANDOM = ("Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
-# Where ONNX Runtime's reduced builds look for an operator's types, when not at input 0 alone.
+# ONNX Runtime's reduced builds take an operator's types from input 0, or else from these ports.
 _TYPED_PORTS: dict[str, dict[str, tuple[int, ...]]] = {
     "Cast": {"inputs": (0,), "outputs": (0,)},
     "Gather": {"inputs": (0, 1)},
     "GatherElements": {"inputs": (0, 1)},
     "GatherPacked": {"inputs": (0, 1), "outputs": (0,)},
     "Pow": {"inputs": (0, 1)},
-    "OneHot": {},  # its types have a form of their own, so it keeps them all
+    "OneHot": {},  # Its types have a form of their own, so it keeps them all.
     **{op: {"outputs": (0,)} for op in _RANDOM},
     "Slice": {"inputs": (0, 1)},
     "Where": {"inputs": (1,)},
@@ -34,31 +34,50 @@ _TYPED_PORTS: dict[str, dict[str, tuple[int, ...]]] = {
 }
 
 
+def _port_dtype(node: Node, side: str, position: int) -> str:
+    values = node.inputs if side == "inputs" else node.outputs
+    value = values[position] if position < len(values) else None
+    return value.dtype if value else UNKNOWN_TYPE
+
+
 def _type_note(op_type: str, nodes: list[Node]) -> str:
+    """Return the JSON that limits an operator to the types that these nodes use."""
     note: dict[str, dict[int, list[str]]] = defaultdict(dict)
     for side, positions in _TYPED_PORTS.get(op_type, {"inputs": (0,)}).items():
         for position in positions:
-            values = [getattr(node, side)[position : position + 1] for node in nodes]
-            dtypes = {value[0].dtype if value and value[0] else UNKNOWN_TYPE for value in values}
-            if not dtypes <= _C_TYPES.keys():
-                return ""  # with no note, the build keeps every type
+            dtypes = {_port_dtype(node, side, position) for node in nodes}
+            if not dtypes.issubset(_C_TYPES):
+                return ""  # With no note, the build keeps every type.
             note[side][position] = sorted(_C_TYPES[dtype] for dtype in dtypes)
     return to_json(note, indent=False).decode() if note else ""
 
 
-def operator_config(model: Model, with_types: bool = True) -> str:
-    """The operators that a model needs, as the config of a reduced ONNX Runtime build."""
+def _nodes_by_operator(model: Model) -> dict[str, dict[str, list[Node]]]:
+    """Group the nodes by domain and then by operator, leaving out calls of local functions."""
     by_domain: dict[str, dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))
     for graph in (model.graph, *model.functions.values()):
         for node in graph.walk():
             if not node.function:
                 by_domain[node.domain or "ai.onnx"][node.op_type].append(node)
-    opsets = {
-        o.domain or "ai.onnx": o.version for f in model.skeleton.functions for o in f.opset_import
-    }
-    opsets |= model.opsets
+    return by_domain
+
+
+def _opsets(model: Model) -> dict[str, int]:
+    """Return the model's opsets, and those that only its local functions import."""
+    opsets = {}
+    for function in model.skeleton.functions:
+        for opset in function.opset_import:
+            opsets[opset.domain or "ai.onnx"] = opset.version
+    return opsets | model.opsets
+
+
+def operator_config(model: Model, with_types: bool = True) -> str:
+    """List the operators that a model needs, as the config of a reduced ONNX Runtime build."""
+    opsets = _opsets(model)
     lines = ["# domain;opset;operators"]
-    for domain, ops in sorted(by_domain.items()):
-        entries = (op + (_type_note(op, ops[op]) if with_types else "") for op in sorted(ops))
+    for domain, operators in sorted(_nodes_by_operator(model).items()):
+        entries = sorted(operators)
+        if with_types:
+            entries = [op_type + _type_note(op_type, operators[op_type]) for op_type in entries]
         lines.append(f"{domain};{opsets.get(domain, 1)};{','.join(entries)}")
     return "\n".join(lines) + "\n"

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 from gpux_tui.base.errors import ModelError
-from gpux_tui.model.graph import Graph, Node, Value
+from gpux_tui.model.graph import Graph, Node, Value, input_at
 from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes.dimensions import resolve_dims
 
@@ -160,7 +160,7 @@ class _DataFlow:
         scales = []
         for node in self.nodes:
             if node.op_type in _SCALED_INPUT:
-                scales.append(_input(node, _SCALED_INPUT[node.op_type]))
+                scales.append(input_at(node, _SCALED_INPUT[node.op_type]))
         return _reachable(filter(None, scales), self._backward, _may_compute_scale)
 
 
@@ -189,10 +189,6 @@ def _may_compute_scale(vertex: _Vertex) -> bool:
     return _is_not_boolean(vertex)
 
 
-def _input(node: Node, index: int) -> Value | None:
-    return node.inputs[index] if index < len(node.inputs) else None
-
-
 def _data_inputs(node: Node) -> list[Value]:
     if node.op_type in _READS_NO_DATA:
         return []
@@ -214,7 +210,7 @@ def _find_shared_range(flow: _DataFlow, activations: set[_Vertex]) -> Node | Non
     for node in flow.nodes:
         if node.op_type not in _RANGE_REDUCTIONS or node not in feeding_scales:
             continue
-        data = _input(node, 0)
+        data = input_at(node, 0)
         if data is None or data not in activations:
             continue
         if _reduces_all_axes(node) or _spans_batch(node, data):
@@ -231,7 +227,7 @@ def _find_batch_reduction(flow: _DataFlow, activations: set[_Vertex]) -> Node | 
     for node in flow.nodes:
         if node.op_type not in _AXIS_OPERATORS or node.function or node not in feeding_outputs:
             continue
-        data = _input(node, 0)
+        data = input_at(node, 0)
         if data is None or data not in activations:
             continue
         if "float" in data.dtype and _spans_batch(node, data):
@@ -261,14 +257,14 @@ def _axes(node: Node, data: Value) -> Sequence[int]:
         return range(len(data.shape or ()))
     if "axes" in attributes:
         return _as_integers(attributes["axes"])
-    return _constant_integers(_input(node, 1))
+    return _constant_integers(input_at(node, 1))
 
 
 def _reduces_all_axes(node: Node) -> bool:
     attributes = node.attributes
     if attributes.get("axes") or attributes.get("noop_with_empty_axes"):
         return False
-    axes = _input(node, 1)
+    axes = input_at(node, 1)
     return axes is None or axes.shape == (0,)
 
 

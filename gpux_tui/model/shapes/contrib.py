@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, TypeProto, helper
 
+from gpux_tui.model.protos import attribute_values, integer_attribute
 from gpux_tui.model.types import read_type
 
 DOMAIN = "com.microsoft"
@@ -31,7 +32,7 @@ _LIKE_FIRST_INPUT = {
     "SkipLayerNormalization",
     "SkipSimplifiedLayerNormalization",
 }
-# The standard operator with the same output shape, and where its two inputs are.
+# Each has the standard operator with the same output shape, and the positions of its two operands.
 _LIKE_STANDARD = {
     "DynamicQuantizeMatMul": ("MatMul", 0, 1),
     "FusedConv": ("Conv", 0, 1),
@@ -42,89 +43,161 @@ _LIKE_STANDARD = {
     "QLinearMul": ("Mul", 0, 3),
 }
 _FLOAT_OUTPUT = ("MatMulIntegerToFloat", "QAttention", "EmbedLayerNormalization")
+_STANDARD_OPSET = 17
+_CACHE_RANK = 4
+# These are the positions of GroupQueryAttention's keys and values.
+_PAST_INPUTS = slice(3, 5)
+_PRESENT_OUTPUTS = slice(1, 3)
+_QGEMM_OUTPUT_SCALE = 7
+_SKIP_SUM_OUTPUT = 3  # This output is the sum, before it is normalized.
 
 
-def _as_standard(node: NodeProto, shapes: list[Any]) -> Any:
-    op_type, *positions = _LIKE_STANDARD[node.op_type]
-    schema = onnx.defs.get_schema(op_type, 17)
-    twin = helper.make_node(op_type, ["a", "b"], ["y"])
-    twin.attribute.extend(a for a in node.attribute if a.name in schema.attributes)
-    types = {
-        name: helper.make_tensor_type_proto(TensorProto.FLOAT, shapes[position])
-        for name, position in zip("ab", positions, strict=True)
-    }
-    return read_type(onnx.shape_inference.infer_node_outputs(schema, twin, types)["y"]).shape
+def implied_head_sizes(graph: GraphProto) -> dict[str, int]:
+    """Return the head size of each cache input that only names it, by the input's name.
+
+    onnxruntime-genai's builder writes such inputs, but the attention that reads them implies it.
+    """
+    unsized = set()
+    for info in graph.input:
+        dims = info.type.tensor_type.shape.dim
+        if len(dims) == _CACHE_RANK and not dims[-1].dim_value:
+            unsized.add(info.name)
+    if not unsized:
+        return {}
+    nodes = [node for node in graph.node if node.op_type == "GroupQueryAttention" and node.output]
+    if not nodes:
+        return {}
+
+    declared_types = {info.name: info.type for info in graph.value_info}
+    head_sizes = {}
+    for node in nodes:
+        heads = integer_attribute(node, "num_heads")
+        shape = read_type(declared_types.get(node.output[0], TypeProto())).shape
+        width = shape[-1] if shape else None
+        if heads > 0 and isinstance(width, int):
+            for name in unsized.intersection(node.input[_PAST_INPUTS]):
+                head_sizes[name] = width // heads
+    return head_sizes
 
 
-def _first_output(node: NodeProto, shapes: list[Any], attributes: dict[str, Any]) -> Any:
+def output_types(node: NodeProto, types: Mapping[str, TypeProto]) -> dict[str, TypeProto]:
+    """Return the types of a node's outputs, by name, from the types of its inputs.
+
+    This may raise anything if an input's shape is unknown or the node is not valid.
+    """
+    shapes = [read_type(types[name]).shape if name in types else None for name in node.input]
+    shapes += [None, None]  # These stand for optional inputs that are left out.
+    shape = _first_output_shape(node, shapes, attribute_values(node))
+    if shape is None:
+        return {}
+    element = _output_element_type(node, types)
+    if node.op_type == "GatherBlockQuantized":
+        shape = _unpacked_shape(node, types, shape)
+
+    first_type = helper.make_tensor_type_proto(element, shape)
+    outputs = {node.output[0]: first_type}
+    if node.op_type == "DynamicQuantizeLSTM":
+        for name in node.output[1:]:  # These are the last hidden and cell states.
+            outputs[name] = helper.make_tensor_type_proto(element, shape[1:])
+    elif node.op_type == "GroupQueryAttention":
+        outputs |= _present_types(node, types, element, new_tokens=shape[1])
+    elif node.op_type.startswith("Skip") and len(node.output) > _SKIP_SUM_OUTPUT:
+        outputs[node.output[_SKIP_SUM_OUTPUT]] = first_type
+    return outputs
+
+
+def _first_output_shape(node: NodeProto, shapes: list[Any], attributes: dict[str, Any]) -> Any:
     first = shapes[0]
+    if node.op_type in _LIKE_FIRST_INPUT:
+        return first
+    if node.op_type in _LIKE_STANDARD:
+        return _standard_output_shape(node, shapes)
     match node.op_type:
-        case op if op in _LIKE_FIRST_INPUT:
-            return first
-        case op if op in _LIKE_STANDARD:
-            return _as_standard(node, shapes)
-        case "FusedMatMul" if not (attributes.get("transBatchA") or attributes.get("transBatchB")):
-            rows = first[-1 if attributes.get("transA") else -2]
-            columns = shapes[1][-2 if attributes.get("transB") else -1]
-            return (*np.broadcast_shapes(first[:-2], shapes[1][:-2]), rows, columns)
+        case "FusedMatMul":
+            return _fused_matmul_shape(first, shapes[1], attributes)
         case "MatMulNBits" | "MatMulBnb4":
             return (*first[:-1], attributes["N"])
         case "Attention" | "QAttention":
-            return (*first[:2], attributes.get("qkv_hidden_sizes", [shapes[1][1] // 3])[-1])
+            # By default the weight is split evenly between queries, keys and values.
+            hidden_sizes = attributes.get("qkv_hidden_sizes", [shapes[1][1] // 3])
+            return (*first[:2], hidden_sizes[-1])
         case "MultiHeadAttention" if len(first) == 3:
-            return (*first[:2], shapes[2][-1]) if shapes[2] and len(shapes[2]) == 3 else first
+            values = shapes[2]
+            return (*first[:2], values[-1]) if values and len(values) == 3 else first
         case "GroupQueryAttention":
-            heads = attributes["num_heads"]
-            packed = heads if shapes[1] else heads + 2 * attributes["kv_num_heads"]
-            return (*first[:2], first[2] // packed * heads)
+            query_heads = attributes["num_heads"]
+            input_heads = query_heads
+            if not shapes[1]:  # The keys and values are packed into the first input.
+                input_heads += 2 * attributes["kv_num_heads"]
+            head_size = first[2] // input_heads
+            return (*first[:2], query_heads * head_size)
         case "EmbedLayerNormalization":
-            return (*first, shapes[2][1])
+            word_table = shapes[2]
+            return (*first, word_table[1])
         case "GatherBlockQuantized":
             axis = attributes.get("gather_axis", 0) % len(first)
             return (*first[:axis], *shapes[1], *first[axis + 1 :])
         case "DynamicQuantizeLSTM":
-            return (first[0], shapes[1][0], first[1], attributes["hidden_size"])
+            directions = shapes[1][0]
+            return (first[0], directions, first[1], attributes["hidden_size"])
     return None
 
 
-def open_head_sizes(graph: GraphProto) -> dict[str, int]:
-    """By input. onnxruntime-genai's builder only names this size, but its attention implies it."""
-    lasts = {info.name: info.type.tensor_type.shape.dim[3:] for info in graph.input}
-    unsized = {name for name, dims in lasts.items() if len(dims) == 1 and not dims[0].dim_value}
-    nodes = [n for n in graph.node if n.op_type == "GroupQueryAttention"] if unsized else []
-    declared = {info.name: info.type for info in graph.value_info} if nodes else {}
-    sizes: dict[str, int] = {}
-    for node in nodes:
-        heads = next((each.i for each in node.attribute if each.name == "num_heads"), 0)
-        shape = read_type(declared.get("".join(node.output[:1]), TypeProto())).shape
-        if heads > 0 and shape and isinstance(width := shape[-1], int):
-            sizes |= dict.fromkeys(unsized.intersection(node.input[3:5]), width // heads)
-    return sizes
+def _standard_output_shape(node: NodeProto, shapes: list[Any]) -> Any:
+    """Have ONNX infer the shape for the standard operator that this one resembles."""
+    op_type, left, right = _LIKE_STANDARD[node.op_type]
+    schema = onnx.defs.get_schema(op_type, _STANDARD_OPSET)
+    standard = helper.make_node(op_type, ["a", "b"], ["y"])
+    for attribute in node.attribute:
+        if attribute.name in schema.attributes:
+            standard.attribute.append(attribute)
+    input_types = {
+        "a": helper.make_tensor_type_proto(TensorProto.FLOAT, shapes[left]),
+        "b": helper.make_tensor_type_proto(TensorProto.FLOAT, shapes[right]),
+    }
+    outputs = onnx.shape_inference.infer_node_outputs(schema, standard, input_types)
+    return read_type(outputs["y"]).shape
 
 
-def output_types(node: NodeProto, types: Mapping[str, TypeProto]) -> dict[str, TypeProto]:
-    shapes = [read_type(types[name]).shape if name in types else None for name in node.input]
-    attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-    shape = _first_output(node, [*shapes, None, None], attributes)
-    if shape is None:
-        return {}
-    element = types[node.input[0]].tensor_type.elem_type
-    lacks_output_scale = node.op_type == "QGemm" and not any(node.input[7:8])
-    if node.op_type in _FLOAT_OUTPUT or lacks_output_scale:
-        element = TensorProto.FLOAT
+def _fused_matmul_shape(left: Any, right: Any, attributes: dict[str, Any]) -> Any:
+    if attributes.get("transBatchA") or attributes.get("transBatchB"):
+        return None
+    rows = left[-1] if attributes.get("transA") else left[-2]
+    columns = right[-2] if attributes.get("transB") else right[-1]
+    return (*np.broadcast_shapes(left[:-2], right[:-2]), rows, columns)
+
+
+def _output_element_type(node: NodeProto, types: Mapping[str, TypeProto]) -> int:
+    if node.op_type in _FLOAT_OUTPUT:
+        return TensorProto.FLOAT
+    if node.op_type == "QGemm" and not _has_input(node, _QGEMM_OUTPUT_SCALE):
+        return TensorProto.FLOAT
     if node.op_type == "GatherBlockQuantized":
-        if element == TensorProto.UINT8:  # packed along the last axis
-            shape = (*shape[:-1], shape[-1] * 8 // attributes.get("bits", 4))
-        element = types[node.input[2]].tensor_type.elem_type
-    output = helper.make_tensor_type_proto(element, shape)
-    found = {node.output[0]: output}
-    if node.op_type == "DynamicQuantizeLSTM":  # the last hidden and cell states
-        found |= dict.fromkeys(node.output[1:], helper.make_tensor_type_proto(element, shape[1:]))
-    if node.op_type == "GroupQueryAttention":  # the cache, with this run's tokens
-        for past, present in zip(node.input[3:5], node.output[1:3], strict=False):
-            if past and (sizes := read_type(types[past]).sizes) and isinstance(shape[1], int):
-                grown = (*sizes[:2], sizes[2] + shape[1], sizes[3])
-                found[present] = helper.make_tensor_type_proto(element, grown)
-    if node.op_type.startswith("Skip") and len(node.output) > 3:  # the sum, before normalizing
-        found[node.output[3]] = output
-    return found
+        scales = node.input[2]
+        return types[scales].tensor_type.elem_type
+    return types[node.input[0]].tensor_type.elem_type
+
+
+def _has_input(node: NodeProto, position: int) -> bool:
+    return position < len(node.input) and bool(node.input[position])
+
+
+def _unpacked_shape(node: NodeProto, types: Mapping[str, TypeProto], shape: Any) -> Any:
+    """Widen the last axis if the table holds bytes, into which several values are packed."""
+    if types[node.input[0]].tensor_type.elem_type != TensorProto.UINT8:
+        return shape
+    bits = attribute_values(node).get("bits", 4)
+    return (*shape[:-1], shape[-1] * 8 // bits)
+
+
+def _present_types(
+    node: NodeProto, types: Mapping[str, TypeProto], element: int, new_tokens: Any
+) -> dict[str, TypeProto]:
+    """Return the types of GroupQueryAttention's cache once this run's tokens are in it."""
+    presents = {}
+    for past, present in zip(node.input[_PAST_INPUTS], node.output[_PRESENT_OUTPUTS], strict=False):
+        sizes = read_type(types[past]).sizes if past else None
+        if sizes and isinstance(new_tokens, int):
+            shape = (*sizes[:2], sizes[2] + new_tokens, sizes[3])
+            presents[present] = helper.make_tensor_type_proto(element, shape)
+    return presents

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import format_shape, listing
@@ -12,15 +13,20 @@ from gpux_tui.model.shapes.dimensions import cache_length, dynamic_axes, is_batc
 from gpux_tui.model.signature.attention import cache_window, rope_switch
 from gpux_tui.model.types import Port, byte_size
 
-TEXT_ONLY = "For now, generation supports only decoder-only text models."
-_PIECE = 256  # tokens in one run, which bounds the logits and lets other requests take a turn
-_WHOLE_PROMPT = 1024
-_OTHER_KINDS = {
+# This limit on the tokens in one run bounds the logits, and lets other requests take a turn.
+_MAX_CHUNK_TOKENS = 256
+_MAX_WHOLE_PROMPT_TOKENS = 1024
+_KNOWN_INPUTS = ("input_ids", "attention_mask", "position_ids", "use_cache_branch")
+# Each of these kinds of model is recognized by the name of an input.
+_UNSUPPORTED_KINDS = {
     "A speech model": r"input_features|input_values|audio",
     "A vision-language model": r"pixel_values|image|inputs_embeds",
     "An encoder-decoder model": r"encoder|decoder_input_ids|cross",
 }
 _RECURRENT_STATE = re.compile(r"past.*(conv|recurrent|ssm)")
+_LENGTH_ARITHMETIC = ("Cast", "Gather", "ReduceSum", "Shape", "Sub")
+_ATTENTION_LENGTH_INPUTS = (5, 6)  # These are GroupQueryAttention's.
+_CONVERT_REMEDY = "Export the checkpoint with gpux convert."
 
 
 class NoDecoder(GpuxError):
@@ -28,97 +34,49 @@ class NoDecoder(GpuxError):
 
 
 def unsupported(kind: str) -> NoDecoder:
-    return NoDecoder(f"{kind} is not supported for generation.", TEXT_ONLY)
-
-
-def _shape(port: Port) -> list[int]:
-    """For one sequence, with -1 for its length."""
-    sizes = dict(enumerate(port.type.shape or ()))
-    for _, axis, name in dynamic_axes([port]):
-        if name == cache_length(port):
-            sizes[axis] = -1
-        elif axis == len(sizes) - 1 and port.head_size:
-            sizes[axis] = port.head_size
-        elif (axis == 0 or is_batch(name)) and "head" not in name:
-            sizes[axis] = 1
-        else:
-            shape = format_shape(port.type.shape)
-            cause = f'The size of "{name}" in the cache {port.name} {shape} is not known.'
-            raise NoDecoder(cause, "Export the checkpoint with gpux convert.")
-    return [size for size in sizes.values() if isinstance(size, int)]
-
-
-def _presents(model: Model, caches: list[Port]) -> dict[str, str]:
-    """By name where the names say so, and else in order."""
-    outputs = [port.name for port in model.outputs if re.search("present|cache|past", port.name)]
-    names = [re.sub("past(_key_values)?", "present", port.name) for port in caches]
-    if len(outputs) != len(caches):
-        cause = f"The model has {len(caches)} cache inputs, but {len(outputs)} cache outputs."
-        raise NoDecoder(cause, "Export the checkpoint with gpux convert.")
-    pairs = zip(caches, names if {*names} == {*outputs} else outputs, strict=True)
-    return {port.name: name for port, name in pairs}
-
-
-def _writes_in_place(model: Model, caches: list[Port]) -> bool:
-    """Only GroupQueryAttention takes a buffer that is longer than what it holds."""
-    names = {port.name for port in caches}
-    readers = {node.op_type for node in model.skeleton.graph.node if names & {*node.input}}
-    return readers == {"GroupQueryAttention"}
-
-
-def _only_counts_mask(model: Model) -> bool:
-    """Whether the mask does nothing but give GroupQueryAttention its lengths."""
-    counts = {"attention_mask"}
-    for node in model.skeleton.graph.node:
-        if node.op_type == "GroupQueryAttention":
-            if counts.intersection([*node.input[:5], *node.input[7:]]):
-                return False
-        elif counts.intersection(names_used(node)):
-            if node.op_type not in ("Cast", "Gather", "ReduceSum", "Shape", "Sub"):
-                return False
-            counts.update(node.output)
-    return True
+    """Return the error for a kind of model that cannot generate, such as "A speech model"."""
+    return NoDecoder(
+        f"{kind} is not supported for generation.",
+        "For now, generation supports only decoder-only text models.",
+    )
 
 
 def read_decoder(model: Model) -> Decoder:
-    for kind, pattern in _OTHER_KINDS.items():
-        if any(re.search(pattern, port.name) for port in model.inputs):
-            raise unsupported(kind)
-    if states := [port.name for port in model.inputs if _RECURRENT_STATE.search(port.name)]:
-        raise unsupported(f"A model with a recurrent state ({listing(states, 2)})")
+    """Work out how to generate with a model. Raise NoDecoder, with the reason, if it cannot."""
+    _check_kind(model)
     caches = [port for port in model.inputs if cache_length(port)]
-    others = {port.name: port for port in model.inputs if port not in caches}
-    ids, mask, positions, switch = (
-        others.pop(name, None)
-        for name in ("input_ids", "attention_mask", "position_ids", "use_cache_branch")
-    )
+    inputs = {port.name: port for port in model.inputs if port not in caches}
     logits = next((port for port in model.outputs if "logits" in port.name), None)
-    if not (ids and caches and logits):
+    if "input_ids" not in inputs or not caches or logits is None:
         raise NoDecoder(
             "The model cannot generate, since it lacks input_ids, logits or a key-value cache.",
             "Export the checkpoint with gpux convert, or choose a file with past_key_values.",
         )
-    if others:
-        raise unsupported(f"A model with the inputs {listing(list(others))}")
+    unknown_inputs = [name for name in inputs if name not in _KNOWN_INPUTS]
+    if unknown_inputs:
+        raise unsupported(f"A model with the inputs {listing(unknown_inputs)}")
     dtypes = {port.name: port.type.dtype for port in model.inputs}
-    if "bfloat16" in (*dtypes.values(), logits.type.dtype):
+    if "bfloat16" in dtypes.values() or logits.type.dtype == "bfloat16":
         raise unsupported("A model with bfloat16 inputs or outputs")
-    takes_one = (ids.type.shape or ())[1:] == (1,)
+
+    def if_present(name: str) -> str | None:
+        return name if name in inputs else None
+
+    max_first_tokens, max_later_tokens = _token_limits(inputs)
     return Decoder(
-        ids=ids.name,
-        mask=mask.name if mask else None,
-        positions=positions.name if positions else None,
-        switch=switch.name if switch else None,
+        ids="input_ids",
+        mask=if_present("attention_mask"),
+        positions=if_present("position_ids"),
+        switch=if_present("use_cache_branch"),
         logits=logits.name,
-        presents=_presents(model, caches),
-        shapes={port.name: _shape(port) for port in caches},
+        presents=_match_presents(model, caches),
+        shapes={port.name: _cache_shape(port) for port in caches},
         dtypes=dtypes,
-        in_place=bool(mask) and _writes_in_place(model, caches),
+        in_place="attention_mask" in inputs and _writes_in_place(model, caches),
         pads_mask=_only_counts_mask(model),
-        # The branch of a merged model that has a cache was traced with one token.
-        most_first=1 if takes_one else _WHOLE_PROMPT if switch else _PIECE,
-        most_later=1 if takes_one or switch else _PIECE,
-        has_all_logits=len(shape := logits.type.shape or ()) != 2 and shape[1:2] != (1,),
+        most_first=max_first_tokens,
+        most_later=max_later_tokens,
+        has_all_logits=_has_all_logits(logits),
         rope_switch=rope_switch(model),
         min_capacity=cache_window(model),
     )
@@ -132,5 +90,91 @@ def find_decoder(model: Model) -> Decoder | None:
 
 
 def cache_bytes_per_token(decoder: Decoder) -> int:
-    shapes = decoder.shapes.items()
-    return sum(byte_size(decoder.dtypes[name], -math.prod(shape)) or 0 for name, shape in shapes)
+    total = 0
+    for name, shape in decoder.shapes.items():
+        elements = -math.prod(shape)  # The shape has -1 for the length.
+        total += byte_size(decoder.dtypes[name], elements) or 0
+    return total
+
+
+def _check_kind(model: Model) -> None:
+    for kind, pattern in _UNSUPPORTED_KINDS.items():
+        if any(re.search(pattern, port.name) for port in model.inputs):
+            raise unsupported(kind)
+    states = [port.name for port in model.inputs if _RECURRENT_STATE.search(port.name)]
+    if states:
+        raise unsupported(f"A model with a recurrent state ({listing(states, 2)})")
+
+
+def _token_limits(inputs: Mapping[str, Port]) -> tuple[int, int]:
+    """Return the most tokens that a sequence's first run takes, and the most for a later run."""
+    ids_shape = inputs["input_ids"].type.shape or ()
+    if ids_shape[1:] == (1,):
+        return 1, 1
+    if "use_cache_branch" in inputs:
+        # The branch of a merged model that has a cache was traced with one token.
+        return _MAX_WHOLE_PROMPT_TOKENS, 1
+    return _MAX_CHUNK_TOKENS, _MAX_CHUNK_TOKENS
+
+
+def _has_all_logits(logits: Port) -> bool:
+    """Tell whether there are logits for every token, and not only for the last."""
+    shape = logits.type.shape or ()
+    if len(shape) == 2:
+        return False
+    return len(shape) < 2 or shape[1] != 1
+
+
+def _cache_shape(port: Port) -> list[int]:
+    """Return the shape of a cache input for one sequence, with -1 for its length."""
+    sizes = list(port.type.shape or ())
+    for _, axis, name in dynamic_axes([port]):
+        if name == cache_length(port):
+            sizes[axis] = -1
+        elif axis == len(sizes) - 1 and port.head_size:
+            sizes[axis] = port.head_size
+        elif (axis == 0 or is_batch(name)) and "head" not in name:
+            sizes[axis] = 1
+        else:
+            shape = format_shape(port.type.shape)
+            cause = f'The size of "{name}" in the cache {port.name} {shape} is not known.'
+            raise NoDecoder(cause, _CONVERT_REMEDY)
+    return [size for size in sizes if isinstance(size, int)]
+
+
+def _match_presents(model: Model, caches: list[Port]) -> dict[str, str]:
+    """Map each cache input to its output, by name where the names match, and else in order."""
+    inputs = [port.name for port in caches]
+    outputs = [port.name for port in model.outputs if re.search("present|cache|past", port.name)]
+    if len(outputs) != len(inputs):
+        cause = f"The model has {len(inputs)} cache inputs, but {len(outputs)} cache outputs."
+        raise NoDecoder(cause, _CONVERT_REMEDY)
+    expected_outputs = [re.sub("past(_key_values)?", "present", name) for name in inputs]
+    if set(expected_outputs) == set(outputs):
+        outputs = expected_outputs
+    return dict(zip(inputs, outputs, strict=True))
+
+
+def _writes_in_place(model: Model, caches: list[Port]) -> bool:
+    """Tell whether the cache can be one buffer that is longer than what it holds.
+
+    Only GroupQueryAttention takes such a buffer.
+    """
+    names = {port.name for port in caches}
+    readers = {node.op_type for node in model.skeleton.graph.node if names.intersection(node.input)}
+    return readers == {"GroupQueryAttention"}
+
+
+def _only_counts_mask(model: Model) -> bool:
+    """Tell whether the mask does nothing but give GroupQueryAttention its lengths."""
+    from_mask = {"attention_mask"}
+    for node in model.skeleton.graph.node:
+        if node.op_type == "GroupQueryAttention":
+            for position, name in enumerate(node.input):
+                if name in from_mask and position not in _ATTENTION_LENGTH_INPUTS:
+                    return False
+        elif from_mask.intersection(names_used(node)):
+            if node.op_type not in _LENGTH_ARITHMETIC:
+                return False
+            from_mask.update(node.output)
+    return True

@@ -1,7 +1,10 @@
 """The precision of a language model's cache and attention."""
 
+from gpux_tui.model.graph import input_at
 from gpux_tui.model.reading import Model
 from gpux_tui.model.signature.decoders import find_decoder
+
+_PAST_KEY_INPUT = 3
 
 
 def half_cache_ports(model: Model) -> list[str]:
@@ -10,7 +13,8 @@ def half_cache_ports(model: Model) -> list[str]:
     if decoder is None:
         return []
     inputs = [name for name in decoder.presents if decoder.dtypes[name] == "float16"]
-    return [*inputs, *(decoder.presents[name] for name in inputs)]
+    outputs = [decoder.presents[name] for name in inputs]
+    return inputs + outputs
 
 
 def halved_cache_ports(model: Model, original: Model) -> list[str]:
@@ -26,5 +30,9 @@ def has_float32_attention(model: Model) -> bool:
     """Return whether GroupQueryAttention reads a float32 cache."""
     if "GroupQueryAttention" not in model.ops:
         return False
-    nodes = (node for node in model.declared_graph.walk() if node.op_type == "GroupQueryAttention")
-    return any(past and past.dtype == "float32" for node in nodes for past in node.inputs[3:4])
+    for node in model.declared_graph.walk():
+        if node.op_type == "GroupQueryAttention":
+            past_key = input_at(node, _PAST_KEY_INPUT)
+            if past_key and past_key.dtype == "float32":
+                return True
+    return False

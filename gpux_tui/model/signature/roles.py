@@ -2,199 +2,295 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from gpux_tui.base.errors import GpuxError
-from gpux_tui.model.graph import Node, Value
+from gpux_tui.model.graph import Node, Value, input_at
 from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes.dimensions import input_shapes
 from gpux_tui.model.types import Port
 
-# By operator, the inputs whose values come out again. None stands for all of them.
-Passes = Mapping[str, tuple[int, ...] | None]
-_MOVES: Passes = dict.fromkeys(
-    ("Cast", "CastLike", "Expand", "Flatten", "Identity", "Reshape", "Slice", "Squeeze"), (0,)
-) | {"Transpose": (0,), "Unsqueeze": (0,)}
-_KEEPS_IDS: Passes = {
-    **_MOVES,
+# For each operator, this gives the inputs whose values come out again. None stands for all.
+PassThrough = Mapping[str, tuple[int, ...] | None]
+_RESHAPING = (
+    *("Cast", "CastLike", "Expand", "Flatten", "Identity"),
+    *("Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"),
+)
+_KEEPS_VALUES: PassThrough = dict.fromkeys(_RESHAPING, (0,))
+_KEEPS_IDS: PassThrough = {
+    **_KEEPS_VALUES,
     **dict.fromkeys(("Abs", "Clip", "Compress", "Gather", "Mod", "Pad", "Split", "Tile"), (0,)),
-    **dict.fromkeys(("Concat", "Max", "Min")),
+    **dict.fromkeys(("Concat", "Max", "Min"), None),
     "Where": (1, 2),
 }
+_CASTS = ("Cast", "CastLike", "DequantizeLinear", "Identity")
 _SHAPE_INPUTS = {("Reshape", 1), ("Expand", 1), ("Tile", 1), ("ConstantOfShape", 0), ("Resize", 3)}
-# For an operator's index input, the input that holds the table.
-_TABLES = {
+# For an operator's input of indices, this gives the input that holds the table.
+_TABLE_INPUTS = {
     ("Gather", 1): 0,
     ("GatherBlockQuantized", 1): 0,
     ("EmbedLayerNormalization", 0): 2,
     ("EmbedLayerNormalization", 1): 4,
 }
-_SEQUENCE = re.compile("seq|time|len|frame|token|sample|^[tls]$", re.IGNORECASE)
-LENGTH = re.compile(r"(_?lengths?|(^|_)lens?)$", re.IGNORECASE)
-_MOST_CONSTANT_ELEMENTS = 2**18
+_RECURRENT_LENGTHS_INPUT = 4
+_FIRST_CARRIED_LOOP_INPUT = 2
+_MAX_CONSTANT_ELEMENTS = 2**18
+_SEQUENCE_AXIS_NAME = re.compile("seq|time|len|frame|token|sample|^[tls]$", re.IGNORECASE)
+_NOT_A_REGION = re.compile("att|causal|pad|pixel|valid")
+LENGTH_NAME = re.compile(r"(_?lengths?|(^|_)lens?)$", re.IGNORECASE)
 
 
 class Use(NamedTuple):
+    """A use is a node that reads a value, with the position of the input at which it does."""
+
     node: Node
     position: int
 
+    @property
+    def role(self) -> tuple[str, int]:
+        return self.node.op_type, self.position
 
-def _passed_on(node: Node, position: int, passes: Passes) -> list[Value]:
-    if node.op_type in ("Loop", "Scan") and (node.op_type == "Scan" or position > 1):
-        return [v for body in node.bodies.values() for v in body.inputs[position : position + 1]]
-    positions = passes.get(node.op_type, ())
+
+class _Axis(NamedTuple):
+    declared: int | str | None
+    size: int
+
+
+def uses(value: Value, pass_through: PassThrough = _KEEPS_VALUES) -> Iterator[Use]:
+    """Yield every use of a value, and of what it becomes in the operators that pass it on."""
+    pending = [value]
+    seen = set()
+    while pending:
+        value = pending.pop()
+        if value in seen:
+            continue
+        seen.add(value)
+        pending += _if_outputs(value)
+        for node in value.users:
+            for position, operand in enumerate(node.inputs):
+                if operand is value:
+                    pending += _passed_on(node, position, pass_through)
+                    yield Use(node, position)
+
+
+def _passed_on(node: Node, position: int, pass_through: PassThrough) -> list[Value]:
+    """Return the values that this input of a node becomes."""
+    is_carried = node.op_type == "Loop" and position >= _FIRST_CARRIED_LOOP_INPUT
+    if is_carried or node.op_type == "Scan":
+        bodies = node.bodies.values()
+        return [body.inputs[position] for body in bodies if position < len(body.inputs)]
+    positions = pass_through.get(node.op_type, ())
     return node.outputs if positions is None or position in positions else []
 
 
-def _returned(value: Value) -> list[Value]:
-    """The output of the If whose branch ends with this value."""
-    graph = value.producer.graph if value.producer else None
-    if not graph or not graph.parent or graph.parent.op_type != "If":
+def _if_outputs(value: Value) -> list[Value]:
+    """Return the outputs of an If that this value becomes, if it ends one of its branches."""
+    if value.producer is None:
         return []
-    pairs = zip(graph.outputs, graph.parent.outputs, strict=False)
+    branch = value.producer.graph
+    if branch.parent is None or branch.parent.op_type != "If":
+        return []
+    pairs = zip(branch.outputs, branch.parent.outputs, strict=False)
     return [outer for inner, outer in pairs if inner is value]
 
 
-def uses(value: Value, passes: Passes = _MOVES) -> Iterator[Use]:
-    """Every reading of a value, and of what it becomes in the operators that pass it on."""
-    pending, seen = [value], set()
-    while pending:
-        if (value := pending.pop()) in seen:
-            continue
-        seen.add(value)
-        pending += _returned(value)
-        for node in value.users:
-            for position in (place for place, each in enumerate(node.inputs) if each is value):
-                pending += _passed_on(node, position, passes)
-                yield Use(node, position)
-
-
-def _input(model: Model, port: Port) -> Value:
+def _input_value(model: Model, port: Port) -> Value:
     return model.inlined.declared_graph.values[port.name]
 
 
-def _stored(value: Value | None) -> Value | None:
-    """The value before any casts."""
-    seen = set()
+def _before_casts(value: Value | None) -> Value | None:
+    seen = set()  # A damaged graph may have a cycle.
     while value and value.producer and value not in seen:
         seen.add(value)
         node = value.producer
-        if node.op_type in ("Cast", "CastLike", "DequantizeLinear", "Identity") and node.inputs:
-            value = node.inputs[0]
+        if node.op_type not in _CASTS or not node.inputs:
+            break
+        value = node.inputs[0]
     return value
 
 
-def _constant(node: Node, position: int) -> np.ndarray | None:
-    """The numbers of a node's input, if they are stored in the model and are not too many."""
-    value = _stored(node.inputs[position]) if position < len(node.inputs) else None
-    tensor = value.tensor if value else None
-    if value and value.producer and value.producer.op_type == "ConstantOfShape":
+def _constant_input(node: Node, position: int) -> np.ndarray | None:
+    """Return the numbers of a node's input, if the model stores them and they are not too many."""
+    value = _before_casts(input_at(node, position))
+    if value is None:
+        return None
+    tensor = value.tensor
+    if value.producer and value.producer.op_type == "ConstantOfShape":
         tensor = value.producer.attributes.get("value")
     with contextlib.suppress(GpuxError):
-        if tensor and 0 < tensor.size <= _MOST_CONSTANT_ELEMENTS and tensor.dtype != "string":
+        if tensor and 0 < tensor.size <= _MAX_CONSTANT_ELEMENTS and tensor.dtype != "string":
             return tensor.numpy().reshape(-1)
     return None
 
 
+def _other_operand(use: Use) -> np.ndarray | None:
+    """Return the numbers of a binary operator's other input, if they are constant."""
+    return _constant_input(use.node, 1 - use.position)
+
+
 def is_shape(model: Model, port: Port) -> bool:
-    return any((node.op_type, place) in _SHAPE_INPUTS for node, place in uses(_input(model, port)))
+    return any(use.role in _SHAPE_INPUTS for use in uses(_input_value(model, port)))
 
 
 def is_read(model: Model, port: Port) -> bool:
-    """Whether any node reads the input's values, and not only its shape."""
-    return any(node.op_type not in ("Shape", "Size") for node in _input(model, port).users)
-
-
-def _rows(node: Node, position: int) -> int:
-    """How many ids a node takes at this input, or 0 if that is not known."""
-    if (node.op_type, position) == ("OneHot", 0):
-        depth = _constant(node, 1)
-        return 0 if depth is None else int(depth[0])
-    if (node.op_type, position) not in _TABLES:
-        return 0
-    axis = node.attributes.get("axis", node.attributes.get("gather_axis", 0))
-    table = _stored(node.inputs[_TABLES[node.op_type, position]])
-    shape = (table.shape if table else None) or ()
-    rows = shape[axis] if -len(shape) <= axis < len(shape) else None
-    return rows if isinstance(rows, int) else 0
-
-
-def _rows_after_offset(node: Node, position: int) -> int:
-    """Columns that share one table are each moved to their own part of it."""
-    offsets = _constant(node, 1 - position) if node.op_type == "Add" else None
-    if offsets is None or offsets.dtype.kind not in "iu" or offsets.min() < 0:
-        return 0
-    rows = filter(None, (_rows(*use) for use in uses(node.outputs[0], _KEEPS_IDS)))
-    return min(rows, default=0) - int(offsets.max())
-
-
-def _classes(node: Node, position: int) -> int:
-    """JAX and PyTorch write a one-hot encoding as a comparison with 0, 1, 2, …"""
-    listed = _constant(node, 1 - position) if node.op_type == "Equal" else None
-    is_range = listed is not None and np.array_equal(listed, np.arange(max(listed.size, 2)))
-    return len(listed) if listed is not None and is_range else 0
+    """Tell whether any node reads the input's values, and not only its shape."""
+    return any(node.op_type not in ("Shape", "Size") for node in _input_value(model, port).users)
 
 
 def id_count(model: Model, port: Port) -> int | None:
-    """How many different ids the input can take, if it indexes a table."""
-    found = list(uses(_input(model, port), _KEEPS_IDS))
-    rows = [count for use in found if (count := _rows(*use) or _rows_after_offset(*use)) > 0]
-    return min(rows or filter(None, (_classes(*use) for use in found)), default=None)
+    """Count the different ids that the input can take, or return None if it indexes no table."""
+    id_uses = list(uses(_input_value(model, port), _KEEPS_IDS))
+    table_sizes = [_table_rows(use) or _table_rows_after_offset(use) for use in id_uses]
+    return _smallest_positive(table_sizes) or _smallest_positive(map(_one_hot_classes, id_uses))
+
+
+def _smallest_positive(counts: Iterable[int]) -> int | None:
+    return min((count for count in counts if count > 0), default=None)
+
+
+def _table_rows(use: Use) -> int:
+    """Count the ids that a node takes at this input, or return 0 if that is not known."""
+    node = use.node
+    if use.role == ("OneHot", 0):
+        depth = _constant_input(node, 1)
+        return 0 if depth is None else int(depth[0])
+    if use.role not in _TABLE_INPUTS:
+        return 0
+    table = _before_casts(node.inputs[_TABLE_INPUTS[use.role]])
+    if table is None or table.shape is None:
+        return 0
+    rank = len(table.shape)
+    axis = node.attributes.get("axis", node.attributes.get("gather_axis", 0))
+    rows = table.shape[axis] if -rank <= axis < rank else None
+    return rows if isinstance(rows, int) else 0
+
+
+def _table_rows_after_offset(use: Use) -> int:
+    """Count the ids that still fit in a table once an Add has shifted them.
+
+    Columns that share one table are each shifted to their own part of it.
+    """
+    if use.node.op_type != "Add":
+        return 0
+    offsets = _other_operand(use)
+    if offsets is None or offsets.dtype.kind not in "iu" or offsets.min() < 0:
+        return 0
+    shifted_uses = uses(use.node.outputs[0], _KEEPS_IDS)
+    rows = _smallest_positive(map(_table_rows, shifted_uses))
+    return rows - int(offsets.max()) if rows else 0
+
+
+def _one_hot_classes(use: Use) -> int:
+    """Count the classes of a comparison with 0, 1, 2, …, which is one-hot in JAX and PyTorch."""
+    if use.node.op_type != "Equal":
+        return 0
+    classes = _other_operand(use)
+    if classes is None or classes.size < 2:
+        return 0
+    return classes.size if np.array_equal(classes, np.arange(classes.size)) else 0
 
 
 def sequence_length(model: Model, port: Port, dims: Mapping[str, int]) -> int:
-    """The size of the axis whose length this input gives."""
-    if any(_takes_lengths(*use) for use in uses(_input(model, port))):
-        shaped = Model(model.inlined.skeleton, model.source, dims).graph
-        for node, position in uses(shaped.values[port.name]):
-            sizes = node.inputs[0].type.sizes if node.inputs[0] else None
-            if sizes and _takes_lengths(node, position):
-                return sizes[bool(node.attributes.get("layout"))]
-    shapes = input_shapes(model.inputs, dims)
-    others = [p for p in model.inputs if p is not port and len(p.type.shape or ()) > 1]
-    stem = LENGTH.sub("", port.name)
-    data = min(others, key=lambda other: not other.name.startswith(stem), default=None)
+    """Return the size of the axis whose length this input gives."""
+    length = _recurrent_sequence_length(model, port, dims)
+    if length is None:
+        return _guess_sequence_length(model, port, dims)
+    return length
+
+
+def _is_recurrent_lengths(use: Use) -> bool:
+    is_recurrent = use.node.op_type.endswith(("GRU", "LSTM", "RNN"))
+    return is_recurrent and use.position == _RECURRENT_LENGTHS_INPUT
+
+
+def _recurrent_sequence_length(model: Model, port: Port, dims: Mapping[str, int]) -> int | None:
+    """Return the sequence length of a recurrent layer that takes this input as its lengths."""
+    # This check comes first, since working out the shapes is slow.
+    if not any(_is_recurrent_lengths(use) for use in uses(_input_value(model, port))):
+        return None
+    shaped = Model(model.inlined.skeleton, model.source, dims).graph
+    for use in uses(shaped.values[port.name]):
+        data = use.node.inputs[0]
+        sizes = data.type.sizes if data else None
+        if sizes and _is_recurrent_lengths(use):
+            is_batch_first = use.node.attributes.get("layout")
+            return sizes[1] if is_batch_first else sizes[0]
+    return None
+
+
+def _guess_sequence_length(model: Model, port: Port, dims: Mapping[str, int]) -> int:
+    """Return the size of the likeliest sequence axis of the input that these lengths describe."""
+    data = _described_input(model, port)
     if data is None:
         return 1
-    axes = list(zip(data.type.shape or (), shapes.get(data.name, ()), strict=False))
-    batch = next((axis for axis in axes if axis[1] == (*shapes[port.name], 1)[0]), None)
-    if batch:
-        axes.remove(batch)
+    shapes = input_shapes(model.inputs, dims)
+    sized_axes = zip(data.type.shape or (), shapes.get(data.name, ()), strict=False)
+    axes = [_Axis(declared, size) for declared, size in sized_axes]
+
+    lengths_shape = shapes[port.name]
+    batch_size = lengths_shape[0] if lengths_shape else 1
+    batch_axis = next((axis for axis in axes if axis.size == batch_size), None)
+    if batch_axis:
+        axes.remove(batch_axis)
+    candidates = [axis for axis in axes if axis.declared != 1]
+    return min(candidates, key=_sequence_axis_rank).size if candidates else 1
+
+
+def _described_input(model: Model, lengths: Port) -> Port | None:
+    """Return the input that these lengths belong to, such as `audio` for `audio_lengths`."""
+    others = [
+        port for port in model.inputs if port is not lengths and len(port.type.shape or ()) > 1
+    ]
+    stem = LENGTH_NAME.sub("", lengths.name)
+    for port in others:
+        if port.name.startswith(stem):
+            return port
+    return others[0] if others else None
+
+
+def _sequence_axis_rank(axis: _Axis) -> tuple[bool, bool, int]:
+    """Return a key that is smallest for the axis that most likely holds the sequence."""
+    is_fixed = isinstance(axis.declared, int)
+    has_sequence_name = _SEQUENCE_AXIS_NAME.search(str(axis.declared))
     # Of axes that are equally likely, the shortest gives a length that is valid for each.
-    ranked = [(isinstance(a, int), not _SEQUENCE.search(str(a)), n) for a, n in axes if a != 1]
-    return min(ranked)[-1] if ranked else 1
-
-
-def _takes_lengths(node: Node, position: int) -> bool:
-    return position == 4 and node.op_type.endswith(("GRU", "LSTM", "RNN"))
+    return is_fixed, not has_sequence_name, axis.size
 
 
 def named_as_hiding(port: Port) -> bool:
-    """Whether a mask's name and type alone suggest that it is true where a position is left out."""
+    """Tell whether a mask's name and type suggest that it is true where a position is left out."""
     name = port.name.lower()
     return "key_padding" in name or (port.type.dtype == "bool" and "pad" in name)
 
 
 def mask_hides(model: Model, port: Port) -> bool:
-    """Whether a mask is true where a position is left out, as PyTorch's padding masks are."""
-    name, is_bool = port.name.lower(), port.type.dtype == "bool"
-    for node, position in uses(_input(model, port)) if is_bool or "pad" in name else ():
-        if (node.op_type, position) == ("Where", 0):  # what is left out gets 0 or -inf
-            fills = (_constant(node, branch) for branch in (1, 2))
-            if_true, if_false = (1.0 if fill is None else float(fill.max()) for fill in fills)
+    """Tell whether a mask is true where a position is left out, as PyTorch's padding masks are."""
+    if port.type.dtype == "bool" or "pad" in port.name.lower():
+        for use in uses(_input_value(model, port)):
+            if use.role != ("Where", 0):
+                continue
+            # What is left out gets the lower value, which is 0 or -inf.
+            if_true = _fill_value(use.node, 1)
+            if_false = _fill_value(use.node, 2)
             if if_true != if_false:
                 return if_true < if_false
     return named_as_hiding(port)
 
 
+def _fill_value(node: Node, position: int) -> float:
+    """Return the largest number in a constant input. A computed input counts as 1."""
+    numbers = _constant_input(node, position)
+    return 1.0 if numbers is None else float(numbers.max())
+
+
 def marks_region(model: Model, port: Port, dims: Mapping[str, int]) -> bool:
-    """Whether a mask lies over an image input, as one for inpainting does."""
+    """Tell whether a mask lies over an image input, as one for inpainting does."""
     shapes = input_shapes(model.inputs, dims)
-    own = shapes[port.name]
-    if len(own) != 4 or re.search("att|causal|pad|pixel|valid", port.name.lower()):
+    mask = shapes.pop(port.name)
+    if len(mask) != 4 or _NOT_A_REGION.search(port.name.lower()):
         return False
-    images = [each for name, each in shapes.items() if len(each) == 4 and name != port.name]
-    return any(own[2:] == each[2:] or own[1:3] == each[1:3] for each in images)
+    images = [shape for shape in shapes.values() if len(shape) == 4]
+    # The height and width come after the channels, or before them.
+    return any(mask[2:] == image[2:] or mask[1:3] == image[1:3] for image in images)
