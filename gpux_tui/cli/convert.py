@@ -1,13 +1,41 @@
 """gpux convert"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpux_tui.base.text import format_shape, format_size
 from gpux_tui.cli.options import InstallFlag, JsonFlag, KeepProgramFlag, PythonOption
 from gpux_tui.cli.terminal import print_json, show, terminal_job
+
+if TYPE_CHECKING:
+    from gpux_tui.importers.conversion import Conversion
+
+
+def _show_conversion(conversion: "Conversion") -> None:
+    from gpux_tui.tasks.catalogue import task_entry
+
+    files = str(conversion.output)
+    if conversion.external_data:
+        files += f" and {conversion.external_data}"
+    if conversion.lowering:
+        version = f"ExecuTorch {conversion.lowering.runtime}"
+    else:
+        version = f"opset {conversion.opset}"
+    show(f"Wrote {files} ({format_size(conversion.size_bytes)}, {version})")
+    # A language model has dozens of inputs for its cache, which its user never feeds.
+    if not task_entry(conversion.task).generates:
+        for name, shape in conversion.inputs.items():
+            show(f"  {name} {format_shape(shape)}")
+    if conversion.lowering:
+        show(*conversion.lowering.describe())
+    for check in conversion.checks:
+        show(check.describe(conversion.framework))
+    if conversion.program:
+        show(f"Kept {conversion.program}. To compare with it, run bench with: -t cpu -t torch")
+    if conversion.task:
+        show(f"Its task is {conversion.task}. Open it with: gpux-tui {conversion.output}")
 
 
 def convert(
@@ -65,36 +93,26 @@ def convert(
     from gpux_tui.importers.convert import convert_model
 
     request = ConvertRequest(
-        source,
-        output,
-        python,
-        install,
-        shape or (),
-        dim or (),
-        opset,
-        external_data,
-        keep,
-        force,
-        keep_program,
-        backend and backend.lower(),
-        int8,
-        fixed,
+        source=source,
+        output=output,
+        python=python,
+        install=install,
+        shapes=shape or (),
+        dims=dim or (),
+        opset=opset,
+        external_data=external_data,
+        keep=keep,
+        force=force,
+        keep_program=keep_program,
+        backend=backend.lower() if backend else None,
+        int8=int8,
+        fixed=fixed,
     )
     with terminal_job() as job:
-        done = convert_model(request, job)
+        conversion = convert_model(request, job)
     if as_json:
-        print_json(done)
+        print_json(conversion)
     else:
-        written = f"{done.output} and {done.external_data}" if done.external_data else done.output
-        kind = f"ExecuTorch {done.lowering.runtime}" if done.lowering else f"opset {done.opset}"
-        show(f"Wrote {written} ({format_size(done.size_bytes)}, {kind})")
-        for name, sizes in () if done.task == "generate" else done.inputs.items():
-            show(f"  {name} {format_shape(sizes)}")
-        show(*done.lowering.describe() if done.lowering else ())
-        show(*(check.describe(done.framework) for check in done.checks))
-        if done.program:
-            show(f"Kept {done.program}. To compare with it, run bench with: -t cpu -t torch")
-        if done.task:
-            show(f"Its task is {done.task}. Open it with: gpux-tui {done.output}")
-    if done.failed_check:
+        _show_conversion(conversion)
+    if conversion.failed_check:
         raise typer.Exit(1)

@@ -1,11 +1,53 @@
+"""gpux pull"""
+
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpux_tui.base.text import format_size
 from gpux_tui.cli.options import InstallFlag, JsonFlag, KeepProgramFlag, PythonOption
 from gpux_tui.cli.terminal import print_json, say, show, terminal_job
+
+if TYPE_CHECKING:
+    from gpux_tui.importers.downloads import HubRepository
+    from gpux_tui.importers.hub import Pulled
+
+
+def _numbered_files(repository: "HubRepository") -> list[str]:
+    return [
+        f"{number:3}  {file}  {format_size(repository.files[file])}"
+        for number, file in enumerate(repository.onnx_files, start=1)
+    ]
+
+
+def _list_files(repository: "HubRepository", as_json: bool) -> None:
+    if as_json:
+        print_json({"files": {file: repository.files[file] for file in repository.onnx_files}})
+    elif repository.onnx_files:
+        show(*_numbered_files(repository))
+    else:
+        show("It has no ONNX file, so pull would export one.")
+
+
+def _ask_for_file(repository: "HubRepository") -> str:
+    say("\n".join(_numbered_files(repository)))
+    number: int = typer.prompt("File", default=1, type=int, err=True)
+    if 1 <= number <= len(repository.onnx_files):
+        return repository.onnx_files[number - 1]
+    # The pull refuses this as it does any file that the repository lacks.
+    return str(number)
+
+
+def _show_pulled(pulled: "Pulled", project: Path | str) -> None:
+    verb = "Exported" if pulled.exported else "Pulled"
+    show(f"{verb} {pulled.file} into {pulled.folder}")
+    if pulled.original:
+        show(f"The settings that it lacks come from its original, {pulled.original}.")
+    for check in pulled.checks:
+        show(check.describe("the original"))
+    task_note = f"Its task is {pulled.task}. " if pulled.task else ""
+    show(f"{task_note}Open it with: gpux-tui {project}")
 
 
 def pull(
@@ -35,34 +77,22 @@ def pull(
     from gpux_tui.importers import hub
     from gpux_tui.importers.downloads import look_up
 
-    offer = look_up(repository, revision)
-    lines = [
-        f"{i:3}  {name}  {format_size(offer.files[name])}" for i, name in enumerate(offer.models, 1)
-    ]
+    hub_repository = look_up(repository, revision)
     if list_only:
-        if as_json:
-            print_json({"files": {name: offer.files[name] for name in offer.models}})
-        else:
-            show(*lines or ["It has no ONNX file, so pull would export one."])
+        _list_files(hub_repository, as_json)
         return
-    if choose and lines:
-        say("\n".join(lines))
-        number = typer.prompt("File", default=1, type=int, err=True)
-        file = offer.models[number - 1] if 1 <= number <= len(offer.models) else str(number)
+    file_count = len(hub_repository.onnx_files)
+    if choose and file_count > 0:
+        file = _ask_for_file(hub_repository)
+    request = hub.PullRequest(file, folder, python, install, keep_program)
     with terminal_job() as job:
-        pulled = hub.pull(offer, hub.PullRequest(file, folder, python, install, keep_program), job)
+        pulled = hub.pull(hub_repository, request, job)
     if as_json:
         print_json(pulled)
         return
-    task = f"Its task is {pulled.task}. " if pulled.task else ""
-    show(f"{'Exported' if pulled.exported else 'Pulled'} {pulled.file} into {pulled.folder}")
-    if pulled.original:
-        show(f"The settings that it lacks come from its original, {pulled.original}.")
-    show(
-        *(check.describe("the original") for check in pulled.checks),
-        f"{task}Open it with: gpux-tui {folder or pulled.name}",
-    )
+    project = folder or pulled.name
+    _show_pulled(pulled, project)
     if keep_program:
-        show(f"Compare it with PyTorch: gpux bench {folder or pulled.name} -t cpu -t torch")
-    elif not file and len(offer.models) > 1:
-        say(f"The repository has {len(offer.models)} ONNX files; --choose lists them.", "dim")
+        show(f"Compare it with PyTorch: gpux bench {project} -t cpu -t torch")
+    elif not file and file_count > 1:
+        say(f"The repository has {file_count} ONNX files; --choose lists them.", "dim")

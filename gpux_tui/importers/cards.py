@@ -17,11 +17,13 @@ from gpux_tui.model.reading import Model
 CARD = "README.md"
 SETTINGS_FOLDER = "gpux-settings"
 _REPOSITORY = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
-_OTHER_WEIGHTS = ("finetune", "adapter", "merge")  # as a card relates a model to its base
-_SAME_NETWORK = ("model_type", "hidden_size", "num_hidden_layers", "vocab_size")
+# A card names one of these relations to its base if the model's weights are not the base's.
+_RETRAINED_RELATIONS = ("finetune", "adapter", "merge")
+_NETWORK_KEYS = ("model_type", "hidden_size", "num_hidden_layers", "vocab_size")
 
 
-def _card_data(path: Path) -> dict[str, object]:
+def _read_card(path: Path) -> dict[str, object]:
+    """Return the metadata of a model card, or nothing if it cannot be read."""
     from huggingface_hub import ModelCard
     from yaml import YAMLError
 
@@ -34,8 +36,8 @@ def _card_data(path: Path) -> dict[str, object]:
 
 def named_original(checkpoint: Checkpoint) -> str | None:
     """Return the repository that a model was exported from, by its card or its config."""
-    card = _card_data(checkpoint.folder / CARD)
-    if card.get("base_model_relation") in _OTHER_WEIGHTS:
+    card = _read_card(checkpoint.folder / CARD)
+    if card.get("base_model_relation") in _RETRAINED_RELATIONS:
         return None
     base = card.get("base_model")
     if isinstance(base, list) and len(base) == 1:
@@ -47,12 +49,16 @@ def named_original(checkpoint: Checkpoint) -> str | None:
 
 
 def _is_export_of(export: Checkpoint, original: Checkpoint) -> bool:
-    """A model that was trained further names its base too, which may have another head."""
-    if not (export.config and original.config):
+    """Return whether the two have the same network and the same kind of head.
+
+    A model that was trained further names its base too, which may have another head.
+    """
+    if not export.config or not original.config:
         return True
-    shared = [name for name in _SAME_NETWORK if name in export.config and name in original.config]
-    if any(export.config[name] != original.config[name] for name in shared):
-        return False
+    for key in _NETWORK_KEYS:
+        is_in_both = key in export.config and key in original.config
+        if is_in_both and export.config[key] != original.config[key]:
+            return False
     return export.task == original.task or export.architecture == original.architecture
 
 
@@ -64,35 +70,42 @@ def add_original_settings(folder: Path, job: Job) -> tuple[Checkpoint, str | Non
         return export, None
     with staging(folder) as scratch:
         try:
-            offer = look_up(name)
-            original = fetch_settings(offer, scratch, job)
+            repository = look_up(name)
+            original = fetch_settings(repository, scratch, job)
             if not _is_export_of(export, original):
                 return export, None
-            if TOKENIZER in offer.files and not any(folder.rglob(TOKENIZER)):
-                fetch(offer, TOKENIZER, folder, job)
+            if TOKENIZER in repository.files and not any(folder.rglob(TOKENIZER)):
+                fetch(repository, TOKENIZER, folder, job)
         except GpuxError as error:
-            job.warn(f"The settings of its original could not be compared. {error}")
+            job.warn("The settings of its original could not be compared. " + str(error))
             return export, None
         copy_settings(original, folder)
     # A base with another head was trained further, so its lack of modules says nothing.
-    is_same = offer.has_weights and export.architecture in ("", original.architecture)
-    return Checkpoint(folder, Job(), is_original=is_same), name
+    has_same_head = export.architecture in ("", original.architecture)
+    return Checkpoint(folder, Job(), is_original=repository.has_weights and has_same_head), name
+
+
+def _needs_original(model: Model, export: Checkpoint, folder: Path) -> bool:
+    """Return whether the settings beside the model may be incomplete."""
+    inferred = infer_settings(model, folder, Job())
+    if export.is_original:
+        return False
+    if inferred.unsupported:
+        return True
+    # The original may have modules of sentence-transformers, which change the postprocessing.
+    return bool(inferred.postprocessing) and not export.sentence_model.modules
 
 
 def settings_for(model: Model, folder: Path, job: Job) -> Checkpoint | None:
     """Return the settings for a config in `folder`, or None if those beside the model will do.
 
-    The model's own folder is left as it is, so its settings are copied to be added to.
+    The model's own folder is left as it is, so the original's settings are added to a copy.
     """
-    place = settings_folder(model.path)
-    if place is None:
+    export_folder = settings_folder(model.path)
+    if export_folder is None:
         return None
-    export = Checkpoint(place, Job())
-    found = infer_settings(model, folder, Job())
-    may_lack_modules = found.postprocessing and not export.sentence_model.modules
-    if export.is_original or not (found.unsupported or may_lack_modules):
-        return None
-    if named_original(export) is None:
+    export = Checkpoint(export_folder, Job())
+    if not _needs_original(model, export, folder) or named_original(export) is None:
         return None
     destination = folder / SETTINGS_FOLDER
     if destination.exists():
@@ -100,11 +113,13 @@ def settings_for(model: Model, folder: Path, job: Job) -> Checkpoint | None:
     with staging(destination) as draft:
         copy_settings(export, draft)
         for name in (CARD, TOKENIZER):
-            if (place / name).is_file():
-                shutil.copyfile(place / name, draft / name)
-        own_files = set(draft.rglob("*"))
-        is_original = add_original_settings(draft, job)[0].is_original
-        if set(draft.rglob("*")) == own_files:
-            return Checkpoint(place, Job(), is_original)
+            if (export_folder / name).is_file():
+                shutil.copyfile(export_folder / name, draft / name)
+        files_before = set(draft.rglob("*"))
+        completed, _ = add_original_settings(draft, job)
+        is_original = completed.is_original
+        if set(draft.rglob("*")) == files_before:
+            # The original had nothing to add, so the copy is not needed.
+            return Checkpoint(export_folder, Job(), is_original)
         draft.rename(destination)
     return Checkpoint(destination, Job(), is_original)

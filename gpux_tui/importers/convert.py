@@ -1,121 +1,175 @@
 """`convert`: from PyTorch, TensorFlow, Keras or transformers to ONNX, or to ExecuTorch."""
 
 import os
-import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import shorten, suggest
 from gpux_tui.importers.checkpoints import convert_checkpoint
-from gpux_tui.importers.conversion import Conversion, ConvertRequest, is_large, run_exporter
-from gpux_tui.importers.formats import LOWERED, PROGRAM, TRANSFORMERS, SourceFormat, detect_format
+from gpux_tui.importers.conversion import Conversion, ConvertRequest
+from gpux_tui.importers.export_process import ExportProcess, is_large, warn_of_unvaried_sizes
+from gpux_tui.importers.formats import (
+    PT2,
+    PT2_FOR_EXECUTORCH,
+    TRANSFORMERS,
+    SourceFormat,
+    detect_format,
+)
 from gpux_tui.importers.frameworks import choose_python
-from gpux_tui.importers.lowering import check_options, lower
+from gpux_tui.importers.lowering import lower, require_lowerable
+from gpux_tui.importers.shape_options import read_dims, read_shapes
 from gpux_tui.project.protection import config_files, protect
 
-_DTYPES = ("float32", "float16", "float64", "int64", "int32", "int16", "int8", "uint8", "bool")
+
+@dataclass(frozen=True)
+class _Outputs:
+    """The files that a conversion writes."""
+
+    model: Path
+    weights: Path | None
+    program_copy: Path | None
 
 
-def _read_axis(word: str) -> int | str | None:
-    if re.fullmatch(r"[1-9][0-9]{0,9}", word):
-        return int(word)
-    return word if re.fullmatch(r"[A-Za-z]\w*", word, re.ASCII) else None
-
-
-def read_shapes(texts: Sequence[str]) -> dict[str, dict[str, Any]]:
-    """Read NAME=SIZES[:DTYPE]. Sizes are parted by x, or by commas where a name has an x."""
-    shapes: dict[str, dict[str, Any]] = {}
-    for text in texts:
-        name, equals, rest = text.partition("=")
-        sizes, _, dtype = rest.partition(":")
-        words = sizes.removesuffix(",").split("," if "," in sizes else "x") if sizes else []
-        shape = [_read_axis(word.strip()) for word in words]
-        if not (name and equals and rest) or None in shape:
+def _require_applicable_options(request: ConvertRequest) -> None:
+    """Refuse an option that does not apply to the kind of file that is to be written."""
+    other_options: dict[str, object]
+    if request.is_for_executorch:
+        other_kind = "an ONNX file"
+        other_options = {
+            "--opset": request.opset,
+            "--external-data": request.external_data,
+            "--keep-pt2": request.keep_program,
+        }
+    else:
+        other_kind = "a .pte file"
+        other_options = {
+            "--backend": request.backend,
+            "--int8": request.int8,
+            "--fixed": request.fixed,
+        }
+    for flag, value in other_options.items():
+        if value:
             raise GpuxError(
-                f'Cannot read the shape "{shorten(text)}".',
-                "Write it like image=1x3x224x224 or ids=batch,max_length:int64.",
+                f"{flag} applies only when writing {other_kind}.",
+                "Leave it out, or name such a file with -o.",
             )
-        if dtype and dtype not in _DTYPES:
-            raise GpuxError(f'"{shorten(dtype)}" is not a type.', suggest(dtype, _DTYPES))
-        if name in shapes:
-            raise GpuxError(f'"{name}" has two shapes.', "Give --shape once for each input.")
-        shapes[name] = {"shape": shape, "dtype": dtype or None}
-    return shapes
 
 
-def _read_dims(texts: Sequence[str]) -> dict[str, int]:
-    dims = {}
-    for text in texts:
-        name, _, word = text.partition("=")
-        size = _read_axis(word)
-        if not name or not isinstance(size, int):
-            raise GpuxError(f'Cannot read "{shorten(text)}".', "Write it like --dim sequence=128.")
-        dims[name] = size
-    return dims
+def _plan_outputs(request: ConvertRequest, source_format: SourceFormat) -> _Outputs:
+    model = request.output
+    weights = None
+    if not request.is_for_executorch and (request.external_data or is_large(request.source)):
+        weights = model.parent / f"{model.name}.data"
+    program_copy = None
+    if request.keep_program:
+        if source_format is not PT2:
+            raise GpuxError(
+                "--keep-pt2 takes a .pt2 program or a checkpoint, and this is "
+                f"{source_format.title}.",
+                "Leave it out.",
+            )
+        program = model.with_suffix(".pt2")
+        is_source = program.exists() and program.samefile(request.source)
+        if not is_source:
+            program_copy = program
+    return _Outputs(model, weights, program_copy)
 
 
-def _check_destination(request: ConvertRequest, *others: Path | None) -> None:
-    output = request.output
-    reads = [(request.source, "the source"), *config_files(output.parent)]
+def _require_writable(request: ConvertRequest, outputs: _Outputs) -> None:
+    reads = [(request.source, "the source"), *config_files(outputs.model.parent)]
     if request.python:
         reads.append((Path(request.python).expanduser(), "the Python that converts"))
-    protect(output, reads=reads, is_model=True)
-    for path in filter(None, (output, *others)):
-        real = Path(os.path.realpath(path))
-        if real.exists() and not real.is_file():
+    protect(outputs.model, reads=reads, is_model=True)
+    for path in (outputs.model, outputs.weights, outputs.program_copy):
+        if path is None:
+            continue
+        real_path = Path(os.path.realpath(path))
+        if not real_path.exists():
+            continue
+        if not real_path.is_file():
             raise GpuxError(f"{path} is not a regular file.", "Choose another output path with -o.")
-        if real.exists() and not request.force:
+        if not request.force:
             raise GpuxError(f"{path} exists.", "To replace it, add --force.")
 
 
-def _kept_program(request: ConvertRequest, kind: SourceFormat) -> Path | None:
-    if request.keep_program and kind is not PROGRAM:
-        cause = f"--keep-pt2 takes a .pt2 program or a checkpoint, and this is {kind.title}."
-        raise GpuxError(cause, "Leave it out.")
-    return request.output.with_suffix(".pt2") if request.keep_program else None
+def _write_onnx(process: ExportProcess, fields: Mapping[str, object], job: Job) -> Conversion:
+    result = process.run({"exporter": "onnx", **fields}, job)
+    conversion = process.check_onnx(result, job)
+    failed = conversion.failed_check
+    if failed and not process.request.keep:
+        if failed is not conversion.checks[0]:
+            remedy = (
+                "The export is correct only at its first size; use fixed sizes, or a .pt2 program."
+            )
+        elif failed.status == "differ":
+            remedy = (
+                "Check that the model was saved in evaluation mode and draws no random numbers."
+            )
+        else:
+            remedy = "Try another --opset."
+        raise failed.as_error("ONNX model", conversion.framework, remedy)
+    warn_of_unvaried_sizes(result["cases"], job)
+    return conversion
+
+
+def _publish(request: ConvertRequest, outputs: _Outputs, draft: Path, scratch: Path) -> None:
+    """Move the draft and its weights to their final paths."""
+    # A file may have appeared at one of those paths during the export.
+    _require_writable(request, outputs)
+    if outputs.program_copy:
+        draft_program = scratch / outputs.program_copy.name
+        shutil.copyfile(request.source, draft_program)
+        draft_program.replace(outputs.program_copy)
+    if outputs.weights:
+        # An old graph must never meet the new weights.
+        outputs.model.unlink(missing_ok=True)
+        draft.with_name(outputs.weights.name).replace(outputs.weights)
+    draft.replace(outputs.model)
+
+
+def _convert_file(request: ConvertRequest, source_format: SourceFormat, job: Job) -> Conversion:
+    fields: dict[str, object] = {
+        "shapes": read_shapes(request.shapes),
+        "dims": read_dims(request.dims),
+    }
+    outputs = _plan_outputs(request, source_format)
+    if outputs.weights:
+        fields["data"] = outputs.weights.name
+    _require_writable(request, outputs)
+    python = choose_python(request.python, request.install, source_format, job)
+    job.warn(
+        f"{request.source.absolute().name} is {source_format.title}, which can run code as it "
+        "loads. Convert only files that you trust."
+    )
+    with staging(outputs.model.absolute()) as scratch:
+        draft = scratch / "draft" / outputs.model.name
+        draft.parent.mkdir()
+        process = ExportProcess(request, source_format, python, scratch, draft)
+        if request.is_for_executorch:
+            conversion = lower(process, fields, job)
+        else:
+            conversion = _write_onnx(process, fields, job)
+        if outputs.weights and not draft.with_name(outputs.weights.name).exists():
+            # No tensor was big enough to be moved out of the model.
+            outputs = replace(outputs, weights=None)
+        _publish(request, outputs, draft, scratch)
+    conversion.external_data = outputs.weights
+    if request.keep_program:
+        conversion.program = outputs.model.with_suffix(".pt2")
+    return conversion
 
 
 def convert_model(request: ConvertRequest, job: Job) -> Conversion:
-    """Export, check, and only then put the file in its place."""
-    source, output = request.source, request.output
-    kind = detect_format(source)
-    check_options(request, kind)
-    if kind is TRANSFORMERS:
+    """Export the model and check it, and only then write it to the output path."""
+    source_format = detect_format(request.source)
+    _require_applicable_options(request)
+    if request.is_for_executorch:
+        require_lowerable(request, source_format)
+        return _convert_file(request, PT2_FOR_EXECUTORCH, job)
+    if source_format is TRANSFORMERS:
         return convert_checkpoint(request, job)
-    order = {"shapes": read_shapes(request.shapes), "dims": _read_dims(request.dims)}
-    is_split = request.external_data or (is_large(source) and not request.lowers)
-    data = output.parent / f"{output.name}.data" if is_split else None
-    kept = _kept_program(request, kind)
-    copy = None if kept and kept.exists() and kept.samefile(source) else kept
-    _check_destination(request, data, copy)
-    python = choose_python(
-        request.python, request.install, LOWERED if request.lowers else kind, job
-    )
-    job.warn(
-        f"{source.absolute().name} is {kind.title}, which can run code as it loads. "
-        "Convert only files that you trust."
-    )
-    with staging(output.absolute()) as folder:
-        draft = folder / "draft" / output.name
-        draft.parent.mkdir()
-        name = data.name if data else None
-        if request.lowers:
-            conversion = lower(request, python, folder, draft, order, job)
-        else:
-            conversion = run_exporter(request, kind, python, folder, draft, name, order, job)
-        if data and not draft.with_name(data.name).exists():  # no tensor was big enough to move
-            data = None
-        _check_destination(request, data, copy)  # one may have appeared meanwhile
-        if copy:
-            Path(shutil.copyfile(source, folder / copy.name)).replace(copy)
-        if data:
-            output.unlink(missing_ok=True)  # an old graph must never meet the new weights
-            draft.with_name(data.name).replace(data)
-        draft.replace(output)
-    conversion.external_data, conversion.program = data, kept
-    return conversion
+    return _convert_file(request, source_format, job)

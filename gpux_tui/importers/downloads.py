@@ -12,79 +12,102 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_size
 from gpux_tui.config.checkpoint import SETTINGS_FILES, WEIGHTS, Checkpoint
 
+_LOOK_UP_SECONDS = 30
+
 
 @dataclass(frozen=True)
-class Offer:
-    repository: str
+class HubRepository:
+    """A repository at one revision."""
+
+    name: str
     revision: str | None
-    files: dict[str, int | None]  # with their sizes
-    is_pinned: bool = False  # whether the user named the revision
+    files: dict[str, int | None]  # It gives the size of each file, by its path.
+    is_pinned: bool = False  # It is true if the user named the revision.
 
     @property
     def has_weights(self) -> bool:
         """Whether it holds the original model, and not only an export."""
-        return any(map(WEIGHTS.fullmatch, self.files))
+        return any(WEIGHTS.fullmatch(file) for file in self.files)
 
     @property
-    def models(self) -> list[str]:
-        """The plainest name first, which by convention is the full-precision model.
+    def onnx_files(self) -> list[str]:
+        """The ONNX files, the plainest name first, which by convention has full precision."""
+        files = [file for file in self.files if file.endswith(".onnx")]
+        preferred_names = ["model.onnx"]
+        if not any("encoder_model" in file for file in files):
+            # Of a language model's older exports, only this one can start and continue a cache.
+            preferred_names.append("decoder_model_merged.onnx")
 
-        Of a language model's older exports, only the merged one can start and continue a cache.
-        """
-        names = [name for name in self.files if name.endswith(".onnx")]
-        has_encoder = any("encoder_model" in name for name in names)
-        usual = ["model.onnx"] if has_encoder else ["model.onnx", "decoder_model_merged.onnx"]
-        return sorted(names, key=lambda n: (PurePosixPath(n).name not in usual, len(n), n))
+        def rank(file: str) -> tuple[int, int, str]:
+            group = 0 if PurePosixPath(file).name in preferred_names else 1
+            return group, len(file), file
+
+        return sorted(files, key=rank)
 
 
-def look_up(repository: str, revision: str | None = None) -> Offer:
+def look_up(name: str, revision: str | None = None) -> HubRepository:
+    """List the files of a repository, which is given by its name or its address."""
     from huggingface_hub import model_info
 
-    repository = repository.removeprefix("https://huggingface.co/").strip("/")
-    with hub_errors(repository, revision):
-        info = model_info(repository, revision=revision, files_metadata=True, timeout=30)
+    name = name.removeprefix("https://huggingface.co/").strip("/")
+    with hub_errors(name, revision):
+        info = model_info(name, revision=revision, files_metadata=True, timeout=_LOOK_UP_SECONDS)
     files = {file.rfilename: file.size for file in info.siblings or ()}
-    return Offer(repository, info.sha or revision, files, revision is not None)
+    return HubRepository(name, info.sha or revision, files, is_pinned=revision is not None)
 
 
-def fetch(offer: Offer, name: str, folder: Path, job: Job, copy: bool = True) -> Path:
-    """A file that is kept must be a copy, or an edit of it would damage the hub's cache."""
+def _download(repository: HubRepository, file: str, job: Job) -> Path:
+    """Download a file into the hub's cache, and return its path there."""
     from huggingface_hub import hf_hub_download
     from huggingface_hub.utils.tqdm import tqdm
 
-    class Progress(tqdm):
-        """Draws nothing, and tells the job."""
+    class JobProgress(tqdm):
+        """A progress bar that draws nothing, and reports to the job."""
 
         def __init__(self, total: float | None = None, initial: float = 0, **_: Any) -> None:
             super().__init__(total=total, initial=initial, disable=True)  # type: ignore[no-untyped-call]
 
         def update(self, n: float | None = 1) -> None:
             self.n += n or 0
-            share = self.n / self.total if self.total else None
-            job.say(f"Fetching {name}: {format_size(self.n)}", share)
+            fraction = self.n / self.total if self.total else None
+            job.say(f"Fetching {file}: {format_size(self.n)}", fraction)
 
-    path = folder / name
-    if not path.resolve().is_relative_to(folder.resolve()):
-        raise GpuxError(f'The repository names a file outside its folder: "{name}".')
-    job.say(f"Fetching {name}")
-    with hub_errors(offer.repository, offer.revision, name):
+    job.say(f"Fetching {file}")
+    with hub_errors(repository.name, repository.revision, file):
         cached = hf_hub_download(
-            offer.repository, name, revision=offer.revision, tqdm_class=Progress
+            repository.name, file, revision=repository.revision, tqdm_class=JobProgress
         )
+    return Path(cached)
+
+
+def fetch(
+    repository: HubRepository, file: str, folder: Path, job: Job, may_link: bool = False
+) -> Path:
+    """Put one file of the repository into `folder`, and return its path.
+
+    Only a temporary file may be a link, since an edit of it would damage the hub's cache.
+    """
+    path = folder / file
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise GpuxError(f'The repository names a file outside its folder: "{file}".')
+    cached = _download(repository, file, job)
     path.parent.mkdir(parents=True, exist_ok=True)
-    if not copy:
-        with suppress(OSError):  # the cache is on another disk
-            path.hardlink_to(Path(cached).resolve())
+    if may_link:
+        with suppress(OSError):  # The cache may be on another disk.
+            path.hardlink_to(cached.resolve())
             return path
     shutil.copyfile(cached, path)
     return path
 
 
-def fetch_settings(offer: Offer, folder: Path, job: Job, copy: bool = True) -> Checkpoint:
-    for name in SETTINGS_FILES:
-        if name in offer.files:
-            fetch(offer, name, folder, job, copy)
-    for name in Checkpoint(folder, Job()).sentence_model.files:
-        if name in offer.files:
-            fetch(offer, name, folder, job, copy)
-    return Checkpoint(folder, Job(), is_original=offer.has_weights)
+def fetch_settings(
+    repository: HubRepository, folder: Path, job: Job, may_link: bool = False
+) -> Checkpoint:
+    """Fetch the settings files, and then the files of the modules that those list."""
+    for file in SETTINGS_FILES:
+        if file in repository.files:
+            fetch(repository, file, folder, job, may_link)
+    for file in Checkpoint(folder, Job()).sentence_model.files:
+        if file in repository.files:
+            fetch(repository, file, folder, job, may_link)
+    return Checkpoint(folder, Job(), is_original=repository.has_weights)

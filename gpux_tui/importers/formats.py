@@ -1,4 +1,4 @@
-"""The formats that `convert` takes, told by their content."""
+"""The formats that `convert` takes, and how to tell them by their content."""
 
 import zipfile
 from dataclasses import dataclass, replace
@@ -10,22 +10,19 @@ from gpux_tui.config.checkpoint import CONFIG
 from gpux_tui.config.sentence_model import MODULES
 from gpux_tui.providers.installer import TORCH_SIZE_NOTE
 
-_PICKLE_MAGIC = b"\x80\x02\x8a\x0a"  # of torch.save before it wrote zip files
+_MAGIC_LENGTH = 4
+_PICKLE_MAGIC = b"\x80\x02\x8a\x0a"  # torch.save began a file so before it wrote zip files.
 _HDF5_MAGIC = b"\x89HDF"
 
 
 @dataclass(frozen=True)
 class Framework:
     title: str
-    packages: tuple[str, ...]
+    packages: tuple[str, ...]  # These are the requirements to install.
     install_note: str = ""
 
 
-PYTORCH = Framework(
-    "PyTorch",
-    ("torch>=2.6", "onnx", "onnxscript"),
-    TORCH_SIZE_NOTE,
-)
+PYTORCH = Framework("PyTorch", ("torch>=2.6", "onnx", "onnxscript"), TORCH_SIZE_NOTE)
 TRANSFORMERS_LIBRARY = Framework(
     "Transformers",
     (
@@ -53,13 +50,11 @@ class SourceFormat:
     name: str
     title: str
     framework: Framework
-    modules: tuple[str, ...]
+    modules: tuple[str, ...]  # A Python that has these can convert the format.
 
 
-PROGRAM = SourceFormat(
-    "pt2", "a PyTorch exported program", PYTORCH, ("torch", "onnx", "onnxscript")
-)
-LOWERED = replace(PROGRAM, framework=EXECUTORCH, modules=("torch", "executorch"))
+PT2 = SourceFormat("pt2", "a PyTorch exported program", PYTORCH, ("torch", "onnx", "onnxscript"))
+PT2_FOR_EXECUTORCH = replace(PT2, framework=EXECUTORCH, modules=("torch", "executorch"))
 TORCHSCRIPT = SourceFormat("torchscript", "TorchScript", PYTORCH, ("torch", "onnx"))
 TRANSFORMERS = SourceFormat(
     "transformers",
@@ -77,34 +72,50 @@ KERAS = SourceFormat("keras", "a Keras model", TENSORFLOW, ("tensorflow", "keras
 
 
 def _archive_members(path: Path) -> set[str]:
-    """The names in a zip file, also without the top folder that PyTorch adds."""
+    """Return the names in a zip file, both with and without the top folder that PyTorch adds."""
     try:
         with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
+            names = set(archive.namelist())
     except zipfile.BadZipFile:
         return set()
-    return {*names, *(name.partition("/")[2] for name in names)}
+    return names | {name.partition("/")[2] for name in names}
+
+
+def _detect_folder_format(folder: Path) -> SourceFormat:
+    if (folder / "saved_model.pb").is_file() or (folder / "saved_model.pbtxt").is_file():
+        return SAVED_MODEL
+    if (folder / CONFIG).is_file() or (folder / MODULES).is_file():
+        return TRANSFORMERS
+    raise GpuxError(
+        f"{folder} is a folder with no saved_model.pb and no {CONFIG}.",
+        "Name a SavedModel, a transformers checkpoint or a model file.",
+    )
+
+
+def _not_convertible(source: Path) -> GpuxError:
+    if source.suffix == ".onnx":
+        cause = f"{source.name} does not need to be converted."
+        return GpuxError(cause, f"Open it with: gpux-tui {source}")
+    if source.name == "saved_model.pb":
+        return GpuxError("This is one part of a SavedModel.", f"Name its folder: {source.parent}")
+    return GpuxError(
+        f"{source.name} is not in a format that can be converted, or is truncated.",
+        "Give a .pt2 program, TorchScript, a SavedModel folder, or a .keras or .h5 file.",
+    )
 
 
 def detect_format(source: Path) -> SourceFormat:
-    """Tell a format by its content, without loading it. `.pt` is used for three different ones."""
+    """Tell a format by its content, without loading it. Three formats use the suffix `.pt`."""
     if source.is_dir():
-        if any((source / name).is_file() for name in ("saved_model.pb", "saved_model.pbtxt")):
-            return SAVED_MODEL
-        if (source / CONFIG).is_file() or (source / MODULES).is_file():
-            return TRANSFORMERS
-        raise GpuxError(
-            f"{source} is a folder with no saved_model.pb and no {CONFIG}.",
-            "Name a SavedModel, a transformers checkpoint or a model file.",
-        )
+        return _detect_folder_format(source)
     require_file(source)
     if source.suffix == ".safetensors" and source.with_name(CONFIG).is_file():
         raise GpuxError("This is one part of a checkpoint.", f"Name its folder: {source.parent}")
     with source.open("rb") as file:
-        magic = file.read(4)
+        magic = file.read(_MAGIC_LENGTH)
     members = _archive_members(source)
-    if members & {"archive_format", "serialized_exported_program.json"}:
-        return PROGRAM
+    if "archive_format" in members or "serialized_exported_program.json" in members:
+        return PT2
     if "constants.pkl" in members:
         return TORCHSCRIPT
     if "data.pkl" in members or magic == _PICKLE_MAGIC or source.suffix == ".safetensors":
@@ -118,15 +129,7 @@ def detect_format(source: Path) -> SourceFormat:
             f"{source.name} contains weights, but no graph to convert.",
             'Load it into your model, then save that with: model.save("model.keras")',
         )
-    if {"config.json", "metadata.json"} <= members or magic == _HDF5_MAGIC:
+    is_keras_archive = "config.json" in members and "metadata.json" in members
+    if is_keras_archive or magic == _HDF5_MAGIC:
         return KERAS
-    if source.suffix == ".onnx":
-        raise GpuxError(
-            f"{source.name} does not need to be converted.", f"Open it with: gpux-tui {source}"
-        )
-    if source.name == "saved_model.pb":
-        raise GpuxError("This is one part of a SavedModel.", f"Name its folder: {source.parent}")
-    raise GpuxError(
-        f"{source.name} is not in a format that can be converted, or is truncated.",
-        "Give a .pt2 program, TorchScript, a SavedModel folder, or a .keras or .h5 file.",
-    )
+    raise _not_convertible(source)

@@ -4,49 +4,53 @@ import re
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
 from gpux_tui.base.home import data_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import listing, suggest
 from gpux_tui.config.checkpoint import SETTINGS_FILES, TOKENIZER
-from gpux_tui.config.edits import set_key
-from gpux_tui.config.storage import read_text, save_text
+from gpux_tui.config.storage import save_text
 from gpux_tui.config.templates import new_config
 from gpux_tui.importers.cards import CARD, add_original_settings
-from gpux_tui.importers.checkpoints import (
-    export_project,
-    format_of,
-    new_project,
-    require_exportable,
-    require_vacant,
-)
+from gpux_tui.importers.checkpoints import export_project, format_of, require_exportable
 from gpux_tui.importers.conversion import Check, Conversion, ConvertRequest
-from gpux_tui.importers.downloads import Offer, fetch, fetch_settings
+from gpux_tui.importers.downloads import HubRepository, fetch, fetch_settings
 from gpux_tui.importers.frameworks import choose_python
-from gpux_tui.importers.project_files import MODEL, PROGRAM
+from gpux_tui.importers.project_files import (
+    MODEL,
+    PROGRAM,
+    PROJECT_CONFIG,
+    USE_NEW_FOLDER,
+    new_project,
+    require_vacant,
+    set_config_key,
+)
 from gpux_tui.model.reading import read_model
-from gpux_tui.project.location import CONFIG_NAMES, peek
+from gpux_tui.project.location import peek
 
-# Weights and vocabularies. Code and pickles are never even fetched.
+# This matches weights and vocabularies. Code and pickles are never even fetched.
 _CHECKPOINT_FILE = re.compile(
     r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|vocab\.(txt|json)|merges\.txt"
     r"|(tokenizer|added_tokens)\.json|[\w.]+\.model"
 )
-# The words by which exporters name the parts of a model, in a file's name or its folder's.
+# This matches the words by which exporters name the parts of a model, in the path of a file.
 _PART = re.compile(
     r"(?<![a-z])(text_model|vision_model|audio_model|embed_tokens|encoder|decoder|joiner|unet"
     r"|transformer|vae)(?![a-z])"
 )
+_SHORT_REVISION_LENGTH = 8
 
 
 @dataclass(frozen=True)
 class PullRequest:
     file: str | None = None
     folder: Path | None = None
-    python: str | None = None  # for an export, as is install
+    # These choose the Python for an export.
+    python: str | None = None
     install: bool = False
-    keep_program: bool = False  # so it is exported even if it has an ONNX file
+    keep_program: bool = False  # With this, the model is exported even if it has an ONNX file.
 
 
 @dataclass(frozen=True)
@@ -56,134 +60,175 @@ class Pulled:
     file: str
     task: str | None
     exported: bool
-    checks: list[Check]  # of an export
-    original: str | None = None  # the repository whose settings were added to an export's own
+    checks: list[Check]  # Only a model that was exported has any.
+    original: str | None = None  # This repository gave the settings that the ONNX files lacked.
 
 
-def _fetch_project(offer: Offer, chosen: str, draft: Path, name: str, job: Job) -> str | None:
-    """Return the name of the original, if the settings were completed from one."""
-    model = read_model(fetch(offer, chosen, draft, job))
-    extras = [sidecar.path.relative_to(draft).as_posix() for sidecar in model.sidecars]
-    beside = PurePosixPath(chosen).with_name(TOKENIZER).as_posix()
-    own = (PurePosixPath(chosen).with_name(each).as_posix() for each in SETTINGS_FILES)
-    extras += [each for each in own if "/" in each and each in offer.files]  # as the builder's
-    for extra in extras + [each for each in (TOKENIZER, beside) if each in offer.files][:1]:
-        fetch(offer, extra, draft, job)
-    model.require_whole()
-    checkpoint = fetch_settings(offer, draft, job)
-    original = None
-    if not offer.has_weights:
-        if CARD in offer.files:
-            fetch(offer, CARD, draft, job)
-        checkpoint, original = add_original_settings(draft, job)
-    save_text(draft / CONFIG_NAMES[0], new_config(model, draft, name, job, checkpoint))
-    return original
-
-
-def _export_project(
-    offer: Offer, request: PullRequest, draft: Path, name: str, job: Job
-) -> Conversion:
-    with staging(draft) as source:
-        checkpoint = fetch_settings(offer, source, job, copy=False)
-        require_exportable(checkpoint, offer.repository, list(offer.files), request.keep_program)
-        python = choose_python(request.python, request.install, format_of(checkpoint), job)
-        for file in filter(_CHECKPOINT_FILE.fullmatch, offer.files):
-            fetch(offer, file, source, job, copy=False)
-        order = ConvertRequest(source, draft, keep_program=request.keep_program)
-        return export_project(order, python, draft, name, job)
-
-
-def _require_whole_model(offer: Offer, chosen: str) -> None:
-    """One part alone would run, and give no answer of the model's."""
-    parts: dict[str, str] = {}
-    for name in offer.models:
-        if found := _PART.search(name.lower()):
-            parts.setdefault(found[1], name)
-    if len(parts) > 1 and _PART.search(chosen.lower()):
+def _require_whole_model(repository: HubRepository, file: str) -> None:
+    """Refuse a file that is one part of a model. It would run, but not give the model's answer."""
+    file_of_part: dict[str, str] = {}
+    for onnx_file in repository.onnx_files:
+        if match := _PART.search(onnx_file.lower()):
+            file_of_part.setdefault(match[1], onnx_file)
+    if len(file_of_part) > 1 and _PART.search(file.lower()):
+        parts = listing(list(file_of_part.values()))
         raise GpuxError(
-            f"{offer.repository} is a model of several parts ({listing(list(parts.values()))}), "
-            "and a project holds only one.",
-            "To measure one part alone, name it with --file.",
+            f"{repository.name} is a model of several parts ({parts}), and a project holds only "
+            "one.",
+            Advice("To measure one part alone, name it with ", Setting.FILE, "."),
         )
 
 
-def _choose_file(offer: Offer, request: PullRequest) -> str | None:
+def _require_export_possible(repository: HubRepository, request: PullRequest) -> None:
+    cause = "--keep-pt2 exports the model from its safetensors weights."
+    if request.file:
+        raise GpuxError(cause, Advice("Leave out ", Setting.FILE, "."))
+    if not any(file.endswith(".safetensors") for file in repository.files):
+        remedy = f"{repository.name} has no safetensors weights; pull the original repository."
+        raise GpuxError(cause, remedy)
+
+
+def _find_file(repository: HubRepository, wanted: str) -> str:
+    """Return the ONNX file that has this path or this name."""
+    onnx_files = repository.onnx_files
+    for file in onnx_files:
+        if wanted in (file, PurePosixPath(file).name):
+            return file
+    cause = f'{repository.name} has no ONNX file "{wanted}".'
+    if onnx_files:
+        raise GpuxError(cause, suggest(wanted, onnx_files))
+    raise GpuxError(cause, Advice("Leave out ", Setting.FILE, " to export the model to ONNX."))
+
+
+def _choose_file(repository: HubRepository, request: PullRequest) -> str | None:
     """Return the ONNX file to fetch, or None if the model is to be exported."""
-    file = request.file
     if request.keep_program:
-        cause = "--keep-pt2 exports the model from its safetensors weights."
-        if file:
-            raise GpuxError(cause, "Leave out --file.")
-        if not any(name.endswith(".safetensors") for name in offer.files):
-            remedy = f"{offer.repository} has no safetensors weights; pull the original repository."
-            raise GpuxError(cause, remedy)
+        _require_export_possible(repository, request)
         return None
-    models = offer.models
-    if file is None:
-        if not models:
-            return None
-        _require_whole_model(offer, models[0])
-        return models[0]
-    for model in models:
-        if file in (model, PurePosixPath(model).name):
-            return model
-    remedy = suggest(file, models) if models else "Leave out --file to export the model to ONNX."
-    raise GpuxError(f'{offer.repository} has no ONNX file "{file}".', remedy)
+    if request.file is not None:
+        return _find_file(repository, request.file)
+    if not repository.onnx_files:
+        return None
+    file = repository.onnx_files[0]
+    _require_whole_model(repository, file)
+    return file
 
 
-def _has_other_revision(offer: Offer, folder: Path) -> bool:
-    config = folder / CONFIG_NAMES[0]
-    is_same = peek(config, "metadata", "repository") == offer.repository
-    return is_same and peek(config, "metadata", "revision") != offer.revision
+def _is_pulled_into(repository: HubRepository, folder: Path) -> bool:
+    return bool(peek(folder / PROJECT_CONFIG, "metadata", "repository") == repository.name)
 
 
-def _project_name(offer: Offer, request: PullRequest, chosen: str | None) -> str:
-    """Another file or revision gets another name, so that it can lie beside the first."""
-    name = offer.repository.rpartition("/")[2]
-    if chosen and chosen != offer.models[0]:
-        name += "-" + PurePosixPath(chosen).stem.removeprefix("model_")
-    is_taken = not request.folder and _has_other_revision(offer, data_path("models", name))
-    if is_taken and offer.is_pinned:
-        name += f"-{str(offer.revision)[:8]}"
+def _has_other_revision(repository: HubRepository, folder: Path) -> bool:
+    if not _is_pulled_into(repository, folder):
+        return False
+    return bool(peek(folder / PROJECT_CONFIG, "metadata", "revision") != repository.revision)
+
+
+def _project_name(repository: HubRepository, request: PullRequest, file: str | None) -> str:
+    """Name the project. Another file or revision gets another name, to lie beside the first."""
+    name = repository.name.rpartition("/")[2]
+    if file and file != repository.onnx_files[0]:
+        name += "-" + PurePosixPath(file).stem.removeprefix("model_")
+    is_taken = not request.folder and _has_other_revision(repository, data_path("models", name))
+    if is_taken and repository.is_pinned:
+        name += "-" + str(repository.revision)[:_SHORT_REVISION_LENGTH]
     return name
 
 
-def _require_as_asked(offer: Offer, request: PullRequest, chosen: str | None, folder: Path) -> None:
-    """Refuse to pass off a project that was pulled before as the one that is asked for now."""
-    remedy = "Name a new folder with --output."
-    if offer.is_pinned and _has_other_revision(offer, folder):
-        raise GpuxError(f"{folder} holds another revision of {offer.repository}.", remedy)
+def _accept_earlier_pull(
+    repository: HubRepository, request: PullRequest, file: str | None, folder: Path, job: Job
+) -> None:
+    """Warn that the project exists already, or refuse it if it is not what is asked for now."""
+    has_other_revision = _has_other_revision(repository, folder)
+    if repository.is_pinned and has_other_revision:
+        raise GpuxError(f"{folder} holds another revision of {repository.name}.", USE_NEW_FOLDER)
     if request.keep_program and not (folder / PROGRAM).exists():
-        raise GpuxError(f"{folder} has no {PROGRAM}.", remedy)
+        raise GpuxError(f"{folder} has no {PROGRAM}.", USE_NEW_FOLDER)
     was_exported = not request.file and (folder / MODEL).is_file()
-    if chosen and not (folder / chosen).is_file() and not was_exported:
-        raise GpuxError(f"{folder} holds another file of {offer.repository}.", remedy)
+    if file and not (folder / file).is_file() and not was_exported:
+        raise GpuxError(f"{folder} holds another file of {repository.name}.", USE_NEW_FOLDER)
+    when = " at another revision" if has_other_revision else ""
+    job.warn(
+        f"This model was already pulled{when}, and is left unchanged. To download it again, "
+        f"delete {folder}."
+    )
 
 
-def pull(offer: Offer, request: PullRequest, job: Job) -> Pulled:
-    """The project appears whole or not at all. One that is there already is left as it is."""
-    chosen = _choose_file(offer, request)
-    name = _project_name(offer, request, chosen)
+def _companion_files(repository: HubRepository, file: str) -> list[str]:
+    """Return the tokenizer for an ONNX file, and any settings in that file's subfolder."""
+    subfolder = PurePosixPath(file).parent
+    companions = []
+    if subfolder.name:
+        # onnxruntime-genai's builder writes settings beside each model.
+        paths = [str(subfolder / name) for name in SETTINGS_FILES]
+        companions += [path for path in paths if path in repository.files]
+    for tokenizer in (TOKENIZER, str(subfolder / TOKENIZER)):
+        if tokenizer in repository.files:
+            companions.append(tokenizer)
+            break
+    return companions
+
+
+def _fetch_project(
+    repository: HubRepository, file: str, draft: Path, name: str, job: Job
+) -> str | None:
+    """Make a project of an ONNX file. Return the name of any original that gave it settings."""
+    model = read_model(fetch(repository, file, draft, job))
+    for sidecar in model.sidecars:
+        fetch(repository, sidecar.path.relative_to(draft).as_posix(), draft, job)
+    for companion in _companion_files(repository, file):
+        fetch(repository, companion, draft, job)
+    model.require_whole()
+    checkpoint = fetch_settings(repository, draft, job)
+    original = None
+    if not repository.has_weights:
+        if CARD in repository.files:
+            fetch(repository, CARD, draft, job)
+        checkpoint, original = add_original_settings(draft, job)
+    save_text(draft / PROJECT_CONFIG, new_config(model, draft, name, job, checkpoint))
+    return original
+
+
+def _fetch_and_export(
+    repository: HubRepository, request: PullRequest, draft: Path, name: str, job: Job
+) -> Conversion:
+    with staging(draft) as source:
+        checkpoint = fetch_settings(repository, source, job, may_link=True)
+        files = list(repository.files)
+        require_exportable(checkpoint, repository.name, files, request.keep_program)
+        python = choose_python(request.python, request.install, format_of(checkpoint), job)
+        for file in files:
+            if _CHECKPOINT_FILE.fullmatch(file):
+                fetch(repository, file, source, job, may_link=True)
+        convert_request = ConvertRequest(source, draft, keep_program=request.keep_program)
+        return export_project(convert_request, python, draft, name, job)
+
+
+def pull(repository: HubRepository, request: PullRequest, job: Job) -> Pulled:
+    """Make a project of a repository, whole or not at all. An existing one is left as it is."""
+    file = _choose_file(repository, request)
+    name = _project_name(repository, request, file)
     folder = (request.folder or data_path("models", name)).absolute()
-    config = folder / CONFIG_NAMES[0]
     checks = []
-    if peek(config, "metadata", "repository") == offer.repository:
-        _require_as_asked(offer, request, chosen, folder)
-        when = " at another revision" if _has_other_revision(offer, folder) else ""
-        job.warn(
-            f"This model was already pulled{when}, and is left unchanged. To download it again, "
-            f"delete {folder}."
-        )
+    if _is_pulled_into(repository, folder):
+        _accept_earlier_pull(repository, request, file, folder, job)
     else:
         require_vacant(folder)
+        metadata = {"repository": repository.name, "revision": repository.revision}
         with new_project(folder) as draft:
-            origin = {"repository": offer.repository, "revision": offer.revision}
-            if not chosen:
-                checks = _export_project(offer, request, draft, name, job).checks
-            elif original := _fetch_project(offer, chosen, draft, name, job):
-                origin["original"] = original
-            drafted = draft / config.name
-            save_text(drafted, set_key(read_text(drafted), ["metadata"], origin))
-    task = peek(config, "task")
-    original = peek(config, "metadata", "original")
-    return Pulled(name, folder, chosen or MODEL, task, not chosen, checks, original)
+            if file is None:
+                checks = _fetch_and_export(repository, request, draft, name, job).checks
+            else:
+                original = _fetch_project(repository, file, draft, name, job)
+                if original:
+                    metadata["original"] = original
+            set_config_key(draft, ["metadata"], metadata)
+    return Pulled(
+        name=name,
+        folder=folder,
+        file=file or MODEL,
+        task=peek(folder / PROJECT_CONFIG, "task"),
+        exported=file is None,
+        checks=checks,
+        original=peek(folder / PROJECT_CONFIG, "metadata", "original"),
+    )

@@ -42,7 +42,7 @@ def checkpoint(config, weights="model.safetensors"):
             "is quantized",
         ),
         (
-            BERT | {"architectures": ["BertForTokenClassification"]},
+            BERT | {"architectures": ["BertForMultipleChoice"]},
             "model.safetensors",
             "out",
             "cannot be exported",
@@ -133,18 +133,18 @@ def test_a_pulled_text_model_answers_as_its_library_does(python, repository, tas
     inputs = yaml.safe_load(Path("mine/gpux.yml").read_bytes())["inputs"]
     assert all(port["shape"] == ["batch", "sequence"] for port in inputs.values())
     items = [json.dumps({"text": t} | ({} if task == "embed" else {"text_pair": t})) for t in TEXTS]
-    assert gpux("predict", "mine", *items, "-o", "ours.npy").status == 0
-    theirs = peer(
+    assert gpux("predict", "mine", *items, "-o", "actual.npy").status == 0
+    expected = peer(
         python,
         f"import sentence_transformers as S\nname = {repository!r}\nresult = dict(y={script})",
     )
-    np.testing.assert_allclose(np.load("ours.npy"), theirs["y"], atol=1e-4)
+    np.testing.assert_allclose(np.load("actual.npy"), expected["y"], atol=1e-4)
 
 
 @pytest.mark.frameworks
 def test_a_local_checkpoint_becomes_a_project_and_its_code_is_not_run(python):
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (50, 81, 3), np.uint8)).save("a.png")
-    theirs = peer(
+    expected = peer(
         python,
         """
 from PIL import Image
@@ -162,8 +162,8 @@ result = dict(y=logits.softmax(-1).detach())""",
     done = gpux("convert", "saved", "-o", "mine", "--python", python, "--external-data", "--json")
     assert done.json["inputs"] == {"pixel_values": ["batch", 3, 32, 32]}
     assert not Path("ran").exists() and "warning" not in done.err
-    gpux("predict", "mine", "a.png", "-o", "ours.npy")
-    np.testing.assert_allclose(np.load("ours.npy"), theirs["y"], atol=1e-5)
+    gpux("predict", "mine", "a.png", "-o", "actual.npy")
+    np.testing.assert_allclose(np.load("actual.npy"), expected["y"], atol=1e-5)
 
 
 @pytest.mark.frameworks
@@ -175,7 +175,7 @@ def test_every_known_image_processor_gives_the_pixels_of_transformers(python):
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (203, 457, 3), np.uint8)).save(
         "a.png"
     )
-    theirs = peer(
+    expected = peer(
         python,
         f"""
 from PIL import Image
@@ -187,7 +187,7 @@ result = {{str(n): each(Image.open("a.png"))["pixel_values"][0] for n, each in e
         written = {"image_processor_type": f"{kind}ImageProcessor", **options}
         Path("preprocessor_config.json").write_text(json.dumps(written))
         assert gpux("run", "model.onnx", "-f", "a.png", "-o", "y.npy").status == 0
-        expected = theirs[str(number)]
+        expected = expected[str(number)]
         np.testing.assert_allclose(np.load("y.npy")[0], expected, 1e-4, 1e-4, err_msg=str(written))
 
 
@@ -211,9 +211,9 @@ for number, text in enumerate({prompts!r}):
     result[f"ids{{number}}"] = new.numpy()
     result[f"text{{number}}"] = tokenizer.decode(new, skip_special_tokens=True)
 """
-    theirs, done = peer(python, script), gpux("pull", repository, "-o", "m", "--python", python)
+    expected, done = peer(python, script), gpux("pull", repository, "-o", "m", "--python", python)
     assert done.status == 0 and "may differ" not in done.err, done.err
     for number, prompt in enumerate(prompts):
-        ours = gpux("generate", "m", prompt, "--max-tokens", 100, "--json", *flags).json
-        assert ours["token_ids"] == theirs[f"ids{number}"].tolist()
-        assert ours["text"] == theirs[f"text{number}"]
+        actual = gpux("generate", "m", prompt, "--max-tokens", 100, "--json", *flags).json
+        assert actual["token_ids"] == expected[f"ids{number}"].tolist()
+        assert actual["text"] == expected[f"text{number}"]

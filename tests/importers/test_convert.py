@@ -16,11 +16,14 @@ from typer.testing import CliRunner
 
 from gpux_tui.base.errors import Cancelled, GpuxError
 from gpux_tui.base.jobs import Job
+from gpux_tui.cli.advice import in_flags
 from gpux_tui.cli.convert import convert as convert_command
 from gpux_tui.importers import exporters, formats, frameworks
-from gpux_tui.importers.conversion import ConvertRequest, check_export
-from gpux_tui.importers.convert import convert_model, read_shapes
+from gpux_tui.importers.case_checks import check_onnx
+from gpux_tui.importers.conversion import ConvertRequest
+from gpux_tui.importers.convert import convert_model
 from gpux_tui.importers.formats import detect_format
+from gpux_tui.importers.shape_options import read_shapes
 
 DIGITS = ROOT / "sample_models/digits/model.onnx"
 
@@ -193,16 +196,19 @@ def test_a_bad_shape_is_refused(text):
     ],
 )
 def test_bad_options_write_nothing(script, output, options, words):
-    with pytest.raises(GpuxError, match=words):
+    with pytest.raises(GpuxError) as caught:
         convert_model(ConvertRequest(script, output, **options), Job())
+    assert words in in_flags(str(caught.value))
     assert not list(output.parent.iterdir())
 
 
 def test_without_a_framework_both_ways_to_get_one_are_named(script, output, monkeypatch):
     monkeypatch.setenv("PATH", "")
     monkeypatch.delenv("VIRTUAL_ENV", raising=False)
-    with pytest.raises(GpuxError, match=r"--python PATH.*--install"):
+    with pytest.raises(GpuxError) as caught:
         convert_model(ConvertRequest(script, output), Job())
+    assert "--python, or create one with --install" in in_flags(str(caught.value))
+    assert "--" not in str(caught.value)
 
 
 def test_nothing_is_overwritten_unasked(script, output):
@@ -276,7 +282,7 @@ def test_the_check_tells_wrong_answers_from_a_failed_run(tmp_path):
             "output:logits": np.ones((1, 10), "f"),
         }
         np.savez(tmp_path / f"case{number}.npz", **case)
-    checks = check_export(DIGITS, tmp_path, [{"width": 8}, {"width": 9}], Job())
+    checks = check_onnx(DIGITS, tmp_path, [{"width": 8}, {"width": 9}], Job())
     assert [(c.dims["width"], c.status) for c in checks] == [(8, "differ"), (9, "failed")]
 
 

@@ -14,9 +14,10 @@ from test_convert import saved_models, shapes_in
 from gpux_tui.base.jobs import Job
 from gpux_tui.importers.convert import convert_model
 from gpux_tui.importers.exporters.cases import run_cases
-from gpux_tui.importers.exporters.common import Input, SourceModel, plain_axis_name
+from gpux_tui.importers.exporters.default_names import axis_role, plain_axis_name
 from gpux_tui.importers.exporters.from_tensorflow import tensorflow_roles
-from gpux_tui.importers.exporters.naming import axis_role, name_inputs, rewrite
+from gpux_tui.importers.exporters.naming import name_inputs, rewrite
+from gpux_tui.importers.exporters.source_model import SourceInput, SourceModel
 
 TOKENS = ["batch", "sequence"]
 CACHE = ["batch", 2, "past_sequence", 4]
@@ -26,7 +27,9 @@ MASK = ["batch", "past_sequence + sequence"]
 def loaded_as(function, examples=(), **shapes):
     """In a shape, None is a dynamic size. `examples` gives those sizes in order."""
     inputs = {
-        name: Input([size or plain_axis_name(name, at) for at, size in enumerate(shape)], "float32")
+        name: SourceInput(
+            [size or plain_axis_name(name, at) for at, size in enumerate(shape)], "float32"
+        )
         for name, shape in shapes.items()
     }
     roles = tensorflow_roles(inputs)

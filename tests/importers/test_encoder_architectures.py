@@ -48,9 +48,9 @@ def assert_converts():
 
 
 def assert_predicts(expected, *arguments):
-    done = gpux("predict", "project", *arguments, "-o", "ours.npy")
+    done = gpux("predict", "project", *arguments, "-o", "actual.npy")
     assert done.status == 0, done.err
-    np.testing.assert_allclose(np.load("ours.npy"), expected, rtol=1e-4, atol=2e-5)
+    np.testing.assert_allclose(np.load("actual.npy"), expected, rtol=1e-4, atol=2e-5)
 
 
 @pytest.mark.parametrize("name", [*ARCHITECTURES.split(), *TRAITS.split()])
@@ -114,6 +114,14 @@ def test_a_saturated_reranker_keeps_the_order_of_its_logits(write):
     with Served(Path("project/model.onnx").absolute(), sections=sections) as server:
         answer = server.http.post("/rerank", json=json.loads(Path("request.json").read_text()))
     assert [each["index"] for each in answer.json()["results"]] == right["order"]
+
+
+def test_a_sentence_model_that_lacks_weights_is_refused(write):
+    write("reported_checkpoints.py", "dense_layer")
+    config = json.loads(Path("source/config.json").read_text())
+    config["num_hidden_layers"] += 1
+    Path("source/config.json").write_text(json.dumps(config))
+    assert "lacks weights that its model needs" in convert().err
 
 
 def test_an_architecture_that_only_its_own_code_has_is_refused(write):

@@ -21,7 +21,7 @@ from task_models import VECTORS, embedder_model, write_tokenizer
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.importers import hub as importer
-from gpux_tui.importers.downloads import Offer
+from gpux_tui.importers.downloads import HubRepository
 from gpux_tui.importers.hub import PullRequest
 
 
@@ -54,8 +54,8 @@ def test_a_pulled_model_has_its_external_data_and_labels_and_runs_by_name(hub, s
     assert config["metadata"] == {"repository": "acme/tiny", "revision": COMMIT}
     assert "y: class 15" in gpux("run", "tiny", "-i", json.dumps([[1] * 32])).err
 
-    offer = Offer("acme/tiny", COMMIT, dict.fromkeys(hub.files))
-    again = importer.pull(offer, PullRequest(), Job(on_warning=(warnings := []).append))
+    repository = HubRepository("acme/tiny", COMMIT, dict.fromkeys(hub.files))
+    again = importer.pull(repository, PullRequest(), Job(on_warning=(warnings := []).append))
     assert (again.folder, "already pulled" in warnings[0]) == (home / "models/tiny", True)
 
 
@@ -152,7 +152,7 @@ def test_a_cache_that_cannot_be_written_is_named(hub, split_model, monkeypatch):
 def test_a_full_disk_is_named(error, home, monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", Mock(side_effect=error))
     with pytest.raises(GpuxError, match=r"download cache .* is full\. Free some disk space"):
-        importer.pull(Offer("acme/tiny", COMMIT, {"model.onnx": 1}), PullRequest(), Job())
+        importer.pull(HubRepository("acme/tiny", COMMIT, {"model.onnx": 1}), PullRequest(), Job())
     assert not list(home.glob("models/*"))
 
 
@@ -181,9 +181,9 @@ def test_refusals_come_before_any_download(file, folder, words, monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("fetched"))
     Path("full").mkdir()
     Path("full/notes.txt").touch()
-    offer = Offer("acme/tiny", COMMIT, {"model.onnx": 1, "../../outside.onnx": 1})
+    repository = HubRepository("acme/tiny", COMMIT, {"model.onnx": 1, "../../outside.onnx": 1})
     with pytest.raises(GpuxError, match=words):
-        importer.pull(offer, PullRequest(file, folder and Path(folder)), Job())
+        importer.pull(repository, PullRequest(file, folder and Path(folder)), Job())
 
 
 @pytest.mark.full
@@ -237,8 +237,10 @@ def test_another_revision_never_passes_for_the_one_that_was_pulled(hub, split_mo
 )
 def test_one_part_is_not_pulled_in_place_of_the_model(files, monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, **__: pytest.fail("fetched"))
-    with pytest.raises(GpuxError, match=r"several parts.*--file"):
-        importer.pull(Offer("acme/tiny", COMMIT, dict.fromkeys(files)), PullRequest(), Job())
+    with pytest.raises(GpuxError, match=r"several parts.*the file to pull"):
+        importer.pull(
+            HubRepository("acme/tiny", COMMIT, dict.fromkeys(files)), PullRequest(), Job()
+        )
 
 
 def as_files(**contents):

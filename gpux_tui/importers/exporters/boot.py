@@ -9,6 +9,7 @@ if __name__ == "__main__":
     here = Path(__file__).resolve().parent
     # Python puts this folder first, where a neighbour could hide one of the framework's modules.
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != here]
-    package = sys.modules["gpux_exporters"] = types.ModuleType("gpux_exporters")
+    package = types.ModuleType("gpux_exporters")
     package.__path__ = [str(here)]
+    sys.modules["gpux_exporters"] = package
     importlib.import_module("gpux_exporters.exporting").main(Path(sys.argv[1]))

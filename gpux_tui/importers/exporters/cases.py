@@ -1,28 +1,44 @@
-"""Running the framework's model at several sizes."""
+"""Running the framework's model at several sizes, and saving what it gives."""
 
-import sys
 import traceback
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from .common import (
-    FIRST_BATCH,
-    FIRST_LENGTH,
-    Input,
-    Refusal,
-    SizeCase,
-    Sizes,
-    SourceModel,
-    check_known,
-    summary,
-)
+from .errors import ExportError, require_known, summarize
+from .source_model import Arrays, SizeCase, Sizes, SourceInput, SourceModel
+
+FIRST_BATCH = 2  # With a batch of 1, broadcasting hides mistakes.
+_FIRST_LENGTH = 32
 
 
-def make_array(name: str, spec: Input, shape: list[int], rng: np.random.Generator) -> np.ndarray:
+def format_sizes(sizes: Sizes) -> str:
+    return " ".join(f"{name}={size}" for name, size in sizes.items())
+
+
+def save_case(path: Path, inputs: Arrays, outputs: Arrays) -> None:
+    """Write an .npz file, whose keys are input:NAME and output:NAME."""
+    arrays: dict[str, Any] = {f"input:{name}": array for name, array in inputs.items()}
+    arrays |= {f"output:{name}": array for name, array in outputs.items()}
+    np.savez(path, **arrays)
+
+
+def save_cases(folder: Path, cases: Sequence[SizeCase], input_names: Collection[str]) -> None:
+    """Save the cases with only the named inputs, since exporters drop an unused input."""
+    for number, case in enumerate(cases):
+        inputs = {name: array for name, array in case.inputs.items() if name in input_names}
+        save_case(folder / f"case{number}.npz", inputs, case.outputs)
+
+
+def _make_array(
+    name: str, spec: SourceInput, shape: list[int], rng: np.random.Generator
+) -> np.ndarray:
     if spec.example is not None and spec.example.size:
+        # Repeating the example keeps its values valid.
         array = spec.example
-        for axis, size in enumerate(shape):  # repeating the example keeps its values valid
+        for axis, size in enumerate(shape):
             array = array.take(np.arange(size), axis, mode="wrap")
         return array
     if spec.dtype == "string":
@@ -31,59 +47,69 @@ def make_array(name: str, spec: Input, shape: list[int], rng: np.random.Generato
         return np.ones(shape, spec.dtype)
     if np.dtype(spec.dtype).kind == "f":
         return rng.standard_normal(shape).astype(spec.dtype)
-    return rng.integers(0, 2, shape).astype(spec.dtype)  # an index into any table
+    # 0 and 1 are valid indices into any table.
+    return rng.integers(0, 2, shape).astype(spec.dtype)
 
 
-def run_case(loaded: SourceModel, sizes: Sizes) -> SizeCase:
+def run_case(model: SourceModel, sizes: Sizes) -> SizeCase:
+    all_sizes = dict(sizes)
+    for formula, compute in model.derived.items():
+        all_sizes[formula] = compute(sizes)
     rng = np.random.default_rng(0)
-    known = {**sizes, **{text: size_of(sizes) for text, size_of in loaded.derived.items()}}
-    feeds = {
-        name: make_array(
-            name, spec, [s if isinstance(s, int) else known[s] for s in spec.shape], rng
-        )
-        for name, spec in loaded.inputs.items()
-    }
-    return SizeCase(sizes, feeds, loaded.run(feeds))
+    feeds = {}
+    for name, spec in model.inputs.items():
+        shape = [size if isinstance(size, int) else all_sizes[size] for size in spec.shape]
+        feeds[name] = _make_array(name, spec, shape, rng)
+    return SizeCase(sizes, feeds, model.run(feeds))
 
 
-def first_sizes(loaded: SourceModel, chosen: Sizes) -> Sizes:
-    sizes = dict(loaded.sizes)
-    for spec in loaded.inputs.values():
+def first_sizes(model: SourceModel, chosen: Sizes) -> Sizes:
+    """Return a size for each dimension: the user's choice, else the example's, else a default."""
+    sizes = dict(model.example_sizes)
+    for spec in model.inputs.values():
         for axis, size in enumerate(spec.shape):
-            if isinstance(size, str) and size not in loaded.derived:
-                sizes.setdefault(size, FIRST_LENGTH if axis else FIRST_BATCH)
-    check_known(list(chosen), list(sizes), "dynamic dimension")
-    return {**sizes, **chosen}
+            if isinstance(size, str) and size not in model.derived:
+                sizes.setdefault(size, FIRST_BATCH if axis == 0 else _FIRST_LENGTH)
+    require_known(chosen, list(sizes), "dynamic dimension")
+    return sizes | chosen
 
 
-def other_sizes(loaded: SourceModel, first: Sizes) -> Iterator[Sizes]:
-    """Sizes to try for a second case: all dimensions changed, then one at a time."""
-    groups = [list(first), *([name] for name in first if len(first) > 1)]
+def _scale(model: SourceModel, dimension: str, size: int, factor: float) -> int:
+    """Multiply a size within its limits, or divide it if the limits leave no room for that."""
+    for wanted in (int(size * factor), int(size / factor)):
+        allowed = min(max(wanted, model.min_size(dimension)), model.max_size(dimension))
+        if allowed != size:
+            return allowed
+    return size
+
+
+def _other_sizes(model: SourceModel, first: Sizes) -> Iterator[Sizes]:
+    """Yield sizes to try for a second case: with all dimensions changed, then one at a time."""
+    groups = [list(first)]
+    if len(first) > 1:
+        groups += [[name] for name in first]
     for group in groups:
-        for factor in (2, 0.5):  # these keep a size divisible by a model's strides
-            sizes = dict(first)
-            for name in group:
-                least, most = loaded.ranges.get(name, (1, sys.maxsize))
-                wanted = (int(first[name] * step) for step in (factor, 1 / factor))
-                allowed = (min(max(size, least), most) for size in wanted)
-                sizes[name] = next((size for size in allowed if size != first[name]), first[name])
+        # These factors keep a size divisible by a model's strides.
+        for factor in (2, 0.5):
+            sizes = first | {name: _scale(model, name, first[name], factor) for name in group}
             if sizes != first:
                 yield sizes
 
 
-def run_cases(loaded: SourceModel, chosen: Sizes) -> list[SizeCase]:
-    sizes = first_sizes(loaded, chosen)
+def run_cases(model: SourceModel, chosen: Sizes) -> list[SizeCase]:
+    """Run the model at its first sizes and, if it takes any others, once more at those."""
+    sizes = first_sizes(model, chosen)
     try:
-        first = run_case(loaded, sizes)
+        first = run_case(model, sizes)
     except Exception as error:
-        at = "".join(f" {name}={size}" for name, size in sizes.items())
-        raise Refusal(
-            f"The model does not run in {loaded.framework}{at and ' at' + at}: {summary(error)}.",
+        at_sizes = f" at {format_sizes(sizes)}" if sizes else ""
+        raise ExportError(
+            f"The model does not run in {model.framework}{at_sizes}: {summarize(error)}.",
             "Set input shapes that the model accepts with --shape or --dim.",
         ) from error
-    for other in other_sizes(loaded, sizes):
+    for other in _other_sizes(model, sizes):
         try:
-            return [first, run_case(loaded, other)]
-        except Exception:  # a model need not take every size
+            return [first, run_case(model, other)]
+        except Exception:  # A model need not take every size.
             traceback.print_exc()
     return [first]

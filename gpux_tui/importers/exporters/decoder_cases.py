@@ -1,33 +1,28 @@
-"""What transformers answers, for a converted language model to be compared with."""
+"""The probabilities that transformers gives along texts, for a decoder to be compared with."""
 
-import json
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from .common import SENTENCES
-from .decoder_configs import rope_switch
-from .decoder_graphs import NEW
+from .cases import save_case
+from .decoder_graphs import NEW_LENGTH
+from .request import DecoderOptions
+from .samples import SENTENCES
+from .source_model import Sizes
+from .thresholds import rope_switch
 
-SHORT = 12
-LONG = 300  # tokens, which take more than one run
+_SHORT_LENGTH = 12
+LONG_LENGTH = 300  # A prompt of this many tokens takes more than one run.
 PAST_THRESHOLD = 40
-_COMPARED = 32  # of the likeliest tokens at each position
-_NEW_TOKENS = 12
-_TIE = 1e-3  # between two logits, which rounding could put in either order
-_AWKWARD = ("  Red Bread, two  spaces .\n", "\n\tif x_1 <= 12345:\r\n", "東京は ÉTÉ e\u0301 ﬁ 🙂")
-_CONVERSATIONS = (
-    [("user", SENTENCES[0])],
-    [("user", _AWKWARD[0])],
-    [("system", SENTENCES[2]), ("user", _AWKWARD[2])],
-    [("user", _AWKWARD[1]), ("assistant", _AWKWARD[0]), ("user", SENTENCES[1])],
-)
+_PROSE_REPEATS = 12
+_COMPARED_TOKENS = 32  # This many of the likeliest tokens are compared at each position.
 
 
 def prose_tokens(tokenizer: Any) -> list[int]:
-    return list(tokenizer(" ".join(SENTENCES * 12))["input_ids"][:LONG])
+    prose = " ".join(SENTENCES * _PROSE_REPEATS)
+    return list(tokenizer(prose)["input_ids"][:LONG_LENGTH])
 
 
 def _log_probabilities(model: Any, tokens: list[int]) -> Any:
@@ -37,93 +32,43 @@ def _log_probabilities(model: Any, tokens: list[int]) -> Any:
         return model(torch.tensor([tokens]), use_cache=False).logits[0].log_softmax(-1)
 
 
+def _case_lengths(thresholds: Collection[int], options: DecoderOptions) -> list[int]:
+    """Return the lengths of the texts to check.
+
+    gpux-tui reads a text in pieces, and its last tokens one by one. So one text ends just after
+    each threshold, to cross it while decoding, and another ends well after it.
+    """
+    lengths = [_SHORT_LENGTH, LONG_LENGTH]
+    for threshold in thresholds:
+        lengths.append(threshold + options["decoded"])
+        lengths.append(threshold + PAST_THRESHOLD)
+    return sorted({min(length, options["context"]) for length in lengths})
+
+
 def write_cases(
     folder: Path,
     model: Any,
-    start: list[int],
+    first_tokens: list[int],
     thresholds: Collection[int],
-    context: int,
-    decoded: int,
-) -> list[dict[str, int]]:
-    """Save the next token's probabilities along texts that begin with the tokens `start`.
+    options: DecoderOptions,
+) -> list[Sizes]:
+    """Save the next token's probabilities along texts, and return the sizes of those cases.
 
-    The product reads a text in pieces, and its last `decoded` tokens one by one. So one text ends
-    just after each threshold, to cross it while decoding, and another ends well after it.
+    Each text begins with `first_tokens`, and goes on with random ones.
     """
-    wanted = {SHORT, LONG, *(n + more for n in thresholds for more in (decoded, PAST_THRESHOLD))}
-    lengths = sorted({min(length, context) for length in wanted})
-    vocabulary = model.get_input_embeddings().num_embeddings
-    text = start + np.random.default_rng(0).integers(vocabulary, size=lengths[-1]).tolist()
+    lengths = _case_lengths(thresholds, options)
+    vocabulary_size = model.get_input_embeddings().num_embeddings
+    random_tokens = np.random.default_rng(0).integers(vocabulary_size, size=lengths[-1])
+    tokens = first_tokens + random_tokens.tolist()
     switch = rope_switch(model.config)
     for number, length in enumerate(lengths):
-        expected = _log_probabilities(model, text[: length - 1])
-        if switch and switch < length - 1 <= switch + decoded:
-            expected[:switch] = _log_probabilities(model, text[:switch])
-        picked, picks = expected.topk(min(_COMPARED, expected.shape[-1]))
-        arrays: dict[str, Any] = {"input:tokens": text[:length], "input:picks": picks.numpy()}
-        np.savez(folder / f"case{number}.npz", **arrays, **{"output:picked": picked})
-    return [{NEW: length} for length in lengths]
-
-
-def default_template(source: Path, tokenizer: Any) -> str | None:
-    """The tokenizer's template for a plain chat, or else the one that a processor would read."""
-    template = tokenizer.chat_template
-    if isinstance(template, dict):
-        return template.get("default")
-    legacy = source / "chat_template.json"
-    if not template and legacy.is_file():
-        template = json.loads(legacy.read_bytes()).get("chat_template")
-    return template if isinstance(template, str) else None
-
-
-def _chat_prompt(tokenizer: Any, template: str, messages: list[dict[str, str]]) -> list[int] | None:
-    """Return None if the template refuses the conversation, as some do a system message."""
-    from jinja2 import TemplateError
-
-    try:
-        encoded = tokenizer.apply_chat_template(
-            messages, chat_template=template, add_generation_prompt=True
-        )
-    except TemplateError:
-        return None
-    return list(encoded["input_ids"])
-
-
-def prompts(tokenizer: Any, template: str | None) -> list[dict[str, Any]]:
-    """Raw texts and conversations, each with its tokens."""
-    texts = [SENTENCES[0], *_AWKWARD, f"Yes{tokenizer.eos_token or ''} and no"]
-    found = [{"text": text, "tokens": tokenizer(text)["input_ids"]} for text in texts]
-    if template:
-        for turns in _CONVERSATIONS:
-            messages = [{"role": role, "content": content} for role, content in turns]
-            tokens = _chat_prompt(tokenizer, template, messages)
-            found.append({"messages": messages, "tokens": tokens})
-    return found
-
-
-def answer(model: Any, tokenizer: Any, context: int) -> dict[str, Any]:
-    """A greedy answer under the model's own generation settings, up to its first near tie."""
-    import torch
-
-    prompt = tokenizer(SENTENCES[1])["input_ids"][: context // 2]
-    ids = torch.tensor([prompt])
-    result = model.generate(
-        ids,
-        attention_mask=torch.ones_like(ids),
-        max_new_tokens=min(_NEW_TOKENS, context - len(prompt)),
-        do_sample=False,
-        num_return_sequences=1,
-        use_cache=False,
-        cache_implementation=None,
-        tokenizer=tokenizer,
-        output_scores=True,
-        return_dict_in_generate=True,
-    )
-    tokens = []
-    for token, scores in zip(result.sequences[0, len(prompt) :], result.scores, strict=True):
-        best, second = scores[0].topk(2).values
-        if best - second < _TIE:
-            break
-        tokens.append(int(token))
-    text = tokenizer.decode(tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False)
-    return {"prompt": prompt, "tokens": tokens, "text": text}
+        # The last token is only predicted, and never read.
+        read_count = length - 1
+        expected = _log_probabilities(model, tokens[:read_count])
+        if switch and switch < read_count <= switch + options["decoded"]:
+            # The switch is crossed while decoding, so the earlier tokens had the short factors.
+            expected[:switch] = _log_probabilities(model, tokens[:switch])
+        likeliest = expected.topk(min(_COMPARED_TOKENS, expected.shape[-1]))
+        inputs = {"tokens": np.array(tokens[:length]), "picks": likeliest.indices.numpy()}
+        save_case(folder / f"case{number}.npz", inputs, {"picked": likeliest.values.numpy()})
+    return [{NEW_LENGTH: length} for length in lengths]

@@ -1,93 +1,62 @@
-"""Reads FOLDER/request.json, and answers in result.json and one .npz for each case."""
+"""Read FOLDER/request.json, run the exporter that it names, and write FOLDER/result.json."""
 
 import json
 import os
 import traceback
-from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple, TextIO
 
-from .cases import run_cases
-from .common import ExportRequest, Refusal, SourceModel, save_cases, summary
-from .naming import name_dimensions, name_inputs
-from .to_executorch import lower
+from .errors import ExportError, explaining_failure
+from .request import ExportRequest, Result, Say
 
-# Each is imported only when it is needed, since most import onnx.
-_LOADERS = {
-    "pt2": ("from_pytorch", "load_program"),
-    "torchscript": ("from_pytorch", "load_torchscript"),
-    "savedmodel": ("from_tensorflow", "load_saved_model"),
-    "keras": ("from_tensorflow", "load_keras"),
-    "transformers": ("from_transformers", "load_transformers"),
+_STDOUT = 1
+_STDERR = 2
+
+
+class _Exporter(NamedTuple):
+    module: str
+    function: str
+    remedy: str  # It is offered for a failure that the exporter does not explain.
+
+
+# A module is imported only when it is needed, since ExecuTorch's Python need not have onnx.
+_EXPORTERS = {
+    "onnx": _Exporter("to_onnx", "convert_file", "Try another --opset, or a newer exporter."),
+    "executorch": _Exporter("to_executorch", "lower", "Try --fixed, or --backend portable."),
+    "encoder": _Exporter("from_encoders", "convert_encoder", "Try a newer transformers and torch."),
+    "decoder": _Exporter("from_decoders", "convert_decoder", "Try a newer transformers and torch."),
 }
 
 
-def convert(request: ExportRequest, say: Callable[[str], object]) -> dict[str, Any]:
+def _redirect_output(log_file: Path) -> TextIO:
+    """Send all output to the log, and return the original stdout for lines of progress.
+
+    The frameworks print a great deal, from native code too.
+    """
+    progress = os.fdopen(os.dup(_STDOUT), "w", buffering=1)
+    with log_file.open("ab") as log:
+        os.dup2(log.fileno(), _STDOUT)
+        os.dup2(log.fileno(), _STDERR)
+    return progress
+
+
+def _export(request: ExportRequest, say: Say) -> Result:
+    exporter = _EXPORTERS[request.exporter]
+    remedy = f"{exporter.remedy} Use --verbose to see the exporter's log."
     say("loading the model")
-    if request.task == "generate":
-        from .from_decoders import convert_decoder
-
-        return convert_decoder(request, say)
-    module, function = _LOADERS[request.format]
-    try:
-        loaded = getattr(import_module(f".{module}", __package__), function)(request)
-    except Refusal:
-        raise
-    except Exception as error:
-        raise Refusal(
-            f"Cannot load {Path(request.source).name}: {summary(error)}.",
-            "Check that the file is complete, and set --python to the environment that saved it.",
-        ) from error
-    say(f"running it in {loaded.framework}")
-    loaded = name_inputs(loaded, request.given_names, request.dims)
-    return (lower if request.lowers else _write_onnx)(request, loaded, say)
-
-
-def _write_onnx(
-    request: ExportRequest, loaded: SourceModel, say: Callable[[str], object]
-) -> dict[str, Any]:
-    import onnx
-
-    cases = loaded.cases or run_cases(loaded, request.dims)
-    say("writing ONNX")
-    model = loaded.export(cases[0].inputs, cases[0].outputs)
-    name_dimensions(model.graph, loaded, cases)
-    used = {value.name for value in model.graph.input}  # exporters drop an unused input
-    save_cases(request.folder, cases, used)
-    onnx.save(
-        model,
-        request.model,
-        format="protobuf",  # else the suffix would choose
-        save_as_external_data=request.data is not None,
-        location=request.data,
-        convert_attribute=True,
-    )
-    return {
-        "framework": loaded.framework,
-        "opset": next(o.version for o in model.opset_import if o.domain in ("", "ai.onnx")),
-        "inputs": {name: spec.shape for name, spec in loaded.inputs.items() if name in used},
-        "cases": [case.sizes for case in cases],
-    }
+    with explaining_failure("The export failed", remedy):
+        module = import_module(f".{exporter.module}", __package__)
+        result: Result = getattr(module, exporter.function)(request, say)
+    return result
 
 
 def main(folder: Path) -> None:
     request = ExportRequest(folder, **json.loads((folder / "request.json").read_bytes()))
-    # The frameworks print a great deal, from native code too. Only our own lines are progress.
-    progress = os.fdopen(os.dup(1), "w", buffering=1)
-    with (folder / "log.txt").open("ab") as log:
-        os.dup2(log.fileno(), 1)
-        os.dup2(log.fileno(), 2)
+    progress = _redirect_output(folder / "log.txt")
     try:
-        result = convert(request, lambda text: progress.write(text + "\n"))
-    except Exception as error:
+        result = _export(request, say=lambda text: progress.write(text + "\n"))
+    except ExportError as error:
         traceback.print_exc()
-        other = (
-            "--fixed, or --backend portable"
-            if request.lowers
-            else "another --opset, or a newer exporter"
-        )
-        remedy = f"Try {other}. Use --verbose to see the exporter's log."
-        explained = (f"The export failed: {summary(error)}.", remedy)
-        result = {"error": error.args if isinstance(error, Refusal) else explained}
+        result = {"error": [error.cause, error.remedy]}
     (folder / "result.json").write_text(json.dumps(result))

@@ -1,48 +1,62 @@
-"""A language model of transformers, through that library's own classes and never the checkpoint's.
+"""Converting the checkpoint of a language model to a decoder with a key-value cache.
 
-Besides the model and its cases, it leaves `samples.json` in the request's folder. Where the config
-has a length that is too long to check, it also leaves a shrunken copy with cases in `shrunken/`.
+Besides the model and its cases, it leaves `samples.json` in the request's folder. If the config
+has a threshold that is too long to check, it also leaves a shrunken copy with cases of its own.
 """
 
 import gc
-import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from . import decoder_cases, decoder_graphs
-from .common import ExportRequest, Refusal, summary
-from .decoder_configs import SHRUNKEN_CONTEXT, shrunken, thresholds
-from .pretrained import SAFELY, model_options, require_savable, require_weights
+from .decoder_cases import LONG_LENGTH, PAST_THRESHOLD, prose_tokens, write_cases
+from .decoder_graphs import export_decoder
+from .decoder_samples import write_samples
+from .errors import ExportError, summarize
+from .genai_builder import NotBuilt, build_decoder
+from .pretrained import (
+    SAFE_OPTIONS,
+    architecture_of,
+    explaining_load_failure,
+    load_network,
+    read_config,
+    require_weights,
+    save_tokenizer,
+)
+from .request import DecoderOptions, ExportRequest, Result, Say
+from .shrinking import DECODER_CONTEXT, shrink_decoder_config
+from .source_model import Shape, Sizes
+from .thresholds import decoder_thresholds
+from .to_onnx import opset_of
 
-_LONGEST_CHECKED = 1100  # tokens; attention takes memory by the square
-_MOST_WORK = 2 * 10**12  # parameters times tokens, of one text
-_OTHER_EXPORT = "Look for an ONNX export of it."
+_MAX_CHECKED_TOKENS = 1100  # Attention takes memory by the square of the length.
+_MAX_WORK = 2 * 10**12  # This limits the parameters times the tokens of one text.
 
 
 def _require_supported(source: Path) -> None:
-    """Refuse what transformers lacks, and what needs more than a key-value cache."""
+    """Refuse a model that transformers lacks, or that needs more than a key-value cache."""
     import transformers
     from transformers.cache_utils import DynamicCache
 
-    written = json.loads((source / "config.json").read_bytes())
-    architecture = str((written.get("architectures") or [written["model_type"]])[0])
-    lacking = Refusal(
+    written = read_config(source)
+    architecture = architecture_of(written) or str(written["model_type"])
+    needs_its_code = ExportError(
         f"transformers {transformers.__version__} has no {architecture}, so the checkpoint needs "
         "its own code, which is never run.",
         "Try a newer transformers, or look for an ONNX export of it.",
     )
     if written["model_type"] not in transformers.CONFIG_MAPPING:
-        raise lacking
-    config = transformers.AutoConfig.from_pretrained(source, **SAFELY)
-    kind = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
-    if kind is None or ("auto_map" in written and kind.__name__.lower() != architecture.lower()):
-        raise lacking
-    layers = {type(layer).__name__ for layer in DynamicCache(config=config).layers}
-    if any("LinearAttention" in layer or "Compressed" in layer for layer in layers):
-        raise Refusal(
+        raise needs_its_code
+    config = transformers.AutoConfig.from_pretrained(source, **SAFE_OPTIONS)
+    model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING.get(type(config), None)
+    if model_class is None:
+        raise needs_its_code
+    if "auto_map" in written and model_class.__name__.lower() != architecture.lower():
+        raise needs_its_code
+    layer_classes = {type(layer).__name__ for layer in DynamicCache(config=config).layers}
+    if any("LinearAttention" in name or "Compressed" in name for name in layer_classes):
+        raise ExportError(
             f"{architecture} keeps a recurrent or compressed state, which is not supported for "
             "generation.",
             "Use a model whose layers have only a key-value cache.",
@@ -50,129 +64,109 @@ def _require_supported(source: Path) -> None:
 
 
 def _load_model(source: Path) -> Any:
-    import transformers
-
-    model, loading = transformers.AutoModelForCausalLM.from_pretrained(
-        source, output_loading_info=True, **model_options(), **SAFELY
-    )
-    require_weights(loading["missing_keys"])
-    return model.eval()
+    model, missing_weights = load_network(source, "AutoModelForCausalLM")
+    require_weights(missing_weights)
+    return model
 
 
-def _load_tokenizer(source: Path) -> Any:
-    import transformers
-
-    tokenizer = transformers.AutoTokenizer.from_pretrained(source, **SAFELY)
-    require_savable(tokenizer)
-    return tokenizer
+def _max_checked_length(model: Any) -> int:
+    affordable = min(_MAX_CHECKED_TOKENS, _MAX_WORK // int(model.num_parameters()))
+    return max(affordable, LONG_LENGTH)
 
 
-def _load(source: Path) -> tuple[Any, Any]:
-    try:
-        _require_supported(source)
-        tokenizer = _load_tokenizer(source)
-        return _load_model(source), tokenizer
-    except Refusal:
-        raise
-    except Exception as error:
-        raise Refusal(
-            f"Cannot load the checkpoint: {summary(error)}.",
-            "Check that its files are complete, and that transformers can load it without "
-            "trust_remote_code.",
-        ) from error
-
-
-def _write_shrunken(folder: Path, config: Any, context: int, decoded: int) -> list[dict[str, int]]:
-    """Save a small copy of the architecture with random weights, and return its cases."""
+def _write_shrunken_checkpoint(folder: Path, config: Any, options: DecoderOptions) -> list[Sizes]:
+    """Save a shrunken copy in folder/source, and return the sizes of the cases saved for it."""
     import torch
-    import transformers
+    from transformers import AutoModelForCausalLM
 
     torch.manual_seed(0)
     try:
-        small = shrunken(config, context)
-        transformers.AutoModelForCausalLM.from_config(
-            small, dtype=torch.float32, attn_implementation="eager", trust_remote_code=False
+        AutoModelForCausalLM.from_config(
+            shrink_decoder_config(config, options["context"]),
+            dtype=torch.float32,
+            attn_implementation="eager",
+            trust_remote_code=False,
         ).save_pretrained(folder / "source")
         model = _load_model(folder / "source")
-        lengths = thresholds(model.config, SHRUNKEN_CONTEXT)
-        return decoder_cases.write_cases(folder, model, [], lengths, SHRUNKEN_CONTEXT, decoded)
+        thresholds = decoder_thresholds(model.config, DECODER_CONTEXT)
+        short_options = DecoderOptions(context=DECODER_CONTEXT, decoded=options["decoded"])
+        return write_cases(folder, model, [], thresholds, short_options)
     except Exception as error:
-        raise Refusal(
-            f"The model behaves differently past {thresholds(config, context)[-1]:,} tokens, and "
-            f"no shrunken copy could be made to check that: {summary(error)}.",
-            _OTHER_EXPORT,
+        longest = max(decoder_thresholds(config, options["context"]))
+        raise ExportError(
+            f"The model behaves differently past {longest:,} tokens, and no shrunken copy could "
+            f"be made to check that: {summarize(error)}.",
+            "Look for an ONNX export of it.",
         ) from error
 
 
-def _samples(source: Path, model: Any, tokenizer: Any, context: int) -> dict[str, Any]:
-    template = decoder_cases.default_template(source, tokenizer)
-    end = model.generation_config.eos_token_id
-    return {
-        "template": template,
-        "special_tokens": tokenizer.special_tokens_map,
-        "end_tokens": [end] if isinstance(end, int) else list(end or []),
-        "prompts": decoder_cases.prompts(tokenizer, template),
-        "answer": decoder_cases.answer(model, tokenizer, context),
-    }
+def _write_graphs(request: ExportRequest, tokenizer: Any, has_shrunken_copy: bool) -> str | None:
+    """Write the model and any shrunken copy, both by the same exporter.
 
-
-def _write_graphs(request: ExportRequest, tokenizer: Any, has_copy: bool) -> str | None:
-    """Write the model and its copy by one exporter. Return why that was not the builder."""
-    import transformers
-
-    models = [(Path(request.source), Path(request.model), request.folder)]
-    if has_copy:
-        folder = request.folder / "shrunken"
-        models.insert(0, (folder / "source", folder / "model.onnx", folder))
-    reason: str | None = request.decoder.get("without_builder")
+    Return the reason for which that was PyTorch's exporter, or None if it was the builder.
+    """
+    destinations = {}
+    if has_shrunken_copy:
+        destinations[request.shrunken_folder / "source"] = request.shrunken_folder / "model.onnx"
+    destinations[Path(request.source)] = Path(request.model)
+    fallback_reason = request.fallback_reason
     if request.opset:
-        reason = "its opset cannot be chosen"
-    if not reason:
+        fallback_reason = "its opset cannot be chosen"
+    if not fallback_reason:
         try:
-            for source, path, scratch in models:
-                config = transformers.AutoConfig.from_pretrained(source, **SAFELY)
-                decoder_graphs.build(source, config, tokenizer, path, scratch)
+            for source, path in destinations.items():
+                build_decoder(source, tokenizer, path)
             return None
-        except decoder_graphs.NotBuilt as error:
-            reason = str(error)
-    for source, path, _ in models:
-        decoder_graphs.export(_load_model(source), path, request.opset)
-    return reason
+        except NotBuilt as error:
+            fallback_reason = str(error)
+    for source, path in destinations.items():
+        export_decoder(_load_model(source), path, request.opset)
+    return fallback_reason
 
 
-def convert_decoder(request: ExportRequest, say: Callable[[str], object]) -> dict[str, Any]:
-    """`request.decoder` has `context` and `decoded`, and any reason to go `without_builder`."""
+def _input_shapes(proto: onnx.ModelProto) -> dict[str, Shape]:
+    shapes = {}
+    for value in proto.graph.input:
+        dims = value.type.tensor_type.shape.dim
+        shapes[value.name] = [dim.dim_param or dim.dim_value for dim in dims]
+    return shapes
+
+
+def convert_decoder(request: ExportRequest, say: Say) -> Result:
     import torch
     import transformers
 
     source = Path(request.source)
-    context = request.decoder["context"]
-    decoded = request.decoder["decoded"]
-    model, tokenizer = _load(source)
-    tokenizer.backend_tokenizer.save(str(Path(request.model).with_name("tokenizer.json")))
+    options: DecoderOptions = request.options
+    with explaining_load_failure():
+        _require_supported(source)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(source, **SAFE_OPTIONS)
+        save_tokenizer(tokenizer, request.tokenizer_file)
+        model = _load_model(source)
+
     framework = f"transformers {transformers.__version__} on torch {torch.__version__}"
     say(f"running it in {framework}")
-    longest = max(min(_LONGEST_CHECKED, _MOST_WORK // model.num_parameters()), decoder_cases.LONG)
-    lengths = thresholds(model.config, context)
-    near = [length for length in lengths if length + decoder_cases.PAST_THRESHOLD <= longest]
-    start = decoder_cases.prose_tokens(tokenizer)
-    cases = decoder_cases.write_cases(request.folder, model, start, near, context, decoded)
-    samples = _samples(source, model, tokenizer, context)
-    samples["shrunken_cases"] = []
-    if near != lengths:
+    thresholds = decoder_thresholds(model.config, options["context"])
+    max_threshold = _max_checked_length(model) - PAST_THRESHOLD
+    reachable = [length for length in thresholds if length <= max_threshold]
+    cases = write_cases(request.folder, model, prose_tokens(tokenizer), reachable, options)
+    write_samples(request.folder, source, model, tokenizer, options["context"])
+    shrunken_cases = []
+    if reachable != thresholds:
         say("running a shrunken copy")
-        folder = request.folder / "shrunken"
-        samples["shrunken_cases"] = _write_shrunken(folder, model.config, context, decoded)
-    del model  # each exporter loads its own
+        shrunken_cases = _write_shrunken_checkpoint(request.shrunken_folder, model.config, options)
+
+    # Each exporter loads the model for itself.
+    del model
     gc.collect()
     say("writing ONNX")
-    samples["without_builder"] = _write_graphs(request, tokenizer, near != lengths)
-    (request.folder / "samples.json").write_text(json.dumps(samples))
+    fallback_reason = _write_graphs(request, tokenizer, has_shrunken_copy=bool(shrunken_cases))
     proto = onnx.load(request.model, load_external_data=False)
-    shapes = {each.name: each.type.tensor_type.shape.dim for each in proto.graph.input}
     return {
         "framework": framework,
-        "opset": next(o.version for o in proto.opset_import if o.domain in ("", "ai.onnx")),
-        "inputs": {n: [d.dim_param or d.dim_value for d in dims] for n, dims in shapes.items()},
+        "opset": opset_of(proto),
+        "inputs": _input_shapes(proto),
         "cases": cases,
+        "shrunken_cases": shrunken_cases,
+        "fallback_reason": fallback_reason,
     }

@@ -1,4 +1,4 @@
-"""SavedModels and Keras files."""
+"""Loading SavedModels and Keras files."""
 
 import os
 import sys
@@ -9,72 +9,87 @@ from typing import Any
 import numpy as np
 import onnx
 
-from .common import (
-    OPSET,
-    Arrays,
-    ExportRequest,
-    Input,
-    Refusal,
-    SourceModel,
-    check_known,
-    given_shape,
-    inputs_with_given_shapes,
-    numbered_outputs,
-    plain_axis_name,
-)
-from .naming import axis_role
+from .default_names import axis_role, numbered_outputs, plain_axis_name
+from .errors import ExportError, require_known
+from .given_shapes import given_inputs, given_shape
+from .request import DEFAULT_OPSET, ExportRequest
+from .source_model import Arrays, Shape, SizeCase, SourceInput, SourceModel
+
+_DEFAULT_SIGNATURE = "serving_default"
 
 
-def tensorflow_inputs(request: ExportRequest, specs: dict[str, Any]) -> dict[str, Input]:
+def _named_shape(name: str, declared: list[int | None] | None) -> Shape:
+    if declared is None:
+        raise ExportError(f'The input "{name}" has no shape.', f"Add: --shape {name}=SIZES")
+    return [
+        plain_axis_name(name, axis) if size is None else size for axis, size in enumerate(declared)
+    ]
+
+
+def _declared_shape(spec: SourceInput) -> list[int | None]:
+    return [size if isinstance(size, int) else None for size in spec.shape]
+
+
+def _read_inputs(request: ExportRequest, specs: dict[str, Any]) -> dict[str, SourceInput]:
     import tensorflow as tf
 
-    check_known(list(request.shapes), list(specs), "input")
+    require_known(request.shapes, list(specs), "input")
     inputs = {}
     for name, spec in specs.items():
-        known = tf.TensorShape(spec.shape)
-        declared = None if known.rank is None else known.as_list()
+        tensor_shape = tf.TensorShape(spec.shape)
+        declared = None if tensor_shape.rank is None else tensor_shape.as_list()
         dtype = tf.as_dtype(spec.dtype).name
         shape = given_shape(request, name, declared, dtype)
         if shape is None:
-            if declared is None:
-                raise Refusal(f'The input "{name}" has no shape.', f"Add: --shape {name}=SIZES")
-            shape = [
-                plain_axis_name(name, axis) if size is None else size
-                for axis, size in enumerate(declared)
-            ]
-        inputs[name] = Input(shape, dtype)
+            shape = _named_shape(name, declared)
+        inputs[name] = SourceInput(shape, dtype)
     return inputs
 
 
-def tensorflow_roles(inputs: dict[str, Input]) -> dict[str, str]:
+def tensorflow_roles(inputs: dict[str, SourceInput]) -> dict[str, str]:
+    """Return the role of each dynamic dimension. TensorFlow puts an image's channels last."""
     roles: dict[str, str] = {}
     for name, spec in inputs.items():
-        declared = [size if isinstance(size, int) else None for size in spec.shape]
+        declared = _declared_shape(spec)
         for axis, size in enumerate(spec.shape):
             if isinstance(size, str):
                 roles.setdefault(size, axis_role(name, declared, axis, channels_first=False))
     return roles
 
 
-def tensorflow_outputs(tensors: dict[str, Any]) -> Arrays:
-    arrays = {name: np.asarray(tensor) for name, tensor in tensors.items()}
-    return {
-        name: np.char.decode(array.astype(bytes)) if array.dtype.kind in "OS" else array
-        for name, array in arrays.items()
-    }
+def _as_arrays(tensors: dict[str, Any]) -> Arrays:
+    arrays = {}
+    for name, tensor in tensors.items():
+        array = np.asarray(tensor)
+        if array.dtype.kind in "OS":
+            # TensorFlow gives strings as bytes.
+            array = np.char.decode(array.astype(bytes))
+        arrays[name] = array
+    return arrays
 
 
-def run_tf2onnx(request: ExportRequest, convert: Callable[[str, bool], object]) -> onnx.ModelProto:
-    """`convert` writes to a path: a model, or a zip of a large model and its tensors."""
-    raw = request.folder / "raw.onnx"
+def _run_tf2onnx(request: ExportRequest, write: Callable[[str, bool], None]) -> onnx.ModelProto:
+    """Call `write(path, is_large)`, and load the model that it wrote."""
+    path = request.folder / "raw.onnx"
     if request.data is None:
-        convert(str(raw), False)
-        return onnx.load(raw)
-    vars(np).setdefault("product", np.prod)  # gone from NumPy 2, but called for large models
-    convert(str(raw), True)
-    with zipfile.ZipFile(raw) as archive:
+        write(str(path), False)
+        return onnx.load(path)
+    # tf2onnx calls np.product for a large model, and NumPy 2 no longer has it.
+    vars(np).setdefault("product", np.prod)
+    write(str(path), True)
+    # A large model is written as a zip file, with its tensors.
+    with zipfile.ZipFile(path) as archive:
         archive.extractall(request.folder / "raw")
     return onnx.load(request.folder / "raw" / "__MODEL_PROTO.onnx")
+
+
+def _choose_signature(saved: Any) -> str:
+    names = [str(name) for name in saved.signatures if not name.startswith("_")]
+    if not names:
+        raise ExportError(
+            "The SavedModel has no signature.", "Save it with tf.saved_model.save(signatures=...)."
+        )
+    return _DEFAULT_SIGNATURE if _DEFAULT_SIGNATURE in names else names[0]
 
 
 def load_saved_model(request: ExportRequest) -> SourceModel:
@@ -82,32 +97,40 @@ def load_saved_model(request: ExportRequest) -> SourceModel:
     import tf2onnx.convert
 
     saved = tf.saved_model.load(request.source)
-    keys = [key for key in saved.signatures if not key.startswith("_")]
-    if not keys:
-        raise Refusal(
-            "The SavedModel has no signature.", "Save it with tf.saved_model.save(signatures=...)."
-        )
-    key = "serving_default" if "serving_default" in keys else keys[0]
-    specs = saved.signatures[key].structured_input_signature[1]
-    keywords = {spec.name or keyword: keyword for keyword, spec in specs.items()}
+    signature = _choose_signature(saved)
+    _, keyword_specs = saved.signatures[signature].structured_input_signature
+    # An input's name can differ from the keyword by which it is passed.
+    keywords = {spec.name or keyword: keyword for keyword, spec in keyword_specs.items()}
+    specs = {name: keyword_specs[keyword] for name, keyword in keywords.items()}
+    inputs = _read_inputs(request, specs)
 
     def run(feeds: Arrays) -> Arrays:
         tensors = {keywords[name]: tf.constant(array) for name, array in feeds.items()}
-        return tensorflow_outputs(saved.signatures[key](**tensors))
+        return _as_arrays(saved.signatures[signature](**tensors))
 
-    def convert(path: str, large: bool) -> None:
+    def write(path: str, is_large: bool) -> None:
         # Only tf2onnx's command line takes a SavedModel with its lookup tables.
-        sys.argv = ["tf2onnx", "--saved-model", request.source, "--signature_def", key]
-        sys.argv += ["--output", path, "--opset", str(request.opset or OPSET)]
-        sys.argv += ["--large_model"] if large else []
+        sys.argv = ["tf2onnx", "--saved-model", request.source, "--signature_def", signature]
+        sys.argv += ["--output", path, "--opset", str(request.opset or DEFAULT_OPSET)]
+        if is_large:
+            sys.argv.append("--large_model")
         tf2onnx.convert.main()
 
-    inputs = tensorflow_inputs(request, {name: specs[word] for name, word in keywords.items()})
+    def export(_case: SizeCase) -> onnx.ModelProto:
+        return _run_tf2onnx(request, write)
+
     framework = f"tensorflow {tf.__version__}"
-    roles = tensorflow_roles(inputs)
-    return SourceModel(
-        framework, inputs, run, lambda *_: run_tf2onnx(request, convert), roles=roles
-    )
+    return SourceModel(framework, inputs, run, export, roles=tensorflow_roles(inputs))
+
+
+def _keras_inputs(request: ExportRequest, model: Any) -> dict[str, SourceInput]:
+    if tensors := getattr(model, "inputs", None):
+        return _read_inputs(request, {tensor.name: tensor for tensor in tensors})
+    if not request.shapes:
+        raise ExportError(
+            "This Keras model declares no inputs.", "For each input, add: --shape NAME=SIZES"
+        )
+    return given_inputs(request)
 
 
 def load_keras(request: ExportRequest) -> SourceModel:
@@ -117,43 +140,40 @@ def load_keras(request: ExportRequest) -> SourceModel:
     import tf2onnx.convert
 
     model = keras.models.load_model(request.source, compile=False)
-    declared = {tensor.name: tensor for tensor in getattr(model, "inputs", None) or []}
-    inputs = tensorflow_inputs(request, declared) if declared else inputs_with_given_shapes(request)
-    if not inputs:
-        raise Refusal(
-            "This Keras model declares no inputs.", "For each input, add: --shape NAME=SIZES"
-        )
-    layout = getattr(model, "input", None)
+    inputs = _keras_inputs(request, model)
+    input_structure = getattr(model, "input", None)
 
     def call(*tensors: Any) -> dict[str, Any]:
-        if isinstance(layout, dict):
-            argument = tf.nest.pack_sequence_as(layout, list(tensors))
+        if isinstance(input_structure, dict):
+            argument = tf.nest.pack_sequence_as(input_structure, list(tensors))
+        elif len(tensors) == 1:
+            argument = tensors[0]
         else:
-            argument = tensors[0] if len(tensors) == 1 else list(tensors)
+            argument = list(tensors)
         result = model(argument, training=False)
-        if isinstance(result, dict) and all(map(tf.is_tensor, result.values())):
+        if isinstance(result, dict) and all(tf.is_tensor(value) for value in result.values()):
             return dict(result)
-        flat = tf.nest.flatten(result)
-        return dict(zip(numbered_outputs(len(flat)), flat, strict=True))
+        outputs = tf.nest.flatten(result)
+        return dict(zip(numbered_outputs(len(outputs)), outputs, strict=True))
 
     def run(feeds: Arrays) -> Arrays:
-        return tensorflow_outputs(call(*map(tf.constant, feeds.values())))
+        tensors = [tf.constant(array) for array in feeds.values()]
+        return _as_arrays(call(*tensors))
 
-    def convert(path: str, large: bool) -> None:
+    def write(path: str, is_large: bool) -> None:
         signature = [
-            tf.TensorSpec([None if isinstance(s, str) else s for s in spec.shape], spec.dtype, name)
-            for name, spec in inputs.items()
+            tf.TensorSpec(_declared_shape(spec), spec.dtype, name) for name, spec in inputs.items()
         ]
         tf2onnx.convert.from_function(
             tf.function(call),
             signature,
-            opset=request.opset or OPSET,
-            large_model=large,
+            opset=request.opset or DEFAULT_OPSET,
+            large_model=is_large,
             output_path=path,
         )
 
+    def export(_case: SizeCase) -> onnx.ModelProto:
+        return _run_tf2onnx(request, write)
+
     framework = f"keras {keras.__version__}"
-    roles = tensorflow_roles(inputs)
-    return SourceModel(
-        framework, inputs, run, lambda *_: run_tf2onnx(request, convert), roles=roles
-    )
+    return SourceModel(framework, inputs, run, export, roles=tensorflow_roles(inputs))

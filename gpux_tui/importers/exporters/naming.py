@@ -1,227 +1,225 @@
-"""Names for dynamic dimensions: one for those that must be equal, and each by its role.
+"""Names for dynamic dimensions: one name for those that must be equal, chosen by their role.
 
 No format keeps the names that its author gave, or every equality. So a loader names each dimension
-after its place (`mask_dim0`), and running the model shows which of them can differ.
+after its tensor and axis (`mask_dim0`), and running the model shows which of them can differ.
 """
-
-from __future__ import annotations
 
 import itertools
 import re
-import sys
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from .cases import first_sizes, run_case
-from .common import WORD, SizeCase, Sizes, SourceModel, plain_axis_name
+from .source_model import Sizes, SourceModel
 
-if TYPE_CHECKING:  # ExecuTorch's Python need not have it
-    import onnx
-
-_MOST_SPLITS = 40  # tried for one group; a decoder has dozens of caches, all of one length
+IDENTIFIER = re.compile(r"[A-Za-z_]\w*")
+# This many splits are tried for one group. A decoder has dozens of caches, all of one length.
+_MAX_SPLITS = 40
+_MIN_TRIAL_SIZE = 2  # A size of 1 is broadcast to any other, so it would prove nothing.
 _PLUS = " + "
-Group = tuple[str, ...]  # dimensions that are equal
-
-
-def _is_image(shape: Sequence[int | None], channels_first: bool) -> bool:
-    channels, height, width = shape[1:] if channels_first else (shape[3], *shape[1:3])
-    return channels == 3 or (width is None and (height is None or channels == 1))
-
-
-def axis_role(name: str, shape: Sequence[int | None], axis: int, channels_first: bool) -> str:
-    """The usual meaning of a dynamic axis of an input. In `shape`, those are None."""
-    rank, dynamic = len(shape), [index for index, size in enumerate(shape) if size is None]
-    if rank > 2 and re.search("past|cache|kv", name, re.IGNORECASE):
-        length = rank - 2 if rank - 2 in dynamic else dynamic[-1]
-        roles = {dynamic[0]: "batch", length: "past_sequence", 0: "batch"}
-    elif rank == 4 and (re.search("attention|attn", name) or not _is_image(shape, channels_first)):
-        roles = {0: "batch", 1: "sequence", 2: "sequence", 3: "sequence"}
-    elif rank == 4:
-        image = ("channels", "height", "width")
-        roles = dict(enumerate(("batch", *(image if channels_first else (*image[1:], image[0])))))
-    else:
-        roles = dict(enumerate(("batch", "sequence") if rank in (2, 3) else ("batch",)))
-    return roles.get(axis) or plain_axis_name(name, axis)
+Group = tuple[str, ...]  # These dimensions are equal.
 
 
 def rewrite(formula: str, names: Mapping[str, str]) -> str:
-    """A dimension or a formula under other names, which may be formulas themselves."""
+    """Rename the dimensions in a formula. A new name may be a formula itself."""
 
-    def operand(word: re.Match[str]) -> str:
-        name = names.get(word[0], word[0])
+    def rename_operand(match: re.Match[str]) -> str:
+        name = names.get(match[0], match[0])
         return name if name.isidentifier() else f"({name})"
 
-    text = names.get(formula) or WORD.sub(operand, formula)
-    terms = text.split(_PLUS)
-    return _PLUS.join(sorted(terms)) if all(map(str.isidentifier, terms)) else text
+    renamed = names.get(formula) or IDENTIFIER.sub(rename_operand, formula)
+    terms = renamed.split(_PLUS)
+    if all(term.isidentifier() for term in terms):
+        # Equal sums must be spelled alike.
+        return _PLUS.join(sorted(terms))
+    return renamed
 
 
 @dataclass(frozen=True)
 class _Trials:
     """Runs of the model with some dimensions changed from their first sizes."""
 
-    loaded: SourceModel
+    model: SourceModel
     sizes: Sizes
 
-    def runs(self, changes: Sizes) -> bool:
+    def size_of(self, group: Group) -> int:
+        return self.sizes[group[0]]
+
+    def role_of(self, group: Group) -> str:
+        return self.model.roles[group[0]]
+
+    def _runs_with(self, changes: Sizes) -> bool:
         try:
-            run_case(self.loaded, self.sizes | changes)
+            run_case(self.model, self.sizes | changes)
         except Exception:
             return False
         return True
 
-    def resized(self, group: Collection[str]) -> Sizes:
-        size = self.sizes[next(iter(group))]
-        most = min(self.loaded.ranges.get(name, (1, sys.maxsize))[1] for name in group)
-        return dict.fromkeys(group, min(2 * size, most) if size < most else max(size // 2, 2))
+    def _other_size(self, group: Group) -> int:
+        size = self.size_of(group)
+        max_size = min(self.model.max_size(name) for name in group)
+        if size < max_size:
+            return min(2 * size, max_size)
+        return max(size // 2, _MIN_TRIAL_SIZE)
 
     def can_differ(self, part: Group, rest: Group) -> bool:
-        """Tried both ways round: a mask that is only indexed may be too large, unnoticed."""
-        other = self.resized(part + rest)
-        return other[part[0]] != self.sizes[part[0]] and all(
-            self.runs({name: other[name] for name in side}) for side in (part, rest)
-        )
+        """Return whether the model runs with `part` at another size than `rest`."""
+        other_size = self._other_size(part + rest)
+        if other_size == self.size_of(part):
+            return False
+        # Both sides are resized in turn, since a mask that is only indexed may be too large.
+        return all(self._runs_with(dict.fromkeys(side, other_size)) for side in (part, rest))
 
     def is_sum(self, total: Group, terms: Sequence[Group]) -> bool:
-        def follows(term: Group) -> bool:
-            changes = self.resized(term)
-            size = sum((self.sizes | changes)[each[0]] for each in terms)
-            return self.runs(changes | dict.fromkeys(total, size)) and not self.runs(changes)
+        """Return whether `total` must always be the sum of the `terms`."""
+        if self.size_of(total) != sum(self.size_of(term) for term in terms):
+            return False
+        return all(self._must_grow_with(total, term) for term in terms)
 
-        adds_up = self.sizes[total[0]] == sum(self.sizes[term[0]] for term in terms)
-        return adds_up and all(map(follows, terms))
+    def _must_grow_with(self, total: Group, term: Group) -> bool:
+        term_size = self._other_size(term)
+        total_size = self.size_of(total) + term_size - self.size_of(term)
+        term_alone = dict.fromkeys(term, term_size)
+        both = term_alone | dict.fromkeys(total, total_size)
+        return self._runs_with(both) and not self._runs_with(term_alone)
 
 
-def _split(group: Group, trials: _Trials) -> Iterator[Group]:
-    """The parts of a group that the model takes at different sizes."""
-    counts = range(1, len(group) // 2 + 1)
-    parts = (part for count in counts for part in itertools.combinations(group, count))
-    for part in itertools.islice(parts, _MOST_SPLITS):
+def _subgroups(group: Group) -> Iterator[Group]:
+    """Yield the smaller side of each way to split a group in two, the smallest first."""
+    for count in range(1, len(group) // 2 + 1):
+        yield from itertools.combinations(group, count)
+
+
+def _split(group: Group, trials: _Trials) -> list[Group]:
+    """Split a group into the parts that the model takes at different sizes."""
+    for part in itertools.islice(_subgroups(group), _MAX_SPLITS):
         rest = tuple(name for name in group if name not in part)
         if trials.can_differ(part, rest):
-            yield part
-            yield from _split(rest, trials)
-            return
-    yield group
+            return [part, *_split(rest, trials)]
+    return [group]
 
 
 def _equal_groups(trials: _Trials) -> list[Group]:
-    """Dimensions of one role and size count as equal, until a run shows that they need not be."""
-    roles = trials.loaded.roles
-    alike: dict[tuple[str, int], Group] = {}
-    for name, role in roles.items():
-        key = role, trials.sizes[name]
-        alike[key] = (*alike.get(key, ()), name)
-    groups = [part for group in alike.values() for part in _split(group, trials)]
-    return sorted(groups, key=lambda group: list(roles).index(group[0]))
+    """Group the dimensions of one role and size, unless a run shows that they can differ."""
+    alike: dict[tuple[str, int], list[str]] = {}
+    for name, role in trials.model.roles.items():
+        alike.setdefault((role, trials.sizes[name]), []).append(name)
+    groups = []
+    for names in alike.values():
+        groups += _split(tuple(names), trials)
+    input_order = list(trials.model.roles)
+    return sorted(groups, key=lambda group: input_order.index(group[0]))
 
 
-def _sums(groups: list[Group], given: Collection[str], trials: _Trials) -> dict[Group, list[Group]]:
-    """Lengths that are the sum of two others, as a decoder's mask is cache plus tokens."""
-    lengths = [group for group in groups if trials.loaded.roles[group[0]].endswith("sequence")]
-    sums = {}
-    for total in sorted(lengths, key=lambda group: trials.sizes[group[0]]):
-        free = [group for group in lengths if group != total and group not in sums]
-        pairs = itertools.combinations(free, 2) if set(total).isdisjoint(given) else ()
-        if terms := next((pair for pair in pairs if trials.is_sum(total, pair)), None):
-            sums[total] = list(terms)
+def _find_sums(
+    groups: list[Group], given: Collection[str], trials: _Trials
+) -> dict[Group, Sequence[Group]]:
+    """Find the lengths that are the sum of two others, as a decoder's mask is cache plus tokens."""
+    lengths = [group for group in groups if trials.role_of(group).endswith("sequence")]
+    sums: dict[Group, Sequence[Group]] = {}
+    for total in sorted(lengths, key=trials.size_of):
+        if any(name in given for name in total):
+            continue
+        candidates = [group for group in lengths if group != total and group not in sums]
+        for terms in itertools.combinations(candidates, 2):
+            if trials.is_sum(total, terms):
+                sums[total] = terms
+                break
     return sums
 
 
+def _group_name(group: Group, role: str, given: Collection[str], taken: Collection[str]) -> str:
+    """Name a group as the user did, else by its role, else after its first dimension."""
+    for name in group:
+        if name in given:
+            return name
+    return group[0] if role in taken else role
+
+
 def _choose_names(trials: _Trials, given: Collection[str]) -> dict[str, str]:
+    """Return the final name of each dimension, by its first name."""
     groups = _equal_groups(trials)
-    sums = _sums(groups, given, trials)
+    sums = _find_sums(groups, given, trials)
     names = {name: name for name in given}
     for group in groups:
-        if group not in sums:
-            role = trials.loaded.roles[group[0]]
-            usual = group[0] if role in names.values() else role
-            names = dict.fromkeys(group, next((n for n in group if n in given), usual)) | names
+        if group in sums:
+            continue
+        group_name = _group_name(group, trials.role_of(group), given, taken=names.values())
+        for name in group:
+            names.setdefault(name, group_name)
     for total, terms in sums.items():
-        names |= dict.fromkeys(total, _PLUS.join(sorted(names[term[0]] for term in terms)))
+        term_names = sorted(names[term[0]] for term in terms)
+        names |= dict.fromkeys(total, _PLUS.join(term_names))
     return names
 
 
-def _renamed(
-    loaded: SourceModel, old_names: Collection[str], names: Mapping[str, str]
-) -> SourceModel:
-    def old_size(name: str, sizes: Sizes) -> int:
-        return sum(sizes[term] for term in names[name].split(_PLUS))
+def _rename_derived(
+    model: SourceModel, old_names: Collection[str], names: Mapping[str, str]
+) -> dict[str, Callable[[Sizes], int]]:
+    """Return the model's formulas under the new names, and one more for each sum that was found."""
 
-    def old_formula(size_of: Callable[[Sizes], int], sizes: Sizes) -> int:
-        return size_of({name: old_size(name, sizes) for name in old_names})
+    def old_size(old_name: str, sizes: Sizes) -> int:
+        return sum(sizes[term] for term in names[old_name].split(_PLUS))
 
-    derived: dict[str, Callable[[Sizes], int]] = {
-        rewrite(text, names): partial(old_formula, size_of)
-        for text, size_of in loaded.derived.items()
-    }
-    derived |= {names[name]: partial(old_size, name) for name in old_names if _PLUS in names[name]}
+    def compute_from_old_sizes(compute: Callable[[Sizes], int], sizes: Sizes) -> int:
+        return compute({old_name: old_size(old_name, sizes) for old_name in old_names})
+
+    derived: dict[str, Callable[[Sizes], int]] = {}
+    for formula, compute in model.derived.items():
+        derived[rewrite(formula, names)] = partial(compute_from_old_sizes, compute)
+    for old_name in old_names:
+        if _PLUS in names[old_name]:
+            derived[names[old_name]] = partial(old_size, old_name)
+    return derived
+
+
+def _rename_ranges(model: SourceModel, names: Mapping[str, str]) -> dict[str, tuple[int, int]]:
+    """Give each new name the range that all of its dimensions allow."""
     ranges: dict[str, tuple[int, int]] = {}
-    for name, (least, most) in loaded.ranges.items():
-        before = ranges.get(names[name], (least, most))
-        ranges[names[name]] = max(least, before[0]), min(most, before[1])
-    shapes = {
-        name: [rewrite(size, names) if isinstance(size, str) else size for size in spec.shape]
-        for name, spec in loaded.inputs.items()
+    for old_name, (min_size, max_size) in model.ranges.items():
+        name = names[old_name]
+        min_so_far, max_so_far = ranges.get(name, (min_size, max_size))
+        ranges[name] = (max(min_size, min_so_far), min(max_size, max_so_far))
+    return ranges
+
+
+def _rename(
+    model: SourceModel, old_names: Collection[str], names: Mapping[str, str]
+) -> SourceModel:
+    derived = _rename_derived(model, old_names, names)
+    inputs = {}
+    for input_name, spec in model.inputs.items():
+        shape = [rewrite(size, names) if isinstance(size, str) else size for size in spec.shape]
+        inputs[input_name] = replace(spec, shape=shape)
+    example_sizes = {
+        names[old_name]: size
+        for old_name, size in model.example_sizes.items()
+        if names[old_name] not in derived
     }
     return replace(
-        loaded,
-        inputs={name: replace(spec, shape=shapes[name]) for name, spec in loaded.inputs.items()},
-        sizes={names[n]: size for n, size in loaded.sizes.items() if names[n] not in derived},
-        ranges=ranges,
+        model,
+        inputs=inputs,
+        example_sizes=example_sizes,
+        ranges=_rename_ranges(model, names),
         derived=derived,
-        symbols={symbol: names[name] for symbol, name in loaded.symbols.items()},
+        symbols={symbol: names[old_name] for symbol, old_name in model.symbols.items()},
         roles={},
     )
 
 
-def name_inputs(loaded: SourceModel, given: Collection[str], chosen: Sizes) -> SourceModel:
-    """The model under its final names. Those `given` by the user stay; `chosen` is --dim."""
-    if set(loaded.roles) <= set(given):
-        return loaded
-    sizes = first_sizes(loaded, {})
-    for name, role in loaded.roles.items():
-        if name not in loaded.sizes:  # the file has no example, so it may run only at --dim
-            wanted = chosen.get(name if name in given else role, sizes[name])
-            sizes[name] = max(wanted, 2)  # 1 is broadcast to any size
-    return _renamed(loaded, list(sizes), _choose_names(_Trials(loaded, sizes), given))
+def name_inputs(model: SourceModel, given: Collection[str], chosen: Sizes) -> SourceModel:
+    """Return the model with the final names for the dimensions of its inputs.
 
-
-def name_dimensions(graph: onnx.GraphProto, loaded: SourceModel, cases: list[SizeCase]) -> None:
-    """Put our names in place of an exporter's, such as s31 and unk__6."""
-    import onnx
-
-    names = dict(loaded.symbols)
-    inputs = [value for value in graph.input if value.name in loaded.inputs]
-    for value in inputs:
-        dims = value.type.tensor_type.shape.dim
-        for dim, size in zip(dims, loaded.inputs[value.name].shape, strict=False):
-            if isinstance(size, str) and dim.dim_param.isidentifier():
-                names[dim.dim_param] = size
-    for value in (*graph.output, *graph.value_info):
-        for dim in value.type.tensor_type.shape.dim:
-            if dim.dim_param:
-                dim.dim_param = rewrite(dim.dim_param, names)
-
-    def declare(value: onnx.ValueInfoProto, shape: Sequence[int | str]) -> None:
-        element = value.type.tensor_type.elem_type
-        value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shape))
-
-    def output_axis(name: str, axis: int, dim: onnx.TensorShapeProto.Dimension) -> int | str:
-        seen = [case.outputs[name].shape[axis] for case in cases]
-        if dim.HasField("dim_value") and set(seen) == {dim.dim_value}:
-            return int(dim.dim_value)
-        if dim.dim_param and set(WORD.findall(dim.dim_param)) <= set(cases[0].sizes):
-            return str(dim.dim_param)
-        same = [known for known in cases[0].sizes if seen == [c.sizes[known] for c in cases]]
-        return same[0] if len(same) == 1 and len(set(seen)) > 1 else plain_axis_name(name, axis)
-
-    for value in inputs:
-        declare(value, loaded.inputs[value.name].shape)
-    for value in graph.output:
-        dims = value.type.tensor_type.shape.dim
-        ranks = {c.outputs[value.name].ndim for c in cases if value.name in c.outputs}
-        if dims and ranks == {len(dims)}:
-            declare(value, [output_axis(value.name, axis, dim) for axis, dim in enumerate(dims)])
+    The names in `given` are the user's, and stay. `chosen` holds the sizes from --dim.
+    """
+    if all(name in given for name in model.roles):
+        return model
+    sizes = first_sizes(model, {})
+    for name, role in model.roles.items():
+        # A model whose file has no example may run only at the sizes that the user chose.
+        if name not in model.example_sizes:
+            likely_name = name if name in given else role
+            sizes[name] = max(chosen.get(likely_name, sizes[name]), _MIN_TRIAL_SIZE)
+    names = _choose_names(_Trials(model, sizes), given)
+    return _rename(model, list(sizes), names)

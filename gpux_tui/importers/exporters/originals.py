@@ -1,268 +1,277 @@
-"""A checkpoint in its own library, which says what is right. The checkpoint's code never runs."""
+"""An encoder in its own library, which says what the converted model must match.
+
+An original knows its kind of input: how it becomes tensors, and which of their axes vary.
+What depends on the task is in heads.py.
+"""
 
 import inspect
-import json
 from abc import ABC, abstractmethod
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from .common import Arrays, ExportRequest, Refusal
-from .pretrained import SAFELY, model_options, require_savable, require_weights
+from .errors import ExportError
+from .pretrained import (
+    SAFE_OPTIONS,
+    architecture_of,
+    load_network,
+    model_options,
+    read_config,
+    recording_missing_weights,
+    save_tokenizer,
+)
+from .request import EncoderOptions, ExportRequest
+from .samples import SENTENCES, RawItem, RawSample, long_text, single_texts, write_pictures
+from .shrinking import ENCODER_CHECK_LENGTH, shrink_encoder
+from .source_model import Arrays
+from .thresholds import encoder_check_length
+
+Axes = dict[int, str]  # It gives the name of each dynamic axis of a tensor.
+PER_ITEM: Axes = {0: "batch"}
+PER_TOKEN: Axes = {0: "batch", 1: "sequence"}
+_TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
 
 
-class RawSample(NamedTuple):
-    """One item as a user gives it."""
-
-    item: dict[str, str]  # text, with text_pair for a pair; or image
-    prompt: str | None = None
-
-
-def _network_class(request: ExportRequest) -> Any:
+def known_architecture(source: str) -> str:
+    """Return the architecture that a checkpoint names, and refuse one that transformers lacks."""
     import transformers
 
-    config = json.loads(Path(request.source, "config.json").read_bytes())
-    name = str((config.get("architectures") or [""])[0])
-    kind = getattr(transformers, name, None)
-    is_known = isinstance(kind, type) and issubclass(kind, transformers.PreTrainedModel)
-    is_known_type = config["model_type"] in transformers.CONFIG_MAPPING
-    if "auto_map" in config and not (is_known and is_known_type):
-        raise Refusal(
-            f"The checkpoint needs its own code for {name or config['model_type']}, and that is "
-            "never run.",
-            "Look for an ONNX export of it, or try a newer transformers.",
-        )
-    if name and not (is_known and is_known_type):
-        raise Refusal(
-            f"transformers {transformers.__version__} does not have the architecture {name}.",
-            "Look for an ONNX export of it, or try a newer transformers.",
-        )
-    if not name or name.endswith(("ForMaskedLM", "ForPreTraining")):
-        return transformers.AutoModel
-    return kind
-
-
-def _load_network(request: ExportRequest, kind: Any) -> tuple[Any, bool]:
-    """Return the network, and whether it has weights for its pooler."""
-    network, loading = kind.from_pretrained(
-        request.source, output_loading_info=True, **model_options(), **SAFELY
-    )
-    missing = list(loading["missing_keys"])
-    require_weights([name for name in missing if request.task != "embed" or "pooler" not in name])
-    return network.eval(), not missing
-
-
-def _activated(request: ExportRequest, logits: Any) -> Any:
-    activation = request.encoder["activation"]
-    if activation is None:
-        return logits.softmax(-1)
-    return logits.sigmoid() if activation == "sigmoid" else logits
-
-
-def _as_arrays(network: Any, encoded: Any) -> Arrays:
-    taken = inspect.signature(network.forward).parameters
-    names = ("input_ids", "attention_mask", "token_type_ids")
-    return {
-        name: np.asarray(encoded[name], np.int64)
-        for name in taken
-        if name in names and name in encoded
-    }
+    config = read_config(source)
+    name = architecture_of(config)
+    named_class = getattr(transformers, name, None)
+    if (
+        isinstance(named_class, type)
+        and issubclass(named_class, transformers.PreTrainedModel)
+        and config["model_type"] in transformers.CONFIG_MAPPING
+    ):
+        return name
+    remedy = "Look for an ONNX export of it, or try a newer transformers."
+    if "auto_map" in config:
+        needed = name or config["model_type"]
+        cause = f"The checkpoint needs its own code for {needed}, and that is never run."
+        raise ExportError(cause, remedy)
+    if name:
+        cause = f"transformers {transformers.__version__} does not have the architecture {name}."
+        raise ExportError(cause, remedy)
+    return ""
 
 
 class Original(ABC):
     library = "transformers"
     network: Any
-    output = "logits"
+    missing_weights: list[str]
+    prompts: tuple[str, ...] = ()
 
     def __init__(self, request: ExportRequest) -> None:
         self.request = request
+        self.options: EncoderOptions = request.options
+
+    @abstractmethod
+    def single_items(self) -> list[RawItem]:
+        """Return raw items of the kind that the model takes, with no pairs among them."""
 
     @abstractmethod
     def feeds(self, sample: RawSample) -> Arrays:
         """Return the tensors that the library makes of the sample."""
 
     @abstractmethod
-    def answer(self, sample: RawSample) -> np.ndarray:
-        """Return the library's embedding, score or probabilities."""
+    def batches(self) -> list[Arrays]:
+        """Return inputs of several sizes, to check the network on. It is exported on the first."""
 
-    def forward(self, network: Any, tensors: dict[str, Any]) -> Any:
-        """This is what is exported. `network` is the original's, or a shrunken copy."""
-        result = network(**tensors, return_dict=True)[self.output]
-        return result.flatten(1) if self.output == "pooler_output" else result
+    @abstractmethod
+    def input_axes(self, batches: list[Arrays]) -> Axes:
+        """Return the dynamic axes, which all the inputs share."""
 
-    def _run(self, sample: RawSample) -> Any:
+    def can_run(self, feeds: Arrays) -> bool:
+        """Return whether the inputs are small enough to run the network on."""
+        return True
+
+    def shrunken_copy(self) -> tuple[Any, list[Arrays]] | None:
+        """Return a small network and its batches, if some behaviour needs too large an input."""
+        return None
+
+    def run(self, sample: RawSample) -> Any:
+        """Return all the outputs of the network for a batch of this one sample."""
         import torch
 
         tensors = {name: torch.tensor(array) for name, array in self.feeds(sample).items()}
-        return self.network(**tensors, return_dict=True)[self.output][0]
+        return self.network(**tensors, return_dict=True)
 
 
 class ImageOriginal(Original):
-    def __init__(self, request: ExportRequest) -> None:
+    def __init__(self, request: ExportRequest, class_name: str) -> None:
         from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
         super().__init__(request)
-        self.network, has_pooler = _load_network(request, _network_class(request))
-        self._processor = AutoImageProcessor.from_pretrained(
-            request.source, backend="pil", **SAFELY
+        self.network, self.missing_weights = load_network(request.source, class_name)
+        self.processor = AutoImageProcessor.from_pretrained(
+            request.source, backend="pil", **SAFE_OPTIONS
         )
-        self._mode = "L" if getattr(self.network.config, "num_channels", 3) == 1 else "RGB"
-        if type(self.network).__name__.endswith("WithProjection"):
-            self.output = "image_embeds"
-        elif request.task == "embed":
-            outputs = self._outputs_for_a_blank_picture()
-            is_pooled = has_pooler and "pooler_output" in outputs
-            self.output = "pooler_output" if is_pooled else "last_hidden_state"
+        is_grey = getattr(self.network.config, "num_channels", 3) == 1
+        self._mode = "L" if is_grey else "RGB"
+        self._pictures = write_pictures(request.folder)
 
-    def _outputs_for_a_blank_picture(self) -> Any:
-        from PIL import Image
-
-        encoded = self._processor(Image.new(self._mode, (64, 64)), return_tensors="pt")
-        return self.network(pixel_values=encoded["pixel_values"].float(), return_dict=True)
+    def single_items(self) -> list[RawItem]:
+        return self._pictures
 
     def feeds(self, sample: RawSample) -> Arrays:
         from PIL import Image
 
         with Image.open(sample.item["image"]) as picture:
-            encoded = self._processor(picture.convert(self._mode), return_tensors="pt")
+            encoded = self.processor(picture.convert(self._mode), return_tensors="pt")
         return {"pixel_values": encoded["pixel_values"].float().numpy()}
 
-    def answer(self, sample: RawSample) -> np.ndarray:
-        result = self._run(sample)
-        if self.request.task != "embed":
-            result = _activated(self.request, result)
-        elif result.ndim == 3:  # the maps of a convolutional network
-            result = result.mean((1, 2))
-        elif result.ndim == 2 and self.network.config.model_type == "ijepa":
-            result = result.mean(0)
-        elif result.ndim == 2:
-            result = result[0]  # the class token, which the pooler would have read
-        return np.asarray(result.flatten())
+    def batches(self) -> list[Arrays]:
+        """Return a batch of two pictures, and one picture of another size."""
+        pixels = [self.feeds(RawSample(item))["pixel_values"] for item in self._pictures]
+        first, second, third = pixels
+        if second.shape != first.shape:
+            second = first
+        return [{"pixel_values": np.concatenate([first, second])}, {"pixel_values": third}]
+
+    def input_axes(self, batches: list[Arrays]) -> Axes:
+        picture_sizes = {batch["pixel_values"].shape[2:] for batch in batches}
+        if len(picture_sizes) > 1:
+            return {0: "batch", 2: "height", 3: "width"}
+        return PER_ITEM
 
 
 class TextOriginal(Original):
     """A text model that needs only transformers."""
 
-    prompts: tuple[str, ...] = ()
-    takes_one_text = True
-    _scored_tokens: list[int] = []
+    tokenizer: Any
 
-    def __init__(self, request: ExportRequest) -> None:
+    def __init__(self, request: ExportRequest, class_name: str) -> None:
         super().__init__(request)
-        self.network, self.tokenizer = self._load()
-        require_savable(self.tokenizer)
-        self.tokenizer.backend_tokenizer.save(str(Path(request.model).with_name("tokenizer.json")))
+        self._load(class_name)
+        save_tokenizer(self.tokenizer, request.tokenizer_file)
         self.network.config.use_cache = False
+        self.max_length = self.options["max_length"]
+        self._check_length = encoder_check_length(self.network.config, self.max_length)
 
-    def _load(self) -> tuple[Any, Any]:
-        import transformers
+    def _load(self, class_name: str) -> None:
+        from transformers import AutoTokenizer
 
-        network, _ = _load_network(self.request, _network_class(self.request))
-        if type(network).__name__.endswith("WithProjection"):
-            self.output = "text_embeds"
-        elif self.request.encoder["has_text_pooler"]:
-            self.output = "pooler_output"
-        elif self.request.task == "embed":
-            self.output = "last_hidden_state"
-        return network, transformers.AutoTokenizer.from_pretrained(self.request.source, **SAFELY)
+        self.network, self.missing_weights = load_network(self.request.source, class_name)
+        self.tokenizer = AutoTokenizer.from_pretrained(self.request.source, **SAFE_OPTIONS)
 
-    def encode(self, item: dict[str, str], max_length: int | None, pads: bool = False) -> Arrays:
-        """Tokenize with no prompt and no template."""
-        given = {name: [text] for name, text in item.items()}
-        padding = "max_length" if pads else False
-        encoded = self.tokenizer(
-            **given, padding=padding, truncation=bool(max_length), max_length=max_length
-        )
-        return _as_arrays(self.network, encoded)
+    def single_items(self) -> list[RawItem]:
+        return single_texts(self.max_length)
 
     def feeds(self, sample: RawSample) -> Arrays:
-        return self.encode(sample.item, self.request.max_length, self.request.encoder["pads"])
+        return self._tokenize(sample.item, self.max_length, self.options["pads_to_max_length"])
 
-    def answer(self, sample: RawSample) -> np.ndarray:
-        result = self._run(sample)
-        if self.request.task != "embed":
-            result = _activated(self.request, result)
-        elif self.output == "last_hidden_state":
-            result = result.mean(0)
-        return np.asarray(result)
+    def batches(self) -> list[Arrays]:
+        return self._batches_up_to(self._check_length)
 
-    def forward(self, network: Any, tensors: dict[str, Any]) -> Any:
-        import torch
+    def input_axes(self, batches: list[Arrays]) -> Axes:
+        return PER_TOKEN
 
-        has_no_padding = hasattr(network, "score") and network.config.pad_token_id is None
-        if not (has_no_padding or self._scored_tokens):
-            return super().forward(network, tensors)
-        # The library runs these on one text, or pads on the left. The mask serves for any padding.
-        hidden = network.base_model(**tensors)[0]
-        mask = tensors["attention_mask"]
-        last = (mask * torch.arange(mask.shape[1])).argmax(1)
-        hidden = hidden[torch.arange(mask.shape[0]), last]
-        if not self._scored_tokens:
-            return network.score(hidden)
-        logits = hidden @ network.get_output_embeddings().weight[self._scored_tokens].T
-        return logits if len(self._scored_tokens) == 1 else logits[:, :1] - logits[:, 1:]
+    def can_run(self, feeds: Arrays) -> bool:
+        return bool(feeds["input_ids"].shape[1] <= self._check_length)
+
+    def shrunken_copy(self) -> tuple[Any, list[Arrays]] | None:
+        network = shrink_encoder(self.network, self.max_length)
+        if network is None:
+            return None
+        return network, self._batches_up_to(ENCODER_CHECK_LENGTH)
+
+    def _network_inputs(self, encoded: Any) -> Arrays:
+        """Return those of the tokenizer's tensors that the network takes, in its order."""
+        parameters = inspect.signature(self.network.forward).parameters
+        return {
+            name: np.asarray(encoded[name], np.int64)
+            for name in parameters
+            if name in _TEXT_INPUTS and name in encoded
+        }
+
+    def _tokenize(self, item: RawItem, max_length: int | None, pads: bool = False) -> Arrays:
+        """Tokenize an item with no prompt and no template."""
+        batch_of_one = {name: [text] for name, text in item.items()}
+        encoded = self.tokenizer(
+            **batch_of_one,
+            padding="max_length" if pads else False,
+            truncation=bool(max_length),
+            max_length=max_length,
+        )
+        return self._network_inputs(encoded)
+
+    def _pad_id(self) -> int:
+        config_id = getattr(self.network.config, "pad_token_id", None)
+        for pad_id in (config_id, self.tokenizer.pad_token_id):
+            if isinstance(pad_id, int) and pad_id >= 0:
+                return pad_id
+        return 0
+
+    def _pad(self, rows: list[Arrays]) -> Arrays:
+        length = max(row["input_ids"].shape[1] for row in rows)
+        batch = {}
+        for name in rows[0]:
+            fill = self._pad_id() if name == "input_ids" else 0
+            batch[name] = np.full((len(rows), length), fill, np.int64)
+            for index, row in enumerate(rows):
+                values = row[name][0]
+                batch[name][index, : len(values)] = values
+        return batch
+
+    def _batches_up_to(self, length: int) -> list[Arrays]:
+        """Return a padded batch, one word, a pair, and a text of `length` tokens."""
+        rows = [self._tokenize({"text": text}, length) for text in SENTENCES]
+        return [
+            self._pad(rows),
+            self._tokenize({"text": "Yes."}, length),
+            self._tokenize({"text": SENTENCES[1], "text_pair": SENTENCES[2]}, length),
+            self._tokenize({"text": long_text(length)}, length),
+        ]
 
 
 class SentenceOriginal(TextOriginal):
-    """An embedder or a cross-encoder of sentence-transformers."""
+    """A text model of sentence-transformers, in which further modules may follow the network."""
 
     library = "sentence-transformers"
+    model: Any
 
-    def _load(self) -> tuple[Any, Any]:
-        import sentence_transformers as library
+    def _load(self, class_name: str) -> None:
+        import sentence_transformers
 
-        request = self.request
-        _network_class(request)
-        self.takes_one_text = request.task == "embed"
-        kind = library.SentenceTransformer if self.takes_one_text else library.CrossEncoder
-        self._model = kind(request.source, device="cpu", model_kwargs=model_options(), **SAFELY)
-        network = self._model[0].auto_model
-        _load_network(request, type(network))  # the library does not say what it failed to load
+        with recording_missing_weights() as self.missing_weights:
+            self.model = getattr(sentence_transformers, class_name)(
+                self.request.source, device="cpu", model_kwargs=model_options(), **SAFE_OPTIONS
+            )
+        self.network = self.model[0].auto_model.eval()
         # The library's own limit can lie past the last position, where it fails.
-        if positions := request.encoder["positions"]:
-            self._model.max_seq_length = min(self._model.max_seq_length, positions)
-        if any(self._model.prompts.values()):
-            self.prompts = tuple(request.encoder["prompts"])
-        last = self._model[-1]
-        if type(last).__name__ == "LogitScore":
-            tokens = (last.true_token_id, last.false_token_id)
-            self._scored_tokens = [token for token in tokens if token is not None]
-        elif len(self._model) > 1:
-            self.output = "last_hidden_state"
-        tokenizer = self._model.tokenizer
-        if tokenizer.pad_token is None:  # the library always pads, though one text gets none
-            tokenizer.pad_token = tokenizer.eos_token or tokenizer.unk_token
-        return network.eval(), tokenizer
-
-    def _arguments(self, sample: RawSample) -> tuple[list[Any], dict[str, str]]:
-        texts = tuple(sample.item.values())
-        if len(texts) == 2:
-            return [texts], {}
-        # This is what encode_query and encode_document pass on.
-        role = {"task": sample.prompt} if sample.prompt in ("query", "document") else {}
-        return list(texts), role
+        if max_positions := self.options["max_positions"]:
+            self.model.max_seq_length = min(self.model.max_seq_length, max_positions)
+        if any(self.model.prompts.values()):
+            self.prompts = tuple(self.options["prompts"])
+        self.tokenizer = self.model.tokenizer
+        # The library always asks for padding, though a single text gets none.
+        if self.tokenizer.pad_token is None:
+            self.tokenizer.pad_token = self.tokenizer.eos_token or self.tokenizer.unk_token
 
     def feeds(self, sample: RawSample) -> Arrays:
-        inputs, role = self._arguments(sample)
-        prompt = self._model.prompts.get(sample.prompt or self._model.default_prompt_name)
-        return _as_arrays(self.network, self._model.preprocess(inputs, prompt=prompt, **role))
+        prompt = self.model.prompts.get(sample.prompt or self.model.default_prompt_name)
+        encoded = self.model.preprocess(_inputs(sample), prompt=prompt, **_role(sample))
+        return self._network_inputs(encoded)
 
-    def answer(self, sample: RawSample) -> np.ndarray:
-        import torch
+    def encode(self, sample: RawSample) -> Any:
+        """Return the embedding that a SentenceTransformer gives."""
+        return self.model.encode(_inputs(sample), prompt_name=sample.prompt, **_role(sample))[0]
 
-        inputs, role = self._arguments(sample)
-        if self.takes_one_text:
-            return np.asarray(self._model.encode(inputs, prompt_name=sample.prompt, **role)[0])
-        if self.request.task == "score":
-            return np.asarray(self._model.predict(inputs, prompt_name=sample.prompt))
-        scores = torch.tensor(self._model.predict(inputs, prompt_name=sample.prompt)[0])
-        if isinstance(self._model.activation_fn, torch.nn.Identity):  # the library gives logits
-            scores = _activated(self.request, scores)
-        return np.asarray(scores)
+    def predict(self, sample: RawSample) -> Any:
+        """Return the score, or the score of each label, that a CrossEncoder gives."""
+        return self.model.predict(_inputs(sample), prompt_name=sample.prompt)[0]
 
 
-def load_original(request: ExportRequest) -> ImageOriginal | TextOriginal:
-    if request.encoder["has_modules"]:
-        return SentenceOriginal(request)
-    return ImageOriginal(request) if request.encoder["takes_images"] else TextOriginal(request)
+def _inputs(sample: RawSample) -> list[Any]:
+    """Return a batch of this one sample, as sentence-transformers takes it."""
+    if "text_pair" in sample.item:
+        return [(sample.item["text"], sample.item["text_pair"])]
+    return [sample.item["text"]]
+
+
+def _role(sample: RawSample) -> dict[str, str]:
+    """Return the keyword that the library's `encode_query` and `encode_document` pass on."""
+    if "text_pair" not in sample.item and sample.prompt in ("query", "document"):
+        return {"task": sample.prompt}
+    return {}

@@ -1,69 +1,65 @@
-"""The texts and pictures on which an encoder is checked, and the library's answers to them."""
+"""The texts and pictures on which a converted checkpoint is checked."""
 
-import json
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .common import SENTENCES, Arrays
-from .originals import Original, RawSample, TextOriginal
+# An item has the key "text", the keys "text" and "text_pair", or the path of an "image".
+RawItem = dict[str, str]
 
-_AWKWARD = "  ÉCOLE naïve,\tİstanbul 東京 🙂 ＡＢＣ\n"
-_PICTURES = ((331, 250), (200, 301), (641, 480))  # width and height
-_LONGEST_TOKENIZED = 2**17
+SENTENCES = (
+    "The train to Zürich left at 7:45, and nobody on it had slept.",
+    "What a waste of an evening!",
+    "Add the flour slowly, stir until the dough is smooth, and let it rest for an hour or two.",
+)
+_AWKWARD_TEXT = "  ÉCOLE naïve,\tİstanbul 東京 🙂 ＡＢＣ\n"
+_WORDS_WITHOUT_LIMIT = 600
+_MAX_WORDS = 2**17
+_EXCESS_WORDS = 16
+_PICTURE_SIZES = ((331, 250), (200, 301), (641, 480))
+_HALF_TRANSPARENT = 128
 
 
-def long_text(words: int) -> str:
-    """No stretch of it repeats, so a cut in the wrong place shows."""
+class RawSample(NamedTuple):
+    """One item as a user gives it, with the name of any prompt to put before it."""
+
+    item: RawItem
+    prompt: str | None = None
+
+
+def long_text(word_count: int) -> str:
+    """Return a text in which no stretch repeats, so that a cut in the wrong place shows."""
     vocabulary = " ".join(SENTENCES).split()
-    return " ".join(np.random.default_rng(0).choice(vocabulary, words))
+    return " ".join(np.random.default_rng(0).choice(vocabulary, word_count))
 
 
-def text_samples(original: TextOriginal) -> list[RawSample]:
-    short, other = SENTENCES[1:]
-    long = long_text(min(original.request.max_length or 600, _LONGEST_TOKENIZED) + 16)
-    items = []
-    if original.takes_one_text:
-        items += [{"text": text} for text in (SENTENCES[0], "Yes.", _AWKWARD, long)]
-    if original.request.task != "embed":
-        pairs = ((short, other), (_AWKWARD, SENTENCES[0]), (short, long), (long, other))
-        items += [{"text": first, "text_pair": second} for first, second in pairs]
-    samples = [RawSample(item) for item in items]
-    for prompt in original.prompts:
-        samples += [RawSample(items[0], prompt), RawSample(items[-1], prompt)]
-    return samples
+def _overlong_text(max_length: int | None) -> str:
+    word_count = min(max_length or _WORDS_WITHOUT_LIMIT, _MAX_WORDS)
+    return long_text(word_count + _EXCESS_WORDS)
 
 
-def _padded(rows: list[Arrays], pad_id: int) -> Arrays:
-    length = max(row["input_ids"].shape[1] for row in rows)
-    batch = {}
-    for name in rows[0]:
-        fill = pad_id if name == "input_ids" else 0
-        batch[name] = np.full((len(rows), length), fill, np.int64)
-        for index, row in enumerate(rows):
-            batch[name][index, : row[name].shape[1]] = row[name][0]
-    return batch
+def single_texts(max_length: int | None) -> list[RawItem]:
+    """Return a sentence, a word, awkward characters, and a text of over `max_length` tokens."""
+    texts = (SENTENCES[0], "Yes.", _AWKWARD_TEXT, _overlong_text(max_length))
+    return [{"text": text} for text in texts]
 
 
-def text_batches(original: TextOriginal, longest: int) -> list[Arrays]:
-    """Return a padded batch, one word, a pair, and a text of `longest` tokens."""
-    pad_ids = (
-        getattr(original.network.config, "pad_token_id", None),
-        original.tokenizer.pad_token_id,
+def text_pairs(max_length: int | None) -> list[RawItem]:
+    """Return pairs of texts, among them one that is too long on each side."""
+    overlong = _overlong_text(max_length)
+    pairs = (
+        (SENTENCES[1], SENTENCES[2]),
+        (_AWKWARD_TEXT, SENTENCES[0]),
+        (SENTENCES[1], overlong),
+        (overlong, SENTENCES[2]),
     )
-    pad_id = next((each for each in pad_ids if isinstance(each, int) and each >= 0), 0)
-    rows = [original.encode({"text": text}, longest) for text in SENTENCES]
-    items = (
-        {"text": "Yes."},
-        {"text": SENTENCES[1], "text_pair": SENTENCES[2]},
-        {"text": long_text(longest)},
-    )
-    return [_padded(rows, pad_id), *(original.encode(item, longest) for item in items)]
+    return [{"text": first, "text_pair": second} for first, second in pairs]
 
 
-def _picture(width: int, height: int) -> Any:
-    """Slopes, rings and grain, so that any change of filter or crop shows."""
+def _draw_picture(width: int, height: int) -> Any:
+    """Draw slopes, rings and grain, so that any change of filter or crop shows."""
     from PIL import Image
 
     y, x = np.mgrid[:height, :width]
@@ -73,36 +69,23 @@ def _picture(width: int, height: int) -> Any:
     return Image.fromarray((planes + grain).clip(0, 255).astype(np.uint8))
 
 
-def image_samples(folder: Path) -> list[RawSample]:
-    """The first picture is half transparent."""
-    samples: list[RawSample] = []
-    for width, height in _PICTURES:
+def write_pictures(folder: Path) -> list[RawItem]:
+    """Save three pictures of different sizes, of which the first is half transparent."""
+    items = []
+    for index, (width, height) in enumerate(_PICTURE_SIZES):
+        picture = _draw_picture(width, height)
+        if index == 0:
+            picture.putalpha(_HALF_TRANSPARENT)
         file = folder / f"picture{width}.png"
-        picture = _picture(width, height)
-        if not samples:
-            picture.putalpha(128)
         picture.save(file)
-        samples.append(RawSample({"image": str(file)}))
+        items.append({"image": str(file)})
+    return items
+
+
+def with_prompts(items: Sequence[RawItem], prompts: Sequence[str]) -> list[RawSample]:
+    """Return each item with no prompt, and then the first and the last with each prompt."""
+    samples = [RawSample(item) for item in items]
+    for prompt in prompts:
+        samples.append(RawSample(items[0], prompt))
+        samples.append(RawSample(items[-1], prompt))
     return samples
-
-
-def image_batches(original: Original, samples: list[RawSample]) -> list[Arrays]:
-    """Return a batch of two pictures, and one picture of another size."""
-    first, second, third = (original.feeds(sample)["pixel_values"] for sample in samples)
-    pair = [first, second if second.shape == first.shape else first]
-    return [{"pixel_values": np.concatenate(pair)}, {"pixel_values": third}]
-
-
-def save_samples(original: Original, samples: list[RawSample], longest: int) -> None:
-    """A text of over `longest` tokens is only tokenized, since it would take too much memory."""
-    import torch
-
-    folder = original.request.folder
-    for number, sample in enumerate(samples):
-        feeds = original.feeds(sample)
-        arrays: dict[str, Any] = {f"input:{name}": array for name, array in feeds.items()}
-        if "input_ids" not in feeds or feeds["input_ids"].shape[1] <= longest:
-            with torch.no_grad():
-                arrays["output:answer"] = original.answer(sample)
-        np.savez(folder / f"sample{number}.npz", **arrays)
-    (folder / "samples.json").write_text(json.dumps([sample._asdict() for sample in samples]))
