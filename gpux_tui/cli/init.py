@@ -21,15 +21,16 @@ def init(
     from gpux_tui.project.location import CONFIG_NAMES, config_in
     from gpux_tui.project.protection import model_files, protect
 
+    folder = Path.cwd()
     opened = read_model(model)
-    existing = config_in(Path.cwd())
-    path = existing or Path.cwd() / CONFIG_NAMES[0]
+    existing = config_in(folder)
+    path = existing or folder / CONFIG_NAMES[0]
     protect(path, reads=model_files(opened))
     if existing and not force:
         raise GpuxError(f"{existing.name} already exists.", "To replace it, add --force.")
     with terminal_job() as job:
-        checkpoint = settings_for(opened, Path.cwd(), job)
-        save_text(path, new_config(opened, Path.cwd(), job=job, checkpoint=checkpoint))
+        checkpoint = settings_for(opened, folder, job)
+        save_text(path, new_config(opened, folder, job=job, checkpoint=checkpoint))
     if as_json:
         print_json({"path": path})
     else:

@@ -33,24 +33,31 @@ def validate(
     from gpux_tui.providers.machine import probe_machine
 
     location = locate(project, config)
-    if (fix or fill) and repair_config(location, fix, fill):
-        say(f"Saved {location.config_path}.")
+    if fix or fill:
+        has_changed = repair_config(location, applies_fixes=fix, fills_ports=fill)
+        if has_changed:
+            say(f"Saved {location.config_path}.")
+
     replayed = {}
     with terminal_job() as job:
         checked = check_location(location, lambda: probe_machine(job))
         if (cases or provider) and not checked.errors:
             replayed = replay_project(as_project(location, checked, Job()), provider, job)
-    failures = len(checked.errors) + sum(case.status == "differ" for case in replayed.values())
+    differing = [case for case in replayed.values() if case.status == "differ"]
+    error_count = len(checked.errors) + len(differing)
+
     if as_json:
         diagnostics = [problem.to_json() for problem in checked.diagnostics]
         print_json({"file": location.config_path, "diagnostics": diagnostics, "cases": replayed})
     else:
         file = path_from(Path.cwd(), location.config_path).removeprefix("./")
-        show(*(problem.format(file) for problem in checked.diagnostics))
+        for problem in checked.diagnostics:
+            show(problem.format(file))
         for name, case in replayed.items():
             show(f"case {name}: {case.summary}")
-        say(f"{file}: {plural(failures, 'error') if failures else 'valid'}.")
-    raise typer.Exit(1 if failures else 0)
+        verdict = plural(error_count, "error") if error_count else "valid"
+        say(f"{file}: {verdict}.")
+    raise typer.Exit(1 if error_count else 0)
 
 
 def schema() -> None:

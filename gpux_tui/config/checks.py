@@ -1,4 +1,4 @@
-"""All three depths of checks on one text."""
+"""Checking a config against its schema, then its model, and then this machine."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,7 +9,10 @@ from gpux_tui.config.diagnostics import Diagnostic
 from gpux_tui.config.document import Document
 from gpux_tui.config.file_checks import check_file
 from gpux_tui.config.machine_checks import check_machine
-from gpux_tui.config.model_checks import check_model, check_paths, open_source
+from gpux_tui.config.misspellings import refuse_misspelt_steps
+from gpux_tui.config.model_checks import check_model
+from gpux_tui.config.no_effect import check_effects, check_effects_on_model
+from gpux_tui.config.path_checks import check_paths, open_source
 from gpux_tui.config.schema import Config
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.providers.machine import Machine
@@ -19,7 +22,7 @@ from gpux_tui.providers.machine import Machine
 class Checked:
     text: str
     diagnostics: list[Diagnostic]
-    config: Config | None  # without its bad keys
+    config: Config | None  # The keys that have errors are left out.
     model: Model | None
 
     @property
@@ -33,19 +36,26 @@ def check_config(
     machine: Machine | None = None,
     read: Callable[[Path], Model] = read_model,
 ) -> Checked:
+    """Find every problem in the text of a config, whose paths are relative to `folder`."""
     document = Document(text)
+    config = check_file(document)
     model = None
-    if config := check_file(document):
-        if model := open_source(document, config, folder, read):
+    if config:
+        model = open_source(document, config, folder, read)
+        if model:
             check_model(document, config, model)
+            check_effects_on_model(document, config, model)
         check_paths(document, config, folder)
+        check_effects(document, config)
         check_machine(document, config, machine)
+        config = refuse_misspelt_steps(document, config)
     diagnostics = sorted(document.diagnostics, key=lambda problem: problem.start)
     return Checked(text, diagnostics, config, model)
 
 
 def unreadable(error: GpuxError) -> Checked:
-    """The outcome for a file that cannot be read as text at all."""
-    return Checked(
-        "", [Diagnostic("error", "unreadable", error.cause, error.remedy, 1, 1, 0, 0)], None, None
+    """Return the outcome for a file that cannot be read as text at all."""
+    problem = Diagnostic(
+        "error", "unreadable", error.cause, error.remedy, line=1, column=1, start=0, end=0
     )
+    return Checked(text="", diagnostics=[problem], config=None, model=None)

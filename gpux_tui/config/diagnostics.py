@@ -1,8 +1,9 @@
-"""A problem in a config, with its place and its remedy."""
+"""A problem in a config, with its position and its remedy."""
 
 from dataclasses import dataclass
 from typing import Literal
 
+from gpux_tui.base.advice import Advice, join_advice
 from gpux_tui.base.text import printable
 
 Severity = Literal["error", "warning", "info"]
@@ -11,7 +12,10 @@ KeyPath = tuple[str | int, ...]
 
 @dataclass(frozen=True)
 class Fix:
-    """Put `replacement` where the diagnostic points. None fills in the inputs and outputs."""
+    """A quick fix, which puts `replacement` where the diagnostic points.
+
+    A fix with no replacement fills in the inputs and outputs from the model.
+    """
 
     title: str
     replacement: str | None = None
@@ -26,19 +30,28 @@ class Diagnostic:
     code: str
     cause: str
     remedy: str
-    line: int  # from 1, as is the column
+    line: int  # Lines and columns count from 1.
     column: int
-    start: int  # offsets in the text
+    start: int  # The start and the end are offsets in the text.
     end: int
     fix: Fix | None = None
 
     @property
-    def message(self) -> str:
-        return f"{self.cause} {self.remedy}".strip()
+    def message(self) -> Advice:
+        return join_advice([self.cause, self.remedy])
 
-    def format(self, file: object) -> str:
-        return printable(f"{file}:{self.line}:{self.column}: {self.severity}: {self.message}")
+    def format(self, file: object) -> Advice:
+        """Return one line in the form that compilers use, with control characters spelled out."""
+        line = Advice(f"{file}:{self.line}:{self.column}: {self.severity}: ", self.message)
+        parts = [printable(part) if isinstance(part, str) else part for part in line.parts]
+        return Advice(*parts)
 
     def to_json(self) -> dict[str, object]:
-        shown = ("severity", "line", "column", "code", "message", "remedy")
-        return {name: getattr(self, name) for name in shown}
+        return {
+            "severity": self.severity,
+            "line": self.line,
+            "column": self.column,
+            "code": self.code,
+            "message": self.message,
+            "remedy": self.remedy,
+        }

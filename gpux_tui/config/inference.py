@@ -11,34 +11,90 @@ from gpux_tui.base.text import shorten
 from gpux_tui.config.checkpoint import TOKENIZER, TOKENIZER_CONFIG, Checkpoint, settings_folder
 from gpux_tui.config.processors import NO_IMAGE_SETTINGS, image_settings
 from gpux_tui.config.schema import PreprocessingSection
+from gpux_tui.config.sentence_support import unsupported_inputs, unsupported_outputs
 from gpux_tui.model.reading import Model
 from gpux_tui.model.signature.classifiers import own_classes
 from gpux_tui.model.signature.decoders import find_decoder
+from gpux_tui.model.types import Port
 from gpux_tui.tasks.catalogue import task_entry
 
 Keys = dict[str, Any]
 _UNKNOWN_POOLING = (
     "Its files do not say how to pool its tokens into one embedding (postprocessing.pooling)."
 )
-# What the pooler of each image model does, for a file that was exported without it.
+# This is what the pooler of each image model does, for a file that was exported without it.
 _IMAGE_POOLINGS = {
-    **dict.fromkeys(("deit", "dinov2", "dinov2_with_registers", "dinov3_vit", "vit"), "cls"),
+    "deit": "cls",
+    "dinov2": "cls",
+    "dinov2_with_registers": "cls",
+    "dinov3_vit": "cls",
+    "ijepa": "mean",
+    "swin": "mean",
+    "swinv2": "mean",
+    "vit": "cls",
     "vit_msn": "cls",
-    **dict.fromkeys(("ijepa", "swin", "swinv2"), "mean"),
 }
+_IMAGE_RANK = 4
+_TOKENS_RANK = 3  # Such a tensor has a vector for each token of each text.
 
 
 @dataclass
 class Inferred:
     task: str | None = None
-    labels: dict[str, list[str]] = field(default_factory=dict)  # by output
+    labels: dict[str, list[str]] = field(default_factory=dict)  # The keys are names of outputs.
     preprocessing: Keys = field(default_factory=dict)
     postprocessing: Keys = field(default_factory=dict)
 
     @property
     def unsupported(self) -> list[str]:
-        sections = (self.preprocessing, self.postprocessing)
-        return [reason for keys in sections for reason in keys.get("unsupported", ())]
+        return [
+            *self.preprocessing.get("unsupported", ()),
+            *self.postprocessing.get("unsupported", ()),
+        ]
+
+
+def infer_settings(
+    model: Model,
+    folder: Path,
+    job: Job,
+    checkpoint: Checkpoint | None = None,
+    is_checked: bool = False,
+) -> Inferred:
+    """Return the settings for a config in `folder`, and warn the job of any that are missing.
+
+    By default, the checkpoint's files are those beside the model. With `is_checked`, the caller
+    compares the project's pixels with the original's, so image settings that are not known here
+    need not be refused.
+    """
+    if checkpoint is None and (beside := settings_folder(model.path)):
+        checkpoint = Checkpoint(beside, Job())
+    if checkpoint:
+        inferred = _from_checkpoint(model, checkpoint, folder, job, is_checked)
+    else:
+        inferred = Inferred(_task_of_graph(model))
+    if inferred.unsupported:
+        job.warn(
+            "The model can run on tensors, but predict is refused, since it would not give the "
+            f"original's answers. {' '.join(inferred.unsupported)}"
+        )
+    if _takes_image(model) and not inferred.preprocessing:
+        job.warn(NO_IMAGE_SETTINGS)
+    return inferred
+
+
+def _from_checkpoint(
+    model: Model, checkpoint: Checkpoint, folder: Path, job: Job, is_checked: bool
+) -> Inferred:
+    preprocessing = _preprocessing_keys(model, checkpoint, folder, job, is_checked)
+    task = _task_of(model, checkpoint, has_tokenizer="tokenizer" in preprocessing)
+    entry = task_entry(task)
+    inferred = Inferred(task, preprocessing=preprocessing)
+    if checkpoint.task and entry.postprocessing:
+        inferred.postprocessing = _postprocessing_keys(model, checkpoint, folder, job)
+    if entry.has_head:
+        inferred.labels = _labels_by_output(model, checkpoint.labels)
+    _add_unsupported(inferred.preprocessing, checkpoint.problems())
+    return inferred
 
 
 def _add_unsupported(keys: Keys, reasons: Iterable[str]) -> None:
@@ -46,20 +102,77 @@ def _add_unsupported(keys: Keys, reasons: Iterable[str]) -> None:
         keys.setdefault("unsupported", []).append(reason)
 
 
+def _rank(port: Port) -> int:
+    """Return the number of a port's axes, or 0 if that is unknown."""
+    return len(port.type.shape or ())
+
+
+def _has_input(model: Model, name: str) -> bool:
+    return any(port.name == name for port in model.inputs)
+
+
+def _output_names(model: Model) -> list[str]:
+    return [port.name for port in model.outputs]
+
+
+def _takes_image(model: Model) -> bool:
+    if _has_input(model, "pixel_values"):
+        return True
+    for port in model.inputs:
+        shape = port.type.shape or ()
+        # The three colour channels come either first or last.
+        if "float" in port.type.dtype and len(shape) == _IMAGE_RANK and 3 in (shape[1], shape[3]):
+            return True
+    return False
+
+
 def _task_of_graph(model: Model) -> str | None:
-    """scikit-learn and the boosting libraries export operators that say it."""
+    """Return the task that the operators of scikit-learn and the boosting libraries imply."""
     operators = [node.op_type for node in model.skeleton.graph.node if node.domain == "ai.onnx.ml"]
     if any(name.endswith("Classifier") for name in operators):
         return "classify"
     if "ArrayFeatureExtractor" in operators and own_classes(model):
         return "classify"
-    return "score" if any(name.endswith("Regressor") for name in operators) else None
+    if any(name.endswith("Regressor") for name in operators):
+        return "score"
+    return None
 
 
-def _takes_image(model: Model) -> bool:
-    shapes = (port.type.shape or () for port in model.inputs if "float" in port.type.dtype)
-    named = any(port.name == "pixel_values" for port in model.inputs)
-    return named or any(len(shape) == 4 and 3 in (shape[1], shape[3]) for shape in shapes)
+def _task_of(model: Model, checkpoint: Checkpoint, has_tokenizer: bool) -> str | None:
+    """Return the task that the files name, provided that the graph can do it."""
+    task = checkpoint.task or _task_of_graph(model)
+    entry = task_entry(task)
+    if task is None or entry.generates:
+        if has_tokenizer and find_decoder(model):
+            return "generate"
+        return None
+    gives_logits = "logits" in _output_names(model)
+    if not entry.has_head and gives_logits and not checkpoint.sentence_model.task:
+        return None  # The model was exported with its head for masked words.
+    return task
+
+
+def _labels_by_output(model: Model, labels: list[str]) -> dict[str, list[str]]:
+    """Give the labels to each output whose last axis has one value for each of them."""
+    if len(labels) < 2:
+        return {}
+    return {
+        port.name: labels
+        for port in model.outputs
+        if port.type.shape and port.type.shape[-1] == len(labels)
+    }
+
+
+def _preprocessing_keys(
+    model: Model, checkpoint: Checkpoint, folder: Path, job: Job, is_checked: bool
+) -> Keys:
+    if checkpoint.processor and any(_rank(port) == _IMAGE_RANK for port in model.inputs):
+        return _image_keys(checkpoint, is_checked)
+    if any(port.may_hold_ids for port in model.inputs):
+        return _text_keys(model, checkpoint, folder, job)
+    if _takes_image(model) and checkpoint.config:
+        return {"unsupported": ["Its files do not say how to prepare an image."]}
+    return {}
 
 
 def _image_keys(checkpoint: Checkpoint, is_checked: bool) -> Keys:
@@ -74,78 +187,110 @@ def _image_keys(checkpoint: Checkpoint, is_checked: bool) -> Keys:
     return keys
 
 
-def _padding_keys(model: Model, checkpoint: Checkpoint, pads: bool) -> Keys:
-    if checkpoint.pads_to_max_length:
-        return {"padding": True}
-    shapes = [port.type.shape for port in model.inputs if port.name == "input_ids"]
-    is_fixed = any(shape and isinstance(shape[-1], int) for shape in shapes)
-    reads_last_position = checkpoint.config.get("summary_type") == "last"
-    # Elsewhere the right side keeps each text's answer the same as when it is alone.
-    if checkpoint.pads_left and (pads or is_fixed or reads_last_position):
-        return {"padding_side": "left"}
-    return {}
+def _find_tokenizer(model: Model, checkpoint: Checkpoint) -> Path | None:
+    for folder in (checkpoint.folder, model.path.parent):
+        if (folder / TOKENIZER).is_file():
+            return folder / TOKENIZER
+    return None
 
 
 def _text_keys(model: Model, checkpoint: Checkpoint, folder: Path, job: Job) -> Keys:
-    files = (place / TOKENIZER for place in (checkpoint.folder, model.path.parent))
-    tokenizer = next(filter(Path.is_file, files), None)
     keys: Keys = {}
-    if tokenizer:
+    if tokenizer := _find_tokenizer(model, checkpoint):
         keys["tokenizer"] = path_from(folder, tokenizer)
         if checkpoint.max_length:
             keys["max_length"] = checkpoint.max_length
-    elif any(port.name == "input_ids" for port in model.inputs):
+    elif _has_input(model, "input_ids"):
         job.warn(f"There is no {TOKENIZER}. To use text as input, set preprocessing.tokenizer.")
     keys |= checkpoint.sentence_model.preprocessing()
-    keys |= _padding_keys(model, checkpoint, "padding" in keys)
-    if checkpoint.omits_token_types and any(port.name == "token_type_ids" for port in model.inputs):
+    if checkpoint.pads_to_max_length:
+        keys["padding"] = True
+    elif checkpoint.pads_left and ("padding" in keys or _padding_side_matters(model, checkpoint)):
+        # Elsewhere the right side keeps each text's answer the same as when it is alone.
+        keys["padding_side"] = "left"
+    if checkpoint.omits_token_types and _has_input(model, "token_type_ids"):
         keys["token_types"] = False
-    _add_unsupported(keys, checkpoint.sentence_model.unsupported_inputs())
+    _add_unsupported(keys, unsupported_inputs(checkpoint.sentence_model))
     if checkpoint.read(TOKENIZER_CONFIG).get("split_special_tokens"):
         _add_unsupported(keys, ["The tokenizer's split_special_tokens is not supported."])
     return keys
 
 
-def _module_keys(model: Model, checkpoint: Checkpoint, folder: Path) -> Keys:
-    """Return what follows the network of a sentence-transformers model."""
-    modules = checkpoint.sentence_model
-    keys = modules.pooling()
-    outputs = [port.name for port in model.outputs]
-    # That output has been through every module, but it knows nothing of a prompt.
-    if "sentence_embedding" in outputs and "include_prompt" not in keys:
-        keys = {"output": "sentence_embedding"}
+def _padding_side_matters(model: Model, checkpoint: Checkpoint) -> bool:
+    """Return whether the model takes texts of one fixed length, or reads the last position."""
+    shapes = [port.type.shape for port in model.inputs if port.name == "input_ids"]
+    has_fixed_length = any(shape and isinstance(shape[-1], int) for shape in shapes)
+    return has_fixed_length or checkpoint.config.get("summary_type") == "last"
+
+
+def _postprocessing_keys(model: Model, checkpoint: Checkpoint, folder: Path, job: Job) -> Keys:
+    entry = task_entry(checkpoint.task)
+    if checkpoint.sentence_model.task:
+        keys = _module_keys(model, checkpoint, folder)
     else:
-        if modules.layers:
-            keys["layers"] = [path_from(folder, checkpoint.folder / n) for n in modules.layers]
-        _add_unsupported(keys, modules.unsupported_outputs())
-        gives_all_logits = any(len(port.type.shape or ()) == 3 for port in model.outputs)
-        if modules.scores_tokens and gives_all_logits:
-            _add_unsupported(keys, ["Its LogitScore module is not in the ONNX file."])
-        for name in ("token_embeddings", "last_hidden_state"):
-            if "sentence_embedding" in outputs and name in outputs:
-                keys["output"] = name
+        keys = {} if entry.has_head else _pooling_keys(model, checkpoint, job)
+        _add_unsupported(keys, unsupported_outputs(checkpoint.sentence_model))
+    if "activation" in entry.postprocessing:
+        activation = checkpoint.activation
+        if activation in ("sigmoid", "none"):
+            keys["activation"] = activation
+        elif activation is not None:
+            _add_unsupported(keys, [f"The activation {shorten(activation)} is not supported."])
+    return keys
+
+
+def _module_keys(model: Model, checkpoint: Checkpoint, folder: Path) -> Keys:
+    """Return the keys for what follows the network of a sentence-transformers model."""
+    sentence_model = checkpoint.sentence_model
+    pooling = sentence_model.pooling()
+    # That output has been through every module, but it knows nothing of a prompt.
+    if "sentence_embedding" in _output_names(model) and "include_prompt" not in pooling:
+        keys: Keys = {"output": "sentence_embedding"}
+    else:
+        keys = pooling | _keys_after_pooling(model, checkpoint, folder)
     if "normalize" in task_entry(checkpoint.task).postprocessing:
-        keys["normalize"] = modules.normalizes
-    if modules.truncate_dim:
-        keys["truncate_dim"] = modules.truncate_dim
+        keys["normalize"] = sentence_model.normalizes
+    if sentence_model.truncate_dim:
+        keys["truncate_dim"] = sentence_model.truncate_dim
+    return keys
+
+
+def _keys_after_pooling(model: Model, checkpoint: Checkpoint, folder: Path) -> Keys:
+    """Return the keys with which a project runs the modules itself, on the vectors of tokens."""
+    sentence_model = checkpoint.sentence_model
+    keys: Keys = {}
+    if layers := sentence_model.layers:
+        keys["layers"] = [path_from(folder, checkpoint.folder / layer) for layer in layers]
+    _add_unsupported(keys, unsupported_outputs(sentence_model))
+    gives_all_logits = any(_rank(port) == _TOKENS_RANK for port in model.outputs)
+    if sentence_model.scores_tokens and gives_all_logits:
+        _add_unsupported(keys, ["Its LogitScore module is not in the ONNX file."])
+    outputs = _output_names(model)
+    if "sentence_embedding" in outputs:
+        # That output would be the default, so the one with the tokens must be named.
+        if "last_hidden_state" in outputs:
+            keys["output"] = "last_hidden_state"
+        elif "token_embeddings" in outputs:
+            keys["output"] = "token_embeddings"
     return keys
 
 
 def _pooling_keys(model: Model, checkpoint: Checkpoint, job: Job) -> Keys:
     """Return the pooling of an encoder that has no modules of sentence-transformers."""
-    ranks = {port.name: len(port.type.shape or (0, 0, 0)) for port in model.outputs}
-    if "sentence_embedding" in ranks:
+    outputs = _output_names(model)
+    if "sentence_embedding" in outputs:
         return {"output": "sentence_embedding"}
-    if any(name.endswith("_embeds") for name in ranks):
+    if any(name.endswith("_embeds") for name in outputs):
         return {}
     if checkpoint.has_text_pooler:
-        if "pooler_output" in ranks:
+        if "pooler_output" in outputs:
             return {"output": "pooler_output"}
         return {"unsupported": [_UNKNOWN_POOLING]}
-    if 3 not in ranks.values():
+    may_give_tokens = any(_rank(port) in (0, _TOKENS_RANK) for port in model.outputs)
+    if not may_give_tokens:
         return {}
     if _takes_image(model):
-        if "pooler_output" in ranks:
+        if "pooler_output" in outputs:
             return {}
         if pooling := _IMAGE_POOLINGS.get(str(checkpoint.config.get("model_type"))):
             return {"pooling": pooling}
@@ -156,76 +301,3 @@ def _pooling_keys(model: Model, checkpoint: Checkpoint, job: Job) -> Keys:
         )
         return {"pooling": "mean"}
     return {"unsupported": [_UNKNOWN_POOLING]}
-
-
-def _answer_keys(model: Model, checkpoint: Checkpoint, folder: Path, job: Job) -> Keys:
-    keys: Keys = {}
-    task = task_entry(checkpoint.task)
-    if checkpoint.sentence_model.task:
-        keys = _module_keys(model, checkpoint, folder)
-    else:
-        if not task.has_head:
-            keys = _pooling_keys(model, checkpoint, job)
-        _add_unsupported(keys, checkpoint.sentence_model.unsupported_outputs())
-    activation = checkpoint.activation if "activation" in task.postprocessing else None
-    if activation in ("sigmoid", "none"):
-        keys["activation"] = activation
-    elif activation is not None:
-        _add_unsupported(keys, [f"The activation {shorten(activation)} is not supported."])
-    return keys
-
-
-def _from_checkpoint(
-    model: Model, checkpoint: Checkpoint, folder: Path, job: Job, is_checked: bool
-) -> Inferred:
-    found = Inferred(checkpoint.task or _task_of_graph(model))
-    shapes = {port.name: port.type.shape or () for port in model.outputs}
-    if checkpoint.processor and any(len(port.type.shape or ()) == 4 for port in model.inputs):
-        found.preprocessing = _image_keys(checkpoint, is_checked)
-    elif any(port.may_hold_ids for port in model.inputs):
-        found.preprocessing = _text_keys(model, checkpoint, folder, job)
-    elif _takes_image(model) and checkpoint.config:
-        _add_unsupported(found.preprocessing, ["Its files do not say how to prepare an image."])
-    if found.task is None or task_entry(found.task).generates:
-        is_decoder = "tokenizer" in found.preprocessing and find_decoder(model)
-        found.task = "generate" if is_decoder else None
-    elif (
-        not task_entry(found.task).has_head
-        and "logits" in shapes
-        and not checkpoint.sentence_model.task
-    ):
-        found.task = None  # it was exported with its head for masked words
-    elif checkpoint.task:
-        found.postprocessing = _answer_keys(model, checkpoint, folder, job)
-    if len(labels := checkpoint.labels) > 1 and task_entry(found.task).has_head:
-        found.labels = {name: labels for name in shapes if shapes[name][-1:] == (len(labels),)}
-    _add_unsupported(found.preprocessing, checkpoint.problems())
-    return found
-
-
-def infer_settings(
-    model: Model,
-    folder: Path,
-    job: Job,
-    checkpoint: Checkpoint | None = None,
-    is_checked: bool = False,
-) -> Inferred:
-    """`folder` is the config's. By default, the checkpoint's files are those beside the model.
-
-    With `is_checked`, the caller compares the project's pixels with the original's, so image
-    settings that are not known here need not be refused.
-    """
-    if checkpoint is None and (place := settings_folder(model.path)):
-        checkpoint = Checkpoint(place, Job())
-    if checkpoint:
-        found = _from_checkpoint(model, checkpoint, folder, job, is_checked)
-    else:
-        found = Inferred(_task_of_graph(model))
-    if found.unsupported:
-        job.warn(
-            "The model can run on tensors, but predict is refused, since it would not give the "
-            f"original's answers. {' '.join(found.unsupported)}"
-        )
-    if _takes_image(model) and not found.preprocessing:
-        job.warn(NO_IMAGE_SETTINGS)
-    return found

@@ -1,6 +1,6 @@
-"""The third depth of checks: the config against providers and this machine.
+"""Checks of a config against the providers and this machine.
 
-These are warnings, since the file may be meant for another machine.
+None of them gives an error, since the file may be meant for another machine.
 """
 
 from dataclasses import replace
@@ -9,6 +9,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import format_size, parse_size
 from gpux_tui.config.diagnostics import KeyPath
 from gpux_tui.config.document import Document
+from gpux_tui.config.no_effect import report_no_effect
 from gpux_tui.config.resolve import configured_target
 from gpux_tui.config.schema import Config
 from gpux_tui.engine.machine.hardware import read_hardware, read_processor, usable_cores
@@ -19,146 +20,163 @@ from gpux_tui.providers.translation import check_target, emulated_precision, var
 from gpux_tui.tasks.catalogue import task_entry
 
 _GPU = ("runtime", "gpu")
+_BACKEND = (*_GPU, "backend")
+_TARGETS = ("benchmark", "targets")
+_TENSORRT = ("runtime", "tensorrt")
 
 
-def _idle(document: Document, path: KeyPath, why: str, remedy: str = "You can remove it.") -> None:
-    cause = f"{'.'.join(map(str, path))} has no effect {why}."
-    document.report("info", "no-effect", path, cause, remedy, at_key=True)
-
-
-def _check_provider(document: Document, config: Config, provider: Provider) -> None:
+def check_machine(document: Document, config: Config, machine: Machine | None) -> None:
+    """Check the config's targets. Without a probed machine, their readiness is not checked."""
     target = configured_target(config.runtime.gpu)
-    known = {name: value for name, value in target.options.items() if provider.has_option(name)}
-    for name, value in replace(target, memory=None).settings.items():
-        alone = Target(provider.name, **{name: value}, options=known)
-        if name in ("keep", "block", "data"):
-            alone = replace(alone, variant=target.variant, precision=target.precision)
-        try:
-            check_target(alone)
-            variant = variant_of(alone) or ""
-            has_inputs = target.data or config.runtime.calibration or config.evaluation.data
-            lacks_inputs = not has_inputs and not task_entry(config.task).has_built_in_data
-            if variant.endswith(NEEDS_INPUTS) and lacks_inputs and name not in ("keep", "block"):
-                what = "Static int8" if variant.endswith(CALIBRATED) else "GPTQ"
-                raise GpuxError(f"{what} needs real inputs.", "Set runtime.calibration.")
-        except GpuxError as error:
-            document.report("warning", "unsupported", (*_GPU, name), error.cause, error.remedy)
-    for name in target.options:
-        if not provider.has_option(name):
-            cause = f'{provider.title} has no option "{name}".'
-            path = (*_GPU, "options", name)
-            document.report_unknown(
-                "warning", "unknown-option", path, cause, name, provider.option_names, True
-            )
-    if target.memory and "memory" not in provider.keys:
-        _idle(
-            document,
-            (*_GPU, "memory"),
-            f"on {provider.title}",
-            "It applies only to CUDA, TensorRT and ROCm.",
-        )
-    for name in sorted(config.runtime.tensorrt.model_fields_set - set(provider.keys)):
-        _idle(
-            document,
-            ("runtime", "tensorrt", name),
-            f"on {provider.title}",
-            "It applies only to TensorRT.",
-        )
-    on_dla = config.runtime.tensorrt.dla_core is not None and "dla_core" in provider.keys
-    if on_dla and target.precision not in ("fp16", "int8"):
-        core = ("runtime", "tensorrt", "dla_core")
-        remedy = "Set runtime.gpu.precision to one of them."
-        document.report("warning", "unsupported", core, "A DLA runs fp16 or int8 only.", remedy)
-    if emulated := emulated_precision(replace(target, provider=provider.name), read_processor()):
-        document.report("warning", "unsupported", (*_GPU, "precision"), emulated, "Use fp32 here.")
+    if not _runs_remotely(target, machine):
+        _check_threads(document, config.runtime.gpu.threads)
+        _check_memory(document, config.runtime.gpu.memory)
+    _check_benchmark_targets(document, config)
+    _check_runs_code(document, _BACKEND, target, "Pass --provider torch to run and serve.")
+    if machine:
+        _check_readiness(document, config, target, machine)
+    if provider := _provider_of(target, machine):
+        _check_settings(document, config, target, provider)
+        _check_options(document, target, provider)
+        _check_unused_keys(document, config, target, provider)
+        _check_precision(document, config, target, provider)
 
 
-def _check_targets(document: Document, config: Config) -> None:
-    for index, target in enumerate(map(parse_target, config.benchmark.targets)):
-        path = ("benchmark", "targets", index)
-        _check_code(document, path, target, "Pass --trust to bench and eval.")
+def _runs_remotely(target: Target, machine: Machine | None) -> bool:
+    if machine is None:
+        return False
+    return any(report.host and report.env == target.env for report in machine.reports)
+
+
+def _provider_of(target: Target, machine: Machine | None) -> Provider | None:
+    """Return the provider that would run the target, or None if that is not known."""
+    if target.provider != AUTO:
+        return PROVIDERS[target.provider]
+    if machine is None:
+        return None
+    candidates = machine.auto_order(target.env)
+    return PROVIDERS[candidates[0].name] if candidates else None
+
+
+def _check_threads(document: Document, threads: int | None) -> None:
+    if threads and threads > usable_cores():
+        cause = f"{threads} threads are more than the {usable_cores()} usable cores."
+        document.report("warning", "threads", (*_GPU, "threads"), cause, "Use at most that many.")
+
+
+def _check_memory(document: Document, memory: str | None) -> None:
+    if not memory:
+        return
+    hardware = read_hardware()
+    gpu_bytes = max((gpu.memory_bytes or 0 for gpu in hardware.gpus), default=0)
+    available_bytes = gpu_bytes or hardware.memory_bytes
+    if parse_size(memory) > available_bytes:
+        device = "GPU" if gpu_bytes else "machine"
+        cause = f"{memory} is more than the {format_size(available_bytes)} of this {device}."
+        document.report("warning", "memory", (*_GPU, "memory"), cause, "Lower it.")
+
+
+def _check_benchmark_targets(document: Document, config: Config) -> None:
+    for index, text in enumerate(config.benchmark.targets):
+        target = parse_target(text)
+        path = (*_TARGETS, index)
+        _check_runs_code(document, path, target, "Pass --trust to bench and eval.")
+        if target.provider == AUTO:
+            continue
         try:
-            if target.provider != AUTO:
-                check_target(target)
+            check_target(target)
         except GpuxError as error:
             document.report("warning", "unsupported", path, error.cause, error.remedy)
 
 
-def _check_ready(
-    document: Document, path: KeyPath, target: Target, machine: Machine, outcome: str
-) -> None:
-    if target.env and target.env not in (report.env for report in machine.reports):
-        cause = f'There is no environment "{target.env}" here{outcome}.'
-        document.report("warning", "not-ready", path, cause, f"Run: gpux env add {target.env}")
-    elif target.provider != AUTO and not machine.is_unknown(target.provider, target.env):
-        state = machine.state_of(target.provider, target.env)
-        if state.status != "ready":
-            cause = f"{target.provider} is {state.status} here{outcome}. {state.reason}"
-            remedy = f"Fix: {state.fix}" if state.fix else "Use auto to run anywhere."
-            document.report("warning", "not-ready", path, cause, remedy)
-
-
-def _check_code(document: Document, path: KeyPath, target: Target, remedy: str) -> None:
+def _check_runs_code(document: Document, path: KeyPath, target: Target, remedy: str) -> None:
     if target.provider == "torch":
         cause = "A .pt2 file can run code as it loads, so it is loaded only when you ask for it."
         document.report("info", "runs-code", path, cause, remedy)
 
 
-def _check_resources(document: Document, config: Config) -> None:
-    gpu = config.runtime.gpu
-    if gpu.threads and gpu.threads > usable_cores():
-        cause = f"{gpu.threads} threads are more than the {usable_cores()} usable cores."
-        document.report("warning", "threads", (*_GPU, "threads"), cause, "Use at most that many.")
-    if gpu.memory:
-        hardware = read_hardware()
-        most = max((card.memory_bytes or 0 for card in hardware.gpus), default=0)
-        if parse_size(gpu.memory) > (most or hardware.memory_bytes):
-            there = format_size(most or hardware.memory_bytes)
-            cause = f"{gpu.memory} is more than the {there} of this {'GPU' if most else 'machine'}."
-            document.report("warning", "memory", (*_GPU, "memory"), cause, "Lower it.")
+def _check_readiness(document: Document, config: Config, target: Target, machine: Machine) -> None:
+    is_fallback = target.provider == "cpu" and not target.env
+    consequence = "" if is_fallback else ", so the model runs on CPU"
+    _check_ready(document, _BACKEND, target, machine, consequence)
+    for index, text in enumerate(config.benchmark.targets):
+        _check_ready(document, (*_TARGETS, index), parse_target(text), machine)
 
 
-def _check_combinations(document: Document, config: Config) -> None:
-    preprocessing = config.preprocessing
-    for name in sorted(preprocessing.model_fields_set & {"max_length", "padding"}):
-        if not preprocessing.tokenizer:
-            _idle(
-                document,
-                ("preprocessing", name),
-                "without a tokenizer",
-                "Set preprocessing.tokenizer.",
+def _check_ready(
+    document: Document, path: KeyPath, target: Target, machine: Machine, consequence: str = ""
+) -> None:
+    environments = [report.env for report in machine.reports]
+    if target.env and target.env not in environments:
+        cause = f'There is no environment "{target.env}" here{consequence}.'
+        document.report("warning", "not-ready", path, cause, f"Run: gpux env add {target.env}")
+        return
+    if target.provider == AUTO or machine.is_unknown(target.provider, target.env):
+        return
+    state = machine.state_of(target.provider, target.env)
+    if state.status != "ready":
+        cause = f"{target.provider} is {state.status} here{consequence}. {state.reason}"
+        remedy = "Fix: " + state.fix if state.fix else "Use auto to run anywhere."
+        document.report("warning", "not-ready", path, cause, remedy)
+
+
+def _check_settings(document: Document, config: Config, target: Target, provider: Provider) -> None:
+    """Try each setting on its own, so that a refusal is reported at the key that causes it."""
+    options = {name: value for name, value in target.options.items() if provider.has_option(name)}
+    for name, value in replace(target, memory=None).settings.items():
+        trial = Target(provider.name, **{name: value}, options=options)
+        if name in ("keep", "block", "data"):  # These mean nothing without the variant.
+            trial = replace(trial, variant=target.variant, precision=target.precision)
+        try:
+            check_target(trial)
+            if name not in ("keep", "block"):
+                _require_real_inputs(config, variant_of(trial) or "")
+        except GpuxError as error:
+            document.report("warning", "unsupported", (*_GPU, name), error.cause, error.remedy)
+
+
+def _require_real_inputs(config: Config, variant: str) -> None:
+    """Raise if a variant is made from real inputs, and the project has none."""
+    has_inputs = (
+        config.runtime.gpu.data
+        or config.runtime.calibration
+        or config.evaluation.data
+        or task_entry(config.task).has_built_in_data
+    )
+    if variant.endswith(NEEDS_INPUTS) and not has_inputs:
+        method = "Static int8" if variant.endswith(CALIBRATED) else "GPTQ"
+        raise GpuxError(f"{method} needs real inputs.", "Set runtime.calibration.")
+
+
+def _check_options(document: Document, target: Target, provider: Provider) -> None:
+    for name in target.options:
+        if not provider.has_option(name):
+            path = (*_GPU, "options", name)
+            cause = f'{provider.title} has no option "{name}".'
+            document.report_unknown(
+                "warning", "unknown-option", path, cause, name, provider.option_names, at_key=True
             )
-    if "max_wait_ms" in config.serving.model_fields_set and config.serving.batch_size == 1:
-        _idle(document, ("serving", "max_wait_ms"), "without batching", "Raise serving.batch_size.")
-    if config.benchmark.runs and "budget" in config.benchmark.model_fields_set:
-        _idle(document, ("benchmark", "budget"), "when benchmark.runs is set")
-    if config.runtime.gpu.io == "device":
-        _idle(
-            document,
-            (*_GPU, "io"),
-            "on run and serve",
-            "Those commands always copy inputs and outputs.",
-        )
-    variants = [config.runtime.gpu.variant or "", *config.benchmark.targets]
-    if config.runtime.fixed_dims and not any("fixed" in text for text in variants):
-        _idle(document, ("runtime", "fixed_dims"), 'without the "fixed" variant')
 
 
-def check_machine(document: Document, config: Config, machine: Machine | None) -> None:
-    """Without a probe, only what the catalogue and the hardware tell is checked."""
-    _check_combinations(document, config)
-    target = configured_target(config.runtime.gpu)
-    name = target.provider
-    if not (machine and any(each.host and each.env == target.env for each in machine.reports)):
-        _check_resources(document, config)
-    _check_targets(document, config)
-    _check_code(document, (*_GPU, "backend"), target, "Pass --provider torch to run and serve.")
-    if machine:
-        outcome = "" if name == "cpu" and not target.env else ", so the model runs on CPU"
-        _check_ready(document, (*_GPU, "backend"), target, machine, outcome)
-        for index, text in enumerate(config.benchmark.targets):
-            _check_ready(document, ("benchmark", "targets", index), parse_target(text), machine, "")
-        if name == AUTO and (order := machine.auto_order(target.env)):
-            name = order[0].name
-    if name != AUTO:
-        _check_provider(document, config, PROVIDERS[name])
+def _check_unused_keys(
+    document: Document, config: Config, target: Target, provider: Provider
+) -> None:
+    when = f"on {provider.title}"
+    if target.memory and "memory" not in provider.keys:
+        remedy = "It applies only to CUDA, TensorRT and ROCm."
+        report_no_effect(document, (*_GPU, "memory"), when, remedy)
+    for name in sorted(config.runtime.tensorrt.model_fields_set - set(provider.keys)):
+        report_no_effect(document, (*_TENSORRT, name), when, "It applies only to TensorRT.")
+
+
+def _check_precision(
+    document: Document, config: Config, target: Target, provider: Provider
+) -> None:
+    is_on_dla = config.runtime.tensorrt.dla_core is not None and "dla_core" in provider.keys
+    if is_on_dla and target.precision not in ("fp16", "int8"):
+        cause = "A DLA runs fp16 or int8 only."
+        remedy = "Set runtime.gpu.precision to one of them."
+        document.report("warning", "unsupported", (*_TENSORRT, "dla_core"), cause, remedy)
+    emulation = emulated_precision(replace(target, provider=provider.name), read_processor())
+    if emulation:
+        document.report("warning", "unsupported", (*_GPU, "precision"), emulation, "Use fp32 here.")

@@ -1,291 +1,216 @@
-"""The second depth of checks: the config against the model and the files that it names."""
+"""Checks of a config against its model."""
 
-import os
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
-from gpux_tui.base.errors import GpuxError, InputError
-from gpux_tui.base.paths import path_from, path_in
-from gpux_tui.base.text import format_shape, listing, nearest, plural, shorten
+from gpux_tui.base.errors import InputError
+from gpux_tui.base.text import format_shape, listing, plural, shorten
 from gpux_tui.config.diagnostics import FILL_PORTS, Fix, KeyPath, Severity
 from gpux_tui.config.document import Document
-from gpux_tui.config.file_checks import NO_SOURCE
-from gpux_tui.config.resolve import configured_dims, declared_dims, stored_sweeps
-from gpux_tui.config.schema import IMAGE_KEYS, Config, OutputSection, PortSection
+from gpux_tui.config.resolve import declared_dims, fits_shape, stored_sweeps
+from gpux_tui.config.schema import Config, OutputSection, PortSection
 from gpux_tui.config.values import PROFILES, ROLES
 from gpux_tui.model.reading import Model
-from gpux_tui.model.shapes.dimensions import Dims, canonical_dims, free_dims, resolve_dims
+from gpux_tui.model.shapes.dimensions import Dims, canonical_dims, free_dims
 from gpux_tui.model.signature.decoders import NoDecoder, read_decoder
 from gpux_tui.model.types import Port
-from gpux_tui.tasks.catalogue import POOLING_KEYS, TASK_SECTIONS, TASKS, task_entry
+from gpux_tui.tasks.catalogue import TASKS, task_entry
 
-_SOURCE = ("model", "source")
+_TENSORRT = ("runtime", "tensorrt")
 
-
-def _exists(path: Path) -> bool:
-    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises for a name that is too long)
+_Shape = Sequence[int | str | None]
 
 
-def _report_missing_source(document: Document, source: str, folder: Path) -> None:
-    path = path_in(folder, source)
-    places = filter(_exists, (folder, path.parent))
-    models = {file.name: file for place in places for file in place.glob("*.onnx")}
-    near = next(iter(models)) if len(models) == 1 else nearest(path.name, models)
-    remedy, fix = "Put it there, or correct the path.", None
-    if near:
-        written = path_from(folder, models[near])
-        remedy, fix = f'Did you mean "{written}"?', Fix(f'Change to "{written}"', written)
-    cause = f"The model {source} does not exist."
-    document.report("error", "model-missing", _SOURCE, cause, remedy, fix)
-
-
-def open_source(
-    document: Document, config: Config, folder: Path, read: Callable[[Path], Model]
-) -> Model | None:
-    if config.model.source == NO_SOURCE and document.has_errors:
-        return None
-    path = path_in(folder, config.model.source)
-    if not _exists(path):
-        _report_missing_source(document, config.model.source, folder)
-        return None
-    try:
-        model = read(path)
-    except (GpuxError, OSError) as error:
-        cause, remedy = getattr(error, "cause", f"{error}."), getattr(error, "remedy", "Check it.")
-        document.report("error", "model-unreadable", _SOURCE, cause, remedy)
-        return None
-    for problem in filter(None, (sidecar.problem for sidecar in model.sidecars)):
-        document.report("error", "external-data", _SOURCE, problem.cause, problem.remedy)
-    if model.custom_ops:
-        cause = f"The model has custom operators: {listing(model.custom_ops)}."
-        remedy = "Run it in an environment that has their library (env add --library)."
-        document.report("warning", "custom-ops", _SOURCE, cause, remedy)
-    return model
-
-
-def check_paths(document: Document, config: Config, folder: Path) -> None:
-    named: dict[KeyPath, str | None] = {
-        ("runtime", "gpu", "model"): config.runtime.gpu.model,
-        ("runtime", "gpu", "data"): config.runtime.gpu.data,
-        ("runtime", "calibration"): config.runtime.calibration,
-        ("benchmark", "input"): config.benchmark.input,
-        ("benchmark", "data"): config.benchmark.data,
-        ("evaluation", "data"): config.evaluation.data,
-        ("generation", "chat_template"): config.generation.chat_template,
-        ("tuning", "inputs"): config.tuning.inputs,
-    }
-    tokenizer = config.preprocessing.tokenizer
-    if tokenizer and (tokenizer.startswith((".", "/")) or tokenizer.endswith(".json")):
-        named["preprocessing", "tokenizer"] = tokenizer
-    for index, layer in enumerate(config.postprocessing.layers):
-        named["postprocessing", "layers", index] = layer
-    for path, written in named.items():
-        if written and not _exists(path_in(folder, written)):
-            cause = f"{written} does not exist."
-            document.report(
-                "warning", "file-missing", path, cause, "Paths are relative to this file."
-            )
-
-
-def _check_port(document: Document, path: KeyPath, section: PortSection, port: Port) -> None:
-    actual = port.type
-    if section.type and section.type != actual.dtype and actual.dtype != "unknown":
-        cause = f'"{port.name}" is {actual.dtype} in the model, not {section.type}.'
-        fix = Fix(f"Change to {actual.dtype}", actual.dtype)
-        document.report("error", "dtype", (*path, "type"), cause, f"Write {actual.dtype}.", fix)
-    shape = section.shape
-    if shape is not None and actual.shape is not None and not actual.container:
-        remedy = f"The model's shape is {format_shape(actual.shape)}."
-        if len(shape) != len(actual.shape):
-            cause = f'"{port.name}" has {plural(len(actual.shape), "dimension")}, not {len(shape)}.'
-            document.report("error", "rank", (*path, "shape"), cause, remedy, FILL_PORTS)
-            return
-        for axis, (written, fixed) in enumerate(zip(shape, actual.shape, strict=True)):
-            if isinstance(fixed, int) and written != fixed:
-                cause = f'Axis {axis} of "{port.name}" is fixed at {fixed}.'
-                fix = Fix(f"Change to {fixed}", str(fixed))
-                place = (*path, "shape", axis)
-                severity: Severity = "error" if isinstance(written, int) else "warning"
-                document.report(severity, "dimension", place, cause, remedy, fix)
-    classes = actual.shape[-1] if actual.shape else None
-    labels = section.labels if isinstance(section, OutputSection) else None
-    if labels and (classes, len(labels)) == (1, 2):  # one score, for the second of two classes
-        return
-    if labels and isinstance(classes, int) and classes != len(labels) and "float" in actual.dtype:
-        cause = f'"{port.name}" has {classes} classes, but {plural(len(labels), "label")}.'
-        document.report(
-            "error", "labels", (*path, "labels"), cause, "Give one label for each class."
-        )
+def check_model(document: Document, config: Config, model: Model) -> None:
+    _check_ports(document, "inputs", config.inputs, model.inputs)
+    _check_ports(document, "outputs", config.outputs, model.outputs)
+    _check_shared_dims(document, config, model)
+    _check_dim_names(document, config, model)
+    _check_profiles(document, config, model)
+    _check_task(document, config, model)
+    _check_evaluation(document, config, model)
+    _check_steps(document, config)
 
 
 def _check_ports(
     document: Document, side: str, sections: Mapping[str, PortSection], ports: Sequence[Port]
 ) -> None:
+    """Check the section named by `side`, which is "inputs" or "outputs"."""
+    noun = side.removesuffix("s")
     by_name = {port.name: port for port in ports}
     omitted = [name for name in by_name if name not in sections]
-    known = omitted or list(by_name)
+    candidates = omitted or list(by_name)
     for name, section in sections.items():
+        path = (side, name)
         if name in by_name:
-            _check_port(document, (side, name), section, by_name[name])
-        else:
-            cause = f'The model has no {side[:-1]} "{name}".'
-            code = f"unknown-{side[:-1]}"
-            document.report_unknown(
-                "error", code, (side, name), cause, name, known, True, FILL_PORTS
-            )
+            _check_port(document, path, section, by_name[name])
+            continue
+        cause = f'The model has no {noun} "{name}".'
+        code = f"unknown-{noun}"
+        document.report_unknown(
+            "error", code, path, cause, name, candidates, at_key=True, fallback_fix=FILL_PORTS
+        )
     if sections and omitted:
         cause = f"The model also has the {side} {listing(omitted)}."
         remedy = f"List them, or leave {side} out to take them all from the model."
-        document.report("warning", f"omitted-{side[:-1]}", (side,), cause, remedy, FILL_PORTS, True)
+        code = f"omitted-{noun}"
+        document.report("warning", code, (side,), cause, remedy, FILL_PORTS, at_key=True)
 
 
-def _check_dims(document: Document, config: Config, model: Model) -> None:
-    seen: Dims = {}
+def _check_port(document: Document, path: KeyPath, section: PortSection, port: Port) -> None:
+    dtype = port.type.dtype
+    if section.type and section.type != dtype and dtype != "unknown":
+        cause = f'"{port.name}" is {dtype} in the model, not {section.type}.'
+        fix = Fix(f"Change to {dtype}", dtype)
+        document.report("error", "dtype", (*path, "type"), cause, f"Write {dtype}.", fix)
+    model_shape = port.type.shape
+    if section.shape is not None and model_shape is not None and not port.type.container:
+        _check_shape(document, (*path, "shape"), port.name, section.shape, model_shape)
+        if len(section.shape) != len(model_shape):
+            return
+    if isinstance(section, OutputSection) and section.labels:
+        _check_labels(document, (*path, "labels"), section.labels, port)
+
+
+def _check_shape(
+    document: Document, path: KeyPath, name: str, shape: _Shape, model_shape: _Shape
+) -> None:
+    remedy = f"The model's shape is {format_shape(model_shape)}."
+    if len(shape) != len(model_shape):
+        cause = f'"{name}" has {plural(len(model_shape), "dimension")}, not {len(shape)}.'
+        document.report("error", "rank", path, cause, remedy, FILL_PORTS)
+        return
+    for axis, (size, model_size) in enumerate(zip(shape, model_shape, strict=True)):
+        if isinstance(model_size, int) and size != model_size:
+            severity: Severity = "error" if isinstance(size, int) else "warning"
+            cause = f'Axis {axis} of "{name}" is fixed at {model_size}.'
+            fix = Fix(f"Change to {model_size}", str(model_size))
+            document.report(severity, "dimension", (*path, axis), cause, remedy, fix)
+
+
+def _check_labels(document: Document, path: KeyPath, labels: list[str], port: Port) -> None:
+    class_count = port.type.shape[-1] if port.type.shape else None
+    if not isinstance(class_count, int) or "float" not in port.type.dtype:
+        return
+    if class_count == 1 and len(labels) == 2:  # The one score is for the second of two classes.
+        return
+    if class_count != len(labels):
+        cause = f'"{port.name}" has {class_count} classes, but {plural(len(labels), "label")}.'
+        document.report("error", "labels", path, cause, "Give one label for each class.")
+
+
+def _check_shared_dims(document: Document, config: Config, model: Model) -> None:
+    """Check that the inputs which share a dimension give it the same size."""
+    first_sizes: Dims = {}
     for port in model.inputs:
         for name, size in declared_dims(config, port).items():
-            if seen.setdefault(name, size) != size:
-                cause = f"{name} is {size} here, but {seen[name]} in another input."
+            first_size = first_sizes.setdefault(name, size)
+            if size != first_size:
                 path = ("inputs", port.name, "shape")
-                document.report(
-                    "error", "dimension", path, cause, "Use the same size in every input."
-                )
-    tables: dict[KeyPath, Dims] = {
-        ("benchmark", "dims"): {name: sizes[0] for name, sizes in stored_sweeps(config).items()},
-        ("runtime", "fixed_dims"): config.runtime.fixed_dims,
-    }
+                cause = f"{name} is {size} here, but {first_size} in another input."
+                remedy = "Use the same size in every input."
+                document.report("error", "dimension", path, cause, remedy)
+
+
+def _check_dim_names(document: Document, config: Config, model: Model) -> None:
+    sizes: dict[tuple[str, str, str], int] = {}
+    for name, sweep in stored_sweeps(config).items():
+        sizes["benchmark", "dims", name] = sweep[0]
+    for name, size in config.runtime.fixed_dims.items():
+        sizes["runtime", "fixed_dims", name] = size
+
     known = free_dims(model.inputs)
     ports = {port.name: port for port in model.inputs}
-    named = {size for port in model.inputs for size in port.type.shape or ()}
-    for table, dims in tables.items():
-        for name, size in dims.items():
-            if name in named:
-                continue
-            # Any other name is an input's, alone or with an axis, so no other input matters.
-            meant = [ports[each] for each in (name, name.rpartition(".")[0]) if each in ports]
-            try:
-                canonical_dims(meant, {name: size})
-            except InputError as error:
-                place = (*table, name)
-                document.report_unknown(
-                    "error", "unknown-dimension", place, error.cause, name, known, True
-                )
+    model_dims = {dim for port in model.inputs for dim in port.type.shape or ()}
+    for path, size in sizes.items():
+        name = path[-1]
+        if name in model_dims:
+            continue
+        # Any other name is an input's, alone or with an axis, so no other input matters.
+        without_axis = name.rpartition(".")[0]
+        inputs = [ports[candidate] for candidate in (name, without_axis) if candidate in ports]
+        try:
+            canonical_dims(inputs, {name: size})
+        except InputError as error:
+            document.report_unknown(
+                "error", "unknown-dimension", path, error.cause, name, known, at_key=True
+            )
 
 
 def _check_profiles(document: Document, config: Config, model: Model) -> None:
-    """TensorRT wants all three shapes, for every dynamic input."""
-    section = ("runtime", "tensorrt")
+    """Check TensorRT's profiles. It wants all three shapes, for every dynamic input."""
     profiles = {name: getattr(config.runtime.tensorrt, name) for name in PROFILES}
     if not any(profiles.values()):
         return
-    ports = {port.name: port.type for port in model.inputs}
-    known = list(ports)
     for profile, shapes in profiles.items():
-        if lacking := [name for name, t in ports.items() if t.sizes is None and name not in shapes]:
-            cause = f"{profile} has no shape for {listing(lacking)}."
-            remedy = "Give min, opt and max shapes for every dynamic input."
-            document.report("error", "profile", (*section, profile), cause, remedy, at_key=True)
-        for name, shape in shapes.items():
-            path = (*section, profile, name)
-            if name not in ports:
-                cause = f'The model has no input "{name}".'
-                document.report_unknown("error", "profile", path, cause, name, known, True)
-            elif (actual := ports[name].shape) is not None and (
-                len(actual) != len(shape)
-                or any(isinstance(a, int) and a != b for a, b in zip(actual, shape, strict=True))
-            ):
-                remedy = f"The model's shape is {format_shape(actual)}."
-                document.report(
-                    "error", "profile", path, f'This shape does not fit "{name}".', remedy
-                )
-    for name in ports:
-        axes = zip(*(shapes.get(name, []) for shapes in profiles.values()), strict=False)
-        if any(not least <= usual <= most for least, usual, most in axes):
-            cause = f'The shapes of "{name}" are out of order.'
-            path = (*section, "opt_shapes", name)
+        _check_profile(document, profile, shapes, model)
+    for port in model.inputs:
+        min_opt_max = [shapes.get(port.name, []) for shapes in profiles.values()]
+        axes = zip(*min_opt_max, strict=False)
+        if not all(min_size <= opt_size <= max_size for min_size, opt_size, max_size in axes):
+            path = (*_TENSORRT, "opt_shapes", port.name)
+            cause = f'The shapes of "{port.name}" are out of order.'
             document.report("error", "profile", path, cause, "Keep min ≤ opt ≤ max on each axis.")
 
 
-def _check_effects(document: Document, config: Config, model: Model) -> None:
-    def idle(path: KeyPath, why: str) -> None:
-        cause = f"{'.'.join(map(str, path))} has no effect: {why}."
-        document.report("info", "no-effect", path, cause, "You can remove it.", at_key=True)
-
-    written = config.preprocessing.model_fields_set
-    shapes = [port.type.shape for port in model.inputs]
-    if not any(shape is None or len(shape) in (3, 4) for shape in shapes):
-        for name in sorted(written & IMAGE_KEYS):
-            idle(("preprocessing", name), "the model has no image input")
-    if "tokenizer" in written and not any(port.may_hold_ids for port in model.inputs):
-        idle(("preprocessing", "tokenizer"), "the model takes no token ids")
-    task = task_entry(config.task)
-    for section in sorted(TASK_SECTIONS - set(task.sections)):
-        for name in sorted(getattr(config, section).model_fields_set):
-            idle((section, name), f"the task is {config.task or 'not set'}")
-    used = {*task.postprocessing, "unsupported"} if config.task else set()
-    if "layers" in used and config.postprocessing.layers:
-        used = used | set(POOLING_KEYS)
-    for name in sorted(config.postprocessing.model_fields_set - used):
-        idle(("postprocessing", name), f"the task is {config.task or 'not set'}")
-    if config.evaluation.max_kl is not None and not task.gives_probabilities:
-        idle(("evaluation", "max_kl"), f"the task {config.task} gives no probabilities")
-    batched = resolve_dims(model.inputs, {}, 2) != resolve_dims(model.inputs, {}, 1)
-    for section in ("runtime", "serving"):
-        if getattr(config, section).batch_size > 1 and not batched:
-            idle((section, "batch_size"), "the model has no dynamic batch dimension")
-    if batched and config.runtime.batch_size > 1 and not document.has_errors:
-        dims = configured_dims(config, model)
-        if resolve_dims(model.inputs, dims, 2) == resolve_dims(model.inputs, dims, 1):
-            idle(("runtime", "batch_size"), "an input's shape or benchmark.dims sets the batch")
-
-
-def _check_steps(document: Document, config: Config) -> None:
-    prompts, default = config.preprocessing.prompts, config.preprocessing.default_prompt
-    if default is not None and default not in prompts:
-        cause = f'There is no prompt "{shorten(default)}".'
-        path = ("preprocessing", "default_prompt")
-        document.report_unknown("error", "unknown-value", path, cause, default, list(prompts))
-    for section in ("preprocessing", "postprocessing"):
-        key, written = document.find((section, "unsupported"))
-        # The reasons after the written ones are misspelt keys, which have been reported.
-        count = len(written.items or ()) if key and key.text == "unsupported" else 0
-        for index, reason in enumerate(getattr(config, section).unsupported[:count]):
-            remedy = "Predictions are refused until you set this right and delete the entry."
-            place = (section, "unsupported", index)
-            document.report("warning", "unsupported", place, reason, remedy)
+def _check_profile(
+    document: Document, profile: str, shapes: Mapping[str, list[int]], model: Model
+) -> None:
+    model_shapes = {port.name: port.type.shape for port in model.inputs}
+    known = list(model_shapes)
+    dynamic = [port.name for port in model.inputs if port.type.sizes is None]
+    if lacking := [name for name in dynamic if name not in shapes]:
+        cause = f"{profile} has no shape for {listing(lacking)}."
+        remedy = "Give min, opt and max shapes for every dynamic input."
+        document.report("error", "profile", (*_TENSORRT, profile), cause, remedy, at_key=True)
+    for name, shape in shapes.items():
+        path = (*_TENSORRT, profile, name)
+        if name not in model_shapes:
+            cause = f'The model has no input "{name}".'
+            document.report_unknown("error", "profile", path, cause, name, known, at_key=True)
+            continue
+        model_shape = model_shapes[name]
+        if model_shape is not None and not fits_shape(shape, model_shape):
+            cause = f'This shape does not fit "{name}".'
+            remedy = f"The model's shape is {format_shape(model_shape)}."
+            document.report("error", "profile", path, cause, remedy)
 
 
 def _check_task(document: Document, config: Config, model: Model) -> None:
-    outputs, output = [port.name for port in model.outputs], config.postprocessing.output
+    outputs = [port.name for port in model.outputs]
+    output = config.postprocessing.output
     if output is not None and output not in outputs:
-        cause, path = f'The model has no output "{output}".', ("postprocessing", "output")
+        path = ("postprocessing", "output")
+        cause = f'The model has no output "{output}".'
         document.report_unknown("error", "unknown-output", path, cause, output, outputs)
     if task_entry(config.task).generates:
         try:
             read_decoder(model)
         except NoDecoder as error:
             document.report("error", "task", ("task",), error.cause, error.remedy)
-    roles = [*ROLES, *(port.name for port in model.inputs)]
+
+
+def _check_evaluation(document: Document, config: Config, model: Model) -> None:
+    roles = list(ROLES) + [port.name for port in model.inputs]
     for role in config.evaluation.columns:
         if role not in roles:
+            path = ("evaluation", "columns", role)
             cause = f'"{role}" is neither a kind of column nor an input.'
-            place = ("evaluation", "columns", role)
-            document.report_unknown("error", "unknown-input", place, cause, role, roles, True)
+            document.report_unknown("error", "unknown-input", path, cause, role, roles, at_key=True)
     if config.evaluation.data and not config.task and not document.has_errors:
-        cause, remedy = "evaluation needs a task.", f"Set task to one of: {', '.join(TASKS)}."
+        cause = "evaluation needs a task."
+        remedy = f"Set task to one of: {', '.join(TASKS)}."
         document.report("error", "missing-key", ("evaluation",), cause, remedy, at_key=True)
-    if config.benchmark.data and config.benchmark.input:
-        cause, remedy = (
-            "bench uses benchmark.data and ignores benchmark.input.",
-            "Remove one of the two keys.",
-        )
-        document.report("info", "no-effect", ("benchmark", "input"), cause, remedy, at_key=True)
 
 
-def check_model(document: Document, config: Config, model: Model) -> None:
-    _check_ports(document, "inputs", config.inputs, model.inputs)
-    _check_ports(document, "outputs", config.outputs, model.outputs)
-    _check_dims(document, config, model)
-    _check_profiles(document, config, model)
-    _check_task(document, config, model)
-    _check_steps(document, config)
-    _check_effects(document, config, model)
+def _check_steps(document: Document, config: Config) -> None:
+    prompts = list(config.preprocessing.prompts)
+    default = config.preprocessing.default_prompt
+    if default is not None and default not in prompts:
+        path = ("preprocessing", "default_prompt")
+        cause = f'There is no prompt "{shorten(default)}".'
+        document.report_unknown("error", "unknown-value", path, cause, default, prompts)
+    remedy = "Predictions are refused until you set this right and delete the entry."
+    for section in ("preprocessing", "postprocessing"):
+        for index, reason in enumerate(getattr(config, section).unsupported):
+            entry = (section, "unsupported", index)
+            document.report("warning", "unsupported", entry, reason, remedy)

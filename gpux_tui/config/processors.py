@@ -1,17 +1,16 @@
-"""From the settings of an image processor of transformers to `preprocessing`."""
+"""Translating the settings of an image processor of transformers into `preprocessing`."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from gpux_tui.base.text import listing, shorten
-from gpux_tui.config.values import RESAMPLINGS
 
 ProcessorSettings = dict[str, Any]
 NO_IMAGE_SETTINGS = (
     "There are no image settings, so pixels are scaled to 0–1 and not normalized. "
     "Set preprocessing.resize and preprocessing.normalize to what the model was trained with."
 )
-# Mean and standard deviation, on a scale of 0 to 1.
+# Each is a mean and a standard deviation, on a scale of 0 to 1.
 NORMALIZATIONS: dict[str, tuple[list[float], list[float]]] = {
     "imagenet": ([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
     "clip": ([0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]),
@@ -19,13 +18,28 @@ NORMALIZATIONS: dict[str, tuple[list[float], list[float]]] = {
     "unit": ([0.0], [1.0]),
     "none": ([0.0], [1 / 255]),
 }
-_IMAGENET = dict(zip(("image_mean", "image_std"), NORMALIZATIONS["imagenet"], strict=True))
-_CLIP = dict(zip(("image_mean", "image_std"), NORMALIZATIONS["clip"], strict=True))
-_BICUBIC = {"resample": 3}
+# A settings file names one of Pillow's filters by its index here.
+_PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
+
+
+def _mean_and_std(normalization: str) -> ProcessorSettings:
+    mean, std = NORMALIZATIONS[normalization]
+    return {"image_mean": mean, "image_std": std}
+
+
+_IMAGENET = _mean_and_std("imagenet")
+_CLIP = _mean_and_std("clip")
+_BICUBIC = {"resample": "bicubic"}
 _CROPS = {"by_edge": True, "do_center_crop": True, "crop_size": 224}
-_USUAL = {"resample": 2, "size": 224, "image_mean": 0.5, "image_std": 0.5, "do_normalize": True}
-# A file may leave out whatever its class has as a default. With `by_edge`, a size that is one
-# number is the shorter side, and without it both.
+_COMMON_DEFAULTS = {
+    "resample": "bilinear",
+    "size": 224,
+    "image_mean": 0.5,
+    "image_std": 0.5,
+    "do_normalize": True,
+}
+# A file may leave out whatever its class has as a default. A size that is one number is the
+# shorter side with `by_edge`, and both sides without it.
 _DEFAULTS: dict[str, ProcessorSettings] = {
     "beit": _BICUBIC | {"crop_size": 224},
     "bit": _BICUBIC | _CROPS | _CLIP,
@@ -48,133 +62,214 @@ _DEFAULTS: dict[str, ProcessorSettings] = {
     "vit": {},
 }
 _PROCESSOR_OF_MODEL = {
-    **dict.fromkeys(("convnextv2", "cvt", "regnet", "resnet"), "convnext"),
-    **dict.fromkeys(("dinov2", "focalnet", "hiera"), "bit"),
-    **dict.fromkeys(("dinat", "swiftformer", "swin", "swinv2", "vitmsn"), "vit"),
+    "convnextv2": "convnext",
+    "cvt": "convnext",
+    "dinat": "vit",
+    "dinov2": "bit",
+    "focalnet": "bit",
+    "hiera": "bit",
     "mobilevitv2": "mobilevit",
+    "regnet": "convnext",
+    "resnet": "convnext",
+    "swiftformer": "vit",
+    "swin": "vit",
+    "swinv2": "vit",
+    "vitmsn": "vit",
 }
-_HONOURED = ("resize", "center_crop", "rescale", "normalize", "convert_rgb", "flip_channel_order")
+# These steps are honoured, or matter only in training.
+_KNOWN_STEPS = (
+    "do_center_crop",
+    "do_convert_annotations",
+    "do_convert_rgb",
+    "do_flip_channel_order",
+    "do_normalize",
+    "do_pad",
+    "do_reduce_labels",
+    "do_rescale",
+    "do_resize",
+)
+_KNOWN_SIDES = ("width", "height", "shortest_edge", "longest_edge")
 _PADS_AFTER_NORMALIZING = ("blip", "chineseclip", "clip", "detr", "siglip", "vit")
-# Other known processors ignore these settings.
+# Each of these settings is read by the processors given here, and the other known ones ignore it.
 _READ_ONLY_BY = {
     "crop_pct": ("convnext", "poolformer"),
     "rescale_offset": ("efficientnet",),
     "include_top": ("efficientnet",),
 }
-_FOR_TRAINING = ("reduce_labels", "convert_annotations")
-_STRETCHED_FROM = 384  # ConvNeXT crops only smaller images
+_CONVNEXT_STRETCHES_FROM = 384  # ConvNeXT crops only the images that are smaller than this.
+_LEVIT_ENLARGEMENT = 256 / 224
 
 
-def _kind(written: Mapping[str, Any], model_type: str) -> str:
-    named = written.get("image_processor_type") or written.get("feature_extractor_type")
-    name = str(named or model_type).lower().replace("_", "")
-    name = name.partition("imageprocessor")[0].partition("featureextractor")[0]
+def _processor_kind(written: Mapping[str, Any], model_type: str) -> str:
+    """Return the processor's class without its suffix, such as "convnext"."""
+    class_name = written.get("image_processor_type") or written.get("feature_extractor_type")
+    name = str(class_name or model_type).lower().replace("_", "")
+    for suffix in ("imageprocessor", "featureextractor"):
+        name = name.partition(suffix)[0]
     return _PROCESSOR_OF_MODEL.get(name, name)
 
 
+def _without_nones(settings: Mapping[str, Any]) -> ProcessorSettings:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _with_defaults(kind: str, written: Mapping[str, Any]) -> ProcessorSettings:
+    """Return the settings that a processor of this kind would work with."""
+    stated = _without_nones(written)
+    settings = _COMMON_DEFAULTS | _DEFAULTS.get(kind, {}) | stated
+    if kind not in _DEFAULTS:
+        settings["by_edge"] = bool(settings.get("do_center_crop") or settings.get("crop_pct"))
+        return settings
+    if "default_to_square" in stated and kind != "convnext":
+        settings["by_edge"] = not stated["default_to_square"]
+    for name, readers in _READ_ONLY_BY.items():
+        if kind not in readers:
+            settings.pop(name, None)
+    return settings
+
+
 def _sides(size: Any, by_edge: bool = False) -> ProcessorSettings:
+    """Return a size as a map of sides, whether it is written as a map, a list or a number."""
     if isinstance(size, dict):
-        return {name: value for name, value in size.items() if value is not None}
+        return _without_nones(size)
     if isinstance(size, list):
         return {"height": size[0], "width": size[1]}
-    return {"shortest_edge": size} if by_edge else {"height": size, "width": size}
+    if by_edge:
+        return {"shortest_edge": size}
+    return {"height": size, "width": size}
 
 
-def _geometry(kind: str, given: ProcessorSettings, ignored: list[str]) -> ProcessorSettings:
-    size = _sides(given["size"], given.get("by_edge", False))
-    if isinstance(given["size"], int) and "shortest_edge" in size and "max_size" in given:
-        size["longest_edge"] = given["max_size"]
-    if not given.get("do_resize", True):
-        size = {}
-    crop = _sides(given["crop_size"]) if given.get("do_center_crop") else None
-    edge, share = size.get("shortest_edge"), given.get("crop_pct")
+def _width_and_height(sides: ProcessorSettings) -> list[Any]:
+    return [sides["width"], sides["height"]]
+
+
+def _stated_size(settings: ProcessorSettings) -> ProcessorSettings:
+    size = _sides(settings["size"], settings.get("by_edge", False))
+    if not settings.get("do_resize", True):
+        return {}
+    if isinstance(settings["size"], int) and "shortest_edge" in size and "max_size" in settings:
+        size["longest_edge"] = settings["max_size"]
+    return size
+
+
+def _poolformer_size(size: ProcessorSettings, crop_share: float) -> ProcessorSettings:
+    enlarged = {name: int(side / crop_share) for name, side in size.items()}
+    lengths = set(enlarged.values())
+    if len(lengths) == 1:
+        return {"shortest_edge": lengths.pop()}
+    return enlarged
+
+
+def _geometry(kind: str, settings: ProcessorSettings, ignored: list[str]) -> ProcessorSettings:
+    """Return the keys that resize and crop, and add what cannot be honoured to `ignored`."""
+    size = _stated_size(settings)
+    crop = _sides(settings["crop_size"]) if settings.get("do_center_crop") else None
+    edge = size.get("shortest_edge")
+    crop_share = settings.get("crop_pct")
     if kind == "poolformer" and "longest_edge" in size:
         ignored.append("size.longest_edge")
     if kind == "convnext" and edge and crop and max(crop.values()) > edge:
         ignored.append("a crop_size larger than size")
-    if kind == "convnext" and edge and edge >= _STRETCHED_FROM:
+
+    if kind == "convnext" and edge and edge >= _CONVNEXT_STRETCHES_FROM:
         size = _sides(edge)
     elif kind == "levit" and edge:
-        size = {"shortest_edge": int(256 / 224 * edge)}
+        size = {"shortest_edge": int(_LEVIT_ENLARGEMENT * edge)}
     elif kind == "poolformer" and size:
-        size = {name: int(side / given["crop_pct"]) for name, side in size.items()}
-        size = {"shortest_edge": size.popitem()[1]} if len({*size.values()}) == 1 else size
-    elif share and edge:
-        size, crop = {"shortest_edge": int(edge / share)}, crop or _sides(edge)
-    known = {"width", "height", "shortest_edge", "longest_edge"}
-    ignored += [f"size.{name}" for name in size if name not in known]
+        size = _poolformer_size(size, settings["crop_pct"])
+    elif crop_share and edge:
+        size = {"shortest_edge": int(edge / crop_share)}
+        crop = crop or _sides(edge)
+
+    ignored.extend(f"size.{name}" for name in size if name not in _KNOWN_SIDES)
     return {
-        "resize": [size["width"], size["height"]] if "width" in size else None,
+        "resize": _width_and_height(size) if "width" in size else None,
         "shortest_edge": size.get("shortest_edge"),
         "longest_edge": size.get("longest_edge"),
-        "crop": crop and [crop["width"], crop["height"]],
+        "crop": None if crop is None else _width_and_height(crop),
     }
 
 
-def _scaling(kind: str, given: ProcessorSettings) -> ProcessorSettings:
-    def channels(name: str) -> list[float]:
-        return list(map(float, given[name] if isinstance(given[name], list) else [given[name]]))
+def _per_channel(written: Any) -> list[float]:
+    if isinstance(written, list):
+        return [float(value) for value in written]
+    return [float(written)]
 
-    rescales = given.get("do_rescale", True)
-    factor = given.get("rescale_factor", 1 / 255) if rescales else 1
-    mean, std = [0.0], [1.0]
-    if given["do_normalize"] and kind != "mobilevit":
-        mean, std = channels("image_mean"), channels("image_std")
-    if rescales and given.get("rescale_offset"):
-        mean = [each + 1 for each in mean]
-    if given.get("include_top"):  # EfficientNet divides a second time
-        std = [each * std[place % len(std)] for place, each in enumerate(channels("image_std"))]
-    is_usual = abs(255 * factor - 1) < 1e-6 and max(mean) <= 1
-    order = "bgr" if given.get("do_flip_channel_order") else None
+
+def _scaling(kind: str, settings: ProcessorSettings) -> ProcessorSettings:
+    """Return the keys that change the values of the pixels."""
+    if settings["do_normalize"] and kind != "mobilevit":
+        mean = _per_channel(settings["image_mean"])
+        std = _per_channel(settings["image_std"])
+    else:
+        mean, std = NORMALIZATIONS["unit"]
+    factor = 1
+    if settings.get("do_rescale", True):
+        factor = settings.get("rescale_factor", 1 / 255)
+        if settings.get("rescale_offset"):
+            mean = [value + 1 for value in mean]
+    if settings.get("include_top"):  # EfficientNet divides a second time.
+        divisors = _per_channel(settings["image_std"])
+        std = [divisor * std[index % len(std)] for index, divisor in enumerate(divisors)]
+    has_default_scale = abs(255 * factor - 1) < 1e-6 and max(mean) <= 1
     return {
-        "rescale": None if is_usual else factor,
-        "mean": mean,
-        "std": std,
-        "channel_order": order,
+        "rescale": None if has_default_scale else factor,
+        "mean": list(mean),
+        "std": list(std),
+        "channel_order": "bgr" if settings.get("do_flip_channel_order") else None,
     }
 
 
-def _padding(kind: str, given: ProcessorSettings, ignored: list[str]) -> ProcessorSettings:
-    """Without a size, an image is padded to the largest in its batch, which alone is itself."""
-    if not given.get("do_pad"):
+def _padding(kind: str, settings: ProcessorSettings, ignored: list[str]) -> ProcessorSettings:
+    """Return the key that pads, or add the step to `ignored` if it cannot be honoured."""
+    if not settings.get("do_pad"):
         return {}
-    if kind in _DEFAULTS and not given.get("pad_size"):
+    if kind in _DEFAULTS and not settings.get("pad_size"):
+        # The image is then padded to the largest in its batch, which alone is itself.
         return {}
     if kind not in _PADS_AFTER_NORMALIZING:
         ignored.append("do_pad")
         return {}
-    size = _sides(given["pad_size"])
-    return {"pad": [size["width"], size["height"]]}
+    return {"pad": _width_and_height(_sides(settings["pad_size"]))}
+
+
+def _unknown_steps(settings: ProcessorSettings) -> list[str]:
+    steps = [name for name in settings if name.startswith("do_") and name not in _KNOWN_STEPS]
+    steps += ["size_divisor", "keep_aspect_ratio"]
+    return [name for name in steps if settings.get(name)]
+
+
+def _filter_name(resample: object) -> str:
+    if isinstance(resample, int):
+        return _PILLOW_FILTERS[resample]
+    return str(resample).lower()
 
 
 def image_settings(written: Mapping[str, Any], model_type: str) -> ProcessorSettings:
-    """`written` is a preprocessor_config.json. What cannot be honoured is in "unsupported"."""
-    kind = _kind(written, model_type)
-    stated = {name: value for name, value in written.items() if value is not None}
-    given = _USUAL | _DEFAULTS.get(kind, {}) | stated
+    """Return the keys of `preprocessing` for the content of a preprocessor_config.json.
+
+    Whatever cannot be honoured is described under the key "unsupported".
+    """
+    kind = _processor_kind(written, model_type)
+    settings = _with_defaults(kind, written)
+    ignored = _unknown_steps(settings)
+    custom = _geometry(kind, settings, ignored)
+    custom |= _scaling(kind, settings)
+    custom |= _padding(kind, settings, ignored)
+
     unsupported = []
-    if kind not in _DEFAULTS:
-        given["by_edge"] = bool(given.get("do_center_crop") or given.get("crop_pct"))
-        if kind:
-            unsupported.append(f'The steps of the image processor "{shorten(kind)}" are not known.')
-    elif "default_to_square" in stated and kind != "convnext":
-        given["by_edge"] = not stated["default_to_square"]
-    for name, readers in _READ_ONLY_BY.items():
-        if kind in _DEFAULTS and kind not in readers:
-            given.pop(name, None)
-    steps = [name.removeprefix("do_") for name in given if name.startswith("do_") and given[name]]
-    ignored = [f"do_{step}" for step in steps if step not in (*_HONOURED, *_FOR_TRAINING, "pad")]
-    ignored += [name for name in ("size_divisor", "keep_aspect_ratio") if given.get(name)]
-    custom = _geometry(kind, given, ignored) | _scaling(kind, given)
-    custom |= _padding(kind, given, ignored)
+    if kind and kind not in _DEFAULTS:
+        unsupported.append(f'The steps of the image processor "{shorten(kind)}" are not known.')
     if ignored:
         unsupported.append(f"These image settings are not supported: {listing(ignored)}.")
-    resample = given["resample"]
-    settings = {
-        "resize": custom.pop("resize"),
-        "resample": RESAMPLINGS[resample] if isinstance(resample, int) else str(resample).lower(),
+
+    resize = custom.pop("resize")
+    resample = _filter_name(settings["resample"])
+    keys = {
+        "resize": resize,
+        "resample": None if resample == "bilinear" else resample,
         "alpha": "drop" if kind else None,
-        "custom": {name: value for name, value in custom.items() if value is not None},
+        "custom": _without_nones(custom),
         "unsupported": unsupported or None,
     }
-    return {name: value for name, value in settings.items() if value not in (None, "bilinear")}
+    return _without_nones(keys)

@@ -8,50 +8,65 @@ from gpux_tui.config.schema import Config
 from gpux_tui.providers.targets import as_setting
 
 Schema = dict[str, Any]
+# In a path, this stands for a key that the user chooses, or for an entry of a list.
 ANY_NAME = "NAME"
 
 
-@cache
-def _generated() -> Schema:
-    """Pydantic's schema with references inlined, and "or null" left out."""
-    whole = Config.model_json_schema()
-
-    def simplify(node: Schema) -> Schema:
-        node = {name: value for name, value in node.items() if name != "title"}
-        if "$ref" in node:
-            node = {**simplify(whole["$defs"][node.pop("$ref").split("/")[-1]]), **node}
-            node.pop("default", None)
-            return node
-        if len(forms := [f for f in node.get("anyOf", []) if f.get("type") != "null"]) == 1:
-            del node["anyOf"]
-            node |= simplify(forms[0])
-        if "properties" in node:
-            node["properties"] = {k: simplify(v) for k, v in node["properties"].items()}
-        for part in ("items", "additionalProperties"):
-            if isinstance(node.get(part), dict):
-                node[part] = simplify(node[part])
+def _simplified(node: Schema, definitions: Schema) -> Schema:
+    """Return a part of pydantic's schema with references inlined, and "or null" left out."""
+    node = {name: value for name, value in node.items() if name != "title"}
+    if "$ref" in node:
+        definition = definitions[node.pop("$ref").rpartition("/")[2]]
+        node = _simplified(definition, definitions) | node
+        node.pop("default", None)
         return node
+    forms = [form for form in node.get("anyOf", []) if form.get("type") != "null"]
+    if len(forms) == 1:
+        del node["anyOf"]
+        node |= _simplified(forms[0], definitions)
+    if "properties" in node:
+        node["properties"] = {
+            name: _simplified(child, definitions) for name, child in node["properties"].items()
+        }
+    for part in ("items", "additionalProperties"):
+        if isinstance(node.get(part), dict):
+            node[part] = _simplified(node[part], definitions)
+    return node
 
-    return simplify({name: value for name, value in whole.items() if name != "$defs"})
+
+@cache
+def _config_schema() -> Schema:
+    schema = Config.model_json_schema()
+    definitions = schema.pop("$defs")
+    return _simplified(schema, definitions)
+
+
+def _allow_empty_sections(node: Schema) -> Schema:
+    if node.get("type") != "object":
+        return node
+    node = node | {"type": ["object", "null"]}
+    if "properties" in node:
+        node["properties"] = {
+            name: _allow_empty_sections(child) for name, child in node["properties"].items()
+        }
+    return node
+
+
+def _allow_other_port_forms(ports: Schema) -> None:
+    """Let the inputs or outputs also be a list with `name:`, or have the form `x: float32`."""
+    port = ports["additionalProperties"]
+    properties_with_name = {"name": {"type": "string"}} | port["properties"]
+    dtype = port["properties"]["type"]
+    ports["type"] = ["object", "array", "null"]
+    ports["items"] = port | {"properties": properties_with_name, "required": ["name"]}
+    ports["additionalProperties"] = {"anyOf": [_allow_empty_sections(port), dtype]}
 
 
 def json_schema() -> Schema:
-    """For other editors. It adds the forms that are brought into one before validation."""
-
-    def allow_empty(node: Schema) -> Schema:
-        if node.get("type") != "object":
-            return node
-        inner = {k: allow_empty(v) for k, v in node.get("properties", {}).items()}
-        return {**node, "type": ["object", "null"], **({"properties": inner} if inner else {})}
-
-    schema = allow_empty(_generated())
+    """Return a schema for other editors, with every form in which a file may be written."""
+    schema = _allow_empty_sections(_config_schema())
     for side in ("inputs", "outputs"):
-        ports = schema["properties"][side]
-        port = ports["additionalProperties"]
-        named = {**port, "properties": {"name": {"type": "string"}, **port["properties"]}}
-        ports["type"] = ["object", "array", "null"]
-        ports["items"] = {**named, "required": ["name"]}
-        ports["additionalProperties"] = {"anyOf": [allow_empty(port), port["properties"]["type"]]}
+        _allow_other_port_forms(schema["properties"][side])
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "gpux.yml",
@@ -60,33 +75,40 @@ def json_schema() -> Schema:
 
 
 def schema_at(path: Sequence[str | int]) -> Schema | None:
-    node: Any = _generated()
+    """Return the schema of the value at a path, or None if no value belongs there."""
+    node: Any = _config_schema()
     for step in path:
-        inner = node.get("properties", {}).get(step) or node.get("items")
-        node = inner or node.get("additionalProperties")
+        properties = node.get("properties", {})
+        node = properties.get(step) or node.get("items") or node.get("additionalProperties")
         if not isinstance(node, dict):
             return None
     return dict(node)
 
 
 def keys_at(path: Sequence[str | int]) -> list[str]:
-    return list((schema_at(path) or {}).get("properties", {}))
+    node = schema_at(path) or {}
+    return list(node.get("properties", {}))
 
 
-def all_keys(path: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Schema]]:
-    for name in keys_at(path):
-        yield (*path, name), schema_at((*path, name)) or {}
-        yield from all_keys((*path, name))
-        if not keys_at((*path, name)):
-            yield from all_keys((*path, name, ANY_NAME))
+def all_keys(section: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Schema]]:
+    """Yield the path and the schema of every key in a section, at any depth."""
+    for name in keys_at(section):
+        path = (*section, name)
+        yield path, schema_at(path) or {}
+        if keys_at(path):
+            yield from all_keys(path)
+        else:
+            yield from all_keys((*path, ANY_NAME))
 
 
 def values_of(node: Schema) -> list[str]:
+    """Return the values to offer for a key."""
     if node.get("type") == "boolean":
         return ["true", "false"]
     return list(node.get("enum") or node.get("examples") or [])
 
 
 def default_of(node: Schema) -> str:
+    """Return a key's default as it would be written, or an empty text if it has none."""
     default = node.get("default")
     return "" if default in (None, [], {}) else as_setting(default)

@@ -1,6 +1,6 @@
 """What a config asks for, in the terms of the core: a target and dimensions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from gpux_tui.config.schema import Config, GpuSection
@@ -11,58 +11,75 @@ from gpux_tui.providers.targets import Target, as_setting
 from gpux_tui.tasks.catalogue import task_entry
 
 
-def _as_written(value: object) -> str:
-    return "unset" if value is None else as_setting(value)
-
-
 def configured_target(gpu: GpuSection) -> Target:
     return Target(gpu.backend, **gpu.model_dump(exclude={"backend"}))
 
 
+def fits_shape(shape: Sequence[int | str | None], model_shape: Sequence[int | str | None]) -> bool:
+    """Return whether a shape has the model's rank, and the model's size on each fixed axis."""
+    if len(shape) != len(model_shape):
+        return False
+    for size, model_size in zip(shape, model_shape, strict=True):
+        if isinstance(model_size, int) and size != model_size:
+            return False
+    return True
+
+
 def declared_dims(config: Config, port: Port) -> Dims:
-    """The sizes that the config's shape for an input gives to its dynamic dimensions."""
+    """Return the sizes that the config's shape for an input gives to its dynamic dimensions."""
     section = config.inputs.get(port.name)
-    written = (section.shape if section else None) or []
-    actual = port.type.shape
-    if actual is not None and len(actual) != len(written):
+    if section is None or section.shape is None:
         return {}
-    sizes = {
-        f"{port.name}.{axis}": size if isinstance(size, int) else config.runtime.batch_size
-        for axis, size in enumerate(written)
-        if actual is None or (isinstance(size, int) and not isinstance(actual[axis], int))
-    }
+    model_shape = port.type.shape
+    if model_shape is not None and len(model_shape) != len(section.shape):
+        return {}
+    sizes = {}
+    for axis, size in enumerate(section.shape):
+        name = f"{port.name}.{axis}"
+        if model_shape is None:
+            # The model does not state this input's rank, so every axis needs a size.
+            sizes[name] = size if isinstance(size, int) else config.runtime.batch_size
+        elif isinstance(size, int) and not isinstance(model_shape[axis], int):
+            sizes[name] = size
     return canonical_dims([port], sizes)
 
 
 def stored_sweeps(config: Config) -> dict[str, list[int]]:
-    """benchmark.dims, without the lengths of a generation, which are no dimensions of the model."""
-    lengths = task_entry(config.task).workload_sizes
-    return {name: sizes for name, sizes in config.benchmark.dims.items() if name not in lengths}
+    """Return benchmark.dims without the task's own sizes, which are no dimensions of the model."""
+    task_sizes = task_entry(config.task).workload_sizes
+    return {name: sizes for name, sizes in config.benchmark.dims.items() if name not in task_sizes}
 
 
 def configured_dims(config: Config, model: Model) -> Dims:
-    """Sizes from the inputs' shapes, then from benchmark.dims."""
+    """Return the sizes from the inputs' shapes, overridden by the first ones of benchmark.dims."""
     dims: Dims = {}
     for port in model.inputs:
         dims |= declared_dims(config, port)
-    firsts = {name: sizes[0] for name, sizes in stored_sweeps(config).items()}
-    return dims | canonical_dims(model.inputs, firsts)
+    first_sizes = {name: sizes[0] for name, sizes in stored_sweeps(config).items()}
+    return dims | canonical_dims(model.inputs, first_sizes)
 
 
-def flatten(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def _by_dotted_key(data: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in data.items():
-        nested = isinstance(value, dict)
-        flat |= flatten(value, f"{prefix}{name}.") if nested else {f"{prefix}{name}": value}
+        if isinstance(value, dict):
+            flat |= _by_dotted_key(value, f"{prefix}{name}.")
+        else:
+            flat[f"{prefix}{name}"] = value
     return flat
 
 
+def _as_written(value: object) -> str:
+    return "unset" if value is None else as_setting(value)
+
+
 def describe_changes(before: Config, after: Config) -> list[str]:
-    """Each changed key, like `threads 2 → 1`."""
-    old, new = flatten(before.model_dump()), flatten(after.model_dump())
+    """Describe each key that has changed, like `threads 2 → 1`."""
+    old = _by_dotted_key(before.model_dump())
+    new = _by_dotted_key(after.model_dump())
     changes = []
     for name in old | new:
         if old.get(name) != new.get(name):
-            short = name.removeprefix("runtime.").removeprefix("gpu.")
-            changes.append(f"{short} {_as_written(old.get(name))} → {_as_written(new.get(name))}")
+            label = name.removeprefix("runtime.").removeprefix("gpu.")
+            changes.append(f"{label} {_as_written(old.get(name))} → {_as_written(new.get(name))}")
     return changes

@@ -1,4 +1,4 @@
-"""A config's text on disk. In memory lines end in a newline; a save restores the file's own."""
+"""Reading and saving a config's text, whose lines always end in a plain newline in memory."""
 
 import codecs
 from pathlib import Path
@@ -18,7 +18,10 @@ def read_text(path: Path) -> str:
 
 
 def save_text(path: Path, text: str) -> None:
-    old = path.read_bytes() if path.is_file() else b""
-    if 2 * old.count(b"\r\n") > old.count(b"\n"):
+    """Save the text with the line endings and the byte order mark that the file had before."""
+    old_content = path.read_bytes() if path.is_file() else b""
+    is_mostly_crlf = old_content.count(b"\r\n") > old_content.count(b"\n") / 2
+    if is_mostly_crlf:
         text = text.replace("\n", "\r\n")
-    write_atomically(path, text.encode("utf-8-sig" if old.startswith(codecs.BOM_UTF8) else "utf-8"))
+    encoding = "utf-8-sig" if old_content.startswith(codecs.BOM_UTF8) else "utf-8"
+    write_atomically(path, text.encode(encoding))

@@ -1,6 +1,6 @@
 """Config text made from a model: a whole commented file, its ports, and quick fixes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,18 @@ from gpux_tui.config.diagnostics import Diagnostic
 from gpux_tui.config.document import Document
 from gpux_tui.config.edits import block, inline, set_key
 from gpux_tui.config.inference import infer_settings
+from gpux_tui.config.resolve import fits_shape
 from gpux_tui.config.schema import PortSection
 from gpux_tui.config.values import DTYPES
 from gpux_tui.model.reading import Model
 from gpux_tui.model.types import Port
 from gpux_tui.tasks.catalogue import task_entry
 
-_TEXT_BATCH = 32  # short texts gain most from a batch, and serving.batch_tokens bounds long ones
+# Short texts gain most from a batch, and serving.batch_tokens bounds long ones.
+_TEXT_BATCH_SIZE = 32
+# Each edit reads the whole text again, so a section with more ports is written in one piece.
+_MAX_PORTS_EDITED_SINGLY = 50
+_HUB_CACHE_PREFIX = "models--"
 _PORTS = """\
 # In a shape, a name or -1 is a dynamic dimension.
 inputs:{inputs}
@@ -49,26 +54,39 @@ serving:
   port: 8080
   batch_size: {batch_size}  # maximum requests in one run
 {sections}
-{ports}
+{ending}
 """
 
 
-def _describe(port: Port) -> dict[str, Any]:
+def _port_keys(port: Port) -> dict[str, Any]:
+    """Return the keys that describe an input or an output in a config."""
+    keys: dict[str, Any] = {}
     if port.type.container:
-        return {}
-    described: dict[str, Any] = {"type": port.type.dtype} if port.type.dtype in DTYPES else {}
+        return keys
+    if port.type.dtype in DTYPES:
+        keys["type"] = port.type.dtype
     if port.type.shape is not None:
-        described["shape"] = [-1 if size is None else size for size in port.type.shape]
-    return described
+        keys["shape"] = [-1 if size is None else size for size in port.type.shape]
+    return keys
 
 
 def default_name(model: Path) -> str:
-    """The file's name; for the many that are called model.onnx, their folder's."""
+    """Name a project after its file, or after the folder if the file is just model.onnx."""
+    if model.stem != "model":
+        return model.stem
     folders = [folder.name for folder in model.parents if folder.name not in ("onnx", "")]
-    for folder in folders:
-        if folder.startswith("models--"):  # the Hugging Face cache
-            folders = [folder.split("--")[-1]]
-    return folders[0] if model.stem == "model" and folders else model.stem
+    for folder in reversed(folders):
+        if folder.startswith(_HUB_CACHE_PREFIX):  # It is named like models--OWNER--NAME.
+            return folder.split("--")[-1]
+    return folders[0] if folders else model.stem
+
+
+def _ports_text(model: Model, labels: Mapping[str, list[str]]) -> str:
+    inputs = {port.name: _port_keys(port) for port in model.inputs}
+    outputs = {port.name: _port_keys(port) for port in model.outputs}
+    for name, output_labels in labels.items():
+        outputs[name]["labels"] = output_labels
+    return _PORTS.format(inputs=block(inputs, 0), outputs=block(outputs, 0))
 
 
 def new_config(
@@ -79,78 +97,85 @@ def new_config(
     checkpoint: Checkpoint | None = None,
     is_checked: bool = False,
 ) -> str:
-    """With what the model and its settings files say. `job` is warned of what is left out."""
-    found = infer_settings(model, folder, job or Job(), checkpoint, is_checked)
-    inputs = {port.name: _describe(port) for port in model.inputs}
-    outputs = {port.name: _describe(port) for port in model.outputs}
-    for output, labels in found.labels.items():
-        outputs[output]["labels"] = labels
-    sections = {"preprocessing": found.preprocessing, "postprocessing": found.postprocessing}
-    ports = _PORTS.format(inputs=block(inputs, 0), outputs=block(outputs, 0))
-    task = task_entry(found.task)
-    batch_size = _TEXT_BATCH if "tokenizer" in found.preprocessing else 1
+    """Return a commented config for `folder`, with what the model and its settings files say.
+
+    The job is warned of whatever is left out. The last two parameters go to `infer_settings`.
+    """
+    inferred = infer_settings(model, folder, job or Job(), checkpoint, is_checked)
+    task = task_entry(inferred.task)
+    task_line = ""
+    if inferred.task:
+        task_line = f"\ntask: {inferred.task}  # for gpux {task.command} and gpux eval"
+    sections = ""
+    if inferred.preprocessing:
+        sections += f"\npreprocessing:{block(inferred.preprocessing, 0)}\n"
+    if inferred.postprocessing:
+        sections += f"\npostprocessing:{block(inferred.postprocessing, 0)}\n"
     if task.generates:
-        # A decoder's dozens of cache tensors would fill the file.
-        ports = _GENERATION
+        ending = _GENERATION  # A decoder's dozens of cache tensors would fill the file.
         batch_size = 1
+    else:
+        ending = _ports_text(model, inferred.labels)
+        batch_size = _TEXT_BATCH_SIZE if "tokenizer" in inferred.preprocessing else 1
     return _TEMPLATE.format(
-        task=f"\ntask: {found.task}  # for gpux {task.command} and gpux eval" if found.task else "",
-        sections="".join(f"\n{key}:{block(keys, 0)}\n" for key, keys in sections.items() if keys),
-        batch_size=batch_size,
         name=inline(name or default_name(model.path)),
+        task=task_line,
         source=inline(path_from(folder, model.path)),
-        ports=ports,
-    )
-
-
-def _fits(written: list[Any], actual: list[Any]) -> bool:
-    pairs = zip(written, actual, strict=False)
-    return len(written) == len(actual) and all(
-        a == b or b == -1 or isinstance(b, str) for a, b in pairs
+        batch_size=batch_size,
+        sections=sections,
+        ending=ending,
     )
 
 
 def _corrections(port: Port, section: PortSection | None) -> dict[str, Any]:
-    wanted = _describe(port)
-    if section and section.type == wanted.get("type"):
-        wanted.pop("type", None)
-    if section and section.shape is not None and _fits(section.shape, wanted.get("shape", [])):
-        wanted.pop("shape", None)
-    return wanted
+    """Return the keys of a port that its section lacks, or has wrong."""
+    keys = _port_keys(port)
+    if section is None:
+        return keys
+    if section.type == keys.get("type"):
+        keys.pop("type", None)
+    if section.shape is not None and fits_shape(section.shape, port.type.shape or ()):
+        keys.pop("shape", None)
+    return keys
+
+
+def _fill_side(
+    text: str, side: str, sections: Mapping[str, PortSection], ports: Sequence[Port]
+) -> str:
+    """Correct the section named by `side`, which is "inputs" or "outputs"."""
+    written = Document(text).data().get(side)
+    if not isinstance(written, dict) or len(ports) > _MAX_PORTS_EDITED_SINGLY:
+        filled = {}
+        for port in ports:
+            section = sections.get(port.name)
+            kept = section.model_dump(exclude_unset=True) if section else {}
+            filled[port.name] = kept | _corrections(port, section)
+        return set_key(text, (side,), filled)
+    for port in ports:
+        corrections = _corrections(port, sections.get(port.name))
+        if isinstance(written.get(port.name), dict):
+            for key, value in corrections.items():
+                text = set_key(text, (side, port.name, key), value)
+        elif corrections or port.name not in written:
+            text = set_key(text, (side, port.name), _port_keys(port))
+    for name in written.keys() - {port.name for port in ports}:
+        text = set_key(text, (side, name), None)
+    return text
 
 
 def fill_ports(checked: Checked) -> str:
     """Bring inputs and outputs into line with the model, keeping labels and descriptions."""
     if checked.config is None or checked.model is None:
         raise GpuxError("There is no model to fill them from.", "Correct model.source first.")
-    text = checked.text
-    for side in ("inputs", "outputs"):
-        sections: Mapping[str, PortSection] = getattr(checked.config, side)
-        ports = {port.name: port for port in getattr(checked.model, side)}
-        written = Document(text).data().get(side)
-        if not isinstance(written, dict) or len(ports) > 50:  # one edit for each is slow
-            kept = {k: v.model_dump(exclude_unset=True) for k, v in sections.items()}
-            filled = {
-                k: kept.get(k, {}) | _corrections(v, sections.get(k)) for k, v in ports.items()
-            }
-            text = set_key(text, (side,), filled)
-            continue
-        for name, port in ports.items():
-            corrections = _corrections(port, sections.get(name))
-            if isinstance(written.get(name), dict):
-                for key, value in corrections.items():
-                    text = set_key(text, (side, name, key), value)
-            elif corrections or name not in written:
-                text = set_key(text, (side, name), _describe(port))
-        for name in written.keys() - ports.keys():
-            text = set_key(text, (side, name), None)
-    return text
+    text = _fill_side(checked.text, "inputs", checked.config.inputs, checked.model.inputs)
+    return _fill_side(text, "outputs", checked.config.outputs, checked.model.outputs)
 
 
 def apply_fix(checked: Checked, problem: Diagnostic) -> str:
+    """Return the text with the quick fix of one of its problems applied."""
     if problem.fix is None or problem.fix.replacement is None:
         return fill_ports(checked)
-    new = problem.fix.replacement
-    if not (new.isspace() or new.isdecimal()):
-        new = inline(new)
-    return checked.text[: problem.start] + new + checked.text[problem.end :]
+    replacement = problem.fix.replacement
+    if not (replacement.isspace() or replacement.isdecimal()):  # Those must not get quotes.
+        replacement = inline(replacement)
+    return checked.text[: problem.start] + replacement + checked.text[problem.end :]

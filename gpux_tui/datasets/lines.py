@@ -17,11 +17,11 @@ _BUFFER_BYTES = 2**16
 class Line(NamedTuple):
     number: int
     text: str  # A byte that is not UTF-8 is a lone surrogate in it.
-    done: float
+    done: float  # This is the share of the file that has been read by the end of the line.
 
 
 class FileVersion(NamedTuple):
-    """It has no ctime, which also moves when a backup links the file or changes its mode."""
+    """A version leaves out the ctime, which also moves when a backup links or chmods the file."""
 
     size: int
     modified_ns: int
@@ -41,7 +41,7 @@ def changed_error(path: Path) -> GpuxError:
 
 
 class _UnchangedFile(io.FileIO):
-    """Checks after each read, so that no byte of a newer version is ever used."""
+    """This file checks its version after each read, so that no newer byte is ever used."""
 
     def __init__(self, path: Path, version: FileVersion) -> None:
         super().__init__(path)
@@ -56,15 +56,18 @@ class _UnchangedFile(io.FileIO):
 
 
 def read_lines(path: Path, version: FileVersion) -> Iterator[Line]:
-    read = 0
+    """Yield the lines of a file, and raise if the file stops being at that version."""
+    characters_read = 0
     buffered = io.BufferedReader(_UnchangedFile(path, version), _BUFFER_BYTES)
-    with io.TextIOWrapper(buffered, "utf-8-sig", "surrogateescape") as file:
+    with io.TextIOWrapper(buffered, encoding="utf-8-sig", errors="surrogateescape") as file:
         for number in itertools.count(1):
-            if not (text := file.readline(limits.ROW_BYTES)):
+            text = file.readline(limits.ROW_BYTES)
+            if not text:
                 return
             if len(text) == limits.ROW_BYTES:
                 limit = format_size(limits.ROW_BYTES)
                 cause = f"{path.name}, line {number}: it is over the limit of {limit}."
                 raise InputError(cause, "Check that the file has one row on each line.")
-            read += len(text)
-            yield Line(number, text, min(read / max(version.size, 1), 1))
+            characters_read += len(text)
+            share_read = characters_read / max(version.size, 1)
+            yield Line(number, text, min(share_read, 1))

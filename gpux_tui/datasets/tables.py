@@ -2,11 +2,9 @@
 
 import csv
 import itertools
-import operator
 import re
-import unicodedata
 from collections import Counter, deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,15 +15,16 @@ from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.files import require_file
 from gpux_tui.base.text import escape_bytes, plural
-from gpux_tui.datasets.cells import DecimalMarks, decimal_mark, is_number, read_number
+from gpux_tui.datasets.cells import DecimalMarks, decimal_mark, read_number
+from gpux_tui.datasets.cells import fold as fold
+from gpux_tui.datasets.headers import csv_reader, find_header
 from gpux_tui.datasets.lines import FileVersion, Line, file_version, read_lines
-from gpux_tui.inputs.casting import parse_json
+from gpux_tui.inputs.json_text import parse_json
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
-_DELIMITERS = "\t;,|"  # a tie goes to the first, since commas also stand in text and numbers
-_ONE_COLUMN = "\x1f"  # a delimiter that no row has
 _HEAD_LINES = 100
-_TITLE_ROWS = 20
+_BOM = "\ufeff"
+_UTF16_BOMS = ("\udcff\udcfe", "\udcfe\udcff")  # This is how they read as UTF-8.
 _MIN_ROW_SHARE = 0.75  # If this share of a cell's lines have the header's width, they are rows.
 _NOT_UTF8 = re.compile("[\udc80-\udcff\0]")
 _NO_TEXT = "It is not UTF-8 text, or has a NUL character. Save the file as UTF-8."
@@ -40,7 +39,7 @@ class TableRecord(NamedTuple):
     line: int
     cells: dict[str, Any]
     problem: str | None = None
-    done: float = 0  # the share of the file that lies before its end
+    done: float = 0  # This is the share of the file that lies before the record's end.
     undecoded: Sequence[str] = ()  # These cells are not UTF-8 text.
 
     def problem_with(self, columns: Collection[str]) -> str | None:
@@ -54,18 +53,13 @@ class TableRecord(NamedTuple):
         return self.problem
 
 
-def fold(name: object) -> str:
-    """A header or a label, without the differences that people do not mean."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("_", " ").casefold().split())
-
-
 def _record(line: Line, cells: dict[str, str], problem: str | None = None) -> TableRecord:
     undecoded = [name for name, cell in cells.items() if _NOT_UTF8.search(cell)]
     return TableRecord(line.number, cells, problem, line.done, undecoded)
 
 
 def _json_object(text: str) -> dict[str, Any]:
-    value = parse_json(text.strip().removeprefix("\ufeff"))
+    value = parse_json(text.strip().removeprefix(_BOM))
     if isinstance(value, str):
         return {"text": value}
     if not isinstance(value, dict):
@@ -73,29 +67,34 @@ def _json_object(text: str) -> dict[str, Any]:
     return value
 
 
+def _escape_in_json(match: re.Match[str]) -> str:
+    r"""Spell a byte that is not UTF-8 so that it reads as \xe9 once the JSON is parsed."""
+    byte = ord(match[0]) & 0xFF
+    return f"\\\\x{byte:02x}"
+
+
 def _json_record(line: Line) -> TableRecord:
     if not _NOT_UTF8.search(line.text):
         return TableRecord(line.number, _json_object(line.text), None, line.done)
     # The cells that hold such a byte are those that differ between two spellings of it.
-    escaped = _NOT_UTF8.sub(lambda found: f"\\\\x{ord(found[0]) & 0xFF:02x}", line.text)
-    cells = _json_object(escaped)
-    without = _json_object(_NOT_UTF8.sub("", line.text))
-    undecoded = [name for name, cell in cells.items() if repr(cell) != repr(without.get(name))]
+    cells = _json_object(_NOT_UTF8.sub(_escape_in_json, line.text))
+    stripped = _json_object(_NOT_UTF8.sub("", line.text))
+    undecoded = [name for name, cell in cells.items() if repr(cell) != repr(stripped.get(name))]
     return TableRecord(line.number, cells, None, line.done, undecoded)
 
 
 @dataclass(frozen=True)
 class Table:
-    """This class reads a text file, which has one item on each line."""
+    """A text file with one item on each line. The subclasses read files that have columns."""
 
     path: Path
     version: FileVersion
-    header: list[str]  # as it is written
+    header: list[str]  # These are the headings as they are written.
     delimiter: str | None = None
 
     @property
     def names(self) -> list[str]:
-        """The keys of a record's cells. A heading that is repeated gets a number."""
+        """These are the keys of a record's cells. A heading that is repeated gets a number."""
         seen: Counter[str] = Counter()
         names = []
         for written in self.header:
@@ -115,7 +114,7 @@ class Table:
 
     @cached_property
     def _decimal_marks(self) -> dict[str, set[str]]:
-        """The marks that each column's numbers show beyond doubt. This reads the whole file."""
+        """This reads the whole file for the marks that each column's numbers show beyond doubt."""
         marks: dict[str, set[str]] = {}
         for record in self.records():
             if record.problem:
@@ -123,8 +122,9 @@ class Table:
             for name, cell in record.cells.items():
                 if not isinstance(cell, str):
                     continue
-                is_new = "," in cell or ("." in cell and "." not in marks.get(name, ()))
-                if is_new and (mark := decimal_mark(cell)):
+                # Most cells can show nothing new, and this test is quicker than reading them.
+                may_show_new_mark = "," in cell or ("." in cell and "." not in marks.get(name, ()))
+                if may_show_new_mark and (mark := decimal_mark(cell)):
                     marks.setdefault(name, set()).add(mark)
         return marks
 
@@ -141,14 +141,21 @@ class Table:
         return set().union(*self._decimal_marks.values())
 
 
+def _column_names(records: Iterable[TableRecord]) -> list[str]:
+    """Return the keys of the records' cells, in the order in which they first appear."""
+    names: dict[str, None] = {}
+    for record in records:
+        names |= dict.fromkeys(record.cells)
+    return list(names)
+
+
 class _JsonLines(Table):
     @property
     def names(self) -> list[str]:
         return self.header
 
     def with_all_columns(self) -> Table:
-        names = dict.fromkeys(name for record in self.records() for name in record.cells)
-        return replace(self, header=list(names))
+        return replace(self, header=_column_names(self.records()))
 
     def records(self) -> Iterator[TableRecord]:
         for line in read_lines(self.path, self.version):
@@ -163,17 +170,40 @@ class _JsonLines(Table):
             yield record
 
 
+class _LineFeed:
+    """This gives lines to a CSV reader, and can give those of a bad row once more."""
+
+    def __init__(self, lines: Iterator[Line]) -> None:
+        self.taken: list[Line] = []  # These are the lines of the row that is being read.
+        self._lines = lines
+        self._put_back: deque[Line] = deque()
+
+    def texts(self) -> Iterator[str]:
+        while True:
+            line = self._put_back.popleft() if self._put_back else next(self._lines, None)
+            if line is None:
+                return
+            self.taken.append(line)
+            yield line.text
+
+    def rewind_to_second_line(self) -> None:
+        self._put_back.extendleft(reversed(self.taken[1:]))
+        self.taken.clear()
+
+
 @dataclass(frozen=True)
 class _Delimited(Table):
+    """A CSV or TSV file."""
+
     header_line: int = 1
     skips_spaces: bool = False
 
-    def _is_plain(self, line: Line) -> bool:
-        """Whether it is a whole row of a TSV file, most of which give quotes no meaning."""
+    def _is_whole_tsv_row(self, line: Line) -> bool:
+        """Return whether a line is a row if its quotes mean nothing, as in most TSV files."""
         return self.delimiter == "\t" and line.text.count("\t") + 1 == len(self.header)
 
     def _swallows_rows(self, cells: list[str], index: int) -> bool:
-        """Whether a cell's lines are rows, of which one opens a stray quote and one closes it."""
+        """Return whether a cell's lines are really rows, which lie between two stray quotes."""
         delimiter = str(self.delimiter)
         parts = cells[index].split("\n")
         if len(parts) == 1 or len(self.header) == 1:
@@ -184,52 +214,52 @@ class _Delimited(Table):
             return False
         first, *middle, last = parts
         widths = [part.count(delimiter) + 1 for part in middle if part.strip()]
+        # The first line also has the cells before this one, and the last line those after it.
         widths.append(index + first.count(delimiter) + 1)
         widths.append(last.count(delimiter) + len(cells) - index)
         return widths.count(len(self.header)) >= _MIN_ROW_SHARE * len(widths)
 
     def _joins_rows(self, lines: list[Line], cells: list[str]) -> bool:
+        """Return whether lines that were read as one row are really several."""
         if len(lines) == 1:
             return False
-        if self.delimiter == "\t" and all(map(self._is_plain, lines)):
+        if all(self._is_whole_tsv_row(line) for line in lines):
             return True
         return any(self._swallows_rows(cells, index) for index in range(len(cells)))
 
     def _rows(self) -> Iterator[tuple[Line, list[str], str | None]]:
-        """After a stray quote, reading goes on at the next line, so that it swallows no row."""
-        source = itertools.islice(read_lines(self.path, self.version), self.header_line - 1, None)
-        again: deque[Line] = deque()
-        taken: list[Line] = []
+        """Yield the first line, the cells and any problem of each row, from the header on.
 
-        def feed() -> Iterator[str]:
-            while line := again.popleft() if again else next(source, None):
-                taken.append(line)
-                yield line.text
-
+        After a stray quote, reading goes on at the next line, so that the quote swallows no row.
+        """
+        lines = read_lines(self.path, self.version)
+        feed = _LineFeed(itertools.islice(lines, self.header_line - 1, None))
         while True:
-            problem = _UNPAIRED
+            reader = csv_reader(feed.texts(), str(self.delimiter), self.skips_spaces, strict=True)
+            problem: str | None = _UNPAIRED
             with suppress(csv.Error):
-                for cells in _reader(feed(), str(self.delimiter), self.skips_spaces, strict=True):
-                    if self._joins_rows(taken, cells):
-                        problem = _JOINS_ROWS.format(taken[-1].number)
+                for cells in reader:
+                    if self._joins_rows(feed.taken, cells):
+                        problem = _JOINS_ROWS.format(feed.taken[-1].number)
                         break
-                    yield taken[0], cells, None
-                    taken.clear()
-            if not taken:
+                    yield feed.taken[0], cells, None
+                    feed.taken.clear()
+            if not feed.taken:  # The reader stopped at the end of the file, and not at a bad row.
                 return
-            cells = taken[0].text.rstrip("\n").split(self.delimiter)
-            yield taken[0], cells, None if self._is_plain(taken[0]) else problem
-            again.extendleft(reversed(taken[1:]))
-            taken.clear()
+            line = feed.taken[0]
+            if self._is_whole_tsv_row(line):
+                problem = None
+            yield line, line.text.rstrip("\n").split(self.delimiter), problem
+            feed.rewind_to_second_line()
 
     def records(self) -> Iterator[TableRecord]:
-        names, header = self.names, list(map(fold, self.header))
-        for line, cells, problem in itertools.islice(self._rows(), 1, None):
-            headings = (fold(cell.lstrip("\ufeff").strip('"')) for cell in cells)
-            is_header = len(cells) == len(header) > 1 and all(map(operator.eq, headings, header))
-            if is_header or not any(map(str.strip, cells)):  # joined files repeat the header
+        names = self.names
+        folded_header = [fold(heading) for heading in self.header]
+        rows_below_header = itertools.islice(self._rows(), 1, None)
+        for line, cells, problem in rows_below_header:
+            if _is_empty(cells) or _repeats_header(cells, folded_header):
                 continue
-            if not problem and any(map(str.strip, cells[len(names) :])):
+            if not problem and not _is_empty(cells[len(names) :]):
                 problem = (
                     f"It has {plural(len(cells), 'cell')}, and the header has {len(names)}. Put "
                     f"quotes around a cell that contains {self.delimiter!r}."
@@ -237,51 +267,18 @@ class _Delimited(Table):
             yield _record(line, dict(zip(names, cells, strict=False)), problem)
 
 
-def _reader(lines: Iterator[str], delimiter: str, skips_spaces: bool, strict: bool = False) -> Any:
-    csv.field_size_limit(max(csv.field_size_limit(), limits.ROW_BYTES))
-    return csv.reader(lines, delimiter=delimiter, skipinitialspace=skips_spaces, strict=strict)
+def _is_empty(cells: list[str]) -> bool:
+    return not any(map(str.strip, cells))
 
 
-def _head_rows(head: list[str], delimiter: str) -> list[tuple[int, list[str]]]:
-    """The rows that are not empty, each with the line on which it starts."""
-    reader, rows, start = _reader(iter(head), delimiter, skips_spaces=True), [], 1
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells)) and not cells[0].lower().startswith("sep="):
-                rows.append((start, cells))
-            start = reader.line_num + 1
-    except csv.Error:  # a cell past the limit, which is reported when its row is read
-        pass
-    return rows
-
-
-def _names_in(rows: list[tuple[int, list[str]]], wanted: Collection[str]) -> int:
-    """How many wanted names the last row has. One alone, below rows like it, is only a value."""
-    *above, (_, cells) = rows
-    count, filled = len({*map(fold, cells)} & {*wanted}), sum(map(bool, cells))
-    alike = sum(sum(map(bool, each)) >= filled > 1 for _, each in above)
-    return 0 if count == 1 and alike + any(map(is_number, cells)) > 1 else count
-
-
-def _find_header(head: list[str], wanted: Collection[str]) -> tuple[str, int]:
-    """The delimiter and the header's line: by the names that are wanted, else by the shape."""
-    by_delimiter = {delimiter: _head_rows(head, delimiter) for delimiter in _DELIMITERS}
-    named = [
-        (-_names_in(rows[: place + 1], wanted), len(cells) == 1, line, -len(cells), delimiter)
-        for delimiter, rows in by_delimiter.items()
-        for place, (line, cells) in enumerate(rows[:_TITLE_ROWS])
-    ]
-    if named and (best := min(named))[0]:
-        return _ONE_COLUMN if best[1] else best[4], best[2]
-    shaped = []
-    for delimiter, rows in by_delimiter.items():
-        for width, count in Counter(len(cells) for _, cells in rows).most_common(1):
-            full = (n for n, cells in rows if sum(map(bool, cells)) > max(width // 2, 1) <= width)
-            if width > 1 and (line := next(full, None)):
-                shaped.append((count / len(rows), delimiter, line))
-    if shaped:
-        return max(shaped, key=lambda each: each[0])[1:]
-    return _ONE_COLUMN, next((line for line, _ in by_delimiter[","]), 1)
+def _repeats_header(cells: list[str], folded_header: list[str]) -> bool:
+    """Return whether a row is the header again, as it is where files were joined end to end."""
+    if len(cells) != len(folded_header) or len(cells) == 1:
+        return False
+    for cell, heading in zip(cells, folded_header, strict=True):
+        if fold(cell.lstrip(_BOM).strip('"')) != heading:
+            return False
+    return True
 
 
 def _head(path: Path, version: FileVersion) -> list[str]:
@@ -296,8 +293,30 @@ def _head(path: Path, version: FileVersion) -> list[str]:
     return head
 
 
+def _open_json_lines(path: Path, version: FileVersion, head_length: int) -> Table:
+    all_records = _JsonLines(path, version, header=[]).records()
+    records = list(itertools.islice(all_records, head_length))
+    if records and all(record.problem for record in records):
+        raise InputError(f"{path.name}, line {records[0].line}: {records[0].problem}")
+    return _JsonLines(path, version, _column_names(records))
+
+
+def _open_delimited(
+    path: Path, version: FileVersion, head: list[str], wanted: Collection[str]
+) -> Table:
+    delimiter, header_line = find_header(head, wanted)
+    from_header = head[header_line - 1 :]
+    skips_spaces = bool(from_header) and f"{delimiter} " in from_header[0]
+    header: list[str] = next(csv_reader(iter(from_header), delimiter, skips_spaces), [])
+    return _Delimited(path, version, header, delimiter, header_line, skips_spaces)
+
+
 def open_table(path: Path, wanted: Collection[str], lone_column: str) -> Table:
-    """`wanted` are folded names that mark the header. A text file's column is `lone_column`."""
+    """Open a data file, and find its columns.
+
+    `wanted` are folded names that mark the header. The one column of a text file is named
+    `lone_column`.
+    """
     require_file(path)
     suffix = path.suffix.lower()
     if suffix not in (*TABLE_SUFFIXES, ".txt"):
@@ -305,18 +324,14 @@ def open_table(path: Path, wanted: Collection[str], lone_column: str) -> Table:
         raise InputError(cause, "Save it as .csv, .tsv, .jsonl or .txt, or name a folder.")
     version = file_version(path)
     head = _head(path, version)
-    if head and ("\0" in head[0] or head[0].startswith(("\udcff\udcfe", "\udcfe\udcff"))):
+    if head and ("\0" in head[0] or head[0].startswith(_UTF16_BOMS)):
         raise InputError(f"{path.name}: {_NO_TEXT}")
     if suffix in (".jsonl", ".ndjson"):
-        first = list(itertools.islice(_JsonLines(path, version, []).records(), len(head)))
-        if first and all(record.problem for record in first):
-            raise InputError(f"{path.name}, line {first[0].line}: {first[0].problem}")
-        names = dict.fromkeys(name for record in first for name in record.cells)
-        return _JsonLines(path, version, list(names))
-    delimiter, line = _find_header(head, wanted)
-    skips_spaces = f"{delimiter} " in "".join(head[line - 1 : line])
-    header: list[str] = next(_reader(iter(head[line - 1 :]), delimiter, skips_spaces), [])
+        return _open_json_lines(path, version, len(head))
+    table = _open_delimited(path, version, head, wanted)
+    if suffix != ".txt":
+        return table
     # A spreadsheet saves its tab-separated text as .txt.
-    if suffix == ".txt" and not (delimiter == "\t" and {*map(fold, header)} & {*wanted}):
-        return Table(path, version, [lone_column])
-    return _Delimited(path, version, header, delimiter, line, skips_spaces)
+    if table.delimiter == "\t" and any(fold(heading) in wanted for heading in table.header):
+        return table
+    return Table(path, version, [lone_column])

@@ -13,50 +13,81 @@ from gpux_tui.base.files import near_file
 from gpux_tui.project.project import Project
 
 IMAGE_SUFFIXES = (
-    *(".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff"),
-    *(".ppm", ".pgm", ".pbm", ".pnm", ".jp2"),
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".bmp",
+    ".gif",
+    ".webp",
+    ".avif",
+    ".tif",
+    ".tiff",
+    ".ppm",
+    ".pgm",
+    ".pbm",
+    ".pnm",
+    ".jp2",
 )
 INPUT_SUFFIXES = (".json", ".npy", ".npz", ".txt", *IMAGE_SUFFIXES)
 _OTHER_DATA = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".pdf", ".wav", ".mp3", ".heic")
+# This matches the start of a path, such as ./a, ../a, ~/a, /a or C:/.
 _PATH_START = re.compile(r"(\.\.?|~)?[/\\]\w|[A-Za-z]:[/\\]")
-_LONGEST_NAME = 1024
+_MAX_NAME_LENGTH = 1024
 
 
-def _is_slip(typed: str, right: str) -> bool:
-    """Whether one letter is missing, added, wrong or out of place."""
-    blocks = difflib.SequenceMatcher(None, typed.lower(), right.lower()).get_matching_blocks()
-    return max(len(typed), len(right)) - sum(block.size for block in blocks) <= 1
+def _is_typo_of(typed: str, correct: str) -> bool:
+    """Return whether at most one letter is missing, added, wrong or out of place."""
+    if abs(len(typed) - len(correct)) > 1:
+        return False
+    blocks = difflib.SequenceMatcher(None, typed.lower(), correct.lower()).get_matching_blocks()
+    matching_letters = sum(block.size for block in blocks)
+    return max(len(typed), len(correct)) - matching_letters <= 1
 
 
-def _means_file(project: Project, typed: str, takes_text: bool) -> bool:
-    """Whether text that names no file was meant to."""
-    path = Path(typed)
-    suffix = path.suffix.lower()
+def _is_typo_of_a_file(project: Project, path: Path) -> bool:
     folder = project.find_file(str(path.parent))
-    if re.fullmatch(r"\.\w+", suffix) and os.path.isdir(folder):
-        folders = {folder, project.path(str(path.parent))}
-        names = (entry.name for each in folders for entry in each.glob("*.*"))
-        if any(abs(len(n) - len(path.name)) < 2 and _is_slip(path.name, n) for n in names):
+    if not re.fullmatch(r"\.\w+", path.suffix) or not os.path.isdir(folder):
+        return False
+    for candidate in {folder, project.path(str(path.parent))}:
+        if any(_is_typo_of(path.name, file.name) for file in candidate.glob("*.*")):
             return True
+    return False
+
+
+def _is_meant_as_file(project: Project, typed: str, takes_text: bool) -> bool:
+    """Return whether text that names no file was meant to name one."""
+    path = Path(typed)
+    if _is_typo_of_a_file(project, path):
+        return True
     if len(typed.split()) != 1 or "://" in typed:
         return False
-    if suffix in (*INPUT_SUFFIXES, *_OTHER_DATA) or (suffix and not takes_text):
+    suffix = path.suffix.lower()
+    if suffix in INPUT_SUFFIXES or suffix in _OTHER_DATA:
         return True
-    in_folder = len(path.parts) > 1 and os.path.isdir(project.find_file(path.parts[0]))
-    is_path = in_folder or bool(_PATH_START.match(typed))
-    return is_path or _is_slip(suffix, ".txt") or _is_slip(suffix, ".json")
+    if suffix and not takes_text:
+        return True
+    starts_with_folder = len(path.parts) > 1 and os.path.isdir(project.find_file(path.parts[0]))
+    if starts_with_folder or _PATH_START.match(typed):
+        return True
+    return _is_typo_of(suffix, ".txt") or _is_typo_of(suffix, ".json")
 
 
 def named_file(project: Project, typed: str, takes_text: bool) -> Path | None:
-    """The file or folder that typed input names, or None for text."""
+    """Return the file or folder that typed input names, or None if the input is text.
+
+    It raises for input that looks like the name of a file, where there is no such file.
+    """
     if typed.startswith("@"):
-        return project.find_file(typed[1:])
-    if not typed or len(typed) > _LONGEST_NAME or not typed.isprintable():
+        return project.find_file(typed.removeprefix("@"))
+    if not typed or len(typed) > _MAX_NAME_LENGTH or not typed.isprintable():
         return None
-    if os.path.exists(path := project.find_file(typed)):
+    path = project.find_file(typed)
+    if os.path.exists(path):
         return path
-    if not _means_file(project, typed, takes_text):
+    if not _is_meant_as_file(project, typed, takes_text):
         return None
-    as_text = ' If it is text, write it like {"text": "…"}.' if takes_text else ""
-    near = near_file(path) or near_file(project.path(typed)) or "Check the path."
-    raise MissingFile(f"There is no file {path}.", near + as_text)
+    remedy = near_file(path) or near_file(project.path(typed)) or "Check the path."
+    if takes_text:
+        remedy += ' If it is text, write it like {"text": "…"}.'
+    raise MissingFile(f"There is no file {path}.", remedy)

@@ -1,13 +1,12 @@
-"""From an image file to a tensor, as `preprocessing` says."""
+"""Turning an image into a model's input, as `preprocessing` says."""
 
-import io
 import math
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageOps
 
 from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
@@ -15,163 +14,155 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.config.processors import NO_IMAGE_SETTINGS, NORMALIZATIONS
 from gpux_tui.config.schema import IMAGE_KEYS, CustomPreprocessing, PreprocessingSection
 from gpux_tui.inputs.casting import Feeds, cast_inputs
+from gpux_tui.inputs.image_files import Formats, ImageFile
+from gpux_tui.inputs.image_files import is_image as is_image
 from gpux_tui.inputs.unsupported import refusal
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 
-Formats = tuple[str, ...] | None  # by Pillow's names; None is all
-# Not all of them, since for some, such as EPS, Pillow starts another program.
+# An upload may not have every format, since for some, such as EPS, Pillow starts another program.
 _UPLOAD_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_MODE_BY_CHANNELS: dict[object, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 _LETTERBOX_GREY = "#727272"
+# A file of a few kilobytes can decode to a gigabyte, so large images take turns on one thread.
 _LARGE_PIXELS = 32_000_000
-# A file of a few kilobytes can decode to a gigabyte, so large images take turns.
 _LARGE_DECODER = ThreadPoolExecutor(1)
-_SAMPLE_FORMAT, _UNSIGNED = 339, (1,)  # a tag of TIFF, and its default
-# What Pillow's readers raise for a file that is damaged, or that only begins like an image.
-_UNREADABLE = (OSError, ValueError, SyntaxError, RuntimeError, Image.DecompressionBombError)
-
-# Pillow warns of odd metadata, and of sizes that have a limit of their own here. The filter is set
-# once, since catch_warnings is not safe in threads.
-warnings.filterwarnings("ignore", module=r"PIL\.")
 
 
-def _stream(source: Path | bytes) -> Path | io.BytesIO:
-    return io.BytesIO(source) if isinstance(source, bytes) else source
+class _ImageLayout(NamedTuple):
+    """What the shape of a model's input says about the images that it takes."""
+
+    mode: str
+    fixed_size: list[int] | None  # This is the width and the height, if both are fixed.
+    is_channels_last: bool
+    has_batch_axis: bool
 
 
-def is_image(source: Path | bytes) -> bool:
-    try:
-        with Image.open(_stream(source)):
-            return True
-    except _UNREADABLE as error:
-        return isinstance(error, Image.DecompressionBombError)
+def image_port(project: Project) -> Port | None:
+    """Return the input that takes an image. One with a batch axis is preferred."""
+    for rank in (4, 3):
+        for port in project.model.inputs:
+            if len(port.type.shape or ()) == rank and port.type.dtype not in ("int64", "bool"):
+                return port
+    return None
 
 
-def _is_large(source: Path | bytes, formats: Formats) -> bool:
-    try:
-        with Image.open(_stream(source), "r", formats) as file:
-            return file.width * file.height > _LARGE_PIXELS
-    except _UNREADABLE:  # Decoding it gives the reason.
-        return False
+def encode_image(project: Project, source: Path | bytes, job: Job) -> Feeds:
+    name = source.name if isinstance(source, Path) else "stdin"
+    return _encode(project, source, name, None, job)
 
 
-def _eight_bits(samples: np.ndarray, is_sixteen_bits: bool, name: str, job: Job) -> Image.Image:
-    """Pillow's own conversion would clip wide samples to 0–255, which leaves a blank image."""
-    low, high = float(samples.min()), float(samples.max())
-    if not np.isfinite([low, high]).all():
-        raise ValueError("some of its pixels are NaN or infinite")
-    if is_sixteen_bits and high > 255:
-        if high < 2**12:
-            job.warn(
-                f"{name} is nearly black: its brightest pixel is {high:g} of 65535. If it "
-                "contains 10-bit or 12-bit values, give the tensor as a .npy file."
-            )
-        return Image.fromarray((samples >> 8).astype(np.uint8))
-    black, white = (0, 1 if high <= 1 else 255) if low >= 0 and high <= 255 else (low, high)
-    if black == white:
-        raise ValueError(f"every pixel is {low:g}, so its black and white levels are unknown")
-    if (black, white) != (0, 1) or samples.dtype.kind != "f":
-        job.warn(
-            f"{name} has {samples.dtype.name} pixels: {black:g} was treated as black and "
-            f"{white:g} as white. For another scale, give the tensor as a .npy file."
-        )
-    scaled = (samples.astype(np.float64) - black) * (255 / (white - black))
-    return Image.fromarray(scaled.round().astype(np.uint8))
+def encode_upload(project: Project, content: bytes, name: str, job: Job) -> Feeds:
+    return _encode(project, content, name, _UPLOAD_FORMATS, job)
 
 
-def _open(
-    source: Path | bytes, name: str, formats: Formats, mode: str, alpha: str, job: Job
+def _encode(project: Project, source: Path | bytes, name: str, formats: Formats, job: Job) -> Feeds:
+    port = image_port(project)
+    if port is None:
+        cause = "The model has no input that accepts an image."
+        raise InputError(cause, "Give JSON or a .npy file.")
+    settings = project.config.preprocessing
+    if settings.unsupported:
+        raise InputError(*refusal(project, "preprocessing", settings.unsupported))
+    layout = _layout_of(port)
+    image = _decode_and_resize(ImageFile(source, name, formats), layout, settings, job)
+
+    pixels = np.atleast_3d(np.asarray(image))
+    if "float" in port.type.dtype:
+        _check_has_image_settings(project, layout.mode, job)
+        pixels = _normalize(pixels, settings)
+    if settings.custom.channel_order == "bgr" and layout.mode == "RGB":
+        pixels = pixels[..., ::-1]
+    if settings.custom.pad:
+        pixels = _pad(pixels, *settings.custom.pad)
+    if not layout.is_channels_last:
+        pixels = pixels.transpose(2, 0, 1)
+    tensor = np.ascontiguousarray(pixels)
+    if layout.has_batch_axis:
+        tensor = tensor[np.newaxis]
+    return cast_inputs(project.model.inputs, {port.name: tensor}, partial=True)
+
+
+def _layout_of(port: Port) -> _ImageLayout:
+    shape = port.type.shape or ()
+    axes = shape[-3:]
+    is_channels_last = axes[2] in _MODE_BY_CHANNELS and axes[0] not in _MODE_BY_CHANNELS
+    if is_channels_last:
+        height, width, channels = axes
+    else:
+        channels, height, width = axes
+    fixed_size = [width, height] if isinstance(width, int) and isinstance(height, int) else None
+    mode = _MODE_BY_CHANNELS.get(channels, "RGB")
+    return _ImageLayout(mode, fixed_size, is_channels_last, has_batch_axis=len(shape) == 4)
+
+
+def _decode_and_resize(
+    file: ImageFile, layout: _ImageLayout, settings: PreprocessingSection, job: Job
 ) -> Image.Image:
-    try:
-        with Image.open(_stream(source), "r", formats) as file:
-            if file.width * file.height > limits.IMAGE_PIXELS:
-                raise Image.DecompressionBombError(f"it has over {limits.IMAGE_PIXELS:,} pixels")
-            tags = getattr(file, "tag_v2", None)
-            image = ImageOps.exif_transpose(file)
-        if image.mode.startswith(("I", "F")):
-            samples = np.asarray(image)
-            if image.mode == "I" and tags and tags.get(_SAMPLE_FORMAT, _UNSIGNED) == _UNSIGNED:
-                samples = samples.view(np.uint32)  # Pillow reads them as signed
-            is_sixteen_bits = "16" in image.mode or (image.mode == "I" and not tags)
-            image = _eight_bits(samples, is_sixteen_bits, name, job)
-        return _in_mode(image, mode, alpha)
-    except _UNREADABLE as error:
-        unknown = isinstance(error, UnidentifiedImageError)
-        others = (
-            f"is not one of {', '.join(formats)}"
-            if formats
-            else "in a form that Pillow does not read"
-        )
-        reason = f"it is damaged, or {others}" if unknown else error
-        raise InputError(
-            f"Cannot read the image {name}: {reason}.", "Use a PNG or JPEG."
-        ) from error
+    # Where the image is padded, it is the padding that brings it to the model's fixed size.
+    fixed_size = None if settings.custom.pad else layout.fixed_size
+
+    def work() -> Image.Image:
+        image = file.decode(layout.mode, settings.alpha, job)
+        return _resize_and_crop(image, settings, fixed_size)
+
+    if file.pixel_count > _LARGE_PIXELS:
+        return _LARGE_DECODER.submit(work).result()
+    return work()
 
 
-def _in_mode(image: Image.Image, mode: str, alpha: str) -> Image.Image:
-    if image.has_transparency_data and mode != "RGBA" and alpha == "white":  # as a viewer shows it
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert(mode)
-
-
-def _scaled_size(image: Image.Image, custom: CustomPreprocessing) -> tuple[int, int]:
-    """In proportion, and rounded as transformers and torchvision do it."""
-    short, long = sorted(image.size)
-    wanted = custom.shortest_edge or math.inf
-    if custom.longest_edge and long / short * wanted > custom.longest_edge:
-        wanted = custom.longest_edge * short / long
-    if round(wanted) == short:
-        return image.size
-    sides = max(round(wanted), 1), int(wanted * long / short)
-    if math.prod(sides) > limits.IMAGE_PIXELS:
-        cause = f"At that shortest_edge the image has over {limits.IMAGE_PIXELS:,} pixels."
-        raise InputError(cause, "Crop it first.")
-    return sides if image.width < image.height else (sides[1], sides[0])
-
-
-def _fit(
-    image: Image.Image, settings: PreprocessingSection, fixed: list[int] | None
+def _resize_and_crop(
+    image: Image.Image, settings: PreprocessingSection, fixed_size: list[int] | None
 ) -> Image.Image:
-    custom, resample = settings.custom, Image.Resampling[settings.resample.upper()]
-    has_edge = custom.shortest_edge or custom.longest_edge
-    size = settings.resize or (None if has_edge else custom.crop or fixed)
-    if has_edge:
-        image = image.resize(_scaled_size(image, custom), resample)
-    if size and settings.letterbox:
-        image = ImageOps.pad(image, (size[0], size[1]), resample, _LETTERBOX_GREY)
-    elif size and (settings.resize or not custom.crop):
-        image = image.resize((size[0], size[1]), resample)
-    if crop := custom.crop or (fixed if has_edge else None):
-        left, top = (image.width - crop[0]) // 2, (image.height - crop[1]) // 2
-        image = image.crop((left, top, left + crop[0], top + crop[1]))
+    """Follow the settings, and use the model's fixed size for a step that they leave open."""
+    resample = Image.Resampling[settings.resample.upper()]
+    size = settings.resize
+    crop = settings.custom.crop
+    if settings.custom.shortest_edge or settings.custom.longest_edge:
+        image = image.resize(_proportional_size(image, settings.custom), resample)
+        crop = crop or fixed_size
+    elif settings.letterbox:
+        size = size or crop or fixed_size
+    elif not crop:
+        size = size or fixed_size
+
+    if size:
+        width, height = size
+        if settings.letterbox:
+            image = ImageOps.pad(image, (width, height), resample, _LETTERBOX_GREY)
+        else:
+            image = image.resize((width, height), resample)
+    if crop:
+        width, height = crop
+        left = (image.width - width) // 2
+        top = (image.height - height) // 2
+        image = image.crop((left, top, left + width, top + height))
     return image
 
 
-def _normalize(pixels: np.ndarray, settings: PreprocessingSection) -> np.ndarray:
-    mean, std = NORMALIZATIONS[settings.normalize]
-    mean, std = settings.custom.mean or mean, settings.custom.std or std
-    if not {len(mean), len(std)} <= {1, pixels.shape[-1]}:
-        cause = f"The image has {pixels.shape[-1]} channels, but mean and std have {len(mean)}."
-        raise InputError(cause, "Correct preprocessing.normalize or preprocessing.custom.")
-    usual = 1 if max(mean) > 1 else 1 / 255  # a mean such as 123.7 is on a scale of 0 to 255
-    return np.asarray((pixels * (settings.custom.rescale or usual) - mean) / std)
+def _proportional_size(image: Image.Image, custom: CustomPreprocessing) -> tuple[int, int]:
+    """Return the size that keeps the aspect ratio, rounded as transformers and torchvision do."""
+    short, long = sorted(image.size)
+    exact_short = custom.shortest_edge or math.inf
+    if custom.longest_edge and long / short * exact_short > custom.longest_edge:
+        exact_short = custom.longest_edge * short / long
+    if round(exact_short) == short:
+        return image.size
+    new_short = max(round(exact_short), 1)
+    new_long = int(exact_short * long / short)
+    if new_short * new_long > limits.IMAGE_PIXELS:
+        cause = f"At that shortest_edge the image has over {limits.IMAGE_PIXELS:,} pixels."
+        raise InputError(cause, "Crop it first.")
+    if image.width < image.height:
+        return new_short, new_long
+    return new_long, new_short
 
 
-def _pad(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
-    below = height - pixels.shape[0]
-    right = width - pixels.shape[1]
-    if min(below, right) < 0:
-        raise InputError(
-            f"The resized image is {pixels.shape[1]}×{pixels.shape[0]}, which does not fit in "
-            f"preprocessing.custom.pad ({width}×{height}).",
-            "Crop it first.",
-        )
-    return np.pad(pixels, ((0, below), (0, right), (0, 0)))
-
-
-def _without_settings(project: Project, mode: str, job: Job) -> None:
-    """Colour models differ widely in the pixels they expect, and a wrong label looks right."""
+def _check_has_image_settings(project: Project, mode: str, job: Job) -> None:
+    """Warn if the config has no image settings, or raise if that could give a wrong answer."""
+    if project.config.preprocessing.model_fields_set & IMAGE_KEYS:
+        return
+    # Colour models differ widely in the pixels that they expect, and a wrong label looks right.
     if project.config.task and mode != "L":
         raise InputError(
             f"{project.name} has no image settings, so its answers would be a guess.",
@@ -181,53 +172,27 @@ def _without_settings(project: Project, mode: str, job: Job) -> None:
     job.warn(NO_IMAGE_SETTINGS)
 
 
-def image_port(project: Project) -> Port | None:
-    for rank in (4, 3):
-        for port in project.model.inputs:
-            if len(port.type.shape or ()) == rank and port.type.dtype not in ("int64", "bool"):
-                return port
-    return None
+def _normalize(pixels: np.ndarray, settings: PreprocessingSection) -> np.ndarray:
+    preset_mean, preset_std = NORMALIZATIONS[settings.normalize]
+    mean = settings.custom.mean or preset_mean
+    std = settings.custom.std or preset_std
+    channels = pixels.shape[-1]
+    if len(mean) not in (1, channels) or len(std) not in (1, channels):
+        cause = f"The image has {channels} channels, but mean and std have {len(mean)}."
+        raise InputError(cause, "Correct preprocessing.normalize or preprocessing.custom.")
+    # A mean such as 123.7 is on a scale of 0 to 255.
+    default_scale = 1 if max(mean) > 1 else 1 / 255
+    scale = settings.custom.rescale or default_scale
+    return np.asarray((pixels * scale - mean) / std)
 
 
-def encode_image(project: Project, source: Path | bytes, job: Job) -> Feeds:
-    return _encode(project, source, source.name if isinstance(source, Path) else "stdin", None, job)
-
-
-def encode_upload(project: Project, content: bytes, name: str, job: Job) -> Feeds:
-    return _encode(project, content, name, _UPLOAD_FORMATS, job)
-
-
-def _encode(project: Project, source: Path | bytes, name: str, formats: Formats, job: Job) -> Feeds:
-    port = image_port(project)
-    if port is None or port.type.shape is None:
+def _pad(pixels: np.ndarray, width: int, height: int) -> np.ndarray:
+    below = height - pixels.shape[0]
+    right = width - pixels.shape[1]
+    if below < 0 or right < 0:
         raise InputError(
-            "The model has no input that accepts an image.", "Give JSON or a .npy file."
+            f"The resized image is {pixels.shape[1]}×{pixels.shape[0]}, which does not fit in "
+            f"preprocessing.custom.pad ({width}×{height}).",
+            "Crop it first.",
         )
-    settings = project.config.preprocessing
-    if settings.unsupported:
-        raise InputError(*refusal(project, "preprocessing", settings.unsupported))
-    axes = port.type.shape[-3:]
-    channels_last = axes[2] in _MODES and axes[0] not in _MODES
-    channels, height, width = (axes[2], *axes[:2]) if channels_last else axes
-    fixed = [width, height] if isinstance(width, int) and isinstance(height, int) else None
-    if settings.custom.pad:  # which gives the fixed size
-        fixed = None
-    mode = _MODES.get(channels if isinstance(channels, int) else 3, "RGB")
-
-    def decode() -> Image.Image:
-        image = _open(source, name, formats, mode, settings.alpha, job)
-        return _fit(image, settings, fixed)
-
-    image = _LARGE_DECODER.submit(decode).result() if _is_large(source, formats) else decode()
-    pixels = np.atleast_3d(np.asarray(image))
-    if "float" in port.type.dtype:
-        if not settings.model_fields_set & IMAGE_KEYS:
-            _without_settings(project, mode, job)
-        pixels = _normalize(pixels, settings)
-    if settings.custom.channel_order == "bgr" and mode == "RGB":
-        pixels = pixels[..., ::-1]
-    if settings.custom.pad:
-        pixels = _pad(pixels, *settings.custom.pad)
-    tensor = np.ascontiguousarray(pixels if channels_last else pixels.transpose(2, 0, 1))
-    given = {port.name: tensor[None] if len(port.type.shape) == 4 else tensor}
-    return cast_inputs(project.model.inputs, given, partial=True)
+    return np.pad(pixels, ((0, below), (0, right), (0, 0)))

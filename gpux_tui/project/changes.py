@@ -9,48 +9,53 @@ import watchfiles
 
 from gpux_tui.base.files import Stamps, stamps
 
-_POLL_MS = 500  # for mounts that send no events, and folders that were replaced
-_QUIET_SECONDS = 0.03
-_QUIET_SECONDS_LARGE = 0.3  # a model takes a while to write
+# Polling covers the mounts that send no events, and the folders that were replaced.
+_POLL_MS = 500
+_CONFIG_QUIET_SECONDS = 0.03
+_MODEL_QUIET_SECONDS = 0.3  # A model takes a while to write.
 
 
-def _settle(before: Stamps, config: Path, stop: threading.Event) -> Stamps:
-    """Wait until the files have stopped changing."""
+def _differing(before: Stamps, after: Stamps) -> list[Path]:
+    return [file for file in before if after[file] != before[file]]
+
+
+def _settled_changes(before: Stamps, config: Path, stop: threading.Event) -> list[Path]:
+    """Return the files that have changed, after waiting until they have stopped changing."""
     current = stamps(before)
+    if current == before:
+        return []
     while True:
-        only_config = all(current[file] == before[file] for file in before if file != config)
-        if stop.wait(_QUIET_SECONDS if only_config else _QUIET_SECONDS_LARGE):
-            return before
-        previous, current = current, stamps(before)
-        if previous == current:
-            return current
+        is_only_config = all(file == config for file in _differing(before, current))
+        if stop.wait(_CONFIG_QUIET_SECONDS if is_only_config else _MODEL_QUIET_SECONDS):
+            return []
+        previous = current
+        current = stamps(before)
+        if current == previous:
+            return _differing(before, current)
 
 
-def _folders(files: Iterable[Path]) -> list[Path]:
-    """Those that hold the files, and those that their links lead to."""
-    places = (place for file in files for place in (file, Path(os.path.realpath(file))))
-    return [folder for folder in {place.parent for place in places} if folder.is_dir()]
+def _folders_to_watch(files: Iterable[Path]) -> list[Path]:
+    """Return the folders that hold the files, and those that their links lead to."""
+    folders = set()
+    for file in files:
+        folders.add(file.parent)
+        folders.add(Path(os.path.realpath(file)).parent)
+    return [folder for folder in folders if folder.is_dir()]
 
 
 def changes(
     seen: Callable[[], Stamps], config: Path, stop: threading.Event
 ) -> Iterator[list[Path]]:
-    """The files that differ from `seen()`, each time some do. The caller then updates `seen`.
+    """Yield the files that differ from `seen()` whenever some do. The caller then updates `seen`.
 
     Folders are watched, not files, because editors save by renaming. An event only prompts a
     look at the stamps.
     """
-
-    def look() -> Iterator[list[Path]]:
-        if (before := seen()) != stamps(before):
-            after = _settle(before, config, stop)
-            if changed := [file for file in before if after[file] != before[file]]:
-                yield changed
-
     while not stop.is_set():
         files = list(seen())
+        folders = _folders_to_watch(files) or [Path(config.anchor)]
         events = watchfiles.watch(
-            *(_folders(files) or [Path(config.anchor)]),
+            *folders,
             watch_filter=None,
             debounce=100,
             step=25,
@@ -62,9 +67,12 @@ def changes(
         )
         try:
             for _ in events:
-                yield from look()
+                if changed := _settled_changes(seen(), config, stop):
+                    yield changed
                 if list(seen()) != files:
-                    break
-        except OSError:  # a folder went away, or the system is out of watches: poll
+                    break  # Other files may lie in other folders, so the watch starts anew.
+        except OSError:
+            # A folder went away, or the system is out of watches, so this round polls.
             stop.wait(_POLL_MS / 1000)
-            yield from look()
+            if changed := _settled_changes(seen(), config, stop):
+                yield changed

@@ -9,13 +9,16 @@ from gpux_tui.config.document import Document
 from gpux_tui.config.file_checks import check_file
 from gpux_tui.config.schema import Config
 
-Criteria = Mapping[str, Any]  # by dotted key
+Criteria = Mapping[str, Any]  # The keys are dotted, like evaluation.max_drop.
 _SECTIONS = {"model", "evaluation", "tolerance"}
 
 
 def criteria_of(config: Config) -> dict[str, Any]:
-    sections = config.model_dump(include=_SECTIONS)
-    return {f"{name}.{key}": value for name in sections for key, value in sections[name].items()}
+    criteria = {}
+    for section, values in config.model_dump(include=_SECTIONS).items():
+        for key, value in values.items():
+            criteria[f"{section}.{key}"] = value
+    return criteria
 
 
 def edited_criteria(text: str, known: Sequence[Criteria]) -> dict[str, Any]:
@@ -26,11 +29,15 @@ def edited_criteria(text: str, known: Sequence[Criteria]) -> dict[str, Any]:
             "The config now has errors, so nothing was saved.",
             "See them with gpux validate, then try again.",
         )
-    found = criteria_of(config).items()
-    return {key: value for key, value in found if all(each[key] != value for each in known)}
+    edited = {}
+    for key, value in criteria_of(config).items():
+        if all(criteria[key] != value for criteria in known):
+            edited[key] = value
+    return edited
 
 
 def changed_meanwhile(edited: Criteria, finding: str = "was not judged by that") -> GpuxError:
+    """Return the error for a winner that is not saved, since its criteria were edited."""
     return GpuxError(
         f"{listing(list(edited))} changed in the config meanwhile, and the winner {finding}.",
         "Nothing was saved. Run it again.",

@@ -9,7 +9,7 @@ from typing import Any, Self
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.files import write_atomically
 from gpux_tui.base.records import to_json
-from gpux_tui.config.schema import InputSection, OutputSection
+from gpux_tui.config.schema import Config, InputSection, OutputSection
 from gpux_tui.model.analysis.cost import ModelCost
 from gpux_tui.model.reading import Model
 from gpux_tui.model.signature.decoders import cache_bytes_per_token, find_decoder
@@ -70,61 +70,95 @@ class ModelInfo:
         return cls.from_dict(json.loads(Path(path).read_bytes()))
 
 
-def _head(port: Port) -> tuple[str, str, list[int | str | None] | None]:
-    return port.name, port.type.name, None if port.type.shape is None else list(port.type.shape)
+def _shape_of(port: Port) -> list[int | str | None] | None:
+    return None if port.type.shape is None else list(port.type.shape)
 
 
-def model_info(project: Project) -> ModelInfo:
-    config, model = project.config, project.model
-    inputs, outputs = [], []
-    for port in model.inputs:
-        given = config.inputs.get(port.name, InputSection())
-        required = given.required and not port.type.optional
-        inputs.append(InputSpec(*_head(port), required, given.description))
-    for port in model.outputs:
-        made = config.outputs.get(port.name, OutputSection())
-        outputs.append(OutputSpec(*_head(port), made.labels, made.description))
-    texts = ("producer_name", "producer_version", "domain", "doc_string")
-    metadata = {
-        **{name: as_text(getattr(model.skeleton, name)) for name in texts},
+def _input_spec(port: Port, config: Config) -> InputSpec:
+    section = config.inputs.get(port.name, InputSection())
+    is_required = section.required and not port.type.optional
+    return InputSpec(port.name, port.type.name, _shape_of(port), is_required, section.description)
+
+
+def _output_spec(port: Port, config: Config) -> OutputSpec:
+    section = config.outputs.get(port.name, OutputSection())
+    return OutputSpec(
+        port.name, port.type.name, _shape_of(port), section.labels, section.description
+    )
+
+
+def _metadata(config: Config, model: Model) -> dict[str, Any]:
+    return {
+        "producer_name": as_text(model.skeleton.producer_name),
+        "producer_version": as_text(model.skeleton.producer_version),
+        "domain": as_text(model.skeleton.domain),
+        "doc_string": as_text(model.skeleton.doc_string),
         "model_version": config.model.version or model.skeleton.model_version,
         **model.metadata,
         **config.metadata,
     }
+
+
+def model_info(project: Project) -> ModelInfo:
+    config = project.config
+    model = project.model
     return ModelInfo(
-        config.name, config.version, "onnx", model.path, model.size_bytes, inputs, outputs, metadata
+        name=config.name,
+        version=config.version,
+        format="onnx",
+        path=model.path,
+        size_bytes=model.size_bytes,
+        inputs=[_input_spec(port, config) for port in model.inputs],
+        outputs=[_output_spec(port, config) for port in model.outputs],
+        metadata=_metadata(config, model),
     )
 
 
-def inspection(project: Project, shaped: Model, cost: ModelCost) -> dict[str, Any]:
-    """What `inspect --json` prints and /info answers."""
-    total, decoder = cost.total, find_decoder(shaped)
-    sizes = (total.activation_bytes, total.parameter_bytes, cost.peak_bytes)
-    if max(total.macs, total.parameters, *sizes) >= 2**63:
+def _require_64_bit_totals(cost: ModelCost) -> None:
+    totals = (
+        cost.total.macs,
+        cost.total.parameters,
+        cost.total.activation_bytes,
+        cost.total.parameter_bytes,
+        cost.peak_bytes,
+    )
+    if max(totals) >= 2**63:
         raise InputError("The model's totals do not fit in 64 bits.", "Use smaller dimensions.")
+
+
+def inspection(project: Project, shaped: Model, cost: ModelCost) -> dict[str, Any]:
+    """Return what `inspect --json` prints and /info answers.
+
+    `shaped` is the project's model with its shapes inferred, and `cost` is its cost at those.
+    """
+    _require_64_bit_totals(cost)
+    decoder = find_decoder(shaped)
     return {
         **model_info(project).to_dict(),
-        "optional_inputs": [_Spec(*_head(port)).to_dict() for port in shaped.optional_inputs],
+        "optional_inputs": [
+            _Spec(port.name, port.type.name, _shape_of(port)).to_dict()
+            for port in shaped.optional_inputs
+        ],
         "description": project.config.description,
         "ir_version": shaped.ir_version,
         "opset": shaped.opset,
         "opsets": shaped.opsets,
         "producer": shaped.producer,
         "node_count": shaped.node_count,
-        "parameters": total.parameters,
+        "parameters": cost.total.parameters,
         "parameter_bytes": cost.total.parameter_bytes,
         "dims": shaped.dims,
         "macs": cost.total.macs,
         "macs_left_out": cost.total.macs_left_out,
         "peak_activation_bytes": cost.peak_bytes,
-        "peak_activation_node": cost.peak_node and cost.peak_node.label,
+        "peak_activation_node": cost.peak_node.label if cost.peak_node else None,
         "activations_left_out": cost.total.activations_left_out,
-        "cache_bytes_per_token": decoder and cache_bytes_per_token(decoder),
+        "cache_bytes_per_token": cache_bytes_per_token(decoder) if decoder else None,
         "ops": shaped.ops,
         "cost_by_op": cost.by_op,
         "custom_ops": shaped.custom_ops,
         "external_data": [
-            {"path": s.path, "needed_bytes": s.needed_bytes, "size_bytes": s.size_bytes}
-            for s in shaped.sidecars
+            {"path": file.path, "needed_bytes": file.needed_bytes, "size_bytes": file.size_bytes}
+            for file in shaped.sidecars
         ],
     }

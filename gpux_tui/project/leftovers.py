@@ -10,18 +10,24 @@ from gpux_tui.project.shared_folder import CASES, STATE, builds_in
 
 
 def delete_leftovers() -> int:
-    """Look here, one folder down, in every known project and in our own folders.
+    """Delete the drafts of dead commands, and return the number of bytes freed.
 
-    Gives the bytes freed.
+    It looks here, one folder down, in every known project and in the product's own folders.
     """
     here = Path.cwd()
-    projects = {here, *(config.parent for _, config in known_projects())}
+    projects = {here}
+    projects.update(config.parent for _, config in known_projects())
     projects.update(data_path("samples").glob("[!.]*"))
+
+    # Only the product writes to a store. The other folders may hold the user's files too.
     stores = [data_path("models"), data_path("samples")]
-    shared = {data_path(), data_path("history"), *here.glob("[!.]*/"), *projects}
+    other_folders = {data_path(), data_path("history"), *here.glob("[!.]*/"), *projects}
     for project in projects:
-        stores += builds_in(project)
+        stores.extend(builds_in(project))
         for name in (CASES, STATE):
-            shared.update([project / name, *project.glob(f"{name}/[!.]*/")])
-    freed = sum(delete_unused(store, f"{PREFIX}*") for store in stores)
-    return freed + sum(map(delete_dead_drafts, shared))
+            other_folders.add(project / name)
+            other_folders.update(project.glob(f"{name}/[!.]*/"))
+
+    freed_bytes = sum(delete_unused(store, f"{PREFIX}*") for store in stores)
+    freed_bytes += sum(delete_dead_drafts(folder) for folder in other_folders)
+    return freed_bytes

@@ -1,4 +1,4 @@
-"""From the PROJECT that a user types to files."""
+"""Finding the files of the PROJECT that a user types."""
 
 import shutil
 from collections.abc import Iterator
@@ -16,6 +16,8 @@ from gpux_tui.config.storage import read_text
 CONFIG_NAMES = ("gpux.yml", "gpux.yaml")
 FIRST_SAMPLE = "digits"
 EXPORTED_KEY = "metadata.exported"
+_CONFIG_SUFFIXES = (".yml", ".yaml")
+# These are the digests of the samples' configs as earlier releases shipped them.
 _EARLIER_SAMPLE_CONFIGS = (
     "6aaa378ddba0b8b5bcf8a05106e716461d73e1ffebb94a18ee1c535e7a53d0d8",
     "18b9ab06226a9a53bef15f02ed5833c6d151b1d95311f568ecc004325ecf7b30",
@@ -25,7 +27,7 @@ _EARLIER_SAMPLE_CONFIGS = (
 
 @dataclass(frozen=True)
 class Location:
-    config_path: Path  # for a bare model, where its config would be saved
+    config_path: Path  # For a bare model, this is where its config would be saved.
     bare_model: Path | None = None
 
     @property
@@ -38,6 +40,7 @@ class Location:
 
     @property
     def is_bare(self) -> bool:
+        """A bare model is one that has no config yet."""
         return self.bare_model is not None and not self.config_path.exists()
 
 
@@ -51,28 +54,34 @@ def sample_names() -> list[str]:
     return sorted(config.parent.name for config in shipped_samples().glob("*/gpux.yml"))
 
 
-def _sample(name: str) -> Location:
-    """The user's own copy of a sample. One that they never edited follows a new release."""
-    folder, shipped = data_path("samples", name), shipped_samples() / name
+def _install_sample(name: str) -> Location:
+    """Return the user's copy of a sample. A copy that they never edited follows a new release."""
+    folder = data_path("samples", name)
+    shipped = shipped_samples() / name
     config = folder / CONFIG_NAMES[0]
     if not folder.is_dir():
         with building(folder) as draft:
             for file in shipped.iterdir():
                 shutil.copyfile(file, draft / file.name)
     elif config.is_file() and digest(config) in _EARLIER_SAMPLE_CONFIGS:
-        lacking = [file for file in shipped.iterdir() if not (folder / file.name).exists()]
-        for file in (*lacking, shipped / config.name):
-            write_atomically(folder / file.name, file.read_bytes())
+        for file in shipped.iterdir():
+            if not (folder / file.name).exists():
+                write_atomically(folder / file.name, file.read_bytes())
+        write_atomically(config, (shipped / config.name).read_bytes())
     return Location(config)
 
 
 def config_in(folder: Path, name: str | None = None) -> Path | None:
-    paths = (folder / each for each in ([name] if name else CONFIG_NAMES))
-    return next((path for path in paths if path.is_file()), None)
+    """Return the config of that name in a folder, or by default its gpux.yml or gpux.yaml."""
+    candidates = (name,) if name else CONFIG_NAMES
+    for candidate in candidates:
+        if (folder / candidate).is_file():
+            return folder / candidate
+    return None
 
 
 def peek(config: Path, *path: str) -> str | None:
-    """One value of a config that may have mistakes elsewhere."""
+    """Return one value of a config that may have mistakes elsewhere."""
     try:
         key, value = Document(read_text(config)).find(path)
     except (GpuxError, OSError):
@@ -80,38 +89,49 @@ def peek(config: Path, *path: str) -> str | None:
     return value.text if key and key.text == path[-1] else None
 
 
+def config_name_for(model: Path) -> str:
+    """Return the name of a model's config in a folder whose gpux.yml is another model's."""
+    return f"{model.stem}.gpux.yml"
+
+
 def model_location(model: Path) -> Location:
-    """A model, with the config beside it if that one names it."""
+    """Locate a model, with the config beside it if that config names it."""
     require_file(model)
-    shared = config_in(model.parent)
-    source = shared and peek(shared, "model", "source")
-    if shared and not (source and path_in(model.parent, source) == model):
-        return Location(model.with_name(f"{model.stem}.gpux.yml"), model)
-    return Location(shared or model.with_name(CONFIG_NAMES[0]), model)
+    config = config_in(model.parent)
+    if config is None:
+        return Location(model.with_name(CONFIG_NAMES[0]), model)
+    source = peek(config, "model", "source")
+    if source and path_in(model.parent, source) == model:
+        return Location(config, model)
+    return Location(model.with_name(config_name_for(model)), model)
 
 
 def known_projects(config_name: str | None = None) -> Iterator[tuple[str, Path]]:
-    """The name and config of each project here, one folder down, or pulled."""
+    """Yield the name and the config of each project that is here, one folder down, or pulled."""
     here = Path.cwd()
-    below = [*sorted(here.glob("*/")), *sorted(data_path("models").glob("*/"))]
-    for folder in (here, *(each for each in below if not each.name.startswith("."))):
+    subfolders = sorted(here.glob("*/")) + sorted(data_path("models").glob("*/"))
+    visible = [folder for folder in subfolders if not folder.name.startswith(".")]
+    for folder in (here, *visible):
         try:
             config = config_in(folder, config_name)
-        except OSError:  # someone else's folder
+        except OSError:  # The folder is someone else's.
             continue
-        # An export has the name of its original, and must not be taken for it.
-        if config and (folder == here or not peek(config, *EXPORTED_KEY.split("."))):
-            yield peek(config, "name") or folder.name, config
-            if repository := peek(config, "metadata", "repository"):
-                yield repository, config
+        if config is None:
+            continue
+        if folder != here and peek(config, *EXPORTED_KEY.split(".")):
+            continue  # An export has the name of its original, and must not be taken for it.
+        yield peek(config, "name") or folder.name, config
+        if repository := peek(config, "metadata", "repository"):
+            yield repository, config
 
 
 def _folder_location(folder: Path, config_name: str | None) -> Location:
     if config := config_in(folder, config_name):
         return Location(config)
-    models = [] if config_name else list(folder.glob("*.onnx")) or list(folder.glob("*.ort"))
-    if len(models) == 1:
-        return model_location(models[0])
+    if not config_name:
+        models = list(folder.glob("*.onnx")) or list(folder.glob("*.ort"))
+        if len(models) == 1:
+            return model_location(models[0])
     raise MissingFile(
         f"There is no {config_name or CONFIG_NAMES[0]} in {folder}.",
         "Name a model or a sample, or write a config with: gpux init MODEL",
@@ -119,31 +139,37 @@ def _folder_location(folder: Path, config_name: str | None) -> Location:
 
 
 def locate(project: str | None, config_name: str | None = None) -> Location:
-    """A folder, a config, a model, or the name of a project here, a pulled model or a sample."""
+    """Find a project by the path of its folder, config or model, or else by its name.
+
+    A name may be that of a project here, of a pulled model or of a sample.
+    """
     if config_name == CONFIG_NAMES[0]:
         config_name = None
     path = path_in(Path.cwd(), project or ".")
+    suffix = path.suffix.lower()
     if path.is_file():
-        return Location(path) if path.suffix.lower() in (".yml", ".yaml") else model_location(path)
+        return Location(path) if suffix in _CONFIG_SUFFIXES else model_location(path)
     if project is None or (path.is_dir() and config_in(path, config_name)):
         return _folder_location(path, config_name)
-    known: dict[str, Path] = {}
+    known_names = []
     for name, config in known_projects(config_name):
         if name.lower() == project.lower():
             return Location(config)
-        known[name] = config
+        known_names.append(name)
     if path.is_dir():
         return _folder_location(path, config_name)
     if project in sample_names() and not config_name:
-        return _sample(project)
-    if path.suffix.lower() in (".onnx", ".yml", ".yaml"):
+        return _install_sample(project)
+    if suffix == ".onnx" or suffix in _CONFIG_SUFFIXES:
         raise MissingFile(f"There is no file {project}.", near_file(path) or "Check the path.")
     if config_name:
         require_file(Path(config_name))
-    raise MissingFile(
-        f'There is no project "{project}".', suggest(project, [*known, *sample_names()])
-    )
+    remedy = suggest(project, known_names + sample_names())
+    raise MissingFile(f'There is no project "{project}".', remedy)
 
 
 def locate_or_sample(project: str | None) -> Location:
-    return locate(project if project or config_in(Path.cwd()) else FIRST_SAMPLE)
+    """Find a project, or the first sample if none is named and there is none here."""
+    if not project and not config_in(Path.cwd()):
+        return locate(FIRST_SAMPLE)
+    return locate(project)

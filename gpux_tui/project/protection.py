@@ -1,7 +1,7 @@
 """The guard that keeps an output from replacing a file that a command or its project reads."""
 
 # Unlike Path's, the tests of os.path never raise, whatever text they are given.
-# ruff: noqa: PTH112, PTH113, PTH116
+# ruff: noqa: PTH110, PTH112, PTH113, PTH116
 
 import os
 import sys
@@ -19,7 +19,11 @@ from gpux_tui.project.project import Project
 from gpux_tui.project.shared_folder import CASES, builds_in, configs_in
 from gpux_tui.providers.targets import Target, parse_target
 
-Read = tuple[Path, str]  # a file or a folder of files, and what it is to the user
+# This is a file or a folder of files, and the words that tell the user what it is.
+Read = tuple[Path, str]
+_Identity = tuple[int, int]  # The device and the inode are the same for every name of a file.
+_STDIN = "-"
+_CHOOSE_ANOTHER = "Choose another name for the output."
 _MODEL_SUFFIXES = (".onnx", ".ort", ".onnx.data", ".onnx_data")
 
 
@@ -47,46 +51,45 @@ def protect(
     """
     if output is None:
         return
-    written = [output, Path(f"{output}.data")] if is_model else [output]
-    for path in written:
-        if os.path.isdir(os.path.realpath(path)):
-            raise GpuxError(f"{path} is a folder.", "Name a file to write.")
-    existing = {identity: path for path in written if (identity := _identity(path))}
+    written = [output]
+    if is_model:
+        written.append(Path(f"{output}.data"))
+    existing = _existing_files(written)
     if not existing:
         return
+    real_output = Path(os.path.realpath(output))
     folders = [Path.cwd(), project.folder] if project else [Path.cwd()]
-    protected = [*reads, *_typed_files(inputs, folders), *_target_files(targets, folders)]
+    protected = [*reads, *_input_files(inputs, folders), *_target_files(targets, folders)]
     if project:
-        protected += _project_files(project, Path(os.path.realpath(output)).parent)
-    for place, role in protected:
-        for file in _files_at(place):
-            if replaced := existing.get(_identity(file) or (0, 0)):
-                weights = "" if replaced == output else f", where the weights of {output} go,"
-                raise GpuxError(
-                    f"{replaced}{weights} is {role}, so it cannot be overwritten.",
-                    "Choose another name for the output.",
-                )
-    if not is_model and os.path.realpath(output).lower().endswith(_MODEL_SUFFIXES):
+        protected.extend(_project_files(project, real_output.parent))
+    for path, role in protected:
+        if replaced := _first_among(path, existing):
+            subject = str(output)
+            if replaced != output:
+                subject = f"{replaced}, where the weights of {output} go,"
+            raise GpuxError(f"{subject} is {role}, so it cannot be overwritten.", _CHOOSE_ANOTHER)
+    if not is_model and real_output.name.lower().endswith(_MODEL_SUFFIXES):
         cause = f"{output} is a model's file, so it cannot be overwritten."
-        raise GpuxError(cause, "Choose another name for the output.")
+        raise GpuxError(cause, _CHOOSE_ANOTHER)
 
 
 def protect_config(project: Project) -> None:
-    """Before settings are saved in a config, which may have become another model's meanwhile."""
-    path = project.location.config_path
-    source = peek(path, "model", "source")
-    if source and _identity(project.path(source.replace("\\", "/"))) != _identity(
-        project.model.path
-    ):
+    """Raise if a project's config has come to name another model since the project was opened."""
+    config_path = project.location.config_path
+    source = peek(config_path, "model", "source")
+    if not source:
+        return
+    named_model = project.path(source.replace("\\", "/"))
+    if _identity(named_model) != _identity(project.model.path):
         raise GpuxError(
-            f"{path} names {source}, but these settings are for {project.model.path.name}.",
+            f"{config_path} names {source}, but these settings are for {project.model.path.name}.",
             "Nothing was saved; run the command again.",
         )
 
 
-def _identity(file: Path | int) -> tuple[int, int] | None:
-    """The same for every name of one ordinary file."""
-    with suppress(OSError, ValueError):  # typed text need not be a possible path
+def _identity(file: Path | int) -> _Identity | None:
+    """Return the identity of an ordinary file, given its path or descriptor, and otherwise None."""
+    with suppress(OSError, ValueError):  # Typed text need not be a possible path.
         # Writers make missing folders, so new/../model.onnx does reach model.onnx.
         real = file if isinstance(file, int) else os.path.realpath(file)
         if os.path.isfile(real):
@@ -95,44 +98,80 @@ def _identity(file: Path | int) -> tuple[int, int] | None:
     return None
 
 
-def _files_at(place: Path) -> Iterator[Path | int]:
-    if place == Path("-"):
-        with suppress(OSError, ValueError, AttributeError):  # there may be no real stdin
+def _existing_files(outputs: list[Path]) -> dict[_Identity, Path]:
+    """Return the outputs that exist already, and raise if one of them is a folder."""
+    existing = {}
+    for path in outputs:
+        if os.path.isdir(os.path.realpath(path)):
+            raise GpuxError(f"{path} is a folder.", "Name a file to write.")
+        if identity := _identity(path):
+            existing[identity] = path
+    return existing
+
+
+def _first_among(path: Path, outputs: dict[_Identity, Path]) -> Path | None:
+    """Return the first output that is the file at `path`, or is a file in that folder."""
+    for file in _files_at(path):
+        identity = _identity(file)
+        if identity in outputs:
+            return outputs[identity]
+    return None
+
+
+def _files_at(path: Path) -> Iterator[Path | int]:
+    if path == Path(_STDIN):
+        with suppress(OSError, ValueError, AttributeError):  # There may be no real stdin.
             yield sys.stdin.fileno()
-    elif os.path.isdir(place):
-        yield from place.rglob("*")
+    elif os.path.isdir(path):
+        yield from path.rglob("*")
     else:
-        yield place
+        yield path
 
 
-def _found(typed: str, folders: list[Path]) -> Path:
-    """As `Project.find_file`, for text that may be no path at all."""
+def _find_file(typed: str, folders: list[Path]) -> Path:
+    """Look for a file as `Project.find_file` does, given text that may be no path at all."""
     paths = [path_in(folder, typed) for folder in folders]
-    return next(filter(os.path.exists, paths), paths[0])
+    for path in paths:
+        if os.path.exists(path):
+            return path
+    return paths[0]
 
 
-def _typed_files(inputs: Iterable[str | None], folders: list[Path]) -> Iterator[Read]:
-    for typed in filter(None, inputs):
-        for name in filter(None, {typed, typed.strip().removeprefix("@")}):
-            yield Path(name) if name == "-" else _found(name, folders), "an input of this command"
+def _input_files(inputs: Iterable[str | None], folders: list[Path]) -> Iterator[Read]:
+    role = "an input of this command"
+    for typed in inputs:
+        if not typed:
+            continue
+        for name in (typed, typed.strip().removeprefix("@")):
+            if name == _STDIN:
+                yield Path(_STDIN), role
+            elif name:
+                yield _find_file(name, folders), role
 
 
 def _target_files(targets: Iterable[Target | str | None], folders: list[Path]) -> Iterator[Read]:
-    for given in filter(None, targets):
-        with suppress(GpuxError):  # a mistyped target is reported where it is used
-            target = parse_target(given) if isinstance(given, str) else given
-            if named := target.model:
-                yield from _stored_model_files(_found(named, folders), f"the model of {target}")
-            if target.data:
-                yield _found(target.data, folders), f"the data of {target}"
+    for target in targets:
+        if not target:
+            continue
+        if isinstance(target, str):
+            try:
+                target = parse_target(target)
+            except GpuxError:  # A mistyped target is reported where it is used.
+                continue
+        if target.model:
+            yield from _model_files_at(_find_file(target.model, folders), f"the model of {target}")
+        if target.data:
+            yield _find_file(target.data, folders), f"the data of {target}"
 
 
 def model_files(model: Model, role: str = "the model itself") -> list[Read]:
-    weights = f"the external weights of {model.path.name}"
-    return [(model.path, role), *((sidecar.path, weights) for sidecar in model.sidecars)]
+    files = [(model.path, role)]
+    for sidecar in model.sidecars:
+        files.append((sidecar.path, f"the external weights of {model.path.name}"))
+    return files
 
 
-def _stored_model_files(path: Path, role: str) -> list[Read]:
+def _model_files_at(path: Path, role: str) -> list[Read]:
     try:
         return model_files(read_model(path), role)
     except (GpuxError, OSError):
@@ -144,12 +183,13 @@ def config_files(folder: Path) -> list[Read]:
 
 
 def _named_files(config: Config, config_path: Path) -> Iterator[Read]:
-    folder, of = config_path.parent, f"of {config_path.name}"
-    model = path_in(folder, config.model.source)
-    for written in filter(None, (config.model.source, config.runtime.gpu.model)):
-        yield from _stored_model_files(path_in(folder, written), f"a model {of}")
+    """Yield every file that a config names."""
+    folder = config_path.parent
+    for model in (config.model.source, config.runtime.gpu.model):
+        if model:
+            yield from _model_files_at(path_in(folder, model), f"a model of {config_path.name}")
     yield from _target_files(config.benchmark.targets, [folder])
-    named = {
+    files_by_role = {
         "the benchmark's input": config.benchmark.input,
         "the benchmark's data": config.benchmark.data,
         "the evaluation data": config.evaluation.data,
@@ -158,26 +198,40 @@ def _named_files(config: Config, config_path: Path) -> Iterator[Read]:
         "the chat template": config.generation.chat_template,
         "a tuning input": config.tuning.inputs,
     }
-    yield from ((path_in(folder, name), f"{role} {of}") for role, name in named.items() if name)
-    yield from ((path_in(folder, name), f"a layer {of}") for name in config.postprocessing.layers)
-    tokenizer = config.preprocessing.tokenizer
-    for place in [path_in(folder, tokenizer)] if tokenizer else model.parents[:2]:
-        files = place.glob("tokenizer*.json") if os.path.isdir(place) else [place]
-        yield from ((file, "the tokenizer") for file in files)
+    for role, file in files_by_role.items():
+        if file:
+            yield path_in(folder, file), f"{role} of {config_path.name}"
+    for layer in config.postprocessing.layers:
+        yield path_in(folder, layer), f"a layer of {config_path.name}"
+    for tokenizer in _tokenizer_files(config, folder):
+        yield tokenizer, "the tokenizer"
+
+
+def _tokenizer_files(config: Config, folder: Path) -> Iterator[Path]:
+    if config.preprocessing.tokenizer:
+        paths = [path_in(folder, config.preprocessing.tokenizer)]
+    else:
+        paths = list(path_in(folder, config.model.source).parents[:2])
+    for path in paths:
+        if os.path.isdir(path):
+            yield from path.glob("tokenizer*.json")
+        else:
+            yield path
 
 
 def _project_files(project: Project, output_folder: Path) -> Iterator[Read]:
-    own = project.location.config_path
+    """Yield the files of a project, and of the projects beside it, here, or above the output."""
+    config_path = project.location.config_path
     yield from model_files(project.model)
-    yield own, "the project's config"
-    yield from _named_files(project.config, own)
+    yield config_path, "the project's config"
+    yield from _named_files(project.config, config_path)
     yield data_path("environments.json"), "the list of environments"
-    for folder in dict.fromkeys(
-        [project.folder, Path.cwd(), output_folder, *output_folder.parents]
-    ):
+    folders = [project.folder, Path.cwd(), output_folder, *output_folder.parents]
+    for folder in dict.fromkeys(folders):
         yield folder / CASES, "a test case"
-        yield from ((builds, "a stored build") for builds in builds_in(folder))
+        for builds in builds_in(folder):
+            yield builds, "a stored build"
         for path, config in configs_in(folder):
             yield path, "a project's config"
-            if config and path != own:
+            if config and path != config_path:
                 yield from _named_files(config, path)

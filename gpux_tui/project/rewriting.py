@@ -1,6 +1,7 @@
 """Changing a project's config from a command."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from gpux_tui.config.checks import check_config
 from gpux_tui.config.storage import save_text
@@ -9,7 +10,7 @@ from gpux_tui.project.location import Location
 from gpux_tui.project.project import Project, config_text
 from gpux_tui.project.protection import protect_config
 
-_MOST_FIXES = 200
+_MAX_FIXES = 200
 
 
 def rewrite_config(project: Project, change: Callable[[str], str]) -> None:
@@ -17,15 +18,36 @@ def rewrite_config(project: Project, change: Callable[[str], str]) -> None:
     save_text(project.location.config_path, change(config_text(project.location)))
 
 
-def repair_config(location: Location, fixes: bool, fills: bool) -> bool:
-    """Whether the file changed. Each fix is found afresh, since it goes by offsets in the text."""
-    text = before = config_text(location)
-    for _ in range(_MOST_FIXES * fixes):
-        checked = check_config(text, location.folder)
-        fixed = (apply_fix(checked, each) for each in checked.diagnostics if each.fix)
-        if (text := next((new for new in fixed if new != checked.text), text)) == checked.text:
+def _apply_first_fix(text: str, folder: Path) -> str:
+    """Return the text after the first quick fix that changes it, or as it is if none does."""
+    checked = check_config(text, folder)
+    for problem in checked.diagnostics:
+        if problem.fix:
+            fixed = apply_fix(checked, problem)
+            if fixed != text:
+                return fixed
+    return text
+
+
+def _apply_all_fixes(text: str, folder: Path) -> str:
+    # A fix goes by offsets in the text, so the text is checked afresh after each one.
+    for _ in range(_MAX_FIXES):
+        fixed = _apply_first_fix(text, folder)
+        if fixed == text:
             break
-    text = fill_ports(check_config(text, location.folder)) if fills else text
-    if text != before:
-        save_text(location.config_path, text)
-    return text != before
+        text = fixed
+    return text
+
+
+def repair_config(location: Location, *, applies_fixes: bool, fills_ports: bool) -> bool:
+    """Repair a config and save it. Return whether it has changed."""
+    original = config_text(location)
+    text = original
+    if applies_fixes:
+        text = _apply_all_fixes(text, location.folder)
+    if fills_ports:
+        text = fill_ports(check_config(text, location.folder))
+    if text == original:
+        return False
+    save_text(location.config_path, text)
+    return True

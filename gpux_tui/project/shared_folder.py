@@ -1,7 +1,7 @@
 """Projects that share a folder, and where each keeps its test cases and builds.
 
-The folder's main project uses `gpux-cases` and `.gpux` themselves. It is that of gpux.yml, or the
-only one there. Any other uses a subfolder of each, named after its config.
+The folder's main project uses `gpux-cases` and `.gpux` themselves. It is the project of gpux.yml,
+or the only one there. Any other project uses a subfolder of each, named after its config.
 """
 
 from collections.abc import Iterator
@@ -17,17 +17,18 @@ from gpux_tui.config.file_checks import NO_SOURCE, check_file
 from gpux_tui.config.schema import Config
 from gpux_tui.config.storage import read_text
 from gpux_tui.config.templates import default_name
-from gpux_tui.project.location import config_in
+from gpux_tui.project.location import config_in, config_name_for
 from gpux_tui.project.project import Project
 
 CASES = "gpux-cases"
 STATE = ".gpux"
 BUILDS = "builds"
+_YAML_FILES = "[!.]*.[yY]*[mM][lL]"  # This matches .yml and .yaml in any letter case.
 
 
 def configs_in(folder: Path) -> Iterator[tuple[Path, Config | None]]:
-    """Each config in a folder, with as much of it as can be read."""
-    for path in sorted(folder.glob("[!.]*.[yY]*[mM][lL]")):
+    """Yield the path of each config in a folder, with as much of the config as can be read."""
+    for path in sorted(folder.glob(_YAML_FILES)):
         config = None
         with suppress(GpuxError, OSError):
             config = check_file(Document(read_text(path)))
@@ -38,19 +39,16 @@ def configs_in(folder: Path) -> Iterator[tuple[Path, Config | None]]:
 
 
 def builds_in(folder: Path) -> list[Path]:
-    """The folders of builds of all the projects in a folder."""
+    """Return the folders that hold the builds of all the projects in a folder."""
     return [*folder.glob(f"{STATE}/{BUILDS}"), *folder.glob(f"{STATE}/*/{BUILDS}")]
 
 
-def _bare_name(model: Path) -> str:
-    return f"{model.stem}.gpux.yml"
-
-
-def _names(folder: Path, config: Path | None, model: Path | None) -> list[str]:
-    """A config takes over what was stored for its model while that had none."""
+def _storage_names(folder: Path, config: Path | None, model: Path | None) -> list[str]:
+    """Return the names under which a project's files may be stored, with the current one first."""
     names = [config.name] if config else []
-    if model and model.parent == folder and not (folder / _bare_name(model)).exists():
-        names.append(_bare_name(model))
+    # A config takes over what was stored for its model while that model had no config.
+    if model and model.parent == folder and not (folder / config_name_for(model)).exists():
+        names.append(config_name_for(model))
     return names
 
 
@@ -65,58 +63,73 @@ class OtherProject:
 
 
 class ProjectFolders:
-    """One project's part of its folder. What it stores is marked with `name`."""
+    """One project's part of its folder. What the project stores is marked with `name`."""
 
     def __init__(self, project: Project) -> None:
-        self.project, self.folder = project, project.folder
-        self._default = config_in(self.folder)
+        self.project = project
+        self.folder = project.folder
+        self._main_config = config_in(self.folder)
         self._config = None if project.location.is_bare else project.location.config_path
-        if self._config and self._default and _is_same(self._config, self._default):
-            self._config = self._default
+        if self._main_config and self._is_own_config(self._main_config):
+            self._config = self._main_config  # The user may have typed it in another letter case.
         model = project.model.path
-        self.names = _names(self.folder, self._config, model) or [_bare_name(model)]
+        self.names = _storage_names(self.folder, self._config, model) or [config_name_for(model)]
         self.name = self.names[0]
+
+    def _is_own_config(self, path: Path) -> bool:
+        if self._config is None or path.name.lower() != self._config.name.lower():
+            return False
+        try:
+            return path.samefile(self._config)
+        except OSError:
+            return False
 
     @cached_property
     def neighbours(self) -> list[OtherProject]:
-        found, taken = [], {self.project.model.path}
+        """These are the other projects in the folder."""
+        neighbours = []
+        models_with_config = {self.project.model.path}
         for path, config in configs_in(self.folder):
-            if not (self._config and _is_same(path, self._config)):
-                model = path_in(self.folder, config.model.source) if config else None
-                title = config.name if config else ""
-                found.append(OtherProject(_names(self.folder, path, model), title, model))
-        taken.update(each.model for each in found if each.model)
-        for model in sorted(set(self.folder.glob("[!.]*.onnx")) - taken):
-            found.append(
-                OtherProject([_bare_name(model)], default_name(model), model, is_bare=True)
-            )
-        return found
+            if self._is_own_config(path):
+                continue
+            model = None
+            title = ""
+            if config:
+                model = path_in(self.folder, config.model.source)
+                title = config.name
+                models_with_config.add(model)
+            neighbours.append(OtherProject(_storage_names(self.folder, path, model), title, model))
+        bare_models = set(self.folder.glob("[!.]*.onnx")) - models_with_config
+        for model in sorted(bare_models):
+            names = [config_name_for(model)]
+            neighbours.append(OtherProject(names, default_name(model), model, is_bare=True))
+        return neighbours
 
     @property
     def takes_strays(self) -> bool:
-        """Whether files that no project can claim are its to report."""
-        return self._default is None or self.is_main
+        """This is true if the project reports the files that no project can claim."""
+        return self._main_config is None or self.is_main
 
     @property
     def is_main(self) -> bool:
-        if self._default:
-            return self._config == self._default
-        return all(each.is_bare and self._config for each in self.neighbours)
+        if self._main_config:
+            return self._config == self._main_config
+        if self._config is None:
+            return not self.neighbours
+        return all(neighbour.is_bare for neighbour in self.neighbours)
 
     def is_neighbours(self, name: str | None) -> bool:
-        """Whether what is marked with a name belongs to another project that is still here."""
-        return name not in self.names and any(name in each.names for each in self.neighbours)
+        """Return whether what is marked with a name belongs to another project that is here."""
+        if name in self.names:
+            return False
+        return any(name in neighbour.names for neighbour in self.neighbours)
 
     def place(self, store: str) -> Path:
-        """Where it writes, in CASES or STATE."""
-        return self.folder / store if self.is_main else self.folder / store / self.name
+        """Return the folder that the project writes to in a store, which is CASES or STATE."""
+        if self.is_main:
+            return self.folder / store
+        return self.folder / store / self.name
 
     def subfolders(self, store: str) -> list[Path]:
-        """Those that are its alone. It reads them even if it has since become the main project."""
+        """Return the project's own folders in a store. It reads them even once it is the main."""
         return [self.folder / store / name for name in self.names]
-
-
-def _is_same(first: Path, second: Path) -> bool:
-    with suppress(OSError):
-        return first.name.lower() == second.name.lower() and first.samefile(second)
-    return False

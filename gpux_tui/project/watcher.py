@@ -1,9 +1,10 @@
-"""A project as it is on disk, again each time that it changes."""
+"""Reading a project from disk, and again each time that it changes."""
 
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.files import Stamps, stamps
@@ -16,68 +17,90 @@ from gpux_tui.project.changes import changes
 from gpux_tui.project.location import Location
 from gpux_tui.project.project import Project, as_project, config_text
 
-_MODELS_KEPT = 2  # the saved config's, and the one being typed
+_MODELS_KEPT = 2  # One is the saved config's, and the other is the one being typed.
 
 
 @dataclass(frozen=True)
 class Snapshot:
     location: Location
     checked: Checked
-    changed: Sequence[Path]  # none the first time
-    error: GpuxError | None = None  # why there is no text to check
+    changed: Sequence[Path]  # This is empty in the first snapshot.
+    error: GpuxError | None = None  # This says why there is no text to check.
 
     def project(self, job: Job) -> Project:
-        """Raises if the files cannot be used as they are."""
+        """Return the project, or raise if the files cannot be used as they are."""
         if self.error:
             raise self.error
         return as_project(self.location, self.checked, job)
 
 
+class _CachedModel(NamedTuple):
+    model: Model
+    stamps: Stamps
+
+
 def _named_files(location: Location, config: Config | None, model: Model | None) -> list[Path]:
-    named = (config.model.source, config.runtime.gpu.model) if config else ()
-    files = [location.config_path, location.bare_model, *(model.files if model else ())]
-    files += [path_in(location.folder, written) for written in named if written]
-    return list(filter(None, files))
+    files = [location.config_path]
+    if location.bare_model:
+        files.append(location.bare_model)
+    if model:
+        files.extend(model.files)
+    if config:
+        files.append(path_in(location.folder, config.model.source))
+        if config.runtime.gpu.model:
+            files.append(path_in(location.folder, config.runtime.gpu.model))
+    return files
 
 
 class Watcher:
     def __init__(self, location: Location) -> None:
         self.location = location
         self._seen = stamps(_named_files(location, None, None))
-        self._models: dict[Path, tuple[Stamps, Model]] = {}
-        self._reading = threading.Lock()
+        self._models: dict[Path, _CachedModel] = {}  # The most recently used one is last.
+        self._models_lock = threading.Lock()
 
     def read_model(self, path: Path) -> Model:
-        """The same object for as long as its files have not changed."""
-        with self._reading:
-            known = self._models.pop(path, None)
-            if known is None or stamps(known[0]) != known[0]:
+        """Return a model, which is the same object for as long as its files have not changed."""
+        with self._models_lock:
+            cached = self._models.pop(path, None)
+            if cached is None or stamps(cached.stamps) != cached.stamps:
                 model = read_model(path)
-                known = stamps(model.files) | {model.path: model.source.version}, model
-            self._models = dict([*self._models.items(), (path, known)][-_MODELS_KEPT:])
-            return known[1]
+                model_stamps = stamps(model.files) | {model.path: model.source.version}
+                cached = _CachedModel(model, model_stamps)
+            self._models[path] = cached
+            if len(self._models) > _MODELS_KEPT:
+                oldest = next(iter(self._models))
+                del self._models[oldest]
+            return cached.model
 
     def read(self, changed: Sequence[Path] = ()) -> Snapshot:
-        self._seen = stamps(self._seen)  # before reading, so that no later change is missed
+        # The stamps are taken before reading, so that no later change is missed.
+        self._seen = stamps(self._seen)
         try:
             text = config_text(self.location, self.read_model)
         except (GpuxError, OSError) as error:
             problem = error if isinstance(error, GpuxError) else GpuxError(explain(error))
             return Snapshot(self.location, unreadable(problem), changed, problem)
         checked = check_config(text, self.location.folder, read=self.read_model)
-        files = stamps(_named_files(self.location, checked.config, checked.model))
-        if checked.model:
-            files[checked.model.path] = checked.model.source.version
-        # While the config cannot be read, the files that it named before are still watched.
-        kept = (file for file in self._seen if file in files or checked.config is None)
-        self._seen = files | {file: self._seen[file] for file in kept}
+        self._watch_named_files(checked)
         return Snapshot(self.location, checked, changed)
+
+    def _watch_named_files(self, checked: Checked) -> None:
+        """Watch the files that the config names now. One that was watched keeps its old stamp."""
+        watched = stamps(_named_files(self.location, checked.config, checked.model))
+        if checked.model:
+            watched[checked.model.path] = checked.model.source.version
+        for file, stamp in self._seen.items():
+            # While the config cannot be read, the files that it named before are still watched.
+            if file in watched or checked.config is None:
+                watched[file] = stamp
+        self._seen = watched
 
     def follow(self, more: Stamps) -> None:
         """Watch other files too, until the next snapshot."""
         self._seen = more | self._seen
 
     def snapshots(self, stop: threading.Event) -> Iterator[Snapshot]:
-        """One for each change since the last `read`."""
+        """Yield a snapshot for each change since the last `read`."""
         for changed in changes(lambda: self._seen, self.location.config_path, stop):
             yield self.read(changed)

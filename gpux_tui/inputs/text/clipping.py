@@ -4,30 +4,39 @@ from collections.abc import Callable
 
 from gpux_tui.base.errors import InputError
 
-_ALWAYS_WHOLE = 2**15  # characters
-_MOST_CHARACTERS = 2**20
-_CHARACTERS_PER_TOKEN = 16
-_MARGIN = 256  # tokens; a cut through a word changes only the last few
+_MIN_CLIPPED_CHARACTERS = 2**15  # A text up to this long is always tokenized whole.
+_MAX_CHARACTERS = 2**20
+# The first part that is tried allows the smaller number, and the limit allows the larger one.
+_TYPICAL_CHARACTERS_PER_TOKEN = 8
+_MAX_CHARACTERS_PER_TOKEN = 16
+_MARGIN_TOKENS = 256  # A cut through a word changes only the last few tokens.
 
 
 def clip(text: str, max_tokens: int | None, keeps_end: bool, count: Callable[[str], int]) -> str:
-    """Return a part of the text that gives the same tokens once they are truncated."""
-    if len(text) <= _ALWAYS_WHOLE:
+    """Return a part of the text that gives the same tokens once they are truncated.
+
+    `count` returns the number of tokens in a text.
+    """
+    if len(text) <= _MIN_CLIPPED_CHARACTERS:
         return text
-    limit = _MOST_CHARACTERS
-    if max_tokens:
-        wanted = max_tokens + _MARGIN
-        size = max(_ALWAYS_WHOLE, 8 * wanted)
-        limit = max(limit, _CHARACTERS_PER_TOKEN * wanted)
-        while size < len(text) and size <= limit:
-            part = text[-size:] if keeps_end else text[:size]
-            if count(part) >= wanted:
-                return part
-            size *= 2
-    if len(text) <= limit:
+    if not max_tokens:
+        if len(text) > _MAX_CHARACTERS:
+            cause = f"{_over_limit(text, _MAX_CHARACTERS)}, and the model sets no length."
+            raise InputError(cause, "Shorten it, or set preprocessing.max_length.")
         return text
-    why = "has too few tokens to be truncated" if max_tokens else "the model sets no length"
-    raise InputError(
-        f"The text has {len(text):,} characters, over the limit of {limit:,}, and {why}.",
-        "Shorten it." if max_tokens else "Shorten it, or set preprocessing.max_length.",
-    )
+    needed_tokens = max_tokens + _MARGIN_TOKENS
+    size = max(_MIN_CLIPPED_CHARACTERS, _TYPICAL_CHARACTERS_PER_TOKEN * needed_tokens)
+    limit = max(_MAX_CHARACTERS, _MAX_CHARACTERS_PER_TOKEN * needed_tokens)
+    while size < len(text) and size <= limit:
+        part = text[-size:] if keeps_end else text[:size]
+        if count(part) >= needed_tokens:
+            return part
+        size *= 2
+    if len(text) > limit:
+        cause = f"{_over_limit(text, limit)}, and has too few tokens to be truncated."
+        raise InputError(cause, "Shorten it.")
+    return text
+
+
+def _over_limit(text: str, limit: int) -> str:
+    return f"The text has {len(text):,} characters, over the limit of {limit:,}"

@@ -1,5 +1,8 @@
 """Finding, reading and loading a project's tokenizer."""
 
+# Unlike Path's, the tests of os.path never raise, whatever text they are given.
+# ruff: noqa: PTH110, PTH112, PTH113
+
 import os
 from contextlib import suppress
 from functools import lru_cache
@@ -19,12 +22,14 @@ from gpux_tui.config.checkpoint import (
     TOKENIZER_CONFIG,
     Checkpoint,
     as_length,
+    default_tokenizer_paths,
 )
 from gpux_tui.inputs.text.tokenizer_config import with_lowercase, with_settings
 from gpux_tui.project.project import HeldTokenizer, Project
 
 _PAD_TOKENS = ("[PAD]", "<pad>", "<|endoftext|>")
 _SETTINGS = (TOKENIZER_CONFIG, CONFIG, ADDED_TOKENS)
+_SET_TOKENIZER = f"Set preprocessing.tokenizer to a {TOKENIZER} or a Hugging Face model."
 
 
 class LoadedTokenizer(NamedTuple):
@@ -32,38 +37,51 @@ class LoadedTokenizer(NamedTuple):
 
     tokenizer: Any
     max_length: int | None
-    keeps_end: bool  # whether it truncates from the left
+    keeps_end: bool  # This is true if it truncates from the left.
     pad_id: int | None
 
 
-def _configured(tokenizer: Any, most: int | None) -> LoadedTokenizer:
-    """All that differs between tokenizers 0.x, which transformers needs, and 1.x."""
-    import tokenizers
-
-    cut, padding = tokenizer.truncation, tokenizer.padding
+def _configured(tokenizer: Any, max_tokens: int | None) -> LoadedTokenizer:
+    """Turn a tokenizer's padding off, and make it truncate only at `max_tokens`."""
+    # Both versions of the library are supported, since transformers needs the older one.
     if hasattr(tokenizer, "compile"):
-        length, side = (cut.max_length, cut.direction) if cut else (None, "right")
-        pad_id = padding.pad_id if padding else None
-        tokenizer.padding = None
-        tokenizer.truncation = tokenizers.Truncation(most, direction=side) if most else None
-        tokenizer = tokenizer.compile()
-    else:
-        length, side = (cut["max_length"], cut["direction"]) if cut else (None, "right")
-        pad_id = padding["pad_id"] if padding else None
-        tokenizer.no_padding()
-        tokenizer.no_truncation()
-        if most:
-            tokenizer.enable_truncation(most, direction=side)
-    return LoadedTokenizer(tokenizer, as_length(length), side == "left", pad_id)
+        return _configure_version_1(tokenizer, max_tokens)
+    return _configure_version_0(tokenizer, max_tokens)
 
 
-def _unloadable(source: Path | str | None, error: Exception) -> InputError:
-    remedy = f"Set preprocessing.tokenizer to a {TOKENIZER} or a Hugging Face model."
+def _configure_version_1(tokenizer: Any, max_tokens: int | None) -> LoadedTokenizer:
+    from tokenizers import Truncation
+
+    truncation = tokenizer.truncation
+    max_length = as_length(truncation.max_length) if truncation else None
+    side = truncation.direction if truncation else "right"
+    pad_id = tokenizer.padding.pad_id if tokenizer.padding else None
+    tokenizer.padding = None
+    tokenizer.truncation = Truncation(max_tokens, direction=side) if max_tokens else None
+    return LoadedTokenizer(tokenizer.compile(), max_length, side == "left", pad_id)
+
+
+def _configure_version_0(tokenizer: Any, max_tokens: int | None) -> LoadedTokenizer:
+    truncation = tokenizer.truncation
+    max_length = as_length(truncation["max_length"]) if truncation else None
+    side = truncation["direction"] if truncation else "right"
+    pad_id = tokenizer.padding["pad_id"] if tokenizer.padding else None
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    if max_tokens:
+        tokenizer.enable_truncation(max_tokens, direction=side)
+    return LoadedTokenizer(tokenizer, max_length, side == "left", pad_id)
+
+
+def _load_error(source: Path | str | None, error: Exception) -> InputError:
+    remedy = _SET_TOKENIZER
     if isinstance(error, GpuxError):
-        remedy = remedy if isinstance(error, MissingFile) else error.remedy
-        return InputError(f"Cannot load the tokenizer. {error.cause}", remedy)
-    words = getattr(error, "strerror", None) or str(error)
-    reason = shorten(words.strip().partition("\n")[0], 160).rstrip(".")
+        if not isinstance(error, MissingFile):
+            remedy = error.remedy
+        return InputError("Cannot load the tokenizer. " + error.cause, remedy)
+    message = getattr(error, "strerror", None) or str(error)
+    first_line = message.strip().partition("\n")[0]
+    reason = shorten(first_line, 160).rstrip(".")
     return InputError(f'Cannot load the tokenizer "{source}": {reason}.', remedy)
 
 
@@ -82,67 +100,81 @@ def _download(repository: str) -> Path:
 
 @lru_cache(maxsize=8)
 def _read_file(path: Path, _versions: tuple[Stamp | None, ...]) -> str:
+    """Read a tokenizer with its settings. The files' versions serve only as the cache's key."""
     content = read_bounded(path, limits.TOKENIZER_BYTES).decode("utf-8-sig")
     if path.name != TOKENIZER:
         return content
     return with_settings(content, Checkpoint(path.parent, Job()))
 
 
-def _file_of(source: Path | str) -> Path:
+def _local_file(source: Path | str) -> Path:
+    """Return the file of a source, which is a path or the name of a Hugging Face model."""
     return source if isinstance(source, Path) else _download(source)
 
 
 def _read(source: Path | str) -> str:
     try:
-        path = _file_of(source)
-        files = (path, *(path.parent / name for name in _SETTINGS))
-        return _read_file(path, tuple(map(stamp, files)))
+        path = _local_file(source)
+        files = [path] + [path.parent / name for name in _SETTINGS]
+        return _read_file(path, tuple(stamp(file) for file in files))
     except (GpuxError, OSError, ValueError, TypeError, LookupError, AttributeError) as error:
-        raise _unloadable(source, error) from error
+        raise _load_error(source, error) from error
 
 
 @lru_cache(maxsize=8)
-def _load(held: HeldTokenizer, most: int | None, lowercase: bool) -> LoadedTokenizer:
-    """Return a tokenizer that cuts only at `most`."""
+def _load(held: HeldTokenizer, max_tokens: int | None, lowercase: bool) -> LoadedTokenizer:
     from tokenizers import Tokenizer
 
     try:
         content = with_lowercase(held.content) if lowercase else held.content
-        return _configured(Tokenizer.from_str(content), most)
-    except Exception as error:  # tokenizers raises this very class
-        raise _unloadable(held.source, error) from error
+        return _configured(Tokenizer.from_str(content), max_tokens)
+    except Exception as error:  # The library raises this very class.
+        raise _load_error(held.source, error) from error
 
 
 def load_tokenizer(
-    project: Project, held: HeldTokenizer, most: int | None = None
+    project: Project, held: HeldTokenizer, max_tokens: int | None = None
 ) -> LoadedTokenizer:
-    return _load(held, most, project.config.preprocessing.lowercase)
+    """Return a tokenizer that never pads, and that truncates only at `max_tokens`."""
+    return _load(held, max_tokens, project.config.preprocessing.lowercase)
 
 
 def tokenizer_places(project: Project) -> list[Path]:
-    """Where its tokenizer is looked for, whether or not there is one."""
-    if named := project.config.preprocessing.tokenizer:
-        path = project.path(named)
-        return [path / TOKENIZER if os.path.isdir(path) else path]  # noqa: PTH112
-    return [folder / TOKENIZER for folder in project.model.path.parents[:2]]
+    """Return the paths at which a project's tokenizer is looked for, whether or not they exist."""
+    named = project.config.preprocessing.tokenizer
+    if not named:
+        return default_tokenizer_paths(project.model.path)
+    path = project.path(named)
+    if os.path.isdir(path):
+        return [path / TOKENIZER]
+    return [path]
 
 
 def tokenizer_source(project: Project) -> Path | str | None:
-    """The config's tokenizer, else one that lies beside the model."""
+    """Return the file or the hub model that the config names, or else a file beside the model."""
     if project.tokenizer:
         return project.tokenizer.source
-    places = tokenizer_places(project)
+    paths = tokenizer_places(project)
     if named := project.config.preprocessing.tokenizer:
-        is_path = named.startswith((".", "/", "~")) or named.endswith(".json")
-        return places[0] if is_path or os.path.exists(project.path(named)) else named  # noqa: PTH110
-    return next(filter(os.path.isfile, places), None)
+        looks_like_path = named.startswith((".", "/", "~")) or named.endswith(".json")
+        if looks_like_path or os.path.exists(project.path(named)):
+            return paths[0]
+        return named
+    for path in paths:
+        if os.path.isfile(path):
+            return path
+    return None
 
 
 def hold_tokenizer(project: Project) -> HeldTokenizer:
-    """The one that the project holds, else the one that it has on disk or on the hub."""
+    """Return the tokenizer that the project holds, or else read it from disk or from the hub.
+
+    It does not raise. If the tokenizer cannot be loaded, the result has the error.
+    """
     if project.tokenizer:
         return project.tokenizer
-    if (source := tokenizer_source(project)) is None:
+    source = tokenizer_source(project)
+    if source is None:
         return HeldTokenizer(None)
     try:
         held = HeldTokenizer(source, _read(source))
@@ -155,8 +187,7 @@ def hold_tokenizer(project: Project) -> HeldTokenizer:
 def require_tokenizer(project: Project) -> HeldTokenizer:
     held = hold_tokenizer(project)
     if held.source is None:
-        remedy = "Set preprocessing.tokenizer" + ("." if project.generates else ", or give JSON.")
-        raise InputError("Text needs a tokenizer.", remedy)
+        raise InputError("Text needs a tokenizer.", _SET_TOKENIZER)
     if held.error:
         raise InputError(held.error.cause, held.error.remedy) from held.error
     return held
@@ -165,15 +196,21 @@ def require_tokenizer(project: Project) -> HeldTokenizer:
 def tokenizer_folder(project: Project) -> Path:
     source = require_tokenizer(project).source
     assert source is not None
-    return _file_of(source).parent
+    return _local_file(source).parent
 
 
 def open_tokenizer(project: Project) -> Any:
-    """One that neither pads nor cuts."""
+    """Return the project's tokenizer, set neither to pad nor to truncate."""
     return load_tokenizer(project, require_tokenizer(project)).tokenizer
 
 
 def padding_id(project: Project, held: HeldTokenizer) -> int:
+    """Return the id that the tokenizer pads with, or else that of a common pad token, or 0."""
     loaded = load_tokenizer(project, held)
-    found = (loaded.pad_id, *map(loaded.tokenizer.token_to_id, _PAD_TOKENS))
-    return next((pad for pad in found if pad is not None), 0)
+    if loaded.pad_id is not None:
+        return loaded.pad_id
+    for token in _PAD_TOKENS:
+        token_id = loaded.tokenizer.token_to_id(token)
+        if token_id is not None:
+            return int(token_id)
+    return 0

@@ -1,0 +1,96 @@
+"""Checks of the files that a config names: its model, and the others."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.paths import path_from, path_in
+from gpux_tui.base.text import listing, nearest
+from gpux_tui.config.diagnostics import Fix, KeyPath
+from gpux_tui.config.document import Document
+from gpux_tui.config.file_checks import NO_SOURCE
+from gpux_tui.config.schema import Config
+from gpux_tui.model.reading import Model
+
+_SOURCE = ("model", "source")
+
+
+def _exists(path: Path) -> bool:
+    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises for a name that is too long)
+
+
+def open_source(
+    document: Document, config: Config, folder: Path, read: Callable[[Path], Model]
+) -> Model | None:
+    """Return the model that the config names, or report why it cannot be read and return None."""
+    if config.model.source == NO_SOURCE and document.has_errors:
+        return None
+    path = path_in(folder, config.model.source)
+    if not _exists(path):
+        _report_missing_source(document, config.model.source, folder)
+        return None
+    try:
+        model = read(path)
+    except GpuxError as error:
+        document.report("error", "model-unreadable", _SOURCE, error.cause, error.remedy)
+        return None
+    except OSError as error:
+        document.report("error", "model-unreadable", _SOURCE, f"{error}.", "Check it.")
+        return None
+    for sidecar in model.sidecars:
+        if problem := sidecar.problem:
+            document.report("error", "external-data", _SOURCE, problem.cause, problem.remedy)
+    if model.custom_ops:
+        cause = f"The model has custom operators: {listing(model.custom_ops)}."
+        remedy = "Run it in an environment that has their library (gpux env add --library)."
+        document.report("warning", "custom-ops", _SOURCE, cause, remedy)
+    return model
+
+
+def _likely_model(missing: Path, folder: Path) -> Path | None:
+    """Return the only model near a missing one, or else the one with the most similar name."""
+    models = {}
+    for nearby in (folder, missing.parent):
+        if _exists(nearby):
+            models |= {file.name: file for file in nearby.glob("*.onnx")}
+    if len(models) == 1:
+        return next(iter(models.values()))
+    name = nearest(missing.name, models)
+    return models[name] if name else None
+
+
+def _report_missing_source(document: Document, source: str, folder: Path) -> None:
+    cause = f"The model {source} does not exist."
+    remedy = "Put it there, or correct the path."
+    fix = None
+    if likely := _likely_model(path_in(folder, source), folder):
+        suggestion = path_from(folder, likely)
+        remedy = f'Did you mean "{suggestion}"?'
+        fix = Fix(f'Change to "{suggestion}"', suggestion)
+    document.report("error", "model-missing", _SOURCE, cause, remedy, fix)
+
+
+def check_paths(document: Document, config: Config, folder: Path) -> None:
+    """Warn of each file other than the model that the config names, and that does not exist."""
+    files: dict[KeyPath, str | None] = {
+        ("runtime", "gpu", "model"): config.runtime.gpu.model,
+        ("runtime", "gpu", "data"): config.runtime.gpu.data,
+        ("runtime", "calibration"): config.runtime.calibration,
+        ("benchmark", "input"): config.benchmark.input,
+        ("benchmark", "data"): config.benchmark.data,
+        ("evaluation", "data"): config.evaluation.data,
+        ("generation", "chat_template"): config.generation.chat_template,
+        ("tuning", "inputs"): config.tuning.inputs,
+    }
+    # A tokenizer that does not look like a path may be the name of a Hugging Face model.
+    tokenizer = config.preprocessing.tokenizer
+    if tokenizer and (tokenizer.startswith((".", "/")) or tokenizer.endswith(".json")):
+        files["preprocessing", "tokenizer"] = tokenizer
+    for index, layer in enumerate(config.postprocessing.layers):
+        files["postprocessing", "layers", index] = layer
+    for path, file in files.items():
+        if file and not _exists(path_in(folder, file)):
+            cause = f"{file} does not exist."
+            remedy = "Paths are relative to this file."
+            document.report("warning", "file-missing", path, cause, remedy)
