@@ -1,8 +1,11 @@
-"""Every action, read from the bindings. The palette, F1 and the docs all list these."""
+"""Every action, read from the bindings. The palette, the help and the docs all list these."""
 
+import itertools
+import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from rich.text import Text
 from textual.binding import Binding
 
 from gpux_tui.ui.panes.bench import BenchPane
@@ -12,8 +15,14 @@ from gpux_tui.ui.panes.model import ModelPane
 from gpux_tui.ui.panes.run import RunPane
 from gpux_tui.ui.panes.serve import ServePane
 from gpux_tui.ui.panes.tune import TunePane
+from gpux_tui.ui.tones import tone
 
 ANYWHERE = "anywhere"
+MOVING = (
+    "Tab moves between the parts of a pane, and the arrows, Page Up, Page Down, Home and End "
+    "within one. Enter or a second click opens a row. In the editor, ctrl+space lists completions, "
+    "Tab takes one, ctrl+z and ctrl+y undo and redo, and Escape leaves it."
+)
 _PANE_TYPES = {
     "hardware": HardwarePane,
     "model": ModelPane,
@@ -23,16 +32,13 @@ _PANE_TYPES = {
     "serve": ServePane,
     "tune": TunePane,
 }
-MOVING = (
-    "Tab moves between the parts of a pane, and the arrows, Page Up, Page Down, Home and End "
-    "within one. Enter or a second click opens a row. In the editor, ctrl+space lists completions, "
-    "Tab takes one, ctrl+z and ctrl+y undo and redo, and Escape leaves it."
-)
+_KEYS_WIDTH = 21
+_MEANING_WIDTH = 50
 
 
 @dataclass(frozen=True)
 class Action:
-    place: str  # a pane's name, or ANYWHERE
+    place: str  # The name of a pane, or ANYWHERE.
     binding: Binding
 
     @property
@@ -43,9 +49,31 @@ class Action:
     def meaning(self) -> str:
         return self.binding.tooltip or self.binding.description
 
+    @property
+    def title(self) -> str:
+        if self.place == ANYWHERE:
+            return self.binding.description
+        return f"{self.place.title()}: {self.binding.description}"
 
-def all_actions(app: type) -> Iterator[Action]:
-    for place, owner in {ANYWHERE: app, **_PANE_TYPES}.items():
-        yield from (
-            Action(place, b) for b in vars(owner).get("BINDINGS", ()) if isinstance(b, Binding)
-        )
+
+def all_actions(app_type: type) -> Iterator[Action]:
+    """Yield the actions that the app and the panes declare, without those that they inherit."""
+    owners = {ANYWHERE: app_type, **_PANE_TYPES}
+    for place, owner in owners.items():
+        for binding in vars(owner).get("BINDINGS", ()):
+            if isinstance(binding, Binding):
+                yield Action(place, binding)
+
+
+def help_lines(app_type: type, current_pane: str) -> list[Text | str]:
+    """List every key under the name of its pane, with the current pane first."""
+    actions = sorted(all_actions(app_type), key=lambda action: action.place != current_pane)
+    lines: list[Text | str] = []
+    for place, group in itertools.groupby(actions, lambda action: action.place):
+        lines.append(Text(place.title(), f"bold {tone('primary')}"))
+        for action in group:
+            keys = f"  {action.keys}".ljust(_KEYS_WIDTH)
+            meaning_lines = textwrap.wrap(action.meaning, _MEANING_WIDTH)
+            meaning = ("\n" + " " * _KEYS_WIDTH).join(meaning_lines)
+            lines.append(Text.assemble((keys, "bold"), meaning))
+    return [*lines, "", MOVING]

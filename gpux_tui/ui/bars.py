@@ -14,15 +14,17 @@ from gpux_tui.ui.background import BackgroundJob
 from gpux_tui.ui.tones import tone
 
 PANES = ("hardware", "model", "config", "bench", "run", "serve", "tune")
-_BAR_CELLS = 16
+_PROGRESS_BAR_WIDTH = 16
+_KEY_IN_HINT = r"\bF\d\b|ctrl\+\w|\b[6s]\b"
 
 
 def safe(text: object, style: str = "") -> Text:
-    """Outside text, with neither markup nor control characters."""
+    """Make outside text safe to show: markup is not read, and control characters are spelled."""
     return Text(printable(text), style)
 
 
 def toned(text: object, level: str) -> Text:
+    """Make safe text in the colour of a level, such as "warning"."""
     return safe(text, tone(level))
 
 
@@ -31,54 +33,70 @@ def _clickable(text: Text, **meta: str) -> Text:
     return text
 
 
-def tab_line(current: str) -> Text:
-    tabs = []
+def tab_line(current_pane: str) -> Text:
+    line = Text()
     for number, name in enumerate(PANES, 1):
-        label = f"[{name.title()}]" if name == current else f" {name.title()} "
-        style = f"bold {tone('primary')}" if name == current else ""
-        tabs.append(
-            _clickable(
-                Text.assemble(" ", (str(number), "dim"), (label, style)), action=f"pane({name!r})"
-            )
-        )
-    return Text().join(tabs).append("  f2 ◂ ▸ f3", "dim")
+        tab = Text.assemble(" ", (str(number), "dim"))
+        if name == current_pane:
+            tab.append(f"[{name.title()}]", f"bold {tone('primary')}")
+        else:
+            tab.append(f" {name.title()} ")
+        line.append_text(_clickable(tab, action=f"pane({name!r})"))
+    return line.append("  f2 ◂ ▸ f3", "dim")
 
 
-def activity_line(task: BackgroundJob) -> Text:
-    text, fraction = task.progress
-    line = Text.assemble(" ", (task.label, "bold"), f" {time.monotonic() - task.started:.0f} s ")
+def activity_line(job: BackgroundJob) -> Text:
+    text, fraction = job.progress
+    elapsed = time.monotonic() - job.started
+    line = Text.assemble(" ", (job.label, "bold"), f" {elapsed:.0f} s ")
     if fraction is not None:
-        full = round(fraction * _BAR_CELLS)
-        line.append("━" * full, tone("primary")).append("┈" * (_BAR_CELLS - full) + " ", "dim")
+        filled = round(fraction * _PROGRESS_BAR_WIDTH)
+        line.append("━" * filled, tone("primary"))
+        line.append("┈" * (_PROGRESS_BAR_WIDTH - filled) + " ", "dim")
     return line.append_text(safe(text))
 
 
 def settings_line(**settings: str) -> Text:
-    """Those that have a value."""
-    named = (Text.assemble((f" {k} ", "dim"), safe(text)) for k, text in settings.items() if text)
-    return Text("  ").join(named)
+    """Show each setting that has a value, after its name."""
+    entries = [
+        Text.assemble((f" {name} ", "dim"), safe(value))
+        for name, value in settings.items()
+        if value
+    ]
+    return Text("  ").join(entries)
 
 
 def hint_line(text: str) -> Text:
+    """Show a hint, with the keys that it names highlighted."""
     line = Text(f" {text}")
-    line.highlight_regex(r"\bF\d\b|ctrl\+\w|\b[6s]\b", f"bold {tone('accent')}")
+    line.highlight_regex(_KEY_IN_HINT, f"bold {tone('accent')}")
     return line
 
 
+def message_line(message: Text, width: int) -> Text:
+    """Show a message. One that is too long is cut, and names the key that shows the rest."""
+    if message.cell_len <= width:
+        return message
+    ending = Text.assemble("…", hint_line("F9 more"))
+    return Text.assemble(message[: max(width - len(ending), 0)], ending)
+
+
+def _key_hint(app: App[Any], binding: Binding) -> Text:
+    key = Text(app.get_key_display(binding), f"bold {tone('accent')}")
+    hint = Text.assemble(" ", key, f" {binding.description} ")
+    return _clickable(hint, key=binding.key.split(",")[0])
+
+
 def key_line(
-    app: App[Any], local: Sequence[Binding], general: Iterable[Binding], width: int
+    app: App[Any], pane_keys: Sequence[Binding], global_keys: Iterable[Binding], width: int
 ) -> Text:
-    """The pane's keys, as many as fit before the general ones. F1 lists the rest."""
-
-    def hint(binding: Binding) -> Text:
-        key = (app.get_key_display(binding), f"bold {tone('accent')}")
-        return _clickable(
-            Text.assemble(" ", key, f" {binding.description} "), key=binding.key.split(",")[0]
-        )
-
-    right, left = Text().join(map(hint, general)), Text()
-    for each in map(hint, local):
-        if left.cell_len + each.cell_len + right.cell_len > width:
+    """Show the global keys on the right, and as many of the pane's as fit. F1 lists the rest."""
+    right = Text().join(_key_hint(app, binding) for binding in global_keys)
+    left = Text()
+    for binding in pane_keys:
+        hint = _key_hint(app, binding)
+        if left.cell_len + hint.cell_len + right.cell_len > width:
             break
-        left.append_text(each)
-    return Text.assemble(left, " " * (width - left.cell_len - right.cell_len), right)
+        left.append_text(hint)
+    gap = " " * (width - left.cell_len - right.cell_len)
+    return Text.assemble(left, gap, right)

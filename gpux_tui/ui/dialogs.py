@@ -1,4 +1,4 @@
-"""Dialogs. Escape closes each, with None."""
+"""Dialogs. Escape closes any of them, and its answer is then None."""
 
 import contextlib
 import os
@@ -22,7 +22,8 @@ from gpux_tui.ui.bars import safe
 from gpux_widgets.lines import TextView
 
 T = TypeVar("T")
-_MOST_FILES = 500
+_MAX_FILES = 500
+_NOTICE_WIDTH = 68  # A notice on an 80-column screen has room for at least this much text.
 
 
 class Dialog(ModalScreen[T | None]):
@@ -48,23 +49,24 @@ class Dialog(ModalScreen[T | None]):
         super().__init__()
         self._title = title
 
-    def parts(self) -> ComposeResult:
+    def compose_body(self) -> ComposeResult:
+        """Yield the widgets that go inside the dialog's frame."""
         yield from ()
 
     def compose(self) -> ComposeResult:
         with Vertical() as box:
-            box.border_title, box.border_subtitle = safe(self._title), "esc closes"
-            yield from self.parts()
+            box.border_title = safe(self._title)
+            box.border_subtitle = "esc closes"
+            yield from self.compose_body()
 
     def buttons(self, labels: Sequence[str]) -> ComposeResult:
         with Horizontal():
-            yield from (
-                Button(label, name=label, compact=True, variant="primary") for label in labels
-            )
+            for label in labels:
+                yield Button(label, name=label, compact=True, variant="primary")
 
 
 class Notice(Dialog[str]):
-    """Text to read or copy. With `choices`, it gives the one that is pressed."""
+    """Shows text to read or copy. Its answer is the label of the button that was pressed."""
 
     DEFAULT_CSS = "Notice TextView { background: $surface; max-height: 72vh; }"
     AUTO_FOCUS = "Button"
@@ -81,13 +83,13 @@ class Notice(Dialog[str]):
         self, title: str, lines: Sequence[Text | str], choices: Sequence[str] = ()
     ) -> None:
         super().__init__(title)
-        self.view = TextView(
-            *(printable_lines(each) if isinstance(each, str) else each for each in lines)
-        )
-        self.view.styles.height = sum(1 + len(line) // 68 for line in self.view.text.split("\n"))
+        paragraphs = [printable_lines(line) if isinstance(line, str) else line for line in lines]
+        self.view = TextView(*paragraphs)
+        wrapped_heights = [1 + len(line) // _NOTICE_WIDTH for line in self.view.text.split("\n")]
+        self.view.styles.height = sum(wrapped_heights)
         self._choices = choices
 
-    def parts(self) -> ComposeResult:
+    def compose_body(self) -> ComposeResult:
         yield self.view
         yield from self.buttons(self._choices or ("Close", "Copy"))
 
@@ -108,7 +110,7 @@ class Field:
 
 
 def read_number(text: str, what: str, most: float = 10**6) -> float | None:
-    """A field's positive number, or None if it was left empty."""
+    """Read a positive number from a field, or return None if the field was left empty."""
     if not text:
         return None
     with contextlib.suppress(ValueError):
@@ -118,24 +120,26 @@ def read_number(text: str, what: str, most: float = 10**6) -> float | None:
 
 
 def read_words(text: str) -> list[str]:
-    """A field's words, of which any may be in quotes."""
+    """Split a field into words as a shell does, so that a word in quotes may hold spaces."""
     try:
         return shlex.split(text)
     except ValueError as error:
         raise GpuxError(f'Cannot read "{text}".', "Close its quotes.") from error
 
 
-def written_pairs(named: Mapping[str, str]) -> str:
-    """NAME=VALUE words, as `read_words` takes them."""
-    return shlex.join(f"{name}={value}" for name, value in named.items())
+def written_pairs(values: Mapping[str, str]) -> str:
+    """Write NAME=VALUE words, quoted so that `read_words` reads them back."""
+    return shlex.join(f"{name}={value}" for name, value in values.items())
 
 
 class Form(Dialog[list[str]]):
+    """Shows text fields. Its answer is the text of each, in order."""
+
     def __init__(self, title: str, *fields: Field) -> None:
         super().__init__(title)
         self._fields = fields
 
-    def parts(self) -> ComposeResult:
+    def compose_body(self) -> ComposeResult:
         for field in self._fields:
             yield Label(safe(field.label))
             yield Input(safe(field.value).plain, placeholder=field.hint, compact=True)
@@ -147,23 +151,27 @@ class Form(Dialog[list[str]]):
     def on_input_submitted(self) -> None:
         self.dismiss(self.values())
 
-    on_button_pressed = on_input_submitted
+    def on_button_pressed(self) -> None:
+        self.dismiss(self.values())
 
 
 class Choice(Dialog[int]):
+    """Shows a list of options. Its answer is the index of the chosen one."""
+
     def __init__(self, title: str, options: Sequence[str]) -> None:
         super().__init__(title)
         self._options = options
 
-    def parts(self) -> ComposeResult:
-        yield OptionList(*map(safe, self._options), compact=True)
+    def compose_body(self) -> ComposeResult:
+        prompts = [safe(option) for option in self._options]
+        yield OptionList(*prompts, compact=True)
 
     def on_option_list_option_selected(self, event: OptionList.OptionSelected) -> None:
         self.dismiss(event.option_index)
 
 
 class PathPicker(Dialog[str]):
-    """A path to type, over a list of what it could become."""
+    """Shows a field for a path, over a list of its completions. `names` are listed first."""
 
     BINDINGS = [Binding("down", "app.focus_next")]
 
@@ -171,7 +179,8 @@ class PathPicker(Dialog[str]):
         self, title: str, suffixes: Sequence[str], names: Sequence[str] = (), start: str = ""
     ) -> None:
         super().__init__(title)
-        self._suffixes, self._names = tuple(suffixes), names
+        self._suffixes = tuple(suffixes)
+        self._names = names
         self._input = Input(
             start,
             placeholder="Type a path, or press ↓ and choose",
@@ -181,34 +190,53 @@ class PathPicker(Dialog[str]):
         self._list = OptionList(compact=True)
         self._offered: list[str] = []
 
-    def parts(self) -> ComposeResult:
-        yield from (self._input, self._list)
+    def compose_body(self) -> ComposeResult:
+        yield self._input
+        yield self._list
 
     def on_mount(self) -> None:
-        self.on_input_changed()
+        self._show_completions()
 
     def on_input_changed(self) -> None:
+        self._show_completions()
+
+    def _matching_entries(self, folder: str, prefix: str) -> list[str]:
+        """Return the names of a folder's subfolders and suitable files that have the prefix."""
+        names = []
+        for entry in sorted(path_in(Path.cwd(), folder or ".").iterdir()):
+            is_hidden = entry.name.startswith(".") and not prefix
+            if is_hidden or not entry.name.startswith(prefix):
+                continue
+            if entry.is_dir():
+                names.append(f"{entry.name}/")
+            elif entry.name.lower().endswith(self._suffixes):
+                names.append(entry.name)
+        return names
+
+    def _show_completions(self) -> None:
         typed = self._input.value.replace("\\", "/")
-        folder, slash, start = typed.rpartition("/")
+        prefix = typed.rpartition("/")[-1]
+        folder = typed.removesuffix(prefix)
         try:
-            entries = sorted(path_in(Path.cwd(), folder + slash or ".").iterdir())
-            names = [
-                entry.name + "/" * entry.is_dir()
-                for entry in entries
-                if entry.name.startswith(start) and (start or not entry.name.startswith("."))
-                if entry.name.lower().endswith(self._suffixes) or entry.is_dir()
-            ]
+            entries = self._matching_entries(folder, prefix)[:_MAX_FILES]
         except (OSError, ValueError):
-            names = []
-        files = [folder + slash + name for name in (*names[:_MOST_FILES], *["../"] * (not start))]
-        self._offered = [name for name in self._names if name.startswith(typed)] + files
-        self._list.set_options(safe(offer.removeprefix(folder + slash)) for offer in self._offered)
+            entries = []
+        if not prefix:
+            entries.append("../")
+        self._offered = [name for name in self._names if name.startswith(typed)]
+        self._offered += [folder + entry for entry in entries]
+        self._list.set_options(safe(offer.removeprefix(folder)) for offer in self._offered)
         self._list.highlighted = 0 if self._offered else None
+
+    def _exists(self, typed: str) -> bool:
+        if typed in self._names:
+            return True
+        # Path.exists raises for a name that is too long, where os.path.exists returns False.
+        return bool(typed) and os.path.exists(path_in(Path.cwd(), typed))  # noqa: PTH110
 
     def on_input_submitted(self) -> None:
         typed = self._input.value.strip().strip("'\"")
-        is_whole = typed in self._names or (typed and os.path.exists(path_in(Path.cwd(), typed)))  # noqa: PTH110
-        if is_whole or not self._offered:
+        if self._exists(typed) or not self._offered:
             self.dismiss(typed or None)
         else:
             self._choose(self._offered[self._list.highlighted or 0])

@@ -8,32 +8,45 @@ previous key had left.
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from textual import events
 from textual.app import App
 from textual.message_pump import MessagePump
 
-_PATIENCE_SECONDS = 0.5  # for a widget that goes away before it answers
-_GRACE_SECONDS = 0.25  # in which a short burst still ends in order, before Escape or ctrl+q
-_FRAME_SECONDS = 0.1  # between two frames, while keys are waiting
-_MOST_TURNS = 100  # of the event loop, for the messages that one key causes
+_QUEUE_TIMEOUT_SECONDS = 0.5  # A widget may be removed before it has emptied its queue.
+_GRACE_SECONDS = 0.25  # Escape and ctrl+q wait this long, so that a short burst stays in order.
+_FRAME_SECONDS = 0.1  # While keys are waiting, frames are this far apart.
+_DRAWING_SECONDS = 0.01
+_MAX_LOOP_TURNS = 100  # The messages that one key causes get this many turns of the event loop.
 
 
-async def _drained(pump: MessagePump) -> None:
+async def _wait_for_queue(pump: MessagePump) -> None:
+    """Wait until a widget or the app has handled the messages that are in its queue now."""
     reached = asyncio.Event()
-    if pump.call_later(reached.set):
+    is_queued = pump.call_later(reached.set)
+    if is_queued:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(reached.wait(), _PATIENCE_SECONDS)
+            await asyncio.wait_for(reached.wait(), _QUEUE_TIMEOUT_SECONDS)
+
+
+async def _spin_until_idle(pumps: Sequence[MessagePump]) -> bool:
+    """Let the event loop turn until all the queues are empty. Return False if they never are."""
+    for _ in range(_MAX_LOOP_TURNS):
+        await asyncio.sleep(0)
+        if not any(pump.message_queue_size for pump in pumps):
+            return True
+    return False
 
 
 class Keyboard:
     """Holds keys until `run` starts, then lets each finish before the next."""
 
     def __init__(self, app: App[None], handle: Callable[[events.Event], Awaitable[None]]) -> None:
-        self._app, self._handle = app, handle
+        self._app = app
+        self._handle = handle
         self.waiting: asyncio.Queue[events.Event] = asyncio.Queue()
-        self._unhandled: set[events.Event] = set()
+        self._unhandled: set[events.Event] = set()  # A waiting key that is not in here is dropped.
 
     def put(self, event: events.Event) -> None:
         self.waiting.put_nowait(event)
@@ -42,49 +55,51 @@ class Keyboard:
             asyncio.get_running_loop().call_later(_GRACE_SECONDS, self._overtake, event)
 
     def _overtake(self, event: events.Key) -> None:
-        """Escape goes first only to cancel work. The keys that ctrl+q passes are dropped."""
+        """Act on ctrl+q or Escape before the keys ahead of it. Escape does so only to cancel."""
         if event not in self._unhandled:
             return
         if event.key == "ctrl+q":
-            self._unhandled.clear()  # they must not answer the question about unsaved edits
+            self._unhandled.clear()  # Those keys must not answer the question about unsaved edits.
             self._app.call_later(self._app.run_action, "quit")
         elif self._app.check_action("cancel", ()):
             self._unhandled.remove(event)
             self._app.call_later(self._app.run_action, "cancel")
 
-    async def _finish(self, event: events.Event) -> None:
-        app, screen = self._app, self._app.screen
-        path = (screen.focused or screen).ancestors_with_self
+    async def _dispatch(self, event: events.Event) -> None:
+        """Give a key to Textual, and wait for the messages that it causes."""
+        app = self._app
+        screen = app.screen
+        recipients = (screen.focused or screen).ancestors_with_self
         app.call_later(self._handle, event)
-        for _ in range(_MOST_TURNS):
-            await asyncio.sleep(0)
-            if not any(pump.message_queue_size for pump in path):
-                break
-        else:
-            for pump in (app, screen, *path):
-                await _drained(pump)
-        if app.screen_stack and app.screen is not screen:  # a dialog opened or closed
-            await _drained(app.screen)
-            await _drained(app)
+        is_idle = await _spin_until_idle(recipients)
+        if not is_idle:
+            for pump in (app, screen, *recipients):
+                await _wait_for_queue(pump)
+        if app.screen_stack and app.screen is not screen:  # A dialog opened or closed.
+            await _wait_for_queue(app.screen)
+            await _wait_for_queue(app)
 
-    async def _take(self, event: events.Event) -> None:
+    async def _process(self, event: events.Event) -> None:
         if event in self._unhandled:
             self._unhandled.remove(event)
-            await self._finish(event)
+            await self._dispatch(event)
         self.waiting.task_done()
+
+    async def _process_burst(self, first_event: events.Event) -> None:
+        """Handle several keys in one frame, since drawing costs more than a key does."""
+        with self._app.batch_update():
+            deadline = time.monotonic() + _FRAME_SECONDS
+            await self._process(first_event)
+            while not self.waiting.empty() and time.monotonic() < deadline:
+                await self._process(self.waiting.get_nowait())
+        if self._app.screen_stack:  # Textual has dropped any frame that came during the batch.
+            self._app.screen.refresh()
+        await asyncio.sleep(_DRAWING_SECONDS)
 
     async def run(self) -> None:
         while True:
             event = await self.waiting.get()
             if self.waiting.empty():
-                await self._take(event)
-                continue
-            # Drawing costs more than a key does, so keys that are waiting share a frame.
-            with self._app.batch_update():
-                due = time.monotonic() + _FRAME_SECONDS
-                await self._take(event)
-                while not self.waiting.empty() and time.monotonic() < due:
-                    await self._take(self.waiting.get_nowait())
-            if self._app.screen_stack:  # Textual has dropped any frame that came during the batch
-                self._app.screen.refresh()
-            await asyncio.sleep(0.01)
+                await self._process(event)
+            else:
+                await self._process_burst(event)

@@ -2,9 +2,15 @@
 
 from textual.binding import Binding, BindingType
 
-KeyRow = tuple[str, str, str, str]  # the keys, the action, its name, and what it does
+KeyRow = tuple[str, str, str, str]  # The keys, the action, its name, and what it does.
 
 
 def keys(*rows: KeyRow, show: bool = True, priority: bool = False) -> list[BindingType]:
-    """With `show`, they are in the footer too. With `priority`, they work in a text field."""
-    return [Binding(*row[:3], tooltip=row[3], show=show, priority=priority) for row in rows]
+    """Make a binding from each row.
+
+    With `show` it is in the footer, and with `priority` it works even in a text field.
+    """
+    return [
+        Binding(key, action, name, tooltip=tooltip, show=show, priority=priority)
+        for key, action, name, tooltip in rows
+    ]

@@ -1,4 +1,4 @@
-"""What a pane says to those above it."""
+"""The messages that panes send up to the controller and the app."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from textual.message import Message
 
-if TYPE_CHECKING:  # the first frame is drawn before these are imported
+if TYPE_CHECKING:  # The first frame is drawn before these are imported.
     from gpux_tui.base.jobs import Job
     from gpux_tui.project.project import Project
 
 
 @dataclass
 class Told(Message):
-    """For the activity line."""
+    """A pane has a message for the activity line."""
 
     text: str
     level: str = ""
@@ -27,13 +27,14 @@ class NodeChosen(Message):
 @dataclass
 class LayersRequested(Message):
     target: str
-    adapt: Callable[["Project", "Job"], "Project"]  # to the data that the target was tuned on
+    # This adapts the project to the data that the target was tuned on.
+    adapt: Callable[["Project", "Job"], "Project"]
 
 
 @dataclass
 class WinnerChosen(Message):
     target: str
-    write: Callable[[str], str]  # from the config's text to the text with the winner in it
+    write: Callable[[str], str]  # This returns the config's text with the winner written into it.
 
 
 @dataclass

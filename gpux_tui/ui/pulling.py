@@ -15,23 +15,11 @@ from gpux_tui.ui.panes.pane import Pane
 
 
 def ask_and_pull(pane: Pane, on_pulled: Callable[[Path], None]) -> None:
-    """`pane` shows the dialogs and runs the work."""
+    """Ask for a model's name, and pull it. The pane shows the dialogs and runs the work."""
 
-    def start(repository: str, request: PullRequest) -> None:
-        def work(job: Job) -> Path:
-            job.say(f"Looking up {repository}")
-            return pull(look_up(repository), request, job).folder
-
-        def failed(error: Exception) -> None:
-            if not isinstance(error, NoFramework):
-                pane.tell(explain(error), "error")
-                return
-            lines = [f"{repository} has no ONNX file.", error.cause, ""]
-            lines.append(f"One can be made for it. {TRANSFORMERS.framework.install_note}")
-            again = replace(request, install=True)
-            pane.ask(Notice("Export", lines, ["Install"]), lambda _: start(repository, again))
-
-        pane.tasks.start("pull", work, on_pulled, failed, "Pulling")
+    def start(values: list[str]) -> None:
+        repository, python = values
+        _start_pull(pane, repository, PullRequest(python=python or None), on_pulled)
 
     form = Form(
         "Pull a model",
@@ -40,4 +28,29 @@ def ask_and_pull(pane: Pane, on_pulled: Callable[[Path], None]) -> None:
             "A Python with torch and transformers, if it must be exported", hint="any that is found"
         ),
     )
-    pane.ask(form, lambda values: start(values[0], PullRequest(python=values[1] or None)))
+    pane.ask(form, start)
+
+
+def _start_pull(
+    pane: Pane, repository: str, request: PullRequest, on_pulled: Callable[[Path], None]
+) -> None:
+    def work(job: Job) -> Path:
+        job.say(f"Looking up {repository}")
+        return pull(look_up(repository), request, job).folder
+
+    def install_and_retry(_choice: str) -> None:
+        _start_pull(pane, repository, replace(request, install=True), on_pulled)
+
+    def failed(error: Exception) -> None:
+        if not isinstance(error, NoFramework):
+            pane.tell(explain(error), "error")
+            return
+        lines = [
+            f"{repository} has no ONNX file.",
+            error.cause,
+            "",
+            f"One can be made for it. {TRANSFORMERS.framework.install_note}",
+        ]
+        pane.ask(Notice("Export", lines, ["Install"]), install_and_retry)
+
+    pane.tasks.start("pull", work, on_pulled, failed, "Pulling")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from gpux_tui.base.jobs import Job
 from gpux_tui.project.location import Location
 
-if TYPE_CHECKING:  # this is on screen before the core is imported
+if TYPE_CHECKING:  # This module is on screen before the core is imported.
     from gpux_tui.model.reading import Model
     from gpux_tui.project.project import Project
     from gpux_tui.project.watcher import Snapshot
@@ -35,14 +35,14 @@ class Opening:
 
     location: Location
     read_model: Callable[[Path], Model]
-    runner: Callable[[Project, Job], Runner]  # the model that the workbench keeps loaded
+    runner: Callable[[Project, Job], Runner]  # Returns the model that the workbench keeps loaded.
 
 
 @dataclass(frozen=True)
 class State:
     opening: Opening
     machine: Machine | None = None
-    snapshot: Snapshot | None = None  # the files as they are now
-    project: Project | None = None  # the last good one
-    problem: str | None = None  # why the files as they are now cannot be used
-    reloads: tuple[Reload, ...] = ()  # the newest first
+    snapshot: Snapshot | None = None  # The files as they are now.
+    project: Project | None = None  # The last project that was read without an error.
+    problem: str | None = None  # Why the files as they are now cannot be used.
+    reloads: tuple[Reload, ...] = ()  # The newest is first.

@@ -28,34 +28,50 @@ _VARIANTS = ("int8", "fused", "fused+int8", *VARIANT_STEPS)
 _ONE_COLUMN = (Column("", 4, grows=True),)
 
 
+def _is_first_choice(state: ProviderState, machine: Machine) -> bool:
+    """Return whether the provider's bare name, without an environment, leads to this state."""
+    return state.status == "ready" and state == machine.state_of(state.name)
+
+
+def _has_model_file(provider: str, project: Project | None) -> bool:
+    suffix = PROVIDERS[provider].suffix
+    if suffix == ".onnx":
+        return True
+    return project is not None and project.model.path.with_suffix(suffix).exists()
+
+
 def usable_providers(machine: Machine | None, project: Project | None) -> Iterator[str]:
-    """As targets, CPU first. Another runtime counts only where the model has a file for it."""
+    """Yield a target for each provider that can run the model, with the CPU first.
+
+    Another runtime counts only if the model has a file for it.
+    """
     if machine is None:
         yield "cpu"
         return
 
-    def is_usual(state: ProviderState) -> bool:
-        return state.status == "ready" and state == machine.state_of(state.name)
+    def order(state: ProviderState) -> tuple[bool, bool]:
+        return not _is_first_choice(state, machine), state.name != "cpu"
 
-    for state in sorted(machine.states, key=lambda each: (not is_usual(each), each.name != "cpu")):
-        suffix = PROVIDERS[state.name].suffix
-        has_file = suffix == ".onnx" or (
-            project and project.model.path.with_suffix(suffix).exists()
-        )
-        if state.runtime and has_file:
-            yield state.name if is_usual(state) else f"{state.name}@{state.env}"
+    for state in sorted(machine.states, key=order):
+        if not (state.runtime and _has_model_file(state.name, project)):
+            continue
+        if _is_first_choice(state, machine):
+            yield state.name
+        else:
+            yield f"{state.name}@{state.env}"
 
 
 class _Options(LongTable):
-    """One key's values. The cursor is the choice."""
+    """Lists the values of one key of a target. The value under the cursor is the chosen one."""
 
     def offer(self, values: Sequence[str]) -> None:
         self._values = list(dict.fromkeys(values))
-        self.show(_ONE_COLUMN, len(self._values), lambda row: [safe(self._values[row])], 0)
+        self.show(_ONE_COLUMN, len(self._values), lambda row: [safe(self._values[row])], cursor=0)
 
     @property
     def value(self) -> str | None:
-        return None if (chosen := self._values[self.cursor]) == _DEFAULT else chosen
+        chosen = self._values[self.cursor]
+        return None if chosen == _DEFAULT else chosen
 
 
 class TargetPicker(Dialog[list[str]]):
@@ -80,51 +96,61 @@ class TargetPicker(Dialog[list[str]]):
     def __init__(
         self, providers: Sequence[str], chosen: Sequence[str], offered: Sequence[str], title: str
     ) -> None:
-        """The `offered` targets are listed after the providers, without a tick."""
+        """List the `chosen` targets with a tick, then the providers and the `offered` targets."""
         super().__init__(title)
         self._providers = providers
-        self._rows = [*chosen, *(name for name in (*providers, *offered) if name not in chosen)]
-        self._ticked = set(range(len(chosen)))
+        unticked = [name for name in (*providers, *offered) if name not in chosen]
+        self._targets = [*chosen, *unticked]
+        self._ticked = set(range(len(chosen)))  # These are indexes into the targets.
         self.ticks = LongTable(
             "The first is the baseline. With none, gpux.yml decides.", id="ticks"
         )
         self.ticks.border_subtitle = "Space ticks, Tab adds another, Enter accepts"
-        self.provider, self.precision, self.variant, self.threads = self._lists = [
-            _Options(title) for title in ("Provider", "Precision", "Variant", "Threads")
-        ]
+        self.provider = _Options("Provider")
+        self.precision = _Options("Precision")
+        self.variant = _Options("Variant")
+        self.threads = _Options("Threads")
+        self._lists = [self.provider, self.precision, self.variant, self.threads]
         self._preview = Line()
         self._typed = Input(placeholder="optional, such as cpu:optimize=none", compact=True)
 
-    def parts(self) -> ComposeResult:
-        yield from (self.ticks, Horizontal(*self._lists, id="lists"), self._preview)
-        yield from (Label("Other targets, separated by spaces"), self._typed)
+    def compose_body(self) -> ComposeResult:
+        yield self.ticks
+        yield Horizontal(*self._lists, id="lists")
+        yield self._preview
+        yield Label("Other targets, separated by spaces")
+        yield self._typed
         yield from self.buttons(["OK"])
 
     def on_mount(self) -> None:
         cores = usable_cores()
-        counts = sorted({cores, *(2**power for power in range(cores.bit_length()))})
+        powers_of_two = {2**power for power in range(cores.bit_length())}
+        thread_counts = [str(count) for count in sorted(powers_of_two | {cores})]
         self.provider.offer(self._providers)
-        self.threads.offer([_DEFAULT, *map(str, counts)])
-        self._offer_forms()
+        self.threads.offer([_DEFAULT, *thread_counts])
+        self._offer_provider_options()
         self._show_ticks()
 
     def _show_ticks(self, cursor: int | None = None) -> None:
         def row(index: int) -> list[Text]:
-            is_on = index in self._ticked
-            box = ("[x] ", f"bold {tone('success')}") if is_on else "[ ] "
-            return [Text.assemble(box, safe(self._rows[index]))]
+            box = Text("[x] ", f"bold {tone('success')}") if index in self._ticked else Text("[ ] ")
+            return [Text.assemble(box, safe(self._targets[index]))]
 
-        self.ticks.show(_ONE_COLUMN, len(self._rows), row, cursor)
+        self.ticks.show(_ONE_COLUMN, len(self._targets), row, cursor)
 
-    def _offer_forms(self) -> None:
-        provider = PROVIDERS[parse_target(self.provider.value or "cpu").provider]
+    def _provider_target(self) -> Target:
+        return parse_target(self.provider.value or "cpu")
+
+    def _offer_provider_options(self) -> None:
+        provider = PROVIDERS[self._provider_target().provider]
+        variants = _VARIANTS if provider.runs_onnx else ()
         self.precision.offer([_DEFAULT, *provider.precisions])
-        self.variant.offer([_DEFAULT, *_VARIANTS * provider.runs_onnx])
+        self.variant.offer([_DEFAULT, *variants])
 
-    def _built(self) -> Target:
-        """Raises if the choices do not go together."""
+    def _build_target(self) -> Target:
+        """Make a target from the four lists. Raise GpuxError if the choices do not go together."""
         target = replace(
-            parse_target(self.provider.value or "cpu"),
+            self._provider_target(),
             precision=self.precision.value,
             variant=self.variant.value,
             threads=int(self.threads.value) if self.threads.value else None,
@@ -135,34 +161,51 @@ class TargetPicker(Dialog[list[str]]):
     def on_long_table_highlighted(self, message: LongTable.Highlighted) -> None:
         message.stop()
         if message.table is self.provider:
-            self._offer_forms()
+            self._offer_provider_options()
         try:
-            text = Text.assemble(("Enter in a list adds ", "dim"), safe(self._built(), "bold"))
+            target = self._build_target()
         except GpuxError as error:
-            text = toned(error.cause, "warning")
-        self._preview.show(text)
+            self._preview.show(toned(error.cause, "warning"))
+        else:
+            self._preview.show(
+                Text.assemble(("Enter in a list adds ", "dim"), safe(target, "bold"))
+            )
 
     def on_long_table_selected(self, message: LongTable.Selected) -> None:
         message.stop()
         if message.table is self.ticks:
-            self._ticked ^= {message.index}
-            self._show_ticks()
+            self._toggle_tick(message.index)
         else:
-            self._add()
+            self._add_target()
 
-    def _add(self) -> None:
+    def _toggle_tick(self, index: int) -> None:
+        if index in self._ticked:
+            self._ticked.remove(index)
+        else:
+            self._ticked.add(index)
+        self._show_ticks()
+
+    def _add_target(self) -> None:
         try:
-            name = str(self._built())
-        except GpuxError:  # the preview says why
+            name = str(self._build_target())
+        except GpuxError:  # The preview already says why.
             return
-        self._rows += [name] * (name not in self._rows)
-        self._ticked.add(self._rows.index(name))
-        self._show_ticks(self._rows.index(name))
+        if name not in self._targets:
+            self._targets.append(name)
+        index = self._targets.index(name)
+        self._ticked.add(index)
+        self._show_ticks(cursor=index)
         self.ticks.focus()
 
     def action_enter(self) -> None:
-        self._add() if self.focused in self._lists else self.on_button_pressed()
+        if self.focused in self._lists:
+            self._add_target()
+        else:
+            self._accept()
 
     def on_button_pressed(self) -> None:
-        ticked = [self._rows[index] for index in sorted(self._ticked)]
+        self._accept()
+
+    def _accept(self) -> None:
+        ticked = [self._targets[index] for index in sorted(self._ticked)]
         self.dismiss(ticked + split_targets(self._typed.value))

@@ -18,17 +18,18 @@ _TONES = {
 
 
 def tone(name: str) -> str:
+    """Return the colour of a tone, or no colour for an empty name."""
     return _TONES[name] if name else ""
 
 
 def ansi_colours(theme: Theme) -> TerminalTheme:
-    """The theme's own text colours, in the places of the tones."""
+    """Make an ANSI palette in which each tone's colour is the theme's text colour for that tone."""
     variables = theme.to_color_system().generate()
 
-    def rgb(name: str) -> tuple[int, int, int]:
-        return Color.parse(variables[name]).rgb
+    def rgb(variable: str) -> tuple[int, int, int]:
+        return Color.parse(variables[variable]).rgb
 
-    toned = {ansi: rgb(f"text-{name}") for name, ansi in _TONES.items()}
-    usual = DEFAULT_TERMINAL_THEME.ansi_colors
-    colours = [toned.get(ansi, usual[number]) for number, ansi in enumerate(_ANSI)]
+    themed = {ansi: rgb(f"text-{name}") for name, ansi in _TONES.items()}
+    defaults = DEFAULT_TERMINAL_THEME.ansi_colors
+    colours = [themed.get(ansi, defaults[index]) for index, ansi in enumerate(_ANSI)]
     return TerminalTheme(rgb("background"), rgb("foreground"), colours)

@@ -1,6 +1,8 @@
 """What the workbench's frame does for every pane: layout, screenshots and environments."""
 
+import asyncio
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -9,6 +11,7 @@ from driving import WIDE, workbench
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.edits import set_dotted_keys
 from gpux_tui.providers.installer import NewEnvironment, add_environment
+from gpux_tui.ui.messages import EditorChanged
 from gpux_tui.workers.environments import remove_environment
 
 
@@ -47,6 +50,25 @@ async def test_a_screenshot_is_saved_or_says_why_not(digits, tmp_path, monkeypat
         monkeypatch.setattr("os.fsync", fail)
         await take(ui)
         await ui.sees("No space")
+
+
+async def test_what_arrives_after_the_screen_has_closed_is_dropped(digits, monkeypatch):
+    finish = threading.Event()
+    delivered = []
+    async with workbench(digits) as ui:
+        app = ui.app
+        app.tasks.start("late", lambda _: finish.wait(), delivered.append, print, "Working")
+        close_screens = app._close_all
+
+        async def close_screens_and_finish():
+            await close_screens()
+            finish.set()
+            app.tasks.running["late"].thread.join()
+            app.post_message(EditorChanged())
+            await asyncio.sleep(0)  # A thread's message reaches the queue through the loop.
+
+        monkeypatch.setattr(app, "_close_all", close_screens_and_finish)
+    assert delivered == []
 
 
 def configure(folder, keys):

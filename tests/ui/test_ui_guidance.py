@@ -73,7 +73,7 @@ async def test_the_model_opens_on_its_architecture(encoder):
         assert re.search(r"0–1 +×2 blocks", ui.screen())
         assert not re.search("Unsqueeze  |Cast  ", ui.screen())
         layout = ui.controller.model.survey.layout(ui.controller.model.survey.model.graph)
-        assert not any(node.op_type in ("MatMul", "Softmax") for node in layout.minor)
+        assert not any(node.op_type in ("MatMul", "Softmax") for node in layout.shape_nodes)
         await ui.press("a")
         await ui.sees("Unsqueeze  ")
 
@@ -116,7 +116,7 @@ async def test_another_project_leaves_nothing_of_the_old_one(digits):
 async def test_stopping_goes_before_the_keys_that_wait(digits, key, monkeypatch):
     async with workbench(digits) as ui:
         stuck, asked = asyncio.Event(), []
-        monkeypatch.setattr(keyboard.Keyboard, "_finish", lambda *_: stuck.wait())
+        monkeypatch.setattr(keyboard.Keyboard, "_dispatch", lambda *_: stuck.wait())
         monkeypatch.setattr(ui.app, "exit", lambda: asked.append("quit"))
         wait = ui.app.tasks.start
         wait(

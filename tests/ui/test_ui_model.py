@@ -38,6 +38,17 @@ async def test_the_tree_search_and_neighbours(digits):
         assert pane.node is pane.survey.cost.peak_node
 
 
+async def test_a_search_for_a_word_that_starts_like_a_view_leads_to_its_node(digits):
+    model = onnx.load(digits / "model.onnx")
+    model.graph.node[0].name = "TreeEnsemble"
+    onnx.save(model, digits / "named.onnx")
+    async with workbench(digits / "named.onnx") as ui:
+        await ui.fill("slash", "TreeEnsemble")
+        await ui.sees("TreeEnsemble: 1 node")
+        await ui.press("enter")
+        assert ui.controller.model.view.title == "Tree"
+
+
 @pytest.mark.slow
 async def test_bodies_and_functions_open(awkward):
     async with workbench(awkward["if_inside_loop"]) as ui:

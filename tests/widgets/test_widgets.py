@@ -6,11 +6,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from gpux_widgets.__main__ import Gallery
-from gpux_widgets.axes import Scale, make_axis
 from gpux_widgets.boxes import Neighbour, draw_neighbourhood
 from gpux_widgets.charts import Chart, Label, Series, bar, draw, draw_labelled, histogram
+from gpux_widgets.charts.axes import AxisScale, make_axis
+from gpux_widgets.charts.histograms import bin_columns
 from gpux_widgets.editor import MarkedEditor
-from gpux_widgets.histograms import bin_columns
 from gpux_widgets.lanes import Lanes
 from gpux_widgets.table import Column, LongTable, fit_columns
 
@@ -23,7 +23,7 @@ def test_a_residual_connection_keeps_a_lane():
 @given(st.lists(st.lists(st.integers(0, 30), max_size=3), max_size=30))
 def test_no_node_sits_on_an_edge_that_passes_it(picks):
     sources = [[pick % row for pick in each] if row else [] for row, each in enumerate(picks)]
-    lanes = Lanes(sources, most=100)
+    lanes = Lanes(sources, max_lanes=100)
     for row, feeding in enumerate(sources):
         assert lanes.draw(row).plain.count("•") == 1
         for source in feeding:
@@ -91,26 +91,26 @@ def test_labelled_points_stay_inside_the_chart_and_each_cell_shows_its_label(poi
 
 @given(st.floats(1e-7, 1e7), st.floats(1.05, 1e4), st.integers(3, 8), st.booleans(), st.booleans())
 @example(2.5, 4.5, 3, True, False)
-def test_ticks_are_round_distinct_and_on_the_axis(low, factor, most, log, widen):
-    scale = Scale(log=log)
-    ends = scale.place(low), scale.place(low * factor)
-    axis = make_axis(*ends, most, scale, widen)
+def test_ticks_are_round_distinct_and_on_the_axis(low, factor, max_ticks, log, widen):
+    scale = AxisScale(log=log)
+    ends = scale.position(low), scale.position(low * factor)
+    axis = make_axis(*ends, max_ticks, scale, widen)
     assert axis.low <= ends[0] and ends[1] <= axis.high
-    assert 2 <= len(set(axis.labels)) == len(axis.labels) <= most
-    for place, label in zip(axis.places, axis.labels, strict=True):
-        assert 0 <= axis.column(place, 100) < 100
-        assert float(label) == pytest.approx(10**place if log else place, rel=1e-9, abs=1e-20)
+    assert 2 <= len(set(axis.labels)) == len(axis.labels) <= max_ticks
+    for position, label in zip(axis.positions, axis.labels, strict=True):
+        assert 0 <= axis.column(position, 100) < 100
+        assert float(label) == pytest.approx(10**position if log else position, rel=1e-9, abs=1e-20)
 
 
 def test_the_ticks_of_the_usual_axes():
-    assert make_axis(90.3, 332, 4, Scale()).labels == ["100", "200", "300"]
-    assert make_axis(-6.05, -2.9, 4, Scale(log=True)).labels == [
+    assert make_axis(90.3, 332, 4, AxisScale()).labels == ["100", "200", "300"]
+    assert make_axis(-6.05, -2.9, 4, AxisScale(log=True)).labels == [
         "1e-06",
         "1e-05",
         "0.0001",
         "0.001",
     ]
-    megabytes = Scale(lambda size: f"{size / 2**20:g}", binary=True)
+    megabytes = AxisScale(lambda size: f"{size / 2**20:g}", binary=True)
     assert make_axis(2e7, 9e7, 5, megabytes).labels == ["20", "40", "60", "80"]
 
 

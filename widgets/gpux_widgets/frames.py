@@ -13,7 +13,7 @@ from textual.widget import Widget
 
 
 class _Undrawn:
-    """It is no Widget, since Textual takes a widget's CSS from the first base that is one."""
+    """Draws nothing. It is not a Widget, since CSS comes from the first base class that is one."""
 
     def render_lines(self, crop: Region) -> list[Strip]:
         return []

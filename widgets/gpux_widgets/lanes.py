@@ -9,56 +9,91 @@ from rich.text import Text
 from gpux_widgets.palette import colour_of
 
 
-class Lanes:
-    """Laid out once, in time that follows the edges; a row is drawn without the others.
+def _joining_glyph(lane: int, left: int, right: int, continues: bool) -> str:
+    """Return the glyph where a lane meets a horizontal edge that runs from `left` to `right`."""
+    if lane == left:
+        return "├" if continues else "╰"
+    if lane == right:
+        return "┤" if continues else "╯"
+    return "┼" if continues else "┴"
 
-    `sources[row]` lists the earlier rows that feed it. A row's lane runs down to its last user.
+
+class Lanes:
+    """Gives each row a lane, which runs down to the last row that uses it.
+
+    `sources[row]` lists the earlier rows that feed a row. The layout takes time in proportion to
+    the number of edges. After that, any row can be drawn without drawing the others.
     """
 
-    def __init__(self, sources: Sequence[Sequence[int]], most: int = 10) -> None:
-        self._sources = [[s for s in feeding if s < row] for row, feeding in enumerate(sources)]
+    def __init__(self, sources: Sequence[Sequence[int]], max_lanes: int = 10) -> None:
+        self._sources: list[list[int]] = []
         self._last_user = list(range(len(sources)))
-        for row, feeding in enumerate(self._sources):
-            for source in feeding:
+        for row, row_sources in enumerate(sources):
+            earlier = [source for source in row_sources if source < row]
+            self._sources.append(earlier)
+            for source in earlier:
                 self._last_user[source] = row
         self.lane_of: list[int] = []
-        self._rows_in: list[list[int]] = []
+        self._rows_by_lane: list[list[int]] = []
+        self._assign_lanes()
+        self.count = min(len(self._rows_by_lane), max_lanes)
+
+    def _assign_lanes(self) -> None:
+        """Give each row the leftmost lane that ends at it, else a free lane, else a new one."""
         free: list[int] = []
-        for row, feeding in enumerate(self._sources):
-            ending = sorted({self.lane_of[s] for s in feeding if self._last_user[s] == row})
-            lane = ending.pop(0) if ending else heapq.heappop(free) if free else len(self._rows_in)
-            if lane == len(self._rows_in):
-                self._rows_in.append([])
-            self._rows_in[lane].append(row)
+        for row, sources in enumerate(self._sources):
+            ending = sorted(
+                {self.lane_of[source] for source in sources if self._last_user[source] == row}
+            )
+            if ending:
+                lane = ending.pop(0)
+            elif free:
+                lane = heapq.heappop(free)
+            else:
+                lane = len(self._rows_by_lane)
+                self._rows_by_lane.append([])
+            self._rows_by_lane[lane].append(row)
             self.lane_of.append(lane)
-            for freed in [*ending, *[lane] * (self._last_user[row] == row)]:
-                heapq.heappush(free, freed)
-        self.count = min(len(self._rows_in), most)
+            if self._last_user[row] == row:  # No row uses this one.
+                ending.append(lane)
+            for ended in ending:
+                heapq.heappush(free, ended)
 
     @property
     def width(self) -> int:
-        return 2 * self.count + (len(self._rows_in) > self.count)
+        width = 2 * self.count
+        has_hidden_lanes = len(self._rows_by_lane) > self.count
+        return width + 1 if has_hidden_lanes else width
 
-    def _passing(self, lane: int, row: int) -> bool:
-        rows = self._rows_in[lane]
-        before = bisect.bisect_left(rows, row)
-        return before > 0 and self._last_user[rows[before - 1]] > row
+    def _passes(self, lane: int, row: int) -> bool:
+        """Return whether the lane carries an edge from above the row to below it."""
+        rows = self._rows_by_lane[lane]
+        index = bisect.bisect_left(rows, row)
+        return index > 0 and self._last_user[rows[index - 1]] > row
 
     def draw(self, row: int) -> Text:
-        """`»` stands for the lanes past the last one that is drawn."""
-        own = self.lane_of[row]
-        feeding = {self.lane_of[source] for source in self._sources[row]}
-        left, right = min([own, *feeding]), max([own, *feeding])
+        """Draw the lanes beside a row. A `»` stands for those past the last one that is drawn."""
+        row_lane = self.lane_of[row]
+        row_colour = colour_of(row_lane)
+        source_lanes = {self.lane_of[source] for source in self._sources[row]}
+        joined_lanes = source_lanes | {row_lane}
+        left = min(joined_lanes)
+        right = max(joined_lanes)
         line = Text(end="")
         for lane in range(self.count):
-            passing, inside = self._passing(lane, row), left < lane < right
-            if lane == own:
+            passes = self._passes(lane, row)
+            if lane == row_lane:
                 glyph = "•"
-            elif lane in feeding:
-                ends = "┼┴" if inside else "├╰" if lane == left else "┤╯"
-                glyph = ends[not passing]
+            elif lane in source_lanes:
+                glyph = _joining_glyph(lane, left, right, passes)
+            elif passes:
+                glyph = "│"
+            elif left < lane < right:
+                glyph = "─"
             else:
-                glyph = "│" if passing else "─" if inside else " "
-            line.append(glyph, colour_of(lane if passing else own))
-            line.append("─" if left <= lane < right else " ", colour_of(own))
-        return line.append("»" if right >= self.count else "", colour_of(own))
+                glyph = " "
+            line.append(glyph, colour_of(lane) if passes else row_colour)
+            line.append("─" if left <= lane < right else " ", row_colour)
+        if right >= self.count:
+            line.append("»", row_colour)
+        return line

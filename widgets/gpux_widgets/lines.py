@@ -12,36 +12,45 @@ from textual.widget import Widget
 from gpux_widgets.drawing import to_strip
 
 Paragraphs = Iterable[Text | str]
-_LONGEST_PARAGRAPH = 4000
+_MAX_PARAGRAPH_LENGTH = 4000
+_DEFAULT_WIDTH = 80  # A view has no width of its own until it is laid out.
 
 
 class Line(Widget):
-    """One line, made for its width. A span with the meta `key` or `action` can be clicked."""
+    """One line of text, which may depend on the width.
+
+    A click on a span presses the `key` or runs the `action` in that span's metadata.
+    """
 
     DEFAULT_CSS = "Line { height: 1; }"
     ALLOW_SELECT = False
 
     def __init__(self, id: str | None = None) -> None:
         super().__init__(id=id)
-        self._make: Callable[[int], Text] = lambda _: Text()
-        self._drawn = Text()
+        self._content: Callable[[int], Text] = lambda _: Text()
+        self._drawn_text = Text()
 
     @property
     def text(self) -> Text:
-        return self._make(self.size.width)
+        return self._content(self.size.width)
 
     def show(self, content: Text | Callable[[int], Text]) -> None:
-        self._make = content if callable(content) else lambda _: content
+        """Show a text, or a function that makes the text for a width."""
+        if callable(content):
+            self._content = content
+        else:
+            self._content = lambda _: content
         self.update()
 
     def update(self) -> None:
-        """Draw it again, but only if its text has changed, since each frame has a price."""
-        if self.text != self._drawn:
+        """Draw the line again, but only if its text has changed, since each frame takes time."""
+        # A line that has left the screen may no longer be able to make its text.
+        if self.is_running and self.text != self._drawn_text:
             self.refresh()
 
     def render_line(self, y: int) -> Strip:
-        self._drawn = self.text
-        return to_strip(self, self._drawn, self.size.width)
+        self._drawn_text = self.text
+        return to_strip(self, self._drawn_text, self.size.width)
 
     async def on_click(self, event: events.Click) -> None:
         if key := event.style.meta.get("key"):
@@ -62,12 +71,13 @@ class TextView(ScrollView, can_focus=True):
     def __init__(self, *paragraphs: Text | str, title: str = "", id: str | None = None) -> None:
         super().__init__(id=id)
         self.border_title = Text(title)
-        self._make: Callable[[int], Paragraphs] = lambda _: paragraphs
+        self._content: Callable[[int], Paragraphs] = lambda _: paragraphs
         self._lines: list[Text] = []
 
     @property
     def text(self) -> str:
-        return "\n".join(map(str, self._make(self.size.width or 80)))
+        paragraphs = self._content(self.size.width or _DEFAULT_WIDTH)
+        return "\n".join(str(paragraph) for paragraph in paragraphs)
 
     @property
     def line_count(self) -> int:
@@ -76,9 +86,15 @@ class TextView(ScrollView, can_focus=True):
     def show(
         self, content: Paragraphs | Callable[[int], Paragraphs], keep_place: bool = False
     ) -> None:
-        """`content` can be a function of the width."""
-        paragraphs = [] if callable(content) else list(content)
-        self._make = content if callable(content) else lambda _: paragraphs
+        """Show paragraphs, or a function that makes them for a width.
+
+        The view scrolls back to the top unless `keep_place` is set.
+        """
+        if callable(content):
+            self._content = content
+        else:
+            paragraphs = list(content)
+            self._content = lambda _: paragraphs
         self._wrap()
         if not keep_place and self.scroll_y:
             self.scroll_to(y=0, animate=False, immediate=True)
@@ -87,18 +103,20 @@ class TextView(ScrollView, can_focus=True):
         self._wrap()
 
     def _wrap(self) -> None:
-        if (width := self.scrollable_content_region.width) <= 0:
+        width = self.scrollable_content_region.width
+        if width <= 0:
             return
-        before, self._lines = self._lines, []
-        for paragraph in self._make(width):
+        old_lines = self._lines
+        self._lines = []
+        for paragraph in self._content(width):
             text = Text(paragraph) if isinstance(paragraph, str) else paragraph
-            fits = text.no_wrap or (text.cell_len <= width and "\n" not in text.plain)
-            self._lines += (
-                [text] if fits else text[:_LONGEST_PARAGRAPH].wrap(self.app.console, width)
-            )
-        # All that fits has one virtual size, so that most changes need no layout.
+            if text.no_wrap or (text.cell_len <= width and "\n" not in text.plain):
+                self._lines.append(text)
+            else:
+                self._lines += text[:_MAX_PARAGRAPH_LENGTH].wrap(self.app.console, width)
+        # Any text that fits has the same virtual size, so that most changes need no layout.
         self.virtual_size = Size(width, max(len(self._lines), self.size.height))
-        if self._lines != before:
+        if self._lines != old_lines:
             self.refresh()
 
     def render_line(self, y: int) -> Strip:

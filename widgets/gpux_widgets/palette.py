@@ -1,6 +1,7 @@
-"""Each style pairs a colour that reads on dark and on light with a mark, so neither stands alone.
+"""The colour and the mark of each series, by its style number.
 
-The marks stand for series and nothing else.
+The colours read on dark and on light. Each has a mark, so that colour never stands alone. The
+marks stand for series and nothing else.
 """
 
 from rich.text import Text
@@ -15,9 +16,3 @@ def colour_of(style: int) -> str:
 
 def mark_of(style: int) -> Text:
     return Text(_MARKS[style % len(_MARKS)], colour_of(style))
-
-
-def overlay(line: Text, column: int, text: Text) -> Text:
-    line = line.copy()
-    line.pad_right(max(column + len(text) - len(line), 0))
-    return Text.assemble(line[:column], text, line[column + len(text) :])

@@ -11,6 +11,8 @@ from textual.widget import Widget
 from gpux_widgets.charts import Cell, Chart, Label, draw, draw_labelled
 from gpux_widgets.drawing import to_strip
 
+_CELL_ASPECT = 2  # A cell is about twice as tall as it is wide.
+
 
 class Plot(Widget):
     DEFAULT_CSS = "Plot { width: 1fr; height: 1fr; }"
@@ -31,26 +33,39 @@ class Plot(Widget):
         self.show(chart or Chart("", []))
 
     def show(self, chart: Chart) -> None:
-        """It is drawn when it is next on screen, and not before."""
+        """Replace the chart. It is drawn when it is next on screen, and not before."""
         self.chart = chart
-        self._drawn_at: tuple[int, int] | None = None
-        self.border_title, self.border_subtitle = Text(chart.title), Text(chart.note)
+        self._drawn_size: tuple[int, int] | None = None
+        self.border_title = Text(chart.title)
+        self.border_subtitle = Text(chart.note)
         self.refresh()
 
     def on_click(self, event: events.Click) -> None:
-        if (offset := event.get_content_offset(self)) is not None and self._cells:
-            x, y = offset
-            nearest = min(self._cells, key=lambda cell: abs(cell[0] - x) + 2 * abs(cell[1] - y))
-            self.post_message(self.Picked(self._cells[nearest]))
+        clicked = event.get_content_offset(self)
+        if clicked is None or not self._cells:
+            return
+
+        def distance(cell: Cell) -> int:
+            column, row = cell
+            return abs(column - clicked.x) + _CELL_ASPECT * abs(row - clicked.y)
+
+        nearest = min(self._cells, key=distance)
+        self.post_message(self.Picked(self._cells[nearest]))
+
+    def _draw(self, width: int, height: int) -> None:
+        self._drawn_size = (width, height)
+        if self.chart.labels:
+            self._lines, self._cells = draw_labelled(self.chart, width, height)
+        else:
+            self._lines = draw(self.chart, width, height)
+            self._cells = {}
+        if not self._lines:
+            padding = [Text()] * ((height - 1) // 2)
+            self._lines = [*padding, Text(self.placeholder.center(width), "dim")]
 
     def render_line(self, y: int) -> Strip:
         width, height = self.size
-        if self._drawn_at != (width, height):
-            self._drawn_at = (width, height)
-            empty = [*[Text()] * ((height - 1) // 2), Text(self.placeholder.center(width), "dim")]
-            if self.chart.labels:
-                lines, self._cells = draw_labelled(self.chart, width, height)
-            else:
-                lines, self._cells = draw(self.chart, width, height), {}
-            self._lines = lines or empty
-        return to_strip(self, self._lines[y] if y < len(self._lines) else Text(), width)
+        if self._drawn_size != (width, height):
+            self._draw(width, height)
+        line = self._lines[y] if y < len(self._lines) else Text()
+        return to_strip(self, line, width)

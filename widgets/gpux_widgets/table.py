@@ -1,6 +1,6 @@
 """A table of any length, which asks only for the rows that are on screen."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
@@ -17,28 +17,46 @@ from gpux_widgets.drawing import to_strip
 
 Cells = Sequence[Text | str]
 _GAP = 2
+_CACHED_ROWS = 500
+_CURSOR_MARK = "▌"  # It shows the cursor on screens without colour.
 
 
 @dataclass(frozen=True)
 class Column:
     title: str
     width: int
-    grows: bool = False  # shares the room that is left over
-    right: bool = False
-    keeps_end: bool = False  # a long cell loses its start, as suits a path
-    spare: int = 0  # where room is short, the highest is dropped first; 0 never is
+    grows: bool = False  # The column shares the room that is left over.
+    right: bool = False  # Its cells are aligned to the right.
+    keeps_end: bool = False  # A long cell loses its start, as suits a path.
+    spare: int = 0  # If room is short, the column with the highest is dropped first. 0 never is.
 
 
-def fit_columns(columns: Sequence[Column], room: int) -> dict[int, int]:
-    """The width of each column that is shown, by its position."""
+def _total_width(columns: Collection[Column]) -> int:
+    return sum(column.width for column in columns) + _GAP * (len(columns) - 1)
+
+
+def fit_columns(columns: Sequence[Column], table_width: int) -> dict[int, int]:
+    """Return the width of each column that is shown, by its index."""
     shown = dict(enumerate(columns))
-    while (left := room + _GAP - sum(column.width + _GAP for column in shown.values())) < 0:
-        sparest = max(shown, key=lambda position: shown[position].spare)
-        if not shown[sparest].spare:
+    while _total_width(shown.values()) > table_width:
+        first_to_drop = max(shown, key=lambda index: shown[index].spare)
+        if not shown[first_to_drop].spare:
             break
-        del shown[sparest]
-    growing = sum(column.grows for column in shown.values()) or 1
-    return {p: max(c.width + (left // growing if c.grows else 0), 1) for p, c in shown.items()}
+        del shown[first_to_drop]
+
+    left_over = table_width - _total_width(shown.values())
+    growing = [index for index, column in shown.items() if column.grows]
+    widths = {}
+    for index, column in shown.items():
+        extra = left_over // len(growing) if column.grows else 0
+        widths[index] = max(column.width + extra, 1)
+    return widths
+
+
+def _cut(cell: Text | str, width: int, keeps_end: bool) -> Text:
+    text = Text.assemble("…", cell[1 - width :]) if keeps_end else Text.assemble(cell)
+    text.truncate(width, overflow="ellipsis", pad=True)
+    return text
 
 
 class LongTable(ScrollView, can_focus=True):
@@ -57,8 +75,8 @@ class LongTable(ScrollView, can_focus=True):
         Binding("down,j", "move(1)", "Down", show=False),
         Binding("pageup", "page(-1)", "Page up", show=False),
         Binding("pagedown", "page(1)", "Page down", show=False),
-        Binding("home", "edge(0)", "First", show=False),
-        Binding("end", "edge(1)", "Last", show=False),
+        Binding("home", "first", "First", show=False),
+        Binding("end", "last", "Last", show=False),
         Binding("enter,space", "select", "Select", show=False),
     ]
 
@@ -75,15 +93,17 @@ class LongTable(ScrollView, can_focus=True):
     def __init__(self, title: str = "", placeholder: str = "", id: str | None = None) -> None:
         super().__init__(id=id)
         self.border_title = Text(title)
-        self.placeholder: Text | str = placeholder  # a plain string is drawn dim
+        self.placeholder: Text | str = placeholder  # A plain string is drawn dim.
         self.columns: Sequence[Column] = ()
-        self.count = self.cursor = 0
+        self.count = 0
+        self.cursor = 0
         self.row: Callable[[int], Cells] = lambda _: ()
-        self._drawn: LRUCache[tuple[int, int], Strip] = LRUCache(500)  # by row and width
+        # The key is a row's index and its width.
+        self._strips: LRUCache[tuple[int, int], Strip] = LRUCache(_CACHED_ROWS)
 
     @property
     def _header_rows(self) -> int:
-        return int(any(column.title for column in self.columns))
+        return 1 if any(column.title for column in self.columns) else 0
 
     @property
     def _page_rows(self) -> int:
@@ -96,53 +116,68 @@ class LongTable(ScrollView, can_focus=True):
         row: Callable[[int], Cells],
         cursor: int | None = None,
     ) -> None:
-        self.columns, self.count, self.row = columns, count, row
-        self._drawn.clear()
+        """Show `count` rows. `row` gives the cells at an index, when that row is drawn."""
+        self.columns = columns
+        self.count = count
+        self.row = row
+        self._strips.clear()
         self.virtual_size = Size(1, count + self._header_rows)
         self.refresh()
         if cursor is not None or self.cursor >= count:
             self.move_to(self.cursor if cursor is None else cursor)
-            self.call_after_refresh(self._reveal)  # the new length bounds scrolling only then
+            # Scrolling is limited to the old length until the next refresh.
+            self.call_after_refresh(self._scroll_to_cursor)
 
     def show_rows(self, columns: Sequence[Column], rows: Sequence[Cells]) -> None:
         self.show(columns, len(rows), rows.__getitem__)
 
     def selected_cells(self) -> list[tuple[str, str]]:
-        """Whole, with their titles, and with those of columns that have no room."""
-        cells = self.row(self.cursor) if self.count else ()
-        pairs = (
-            (column.title, str(cell).strip())
-            for column, cell in zip(self.columns, cells, strict=False)
-        )
-        return [(title, text) for title, text in pairs if any(map(str.isalnum, text))]
+        """Return the title and the uncut text of the cursor's cells, even in dropped columns.
+
+        A cell that has no letter or digit, such as a bar, is left out.
+        """
+        if not self.count:
+            return []
+        titled = []
+        for column, cell in zip(self.columns, self.row(self.cursor), strict=False):
+            text = str(cell).strip()
+            if any(character.isalnum() for character in text):
+                titled.append((column.title, text))
+        return titled
 
     def show_message(self, text: Text | str) -> None:
         self.placeholder = text
         self.show((), 0, lambda _: ())
 
     def move_to(self, index: int) -> None:
-        left, self.cursor = self.cursor, max(0, min(index, self.count - 1))
-        self._reveal()
-        for row in (left, self.cursor):
+        previous = self.cursor
+        self.cursor = max(0, min(index, self.count - 1))
+        self._scroll_to_cursor()
+        for row in (previous, self.cursor):
             self.refresh_line(row + self._header_rows)
         if self.count:
             self.post_message(self.Highlighted(self, self.cursor))
 
-    def _reveal(self) -> None:
-        top, rows = self.scroll_offset.y, self._page_rows
-        if self.size.height and not top <= self.cursor < top + rows:
-            is_near = top - rows <= self.cursor < top + 2 * rows
-            nearest = self.cursor if self.cursor < top else self.cursor - rows + 1
-            self.scroll_to(
-                y=nearest if is_near else self.cursor - rows // 2, animate=False, immediate=True
-            )
+    def _scroll_to_cursor(self) -> None:
+        """Bring the cursor into view: at the edge if it is near, else in the middle."""
+        top = self.scroll_offset.y
+        rows = self._page_rows
+        if not self.size.height or top <= self.cursor < top + rows:
+            return
+        if not top - rows <= self.cursor < top + 2 * rows:
+            new_top = self.cursor - rows // 2
+        elif self.cursor < top:
+            new_top = self.cursor
+        else:
+            new_top = self.cursor - rows + 1
+        self.scroll_to(y=new_top, animate=False, immediate=True)
 
     def notify_style_update(self) -> None:
         super().notify_style_update()
-        self._drawn.clear()
+        self._strips.clear()
 
     def on_resize(self) -> None:
-        self._reveal()
+        self._scroll_to_cursor()
 
     def action_move(self, rows: int) -> None:
         self.move_to(self.cursor + rows)
@@ -150,8 +185,11 @@ class LongTable(ScrollView, can_focus=True):
     def action_page(self, pages: int) -> None:
         self.move_to(self.cursor + pages * self._page_rows)
 
-    def action_edge(self, is_last: int) -> None:
-        self.move_to(is_last * self.count)
+    def action_first(self) -> None:
+        self.move_to(0)
+
+    def action_last(self) -> None:
+        self.move_to(self.count - 1)
 
     def action_select(self) -> None:
         if self.count:
@@ -167,38 +205,44 @@ class LongTable(ScrollView, can_focus=True):
         elif index < self.count:
             self.move_to(index)
 
-    def _join(self, cells: Cells, room: int, lead: str) -> Text:
-        parts: list[Text | str] = [lead]
+    def _join(self, cells: Cells, width: int, gutter: str = " ") -> Text:
+        parts: list[Text | str] = [gutter]
         gap = " " * _GAP
-        for position, width in fit_columns(self.columns, room - 1).items():
-            cell, column = cells[position], self.columns[position]
-            spare = width - cell_len(str(cell))
-            if spare >= 0:
-                parts += [" " * spare, cell, gap] if column.right else [cell, " " * spare, gap]
-                continue
-            cut = Text.assemble("…", cell[1 - width :]) if column.keeps_end else Text.assemble(cell)
-            cut.truncate(width, overflow="ellipsis", pad=True)
-            parts += [cut, gap]
+        for index, column_width in fit_columns(self.columns, width - len(gutter)).items():
+            cell = cells[index]
+            column = self.columns[index]
+            padding = column_width - cell_len(str(cell))
+            if padding < 0:
+                parts += [_cut(cell, column_width, column.keeps_end), gap]
+            elif column.right:
+                parts += [" " * padding, cell, gap]
+            else:
+                parts += [cell, " " * padding, gap]
         line = Text.assemble(*parts)
         line.right_crop(_GAP)
         return line
 
+    def _render_placeholder(self, y: int, width: int) -> Strip:
+        message = self.placeholder
+        if isinstance(message, str):
+            message = Text(message, "dim")
+        lines = message.wrap(self.app.console, max(width - 1, 1))
+        line = Text(" ") + lines[y] if y < len(lines) else Text()
+        return to_strip(self, line, width)
+
     def render_line(self, y: int) -> Strip:
-        room = self.scrollable_content_region.width
+        width = self.scrollable_content_region.width
         if not self.count:
-            message = self.placeholder
-            message = Text(message, "dim") if isinstance(message, str) else message
-            lines = message.wrap(self.app.console, max(room - 1, 1))
-            return to_strip(self, Text(" ") + lines[y] if y < len(lines) else Text(), room)
-        index = y - self._header_rows + self.scroll_offset.y
+            return self._render_placeholder(y, width)
         if y < self._header_rows:
-            titles = self._join([column.title for column in self.columns], room, " ")
-            return to_strip(self, titles, room, self.get_component_rich_style("long-table--header"))
+            line = self._join([column.title for column in self.columns], width)
+            return to_strip(self, line, width, self.get_component_rich_style("long-table--header"))
+        index = y - self._header_rows + self.scroll_offset.y
         if index >= self.count:
-            return Strip.blank(room, self.rich_style)
+            return Strip.blank(width, self.rich_style)
         if index == self.cursor:
-            line = self._join(self.row(index), room, "▌")  # a mark too, for screens without colour
-            return to_strip(self, line, room, self.get_component_rich_style("long-table--cursor"))
-        if (index, room) not in self._drawn:
-            self._drawn[index, room] = to_strip(self, self._join(self.row(index), room, " "), room)
-        return self._drawn[index, room]
+            line = self._join(self.row(index), width, _CURSOR_MARK)
+            return to_strip(self, line, width, self.get_component_rich_style("long-table--cursor"))
+        if (index, width) not in self._strips:
+            self._strips[index, width] = to_strip(self, self._join(self.row(index), width), width)
+        return self._strips[index, width]

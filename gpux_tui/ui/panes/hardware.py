@@ -1,7 +1,6 @@
 """The machine, each provider's state, and environments."""
 
 import re
-from dataclasses import replace
 from functools import partial
 
 from rich.text import Text
@@ -11,19 +10,17 @@ from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.engine.machine.hardware import Hardware, read_hardware
 from gpux_tui.providers.catalogue import PROVIDERS
-from gpux_tui.providers.installer import NewEnvironment, NoRuntime, add_environment
 from gpux_tui.providers.probe import ProviderState
-from gpux_tui.providers.targets import split_targets
 from gpux_tui.ui.advice import in_keys
 from gpux_tui.ui.background import BackgroundJobs
 from gpux_tui.ui.bars import safe, toned
-from gpux_tui.ui.dialogs import Field, Form, Notice
+from gpux_tui.ui.dialogs import Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import ProbeRequested
+from gpux_tui.ui.panes.environment_dialogs import ask_and_add, ask_and_remove
 from gpux_tui.ui.panes.meters import machine_lines
 from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.workers.descriptions import core_loads
-from gpux_tui.workers.environments import check_name, remove_environment
 from gpux_widgets.lines import TextView
 from gpux_widgets.table import Cells, Column, LongTable
 
@@ -33,35 +30,43 @@ _COLUMNS = (
     Column("status", 14),
     Column("reason", 10, grows=True),
 )
-# In the order of the table, with each one's tone.
-_LOOKS = {
-    "✓ ready": "success",
-    "✗ broken": "error",
-    "+ can be added": "primary",
-    "– no hardware": "",
-    "– other system": "",
-}
-_READING_SECONDS = 1.0
+_READY = "✓ ready"
+_BROKEN = "✗ broken"
+_ADDABLE = "+ can be added"
+_NO_HARDWARE = "– no hardware"
+_OTHER_SYSTEM = "– other system"
+_ROW_ORDER = (_READY, _BROKEN, _ADDABLE, _NO_HARDWARE, _OTHER_SYSTEM)
+_LEVELS = {_READY: "success", _BROKEN: "error", _ADDABLE: "primary"}  # The other rows are dim.
+_READING_INTERVAL_SECONDS = 1.0
+_SAMPLING_SECONDS = 0.8
+_FIRST_SAMPLING_SECONDS = 0.1  # The first reading is short, so that the pane fills at once.
+_BORDER_ROWS = 2
 
 
-def _look(state: ProviderState) -> str:
-    ready, broken, addable, no_hardware, other_system = _LOOKS
-    if state.lacks_hardware and state.status == "missing":
-        return no_hardware
-    return {"ready": ready, "broken": broken, "missing": addable}.get(state.status, other_system)
+def _status_text(state: ProviderState) -> str:
+    if state.status == "ready":
+        return _READY
+    if state.status == "broken":
+        return _BROKEN
+    if state.status == "missing":
+        return _NO_HARDWARE if state.lacks_hardware else _ADDABLE
+    return _OTHER_SYSTEM
 
 
-def _fixes(state: ProviderState) -> list[str]:
-    """Where the fix is a command that `a` runs too, that key stands for it."""
-    fix = state.fix and re.sub(
-        rf":? ?gpux env add {state.name}( --force)?$", " press a to install it.", state.fix
-    )
-    return [in_keys(fix.strip(), {})] if fix else []
+def _provider_cells(state: ProviderState, is_auto_choice: bool) -> Cells:
+    name = f"{state.name} ← auto" if is_auto_choice else state.name
+    env = state.env if state.status in ("ready", "broken") else ""
+    status = _status_text(state)
+    if status in _LEVELS:
+        return [safe(name), safe(env), toned(status, _LEVELS[status]), safe(state.reason)]
+    return [safe(text, "dim") for text in (name, env, status, state.reason)]
 
 
-def _words(line: str) -> list[str]:
-    """Separated by spaces outside quotes. Backslashes stay, for Windows paths."""
-    return [word.replace('"', "") for word in split_targets(line)]
+def _fix_line(provider: str, fix: str) -> Text:
+    """Show a provider's fix. If that is the command that the key `a` runs, name the key instead."""
+    install_command = rf":? ?gpux env add {provider}( --force)?$"
+    text = re.sub(install_command, " press a to install it.", in_keys(fix, {}))
+    return Text.assemble(("Fix: ", "bold"), safe(text.strip()))
 
 
 class HardwarePane(Pane):
@@ -81,77 +86,87 @@ class HardwarePane(Pane):
         ("l", "log", "Log", "Show what the selected provider printed"),
     )
 
-    def __init__(self, tasks: BackgroundJobs) -> None:
-        super().__init__(tasks)
+    def __init__(self, background: BackgroundJobs) -> None:
+        super().__init__(background)
         self.machine_view = TextView(title="Machine", id="machine")
-        self.first = self.table = LongTable("Providers", "Running a test model on each provider…")
-        self.states: list[ProviderState] = []
+        self.table = LongTable("Providers", "Running a test model on each provider…")
+        self.first = self.table
         self.state_view = TextView(title="Selected", id="state")
-        self._has_asked = False
+        self.states: list[ProviderState] = []  # One for each row of the table.
+        self._has_probed_thoroughly = False
 
     def compose(self) -> ComposeResult:
-        yield from (self.machine_view, self.table, self.state_view)
+        yield self.machine_view
+        yield self.table
+        yield self.state_view
 
     def on_mount(self) -> None:
-        self._timer = self.set_interval(_READING_SECONDS, self._read, pause=True)
+        self._timer = self.set_interval(_READING_INTERVAL_SECONDS, self._start_reading, pause=True)
 
     def on_show(self) -> None:
-        self._read()
+        self._start_reading()
         self._timer.resume()
         self._probe_thoroughly()
-
-    def _probe_thoroughly(self) -> None:
-        """Once, and only when this pane is looked at, since it connects to other machines."""
-        machine = self.state.machine
-        if machine and machine.is_quick and self.is_current and not self._has_asked:
-            self._has_asked = True
-            self.send(ProbeRequested(thorough=True))
 
     def on_hide(self) -> None:
         self._timer.pause()
 
-    def _read(self) -> None:
-        if "hardware" not in self.tasks.running:
-            self.work("hardware", self._measure, self._show_hardware)
+    def _probe_thoroughly(self) -> None:
+        """Ask for one thorough probe while this pane is shown, since it connects to other hosts."""
+        if self._has_probed_thoroughly or not self.is_current:
+            return
+        if self.state.machine and self.state.machine.is_quick:
+            self._has_probed_thoroughly = True
+            self.send(ProbeRequested(thorough=True))
 
-    def _measure(self, _job: Job) -> tuple[Hardware, list[float]]:
-        """The first reading is short, so that the pane fills at once."""
-        loads = core_loads(_READING_SECONDS * (0.8 if self.machine_view.text else 0.1))
+    def _start_reading(self) -> None:
+        if "hardware" not in self.tasks.running:
+            self.work("hardware", self._read_machine, self._show_reading)
+
+    def _read_machine(self, _job: Job) -> tuple[Hardware, list[float]]:
+        is_first = not self.machine_view.text
+        loads = core_loads(_FIRST_SAMPLING_SECONDS if is_first else _SAMPLING_SECONDS)
         return read_hardware(), loads
 
-    def _show_hardware(self, reading: tuple[Hardware, list[float]]) -> None:
+    def _show_reading(self, reading: tuple[Hardware, list[float]]) -> None:
+        hardware, loads = reading
         hosts = self.state.machine.hosts if self.state.machine else {}
-        self.machine_view.show(partial(machine_lines, *reading, hosts), keep_place=True)
-        self.machine_view.styles.height = 2 + self.machine_view.line_count
+        self.machine_view.show(partial(machine_lines, hardware, loads, hosts), keep_place=True)
+        self.machine_view.styles.height = _BORDER_ROWS + self.machine_view.line_count
 
     @property
     def _selected(self) -> ProviderState | None:
         return self.states[self.table.cursor] if self.states else None
 
     def on_machine(self) -> None:
-        assert self.state.machine is not None
-        picked = self.state.machine.auto_order()[:1]
-        rows: list[Cells] = []
-        self.states = sorted(self.state.machine.states, key=lambda s: list(_LOOKS).index(_look(s)))
-        for state in self.states:
-            name, look = state.name + " ← auto" * (state in picked), _look(state)
-            style = "dim" * look.startswith("–")
-            env = state.env if state.status in ("ready", "broken") else ""
-            status = toned(look, _LOOKS[look]) if _LOOKS[look] else safe(look, style)
-            rows.append([safe(name, style), safe(env, style), status, safe(state.reason, style)])
+        machine = self.state.machine
+        assert machine is not None
+        auto_order = machine.auto_order()
+        auto_choice = auto_order[0] if auto_order else None
+        self.states = sorted(
+            machine.states, key=lambda state: _ROW_ORDER.index(_status_text(state))
+        )
+        rows = [_provider_cells(state, state == auto_choice) for state in self.states]
         self.table.show_rows(_COLUMNS, rows)
-        self.on_long_table_highlighted()
+        self._show_selected()
         self._probe_thoroughly()
 
     def on_long_table_highlighted(self) -> None:
-        if (state := self._selected) and self.state.machine:
-            self.state_view.border_title = safe(
-                PROVIDERS[state.name].title + (f" on {state.host}" if state.host else "")
-            )
-            fix = [Text.assemble(("Fix: ", "bold"), safe(each)) for each in _fixes(state)]
-            self.state_view.show(
-                [safe(state.reason), *fix, safe(self.state.machine.auto_reason(), "dim")]
-            )
+        self._show_selected()
+
+    def _show_selected(self) -> None:
+        state = self._selected
+        if state is None or self.state.machine is None:
+            return
+        title = PROVIDERS[state.name].title
+        if state.host:
+            title += f" on {state.host}"
+        self.state_view.border_title = safe(title)
+        lines = [safe(state.reason)]
+        if state.fix:
+            lines.append(_fix_line(state.name, state.fix))
+        lines.append(safe(self.state.machine.auto_reason(), "dim"))
+        self.state_view.show(lines)
 
     def fail(self, error: Exception) -> None:
         self.state_view.show([self.advised(explain(error), "error")])
@@ -163,79 +178,14 @@ class HardwarePane(Pane):
 
     def action_add(self) -> None:
         state = self._selected
-        form = Form(
-            "Add an environment",
-            Field(
-                "Name. A provider's name installs that provider.",
-                state.name if state and state.fix else "",
-                "openvino",
-            ),
-            Field("A Python that you already have. Nothing is installed into it.", hint="optional"),
-            Field("Packages", hint="optional, such as onnxruntime==1.22"),
-            Field("Variables", hint="optional, NAME=VALUE"),
-            Field("Custom-operator libraries", hint="optional"),
-            Field("On another machine, through ssh", hint="optional, user@host"),
-        )
-        self.ask(form, self._confirm_add)
-
-    def _confirm_add(self, values: list[str]) -> None:
-        name, python, packages, variables, libraries, ssh = values
-        check_name(name)
-        new = NewEnvironment(
-            name,
-            python or None,
-            _words(packages),
-            _words(variables),
-            _words(libraries),
-            replace=True,
-            ssh=ssh or None,
-        )
-
-        if self.state.machine and any(report.env == name for report in self.state.machine.reports):
-            self.ask(
-                Notice("Replace it?", [f"The environment {name} exists."], ["Replace"]),
-                lambda _: self._add(new),
-            )
-        else:
-            self._add(new)
-
-    def _add(self, new: NewEnvironment) -> None:
-        def failed(error: Exception) -> None:
-            if not isinstance(error, NoRuntime):
-                self.fail(error)
-                return
-            offer = Notice("Build an environment there?", [error.cause], ["Build"])
-            self.ask(offer, lambda _: self._add(replace(new, install=True)))
-
-        done = partial(self._changed, f"Added {new.name}.")
-        work = partial(add_environment, new)
-        self.tasks.start("environment", work, done, failed, f"Adding {new.name}")
-
-    def _changed(self, message: str, _: object) -> None:
-        self.tell(message, "success")
-        self.send(ProbeRequested(thorough=True))
+        suggested_name = state.name if state and state.fix else ""
+        ask_and_add(self, suggested_name)
 
     def action_remove(self) -> None:
-        def confirm(name: str) -> None:
-            check_name(name)
-            notice = Notice(
-                f"Remove {name}?",
-                ["What gpux-tui installed or copied for it is deleted."],
-                ["Remove"],
-            )
-            done = partial(self._changed, f"Removed {name}.")
-            self.ask(
-                notice,
-                lambda _: self.work(
-                    "environment", partial(remove_environment, name), done, "Removing"
-                ),
-            )
-
         if state := self._selected:
-            self.attempt(confirm, state.env)
+            self.attempt(partial(ask_and_remove, self), state.env)
 
     def action_log(self) -> None:
         if state := self._selected:
-            self.app.push_screen(
-                Notice(f"{state.name} in {state.env}", [state.log or "It printed nothing."])
-            )
+            log = state.log or "It printed nothing."
+            self.app.push_screen(Notice(f"{state.name} in {state.env}", [log]))

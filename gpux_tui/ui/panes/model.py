@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
+from gpux_tui.base.advice import join_advice
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims, format_ms
@@ -18,7 +19,8 @@ from gpux_tui.ui.dialogs import Choice, Field, Form, Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.panes.explorer.browser import GraphBrowser
 
-if TYPE_CHECKING:  # this is on screen before the core is imported
+if TYPE_CHECKING:  # This module is on screen before the core is imported.
+    from gpux_tui.model.graph import Node
     from gpux_tui.model.reading import Model
     from gpux_tui.model.shapes.dimensions import Dims
     from gpux_tui.profile.profiler import Profile
@@ -26,6 +28,18 @@ if TYPE_CHECKING:  # this is on screen before the core is imported
     from gpux_tui.project.project import Project
     from gpux_tui.providers.targets import Target
     from gpux_tui.ui.panes.explorer.survey import Survey
+
+_MAX_PROFILES = 2
+_MODES_WITHOUT_MEASUREMENTS = ("tree", "flow", "operators")
+
+
+def _unchanged(project: Project, _job: Job) -> Project:
+    return project
+
+
+def _has_weights(node: Node) -> bool:
+    values = [value for value in (*node.inputs, *node.outputs) if value]
+    return any(value.tensor for value in values)
 
 
 class ModelPane(GraphBrowser):
@@ -77,84 +91,108 @@ class ModelPane(GraphBrowser):
         show=False,
     )
 
-    def __init__(self, tasks: BackgroundJobs) -> None:
-        super().__init__(tasks)
-        self._original: Survey | None = None  # while the optimized graph is shown
+    def __init__(self, background: BackgroundJobs) -> None:
+        super().__init__(background)
+        self._original: Survey | None = None  # This is set while the optimized graph is shown.
         self._model: Model | None = None
-        self._given: Dims = {}
-        self._dims: Dims = {}
-        self._targets: list[str] = []
+        self._typed_dims: Dims = {}  # The sizes that the user has set.
+        self._dims: Dims = {}  # Every size, with the guessed ones.
+        self._profile_targets: list[str] = []
 
     def reset(self) -> None:
-        self._model, self._given, self._targets, self._mode = None, {}, [], "tree"
-        self._blank("Reading the model…")
+        self._model = None
+        self._typed_dims = {}
+        self._profile_targets = []
+        self._mode = "tree"
+        self._clear("Reading the model…")
 
-    def _blank(self, message: Text | str) -> None:
+    def _clear(self, message: Text | str) -> None:
         self.tasks.cancel("survey")
-        self.survey = self.view = self._original = None
-        self._trail.clear()
-        self.table.border_title, self.table.border_subtitle = "Model", ""
+        self.survey = None
+        self.view = None
+        self._original = None
+        self._history.clear()
+        self.table.border_title = "Model"
+        self.table.border_subtitle = ""
         self.table.show_message(message)
         self.details.show([])
 
+    def _current_model(self) -> Model | None:
+        """Return the project's model, or the one that a config with errors still names."""
+        if self.state.project:
+            return self.state.project.model
+        return self.state.snapshot.checked.model if self.state.snapshot else None
+
     def on_project(self) -> None:
-        project, snapshot = self.state.project, self.state.snapshot
-        self.browse(project.model if project else snapshot.checked.model if snapshot else None)
+        if model := self._current_model():
+            self._browse(model)
+        else:
+            message = self.advised(self.state.problem, "error")
+            message.append(" It is read again when it changes. Or press ctrl+o to open another.")
+            self._clear(message)
         super().on_project()
 
-    def browse(self, model: Model | None) -> None:
-        """Show a model, unless it is the one on show at the same sizes."""
+    def _resolve_dims(self, model: Model) -> Dims:
         from gpux_tui.model.shapes.dimensions import resolve_dims
+
+        try:
+            if self.state.project:
+                return self.state.project.dims(self._typed_dims)
+            return resolve_dims(model.inputs, self._typed_dims)
+        except GpuxError:  # The sizes were set for an earlier model.
+            self._typed_dims = {}
+            return resolve_dims(model.inputs, {})
+
+    def _browse(self, model: Model) -> None:
+        """Show a model, unless it is already shown at the same sizes."""
         from gpux_tui.ui.panes.explorer.survey import Survey
 
-        if model is None:
-            then = "It is read again when it changes. Or press ctrl+o to open another."
-            self._blank(self.advised(self.state.problem, "error").append(f" {then}"))
+        dims = self._resolve_dims(model)
+        if model == self._model and dims == self._dims:
             return
-        project = self.state.project
-        try:
-            dims = project.dims(self._given) if project else resolve_dims(model.inputs, self._given)
-        except GpuxError:  # the sizes were set for an earlier model
-            self._given = {}
-            dims = resolve_dims(model.inputs, {})
-        if (model, dims) != (self._model, self._dims):
-            self._model, self._dims = model, dims
-            self.tasks.start(
-                "survey",
-                lambda _: Survey(model.with_dims(dims)),
-                self._adopt,
-                lambda error: self._blank(toned(explain(error), "error")),
-            )
+        self._model = model
+        self._dims = dims
 
-    def _adopt(self, survey: Survey) -> None:
-        label = self.node and self.node.label
+        def work(_job: Job) -> Survey:
+            return Survey(model.with_dims(dims))
+
+        def failed(error: Exception) -> None:
+            self._clear(toned(explain(error), "error"))
+
+        self.tasks.start("survey", work, self._show_survey, failed)
+
+    def _show_survey(self, survey: Survey) -> None:
+        """Switch to another survey, and stay on the selected node if it has one of that name."""
+        selected = self.node
         self._original = self.survey if survey.original else None
-        self.survey, self._graph = survey, survey.model.graph
-        self._trail.clear()
-        self.action_view(
-            self._mode if self._mode in ("tree", "flow", "operators") else "tree", keep_node=False
-        )
-        if label:
-            self.go_to_label(label)
+        self.survey = survey
+        self._graph = survey.model.graph
+        self._history.clear()
+        mode = self._mode if self._mode in _MODES_WITHOUT_MEASUREMENTS else "tree"
+        self.action_view(mode, keep_node=False)
+        if selected and selected.label:
+            self.go_to_label(selected.label)
 
     def action_dims(self) -> None:
         from gpux_tui.model.shapes.dimensions import canonical_dims, free_dims, parse_single_dims
 
-        def choose(model: Model, values: list[str]) -> None:
-            typed = canonical_dims(model.inputs, parse_single_dims(values[0].split()))
-            self._given = {  # a guessed size that was left as it stood is still a guess
-                name: size
-                for name, size in typed.items()
-                if name in self._given or size != self._dims.get(name)
-            }
-            self.browse(model)
+        model = self._model
+        if model is None:
+            return
 
-        if model := self._model:
-            shown = format_dims({name: self._dims[name] for name in free_dims(model.inputs)})
-            self.ask(
-                Form("Dimensions", Field("NAME=N, or INPUT=1x4 for a whole shape", shown)),
-                partial(choose, model),
-            )
+        def choose(values: list[str]) -> None:
+            sizes = canonical_dims(model.inputs, parse_single_dims(values[0].split()))
+            # A guessed size that was left as it stood is still a guess.
+            self._typed_dims = {
+                name: size
+                for name, size in sizes.items()
+                if name in self._typed_dims or size != self._dims.get(name)
+            }
+            self._browse(model)
+
+        current = format_dims({name: self._dims[name] for name in free_dims(model.inputs)})
+        field = Field("NAME=N, or INPUT=1x4 for a whole shape", current)
+        self.ask(Form("Dimensions", field), choose)
 
     def action_weights(self) -> None:
         from gpux_tui.model.analysis.describing import weight_statistics
@@ -162,102 +200,105 @@ class ModelPane(GraphBrowser):
         from gpux_widgets.charts import BINS
 
         node = self.node
-        if not (node and any(value and value.tensor for value in (*node.inputs, *node.outputs))):
+        if node is None or not _has_weights(node):
             self.tell("Select a node that has weights.")
             return
         self.work(
             "weights",
             lambda _: weight_statistics([node], BINS),
-            lambda found: self.details.show(partial(weight_details, found)),
+            lambda weights: self.details.show(partial(weight_details, weights)),
             "Reading weights",
         )
 
     def action_profile(self) -> None:
-        """With no target ticked, it is the one that gpux.yml runs."""
-        self.ask_targets(self._targets, self._profile_on, "Profile one target, or compare two")
+        """Ask which targets to profile. With none ticked, profile the one that gpux.yml runs."""
+        title = "Profile one target, or compare two"
+        self.ask_targets(self._profile_targets, self._profile_on, title)
 
     def _profile_on(self, targets: list[str]) -> None:
-        self._targets = targets
+        self._profile_targets = targets
         self.when_open(self._profile)
 
     def _profile(self, project: Project) -> None:
         from gpux_tui.profile.profiler import profile
-        from gpux_tui.profile.report import describe_profile
         from gpux_tui.session.resolve import typed_target
         from gpux_tui.session.working_inputs import working_inputs
 
-        survey, given = self._original or self.survey, self._given
+        survey = self._original or self.survey
         if survey is None:
             return
-        targets: list[Target | None] = [typed_target(project, text) for text in self._targets[:2]]
+        dims = self._typed_dims
+        names = self._profile_targets[:_MAX_PROFILES]
+        targets: list[Target | None] = [typed_target(project, name) for name in names]
+        if not targets:
+            targets.append(None)  # This stands for the config's target.
 
         def work(job: Job) -> list[Profile]:
-            inputs = working_inputs(project, given, job)
-            return [
-                profile(project, target, inputs, job, survey.model.graph)
-                for target in targets or [None]
-            ]
+            inputs = working_inputs(project, dims, job)
+            return [profile(project, target, inputs, job, survey.model.graph) for target in targets]
 
-        def done(profiles: list[Profile]) -> None:
-            survey.set_profiles(profiles)
-            if survey is self.survey:
-                self.action_view("hottest")
-            if len(profiles) == 1:
-                self.tell(" ".join(describe_profile(profiles[0])[:2]))
-            else:
-                totals = (f"{format_ms(each.total_ms)} on {each.target}" for each in profiles)
-                self.tell(f"Node times add up to {' and '.join(totals)}.")
-            if len(profiles) == 1 and profiles[0].is_one_partition:
-                self._offer_cpu(profiles[0])
+        self.measure("Profiling", work, partial(self._show_profiles, survey))
 
-        self.measure("Profiling", work, done)
+    def _show_profiles(self, survey: Survey, profiles: list[Profile]) -> None:
+        from gpux_tui.profile.report import describe_profile
 
-    def _offer_cpu(self, found: Profile) -> None:
+        survey.set_profiles(profiles)
+        if survey is self.survey:
+            self.action_view("hottest")
+        if len(profiles) > 1:
+            totals = [f"{format_ms(profile.total_ms)} on {profile.target}" for profile in profiles]
+            self.tell(f"Node times add up to {' and '.join(totals)}.")
+            return
+        profile = profiles[0]
+        self.tell(join_advice(describe_profile(profile)[:2]))
+        if profile.is_one_partition:
+            self._offer_cpu_profile(profile)
+
+    def _offer_cpu_profile(self, profile: Profile) -> None:
         lines = [
-            f"{found.target} compiles the model into one partition, so there is only one time "
-            f"for all of its nodes: {format_ms(found.run_ms)}.",
+            f"{profile.target} compiles the model into one partition, so there is only one time "
+            f"for all of its nodes: {format_ms(profile.run_ms)}.",
             "A profile on CPU shows how the work is spread over the nodes.",
         ]
 
         def choose(choice: str) -> None:
             if choice != "Close":
-                self._profile_on(["cpu", found.target])
+                self._profile_on(["cpu", profile.target])
 
         self.ask(Notice("No time for each node", lines, ["Profile on CPU", "Close"]), choose)
 
     def action_sensitivity(self) -> None:
-        known = self.survey and self.survey.sensitivity
-        field = Field(
-            "A target with a lower precision",
-            known.target if known else "",
-            "from gpux.yml, or int8",
-        )
-        self.ask(
-            Form("Sensitivity", field),
-            lambda values: self.when_open(
-                partial(self.rank, values[0], lambda project, _: project)
-            ),
-        )
+        def choose(values: list[str]) -> None:
+            self.when_open(partial(self.rank_layers, values[0], _unchanged))
 
-    def rank(self, named: str, adapt: Callable[[Project, Job], Project], project: Project) -> None:
+        last_target = ""
+        if self.survey and self.survey.sensitivity:
+            last_target = self.survey.sensitivity.target
+        field = Field("A target with a lower precision", last_target, hint="from gpux.yml, or int8")
+        self.ask(Form("Sensitivity", field), choose)
+
+    def rank_layers(
+        self, target_text: str, adapt: Callable[[Project, Job], Project], project: Project
+    ) -> None:
+        """Measure each layer's sensitivity under a target, on the project that `adapt` returns."""
         from gpux_tui.profile.sensitivity import measure_sensitivity
         from gpux_tui.session.resolve import typed_target
 
-        survey, given = self._original or self.survey, self._given
+        survey = self._original or self.survey
         if survey is None:
             return
-        target = typed_target(project, named) if named else None
+        dims = self._typed_dims
+        target = typed_target(project, target_text) if target_text else None
 
-        def done(found: Sensitivity) -> None:
-            survey.set_sensitivity(found)
+        def work(job: Job) -> Sensitivity:
+            return measure_sensitivity(adapt(project, job), target, dims, job)
+
+        def done(sensitivity: Sensitivity) -> None:
+            survey.set_sensitivity(sensitivity)
             if survey is self.survey:
                 self.action_view("sensitive")
 
-        self.measure(
-            "Ranking layers",
-            lambda job: measure_sensitivity(adapt(project, job), target, given, job),
-            done,
-        )
+        self.measure("Ranking layers", work, done)
 
     def action_cpu_nodes(self) -> None:
         from gpux_tui.session.placement import cpu_ops_text
@@ -265,33 +306,32 @@ class ModelPane(GraphBrowser):
         if not (self.survey and self.survey.profiles):
             self.tell("Press p to profile the model first.")
             return
-        found = self.survey.profiles[0]
-        names = {placed.name for placed in found.cpu_nodes}
-        self._list(
-            "Left on CPU",
-            [node for node in self.survey.model.graph.walk() if node.name and node.name in names],
-        )
-        self.tell("; ".join(cpu_ops_text(placed.op for placed in found.cpu_nodes)))
+        cpu_nodes = self.survey.profiles[0].cpu_nodes
+        names = {cpu_node.name for cpu_node in cpu_nodes if cpu_node.name}
+        nodes = [node for node in self.survey.model.graph.walk() if node.name in names]
+        self._list_nodes("Left on CPU", nodes)
+        self.tell("; ".join(cpu_ops_text(cpu_node.op for cpu_node in cpu_nodes)))
 
     def action_optimized(self) -> None:
-        from gpux_tui.ui.panes.explorer import saving
-
         if self._original:
-            self._adopt(self._original)
-        elif survey := self.survey:
-            self.when_open(
-                lambda project: self.work(
-                    "survey",
-                    partial(saving.survey_optimized, project, survey),
-                    self._adopt,
-                    "Optimizing",
-                )
-            )
+            self._show_survey(self._original)
+        elif self.survey:
+            self.when_open(partial(self._optimize, self.survey))
+
+    def _optimize(self, survey: Survey, project: Project) -> None:
+        from gpux_tui.ui.panes.explorer.survey import survey_optimized
+
+        work = partial(survey_optimized, project, survey)
+        self.work("survey", work, self._show_survey, "Optimizing")
 
     def action_export(self) -> None:
         from gpux_tui.ui.panes.explorer import saving
 
-        def write(survey: Survey, kind: int, values: list[str]) -> None:
+        survey = self.survey
+        if survey is None:
+            return
+
+        def write(kind: int, values: list[str]) -> None:
             self.work(
                 "export",
                 lambda _: saving.export(survey, kind, values),
@@ -299,10 +339,7 @@ class ModelPane(GraphBrowser):
                 "Writing",
             )
 
-        if survey := self.survey:
-            self.ask(
-                Choice("Export", saving.EXPORTS),
-                lambda kind: self.ask(
-                    saving.export_form(kind, self.node), partial(write, survey, kind)
-                ),
-            )
+        def ask_for_file(kind: int) -> None:
+            self.ask(saving.export_form(kind, self.node), partial(write, kind))
+
+        self.ask(Choice("Export", saving.EXPORTS), ask_for_file)

@@ -20,22 +20,22 @@ from gpux_tui.ui.messages import Told
 from gpux_tui.ui.state import State
 from gpux_widgets.frames import Vertical
 
-if TYPE_CHECKING:  # this is on screen before the core is imported
+if TYPE_CHECKING:  # This module is on screen before the core is imported.
     from gpux_tui.project.project import Project
 
 T = TypeVar("T")
-_TALL_FROM = 30  # rows
+_MIN_TALL_HEIGHT = 30
 
 
 class Pane(Vertical):
-    WIDE_FROM = 100  # columns
-    FLAGS: Mapping[str, str] = {}  # its own words for the command line's flags
-    first: Widget  # what has the focus when the pane is entered
+    WIDE_FROM = 100  # From this width on, the pane has the CSS class -wide.
+    FLAGS: Mapping[str, str] = {}  # The pane's own words for the command line's flags.
+    first: Widget  # This widget gets the focus when the pane is entered.
     state: State
 
-    def __init__(self, tasks: BackgroundJobs) -> None:
+    def __init__(self, background: BackgroundJobs) -> None:
         super().__init__()
-        self.tasks = tasks
+        self.tasks = background
         self.is_current = False
         self._deferred: Callable[[Project], object] | None = None
 
@@ -47,37 +47,50 @@ class Pane(Vertical):
 
     def on_resize(self, event: events.Resize) -> None:
         self.set_class(self.is_wide(event.size.width), "-wide")
-        self.set_class(event.size.height >= _TALL_FROM, "-tall")
+        self.set_class(event.size.height >= _MIN_TALL_HEIGHT, "-tall")
 
     def send(self, message: Message) -> None:
         # Textual stops a message at its sender, which by default is whoever is calling the pane.
         self.post_message(message.set_sender(self))
 
     def tell(self, text: str, level: str = "") -> None:
+        """Put a message on the activity line."""
         self.send(Told(self.advice(text).strip(), level))
 
     def advice(self, text: str) -> str:
+        """Reword a message's advice in terms of this pane's keys."""
         return in_keys(text, self.FLAGS)
 
+    def advised(self, message: object, level: str = "") -> Text:
+        """Reword a message's advice for this pane, and give it the colour of its level."""
+        return toned(self.advice(str(message)), level)
+
     def take(self, state: State, before: State | None) -> None:
+        """Store the new state, and call the hook that suits what has changed."""
         self.state = state
         if before is None or state.opening is not before.opening:
             self._deferred = None
             self.reset()
         elif state.machine is not before.machine:
             self.on_machine()
-        elif state.snapshot is not before.snapshot and not (before.project and state.problem):
-            self.on_project()
+        elif state.snapshot is not before.snapshot:
+            keeps_old_project = bool(before.project and state.problem)
+            if not keeps_old_project:
+                self.on_project()
 
     def reset(self) -> None:
-        """Another project is being opened."""
+        """Forget the old project, since another is being opened."""
 
     def on_machine(self) -> None:
-        """A probe has finished."""
+        """React to a probe that has finished."""
 
     def on_project(self) -> None:
-        """The project was read: for the first time, well or not, or again and well."""
-        deferred, self._deferred = self._deferred, None
+        """React to the project's files having been read.
+
+        This is not called for files with an error, if there is an earlier project to keep using.
+        """
+        deferred = self._deferred
+        self._deferred = None
         if deferred:
             self.when_open(deferred)
 
@@ -94,15 +107,20 @@ class Pane(Vertical):
         self.tell(explain(error), "error")
 
     def attempt(self, act: Callable[[T], object], argument: T) -> None:
+        """Call `act`, and show any expected error in the pane."""
         try:
             act(argument)
         except (GpuxError, OSError) as error:
             self.fail(error)
 
     def ask(self, dialog: ModalScreen[T | None], then: Callable[[T], object]) -> None:
-        self.app.push_screen(
-            dialog, lambda answer: None if answer is None else self.attempt(then, answer)
-        )
+        """Open a dialog, and pass its answer to `then` unless it is cancelled."""
+
+        def on_closed(answer: T | None) -> None:
+            if answer is not None:
+                self.attempt(then, answer)
+
+        self.app.push_screen(dialog, on_closed)
 
     def ask_targets(
         self, chosen: Sequence[str], then: Callable[[list[str]], object], title: str = "Targets"
@@ -112,18 +130,20 @@ class Pane(Vertical):
 
         def choose(targets: list[str]) -> None:
             for text in targets:
-                parse_target(text)
+                parse_target(text)  # This raises for a mistyped target.
             then(targets)
 
-        providers = usable_providers(self.state.machine, self.state.project)
-        own = self.state.project and self.state.project.target
-        offered = [str(own)] if own and own.settings else []
-        self.ask(TargetPicker(list(providers) or ["cpu"], chosen, offered, title), choose)
+        project = self.state.project
+        providers = list(usable_providers(self.state.machine, project)) or ["cpu"]
+        offered = []
+        if project and project.target.settings:
+            offered.append(str(project.target))
+        self.ask(TargetPicker(providers, chosen, offered, title), choose)
 
     def work(
         self, group: str, work: Callable[[Job], T], done: Callable[[T], object], label: str = ""
     ) -> None:
-        """Start work in the background, in place of any of its group."""
+        """Start work in the background, in place of any work in its group."""
         self.tasks.start(group, work, done, self.fail, label)
 
     def measure(
@@ -133,7 +153,7 @@ class Pane(Vertical):
         done: Callable[[T], object],
         on_cancel: Callable[[], object] | None = None,
     ) -> bool:
-        """Start work that needs the machine to itself, unless some is running."""
+        """Start work that needs the machine to itself. Return False if the machine is busy."""
         if busy := self.tasks.running.get(MEASURE):
             self.tell(f"{busy.label} is still running. Press Escape to cancel it.", "warning")
             return False
@@ -141,7 +161,3 @@ class Pane(Vertical):
         self.tell("")
         self.tasks.start(MEASURE, work, done, self.fail, label, on_cancel)
         return True
-
-    def advised(self, message: object, level: str = "") -> Text:
-        """One of the product's own messages, with its advice in terms of this pane's keys."""
-        return toned(self.advice(str(message)), level)

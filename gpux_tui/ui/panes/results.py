@@ -5,72 +5,79 @@ from rich.text import Text
 from gpux_tui.base.text import format_dims, listing, plural, printable
 from gpux_tui.bench import charts
 from gpux_tui.bench.comparison import compare
-from gpux_tui.bench.report import COLUMNS, column_names, conclusion, row_details
+from gpux_tui.bench.report import conclusion, row_details
 from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.ui.background import MEASURE, BackgroundJobs
 from gpux_tui.ui.bars import safe, toned
 from gpux_tui.ui.panes.pane import Pane
+from gpux_tui.ui.panes.result_table import result_table, swept_dims
 from gpux_widgets.charts import Chart
 from gpux_widgets.lines import TextView
-from gpux_widgets.palette import mark_of
 from gpux_widgets.plot import Plot
-from gpux_widgets.table import Cells, Column, LongTable
+from gpux_widgets.table import LongTable
 
-# How readily each figure gives way on a narrow screen. Those at 0 never do.
-_SPARE = {
-    **dict.fromkeys(("p50", "TTFT", "tokens/s", "speed-up", "outputs"), 0),
-    "host": 1,
-    "KL": 1,
-    "p99": 2,
-    "gap p99": 2,
-    "interval": 3,
-    "p95": 4,
-    "runs/s": 5,
-    "prompt/s": 5,
-    "nodes": 6,
-    "load": 7,
-    "first": 8,
-    "memory": 9,
-}
-_WORDS = ("host", "speed-up", "interval", "outputs")
-_VIEWS = ("latency", "warm-up", "time", "sweep")
+_VIEWS_WITHOUT_SWEEP = ("latency", "warm-up", "time")
+_VIEWS = (*_VIEWS_WITHOUT_SWEEP, "sweep")
+_TABLE_FRAME_ROWS = 3  # The two borders and the header.
+_NEEDS_MORE_SAMPLES = ("noisy", "too-little")  # These are the codes of warnings.
 
 
 def _changes_since(past: Result, result: Result) -> str:
-    found = compare(past, result)
-    changes = [
-        f"{c.target} {' → '.join(c.figures(found.goal))}, {c.summary}" for c in found.targets
-    ]
-    changed = f". Changed: {listing(list(found.conditions))}" if found.conditions else ""
-    return f"Since {past.id}: {'; '.join(changes) or 'no row in common'}{changed}"
+    comparison = compare(past, result)
+    changes = []
+    for change in comparison.targets:
+        figures = " → ".join(change.figures(comparison.goal))
+        changes.append(f"{change.target} {figures}, {change.summary}")
+    text = f"Since {past.id}: {'; '.join(changes) or 'no row in common'}"
+    if comparison.conditions:
+        text += f". Changed: {listing(list(comparison.conditions))}"
+    return text
 
 
 class ResultView(Pane):
-    def __init__(self, tasks: BackgroundJobs) -> None:
-        super().__init__(tasks)
-        self.first = self.table = LongTable("Results")
-        self.plots = Plot(id="main"), Plot(), Plot(id="third")
+    """The part of the Bench pane that shows a result, whether it is finished or still growing."""
+
+    def __init__(self, background: BackgroundJobs) -> None:
+        super().__init__(background)
+        self.table = LongTable("Results")
+        self.first = self.table
+        self.plots = (Plot(id="main"), Plot(), Plot(id="third"))
         self.notes = TextView(title="Details")
         self.result: Result | None = None
-        self.past: Result | None = None  # laid over it
-        self._view = _VIEWS[0]
-        self._log: bool | None = None
+        self.past: Result | None = None  # An earlier result, to compare this one with.
+        self._view = "latency"
+        self._log_scale: bool | None = None  # With None, the data decides.
         self._finished = False
 
     def reset(self) -> None:
-        self.past, self._view, self._log = None, _VIEWS[0], None
+        self.past = None
+        self._view = "latency"
+        self._log_scale = None
+
+    @property
+    def _row(self) -> RaceRow | None:
+        if self.result and self.table.count:
+            return self.result.targets[self.table.cursor]
+        return None
+
+    @property
+    def _overlaid_result(self) -> Result | None:
+        """The past result, unless that is itself the result on screen."""
+        return None if self.past is self.result else self.past
 
     def _clear(self, message: str) -> None:
-        self.table.styles.height = 4
-        self.result, self._finished = None, False
+        self.result = None
+        self._finished = False
+        self.table.styles.height = _TABLE_FRAME_ROWS + 1
         self.table.show_message(message)
         self.table.border_title = "Results"
-        self.notes.border_title, self.table.border_subtitle = "Details", ""
+        self.table.border_subtitle = ""
+        self.notes.border_title = "Details"
         self._say([])
         self._show_plots()
 
     def _stop(self, reason: str, if_empty: str) -> None:
-        """Keep whatever a race had measured when it was cut short."""
+        """Keep whatever a race had measured when it was cut short, or else show `if_empty`."""
         if self.result and any(row.runs or row.error for row in self.result.targets):
             self.result.stop(reason)
             self._finish(self.result)
@@ -82,70 +89,27 @@ class ResultView(Pane):
         if charts.sweep_charts(result):
             self._view = "sweep"
         elif self._view == "sweep":
-            self._view = _VIEWS[0]
+            self._view = "latency"
         self._show(result)
-        codes = {warning.code for warning in result.warnings}
         if result.winner:
             self.tell(f"Winner: {result.winner}. Press w to save it, or F6 to tune.", "success")
+        elif any(warning.code in _NEEDS_MORE_SAMPLES for warning in result.warnings):
+            self.tell(conclusion(result) + " Press m for more.")
         else:
-            self.tell(
-                conclusion(result) + " Press m for more." * bool(codes & {"noisy", "too-little"})
-            )
+            self.tell(conclusion(result))
 
     def _say(self, lines: list[Text], is_trouble: bool = False, keep_place: bool = False) -> None:
-        """On a small screen, the details take room from the plots only for trouble."""
+        """Fill the details. On a small screen they take room from the plots only for trouble."""
         self.set_class(is_trouble, "-troubled")
         self.notes.show(lines, keep_place)
 
-    @property
-    def _row(self) -> RaceRow | None:
-        return self.result.targets[self.table.cursor] if self.result and self.table.count else None
-
-    def _cell(self, row: RaceRow, figure: str) -> Text:
-        text = COLUMNS[figure](row)
-        if text.endswith(("incomplete", "unchecked", "noisy", "samples")):
-            return toned(text, "warning")
-        if text == "failed" or (figure == "outputs" and row.differs):
-            return toned(text, "error")
-        is_good = text.endswith("faster") or text.startswith("✓")
-        return toned(text, "success" if is_good else "")
-
     def _show(self, result: Result) -> None:
         self.result = result
-        swept = [
-            n for n in result.targets[0].dims if len({r.dims.get(n) for r in result.targets}) > 1
-        ]
-        names = [
-            printable(f"{r.target} {format_dims({n: r.dims[n] for n in swept})}".strip())
-            for r in result.targets
-        ]
-        styles = [style for rows in result.by_shape.values() for style in range(len(rows))]
-        columns = [
-            Column("", 2),
-            Column("target", min(max(map(len, [*names, "target"])), 30), grows=True),
-        ]
-        figures = [
-            name
-            for name in column_names(result)
-            if name != "interval" or any(map(COLUMNS[name], result.targets))
-        ]
-        for name in figures:
-            width = max(map(len, [name, *map(COLUMNS[name], result.targets)]))
-            columns.append(
-                Column(name, min(width, 22), right=name not in _WORDS, spare=_SPARE[name])
-            )
-        rows: list[Cells] = [
-            [
-                mark_of(style).append("★" * result.is_winner(row)),
-                name,
-                *(self._cell(row, f) for f in figures),
-            ]
-            for row, name, style in zip(result.targets, names, styles, strict=True)
-        ]
-        self.table.styles.height = len(rows) + 3
+        columns, rows = result_table(result)
+        self.table.styles.height = _TABLE_FRAME_ROWS + len(rows)
         self.table.show_rows(columns, rows)
         title = "Incomplete results" if result.stopped else "Results"
-        shape = "" if swept else format_dims(result.targets[0].dims)
+        shape = "" if swept_dims(result) else format_dims(result.targets[0].dims)
         self.table.border_title = safe(f"{title}  {shape}".strip())
         self._show_notes(keep_place=True)
         self._show_plots()
@@ -155,46 +119,60 @@ class ResultView(Pane):
         if self.result and len(self.result.by_shape) > 1:
             self._show_plots()
 
+    def _note_lines(self, result: Result, row: RaceRow) -> list[Text]:
+        lines = []
+        if result.stopped:
+            lines.append(self.advised(conclusion(result), "warning"))
+        elif self._finished and self._overlaid_result:
+            lines.append(toned(_changes_since(self._overlaid_result, result), "primary"))
+        for line in row_details(row):
+            lines.append(self.advised(line, "error" if line == row.error else ""))
+        for warning in result.warnings:
+            lines.append(self.advised("! " + warning.message, "warning"))
+        return lines
+
     def _show_notes(self, keep_place: bool = False) -> None:
-        if (row := self._row) is None or self.result is None:
+        result = self.result
+        row = self._row
+        if result is None or row is None:
             return
-        lines = [self.advised(line, "error" * (line == row.error)) for line in row_details(row)]
-        if self.result.stopped:
-            lines.insert(0, self.advised(conclusion(self.result), "warning"))
-        lines += [self.advised(f"! {notice.message}", "warning") for notice in self.result.warnings]
-        if (
-            self.past
-            and self.past is not self.result
-            and self._finished
-            and not self.result.stopped
-        ):
-            lines.insert(0, toned(_changes_since(self.past, self.result), "primary"))
-        count = len(self.result.warnings)
+        subtitle = "Enter shows details"
+        if result.warnings:
+            subtitle = f"! {plural(len(result.warnings), 'warning')}. {subtitle}"
+        self.table.border_subtitle = subtitle
         self.notes.border_title = safe(row.target)
-        warned = f"! {plural(count, 'warning')}. " * bool(count)
-        self.table.border_subtitle = f"{warned}Enter shows details"
-        has_more = self.result.stopped or (self.past and self.past is not self.result)
-        self._say(lines, bool(row.error or row.differs or has_more), keep_place)
+        is_trouble = bool(row.error or row.differs or result.stopped or self._overlaid_result)
+        self._say(self._note_lines(result, row), is_trouble, keep_place)
+
+    def _plotted_rows(self) -> list[tuple[RaceRow, str, int]]:
+        """Return the present and the past rows of the selected shape, with names and styles."""
+        row = self._row
+        if self.result is None or row is None:
+            return []
+        shape = format_dims(row.dims)
+        plotted = charts.styled(self.result.by_shape[shape])
+        if past := self._overlaid_result:
+            for style, past_row in enumerate(past.by_shape.get(shape, []), len(plotted)):
+                plotted.append((past_row, printable(f"past {past_row.target}"), style))
+        return plotted
+
+    def _sweep_charts(self) -> list[Chart]:
+        return charts.sweep_charts(self.result) if self.result else []
 
     def _charts(self) -> list[Chart]:
-        row, result = self._row, self.result
-        rows = charts.styled(result.by_shape[format_dims(row.dims)]) if row and result else []
-        if result and self._view == "sweep" and (curves := charts.sweep_charts(result)):
-            return curves
-        if row and self.past and self.past is not result:
-            earlier = self.past.by_shape.get(format_dims(row.dims), [])
-            rows += [
-                (old, printable(f"past {old.target}"), len(rows) + n)
-                for n, old in enumerate(earlier)
-            ]
+        sweeps = self._sweep_charts() if self._view == "sweep" else []
+        if sweeps:
+            return sweeps
+        rows = self._plotted_rows()
         if self._view == "latency":
-            return charts.distribution_charts(result, rows, self._log)
+            return charts.distribution_charts(self.result, rows, self._log_scale)
         if self._view == "warm-up":
             return [charts.warmup_chart(rows), charts.warmup_histogram(rows)]
         return [charts.timeline_chart(rows), charts.streams_chart(rows)]
 
     def _show_plots(self) -> None:
-        shown, is_running = self._charts(), MEASURE in self.tasks.running
+        shown = self._charts()
+        is_running = MEASURE in self.tasks.running
         self.set_class(self._view == "latency", "-latency")
         self.set_class(len(shown) > 2, "-three")
         for plot, chart in zip(self.plots, shown, strict=False):
@@ -202,10 +180,11 @@ class ResultView(Pane):
             plot.show(chart)
 
     def action_view(self) -> None:
-        views = _VIEWS if self.result and charts.sweep_charts(self.result) else _VIEWS[:-1]
+        views = _VIEWS if self._sweep_charts() else _VIEWS_WITHOUT_SWEEP
         self._view = views[(_VIEWS.index(self._view) + 1) % len(views)]
         self._show_plots()
 
     def action_log_scale(self) -> None:
-        self._view, self._log = _VIEWS[0], not self.plots[0].chart.x_log
+        self._view = "latency"
+        self._log_scale = not self.plots[0].chart.x_log
         self._show_plots()

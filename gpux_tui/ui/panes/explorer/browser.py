@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -17,68 +18,108 @@ from gpux_tui.ui.panes.pane import Pane
 from gpux_widgets.lines import TextView
 from gpux_widgets.table import LongTable
 
-if TYPE_CHECKING:  # this is on screen before the core is imported
-    from gpux_tui.model.analysis.scopes import Scope
+if TYPE_CHECKING:  # This module is on screen before the core is imported.
     from gpux_tui.model.graph import Graph, Node
     from gpux_tui.ui.panes.explorer import views
     from gpux_tui.ui.panes.explorer.survey import Survey
 
-_TALL_ROWS = 16
+_MIN_TALL_DETAILS_HEIGHT = 16
+_MAX_HISTORY = 50
+_MAX_CHOICES = 500
+
+
+@dataclass(frozen=True)
+class _Visit:
+    """A point in the browser's history, to which Backspace returns."""
+
+    graph: Graph
+    mode: str
+    view: views.View
+    cursor: int
+
+
+def _producers(node: Node) -> list[Node]:
+    """Return each node that feeds this one, once, leaving out those that only hold a weight."""
+    from gpux_tui.model.graph import values_read
+
+    producers = [
+        value.producer for value in values_read(node) if value.producer and not value.tensor
+    ]
+    return list(dict.fromkeys(producers))
 
 
 class GraphBrowser(Pane):
-    def __init__(self, tasks: BackgroundJobs) -> None:
-        super().__init__(tasks)
-        self.first = self.table = LongTable("Model", "Reading the model…")
+    """The part of the Model pane that lists a graph and moves about in it."""
+
+    def __init__(self, background: BackgroundJobs) -> None:
+        super().__init__(background)
+        self.table = LongTable("Model", "Reading the model…")
+        self.first = self.table
         self.details = TextView(title="Details")
         self.survey: Survey | None = None
         self.view: views.View | None = None
-        self._mode = "tree"
-        self._graph: Graph
-        self._trail: deque[tuple[Graph, str, views.View, int]] = deque(maxlen=50)
+        self._mode = "tree"  # It is "tree", "flow", or a key of views.RANKINGS.
+        self._graph: Graph  # The main graph or one of its bodies. It is set with the survey.
+        self._history: deque[_Visit] = deque(maxlen=_MAX_HISTORY)
 
     def compose(self) -> ComposeResult:
-        yield from (self.table, self.details)
+        yield self.table
+        yield self.details
 
     @property
     def item(self) -> views.ViewItem | None:
-        return self.view.items[self.table.cursor] if self.view and self.view.items else None
+        """The item under the cursor."""
+        if self.view and self.view.items:
+            return self.view.items[self.table.cursor]
+        return None
 
     @property
     def node(self) -> Node | None:
+        """The node under the cursor. A kernel stands for the first of its nodes."""
         from gpux_tui.model.graph import Node
         from gpux_tui.profile.attribution import Kernel
 
-        if isinstance(item := self.item, Kernel):
-            return next(iter(item.members), None)
+        item = self.item
+        if isinstance(item, Kernel) and item.members:
+            return item.members[0]
         return item if isinstance(item, Node) else None
+
+    def _title_of(self, view: views.View, survey: Survey) -> str:
+        title = view.title
+        if self._graph is not survey.model.graph:
+            title += f" in {self._graph.name}"
+        if survey.original:
+            title += ", optimized"
+        return title
+
+    def _subtitle_of(self, view: views.View, survey: Survey) -> str:
+        layout = survey.layout(self._graph)
+        subtitle = format_dims(survey.model.dims)
+        if view.title == "Tree" and layout.shape_nodes and not layout.shows_shape_nodes:
+            subtitle = f"a shows {plural(len(layout.shape_nodes), 'shape node')}  {subtitle}"
+        return subtitle.strip()
 
     def _show(self, view: views.View, cursor: int = 0) -> None:
         assert self.survey is not None
         self.view = view
-        place = "" if self._graph is self.survey.model.graph else f" in {self._graph.name}"
-        self.table.border_title = safe(
-            view.title + place + ", optimized" * bool(self.survey.original)
-        )
-        layout, dims = self.survey.layout(self._graph), format_dims(self.survey.model.dims)
-        hides = view.title == "Tree" and layout.minor and not layout.shows_minor
-        hidden = f"a shows {plural(len(layout.minor), 'shape node')}  " if hides else ""
-        self.table.border_subtitle = safe(f"{hidden}{dims}".strip())
-        self.table.placeholder = view.empty
+        self.table.border_title = safe(self._title_of(view, self.survey))
+        self.table.border_subtitle = safe(self._subtitle_of(view, self.survey))
+        self.table.placeholder = view.placeholder
         self.table.show(view.columns, len(view.items), view.row, cursor)
 
     def on_long_table_highlighted(self) -> None:
         from gpux_tui.ui.panes.explorer.details import details
 
-        if self.survey and (item := self.item) is not None:
-            self.details.show(
-                partial(details, self.survey, item, self.details.size.height >= _TALL_ROWS)
-            )
+        item = self.item
+        if self.survey and item is not None:
+            is_tall = self.details.size.height >= _MIN_TALL_DETAILS_HEIGHT
+            self.details.show(partial(details, self.survey, item, is_tall))
 
     def action_view(self, mode: str, keep_node: bool = True) -> None:
         from gpux_tui.ui.panes.explorer import views
 
-        if (survey := self.survey) is None:
+        survey = self.survey
+        if survey is None:
             return
         node = self.node if keep_node else None
         self._mode = mode
@@ -86,11 +127,13 @@ class GraphBrowser(Pane):
             self._show(views.RANKINGS[mode](survey))
         elif node:
             self._reveal(node)
+        elif mode == "flow":
+            self._show(views.flow_view(survey, survey.layout(self._graph)))
         else:
-            make = views.flow_view if mode == "flow" else views.tree_view
-            self._show(make(survey, survey.layout(self._graph)))
+            self._show(views.tree_view(survey, survey.layout(self._graph)))
 
     def _reveal(self, node: Node) -> None:
+        """Put the cursor on a node: in the flow if that is shown and has it, else in the tree."""
         from gpux_tui.ui.panes.explorer import views
 
         assert self.survey is not None
@@ -100,115 +143,126 @@ class GraphBrowser(Pane):
             self._show(views.flow_view(self.survey, layout), layout.flow_rows[node])
             return
         self._mode = "tree"
-        layout.shows_minor |= node in layout.minor
-        scope: Scope | None = layout.homes[node]
-        while scope:
-            layout.open.add(scope)
-            scope = scope.parent
+        layout.reveal(node)
         view = views.tree_view(self.survey, layout)
         self._show(view, view.items.index(node))
 
     def action_all_nodes(self) -> None:
         from gpux_tui.ui.panes.explorer import views
 
-        if self.survey:
-            layout, item = self.survey.layout(self._graph), self.item
-            self._mode, layout.shows_minor = "tree", not layout.shows_minor
-            view = views.tree_view(self.survey, layout)
-            self._show(view, view.items.index(item) if item in view.items else 0)
+        if self.survey is None:
+            return
+        item = self.item
+        layout = self.survey.layout(self._graph)
+        layout.shows_shape_nodes = not layout.shows_shape_nodes
+        self._mode = "tree"
+        view = views.tree_view(self.survey, layout)
+        cursor = view.items.index(item) if item in view.items else 0
+        self._show(view, cursor)
 
-    def _remember(self) -> None:
+    def _push_history(self) -> None:
         if self.view:
-            self._trail.append((self._graph, self._mode, self.view, self.table.cursor))
+            self._history.append(_Visit(self._graph, self._mode, self.view, self.table.cursor))
+
+    def action_back(self) -> None:
+        if self._history:
+            visit = self._history.pop()
+            self._graph = visit.graph
+            self._mode = visit.mode
+            self._show(visit.view, visit.cursor)
 
     def go_to(self, node: Node) -> None:
-        self._remember()
+        self._push_history()
         self._reveal(node)
 
     def go_to_label(self, label: str) -> None:
-        nodes = self.survey.model.graph.walk() if self.survey else ()
-        if node := next((node for node in nodes if node.label == label), None):
-            self.go_to(node)
+        if self.survey is None:
+            return
+        for node in self.survey.model.graph.walk():
+            if node.label == label:
+                self.go_to(node)
+                return
 
-    def action_back(self) -> None:
-        if self._trail:
-            self._graph, self._mode, view, cursor = self._trail.pop()
-            self._show(view, cursor)
-
-    def _list(self, title: str, nodes: list[Node]) -> None:
+    def _list_nodes(self, title: str, nodes: list[Node]) -> None:
         from gpux_tui.ui.panes.explorer import views
 
         if self.survey:
-            self._remember()
+            self._push_history()
             self._show(views.list_view(self.survey, title, nodes))
 
     def on_long_table_selected(self) -> None:
         from gpux_tui.model.analysis.scopes import Scope
 
-        item, node = self.item, self.node
-        if isinstance(item, Scope) and self.survey:
-            self.action_unfold(item not in self.survey.layout(self._graph).open)
-        elif isinstance(item, str) and self.survey:
-            self._list(
-                item, [each for each in self.survey.model.graph.walk() if each.op_type == item]
-            )
-        elif node and self.view and not self.view.title.startswith(("Tree", "Flow")):
+        if self.survey is None or self.view is None:
+            return
+        item = self.item
+        node = self.node
+        if isinstance(item, Scope):
+            is_expanded = item in self.survey.layout(self._graph).expanded
+            self.action_unfold(not is_expanded)
+        elif isinstance(item, str):
+            all_nodes = self.survey.model.graph.walk()
+            self._list_nodes(item, [other for other in all_nodes if other.op_type == item])
+        elif node and self.view.title in ("Tree", "Flow"):
+            self._open_body(node)
+        elif node:
             self.go_to(node)
-        elif node and (
-            bodies := {**node.bodies, **({"function": node.function} if node.function else {})}
-        ):
-            self._pick(
-                "Open which body?",
-                list(bodies),
-                lambda index: self._enter(list(bodies.values())[index]),
-            )
 
-    def _enter(self, body: Graph) -> None:
-        self._remember()
-        self._graph = body
-        self.action_view(self._mode, keep_node=False)
+    def _open_body(self, node: Node) -> None:
+        """Browse a subgraph of a node, or the function that it calls, if it has either."""
+        bodies = dict(node.bodies)
+        if node.function:
+            bodies["function"] = node.function
+        names = list(bodies)
+
+        def enter(index: int) -> None:
+            self._push_history()
+            self._graph = bodies[names[index]]
+            self.action_view(self._mode, keep_node=False)
+
+        if bodies:
+            self._pick("Open which body?", names, enter)
 
     def _pick(self, title: str, options: list[str], then: Callable[[int], None]) -> None:
-        self.ask(Choice(title, options[:500]), then) if len(options) > 1 else then(0)
+        """Pass `then` the index of an option, asking only if there is more than one."""
+        if len(options) > 1:
+            self.ask(Choice(title, options[:_MAX_CHOICES]), then)
+        else:
+            then(0)
 
-    def action_unfold(self, wanted: bool) -> None:
+    def action_unfold(self, expand: bool) -> None:
+        """Expand or collapse the selected scope. With nothing to collapse, go to the parent."""
         from gpux_tui.model.analysis.scopes import Scope
         from gpux_tui.model.graph import Node
         from gpux_tui.ui.panes.explorer import views
 
+        if self.survey is None or self.view is None or self.view.title != "Tree":
+            return
         item = self.item
-        if not (
-            self.survey
-            and self.view
-            and self.view.title == "Tree"
-            and isinstance(item, Node | Scope)
-        ):
+        if not isinstance(item, Node | Scope):
             return
         layout = self.survey.layout(self._graph)
-        if not isinstance(item, Scope) or (item in layout.open) == wanted:
-            around = item.parent if isinstance(item, Scope) else layout.homes[item]
-            if around and not wanted:
-                self.table.move_to(self.view.items.index(around))
-            return
-        layout.open ^= {item}
-        if wanted and item.repeats and isinstance(first := item.children[0], Scope):
-            layout.open.add(first)  # it stands for them all
-        self._show(views.tree_view(self.survey, layout), self.table.cursor)
+        if isinstance(item, Scope) and expand != (item in layout.expanded):
+            if expand:
+                layout.expand(item)
+            else:
+                layout.expanded.remove(item)
+            self._show(views.tree_view(self.survey, layout), self.table.cursor)
+        elif not expand:
+            parent = item.parent if isinstance(item, Scope) else layout.scope_of[item]
+            if parent:
+                self.table.move_to(self.view.items.index(parent))
 
     def action_follow(self, forward: bool) -> None:
-        from gpux_tui.model.graph import values_read
-
-        if node := self.node:
-            makers = (value.producer for value in values_read(node) if not value.tensor)
-            nodes = node.users if forward else list(dict.fromkeys(filter(None, makers)))
-            if nodes:
-                self._pick(
-                    "Go to",
-                    [f"{n.op_type}  {n.label}" for n in nodes],
-                    lambda index: self.go_to(nodes[index]),
-                )
-            else:
-                self.tell(f"No node comes {'after' if forward else 'before'} this one.")
+        node = self.node
+        if node is None:
+            return
+        neighbours = node.users if forward else _producers(node)
+        if not neighbours:
+            self.tell(f"No node comes {'after' if forward else 'before'} this one.")
+            return
+        options = [f"{neighbour.op_type}  {neighbour.label}" for neighbour in neighbours]
+        self._pick("Go to", options, lambda index: self.go_to(neighbours[index]))
 
     def action_peak(self) -> None:
         if self.survey and self.survey.cost.peak_node:
@@ -217,15 +271,12 @@ class GraphBrowser(Pane):
     def action_search(self) -> None:
         from gpux_tui.model.analysis.scopes import search
 
-        def find(survey: Survey, values: list[str]) -> None:
-            self.work(
-                "search",
-                lambda _: search(survey.model.graph, values[0]),
-                partial(self._list, values[0]),
-            )
+        if self.survey is None:
+            return
+        graph = self.survey.model.graph
 
-        if self.survey:
-            self.ask(
-                Form("Search", Field("Words from a node's name, operator or tensors")),
-                partial(find, self.survey),
-            )
+        def find(values: list[str]) -> None:
+            query = values[0]
+            self.work("search", lambda _: search(graph, query), partial(self._list_nodes, query))
+
+        self.ask(Form("Search", Field("Words from a node's name, operator or tensors")), find)

@@ -1,38 +1,42 @@
 """The ways of listing a graph. Each makes a row only when it is drawn."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from rich.text import Text
 
-from gpux_tui.base.text import UNKNOWN, format_ms, plural, printable
+from gpux_tui.base.text import UNKNOWN, format_ms, plural
 from gpux_tui.model.analysis.cost import Cost
-from gpux_tui.model.analysis.describing import compact_shape, cost_cells, ranked_ops
+from gpux_tui.model.analysis.describing import compact_shape, ranked_ops
 from gpux_tui.model.analysis.scopes import Scope
 from gpux_tui.model.graph import Node
 from gpux_tui.profile.alignment import align_groups, align_kernels
 from gpux_tui.profile.attribution import Kernel
-from gpux_tui.profile.sensitivity import format_sensitivity
+from gpux_tui.profile.profiler import Profile
 from gpux_tui.providers.catalogue import short_name
 from gpux_tui.ui.bars import safe
-from gpux_tui.ui.panes.explorer.survey import Layout, Survey
-from gpux_widgets.charts import bar, thin_bar
-from gpux_widgets.palette import colour_of
+from gpux_tui.ui.panes.explorer.figures import (
+    SENSITIVITY_COLUMNS,
+    cost_figures,
+    figure_columns,
+    figures_of,
+    merged_text,
+    sensitivity_figures,
+    time_bar,
+    time_columns,
+)
+from gpux_tui.ui.panes.explorer.layout import GraphLayout
+from gpux_tui.ui.panes.explorer.survey import Survey
+from gpux_widgets.charts import bar
 from gpux_widgets.table import Cells, Column
 
-ViewItem = Node | Scope | Kernel | str  # a string is an operator
+ViewItem = Node | Scope | Kernel | str  # A string is an operator's name.
 _NAME = Column("name", 20, grows=True)
 _FULL_NAME = Column("name", 24, grows=True, keeps_end=True)
 _OPERATOR = Column("operator", 13)
-_BAR = 6
 _SHAPE = Column("output", 14, spare=4)
-_PRECISION, _SENSITIVITY = Column("precision", 9), Column("sensitivity", 11, right=True)
-_COSTS = (
-    Column("params", 6, right=True, spare=2),
-    Column("MACs", 6, right=True, spare=1),
-    Column("activ.", 8, right=True, spare=5),
-)
+_BAR_WIDTH = 8
 
 
 @dataclass(frozen=True)
@@ -40,236 +44,183 @@ class View:
     title: str
     columns: Sequence[Column]
     items: Sequence[ViewItem]
-    cells: Callable[[Any], Cells]
-    empty: str = "This graph has no nodes."
+    cells: Callable[[Any], Cells]  # This makes the row of one of the items.
+    placeholder: str = "This graph has no nodes."
 
     def row(self, index: int) -> Cells:
         return self.cells(self.items[index])
 
 
 def _operator(node: Node) -> Text:
-    return safe(node.op_type + " ↳" * bool(node.bodies or node.function))
+    if node.bodies or node.function:
+        return safe(f"{node.op_type} ↳")
+    return safe(node.op_type)
 
 
 def _shape(node: Node) -> Text:
     return safe(compact_shape(node.outputs[0]) if node.outputs else "", "dim")
 
 
-def _time_columns(survey: Survey) -> list[Column]:
-    return [
-        Column(printable(each.target), max(9, len(each.target[:16])), right=True, keeps_end=True)
-        for each in survey.profiles
-    ]
+def _indent_inside(scope: Scope | None) -> str:
+    """Return the indentation of a scope's children."""
+    depth = 0
+    while scope is not None:
+        depth += 1
+        scope = scope.parent
+    return " " * depth
 
 
-def _figure_columns(survey: Survey) -> list[Column]:
-    is_split = any(len(profile.placement) > 1 for profile in survey.profiles[:1])
-    ranked = [_PRECISION, _SENSITIVITY] if survey.sensitivity else []
-    cost = Column("cost", _BAR, spare=3 if survey.profiles else 1)
-    times = [*_time_columns(survey), *[Column("time", _BAR, spare=1)] * bool(survey.profiles)]
-    return [*_COSTS[:2], cost, _COSTS[2], *ranked, *times, *[Column("ran on", 8)] * is_split]
+def _scope_cells(survey: Survey, layout: GraphLayout, scope: Scope) -> Cells:
+    if scope.name:
+        name = scope.name
+    elif layout.graph is survey.model.graph:
+        name = survey.model.path.name
+    else:
+        name = layout.graph.name
+    arrow = "▾" if scope in layout.expanded else "▸"
+    label = safe(f"{_indent_inside(scope.parent)}{arrow} {name}", "bold")
+    if scope.repeats:
+        size = safe(f"×{scope.repeats} blocks", "bold")
+    else:
+        size = safe(plural(survey.cost_of(scope).nodes, "node"), "dim")
+    return [label, size, "", *figures_of(survey, scope)]
 
 
-def _cost_cells(survey: Survey, cost: Cost) -> list[Text | str]:
-    """The bar is the share of the arithmetic, or of the weights in a model that has none."""
-    total = survey.cost.total
-    share = cost.macs / total.macs if total.macs else cost.parameters / (total.parameters or 1)
-    parameters, macs, activations = cost_cells(cost)
-    return [parameters, macs, Text(thin_bar(share, _BAR), colour_of(0)), activations]
+def _tree_node_cells(survey: Survey, layout: GraphLayout, node: Node) -> Cells:
+    scope = layout.scope_of[node]
+    name = node.label.removeprefix("/").removeprefix(f"{scope.path[1:]}/")
+    label = safe(f"{_indent_inside(scope)}  {name}")
+    return [label, _operator(node), _shape(node), *figures_of(survey, node)]
 
 
-def _time_bar(survey: Survey, milliseconds: Callable[[], float]) -> list[Text]:
-    shares = (milliseconds() / (first.total_ms or 1) for first in survey.profiles[:1])
-    return [Text(thin_bar(share, _BAR), colour_of(1)) for share in shares]
-
-
-def _time_text(survey: Survey, item: Node | Scope, which: int) -> str:
-    elapsed = survey.time_of(item, which)
-    kernel = survey.profiles[which].by_node.get(item) if isinstance(item, Node) else None
-    if kernel and kernel.owner is not item:
-        return "partition" if kernel.partition else "fused?"
-    return format_ms(elapsed) + "?" * bool(kernel and kernel.guess) if elapsed or kernel else ""
-
-
-def _rank_cells(survey: Survey, item: ViewItem) -> list[str]:
-    if not survey.sensitivity:
-        return []
-    if not isinstance(item, Node):
-        return ["", ""]
-    layer = survey.layers.get(item)
-    return [survey.precision_of(item), format_sensitivity(layer.sensitivity) if layer else ""]
-
-
-def _figures(survey: Survey, item: Node | Scope) -> list[Text | str]:
-    cells = [*_cost_cells(survey, survey.cost_of(item)), *_rank_cells(survey, item)]
-    cells += [_time_text(survey, item, which) for which in range(len(survey.profiles))]
-    cells += _time_bar(survey, lambda: survey.time_of(item, 0))
-    kernel = (
-        survey.profiles[0].by_node.get(item) if survey.profiles and isinstance(item, Node) else None
-    )
-    return [*cells, short_name(kernel.provider) if kernel else ""]
-
-
-def tree_view(survey: Survey, layout: Layout) -> View:
+def tree_view(survey: Survey, layout: GraphLayout) -> View:
     items: list[ViewItem] = []
 
-    def add(scope: Scope) -> None:
+    def add_scope(scope: Scope) -> None:
         items.append(scope)
-        for child in layout.shown_in(scope) if scope in layout.open else ():
-            add(child) if isinstance(child, Scope) else items.append(child)
-
-    def depth(scope: Scope | None) -> int:
-        return 0 if scope is None else 1 + depth(scope.parent)
+        if scope not in layout.expanded:
+            return
+        for child in layout.shown_children(scope):
+            if isinstance(child, Scope):
+                add_scope(child)
+            else:
+                items.append(child)
 
     def cells(item: Node | Scope) -> Cells:
         if isinstance(item, Scope):
-            name = item.name or (
-                survey.model.path.name if layout.graph is survey.model.graph else layout.graph.name
-            )
-            label = safe(
-                f"{' ' * depth(item.parent)}{'▾' if item in layout.open else '▸'} {name}", "bold"
-            )
-            nodes = safe(plural(survey.cost_of(item).nodes, "node"), "dim")
-            return [
-                label,
-                safe(f"×{item.repeats} blocks", "bold") if item.repeats else nodes,
-                "",
-                *_figures(survey, item),
-            ]
-        home = layout.homes[item]
-        name = item.label.removeprefix("/").removeprefix(f"{home.path[1:]}/")
-        return [
-            safe(f"{' ' * depth(home)}  {name}"),
-            _operator(item),
-            _shape(item),
-            *_figures(survey, item),
-        ]
+            return _scope_cells(survey, layout, item)
+        return _tree_node_cells(survey, layout, item)
 
-    add(layout.root)
-    return View("Tree", [_NAME, _OPERATOR, _SHAPE, *_figure_columns(survey)], items, cells)
+    add_scope(layout.root)
+    return View("Tree", [_NAME, _OPERATOR, _SHAPE, *figure_columns(survey)], items, cells)
 
 
-def flow_view(survey: Survey, layout: Layout) -> View:
+def flow_view(survey: Survey, layout: GraphLayout) -> View:
     def cells(node: Node) -> Cells:
         lanes = layout.lanes.draw(layout.flow_rows[node])
-        return [
-            lanes,
-            _operator(node),
-            safe(node.label),
-            _shape(node),
-            *_figures(survey, node),
-        ]
+        return [lanes, _operator(node), safe(node.label), _shape(node), *figures_of(survey, node)]
 
-    columns = [
-        Column("", layout.lanes.width),
-        _OPERATOR,
-        _FULL_NAME,
-        _SHAPE,
-        *_figure_columns(survey),
-    ]
+    lanes_column = Column("", layout.lanes.width)
+    columns = [lanes_column, _OPERATOR, _FULL_NAME, _SHAPE, *figure_columns(survey)]
     return View("Flow", columns, layout.flow, cells)
 
 
 def list_view(survey: Survey, title: str, nodes: Sequence[Node]) -> View:
     def cells(node: Node) -> Cells:
-        return [safe(node.label), _operator(node), _shape(node), *_figures(survey, node)]
+        return [safe(node.label), _operator(node), _shape(node), *figures_of(survey, node)]
 
-    columns = [_FULL_NAME, _OPERATOR, _SHAPE, *_figure_columns(survey)]
-    return View(
-        f"{title}: {plural(len(nodes), 'node')}",
-        columns,
-        nodes,
-        cells,
-        "Nothing matches. Press / to search again, or t to see the tree.",
-    )
+    columns = [_FULL_NAME, _OPERATOR, _SHAPE, *figure_columns(survey)]
+    placeholder = "Nothing matches. Press / to search again, or t to see the tree."
+    return View(f"{title}: {plural(len(nodes), 'node')}", columns, nodes, cells, placeholder)
+
+
+def _other_form(survey: Survey) -> tuple[str, Mapping[str, int]]:
+    """Return the name and the operator counts of the form of the model that is not on screen."""
+    if survey.original:
+        return "original", survey.original.ops
+    if survey.profiles:
+        return "optimized", survey.profiles[0].optimized_ops
+    return "", {}
 
 
 def operator_view(survey: Survey) -> View:
-    by_op = survey.cost.by_op
-    times = align_groups(survey.profiles, "operator")
-    other = (
-        survey.original.ops
-        if survey.original
-        else survey.profiles[0].optimized_ops
-        if survey.profiles
-        else {}
-    )
-    ops = list(dict.fromkeys([*times, *ranked_ops(survey.cost), *other]))
+    times_by_op = align_groups(survey.profiles, "operator")
+    other_title, other_counts = _other_form(survey)
+    ops = list(dict.fromkeys([*times_by_op, *ranked_ops(survey.cost), *other_counts]))
 
     def cells(op: str) -> Cells:
-        cost = by_op.get(op, Cost())
-        elapsed = times.get(op) or [None] * len(survey.profiles)
-        counts = [f"{cost.nodes:,}", *[f"{other.get(op, 0):,}"] * bool(other)]
-        return [
-            safe(op),
-            *counts,
-            *_cost_cells(survey, cost),
-            *_rank_cells(survey, op),
-            *map(format_ms, elapsed),
-            *_time_bar(survey, lambda: elapsed[0] or 0),
-            "",
-        ]
+        cost = survey.cost.by_op.get(op, Cost())
+        row: list[Text | str] = [safe(op), f"{cost.nodes:,}"]
+        if other_counts:
+            row.append(f"{other_counts.get(op, 0):,}")
+        row += cost_figures(survey, cost)
+        row += sensitivity_figures(survey, op)
+        if survey.profiles:
+            times = times_by_op.get(op) or [None] * len(survey.profiles)
+            row += [format_ms(elapsed_ms) for elapsed_ms in times]
+            row.append(time_bar(survey, times[0] or 0))
+            row.append("")  # An operator's nodes may have run on several providers.
+        return row
 
-    beside = [Column("original" if survey.original else "optimized", 9, right=True)] * bool(other)
-    columns = [
-        Column("operator", 21, grows=True),
-        Column("nodes", 6, right=True),
-        *beside,
-        *_figure_columns(survey),
-    ]
+    columns = [Column("operator", 21, grows=True), Column("nodes", 6, right=True)]
+    if other_counts:
+        columns.append(Column(other_title, 9, right=True))
+    columns += figure_columns(survey)
     return View("Operators", columns, ops, cells)
 
 
 def sensitivity_view(survey: Survey) -> View:
-    most = max((layer.sensitivity for layer in survey.layers.values()), default=0) or 1
+    max_sensitivity = max((layer.sensitivity for layer in survey.layers.values()), default=0)
 
     def cells(node: Node) -> Cells:
-        share = bar(survey.layers[node].sensitivity / most, 8)
-        return [safe(node.label), _operator(node), *_rank_cells(survey, node), share]
+        share = survey.layers[node].sensitivity / (max_sensitivity or 1)
+        figures = sensitivity_figures(survey, node)
+        return [safe(node.label), _operator(node), *figures, bar(share, _BAR_WIDTH)]
 
-    columns = [_FULL_NAME, _OPERATOR, _PRECISION, _SENSITIVITY, Column("", 8, spare=1)]
-    empty = "None of the ranked layers is in this graph."
-    return View("Most sensitive", columns, list(survey.layers), cells, empty)
+    columns = [_FULL_NAME, _OPERATOR, *SENSITIVITY_COLUMNS, Column("", _BAR_WIDTH, spare=1)]
+    placeholder = "None of the ranked layers is in this graph."
+    return View("Most sensitive", columns, list(survey.layers), cells, placeholder)
+
+
+def _kernel_time_text(kernel: Kernel, profile: Profile, elapsed_ms: float | None) -> str:
+    """Describe the time that a kernel's node took in a profile, which may be another target's."""
+    counterpart = profile.by_node.get(kernel.owner) if kernel.owner else None
+    if counterpart and elapsed_ms is None:
+        return merged_text(counterpart)
+    if counterpart and counterpart.guess and counterpart is not kernel:
+        return f"{format_ms(elapsed_ms)}?"
+    return format_ms(elapsed_ms)
 
 
 def hot_view(survey: Survey) -> View:
-    empty = "Press p to profile the model."
+    placeholder = "Press p to profile the model."
     if not survey.profiles:
-        return View("Hottest", (), (), lambda _: (), empty)
-    first = survey.profiles[0]
-    longest = max((kernel.time_ms for kernel in first.kernels), default=0) or 1
-    rows = align_kernels(survey.profiles)
-    times_of = {id(row.kernel): row.times for row in rows}
-
-    def time_text(kernel: Kernel, which: int) -> str:
-        elapsed = times_of[id(kernel)][which]
-        other = kernel.owner and survey.profiles[which].by_node.get(kernel.owner)
-        if other and elapsed is None:
-            return "partition" if other.partition else "fused?"
-        if other and other.guess and other is not kernel:
-            return f"{format_ms(elapsed)}?"
-        return format_ms(elapsed)
+        return View("Hottest", (), (), lambda _: (), placeholder)
+    first_profile = survey.profiles[0]
+    max_ms = max((kernel.time_ms for kernel in first_profile.kernels), default=0)
+    aligned = align_kernels(survey.profiles)
+    times_by_kernel = {id(row.kernel): row.times for row in aligned}
 
     def cells(kernel: Kernel) -> Cells:
-        in_first = times_of[id(kernel)][0]
-        return [
-            safe(kernel.label),
-            safe(kernel.op),
-            short_name(kernel.provider),
-            bar((in_first or 0) / longest, 8),
-            UNKNOWN if in_first is None else f"{in_first / (first.total_ms or 1):.0%}",
-            *(time_text(kernel, which) for which in range(len(survey.profiles))),
-        ]
+        times = times_by_kernel[id(kernel)]
+        first_ms = times[0]
+        length = bar((first_ms or 0) / (max_ms or 1), _BAR_WIDTH)
+        share = UNKNOWN if first_ms is None else f"{first_ms / (first_profile.total_ms or 1):.0%}"
+        row: list[Text | str] = [safe(kernel.label), safe(kernel.op), short_name(kernel.provider)]
+        row += [length, share]
+        for profile, elapsed_ms in zip(survey.profiles, times, strict=True):
+            row.append(_kernel_time_text(kernel, profile, elapsed_ms))
+        return row
 
     columns = [
         Column("kernel", 30, grows=True, keeps_end=True),
         _OPERATOR,
         Column("ran on", 8, spare=1),
-        Column("", 8, spare=2),
+        Column("", _BAR_WIDTH, spare=2),
         Column("share", 5, right=True),
-        *_time_columns(survey),
+        *time_columns(survey),
     ]
-    return View("Hottest", columns, [row.kernel for row in rows], cells, empty)
+    return View("Hottest", columns, [row.kernel for row in aligned], cells, placeholder)
 
 
 RANKINGS = {"operators": operator_view, "hottest": hot_view, "sensitive": sensitivity_view}
