@@ -1,6 +1,5 @@
 """Whether one run's outputs are the same answer as another's."""
 
-import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -8,36 +7,34 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import BaseModel
 
-from gpux_tui.base.text import format_shape, plural
-from gpux_tui.compare.classes import changed_classes, changed_ids, holds_scores
-from gpux_tui.compare.rounding import Rounding, rounding_of
-from gpux_tui.compare.scales import find_scales, same_values
+from gpux_tui.base.text import format_shape
+from gpux_tui.compare.floats import FloatComparison
+from gpux_tui.compare.informative import is_informative, is_zero_count
 from gpux_tui.compare.scores import Scores
-from gpux_tui.compare.similarity import LONG_ROW, similarity
 from gpux_tui.config.schema import Tolerance
-from gpux_tui.outputs.summaries import leaves
+from gpux_tui.outputs.summaries import TEXT_KINDS, leaves
 
 ParityStatus = Literal["reference", "match", "differ", "nondeterministic"]
-_MANY_ROWS = 16
+_WORST_FIRST = ("differ", "nondeterministic", "match", "reference")
 
 
 class Parity(BaseModel):
-    """The worst figures over some outputs, or those of one."""
+    """How one output compares with the reference's, or the worst figures of several outputs."""
 
     status: ParityStatus
     reason: str | None = None
     name: str | None = None
     compared: bool = True  # False if a wrong answer would have passed too
-    arithmetic: str | None = None  # that the tolerance allowed for, such as tf32
+    arithmetic: str | None = None  # the arithmetic that the tolerance allowed for, such as tf32
     max_abs_error: float | None = None
     max_rel_error: float | None = None
     cosine: float | None = None
     top1_agreement: float | None = None
     nan_count: int = 0
     inf_count: int = 0
-    matched_inf_count: int = 0  # of those, the ones that the reference has too
+    matched_inf_count: int = 0  # how many of the infinities the reference has too
     outputs: list["Parity"] = []
-    grade: Scores | None = None  # on the user's data, which then decides the status
+    grade: Scores | None = None  # the scores on the user's data, which then decide the status
 
     @property
     def summary(self) -> str:
@@ -46,8 +43,10 @@ class Parity(BaseModel):
 
     @property
     def is_broken(self) -> bool:
-        """It has a NaN, or an Inf that the reference does not have."""
-        return not self.grade and bool(self.nan_count or self.inf_count > self.matched_inf_count)
+        """Whether there is a NaN, or an Inf that the reference lacks. Scores overrule this."""
+        if self.grade:
+            return False
+        return self.nan_count > 0 or self.inf_count > self.matched_inf_count
 
 
 @dataclass(frozen=True)
@@ -59,100 +58,33 @@ class Known:
     classes: int | None = None  # how many labels the config gives it
 
 
-def _is_lone(tensor: np.ndarray) -> bool:
-    """One value for each item, such as a score or a class, which may well be the same for all."""
-    is_labels = tensor.ndim == 1 and tensor.dtype.kind != "f" and tensor.size < LONG_ROW
-    return tensor.size == 1 or tensor.shape[1:] == (1,) or is_labels
+def _compare_exactly(parity: Parity, actual: np.ndarray, expected: np.ndarray) -> str | None:
+    """Fill in the parity of integers or text, and say how they differ if they do."""
+    is_constant = bool((expected == expected.flat[0]).all())
+    parity.compared = is_informative(expected, is_constant)
+    changed = int(np.sum(actual != expected))
+    if changed == 0:
+        return None
+    return f"has {changed} of {expected.size} values changed"
 
 
-def _tells(tensor: np.ndarray, is_flat: bool) -> bool:
-    """Whether a wrong model would be unlikely to give these values."""
-    if is_flat:
-        return _is_lone(tensor) and tensor.size < _MANY_ROWS
-    rows = tensor.reshape(-1, tensor.shape[-1])  # a detector pads with one row over and over
-    return len(rows) < _MANY_ROWS or bool((rows != rows[0]).any())
-
-
-def _compare_exactly(found: Parity, actual: np.ndarray, expected: np.ndarray) -> str | None:
-    found.compared = _tells(expected, bool((expected == expected.flat[0]).all()))
-    wrong = int(np.sum(actual != expected))
-    return f"has {wrong} of {expected.size} values changed" if wrong else None
-
-
-class _Floats:
-    """Two tensors of one shape. Making it fills in the figures of `found`."""
-
-    def __init__(
-        self, found: Parity, actual: np.ndarray, expected: np.ndarray, known: Known
-    ) -> None:
-        self._found = found
-        ours, theirs = (np.atleast_1d(each).astype(np.float64) for each in (actual, expected))
-        self._ours, self._theirs, self._scales = ours, theirs, find_scales(theirs)
-        scales, dtype = self._scales, known.dtype or expected.dtype.name
-        self._rounding = rounding_of(dtype, known.arithmetic)
-        self._is_same = same_values(ours, theirs, scales)
-        found.matched_inf_count = int((np.isinf(ours) & self._is_same).sum())
-        self._finite = finite = np.isfinite(ours) & np.isfinite(theirs)
-        self._error = np.zeros_like(ours)
-        np.abs(
-            np.subtract(ours, theirs, out=self._error, where=finite & ~self._is_same), self._error
-        )
-        self._sizes = np.where(finite, np.abs(theirs), 0)
-        self._scores = holds_scores(str(found.name), theirs, scales, known.classes)
-
-        stored = rounding_of(dtype)  # what can be told apart is up to the reference alone
-        is_flat = bool(scales.live.all()) and stored.is_flat(scales)
-        found.compared = bool(scales.live.any()) and _tells(expected, is_flat)
-        if finite.any():
-            found.max_abs_error = float(self._error.max())
-            relative = self._error / np.maximum(self._sizes, self._rounding.atol(scales))
-            found.max_rel_error = float(relative.max())
-        if not _is_lone(expected) and scales.largest > stored.least(scales):
-            found.cosine = self._cosine(stored)
-        if self._scores == "yes" or (theirs.ndim == 2 and theirs.shape[1] > 1):
-            found.top1_agreement = float(np.mean(ours.argmax(-1) == theirs.argmax(-1)))
-
-    def _cosine(self, stored: Rounding) -> float | None:
-        is_noise = self._is_same | (self._finite & (self._error <= stored.least(self._scales)))
-        if is_noise.all():
-            return 1.0
-        ours = np.where(is_noise, self._theirs, self._ours)
-        return similarity(ours, self._theirs, self._scales, stored.grain, self._scores == "yes")
-
-    def _allowed(self, tolerance: Tolerance, usual: np.ndarray) -> np.ndarray:
-        if tolerance.rtol is not None or tolerance.atol is not None:
-            rtol = self._rounding.rtol if tolerance.rtol is None else tolerance.rtol
-            atol = self._rounding.atol(self._scales) if tolerance.atol is None else tolerance.atol
-            return np.asarray(atol + rtol * self._sizes)
-        if tolerance.min_cosine is None or self._found.cosine is None:
-            return usual
-        # The cosine leaves masks out. They may move as far as a unit vector does at that cosine.
-        distance = math.sqrt(2 - 2 * tolerance.min_cosine)
-        return np.where(self._scales.live, np.inf, distance * self._sizes)
-
-    def why_different(self, tolerance: Tolerance) -> str | None:
-        found, least = self._found, tolerance.min_cosine
-        if self._is_same.all():
-            return None
-        if found.is_broken:
-            return f"has {found.nan_count} NaN and {found.inf_count} Inf"
-        if not (self._finite | self._is_same).all():
-            return "is finite where the reference is not"
-        if least is not None and found.cosine is not None and found.cosine < least:
-            return f"has cosine {found.cosine:.6f}, below {least}"
-        usual = self._rounding.allowed(self._sizes, self._scales)
-        if (self._error > self._allowed(tolerance, usual)).any():
-            off = f"is off by up to {found.max_abs_error:.3g}"
-            if found.cosine is not None:
-                return f"{off} (cosine {found.cosine:.6f})"
-            return off if least is None else f"{off} (it has no cosine, so rtol and atol apply)"
-        if count := changed_ids(self._ours, self._theirs):
-            return f"has a different class number in {plural(count, 'row')}"
-        changed = changed_classes(self._ours, self._theirs, self._scales, self._scores, usual)
-        if not changed.any():
-            return None
-        rows = f" in {changed.sum()} of {changed.size} rows" if changed.size > 1 else ""
-        return f"has a different top class{rows}, and it was not a near tie"
+def _compare_floats(
+    parity: Parity, actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance, known: Known
+) -> str | None:
+    """Fill in the parity of floating-point values, and say how they differ if they do."""
+    dtype = known.dtype or expected.dtype.name
+    comparison = FloatComparison(
+        str(parity.name), actual, expected, dtype, known.arithmetic, known.classes
+    )
+    parity.compared = comparison.is_informative
+    parity.matched_inf_count = comparison.matched_inf_count
+    parity.max_abs_error = comparison.max_abs_error
+    parity.max_rel_error = comparison.max_rel_error
+    parity.cosine = comparison.cosine
+    parity.top1_agreement = comparison.top1_agreement
+    if parity.is_broken:
+        return f"has {parity.nan_count} NaN and {parity.inf_count} Inf"
+    return comparison.describe_difference(tolerance)
 
 
 def compare_tensors(
@@ -163,46 +95,57 @@ def compare_tensors(
     known: Known | None = None,
 ) -> Parity:
     known = known or Known()
-    found = Parity(status="match", name=name, arithmetic=known.arithmetic)
+    parity = Parity(status="match", name=name, arithmetic=known.arithmetic)
     if actual.dtype.kind == "f":
-        found.nan_count, found.inf_count = int(np.isnan(actual).sum()), int(np.isinf(actual).sum())
+        parity.nan_count = int(np.isnan(actual).sum())
+        parity.inf_count = int(np.isinf(actual).sum())
+
     kinds = {expected.dtype.kind, actual.dtype.kind}
-    why: str | None = None
+    difference: str | None = None
     if actual.shape != expected.shape:
-        why = f"has the shape {format_shape(actual.shape)}, not {format_shape(expected.shape)}"
-    elif not expected.size:
-        found.compared = False
-    elif "f" not in kinds or kinds & set("OUS"):
-        why = _compare_exactly(found, actual, expected)
+        difference = (
+            f"has the shape {format_shape(actual.shape)}, not {format_shape(expected.shape)}"
+        )
+    elif expected.size == 0:
+        parity.compared = False
+    elif "f" not in kinds or kinds.intersection(TEXT_KINDS):
+        difference = _compare_exactly(parity, actual, expected)
     else:
-        with np.errstate(over="ignore", invalid="ignore"):  # at the very ends of float64's range
-            why = _Floats(found, actual, expected, known).why_different(tolerance)
-    if why:
-        found.status, found.reason, found.compared = "differ", f"{name} {why}", True
-    elif not found.compared:
-        found.reason = f"{name} is {'constant' if expected.size else 'empty'}"
-    return found
+        # Values at the very ends of float64's range overflow on the way.
+        with np.errstate(over="ignore", invalid="ignore"):
+            difference = _compare_floats(parity, actual, expected, tolerance, known)
+
+    if difference:
+        parity.status = "differ"
+        parity.reason = f"{name} {difference}"
+        parity.compared = True
+    elif not parity.compared:
+        parity.reason = f"{name} is constant" if expected.size else f"{name} is empty"
+    return parity
+
+
+def _figures(values: Iterable[float | None]) -> list[float]:
+    return [value for value in values if value is not None]
 
 
 def worst_of(parts: Iterable[Parity], keep_parts: bool = False) -> Parity:
+    """Combine parities into one with their worst status and the worst of each figure."""
     parts = list(parts)
-    order = ("differ", "nondeterministic", "match", "reference")
-    worst = min(parts, key=lambda part: order.index(part.status), default=Parity(status="match"))
-    judged = [part for part in parts if part.status != "nondeterministic"]
+    worst = min(
+        parts, key=lambda part: _WORST_FIRST.index(part.status), default=Parity(status="match")
+    )
     compared = any(part.compared for part in parts)
-
-    def figures(field: str) -> list[float]:
-        return [value for part in judged if (value := getattr(part, field)) is not None]
-
+    is_proven_match = compared and worst.status == "match"
+    stable = [part for part in parts if part.status != "nondeterministic"]
     return Parity(
         status=worst.status,
-        reason=None if compared and worst.status == "match" else worst.reason,
+        reason=None if is_proven_match else worst.reason,
         compared=compared,
         arithmetic=worst.arithmetic,
-        max_abs_error=max(figures("max_abs_error"), default=None),
-        max_rel_error=max(figures("max_rel_error"), default=None),
-        cosine=min(figures("cosine"), default=None),
-        top1_agreement=min(figures("top1_agreement"), default=None),
+        max_abs_error=max(_figures(part.max_abs_error for part in stable), default=None),
+        max_rel_error=max(_figures(part.max_rel_error for part in stable), default=None),
+        cosine=min(_figures(part.cosine for part in stable), default=None),
+        top1_agreement=min(_figures(part.top1_agreement for part in stable), default=None),
         nan_count=sum(part.nan_count for part in parts),
         inf_count=sum(part.inf_count for part in parts),
         matched_inf_count=sum(part.matched_inf_count for part in parts),
@@ -210,8 +153,25 @@ def worst_of(parts: Iterable[Parity], keep_parts: bool = False) -> Parity:
     )
 
 
-def _is_zero_count(value: Any) -> bool:
-    return isinstance(value, np.ndarray) and value.size > 0 and _is_lone(value) and not value.any()
+def _compare_output(
+    name: str,
+    actual: Mapping[str, Any],
+    expected: Mapping[str, Any],
+    tolerance: Tolerance,
+    known: Known | None,
+) -> Parity:
+    """Compare the named output of two runs, which may be a tensor, a sequence or a map."""
+    actual_tensors = dict(leaves(name, actual.get(name)))
+    expected_tensors = dict(leaves(name, expected[name]))
+    if actual_tensors.keys() != expected_tensors.keys():
+        problem = "has different items" if name in actual else "is missing"
+        return Parity(status="differ", reason=f"{name} {problem}")
+    if not expected_tensors:
+        return Parity(status="match", reason=f"{name} is empty", compared=False)
+    return worst_of(
+        compare_tensors(leaf, actual_tensors[leaf], tensor, tolerance, known)
+        for leaf, tensor in expected_tensors.items()
+    )
 
 
 def compare_outputs(
@@ -221,49 +181,51 @@ def compare_outputs(
     unstable: Collection[str] = (),
     known: Mapping[str, Known] | None = None,
 ) -> Parity:
-    """`unstable` names outputs on which the reference disagrees with itself."""
-    parts = []
-    for name, value in expected.items():
-        ours, theirs = dict(leaves(name, actual.get(name))), dict(leaves(name, value))
+    """Compare all outputs of a run with the reference's.
+
+    `unstable` names the outputs on which the reference disagrees with itself.
+    """
+    tolerance = tolerance or Tolerance()
+    known = known or {}
+    parts = {}
+    for name in expected:
         if name in unstable:
             reason = f"{name} changes from run to run on the reference itself"
             part = Parity(status="nondeterministic", reason=reason, compared=False)
-        elif ours.keys() != theirs.keys():
-            what = "has different items" if name in actual else "is missing"
-            part = Parity(status="differ", reason=f"{name} {what}")
-        elif not theirs:
-            part = Parity(status="match", reason=f"{name} is empty", compared=False)
         else:
-            facts = (known or {}).get(name)
-            part = worst_of(
-                compare_tensors(leaf, ours[leaf], theirs[leaf], tolerance or Tolerance(), facts)
-                for leaf in theirs
-            )
+            part = _compare_output(name, actual, expected, tolerance, known.get(name))
         part.name = name
-        parts.append(part)
-    found = worst_of(parts, keep_parts=True)
+        parts[name] = part
+    parity = worst_of(parts.values(), keep_parts=True)
+
     # A detector that finds nothing may also give its count of 0, which proves no more.
-    blank = [part for part in parts if not part.compared]
-    counted = (expected[str(part.name)] for part in parts if part.compared)
-    if found.status == "match" and blank and all(map(_is_zero_count, counted)):
-        found.compared, found.reason = False, blank[0].reason
-    return found
+    unchecked = [part for part in parts.values() if not part.compared]
+    if parity.status == "match" and unchecked:
+        checked_outputs = [expected[name] for name, part in parts.items() if part.compared]
+        if all(is_zero_count(output) for output in checked_outputs):
+            parity.compared = False
+            parity.reason = unchecked[0].reason
+    return parity
+
+
+def _tensors_agree(first: np.ndarray, second: np.ndarray) -> bool:
+    if first.shape != second.shape or first.dtype.kind != "f":
+        return np.array_equal(first, second)
+    if np.array_equal(first, second, equal_nan=True):
+        return True
+    first = np.nan_to_num(first, posinf=0, neginf=0)
+    second = np.nan_to_num(second, posinf=0, neginf=0)
+    return compare_tensors("", first, second, Tolerance()).status == "match"
+
+
+def _outputs_agree(name: str, first: Any, second: Any) -> bool:
+    first_tensors = dict(leaves(name, first))
+    second_tensors = dict(leaves(name, second))
+    if first_tensors.keys() != second_tensors.keys():
+        return False
+    return all(_tensors_agree(first_tensors[leaf], second_tensors[leaf]) for leaf in first_tensors)
 
 
 def unstable_outputs(first: Mapping[str, Any], second: Mapping[str, Any]) -> set[str]:
-    """The outputs on which two runs of one session disagree, in values or in shape."""
-
-    def agree(a: np.ndarray, b: np.ndarray) -> bool:
-        if a.shape != b.shape or a.dtype.kind != "f":
-            return np.array_equal(a, b)
-        if np.array_equal(a, b, equal_nan=True):
-            return True
-        a, b = (np.nan_to_num(tensor, posinf=0, neginf=0) for tensor in (a, b))
-        return compare_tensors("", a, b, Tolerance()).status == "match"
-
-    unstable = set()
-    for name, value in first.items():
-        ours, theirs = dict(leaves(name, value)), dict(leaves(name, second[name]))
-        if ours.keys() != theirs.keys() or not all(agree(ours[k], theirs[k]) for k in ours):
-            unstable.add(name)
-    return unstable
+    """Return the outputs on which two runs of one session disagree, in values or in shape."""
+    return {name for name in first if not _outputs_agree(name, first[name], second[name])}

@@ -4,52 +4,66 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpux_tui.compare.scales import Scales
-from gpux_tui.compare.similarity import LONG_ROW
+from gpux_tui.compare.scales import LONG_ROW, Scales
 
-_LOGIT_SCALE = 10
-_SHARE_OF_RANGE = 0.05
+_LOGIT_SCALE = 10  # the usual size of the logits behind a probability
+_MAX_SHARE_OF_RANGE = 0.05
 
 
 @dataclass(frozen=True, order=True)
 class Rounding:
+    """The error to expect of one number format. A coarser format compares as greater."""
+
     rtol: float
-    share: float  # atol, as a share of a value's scale
+    atol_share: float  # atol, as a share of a value's scale
     floor: float = 5e-7  # ONNX Runtime's own Sigmoid is off by 2e-7 near 0
 
     @property
-    def grain(self) -> float:
+    def resolution(self) -> float:
         """Values that are closer than this share of their size cannot be told apart."""
         return self.rtol / 5
 
-    def least(self, scales: Scales) -> float:
-        return self.floor * (1 if scales.are_probabilities else min(1, scales.largest))
+    def min_atol(self, scales: Scales) -> float:
+        """Return the error that is always allowed. It shrinks for an output of tiny values."""
+        if scales.are_probabilities:
+            return self.floor
+        return self.floor * min(1, scales.largest)
 
     def is_flat(self, scales: Scales) -> bool:
-        return scales.high - scales.low <= max(self.grain * scales.largest, self.least(scales))
+        """Tell whether all of an output's values are the same, apart from rounding."""
+        noise = max(self.resolution * scales.largest, self.min_atol(scales))
+        return scales.high - scales.low <= noise
 
     def atol(self, scales: Scales) -> np.ndarray:
-        return np.asarray(np.maximum(self.share * scales.each, self.least(scales)))
+        return np.asarray(np.maximum(self.atol_share * scales.per_value, self.min_atol(scales)))
 
-    def allowed(self, sizes: np.ndarray, scales: Scales) -> np.ndarray:
-        """The error that each value of these magnitudes may have."""
-        allowed = self.atol(scales) + self.rtol * sizes
-        if scales.are_probabilities:  # they move with their logits, which are larger
-            allowed += _LOGIT_SCALE * self.share * sizes * (1 - np.minimum(sizes, 1))
-        if sizes.size >= LONG_ROW and not self.is_flat(scales):
+    def allowed_error(self, magnitudes: np.ndarray, scales: Scales) -> np.ndarray:
+        """Return the error that each value may have."""
+        allowed = self.atol(scales) + self.rtol * magnitudes
+        if scales.are_probabilities:
+            # A probability p moves by p × (1 - p) times the error of its logit.
+            logit_error = _LOGIT_SCALE * self.atol_share
+            allowed += logit_error * magnitudes * (1 - np.minimum(magnitudes, 1))
+        if magnitudes.size >= LONG_ROW and not self.is_flat(scales):
             # A shared offset must not make room for more error than the values differ by.
-            room = max(_SHARE_OF_RANGE * (scales.high - scales.low), self.least(scales))
-            most = np.maximum(self.grain * sizes, room)
-            np.minimum(allowed, most, out=allowed, where=scales.live)
+            by_range = max(_MAX_SHARE_OF_RANGE * (scales.high - scales.low), self.min_atol(scales))
+            limit = np.maximum(self.resolution * magnitudes, by_range)
+            np.minimum(allowed, limit, out=allowed, where=scales.live)
         return np.asarray(allowed)
 
 
-_SINGLE, _HALF, _BRAIN = Rounding(1e-3, 1e-4), Rounding(1e-2, 5e-3), Rounding(5e-2, 2e-2)
-_BY_DTYPE = {"float64": Rounding(1e-6, 1e-8, 1e-14), "float16": _HALF, "bfloat16": _BRAIN}
-_BY_ARITHMETIC = {"tf32": _HALF, "fp16": _HALF, "bf16": _BRAIN}  # TF32 has float16's digits
+_FLOAT64 = Rounding(rtol=1e-6, atol_share=1e-8, floor=1e-14)
+_FLOAT32 = Rounding(rtol=1e-3, atol_share=1e-4)
+_FLOAT16 = Rounding(rtol=1e-2, atol_share=5e-3)
+_BFLOAT16 = Rounding(rtol=5e-2, atol_share=2e-2)
+_BY_DTYPE = {"float64": _FLOAT64, "float16": _FLOAT16, "bfloat16": _BFLOAT16}
+# TF32 has as many digits as float16.
+_BY_ARITHMETIC = {"tf32": _FLOAT16, "fp16": _FLOAT16, "bf16": _BFLOAT16}
 
 
 def rounding_of(dtype: str, arithmetic: str | None = None) -> Rounding:
-    """That of the output's type, or of the target's arithmetic where that is coarser."""
-    by_type = _BY_DTYPE.get(dtype, _SINGLE)
-    return max(by_type, _BY_ARITHMETIC[arithmetic]) if arithmetic else by_type
+    """Return the rounding of an output's type, or of the target's arithmetic if that is coarser."""
+    by_dtype = _BY_DTYPE.get(dtype, _FLOAT32)
+    if not arithmetic:
+        return by_dtype
+    return max(by_dtype, _BY_ARITHMETIC[arithmetic])

@@ -8,20 +8,27 @@ import numpy as np
 
 from gpux_tui.base.text import format_shape, shorten
 
+TEXT_KINDS = "OUS"  # NumPy's kinds of dtype that ONNX strings may have
+_NUMBER_KINDS = "biuf"
+_PREVIEW_VALUES = 8
+_PREVIEW_VALUE_WIDTH = 40
+
 
 def json_ready(value: Any) -> Any:
-    """A form that `to_json` writes. Numeric arrays stay arrays, which it writes fastest."""
+    """Return an output in a form that `to_json` writes. Numbers stay arrays, which is fastest."""
     if isinstance(value, np.ndarray):
-        if value.dtype.kind in "biuf" and value.ndim and value.size:
+        if value.dtype.kind in _NUMBER_KINDS and value.ndim > 0 and value.size > 0:
             return np.ascontiguousarray(value)
         return value.tolist()
     if isinstance(value, Mapping):
         return {key: json_ready(item) for key, item in value.items()}
-    return [json_ready(item) for item in value] if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [json_ready(item) for item in value]
+    return value
 
 
 def leaves(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
-    """The tensors in an output. A map gives two: its keys and its values."""
+    """Yield each tensor in an output with a name. A map gives two: its keys and its values."""
     if isinstance(value, list):
         for index, item in enumerate(value):
             yield from leaves(f"{name}[{index}]", item)
@@ -39,6 +46,8 @@ def _holds_floats(mapping: Mapping[Any, Any]) -> bool:
 
 @dataclass(frozen=True)
 class Summary:
+    """A tensor described in a few short texts, for one row of a table."""
+
     name: str
     dtype: str
     shape: str
@@ -46,24 +55,42 @@ class Summary:
     preview: str
 
 
+def _preview_value(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.4g}"
+    return shorten(repr(value), _PREVIEW_VALUE_WIDTH)
+
+
+def _preview(tensor: np.ndarray) -> str:
+    first_values = tensor.reshape(-1)[:_PREVIEW_VALUES].tolist()
+    texts = [_preview_value(value) for value in first_values]
+    if tensor.size > _PREVIEW_VALUES:
+        texts.append("…")
+    return ", ".join(texts)
+
+
+def _statistics(tensor: np.ndarray) -> str:
+    if tensor.size == 0:
+        return "empty"
+    if tensor.dtype.kind in TEXT_KINDS:
+        return ""
+    values = tensor.astype(np.float64)
+    finite = values[np.isfinite(values)]
+    parts = []
+    if finite.size:
+        parts += [
+            f"min {finite.min():.4g}",
+            f"max {finite.max():.4g}",
+            f"mean {finite.mean():.4g}",
+            f"std {finite.std():.4g}",
+        ]
+    if nan_count := np.isnan(values).sum():
+        parts.append(f"{nan_count} NaN")
+    if inf_count := np.isinf(values).sum():
+        parts.append(f"{inf_count} Inf")
+    return "  ".join(parts)
+
+
 def summarise(name: str, tensor: np.ndarray) -> Summary:
-    is_text = tensor.dtype.kind in "OUS"
-    head = tensor.reshape(-1)[:8].tolist()
-    shown = (f"{item:.4g}" if isinstance(item, float) else shorten(repr(item), 40) for item in head)
-    preview = ", ".join(shown) + (", …" if tensor.size > len(head) else "")
-    parts = [] if tensor.size else ["empty"]
-    if tensor.size and not is_text:
-        wide = tensor.astype(np.float64)
-        finite = wide[np.isfinite(wide)]
-        if finite.size:
-            figures = {
-                "min": finite.min(),
-                "max": finite.max(),
-                "mean": finite.mean(),
-                "std": finite.std(),
-            }
-            parts += [f"{label} {figure:.4g}" for label, figure in figures.items()]
-        counts = {"NaN": np.isnan(wide).sum(), "Inf": np.isinf(wide).sum()}
-        parts += [f"{count} {label}" for label, count in counts.items() if count]
-    dtype = "string" if is_text else tensor.dtype.name
-    return Summary(name, dtype, format_shape(tensor.shape), "  ".join(parts), preview)
+    dtype = "string" if tensor.dtype.kind in TEXT_KINDS else tensor.dtype.name
+    return Summary(name, dtype, format_shape(tensor.shape), _statistics(tensor), _preview(tensor))

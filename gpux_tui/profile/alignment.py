@@ -1,4 +1,7 @@
-"""The times of several profiles in shared rows, so that each one's column adds up to its total."""
+"""Lining up the times of several profiles in shared rows, so that they can be compared.
+
+Each profile is one column, which still adds up to that profile's total.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +11,7 @@ from gpux_tui.profile.attribution import Kernel
 from gpux_tui.profile.profiler import Profile
 
 Times = list[float | None]  # milliseconds in each profile; None where it ran no such kernel
+_RowKey = Node | tuple[str, str, str]
 
 
 @dataclass(frozen=True)
@@ -21,19 +25,32 @@ def _longest(times: Times) -> float:
 
 
 def align_groups(profiles: Sequence[Profile], grouping: str) -> dict[str, Times]:
-    """Every operator, provider or scope of any profile, the slowest first."""
+    """Return the times of every operator, provider or scope of any profile, the slowest first."""
     columns = [profile.time_by(grouping) for profile in profiles]
-    rows = {name: [each.get(name) for each in columns] for column in columns for name in column}
-    return dict(sorted(rows.items(), key=lambda row: -_longest(row[1])))
+    rows: dict[str, Times] = {}
+    for column in columns:
+        for name in column:
+            rows[name] = [times.get(name) for times in columns]
+    slowest_first = sorted(rows, key=lambda name: _longest(rows[name]), reverse=True)
+    return {name: rows[name] for name in slowest_first}
+
+
+def _row_key(kernel: Kernel) -> _RowKey:
+    if kernel.owner:
+        return kernel.owner
+    return kernel.name, kernel.op, kernel.provider
 
 
 def align_kernels(profiles: Sequence[Profile]) -> list[KernelRow]:
-    """The slowest first. A kernel joins the row of an earlier one that computes its node."""
+    """Return the kernels of all profiles in rows, the slowest first.
+
+    A kernel joins the row of an earlier one that computes its node.
+    """
     rows: list[KernelRow] = []
-    row_of: dict[Node | tuple[str, str, str], KernelRow] = {}
+    row_of: dict[_RowKey, KernelRow] = {}
     for column, profile in enumerate(profiles):
         for kernel in profile.kernels:
-            key = kernel.owner or (kernel.name, kernel.op, kernel.provider)
+            key = _row_key(kernel)
             row = row_of.get(key)
             if row is None:
                 row = KernelRow(kernel, [None] * len(profiles))
@@ -42,4 +59,4 @@ def align_kernels(profiles: Sequence[Profile]) -> list[KernelRow]:
                 for node in kernel.members:
                     row_of.setdefault(node, row)
             row.times[column] = (row.times[column] or 0) + kernel.time_ms
-    return sorted(rows, key=lambda row: -_longest(row.times))
+    return sorted(rows, key=lambda row: _longest(row.times), reverse=True)

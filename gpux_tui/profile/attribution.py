@@ -14,94 +14,136 @@ from gpux_tui.model.graph import Graph, Node
 from gpux_tui.workers.session import Placed
 
 _ADDED_BY_RUNTIME = ("Reorder", "Memcpy")
+# ONNX Runtime names a kernel for its blocked layout after the original's output, plus this.
 _LAYOUT_SUFFIX = re.compile(r"(_bn|_mul)?_nchwc(_token_\d+)?$")
 
 
 @dataclass
 class Kernel:
+    """One step that a provider runs. Its fields are the keys of a node in a profile's JSON."""
+
     name: str
     op: str
     provider: str
     time_ms: float = 0.0  # for one run, without the kernels of its bodies
-    members: list[Node] = field(default_factory=list)
-    guess: bool = False
-    partition: bool = False
+    members: list[Node] = field(default_factory=list)  # the model's nodes that it computes
+    guess: bool = False  # whether the members are uncertain
+    partition: bool = False  # whether it is a compiled part of the graph
     placed_nodes: int = 0  # in a partition; more than its members if ONNX Runtime made some
 
     @property
     def label(self) -> str:
-        """The model's own name for it where there is one. A question mark marks a guess."""
+        """The model's own name for the kernel where there is one. A question mark marks a guess."""
+        if self.partition and self.placed_nodes:
+            return f"a partition of {plural(self.placed_nodes, 'node')}"
         if self.partition:
-            size = f" of {plural(self.placed_nodes, 'node')}" if self.placed_nodes else ""
-            return f"a partition{size}"
-        more = f" +{len(self.members) - 1} fused" if len(self.members) > 1 else ""
-        return f"{self.owner.label}{more}{'?' * self.guess}" if self.owner else self.name
+            return "a partition"
+        if self.owner is None:
+            return self.name
+        label = self.owner.label
+        if len(self.members) > 1:
+            label += f" +{len(self.members) - 1} fused"
+        if self.guess:
+            label += "?"
+        return label
 
     @property
     def owner(self) -> Node | None:
-        """The member that is charged with the time. A partition's cannot be told apart."""
+        """The member that is charged with the time, which is the first that multiplies if any does.
+
+        A partition has none, since the times of its members cannot be told apart.
+        """
         if self.partition or not self.members:
             return None
-        return next((node for node in self.members if node.op_type in COUNTERS), self.members[0])
+        for node in self.members:
+            if node.op_type in COUNTERS:
+                return node
+        return self.members[0]
 
 
-def _by_profile_name(graph: Graph) -> dict[str, Node]:
-    """ONNX Runtime numbers unnamed nodes after it has turned Constants into weights."""
-    names: dict[str, Node] = {}
+def _nodes_by_profile_name(graph: Graph) -> dict[str, Node]:
+    """Return the nodes by the names that a profile gives them. The outer graph's names win."""
+    # ONNX Runtime numbers unnamed nodes after it has turned Constants into weights.
+    nodes = [node for node in graph.nodes if node.op_type != "Constant"]
+    outer: dict[str, Node] = {}
     inner: dict[str, Node] = {}
-    for index, node in enumerate(node for node in graph.nodes if node.op_type != "Constant"):
-        names[node.name or f"{node.op_type}_{index}"] = node
+    for index, node in enumerate(nodes):
+        outer[node.name or f"{node.op_type}_{index}"] = node
         for body in node.bodies.values():
-            inner |= _by_profile_name(body)
-    return inner | names
+            inner |= _nodes_by_profile_name(body)
+    return inner | outer
 
 
-def _computed_from_data(graph: Graph) -> set[Node]:
-    """The nodes that constant folding cannot have removed."""
-    live: set[Node] = set()
+def _nodes_computed_from_data(graph: Graph) -> set[Node]:
+    """Return the nodes that depend on an input, which constant folding cannot have removed."""
+    nodes: set[Node] = set()
     for node in graph.walk():
-        computed = (value for value in node.inputs if value and not value.tensor)
-        if any(value.producer is None or value.producer in live for value in computed):
-            live.add(node)
-    return live
+        computed_inputs = [value for value in node.inputs if value and not value.tensor]
+        if any(value.producer is None or value.producer in nodes for value in computed_inputs):
+            nodes.add(node)
+    return nodes
 
 
-def _anchor(
-    kernel: Kernel,
-    named: Mapping[str, Node],
-    made: Mapping[str, Node],
-    optimized: Mapping[str, Node],
-) -> Node | None:
-    """The last of the original nodes that a kernel computes."""
-    twin = optimized.get(kernel.name)
-    for value in twin.outputs if twin else ():
-        if value.name in made:
-            return made[value.name]
-    stem = _LAYOUT_SUFFIX.sub("", kernel.name)
-    return (
-        named.get(kernel.name)
-        or made.get(stem)
-        or named.get(stem.removeprefix("fused ").rpartition("/")[0])
-    )
+class _NodeFinder:
+    """Finds the original node behind a kernel, from the names in both graphs."""
+
+    def __init__(self, graph: Graph, optimized: Graph | None) -> None:
+        self.by_name = _nodes_by_profile_name(graph)
+        self._by_output = {value.name: node for node in graph.walk() for value in node.outputs}
+        self._optimized_by_name = _nodes_by_profile_name(optimized) if optimized else {}
+
+    def unchanged_node(self, kernel: Kernel) -> Node | None:
+        """Return the node with the kernel's name and operator, if there is one."""
+        node = self.by_name.get(kernel.name)
+        if node is not None and node.op_type == kernel.op:
+            return node
+        return None
+
+    def last_node(self, kernel: Kernel) -> Node | None:
+        """Return the last of the original nodes that a kernel computes, if it can be found."""
+        if optimized_node := self._optimized_by_name.get(kernel.name):
+            for value in optimized_node.outputs:
+                if value.name in self._by_output:
+                    return self._by_output[value.name]
+        if kernel.name in self.by_name:
+            return self.by_name[kernel.name]
+        stem = _LAYOUT_SUFFIX.sub("", kernel.name)
+        if stem in self._by_output:
+            return self._by_output[stem]
+        # A fusion may add a last part to the name of a node that it replaces.
+        node_name, _, _ = stem.removeprefix("fused ").rpartition("/")
+        return self.by_name.get(node_name)
 
 
 def _attribute_partitions(
-    compiled: Sequence[Kernel], placed: Sequence[Placed], named: Mapping[str, Node]
+    kernels: Sequence[Kernel], placement: Sequence[Placed], nodes_by_name: Mapping[str, Node]
 ) -> None:
-    """Partitions are taken to run in the order in which they are listed."""
-    parts: dict[int, list[str]] = {}
-    for each in placed:
-        parts.setdefault(each.partition, []).append(each.name)
-    for kernel in compiled:
+    """Give each compiled kernel the nodes of one partition, taking them to run in listed order."""
+    names_by_partition: dict[int, list[str]] = {}
+    for placed in placement:
+        names_by_partition.setdefault(placed.partition, []).append(placed.name)
+    for kernel in kernels:
         kernel.partition = True
-    for kernel, names in zip(compiled, parts.values(), strict=False):
-        kernel.members = [named[name] for name in names if name in named]
-        kernel.placed_nodes, kernel.guess = len(names), len(compiled) > 1
+    for kernel, names in zip(kernels, names_by_partition.values(), strict=False):
+        kernel.members = [nodes_by_name[name] for name in names if name in nodes_by_name]
+        kernel.placed_nodes = len(names)
+        kernel.guess = len(kernels) > 1
+
+
+def _claim_nodes(kernel: Kernel, finder: _NodeFinder, claimed: set[Node]) -> None:
+    """Give a kernel the nodes that its names lead to, unless another kernel has them."""
+    unchanged = finder.unchanged_node(kernel)
+    kernel.members = []
+    for node in (unchanged, finder.last_node(kernel)):
+        if node is not None and node not in claimed:
+            kernel.members.append(node)
+            claimed.add(node)
+    kernel.guess = any(node is not unchanged for node in kernel.members)
 
 
 def _absorb_producers(kernel: Kernel, unclaimed: set[Node]) -> None:
-    """A node that feeds a changed kernel and has none of its own was fused into it."""
-    for node in kernel.members:  # it grows as it is walked
+    """Add the nodes that feed a changed kernel and have none of their own, as fused into it."""
+    for node in kernel.members:  # the list grows as it is walked
         fused = [producer for producer in node.producers if producer in unclaimed]
         kernel.members += fused
         unclaimed.difference_update(fused)
@@ -114,24 +156,21 @@ def attribute(
     placement: Sequence[Placed],
     compiler: str | None,
 ) -> None:
-    """`compiler` is the provider that runs whole partitions, if the target's does."""
-    named = _by_profile_name(graph)
-    made = {value.name: node for node in graph.walk() for value in node.outputs}
-    twins = _by_profile_name(optimized) if optimized else {}
-    computing = [kernel for kernel in kernels if not kernel.op.startswith(_ADDED_BY_RUNTIME)]
-    compiled = [kernel for kernel in computing if kernel.provider == compiler]
-    plain = [kernel for kernel in computing if kernel.provider != compiler]
-    _attribute_partitions(compiled, [p for p in placement if p.provider == compiler], named)
+    """Fill in the nodes of the graph that each kernel computes.
 
+    `compiler` is the target's provider if it runs whole partitions, and None otherwise.
+    """
+    finder = _NodeFinder(graph, optimized)
+    model_kernels = [kernel for kernel in kernels if not kernel.op.startswith(_ADDED_BY_RUNTIME)]
+    compiled = [kernel for kernel in model_kernels if kernel.provider == compiler]
+    ordinary = [kernel for kernel in model_kernels if kernel.provider != compiler]
+
+    compiled_placement = [placed for placed in placement if placed.provider == compiler]
+    _attribute_partitions(compiled, compiled_placement, finder.by_name)
     claimed = {node for kernel in compiled for node in kernel.members}
-    for kernel in plain:
-        namesake = named.get(kernel.name)
-        same = namesake if namesake and namesake.op_type == kernel.op else None
-        found = dict.fromkeys([same, _anchor(kernel, named, made, twins)])
-        kernel.members = [node for node in found if node and node not in claimed]
-        kernel.guess = bool(kernel.members) and kernel.members != [same]
-        claimed.update(kernel.members)
-    unclaimed = _computed_from_data(graph) - claimed
-    for kernel in plain:
+    for kernel in ordinary:
+        _claim_nodes(kernel, finder, claimed)
+    unclaimed = _nodes_computed_from_data(graph) - claimed
+    for kernel in ordinary:
         if kernel.guess:
             _absorb_producers(kernel, unclaimed)

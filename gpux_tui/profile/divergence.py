@@ -1,4 +1,8 @@
-"""Why a target differs: both models give their inner tensors, and the error is followed."""
+"""Finding the node at which a target begins to differ from the reference.
+
+Both models are run with their inner tensors kept as outputs, and the error is followed back from
+the output that is most wrong.
+"""
 
 import shutil
 import tempfile
@@ -14,16 +18,17 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.compare.parity import Known, Parity, compare_tensors
 from gpux_tui.inputs.sources import Inputs
-from gpux_tui.model.graph import Node, Value
+from gpux_tui.model.graph import Graph, Node, Value
 from gpux_tui.model.reading import Model
 from gpux_tui.profile.growth import (
+    Rise,
     huge_constant,
     largest_rise,
     relative_error,
     sources_of,
     worst_path,
 )
-from gpux_tui.profile.observation import Errors, observe
+from gpux_tui.profile.observation import Errors, Observed, observe
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.session.plans import Plan, make_plan
@@ -31,8 +36,8 @@ from gpux_tui.session.saturation import unsigned_note
 from gpux_tui.workers.session import Outputs
 
 _BYTES_AT_ONCE = 2**29
-_UNKNOWN_SIZE = 2**20
-_SAME_DAMAGE = 0.25  # the share of the real error that a traced run must show
+_ASSUMED_BYTES = 2**20  # for a tensor whose size is unknown
+_MIN_ERROR_SHARE = 0.25  # a traced run that shows less of the real error has cured the fault
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,8 @@ class DivergenceStep:
 
 @dataclass(frozen=True)
 class Divergence:
+    """The node that is blamed for a wrong output. Its fields are the keys of its JSON."""
+
     node: str
     op: str
     index: int
@@ -54,7 +61,7 @@ class Divergence:
     error: float
     is_jump: bool  # or else the error builds up over many nodes
     fused_with: str | None  # a node whose output hides the fault when it is kept
-    constant: float | None  # beyond the range of half precision, and used here
+    constant: float | None  # a number that the node uses, and that half precision cannot hold
     growth: list[DivergenceStep]  # along the path that carries the most error to the output
 
 
@@ -64,156 +71,209 @@ class Trace:
     divergence: Divergence | None = None
 
 
-def _expose(model: Model, values: Sequence[Value], folder: Path) -> list[Path]:
-    """A copy of a model with more outputs. Protobuf merges a message that is appended to a file."""
+def _copy_with_outputs(model: Model, values: Sequence[Value], folder: Path) -> list[Path]:
+    """Copy a model's files into a folder, with these values as additional outputs."""
     copies = [folder / file.relative_to(model.path.parent) for file in model.files]
     for file, copy in zip(model.files, copies, strict=True):
         copy.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, copy)
-    more = ModelProto()
-    present = {port.name for port in model.outputs}
-    more.graph.output.extend(
-        helper.make_empty_tensor_value_info(v.name) for v in values if v.name not in present
-    )
+
+    output_names = {port.name for port in model.outputs}
+    addition = ModelProto()
+    for value in values:
+        if value.name not in output_names:
+            addition.graph.output.append(helper.make_empty_tensor_value_info(value.name))
+    # Protobuf merges a message that is appended to a file, so the model need not be parsed.
     with copies[0].open("ab") as stream:
-        stream.write(more.SerializeToString())
+        stream.write(addition.SerializeToString())
     return copies
 
 
-def _groups(values: Sequence[Value]) -> Iterator[Sequence[Value]]:
-    """As many at a time as fit in memory."""
-    held = np.cumsum([0, *(value.type.size_bytes or _UNKNOWN_SIZE for value in values)])
-    start = 0
-    while start < len(values):
-        end = max(start + 1, int(np.searchsorted(held, held[start] + _BYTES_AT_ONCE, "right")) - 1)
-        yield values[start:end]
-        start = end
+def _groups_that_fit(values: Sequence[Value]) -> Iterator[list[Value]]:
+    """Split values into groups that each fit in memory."""
+    group: list[Value] = []
+    group_bytes = 0
+    for value in values:
+        size_bytes = value.type.size_bytes or _ASSUMED_BYTES
+        if group and group_bytes + size_bytes > _BYTES_AT_ONCE:
+            yield group
+            group = []
+            group_bytes = 0
+        group.append(value)
+        group_bytes += size_bytes
+    if group:
+        yield group
+
+
+def _shared_tensors(reference: Graph, target: Graph) -> list[Value]:
+    """Return the tensors that both main graphs compute under the same name."""
+    computed_by_target = {name for name, value in target.values.items() if value.producer}
+    shared = []
+    for node in reference.nodes:
+        for value in node.outputs:
+            if value.name in computed_by_target and not value.tensor and not value.type.container:
+                shared.append(value)
+    return shared
 
 
 def _error(value: Value, actual: Outputs, expected: Outputs) -> float:
     return relative_error(np.asarray(actual[value.name]), np.asarray(expected[value.name]))
 
 
-def _node(value: Value) -> Node:
+def _producer(value: Value) -> Node:
     assert value.producer is not None
     return value.producer
 
 
+def _find_rise(path: Sequence[Value], errors: Errors) -> Rise:
+    """Find the steepest rise of a path, up to its last floating-point value with an error.
+
+    A label that flips is all wrong, but the fault is in the scores that it was picked from.
+    """
+    end = len(path)
+    for index, value in enumerate(path):
+        if errors[value.name] and "float" in value.dtype:
+            end = index + 1
+    return largest_rise([errors[value.name] for value in path[:end]])
+
+
+def _blame(
+    value: Value, is_jump: bool, errors: Errors, observed: Observed
+) -> tuple[Value, Value | None]:
+    """Return the value to blame for a rise seen at this one, and one that cures it if kept."""
+    fused = observed.cures.intersection(sources_of(value, errors))
+    if not fused:
+        return value, None
+    in_order = sorted(fused, key=lambda source: _producer(source).index)
+    if is_jump:
+        # Of the fused nodes, the one with a constant that cannot be held is the likeliest cause.
+        for source in in_order:
+            if huge_constant(source, depth=1):
+                return source, source
+    return value, in_order[-1]
+
+
 class _Tracer:
     def __init__(self, project: Project, target: Target, inputs: Inputs, job: Job) -> None:
-        self._project, self._inputs, self._job = project, inputs, job
-        self._reference, self._plan = (
-            make_plan(project, each, job, inputs.dims) for each in (CPU_TARGET, target)
-        )
+        self._project = project
+        self._inputs = inputs
+        self._job = job
+        self._reference_plan = make_plan(project, CPU_TARGET, job, inputs.dims)
+        self._plan = make_plan(project, target, job, inputs.dims)
         self._plan.require_onnx("Tracing an error")
         if self._plan.unsigned:
             job.warn(unsigned_note(str(self._plan.target)))
-        theirs = self._plan.model.declared_graph.values
         self._graph = project.model.with_dims(inputs.dims).graph
-        self._shared = [
-            value
-            for node in self._graph.nodes
-            for value in node.outputs
-            if not value.tensor and not value.type.container
-            if value.name in theirs and theirs[value.name].producer
-        ]
+        self._shared = _shared_tensors(self._graph, self._plan.model.declared_graph)
         if not self._shared:
             raise GpuxError(
                 "The two models have no tensor names in common.",
                 "Compare their outputs with bench instead.",
             )
-        self._expected: Outputs = {}
+        self._expected: Outputs = {}  # from the reference's latest run
 
     def _run(self, plan: Plan, kept: Sequence[Value] = ()) -> Outputs:
         timeout = plan.first_run_timeout(self._project.config.runtime.timeout)
         with tempfile.TemporaryDirectory(prefix="gpux-") as folder:
             if kept:
-                exposed = _expose(plan.model, kept, Path(folder))
-                plan = plan.with_files(exposed, options=plan.uncached_options)
+                files = _copy_with_outputs(plan.model, kept, Path(folder))
+                plan = plan.with_files(files, options=plan.uncached_options)
             with plan.load(self._job) as session:
                 return session.run(self._inputs.feeds, timeout, self._job)[0]
 
-    def _compare(self, group: Sequence[Value]) -> tuple[Outputs, Outputs]:
-        """The target's tensors and the reference's."""
+    def _run_both(self, group: Sequence[Value]) -> tuple[Outputs, Outputs]:
+        """Return the target's outputs and the reference's, with these values kept."""
         if any(value.name not in self._expected for value in group):
-            self._expected = {}  # one group in memory at a time
-            self._expected = self._run(self._reference, group)
+            self._expected = {}  # so that only one group is in memory at a time
+            self._expected = self._run(self._reference_plan, group)
         return self._run(self._plan, group), self._expected
 
-    def _errors(self, kept: Sequence[Value], output: Value, damage: float) -> Errors | None:
-        """The error of each tensor, or None if keeping them cures the output's `damage`."""
+    def _measure(self, kept: Sequence[Value], output: Value, output_error: float) -> Errors | None:
+        """Return the error of each kept tensor, or None if keeping them cures the output."""
         errors: Errors = {}
-        for group in _groups(kept):
-            actual, expected = self._compare(group)
-            if damage and _error(output, actual, expected) < _SAME_DAMAGE * damage:
+        for group in _groups_that_fit(kept):
+            actual, expected = self._run_both(group)
+            if output_error and _error(output, actual, expected) < _MIN_ERROR_SHARE * output_error:
                 return None
-            errors |= {value.name: _error(value, actual, expected) for value in group}
+            for value in group:
+                errors[value.name] = _error(value, actual, expected)
         return errors
+
+    def _wrong_outputs(self, parity: Parity) -> list[Value]:
+        names = {part.name for part in parity.outputs if part.status == "differ"}
+        return [value for value in self._graph.outputs if value.name in names and value.producer]
 
     def trace(self) -> Trace:
         judge = Judge.on_cpu(self._project, [self._inputs.feeds], self._job)
-        expected, actual = judge.expected[0], self._run(self._plan)
+        expected = judge.expected[0]
+        actual = self._run(self._plan)
         parity = judge.compare([actual], self._plan.arithmetic)
-        wrong = {part.name for part in parity.outputs if part.status == "differ"}
-        # A sequence or a map is not traced itself, but through the tensors that it is made from.
-        outputs = [each for each in self._graph.outputs if each.name in wrong and each.producer]
-        damage = {
-            each.name: 0.0
-            if each.type.container or each.name not in actual
-            else _error(each, actual, expected)
-            for each in outputs
-        }
-        if not any(damage.values()) and not any(each.type.container for each in outputs):
+
+        # A sequence or a map is not measured itself, but through the tensors that it is made from.
+        output_errors: dict[Value, float] = {}
+        for output in self._wrong_outputs(parity):
+            is_measurable = not output.type.container and output.name in actual
+            output_errors[output] = _error(output, actual, expected) if is_measurable else 0.0
+        has_container = any(output.type.container for output in output_errors)
+        if not any(output_errors.values()) and not has_container:
             return Trace(parity)
-        output = max(outputs, key=lambda each: damage[each.name])
-        return Trace(parity, self._follow(output, damage[output.name]))
+        worst = max(output_errors, key=lambda output: output_errors[output])
+        return Trace(parity, self._follow(worst, output_errors[worst]))
 
-    def _follow(self, output: Value, damage: float) -> Divergence | None:
+    def _follow(self, output: Value, output_error: float) -> Divergence | None:
+        """Follow the error of an output back to the node where it rises most."""
+
         def measure(kept: Sequence[Value]) -> Errors | None:
-            return self._errors(kept, output, damage)
+            return self._measure(kept, output, output_error)
 
-        seen = observe(self._shared, output, measure, self._job)
-        errors = {output.name: damage} | seen.errors if damage else seen.errors
+        observed = observe(self._shared, output, measure, self._job)
+        errors = dict(observed.errors)
+        if output_error:
+            errors.setdefault(output.name, output_error)
         path = [value for value in worst_path(output, errors) if value.name in errors]
         if not path:
             return None
         growth = [
-            DivergenceStep(_node(each).label, _node(each).op_type, errors[each.name])
-            for each in path
+            DivergenceStep(_producer(value).label, _producer(value).op_type, errors[value.name])
+            for value in path
         ]
-        # A label that flips is all wrong, but the fault is in the scores that it was picked from.
-        scored = [n for n, each in enumerate(path) if errors[each.name] and "float" in each.dtype]
-        end = scored[-1] + 1 if scored else len(path)
-        rise = largest_rise([step.error for step in growth[:end]])
-        value = path[rise.place]
-        before = sorted(set(sources_of(value, errors)) & seen.cures, key=lambda v: _node(v).index)
-        # Of the fused nodes, the one with a constant that cannot be held is the likeliest cause.
-        suspects = (each for each in before if rise.is_jump and huge_constant(each, depth=1))
-        blamed = next(suspects, value)
-        cure = blamed if blamed in before else next(reversed(before), None)
-        node = _node(blamed)
+
+        rise = _find_rise(path, errors)
+        seen_at = path[rise.index]
+        blamed, cure = _blame(seen_at, rise.is_jump, errors, observed)
+        node = _producer(blamed)
+        measured = [value for value in self._shared if value.name in errors]
         return Divergence(
             node=node.label,
             op=node.op_type,
             index=node.index,
-            seen_at=_node(value).label,
-            tensor=value.name,
-            parity=self._parity_of(value, [v for v in self._shared if v.name in errors]),
-            error_before=growth[rise.place - 1].error if rise.place else 0.0,
-            error=growth[rise.place].error,
+            seen_at=_producer(seen_at).label,
+            tensor=seen_at.name,
+            parity=self._parity_of(seen_at, measured),
+            error_before=growth[rise.index - 1].error if rise.index > 0 else 0.0,
+            error=growth[rise.index].error,
             is_jump=rise.is_jump,
-            fused_with=_node(cure).label if cure else None,
+            fused_with=_producer(cure).label if cure else None,
             constant=huge_constant(blamed) if rise.is_jump else None,
             growth=growth,
         )
 
     def _parity_of(self, value: Value, kept: Sequence[Value]) -> Parity:
-        """It is kept with the same others as before, since that decides what is fused."""
-        group = next((group for group in _groups(kept) if value in group), [value])
-        ours, right = (np.asarray(each[value.name]) for each in self._compare(group))
-        known = Known(value.dtype, self._plan.arithmetic)
-        return compare_tensors(value.name, ours, right, self._project.config.tolerance, known)
+        """Compare one tensor, keeping the same others as before, since they decide the fusions."""
+        companions = [value]
+        for group in _groups_that_fit(kept):
+            if value in group:
+                companions = group
+        actual, expected = self._run_both(companions)
+        return compare_tensors(
+            value.name,
+            np.asarray(actual[value.name]),
+            np.asarray(expected[value.name]),
+            self._project.config.tolerance,
+            Known(value.dtype, self._plan.arithmetic),
+        )
 
 
 def trace(project: Project, target: Target, inputs: Inputs, job: Job) -> Trace:
+    """Compare a target with the reference, and find the node to blame if their outputs differ."""
     return _Tracer(project, target, inputs, job).trace()

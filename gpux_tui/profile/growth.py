@@ -8,84 +8,111 @@ import numpy as np
 
 from gpux_tui.compare.scales import find_scales, same_values
 from gpux_tui.model.graph import Value, values_read
+from gpux_tui.model.tensors import Tensor
 
-_RESIDUE = 1e-3  # where zeros are expected, this much counts as all wrong
-# Errors this far below the output's cannot explain it, so a rise among them is no jump.
-_HARMLESS = 30
-_JUMP = 4
-_LARGEST_HALF = 65504
-_MOST_READ = 2**20
+_SCALE_OF_ZEROS = 1e-3  # where zeros are expected, this much counts as all wrong
+# Errors this many times below the output's cannot explain it, so a rise among them is no jump.
+_HARMLESS_FACTOR = 30
+_MIN_JUMP_FACTOR = 4
+_MAX_FLOAT16 = 65504
+_MAX_CONSTANT_ELEMENTS = 2**20  # a larger tensor is not read
 
 
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
-    """The size of the difference over the size of the tensor: 0 if equal, 1 if unrelated."""
+    """Return the norm of the difference over that of the tensor: 0 if equal, 1 if unrelated."""
     if actual.shape != expected.shape:
         return 1.0
-    if not expected.size or "f" not in (actual.dtype.kind, expected.dtype.kind):
-        return float(np.sum(actual != expected)) / max(expected.size, 1)
-    ours, theirs = (np.atleast_1d(each).astype(np.float64) for each in (actual, expected))
-    scales = find_scales(theirs)
-    changed = ~(same_values(ours, theirs, scales) | (np.isnan(ours) & np.isnan(theirs)))
-    if not np.isfinite(ours[changed]).all() or not np.isfinite(theirs[changed]).all():
+    if expected.size == 0:
+        return 0.0
+    if "f" not in (actual.dtype.kind, expected.dtype.kind):
+        return float(np.sum(actual != expected)) / expected.size
+
+    actual = np.atleast_1d(actual).astype(np.float64)
+    expected = np.atleast_1d(expected).astype(np.float64)
+    scales = find_scales(expected)
+    are_both_nan = np.isnan(actual) & np.isnan(expected)
+    is_changed = ~(same_values(actual, expected, scales) | are_both_nan)
+    if not np.isfinite(actual[is_changed]).all() or not np.isfinite(expected[is_changed]).all():
         return 1.0
-    scale = np.where(scales.live, scales.each, np.abs(theirs))
-    scale = np.where(scale > 0, scale, _RESIDUE)
+
+    scale = np.where(scales.live, scales.per_value, np.abs(expected))
+    scale = np.where(scale > 0, scale, _SCALE_OF_ZEROS)
     with np.errstate(over="ignore"):
-        error = np.linalg.norm((ours[changed] - theirs[changed]) / scale[changed])
-    size = np.linalg.norm(theirs[scales.live] / scale[scales.live]) or math.sqrt(theirs.size)
-    return min(1.0, float(error / size))
+        error = np.linalg.norm((actual[is_changed] - expected[is_changed]) / scale[is_changed])
+    norm = float(np.linalg.norm(expected[scales.live] / scale[scales.live]))
+    if norm == 0:
+        norm = math.sqrt(expected.size)
+    return min(1.0, float(error / norm))
 
 
 def sources_of(value: Value, errors: Mapping[str, float]) -> list[Value]:
-    """What a value is computed from, back to the nearest measured values."""
-    found: dict[str, Value] = {}
+    """Return what a value is computed from, back to the nearest values with a measured error."""
+    sources: dict[str, Value] = {}
     waiting = [value]
     while waiting:
         node = waiting.pop().producer
-        for source in values_read(node) if node else ():
-            if source.name not in found and source.name not in errors:
+        if node is None:
+            continue
+        for source in values_read(node):
+            if source.name not in sources and source.name not in errors:
                 waiting.append(source)
-            found[source.name] = source
-    return list(found.values())
+            sources[source.name] = source
+    return list(sources.values())
 
 
 def worst_path(output: Value, errors: Mapping[str, float]) -> list[Value]:
-    """The values that carry the most error to an output, in the order that they are computed."""
+    """Return the values that carry the most error to an output, in the order of computing."""
     path = {output.name: output}
-    while sources := [
-        each for each in sources_of(output, errors) if each.name in errors and each.name not in path
-    ]:
-        output = max(sources, key=lambda each: errors[each.name])
-        path[output.name] = output
-    return list(reversed(path.values()))
+    value = output
+    while True:
+        measured = [source for source in sources_of(value, errors) if source.name in errors]
+        candidates = [source for source in measured if source.name not in path]
+        if not candidates:
+            return list(reversed(path.values()))
+        value = max(candidates, key=lambda source: errors[source.name])
+        path[value.name] = value
 
 
 @dataclass(frozen=True)
 class Rise:
-    place: int  # on the path
+    index: int  # of the step on the path
     is_jump: bool
 
 
 def largest_rise(errors: list[float]) -> Rise:
-    """The step of a path at which lasting error rises most steeply."""
-    lasting = np.minimum.accumulate(errors[::-1])[::-1]  # error that later fades did no harm
+    """Find the step of a path at which lasting error rises most steeply."""
+    # Error that later fades did no harm, so each step counts with the lowest error from there on.
+    lasting = np.minimum.accumulate(errors[::-1])[::-1]
     final = lasting[-1]
-    if not final:
-        return Rise(len(errors) - 1, False)
-    levels = np.maximum([0, *lasting], final / _HARMLESS)
+    if final == 0:
+        return Rise(len(errors) - 1, is_jump=False)
+    levels = np.maximum([0, *lasting], final / _HARMLESS_FACTOR)
     ratios = levels[1:] / levels[:-1]
     steepest = int(ratios.argmax())
-    return Rise(steepest, bool(ratios[steepest] >= _JUMP and errors[steepest] >= final / 2))
+    is_jump = ratios[steepest] >= _MIN_JUMP_FACTOR and errors[steepest] >= final / 2
+    return Rise(steepest, bool(is_jump))
+
+
+def _huge_element(tensor: Tensor) -> float | None:
+    """Return a tensor's largest element, if that is finite and too large for float16."""
+    if not tensor.dtype.startswith("float") or not 0 < tensor.size <= _MAX_CONSTANT_ELEMENTS:
+        return None
+    elements = tensor.numpy().reshape(-1)
+    largest = float(elements[np.abs(elements).argmax()])
+    return largest if _MAX_FLOAT16 < abs(largest) < math.inf else None
 
 
 def huge_constant(value: Value, depth: int = 3) -> float | None:
-    """A number beyond half precision that a value is made from, such as a mask or a variance."""
-    sources = values_read(value.producer) if value.producer and depth else []
-    for tensor in (source.tensor for source in sources):
-        if tensor and 0 < tensor.size <= _MOST_READ and tensor.dtype.startswith("float"):
-            numbers = tensor.numpy().reshape(-1)
-            number = float(numbers[np.abs(numbers).argmax()])
-            if _LARGEST_HALF < abs(number) < math.inf:
-                return number
-    found = (huge_constant(source, depth - 1) for source in sources if not source.tensor)
-    return next(filter(None, found), None)
+    """Find a constant beyond half precision, such as a mask, up to `depth` nodes before a value."""
+    if value.producer is None or depth == 0:
+        return None
+    sources = values_read(value.producer)
+    tensors = [source.tensor for source in sources if source.tensor]
+    computed = [source for source in sources if not source.tensor]
+    for tensor in tensors:
+        if constant := _huge_element(tensor):
+            return constant
+    for source in computed:
+        if constant := huge_constant(source, depth - 1):
+            return constant
+    return None

@@ -1,7 +1,7 @@
-"""Which inner tensors can be made outputs, with a target's fault still there.
+"""Finding the inner tensors that can be made outputs, with a target's fault still there.
 
-Keeping a tensor prevents its fusion. That may cure the fault, or give the provider a graph that it
-cannot compile.
+Keeping a tensor as an output prevents its fusion. That may cure the fault, or give the provider a
+graph that it cannot compile.
 """
 
 from collections import defaultdict
@@ -12,8 +12,8 @@ from gpux_tui.base.errors import RunError, RunTimeout
 from gpux_tui.base.jobs import Job
 from gpux_tui.model.graph import Value
 
-Errors = dict[str, float]
-_MOST_TRIES = 48
+Errors = dict[str, float]  # the relative error of each tensor, by its name
+_MAX_ATTEMPTS = 48
 
 
 @dataclass
@@ -22,12 +22,23 @@ class Observed:
     cures: set[Value] = field(default_factory=set)  # the fault goes away when these are kept
 
 
-def _kind(value: Value) -> tuple[object, ...]:
-    """The same for the tensors at the same place in repeated layers, which are fused alike."""
-    node = value.producer
-    sources = [each.producer for each in node.inputs if each] if node else []
-    ops = tuple(each and each.op_type for each in (node, *sources))
-    return value.dtype, ops, frozenset(user.op_type for user in value.users)
+def _producer_op(value: Value) -> str | None:
+    return value.producer.op_type if value.producer else None
+
+
+def _role(value: Value) -> tuple[object, ...]:
+    """Return a key that matching tensors of repeated layers share, since they are fused alike."""
+    inputs = value.producer.inputs if value.producer else []
+    input_ops = tuple(_producer_op(source) for source in inputs if source)
+    user_ops = frozenset(user.op_type for user in value.users)
+    return value.dtype, _producer_op(value), input_ops, user_ops
+
+
+def _group_by_role(values: Sequence[Value]) -> list[set[Value]]:
+    groups: dict[object, set[Value]] = defaultdict(set)
+    for value in values:
+        groups[_role(value)].add(value)
+    return list(groups.values())
 
 
 def observe(
@@ -36,34 +47,38 @@ def observe(
     measure: Callable[[Sequence[Value]], Errors | None],
     job: Job,
 ) -> Observed:
-    """Keep all of `values`, or else as many kinds as can be, found by halving.
+    """Measure all of the values, or else as many groups of them as bisection finds can be kept.
 
     `measure` gives the errors of some tensors, or None if keeping them cures the fault.
     """
-    kinds: dict[object, set[Value]] = defaultdict(set)
-    for value in values:
-        kinds[_kind(value)].add(value)
-    found, kept, waiting = Observed(), {output}, [list(kinds.values())]
+    observed = Observed()
+    kept = {output}
+    waiting = [_group_by_role(values)]
     failure: RunError | None = None
-    for tries in range(_MOST_TRIES):
+    for attempt in range(_MAX_ATTEMPTS):
         if not waiting:
             break
-        if tries == 1:
+        if attempt == 1:
             job.say("Searching for the tensors that can be kept without hiding the fault")
-        part = waiting.pop()
-        tried = kept.union(*part)
+        groups = waiting.pop()
+        candidates = kept.union(*groups)
         try:
-            errors = measure([value for value in values if value in tried])
-            if errors is None and len(part) == 1:
-                found.cures |= part[0]
+            errors = measure([value for value in values if value in candidates])
         except RunTimeout:
             raise
         except RunError as error:
-            errors, failure = None, error
+            errors = None
+            failure = error
+        else:
+            if errors is None and len(groups) == 1:
+                observed.cures |= groups[0]
+
         if errors is not None:
-            found.errors, kept = errors, tried
-        elif half := len(part) // 2:
-            waiting += [part[half:], part[:half]]
-    if failure and not found.errors:
+            observed.errors = errors
+            kept = candidates
+        elif len(groups) > 1:
+            middle = len(groups) // 2
+            waiting += [groups[middle:], groups[:middle]]  # so the first half is tried next
+    if failure and not observed.errors:
         raise failure
-    return found
+    return observed

@@ -2,86 +2,110 @@
 
 from collections.abc import Sequence
 
+from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.text import format_ms
-from gpux_tui.profile.alignment import align_groups
+from gpux_tui.compare.parity import Parity
+from gpux_tui.profile.alignment import Times, align_groups
 from gpux_tui.profile.divergence import Divergence, DivergenceStep, Trace
 from gpux_tui.profile.profiler import Profile
 from gpux_tui.providers.catalogue import short_name
 from gpux_tui.session.placement import cpu_ops_text
 from gpux_widgets.charts import Chart, Series
 
-_SPREAD = 6
-_EXACT = 1e-6  # where an error of 0 goes on a log axis
+_SAMPLED_INTERVALS = 6  # the path to the output is shown at the ends of this many
+_TINY_ERROR = 1e-6  # an error of 0 goes here on a log axis
 
 
 def format_error(error: float) -> str:
-    return f"{100 * error:.3g}%" if error >= _EXACT or not error else f"{error:.0e}"
+    if 0 < error < _TINY_ERROR:
+        return f"{error:.0e}"
+    return f"{100 * error:.3g}%"
 
 
-def _blame(found: Divergence) -> str:
-    rise = f"from {format_error(found.error_before)} to {format_error(found.error)}"
-    node = f'"{found.node}" ({found.op})'
-    if found.seen_at != found.node:
-        return f'The error jumps {rise} in the fused nodes from {node} to "{found.seen_at}".'
-    if found.is_jump:
+def _describe_rise(divergence: Divergence) -> str:
+    rise = f"from {format_error(divergence.error_before)} to {format_error(divergence.error)}"
+    node = f'"{divergence.node}" ({divergence.op})'
+    if divergence.seen_at != divergence.node:
+        return f'The error jumps {rise} in the fused nodes from {node} to "{divergence.seen_at}".'
+    if divergence.is_jump:
         return f"The error jumps at {node}, {rise}."
     return f"The error builds up over many nodes. It rises most steeply at {node}, {rise}."
 
 
+def _describe_no_divergence(parity: Parity) -> str:
+    if parity.status == "differ":
+        return f"No node diverges from the reference, though {parity.reason}."
+    if not parity.compared:
+        cause = f"No node diverges, but nothing was compared: {parity.reason}."
+        return Advice(cause, " Give a real input with ", Setting.INPUT, ".")
+    return "No node diverges enough to matter: the outputs match the reference's."
+
+
 def describe_trace(trace: Trace) -> list[str]:
-    found, parity = trace.divergence, trace.parity
-    if found is None:
-        if parity.status == "differ":
-            return [f"No node diverges from the reference, though {parity.reason}."]
-        if not parity.compared:
-            remedy = "Give a real input with --input."
-            return [f"No node diverges, but nothing was compared: {parity.reason}. {remedy}"]
-        return ["No node diverges enough to matter: the outputs match the reference's."]
-    lines = [_blame(found)]
-    if found.constant:
+    divergence = trace.divergence
+    if divergence is None:
+        return [_describe_no_divergence(trace.parity)]
+    lines = [_describe_rise(divergence)]
+    if divergence.constant:
         lines.append(
-            f'"{found.node}" depends on the constant {found.constant:.8g}, which half precision '
-            "cannot represent exactly."
+            f'"{divergence.node}" depends on the constant {divergence.constant:.8g}, which half '
+            "precision cannot represent exactly."
         )
-    if found.fused_with:
+    if divergence.fused_with:
         lines.append(
-            f'The fault goes away when the output of "{found.fused_with}" is kept, '
+            f'The fault goes away when the output of "{divergence.fused_with}" is kept, '
             "so it comes from a fusion or a rewrite by the provider."
         )
-    return [*lines, f"At the output, {parity.reason}."]
+    lines.append(f"At the output, {trace.parity.reason}.")
+    return lines
 
 
-def notable_steps(found: Divergence) -> list[DivergenceStep]:
-    """The blamed node and the one before it, and others spread evenly up to the output."""
-    steps = found.growth
-    blamed = next(place for place, step in enumerate(steps) if step.node == found.seen_at)
-    spread = (round(share * (len(steps) - 1) / _SPREAD) for share in range(_SPREAD + 1))
-    return [steps[place] for place in sorted({*spread, max(blamed - 1, 0), blamed})]
+def notable_steps(divergence: Divergence) -> list[DivergenceStep]:
+    """Return the blamed node, the one before it, and others spread evenly up to the output."""
+    steps = divergence.growth
+    blamed = [step.node for step in steps].index(divergence.seen_at)
+    indices = {max(blamed - 1, 0), blamed}
+    last = len(steps) - 1
+    for interval in range(_SAMPLED_INTERVALS + 1):
+        indices.add(round(interval * last / _SAMPLED_INTERVALS))
+    return [steps[index] for index in sorted(indices)]
 
 
-def growth_chart(found: Divergence) -> Chart:
-    errors = [max(step.error, _EXACT) for step in found.growth]
+def growth_chart(divergence: Divergence) -> Chart:
+    errors = [max(step.error, _TINY_ERROR) for step in divergence.growth]
     series = Series("error", 0, range(1, len(errors) + 1), errors)
     title = "Error, by node on the way to the output"
     return Chart(title, [series], format_y=format_error, y_log=True, whole_x=True)
 
 
 def describe_profile(profile: Profile) -> list[str]:
-    split = ", ".join(f"{count} on {short_name(name)}" for name, count in profile.placement.items())
-    total, run = format_ms(profile.total_ms), format_ms(profile.run_ms)
+    counts = [f"{count} on {short_name(name)}" for name, count in profile.placement.items()]
+    total = format_ms(profile.total_ms)
+    run = format_ms(profile.run_ms)
     return [
         f"Node times add up to {total}; a profiled run takes {run}.",
-        f"Nodes: {split}.",
+        f"Nodes: {', '.join(counts)}.",
         *cpu_ops_text(node.op for node in profile.cpu_nodes),
         *profile.notes,
     ]
 
 
+def _row(name: str, times: Times) -> tuple[str, ...]:
+    cells = [format_ms(time) for time in times]
+    return (name, *cells)
+
+
 def group_rows(profiles: Sequence[Profile], grouping: str, top: int) -> list[tuple[str, ...]]:
-    """The slowest groups of any profile, then the sum of the others, so that columns compare."""
+    """Return a table of the slowest groups of any profile, with a column for each profile.
+
+    A last row sums up the other groups, so that the columns can be compared.
+    """
     groups = list(align_groups(profiles, grouping).items())
-    rows = [(name, *map(format_ms, times)) for name, times in groups[:top]]
-    if rest := [times for _, times in groups[top:]]:
-        sums = (sum(filter(None, column)) for column in zip(*rest, strict=True))
-        rows.append((f"{len(rest):,} more", *map(format_ms, sums)))
+    rows = [_row(name, times) for name, times in groups[:top]]
+    other_times = [times for _, times in groups[top:]]
+    if other_times:
+        totals: Times = []
+        for column in zip(*other_times, strict=True):
+            totals.append(sum(time for time in column if time is not None))
+        rows.append(_row(f"{len(other_times):,} more", totals))
     return rows

@@ -1,6 +1,8 @@
-"""Weights in blocks of 4 or 8 bits, each block with a scale of its own."""
+"""Quantizing weights to 4 or 8 bits in blocks, each of which has a scale of its own."""
 
 import contextlib
+import math
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -13,158 +15,214 @@ from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes import contrib
 from gpux_tui.model.tensors import Tensor
 from gpux_tui.providers.targets import GPTQ, INT4
-from gpux_tui.variants.dynamic import Products, settings_of
-from gpux_tui.variants.gptq import Rounded, round_weight, second_moments
-from gpux_tui.variants.layers import is_kept, names_of, stand_for
-from gpux_tui.variants.methods import Weights, weight_of
+from gpux_tui.variants.gptq import QuantizedWeight, round_weight, second_moments
+from gpux_tui.variants.layers import (
+    Weights,
+    attributes_of,
+    has_transposed_weight,
+    is_kept,
+    layer_names,
+    set_layer_names,
+    weight_of,
+    weights_by_name,
+)
+from gpux_tui.variants.matmuls import MatMulMethod
 from gpux_tui.variants.recipes import Recipe
 from gpux_tui.variants.rewiring import prune, sort_nodes
 
-_BLOCK_SIZES = {4: 32, 8: 128}  # by bits: how many weights share a scale
-_LEAST_BLOCK = 16
-_LEAST_TABLE_ROWS = 1024  # a smaller table, as of positions, saves little and harms every token
+_DEFAULT_BLOCK_SIZES = {4: 32, 8: 128}  # how many weights share a scale, by their bits
+_MIN_BLOCK_SIZE = 16
+_MAX_HALVINGS = 4  # of the block size, in search of one that fits the weight better
+_MIN_TABLE_ROWS = 1024  # a smaller table, as of positions, saves little and harms every token
 _INT8_ARITHMETIC = 4  # MatMulNBits's accuracy_level
 _SCALE_BITS = 32
 
 
-def _block(rows: int, bits: int, most: int, must_divide: bool) -> int:
-    """The one that takes least room, since the last block of each column is padded."""
-    sizes = [most >> halvings for halvings in range(5) if most >> halvings >= _LEAST_BLOCK]
-    sizes = [size for size in sizes if not (must_divide and rows % size)]
-    return min(sizes, key=lambda size: -(-rows // size) * (size * bits + _SCALE_BITS))
+def _best_block_size(rows: int, bits: int, max_size: int, must_divide: bool) -> int:
+    """Return the block size that takes the least room, as each column's last block is padded."""
+
+    def column_bits(size: int) -> int:
+        return math.ceil(rows / size) * (size * bits + _SCALE_BITS)
+
+    sizes = [max_size // 2**halvings for halvings in range(_MAX_HALVINGS + 1)]
+    sizes = [size for size in sizes if size >= _MIN_BLOCK_SIZE]
+    if must_divide:
+        sizes = [size for size in sizes if rows % size == 0]
+    return min(sizes, key=column_bits)
 
 
-def _file_of(folder: Path, node: NodeProto) -> Path:
+def _gptq_file(folder: Path, node: NodeProto) -> Path:
     return folder / f"{cache_key(node.name)}.npz"
 
 
-class BlockWeights(Products):
+def _as_float16_if_close(scales: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        halves = scales.astype(np.float16)
+    if np.allclose(halves, scales, rtol=1e-3, atol=1e-7):
+        return halves
+    return scales
+
+
+def _store(graph: GraphProto, values: np.ndarray, name: str) -> str:
+    graph.initializer.append(numpy_helper.from_array(values, name))
+    return name
+
+
+def _derive(graph: GraphProto, operator: str, inputs: list[str], **attributes: Any) -> str:
+    """Add a node on stored tensors, which ONNX Runtime computes as it loads the model."""
+    output = f"{inputs[0]}_{operator}"
+    graph.node.append(helper.make_node(operator, inputs, [output], **attributes))
+    return output
+
+
+def _replace_node(node: NodeProto, operator: str, inputs: list[str], **attributes: Any) -> None:
+    replacement = helper.make_node(
+        operator, inputs, list(node.output), node.name, domain=contrib.DOMAIN, **attributes
+    )
+    node.CopyFrom(replacement)
+
+
+class BlockWeights(MatMulMethod):
     operators = ("Gather", "Gemm", "MatMul")
 
     def __init__(self, model: Model, recipe: Recipe) -> None:
         super().__init__(model, recipe)
-        self._tied: set[str] = set()
+        self._tied_names: set[str] = set()
 
-    def takes(self, node: NodeProto, weight: TensorProto) -> bool:
-        if not super().takes(node, weight) or len(weight.dims) != 2:
+    def can_convert(self, node: NodeProto, weight: TensorProto) -> bool:
+        if not super().can_convert(node, weight) or len(weight.dims) != 2:
             return False
+        if node.op_type != "Gather":
+            return True
         rows, width = weight.dims
-        is_table = rows >= _LEAST_TABLE_ROWS and width % _LEAST_BLOCK == 0
-        return node.op_type != "Gather" or (is_table and not settings_of(node).get("axis"))
+        gathers_rows = attributes_of(node).get("axis", 0) == 0
+        return bool(gathers_rows and rows >= _MIN_TABLE_ROWS and width % _MIN_BLOCK_SIZE == 0)
 
-    def _matrix(self, node: NodeProto, weights: Weights) -> np.ndarray:
-        """With a row for each input, as MatMul has it."""
-        values = Tensor(weight_of(node, weights), self.source).numpy()
-        return values.T if node.op_type == "Gather" or settings_of(node).get("transB") else values
-
-    def prepared(self) -> ModelProto:
-        """A table of tokens that is also the last layer becomes one layer, and is stored once."""
-        proto = super().prepared()
-        weights = {weight.name: weight for weight in proto.graph.initializer}
-        layers = self.layers(proto.graph)
-        sizes = [sorted(weight_of(node, weights).dims) for node in layers]
-        for table, size in zip(layers, sizes, strict=True):
-            alike = (node for node, each in zip(layers, sizes, strict=True) if each == size)
-            for head in alike if table.op_type == "Gather" else ():
-                if head.op_type != "Gather" and np.array_equal(
-                    self._matrix(head, weights), self._matrix(table, weights)
-                ):
-                    names = [*names_of(head), *names_of(table)]
-                    stand_for(head, names)
-                    stand_for(table, names)
-                    self._tied.update(names)
+    def prepare(self) -> ModelProto:
+        proto = super().prepare()
+        self._tie_embeddings(proto.graph)
         return proto
 
-    def lowered(self, graph: GraphProto) -> list[NodeProto]:
-        """What int4 keeps has 8 bits."""
-        return self.layers(graph) if self.recipe.step in INT4 else super().lowered(graph)
+    def layers_to_convert(self, graph: GraphProto) -> list[NodeProto]:
+        if self.recipe.step in INT4:
+            return self.layers(graph)  # the layers that int4 keeps get 8 bits
+        return super().layers_to_convert(graph)
 
-    def _is_lookup(self, node: NodeProto) -> bool:
-        return node.op_type == "Gather" or names_of(node)[0] in self._tied
+    def _matrix(self, node: NodeProto, weights: Weights) -> np.ndarray:
+        """Return a layer's weight as MatMul has it, with a row for each input."""
+        values = Tensor(weight_of(node, weights), self.source).numpy()
+        if node.op_type == "Gather" or has_transposed_weight(node):
+            return values.T
+        return values
 
-    def _block_of(self, node: NodeProto, rows: int, bits: int) -> int:
-        most = (self.recipe.block if bits == 4 else None) or _BLOCK_SIZES[bits]
-        return _block(rows, bits, most, self._is_lookup(node))
+    def _have_same_weight(self, first: NodeProto, second: NodeProto, weights: Weights) -> bool:
+        if sorted(weight_of(first, weights).dims) != sorted(weight_of(second, weights).dims):
+            return False  # without reading either
+        return np.array_equal(self._matrix(first, weights), self._matrix(second, weights))
 
-    def round_all(self, inputs: Sequence[Path], folder: Path) -> None:
-        """The slow part of GPTQ, which every choice of kept layers shares."""
-        proto = self.prepared()
-        weights = {weight.name: weight for weight in proto.graph.initializer}
-        readers: dict[str, list[NodeProto]] = {}
-        widths = {}
+    def _tie_embeddings(self, graph: GraphProto) -> None:
+        """Treat an embedding table and an equal output layer as one, so that it is stored once."""
+        weights = weights_by_name(graph)
+        layers = self.layers(graph)
+        tables = [node for node in layers if node.op_type == "Gather"]
+        products = [node for node in layers if node.op_type != "Gather"]
+        for table in tables:
+            for product in products:
+                if self._have_same_weight(product, table, weights):
+                    names = layer_names(product) + layer_names(table)
+                    set_layer_names(product, names)
+                    set_layer_names(table, names)
+                    self._tied_names.update(names)
+
+    def _is_embedding(self, node: NodeProto) -> bool:
+        """Tell whether a layer's weight is an embedding table, or is tied to one."""
+        return node.op_type == "Gather" or layer_names(node)[0] in self._tied_names
+
+    def _block_size(self, node: NodeProto, rows: int, bits: int) -> int:
+        max_size = _DEFAULT_BLOCK_SIZES[bits]
+        if bits == 4 and self.recipe.block:
+            max_size = self.recipe.block
+        return _best_block_size(rows, bits, max_size, must_divide=self._is_embedding(node))
+
+    def save_gptq_weights(self, inputs: Sequence[Path], folder: Path) -> None:
+        """Round every layer by GPTQ. This is slow, so all choices of kept layers share it."""
+        proto = self.prepare()
+        weights = weights_by_name(proto.graph)
+        layers_by_input: dict[str, list[NodeProto]] = defaultdict(list)
+        input_widths = {}
         for node in self.layers(proto.graph):
-            if not self._is_lookup(node):
-                readers.setdefault(node.input[0], []).append(node)
-                dims = weight_of(node, weights).dims
-                widths[node.input[0]] = dims[bool(settings_of(node).get("transB"))]
-        if not readers:
+            if self._is_embedding(node):
+                continue
+            rows, columns = weight_of(node, weights).dims
+            layers_by_input[node.input[0]].append(node)
+            input_widths[node.input[0]] = columns if has_transposed_weight(node) else rows
+        if not layers_by_input:
             raise ValueError("the model's main graph has no float32 layer to calibrate")
-        for done, (name, moments) in enumerate(second_moments(proto, self.source, widths, inputs)):
-            print(f"rounding, {done / len(widths):.0%} done", flush=True)
-            for node in readers[name]:
-                block = self._block_of(node, widths[name], 4)
-                rounded = round_weight(self._matrix(node, weights), moments, block)
-                np.savez(_file_of(folder, node), *rounded)
 
-    def _rounded(self, node: NodeProto, weights: Weights, bits: int) -> list[np.ndarray]:
-        """The packed weights, their scales, and any zero points."""
+        all_moments = second_moments(proto, self.source, input_widths, inputs)
+        for done, (input_name, moments) in enumerate(all_moments):
+            print(f"rounding, {done / len(input_widths):.0%} done", flush=True)
+            for node in layers_by_input[input_name]:
+                block_size = self._block_size(node, input_widths[input_name], bits=4)
+                quantized = round_weight(self._matrix(node, weights), moments, block_size)
+                quantized.save(_gptq_file(folder, node))
+
+    def _round_to_nearest(self, node: NodeProto, weights: Weights, bits: int) -> QuantizedWeight:
         from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 
-        if self.recipe.rounded and bits == 4 and not self._is_lookup(node):
-            # A layer in a branch has no file, and is rounded to the nearest.
-            file = _file_of(Path(self.recipe.rounded), node)
-            with contextlib.suppress(FileNotFoundError), np.load(file) as arrays:
-                return list(Rounded(*arrays.values()))
         matrix = np.ascontiguousarray(self._matrix(node, weights))
         # At 8 bits, and in tables, zero points gain too little for their cost.
-        symmetric = bits == 8 or self._is_lookup(node)
-        block = self._block_of(node, len(matrix), bits)
-        config = nbits.DefaultWeightOnlyQuantConfig(block, symmetric, bits=bits)
-        packed, scales, points = nbits.DefaultWeightOnlyQuantizer(config).qbits_block_quant(matrix)
-        with np.errstate(over="ignore"):
-            halves = scales.astype(np.float16)
-        if self.recipe.step == GPTQ and np.allclose(halves, scales, 1e-3, 1e-7):
-            scales = halves
-        return [packed, scales, *([] if symmetric else [points])]
+        is_symmetric = bits == 8 or self._is_embedding(node)
+        block_size = self._block_size(node, len(matrix), bits)
+        config = nbits.DefaultWeightOnlyQuantConfig(block_size, is_symmetric, bits=bits)
+        quantizer = nbits.DefaultWeightOnlyQuantizer(config)
+        packed, scales, zero_points = quantizer.qbits_block_quant(matrix)
+        if self.recipe.step == GPTQ:
+            scales = _as_float16_if_close(scales)
+        return QuantizedWeight(packed, scales, None if is_symmetric else zero_points)
 
-    def _convert(self, graph: GraphProto, node: NodeProto, weights: Weights) -> None:
-        bits = 4 if self.recipe.step in INT4 and not is_kept(node, self.recipe.keep) else 8
-        stored = self._rounded(node, weights, bits)
-        names = [f"{node.output[0]}_{role}" for role in Rounded._fields[: len(stored)]]
-        graph.initializer.extend(map(numpy_helper.from_array, stored, names))
+    def _quantize(self, node: NodeProto, weights: Weights, bits: int) -> QuantizedWeight:
+        if self.recipe.rounded and bits == 4 and not self._is_embedding(node):
+            # A layer in a branch has no file, and is rounded to the nearest.
+            with contextlib.suppress(FileNotFoundError):
+                return QuantizedWeight.load(_gptq_file(Path(self.recipe.rounded), node))
+        return self._round_to_nearest(node, weights, bits)
 
-        def derive(place: int, operator: str, *others: str, **settings: Any) -> None:
-            """ONNX Runtime computes these as it loads the model."""
-            source, names[place] = names[place], f"{names[place]}_{operator}"
-            graph.node.append(
-                helper.make_node(operator, [source, *others], [names[place]], **settings)
-            )
+    def _convert_layer(self, graph: GraphProto, node: NodeProto, weights: Weights) -> None:
+        is_int4 = self.recipe.step in INT4 and not is_kept(node, self.recipe.keep)
+        bits = 4 if is_int4 else 8
+        quantized = self._quantize(node, weights, bits)
+        columns, _, block_bytes = quantized.packed.shape
+        block_size = block_bytes * 8 // bits
 
-        if stored[1].dtype == np.float16:
-            derive(1, "Cast", to=TensorProto.FLOAT)
-        columns, _, block_bytes = stored[0].shape
-        settings: dict[str, Any] = {"bits": bits, "block_size": block_bytes * 8 // bits}
+        prefix = node.output[0]
+        packed = _store(graph, quantized.packed, f"{prefix}_packed")
+        scales = _store(graph, quantized.scales, f"{prefix}_scales")
+        if quantized.scales.dtype == np.float16:
+            scales = _derive(graph, "Cast", [scales], to=TensorProto.FLOAT)
+
         if node.op_type == "Gather":
-            shape = numpy_helper.from_array(np.array([columns, -1]), f"{node.output[0]}_rows")
-            graph.initializer.append(shape)
-            derive(0, "Reshape", shape.name)
-            operator, inputs = "GatherBlockQuantized", [names[0], node.input[1], names[1]]
-            settings |= {"gather_axis": 0, "quantize_axis": 1}
+            table_shape = _store(graph, np.array([columns, -1]), f"{prefix}_rows")
+            table = _derive(graph, "Reshape", [packed, table_shape])
+            operator = "GatherBlockQuantized"
+            inputs = [table, node.input[1], scales]
+            attributes = {"gather_axis": 0, "quantize_axis": 1}
         else:
-            operator, inputs = "MatMulNBits", [node.input[0], *names]
+            operator = "MatMulNBits"
+            inputs = [node.input[0], packed, scales]
+            if quantized.zero_points is not None:
+                inputs.append(_store(graph, quantized.zero_points, f"{prefix}_zero_points"))
             rows = weight_of(node, weights).dims[0]
-            settings |= {"K": rows, "N": columns, "accuracy_level": _INT8_ARITHMETIC}
-        node.CopyFrom(
-            helper.make_node(
-                operator, inputs, list(node.output), node.name, None, contrib.DOMAIN, **settings
-            )
-        )
+            attributes = {"K": rows, "N": columns, "accuracy_level": _INT8_ARITHMETIC}
+        _replace_node(node, operator, inputs, bits=bits, block_size=block_size, **attributes)
 
     def convert(self, piece: ModelProto) -> ModelProto:
         graph = piece.graph
-        weights = self._without_gemm(graph)
-        for node in [node for node in graph.node if node.op_type in self.operators]:
-            self._convert(graph, node, weights)
+        self.replace_gemms(graph)
+        weights = weights_by_name(graph)
+        layers = [node for node in graph.node if node.op_type in self.operators]
+        for node in layers:
+            self._convert_layer(graph, node, weights)
         sort_nodes(graph)
         prune(graph)
         piece.opset_import.add(domain=contrib.DOMAIN, version=1)

@@ -1,56 +1,73 @@
-"""The step `clamped`: constants that stand for infinity, at a size that half precision can hold.
+"""The step `clamped`, which shrinks constants that stand for infinity to fit half precision.
 
 A mask of -3.4e38 is infinite in float16 and bfloat16, and then turns whole rows into NaN.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from onnx import ModelProto, numpy_helper
 
-from gpux_tui.model.graph import Node
+from gpux_tui.model.graph import Node, Value
 from gpux_tui.model.protos import all_graphs
 from gpux_tui.model.reading import Model
 from gpux_tui.model.tensors import Tensor
+from gpux_tui.variants.layers import weights_by_name
 from gpux_tui.variants.preparing import plain_skeleton
 
-_HALF_MOST = 65504.0
-_MASKED = 1e4  # two of these still add up, and its exponential is 0 in every type
-_STANDS_FOR_INFINITY = 1e9  # a smaller positive constant, such as a scale, means its own value
-_BOUNDS = ("Clip", "Max", "Min")
-_MEAN_THEIR_VALUE = ("BatchNormalization", "Conv", "Div", "Gather", "Gemm", "MatMul", "Mod", "Pow")
+_MAX_FLOAT16 = 65504.0
+_MASK_MAGNITUDE = 1e4  # two such masks still add up, and the exponential of one is 0 in every type
+_MIN_POSITIVE_INFINITY = 1e9  # a smaller positive constant, such as a scale, means its own value
+_BOUNDING_OPERATORS = ("Clip", "Max", "Min")
+# A constant that one of these reads is a real number, however large it is.
+_EXACT_OPERATORS = ("BatchNormalization", "Conv", "Div", "Gather", "Gemm", "MatMul", "Mod", "Pow")
 
 
-def _clamp(tensor: Tensor, users: list[Node]) -> np.ndarray | None:
+def _clamp_tensor(tensor: Tensor, users: list[Node]) -> np.ndarray | None:
+    """Return the clamped content of a constant, or None if it does not stand for infinity."""
     operators = {node.op_type for node in users}
-    if tensor.dtype != "float32" or not operators.isdisjoint(_MEAN_THEIR_VALUE):
+    if tensor.dtype != "float32" or not operators.isdisjoint(_EXACT_OPERATORS):
         return None
     values = tensor.numpy()
-    huge = np.isfinite(values) & ((values < -_HALF_MOST) | (values >= _STANDS_FOR_INFINITY))
-    if not huge.any() or not np.all(huge | (values == 0)):
+    is_huge = np.isfinite(values) & ((values < -_MAX_FLOAT16) | (values >= _MIN_POSITIVE_INFINITY))
+    if not is_huge.any() or not np.all(is_huge | (values == 0)):
         return None
-    most = _HALF_MOST if operators.issubset(_BOUNDS) else _MASKED
-    return np.asarray(np.clip(values, -most, most))
+    limit = _MAX_FLOAT16 if operators.issubset(_BOUNDING_OPERATORS) else _MASK_MAGNITUDE
+    return np.asarray(np.clip(values, -limit, limit))
+
+
+def _constants(model: Model) -> Iterator[tuple[Value, Tensor]]:
+    """Yield each stored value that a node reads, and the fill of each ConstantOfShape."""
+    for node in model.inlined.declared_graph.walk():
+        if node.op_type == "ConstantOfShape":
+            if fill := node.attributes.get("value"):
+                yield node.outputs[0], fill
+            continue
+        for value in node.inputs:
+            if value and value.tensor:
+                yield value, value.tensor
 
 
 def clamped_constants(model: Model) -> dict[str, np.ndarray]:
-    """The new content of each such constant, by the name of its value."""
-    found = {}
-    for node in model.inlined.declared_graph.walk():
-        stored = [(value, value.tensor) for value in node.inputs if value]
-        if node.op_type == "ConstantOfShape":
-            stored = [(node.outputs[0], node.attributes.get("value"))]
-        for value, tensor in stored:
-            if tensor and (values := _clamp(tensor, value.users)) is not None:
-                found[value.name] = values
-    return found
+    """Return the new content of each constant that stands for infinity, by its value's name."""
+    contents = {}
+    for value, tensor in _constants(model):
+        clamped = _clamp_tensor(tensor, value.users)
+        if clamped is not None:
+            contents[value.name] = clamped
+    return contents
 
 
 def clamp(model: Model) -> ModelProto:
     proto = plain_skeleton(model)
-    if not (found := clamped_constants(Model(proto, model.source, {}))):
+    contents = clamped_constants(Model(proto, model.source, {}))
+    if not contents:
         raise ValueError("the model has no constant that overflows in half precision")
     for graph in all_graphs(proto.graph):
-        tensors = {weight.name: weight for weight in graph.initializer}
-        tensors |= {node.output[0]: node.attribute[0].t for node in graph.node if node.attribute}
-        for name in found.keys() & tensors.keys():
-            tensors[name].CopyFrom(numpy_helper.from_array(found[name], name))
+        tensors = weights_by_name(graph)
+        for node in graph.node:
+            if node.attribute:  # Constant and ConstantOfShape hold their tensor in the only one
+                tensors[node.output[0]] = node.attribute[0].t
+        for name in contents.keys() & tensors.keys():
+            tensors[name].CopyFrom(numpy_helper.from_array(contents[name], name))
     return proto

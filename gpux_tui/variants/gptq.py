@@ -1,108 +1,165 @@
-"""GPTQ (Frantar et al., 2022): each weight is rounded so as to make up for the errors before it.
+"""GPTQ (Frantar et al., 2022), which rounds each weight so as to make up for earlier errors.
 
 What a layer's output loses depends on which of its inputs are large and which move together. That
-is the second moment of its inputs, measured on real ones.
+is the second moment of its inputs, which is measured on real ones.
 """
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from onnx import ModelProto
 
 from gpux_tui.model.tensors import Source
-from gpux_tui.variants.calibrating import observe
+from gpux_tui.variants.probing import probe_values
 
-_LEVELS = 15
-_DAMPING = 0.2  # of a usual input's moment, since a short text fits too few directions
-_SHRINKS = (1.0, 0.94, 0.88, 0.82, 0.76)  # of a block's range
-_ROWS = 32  # whose errors are passed on together
-_COLUMNS = 4096  # that are rounded together
-_MOST_MOMENTS = 2**28  # values in memory at once; more take another pass over the inputs
-_LEAST_SCALE = 2.0**-24  # that float16 holds
+_MAX_LEVEL = 15  # of a 4-bit weight
+_RANGE_SHARES = (1.0, 0.94, 0.88, 0.82, 0.76)  # a block's range is tried at each of these
+_MIN_SCALE = 2.0**-24  # the smallest that float16 holds
+_MAX_SCALE = np.finfo(np.float16).max
+
+# A short text spans too few directions, so this share of the median moment is added to each one.
+_DAMPING = 0.2
+_MIN_DAMPING = 1e-4  # as a share of the mean moment
+_ROUNDING_MARGIN = 1e-4  # keeps the moments positive definite despite float32's rounding
+
+_ROWS_AT_ONCE = 32  # these take over the errors of all earlier rows in one matrix product
+_COLUMNS_AT_ONCE = 4096
+_MAX_MOMENT_ELEMENTS = 2**28  # in memory at once; more take another pass over the inputs
 
 
-class Rounded(NamedTuple):
-    """As MatMulNBits takes them, but for the type of the scales."""
+class QuantizedWeight(NamedTuple):
+    """A weight as MatMulNBits takes it, except that the scales may be float16."""
 
     packed: np.ndarray
     scales: np.ndarray
-    zero_points: np.ndarray
+    zero_points: np.ndarray | None = None  # a symmetric weight has none
+
+    def save(self, file: Path) -> None:
+        arrays = [array for array in self if array is not None]
+        np.savez(file, *arrays)
+
+    @classmethod
+    def load(cls, file: Path) -> Self:
+        with np.load(file) as arrays:
+            return cls(*arrays.values())
 
 
 def second_moments(
     proto: ModelProto, source: Source, widths: dict[str, int], inputs: Sequence[Path]
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """For each value in `widths`, which gives the size of its last axis."""
+    """Yield the name and the second moments of each value. `widths` gives its last axis."""
     waiting = list(widths)
     while waiting:
-        sizes = np.cumsum([widths[name] ** 2 for name in waiting])
-        count = max(int(np.searchsorted(sizes, _MOST_MOMENTS)), 1)
-        names, waiting = waiting[:count], waiting[count:]
-        sums = {name: np.zeros((widths[name],) * 2, np.float32) for name in names}
-        for values in observe(proto, source, names, inputs):
+        elements = np.cumsum([widths[name] ** 2 for name in waiting])
+        count = max(int(np.searchsorted(elements, _MAX_MOMENT_ELEMENTS)), 1)
+        names = waiting[:count]
+        waiting = waiting[count:]
+
+        moments = {name: np.zeros((widths[name], widths[name]), np.float32) for name in names}
+        for values in probe_values(proto, source, names, inputs):
             for name, value in zip(names, values, strict=True):
                 rows = np.nan_to_num(value.reshape(-1, widths[name]), posinf=0, neginf=0)
-                sums[name] += rows.T @ rows
-        yield from ((name, sums.pop(name)) for name in names)
+                moments[name] += rows.T @ rows
+        for name in names:
+            yield name, moments.pop(name)
 
 
-def _grids(blocks: np.ndarray, importance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The scale and zero point of each block that lose least, of a few narrower ranges."""
-    low, high = np.minimum(blocks.min(1), 0), np.maximum(blocks.max(1), 0)
-    least, best = np.full_like(low, np.inf), (np.ones_like(low), np.zeros_like(low))
-    for shrink in _SHRINKS:
-        scales = (shrink * (high - low) / _LEVELS).clip(_LEAST_SCALE, np.finfo(np.float16).max)
-        scales = scales.astype(np.float16).astype(np.float32)
-        points = np.rint(_LEVELS / 2 - (low + high) / 2 / scales).clip(0, _LEVELS)
-        steps = blocks / scales[:, None]
-        steps -= np.rint(steps).clip(-points[:, None], _LEVELS - points[:, None])
-        loss = (importance[:, None] @ np.square(steps, out=steps))[:, 0] * scales**2
-        best = np.where(loss < least, scales, best[0]), np.where(loss < least, points, best[1])
-        least = np.minimum(loss, least)
-    return best
+def _choose_scales(blocks: np.ndarray, importance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scale and zero point that lose the least for each block, of a few ranges.
+
+    `blocks` is [blocks, block size, columns], and `importance` is [blocks, block size].
+    """
+    low = np.minimum(blocks.min(axis=1), 0)
+    high = np.maximum(blocks.max(axis=1), 0)
+    min_loss = np.full_like(low, np.inf)
+    best_scales = np.ones_like(low)
+    best_zero_points = np.zeros_like(low)
+    for share in _RANGE_SHARES:
+        scales = (share * (high - low) / _MAX_LEVEL).clip(_MIN_SCALE, _MAX_SCALE)
+        scales = scales.astype(np.float16).astype(np.float32)  # as they will be stored
+        middle = (low + high) / 2
+        zero_points = np.rint(_MAX_LEVEL / 2 - middle / scales).clip(0, _MAX_LEVEL)
+
+        # The errors are in units of the scale, and are computed in place to save memory.
+        errors = blocks / scales[:, None]
+        errors -= np.rint(errors).clip(-zero_points[:, None], _MAX_LEVEL - zero_points[:, None])
+        np.square(errors, out=errors)
+        loss = (importance[:, None] @ errors)[:, 0] * scales**2
+
+        is_better = loss < min_loss
+        best_scales = np.where(is_better, scales, best_scales)
+        best_zero_points = np.where(is_better, zero_points, best_zero_points)
+        min_loss = np.minimum(loss, min_loss)
+    return best_scales, best_zero_points
 
 
 def _pack(levels: np.ndarray) -> np.ndarray:
-    """Two to a byte along the last axis, the first in the low bits."""
-    even = np.pad(levels.astype(np.uint8), [(0, 0), (0, levels.shape[1] % 2)])
-    return np.asarray(even[:, ::2] | even[:, 1::2] << 4)
+    """Pack each row at two levels to a byte, with the first in the low bits."""
+    padding = levels.shape[1] % 2
+    padded = np.pad(levels.astype(np.uint8), [(0, 0), (0, padding)])
+    return np.asarray(padded[:, ::2] | (padded[:, 1::2] << 4))
 
 
 def _round_columns(
-    weight: np.ndarray, importance: np.ndarray, order: np.ndarray, carry: np.ndarray, block: int
-) -> Rounded:
-    padding = -len(weight) % block
-    blocks = np.pad(weight, [(0, padding), (0, 0)]).reshape(-1, block, weight.shape[1])
-    scales, points = _grids(blocks, np.pad(importance, (0, padding)).reshape(-1, block))
-    levels = np.repeat(points, block, axis=0)
-    weight, errors = weight[order], np.zeros_like(weight, order="C")
-    for start in range(0, len(weight), _ROWS):
-        rows = slice(start, start + _ROWS)
-        wanted = weight[rows] + carry[rows, :start] @ errors[:start]
-        for row, value in enumerate(wanted, start):
-            scale, point = scales[order[row] // block], points[order[row] // block]
-            value += carry[row, start:row] @ errors[start:row]
-            level = np.minimum(np.maximum(np.rint(value / scale) + point, 0), _LEVELS)
-            levels[order[row]], errors[row] = level, weight[row] - (level - point) * scale
-    packed = _pack(levels.T).reshape(weight.shape[1], -1, block // 2)
-    return Rounded(packed, scales.T.astype(np.float16), _pack(points.T))
+    weight: np.ndarray,
+    importance: np.ndarray,
+    order: np.ndarray,
+    feedback: np.ndarray,
+    block_size: int,
+) -> QuantizedWeight:
+    """Round the rows in this order. The i-th takes over `feedback[i, j]` of the j-th's error."""
+    rows, columns = weight.shape
+    padding = -rows % block_size
+    blocks = np.pad(weight, [(0, padding), (0, 0)]).reshape(-1, block_size, columns)
+    block_importance = np.pad(importance, (0, padding)).reshape(-1, block_size)
+    scales, zero_points = _choose_scales(blocks, block_importance)
+
+    levels = np.repeat(zero_points, block_size, axis=0)  # so the padding stands for zero
+    ordered = weight[order]
+    errors = np.zeros_like(weight, order="C")
+    for start in range(0, rows, _ROWS_AT_ONCE):
+        group = slice(start, start + _ROWS_AT_ONCE)
+        targets = ordered[group] + feedback[group, :start] @ errors[:start]
+        for index, target in enumerate(targets, start):
+            target += feedback[index, start:index] @ errors[start:index]
+            row = order[index]
+            scale = scales[row // block_size]
+            zero_point = zero_points[row // block_size]
+            level = np.rint(target / scale) + zero_point
+            level = np.minimum(np.maximum(level, 0), _MAX_LEVEL)
+            levels[row] = level
+            errors[index] = ordered[index] - (level - zero_point) * scale
+
+    packed = _pack(levels.T).reshape(columns, -1, block_size // 2)
+    return QuantizedWeight(packed, scales.T.astype(np.float16), _pack(zero_points.T))
 
 
-def round_weight(weight: np.ndarray, moments: np.ndarray, block: int) -> Rounded:
-    """`weight` has a row for each input. Those of the largest inputs are rounded first."""
+def _error_feedback(moments: np.ndarray, order: np.ndarray) -> np.ndarray:
+    """Return how much of each earlier row's rounding error a row must make up for."""
+    # Factoring from the last row up makes a row's target depend only on earlier rows' errors.
+    backwards = order[::-1]
+    factor = np.linalg.cholesky(moments[np.ix_(backwards, backwards)])[::-1, ::-1]
+    return np.ascontiguousarray((factor / factor.diagonal()).T, np.float32)
+
+
+def round_weight(weight: np.ndarray, moments: np.ndarray, block_size: int) -> QuantizedWeight:
+    """Round a weight with a row for each input to 4 bits, starting with the largest inputs."""
     damped = moments.astype(np.float64)
-    diagonal = damped.diagonal().copy()
-    diagonal += max(_DAMPING * np.median(diagonal), 1e-4 * diagonal.mean()) or 1
-    np.fill_diagonal(damped, diagonal + 1e-4 * damped.diagonal())  # against float32's rounding
+    measured = damped.diagonal().copy()
+    damping = max(_DAMPING * np.median(measured), _MIN_DAMPING * measured.mean())
+    diagonal = measured + (damping or 1)
+    np.fill_diagonal(damped, diagonal + _ROUNDING_MARGIN * measured)
+
     order = np.argsort(-diagonal, kind="stable")
-    # Factored from the last row up, so that a row's target depends only on earlier rows' errors.
-    factor = np.linalg.cholesky(damped[np.ix_(order[::-1], order[::-1])])[::-1, ::-1]
-    carry = np.ascontiguousarray((factor / factor.diagonal()).T, np.float32)
+    feedback = _error_feedback(damped, order)
     importance = (diagonal / diagonal.max()).astype(np.float32)
-    parts = [
-        _round_columns(weight[:, start : start + _COLUMNS], importance, order, carry, block)
-        for start in range(0, weight.shape[1], _COLUMNS)
-    ]
-    return Rounded(*map(np.concatenate, zip(*parts, strict=True)))
+    parts = []
+    for start in range(0, weight.shape[1], _COLUMNS_AT_ONCE):
+        columns = weight[:, start : start + _COLUMNS_AT_ONCE]
+        parts.append(_round_columns(columns, importance, order, feedback, block_size))
+    packed, scales, zero_points = zip(*parts, strict=True)
+    return QuantizedWeight(
+        np.concatenate(packed), np.concatenate(scales), np.concatenate(zero_points)
+    )

@@ -9,7 +9,7 @@ from gpux_tui.engine.cache import Cache
 from gpux_tui.engine.spec import Decoder
 from gpux_tui.model.protos import all_graphs, names_used
 from gpux_tui.model.reading import Model
-from gpux_tui.variants.calibrating import open_session
+from gpux_tui.variants.probing import open_session
 
 # A few tokens stand for all texts, so a value must leave room to grow.
 _MAX_MAGNITUDE = float(np.finfo(np.float16).max) / 4
@@ -31,9 +31,13 @@ def _activations(graph: GraphProto) -> list[str]:
 
 
 def _probe_tokens(model: Model, decoder: Decoder) -> list[int]:
-    shape = next(port.type.shape for port in model.outputs if port.name == decoder.logits)
-    vocabulary = shape[-1] if shape and isinstance(shape[-1], int) else _PROBE_TOKENS
-    return [index * vocabulary // _PROBE_TOKENS for index in range(_PROBE_TOKENS)]
+    """Return token ids that are spread evenly over the vocabulary."""
+    output_shapes = {port.name: port.type.shape for port in model.outputs}
+    logits_shape = output_shapes[decoder.logits]
+    vocabulary_size = _PROBE_TOKENS
+    if logits_shape and isinstance(logits_shape[-1], int):
+        vocabulary_size = logits_shape[-1]
+    return [index * vocabulary_size // _PROBE_TOKENS for index in range(_PROBE_TOKENS)]
 
 
 def _large_values(proto: ModelProto, model: Model, decoder: Decoder) -> set[str]:
@@ -56,7 +60,8 @@ def _large_values(proto: ModelProto, model: Model, decoder: Decoder) -> set[str]
 
     cache = Cache(decoder, run)
     cache.rewind(0, _PROBE_TOKENS)
-    list(cache.read(_probe_tokens(model, decoder)))
+    for _ in cache.read(_probe_tokens(model, decoder)):
+        pass  # only the peaks that `run` notes are wanted
     return large
 
 
@@ -64,18 +69,21 @@ def _angle_nodes(graph: GraphProto) -> list[NodeProto]:
     """Return the nodes that compute rotary angles. float16 cannot count past position 2,048."""
     floats = _float_values(graph)
     needed: set[str] = set()
-    found = []
+    nodes = []
     for node in reversed(graph.node):
         if node.op_type in ("Cos", "Sin") or not needed.isdisjoint(node.output):
-            found.append(node)
+            nodes.append(node)
             needed.update(floats.intersection(node.input))
-    return found
+    return nodes
 
 
 def float32_nodes(proto: ModelProto, model: Model, decoder: Decoder) -> list[NodeProto]:
     """Return the nodes to leave as they are. `proto` is the model's typed skeleton."""
     large = _large_values(proto, model, decoder)
-    nodes = [node for node in proto.graph.node if large.intersection([*node.input, *node.output])]
+    nodes = []
+    for node in proto.graph.node:
+        if large.intersection(node.input) or large.intersection(node.output):
+            nodes.append(node)
     for graph in all_graphs(proto.graph):
         nodes += _angle_nodes(graph)
     # A body that stayed in float32 would read float16 values from around it.

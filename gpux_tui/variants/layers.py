@@ -1,33 +1,67 @@
-"""A layer is a node with a weight. `keep` and the ranking know it by its name in the original."""
+"""Layers, which are nodes with a weight, and their names.
+
+`keep` and the ranking know a layer by its name in the original model, even after it was fused.
+"""
 
 from collections.abc import Collection, Sequence
+from typing import Any
 
-from onnx import ModelProto, NodeProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
 from gpux_tui.base.text import did_you_mean
-from gpux_tui.model.protos import all_graphs
 from gpux_tui.providers.targets import layer_name
+from gpux_tui.variants.rewiring import all_nodes
 
-_STANDS_FOR = "fused from:"
+Weights = dict[str, TensorProto]
+
+# The doc string of a fused node has this line, and then one original name on each line.
+_FUSED_HEADING = "fused from:"
 
 
-def stand_for(node: NodeProto, names: Sequence[str]) -> None:
+def weights_by_name(graph: GraphProto) -> Weights:
+    return {weight.name: weight for weight in graph.initializer}
+
+
+def weight_of(node: NodeProto, weights: Weights) -> TensorProto:
+    """Return a node's stored weight, or an empty tensor if it is computed or there is none."""
+    index = 0 if node.op_type == "Gather" else 1
+    if index < len(node.input) and node.input[index] in weights:
+        return weights[node.input[index]]
+    return TensorProto()
+
+
+def attributes_of(node: NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def has_transposed_weight(node: NodeProto) -> bool:
+    """Tell whether a node is a Gemm whose weight has a row for each output, not each input."""
+    return bool(attributes_of(node).get("transB"))
+
+
+def set_layer_names(node: NodeProto, names: Sequence[str]) -> None:
     """Give a fused node the names of the layers that it replaces."""
-    node.name, node.doc_string = names[0], "\n".join([_STANDS_FOR, *dict.fromkeys(names)])
+    node.name = names[0]
+    node.doc_string = "\n".join([_FUSED_HEADING, *dict.fromkeys(names)])
 
 
-def names_of(node: NodeProto) -> list[str]:
-    first, *others = node.doc_string.split("\n")
-    return list(map(layer_name, others if first == _STANDS_FOR else [node.name]))
+def layer_names(node: NodeProto) -> list[str]:
+    """Return the names of the original layers that a node stands for."""
+    heading, *fused_names = node.doc_string.split("\n")
+    if heading == _FUSED_HEADING:
+        return [layer_name(name) for name in fused_names]
+    return [layer_name(node.name)]
 
 
 def is_kept(node: NodeProto, keep: Collection[str]) -> bool:
-    return any(name in keep for name in names_of(node))
+    return any(name in keep for name in layer_names(node))
 
 
 def check_kept(proto: ModelProto, keep: Collection[str]) -> None:
-    nodes = (node for graph in all_graphs(proto.graph) for node in graph.node)
-    known = {name for node in nodes for name in names_of(node)}
+    """Raise ValueError if `keep` names a node that the model does not have."""
+    known: set[str] = set()
+    for node in all_nodes(proto.graph):
+        known.update(layer_names(node))
     for name in keep:
         if name not in known:
             remedy = did_you_mean(name, known) or "List its layers with gpux profile --sensitivity."

@@ -1,6 +1,5 @@
-"""What the mask of an attention does, found by computing it for random inputs."""
+"""Finding out what the mask of an attention does, by computing it for random inputs."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,40 +8,27 @@ import numpy as np
 from gpux_tui.model.graph import Value
 from gpux_tui.model.shapes.folding import READ_SHAPE_ONLY
 from gpux_tui.variants.computing import compute
+from gpux_tui.variants.matching import require
 
-HIDDEN = -1000.0  # a score at or below it gets no weight
-# These cannot compare two tokens' places, as a sliding window does that short inputs never leave.
-_SPREADING = ("Add", "And", "Cast", "Expand", "Identity", "Mul", "Not", "Or", "Sub", "Where")
+HIDDEN_SCORE = -1000.0  # a token with this score or a lower one gets no weight
+
+# These cannot compare the positions of two tokens. An operator that can may be making a sliding
+# window, which hides nothing in a short input and so would go unnoticed.
+_POSITION_BLIND = ("Add", "And", "Cast", "Expand", "Identity", "Mul", "Not", "Or", "Sub", "Where")
 
 
 @dataclass(frozen=True)
 class Mask:
-    value: Value  # 0 or a very low score for each pair of tokens, or true and false
-    hides: bool = False  # whether true stands for a hidden token
+    value: Value  # for each pair of tokens, either a boolean, or 0 or a very low score
+    is_inverted: bool = False  # whether true stands for a hidden token
     is_padding: bool = False  # whether it is an input of the model, with 1 for each real token
 
 
-def _only_spreads(value: Value, length: int) -> bool:
-    def is_square(each: Value | None) -> bool:
-        return bool(each and (each.type.sizes or ())[-2:] == (length, length))
+class _RecordingValues(dict[Value, np.ndarray]):
+    """The known values for `compute`, with a record of those that it reads."""
 
-    node = value.producer
-    if not is_square(value) or node is None or node.op_type in READ_SHAPE_ONLY:
-        return True
-    if node.op_type in ("Reshape", "Slice", "Unsqueeze"):
-        return is_square(node.inputs[0])
-    return node.op_type in _SPREADING
-
-
-class _Inputs(dict[Value, np.ndarray]):
-    """Notes which of the values in it are read."""
-
-    def __init__(self, inputs: Sequence[Value]) -> None:
-        random = np.random.default_rng(0)
-        whole = (each for each in inputs if each.dtype.startswith(("int", "uint", "bool")))
-        super().__init__(
-            (each, random.integers(2, size=each.type.sizes).astype(each.dtype)) for each in whole
-        )
+    def __init__(self, values: dict[Value, np.ndarray]) -> None:
+        super().__init__(values)
         self.read: set[Value] = set()
 
     def __getitem__(self, value: Value) -> np.ndarray:
@@ -50,23 +36,74 @@ class _Inputs(dict[Value, np.ndarray]):
         return super().__getitem__(value)
 
 
+def _random_bits(inputs: Sequence[Value]) -> dict[Value, np.ndarray]:
+    """Fill each integer or boolean input with random zeros and ones."""
+    random = np.random.default_rng(0)
+    return {
+        value: random.integers(2, size=value.type.sizes).astype(value.dtype)
+        for value in inputs
+        if value.dtype.startswith(("int", "uint", "bool"))
+    }
+
+
+def _is_square(value: Value | None, length: int) -> bool:
+    """Tell whether a value has an element for each pair of tokens."""
+    if value is None or value.type.sizes is None:
+        return False
+    return value.type.sizes[-2:] == (length, length)
+
+
+def _may_compare_positions(value: Value, length: int) -> bool:
+    node = value.producer
+    if not _is_square(value, length) or node is None or node.op_type in READ_SHAPE_ONLY:
+        return False
+    if node.op_type in ("Reshape", "Slice", "Unsqueeze"):
+        return not _is_square(node.inputs[0], length)
+    return node.op_type not in _POSITION_BLIND
+
+
+def _visible_pairs(mask: np.ndarray, is_inverted: bool) -> np.ndarray:
+    """Return true for each pair of tokens that a mask lets through."""
+    if mask.dtype == bool:
+        return ~mask if is_inverted else mask
+    require(np.all((mask == 0) | (mask <= HIDDEN_SCORE)))
+    return np.asarray(mask == 0)
+
+
+def _is_padding_input(value: Value, content: np.ndarray, visible: np.ndarray) -> bool:
+    """Tell whether the visible tokens are exactly those that a model input marks with 1."""
+    batch, _, length, _ = visible.shape
+    if "mask" not in value.name or value.shape != (batch, length):
+        return False
+    return bool(np.all(visible == content.astype(bool)[:, None, None]))
+
+
 def read_mask(
-    value: Value, hides: bool, scores: tuple[int, ...], batch: int, inputs: Sequence[Value]
+    value: Value,
+    is_inverted: bool,
+    scores_shape: tuple[int, ...],
+    batch: int,
+    inputs: Sequence[Value],
 ) -> Mask | None:
-    """None if it never hides a token. Raises LookupError if it does anything else but hide some."""
-    known, length = _Inputs(inputs), scores[-1]
-    found = compute(value, known)
-    if found.dtype != bool and not np.all((found == 0) | (found <= HIDDEN)):
-        raise LookupError
-    shown = (found != hides) if found.dtype == bool else found == 0
-    shown = np.broadcast_to(shown, scores).reshape(batch, -1, length, length)
-    read = [each for each in inputs if each in known.read]
-    if all(_only_spreads(each, length) for each in known):
-        if not read and shown.all():
+    """Describe a mask, or return None if it never hides a token.
+
+    Raise LookupError if it does anything other than hide the same tokens from every head.
+    """
+    length = scores_shape[-1]
+    known = _RecordingValues(_random_bits(inputs))
+    mask = compute(value, known)
+    visible = _visible_pairs(mask, is_inverted)
+    visible = np.broadcast_to(visible, scores_shape).reshape(batch, -1, length, length)
+    inputs_read = [model_input for model_input in inputs if model_input in known.read]
+
+    if not any(_may_compare_positions(step, length) for step in known):
+        if not inputs_read and visible.all():
             return None
-        is_mask = len(read) == 1 and "mask" in read[0].name and read[0].shape == (batch, length)
-        if is_mask and np.all(shown == known[read[0]].astype(bool)[:, None, None]):
-            return Mask(read[0], is_padding=True)
-    if len(scores) != 4 or math.prod(found.shape[-3:-2]) != 1:  # a mask for each head
-        raise LookupError
-    return Mask(value, hides)
+        if len(inputs_read) == 1:
+            (only_input,) = inputs_read
+            if _is_padding_input(only_input, known[only_input], visible):
+                return Mask(only_input, is_padding=True)
+
+    has_head_axis = mask.ndim >= 3 and mask.shape[-3] != 1
+    require(len(scores_shape) == 4 and not has_head_axis)
+    return Mask(value, is_inverted)

@@ -1,7 +1,7 @@
-"""How much each layer changes a model's outputs, when it alone has the lower precision.
+"""Measuring how much each layer changes a model's outputs when it alone has the lower precision.
 
 One model holds both forms of every layer, each pair behind an If. So there is one session to
-load, and the damage is that of the real kernels.
+load, and the error is that of the real kernels.
 """
 
 import itertools
@@ -15,42 +15,66 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
+from gpux_tui.model.reading import Model
 from gpux_tui.model.signature.decoders import find_decoder
-from gpux_tui.variants.bodies import Bodies
-from gpux_tui.variants.calibrating import open_session, read_inputs
-from gpux_tui.variants.layers import names_of
-from gpux_tui.variants.methods import Method, as_body, weight_of
+from gpux_tui.variants.bodies import BodyEditor, as_body
+from gpux_tui.variants.layers import layer_names, weight_of, weights_by_name
+from gpux_tui.variants.methods import Method
+from gpux_tui.variants.probing import open_session, read_inputs
 from gpux_tui.variants.recipes import Layer, Ranking
 from gpux_tui.variants.rewiring import rename, sort_nodes
 from gpux_tui.variants.unsigned import make_unsigned
 
-_MOST_INPUTS = 16
-_SECONDS = 6  # after which no further input is begun
-_MOST_DAMAGE = 1e6  # which stands for NaN too
+_MAX_INPUTS = 16
+_TIME_BUDGET_SECONDS = 6  # no further input is begun after this
+_MAX_ERROR = 1e6  # which stands for NaN too
 
 
-def _switch(proto: ModelProto, bodies: Bodies, method: Method, node: NodeProto, flag: str) -> None:
-    plain, lowered = as_body([node]), as_body([node])
-    bodies.put_back(lowered, method.convert(bodies.take(lowered)))
-    outputs = [info.name for info in plain.output]
-    branches: dict[str, Any] = {"then_branch": lowered, "else_branch": plain}
-    for role, body in branches.items():
-        rename(body, {name: f"{name}/{role}" for name in outputs})
+def _make_switchable(node: NodeProto, switch: str, method: Method, editor: BodyEditor) -> None:
+    """Replace a layer with an If, which runs it in the lower precision when the switch is on."""
+    original = as_body([node])
+    converted = as_body([node])
+    editor.replace(converted, method.convert(editor.extract(converted)))
+    outputs = [info.name for info in original.output]
+    branches: dict[str, Any] = {"then_branch": converted, "else_branch": original}
+    for branch, body in branches.items():
+        rename(body, {name: f"{name}/{branch}" for name in outputs})
         sort_nodes(body)
-    node.CopyFrom(helper.make_node("If", [flag], outputs, **branches))
+    node.CopyFrom(helper.make_node("If", [switch], outputs, **branches))
 
 
-def _error(found: Sequence[Any], wanted: Sequence[Any]) -> float:
-    """The worst output's distance from the right one, as a share of that one's length."""
-    errors = [0.0]
-    for ours, theirs in zip(found, wanted, strict=True):
-        if isinstance(theirs, np.ndarray) and theirs.dtype.kind == "f":
-            if ours.shape != theirs.shape:
-                return 1.0
-            right = theirs[finite := np.isfinite(theirs)].astype(np.float64)
-            error = float(np.linalg.norm(ours[finite] - right) / (np.linalg.norm(right) or 1))
-            errors.append(error if error < _MOST_DAMAGE else _MOST_DAMAGE)
-    return max(errors)
+def _add_switches(proto: ModelProto, nodes: list[NodeProto], method: Method) -> dict[str, Layer]:
+    """Give each layer a boolean input that lowers its precision. Return the layers by input."""
+    weights = weights_by_name(proto.graph)
+    editor = BodyEditor(proto, method.source)
+    layers = {}
+    for node in nodes:
+        names = layer_names(node)
+        switch = f"lowers/{names[0]}"  # tied weights share their names, and so their switch
+        weight_count = math.prod(weight_of(node, weights).dims)
+        layers[switch] = Layer(names=names, op=node.op_type, weights=weight_count)
+        _make_switchable(node, switch, method, editor)
+    for switch in layers:
+        proto.graph.input.append(helper.make_tensor_value_info(switch, TensorProto.BOOL, []))
+    return layers
+
+
+def _output_error(actual_outputs: Sequence[Any], expected_outputs: Sequence[Any]) -> float:
+    """Return the largest distance of a float output from the expected one, relative to its norm."""
+    max_error = 0.0
+    for actual, expected in zip(actual_outputs, expected_outputs, strict=True):
+        if not isinstance(expected, np.ndarray) or expected.dtype.kind != "f":
+            continue
+        if actual.shape != expected.shape:
+            return 1.0
+        is_finite = np.isfinite(expected)
+        reference = expected[is_finite].astype(np.float64)
+        distance = np.linalg.norm(actual[is_finite] - reference)
+        error = float(distance / (np.linalg.norm(reference) or 1))
+        if math.isnan(error) or error > _MAX_ERROR:
+            error = _MAX_ERROR
+        max_error = max(max_error, error)
+    return max_error
 
 
 def _log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -58,48 +82,66 @@ def _log_softmax(logits: np.ndarray) -> np.ndarray:
     return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
 
 
-def _token_error(wanted: Sequence[Any]) -> Callable[[Sequence[Any]], float]:
-    """The root of twice the KL divergence, which is about how far a token's probability moves."""
-    right = _log_softmax(wanted[0])
-    shares = np.exp(right)
+def _token_error_from(expected_logits: np.ndarray) -> Callable[[Sequence[Any]], float]:
+    """Return a function that gives the error of a run whose only output is the logits.
 
-    def error(found: Sequence[Any]) -> float:
-        kl = float((shares * (right - _log_softmax(found[0]))).sum(-1).mean())
-        return math.sqrt(2 * max(kl, 0)) if kl < _MOST_DAMAGE else _MOST_DAMAGE
+    The error is the root of twice the KL divergence, which is about how far a token's probability
+    moves.
+    """
+    log_probabilities = _log_softmax(expected_logits)
+    probabilities = np.exp(log_probabilities)
 
-    return error
+    def token_error(outputs: Sequence[Any]) -> float:
+        log_ratios = log_probabilities - _log_softmax(outputs[0])
+        kl = float((probabilities * log_ratios).sum(-1).mean())
+        if math.isnan(kl) or kl >= _MAX_ERROR:
+            return _MAX_ERROR
+        return math.sqrt(2 * max(kl, 0))
+
+    return token_error
+
+
+def _measure_errors(
+    session: Any, model: Model, switches: list[str], inputs: Sequence[Path]
+) -> list[list[float]]:
+    """Turn on one switch at a time. Return a row of errors for each input there was time for."""
+    all_off = dict.fromkeys(switches, np.array(False))
+    input_names = [port.name for port in model.inputs]
+    decoder = find_decoder(model)
+    output_names = [decoder.logits] if decoder else None
+
+    rows = []
+    started = time.monotonic()
+    for feeds in itertools.islice(read_inputs(inputs, input_names), _MAX_INPUTS):
+        expected = session.run(output_names, feeds | all_off)
+        if decoder:
+            error_of = _token_error_from(expected[0])
+        else:
+            error_of = partial(_output_error, expected_outputs=expected)
+        errors = []
+        for number, switch in enumerate(switches, start=1):
+            print(f"layer {number} of {len(switches)}", flush=True)
+            one_on = all_off | {switch: np.array(True)}
+            errors.append(error_of(session.run(output_names, feeds | one_on)))
+        rows.append(errors)
+        if time.monotonic() - started > _TIME_BUDGET_SECONDS:
+            break
+    return rows
 
 
 def rank(method: Method, inputs: Sequence[Path]) -> Ranking:
-    proto = method.prepared()
-    if not (nodes := method.layers(proto.graph)):
+    """Rank the layers of the main graph by their sensitivity to a method's lower precision."""
+    proto = method.prepare()
+    nodes = method.layers(proto.graph)
+    if not nodes:
         raise ValueError("the model's main graph has no layer that this precision changes")
     method.calibrate(proto, inputs)
-    weights = {weight.name: weight for weight in proto.graph.initializer}
-    flag_of = [f"lowers/{names_of(node)[0]}" for node in nodes]  # tied weights have one
-    by_flag = {
-        flag: Layer(names=names_of(node), op=node.op_type, weights=math.prod(weight.dims))
-        for node, flag in zip(nodes, flag_of, strict=True)
-        for weight in [weight_of(node, weights)]
-    }
-    bodies, flags, layers = Bodies(proto, method.source), list(by_flag), list(by_flag.values())
-    for node, flag in zip(nodes, flag_of, strict=True):
-        _switch(proto, bodies, method, node, flag)
-    proto.graph.input.extend(helper.make_tensor_value_info(f, TensorProto.BOOL, []) for f in flags)
-    make_unsigned(proto, method.source)  # or saturation on this processor would count as damage
-    session, off = open_session(proto, method.source), dict.fromkeys(flags, np.array(False))
-    names = [port.name for port in method.model.inputs]
-    outputs = [decoder.logits] if (decoder := find_decoder(method.model)) else None
-    errors, began = list[list[float]](), time.monotonic()
-    for feeds in itertools.islice(read_inputs(inputs, names), _MOST_INPUTS):
-        right = session.run(outputs, feeds | off)
-        error = _token_error(right) if decoder else partial(_error, wanted=right)
-        errors.append([])
-        for flag in flags:
-            print(f"layer {len(errors[-1]) + 1} of {len(flags)}", flush=True)
-            errors[-1].append(error(session.run(outputs, feeds | off | {flag: np.array(True)})))
-        if time.monotonic() - began > _SECONDS:
-            break
-    for layer, damage in zip(layers, np.mean(errors, axis=0), strict=True):
-        layer.sensitivity = float(damage)
-    return Ranking(layers=sorted(layers, key=lambda each: -each.sensitivity), inputs=len(errors))
+    layers = _add_switches(proto, nodes, method)
+    make_unsigned(proto, method.source)  # or saturation on this processor would count as error
+
+    session = open_session(proto, method.source)
+    errors = _measure_errors(session, method.model, list(layers), inputs)
+    for layer, mean_error in zip(layers.values(), np.mean(errors, axis=0), strict=True):
+        layer.sensitivity = float(mean_error)
+    ranked = sorted(layers.values(), key=lambda layer: layer.sensitivity, reverse=True)
+    return Ranking(layers=ranked, inputs=len(errors))

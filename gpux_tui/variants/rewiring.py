@@ -1,12 +1,18 @@
-"""Edits to a graph that keep its meaning, and that heed what bodies read from around them."""
+"""Edits that keep the meaning of a graph, including what its bodies read from around them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from graphlib import TopologicalSorter
 from typing import Any
 
-from onnx import GraphProto, NodeProto, helper
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper
 
 from gpux_tui.model.protos import all_graphs, names_used
+
+
+def all_nodes(main: GraphProto) -> Iterator[NodeProto]:
+    """Yield the nodes of a graph and of its bodies, at any depth."""
+    for graph in all_graphs(main):
+        yield from graph.node
 
 
 def remove_where(field: Any, is_unwanted: Callable[[Any], bool]) -> None:
@@ -16,54 +22,76 @@ def remove_where(field: Any, is_unwanted: Callable[[Any], bool]) -> None:
             del field[index]
 
 
+def clear_shape(info: ValueInfoProto) -> None:
+    """Drop the declared shape of a tensor, which may be stale, and keep its element type."""
+    if info.type.HasField("tensor_type"):
+        info.type.tensor_type.ClearField("shape")
+
+
+def _stored_tensors(graph: GraphProto) -> list[TensorProto]:
+    sparse_values = [sparse.values for sparse in graph.sparse_initializer]
+    return [*graph.initializer, *sparse_values]
+
+
 def names_defined(graph: GraphProto) -> set[str]:
-    named: tuple[Any, ...] = (
-        *graph.input,
-        *graph.initializer,
-        *(s.values for s in graph.sparse_initializer),
-    )
-    return {each.name for each in named} | {n for node in graph.node for n in node.output if n}
+    """Return the names of a graph's inputs, weights and node outputs, without its bodies'."""
+    names = {info.name for info in graph.input}
+    names.update(tensor.name for tensor in _stored_tensors(graph))
+    for node in graph.node:
+        names.update(name for name in node.output if name)
+    return names
 
 
 def names_captured(body: GraphProto) -> list[str]:
-    """What a body reads from the graphs around it."""
-    inner = set().union(*map(names_defined, all_graphs(body)))
-    used = [*(name for node in body.node for name in names_used(node))]
-    used += [info.name for info in body.output]
-    return [name for name in dict.fromkeys(used) if name not in inner]
+    """Return the names that a body reads from the graphs around it."""
+    defined: set[str] = set()
+    for graph in all_graphs(body):
+        defined |= names_defined(graph)
+    used: list[str] = []
+    for node in body.node:
+        used.extend(names_used(node))
+    used.extend(info.name for info in body.output)
+    return [name for name in dict.fromkeys(used) if name not in defined]
 
 
-def rename(graph: GraphProto, names: Mapping[str, str]) -> None:
-    for each in all_graphs(graph):
-        weights = (*each.initializer, *(sparse.values for sparse in each.sparse_initializer))
-        declared: tuple[Any, ...] = (*each.input, *each.output, *each.value_info, *weights)
-        for named in declared:
-            named.name = names.get(named.name, named.name)
-        for node in each.node:
-            node.input[:] = [names.get(name, name) for name in node.input]
-            node.output[:] = [names.get(name, name) for name in node.output]
+def rename(main: GraphProto, new_names: Mapping[str, str]) -> None:
+    """Rename values wherever a graph or its bodies declare, write or read them."""
+    for graph in all_graphs(main):
+        for info in (*graph.input, *graph.output, *graph.value_info):
+            info.name = new_names.get(info.name, info.name)
+        for tensor in _stored_tensors(graph):
+            tensor.name = new_names.get(tensor.name, tensor.name)
+        for node in graph.node:
+            node.input[:] = [new_names.get(name, name) for name in node.input]
+            node.output[:] = [new_names.get(name, name) for name in node.output]
 
 
 def keep_in_float(graph: GraphProto, layer: NodeProto) -> None:
-    """A session quantizes by itself any layer that reads straight from a DequantizeLinear."""
+    """Stop a session from quantizing a layer by itself.
+
+    It does that to any layer that reads straight from a DequantizeLinear, so this puts a copy
+    between them.
+    """
     copy = f"{layer.output[0]}_float_input"
-    graph.node.append(helper.make_node("Sum", layer.input[:1], [copy], copy))
+    graph.node.append(helper.make_node("Sum", [layer.input[0]], [copy], name=copy))
     layer.input[0] = copy
 
 
 def make_names_unique(main: GraphProto) -> None:
-    """Two branches may use one name, which ONNX Runtime's tools take for one value."""
+    """Rename values whose name two branches share, which ONNX Runtime's tools take for one."""
     taken: set[str] = set()
     for index, graph in enumerate(all_graphs(main)):
-        if twice := names_defined(graph) & taken:
-            rename(graph, {name: f"{name}__{index}" for name in twice})
+        clashing = names_defined(graph) & taken
+        if clashing:
+            rename(graph, {name: f"{name}__{index}" for name in clashing})
         taken |= names_defined(graph)
 
 
 def name_nodes(main: GraphProto) -> None:
-    """Each gets a name of its own. One that has none gets the label that the Model pane shows."""
+    """Give each node a unique name. An unnamed one gets the label that the Model pane shows."""
     for graph in all_graphs(main):
-        taken, seen = {node.name for node in graph.node}, set[str]()
+        taken = {node.name for node in graph.node}
+        seen: set[str] = set()
         for index, node in enumerate(graph.node):
             if not node.name or node.name in seen:
                 node.name = f"{node.name or node.op_type}_{index}"
@@ -74,33 +102,42 @@ def name_nodes(main: GraphProto) -> None:
 
 
 def sort_nodes(main: GraphProto) -> None:
+    """Put the nodes of a graph and of its bodies in topological order."""
     for graph in all_graphs(main):
-        _sort_one(graph)
+        _sort_graph(graph)
 
 
-def _sort_one(graph: GraphProto) -> None:
-    """A node is known here by the greatest name among its outputs, which is never blank."""
-    makers = {name: max(node.output) for node in graph.node for name in node.output}
-    needs = {
-        max(node.output): [makers[name] for name in names_used(node) if name in makers]
-        for node in graph.node
-    }
-    places = {name: place for place, name in enumerate(TopologicalSorter(needs).static_order())}
-    graph.node.sort(key=lambda node: places[max(node.output)])
+def _node_key(node: NodeProto) -> str:
+    """Identify a node by the greatest name among its outputs, since that one is never blank."""
+    return str(max(node.output))
+
+
+def _sort_graph(graph: GraphProto) -> None:
+    producers: dict[str, str] = {}
+    for node in graph.node:
+        for name in node.output:
+            producers[name] = _node_key(node)
+    dependencies: dict[str, list[str]] = {}
+    for node in graph.node:
+        computed_inputs = [name for name in names_used(node) if name in producers]
+        dependencies[_node_key(node)] = [producers[name] for name in computed_inputs]
+    order = TopologicalSorter(dependencies).static_order()
+    positions = {key: position for position, key in enumerate(order)}
+    graph.node.sort(key=lambda node: positions[_node_key(node)])
 
 
 def prune(main: GraphProto) -> None:
     """Drop the nodes and weights that no output needs. The nodes must be in order."""
-    for graph in reversed([*all_graphs(main)]):
-        _prune_one(graph)
+    for graph in reversed(list(all_graphs(main))):
+        _prune_graph(graph)
 
 
-def _prune_one(graph: GraphProto) -> None:
+def _prune_graph(graph: GraphProto) -> None:
     needed = {info.name for info in graph.output}
     for node in reversed(graph.node):
         if not needed.isdisjoint(node.output):
             needed.update(names_used(node))
-    spare = {weight.name for weight in graph.initializer} - needed
+    unused_weights = {weight.name for weight in graph.initializer} - needed
     remove_where(graph.node, lambda node: needed.isdisjoint(node.output))
-    for field in (graph.initializer, graph.input):
-        remove_where(field, lambda each: each.name in spare)
+    remove_where(graph.initializer, lambda weight: weight.name in unused_weights)
+    remove_where(graph.input, lambda info: info.name in unused_weights)

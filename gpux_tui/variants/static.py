@@ -15,14 +15,15 @@ from gpux_tui.variants.precisions import check_int8
 from gpux_tui.variants.rewiring import keep_in_float
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
-_PRODUCTS = ("Gemm", "MatMul")
+_MATRIX_PRODUCTS = ("Gemm", "MatMul")
 _ACTIVATIONS = ("Clip", "Relu")
-_JOINS = ("Add", "Concat", "Mul")  # all of whose inputs are data
-# These have integer kernels, or only move values.
-_BETWEEN_LAYERS = (
-    *(*_ACTIVATIONS, *_JOINS, "LeakyRelu", "Sigmoid", "AveragePool", "GlobalAveragePool"),
-    *("MaxPool", "Flatten", "Reshape", "Resize", "Split", "Squeeze", "Transpose", "Unsqueeze"),
-)
+_JOINS = ("Add", "Concat", "Mul")  # all of their inputs are data
+_OTHER_INTEGER_KERNELS = ("LeakyRelu", "Sigmoid", "AveragePool", "GlobalAveragePool", "MaxPool")
+_LAYOUT_OPERATORS = ("Flatten", "Reshape", "Resize", "Split", "Squeeze", "Transpose", "Unsqueeze")
+# These can carry integers from one layer to the next.
+_LINKS = _ACTIVATIONS + _JOINS + _OTHER_INTEGER_KERNELS + _LAYOUT_OPERATORS
+
+_FLOAT_TYPES = (TensorProto.FLOAT, TensorProto.FLOAT16)
 _PER_CHANNEL_OPSET = 13
 
 
@@ -30,73 +31,96 @@ def _data_inputs(node: NodeProto) -> Sequence[str]:
     return node.input if node.op_type in _JOINS else node.input[:1]
 
 
-def _leading_to(graph: GraphProto, ends: Collection[NodeProto]) -> set[str]:
-    """The values that reach these nodes through operators that can stay in integers."""
-    values = {node.input[0] for node in ends}
+def _values_leading_to(graph: GraphProto, layers: Collection[NodeProto]) -> set[str]:
+    """Return the values that reach these layers through operators that can stay in integers."""
+    values = {node.input[0] for node in layers}
     for node in reversed(graph.node):
         # Exporters write a global pooling as a mean, whose small result may as well be float.
-        if node.op_type in (*_BETWEEN_LAYERS, "ReduceMean") and not values.isdisjoint(node.output):
+        passes_on = node.op_type in _LINKS or node.op_type == "ReduceMean"
+        if passes_on and not values.isdisjoint(node.output):
             values.update(_data_inputs(node))
     return values
 
 
-def _with_links(graph: GraphProto, layers: list[NodeProto]) -> list[NodeProto]:
-    """The layers, and the nodes that carry a convolution's result on to another layer.
+def _find_links(graph: GraphProto, layers: list[NodeProto]) -> list[NodeProto]:
+    """Return the nodes that carry a convolution's result on to another layer.
 
     Left in float, each link costs two conversions, and that is all of the gain. Between the
     products of a transformer it is the reverse: there, values need more than 8 bits.
     """
     convolutions = [node for node in layers if node.op_type in _CONVOLUTIONS]
-    to_layer, to_convolution = _leading_to(graph, layers), _leading_to(graph, convolutions)
-    integers = {node.output[0] for node in convolutions}
-    chosen = list(layers)
+    before_layer = _values_leading_to(graph, layers)
+    before_convolution = _values_leading_to(graph, convolutions)
+    integer_values = {node.output[0] for node in convolutions}
+    links = []
     for node in graph.node:
-        if node.op_type in _BETWEEN_LAYERS:
-            given = [name in integers for name in _data_inputs(node)]
-            is_link = any(given) and not to_convolution.isdisjoint(node.output)
-            is_end = node.op_type in _ACTIVATIONS or not to_layer.isdisjoint(node.output)
-            if is_link or (all(given) and is_end):
-                integers.update(node.output)
-                chosen.append(node)
-    return chosen
+        if node.op_type not in _LINKS:
+            continue
+        is_integer = [name in integer_values for name in _data_inputs(node)]
+        feeds_convolution = not before_convolution.isdisjoint(node.output)
+        feeds_layer = not before_layer.isdisjoint(node.output)
+        joins_convolutions = any(is_integer) and feeds_convolution
+        ends_chain = all(is_integer) and (feeds_layer or node.op_type in _ACTIVATIONS)
+        if joins_convolutions or ends_chain:
+            integer_values.update(node.output)
+            links.append(node)
+    return links
+
+
+def _values_to_calibrate(graph: GraphProto, nodes: Sequence[NodeProto]) -> list[str]:
+    """Return what the nodes read and write, except weights and values known not to be float."""
+    skipped = {weight.name for weight in graph.initializer}
+    for info in (*graph.input, *graph.value_info):
+        element_type = info.type.tensor_type.elem_type
+        if element_type != TensorProto.UNDEFINED and element_type not in _FLOAT_TYPES:
+            skipped.add(info.name)
+    names: list[str] = []
+    for node in nodes:
+        names.extend(_data_inputs(node))
+        names.extend(node.output)
+    return [name for name in dict.fromkeys(names) if name and name not in skipped]
+
+
+def _narrow_before_activations(graph: GraphProto, ranges: Ranges) -> None:
+    """Leave out of a value's range what its only reader, such as a Relu, cuts off anyway."""
+    reader_counts: Counter[str] = Counter()
+    for node in graph.node:
+        reader_counts.update(names_used(node))
+    for node in graph.node:
+        if node.op_type not in _ACTIVATIONS:
+            continue
+        if reader_counts[node.input[0]] == 1 and node.output[0] in ranges:
+            ranges[node.input[0]] = ranges[node.output[0]]
 
 
 class StaticInt8(Method):
-    operators = (*_CONVOLUTIONS, *_PRODUCTS)
+    operators = _CONVOLUTIONS + _MATRIX_PRODUCTS
     needs_inputs = True
     _ranges: Ranges
 
     def check(self) -> None:
         check_int8(self.model, static=True)
 
-    def takes(self, node: NodeProto, weight: TensorProto) -> bool:
-        is_float = weight.data_type in (TensorProto.FLOAT, TensorProto.FLOAT16)
-        is_layer = is_float and (node.op_type in _CONVOLUTIONS or len(weight.dims) == 2)
-        return is_layer and sums_fit_int32(node, weight, self.source)
+    def can_convert(self, node: NodeProto, weight: TensorProto) -> bool:
+        if weight.data_type not in _FLOAT_TYPES:
+            return False
+        if node.op_type in _CONVOLUTIONS:
+            return True
+        return len(weight.dims) == 2 and sums_fit_int32(node, weight, self.source)
 
-    def _chosen(self, graph: GraphProto) -> list[NodeProto]:
-        layers = self.lowered(graph)
-        # TensorRT and MIGraphX fuse what follows a layer, as long as only its inputs are marked.
-        return layers if self.recipe.symmetric else _with_links(graph, layers)
+    def _nodes_to_quantize(self, graph: GraphProto) -> list[NodeProto]:
+        layers = self.layers_to_convert(graph)
+        if self.recipe.symmetric:
+            # TensorRT and MIGraphX fuse what follows a layer, if only its inputs are marked.
+            return layers
+        return layers + _find_links(graph, layers)
 
     def calibrate(self, proto: ModelProto, inputs: Sequence[Path]) -> None:
-        graph = proto.graph
-        stored = {weight.name for weight in graph.initializer}
-        used = (
-            name for node in self._chosen(graph) for name in (*_data_inputs(node), *node.output)
-        )
-        floats = (TensorProto.UNDEFINED, TensorProto.FLOAT, TensorProto.FLOAT16)
-        infos = (*graph.input, *graph.value_info)
-        others = {v.name for v in infos if v.type.tensor_type.elem_type not in floats}
-        names = [name for name in dict.fromkeys(used) if name and name not in stored | others]
+        names = _values_to_calibrate(proto.graph, self._nodes_to_quantize(proto.graph))
         self._ranges = measure_ranges(proto, self.source, names, inputs, self.recipe.step)
-        readers = Counter(name for node in graph.node for name in names_used(node))
-        for node in graph.node:  # what an activation cuts off need not be in the range
-            is_alone = node.op_type in _ACTIVATIONS and readers[node.input[0]] == 1
-            if is_alone and node.output[0] in self._ranges:
-                self._ranges[node.input[0]] = self._ranges[node.output[0]]
+        _narrow_before_activations(proto.graph, self._ranges)
 
-    def _shield_kept(self, graph: GraphProto) -> None:
+    def _protect_kept_layers(self, graph: GraphProto) -> None:
         for node in self.layers(graph):
             if is_kept(node, self.recipe.keep) and node.op_type != "MatMul":
                 keep_in_float(graph, node)
@@ -106,8 +130,10 @@ class StaticInt8(Method):
         from onnxruntime.quantization.calibrate import TensorsData
         from onnxruntime.quantization.quant_utils import add_infer_metadata
 
-        chosen, symmetric = self._chosen(piece.graph), self.recipe.symmetric
-        self._shield_kept(piece.graph)
+        nodes = self._nodes_to_quantize(piece.graph)
+        symmetric = self.recipe.symmetric
+        with_float_output = self.operators if symmetric else _MATRIX_PRODUCTS
+        self._protect_kept_layers(piece.graph)
         add_infer_metadata(piece)  # or it would infer shapes on two more copies of the weights
         quantizer = QDQQuantizer(
             load_weights(piece, self.source),
@@ -116,18 +142,18 @@ class StaticInt8(Method):
             weight_qType=QuantType.QInt8,
             activation_qType=QuantType.QInt8 if symmetric else QuantType.QUInt8,
             tensors_range=TensorsData(CalibrationMethod.MinMax, self._ranges),
-            nodes_to_quantize=[node.name for node in chosen],
+            nodes_to_quantize=[node.name for node in nodes],
             nodes_to_exclude=[],
-            op_types_to_quantize=list({node.op_type for node in chosen}),
+            op_types_to_quantize=list({node.op_type for node in nodes}),
             extra_options={
                 "ActivationSymmetric": symmetric,
                 "QuantizeBias": not symmetric,  # TensorRT cannot dequantize an int32
-                "OpTypesToExcludeOutputQuantization": self.operators if symmetric else _PRODUCTS,
+                "OpTypesToExcludeOutputQuantization": with_float_output,
             },
         )
         converted: ModelProto = quantizer.quantize_model()
         return converted
 
-    def apply(self, proto: ModelProto) -> ModelProto:
-        """In one piece, since layers hand integers on to each other."""
+    def convert_main_graph(self, proto: ModelProto) -> ModelProto:
+        """Convert the graph in one piece, since its layers hand integers on to each other."""
         return self.convert(proto)

@@ -16,7 +16,7 @@ from gpux_tui.model.reading import Model
 from gpux_tui.model.tensors import Source
 from gpux_tui.variants.rewiring import keep_in_float, name_nodes, prune, sort_nodes
 
-_OFFSET = 128
+_OFFSET = 128  # from int8 to uint8
 _MAX_SAFE_WEIGHT = 64  # 2 × 255 × 64 still fits in 16 bits
 
 
@@ -29,25 +29,39 @@ class _Operand(NamedTuple):
 
 
 _DEQUANTIZE = "DequantizeLinear"
-_WEIGHTS = {
-    "ConvInteger": [_Operand(0, 2), _Operand(1, 3)],  # its kernel swaps the two
-    "MatMulInteger": [_Operand(1, 3)],
-    "MatMulIntegerToFloat": [_Operand(1, 5, 3)],
-    "DynamicQuantizeMatMul": [_Operand(1, 3, 2)],
-    "DynamicQuantizeLSTM": [_Operand(1, 9, 8), _Operand(2, 11, 10)],
-    "QAttention": [_Operand(1, 7, 4)],
-    "QGemm": [_Operand(3, 5, 4)],
-    "QLinearConv": [_Operand(3, 5, 4)],
-    "QLinearMatMul": [_Operand(3, 5, 4)],
-    _DEQUANTIZE: [_Operand(0, 2, 1)],
+_WEIGHT_OPERANDS = {
+    # The kernel of ConvInteger swaps its two operands, so either may be the signed one.
+    "ConvInteger": [_Operand(data=0, zero_point=2), _Operand(data=1, zero_point=3)],
+    "MatMulInteger": [_Operand(data=1, zero_point=3)],
+    "MatMulIntegerToFloat": [_Operand(data=1, zero_point=5, scale=3)],
+    "DynamicQuantizeMatMul": [_Operand(data=1, zero_point=3, scale=2)],
+    "DynamicQuantizeLSTM": [
+        _Operand(data=1, zero_point=9, scale=8),
+        _Operand(data=2, zero_point=11, scale=10),
+    ],
+    "QAttention": [_Operand(data=1, zero_point=7, scale=4)],
+    "QGemm": [_Operand(data=3, zero_point=5, scale=4)],
+    "QLinearConv": [_Operand(data=3, zero_point=5, scale=4)],
+    "QLinearMatMul": [_Operand(data=3, zero_point=5, scale=4)],
+    _DEQUANTIZE: [_Operand(data=0, zero_point=2, scale=1)],
 }
 # A session makes integer kernels of these where DequantizeLinear feeds them.
 _FLOAT_PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 _ACTIVATIONS = ("Clip", "Relu")
-# It moves DequantizeLinear past these, or removes them.
-_PASSING_ON = (
-    *("Cast", "Dropout", "Expand", "Flatten", "Gather", "Identity", "MaxPool", "Reshape"),
-    *("Slice", "Squeeze", "Transpose", "Unsqueeze"),
+# A session moves DequantizeLinear past these, or removes them.
+_PASS_THROUGH_OPERATORS = (
+    "Cast",
+    "Dropout",
+    "Expand",
+    "Flatten",
+    "Gather",
+    "Identity",
+    "MaxPool",
+    "Reshape",
+    "Slice",
+    "Squeeze",
+    "Transpose",
+    "Unsqueeze",
 )
 
 
@@ -57,96 +71,113 @@ def _input(node: Node, index: int | None) -> Value | None:
     return node.inputs[index]
 
 
-def _dequantizer(value: Value | None) -> Node | None:
-    node = value.producer if value else None
-    while node and node.op_type in _PASSING_ON:
-        source = _input(node, 0)
-        node = source.producer if source else None
-    return node if node and node.op_type == _DEQUANTIZE else None
+def _dequantizer_of(value: Value | None) -> Node | None:
+    """Return the DequantizeLinear that a value comes from, or None if there is none."""
+    while value and value.producer:
+        node = value.producer
+        if node.op_type == _DEQUANTIZE:
+            return node
+        if node.op_type not in _PASS_THROUGH_OPERATORS:
+            break
+        value = _input(node, 0)
+    return None
 
 
 def _is_signed(node: Node, operand: _Operand) -> bool:
     parts = (_input(node, operand.data), _input(node, operand.zero_point))
-    return any(part and part.dtype == "int8" for part in parts)
+    return any(part is not None and part.dtype == "int8" for part in parts)
 
 
-def _is_narrow(value: Value | None) -> bool:
+def _fits_7_bits(value: Value | None) -> bool:
     if value is None or value.tensor is None:
         return False
     weights = value.tensor.numpy()
-    return bool(max(-int(weights.min(initial=0)), weights.max(initial=0)) <= _MAX_SAFE_WEIGHT)
+    lowest = int(weights.min(initial=0))
+    highest = int(weights.max(initial=0))
+    return max(-lowest, highest) <= _MAX_SAFE_WEIGHT
 
 
-def _has_unsigned_side(node: Node) -> bool:
-    """The kernels for two signed operands do not saturate."""
-    sides = node.inputs[:2] if node.op_type == "ConvInteger" else node.inputs[:1]
-    return any(side and side.dtype != "int8" for side in sides)
+def _has_unsigned_operand(node: Node) -> bool:
+    """Tell whether an integer product can saturate at all. Two signed operands never do."""
+    operands = node.inputs[:2] if node.op_type == "ConvInteger" else node.inputs[:1]
+    return any(operand is not None and operand.dtype != "int8" for operand in operands)
 
 
 def _is_quantized_on_load(node: Node) -> bool:
-    """A session gives signed 8-bit weights to a float layer that lies between quantized values."""
+    """Tell whether this is a float layer between quantized values.
+
+    A session gives such a layer signed 8-bit weights by itself.
+    """
     weight = _input(node, 1)
-    if node.op_type not in ("Conv", "Gemm") or not weight or _dequantizer(weight):
+    if node.op_type not in ("Conv", "Gemm") or weight is None or _dequantizer_of(weight):
         return False
-    readers = node.users
-    readers += [later for each in readers if each.op_type in _ACTIVATIONS for later in each.users]
-    is_requantized = any(each.op_type == "QuantizeLinear" for each in readers)
-    return is_requantized and _dequantizer(_input(node, 0)) is not None
+    readers = list(node.users)
+    for user in node.users:
+        if user.op_type in _ACTIVATIONS:
+            readers.extend(user.users)
+    has_quantized_output = any(reader.op_type == "QuantizeLinear" for reader in readers)
+    has_quantized_input = _dequantizer_of(_input(node, 0)) is not None
+    return has_quantized_input and has_quantized_output
 
 
 def _weight_readers(model: Model, fuses_qdq: bool) -> Iterator[Node]:
-    """The nodes that read the weights of products with unsigned activations."""
+    """Yield the nodes that read the weights of products with unsigned activations."""
     for node in model.graph.walk():
-        if node.op_type in _FLOAT_PRODUCTS:
-            # Signed activations count too, since a session on x86 makes them unsigned.
-            reader = _dequantizer(_input(node, 1))
-            if fuses_qdq and reader and _dequantizer(_input(node, 0)):
-                yield reader
-        elif node.op_type in _WEIGHTS and node.op_type != _DEQUANTIZE and _has_unsigned_side(node):
+        is_integer_product = node.op_type in _WEIGHT_OPERANDS and node.op_type != _DEQUANTIZE
+        if is_integer_product and _has_unsigned_operand(node):
             yield node
+        elif fuses_qdq and node.op_type in _FLOAT_PRODUCTS:
+            # Signed activations count too, since a session on x86 makes them unsigned.
+            weight_dequantizer = _dequantizer_of(_input(node, 1))
+            if weight_dequantizer and _dequantizer_of(_input(node, 0)):
+                yield weight_dequantizer
 
 
 def _saturating_nodes(model: Model, fuses_qdq: bool) -> Iterator[Node]:
     for node in _weight_readers(model, fuses_qdq):
-        for operand in _WEIGHTS[node.op_type]:
-            if _is_signed(node, operand) and not _is_narrow(_input(node, operand.data)):
+        for operand in _WEIGHT_OPERANDS[node.op_type]:
+            if _is_signed(node, operand) and not _fits_7_bits(_input(node, operand.data)):
                 yield node
     if fuses_qdq:
-        yield from filter(_is_quantized_on_load, model.graph.walk())
+        for node in model.graph.walk():
+            if _is_quantized_on_load(node):
+                yield node
 
 
 def may_saturate(model: Model, fuses_qdq: bool = True) -> bool:
-    """Whether the model multiplies unsigned activations by signed weights of more than 7 bits.
+    """Tell whether the model multiplies unsigned activations by signed weights of over 7 bits.
 
     `fuses_qdq` is false for a provider that runs DequantizeLinear and its layer on a device.
     """
     inlined = model.inlined
-    if inlined.ops.keys().isdisjoint(_WEIGHTS):
+    if inlined.ops.keys().isdisjoint(_WEIGHT_OPERANDS):
         return False
     return any(_saturating_nodes(inlined, fuses_qdq))
 
 
-class _Shifter:
+class _UnsignedWriter:
     """Adds to one graph the unsigned forms of the values that its nodes read."""
 
-    def __init__(self, graph: GraphProto, number: int) -> None:
+    def __init__(self, graph: GraphProto, graph_number: int) -> None:
         self._graph = graph
-        self._suffix = f"/unsigned{number}"
-        self._made: set[str] = set()
+        self._suffix = f"/unsigned{graph_number}"
+        self._added_names: set[str] = set()
 
     def _store(self, values: np.ndarray, name: str) -> str:
-        if name not in self._made:
-            self._made.add(name)
+        if name not in self._added_names:
+            self._added_names.add(name)
             self._graph.initializer.append(numpy_helper.from_array(values, name))
         return name
 
-    def _shifted(self, value: Value) -> str:
+    def _unsigned_form(self, value: Value) -> str:
+        """Add a uint8 value that is 128 greater than this int8 one, and return its name."""
         name = value.name + self._suffix
-        if name in self._made:
+        if name in self._added_names:
             return name
         if value.tensor:
-            return self._store(np.asarray(value.tensor.numpy().view(np.uint8) ^ _OFFSET), name)
-        self._made.add(name)
+            shifted = value.tensor.numpy().view(np.uint8) ^ _OFFSET  # flipping the sign adds 128
+            return self._store(np.asarray(shifted), name)
+        self._added_names.add(name)
         offset = self._store(np.array(_OFFSET, np.int32), f"offset{self._suffix}")
         nodes = [
             helper.make_node("Cast", [value.name], [f"{name}/int32"], to=TensorProto.INT32),
@@ -156,39 +187,50 @@ class _Shifter:
         self._graph.node.extend(nodes)
         return name
 
-    def _zero_point(self, node: Node, operand: _Operand) -> str:
-        if given := _input(node, operand.zero_point):
-            return self._shifted(given)
+    def _unsigned_zero_point(self, node: Node, operand: _Operand) -> str:
+        if zero_point := _input(node, operand.zero_point):
+            return self._unsigned_form(zero_point)
+        # A zero point that is left out is 0, and has the shape of the scale.
         scale = _input(node, operand.scale)
-        sizes = scale.type.sizes if scale else None
+        shape = scale.type.sizes if scale else None
         name = f"{node.outputs[0].name}/zero_point{operand.zero_point}{self._suffix}"
-        return self._store(np.full(sizes or (), _OFFSET, np.uint8), name)
+        return self._store(np.full(shape or (), _OFFSET, np.uint8), name)
 
-    def shift(self, proto: NodeProto, node: Node) -> None:
-        for operand in _WEIGHTS[node.op_type]:
+    def convert(self, proto: NodeProto, node: Node) -> None:
+        """Make a node read unsigned weights. `node` is the analysed form of `proto`."""
+        for operand in _WEIGHT_OPERANDS[node.op_type]:
             data = _input(node, operand.data)
             if data is None or not _is_signed(node, operand):
                 continue
             while len(proto.input) <= operand.zero_point:
                 proto.input.append("")
-            proto.input[operand.data] = self._shifted(data)
-            proto.input[operand.zero_point] = self._zero_point(node, operand)
+            proto.input[operand.data] = self._unsigned_form(data)
+            proto.input[operand.zero_point] = self._unsigned_zero_point(node, operand)
 
 
-def make_unsigned(proto: ModelProto, source: Source, fuses_qdq: bool = True) -> ModelProto:
-    """Change the model in place. Its values must have unique names, and it has no functions."""
+def _first_output(node: NodeProto) -> str:
+    """Return the name of the first output that is not left out."""
+    return next((name for name in node.output if name), "")
+
+
+def make_unsigned(proto: ModelProto, source: Source, fuses_qdq: bool = True) -> None:
+    """Change a model in place so that it cannot saturate.
+
+    The model must have unique names for its values, and no functions.
+    """
     sort_nodes(proto.graph)
-    nodes = _saturating_nodes(Model(proto, source, {}), fuses_qdq)
-    by_output = {node.outputs[0].name: node for node in nodes}
-    for number, graph in enumerate(list(all_graphs(proto.graph))):
-        shifter = _Shifter(graph, number)
-        for each in list(graph.node):
-            node = by_output.get(next(filter(None, each.output), ""))
-            if node and node.op_type in _FLOAT_PRODUCTS:
-                keep_in_float(graph, each)
-            elif node:
-                shifter.shift(each, node)
+    saturating = _saturating_nodes(Model(proto, source, {}), fuses_qdq)
+    saturating_by_output = {node.outputs[0].name: node for node in saturating}
+    for graph_number, graph in enumerate(list(all_graphs(proto.graph))):
+        writer = _UnsignedWriter(graph, graph_number)
+        for node_proto in list(graph.node):
+            node = saturating_by_output.get(_first_output(node_proto))
+            if node is None:
+                continue
+            if node.op_type in _FLOAT_PRODUCTS:
+                keep_in_float(graph, node_proto)
+            else:
+                writer.convert(node_proto, node)
     name_nodes(proto.graph)
     sort_nodes(proto.graph)
     prune(proto.graph)
-    return proto

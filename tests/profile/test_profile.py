@@ -15,7 +15,8 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.inputs.sources import make_inputs
 from gpux_tui.profile.alignment import align_groups, align_kernels
 from gpux_tui.profile.attribution import Kernel, attribute
-from gpux_tui.profile.profiler import _read_kernels, profile, save_optimized
+from gpux_tui.profile.events import read_timings
+from gpux_tui.profile.profiler import profile, save_optimized
 from gpux_tui.profile.report import group_rows
 from gpux_tui.providers.targets import CPU_TARGET, parse_target
 from gpux_tui.ui.panes.explorer.survey import Survey
@@ -66,11 +67,12 @@ def test_a_loop_is_not_charged_with_the_time_of_its_body():
             call("repeat", "Loop", start + 1, 800 * scale),
             call("after", "Relu", start + 900 * scale, 50),
         ]
-    kernels, run_times, _ = _read_kernels(events)
-    assert {k.name: k.time_ms for k in kernels} == {"repeat": 0.2, "work": 0.6, "after": 0.05}
-    assert run_times == [1, 1]
+    timings = read_timings(events)
+    times = {kernel.name: kernel.time_ms for kernel in timings.kernels}
+    assert times == {"repeat": 0.2, "work": 0.6, "after": 0.05}
+    assert timings.run_times_ms == [1, 1]
     with pytest.raises(GpuxError, match="more kernel calls"):
-        _read_kernels([])
+        read_timings([])
 
 
 def test_a_compiled_partition_has_one_time_for_its_members():

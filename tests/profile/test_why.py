@@ -152,7 +152,7 @@ def test_a_lasting_jump_is_named_and_a_passing_spike_is_not(data, length):
     if spike < place - 1:
         errors[spike] = 1
     rise = largest_rise(errors)
-    assert (rise.place, rise.is_jump) == (place, True)
+    assert (rise.index, rise.is_jump) == (place, True)
 
 
 @pytest.mark.full

@@ -1,0 +1,90 @@
+"""Running a model on calibration inputs to see its inner values."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
+
+from gpux_tui.model.tensors import Source
+from gpux_tui.variants.preparing import save
+from gpux_tui.variants.rewiring import prune, sort_nodes
+
+_LOG_FATAL_ONLY = 4
+_UNSAVABLE_TYPES = (TensorProto.UNDEFINED, TensorProto.STRING)
+
+
+def read_inputs(files: Sequence[Path], names: Sequence[str]) -> Iterator[dict[str, np.ndarray]]:
+    """Yield the feeds in each .npz file, which holds the arrays in the order of the names."""
+    for number, file in enumerate(files, start=1):
+        print(f"input {number} of {len(files)}", flush=True)
+        with np.load(file) as arrays:
+            yield {name: arrays[f"arr_{index}"] for index, name in enumerate(names)}
+
+
+def open_session(proto: ModelProto, source: Source) -> Any:
+    """Load a model on the CPU. Saving it changes the proto, which cannot be used again."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _LOG_FATAL_ONLY
+    # Idle threads must not spin, since NumPy needs the cores between runs.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    path = Path(tempfile.mkdtemp(), "probe.onnx")
+    save(proto, source, path)
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+
+
+def probe_values(
+    proto: ModelProto,
+    source: Source,
+    names: Sequence[str],
+    inputs: Sequence[Path],
+    extra_nodes: Sequence[NodeProto] = (),
+) -> Iterator[list[Any]]:
+    """Run a copy of the model with the extra nodes, and yield the named values for each input."""
+    probe = ModelProto()
+    probe.CopyFrom(proto)
+    probe.graph.node.extend(extra_nodes)
+    del probe.graph.output[:]
+    probe.graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys(names))
+    sort_nodes(probe.graph)
+    prune(probe.graph)
+    session = open_session(probe, source)
+    del probe  # to free its weights while the inputs run
+
+    input_names = [port.name for port in session.get_inputs()]
+    for feeds in read_inputs(inputs, input_names):
+        yield session.run(list(names), feeds)
+
+
+def record_branch_inputs(
+    proto: ModelProto,
+    source: Source,
+    node: NodeProto,
+    branch: str,
+    outer_values: Sequence[ValueInfoProto],
+    inputs: Sequence[Path],
+) -> list[Path]:
+    """Save the values that a branch of an If reads, in one file for each input that takes it.
+
+    A loop gets no files, since its values cannot be seen from outside.
+    """
+    if node.op_type != "If" or not outer_values or not inputs:
+        return []
+    if any(info.type.tensor_type.elem_type in _UNSAVABLE_TYPES for info in outer_values):
+        return []
+
+    condition_name = node.input[0]
+    value_names = [info.name for info in outer_values]
+    folder = Path(tempfile.mkdtemp())
+    files: list[Path] = []
+    for condition, *values in probe_values(proto, source, [condition_name, *value_names], inputs):
+        taken_branch = "then_branch" if condition.all() else "else_branch"
+        if taken_branch == branch:
+            file = folder / f"{len(files)}.npz"
+            np.savez(file, *values)
+            files.append(file)
+    return files
