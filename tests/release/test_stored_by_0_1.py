@@ -13,64 +13,40 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
-import yaml
-from interface import key_paths, save_model
-from serving import Served
+from released import key_paths, read_json, restore, serve, succeed, without_new_keys
+from small_models import write_model
 from support import gpux
 
 from gpux_tui import GPUXRuntime, ModelInfo
 
 STORED = Path(__file__).with_name("stored_by_0_1")
-TYPED, ANSWER = '{"x": [[1, -2, 3, 4]]}', {"y": [[2, 0, 6, 8]]}
+TYPED = '{"x": [[1, -2, 3, 4]]}'
+ANSWER = {"y": [[2, 0, 6, 8]]}
 VARIABLES = {"COLOUR": "green", "SETTINGS": "a=1, b=2"}
 
 
 @pytest.fixture(autouse=True)
 def stored(tmp_path, home):
-    """Puts the projects into the current folder, and the rest into the home."""
-    for source in filter(Path.is_file, STORED.rglob("*")):
-        top, *rest = source.relative_to(STORED).parts
-        content = source.read_bytes()
-        if source.suffix == ".json":
-            for mark, path in ((b"<FOLDER>", tmp_path), (b"<PYTHON>", sys.executable)):
-                content = content.replace(mark, json.dumps(str(path))[1:-1].encode())
-        copy = Path(home if top == "home" else tmp_path / top, *rest)
-        copy.parent.mkdir(parents=True, exist_ok=True)
-        copy.write_bytes(content)
+    """Put the projects into the current folder, and the rest into the home."""
+    restore(STORED / "plain", tmp_path / "plain")
+    restore(STORED / "tuned", tmp_path / "tuned")
+    restore(STORED / "home", home)
 
 
 @pytest.fixture
 def old_runs(stored, home):
-    """As they are stored, the older first."""
-    first, second = map(read, sorted(home.glob("history/*.json")))
+    """Return the two runs as they are stored, the older first."""
+    first, second = map(read_json, sorted(home.glob("history/*.json")))
     return first, second
-
-
-def read(path):
-    return json.loads(Path(path).read_bytes())
-
-
-def succeed(*arguments):
-    outcome = gpux(*arguments)
-    assert outcome.status == 0, outcome.err
-    return outcome
-
-
-def cut_to(old, new):
-    """`new` without the keys that `old` lacks, since a later release may add some."""
-    if isinstance(old, dict) and isinstance(new, dict):
-        return {key: cut_to(old[key], new[key]) for key in old if key in new}
-    if isinstance(old, list) and isinstance(new, list) and len(old) == len(new):
-        return list(map(cut_to, old, new))
-    return new
 
 
 @pytest.mark.parametrize("project", ["plain", "tuned"])
 def test_a_config_is_valid(project):
     diagnostics = succeed("validate", project, "--json").json["diagnostics"]
-    assert [each for each in diagnostics if each["severity"] == "error"] == []
+    assert [item for item in diagnostics if item["severity"] == "error"] == []
 
 
 def test_a_tuned_config_runs_on_its_target_and_its_shape():
@@ -80,12 +56,9 @@ def test_a_tuned_config_runs_on_its_target_and_its_shape():
 
 
 @pytest.mark.slow
-def test_a_tuned_config_is_served_by_its_workers(tmp_path):
-    # Served writes a gpux.yml of its own, so it is given the old sections.
-    config = yaml.safe_load(Path("tuned/gpux.yml").read_bytes())
-    sections, serving = {"runtime": config["runtime"]}, config["serving"] | {"port": 0}
-    with Served(tmp_path / "tuned/model.onnx", sections=sections, **serving) as served:
-        metrics = served.metrics()
+def test_a_tuned_config_is_served_by_its_workers():
+    with serve("tuned") as client:
+        metrics = client.get("/metrics").json()
     assert metrics["sessions"] == 2
     assert metrics["provider"]["target"].startswith("cpu:variant=fixed,threads=1")
 
@@ -97,12 +70,13 @@ def test_cases_match_until_the_model_changes():
         return outcome.status, {name: case["status"] for name, case in cases.items()}
 
     assert replay() == (0, {"case-1": "match", "typed": "match"})
-    save_model(Path("plain/model.onnx"), factor=3)
+    graph = "(float[batch,4] x) => (float[batch,4] y) { y = MatMul(x, w) }"
+    write_model(graph, "plain/model.onnx", w=3 * np.eye(4, dtype=np.float32))
     assert replay() == (1, {"case-1": "differ", "typed": "differ"})
 
 
 def test_a_built_project_runs_and_is_built_again():
-    records = {path: read(path) for path in Path("plain/.gpux").glob("*.json")}
+    records = {path: read_json(path) for path in Path("plain/.gpux").glob("*.json")}
     assert {path.name for path in records} == {"model_info.json", "provider_info.json"}
     assert succeed("run", "plain", "-i", TYPED).json == ANSWER
 
@@ -112,7 +86,7 @@ def test_a_built_project_runs_and_is_built_again():
         Path(built["stored"]).relative_to(Path.cwd())
     ]
     for path, old in records.items():
-        assert key_paths(old) - key_paths(read(path)) == set(), path.name
+        assert key_paths(old) - key_paths(read_json(path)) == set(), path.name
     assert succeed("run", "plain", "-i", TYPED).json == ANSWER
 
 
@@ -127,20 +101,20 @@ def test_an_old_build_is_used(tmp_path):
 
 
 def test_the_record_of_a_built_model_loads():
-    old = read("plain/.gpux/model_info.json")
+    old = read_json("plain/.gpux/model_info.json")
     del old["format_version"]
     old["path"] = str(Path(old["path"]))
-    assert cut_to(old, ModelInfo.load("plain/.gpux/model_info.json").to_dict()) == old
+    assert without_new_keys(old, ModelInfo.load("plain/.gpux/model_info.json").to_dict()) == old
 
 
 def test_history_has_every_figure(old_runs):
     listed = succeed("history", "--json")
     assert listed.err == ""
     for old, new in zip(reversed(old_runs), listed.json["runs"], strict=True):
-        assert cut_to(old, succeed("history", "--show", old["id"], "--json").json) == old
+        assert without_new_keys(old, succeed("history", "--show", old["id"], "--json").json) == old
         for row in old["targets"]:  # the list leaves these out
             del row["processes"], row["log"]
-        assert cut_to(old, new) == old
+        assert without_new_keys(old, new) == old
 
 
 def test_history_is_shown_as_text(old_runs):
@@ -180,23 +154,21 @@ def test_an_old_run_is_compared_with_a_new_one(old_runs):
 
 def test_an_environment_is_listed_and_outlives_adding_another(home):
     def listed():
-        return {
-            each["name"]: each for each in succeed("env", "list", "--json").json["environments"]
-        }
+        environments = succeed("env", "list", "--json").json["environments"]
+        return {environment["name"]: environment for environment in environments}
 
-    [old] = read(home / "environments.json")["environments"]
+    [old] = read_json(home / "environments.json")["environments"]
     assert old["variables"] == VARIABLES
-    assert cut_to(old, listed()["side"]) == old
+    assert without_new_keys(old, listed()["side"]) == old
     succeed("env", "add", "another", "--python", sys.executable)
     assert listed().keys() == {"default", "side", "another"}
-    assert cut_to(old, listed()["side"]) == old
+    assert without_new_keys(old, listed()["side"]) == old
 
 
 @pytest.mark.slow
-def test_an_environment_runs_a_model_with_its_variables(tmp_path):
-    sections = {"runtime": {"gpu": {"backend": "cpu", "env": "side"}}}
-    with Served(tmp_path / "plain/model.onnx", sections=sections) as served:
-        assert served.predict(**json.loads(TYPED)).json() == ANSWER
-        assert served.metrics()["provider"]["env"] == "side"
-        workers = psutil.Process(served.process.pid).children(recursive=True)
+def test_an_environment_runs_a_model_with_its_variables():
+    with serve("plain", "--provider", "cpu@side") as client:
+        assert client.post("/predict", json=json.loads(TYPED)).json() == ANSWER
+        assert client.get("/metrics").json()["provider"]["env"] == "side"
+        workers = psutil.Process().children(recursive=True)
         assert any(VARIABLES.items() <= worker.environ().items() for worker in workers)

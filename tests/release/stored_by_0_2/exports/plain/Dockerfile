@@ -1,0 +1,16 @@
+# docker build -t tuned .
+# docker run -p 127.0.0.1:8080:8080 -e GPUX_TOKEN tuned
+FROM python:3.11-slim
+
+RUN apt-get update && apt-get install -y --no-install-recommends git ca-certificates
+RUN ["pip", "install", "--no-cache-dir", "git+https://example.invalid/gpux-tui@v0.2.0", "onnxruntime==1.32.0"]
+
+RUN useradd --create-home gpux
+COPY --chown=gpux . /model
+USER gpux
+WORKDIR /model
+
+EXPOSE 8080
+HEALTHCHECK --start-period=120s CMD ["python", "-c", "import urllib.request as u; u.urlopen('http://127.0.0.1:8080/health', timeout=4)"]
+# --cases replays the test cases, and stops if this machine gives different answers.
+CMD ["gpux", "serve", "/model", "--host", "0.0.0.0", "--port", "8080", "--no-watch", "--cases"]

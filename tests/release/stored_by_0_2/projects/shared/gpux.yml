@@ -1,0 +1,3 @@
+name: shared
+model:
+  source: ./model.onnx

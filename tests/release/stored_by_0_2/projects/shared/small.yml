@@ -1,0 +1,3 @@
+name: small
+model:
+  source: ./small.onnx
