@@ -1,175 +1,209 @@
-"""The user's data with the reference's answers, on which targets are graded."""
+"""The user's data with the reference's answers, on which targets are scored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from pydantic import BaseModel
 
+from gpux_tui.accuracy.limits import Limits
+from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import ModelError, RunError
 from gpux_tui.base.jobs import Job
-from gpux_tui.compare.scores import PERPLEXITY, Interval, Scores, format_points
-from gpux_tui.predict.answering import Run
-from gpux_tui.project.project import Project
+from gpux_tui.batching.policy import Run
+from gpux_tui.compare.scores import Interval, MetricInfo, Scores
+from gpux_tui.datasets.dataset import DataRequest
+from gpux_tui.inputs.items import Item
+from gpux_tui.inputs.sources import Inputs
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.session.plans import Plan, make_plan
-from gpux_tui.tasks.task import Answers
+from gpux_tui.tasks.task import AnyTask
 from gpux_tui.workers.session import Session
-
-_SLACK = 1e-9  # a drop of 1 row in 100 is within 1%, whatever rounding says
-_FEW_ROWS = 30  # below it, no interval is trusted
-
-
-@dataclass(frozen=True)
-class Limits:
-    max_drop: float | None = None
-    min_agreement: float | None = None
-    max_kl: float | None = None
-
-    def describe(self, metric: str | None) -> str:
-        parts, drop = [], self.max_drop
-        if drop is not None and metric == PERPLEXITY:
-            parts.append(f"a rise in perplexity of at most {100 * drop:g}%")
-        elif drop is not None:
-            parts.append(f"a drop of at most {100 * drop:g} point{'s' * (100 * drop != 1)}")
-        if self.min_agreement is not None:
-            parts.append(f"agreement of at least {100 * self.min_agreement:g}%")
-        if self.max_kl is not None:
-            parts.append(f"KL of at most {self.max_kl:g}")
-        return " and ".join(parts)
-
-    def missed_by(self, grade: Scores) -> Iterator[str]:
-        if self.max_drop is not None and (loss := grade.loss or 0) > self.max_drop + _SLACK:
-            verb, unit, end = ("rises", "%", "%") if grade.is_of_text else ("drops", " points", "")
-            yield (
-                f"its {grade.metric} {verb} by {format_points(loss)}{unit}, "
-                f"over the limit of {100 * self.max_drop:g}{end}"
-            )
-        if (agreement := grade.agreement or 0) < (least := self.min_agreement or 0) - _SLACK:
-            share = f"{agreement:.1%} of the {grade.unit}s"
-            yield f"it agrees on {share}, under the limit of {100 * least:g}%"
-        if self.max_kl is not None and (kl := grade.kl or 0) > self.max_kl + _SLACK:
-            yield f"its KL is {kl:.2g}, over the limit of {self.max_kl:g}"
-
-    def rule_out(self, grade: Scores, rows: int) -> bool:
-        """Whether a grade on some of `rows` rows is too low for the others to make up for."""
-        drop, agreement = grade.loss_interval, grade.agreement_interval
-        return bool(
-            (drop and self.max_drop is not None and drop[0] > self.max_drop)
-            or (agreement and agreement[1] < (self.min_agreement or 0))
-            or (self.max_kl is not None and (grade.kl or 0) * grade.count / rows > self.max_kl)
-        )
-
-    def applied_to(self, grade: Scores) -> Scores:
-        reason = " and ".join(self.missed_by(grade)) or None
-        verdict = {"reason": reason, "passes": not reason, "sure": self._are_settled_by(grade)}
-        return grade.model_copy(update=verdict)
-
-    def _are_settled_by(self, grade: Scores) -> bool:
-        """No number of rows could prove a limit that allows nothing, so those are not asked."""
-        drop, agreement = self.max_drop, self.min_agreement
-        crossed = (
-            _crosses(grade.loss_interval, drop or None),
-            _crosses(grade.kl_interval, self.max_kl or None),
-            _crosses(grade.agreement_interval, None if agreement == 1 else agreement),
-        )
-        return grade.count >= _FEW_ROWS and not any(crossed)
-
-
-def _crosses(interval: Interval | None, limit: float | None) -> bool:
-    return interval is not None and limit is not None and interval[0] < limit < interval[1]
 
 
 class LoadedTarget(NamedTuple):
-    """A target that is loaded, to be judged."""
-
     plan: Plan
     session: Session
     run: Run
 
 
+@dataclass(frozen=True)
+class EvaluatorOptions:
+    request: DataRequest = field(default_factory=DataRequest)
+    limits: Limits = field(default_factory=Limits)  # The config gives any that are not set.
+    keeps_answers: bool = False
+    # With the budget of a search, the rows are shuffled, and only as many are used as the
+    # reference answers in a small share of these seconds.
+    search_budget: float | None = None
+
+
+class Answers(NamedTuple):
+    """What one target answered."""
+
+    agrees: np.ndarray  # For each thing that is counted, this says whether it is the reference's.
+    details: Any  # Only the evaluator that made these can read them.
+
+
+class Disagreement(BaseModel):
+    """A row on which a target and the reference disagree, in words."""
+
+    row: int  # It counts from 0 among the rows that were evaluated.
+    line: int | None
+    input: str
+    label: str | None
+    reference: str
+    answers: dict[str, str]  # These are by the name of each target that changed the answer.
+
+
+class Terms(NamedTuple):
+    """What an evaluator's reports call things."""
+
+    row: str = "row"  # The data consists of these.
+    counted: str = "row"  # Scores count these.
+    agreement: str = "agrees"
+    kl: str = "KL"
+    input: str = "input"
+    label: str = "label"
+    # This describes the disagreements, if they are a selection and not all of them.
+    selection: str | None = None
+
+
 class Evaluator(ABC):
-    """Its reference is the original model on default CPU, else the first target to be graded."""
+    """Its reference is the original model on default CPU, or else the first target it is given."""
 
-    name: str  # of the data, for messages
+    terms: ClassVar[Terms] = Terms()
+    # The limit that applies by default is named in `rule`, beside the minimum agreement.
+    main_limit: ClassVar[Setting] = Setting.MAX_DROP
+    name: str  # Messages call the data this.
     path: Path
-    given: int  # how many rows the data has
-    unit = "row"
+    available: int  # The data has this many rows, of which `size` are used.
 
-    def __init__(self, project: Project, limits: Limits | None, keeps_answers: bool) -> None:
-        """Whatever `limits` leaves unset comes from the config."""
-        given = {n: bound for n, bound in vars(limits or Limits()).items() if bound is not None}
-        stored = project.config.evaluation.model_dump(include=set(vars(Limits())))
-        self.limits, self.has_usual_limits = Limits(**stored | given), False
+    def __init__(self, task: AnyTask, options: EvaluatorOptions) -> None:
+        self.task = task
+        self.limits = options.limits.over(task.project.config.evaluation)
+        self.has_usual_limits = False
         self.reference: str | None = None
-        self.row_seconds = 0.0  # that the reference takes for one
-        self.skipped = self.cut = 0
-        self.grades: dict[str, Scores] = {}
-        self.answers: dict[str, Answers] | None = {} if keeps_answers else None
+        self.row_seconds = 0.0  # The reference takes this long for one row.
+        self.skipped = 0  # This counts the rows that the reference could not answer.
+        self.cut = 0  # This counts the texts that were too long.
+        self.scores: dict[str, Scores] = {}
+        self.answers: dict[str, Answers] = {}
+        self._keeps_answers = options.keeps_answers
 
     @property
     @abstractmethod
     def size(self) -> int:
-        """How many rows it has."""
-
-    @property
-    @abstractmethod
-    def metric(self) -> str | None: ...
+        """Return the number of rows that are used."""
 
     @property
     def count(self) -> int:
-        """That of a whole grade."""
+        """Return the number of rows or tokens that a complete evaluation scores."""
         return self.size
+
+    @property
+    def labelled_count(self) -> int:
+        return self.count
+
+    @property
+    @abstractmethod
+    def metric(self) -> MetricInfo | None:
+        """Return the metric, or None if the data has no labels that can give it."""
 
     @abstractmethod
     def key(self) -> str:
-        """Changes with its rows."""
+        """Return a cache key that changes with the rows and their labels."""
 
     @abstractmethod
-    def agrees(self, answers: Answers) -> np.ndarray:
-        """For each thing that it counts, whether the answer is the reference's."""
+    def reference_interval(self) -> Interval | None: ...
 
     @abstractmethod
-    def reference_interval(self) -> Interval | None:
-        """Of the reference's metric."""
+    def timed_inputs(self, job: Job, sizes: Mapping[str, int], seconds: float | None) -> Inputs:
+        """Return typical work to time, of which one turn takes about `seconds` at most."""
 
     @abstractmethod
-    def _learn(self, loaded: LoadedTarget, job: Job) -> None:
-        """Make this target the reference."""
+    def split(self, calibration_data: str | None) -> tuple[Self, Self | None]:
+        """Return one part to search on, and one to hold out if there are enough rows."""
 
     @abstractmethod
-    def _sit(self, loaded: LoadedTarget, job: Job) -> tuple[Scores, Answers | None]: ...
+    def disagreements(self, answers: Mapping[str, Answers]) -> list[Disagreement]:
+        """Describe where any of these targets gives another answer than the reference."""
 
-    def _learn_on_cpu(self, project: Project, job: Job) -> None:
+    @abstractmethod
+    def notes(self) -> list[str]:
+        """Return what a user should know about the data."""
+
+    def item_at(self, row: int) -> Item | None:
+        """Return a row's item, or None if what is counted has no item and prediction of its own."""
+        return None
+
+    def prediction_at(self, row: int, answers: Answers) -> Any:
+        return None
+
+    def seconds_to_evaluate(self, speedup: float | None, median_ms: float | None) -> float:
+        """Estimate how long a target of this speed takes for all the rows."""
+        return self.size * self.row_seconds
+
+    @abstractmethod
+    def _learn_reference(self, loaded: LoadedTarget, job: Job) -> None: ...
+
+    @abstractmethod
+    def _score(self, loaded: LoadedTarget, job: Job) -> tuple[Scores, Answers | None]: ...
+
+    def _learn_reference_on_cpu(self, job: Job) -> None:
+        project = self.task.project
         try:
-            session = (plan := make_plan(project, CPU_TARGET, job)).load(job)
+            plan = make_plan(project, CPU_TARGET, job)
+            session = plan.load(job)
         except (RunError, ModelError):
             return
+        timeout = project.config.runtime.timeout
         with session:
-            timeout = project.config.runtime.timeout
-            self._learn(LoadedTarget(plan, session, lambda f: session.run(f, timeout, job)[0]), job)
+            loaded = LoadedTarget(plan, session, lambda feeds: session.run(feeds, timeout, job)[0])
+            self._learn_reference(loaded, job)
 
     @property
     def rule(self) -> str:
-        """Completes "To pass, a target needs"."""
-        flags = "--max-kl" if self.metric == PERPLEXITY else "--max-drop"
-        default = f" These are the default limits; change them with {flags} and --min-agreement."
-        return f"{self.limits.describe(self.metric)}.{default * self.has_usual_limits}"
+        """Return the words that complete "To pass, a target needs"."""
+        rule = f"{self.limits.describe(self.metric)}."
+        if not self.has_usual_limits:
+            return rule
+        return Advice(
+            f"{rule} These are the default limits; change them with ",
+            self.main_limit,
+            " and ",
+            Setting.MIN_AGREEMENT,
+            ".",
+        )
 
-    def judged(self, grade: Scores) -> Scores:
-        return self.limits.applied_to(grade)
+    def judge(self, scores: Scores) -> Scores:
+        return self.limits.judge(scores)
 
-    def record(self, target: Target, grade: Scores, answers: Answers | None = None) -> None:
-        self.grades[str(target)] = grade
-        if self.answers is not None and answers:
+    def failure(self, reason: str | None) -> Scores:
+        """Return the scores of a target that could not be evaluated."""
+        unit = self.terms.counted
+        return Scores(
+            metric_info=self.metric, count=self.count, unit=unit, passes=False, reason=reason
+        )
+
+    def record(self, target: Target, scores: Scores, answers: Answers | None = None) -> None:
+        self.scores[str(target)] = scores
+        if self._keeps_answers and answers:
             self.answers[str(target)] = answers
 
     def evaluate(self, loaded: LoadedTarget, job: Job) -> Scores:
-        """Even if this target has a grade already."""
+        """Evaluate the target, replacing any earlier scores."""
         if self.reference:
-            self.record(loaded.plan.target, *self._sit(loaded, job))
+            self.record(loaded.plan.target, *self._score(loaded, job))
         else:
-            self._learn(loaded, job)
-        return self.grades[str(loaded.plan.target)]
+            self._learn_reference(loaded, job)
+        return self.scores[str(loaded.plan.target)]
+
+
+def disagreeing_rows(answers: Mapping[str, Answers]) -> Sequence[int]:
+    if not answers:
+        return []
+    all_agree = np.all([of_target.agrees for of_target in answers.values()], axis=0)
+    return list(np.flatnonzero(~all_agree).tolist())

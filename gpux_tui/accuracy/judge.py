@@ -5,12 +5,12 @@ from dataclasses import replace
 from typing import Self
 
 from gpux_tui.accuracy.evaluator import Evaluator, LoadedTarget
-from gpux_tui.accuracy.tensors import compare_answers
+from gpux_tui.accuracy.tensors import compare_runs
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
+from gpux_tui.batching.policy import Run
 from gpux_tui.compare.parity import Parity, ParityStatus, unstable_outputs
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.predict.answering import Run
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.session.plans import make_plan
@@ -81,7 +81,7 @@ class Judge:
     def compare(self, answers: Sequence[Outputs], arithmetic: str | None = None) -> Parity:
         """`arithmetic` is that of the plan which gave the answers."""
         arithmetic = arithmetic or self._arithmetic
-        return compare_answers(self.project, answers, self.expected, self.unstable, arithmetic)
+        return compare_runs(self.project, answers, self.expected, self.unstable, arithmetic)
 
     def check(self, target: Target, loaded: LoadedTarget, job: Job) -> Parity:
         """Judge one target of several, of which one may be the reference itself."""
@@ -90,7 +90,7 @@ class Judge:
             parity = self._check_tensors(target, loaded.plan.arithmetic, loaded.run)
         if self.evaluator:
             named = loaded._replace(plan=replace(loaded.plan, target=target))
-            known = self.evaluator.grades.get(str(target))  # each target sits only once
+            known = self.evaluator.scores.get(str(target))  # each target sits only once
             parity.grade = grade = known or self.evaluator.evaluate(named, job)
             parity.compared, parity.reason = True, grade.reason
             passing: ParityStatus = (

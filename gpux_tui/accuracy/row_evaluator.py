@@ -1,87 +1,214 @@
-"""The exam of a task that gives one answer for each row of the user's data."""
+"""The evaluator of a task that gives one prediction for each row of the user's data."""
 
 import copy
 import os
 import random
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-import numpy as np
-
-from gpux_tui.accuracy.answer_store import AnswerStore, blocks, row_count
-from gpux_tui.accuracy.evaluator import Evaluator, Limits, LoadedTarget
+from gpux_tui.accuracy.evaluator import (
+    Answers,
+    Disagreement,
+    Evaluator,
+    EvaluatorOptions,
+    LoadedTarget,
+    disagreeing_rows,
+)
+from gpux_tui.accuracy.limits import Limits
+from gpux_tui.accuracy.prediction_store import PredictionStore
+from gpux_tui.accuracy.tally import Tally
+from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import GpuxError, InputError
-from gpux_tui.base.files import cache_key
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import plural
-from gpux_tui.compare.scores import Interval, Scores
-from gpux_tui.datasets.dataset import DataRequest, Dataset, Row
+from gpux_tui.base.text import plural, shorten
+from gpux_tui.compare.scores import Interval, MetricInfo, Scores
+from gpux_tui.datasets.dataset import Row
 from gpux_tui.datasets.lines import changed_error, file_version
-from gpux_tui.predict.answering import Answered, Answerer, Run
+from gpux_tui.inputs.items import Item, describe_item
+from gpux_tui.inputs.sources import Inputs
+from gpux_tui.predict.answering import Answered, Answerer
 from gpux_tui.predict.predictions import BadRows
-from gpux_tui.project.project import Project
-from gpux_tui.tasks.metrics import share_interval
-from gpux_tui.tasks.opening import open_task
-from gpux_tui.tasks.task import Answer, Answers, stack
-from gpux_tui.variants.samples import rows_key
+from gpux_tui.predict.sampling import sample_inputs
+from gpux_tui.tasks.fingerprint import values_key
+from gpux_tui.tasks.metrics.intervals import share_interval
+from gpux_tui.tasks.task import AnyTask
+from gpux_tui.variants.samples import are_calibrated_on
 
-_USUAL_DROP, _USUAL_AGREEMENT = 0.01, 0.98
-_FIRST_STAGE = 32
+_USUAL_LIMITS = Limits(max_drop=0.01)
+_USUAL_LIMITS_WITHOUT_LABELS = Limits(min_agreement=0.98)
+_REFERENCE_SHARE = 0.15  # The reference's answers may take this share of a search's budget.
+_FIRST_STAGE_ROWS = 32
+_MIN_HELD_OUT = 10
+_MIN_ROWS_FOR_A_METRIC = 100
+_MAX_INPUT_CHARACTERS = 500
+_RUN_OVERHEAD = 1.25  # A run takes this much longer with its way to the worker and back.
 
 
-def _stages(count: int, first: int) -> Iterator[slice]:
-    """Of rows. Each is as long as all those before it."""
-    start, end = 0, first
+def _stages(count: int, first_size: int) -> Iterator[slice]:
+    """Divide rows into stages, each as long as all those before it."""
+    start = 0
+    end = first_size
     while start < count:
         yield slice(start, min(end, count))
-        start, end = end, 2 * end
+        start = end
+        end *= 2
 
 
-def _numbered(rows: Sequence[Row]) -> list[Row]:
-    return [replace(row, done=(n + 1) / len(rows)) for n, row in enumerate(rows)]
-
-
-def _shapes(answer: Answer) -> dict[str, tuple[int, ...]]:
-    return {name: value.shape for name, value in answer.items()}
+def _with_progress(rows: Sequence[Row]) -> list[Row]:
+    return [replace(row, done=number / len(rows)) for number, row in enumerate(rows, 1)]
 
 
 class RowEvaluator(Evaluator):
-    def __init__(
-        self,
-        project: Project,
-        job: Job,
-        request: DataRequest | None = None,
-        limits: Limits | None = None,
-        keeps_answers: bool = False,
-        seconds: float | None = None,
-    ) -> None:
-        """With `seconds`, it has as many rows as the reference answers by then, in random order."""
-        super().__init__(project, limits, keeps_answers)
-        self.task = open_task(project)
-        self.dataset = Dataset(project, request or DataRequest(), job)
-        self.path, self.name = self.dataset.path, self.dataset.path.name
+    def __init__(self, task: AnyTask, options: EvaluatorOptions, job: Job) -> None:
+        task.require_predictions()
+        super().__init__(task, options)
+        self.dataset = task.open_data(options.request, job)
+        self.path = self.dataset.path
+        self.name = self.path.name
         job.say(f"Reading {self.name}")
         rows = [replace(row, cells={}) for row in self.dataset.rows()]
-        if seconds is not None:
+        self._search_budget = options.search_budget
+        if options.search_budget is not None:
             random.Random(0).shuffle(rows)
-        self.rows, self.given, self._seconds = _numbered(rows), len(rows), seconds
-        files = (row.item for row in rows if isinstance(row.item, Path))
-        self._versions = {file: file_version(file) for file in files if os.path.isfile(file)}  # noqa: PTH113
+        self.rows = _with_progress(rows)
+        self.available = len(rows)
+        files = [row.item for row in rows if isinstance(row.item, Path)]
+        self._versions = {file: file_version(file) for file in filter(os.path.isfile, files)}
+        self.labels: Sequence[Any] = []
         self._stops_early = False
-        self.expected: Answers = {}
-        self.labels = np.empty(0)
-        self._learn_on_cpu(project, job)
+        self._scale = 0.0
+        self._expected = PredictionStore()
+        # A part shares the store of the whole, so each row has its index in it.
+        self._stored_at: Sequence[int] = []
+        self._reference_tally = Tally(task, self._scale)
+        self._learn_reference_on_cpu(job)
 
     @property
     def size(self) -> int:
         return len(self.rows)
 
+    @property
+    def labelled_count(self) -> int:
+        return sum(label is not None for label in self.labels)
+
+    @property
+    def metric(self) -> MetricInfo | None:
+        if not self.labelled_count:
+            return None
+        metric = self.task.metrics[0]
+        return None if metric.why_unmeasurable(self._reference_tally.counts) else metric.info
+
     def key(self) -> str:
-        return cache_key(rows_key(self.rows), self.labels.tolist())
+        return values_key([*(row.item for row in self.rows), self.labels])
+
+    def _expected_at(self, row: int) -> Any:
+        return self._expected[self._stored_at[row]]
+
+    # The reference
+
+    def _check_labels_early(self, loaded: LoadedTarget) -> None:
+        """Report a bad label at once, since the other rows may take minutes."""
+        first_row = [row for row in self.rows if row.item is not None][:1]
+        try:
+            results = list(Answerer(self.task, loaded.plan, loaded.run, Job()).answer(first_row))
+        except GpuxError:
+            return
+        for result in results:
+            self.task.read_labels(self.dataset, self.rows, result.prediction, Job())
+
+    def _answer_in_time(self, answerer: Answerer, title: str) -> Iterator[Answered]:
+        first_size = self.size
+        deadline = None
+        if self._search_budget is not None:
+            first_size = _FIRST_STAGE_ROWS
+            deadline = time.monotonic() + _REFERENCE_SHARE * self._search_budget
+        for stage in _stages(self.size, first_size):
+            rows = self.rows[stage]
+            began = time.monotonic()
+            if stage.start and deadline and began + self.row_seconds * len(rows) > deadline:
+                break
+            yield from answerer.answer(rows, title)
+            self.row_seconds = (time.monotonic() - began) / len(rows)
+
+    def _learn_reference(self, loaded: LoadedTarget, job: Job) -> None:
+        target = loaded.plan.target
+        self._check_labels_early(loaded)
+        answerer = Answerer(self.task, loaded.plan, loaded.run, job)
+        bad_rows = BadRows(job)
+        good_rows = []
+        expected = PredictionStore()
+        for result in self._answer_in_time(answerer, f"The reference, {target}"):
+            if result.error:
+                bad_rows.add(result)
+            else:
+                good_rows.append(result.row)
+                expected.append(result.prediction)
+        answerer.report_cuts()
+        first = expected[0]
+        if not all(self.task.is_same_size(prediction, first) for prediction in expected):
+            raise InputError("The answers differ in size from row to row.", "Check the task.")
+        self.labels = self.task.read_labels(self.dataset, good_rows, first, job)
+        self.rows = good_rows
+        self.reference = str(target)
+        self.skipped = bad_rows.count
+        self.cut = answerer.cuts.cut
+        self._expected = expected
+        self._stored_at = range(len(expected))
+        self._scale = self.task.scale(expected)
+        self._reference_tally = Tally(self.task, self._scale)
+        for prediction, label in zip(expected, self.labels, strict=True):
+            self._reference_tally.add(prediction, prediction, label)
+        self._settle_limits(job)
+        self.record(
+            target, self._reference_scores(), Answers(self._reference_tally.agrees, expected)
+        )
+
+    def _settle_limits(self, job: Job) -> None:
+        if self.limits.max_drop is not None and not self.metric:
+            job.warn("There are no labels, so the limit on the drop does not apply.")
+            self.limits = replace(self.limits, max_drop=None)
+        if self.limits.max_kl is not None and self._reference_tally.mean_divergence is None:
+            job.warn("The answers are not probabilities, so the limit on KL does not apply.")
+            self.limits = replace(self.limits, max_kl=None)
+        self.has_usual_limits = self.limits == Limits()
+        if self.has_usual_limits:
+            self.limits = _USUAL_LIMITS if self.metric else _USUAL_LIMITS_WITHOUT_LABELS
+
+    def _reference_scores(self) -> Scores:
+        tally = self._reference_tally
+        scores = Scores(metric_info=self.metric, count=self.size, passes=True)
+        scores.agreement = float(tally.agrees.mean())
+        scores.agreement_interval = (1, 1)
+        scores.kl = tally.mean_divergence
+        if self.metric:
+            scores.value = self.task.metrics[0].value(tally.counts)
+            scores.drop = 0.0
+            scores.drop_interval = (0.0, 0.0)
+        return scores
+
+    def reference_interval(self) -> Interval | None:
+        if not self.metric:
+            return None
+        return self.task.metrics[0].interval(self._reference_tally.counts)
+
+    # Other targets
+
+    def _scores_of(self, tally: Tally) -> Scores:
+        scores = Scores(metric_info=self.metric, count=self.size, passes=True)
+        scores.agreement = float(tally.agrees.mean())
+        scores.agreement_interval = share_interval(tally.agrees)
+        scores.kl = tally.mean_divergence
+        if self.metric:
+            metric = self.task.metrics[0]
+            reference_counts = self._reference_tally.counts
+            scores.value = metric.value(tally.counts)
+            scores.drop = metric.value(reference_counts) - scores.value
+            low, high = metric.drop_interval(reference_counts, tally.counts)
+            scores.drop_interval = min(low, scores.drop), max(high, scores.drop)
+        return self.judge(scores)
 
     def _require_same_files(self) -> None:
         """Each target reads the rows' files anew, and must not be blamed for a changed one."""
@@ -92,147 +219,137 @@ class RowEvaluator(Evaluator):
             if not file.is_file() or file_version(file) != self._versions[file]:
                 raise changed_error(file)
 
-    def _check_labels_early(self, run: Run) -> None:
-        """One answer shows what the classes are, and the others may take minutes."""
-        first = []
-        with suppress(GpuxError):
-            some = [row for row in self.rows if row.item is not None][:1]
-            first = [each.answer for each in Answerer(self.task, run, Job()).answer(some)]
-        for answer in filter(None, first):
-            self.task.labels(self.dataset, self.rows, stack([answer]), Job())
+    def _add_to(self, tally: Tally, result: Answered) -> Answered:
+        """Add the next row's prediction, and return the result with any error in comparing it."""
+        row = len(tally)
+        expected = self._expected_at(row)
+        if not self.task.is_same_size(result.prediction, expected):
+            return result._replace(error=GpuxError("Its answer has a different size."))
+        tally.add(result.prediction, expected, self.labels[row])
+        return result
 
-    def _answer_in_time(self, answerer: Answerer, title: str) -> Iterator[Answered]:
-        began, count = time.monotonic(), len(self.rows)
-        for stage in _stages(count, count if self._seconds is None else _FIRST_STAGE):
-            rows, now = self.rows[stage], time.monotonic()
-            if stage.start and now - began + self.row_seconds * len(rows) > (self._seconds or 0):
-                break
-            yield from answerer.answer(rows, title)
-            self.row_seconds = (time.monotonic() - now) / len(rows)
+    def _score(self, loaded: LoadedTarget, job: Job) -> tuple[Scores, Answers | None]:
+        """A target that leaves out any row that the reference answered does not pass."""
+        # The reference has already given the warnings about the data.
+        quiet = job.without_warnings()
+        answerer = Answerer(self.task, loaded.plan, loaded.run, quiet, needs_prediction=False)
+        tally = Tally(self.task, self._scale)
+        predictions = PredictionStore()
+        failures: list[Answered] = []
+        for stage in _stages(self.size, _FIRST_STAGE_ROWS if self._stops_early else self.size):
+            for result in answerer.answer(self.rows[stage], f"Judging {loaded.plan.target}"):
+                if not (result.error or failures):
+                    result = self._add_to(tally, result)
+                if result.error:
+                    failures.append(result)
+                elif self._keeps_answers:
+                    predictions.append(result.prediction)
+            self._require_same_files()
+            if failures:
+                rows = plural(len(failures), "row")
+                problem = failures[0].problem.rstrip(".")
+                return self.failure(f"it has no answer for {rows} ({problem})"), None
+            if stage.stop < self.size:
+                so_far = self.part(range(stage.stop))._scores_of(tally)
+                if self.limits.rule_out(so_far, self.size):
+                    return so_far, None
+        return self._scores_of(tally), Answers(tally.agrees, predictions)
 
-    def _learn(self, loaded: LoadedTarget, job: Job) -> None:
-        run, target, arithmetic = loaded.run, loaded.plan.target, loaded.plan.arithmetic
-        self._check_labels_early(run)
-        answerer, bad = Answerer(self.task, run, job, target, arithmetic), BadRows(job)
-        rows = []
-        answers = AnswerStore()
-        shapes = None
-        for each in self._answer_in_time(answerer, f"The reference, {target}"):
-            if each.answer is None:
-                bad.add(each)
-                continue
-            shapes = shapes or _shapes(each.answer)
-            if _shapes(each.answer) != shapes:
-                raise InputError("The answers differ in size from row to row.", "Check the task.")
-            rows.append(each.row)
-            answers.append(each.answer)
-        answerer.report_cuts()
-        expected = answers.stacked()
-        self.labels = self.task.labels(self.dataset, rows, expected, job)
-        self.rows, self.expected, self.reference = rows, expected, str(target)
-        self.skipped, self.cut = bad.count, answerer.cuts.cut
-        self._settle_limits(job)
-        self.record(target, self._grade_of(expected, is_reference=True), expected)
+    # For a search
 
-    def part(self, places: Sequence[int], stops_early: bool = False) -> Self:
-        """An exam of some rows. With `stops_early`, a target that is clearly out sits no more."""
-        part, chosen = copy.copy(self), list(places)
-        part.rows, part.labels = _numbered([self.rows[n] for n in chosen]), self.labels[chosen]
-        part.expected = {name: values[chosen] for name, values in self.expected.items()}
-        part.grades = {str(self.reference): part._grade_of(part.expected, is_reference=True)}
-        part._stops_early = stops_early
+    def part(self, indices: Sequence[int]) -> Self:
+        """Return an evaluator of some rows. It stops early for a target that is clearly out."""
+        part = copy.copy(self)
+        part.rows = _with_progress([self.rows[index] for index in indices])
+        part.labels = [self.labels[index] for index in indices]
+        part._stored_at = [self._stored_at[index] for index in indices]
+        part._reference_tally = self._reference_tally.select(indices)
+        part._stops_early = True
+        part.scores = {str(self.reference): part._reference_scores()}
         return part
 
-    @property
-    def labelled(self) -> np.ndarray:
-        return ~np.isnan(self.labels)
+    def _rows_to_hold_out(self, calibration_data: str | None) -> list[int]:
+        """Choose half of the rows with labels and half of the others, unseen by calibration."""
+        is_seen = are_calibrated_on(self.task, self.rows, calibration_data)
+        labelled = [index for index, label in enumerate(self.labels) if label is not None]
+        unlabelled = [index for index, label in enumerate(self.labels) if label is None]
+        chosen = []
+        for group in (labelled, unlabelled):
+            unseen = [index for index in group if not is_seen[index]]
+            chosen += unseen[: len(group) // 2]
+        return sorted(chosen)
 
-    @property
-    def metric(self) -> str | None:
-        """A correlation needs labels that differ."""
-        kinds = len(np.unique(self.labels[self.labelled]))
-        name = self.task.metric.name
-        min_kinds = 2 if name == "spearman" else 1
-        return name if kinds >= min_kinds else None
+    def split(self, calibration_data: str | None) -> tuple[Self, Self | None]:
+        held_rows = self._rows_to_hold_out(calibration_data)
+        if len(held_rows) >= _MIN_HELD_OUT:
+            held_out = self.part(held_rows)
+            searched = self.part(sorted(set(range(self.size)) - set(held_rows)))
+            if searched.metric == held_out.metric == self.metric:
+                return searched, held_out
+        return self.part(range(self.size)), None
 
-    def _settle_limits(self, job: Job) -> None:
-        limits = self.limits
-        if limits.max_drop is not None and not self.metric:
-            job.warn("There are no labels, so the limit on the drop does not apply.")
-            limits = replace(limits, max_drop=None)
-        if limits.max_kl is not None and self._divergence(self.expected) is None:
-            job.warn("The answers are not probabilities, so the limit on KL does not apply.")
-            limits = replace(limits, max_kl=None)
-        usual = Limits(_USUAL_DROP) if self.metric else Limits(min_agreement=_USUAL_AGREEMENT)
-        self.has_usual_limits = limits == Limits()
-        self.limits = usual if self.has_usual_limits else limits
+    def timed_inputs(self, job: Job, sizes: Mapping[str, int], seconds: float | None) -> Inputs:
+        if seconds is None:
+            return sample_inputs(self.task, self.rows, job)
+        return sample_inputs(self.task, self.rows, job, max(1, int(seconds / self.row_seconds)))
 
-    def measured(self, answers: Answers) -> tuple[np.ndarray, np.ndarray]:
-        """What the metric takes: the answers to the rows with labels, and the labels."""
-        return self.task.measured(answers)[self.labelled], self.labels[self.labelled]
+    def seconds_to_evaluate(self, speedup: float | None, median_ms: float | None) -> float:
+        """A candidate may have to run rows one at a time, where the original ran batches."""
+        item = self.rows[0].item
+        runs_per_row = 1 if item is None else len(self.task.preprocess(item, Job()))
+        in_batches = self.row_seconds / (speedup or 1)
+        one_at_a_time = runs_per_row * _RUN_OVERHEAD * (median_ms or 0) / 1000
+        return self.size * max(in_batches, one_at_a_time)
 
-    def agrees(self, answers: Answers) -> np.ndarray:
-        pairs = zip(blocks(answers), blocks(self.expected), strict=True)
-        return np.concatenate([self.task.agrees(actual, expected) for actual, expected in pairs])
+    # For reports
 
-    def _divergence(self, answers: Answers) -> float | None:
-        total = 0.0
-        for actual, expected in zip(blocks(answers), blocks(self.expected), strict=True):
-            mean = self.task.divergence(actual, expected)
-            if mean is None:
-                return None
-            total += mean * row_count(actual)
-        return max(total / self.size, 0)  # Rounding can take it just below 0.
+    def item_at(self, row: int) -> Item | None:
+        return self.rows[row].item
 
-    def reference_interval(self) -> Interval | None:
-        return self.task.metric.interval(*self.measured(self.expected)) if self.metric else None
+    def prediction_at(self, row: int, answers: Answers) -> Any:
+        return answers.details[row]
 
-    def _grade_of(self, answers: Answers, is_reference: bool = False) -> Scores:
-        agrees = self.agrees(answers)
-        grade = Scores(metric=self.metric, count=len(self.rows), passes=True)
-        grade.agreement = float(agrees.mean())
-        grade.kl = self._divergence(answers)
-        grade.agreement_interval = (1, 1) if is_reference else share_interval(agrees)
-        if self.metric:
-            metric, (ours, labels) = self.task.metric, self.measured(answers)
-            theirs = self.measured(self.expected)[0]
-            grade.value = metric.value(ours, labels)
-            grade.drop = drop = metric.value(theirs, labels) - grade.value
-            low, high = (0, 0) if is_reference else metric.drop_interval(theirs, ours, labels)
-            grade.drop_interval = min(low, drop), max(high, drop)
-        return grade if is_reference else self.limits.applied_to(grade)
-
-    def sit(self, answerer: Answerer, title: str) -> tuple[Scores, Answers | None]:
-        """A target that leaves out any row that the reference answered does not pass."""
-        answers = AnswerStore()
-        failed: list[Answered] = []
-        shapes = {name: values.shape[1:] for name, values in self.expected.items()}
-        count = len(self.rows)
-        for stage in _stages(count, _FIRST_STAGE if self._stops_early else count):
-            for each in answerer.answer(self.rows[stage], title):
-                if each.answer is None:
-                    failed.append(each)
-                elif _shapes(each.answer) != shapes:
-                    failed.append(
-                        each._replace(error=GpuxError("Its answer has a different size."))
-                    )
-                else:
-                    answers.append(each.answer)
-            self._require_same_files()
-            if failed or stage.stop == count:
-                break
-            so_far = self.part(range(stage.stop))._grade_of(answers.stacked())
-            if self.limits.rule_out(so_far, count):
-                return so_far, None
-        if not failed:
-            stacked = answers.stacked()
-            return self._grade_of(stacked), stacked
-        why = f"it has no answer for {plural(len(failed), 'row')} ({failed[0].problem.rstrip('.')})"
-        return Scores(metric=self.metric, count=len(self.rows), passes=False, reason=why), None
-
-    def _sit(self, loaded: LoadedTarget, job: Job) -> tuple[Scores, Answers | None]:
-        plan, quiet = loaded.plan, job.without_warnings()  # the reference has given the data's
-        answerer = Answerer(
-            self.task, loaded.run, quiet, plan.target, plan.arithmetic, needs_answer=False
+    def _disagreement(self, index: int, answers: Mapping[str, Answers]) -> Disagreement:
+        row = self.rows[index]
+        label = self.labels[index]
+        expected = self._expected_at(index)
+        changed = {
+            name: self.task.contrast(of_target.details[index], expected)
+            for name, of_target in answers.items()
+            if not of_target.agrees[index]
+        }
+        return Disagreement(
+            row=index,
+            line=row.line,
+            input=shorten(describe_item(row.item), _MAX_INPUT_CHARACTERS),
+            label=None if label is None else self.task.label_text(label),
+            reference=self.task.summary(expected),
+            answers=changed,
         )
-        return self.sit(answerer, f"Judging {plan.target}")
+
+    def disagreements(self, answers: Mapping[str, Answers]) -> list[Disagreement]:
+        return [self._disagreement(index, answers) for index in disagreeing_rows(answers)]
+
+    def notes(self) -> list[str]:
+        notes = []
+        labelled = self.labelled_count
+        if self.metric and labelled < _MIN_ROWS_FOR_A_METRIC:
+            rows = plural(labelled, "labelled row")
+            notes.append(
+                f"The sample of {rows} is too small to measure the {self.metric.name} reliably."
+            )
+        if 0 < labelled < self.size:
+            notes.append(
+                f"Only {labelled:,} of the rows have a label, and the metric counts only those."
+            )
+        if labelled and (
+            why := self.task.metrics[0].why_unmeasurable(self._reference_tally.counts)
+        ):
+            notes.append(why)
+        if self.skipped:
+            notes.append(f"The reference could not answer {plural(self.skipped, 'more row')}.")
+        columns = self.dataset.columns
+        if columns and not columns.label and (name := columns.likeliest("label")):
+            assignment = Setting.COLUMN.set_to(f"label={name}")
+            notes.append(Advice(f'If the column "{name}" contains labels, add ', assignment))
+        return notes

@@ -1,4 +1,4 @@
-"""A model with no task: its answers are right when its tensors are close to the reference's."""
+"""Whether a target's output tensors are close to the reference's, on several inputs."""
 
 from collections.abc import Collection, Sequence
 
@@ -9,40 +9,48 @@ from gpux_tui.project.project import Project
 from gpux_tui.workers.session import Outputs
 
 
-def _is_one_row(answers: Sequence[Outputs], name: str) -> bool:
-    shapes: set[tuple[int, ...]] = {getattr(outputs[name], "shape", ()) for outputs in answers}
-    return len(shapes) == 1 and len(shape := shapes.pop()) == 2 and shape[0] == 1
+def _is_one_row(runs: Sequence[Outputs], name: str) -> bool:
+    shapes: set[tuple[int, ...]] = {getattr(outputs[name], "shape", ()) for outputs in runs}
+    if len(shapes) != 1:
+        return False
+    shape = shapes.pop()
+    return len(shape) == 2 and shape[0] == 1
 
 
-def compare_answers(
+def _stacked(runs: Sequence[Outputs], names: Sequence[str]) -> Outputs:
+    return {name: np.vstack([outputs[name] for outputs in runs]) for name in names}
+
+
+def compare_runs(
     project: Project,
-    answers: Sequence[Outputs],
+    actual: Sequence[Outputs],
     expected: Sequence[Outputs],
     unstable: Collection[str],
     arithmetic: str | None,
 ) -> Parity:
-    """Of several answers, the reason is that of the one with the lowest cosine."""
-    classes = {name: len(out.labels) for name, out in project.config.outputs.items() if out.labels}
+    """Compare each run with the reference's. The reason is that of the lowest cosine."""
+    sections = project.config.outputs
+    class_counts = {
+        name: len(section.labels) for name, section in sections.items() if section.labels
+    }
     known = {
-        port.name: Known(port.type.dtype, arithmetic, classes.get(port.name))
+        port.name: Known(port.type.dtype, arithmetic, class_counts.get(port.name))
         for port in project.model.outputs
     }
 
-    def compare(ours: Outputs, theirs: Outputs) -> Parity:
-        return compare_outputs(ours, theirs, project.config.tolerance, unstable, known)
+    def compare(actual: Outputs, expected: Outputs) -> Parity:
+        return compare_outputs(actual, expected, project.config.tolerance, unstable, known)
 
-    parts = [compare(*pair) for pair in zip(answers, expected, strict=True)]
-    if len(parts) == 1:
-        return parts[0]
-    if all(part.status != "differ" for part in parts):
-        # Only side by side does it show whether the answers follow the inputs.
-        names = [name for name in expected[0] if name not in unstable]
-        names = [name for name in names if _is_one_row(expected, name)]
-        sides = (
-            {n: np.vstack([each[n] for each in side]) for n in names}
-            for side in (answers, expected)
-        )
-        together = compare(*sides)
-        says_more = together.compared and not any(part.compared for part in parts)
-        parts += [together] if together.status == "differ" or says_more else []
-    return worst_of(sorted(parts, key=lambda part: part.cosine or 0))
+    parities = [compare(*pair) for pair in zip(actual, expected, strict=True)]
+    if len(parities) == 1:
+        return parities[0]
+    if all(parity.status != "differ" for parity in parities):
+        # Only side by side does it show whether the outputs follow the inputs.
+        names = [
+            name for name in expected[0] if name not in unstable and _is_one_row(expected, name)
+        ]
+        together = compare(_stacked(actual, names), _stacked(expected, names))
+        says_more = together.compared and not any(parity.compared for parity in parities)
+        if together.status == "differ" or says_more:
+            parities.append(together)
+    return worst_of(sorted(parities, key=lambda parity: parity.cosine or 0))

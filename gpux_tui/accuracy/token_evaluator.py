@@ -1,4 +1,4 @@
-"""The exam of a language model: its next-token distributions on one text, beside the reference's.
+"""The evaluator of a language model, which compares next-token distributions on one text.
 
 Generated texts cannot be compared, since they drift apart after one changed token.
 """
@@ -7,159 +7,257 @@ import copy
 import math
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
 import numpy as np
 
-from gpux_tui.accuracy.evaluator import Evaluator, Limits, LoadedTarget
+from gpux_tui.accuracy.evaluator import (
+    Answers,
+    Disagreement,
+    Evaluator,
+    EvaluatorOptions,
+    LoadedTarget,
+    Terms,
+    disagreeing_rows,
+)
+from gpux_tui.accuracy.limits import Limits
+from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import RunError
 from gpux_tui.base.files import cache_key
 from gpux_tui.base.jobs import Job
-from gpux_tui.compare.scores import PERPLEXITY, Interval, Scores
-from gpux_tui.datasets.dataset import DataRequest
-from gpux_tui.generation.passages import read_passages
-from gpux_tui.project.project import Project
-from gpux_tui.tasks.metrics import mean_interval, share_interval, token_divergence
-from gpux_tui.tasks.task import Answers
+from gpux_tui.compare.scores import PERPLEXITY, Interval, MetricInfo, Scores
+from gpux_tui.generation.divergence import TokenScores, token_divergence
+from gpux_tui.generation.language_model import LanguageModel
+from gpux_tui.generation.passages import calibration_passages, read_passages
+from gpux_tui.generation.workload import prompt_inputs
+from gpux_tui.inputs.sources import Inputs
+from gpux_tui.tasks.metrics.intervals import mean_interval, share_interval
+from gpux_tui.tasks.task import AnyTask
 
-_USUAL_KL = 0.05
-_FEWEST = 12  # passages, whatever time they take
+_USUAL_LIMITS = Limits(max_kl=0.05)
+_REFERENCE_SHARE = 0.05  # The reference's distributions may take this share of a search's budget.
+_MIN_PASSAGES = 12  # This many are used, whatever time they take.
+_MIN_PASSAGES_TO_SPLIT = 4
+_MAX_DISAGREEMENTS = 100
+_CONTEXT_CHARACTERS = 48  # This much of the text before a changed token is shown.
+_MAX_EXPONENT = 700
 
 
-def _joined(parts: Sequence[Answers]) -> Answers:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+def _joined(passages: Sequence[TokenScores]) -> TokenScores:
+    return {name: np.concatenate([scores[name] for scores in passages]) for name in passages[0]}
 
 
-def _perplexity(mean_log: float) -> float:
-    return math.exp(min(-mean_log, 700))
+def _perplexity(mean_log_probability: float) -> float:
+    return math.exp(min(-mean_log_probability, _MAX_EXPONENT))
+
+
+def _is_finite(scores: TokenScores) -> bool:
+    return bool(np.isfinite(scores["best_share"]).all())
 
 
 class TokenEvaluator(Evaluator):
     """Its rows are passages, and it counts their tokens."""
 
-    unit = "passage"
+    terms = Terms(
+        row="passage",
+        counted="token",
+        agreement="same token",
+        kl="mean KL",
+        input="text",
+        label="true token",
+        selection="The changed next tokens with the largest divergence",
+    )
+    main_limit = Setting.MAX_KL
 
-    def __init__(
-        self,
-        project: Project,
-        job: Job,
-        request: DataRequest | None = None,
-        limits: Limits | None = None,
-        keeps_answers: bool = False,
-        seconds: float | None = None,
-        without: Sequence[list[int]] = (),
-    ) -> None:
-        """`without` are passages to leave out."""
-        super().__init__(project, limits, keeps_answers)
-        text = read_passages(project, request or DataRequest(), job)
-        self.name, self.path, self.given = text.name, text.path, text.given
-        self.passages = [each for each in text.tokens if each not in without] or text.tokens
-        if seconds is not None:
+    def __init__(self, task: AnyTask, options: EvaluatorOptions, job: Job) -> None:
+        super().__init__(task, options)
+        project = task.project
+        text = read_passages(project, options.request, job)
+        self.name = text.name
+        self.path = text.path
+        self.available = text.available
+        self.passages = text.tokens
+        self._reference_seconds = math.inf
+        if options.search_budget is not None:
+            self._reference_seconds = _REFERENCE_SHARE * options.search_budget
+            # GPTQ does better on the passages that calibrate it, so a search must not judge those.
+            seen = calibration_passages(project, project.config.evaluation.data)
+            self.passages = [tokens for tokens in text.tokens if tokens not in seen] or text.tokens
             random.Random(0).shuffle(self.passages)
         self.has_usual_limits = self.limits == Limits()
-        self.limits = Limits(max_kl=_USUAL_KL) if self.has_usual_limits else self.limits
-        self.is_cautious = False  # whether the whole interval of the KL must be within the limit
-        self._seconds, self._expected = seconds, list[Answers]()
-        self._timeout = project.config.runtime.timeout
-        self._learn_on_cpu(project, job)
+        if self.has_usual_limits:
+            self.limits = _USUAL_LIMITS
+        self._bounds_whole_interval = False
+        self._expected: list[TokenScores] = []
+        self._learn_reference_on_cpu(job)
 
     @property
     def size(self) -> int:
         return len(self.passages)
 
     @property
-    def metric(self) -> str:
-        return PERPLEXITY
-
-    @property
     def count(self) -> int:
         return sum(len(passage) - 1 for passage in self.passages)
 
     @property
-    def expected(self) -> Answers:
-        """With a row for each token."""
-        return _joined(self._expected)
+    def metric(self) -> MetricInfo:
+        return PERPLEXITY
 
     def key(self) -> str:
         return cache_key(self.passages)
 
-    def agrees(self, answers: Answers) -> np.ndarray:
-        best = np.concatenate([each["best"] for each in self._expected])
-        return np.asarray(answers["best"] == best)
-
     def reference_interval(self) -> Interval | None:
         if not self.reference:
             return None
-        low, high = mean_interval([each["actual"] for each in self._expected])
+        low, high = mean_interval([scores["actual"] for scores in self._expected])
         return _perplexity(high), _perplexity(low)
 
-    def _scores(self, loaded: LoadedTarget, title: str, job: Job) -> Iterator[Answers]:
+    def _run_passages(self, loaded: LoadedTarget, title: str, job: Job) -> Iterator[TokenScores]:
         loaded.plan.require_decoder()
-        for place in range(self.size):
-            job.say(f"{title}: passage {place + 1} of {self.size}", place / self.size)
-            picks = self._expected[place]["picks"] if self.reference else None
-            timeout = loaded.plan.first_run_timeout(self._timeout)
-            yield loaded.session.score(self.passages[place], picks, timeout, job)
+        timeout = loaded.plan.first_run_timeout(self.task.project.config.runtime.timeout)
+        for index, passage in enumerate(self.passages):
+            job.say(f"{title}: passage {index + 1} of {self.size}", index / self.size)
+            picks = self._expected[index]["picks"] if self.reference else None
+            yield loaded.session.score(passage, picks, timeout, job)
 
-    def _learn(self, loaded: LoadedTarget, job: Job) -> None:
-        target, began, expected = loaded.plan.target, time.monotonic(), []
-        for scores in self._scores(loaded, f"The reference, {target}", job):
-            if not np.isfinite(scores["best_share"]).all():
+    def _learn_reference(self, loaded: LoadedTarget, job: Job) -> None:
+        target = loaded.plan.target
+        began = time.monotonic()
+        expected = []
+        for scores in self._run_passages(loaded, f"The reference, {target}", job):
+            if not _is_finite(scores):
                 raise RunError(f"The logits of {target} have NaN or infinite values.")
             expected.append(scores)
-            if len(expected) >= _FEWEST and time.monotonic() - began > (self._seconds or math.inf):
+            is_late = time.monotonic() - began > self._reference_seconds
+            if is_late and len(expected) >= _MIN_PASSAGES:
                 break
         self.row_seconds = (time.monotonic() - began) / len(expected)
-        self.passages, self._expected = self.passages[: len(expected)], expected
+        self.passages = self.passages[: len(expected)]
+        self._expected = expected
         self.reference = str(target)
-        self.record(target, self._grade_of(expected), self.expected)
+        self.record(target, self._reference_scores(), self._answers_of(expected))
 
-    def part(self, places: Sequence[int]) -> Self:
-        part = copy.copy(self)
-        part.passages = [self.passages[place] for place in places]
-        part._expected = [self._expected[place] for place in places]
-        part.grades = {str(self.reference): part._grade_of(part._expected)}
-        return part
+    def _answers_of(self, passages: Sequence[TokenScores]) -> Answers:
+        scores = _joined(passages)
+        expected_best = np.concatenate([expected["best"] for expected in self._expected])
+        return Answers(scores["best"] == expected_best, scores)
 
-    def _grade_of(self, answers: list[Answers]) -> Scores:
-        """Tokens of one passage are alike, so intervals go by passages."""
-        pairs = list(zip(answers, self._expected, strict=True))
-        kl = [token_divergence(*pair) for pair in pairs]
-        agrees = np.concatenate([ours["best"] == theirs["best"] for ours, theirs in pairs])
-        gains = [ours["actual"] - theirs["actual"] for ours, theirs in pairs]
-        right = float(np.concatenate([theirs["actual"] for _, theirs in pairs]).mean(dtype=float))
-        gain, is_reference = float(np.concatenate(gains).mean()), answers is self._expected
-        low, high = mean_interval(kl)
-        least, most = (_perplexity(right) - _perplexity(right + x) for x in mean_interval(gains))
-        grade = Scores(
-            metric=PERPLEXITY,
+    def _scores_of(self, passages: Sequence[TokenScores]) -> Scores:
+        """The tokens of one passage are alike, so the intervals go by passages."""
+        pairs = list(zip(passages, self._expected, strict=True))
+        divergences = [token_divergence(actual, expected) for actual, expected in pairs]
+        agrees = np.concatenate([actual["best"] == expected["best"] for actual, expected in pairs])
+        # These are the changes in the log-probability of each true token.
+        gains = [actual["actual"] - expected["actual"] for actual, expected in pairs]
+        expected_logs = np.concatenate([expected["actual"] for expected in self._expected])
+        expected_mean = float(expected_logs.mean(dtype=float))
+
+        def drop(gain: float) -> float:
+            return _perplexity(expected_mean) - _perplexity(expected_mean + gain)
+
+        mean_gain = float(np.concatenate(gains).mean())
+        low_gain, high_gain = mean_interval(gains)
+        low_kl, high_kl = mean_interval(divergences)
+        return Scores(
+            metric_info=PERPLEXITY,
             count=len(agrees),
-            value=_perplexity(right + gain),
-            drop=_perplexity(right) - _perplexity(right + gain),
-            drop_interval=(least, most),
+            unit=self.terms.counted,
+            value=_perplexity(expected_mean + mean_gain),
+            drop=drop(mean_gain),
+            drop_interval=(drop(low_gain), drop(high_gain)),
             agreement=float(agrees.mean()),
-            agreement_interval=(1, 1) if is_reference else share_interval(agrees),
-            kl=float(np.concatenate(kl).mean()),
-            kl_interval=(max(low, 0), high),
-            kl_p99=float(np.percentile(np.concatenate(kl), 99)),
+            agreement_interval=share_interval(agrees),
+            kl=float(np.concatenate(divergences).mean()),
+            kl_interval=(max(low_kl, 0), high_kl),
+            kl_p99=float(np.percentile(np.concatenate(divergences), 99)),
             passes=True,
         )
-        return grade if is_reference else self.judged(grade)
 
-    def judged(self, grade: Scores) -> Scores:
-        grade, most = super().judged(grade), self.limits.max_kl or math.inf
-        if self.is_cautious and grade.passes and (span := grade.kl_interval) and span[1] > most:
-            grade.passes = False
-            grade.reason = (
-                f"its KL of {grade.kl:.2g} may be up to {span[1]:.3g} on other text, "
-                f"over the limit of {most:g}"
+    def _reference_scores(self) -> Scores:
+        scores = self._scores_of(self._expected)
+        scores.agreement_interval = (1, 1)
+        return scores
+
+    def judge(self, scores: Scores) -> Scores:
+        scores = super().judge(scores)
+        max_kl = self.limits.max_kl
+        if not (self._bounds_whole_interval and scores.passes and scores.kl_interval and max_kl):
+            return scores
+        highest_kl = scores.kl_interval[1]
+        if highest_kl > max_kl:
+            scores.passes = False
+            scores.reason = (
+                f"its KL of {scores.kl:.2g} may be up to {highest_kl:.3g} on other text, "
+                f"over the limit of {max_kl:g}"
             )
-        return grade
+        return scores
 
-    def _sit(self, loaded: LoadedTarget, job: Job) -> tuple[Scores, Answers | None]:
-        answers = list(self._scores(loaded, f"Judging {loaded.plan.target}", job))
-        if not all(np.isfinite(each["best_share"]).all() for each in answers):
-            why = "its logits have NaN or infinite values"
-            return Scores(metric=PERPLEXITY, count=self.count, passes=False, reason=why), None
-        return self._grade_of(answers), _joined(answers)
+    def _score(self, loaded: LoadedTarget, job: Job) -> tuple[Scores, Answers | None]:
+        passages = list(self._run_passages(loaded, f"Judging {loaded.plan.target}", job))
+        if not all(map(_is_finite, passages)):
+            return self.failure("its logits have NaN or infinite values"), None
+        return self.judge(self._scores_of(passages)), self._answers_of(passages)
+
+    def _part(self, chosen: slice) -> Self:
+        part = copy.copy(self)
+        part.passages = self.passages[chosen]
+        part._expected = self._expected[chosen]
+        part.scores = {str(self.reference): part._reference_scores()}
+        return part
+
+    def split(self, calibration_data: str | None) -> tuple[Self, Self | None]:
+        searched = self._part(slice(None))
+        held_out = None
+        if self.size >= _MIN_PASSAGES_TO_SPLIT:
+            searched = self._part(slice(0, None, 2))
+            held_out = self._part(slice(1, None, 2))
+        # Otherwise the search would end on whichever candidate was lucky with this text.
+        searched._bounds_whole_interval = True
+        return searched, held_out
+
+    def timed_inputs(self, job: Job, sizes: Mapping[str, int], seconds: float | None) -> Inputs:
+        return prompt_inputs(LanguageModel(self.task.project, job), sizes, quick=True)
+
+    def disagreements(self, answers: Mapping[str, Answers]) -> list[Disagreement]:
+        """Return only those with the largest divergence, the largest first."""
+        changed = disagreeing_rows(answers)
+        if not changed:
+            return []
+        model = LanguageModel(self.task.project, Job())
+        expected = _joined(self._expected)
+        divergences = [token_divergence(other.details, expected) for other in answers.values()]
+        largest = np.max(divergences, axis=0)
+        passage_starts = np.cumsum([0, *(len(passage) - 1 for passage in self.passages)])
+
+        def quote(token: int) -> str:
+            return f'"{model.decode([token], marks=True)}"'
+
+        def choice(scores: TokenScores, index: int) -> str:
+            return f"{quote(int(scores['best'][index]))} {np.exp(scores['best_share'][index]):.0%}"
+
+        def disagreement(index: int) -> Disagreement:
+            passage = int(np.searchsorted(passage_starts, index, side="right")) - 1
+            *before, true_token = self.passages[passage][: index - passage_starts[passage] + 2]
+            text_before = " ".join(model.decode(before).split())
+            return Disagreement(
+                row=index,
+                line=None,
+                input="…" + text_before[-_CONTEXT_CHARACTERS:],
+                label=quote(true_token),
+                reference=choice(expected, index),
+                answers={
+                    name: choice(other.details, index)
+                    for name, other in answers.items()
+                    if not other.agrees[index]
+                },
+            )
+
+        by_divergence = sorted(changed, key=lambda index: -largest[index])
+        return [disagreement(index) for index in by_divergence[:_MAX_DISAGREEMENTS]]
+
+    def notes(self) -> list[str]:
+        if self.size >= self.available:
+            return []
+        used = f"This used {self.size:,} of about {self.available:,} passages."
+        return [Advice(f"{used} Raise ", Setting.LIMIT, " to use more.")]

@@ -16,7 +16,7 @@ from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.inference import infer_settings
 from gpux_tui.config.schema import Config
-from gpux_tui.datasets.dataset import DataRequest, Dataset
+from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.engine.backends import Backend
 from gpux_tui.engine.worker import Operations
 from gpux_tui.inputs.casting import Feeds, cast_inputs
@@ -39,7 +39,7 @@ from gpux_tui.session.resolve import chosen_target, named_target
 from gpux_tui.session.runner import Runner, may_misread_inputs
 from gpux_tui.session.trace import finish_trace
 from gpux_tui.tasks.opening import open_task
-from gpux_tui.tasks.task import Task
+from gpux_tui.tasks.task import AnyTask
 from gpux_tui.workers.environments import DEFAULT
 from gpux_tui.workers.failures import NodeError, runtime_error, timeout_error
 from gpux_tui.workers.session import Outputs, Session
@@ -112,7 +112,7 @@ class GPUXRuntime:
         self._runner: Runner | None = None
         self._direct: Backend | None = None  # set once it has run, and where nothing is checked
         self._only_input: str | None = None
-        self._task: Task | None = None
+        self._task: AnyTask | None = None
         self._timeout: float | None = None
         if model_path:
             self.load_model(model_path)
@@ -239,7 +239,8 @@ class GPUXRuntime:
             rows = given_rows(project, [inputs] if is_single else inputs, is_single)
         else:
             request = DataRequest(os.fspath(data), columns or {}, limit=limit)
-            rows = (dataset := Dataset(project, request, job, whole=True)).rows()
+            dataset = task.open_data(request, job, whole=True)
+            rows = dataset.rows()
         results = Predictions(task, runner, rows, job, batch_size)
         if output is not None:
             protect(Path(output), project, inputs=[str(dataset.path)] if dataset else [])

@@ -10,46 +10,58 @@ from gpux_tui.inputs.casting import Feeds
 from gpux_tui.workers.session import Outputs
 
 
+def _token_axes(values: Sequence[object], lengths: Sequence[int]) -> list[int]:
+    """Return the axes of one output that are always as long as the text."""
+    shapes = [getattr(value, "shape", ()) for value in values]
+    rank = min(map(len, shapes))
+    return [axis for axis in range(1, rank) if [shape[axis] for shape in shapes] == list(lengths)]
+
+
 @dataclass(frozen=True)
 class Padding:
-    fills: Mapping[str, int]  # by input: the value that stands for no token
-    axes: Mapping[str, Sequence[int]]  # by output: the axes that are as long as the text
+    fill_values: Mapping[str, int]  # Each input is padded with the value that means no token.
+    token_axes: Mapping[str, Sequence[int]]  # Each output is cropped along these.
 
     @classmethod
     def learn(
-        cls, fills: Mapping[str, int], lengths: Sequence[int], answers: Sequence[Outputs]
+        cls, fill_values: Mapping[str, int], lengths: Sequence[int], outputs: Sequence[Outputs]
     ) -> Self:
-        """From the outputs for texts of several lengths."""
-
-        def follows(name: str, axis: int) -> bool:
-            shapes = (getattr(outputs[name], "shape", ()) for outputs in answers)
-            return [shape[axis : axis + 1] for shape in shapes] == [(n,) for n in lengths]
-
-        ranks = {name: getattr(value, "ndim", 0) for name, value in answers[0].items()}
-        axes = {name: [a for a in range(1, ranks[name]) if follows(name, a)] for name in ranks}
-        return cls(fills, axes)
+        """Find the axes to crop, from the outputs for texts of several lengths."""
+        token_axes = {
+            name: _token_axes([of_text[name] for of_text in outputs], lengths)
+            for name in outputs[0]
+        }
+        return cls(fill_values, token_axes)
 
     def suits(self, feeds: Feeds) -> bool:
-        """Not rows that begin with padding: with nothing to attend to, a row sees all of it."""
-        if feeds.keys() != self.fills.keys() or len({v.shape for v in feeds.values()}) > 1:
+        if feeds.keys() != self.fill_values.keys():
             return False
-        masks = (name for name in feeds if "mask" in name.lower())
-        return all(value.size for value in feeds.values()) and not any(
-            self.fills[name] in feeds[name][:, 0].tolist() for name in masks
-        )
+        shapes = {value.shape for value in feeds.values()}
+        if len(shapes) > 1 or 0 in shapes.pop():
+            return False
+        for name, value in feeds.items():
+            # A row that begins with padding has nothing to attend to, so it would see all of it.
+            if "mask" in name.lower() and self.fill_values[name] in value[:, 0].tolist():
+                return False
+        return True
 
     def join(self, requests: Sequence[Feeds], length: int) -> Feeds:
         joined = {}
-        for name, fill in self.fills.items():
-            parts, row = [feeds[name] for feeds in requests], 0
-            joined[name] = whole = np.full((sum(map(len, parts)), length), fill, parts[0].dtype)
+        for name, fill_value in self.fill_values.items():
+            parts = [feeds[name] for feeds in requests]
+            rows = sum(len(part) for part in parts)
+            joined[name] = np.full((rows, length), fill_value, parts[0].dtype)
+            start = 0
             for part in parts:
-                whole[row : (row := row + len(part)), : part.shape[1]] = part
+                end = start + len(part)
+                joined[name][start:end, : part.shape[1]] = part
+                start = end
         return joined
 
     def crop(self, outputs: Outputs, length: int) -> Outputs:
         cropped = dict(outputs)
-        for name, axes in self.axes.items():
+        for name, axes in self.token_axes.items():
             for axis in axes:
-                cropped[name] = cropped[name][(*[slice(None)] * axis, slice(length))]
+                earlier_axes = (slice(None),) * axis
+                cropped[name] = cropped[name][*earlier_axes, :length]
         return cropped

@@ -1,4 +1,4 @@
-"""Requests wait in one queue, and each free session takes as many as can run together."""
+"""A server's requests wait in one queue, and each free lane takes as many as can run together."""
 
 import asyncio
 import contextlib
@@ -7,138 +7,133 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
 
-from gpux_tui.base.jobs import Job
-from gpux_tui.batching.policy import Batching, Size
+from gpux_tui.batching.policy import BatchPolicy, RequestSize
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.serve.inference.replica import Replica
-from gpux_tui.tasks.task import Task
 from gpux_tui.workers.session import Outputs
 
 _POLL_SECONDS = 0.02
 
 
+class Lane(Protocol):
+    """A loaded model, which runs one batch at a time for the queue."""
+
+    @property
+    def ready(self) -> bool: ...
+
+    def run_within(self, seconds: float, feeds: Feeds) -> Outputs: ...
+
+
 @dataclass(eq=False)
-class _Waiting:
+class _Request:
     feeds: Feeds
-    size: Size
-    task: Task | None
-    items: int
+    size: RequestSize
     deadline: float
-    answer: asyncio.Future[Outputs]
+    outputs: asyncio.Future[Outputs]
 
 
-class Batcher:
+class BatchQueue:
+    """Make it and use it on one event loop."""
+
     def __init__(
         self,
-        runners: Sequence[Replica],
-        batching: Batching,
-        wait_seconds: float,
+        lanes: Sequence[Lane],
+        policy: BatchPolicy,
+        max_wait_seconds: float,
         on_batch: Callable[[int], None],
         expects_worker: Callable[[], bool] = lambda: False,
     ) -> None:
-        """A runner that is listed twice runs two batches at once.
+        """A lane that is listed twice runs two batches at once.
 
-        While `expects_worker()`, a runner that is not ready leaves requests in the queue.
+        While `expects_worker()` is true, a lane that is not ready leaves requests in the queue.
         """
+        self._policy = policy
+        self._max_wait_seconds = max_wait_seconds
+        self._on_batch = on_batch
         self._expects_worker = expects_worker
-        self._batching, self._wait_seconds, self._on_batch = batching, wait_seconds, on_batch
-        self._queue: deque[_Waiting] = deque()
+        self._waiting: deque[_Request] = deque()
         self._arrived = asyncio.Event()
-        self._company = 1  # how many requests were about at the last run
-        self._threads = ThreadPoolExecutor(len(runners), "gpux-session")
-        self._job = Job()
-        self._loops = [asyncio.create_task(self._work(runner)) for runner in runners]
+        self._last_concurrency = 1  # This many requests were running or waiting at the last run.
+        self._threads = ThreadPoolExecutor(len(lanes), "gpux-session")
+        self._loops = [asyncio.create_task(self._serve(lane)) for lane in lanes]
 
     @property
     def depth(self) -> int:
-        return len(self._queue)
+        return len(self._waiting)
 
     def close(self) -> None:
         for loop in self._loops:
             loop.cancel()
         self._threads.shutdown(wait=False)
 
-    async def submit(
-        self, feeds: Feeds, deadline: float, task: Task | None = None, items: int = 0
-    ) -> Outputs:
-        """With a task, it gives the answers for its `items`, read for a whole batch at once."""
-        answer = asyncio.get_running_loop().create_future()
-        waiting = _Waiting(feeds, self._batching.size_of(feeds), task, items, deadline, answer)
-        self._queue.append(waiting)
+    async def submit(self, feeds: Feeds, deadline: float) -> Outputs:
+        outputs = asyncio.get_running_loop().create_future()
+        request = _Request(feeds, self._policy.size_of(feeds), deadline, outputs)
+        self._waiting.append(request)
         self._arrived.set()
         try:
-            return await waiting.answer
+            return await request.outputs
         except asyncio.CancelledError:
-            if waiting in self._queue:
-                self._queue.remove(waiting)
+            if request in self._waiting:
+                self._waiting.remove(request)
             raise
 
-    async def _gather(self) -> None:
-        """Wait for a request. Wait a moment for more only if there were more last time."""
-        while not self._queue:
+    async def _wait_for(self, count: int) -> None:
+        while len(self._waiting) < count:
             self._arrived.clear()
             await self._arrived.wait()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._wait_seconds):
-                while len(self._queue) < min(self._company, self._batching.most_rows):
-                    self._arrived.clear()
-                    await self._arrived.wait()
 
-    def _take(self) -> list[_Waiting]:
-        """The one that has waited longest always goes, so none waits for ever."""
-        queued = [each for each in self._queue if each.task is self._queue[0].task]
-        batch = [queued[n] for n in self._batching.choose([each.size for each in queued])]
-        for waiting in batch:
-            self._queue.remove(waiting)
+    async def _wait_for_batch(self) -> None:
+        """Wait a moment for more than one request only if there were more last time."""
+        await self._wait_for(1)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._max_wait_seconds):
+                await self._wait_for(min(self._last_concurrency, self._policy.max_rows))
+
+    def _take_batch(self) -> list[_Request]:
+        """The request that has waited longest always goes, so that none waits for ever."""
+        waiting = list(self._waiting)
+        indices = self._policy.next_batch([request.size for request in waiting])
+        batch = [waiting[index] for index in indices]
+        for request in batch:
+            self._waiting.remove(request)
         return batch
 
-    async def _work(self, runner: Replica) -> None:
+    async def _serve(self, lane: Lane) -> None:
+        loop = asyncio.get_running_loop()
         while True:
-            await self._gather()
-            if not self._queue:  # another session took it
+            await self._wait_for_batch()
+            if not self._waiting:
+                # Another lane has taken the requests.
                 continue
-            if not runner.ready and self._expects_worker():
+            if not lane.ready and self._expects_worker():
                 await asyncio.sleep(_POLL_SECONDS)
                 continue
-            batch = self._take()
-            self._on_batch(sum(max(waiting.size.rows, 1) for waiting in batch))
-            answers = await asyncio.get_running_loop().run_in_executor(
-                self._threads, self._run, runner, batch
-            )
-            self._company = len(batch) + len(self._queue)
-            for waiting, answer in zip(batch, answers, strict=True):
-                if waiting.answer.done():  # its time ran out
+            batch = self._take_batch()
+            self._on_batch(sum(max(request.size.rows, 1) for request in batch))
+            results = await loop.run_in_executor(self._threads, self._run, lane, batch)
+            self._last_concurrency = len(batch) + len(self._waiting)
+            for request, result in zip(batch, results, strict=True):
+                if request.outputs.done():
+                    # Its time ran out, or its client left.
                     continue
-                if isinstance(answer, Exception):
-                    waiting.answer.set_exception(answer)
+                if isinstance(result, Exception):
+                    request.outputs.set_exception(result)
                 else:
-                    waiting.answer.set_result(answer)
+                    request.outputs.set_result(result)
 
-    def _run(self, runner: Replica, batch: list[_Waiting]) -> list[Outputs | Exception]:
-        left = max(waiting.deadline for waiting in batch) - time.monotonic()
-        if left <= 0:
+    def _run(self, lane: Lane, batch: list[_Request]) -> Sequence[Outputs | Exception]:
+        seconds_left = max(request.deadline for request in batch) - time.monotonic()
+        if seconds_left <= 0:
             return [TimeoutError() for _ in batch]
-        config = runner.project.config
-        # A compiled run is stopped only by killing its worker, so it always gets the whole time.
-        allowed = config.serving.timeout if runner.plan.provider.compiles else left
-        timeout = min(config.runtime.timeout, allowed)
-        task, sizes = batch[0].task, [each.size for each in batch]
-
-        def run(feeds: Feeds) -> Outputs:
-            outputs, rows = (
-                runner.run(feeds, self._job, timeout)[0],
-                sum(each.items for each in batch),
-            )
-            return task.answers(outputs, feeds, rows) if task else outputs
-
+        run = partial(lane.run_within, seconds_left)
+        feeds = [request.feeds for request in batch]
         try:
-            if len(batch) == 1:
-                return [run(batch[0].feeds)]
-            requests = [each.feeds for each in batch]
-            return list(self._batching.run_together(run, requests, sizes, crops=not task))
+            return self._policy.run_together(run, feeds, [request.size for request in batch])
         except Exception as error:
             if len(batch) == 1:
                 return [error]
         # One bad request must fail alone.
-        return [self._run(runner, [waiting])[0] for waiting in batch]
+        return [self._run(lane, [request])[0] for request in batch]

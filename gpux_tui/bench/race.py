@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime
 
-from gpux_tui.accuracy.configured import configured_evaluator
 from gpux_tui.accuracy.evaluator import Evaluator
 from gpux_tui.accuracy.judge import Judge
+from gpux_tui.accuracy.opening import configured_evaluator
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims
@@ -16,12 +16,6 @@ from gpux_tui.bench.conditions import read_conditions
 from gpux_tui.bench.defaults import default_targets, lacks_own_target, runs_original
 from gpux_tui.bench.meters import LoadMeter
 from gpux_tui.bench.results import RaceRow, Result
-from gpux_tui.bench.sampling import (
-    SAMPLED_ROWS,
-    describe_sample,
-    generation_inputs,
-    sample_inputs,
-)
 from gpux_tui.bench.scheduler import Pace, Scheduler
 from gpux_tui.bench.statistics import check_goal, judge_rows, summarise_row
 from gpux_tui.bench.trial import Competitor, Trial
@@ -34,15 +28,17 @@ from gpux_tui.bench.warnings import (
 )
 from gpux_tui.compare.parity import Parity
 from gpux_tui.config.resolve import stored_sweeps
-from gpux_tui.datasets.dataset import DataRequest, Dataset
+from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.inputs.sources import Inputs
 from gpux_tui.model.guard import ModelChanged, ModelGuard
-from gpux_tui.model.shapes.dimensions import LENGTHS, canonical_dims, free_dims, sweep
+from gpux_tui.model.shapes.dimensions import canonical_dims, sweep
+from gpux_tui.predict.sampling import SAMPLED_ROWS, sample_inputs
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.session.resolve import stored_targets, typed_target
 from gpux_tui.session.working_inputs import working_inputs
+from gpux_tui.tasks.opening import task_of
 
 _UPDATE_SECONDS = 0.5
 _LEAST_BUDGET_FOR_POWER = 1.0  # under it, the user wants a quick answer
@@ -199,25 +195,34 @@ def default_competitors(project: Project, trusted: bool, job: Job) -> list[Compe
     return competitors + [Competitor(text, project, parse_target(text)) for text in others]
 
 
-def races_generations(project: Project, options: BenchOptions) -> bool:
-    """An input, or a size for one of the model's own dimensions, asks for single runs."""
-    asked, stored = options.dims.keys() & LENGTHS, project.config.benchmark
-    if not project.generates:
-        return not asked <= {*free_dims(project.model.inputs)}  # which fails, and says why
-    is_single = bool(options.input or options.sample.data or options.dims.keys() - asked)
-    if asked and is_single:
+def times_task_workload(project: Project, options: BenchOptions) -> bool:
+    """Return whether the task's own work is timed, and not single runs of the model.
+
+    An input, or a size for one of the model's own dimensions, asks for single runs.
+    """
+    size_names = project.task_entry.workload_sizes
+    if not size_names:
+        return False
+    has_task_sizes = any(name in size_names for name in options.dims)
+    has_model_sizes = any(name not in size_names for name in options.dims)
+    asks_for_single_runs = bool(options.input or options.sample.data or has_model_sizes)
+    if has_task_sizes and asks_for_single_runs:
         raise InputError(
             "A generation takes no input, data or dimensions.",
             "Give either those, to time single runs, or the numbers of tokens.",
         )
-    is_single |= bool(stored.input or stored.data or stored_sweeps(project.config))
-    return bool(asked) or not is_single
+    if has_task_sizes or asks_for_single_runs:
+        return has_task_sizes
+    stored = project.config.benchmark
+    return not (stored.input or stored.data or stored_sweeps(project.config))
 
 
-def _generations(project: Project, options: BenchOptions, job: Job) -> list[Inputs | RaceRow]:
-    lengths = {**project.config.benchmark.dims, **options.dims}
-    shapes = sweep({name: lengths[name] for name in LENGTHS if name in lengths})
-    return [generation_inputs(project, sizes, job) for sizes in shapes]
+def _task_workloads(project: Project, options: BenchOptions, job: Job) -> list[Inputs | RaceRow]:
+    task = task_of(project)
+    all_sizes = {**project.config.benchmark.dims, **options.dims}
+    swept = {name: all_sizes[name] for name in task.entry.workload_sizes if name in all_sizes}
+    workloads = [task.workload(sizes, job) for sizes in sweep(swept)]
+    return [inputs for inputs in workloads if inputs]
 
 
 def _input_sets(project: Project, options: BenchOptions, job: Job) -> list[Inputs | RaceRow]:
@@ -256,9 +261,10 @@ def _sample(project: Project, options: BenchOptions, job: Job) -> tuple[Inputs, 
         request = replace(request, data=str(project.path(stored)))
     if not request.data:
         return None
-    dataset = Dataset(project, replace(request, limit=request.limit or SAMPLED_ROWS), job)
-    inputs = sample_inputs(project, dataset.rows(), job)
-    return inputs, describe_sample(project, inputs, dataset.path.name)
+    task = task_of(project)
+    dataset = task.open_data(replace(request, limit=request.limit or SAMPLED_ROWS), job)
+    inputs = sample_inputs(task, dataset.rows(), job)
+    return inputs, inputs.describe(project, dataset.path.name)
 
 
 def benchmark(
@@ -271,10 +277,14 @@ def benchmark(
     check_goal(options.goal or stored.goal)
     named = [Competitor(t.strip(), project, typed_target(project, t)) for t in options.targets]
     guard = ModelGuard(project.model)  # before sizes are tried, which may take a while
-    generates = races_generations(project, options)
-    sample = None if generates else _sample(project, options, job)
-    make = _generations if generates else _input_sets
-    input_sets: Sequence[Inputs | RaceRow] = [sample[0]] if sample else make(project, options, job)
+    sample = None
+    input_sets: Sequence[Inputs | RaceRow]
+    if times_task_workload(project, options):
+        input_sets = _task_workloads(project, options, job)
+    elif sample := _sample(project, options, job):
+        input_sets = [sample[0]]
+    else:
+        input_sets = _input_sets(project, options, job)
     competitors = named or default_competitors(project, options.trust, job)
     pace = Pace(
         budget=options.budget or stored.budget,
@@ -283,7 +293,8 @@ def benchmark(
         goal=options.goal or stored.goal,
     )
     measures_power = pace.budget >= _LEAST_BUDGET_FOR_POWER
-    evaluator = configured_evaluator(project, job, generates)
+    compares_tensors = all(isinstance(inputs, RaceRow) or inputs.judged for inputs in input_sets)
+    evaluator = configured_evaluator(project, job, required=not compares_tensors)
     race = Race(project, competitors, pace, job, on_update, guard, measures_power, evaluator)
     race.result.sample = sample and sample[1]
     if not named and lacks_own_target(project, [each.target for each in competitors]):

@@ -64,7 +64,9 @@ class Trial:
         self._rotation = 1 + len(inputs.others)  # a turn takes each input equally often
         self._streams = self._target.streams or 1
         # A rate counts only if a server reaches it, so it is measured with the server's settings.
-        self._as_served = not inputs.generation and (goal == "throughput" or self._streams > 1)
+        self._as_served = inputs.is_served_in_batches and (
+            goal == "throughput" or self._streams > 1
+        )
         self._plan: Plan | None = None
         self._meter = DeviceMeter()
 
@@ -103,8 +105,7 @@ class Trial:
         self._plan = plan
         self._guard.add(plan.artifact, by_content=True)
         refuse_misread_inputs(plan, self._inputs.feeds)
-        if self._inputs.generation:
-            plan.require_decoder()
+        self._inputs.workload(plan)  # This refuses a plan that cannot do the work.
         self.row.env, self.row.runtime = plan.environment.name, plan.state.runtime
         if self.row.host:
             self.row.machine = plan.environment.host.machine
@@ -125,12 +126,9 @@ class Trial:
         session = self.session = plan.load(job)
         session.stores_inputs = True
         timeout = plan.first_run_timeout(self._timeout)
-        workload, unjudged = plan.workload(self._inputs), []
-        if self._inputs.generation:
-            first_ms = self._generate_once(session, timeout)
-        else:
-            outputs, first_ms = session.run(feeds, timeout, job)
-            unjudged.append(outputs)
+        first_outputs, first_ms, extra_timeout = self._inputs.first_run(session, timeout, job)
+        self._timeout = self._project.config.runtime.timeout + extra_timeout
+        unjudged = [first_outputs] if first_outputs else []
         self._guard.check()
         self.run_seconds = first_ms / 1000
 
@@ -143,22 +141,12 @@ class Trial:
         if self.row.parity is None:
             self.row.parity = judge.check(self._target, LoadedTarget(plan, session, answer), job)
             self._note_placement(session)
-        session.stage(workload, job)
+        session.stage(self._inputs.workload(plan), job)
         self.row.processes.append(
             ProcessTimings(round=round_number, load_ms=session.load_ms, first_run_ms=first_ms)
         )
         if plan.is_on_nvidia:
             self._meter.session = session
-
-    def _generate_once(self, session: Session, timeout: float | None) -> float:
-        """Its milliseconds. The timeout is for each token, so that of a whole run grows."""
-        assert self._inputs.generation is not None
-        steps: list[int] = []
-        session.generate(
-            self._inputs.generation, 0, lambda _, ns, __: steps.append(ns), timeout, self._job
-        )
-        self._timeout = self._project.config.runtime.timeout + 2 * steps[-1] / 1e9
-        return steps[-1] / 1e6
 
     def _note_placement(self, session: Session) -> None:
         provider = self.row.provider = session.spec.provider

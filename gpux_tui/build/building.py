@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gpux_tui.accuracy.configured import configured_evaluator
 from gpux_tui.accuracy.evaluator import Evaluator, LoadedTarget
+from gpux_tui.accuracy.opening import configured_evaluator
 from gpux_tui.base.errors import InputError, RunError
 from gpux_tui.base.files import require_room, staging, write_atomically
 from gpux_tui.base.jobs import Job

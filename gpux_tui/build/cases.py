@@ -15,18 +15,18 @@ from gpux_tui.base.errors import GpuxError, RunError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import Record, read_record, write_record
 from gpux_tui.base.text import plural
-from gpux_tui.batching.policy import likeness
+from gpux_tui.batching.policy import row_count, split_rows
 from gpux_tui.build.margins import is_within
 from gpux_tui.compare.parity import Parity
 from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.items import Example
 from gpux_tui.model.reading import Model, read_model
-from gpux_tui.model.signature.decoders import read_decoder
 from gpux_tui.project.project import Project
 from gpux_tui.project.shared_folder import CASES, OtherProject, ProjectFolders
 from gpux_tui.providers.targets import Target
 from gpux_tui.session.runner import Runner, open_on_provider
-from gpux_tui.tasks.opening import open_task
-from gpux_tui.tasks.task import is_finite
+from gpux_tui.tasks.opening import task_of
+from gpux_tui.tasks.task import AnyTask, NotFinite
 from gpux_tui.workers.session import Outputs
 
 
@@ -174,18 +174,35 @@ def write_case(
     return path
 
 
-def _keeps_answer(project: Project, case: Case, feeds: Feeds, *sides: Outputs) -> bool:
+def _predictions(task: AnyTask, feeds: Feeds, outputs: Outputs) -> list[Any]:
+    """Return the task's prediction for each row of a run."""
+    rows = row_count(feeds)
+    if rows <= 1:
+        return [task.predict([(Example(feeds), outputs)])]
+    pairs = zip(split_rows(feeds, [1] * rows), split_rows(outputs, [1] * rows), strict=True)
+    return [task.predict([(Example(row_feeds), row_outputs)]) for row_feeds, row_outputs in pairs]
+
+
+def _keeps_answer(
+    project: Project, case: Case, feeds: Feeds, actual: Outputs, expected: Outputs
+) -> bool:
     """Where data decides what is right, a target of the same model need only give the answer."""
-    has_answers = case.by_answer or (project.config.evaluation.data and not project.generates)
-    if not has_answers or case.model_hash != project.model.content_hash():
+    task = task_of(project)
+    is_judged_by_predictions = bool(project.config.evaluation.data and task.metrics)
+    if not (case.by_answer or is_judged_by_predictions):
         return False
-    if project.generates:
-        logits = [outputs[read_decoder(project.model).logits] for outputs in sides]
-        is_same = np.array_equal(*(each.argmax(-1) for each in logits))
-        return is_same and bool(np.isfinite(logits[0]).all())
-    task, rows = open_task(project), likeness(feeds)[0] or 1
-    ours, theirs = (task.read(outputs, feeds, rows) for outputs in sides)
-    return is_finite(ours) and bool(task.agrees(ours, theirs).all())
+    if case.model_hash != project.model.content_hash():
+        return False
+    try:
+        actual_rows = _predictions(task, feeds, actual)
+        expected_rows = _predictions(task, feeds, expected)
+    except NotFinite:
+        return False
+    scale = task.scale(expected_rows)
+    return all(
+        task.is_same_size(*pair) and task.agrees(*pair, scale)
+        for pair in zip(actual_rows, expected_rows, strict=True)
+    )
 
 
 def case_inputs(project: Project) -> dict[str, Feeds]:

@@ -13,10 +13,10 @@ from gpux_tui.cli.terminal import print_json, say, show, terminal_job
 
 if TYPE_CHECKING:
     from gpux_tui.providers.installer import NewEnvironment
-    from gpux_tui.providers.probe import Report
+    from gpux_tui.providers.probe import ProbeReport
 
 
-def _add_or_offer_install(new: NewEnvironment) -> Report:
+def _add_or_offer_install(new: NewEnvironment) -> ProbeReport:
     """Add an environment. If its machine has no runtime, offer to install one there."""
     from gpux_tui.providers.installer import NoRuntime, add_environment
 

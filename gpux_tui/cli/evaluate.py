@@ -26,7 +26,7 @@ from gpux_tui.cli.options import (
 from gpux_tui.cli.terminal import console, print_json, project_job, say, show
 
 if TYPE_CHECKING:
-    from gpux_tui.accuracy.evaluator import Limits
+    from gpux_tui.accuracy.limits import Limits
     from gpux_tui.evaluate.results import Evaluation
 
 
@@ -38,38 +38,43 @@ def _share(read: Callable[[str], float], text: str | None, flag: str) -> float |
 
 
 def typed_limits(max_drop: str | None, min_agreement: str | None, max_kl: float | None) -> Limits:
-    from gpux_tui.accuracy.evaluator import Limits
+    from gpux_tui.accuracy.limits import Limits
     from gpux_tui.config.values import read_drop, read_share
 
     drop = _share(read_drop, max_drop, "--max-drop")
     return Limits(drop, _share(read_share, min_agreement, "--min-agreement"), max_kl)
 
 
-def _show_changes(result: Evaluation, most: int) -> None:
+def _changes_title(result: Evaluation, max_shown: int) -> str:
+    if result.terms.selection:
+        return f"{result.terms.selection}:"
+    title = f"The answer changed on {plural(len(result.changes), 'row')}"
+    if len(result.changes) > max_shown:
+        title += f"; showing {max_shown} (raise --show for more)"
+    return f"{title}:"
+
+
+def _show_changes(result: Evaluation, max_shown: int) -> None:
     from gpux_tui.cli.tables import table
 
-    if not (changes := result.changes[:most]):
+    changes = result.changes[:max_shown]
+    if not changes:
         return
-    names = list(dict.fromkeys(name for change in changes for name in change.answers))
-    labelled = ["label"] * bool(result.labelled)
-    rows: list[tuple[object, ...]] = [
-        (
-            change.line or "",
-            shorten(change.input, 60),
-            *(shorten(change.label or "", 24) for _ in labelled),
-            change.reference,
-            *(change.answers.get(name, "the same") for name in names),
+    columns: list[tuple[str, list[str]]] = []
+    if any(change.line for change in changes):
+        columns.append(("line", [str(change.line or "") for change in changes]))
+    columns.append((result.terms.input, [shorten(change.input, 60) for change in changes]))
+    if result.labelled:
+        columns.append(
+            (result.terms.label, [shorten(change.label or "", 24) for change in changes])
         )
-        for change in changes
-    ]
-    rest = f"; showing {most} (raise --show for more)" if len(result.changes) > most else ""
-    title = f"The answer changed on {plural(len(result.changes), 'row')}{rest}:"
-    headers = ["line", "input", *labelled, "reference", *names]
-    if result.is_of_text:
-        title = "The changed next tokens with the largest divergence:"
-        headers, rows = ["text", "goes on", *headers[3:]], [row[1:] for row in rows]
-    show("", title)
-    show(table(headers, rows, wrap=[each for each in headers if each != "line"]))
+    columns.append(("reference", [change.reference for change in changes]))
+    for target in dict.fromkeys(target for change in changes for target in change.answers):
+        columns.append((target, [change.answers.get(target, "the same") for change in changes]))
+    headers = [header for header, _ in columns]
+    rows = list(zip(*(cells for _, cells in columns), strict=True))
+    show("", _changes_title(result, max_shown))
+    show(table(headers, rows, wrap=[header for header in headers if header != "line"]))
 
 
 def evaluate(

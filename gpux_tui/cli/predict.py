@@ -26,21 +26,27 @@ from gpux_tui.cli.terminal import json_text, project_job, say
 if TYPE_CHECKING:
     from gpux_tui.predict.answering import Answered
     from gpux_tui.predict.predictions import Predictions
-    from gpux_tui.tasks.task import Task
+    from gpux_tui.tasks.task import AnyTask
 
 
-def _as_lines(task: Task, results: Iterable[Answered], top: int) -> Iterator[Answered]:
+def _in_words(task: AnyTask, result: Answered, top: int) -> str:
+    if result.error:
+        return "(no answer)"
+    if top and (ranking := task.ranking(result.prediction, top)):
+        return "  ".join(f"{label} {share:.1%}" for label, share in ranking)
+    return task.summary(result.prediction)
+
+
+def _as_lines(task: AnyTask, results: Iterable[Answered], top: int) -> Iterator[Answered]:
     from gpux_tui.inputs.items import describe_item
 
-    for each in results:
-        answer = "(no answer)" if each.answer is None else task.summary(each.answer)
-        if each.answer is not None and (ranking := task.ranking(each.answer, top) if top else []):
-            answer = "  ".join(f"{label} {share:.1%}" for label, share in ranking)
-        print(f"{printable(answer)}\t{printable(shorten(describe_item(each.row.item), 100))}")
-        yield each
+    for result in results:
+        item = shorten(describe_item(result.row.item), 100)
+        print(f"{printable(_in_words(task, result, top))}\t{printable(item)}")
+        yield result
 
 
-def _as_json(task: Task, results: Iterable[Answered], top: int) -> Iterator[Answered]:
+def _as_json(task: AnyTask, results: Iterable[Answered], top: int) -> Iterator[Answered]:
     """Leaves the list open. Nothing is printed before the first answer."""
     from gpux_tui.outputs.summaries import json_ready
     from gpux_tui.predict.predictions import as_prediction
@@ -52,12 +58,14 @@ def _as_json(task: Task, results: Iterable[Answered], top: int) -> Iterator[Answ
 
 
 def _method(predictions: Predictions) -> str:
-    grouper = predictions.answerer.grouper
-    if grouper.batches is False:
-        return ", one at a time"
-    if grouper.pads is False:
+    trial = predictions.answerer.trial
+    if trial and trial.policy.max_rows == 1:
+        return (
+            f", one at a time ({trial.why_unbatched})" if trial.why_unbatched else ", one at a time"
+        )
+    if trial and trial.why_unpadded:
         return ", in batches without padding (padding changed the answers in a trial)"
-    return ", in batches" * bool(predictions.answerer.batched)
+    return ", in batches" if predictions.answerer.has_batched else ""
 
 
 def predict(
@@ -94,7 +102,7 @@ def predict(
     as_json: JsonFlag = False,
 ) -> None:
     """Give the task's answer for each input, or for each row of a data file."""
-    from gpux_tui.datasets.dataset import Dataset, typed_request
+    from gpux_tui.datasets.dataset import typed_request
     from gpux_tui.predict.prediction_files import PredictionFile
     from gpux_tui.predict.predictions import Predictions, runner_for, typed_rows
     from gpux_tui.project.protection import protect
@@ -112,8 +120,10 @@ def predict(
     with project_job(project, config) as (opened, job):
         protect(output, opened, inputs=[*(inputs or ()), data], targets=[target])
         task = open_task(opened).with_prompt(prompt)
+        if top and not task.ranks_classes:
+            job.warn(f"--top has no effect, since {task.entry.name} ranks no classes.")
         dataset = (
-            Dataset(opened, typed_request(data, column, limit), job, whole=True) if data else None
+            task.open_data(typed_request(data, column, limit), job, whole=True) if data else None
         )
         rows = dataset.rows() if dataset else typed_rows(opened, inputs or (), pair or (), job)
         file = PredictionFile(output, task, dataset, top) if output else None

@@ -52,13 +52,13 @@ def run(
         read_piped_input,
     )
     from gpux_tui.inputs.text.feeds import encode_texts
+    from gpux_tui.outputs.ranking import top_k
     from gpux_tui.outputs.saving import output_format
     from gpux_tui.outputs.summaries import json_ready
     from gpux_tui.project.protection import protect
     from gpux_tui.session.runner import open_on_provider
     from gpux_tui.session.trace import finish_trace, traced
     from gpux_tui.session.working_inputs import run_inputs
-    from gpux_tui.tasks.classify import top_k
 
     if sum(source is not None for source in (given, file, text)) > 1:
         raise InputError(

@@ -1,80 +1,143 @@
 """How right a target's answers are on the user's data."""
 
-from pydantic import BaseModel
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, computed_field, model_validator
 
 from gpux_tui.base.text import UNKNOWN, plural
 
 Interval = tuple[float, float]
-PERPLEXITY = "perplexity"
-
-
-def format_metric(metric: str | None, value: float | None) -> str:
-    if value is None:
-        return UNKNOWN
-    if metric == PERPLEXITY:
-        return f"{value:.2f}" if value < 1e5 else f"{value:.2g}"
-    return f"{value:.1%}" if metric == "accuracy" else f"{value:.4f}"
+_MAX_FIXED_POINT = 1e5
 
 
 def format_points(share: float) -> str:
-    """A difference in a metric, of which one point is a hundredth."""
+    """Write a difference in a metric in points, each of which is a hundredth."""
+    # Adding zero turns a negative zero into a positive one.
     return f"{round(100 * share, 2) + 0:.2f}"
 
 
 def format_span(interval: Interval) -> str:
-    return " to ".join(map(format_points, interval))
+    low, high = interval
+    return f"{format_points(low)} to {format_points(high)}"
+
+
+class MetricInfo(BaseModel):
+    """A metric's name, unit and direction. They are stored with its scores."""
+
+    model_config = ConfigDict(frozen=True)
+
+    name: str
+    unit: Literal["share", "correlation", "number"]
+    higher_is_better: bool = True
+    # If this is true, a limit of 1% allows a change by 1% of the value, and not by one point.
+    drop_is_relative: bool = False
+
+    def format(self, value: float | None) -> str:
+        if value is None:
+            return UNKNOWN
+        if self.unit == "share":
+            return f"{value:.1%}"
+        if self.unit == "correlation":
+            return f"{value:.4f}"
+        if value < _MAX_FIXED_POINT:
+            return f"{value:.2f}"
+        return f"{value:.2g}"
+
+    def loss(self, drop: float, reference: float) -> float:
+        """Return how much worse a drop makes the metric, in the terms of `max_drop`."""
+        worsening = drop if self.higher_is_better else -drop
+        if self.drop_is_relative:
+            return worsening / (abs(reference) or 1)
+        return worsening
+
+    def worst_allowed(self, reference: float, max_drop: float) -> float:
+        allowed = max_drop * abs(reference) if self.drop_is_relative else max_drop
+        return reference - allowed if self.higher_is_better else reference + allowed
+
+
+ACCURACY = MetricInfo(name="accuracy", unit="share")
+SPEARMAN = MetricInfo(name="spearman", unit="correlation")
+PERPLEXITY = MetricInfo(
+    name="perplexity", unit="number", higher_is_better=False, drop_is_relative=True
+)
+# The history of release 0.2 holds only a metric's name. This is what each name stood for.
+_STORED_BY_NAME: dict[str, dict[str, Any]] = {
+    "accuracy": {"metric_info": ACCURACY},
+    "spearman": {"metric_info": SPEARMAN},
+    "perplexity": {"metric_info": PERPLEXITY, "unit": "token"},
+}
 
 
 class Scores(BaseModel):
-    """Shares are from 0 to 1, intervals are at 95%, and what does not apply is None."""
+    """Shares are from 0 to 1, intervals are at 95%, and a figure that does not apply is None."""
 
-    metric: str | None = None
+    metric_info: MetricInfo | None = None
     count: int
+    unit: str = "row"  # This is what `count` counts.
     value: float | None = None
-    drop: float | None = None  # the reference's value less this one
+    drop: float | None = None  # This is the reference's value minus `value`.
     drop_interval: Interval | None = None
     agreement: float | None = None
     agreement_interval: Interval | None = None
     kl: float | None = None
     kl_interval: Interval | None = None
-    kl_p99: float | None = None  # of a language model's tokens
+    kl_p99: float | None = None
     passes: bool
-    sure: bool = True  # False where an interval reaches across a limit
-    reason: str | None = None  # why it does not pass
+    sure: bool = True  # It is false if an interval reaches across a limit.
+    reason: str | None = None  # This says why it does not pass.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _describe_stored_metric(cls, stored: Any) -> Any:
+        if isinstance(stored, dict) and "metric_info" not in stored:
+            return _STORED_BY_NAME.get(str(stored.get("metric")), {}) | stored
+        return stored
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def metric(self) -> str | None:
+        return self.metric_info.name if self.metric_info else None
 
     @property
-    def is_of_text(self) -> bool:
-        return self.metric == PERPLEXITY
-
-    @property
-    def unit(self) -> str:
-        return "token" if self.is_of_text else "row"
+    def drop_is_relative(self) -> bool:
+        return self.metric_info is not None and self.metric_info.drop_is_relative
 
     def _as_loss(self, drop: float) -> float:
-        return -drop / ((self.value or 1) + (self.drop or 0) or 1) if self.is_of_text else drop
+        if self.metric_info is None:
+            return drop
+        reference = (self.value or 0) + (self.drop or 0)
+        return self.metric_info.loss(drop, reference)
 
     @property
     def loss(self) -> float | None:
-        """What max_drop bounds: the drop, or the share by which perplexity rises."""
+        """Return how much worse the metric is than the reference's, which `max_drop` limits."""
         return None if self.drop is None else self._as_loss(self.drop)
 
     @property
     def loss_interval(self) -> Interval | None:
-        ends = [self._as_loss(end) for end in self.drop_interval or ()]
-        return (min(ends), max(ends)) if ends else None
+        if self.drop_interval is None:
+            return None
+        ends = [self._as_loss(end) for end in self.drop_interval]
+        return min(ends), max(ends)
+
+    def _metric_text(self) -> str | None:
+        if self.metric_info is None or self.value is None:
+            return None
+        text = f"{self.metric} {self.metric_info.format(self.value)}"
+        if self.drop_is_relative:
+            return f"{text} ({self.loss:+.1%})" if self.loss else text
+        if self.loss is not None and self.loss_interval and any(self.loss_interval):
+            span = format_span(self.loss_interval)
+            return f"{text}, drop {format_points(self.loss)} points ({span})"
+        return text
 
     @property
     def summary(self) -> str:
         parts = []
-        if self.is_of_text and self.kl:
+        if self.kl and self.kl_p99 is not None:
             parts.append(f"KL {self.kl:.2g} (p99 {self.kl_p99:.2g})")
-        if self.value is not None:
-            parts.append(f"{self.metric} {format_metric(self.metric, self.value)}")
-        if self.is_of_text and self.loss:
-            parts[-1] += f" ({self.loss:+.1%})"
-        elif self.drop is not None and self.drop_interval and any(self.drop_interval):
-            span = format_span(self.drop_interval)
-            parts.append(f"drop {format_points(self.drop)} points ({span})")
+        if metric_text := self._metric_text():
+            parts.append(metric_text)
         if self.agreement is not None:
             parts.append(f"agreement {self.agreement:.1%}")
         return f"{', '.join(parts) or 'no answers'} on {plural(self.count, self.unit)}"

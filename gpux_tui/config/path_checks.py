@@ -50,7 +50,7 @@ def open_source(
 
 def _likely_model(missing: Path, folder: Path) -> Path | None:
     """Return the only model near a missing one, or else the one with the most similar name."""
-    models = {}
+    models: dict[str, Path] = {}
     for nearby in (folder, missing.parent):
         if _exists(nearby):
             models |= {file.name: file for file in nearby.glob("*.onnx")}

@@ -9,10 +9,11 @@ from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import escape_bytes, listing, plural, suggest
 from gpux_tui.config.values import ROLES
 from gpux_tui.datasets.cells import is_blank, is_number
+from gpux_tui.datasets.modalities import Modality
 from gpux_tui.datasets.tables import Table, fold
 from gpux_tui.inputs.casting import parse_json
 from gpux_tui.inputs.items import Item, row_size
-from gpux_tui.inputs.text.feeds import reads_text, takes_text
+from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 
@@ -37,9 +38,15 @@ class Columns:
     """`named` must be in the table. `preferred` are taken where they are."""
 
     def __init__(
-        self, project: Project, table: Table, named: Mapping[str, str], preferred: Mapping[str, str]
+        self,
+        project: Project,
+        modalities: Mapping[str, Modality],
+        table: Table,
+        named: Mapping[str, str],
+        preferred: Mapping[str, str],
     ) -> None:
         self._project, self._table = project, table
+        self._modalities = modalities
         self._named, self._preferred = named, preferred
         self._names, self._known = table.names, set(table.names)
         self._by_fold: dict[str, list[str]] = {}
@@ -120,14 +127,16 @@ class Columns:
     def _choose_reader(self) -> Callable[[Cells], Item]:
         project = self._project
         ports = project.model.inputs
-        if takes_text(project) and (text := self._find("text")):
+        if "text" in self._modalities and (text := self._find("text")):
+            if "text_pair" not in self._modalities:
+                return lambda row: _text(row, text)
             pair = self._find("text_pair")
             if not pair and "text_pair" not in self._named and (second := self._pair_flag()):
                 self.remark = (
                     f"Each row is treated as a single text. For pairs of texts, add {second}"
                 )
             return lambda row: (_text(row, text), _text(row, pair)) if pair else _text(row, text)
-        takes_image = any(len(port.type.shape or ()) in (3, 4) for port in ports)
+        takes_image = "image" in self._modalities
         is_pixels = "," in self._named.get("image", "")  # a column for each, of an input so named
         if takes_image and not is_pixels and (image := self._find("image")):
             return lambda row: self._image(row, image)

@@ -7,14 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import escape_bytes, shorten
 from gpux_tui.datasets.columns import Columns, roles_of
+from gpux_tui.datasets.modalities import Modality
 from gpux_tui.datasets.tables import TABLE_SUFFIXES, Table, TableRecord, fold, open_table
 from gpux_tui.inputs.items import Item
 from gpux_tui.inputs.sources import files_in
-from gpux_tui.inputs.text.feeds import reads_text, takes_text
+from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.project.project import Project
 
 
@@ -89,15 +91,20 @@ def sample(count: int, most: int) -> Sequence[int]:
 
 class Dataset:
     def __init__(
-        self, project: Project, request: DataRequest, job: Job, whole: bool = False
+        self,
+        project: Project,
+        modalities: Mapping[str, Modality],
+        request: DataRequest,
+        job: Job,
+        whole: bool = False,
     ) -> None:
-        """With `whole`, the config's limit on rows does not apply."""
+        """`modalities` are the task's columns. With `whole`, the config's limit does not apply."""
         stored = project.config.evaluation
         own = project.path(stored.data) if stored.data else None
         path = project.find_file(request.data) if request.data else own
         if path is None:
             raise InputError(
-                "There is no data.", "Name a file with --data, or set evaluation.data."
+                "There is no data.", Advice("Name a file or a folder with ", Setting.DATA, ".")
             )
         if request.limit is not None and request.limit < 1:
             raise InputError(
@@ -116,15 +123,15 @@ class Dataset:
             self.header = self.names = ["file", "label"][: 1 + has_classes]
             return
         named = {**(stored.columns if is_own else {}), **request.columns}
-        roles = [role for role in roles_of(project) if role != "image" or not reads_text(project)]
+        roles = [role for role in roles_of(project) if role != "image" or role in modalities]
         wanted = [*(named.get(role, role) for role in roles), *stored.columns.values()]
-        lone = named.get("text", "text") if takes_text(project) else named.get("image", "image")
+        lone = named.get("text", "text") if "text" in modalities else named.get("image", "image")
         wanted = [fold(part) for name in wanted for part in name.split(",") if part]
         self.table = table = open_table(path, wanted, lone)
         if not table.header:
             raise self._empty()
         self.header, self.names = table.header, table.names
-        self.columns = Columns(project, table, named, stored.columns)
+        self.columns = Columns(project, modalities, table, named, stored.columns)
         if self.columns.remark and not is_own:
             job.warn(self.columns.remark)
 

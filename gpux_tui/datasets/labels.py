@@ -1,4 +1,4 @@
-"""The labels in a data set, as numbers: a class's place, or a score. NaN is no label."""
+"""The labels in a data set, as numbers: a class's place, or a score. None is no label."""
 
 import math
 import shlex
@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
-
-import numpy as np
 
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
@@ -58,14 +56,14 @@ def _flag(label: str, name: object) -> str:
     return f"--label {shlex.quote(f'{label}={name}')}"
 
 
-def _mapped(dataset: Dataset, classes: Classes) -> dict[str, list[float]]:
-    mapped: dict[str, list[float]] = {}
+def _mapped(dataset: Dataset, classes: Classes) -> dict[str, list[int | None]]:
+    mapped: dict[str, list[int | None]] = {}
     for label, name in dataset.label_classes.items():
         found = classes.named(name) or classes.numbered(name)
         if name and len(found) != 1:
             cause = f'"{shorten(name)}", which is given for "{label}", is not one of the classes.'
             raise InputError(cause, f"Choose from: {listing(list(classes.names))}.")
-        mapped[fold(label)] = [found[0] if name else math.nan]
+        mapped[fold(label)] = [found[0] if name else None]
     return mapped
 
 
@@ -85,9 +83,9 @@ def _as_names(labels: Sequence[str], dataset: Dataset, classes: Classes) -> bool
     return sum(map(bool, as_names)) >= sum(map(bool, as_numbers))
 
 
-def _unknown(row: Row, label: str, found: Sequence[float], classes: Classes) -> InputError:
+def _unknown(row: Row, label: str, found: Sequence[int | None], classes: Classes) -> InputError:
     if found:
-        numbers = [classes.numbers[int(place)] for place in found]
+        numbers = [classes.numbers[index] for index in found if index is not None]
         cause = f'the label "{label}" could be class {" or ".join(map(str, numbers))}.'
         return InputError(f"{row.place}: {cause}", f"Choose one, like: {_flag(label, numbers[0])}")
     starting = (name for name in classes.names if fold(name).startswith(fold(label)))
@@ -100,7 +98,9 @@ def _unknown(row: Row, label: str, found: Sequence[float], classes: Classes) -> 
     )
 
 
-def class_labels(dataset: Dataset, rows: Sequence[Row], classes: Classes, job: Job) -> np.ndarray:
+def class_labels(
+    dataset: Dataset, rows: Sequence[Row], classes: Classes, job: Job
+) -> list[int | None]:
     """A label that fits no class is refused: skipping it would bend the accuracy unseen."""
     first_rows = {str(r.label).strip(): r for r in reversed(rows) if not is_blank(r.label)}
     mapped = _mapped(dataset, classes)
@@ -111,7 +111,7 @@ def class_labels(dataset: Dataset, rows: Sequence[Row], classes: Classes, job: J
     # Where names are numerals, one file never mixes the two readings.
     clashes = any(first(each) and second(each) not in ([], first(each)) for each in labels)
     mixes = not (dataset.labels_are or clashes)
-    found = {
+    found: dict[str, Sequence[int | None]] = {
         label: mapped.get(fold(label)) or first(label) or (second(label) if mixes else [])
         for label in first_rows
     }
@@ -120,15 +120,14 @@ def class_labels(dataset: Dataset, rows: Sequence[Row], classes: Classes, job: J
             f"The folders in {dataset.path.name} are not named after classes, so there are no "
             "labels."
         )
-        return np.full(len(rows), math.nan)
+        return [None] * len(rows)
     for row in rows:
         if not is_blank(row.label) and len(found[label := str(row.label).strip()]) != 1:
             raise _unknown(row, label, found[label], classes)
-    places = (math.nan if is_blank(r.label) else found[str(r.label).strip()][0] for r in rows)
-    return np.fromiter(places, float, len(rows))
+    return [None if is_blank(row.label) else found[str(row.label).strip()][0] for row in rows]
 
 
-def score_labels(dataset: Dataset, rows: Sequence[Row]) -> np.ndarray:
+def score_labels(dataset: Dataset, rows: Sequence[Row]) -> list[float | None]:
     mapped = {fold(label): score for label, score in dataset.label_classes.items()}
 
     def score(label: Any) -> float:
@@ -143,4 +142,4 @@ def score_labels(dataset: Dataset, rows: Sequence[Row]) -> np.ndarray:
         except InputError as error:
             remedy = f"{error.remedy} Or give its score, like: {_flag(shorten(str(row.label)), 1)}"
             raise InputError(f"{row.place}: the label {error.cause}", remedy) from error
-    return np.array(scores, float)
+    return [None if math.isnan(score) else score for score in scores]

@@ -9,7 +9,7 @@ import numpy as np
 
 from .backends import Backend
 from .cache import Cache
-from .workload import time_slice
+from .workload import Feeds, SliceTimer, Workload, time_slice
 
 
 class BrokenLogits(Exception):
@@ -102,8 +102,11 @@ class Generation:
                 return
             unread = [token]
 
-    def stage(self, backend: Backend) -> Callable[..., dict[str, Any]]:
-        """As `Workload.stage`. Each run also gives the time that each of its tokens took."""
+    def with_feeds(self, convert: Callable[[Feeds], Feeds]) -> Workload:
+        return self
+
+    def stage(self, backend: Backend) -> SliceTimer:
+        """Each run of the timer also gives the time that each of its tokens took."""
         cache, runs = backend.open_cache(), list[list[int]]()
 
         def run() -> None:

@@ -22,12 +22,15 @@ from .fair_lock import FairLock
 from .generation import Generation
 from .scoring import score
 from .spec import ONNX_RUNTIME, Decoder, SessionSpec
-from .workload import Workload
+from .workload import RepeatedRuns, SliceTimer, Workload
 
 _REQUESTS_AT_ONCE = 300  # more than a target can have streams; threads start only when needed
 # Tokens go back in parts, since waking the parent takes a core from the model.
 _PART_NS = 30_000_000
 _END = -1
+_WORKLOADS: dict[str, Callable[..., Workload]] = {
+    kind.__name__: kind for kind in (RepeatedRuns, Generation)
+}
 
 
 def _stop_preempting() -> None:
@@ -43,7 +46,7 @@ class Operations:
 
     def __init__(self) -> None:
         self.sessions: dict[int, Backend] = {}
-        self._staged: dict[int, Callable[..., dict[str, Any]]] = {}
+        self._staged: dict[int, SliceTimer] = {}
         self._numbers = itertools.count()
         self._caches: dict[tuple[int, int], Cache] = {}  # by session and slot
         self._turns: dict[int, FairLock] = defaultdict(FairLock)
@@ -80,9 +83,9 @@ class Operations:
         outputs = chosen.run(feeds, timeout)
         return {"outputs": outputs, "ms": (time.perf_counter() - started) * 1000}
 
-    def stage(self, session: int, **workload: Any) -> None:
-        kind = Generation if "prompt" in workload else Workload
-        self._staged[session] = kind(**workload).stage(self.sessions[session])
+    def stage(self, session: int, kind: str, **attributes: Any) -> None:
+        workload = _WORKLOADS[kind](**attributes)
+        self._staged[session] = workload.stage(self.sessions[session])
 
     def time(self, session: int, **bounds: Any) -> dict[str, Any]:
         return self._staged[session](**bounds)

@@ -4,33 +4,51 @@ import gc
 import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from time import perf_counter_ns
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from .backends import Backend
 
+Feeds = dict[str, Any]
+# This times one slice. It takes the keywords of `time_slice`, and gives at least what that gives.
+SliceTimer = Callable[..., dict[str, Any]]
+
+
+class Workload(Protocol):
+    """Work that a worker can time. Its attributes travel there, with its class's name."""
+
+    def with_feeds(self, convert: Callable[[Feeds], Feeds]) -> "Workload":
+        """Return the same work, with each set of input tensors converted."""
+
+    def stage(self, backend: Backend) -> SliceTimer: ...
+
 
 @dataclass(frozen=True)
-class Workload:
+class RepeatedRuns:
     """One call with these inputs, repeated by one caller or by several at once."""
 
-    feeds: dict[str, Any]
+    feeds: Feeds
     streams: int = 1
-    on_device: bool = False  # whether tensors stay there between calls
-    others: list[dict[str, Any]] = field(default_factory=list)  # more inputs, taken in turn
+    on_device: bool = False  # If this is true, the tensors stay on the device between calls.
+    others: list[Feeds] = field(default_factory=list)  # These inputs are taken in turn.
+
+    def with_feeds(self, convert: Callable[[Feeds], Feeds]) -> Workload:
+        others = [convert(feeds) for feeds in self.others]
+        return replace(self, feeds=convert(self.feeds), others=others)
 
     def _call(self, backend: Backend) -> Callable[[], object]:
-        inputs = (self.feeds, *self.others)
-        calls = [backend.for_inputs(each).bare_call(each, self.on_device) for each in inputs]
-        turns = itertools.cycle(calls)
-        return (lambda: next(turns)()) if self.others else calls[0]
+        all_feeds = (self.feeds, *self.others)
+        calls = [backend.for_inputs(feeds).bare_call(feeds, self.on_device) for feeds in all_feeds]
+        if len(calls) == 1:
+            return calls[0]
+        in_turn = itertools.cycle(calls)
+        return lambda: next(in_turn)()
 
-    def stage(self, backend: Backend) -> Callable[..., dict[str, Any]]:
-        """A function that times one slice, within the bounds of `time_slice`."""
+    def stage(self, backend: Backend) -> SliceTimer:
         chosen = backend.for_inputs(self.feeds)
         calls = [self._call(backend) for _ in range(self.streams)]
         timed = partial(time_slice, calls, rotation=1 + len(self.others))

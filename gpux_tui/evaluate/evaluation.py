@@ -1,33 +1,28 @@
-"""`eval`: a race on a sample of the data, whose judge grades every target on all of it."""
+"""`eval`: a race on a sample of the data, whose judge scores every target on all of it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
-import numpy as np
-
-from gpux_tui.accuracy.configured import evaluator_class
-from gpux_tui.accuracy.evaluator import Evaluator, Limits
-from gpux_tui.accuracy.row_evaluator import RowEvaluator
+from gpux_tui.accuracy.evaluator import Answers, Evaluator, EvaluatorOptions
+from gpux_tui.accuracy.limits import Limits
+from gpux_tui.accuracy.opening import open_evaluator
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.race import Race
 from gpux_tui.bench.report import verdict_text
 from gpux_tui.bench.results import RaceRow
-from gpux_tui.bench.sampling import QUICK, describe_sample, generation_inputs, sample_inputs
 from gpux_tui.bench.scheduler import Pace
 from gpux_tui.bench.trial import Competitor
-from gpux_tui.compare.scores import Scores
 from gpux_tui.datasets.dataset import DataRequest
-from gpux_tui.evaluate.changes import find_changes
 from gpux_tui.evaluate.report import notes_on
 from gpux_tui.evaluate.results import Evaluation, Standing
+from gpux_tui.inputs.sources import Inputs
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import CPU_TARGET
+from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.session.resolve import stored_targets, typed_target
 from gpux_tui.session.runner import settled_target
-from gpux_tui.tasks.task import Answers
 
-# These are codes of the race's warnings.
+# The race's warnings with these codes matter for an evaluation too.
 _PASSED_ON = ("busy", "throttled", "software", "emulated", "no-reference", "attention-on-cpu")
 
 
@@ -36,79 +31,85 @@ class EvalOptions:
     targets: Sequence[str] = ()
     request: DataRequest = field(default_factory=DataRequest)
     limits: Limits = field(default_factory=Limits)
-    budget: float = 1.0  # seconds of timing for each target
-    trust: bool = False  # as in BenchOptions
+    budget: float = 1.0  # Each target is timed for this many seconds.
+    trust: bool = False  # If this is true, the config's own targets may load code.
 
 
 @dataclass(frozen=True)
 class Evaluated:
     result: Evaluation
     evaluator: Evaluator
-    answers: dict[str, Answers]  # by each target's name in the result
+    answers: dict[str, Answers]  # These are by each target's name in the result.
 
 
-def _standing(
-    row: RaceRow, evaluator: Evaluator, is_reference: bool, agrees: np.ndarray | None
-) -> Standing:
-    grade = row.parity and row.parity.grade
-    missing = Scores(metric=evaluator.metric, count=evaluator.count, passes=False, reason=row.error)
+def _default_targets(
+    project: Project, options: EvalOptions, evaluator: Evaluator, inputs: Inputs, job: Job
+) -> list[Target]:
+    """Return the config's list, or else the reference and what the config runs."""
+    if listed := stored_targets(project, options.trust):
+        return listed
+    configured = settled_target(project, inputs, job)
+    if configured == CPU_TARGET or not evaluator.reference:
+        return [configured]
+    return [CPU_TARGET, configured]
+
+
+def _standing(competitor: Competitor, row: RaceRow, evaluator: Evaluator) -> Standing:
+    scores = row.parity.grade if row.parity else None
+    answers = evaluator.answers.get(str(competitor.target))
     return Standing(
-        **dict(grade or missing),
-        **row.model_dump(include=set(Standing.model_fields)),
-        is_reference=is_reference,
-        changed=None if agrees is None else int((~agrees).sum()),
+        **dict(scores or evaluator.failure(row.error)),
+        **{
+            name: getattr(row, name) for name in Standing.model_fields.keys() & RaceRow.model_fields
+        },
+        is_reference=str(competitor.target) == evaluator.reference,
+        changed=int((~answers.agrees).sum()) if answers else None,
         speed=verdict_text(row),
     )
 
 
 def evaluate(project: Project, options: EvalOptions, job: Job) -> Evaluated:
-    """With no targets: the config's list, else the reference and what the config runs."""
-    named = [Competitor(t.strip(), project, typed_target(project, t)) for t in options.targets]
+    competitors = [
+        Competitor(text.strip(), project, typed_target(project, text)) for text in options.targets
+    ]
     guard = ModelGuard(project.model)
-    evaluator = evaluator_class(project)(
-        project, job, options.request, options.limits, keeps_answers=True
-    )
-    by_rows = evaluator if isinstance(evaluator, RowEvaluator) else None
-    inputs = (
-        sample_inputs(project, by_rows.rows, job)
-        if by_rows
-        else generation_inputs(project, {}, job, QUICK)
-    )
-    if not named:
-        targets = stored_targets(project, options.trust)
-        if not targets:
-            own = settled_target(project, inputs, job)
-            targets = [own] if own == CPU_TARGET or not evaluator.reference else [CPU_TARGET, own]
-        named = [Competitor(str(target), project, target) for target in targets]
-    pace = Pace(options.budget, rounds=2 if len(named) > 1 else 1)
-    raced = Race(project, named, pace, job, guard=guard, evaluator=evaluator).run([inputs])
-    kept = evaluator.answers or {}
-    answers = {each.label: kept[str(each.target)] for each in named if str(each.target) in kept}
-    agree = {name: evaluator.agrees(each) for name, each in answers.items()}
-    reference = evaluator.grades.get(str(evaluator.reference))
+    evaluator_options = EvaluatorOptions(options.request, options.limits, keeps_answers=True)
+    evaluator = open_evaluator(project, evaluator_options, job)
+    inputs = evaluator.timed_inputs(job, {}, None)
+    if not competitors:
+        targets = _default_targets(project, options, evaluator, inputs, job)
+        competitors = [Competitor(str(target), project, target) for target in targets]
+    pace = Pace(options.budget, rounds=2 if len(competitors) > 1 else 1)
+    race = Race(project, competitors, pace, job, guard=guard, evaluator=evaluator).run([inputs])
+    answers = {
+        competitor.label: evaluator.answers[str(competitor.target)]
+        for competitor in competitors
+        if str(competitor.target) in evaluator.answers
+    }
+    reference = evaluator.scores.get(str(evaluator.reference))
     result = Evaluation(
         project=project.name,
         task=str(project.config.task),
         data=str(evaluator.path),
         data_name=evaluator.name,
-        metric=evaluator.metric,
+        metric=evaluator.metric.name if evaluator.metric else None,
+        metric_info=evaluator.metric,
+        terms=evaluator.terms,
         count=evaluator.count,
-        labelled=int(by_rows.labelled.sum()) if by_rows else evaluator.count,
+        labelled=evaluator.labelled_count,
         skipped=evaluator.skipped,
         cut=evaluator.cut,
         reference_target=evaluator.reference,
         reference=reference.value if reference else None,
         reference_interval=evaluator.reference_interval(),
-        limits=vars(evaluator.limits),
-        timed_on=describe_sample(project, inputs, evaluator.name),
+        limits=asdict(evaluator.limits),
+        timed_on=inputs.describe(project, evaluator.name),
         targets=[
-            _standing(
-                row, evaluator, str(each.target) == evaluator.reference, agree.get(each.label)
-            )
-            for each, row in zip(named, raced.targets, strict=True)
+            _standing(competitor, row, evaluator)
+            for competitor, row in zip(competitors, race.targets, strict=True)
         ],
-        changes=find_changes(project, evaluator, answers, agree),
+        changes=evaluator.disagreements(answers),
     )
     result.notes = notes_on(result, evaluator)
-    result.notes += [each.message for each in raced.warnings if each.code in _PASSED_ON]
+    result.notes += [warning.message for warning in race.warnings if warning.code in _PASSED_ON]
     return Evaluated(result, evaluator, answers)

@@ -3,142 +3,128 @@
 from collections.abc import Callable
 
 from gpux_tui.accuracy.evaluator import Evaluator
-from gpux_tui.accuracy.row_evaluator import RowEvaluator
 from gpux_tui.base.text import UNKNOWN, format_count, format_ms, plural, printable
-from gpux_tui.compare.scores import PERPLEXITY, format_metric, format_points, format_span
-from gpux_tui.datasets.columns import flag
+from gpux_tui.compare.scores import format_points, format_span
 from gpux_tui.evaluate.results import Evaluation, Standing
 
-# A narrow screen drops the first ones.
-_SPARE = ("KL", "p50", "interval", "agrees", "speed-up", "tokens/s", "p99 KL")
-GAP = 2  # between columns
-_FEW_FOR_A_METRIC = 100
+Cell = Callable[[Standing], str]
+# A narrow screen drops these columns, the first ones first.
+_SPARE_COLUMNS = ("KL", "p50", "interval", "agrees", "speed-up", "tokens/s", "p99 KL")
+GAP = 2  # This many spaces lie between columns.
 
 
 def _drop(target: Standing) -> str:
-    return UNKNOWN if target.drop is None or target.is_reference else format_points(target.drop)
+    if target.loss is None or target.is_reference:
+        return UNKNOWN
+    return format_points(target.loss)
 
 
 def _interval(target: Standing) -> str:
-    if target.drop_interval is None or target.is_reference:
+    if target.loss_interval is None or target.is_reference:
         return UNKNOWN
-    return format_span(target.drop_interval)
+    return format_span(target.loss_interval)
 
 
 def _outcome(target: Standing) -> str:
-    if target.status == "failed" or target.is_reference:
-        return "✗ failed" if target.status == "failed" else "reference"
-    return ("✓ passes" if target.passes else "✗ fails") + "?" * (not target.sure)
+    if target.status == "failed":
+        return "✗ failed"
+    if target.is_reference:
+        return "reference"
+    verdict = "✓ passes" if target.passes else "✗ fails"
+    return verdict if target.sure else f"{verdict}?"
 
 
-def _figure(name: str, form: str) -> Callable[[Standing], str]:
-    return lambda each: UNKNOWN if (value := getattr(each, name)) is None else form.format(value)
+def _figure(value: float | None, format_spec: str) -> str:
+    return UNKNOWN if value is None else format(value, format_spec)
 
 
-def _text_columns(has_rival: bool) -> dict[str, Callable[[Standing], str]]:
-    compared = {
-        "mean KL": _figure("kl", "{:.2g}"),
-        "p99 KL": _figure("kl_p99", "{:.2g}"),
-        "same token": _figure("agreement", "{:.1%}"),
-    }
-    return {
-        PERPLEXITY: lambda each: format_metric(PERPLEXITY, each.value),
-        **(compared if has_rival else {}),
-        "tokens/s": lambda each: format_count(each.tokens_per_second),
-    }
+def _comparison_columns(result: Evaluation) -> dict[str, Cell]:
+    columns: dict[str, Cell] = {}
+    if result.metric_info and not result.metric_info.drop_is_relative:
+        columns["drop"] = _drop
+        columns["interval"] = _interval
+    columns[result.terms.agreement] = lambda target: _figure(target.agreement, ".1%")
+    if any(target.kl is not None for target in result.targets):
+        columns[result.terms.kl] = lambda target: _figure(target.kl, ".2g")
+    if any(target.kl_p99 is not None for target in result.targets):
+        columns["p99 KL"] = lambda target: _figure(target.kl_p99, ".2g")
+    return columns
 
 
-def _columns(result: Evaluation) -> dict[str, Callable[[Standing], str]]:
-    """Those that this result has figures for."""
-    shown: dict[str, Callable[[Standing], str]] = {"target": lambda each: each.target}
-    has_rival = not all(each.is_reference for each in result.targets)
-    if result.is_of_text:
-        shown |= _text_columns(has_rival)
-    elif metric := result.metric:
-        shown[metric] = lambda each: format_metric(metric, each.value)
-        shown |= {"drop": _drop, "interval": _interval} if has_rival else {}
-    if has_rival and not result.is_of_text:
-        shown["agrees"] = _figure("agreement", "{:.1%}")
-        if any(each.kl is not None for each in result.targets):
-            shown["KL"] = _figure("kl", "{:.2g}")
-    if not result.is_of_text:
-        shown["p50"] = lambda each: format_ms(each.median_ms)
-    shown |= {"speed-up": lambda each: each.speed} if len(result.targets) > 1 else {}
-    return shown | {"result": _outcome}
+def _columns(result: Evaluation) -> dict[str, Cell]:
+    """Return the columns that this result has figures for, by their titles."""
+    columns: dict[str, Cell] = {"target": lambda target: target.target}
+    if metric := result.metric_info:
+        columns[metric.name] = lambda target: metric.format(target.value)
+    if not all(target.is_reference for target in result.targets):
+        columns |= _comparison_columns(result)
+    if any(target.tokens_per_second for target in result.targets):
+        columns["tokens/s"] = lambda target: format_count(target.tokens_per_second)
+    else:
+        columns["p50"] = lambda target: format_ms(target.median_ms)
+    if len(result.targets) > 1:
+        columns["speed-up"] = lambda target: target.speed
+    columns["result"] = _outcome
+    return columns
 
 
 def table_rows(result: Evaluation, width: int) -> list[tuple[str, ...]]:
-    """The titles, then a row for each target, with the columns that fit."""
+    """Return the titles and a row for each target, with the columns that fit the width."""
     columns = {
-        title: [title, *(printable(cell(each)) for each in result.targets)]
+        title: [title, *(printable(cell(target)) for target in result.targets)]
         for title, cell in _columns(result).items()
     }
-    for spare in _SPARE:
-        is_the_measure = spare == "agrees" and not result.metric
+    for title in _SPARE_COLUMNS:
+        is_only_measure = title == "agrees" and not result.metric
         needed = sum(max(map(len, cells)) + GAP for cells in columns.values()) - GAP
-        if needed > width and not is_the_measure:
-            columns.pop(spare, None)
+        if needed > width and not is_only_measure:
+            columns.pop(title, None)
     return list(zip(*columns.values(), strict=True))
 
 
 def headline(result: Evaluation) -> str:
-    rows = f"{plural(result.count, 'token' if result.is_of_text else 'row')} of {result.data_name}"
-    if result.reference_interval is None:
-        return f"{rows}, with no labels"
-    low, high = (format_metric(result.metric, end) for end in result.reference_interval)
-    value = format_metric(result.metric, result.reference)
-    return f"{rows}: {result.metric} {value} ({low} to {high})"
+    data = f"{plural(result.count, result.terms.counted)} of {result.data_name}"
+    metric = result.metric_info
+    if metric is None or result.reference_interval is None:
+        return f"{data}, with no labels"
+    low, high = map(metric.format, result.reference_interval)
+    return f"{data}: {metric.name} {metric.format(result.reference)} ({low} to {high})"
 
 
-def _doubt(target: Standing, count: int, limits: dict[str, float | None]) -> str:
-    spans = []
+def _uncertain_figures(target: Standing, limits: dict[str, float | None]) -> list[str]:
+    figures = []
     if target.kl_interval and limits["max_kl"] is not None:
-        spans.append("its KL may be {:.2g} to {:.2g}".format(*target.kl_interval))
-    if target.is_of_text and target.loss_interval and limits["max_drop"] is not None:
+        low, high = target.kl_interval
+        figures.append(f"its KL may be {low:.2g} to {high:.2g}")
+    if target.loss_interval and not target.drop_is_relative:
+        figures.append(f"its drop may be {format_span(target.loss_interval)} points")
+    elif target.loss_interval and limits["max_drop"] is not None:
         low, high = target.loss_interval
-        spans.append(f"its perplexity may change by {low:+.1%} to {high:+.1%}")
-    if target.drop_interval and not target.is_of_text:
-        spans.append(f"its drop may be {format_span(target.drop_interval)} points")
-    if target.agreement_interval and (
-        limits["min_agreement"] or not spans or not target.is_of_text
-    ):
-        spans.append("its agreement may be {:.1%} to {:.1%}".format(*target.agreement_interval))
+        figures.append(f"its {target.metric} may change by {low:+.1%} to {high:+.1%}")
+    if target.agreement_interval and (limits["min_agreement"] or not figures):
+        low, high = target.agreement_interval
+        figures.append(f"its agreement may be {low:.1%} to {high:.1%}")
+    return figures
+
+
+def _doubt(target: Standing, result: Evaluation) -> str:
+    verdict = "passes" if target.passes else "fails"
+    figures = ", and ".join(_uncertain_figures(target, result.limits))
     return (
-        f"The sample of {plural(count, target.unit)} is too small to be sure that {target.target} "
-        f"{'passes' if target.passes else 'fails'}: {', and '.join(spans)}. More {target.unit}s "
-        "would settle it."
+        f"The sample of {plural(result.count, target.unit)} is too small to be sure that "
+        f"{target.target} {verdict}: {figures}. More {target.unit}s would settle it."
     )
 
 
 def notes_on(result: Evaluation, evaluator: Evaluator) -> list[str]:
     notes = []
-    if not all(each.is_reference for each in result.targets):
-        notes.append(f"To pass, a target needs {evaluator.rule}")
-    for each in result.targets:
-        if each.status == "failed":
-            notes.append(f"{each.target} did not run. {each.error}")
-        elif not each.passes:
-            notes.append(f"{each.target} fails: {each.reason}.")
-        if not each.sure:
-            notes.append(_doubt(each, result.count, result.limits))
-    if not isinstance(evaluator, RowEvaluator):
-        rest = (
-            f"This used {evaluator.size:,} of about {evaluator.given:,} passages. "
-            "Raise --limit to use more."
-        )
-        return notes + [rest] * (evaluator.size < evaluator.given)
-    if result.metric and result.labelled < _FEW_FOR_A_METRIC:
-        rows = plural(result.labelled, "labelled row")
-        notes.append(f"The sample of {rows} is too small to measure the {result.metric} reliably.")
-    if 0 < result.labelled < result.count:
-        notes.append(
-            f"Only {result.labelled:,} of the rows have a label, and the metric counts only those."
-        )
-    if result.labelled and not result.metric:
-        notes.append("Every label is the same, so there is no correlation to measure.")
-    if result.skipped:
-        notes.append(f"The reference could not answer {plural(result.skipped, 'more row')}.")
-    table = evaluator.dataset.columns
-    if table and not table.label and (name := table.likeliest("label")):
-        notes.append(f'If the column "{name}" contains labels, add {flag("label", name)}')
-    return notes
+    if not all(target.is_reference for target in result.targets):
+        notes.append("To pass, a target needs " + evaluator.rule)
+    for target in result.targets:
+        if target.status == "failed":
+            notes.append(f"{target.target} did not run. " + str(target.error))
+        elif not target.passes:
+            notes.append(f"{target.target} fails: {target.reason}.")
+        if not target.sure:
+            notes.append(_doubt(target, result))
+    return notes + evaluator.notes()

@@ -2,8 +2,10 @@
 
 from pydantic import BaseModel, Field
 
+from gpux_tui.accuracy.evaluator import Disagreement, Terms
+from gpux_tui.base.advice_field import AdviceText
 from gpux_tui.bench.results import Verdict
-from gpux_tui.compare.scores import PERPLEXITY, Interval, Scores
+from gpux_tui.compare.scores import Interval, MetricInfo, Scores
 
 
 class Standing(Scores):
@@ -11,7 +13,7 @@ class Standing(Scores):
 
     target: str
     status: str  # ok, or failed where it did not run
-    error: str | None = None
+    error: AdviceText | None = None
     provider: str | None = None
     host: str | None = None
     is_reference: bool = False
@@ -23,23 +25,14 @@ class Standing(Scores):
     speed: str = Field("", exclude=True)  # the speed-up and its verdict, in words
 
 
-class Disagreement(BaseModel):
-    """A row on which a target and the reference disagree. Answers are in words."""
-
-    row: int  # among those that were evaluated, from 0
-    line: int | None
-    input: str
-    label: str | None
-    reference: str
-    answers: dict[str, str]  # of the targets that changed it
-
-
 class Evaluation(BaseModel):
     project: str
     task: str
     data: str
     data_name: str = Field(exclude=True)
     metric: str | None
+    metric_info: MetricInfo | None
+    terms: Terms = Field(exclude=True)
     count: int
     labelled: int
     skipped: int  # bad rows
@@ -51,11 +44,7 @@ class Evaluation(BaseModel):
     timed_on: str | None
     targets: list[Standing]
     changes: list[Disagreement]
-    notes: list[str] = []
-
-    @property
-    def is_of_text(self) -> bool:
-        return self.metric == PERPLEXITY
+    notes: list[AdviceText] = []
 
     @property
     def passes(self) -> bool:

@@ -4,9 +4,10 @@ import contextlib
 from dataclasses import dataclass, replace
 
 from gpux_tui.accuracy.judge import Judge
+from gpux_tui.accuracy.opening import has_data
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.batching.policy import Batching
+from gpux_tui.batching.policy import BatchPolicy
 from gpux_tui.bench.race import BenchOptions, benchmark
 from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.build.cases import (
@@ -16,7 +17,7 @@ from gpux_tui.build.cases import (
     require_same_answers,
 )
 from gpux_tui.compare.parity import Parity
-from gpux_tui.export.recording import is_judged_on_data, original_answers, record_cases
+from gpux_tui.export.recording import original_answers, record_cases
 from gpux_tui.project.project import Project
 from gpux_tui.providers.probe import Installation, probe_environment
 from gpux_tui.providers.targets import CPU_TARGET, Target
@@ -36,7 +37,7 @@ class Served:
     """How the export runs on this machine."""
 
     target: Target
-    batching: Batching
+    batching: BatchPolicy
     output_shapes: dict[str, list[int]]  # as the runtime has them, with -1 for a dynamic size
     installation: Installation  # of its environment
     cases: dict[str, Parity]  # as they were replayed
@@ -88,19 +89,13 @@ def require_passing_cases(served: Served) -> None:
             raise GpuxError(cause, _SET_LIMIT)
 
 
-def batching_on_data(original: Project, job: Job) -> Batching:
-    """What the original's server allows, which may rest on data that the export lacks."""
-    with contextlib.closing(Predictor(original, job.without_warnings(), workers=1)) as predictor:
-        return predictor.batching
-
-
 def _require_right(original: Project, row: RaceRow) -> None:
     if row.error:
         raise GpuxError(f"The export could not be judged. {row.error}", _UNCHECKED)
     if not (row.parity and row.differs):
         return
     reason = str(row.parity.reason).rstrip(".")
-    if is_judged_on_data(original):
+    if has_data(original):
         data = "evaluation data" if original.config.evaluation.data else "built-in text"
         cause = f"The export fails on the {data}: {reason}."
         raise GpuxError(cause, "See where with gpux eval, then choose another target or limit.")
@@ -119,7 +114,7 @@ def measure(original: Project, export: Project, served: Served, job: Job) -> Res
         targets.append(str(exported))
     is_original = is_same_file and not served.target.precision
     has_proof = is_original or any(case.compared for case in served.cases.values())
-    needs_race = is_judged_on_data(original) or not has_proof
+    needs_race = has_data(original) or not has_proof
     try:
         result = benchmark(original, BenchOptions(targets, budget=_RACE_SECONDS), job)
     except GpuxError as error:

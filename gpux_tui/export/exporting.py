@@ -70,20 +70,6 @@ def plain_name(project: Project) -> str:
     return "-".join(re.findall(r"[A-Za-z0-9]+(?:[._][A-Za-z0-9]+)*", project.name))[:60] or "model"
 
 
-def _tried(original: Project, packed: Packed, checks: bool, job: Job) -> tuple[Packed, Served]:
-    """Batches that pass only on the original's data are allowed in the export's config."""
-    served = checking.try_export(original, packed.project, checks, job)
-    config = original.config
-    had = served.batching
-    has_all = had.most_rows > 1 and (had.padding or not had.tokens)
-    if checks and config.evaluation.data and config.serving.batch_size > 1 and not has_all:
-        allowed = checking.batching_on_data(original, job)
-        if allowed.most_rows > had.most_rows or (allowed.padding and not had.padding):
-            packed = packed.edited({"serving.batching": "padded" if allowed.padding else "equal"})
-            served = checking.try_export(original, packed.project, checks, job)
-    return packed, served
-
-
 def _left_behind(original: Project, served: Served) -> list[str]:
     notes = list(served.warnings)
     if failed := [name for name, case in served.cases.items() if case.status == "differ"]:
@@ -134,7 +120,7 @@ def _write(
         packed = pack(original, scratch if is_triton else draft, job, is_triton)
         if is_triton:
             triton.require_tensors(packed.project)
-        packed, served = _tried(original, packed, options.checks, job)
+        served = checking.try_export(original, packed.project, options.checks, job)
         if options.checks:
             result = checking.measure(original, packed.project, served, job)
             checking.require_passing_cases(served)

@@ -7,13 +7,11 @@ from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.checkpoint import CHAT_TEMPLATE, SETTINGS_FILES, TOKENIZER, Checkpoint
+from gpux_tui.config.checkpoint import CHAT_TEMPLATE, TOKENIZER, Checkpoint
 from gpux_tui.config.checks import check_config
 from gpux_tui.config.edits import set_dotted_keys, set_target
 from gpux_tui.config.sentence_model import MODULE_CONFIG, MODULE_WEIGHTS
 from gpux_tui.config.templates import fill_ports
-from gpux_tui.generation.language_model import template_file
-from gpux_tui.generation.passages import checkpoint_of
 from gpux_tui.importers.project_files import copy_settings
 from gpux_tui.inputs.text.feeds import takes_tokens
 from gpux_tui.inputs.text.tokenizer_files import hold_tokenizer, tokenizer_folder
@@ -29,6 +27,7 @@ from gpux_tui.session.plans import finished_model, settled
 from gpux_tui.session.resolve import resolve
 from gpux_tui.session.saturation import safe_anywhere
 from gpux_tui.tasks.layers import load_layer
+from gpux_tui.tasks.opening import task_of
 from gpux_tui.workers.environments import default_environment, list_environments
 
 # They name files that stay behind, or make the variant that is now the model itself.
@@ -81,14 +80,11 @@ def _copy_text_files(project: Project, folder: Path, job: Job) -> dict[str, str]
         keys["preprocessing.tokenizer"] = f"./{TOKENIZER}"
     if project.config.preprocessing.chat_template:
         copy_settings(Checkpoint(tokenizer_folder(project), job), folder)
-    if project.generates:
-        settings = checkpoint_of(project, job).folder
-        files = {name: settings / name for name in SETTINGS_FILES}
-        for name, file in (files | {CHAT_TEMPLATE: template_file(project)}).items():
-            if file.is_file():
-                shutil.copyfile(file, folder / name)
-        if project.config.generation.chat_template:
-            keys["generation.chat_template"] = f"./{CHAT_TEMPLATE}"
+    for name, file in task_of(project).settings_files().items():
+        if file.is_file():
+            shutil.copyfile(file, folder / name)
+    if project.config.generation.chat_template and (folder / CHAT_TEMPLATE).is_file():
+        keys["generation.chat_template"] = f"./{CHAT_TEMPLATE}"
     return keys
 
 

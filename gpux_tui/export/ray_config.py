@@ -67,11 +67,15 @@ def _deployment(project: Project, target: Target, scale: Scale) -> dict[str, Any
         "num_cpus": int(cpus) or max(math.floor(100 * cpus) / 100, 0.01),
         "num_gpus": gpus if scale.gpus is None else scale.gpus,
     }
-    at_once = limits.GENERATIONS if project.generates else max(2 * serving.batch_size * runs, 4)
+    at_once = max(2 * serving.batch_size * runs, 4)
+    scales_at = at_once // 2
+    if project.task_entry.generates:
+        at_once = limits.GENERATIONS
+        scales_at = 2 * runs
     scaling = {
         "min_replicas": least,
         "max_replicas": scale.most_replicas,
-        "target_ongoing_requests": 2 * runs if project.generates else at_once // 2,
+        "target_ongoing_requests": scales_at,
     }
     return {
         **({"autoscaling_config": scaling} if scale.most_replicas else {"num_replicas": least}),

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpux_tui.accuracy.judge import Judge
+from gpux_tui.accuracy.opening import has_data
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.build.cases import case_inputs, write_case
 from gpux_tui.build.margins import measure_margins
-from gpux_tui.generation.passages import example_sentences
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.sources import complete
 from gpux_tui.inputs.text.feeds import encode_texts, reads_text
@@ -18,14 +18,10 @@ from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import AUTO, CPU_TARGET, Target
 from gpux_tui.session.runner import Runner
 from gpux_tui.session.working_inputs import working_inputs
+from gpux_tui.tasks.opening import task_of
 
 _EXAMPLE_SENTENCES = 8
 _FLOATS = ("float16", "float32")
-
-
-def is_judged_on_data(project: Project) -> bool:
-    """A language model has the built-in text, if it has no data."""
-    return bool(project.config.evaluation.data) or project.generates
 
 
 def _inputs(original: Project, export: Project, job: Job) -> dict[str, Feeds]:
@@ -33,7 +29,7 @@ def _inputs(original: Project, export: Project, job: Job) -> dict[str, Feeds]:
     if own := case_inputs(original):
         return own
     if reads_text(export) and not export.config.benchmark.input:
-        texts = ["The"] if export.generates else example_sentences()[:_EXAMPLE_SENTENCES]
+        texts = task_of(export).example_texts()[:_EXAMPLE_SENTENCES]
         feeds = (complete(export, encode_texts(export, [text])) for text in texts)
         return {f"example-{number}": each for number, each in enumerate(feeds, 1)}
     return {"example": working_inputs(export, {}, job).feeds}
@@ -82,7 +78,7 @@ def record_cases(
     """`runner` has the export loaded. With `checks`, it is written only if it passes the judge."""
     margins: dict[str, float] = {}
     by_answer = False
-    if is_judged_on_data(original):
+    if has_data(original):
         if checks:
             actual = [runner.run(judge.inputs[0], job)[0] for judge in judges.values()]
             margins = measure_margins(actual, [judge.expected[0] for judge in judges.values()])

@@ -5,7 +5,7 @@ from datetime import date
 
 from gpux_tui.base.text import format_size, markdown_table, markdown_text
 from gpux_tui.base.version import VERSION
-from gpux_tui.batching.policy import Batching
+from gpux_tui.batching.policy import BatchPolicy
 from gpux_tui.bench.report import COLUMNS, column_names
 from gpux_tui.bench.results import Result
 from gpux_tui.engine.machine.hardware import read_hardware
@@ -22,7 +22,7 @@ def _bullets(lines: Sequence[str]) -> Iterator[str]:
     return (f"- {markdown_text(line)}" for line in lines)
 
 
-def model_facts(original: Project, packed: Packed, batching: Batching | None) -> list[str]:
+def model_facts(original: Project, packed: Packed, batching: BatchPolicy | None) -> list[str]:
     model, variant = packed.project.model, variant_of(packed.target)
     kept = f", with {len(packed.target.kept)} layers kept in higher precision" * bool(
         packed.target.keep
@@ -37,8 +37,8 @@ def model_facts(original: Project, packed: Packed, batching: Batching | None) ->
         f"Target: {packed.project.target}",
     ]
     if batching:
-        rows = f"up to {batching.most_rows} rows{', padded' * bool(batching.padding)}"
-        facts.append(f"Batching: {rows if batching.most_rows > 1 else 'off'}")
+        rows = f"up to {batching.max_rows} rows{', padded' * bool(batching.padding)}"
+        facts.append(f"Batching: {rows if batching.max_rows > 1 else 'off'}")
     return facts
 
 

@@ -107,7 +107,7 @@ class _Repository:
     def _batches(self) -> bool:
         model, batching = self._project.model, self._served.batching
         shapes = [*map(_sizes, model.inputs), *self._served.output_shapes.values()]
-        if batching.most_rows > 1 and any(shape[:1] != [-1] for shape in shapes):
+        if batching.max_rows > 1 and any(shape[:1] != [-1] for shape in shapes):
             self.notes.append("Batching is off: Triton needs a dynamic first axis in each output.")
             return False
         if batching.padding:
@@ -115,7 +115,7 @@ class _Repository:
                 "Triton batches only requests of equal shape. Pad texts to a few lengths in the "
                 "client, or few will share a batch."
             )
-        return batching.most_rows > 1
+        return batching.max_rows > 1
 
     def _tensors(self, batches: bool) -> ProtoMessage:
         model, outputs = self._project.model, []
@@ -205,7 +205,7 @@ class _Repository:
             "name": name,
             "backend": "onnxruntime",
             "default_model_filename": None if file == "model.onnx" else file,
-            "max_batch_size": self._served.batching.most_rows if batches else 0,
+            "max_batch_size": self._served.batching.max_rows if batches else 0,
             **self._tensors(batches),
             "dynamic_batching": self._queue() if batches else None,
             "instance_group": self._instances(),
@@ -220,7 +220,7 @@ def _left_to_clients(project: Project, has_tokenizer: bool) -> Iterator[str]:
         yield f"Triton takes token ids, so clients must tokenize, with the model's {TOKENIZER}."
     if steps := config.preprocessing.model_dump(exclude_unset=True, exclude={"tokenizer"}):
         yield f"Triton takes tensors, so clients must do the preprocessing: {json.dumps(steps)}."
-    if project.generates:
+    if project.task_entry.generates:
         yield (
             "Triton runs one step of the model. Clients must run the generation loop and manage "
             "its cache."

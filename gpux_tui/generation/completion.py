@@ -11,9 +11,9 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.config.generation import GenerationSection
 from gpux_tui.engine.generation import Generation
 from gpux_tui.generation.detokenizing import TextStream
+from gpux_tui.generation.generator import Generator
 from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.model.reading import Model
-from gpux_tui.session.runner import Runner
 
 
 class BadSetting(InputError):
@@ -122,7 +122,7 @@ class Completion:
 
     def run(
         self,
-        runner: Runner,
+        runner: Generator,
         job: Job,
         on_text: Callable[[str], object] = lambda _: None,
         slot: int = 0,

@@ -15,9 +15,9 @@ from gpux_tui.base.files import cache_key
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_size, parse_size
 from gpux_tui.generation.completion import Completion
+from gpux_tui.generation.generator import Generator
 from gpux_tui.generation.language_model import LanguageModel, Message, PromptTooLong
 from gpux_tui.model.signature.decoders import cache_bytes_per_token
-from gpux_tui.session.runner import Runner
 
 _MOST_KEPT = 256  # caches, however small
 
@@ -27,7 +27,7 @@ class _Slot:
     """One cache in a worker."""
 
     number: int
-    runner: Runner
+    runner: Generator
     tokens: int = 0  # that it has room for
 
 
@@ -44,7 +44,7 @@ class Conversations:
     rounding, so that one client's tokens would depend on what others had asked.
     """
 
-    def __init__(self, model: LanguageModel, runners: Sequence[Runner]) -> None:
+    def __init__(self, model: LanguageModel, runners: Sequence[Generator]) -> None:
         self.model, self._runners, self._serving = model, runners, model.project.config.serving
         decoder = runners[0].plan.require_decoder()
         self._token_bytes = cache_bytes_per_token(decoder)

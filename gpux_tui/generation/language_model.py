@@ -57,7 +57,7 @@ def template_file(project: Project) -> Path:
 class LanguageModel:
     def __init__(self, project: Project, job: Job) -> None:
         read_decoder(project.model)
-        if not project.generates:
+        if not project.task_entry.generates:
             where = "the gpux.yml that gpux init writes" if project.location.is_bare else None
             raise GpuxError(
                 f"The task of {project.name} is {project.config.task or 'not set'}.",

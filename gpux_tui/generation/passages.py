@@ -9,6 +9,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.config.checkpoint import Checkpoint, settings_folder
 from gpux_tui.config.decoder_settings import own_context
 from gpux_tui.datasets.dataset import DataRequest, Dataset, sample, spread
+from gpux_tui.datasets.modalities import usual_columns
 from gpux_tui.inputs.sources import naming, read_text_file
 from gpux_tui.inputs.text.tokenizer_files import open_tokenizer, tokenizer_source
 from gpux_tui.project.project import Project
@@ -19,6 +20,8 @@ JUDGING, CALIBRATION = (
 PASSAGE_TOKENS = 256
 _USUAL_MOST = 256  # passages, where no limit is given
 _CALIBRATED, _ONE_IN = 32, 4  # the rest of the data is left for judging
+_RANKED_TOKENS = 128
+_RANKED_PASSAGES = 4
 _BLOCK = 2**13  # characters
 
 
@@ -27,7 +30,7 @@ class Passages:
     name: str
     path: Path
     tokens: list[list[int]]
-    given: int  # how many the text has
+    available: int  # The text has this many passages.
 
 
 def example_sentences() -> list[str]:
@@ -88,7 +91,7 @@ def read_passages(project: Project, request: DataRequest, job: Job) -> Passages:
     if not (request.data or project.config.evaluation.data):
         limit = request.limit or project.config.evaluation.limit
         return _cut(project, JUDGING, _read(JUDGING), limit)
-    dataset = Dataset(project, request, job)
+    dataset = Dataset(project, usual_columns(project), request, job)
     job.say(f"Reading {dataset.path.name}")
     limit = dataset.limit
     return _cut(project, dataset.path, _text_of(dataset, job), limit)
@@ -102,3 +105,13 @@ def calibration_passages(project: Project, data: str | None) -> list[list[int]]:
         some = read_passages(project, request, Job()).tokens[_ONE_IN - 1 :: _ONE_IN]
         found = [some[place] for place in spread(len(some), _CALIBRATED)]
     return [*found, *own][:_CALIBRATED]
+
+
+def ranking_passage(project: Project) -> list[int]:
+    """Return one short text made of several beginnings, since it is run once for each layer."""
+    passages = read_passages(project, DataRequest(str(JUDGING)), Job()).tokens
+    length = min(len(passages[0]), _RANKED_TOKENS) // _RANKED_PASSAGES
+    tokens = []
+    for index in spread(len(passages), _RANKED_PASSAGES):
+        tokens += passages[index][:length]
+    return tokens

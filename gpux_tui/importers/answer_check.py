@@ -1,6 +1,7 @@
 """The check of a converted project's whole path, from a text or a picture to the answer."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,12 @@ from gpux_tui.base.text import format_shape, shorten
 from gpux_tui.compare.parity import compare_outputs
 from gpux_tui.importers.conversion import Check, read_case
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.items import Item, encode_items, feeds_of
+from gpux_tui.inputs.items import Item
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.providers.translation import session_spec
 from gpux_tui.tasks.opening import open_task
-from gpux_tui.tasks.task import Task, answer_at
+from gpux_tui.tasks.task import AnyTask
 from gpux_tui.workers.environments import default_environment
 from gpux_tui.workers.session import Session
 
@@ -57,17 +58,18 @@ def _compare_feeds(actual: Feeds, expected: Feeds) -> None:
             raise _Differs(f"the project's {name} is not the original's")
 
 
-def _check_sample(task: Task, session: Session, item: Item, file: Path, job: Job) -> float:
+def _check_sample(task: AnyTask, session: Session, item: Item, file: Path, job: Job) -> float:
     """Return the largest error of the answer."""
     inputs, outputs = read_case(file)
-    quiet = job.without_warnings()
-    feeds = feeds_of(task.project, encode_items(task.project, [item], quiet), quiet)
-    _compare_feeds(feeds, inputs)
+    [example] = task.preprocess(item, job.without_warnings())
+    _compare_feeds(example.feeds, inputs)
     if not outputs:
         return 0
-    feeds |= {name: inputs[name] for name in feeds.keys() & inputs.keys()}  # without that rounding
-    answers = task.answers(session.run(feeds, limits.LOAD_SECONDS, job)[0], feeds, 1)
-    actual = {"the answer": np.ravel(task.vector(answer_at(answers, 0)))}
+    # The original's own inputs take the rounding of a resize out of the comparison.
+    feeds = {name: inputs.get(name, value) for name, value in example.feeds.items()}
+    run_outputs = session.run(feeds, limits.LOAD_SECONDS, job)[0]
+    prediction = task.predict([(replace(example, feeds=feeds), run_outputs)])
+    actual = {"the answer": np.ravel(task.as_array(prediction))}
     parity = compare_outputs(actual, {"the answer": np.ravel(outputs["answer"])})
     if parity.status != "match":
         raise _Differs(parity.reason)

@@ -118,7 +118,7 @@ def _to_eight_bits(samples: np.ndarray, is_sixteen_bits: bool, name: str, job: J
                 f"{name} is nearly black: its brightest pixel is {high:g} of 65535. If it "
                 "contains 10-bit or 12-bit values, give the tensor as a .npy file."
             )
-        return (samples >> 8).astype(np.uint8)
+        return np.asarray(samples >> 8, np.uint8)
     black, white = _black_and_white_levels(low, high)
     has_standard_scale = samples.dtype.kind == "f" and (black, white) == (0, 1)
     if not has_standard_scale:

@@ -27,7 +27,7 @@ from gpux_tui.inputs.text.feeds import (
     given_texts,
     reads_text,
     takes_strings,
-    token_feeds,
+    token_rows,
 )
 from gpux_tui.inputs.text.tokenizing import Text, Tokens, tokenize
 from gpux_tui.model.types import Port
@@ -43,7 +43,15 @@ class Upload:
 
 
 Item = Text | Path | bytes | Upload | Mapping[str, Any]
-Encoded = Tokens | Feeds  # tokens are padded only once their batch is known
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    """One row of one run of the model."""
+
+    feeds: Feeds  # These have a batch axis of 1.
+    context: Any = None  # The task keeps here what it needs later, such as the offsets of tokens.
+    tokens: Tokens | None = None  # An example of text has these, and its feeds follow from them.
 
 
 def row_shape(port: Port) -> tuple[int | str | None, ...] | None:
@@ -145,11 +153,6 @@ def describe_item(item: Item | None) -> str:
     return item.name if isinstance(item, Path) else item if isinstance(item, str) else ""
 
 
-def takes_images(project: Project) -> bool:
-    shapes = (port.type.shape or () for port in project.model.inputs)
-    return not reads_text(project) and any(len(shape) in (3, 4) for shape in shapes)
-
-
 def text_size(item: Item) -> int:
     """Its characters, or 0 if it is no text."""
     if isinstance(item, tuple):
@@ -157,42 +160,46 @@ def text_size(item: Item) -> int:
     return len(item) if isinstance(item, str) else 0
 
 
-def _encode(project: Project, item: Item, job: Job) -> Encoded:
-    if isinstance(item, Path) and item.suffix.lower() == ".txt":
-        item = read_text_file(item)
+def _feeds_of(project: Project, item: Item, job: Job) -> Feeds:
     if isinstance(item, str | tuple):
-        if not takes_strings(project):
-            return tokenize(project, [item])[0]
-        feeds = encode_texts(project, [item])
-    elif isinstance(item, Path):
-        feeds = from_file(project, item, job)
-    elif isinstance(item, Upload):
+        return encode_texts(project, [item])
+    if isinstance(item, Path):
+        return from_file(project, item, job)
+    if isinstance(item, Upload):
         from gpux_tui.inputs.images import encode_upload
 
-        feeds = encode_upload(project, item.content, item.name, job)
-    elif isinstance(item, bytes):
-        feeds = from_piped(project, item, job)
-    else:
-        ports = {port.name: port for port in project.model.inputs}
-        feeds = from_values(project, {n: _as_array(ports.get(n), v) for n, v in item.items()}, job)
-    return complete(project, feeds, job)
+        return encode_upload(project, item.content, item.name, job)
+    if isinstance(item, bytes):
+        return from_piped(project, item, job)
+    ports = {port.name: port for port in project.model.inputs}
+    arrays = {name: _as_array(ports.get(name), value) for name, value in item.items()}
+    return from_values(project, arrays, job)
 
 
-def encode_items(project: Project, items: Sequence[Item], job: Job) -> list[Encoded]:
-    texts = [item for item in items if isinstance(item, str | tuple)]
-    if len(texts) == len(items) and not takes_strings(project):
-        return list(tokenize(project, texts))
-    return [_encode(project, item, job) for item in items]
+def with_text_read(item: Item) -> Item:
+    """Return the text of a .txt file in place of its path."""
+    if isinstance(item, Path) and item.suffix.lower() == ".txt":
+        return read_text_file(item)
+    return item
 
 
-def feeds_of(project: Project, batch: Sequence[Encoded], job: Job) -> Feeds:
-    """Items that are all tokens, or all tensors of one shape."""
-    if tokens := [each for each in batch if isinstance(each, Tokens)]:
-        return complete(project, token_feeds(project, tokens, job), job)
-    return join([each for each in batch if isinstance(each, dict)])
+def encode_tokens(project: Project, texts: Sequence[Tokens], job: Job) -> list[Example]:
+    rows = token_rows(project, texts, job)
+    return [
+        Example(complete(project, feeds, job), tokens=tokens)
+        for feeds, tokens in zip(rows, texts, strict=True)
+    ]
 
 
-def join(requests: Sequence[Feeds]) -> Feeds:
-    if len(requests) == 1:
-        return requests[0]
-    return {name: np.concatenate([feeds[name] for feeds in requests]) for name in requests[0]}
+def encode_items(project: Project, items: Sequence[Item], job: Job) -> list[Example]:
+    """Return one example for each item. Texts are tokenized together, which is quicker."""
+    items = [with_text_read(item) for item in items]
+    texts = {index: item for index, item in enumerate(items) if isinstance(item, str | tuple)}
+    examples: dict[int, Example] = {}
+    if texts and not takes_strings(project):
+        tokens = tokenize(project, list(texts.values()))
+        examples.update(zip(texts, encode_tokens(project, tokens, job), strict=True))
+    for index, item in enumerate(items):
+        if index not in examples:
+            examples[index] = Example(complete(project, _feeds_of(project, item, job), job))
+    return [examples[index] for index in range(len(items))]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.files import read_bounded, require_file
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims, format_size
-from gpux_tui.engine.generation import Generation
+from gpux_tui.engine.spec import Decoder
+from gpux_tui.engine.workload import RepeatedRuns, Workload
 from gpux_tui.inputs.casting import (
     Feeds,
     cast_inputs,
@@ -27,6 +28,7 @@ from gpux_tui.inputs.casting import (
 )
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES, named_file
 from gpux_tui.inputs.text.feeds import encode_texts, given_texts, reads_text, takes_text
+from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes.dimensions import (
     Dims,
     canonical_dims,
@@ -37,6 +39,8 @@ from gpux_tui.model.shapes.dimensions import (
 )
 from gpux_tui.model.signature.random_inputs import generate_inputs
 from gpux_tui.project.project import Project
+from gpux_tui.providers.targets import Target
+from gpux_tui.workers.session import Outputs, Session
 
 _SCALAR = re.compile(r"true|false|null|NaN|-?Infinity|[\d.eE+-]+")
 _OPENS_SENTENCE = re.compile(r"@\w+\W?\s|\[(?!true|false|null|NaN|Inf)[^\W\d]")  # @name or [tag]
@@ -278,28 +282,81 @@ def files_in(folder: Path) -> list[Path]:
     return files
 
 
+class Planned(Protocol):
+    """What a workload needs to know of a `Plan`."""
+
+    @property
+    def target(self) -> Target: ...
+
+    @property
+    def model(self) -> Model: ...
+
+    def require_decoder(self) -> Decoder: ...
+
+
+class Loaded(Protocol):
+    """What a workload needs of a `Runner`."""
+
+    def run(self, feeds: Feeds, job: Job) -> object: ...
+
+    def generator(self, job: Job) -> Session: ...
+
+
+class FirstRun(NamedTuple):
+    outputs: Outputs | None  # These are the outputs for the first of the judged inputs.
+    milliseconds: float
+    extra_timeout: float = 0  # A timed run may take this many seconds more than the config allows.
+
+
 @dataclass(frozen=True)
 class Inputs:
-    """One run's inputs, for measuring."""
+    """What is timed: single runs on these inputs, unless a subclass has other work."""
 
     feeds: Feeds
     dims: Dims
-    generated: bool  # in part or in whole
-    invented: tuple[str, ...] = ()  # the inputs that were generated
-    chosen: Dims = field(default_factory=dict)  # the sizes that the user or a real input set
-    guessed: tuple[str, ...] = ()  # the dimensions that may be changed if the model does not run
-    others: tuple[Feeds, ...] = ()  # the rest of a sample of data, which is timed in turn
-    generation: Generation | None = None  # which is timed in place of any feeds
+    generated: bool  # It is true even if only some of the inputs were generated.
+    invented: tuple[str, ...] = ()  # These inputs were generated.
+    chosen: Dims = field(default_factory=dict)  # The user or a real input set these sizes.
+    guessed: tuple[str, ...] = ()  # These dimensions may be changed if the model does not run.
+    others: tuple[Feeds, ...] = ()  # This is the rest of a sample of data, which is timed in turn.
+    # Such work is timed for throughput with a server's settings, and may be batched.
+    is_served_in_batches: ClassVar[bool] = True
 
     @property
     def judged(self) -> list[Feeds]:
-        """The inputs on which tensors are compared."""
-        return [] if self.generation else [self.feeds, *self.others]
+        """Return the inputs on which tensors are compared."""
+        return [self.feeds, *self.others]
 
     @property
     def remark(self) -> str:
-        """Ends a sentence about a run."""
-        return f", on generated inputs {format_dims(self.dims)}".rstrip() * self.generated
+        """Return words to end a sentence about a run."""
+        if not self.generated:
+            return ""
+        return f", on generated inputs {format_dims(self.dims)}".rstrip()
+
+    def workload(self, plan: Planned) -> Workload:
+        """Return the work for the worker to time, or raise an error if the plan cannot do it."""
+        target = plan.target
+        return RepeatedRuns(self.feeds, target.streams or 1, target.io == "device", [*self.others])
+
+    def first_run(self, session: Session, timeout: float | None, job: Job) -> FirstRun:
+        return FirstRun(*session.run(self.feeds, timeout, job))
+
+    def try_on(self, runner: Loaded, job: Job) -> None:
+        """Do the work once, so that the runner falls back if its provider cannot."""
+        runner.run(self.feeds, job)
+
+    def describe(self, project: Project, data_name: str) -> str:
+        """Describe a sample of the named data."""
+        if not self.others:
+            return f"one row of {data_name}, whose rows all have the same shape"
+        all_dims = [dims_of(project.model.inputs, feeds) for feeds in self.judged]
+        text = f"{len(all_dims)} rows of {data_name}, one at a time"
+        for name in self.dims:
+            sizes = [dims[name] for dims in all_dims]
+            if min(sizes) < max(sizes):
+                text += f", {name} {min(sizes)} to {max(sizes)}"
+        return text
 
 
 def given_inputs(project: Project, feeds: Feeds, job: Job) -> Inputs:

@@ -1,68 +1,61 @@
-"""From rows to a task's answers: in their order, in bounded memory, and past any bad row."""
+"""From rows to a task's predictions: in their order, in bounded memory, and past any bad row."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
-
-import numpy as np
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from gpux_tui.base.errors import GpuxError, InputError, RunTimeout, WorkerDied, explain
 from gpux_tui.base.jobs import Job
-from gpux_tui.batching.grouping import Grouper, size_of
-from gpux_tui.batching.policy import token_budget
-from gpux_tui.compare.parity import Known, compare_outputs
-from gpux_tui.config.schema import Tolerance
+from gpux_tui.batching.policy import BatchPolicy, Run, token_budget, value_count
+from gpux_tui.batching.trial import BatchTrial, TrialResult
 from gpux_tui.datasets.dataset import Row
-from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.items import Encoded, Item, encode_items, feeds_of
-from gpux_tui.inputs.text.feeds import takes_tokens
+from gpux_tui.inputs.items import Item
+from gpux_tui.inputs.text.feeds import reads_text, takes_tokens
 from gpux_tui.inputs.text.tokenizer_files import hold_tokenizer
-from gpux_tui.inputs.text.tokenizing import Cuts, Tokens
+from gpux_tui.inputs.text.tokenizing import Cuts
+from gpux_tui.predict.window import Batch, PendingItem, Window
 from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import CPU_TARGET, Target
-from gpux_tui.tasks.task import NOT_FINITE, Answer, Answers, Task, TaskError, answer_at, is_finite
+from gpux_tui.session.plans import Plan
+from gpux_tui.tasks.task import AnyTask, TaskError
 from gpux_tui.workers.session import Outputs
 
-Run = Callable[[Feeds], Outputs]
-_MOST_STALLS = 3  # rows in a row that time out or end the worker, which is then not their fault
-_WINDOW_ROWS = 2048  # that are sorted by length together
-_WINDOW_SIZE = 2**23  # values of tensors; a character of text counts for four
-_WINDOW_ANSWERS = 2**21  # A window's answers hold about this many values at most.
+# If this many runs in a row time out or end the worker, the rows are not at fault.
+_MAX_STALLS = 3
+_MAX_WARNINGS = 20
+_MAX_WINDOW_ROWS = 2048
 _MIN_WINDOW_ROWS = 16
+_MAX_WINDOW_VALUES = 2**23
+_VALUES_PER_CHARACTER = 2
+_MAX_WINDOW_OUTPUTS = 2**21  # A window's predictions hold about this many values at most.
+_MAX_BATCH_ROWS = 256
+_MAX_BATCH_VALUES = 2**20
+_MIN_RUNS_FOR_TRIAL = 12  # Fewer are quicker one at a time.
+
+# Each batch that ran comes with its outputs, and each single run that failed with its error.
+_Outcome = tuple[Batch, list[Outputs] | GpuxError]
 
 
 class Answered(NamedTuple):
     row: Row
-    answer: Answer | None
+    prediction: Any
     error: GpuxError | None = None
 
     @property
     def problem(self) -> str:
-        return f"{self.row.place}: {self.error}" if self.row.place else str(self.error)
-
-
-@dataclass(slots=True, eq=False)
-class _Part:
-    """What the model is run on: a row, or one text of its pair."""
-
-    item: Item
-    encoded: Encoded | None = None
-    answer: Answer | None = None
-    error: GpuxError | None = None
-
-
-@dataclass
-class _Window:
-    rows: list[tuple[Row, list[_Part]]] = field(default_factory=list)
-    size: int = 0
+        if self.row.place:
+            return f"{self.row.place}: " + str(self.error)
+        return str(self.error)
 
 
 def _require_single_rows(project: Project) -> None:
-    firsts = {
-        shape[0] for port in project.model.inputs if len(shape := port.type.shape or ()) in (2, 4)
-    }
-    if len(firsts) == 1 and isinstance(rows := firsts.pop(), int) and rows > 1:
+    shapes = [port.type.shape or () for port in project.model.inputs]
+    first_sizes = {shape[0] for shape in shapes if len(shape) in (2, 4)}
+    if len(first_sizes) != 1:
+        return
+    rows = first_sizes.pop()
+    if isinstance(rows, int) and rows > 1:
         raise TaskError(
             f"The model takes exactly {rows} rows in each run, but a task must be able to run a "
             "single row.",
@@ -70,183 +63,207 @@ def _require_single_rows(project: Project) -> None:
         )
 
 
-def _window_rows(project: Project) -> int:
-    """Return fewer rows for a model with wide answers, such as the scores of many classes."""
+def _max_window_rows(project: Project) -> int:
+    """Return fewer rows for a model with wide outputs, such as the scores of many classes."""
     widths = [port.type.shape[-1] for port in project.model.outputs if port.type.shape]
     widest = max([1, *(width for width in widths if isinstance(width, int))])
-    return min(_WINDOW_ROWS, max(_WINDOW_ANSWERS // widest, _MIN_WINDOW_ROWS))
+    return min(_MAX_WINDOW_ROWS, max(_MAX_WINDOW_OUTPUTS // widest, _MIN_WINDOW_ROWS))
 
 
-def _has_nan(encoded: Encoded | None) -> bool:
-    tensors = encoded.values() if isinstance(encoded, dict) else ()
-    return any(np.isnan(each).any() for each in tensors if np.asarray(each).dtype.kind == "f")
+def _written_size(row: Row) -> int:
+    texts = row.item if isinstance(row.item, tuple) else (row.item,)
+    written = (*row.cells.values(), *texts)
+    characters = sum(len(value) for value in written if isinstance(value, str | list))
+    return _VALUES_PER_CHARACTER * characters
+
+
+def _holding_tokenizer(task: AnyTask) -> AnyTask:
+    """Return the task with its tokenizer read once, so that all rows get the same one."""
+    project = task.project
+    if project.tokenizer or not takes_tokens(project):
+        return task
+    return type(task)(replace(project, tokenizer=hold_tokenizer(project)))
 
 
 class Answerer:
     def __init__(
         self,
-        task: Task,
+        task: AnyTask,
+        plan: Plan,
         run: Run,
         job: Job,
-        target: Target = CPU_TARGET,
-        arithmetic: str | None = None,
         *,
-        most_rows: int | None = None,
-        needs_answer: bool = True,
+        max_rows: int | None = None,
+        needs_prediction: bool = True,
     ) -> None:
-        """With `needs_answer`, it raises if the first rows all fail: the fault is not theirs."""
-        project = task.project
-        _require_single_rows(project)
-        if takes_tokens(project):
-            project = replace(project, tokenizer=hold_tokenizer(project))
-        self._task, self._project, self._run, self._job = task, project, run, job
-        self._known = Known(arithmetic=arithmetic)
-        self._warned: set[str] = set()
-        self._once = Job(on_warning=self._warn_once)
-        self.grouper = Grouper(
-            self._keeps_answers, token_budget(target).most, target.streams or 1, most_rows
-        )
-        self._streams = target.streams or 1
-        self.cuts = Cuts()
+        """Without `max_rows`, the size of the rows decides how many share a batch.
+
+        With `needs_prediction`, it raises an error if the first rows all fail.
+        """
+        _require_single_rows(task.project)
+        self._task = _holding_tokenizer(task)
+        self._project = self._task.project
+        self._plan = plan
+        self._run = run
+        self._job = job
+        self._max_rows = max_rows
+        self._needs_prediction = needs_prediction
+        self._streams = plan.target.streams or 1
+        self._warnings: set[str] = set()
+        self._job_that_warns_once = Job(on_warning=self._warn_once)
         self._stalls = 0
-        self.batched = 0  # how many items shared their run
-        self._count, self._done, self._has_answered = 0, 0.0, not needs_answer
+        self._rows_done = 0
+        self._share_done = 0.0
+        self.cuts = Cuts()
+        self.trial: TrialResult | None = None  # It stays None until some rows can tell.
+        self.has_batched = False
 
     def _warn_once(self, text: str) -> None:
-        if text not in self._warned and len(self._warned) < 20:
-            self._warned.add(text)
+        if text not in self._warnings and len(self._warnings) < _MAX_WARNINGS:
+            self._warnings.add(text)
             self._job.warn(text)
 
-    def _infer(self, batch: Sequence[Encoded]) -> tuple[Answers, Outputs]:
-        feeds = feeds_of(self._project, batch, self._once)
-        outputs = self._run(feeds)
-        return self._task.answers(outputs, feeds, len(batch)), outputs
-
-    def _keeps_answers(self, batch: Sequence[Encoded]) -> bool | None:
-        """The outputs are compared too, since a probability near 1 hides a change in its logit."""
+    def _preprocess(self, window: Window, pending: Sequence[tuple[Item, PendingItem]]) -> None:
+        """Preprocess the items together. If that fails, each is tried alone."""
+        items = [item for item, _ in pending]
         try:
-            alone = [self._infer([item]) for item in batch]
-        except GpuxError:
-            return None
-        try:
-            answers, outputs = self._infer(batch)
-        except GpuxError:
-            return False
-        for row, (answer, single) in enumerate(alone):
-            theirs = {f"answer {name}": value for name, value in answer.items()}
-            ours = {f"answer {name}": value[row : row + 1] for name, value in answers.items()}
-            for name, value in outputs.items():
-                rows = value[row : row + 1] if getattr(value, "ndim", 0) else None
-                if rows is not None and rows.shape == np.shape(single[name]):
-                    ours[name], theirs[name] = rows, single[name]
-            known = dict.fromkeys(ours, self._known)
-            if compare_outputs(ours, theirs, Tolerance(), known=known).status == "differ":
-                return False
-        return True
-
-    def _encode(self, parts: Sequence[_Part]) -> None:
-        try:
-            encoded = encode_items(self._project, [part.item for part in parts], self._once)
+            all_examples = self._task.preprocess_all(items, self._job_that_warns_once)
         except (GpuxError, OSError) as error:
-            if len(parts) == 1:
-                parts[0].error = (
-                    error if isinstance(error, GpuxError) else InputError(explain(error))
-                )
-            for part in parts if len(parts) > 1 else ():
-                self._encode([part])
+            if len(pending) > 1:
+                for one in pending:
+                    self._preprocess(window, [one])
+            elif isinstance(error, GpuxError):
+                pending[0][1].error = error
+            else:
+                pending[0][1].error = InputError(explain(error))
             return
-        for part, each in zip(parts, encoded, strict=True):
-            part.encoded = each
+        for (_, item), examples in zip(pending, all_examples, strict=True):
+            window.add(item, examples)
+            self.cuts.add_all(example.tokens for example in examples)
 
-    def _fill(self, rows: Iterator[Row]) -> _Window:
-        """Texts are tokenized together, and any other item at once, since its size counts."""
-        window = _Window()
-        texts: dict[Item, _Part] = {}  # one that is repeated is run once
-        max_rows = _window_rows(self._project)
-        while len(window.rows) < max_rows and window.size < _WINDOW_SIZE:
-            if (row := next(rows, None)) is None:
-                break
+    def _fill(self, window: Window, rows: Iterator[Row]) -> list[tuple[Row, PendingItem]]:
+        """Take as many rows as a window has room for."""
+        taken = []
+        texts = []
+        size = 0
+        max_rows = _max_window_rows(self._project)
+        for row in rows:
             self._job.check()
-            parts = [
-                texts.setdefault(item, _Part(item))
-                if isinstance(item, str | tuple)
-                else _Part(item)
-                for item in ([] if row.item is None else self._task.parts(row.item))
-            ]
-            window.rows.append((row, parts))
-            if isinstance(row.item, str) and self._task.advice_on_one_text:
-                self._warn_once(self._task.advice_on_one_text)
-            written = (*row.cells.values(), *(part.item for part in parts))
-            window.size += 2 * sum(len(each) for each in written if isinstance(each, str | list))
-            for part in parts:
-                if not isinstance(part.item, str | tuple):
-                    self._encode([part])
-                    window.size += size_of(part.encoded) if part.encoded else 0
+            item = PendingItem()
+            taken.append((row, item))
+            size += _written_size(row)
+            if row.item is None:
+                item.error = InputError(str(row.problem))
+            elif isinstance(row.item, str | tuple):
+                # Texts are tokenized together at the end, which is quicker.
+                texts.append((row.item, item))
+            else:
+                self._preprocess(window, [(row.item, item)])
+                size += sum(value_count(example.feeds) for example in item.examples)
+            if len(taken) >= max_rows or size >= _MAX_WINDOW_VALUES:
+                break
         if texts:
-            self._encode(list(texts.values()))
-        return window
+            self._preprocess(window, texts)
+        return taken
 
-    def _answer_batch(self, parts: Sequence[_Part]) -> int:
-        """A batch that fails is halved, until the rows at fault are alone. Gives its size."""
+    def _wanted_policy(self) -> BatchPolicy:
+        optional_inputs = {port.name for port in self._project.model.optional_inputs}
+        wanted = BatchPolicy(self._max_rows or _MAX_BATCH_ROWS, optional_inputs=optional_inputs)
+        if takes_tokens(self._project) and reads_text(self._project):
+            # The rows that the user asks for outrank the usual number of tokens.
+            max_tokens = _MAX_WINDOW_VALUES if self._max_rows else None
+            return replace(wanted, tokens=token_budget(self._plan.target, max_tokens))
+        return wanted if self._max_rows else replace(wanted, max_values=_MAX_BATCH_VALUES)
+
+    def _policy_for(self, requests: Sequence[dict[str, Any]]) -> BatchPolicy:
+        if self._max_rows == 1:
+            self.trial = TrialResult(BatchPolicy())
+        if self.trial is None and len(requests) >= _MIN_RUNS_FOR_TRIAL:
+            trial = BatchTrial(self._project, self._plan.model, self._run, self._plan.arithmetic)
+            try:
+                self.trial = trial.allow(self._wanted_policy(), requests)
+            except GpuxError:
+                # The trial met a bad row, which is reported in its turn.
+                return BatchPolicy()
+        if self.trial is None:
+            return BatchPolicy()
+        # Every stream must get some of the work.
+        rows_per_stream = math.ceil(len(requests) / self._streams)
+        return replace(self.trial.policy, max_rows=min(self.trial.policy.max_rows, rows_per_stream))
+
+    def _run_batch(self, batch: Batch) -> list[_Outcome]:
+        """A batch that fails is halved, until the rows at fault are alone."""
         try:
-            answers = self._infer([part.encoded for part in parts if part.encoded is not None])[0]
-            if not is_finite(answers):
-                missing = ", and the row has a missing value" * _has_nan(parts[0].encoded)
-                raise GpuxError(f"{NOT_FINITE}{missing}.")
+            outputs = batch.split(self._run(batch.feeds()))
         except GpuxError as error:
-            if len(parts) > 1:
-                self._answer_batch(parts[: len(parts) // 2])
-                self._answer_batch(parts[len(parts) // 2 :])
-                return len(parts)
-            self._stalls += isinstance(error, RunTimeout | WorkerDied)
-            if isinstance(error, TaskError) or self._stalls >= _MOST_STALLS:
+            if len(batch) > 1:
+                return [outcome for half in batch.halves() for outcome in self._run_batch(half)]
+            if isinstance(error, RunTimeout | WorkerDied):
+                self._stalls += 1
+            if self._stalls >= _MAX_STALLS:
                 raise
-            parts[0].error = error.with_traceback(None)  # whose frames hold the tensors
-            return 1
+            # The frames of a traceback would keep the tensors alive.
+            return [(batch, error.with_traceback(None))]
         self._stalls = 0
-        self.batched += len(parts) if len(parts) > 1 else 0
-        for row, part in enumerate(parts):
-            part.answer = answer_at(answers, row)
-        return len(parts)
+        if len(batch) > 1:
+            self.has_batched = True
+        return [(batch, outputs)]
 
-    def _answer_window(self, window: _Window, title: str) -> None:
-        each_once = dict.fromkeys(part for _, each in window.rows for part in each)
-        parts = [part for part in each_once if part.encoded is not None]
-        start, end, finished = self._done, window.rows[-1][0].done, 0
-        groups = self.grouper.group([part.encoded for part in parts if part.encoded is not None])
-        batches = ([parts[place] for place in places] for places in groups)
-        pool = ThreadPoolExecutor(self._streams)  # which starts no thread until it is used
+    def _outcomes(self, batches: Sequence[Batch]) -> Iterator[_Outcome]:
+        if self._streams == 1:
+            for batch in batches:
+                yield from self._run_batch(batch)
+            return
+        pool = ThreadPoolExecutor(self._streams)
         try:
-            for size in (pool.map if self._streams > 1 else map)(self._answer_batch, batches):
-                share = (finished := finished + size) / len(parts)
-                rows = self._count + int(share * len(window.rows))
-                self._job.say(f"{title}: {rows:,} rows", end and start + share * (end - start))
+            for outcomes in pool.map(self._run_batch, batches):
+                yield from outcomes
         finally:
             pool.shutdown(cancel_futures=True)
-        self._count, self._done = self._count + len(window.rows), end or 0
 
-    def _result(self, row: Row, parts: Sequence[_Part]) -> Answered:
-        for part in parts:
-            if isinstance(part.encoded, Tokens):
-                self.cuts.add(part.encoded)
-        answers = [part.answer for part in parts if part.answer is not None]
-        if parts and len(answers) == len(parts):
-            return Answered(row, self._task.combine(answers))
-        errors = (part.error for part in parts if part.error)
-        return Answered(row, None, next(errors, None) or InputError(str(row.problem)))
+    def _run_window(self, window: Window, rows: Sequence[Row], title: str) -> None:
+        requests = window.requests
+        batches = window.batches(self._policy_for(requests))
+        share_at_end = rows[-1].done
+        runs_done = 0
+        for batch, outcome in self._outcomes(batches):
+            if isinstance(outcome, GpuxError):
+                window.fail(batch, outcome)
+            else:
+                window.finish(batch, outcome)
+            runs_done += len(batch)
+            of_window = runs_done / len(requests)
+            fraction = None
+            if share_at_end is not None:
+                fraction = self._share_done + of_window * (share_at_end - self._share_done)
+            self._job.say(
+                f"{title}: {self._rows_done + int(of_window * len(rows)):,} rows", fraction
+            )
+        self._rows_done += len(rows)
+        self._share_done = share_at_end or 0
+
+    def _answer_window(self, rows: Iterator[Row], title: str) -> list[Answered]:
+        window = Window(self._task)
+        taken = self._fill(window, rows)
+        if taken:
+            self._run_window(window, [row for row, _ in taken], title)
+        return [Answered(row, item.prediction, item.error) for row, item in taken]
 
     def answer(self, rows: Iterable[Row], title: str = "Answering") -> Iterator[Answered]:
         remaining = iter(rows)
-        while (window := self._fill(remaining)).rows:
-            self._answer_window(window, title)
-            results = [self._result(row, parts) for row, parts in window.rows]
-            del window
-            if not self._has_answered and all(each.error for each in results):
-                first = results[0]
-                kind = InputError if isinstance(first.error, InputError) else GpuxError
-                raise kind("No row could be answered. " * (len(results) > 1) + first.problem)
-            self._has_answered = True
+        while results := self._answer_window(remaining, title):
+            if self._needs_prediction and all(result.error for result in results):
+                raise _nothing_answered(results)
+            self._needs_prediction = False
             yield from results
 
     def report_cuts(self) -> None:
         self.cuts.report(self._project, self._job)
+
+
+def _nothing_answered(results: Sequence[Answered]) -> GpuxError:
+    first = results[0]
+    cause = first.problem
+    if len(results) > 1:
+        cause = "No row could be answered. " + cause
+    return InputError(cause) if isinstance(first.error, InputError) else GpuxError(cause)

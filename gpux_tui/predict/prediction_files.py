@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -20,7 +20,7 @@ from gpux_tui.outputs.saving import spreadsheet_text
 from gpux_tui.outputs.summaries import json_ready
 from gpux_tui.predict.answering import Answered
 from gpux_tui.predict.predictions import as_prediction, json_cells
-from gpux_tui.tasks.task import Answer, Task
+from gpux_tui.tasks.task import AnyTask
 
 
 def _json(value: Any) -> bytes:
@@ -33,20 +33,6 @@ def _cell(value: Any) -> str:
     return "" if value is None else _json(value).decode()
 
 
-def _spread(prediction: Mapping[str, Any]) -> dict[str, Any]:
-    """A column for each value of a vector, and for each of the top classes."""
-    cells: dict[str, Any] = {}
-    for name, value in prediction.items():
-        if isinstance(value, np.ndarray):
-            cells |= {f"{name}[{place}]": each for place, each in enumerate(value)}
-        elif isinstance(value, list):
-            ranked = enumerate(value[1:], 2)
-            cells |= {f"{key}_{rank}": each[key] for rank, each in ranked for key in each}
-        else:
-            cells[name] = value
-    return cells
-
-
 def _free_name(name: str, taken: Iterable[str]) -> str:
     folded = {*map(fold, taken)}
     while fold(name) in folded:
@@ -54,20 +40,20 @@ def _free_name(name: str, taken: Iterable[str]) -> str:
     return name
 
 
-def _first_answer(results: Iterator[Answered]) -> tuple[Answer, list[Answered]]:
+def _first_answer(results: Iterator[Answered]) -> tuple[Any, list[Answered]]:
     """It settles the columns. The rows up to it come with it."""
     head = []
     for answered in results:
         head.append(answered)
-        if answered.answer is not None:
-            return answered.answer, head
+        if not answered.error:
+            return answered.prediction, head
     raise GpuxError("There is nothing to write.", "Give at least one item.")
 
 
 class PredictionFile:
     """Making it refuses a format that cannot be written. The file appears whole or not at all."""
 
-    def __init__(self, path: Path, task: Task, dataset: Dataset | None, top: int) -> None:
+    def __init__(self, path: Path, task: AnyTask, dataset: Dataset | None, top: int) -> None:
         self._path = path
         self._task = task
         self._dataset = dataset
@@ -91,9 +77,14 @@ class PredictionFile:
             self._write(file, iter(results))
 
     def _fields(self, answered: Answered) -> dict[str, Any]:
-        if answered.answer is None:
+        if answered.error:
             return {"error": str(answered.error)}
-        return self._task.prediction(answered.answer, self._top)
+        return self._task.as_json(answered.prediction, self._top)
+
+    def _cells(self, answered: Answered) -> dict[str, Any]:
+        if answered.error:
+            return {"error": str(answered.error)}
+        return self._task.as_cells(answered.prediction, self._top)
 
     def _lines(self, file: IO[bytes], results: Iterator[Answered]) -> None:
         for answered in results:
@@ -117,13 +108,13 @@ class PredictionFile:
     def _table(self, delimiter: str, file: IO[bytes], results: Iterator[Answered]) -> None:
         first, head = _first_answer(results)
         header, names = self._input_columns(head[-1].row)
-        added = [*_spread(self._task.prediction(first, self._top)), "error"]
+        added = [*self._task.as_cells(first, self._top), "error"]
         # A byte of the input that was not UTF-8 is copied as it is.
         text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="", write_through=True)
         writer = csv.writer(text, delimiter=delimiter)
         writer.writerow([*map(_cell, header), *(_free_name(name, header) for name in added)])
         for answered in chain(head, results):
-            cells, fields = answered.row.cells, _spread(self._fields(answered))
+            cells, fields = answered.row.cells, self._cells(answered)
             values = [*map(cells.get, names), *map(fields.get, added)]
             writer.writerow([each if type(each) is np.float32 else _cell(each) for each in values])
         text.detach()
@@ -131,7 +122,7 @@ class PredictionFile:
     def _array(self, file: IO[bytes], results: Iterator[Answered]) -> None:
         """A bad row is NaN. NumPy leaves room in a header for its first size to grow."""
         first, head = _first_answer(results)
-        blank = np.full(self._task.vector(first).shape, np.nan, "<f4")
+        blank = np.full(self._task.as_array(first).shape, np.nan, "<f4")
 
         def write_header(rows: int) -> None:
             described = {"descr": "<f4", "fortran_order": False, "shape": (rows, *blank.shape)}
@@ -139,7 +130,7 @@ class PredictionFile:
 
         write_header(count := 0)
         for answered in chain(head, results):
-            vector = blank if answered.answer is None else self._task.vector(answered.answer)
+            vector = blank if answered.error else self._task.as_array(answered.prediction)
             if vector.shape != blank.shape:
                 shapes = (
                     f"{format_shape(vector.shape)}, and the first is {format_shape(blank.shape)}"

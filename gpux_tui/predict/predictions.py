@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import escape_bytes
@@ -15,7 +16,7 @@ from gpux_tui.project.project import Project
 from gpux_tui.session.build_store import use_build
 from gpux_tui.session.plans import Plan
 from gpux_tui.session.runner import Runner, open_runner
-from gpux_tui.tasks.task import Task
+from gpux_tui.tasks.task import AnyTask
 
 _MOST_REPORTED = 100
 _MANY_ROWS = 100
@@ -39,7 +40,8 @@ def typed_rows(project: Project, typed: Sequence[str], pairs: Sequence[str], job
         if each == "-" or names_data(project, each):
             name = "FILE" if each == "-" else each.removeprefix("@")
             raise InputError(
-                f"{each} is not a single input.", f"For the rows of a file, give --data {name}"
+                f"{each} is not a single input.",
+                Advice("For the rows of a file, give ", Setting.DATA.set_to(name)),
             )
     if pairs:
         items = items_in(project, {"text": list(typed), "text_pair": list(pairs)})
@@ -97,20 +99,16 @@ class BadRows:
 
 
 class Predictions:
-    """Iterate over it once."""
+    """The results for some rows, as they come. They can be iterated over once."""
 
     def __init__(
-        self, task: Task, runner: Runner, rows: Iterable[Row], job: Job, most_rows: int | None
+        self, task: AnyTask, runner: Runner, rows: Iterable[Row], job: Job, max_rows: int | None
     ) -> None:
-        self._rows, self.count, self.bad = rows, 0, BadRows(job)
-        plan = runner.plan
+        self._rows = rows
+        self.count = 0
+        self.bad = BadRows(job)
         self.answerer = Answerer(
-            task,
-            lambda feeds: runner.run(feeds, job)[0],
-            job,
-            plan.target,
-            plan.arithmetic,
-            most_rows=most_rows,
+            task, runner.plan, lambda feeds: runner.run(feeds, job)[0], job, max_rows=max_rows
         )
 
     def __iter__(self) -> Iterator[Answered]:
@@ -131,11 +129,11 @@ def json_cells(row: Row) -> dict[str, Any]:
     return cells
 
 
-def as_prediction(task: Task, answered: Answered, top: int = 0) -> dict[str, Any]:
+def as_prediction(task: AnyTask, answered: Answered, top: int = 0) -> dict[str, Any]:
     """A row of a file has its `line` and its cells as `input`, and a bad row has `error`."""
     row = answered.row
-    if answered.answer is None:
+    if answered.error:
         found = {**dict.fromkeys(task.fields), "error": str(answered.error)}
     else:
-        found = task.prediction(answered.answer, top)
+        found = task.as_json(answered.prediction, top)
     return found | ({} if row.done is None else {"line": row.line, "input": json_cells(row)})

@@ -15,7 +15,7 @@ from gpux_tui.base.files import staging
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
 from gpux_tui.engine.spec import CPU
-from gpux_tui.engine.workload import Workload
+from gpux_tui.engine.workload import RepeatedRuns
 from gpux_tui.inputs.sources import Inputs
 from gpux_tui.model.analysis.scopes import scope_path
 from gpux_tui.model.graph import Graph, Node
@@ -145,7 +145,7 @@ def _record(
         session.stores_inputs = True
         job.say(f"Profiling on {plan.target}")
         session.run(inputs.feeds, plan.first_run_timeout(timeout), job)
-        session.stage(Workload(inputs.feeds, on_device=plan.target.io == "device"), job)
+        session.stage(RepeatedRuns(inputs.feeds, on_device=plan.target.io == "device"), job)
         runs_that_fit = _MAX_EVENTS // max(plan.model.node_count, 1)
         max_runs = int(np.clip(runs_that_fit, _MIN_RUNS, _MAX_RUNS))
         session.time(job, timeout, _PROFILED_SECONDS, _MIN_RUNS, max_runs)

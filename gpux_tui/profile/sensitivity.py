@@ -14,6 +14,7 @@ from gpux_tui.providers.targets import CPU_TARGET, INT4, PRECISION_STEPS, Target
 from gpux_tui.providers.translation import saturates_int8, variant_of
 from gpux_tui.session.plans import make_plan, rank_layers, settled
 from gpux_tui.session.working_inputs import working_inputs
+from gpux_tui.tasks.opening import task_of
 from gpux_tui.variants.recipes import Layer
 from gpux_tui.variants.samples import Samples
 
@@ -53,8 +54,8 @@ def _usual_target(project: Project, job: Job) -> Target:
     own = settled(project.target, job)
     if (variant_of(own) or "").endswith(PRECISION_STEPS):
         return own
-    if project.generates:
-        return replace(CPU_TARGET, variant="int4")
+    if variant := task_of(project).usual_variant:
+        return replace(CPU_TARGET, variant=variant)
     if "Conv" in project.model.ops and Samples(project, CPU_TARGET):
         return replace(CPU_TARGET, variant="int8-minmax")
     narrow = saturates_int8(CPU_TARGET, read_processor())

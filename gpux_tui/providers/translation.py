@@ -96,7 +96,7 @@ def emulated_precision(target: Target, cpu: Processor) -> str | None:
 
 def _captures_graph(provider: Provider, target: Target) -> bool:
     """Tell whether runs are replayed as a graph. The provider's own option outranks our key."""
-    if provider.capture_option in target.options:
+    if provider.capture_option and provider.capture_option in target.options:
         return is_on(target.options[provider.capture_option])
     return bool(target.cuda_graph)
 

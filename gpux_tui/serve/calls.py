@@ -19,12 +19,10 @@ from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
 from gpux_tui.base.text import plural
-from gpux_tui.datasets.dataset import DataRequest, Dataset, Row
-from gpux_tui.generation.language_model import LanguageModel
+from gpux_tui.datasets.dataset import DataRequest, Row
 from gpux_tui.generation.passages import example_sentences
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES
-from gpux_tui.inputs.items import Item, encode_items, feeds_of, takes_images
-from gpux_tui.inputs.sources import read_text_file
+from gpux_tui.inputs.items import Item, encode_items, with_text_read
 from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.inputs.text.tokenizing import Text
 from gpux_tui.outputs.summaries import json_ready
@@ -33,16 +31,14 @@ from gpux_tui.serve import paths
 from gpux_tui.serve.events import TOKEN_VARIABLE
 from gpux_tui.serve.inference.held_files import with_usable_input
 from gpux_tui.session.working_inputs import working_inputs
+from gpux_tui.tasks.opening import task_of
+from gpux_tui.tasks.task import AnyTask
 
 JSON = "application/json"
 SAMPLED_ROWS = 5000
 NEW_TOKENS = 32  # that a language model is asked for
 _MOST_BYTES = 256 * 2**20  # of all bodies
 _INLINE_BODY_BYTES = 300
-_EXAMPLE_TEXTS: dict[str, Text] = {
-    paths.RERANK: ("Why is the sky blue?", "Air scatters blue light most."),
-    paths.CLASSIFY: "What a lovely day.",
-}
 
 
 @dataclass(frozen=True)
@@ -118,76 +114,86 @@ def good_rows(makers: Iterable[Maker], job: Job) -> Iterator[Call]:
         job.warn(f"Bad rows are left out, such as {problem}")
 
 
-def main_route(project: Project) -> str:
-    chats = project.generates and LanguageModel(project, Job()).chats
-    return paths.of_task(project.config.task, chats)
+def _takes_image_files(task: AnyTask, route: str) -> bool:
+    return "image" in task.columns and (paths.gives_predictions(route) or route == paths.EMBEDDINGS)
 
 
-def _item_calls(project: Project, route: str, item: Item) -> list[Call]:
-    """For the task's route where that takes such an item, else for /predict."""
-    suffix = item.suffix.lower() if isinstance(item, Path) else None
-    if isinstance(item, Path) and suffix == ".txt":
-        item = read_text_file(item)
+def _item_calls(task: AnyTask, item: Item) -> list[Call]:
+    """Make calls for the task's route if that takes such an item, and else for /predict."""
+    route = task.route()
+    item = with_text_read(item)
     if isinstance(item, str | tuple):
-        is_lone = route == paths.RERANK and isinstance(item, str)
-        return text_calls(paths.PREDICT if is_lone else route, item, None)
-    feeds = feeds_of(project, encode_items(project, [item], Job()), Job())  # or it is a bad row
-    takes_files = route in (paths.CLASSIFY, paths.EMBEDDINGS) and takes_images(project)
-    if isinstance(item, Path) and takes_files and suffix in IMAGE_SUFFIXES:
+        lacks_pair = route == paths.RERANK and isinstance(item, str)
+        return text_calls(paths.PREDICT if lacks_pair else route, item, None)
+    # This also raises the error of a bad row.
+    [example] = encode_items(task.project, [item], Job())
+    if (
+        isinstance(item, Path)
+        and item.suffix.lower() in IMAGE_SUFFIXES
+        and _takes_image_files(task, route)
+    ):
         return [file_call(route, item)]
-    return [json_call(route if route == paths.CLASSIFY else paths.PREDICT, feeds)]
+    return [json_call(route if paths.gives_predictions(route) else paths.PREDICT, example.feeds)]
 
 
-def _row_calls(project: Project, route: str, row: Row) -> list[Call]:
+def _row_calls(task: AnyTask, row: Row) -> list[Call]:
     if row.item is None:
         raise InputError(str(row.problem))
-    return _item_calls(project, route, row.item)
+    return _item_calls(task, row.item)
 
 
-def _own_data(project: Project) -> str | None:
-    """A language model's data is running text, and no prompts. A project may lack its data."""
-    config = project.config
-    named = (config.benchmark.data, None if project.generates else config.evaluation.data)
-    return next((str(path) for n in named if n and (path := project.path(n)).exists()), None)
+def _configured_data(task: AnyTask) -> str | None:
+    """Return the config's data of items, if it is there. A deployed project may lack its data."""
+    config = task.project.config
+    names = [config.benchmark.data]
+    # Without a metric of rows, the evaluation data is running text and holds no requests.
+    if task.metrics:
+        names.append(config.evaluation.data)
+    for name in filter(None, names):
+        if task.project.path(name).exists():
+            return str(task.project.path(name))
+    return None
 
 
-def _own_input(project: Project, job: Job) -> CallSample:
-    usable = with_usable_input(project, Job())  # the server itself warns of it
-    route, written = main_route(project), usable.config.benchmark.input
-    if written and not project.generates:
-        return gathered(_item_calls(project, route, project.path(written)), written, job)
+def _configured_input(task: AnyTask, job: Job) -> CallSample:
+    # The server itself warns of an input that cannot be used.
+    project = with_usable_input(task.project, Job())
+    written = project.config.benchmark.input
+    if written and not task.entry.workload_sizes:
+        return gathered(_item_calls(task, project.path(written)), written, job)
     if reads_text(project):
-        return built_in_sample(route, None, job)
-    feeds = working_inputs(usable, {}, job).feeds
-    return gathered(_item_calls(project, route, feeds), "generated inputs", job)
+        return built_in_sample(task.route(), None, job)
+    feeds = working_inputs(project, {}, job).feeds
+    return gathered(_item_calls(task, feeds), "generated inputs", job)
 
 
 def project_sample(project: Project, request: DataRequest, job: Job) -> CallSample:
-    """From the data that is asked for, else the config's data, its input, or a made-up one."""
-    if not (data := request.data or _own_data(project)):
-        return _own_input(project, job)
-    path, route = project.find_file(data), main_route(project)
+    """Make calls from the data that is asked for, else from the config's data or input."""
+    task = task_of(project)
+    data = request.data or _configured_data(task)
+    if not data:
+        return _configured_input(task, job)
+    path = project.find_file(data)
     if path.is_file() and path.suffix.lower() in {*INPUT_SUFFIXES} - {".txt"}:
-        return gathered(_item_calls(project, route, path), path.name, job)
-    dataset = Dataset(
-        project, replace(request, data=data, limit=request.limit or SAMPLED_ROWS), job
-    )
-    makers = ((row.place, partial(_row_calls, project, route, row)) for row in dataset.rows())
+        return gathered(_item_calls(task, path), path.name, job)
+    dataset = task.open_data(replace(request, data=data, limit=request.limit or SAMPLED_ROWS), job)
+    makers = ((row.place, partial(_row_calls, task, row)) for row in dataset.rows())
     return gathered(good_rows(makers, job), path.name, job)
 
 
 def example_call(project: Project, job: Job) -> Call:
     """One that a person would type."""
-    route = main_route(project)
+    task = task_of(project)
+    route = task.route()
     if reads_text(project):
-        call = text_calls(route, _EXAMPLE_TEXTS.get(route, "Why is the sky blue?"), None)[0]
+        call = text_calls(route, task.example_item, None)[0]
         values = orjson.loads(call.body)
         values.pop("encoding_format", None)
         return json_call(route, values)
-    if route in (paths.CLASSIFY, paths.EMBEDDINGS) and takes_images(project):
+    if _takes_image_files(task, route):
         images = (f for f in sorted(project.folder.iterdir()) if f.suffix.lower() in IMAGE_SUFFIXES)
         return Call(route, b"", "image/*", next(images, Path("photo.jpg")))
-    return _own_input(project, job).calls[0]
+    return _configured_input(task, job).calls[0]
 
 
 def curl_line(url: str, call: Call) -> str:

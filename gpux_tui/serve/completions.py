@@ -14,11 +14,13 @@ from gpux_tui.base.errors import GpuxError, InputError, Unavailable, WorkerDied
 from gpux_tui.base.records import to_json
 from gpux_tui.generation.conversations import Conversations
 from gpux_tui.generation.language_model import LanguageModel
+from gpux_tui.serve import paths
 from gpux_tui.serve.bodies import openai_error
 from gpux_tui.serve.inference.predictor import Predictor
 from gpux_tui.serve.openai_requests import Asked, read_request
 from gpux_tui.serve.request_log import CLIENT_LEFT
 from gpux_tui.serve.service import Service, require_task, while_connected
+from gpux_tui.tasks.catalogue import task_of_route
 
 _EVENT_HEADERS = [(b"content-type", b"text/event-stream"), (b"cache-control", b"no-cache")]
 
@@ -111,7 +113,7 @@ class _Exchange:
 
     async def answer(self, predictor: Predictor, is_chat: bool) -> int:
         """Gives the status to count."""
-        require_task(predictor, "generate")
+        require_task(predictor, task_of_route(paths.COMPLETIONS))
         conversations = predictor.conversations
         assert conversations is not None
         try:

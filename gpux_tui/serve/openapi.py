@@ -1,7 +1,7 @@
 """The OpenAPI document, with this model's own inputs and outputs."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastapi.openapi.utils import get_openapi
 from pydantic import BaseModel
@@ -9,12 +9,11 @@ from starlette.routing import BaseRoute
 
 from gpux_tui.base.text import format_shape
 from gpux_tui.config.schema import PortSection
-from gpux_tui.inputs.items import takes_images
 from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.model.types import Port
-from gpux_tui.project.project import Project
 from gpux_tui.serve import paths, task_requests
 from gpux_tui.serve.openai_requests import ChatRequest, TextRequest
+from gpux_tui.tasks.task import AnyTask
 
 _JSON_TYPES = {"string": "string", "bool": "boolean"}
 _FILE = {"type": "string", "format": "binary"}
@@ -22,34 +21,29 @@ _FORM = {"type": "object", "properties": {"file": {"type": "array", "items": _FI
 _IMAGES = {"multipart/form-data": {"schema": _FORM}, "image/*": {"schema": _FILE}}
 _TOP = {"name": "top", "in": "query", "schema": {"type": "integer", "minimum": 0}}
 _AS_OPENAI = "The same format as OpenAI's, in one response or as server-sent events."
-# By task and path: the request, a summary and the answer.
-_OPERATIONS: dict[str, dict[str, tuple[type[BaseModel], str, str]]] = {
-    "classify": {
-        paths.CLASSIFY: (
-            task_requests.ClassifyRequest,
-            "Classify",
-            "predictions[], each with label and score.",
-        )
-    },
-    "embed": {
-        paths.EMBEDDINGS: (
-            task_requests.EmbeddingsRequest,
-            "Embed",
-            "The same format as OpenAI's: data[], each with index and embedding.",
-        )
-    },
-    "score": {
-        paths.RERANK: (
-            task_requests.RerankRequest,
-            "Rerank",
-            "The same format as Cohere's: results[], each with index and relevance_score, the "
-            "best first.",
-        )
-    },
-    "generate": {
-        paths.CHAT: (ChatRequest, "Chat", _AS_OPENAI),
-        paths.COMPLETIONS: (TextRequest, "Continue a text", _AS_OPENAI),
-    },
+
+
+class _Operation(NamedTuple):
+    request: type[BaseModel]
+    summary: str
+    answer: str
+
+
+# These routes follow the formats of other servers.
+_FOREIGN_OPERATIONS = {
+    paths.EMBEDDINGS: _Operation(
+        task_requests.EmbeddingsRequest,
+        "Embed",
+        "The same format as OpenAI's: data[], each with index and embedding.",
+    ),
+    paths.RERANK: _Operation(
+        task_requests.RerankRequest,
+        "Rerank",
+        "The same format as Cohere's: results[], each with index and relevance_score, the best "
+        "first.",
+    ),
+    paths.CHAT: _Operation(ChatRequest, "Chat", _AS_OPENAI),
+    paths.COMPLETIONS: _Operation(TextRequest, "Continue a text", _AS_OPENAI),
 }
 
 
@@ -81,26 +75,54 @@ def _content(
     return {"application/json": {"schema": schema}}
 
 
-def _task_operation(
-    project: Project, kind: type[BaseModel], summary: str, answer: str, schemas: dict[str, Any]
-) -> dict[str, Any]:
-    schema = kind.model_json_schema(ref_template="#/components/schemas/{model}")
+def _json_content(request: type[BaseModel], schemas: dict[str, Any]) -> dict[str, Any]:
+    """Describe a request's body, and add the schemas that it refers to to `schemas`."""
+    schema = request.model_json_schema(ref_template="#/components/schemas/{model}")
     schemas.update(schema.pop("$defs", {}))
-    content: dict[str, Any] = {"application/json": {"schema": schema}}
-    if kind is task_requests.ClassifyRequest and not reads_text(project):
-        content = _content(project.model.inputs, project.config.inputs)
-    if takes_images(project):
-        content = _IMAGES | (content if kind is task_requests.ClassifyRequest else {})
+    return {"application/json": {"schema": schema}}
+
+
+def _operation(
+    summary: str, content: dict[str, Any], answer: str, parameters: Sequence[object] = ()
+) -> dict[str, Any]:
     return {
         "summary": summary,
-        "parameters": [_TOP] if kind is task_requests.ClassifyRequest else [],
+        "parameters": list(parameters),
         "requestBody": {"required": True, "content": content},
         "responses": {"200": {"description": answer}},
     }
 
 
-def openapi_document(project: Project, routes: Sequence[BaseRoute]) -> dict[str, Any]:
-    config, model = project.config, project.model
+def _predictions_operation(task: AnyTask, schemas: dict[str, Any]) -> dict[str, Any]:
+    project = task.project
+    if reads_text(project):
+        content = _json_content(task_requests.PredictionsRequest, schemas)
+        properties = content["application/json"]["schema"]["properties"]
+        if "text_pair" not in task.columns:
+            del properties["text_pair"]
+        if not task.ranks_classes:
+            del properties["top"]
+    else:
+        content = _content(project.model.inputs, project.config.inputs)
+    if "image" in task.columns:
+        content = _IMAGES | content
+    answer = f"predictions[], each with {' and '.join(task.fields)}."
+    parameters = [_TOP] if task.ranks_classes else []
+    return _operation(task.entry.name.capitalize(), content, answer, parameters)
+
+
+def _task_operation(task: AnyTask, path: str, schemas: dict[str, Any]) -> dict[str, Any]:
+    if paths.gives_predictions(path):
+        return _predictions_operation(task, schemas)
+    request, summary, answer = _FOREIGN_OPERATIONS[path]
+    content = _IMAGES if "image" in task.columns else _json_content(request, schemas)
+    return _operation(summary, content, answer)
+
+
+def openapi_document(task: AnyTask, routes: Sequence[BaseRoute]) -> dict[str, Any]:
+    project = task.project
+    config = project.config
+    model = project.model
     document = get_openapi(
         title=project.name, version=config.version, description=config.description, routes=routes
     )
@@ -112,6 +134,6 @@ def openapi_document(project: Project, routes: Sequence[BaseRoute]) -> dict[str,
     operation = {"summary": "Predict", "requestBody": request, "responses": {"200": answer}}
     document["paths"][paths.PREDICT] = {"post": operation}
     schemas = document.setdefault("components", {}).setdefault("schemas", {})
-    for path, facts in _OPERATIONS.get(config.task or "", {}).items():
-        document["paths"][path] = {"post": _task_operation(project, *facts, schemas)}
+    for path in sorted({task.route(), task.entry.route} - {paths.PREDICT}):
+        document["paths"][path] = {"post": _task_operation(task, path, schemas)}
     return document

@@ -1,11 +1,13 @@
-"""The routes that take inputs, for the server and for its clients."""
+"""The routes that have a format of their own, for the server and for its clients."""
 
 PREDICT = "/predict"
-CLASSIFY, EMBEDDINGS, RERANK = "/classify", "/v1/embeddings", "/rerank"
-CHAT, COMPLETIONS = "/v1/chat/completions", "/v1/completions"
+EMBEDDINGS = "/v1/embeddings"
+RERANK = "/rerank"
+CHAT = "/v1/chat/completions"
+COMPLETIONS = "/v1/completions"
 REQUEST_LOG = "/metrics/requests"
-_OF_TASK = {"classify": CLASSIFY, "embed": EMBEDDINGS, "score": RERANK, "generate": COMPLETIONS}
 
 
-def of_task(task: str | None, chats: bool) -> str:
-    return CHAT if chats else _OF_TASK.get(task or "", PREDICT)
+def gives_predictions(route: str) -> bool:
+    """Return whether a task's route takes any item and gives `predictions[]`, as most do."""
+    return route not in (PREDICT, EMBEDDINGS, RERANK, CHAT, COMPLETIONS)

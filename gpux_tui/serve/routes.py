@@ -21,8 +21,9 @@ from gpux_tui.serve.completions import Completions
 from gpux_tui.serve.openapi import openapi_document
 from gpux_tui.serve.predictions import Answering, answer_tensors, read_plain, read_protocol, respond
 from gpux_tui.serve.protocol import model_metadata
-from gpux_tui.serve.service import Service, route_of
+from gpux_tui.serve.service import Service
 from gpux_tui.session.info import provider_info
+from gpux_tui.tasks.catalogue import TASKS
 
 _MODEL_PATHS = ("/v2/models/{name:path}/versions/{version}", "/v2/models/{name:path}")
 
@@ -54,13 +55,12 @@ def _guarded(app: ASGIApp, service: Service, access: Access) -> ASGIApp:
 
 def _add_answering_routes(app: FastAPI, service: Service) -> None:
     """As plain routes, which skip FastAPI's own parsing."""
-    answers: dict[str, Answering] = {
-        paths.PREDICT: partial(answer_tensors, read_plain),
-        paths.EMBEDDINGS: partial(task_routes.answer_task, task_routes.Embeddings),
-        paths.CLASSIFY: partial(task_routes.answer_task, task_routes.ClassifyRoute),
-    }
-    for version in ("", "/v1", "/v2"):  # Cohere's clients add one
-        answers[version + paths.RERANK] = partial(task_routes.answer_task, task_routes.Rerank)
+    answers: dict[str, Answering] = {paths.PREDICT: partial(answer_tensors, read_plain)}
+    for entry in TASKS.values():
+        if route_class := task_routes.route_class(entry.route):
+            answers[entry.route] = partial(task_routes.answer_task, entry, route_class)
+    for version in ("/v1", "/v2"):  # Cohere's clients add one.
+        answers[version + paths.RERANK] = answers[paths.RERANK]
     for path, answer in answers.items():
         app.add_route(path, partial(respond, service, answer), ["POST"])
     for path, is_chat in ((paths.CHAT, True), (paths.COMPLETIONS, False)):
@@ -104,7 +104,7 @@ def _add_gpux_routes(app: FastAPI, service: Service) -> None:
             "available_providers": now.available,
             "sessions": len(now.runners),
             "streams": now.streams,
-            "batch_size": now.batching.most_rows,
+            "batch_size": now.batching.max_rows,
             "pads": bool(now.batching.padding),
             "problem": now.problem,
             "generations": now.conversations and now.conversations.running,
@@ -168,7 +168,7 @@ def _add_model_list(app: FastAPI, service: Service) -> None:
     async def models() -> Response:
         project = service.current.project
         model = {"id": project.name, "object": "model", "created": started, "owned_by": "gpux"}
-        ours = {"route": route_of(service.current), "reads_text": reads_text(project)}
+        ours = {"route": service.current.route, "reads_text": reads_text(project)}
         return _json({"object": "list", "data": [model | ours]})
 
 
@@ -176,7 +176,7 @@ def make_app(service: Service, token: str | None = None) -> FastAPI:
     class App(FastAPI):
         def openapi(self) -> dict[str, Any]:
             """Made anew each time, since the model may have been swapped."""
-            return openapi_document(service.current.project, self.routes)
+            return openapi_document(service.current.task, self.routes)
 
     app = App(lifespan=lambda _: service.serving())
     _add_answering_routes(app, service)

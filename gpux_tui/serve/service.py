@@ -21,7 +21,6 @@ from gpux_tui.base.text import parse_size
 from gpux_tui.project.location import Location
 from gpux_tui.project.project import Project
 from gpux_tui.project.watcher import Watcher
-from gpux_tui.serve import paths
 from gpux_tui.serve.events import TOKEN_VARIABLE, ServerEvent
 from gpux_tui.serve.inference.held_files import files_to_watch
 from gpux_tui.serve.inference.predictor import Predictor
@@ -29,6 +28,7 @@ from gpux_tui.serve.metrics import Metrics
 from gpux_tui.serve.redaction import Redactor
 from gpux_tui.serve.request_log import RequestLog
 from gpux_tui.serve.uploads import Uploads
+from gpux_tui.tasks.catalogue import TaskEntry
 
 T = TypeVar("T")
 
@@ -72,16 +72,12 @@ def _files_of(predictor: Predictor) -> list[Path]:
     return files
 
 
-def route_of(predictor: Predictor) -> str:
-    chats = predictor.conversations is not None and predictor.conversations.model.chats
-    return paths.of_task(predictor.project.config.task, chats)
-
-
-def require_task(predictor: Predictor, task: str) -> None:
-    if (own := predictor.project.config.task) != task:
-        has = f"has the task {own}" if own else "has no task"
-        cause = f"This route is for {task}, and {predictor.project.name} {has}."
-        raise HTTPException(404, f"{cause} Use {route_of(predictor)}.")
+def require_task(predictor: Predictor, entry: TaskEntry) -> None:
+    served = predictor.task.entry
+    if served is not entry:
+        has = f"has the task {served.name}" if served.name else "has no task"
+        cause = f"This route is for {entry.name}, and {predictor.project.name} {has}."
+        raise HTTPException(404, f"{cause} Use {predictor.route}.")
 
 
 async def while_connected(receive: Receive, work: Coroutine[Any, Any, T]) -> T:
@@ -167,7 +163,7 @@ class Service:
 
     def describe(self) -> str:
         predictor = self.current
-        rows = predictor.batching.most_rows
+        rows = predictor.batching.max_rows
         batching = f", batches of up to {rows}" if rows > 1 else ""
         plan = predictor.runners[0].plan
         plan = replace(plan, target=replace(plan.target, spin=None))

@@ -12,10 +12,11 @@ from starlette.exceptions import HTTPException
 from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import format_size, parse_size, printable, shorten
-from gpux_tui.inputs.items import Item, Upload, rows_of, takes_images, text_size
+from gpux_tui.inputs.items import Item, Upload, rows_of, text_size
 from gpux_tui.inputs.text.feeds import given_texts, reads_text
 from gpux_tui.project.project import Project
 from gpux_tui.serve.bodies import read_json, refuse_other_fields, validated
+from gpux_tui.tasks.task import AnyTask
 
 _AS_IMAGE = "Send the image itself, like curl --data-binary @photo.jpg, and not its path or URL."
 
@@ -34,7 +35,7 @@ def _text_of(document: object) -> object:
     return document.get("text") if isinstance(document, dict) else document
 
 
-class ClassifyRequest(BaseModel):
+class PredictionsRequest(BaseModel):
     """Or, for a model of numbers, values by input name, as for /predict."""
 
     text: str | list[str] | None = None
@@ -114,13 +115,13 @@ def _files_in_form(body: bytes, content_type: str) -> list[Item]:
     )
 
 
-def images_in(project: Project, body: bytes, headers: Headers) -> list[Item]:
+def images_in(task: AnyTask, body: bytes, headers: Headers) -> list[Item]:
     """None, if the body is meant as JSON. The content decides, since curl labels any as a form."""
     content_type = headers.get("content-type", "")
     is_form = content_type.lower().startswith("multipart/form-data")
-    if not takes_images(project):
+    if "image" not in task.columns:
         if is_form or content_type.startswith("image/"):
-            raise InputError(f"{project.name} takes no images or uploads.", "Send JSON.")
+            raise InputError(f"{task.project.name} takes no images or uploads.", "Send JSON.")
         return []
     if is_form:
         return _files_in_form(body, content_type)
@@ -130,8 +131,9 @@ def images_in(project: Project, body: bytes, headers: Headers) -> list[Item]:
     return [] if is_json else [Upload("in the body", body)]
 
 
-def read_classify(project: Project, body: bytes) -> tuple[Sequence[Item], int]:
+def read_items(task: AnyTask, body: bytes) -> tuple[Sequence[Item], int]:
     """The items, and how many classes to give for each."""
+    project = task.project
     given = read_json(body, 'Send JSON like {"text": "…"}.')
     if not isinstance(given, dict) or not given:
         usual = 'Send {"text": "…"}.' if reads_text(project) else "Send values by input name."
@@ -141,13 +143,12 @@ def read_classify(project: Project, body: bytes) -> tuple[Sequence[Item], int]:
         top = read_top(given.pop("top"))
     if texts := given_texts(project, given):
         return texts, top
-    if takes_images(project) and any(isinstance(value, str) for value in given.values()):
+    if "image" in task.columns and any(isinstance(value, str) for value in given.values()):
         raise InputError("The server does not read files or fetch URLs.", _AS_IMAGE)
     if reads_text(project) and not names & given.keys():
         keys = shorten(", ".join(given))
-        raise InputError(
-            f"The body has the keys {keys}.", 'Send "text", with "text_pair" or "top".'
-        )
+        others = ', with "text_pair" or "top"' if task.ranks_classes else ""
+        raise InputError(f"The body has the keys {keys}.", f'Send "text"{others}.')
     for value in given.values():
         if isinstance(value, list) and value and isinstance(value[0], list):
             _require_few(len(value))  # before an item is made of each row
@@ -155,12 +156,12 @@ def read_classify(project: Project, body: bytes) -> tuple[Sequence[Item], int]:
 
 
 def read_top(given: object) -> int:
-    return validated(ClassifyRequest, {"top": given}).top
+    return validated(PredictionsRequest, {"top": given}).top
 
 
-def read_embeddings(project: Project, body: bytes) -> EmbeddingsRequest:
-    if takes_images(project):
-        raise InputError(f"{project.name} embeds images, not text.", _AS_IMAGE)
+def read_embeddings(task: AnyTask, body: bytes) -> EmbeddingsRequest:
+    if "image" in task.columns:
+        raise InputError(f"{task.project.name} embeds images, not text.", _AS_IMAGE)
     given = read_json(body, 'Send JSON like {"input": "…"}.')
     refuse_other_fields(given, EmbeddingsRequest)
     return validated(EmbeddingsRequest, given)

@@ -11,13 +11,10 @@ from gpux_tui.base.files import cache_key, content_hash
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import parse_size
 from gpux_tui.config.values import PROFILES
-from gpux_tui.engine.generation import Generation
 from gpux_tui.engine.machine.gpus import compute_capabilities
 from gpux_tui.engine.machine.hardware import Hardware, Processor, read_processor
 from gpux_tui.engine.spec import Decoder, SessionSpec
-from gpux_tui.engine.workload import Workload
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.sources import Inputs
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.model.reading import Model
 from gpux_tui.model.signature.decoders import find_decoder, read_decoder
@@ -55,16 +52,6 @@ class Plan(Resolved):
     def load(self, job: Job, channel: Channel | None = None) -> Session:
         job.say(f"Loading on {self.target}")
         return Session(self.environment, self.spec, job, channel=channel)
-
-    def workload(self, inputs: Inputs) -> Workload | Generation:
-        if inputs.generation and (self.target.streams or 1) > 1:
-            raise GpuxError(
-                "Text generation runs one step at a time in each session.", "Leave out streams."
-            )
-        if inputs.generation:
-            return inputs.generation
-        on_device = self.target.io == "device"
-        return Workload(inputs.feeds, self.target.streams or 1, on_device, list(inputs.others))
 
     def require_decoder(self) -> Decoder:
         """Raises if this target cannot generate."""
@@ -227,7 +214,7 @@ def with_engine(
 
 
 def _decoder(project: Project, target: Target, model: Model) -> Decoder | None:
-    decoder = find_decoder(model) if project.generates else None
+    decoder = find_decoder(model) if project.task_entry.generates else None
     # A provider that compiles the graph has its own attention, which writes a new cache.
     copies = PROVIDERS[target.provider].compiles
     return replace(decoder, in_place=False) if decoder and copies else decoder

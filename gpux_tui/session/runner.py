@@ -14,7 +14,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.engine.generation import Generation
 from gpux_tui.engine.machine.hardware import read_processor
 from gpux_tui.engine.spec import CPU
-from gpux_tui.engine.workload import Workload
+from gpux_tui.engine.workload import RepeatedRuns
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.sources import Inputs
 from gpux_tui.project.project import Project
@@ -214,7 +214,7 @@ class Runner(AbstractContextManager["Runner"]):
         """The milliseconds of each run, from the loop that races use. A first run is not timed."""
         self.run(feeds, job)
         with self._timing:
-            self.session.stage(Workload(feeds), job)
+            self.session.stage(RepeatedRuns(feeds), job)
             samples_ns = self.session.time(job, self.timeout, seconds, least, most).samples
         return np.array([sample / 1e6 for sample in samples_ns])
 
@@ -298,5 +298,5 @@ def open_on_provider(
 def settled_target(project: Project, inputs: Inputs, job: Job) -> Target:
     """The target that the config ends up on for this model, after any fallback."""
     with Runner(project, job) as runner:
-        runner.generator(job) if inputs.generation else runner.run(inputs.feeds, job)
+        inputs.try_on(runner, job)
     return runner.plan.target

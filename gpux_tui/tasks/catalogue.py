@@ -74,7 +74,7 @@ _ENTRIES = (
 TASKS = {entry.name: entry for entry in sorted(_ENTRIES, key=lambda entry: entry.name)}
 TASK_SECTIONS = {section for entry in _ENTRIES for section in entry.sections}
 # A model with no task takes tensors and gives tensors.
-NO_TASK = TaskEntry("", "", "/predict", "", postprocessing=())
+NO_TASK = TaskEntry("", "Tensors", "/predict", "", postprocessing=())
 
 
 def task_entry(name: str | None) -> TaskEntry:
@@ -86,3 +86,7 @@ def task_of_architecture(architecture: str, label_count: int) -> TaskEntry:
         if re.search(entry.architectures, architecture) and entry.head_size in (None, label_count):
             return entry
     return NO_TASK
+
+
+def task_of_route(route: str) -> TaskEntry:
+    return next((entry for entry in _ENTRIES if entry.route == route), NO_TASK)

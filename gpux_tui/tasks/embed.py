@@ -1,94 +1,140 @@
 """embed: a vector for each item. A pair of texts gets both, and their cosine as its score."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.jobs import Job
 from gpux_tui.datasets.dataset import Dataset, Row
-from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.items import Item
+from gpux_tui.datasets.labels import score_labels
+from gpux_tui.inputs.items import Example, Item
 from gpux_tui.inputs.text.feeds import takes_tokens
-from gpux_tui.project.project import Project
+from gpux_tui.model.types import Port
+from gpux_tui.tasks.arithmetic import cosine, plain_float, unit_length
+from gpux_tui.tasks.metrics.spearman import Spearman
 from gpux_tui.tasks.pooling import Pooler
-from gpux_tui.tasks.task import Answer, Answers, Task, plain_float
+from gpux_tui.tasks.standard import StandardTask
+from gpux_tui.tasks.task import Part, require_finite
 from gpux_tui.workers.session import Outputs
 
-_SAME_FROM = 0.98  # the cosine, unless tolerance.min_cosine gives one
-_TINY = 1e-12
+_USUAL_MIN_COSINE = 0.98
+_MAX_MIN_COSINE = 1 - 1e-6  # Rounding keeps even equal vectors from reaching 1.
+_VECTOR = "vector"
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return np.asarray(vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), _TINY))
+class Embedding(NamedTuple):
+    vectors: list[np.ndarray]  # There are two for a pair of texts.
+
+    @property
+    def is_pair(self) -> bool:
+        return len(self.vectors) == 2
+
+    @property
+    def similarity(self) -> float:
+        return plain_float(cosine(*self.vectors))
 
 
-def cosine(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    return np.asarray((_unit(ours) * _unit(theirs)).sum(-1))
-
-
-class Embed(Task):
+class Embed(StandardTask[Embedding, float]):
+    metrics = (Spearman[Embedding](lambda prediction: prediction.similarity),)
     fields = ("embedding",)
 
-    def __init__(self, project: Project) -> None:
-        super().__init__(project)
+    @cached_property
+    def _port(self) -> Port:
         # A text model's pooler_output is trained for another job, and an image model's is not.
-        hidden = ("last_hidden", "token_embed") if takes_tokens(project) else ("pooler",)
-        self._port = self._output("sentence_embed", "_embeds", *hidden, "embed")
-        self._pooler = Pooler(project)
+        hidden = ("last_hidden", "token_embed") if takes_tokens(self.project) else ("pooler",)
+        return self._find_output("sentence_embed", "_embeds", *hidden, "embed")
 
-    def parts(self, item: Item) -> list[Item]:
+    @cached_property
+    def _pooler(self) -> Pooler:
+        return Pooler(self.project)
+
+    def require_predictions(self) -> None:
+        self._pooler.load_layers()
+
+    def split(self, item: Item) -> list[Item]:
         return list(item) if isinstance(item, tuple) else [item]
 
-    def read(self, outputs: Outputs, feeds: Feeds, rows: int) -> Answers:
-        port, value = self._port, outputs[self._port.name]
-        if isinstance(value, np.ndarray) and value.ndim == 1 == rows:
+    def condense(self, example: Example, outputs: Outputs) -> Outputs:
+        value = outputs[self._port.name]
+        is_tensor = isinstance(value, np.ndarray) and not value.dtype.hasobject
+        if is_tensor and value.ndim == 1:
             value = value[None]
-        if not isinstance(value, np.ndarray) or value.dtype.hasobject or value.shape[:1] != (rows,):
-            raise self._misfit(port, value, "a vector, or one for each token, for each item")
-        vectors = self._pooler.vectors(value, feeds)
+        if not is_tensor or value.shape[:1] != (1,):
+            raise self._misfit(self._port, value, "a vector, or one for each token, for each item")
+        vector = self._pooler.vector(value, example.feeds)
         if self.settings.normalize:
-            vectors = _unit(vectors)
-        return {"embedding": vectors[:, : self.settings.truncate_dim]}
+            vector = unit_length(vector)
+        return {_VECTOR: vector[: self.settings.truncate_dim]}
 
-    def combine(self, parts: Sequence[Answer]) -> Answer:
-        if len(parts) == 1:
-            return parts[0]
-        first, second = (part["embedding"] for part in parts)
-        return {"embedding": first, "score": cosine(first, second), "embedding_pair": second}
+    def postprocess(self, parts: Sequence[Part]) -> Embedding:
+        return Embedding([require_finite(outputs[_VECTOR]) for _, outputs in parts])
 
-    def prediction(self, answer: Answer, top: int = 0) -> dict[str, Any]:
-        return {name: each if each.ndim else plain_float(each) for name, each in answer.items()}
+    def as_json(self, prediction: Embedding, top: int = 0) -> dict[str, Any]:
+        if not prediction.is_pair:
+            return {"embedding": prediction.vectors[0]}
+        first, second = prediction.vectors
+        return {"embedding": first, "score": prediction.similarity, "embedding_pair": second}
 
-    def vector(self, answer: Answer) -> np.ndarray:
-        first = answer["embedding"]
-        return np.stack([first, answer["embedding_pair"]]) if "score" in answer else first
+    def as_cells(self, prediction: Embedding, top: int = 0) -> dict[str, Any]:
+        cells = {}
+        for name, value in self.as_json(prediction).items():
+            if isinstance(value, np.ndarray):
+                cells.update({f"{name}[{index}]": number for index, number in enumerate(value)})
+            else:
+                cells[name] = value
+        return cells
 
-    def summary(self, answer: Answer) -> str:
-        if "score" in answer:
-            return f"similarity {answer['score']:.4f}"
-        vector = answer["embedding"]
-        return f"{len(vector)} values: {' '.join(f'{value:.3f}' for value in vector[:3])} …"
+    def as_array(self, prediction: Embedding) -> np.ndarray:
+        return np.stack(prediction.vectors) if prediction.is_pair else prediction.vectors[0]
 
-    def contrast(self, answer: Answer, expected: Answer) -> str:
-        near = min(float(cosine(answer[n], expected[n])) for n in expected if n != "score")
-        return f"{self.summary(answer)}, " * ("score" in answer) + f"cosine {near:.4f}"
+    def summary(self, prediction: Embedding) -> str:
+        if prediction.is_pair:
+            return f"similarity {prediction.similarity:.4f}"
+        vector = prediction.vectors[0]
+        start = " ".join(f"{value:.3f}" for value in vector[:3])
+        return f"{len(vector)} values: {start} …"
 
-    def labels(
-        self, dataset: Dataset, rows: Sequence[Row], expected: Answers, job: Job
-    ) -> np.ndarray:
-        if "score" in expected:
-            return super().labels(dataset, rows, expected, job)
+    def contrast(self, actual: Embedding, expected: Embedding) -> str:
+        if not self.is_same_size(actual, expected):
+            return self.summary(actual)
+        pairs = zip(actual.vectors, expected.vectors, strict=True)
+        lowest = min(float(cosine(*pair)) for pair in pairs)
+        if actual.is_pair:
+            return f"{self.summary(actual)}, cosine {lowest:.4f}"
+        return f"cosine {lowest:.4f}"
+
+    def read_labels(
+        self, dataset: Dataset, rows: Sequence[Row], first: Embedding, job: Job
+    ) -> Sequence[float | None]:
+        if first.is_pair:
+            return score_labels(dataset, rows)
         if any(row.label for row in rows):
             job.warn(
-                "The labels are not used: embed is measured on pairs of texts with a score. "
-                "If the file has a second text, name it with --column text_pair=NAME."
+                Advice(
+                    "The labels are not used: embed is measured on pairs of texts with a score. "
+                    "If the file has a second text, name it with ",
+                    Setting.COLUMN.set_to("text_pair=NAME"),
+                    ".",
+                )
             )
-        return np.full(len(rows), np.nan)
+        return [None] * len(rows)
 
-    def agrees(self, answers: Answers, expected: Answers) -> np.ndarray:
-        least = self.project.config.tolerance.min_cosine
-        least = min(_SAME_FROM if least is None else least, 1 - 1e-6)
-        sides = [(answers[name], expected[name]) for name in expected if name != "score"]
-        same = [(cosine(a, b) >= least) | (a == b).all(-1) for a, b in sides]
-        return np.asarray(np.all(same, axis=0))
+    def label_text(self, label: float) -> str:
+        return f"{label:g}"
+
+    def is_same_size(self, actual: Embedding, expected: Embedding) -> bool:
+        return list(map(len, actual.vectors)) == list(map(len, expected.vectors))
+
+    def _is_same_vector(self, actual: np.ndarray, expected: np.ndarray) -> bool:
+        min_cosine = self.project.config.tolerance.min_cosine
+        if min_cosine is None:
+            min_cosine = _USUAL_MIN_COSINE
+        is_near = cosine(actual, expected) >= min(min_cosine, _MAX_MIN_COSINE)
+        return bool(is_near) or np.array_equal(actual, expected)
+
+    def agrees(self, actual: Embedding, expected: Embedding, scale: float) -> bool:
+        pairs = zip(actual.vectors, expected.vectors, strict=True)
+        return all(self._is_same_vector(*pair) for pair in pairs)

@@ -13,7 +13,8 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
 from gpux_tui.config.checkpoint import Checkpoint
 from gpux_tui.config.sentence_model import MODULE_CONFIG, MODULE_WEIGHTS, dense_activation
-from gpux_tui.tasks.task import TaskError, sigmoid
+from gpux_tui.tasks.arithmetic import sigmoid
+from gpux_tui.tasks.task import TaskError
 
 Function = Callable[[np.ndarray], np.ndarray]
 _EPSILON = 1e-5  # PyTorch's default, which the module keeps

@@ -1,23 +1,21 @@
-"""The tasks by name."""
+"""From a project to its task."""
 
-from gpux_tui.base.errors import GpuxError
+from importlib import import_module
+
 from gpux_tui.project.project import Project
-from gpux_tui.tasks.classify import Classify
-from gpux_tui.tasks.embed import Embed
-from gpux_tui.tasks.score import Score
-from gpux_tui.tasks.task import Task
-
-_TASKS: dict[str, type[Task]] = {"classify": Classify, "embed": Embed, "score": Score}
+from gpux_tui.tasks.task import AnyTask
 
 
-def open_task(project: Project) -> Task:
-    if project.generates:
-        raise GpuxError(f"{project.name} is a language model.", "Prompt it with: gpux generate")
-    if project.config.task is None:
-        where = "the gpux.yml that gpux init writes"
-        raise GpuxError(
-            f"{project.name} has no task, so its outputs are only tensors.",
-            "Add task: classify, embed or score to "
-            f"{where if project.location.is_bare else project.location.config_path}.",
-        )
-    return _TASKS[project.config.task](project)
+def task_of(project: Project) -> AnyTask:
+    """Return the project's task. A project that names none gets `Tensors`."""
+    class_name = project.task_entry.class_name
+    module = import_module(f"gpux_tui.tasks.{class_name.lower()}")
+    task: AnyTask = getattr(module, class_name)(project)
+    return task
+
+
+def open_task(project: Project) -> AnyTask:
+    """Return the project's task, or raise an error if it does not give predictions."""
+    task = task_of(project)
+    task.require_predictions()
+    return task

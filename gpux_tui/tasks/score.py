@@ -1,63 +1,113 @@
 """score: one number for each item, as from a cross-encoder or a regressor."""
 
-from typing import Any
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gpux_tui.inputs.casting import Feeds
+from gpux_tui.base.advice import Advice, Setting
+from gpux_tui.base.jobs import Job
+from gpux_tui.datasets.dataset import Dataset, Row
+from gpux_tui.datasets.labels import score_labels
+from gpux_tui.inputs.items import Example, Item
 from gpux_tui.model.signature.classifiers import last_operator
-from gpux_tui.project.project import Project
+from gpux_tui.model.types import Port
+from gpux_tui.tasks.arithmetic import plain_float, sigmoid
+from gpux_tui.tasks.metrics.spearman import Spearman
 from gpux_tui.tasks.pooling import Pooler
-from gpux_tui.tasks.task import Answer, Answers, Task, plain_float, sigmoid
-from gpux_tui.workers.session import Outputs
+from gpux_tui.tasks.standard import StandardTask
+from gpux_tui.tasks.task import Part, require_finite
 
-_SAME_WITHIN = 0.05  # of the range of the reference's scores
+# Two scores agree within this share of the range of the reference's scores.
+_SHARE_OF_RANGE = 0.05
 _ROUNDING = 1e-3
+_NEEDS_PAIRS = Advice(
+    "Each text is scored alone. A cross-encoder needs pairs: ",
+    Setting.PAIR,
+    ", or a text_pair column.",
+)
 
 
-class Score(Task):
+class Scoring(NamedTuple):
+    score: float
+    logit: float  # This is the score before any activation.
+    relevance: float  # This is the score on a scale of 0 to 1.
+
+
+class Score(StandardTask[Scoring, float]):
+    metrics = (Spearman[Scoring](lambda prediction: prediction.score),)
     fields = ("score",)
-    advice_on_one_text = (
-        "Each text is scored alone. A cross-encoder needs pairs: --pair, or a text_pair column."
-    )
+    example_item = ("Why is the sky blue?", "Air scatters blue light most.")
 
-    def __init__(self, project: Project) -> None:
-        super().__init__(project)
-        self._port = self._output("score", "logit")
-        self._pooler = Pooler(project)
-        self._gives_shares = last_operator(project.model, self._port) in ("Sigmoid", "Softmax")
+    @cached_property
+    def _port(self) -> Port:
+        return self._find_output("score", "logit")
 
-    def read(self, outputs: Outputs, feeds: Feeds, rows: int) -> Answers:
-        activation = self.settings.activation
+    @cached_property
+    def _pooler(self) -> Pooler:
+        return Pooler(self.project)
+
+    @cached_property
+    def _gives_probabilities(self) -> bool:
+        return last_operator(self.project.model, self._port) in ("Sigmoid", "Softmax")
+
+    def require_predictions(self) -> None:
+        self._pooler.load_layers()
+
+    def preprocess_all(self, items: Sequence[Item], job: Job) -> list[list[Example]]:
+        if any(isinstance(item, str) for item in items):
+            job.warn(_NEEDS_PAIRS)
+        return super().preprocess_all(items, job)
+
+    def _values(self, part: Part) -> np.ndarray:
+        """Return one value, or two for a reranker whose second class is "relevant"."""
+        example, outputs = part
         value = outputs[self._port.name]
         if self.settings.layers and isinstance(value, np.ndarray):
-            value = self._pooler.vectors(value, feeds)
-        width = 2 if activation == "softmax" else 1  # some rerankers have a class for "relevant"
-        if not isinstance(value, np.ndarray) or value.dtype.hasobject or value.size != rows * width:
-            wanted = "two values" if width == 2 else "one value (or two, with activation: softmax)"
-            raise self._misfit(self._port, value, f"{wanted} for each item")
-        values = value.reshape(rows, width).astype(np.float64)
-        logits = values[:, 1] - values[:, 0] if width == 2 else values[:, 0]
-        scores = sigmoid(logits) if activation in ("softmax", "sigmoid") else logits
-        dtype = np.result_type(value.dtype, np.float32)
-        return {"score": scores.astype(dtype), "logit": logits.astype(dtype)}
+            value = self._pooler.vector(value, example.feeds)
+        count = 1
+        wanted = "one value (or two, with activation: softmax) for each item"
+        if self.settings.activation == "softmax":
+            count = 2
+            wanted = "two values for each item"
+        if not isinstance(value, np.ndarray) or value.dtype.hasobject or value.size != count:
+            raise self._misfit(self._port, value, wanted)
+        return value.reshape(count)
 
-    def relevance(self, answer: Answer) -> float:
-        """Return the score on a scale of 0 to 1."""
-        if self._gives_shares or self.settings.activation in ("softmax", "sigmoid"):
-            return plain_float(answer["score"])
-        return float(sigmoid(answer["logit"].astype(np.float64)))
+    def postprocess(self, parts: Sequence[Part]) -> Scoring:
+        values = self._values(parts[0])
+        dtype = np.result_type(values.dtype, np.float32)
+        values = require_finite(values.astype(np.float64))
+        logit = values[1] - values[0] if len(values) == 2 else values[0]
+        raw = plain_float(logit.astype(dtype))
+        if self.settings.activation in ("softmax", "sigmoid"):
+            score = plain_float(sigmoid(logit).astype(dtype))
+            return Scoring(score, raw, relevance=score)
+        relevance = raw if self._gives_probabilities else float(sigmoid(logit))
+        return Scoring(raw, raw, relevance)
 
-    def prediction(self, answer: Answer, top: int = 0) -> dict[str, Any]:
-        return {"score": plain_float(answer["score"])}
+    def as_json(self, prediction: Scoring, top: int = 0) -> dict[str, Any]:
+        return {"score": prediction.score}
 
-    def vector(self, answer: Answer) -> np.ndarray:
-        return answer["score"]
+    def as_array(self, prediction: Scoring) -> np.ndarray:
+        return np.array(prediction.score)
 
-    def summary(self, answer: Answer) -> str:
-        return f"score {answer['score']:.5g}"
+    def summary(self, prediction: Scoring) -> str:
+        return f"score {prediction.score:.5g}"
 
-    def agrees(self, answers: Answers, expected: Answers) -> np.ndarray:
-        right = expected["score"]
-        allowed = max(_SAME_WITHIN * np.ptp(right), _ROUNDING * np.abs(right).min())
-        return np.asarray(np.abs(answers["score"] - right) <= allowed)
+    def read_labels(
+        self, dataset: Dataset, rows: Sequence[Row], first: Scoring, job: Job
+    ) -> list[float | None]:
+        return score_labels(dataset, rows)
+
+    def label_text(self, label: float) -> str:
+        return f"{label:g}"
+
+    def scale(self, expected: Iterable[Scoring]) -> float:
+        """Return the largest difference at which two scores agree."""
+        scores = np.array([prediction.score for prediction in expected])
+        return float(max(_SHARE_OF_RANGE * np.ptp(scores), _ROUNDING * np.abs(scores).min()))
+
+    def agrees(self, actual: Scoring, expected: Scoring, scale: float) -> bool:
+        return abs(actual.score - expected.score) <= scale

@@ -1,41 +1,76 @@
-"""What every task offers."""
+"""What every task offers. Callers ask a task to do something, and never which task it is."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import Any, Self
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Generic, NamedTuple, Self
 
 import numpy as np
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_shape
-from gpux_tui.datasets.dataset import Dataset, Row
-from gpux_tui.datasets.labels import score_labels
+from gpux_tui.compare.scores import MetricInfo
+from gpux_tui.datasets.dataset import DataRequest, Dataset, Row
+from gpux_tui.datasets.modalities import Modality, usual_columns
+from gpux_tui.generation.passages import example_sentences
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.items import Item
-from gpux_tui.inputs.text.tokenizing import with_prompt
+from gpux_tui.inputs.items import Example, Item
+from gpux_tui.inputs.sources import Inputs
+from gpux_tui.inputs.text.tokenizing import Text, with_prompt
 from gpux_tui.inputs.unsupported import refusal
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
-from gpux_tui.tasks.metrics import SPEARMAN, Metric
+from gpux_tui.tasks.metrics.metric import Label, Metric, Prediction
 from gpux_tui.workers.session import Outputs
 
-Answer = dict[str, np.ndarray]  # of one item
-Answers = dict[str, np.ndarray]  # the same, stacked
-NOT_FINITE = "The model's answer has NaN or infinite values"
+# An example with the outputs of its run. They have a batch axis of 1.
+Part = tuple[Example, Outputs]
 
 
 class TaskError(GpuxError):
     """The model's outputs do not fit its task, whatever the item."""
 
 
-class Task(ABC):
-    metric: Metric = SPEARMAN
-    fields: tuple[str, ...]  # that every prediction has
-    advice_on_one_text = ""  # for a task that mostly takes pairs
+class NotFinite(GpuxError):
+    """The prediction for one item has NaN or infinite values."""
+
+    CAUSE = "The model's answer has NaN or infinite values"
+
+
+class Span(NamedTuple):
+    """A labelled part of an item's text, from its start up to its end."""
+
+    start: int
+    end: int
+    label: str
+
+
+class Task(ABC, Generic[Prediction, Label]):
+    """The whole path from an item to a prediction, and what makes a prediction right.
+
+    Making one is cheap and cannot fail. Predictions and labels are plain values of any size.
+    """
+
+    # The first metric is the default.
+    metrics: Sequence[Metric[Prediction, Label]] = ()
+    # Every prediction has these keys in JSON.
+    fields: tuple[str, ...] = ()
+    # A server shows this text in its example request.
+    example_item: Text = "Why is the sky blue?"
+    # This is whether `ranking` gives classes, so that a user may ask for the top ones.
+    ranks_classes = False
+    # This is whether a server's threads should sleep between runs, to leave it the cores.
+    shares_cores = True
+    # This is the variant to look at first, where the task has a better one than int8.
+    usual_variant: str | None = None
+    # A search takes this many seconds by default, where the config's default is too short.
+    usual_tuning_budget: float | None = None
 
     def __init__(self, project: Project) -> None:
         self.project = project
+        self.entry = project.task_entry
         self.settings = project.config.postprocessing
         self._by_prompt: dict[str, Self] = {}
 
@@ -47,101 +82,168 @@ class Task(ABC):
             self._by_prompt[name] = type(self)(with_prompt(self.project, name))
         return self._by_prompt[name]
 
-    def parts(self, item: Item) -> list[Item]:
-        """What the model is run on, for one item."""
-        return [item]
+    def require_predictions(self) -> None:
+        """Raise an error if the task cannot give one prediction for each item."""
+        return
+
+    # From an item to a prediction
 
     @abstractmethod
-    def read(self, outputs: Outputs, feeds: Feeds, rows: int) -> Answers:
-        """From the outputs of one run, an answer for each of its rows."""
+    def preprocess(self, item: Item, job: Job) -> list[Example]:
+        """Return what the model is run on for one item. A long text may need several runs."""
 
-    def answers(self, outputs: Outputs, feeds: Feeds, rows: int) -> Answers:
-        """The same, with no warning of NaN, which is for the caller to report."""
+    def preprocess_all(self, items: Sequence[Item], job: Job) -> list[list[Example]]:
+        """Preprocess several texts. A task overrides this if it is quicker for many at once."""
+        return [self.preprocess(item, job) for item in items]
+
+    def condense(self, example: Example, outputs: Outputs) -> Outputs:
+        """Return what `postprocess` needs of a run, to be kept until the item's other runs end."""
+        return outputs
+
+    @abstractmethod
+    def postprocess(self, parts: Sequence[Part]) -> Prediction:
+        """Make an item's prediction from its examples and their condensed outputs."""
+
+    def require_supported(self) -> None:
+        """Raise an error if a step of the original's postprocessing is missing."""
         if self.settings.unsupported:
             raise TaskError(*refusal(self.project, "postprocessing", self.settings.unsupported))
+
+    def predict(self, parts: Sequence[Part]) -> Prediction:
+        """Condense and postprocess the outputs of all of one item's runs."""
+        self.require_supported()
+        # A NaN is reported as an error, so NumPy need not warn of it.
         with np.errstate(all="ignore"):
-            return self.read(outputs, feeds, rows)
+            condensed = [(example, self.condense(example, outputs)) for example, outputs in parts]
+            return self.postprocess(condensed)
 
-    def combine(self, parts: Sequence[Answer]) -> Answer:
-        return parts[0]
-
-    @abstractmethod
-    def prediction(self, answer: Answer, top: int = 0) -> dict[str, Any]:
-        """An answer as JSON has it."""
+    # Showing a prediction
 
     @abstractmethod
-    def vector(self, answer: Answer) -> np.ndarray:
-        """An answer as a .npy file has it."""
+    def as_json(self, prediction: Prediction, top: int = 0) -> dict[str, Any]: ...
+
+    def as_cells(self, prediction: Prediction, top: int = 0) -> dict[str, Any]:
+        """Return the prediction as the cells of a table. Every row must get the same columns."""
+        return self.as_json(prediction, top)
+
+    def as_array(self, prediction: Prediction) -> np.ndarray:
+        cause = f"The predictions of {self.entry.name} are not arrays of numbers."
+        raise GpuxError(cause, "Write them to a .jsonl or .csv file.")
 
     @abstractmethod
-    def summary(self, answer: Answer) -> str:
-        """An answer in a few words."""
+    def summary(self, prediction: Prediction) -> str:
+        """Describe a prediction in a few words."""
 
-    def contrast(self, answer: Answer, expected: Answer) -> str:
-        """The same, beside the reference's."""
-        return self.summary(answer)
+    def contrast(self, actual: Prediction, expected: Prediction) -> str:
+        """Describe a prediction that is shown beside the reference's."""
+        return self.summary(actual)
 
-    def ranking(self, answer: Answer, count: int) -> list[tuple[str, float]]:
-        """The likeliest classes, where there are classes."""
+    def ranking(self, prediction: Prediction, count: int) -> list[tuple[str, float]]:
+        """Return the likeliest classes with their probabilities."""
         return []
 
-    def labels(
-        self, dataset: Dataset, rows: Sequence[Row], expected: Answers, job: Job
-    ) -> np.ndarray:
-        """A number for each row, which the metric compares with `measured`. NaN is no label."""
-        return score_labels(dataset, rows)
+    def spans(self, prediction: Prediction) -> list[Span]:
+        """Return the parts of the item's text that the prediction marks, in their order."""
+        return []
 
-    def label_text(self, label: float) -> str:
-        return f"{label:g}"
+    # Judging predictions
 
-    def measured(self, answers: Answers) -> np.ndarray:
-        return answers["score"]
+    @cached_property
+    def columns(self) -> Mapping[str, Modality]:
+        """Return what each column of the task's data holds."""
+        return usual_columns(self.project)
+
+    @property
+    def metric_info(self) -> MetricInfo | None:
+        return self.metrics[0].info if self.metrics else None
+
+    def open_data(self, request: DataRequest, job: Job, whole: bool = False) -> Dataset:
+        return Dataset(self.project, self.columns, request, job, whole)
+
+    def read_labels(
+        self, dataset: Dataset, rows: Sequence[Row], first: Prediction, job: Job
+    ) -> Sequence[Label | None]:
+        """Return each row's label, or None where it has none.
+
+        They are read together, since one cell alone may be a name or a number. `first` is one of
+        the model's predictions, which shows how many classes there are.
+        """
+        return [None] * len(rows)
+
+    def label_text(self, label: Label) -> str:
+        return str(label)
+
+    def is_same_size(self, actual: Prediction, expected: Prediction) -> bool:
+        """Return False if two predictions cannot be compared, as vectors of two lengths cannot."""
+        return True
+
+    def scale(self, expected: Iterable[Prediction]) -> float:
+        """Return the scale for `agrees`, from all of the reference's predictions."""
+        return 0.0
 
     @abstractmethod
-    def agrees(self, answers: Answers, expected: Answers) -> np.ndarray:
-        """For each row, whether the answer is the reference's."""
+    def agrees(self, actual: Prediction, expected: Prediction, scale: float) -> bool: ...
 
-    def divergence(self, answers: Answers, expected: Answers) -> float | None:
-        """The mean KL divergence from the reference, where answers are probabilities."""
+    def agrees_alone(self, actual: Prediction, expected: Prediction) -> bool:
+        """Return whether two predictions agree, where there is no data to give a scale."""
+        if not self.is_same_size(actual, expected):
+            return False
+        return self.agrees(actual, expected, self.scale([expected]))
+
+    def divergence(self, actual: Prediction, expected: Prediction) -> float | None:
+        """Return the KL divergence from the reference, or None if there are no probabilities."""
         return None
 
-    def _output(self, *likely: str) -> Port:
-        """The config's, else the first that is named like one of `likely`, else the first."""
+    # Measuring, calibrating and serving
+
+    def workload(self, sizes: Mapping[str, int], job: Job, quick: bool = False) -> Inputs | None:
+        """Return the task's own work to time, or None if single runs of the model are timed."""
+        return None
+
+    def calibration_feeds(self, data: str | None) -> list[Feeds] | None:
+        """Return the task's own inputs for calibration, or None if the data's rows are used."""
+        return None
+
+    def ranking_feeds(self) -> list[Feeds] | None:
+        """Return the task's own inputs for ranking layers by their error, if it has any."""
+        return None
+
+    def example_texts(self) -> list[str]:
+        return example_sentences()
+
+    def settings_files(self) -> dict[str, Path]:
+        """Return the files that the task reads as it runs, by the name of each in an export."""
+        return {}
+
+    def route(self) -> str:
+        return self.entry.route
+
+    # For subclasses
+
+    def _find_output(self, *likely_words: str) -> Port:
+        """Return the output that the config names, or else the likeliest one by its name."""
         ports = self.project.model.outputs
         if self.settings.output:
             return next(port for port in ports if port.name == self.settings.output)
         floats = [port for port in ports if "float" in port.type.dtype] or ports
-        return next((p for word in likely for p in floats if word in p.name.lower()), floats[0])
+        for word in likely_words:
+            for port in floats:
+                if word in port.name.lower():
+                    return port
+        return floats[0]
 
     def _misfit(self, port: Port, value: Any, wanted: str) -> TaskError:
         shape = format_shape(value.shape) if isinstance(value, np.ndarray) else port.type.name
         return TaskError(
-            f'The output "{port.name}" is {shape}, and {self.project.config.task} needs {wanted}.',
+            f'The output "{port.name}" is {shape}, and {self.entry.name} needs {wanted}.',
             "Name another output in postprocessing.output, or correct the task.",
         )
 
 
-def plain_float(value: np.ndarray) -> float:
-    """By way of its text, so that a float32 0.1 does not become 0.10000000149."""
-    return float(str(value))
+AnyTask = Task[Any, Any]
 
 
-def sigmoid(values: np.ndarray) -> np.ndarray:
-    return np.asarray(np.exp(-np.logaddexp(0, -values)))
-
-
-def softmax(values: np.ndarray) -> np.ndarray:
-    powers = np.exp(values - values.max(-1, keepdims=True))
-    return np.asarray(powers / powers.sum(-1, keepdims=True))
-
-
-def is_finite(answers: Answers) -> bool:
-    return all(np.isfinite(values).all() for values in answers.values())
-
-
-def stack(answers: Sequence[Answer]) -> Answers:
-    return {name: np.stack([answer[name] for answer in answers]) for name in answers[0]}
-
-
-def answer_at(answers: Answers, row: int) -> Answer:
-    return {name: values[row] for name, values in answers.items()}
+def require_finite(values: np.ndarray) -> np.ndarray:
+    if not np.isfinite(values).all():
+        raise NotFinite(f"{NotFinite.CAUSE}.")
+    return values

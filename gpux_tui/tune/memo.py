@@ -1,8 +1,7 @@
-"""What earlier searches measured on the same model, data and machine."""
+"""What earlier searches measured on the same project, data and machine."""
 
-import contextlib
 import time
-from importlib.metadata import version
+from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
@@ -15,86 +14,107 @@ from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.targets import Target
+from gpux_tui.tasks.fingerprint import project_fingerprint, values_key
 from gpux_tui.tune.result import Candidate
 from gpux_tui.tune.tuning_data import TuningData
-from gpux_tui.variants.samples import Samples, values_key
+from gpux_tui.variants.samples import Samples
 from gpux_tui.variants.store import RECIPES_VERSION
 from gpux_tui.workers.hosts import LOCAL, Host
 
-_VALID_SECONDS = 7 * 24 * 3600  # so that a busy hour does not count against a candidate for ever
-_SECTIONS = {"task", "outputs", "preprocessing", "postprocessing"}
+# A busy hour must not count against a candidate for ever.
+_MAX_AGE_SECONDS = 7 * 24 * 3600
 
 
 class Screening(BaseModel):
-    """A screened candidate, and how long its parts took."""
+    """A screened candidate, and how long each part of its screening took."""
 
     candidate: Candidate
     load_seconds: float = 0
-    turn_seconds: float = 0  # of a race
+    turn_seconds: float = 0  # One turn of a race took this long.
     evaluation_seconds: float = 0
 
 
-def _regraded(grade: Scores | None, evaluator: Evaluator | None) -> Scores | None:
-    """Under today's limits. None if it was cut short, and those would have let it go on."""
-    if grade is None or evaluator is None or grade.agreement is None:
+def _judged_again(scores: Scores | None, evaluator: Evaluator | None) -> Scores | None:
+    """Hold earlier scores to today's limits. Return None if they cannot settle those."""
+    if scores is None or evaluator is None or scores.agreement is None:
         return None
-    is_known = grade.count == evaluator.count or evaluator.limits.rule_out(grade, evaluator.count)
-    return evaluator.judged(grade) if is_known else None
+    was_stopped_early = scores.count < evaluator.count
+    if was_stopped_early and not evaluator.limits.rule_out(scores, evaluator.count):
+        return None
+    return evaluator.judge(scores)
+
+
+def _data_key(project: Project, data: TuningData) -> str:
+    calibration = Samples(project, Target("cpu", data=data.calibration_data)).key()
+    evaluators = [evaluator for evaluator in (data.evaluator, data.held_out) if evaluator]
+    if evaluators:
+        # Which rows are timed depends on the budget, and hardly changes a speed-up.
+        judged_on = [evaluator.key() for evaluator in evaluators]
+    else:
+        judged_on = [values_key([data.timed.feeds, *data.judged])]
+    return cache_key(calibration, judged_on, data.timed.chosen)
+
+
+def _machine_key(machine: Machine, host: Host) -> str:
+    states = [
+        state
+        for state in machine.states
+        if PROVIDERS[state.name].runs_onnx and state.host == host.name
+    ]
+    environments = {state.env for state in states}
+    hardware = host.hardware()
+    return cache_key(
+        [(state.name, state.env, state.runtime) for state in states],
+        [report.fingerprint for report in machine.reports if report.env in environments],
+        hardware.cpu,
+        [(gpu.name, gpu.driver) for gpu in hardware.gpus],
+    )
 
 
 class Memo:
-    """The limits on data are no part of the key, since a grade can be held to others."""
+    """The limits on data are no part of its key, since scores can be held to other limits."""
 
     def __init__(
-        self,
-        project: Project,
-        tuning_data: TuningData,
-        goal: str,
-        machine: Machine,
-        host: Host = LOCAL,
+        self, project: Project, data: TuningData, goal: str, machine: Machine, host: Host = LOCAL
     ) -> None:
-        self._tuning_data, hardware = tuning_data, host.hardware()
-        evaluators = [
-            evaluator for evaluator in (tuning_data.evaluator, tuning_data.held_out) if evaluator
-        ]
-        # How many rows of data are timed depends on the budget, and hardly changes a speed-up.
-        feeds = [] if evaluators else [tuning_data.timed.feeds, *tuning_data.judged]
+        self._data = data
         key = cache_key(
-            project.model.content_hash(),
-            project.config.model_dump(
-                include=_SECTIONS | {"tolerance"} if not evaluators else _SECTIONS
-            ),
-            [evaluator.key() for evaluator in evaluators],
-            values_key(feeds),
-            Samples(project, Target("cpu", data=tuning_data.calibration_data)).key(),
-            tuning_data.timed.dims if tuning_data.timed.generation else tuning_data.timed.chosen,
-            [goal, RECIPES_VERSION, version("gpux-tui")],
-            [
-                (state.name, state.env, state.runtime)
-                for state in machine.states
-                if PROVIDERS[state.name].runs_onnx and state.host == host.name
-            ],
-            [hardware.cpu, [(gpu.name, gpu.driver) for gpu in hardware.gpus]],
+            project_fingerprint(project),
+            _data_key(project, data),
+            _machine_key(machine, host),
+            goal,
+            RECIPES_VERSION,
         )
         self._folder = cache_path("searches", key)
 
-    def keep(self, look: Screening) -> None:
+    def _path(self, target: str) -> Path:
+        return self._folder / f"{cache_key(target)}.json"
+
+    def keep(self, screening: Screening) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
-        write_atomically(self._folder / f"{cache_key(look.candidate.target)}.json", to_json(look))
+        write_atomically(self._path(screening.candidate.target), to_json(screening))
+
+    def _read(self, target: Target) -> Screening | None:
+        path = self._path(str(target))
+        try:
+            if time.time() - path.stat().st_mtime >= _MAX_AGE_SECONDS:
+                return None
+            return Screening.model_validate_json(path.read_bytes())
+        except (OSError, ValidationError):
+            return None
 
     def recall(self, target: Target) -> Screening | None:
-        path, look = self._folder / f"{cache_key(str(target))}.json", None
-        with contextlib.suppress(OSError, ValidationError):
-            if time.time() - path.stat().st_mtime < _VALID_SECONDS:
-                look = Screening.model_validate_json(path.read_bytes())
-        if look is None:
+        screening = self._read(target)
+        if screening is None:
             return None
-        found = look.candidate
-        if self._tuning_data.evaluator:
-            if (grade := _regraded(found.grade, self._tuning_data.evaluator)) is None:
+        candidate = screening.candidate
+        if self._data.evaluator:
+            scores = _judged_again(candidate.grade, self._data.evaluator)
+            if scores is None:
                 return None
-            found.grade, found.reason = grade, grade.reason
-            found.status = "accepted" if grade.passes else "rejected"
-            found.confirmation = _regraded(found.confirmation, self._tuning_data.held_out)
-        found.reused = True
-        return look
+            candidate.grade = scores
+            candidate.reason = scores.reason
+            candidate.status = "accepted" if scores.passes else "rejected"
+            candidate.confirmation = _judged_again(candidate.confirmation, self._data.held_out)
+        candidate.reused = True
+        return screening

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gpux_tui.base.text import plural
-from gpux_tui.providers.targets import DYNAMIC_INT8, Target
+from gpux_tui.providers.targets import Target
 from gpux_tui.tune.board import Board
 from gpux_tui.tune.candidates import form_of
 from gpux_tui.tune.clock import OUT_OF_TIME
@@ -25,7 +25,7 @@ def closing_notes(
             f"{plural(len(failed), 'leader')} failed on the held-out rows, so those rows "
             "influenced the choice. Check the best candidate on other data with gpux eval."
         )
-    agreement = None if board[best].last_scores.is_of_text else board[best].agreement
+    agreement = board[best].agreement if board[best].last_scores.unit == "row" else None
     if agreement is not None and agreement < board.limits.get("min_agreement", _LOW_AGREEMENT):
         yield (
             f"The best candidate gives the original's answer on only {agreement:.1%} of the rows. "
@@ -34,11 +34,6 @@ def closing_notes(
         )
     if unbatchable:
         yield f"The best candidate cannot be batched: {unbatchable}."
-    elif best.has_step(*DYNAMIC_INT8) and not board[best].last_scores.is_of_text:
-        yield (
-            "With dynamic int8, an answer depends slightly on the rest of its batch, but stays "
-            "within the limit."
-        )
     if "serving.max_workers" in board[best].settings:
         yield (
             f"These figures are for one session, but serving.max_workers is {workers}. Saving a "

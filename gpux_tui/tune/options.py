@@ -4,17 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from gpux_tui.accuracy.evaluator import Limits
+from gpux_tui.accuracy.limits import Limits
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_from
 from gpux_tui.config.schema import EvaluationSection, Tolerance
-from gpux_tui.datasets.dataset import DataRequest, Dataset
+from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.project.project import Project
+from gpux_tui.tasks.opening import task_of
 from gpux_tui.workers.environments import host_name
 
 GOALS = ("latency", "throughput", "size")
-_TEXT_BUDGET = 300.0
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,10 @@ class TuneOptions:
 
 def _evaluation(project: Project, options: TuneOptions, job: Job) -> EvaluationSection:
     stored, request = project.config.evaluation, options.request
-    limits = {name: bound for name, bound in vars(options.limits).items() if bound is not None}
-    if project.generates and not (request.data or stored.data):  # it has the built-in text
+    limits = options.limits.as_dict()
+    if project.task_entry.has_built_in_data and not (request.data or stored.data):
         return stored.model_copy(update={"limit": request.limit or stored.limit, **limits})
-    dataset = Dataset(project, request, job)
+    dataset = task_of(project).open_data(request, job)
     usable = {
         role: names
         for role, names in stored.columns.items()
@@ -83,8 +83,11 @@ def searched_env(project: Project, options: TuneOptions) -> str | None:
 
 def budget_of(project: Project, options: TuneOptions) -> float:
     stored = project.config.tuning
-    is_usual = "budget" not in stored.model_fields_set
-    return options.budget or (_TEXT_BUDGET if project.generates and is_usual else stored.budget)
+    if options.budget:
+        return options.budget
+    if "budget" in stored.model_fields_set:
+        return stored.budget
+    return task_of(project).usual_tuning_budget or stored.budget
 
 
 def apply_options(project: Project, options: TuneOptions, job: Job) -> Project:

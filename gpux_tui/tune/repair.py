@@ -36,6 +36,7 @@ class Repairer:
     board: Board
     attempt: Callable[[Target, str], Candidate]  # takes what was changed, in words
     rank: Callable[[Target], Ranking | None]
+    decodes: bool = False  # If this is true, each token that is timed reads every weight once.
 
     def _is_over(self, tried: Candidate) -> bool:
         """It passes, or a greater change would not be worth having."""
@@ -76,11 +77,11 @@ class Repairer:
         """Whether a language model in 4 bits would miss the limit even with every layer kept."""
         twin = replace(target, variant="int8-weights", keep=None, block=None, data=None)
         known = self.board[twin] if target.has_step(*INT4) and twin in self.board else None
-        return bool(known and known.last_scores.is_of_text and not known.last_scores.passes)
+        return bool(self.decodes and known and not known.last_scores.passes)
 
-    def _order(self, ranking: Ranking, is_of_text: bool) -> list[Layer]:
+    def _order(self, ranking: Ranking) -> list[Layer]:
         """A language model's time, like its size, goes by the bytes of its weights."""
-        if self.board.goal != "size" and not is_of_text:
+        if self.board.goal != "size" and not self.decodes:
             return ranking.layers
         return sorted(ranking.layers, key=lambda layer: -(layer.sensitivity**2) / layer.weights)
 
@@ -89,7 +90,7 @@ class Repairer:
         if (ranking := self.rank(target)) is None:
             return
         first = self.board[target]
-        layers = self._order(ranking, first.last_scores.is_of_text)
+        layers = self._order(ranking)
         higher = "8 bits" if target.has_step(*INT4) else "float"
 
         def keeping(count: int) -> Candidate:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 from gpux_tui.base.text import UNKNOWN, format_ms, format_size
-from gpux_tui.compare.scores import PERPLEXITY, Scores, format_metric, format_points, format_span
+from gpux_tui.compare.scores import Scores, format_points, format_span
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.tune.candidates import NO_SKIP_LAYER_NORM
 from gpux_tui.tune.result import Candidate, Standings, TuneResult
@@ -48,6 +48,7 @@ class _Measure:
     show: Callable[[float], str]
     limit: float | None
     is_error: bool = False  # so less is better, and its axis is logarithmic
+    lower_is_better: bool = False
 
 
 def _measure(standings: Standings) -> _Measure:
@@ -68,17 +69,20 @@ def _measure(standings: Standings) -> _Measure:
             None if least is None else above_zero(1 - least),
             True,
         )
-    if (metric := original.metric) and original.value is not None and "max_drop" in limits:
-        allowed = (
-            -original.value * limits["max_drop"] if original.is_of_text else limits["max_drop"]
+    if (metric := original.metric_info) and original.value is not None and "max_drop" in limits:
+        worst = metric.worst_allowed(original.value, limits["max_drop"])
+        return _Measure(
+            metric.name,
+            graded("value"),
+            metric.format,
+            worst,
+            lower_is_better=not metric.higher_is_better,
         )
-        least = original.value - allowed
-        return _Measure(metric, graded("value"), lambda x: format_metric(metric, x), least)
     if "min_agreement" in limits:
         return _Measure("agreement", graded("agreement"), "{:.1%}".format, limits["min_agreement"])
     limit = above_zero(limits.get("max_kl"))
-    if original.is_of_text:  # its divergences are large enough for a plain axis
-        return _Measure("KL", graded("kl"), "{:.2g}".format, limit)
+    if original.kl_p99 is not None:  # its divergences are large enough for a plain axis
+        return _Measure("KL", graded("kl"), "{:.2g}".format, limit, lower_is_better=True)
     return _Measure("KL", lambda c: above_zero(graded("kl")(c)), "{:.0e}".format, limit, True)
 
 
@@ -123,7 +127,7 @@ def trade_off_chart(standings: Standings, selected: int | None = None) -> Chart:
     labels.sort(
         key=lambda label: (label.is_selected, label.style == _BEST, label.style != _REJECTED)
     )
-    is_loss = measure.is_error or measure.name in ("KL", PERPLEXITY)
+    is_loss = measure.is_error or measure.lower_is_better
     across, up = -1 if is_loss else 1, -1 if is_size else 1
     edge = frontier([(across * label.x, up * label.y) for label in labels])
     line = Series("frontier", _FRONTIER, [across * x for x, _ in edge], [up * y for _, y in edge])
@@ -200,7 +204,7 @@ def conclusion(result: TuneResult, name: str | None = None) -> str:
     if result.goal == "size":
         sizes = format_size(best.size_bytes), format_size(result.candidates[0].size_bytes)
         gain = "{} in place of {}, and ".format(*sizes) + gain
-    if best.last_scores.is_of_text:
+    if best.last_scores.kl_p99 is not None:
         gain += f", with KL {best.kl:.2g} and the same next token {best.agreement:.0%} of the time"
     elif (drop := best.drop) is not None:
         gain += f", with a drop of {format_points(drop)} points" if drop > 0 else ", with no drop"

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from gpux_tui.accuracy.evaluator import Limits
+from gpux_tui.accuracy.limits import Limits
 from gpux_tui.config.edits import set_dotted_keys, set_target
 from gpux_tui.project.criteria import Criteria, changed_meanwhile, criteria_of, edited_criteria
 from gpux_tui.project.project import Project

@@ -2,7 +2,6 @@
 
 from gpux_tui.accuracy.evaluator import Evaluator
 from gpux_tui.accuracy.judge import Judge
-from gpux_tui.accuracy.row_evaluator import RowEvaluator
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.scheduler import Pace, Scheduler
@@ -101,12 +100,14 @@ class Screen:
         gain = compare_rows(original.row, row, self._pace.goal)
         found.speedup, found.median_ms = gain.speedup if gain else None, row.median_ms
         _judged(found, target, row.parity)
-        rows = self.judge.evaluator.size if self.judge.evaluator else 0
+        evaluation_seconds = 0.0
+        if evaluator := self.judge.evaluator:
+            evaluation_seconds = evaluator.seconds_to_evaluate(found.speedup, found.median_ms)
         return Screening(
             candidate=found,
             load_seconds=row.processes[-1].load_ms / 1000 + _START_SECONDS,
             turn_seconds=trial.slice_seconds,
-            evaluation_seconds=rows * _row_seconds(self.judge.evaluator, found),
+            evaluation_seconds=evaluation_seconds,
         )
 
     def grade(self, target: Target, evaluator: Evaluator, job: Job) -> Scores:
@@ -119,13 +120,6 @@ class Screen:
                 trial.load(0, judge)
         finally:
             trial.unload()
-        failed = Scores(count=evaluator.count, passes=False, reason=trial.row.error)
-        return (trial.row.parity and trial.row.parity.grade) or failed
-
-
-def _row_seconds(evaluator: Evaluator | None, found: Candidate) -> float:
-    """A candidate may have to run rows one at a time, where the original ran batches."""
-    if not isinstance(evaluator, RowEvaluator):
-        return evaluator.row_seconds if evaluator else 0
-    runs = len(evaluator.task.parts(item)) if (item := evaluator.rows[0].item) is not None else 1
-    return max(evaluator.row_seconds / (found.speedup or 1), runs * (found.median_ms or 0) / 800)
+        if trial.row.parity and trial.row.parity.grade:
+            return trial.row.parity.grade
+        return evaluator.failure(trial.row.error)

@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from gpux_tui.base.errors import GpuxError, RunError
 from gpux_tui.base.jobs import Job
-from gpux_tui.batching.trial import BatchTrial
 from gpux_tui.compare.scores import Scores
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import choose_environment, probe_machine
 from gpux_tui.providers.targets import CPU_TARGET, Target
+from gpux_tui.session.batch_trial import try_batching
 from gpux_tui.session.plans import rank_layers
 from gpux_tui.session.runner import Runner, settled_target
 from gpux_tui.tune.board import Board
@@ -142,7 +142,7 @@ class _Search:
             self._repaired.add(str(target))
             return self._attempt(target, change)
 
-        repairer = Repairer(self._project.model, board, attempt, self._rank)
+        repairer = Repairer(self._project.model, board, attempt, self._rank, self._traits.generates)
         while self._time_to_search > 0:
             waiting = [each for each in board.worth_repairing() if str(each) not in self._repaired]
             if not waiting:
@@ -214,7 +214,7 @@ class _Search:
                 "Try real inputs with --inputs.",
             )
         if held_out := self._tuning_data.held_out:
-            original.confirmation = held_out.grades[str(CPU_TARGET)]
+            original.confirmation = held_out.scores[str(CPU_TARGET)]
         if board.present != board.original:
             self._clock.expect(race_seconds(board, [board.original] * 3))
             self._add(board.present, screen.look_at(board.present, job))
@@ -224,11 +224,11 @@ class _Search:
 
     def _explore(self) -> None:
         data, folder = self._tuning_data.calibration_data, self._project.config.runtime.calibration
-        project, generates = self._project, bool(self._tuning_data.timed.generation)
+        project = self._project
         model = project.model.with_dims(project.dims(self._tuning_data.timed.dims))
-        traits = Traits.of(
-            model, {"data": data} if data or folder or generates else None, generates
-        )
+        can_calibrate = data or folder or project.task_entry.has_built_in_data
+        decodes = not self._tuning_data.timed.is_served_in_batches
+        self._traits = traits = Traits.of(model, {"data": data} if can_calibrate else None, decodes)
         if traits.calibration is None:
             self._notes.append("Static int8 was not tried; it needs --data or --calibration.")
         for stage in model_candidates(traits, self._machine, self._options, self._cpu):
@@ -275,13 +275,12 @@ class _Search:
             return "it accepts only one shape"
         tuning_data, job = self._tuning_data, self._job.without_warnings()
         with Runner(self._project, job, target, strict=True) as runner:
-            return BatchTrial(runner, job, lambda: tuning_data.evaluator).why_unbatchable(
-                tuning_data.timed.chosen
-            )
+            return try_batching(runner, tuning_data.timed.chosen, job).why_unbatched
 
     def _result(self, best: Target, over_present: float | None) -> TuneResult:
-        board, generates = self._board, bool(self._tuning_data.timed.generation)
-        why = None if generates else self._why_unbatchable(best)
+        board = self._board
+        may_be_batched = self._tuning_data.timed.is_served_in_batches
+        why = self._why_unbatchable(best) if may_be_batched else None
         closing = closing_notes(board, best, why, self._project.config.serving.max_workers)
         return TuneResult(
             goal=board.goal,
@@ -291,7 +290,7 @@ class _Search:
             present=str(self._present),
             keeps_present=best == self._present,
             speedup_over_present=over_present,
-            batchable=why is None and not generates,
+            batchable=may_be_batched and why is None,
             dims=self._tuning_data.timed.dims,
             inputs="real" if self._tuning_data.is_real else "generated",
             rows=self._tuning_data.rows,

@@ -8,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from gpux_tui.accuracy.token_evaluator import TokenEvaluator
+from gpux_tui.accuracy.evaluator import EvaluatorOptions
+from gpux_tui.accuracy.opening import open_evaluator
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_ms, listing, shorten
 from gpux_tui.bench.race import Race
 from gpux_tui.bench.report import verdict_text
-from gpux_tui.bench.sampling import QUICK, generation_inputs
 from gpux_tui.bench.scheduler import Pace
 from gpux_tui.bench.trial import Competitor
 from gpux_tui.config.resolve import describe_changes
@@ -26,6 +26,7 @@ from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import AUTO, Target
 from gpux_tui.session.runner import Runner
 from gpux_tui.session.working_inputs import run_inputs
+from gpux_tui.tasks.opening import task_of
 from gpux_tui.ui.background import MEASURE, RELOAD, BackgroundJobs
 from gpux_tui.ui.state import Reload, State
 from gpux_tui.workers.environments import DEFAULT, list_environments
@@ -40,7 +41,11 @@ def _same_session(old: Project, new: Project) -> bool:
     settings = [
         each.config.runtime.model_dump(exclude={"timeout", "batch_size"}) for each in (old, new)
     ]
-    return old.model is new.model and settings[0] == settings[1] and old.generates == new.generates
+    return (
+        old.model is new.model
+        and settings[0] == settings[1]
+        and old.task_entry.generates == new.task_entry.generates
+    )
 
 
 def _choice(machine: Machine, target: Target) -> ProviderState | None:
@@ -90,11 +95,13 @@ def _race(old: Runner, new: Runner, job: Job) -> str:
     ]
     project, evaluator = new.project, None
     try:
-        if project.generates and old.project.generates:
-            evaluator = TokenEvaluator(project, job, DataRequest(limit=_QUICK_PASSAGES))
-        inputs = (
-            generation_inputs(project, {}, job, QUICK) if evaluator else _running_inputs(new, job)
-        )
+        inputs = None
+        if project.config.task == old.project.config.task:
+            inputs = task_of(project).workload({}, job, quick=True)
+        inputs = inputs or _running_inputs(new, job)
+        if not inputs.judged:
+            options = EvaluatorOptions(DataRequest(limit=_QUICK_PASSAGES))
+            evaluator = open_evaluator(project, options, job)
         before, after = Race(project, pair, _QUICK, job, evaluator=evaluator).run([inputs]).targets
     except GpuxError as error:
         return f"not measured: {error.cause}"

@@ -44,7 +44,7 @@ def _best_block_size(rows: int, bits: int, max_size: int, must_divide: bool) -> 
     def column_bits(size: int) -> int:
         return math.ceil(rows / size) * (size * bits + _SCALE_BITS)
 
-    sizes = [max_size // 2**halvings for halvings in range(_MAX_HALVINGS + 1)]
+    sizes: list[int] = [max_size // 2**halvings for halvings in range(_MAX_HALVINGS + 1)]
     sizes = [size for size in sizes if size >= _MIN_BLOCK_SIZE]
     if must_divide:
         sizes = [size for size in sizes if rows % size == 0]

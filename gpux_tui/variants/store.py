@@ -23,9 +23,11 @@ from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.targets import CALIBRATED, GPTQ, NEEDS_INPUTS, PRECISION_STEPS, Target
 from gpux_tui.providers.translation import saturates_int8, variant_of
+from gpux_tui.tasks.fingerprint import values_key
+from gpux_tui.tasks.opening import task_of
 from gpux_tui.variants.eviction import evict, lease, max_cache_bytes
 from gpux_tui.variants.recipes import RECIPE_FILE, Ranking, Recipe
-from gpux_tui.variants.samples import Samples, ranking_feeds, values_key
+from gpux_tui.variants.samples import Samples
 
 RECIPES_VERSION = 8  # raise it when a step would make another model
 _SEAL = "files.json"
@@ -185,8 +187,9 @@ class Variant:
         samples: Samples | None = self._samples(step)
         path, key = self._make(before, job)
         recipe = self._with_rounded(recipe, path, key, job)
-        if self._project.generates and step not in CALIBRATED:
-            samples, inputs = None, ranking_feeds(self._project)
+        if step not in CALIBRATED and (own_inputs := task_of(self._project).ranking_feeds()):
+            samples = None
+            inputs = own_inputs
         seen = samples.key() if samples else values_key(inputs)
         key = cache_key(key, recipe.model_dump(), seen, self._cpu.features)
         found = self._store.run(path, key, recipe, samples.feeds(job) if samples else inputs, job)

@@ -116,12 +116,10 @@ class Session(AbstractContextManager["Session"]):
         nodes = self._call("placement", job, 60)
         return None if nodes is None else [Placed(*node) for node in nodes]
 
-    def stage(self, workload: Workload | Generation, job: Job) -> None:
+    def stage(self, workload: Workload, job: Job) -> None:
         """Keep a workload in the worker, for `time`."""
-        if isinstance(workload, Workload):
-            feeds, *others = (self._sent(each, job) for each in (workload.feeds, *workload.others))
-            workload = replace(workload, feeds=feeds, others=others)
-        self._call("stage", job, limits.LOAD_SECONDS, **vars(workload))
+        sent = workload.with_feeds(lambda feeds: self._sent(feeds, job))
+        self._call("stage", job, limits.LOAD_SECONDS, kind=type(sent).__name__, **vars(sent))
 
     def time(
         self,

@@ -6,12 +6,9 @@ import time
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from task_models import VECTORS, embedder, reviews, sentiment
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.batching.policy import Batching, Size, TokenBudget
 from gpux_tui.inputs.text.feeds import encode_texts
 from gpux_tui.serve.inference.predictor import Predictor
 
@@ -32,21 +29,7 @@ async def answer(predictor, texts):
     async def read():
         return predictor.task, texts
 
-    return (await predictor.answer(read, time.monotonic() + 60, Job())).answers
-
-
-@given(
-    st.lists(st.tuples(st.integers(1, 5), st.integers(1, 90), st.sampled_from([(), ("x",), None]))),
-    st.integers(2, 16),
-)
-def test_a_batch_has_the_oldest_request_and_keeps_to_its_bounds(others, most_rows):
-    waiting = [Size(1, 60, ()), *(Size(*each) for each in others)]
-    chosen = Batching(most_rows, TokenBudget(200, 6)).choose(waiting)
-    batch = [waiting[place] for place in chosen]
-    rows, longest = sum(size.rows for size in batch), max(size.length for size in batch)
-    assert chosen[0] == 0 and len(set(chosen)) == len(chosen)
-    assert rows <= most_rows and rows * longest <= 200 and {size.kind for size in batch} == {()}
-    assert rows * longest - sum(size.rows * size.length for size in batch) <= 6 * (len(batch) - 1)
+    return (await predictor.answer(read, time.monotonic() + 60, Job())).predictions
 
 
 async def test_padded_requests_get_their_own_outputs_at_their_own_length():
@@ -87,13 +70,13 @@ async def test_a_long_list_lets_other_clients_in_between_its_batches():
         await answer(predictor, ["good"])
         assert sum(batches) < len(rows) / 2
         (answers,) = await long
-    assert [["NEG", "POS"][each["class"]] for each in answers] == [label for _, label in rows]
+    assert [["NEG", "POS"][each.chosen] for each in answers] == [label for _, label in rows]
     assert max(batches) == 8
 
 
 async def test_a_list_that_is_cancelled_stops_running():
     async with started(sentiment(SERVING)) as (predictor, batches, _):
-        long = asyncio.create_task(answer(predictor, ["good"] * 5000))
+        long = asyncio.create_task(answer(predictor, [text for text, _ in reviews(5000)]))
         while not batches:
             await asyncio.sleep(0)
         long.cancel()

@@ -16,7 +16,7 @@ from support import gpux
 from gpux_tui.base.jobs import Job
 from gpux_tui.engine.machine.hardware import read_processor
 from gpux_tui.engine.spec import CPU
-from gpux_tui.engine.workload import Workload
+from gpux_tui.engine.workload import RepeatedRuns
 from gpux_tui.generation.completion import Completion, with_settings
 from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.providers.catalogue import PRECISIONS
@@ -123,7 +123,7 @@ def test_load_and_replay_a_captured_graph(target, provider):
             feeds = {"x": np.full((2, 4), value / 4, np.float32)}
             actual = runner.run(feeds, Job())[0]["y"]
             assert_close(actual, plain_run(model, feeds)[0], arithmetic_of(runner.plan))
-            runner.session.stage(Workload(feeds, on_device=value % 2 == 1), Job())
+            runner.session.stage(RepeatedRuns(feeds, on_device=value % 2 == 1), Job())
             runner.session.time(Job(), 60, seconds=0, least=2, most=2)
 
 

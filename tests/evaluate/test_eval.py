@@ -202,7 +202,7 @@ def test_the_data_decides_whether_the_server_batches(mixes, evaluation, rows, wo
     write_rows(reviews(200))
     predictor = Predictor(project, Job(on_warning=(warnings := []).append))
     predictor.close()
-    assert predictor.batching.most_rows == rows and words in "".join(warnings)
+    assert predictor.batching.max_rows == rows and words in "".join(warnings)
 
 
 @pytest.mark.slow

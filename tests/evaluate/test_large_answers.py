@@ -8,21 +8,32 @@ import pytest
 from small_models import project_with, write_model
 from task_models import sentiment, write_rows
 
-from gpux_tui.accuracy import answer_store
-from gpux_tui.accuracy.row_evaluator import RowEvaluator
+from gpux_tui.accuracy import prediction_store
+from gpux_tui.accuracy.evaluator import EvaluatorOptions, LoadedTarget
+from gpux_tui.accuracy.opening import open_evaluator
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.datasets.dataset import DataRequest
-from gpux_tui.predict.answering import Answerer
-from gpux_tui.tasks.task import answer_at, softmax
+from gpux_tui.providers.targets import parse_target
+from gpux_tui.session.plans import make_plan
+from gpux_tui.tasks.arithmetic import softmax
 
+OTHER = "cpu:threads=1"
 ROWS = 300
 CLASSES = 5000
 
 
+def evaluator_of(project, data):
+    return open_evaluator(project, EvaluatorOptions(DataRequest(data), keeps_answers=True), Job())
+
+
+def evaluate(evaluator, run):
+    plan = make_plan(evaluator.task.project, parse_target(OTHER), Job())
+    return evaluator.evaluate(LoadedTarget(plan, None, run), Job())
+
+
 def test_scores_stay_out_of_memory_and_the_figures_are_exact(monkeypatch):
-    monkeypatch.setattr(answer_store, "MAX_MEMORY_BYTES", 2**16)
-    monkeypatch.setattr(answer_store, "BLOCK_VALUES", 7 * CLASSES)
+    monkeypatch.setattr(prediction_store, "MAX_MEMORY_BYTES", 2**16)
     random = np.random.default_rng(0)
     weights = random.normal(size=(3, CLASSES)).astype("f4")
     noisy = weights + random.normal(0, 0.2, weights.shape).astype("f4")
@@ -33,9 +44,8 @@ def test_scores_stay_out_of_memory_and_the_figures_are_exact(monkeypatch):
 
     tracemalloc.start()
     try:
-        evaluator = RowEvaluator(project, Job(), DataRequest("data.csv"))
-        answerer = Answerer(evaluator.task, lambda feeds: {"y": feeds["x"] @ noisy}, Job())
-        grade, answers = evaluator.sit(answerer, "Judging")
+        evaluator = evaluator_of(project, "data.csv")
+        grade = evaluate(evaluator, lambda feeds: {"y": feeds["x"] @ noisy})
         held = tracemalloc.get_traced_memory()[0]
     finally:
         tracemalloc.stop()
@@ -45,16 +55,17 @@ def test_scores_stay_out_of_memory_and_the_figures_are_exact(monkeypatch):
     actual = softmax(features @ noisy)
     assert grade.kl == pytest.approx((expected * np.log(expected / actual)).sum(1).mean(), 1e-4)
     assert grade.agreement == np.mean(expected.argmax(1) == actual.argmax(1)) < 1
-    np.testing.assert_allclose(answer_at(answers, 299)["scores"], actual[299], rtol=1e-4)
-    part = evaluator.part([5, 250]).expected
-    np.testing.assert_allclose(part["scores"], expected[[5, 250]], rtol=1e-4)
+    last = evaluator.prediction_at(299, evaluator.answers[OTHER])
+    np.testing.assert_allclose(last.scores, actual[299], rtol=1e-4)
+    of_part = evaluate(evaluator.part([5, 250]), lambda feeds: {"y": feeds["x"] @ noisy})
+    divergences = (expected * np.log(expected / actual)).sum(1)
+    assert of_part.kl == pytest.approx(divergences[[5, 250]].mean(), 1e-4)
 
 
 def test_a_target_is_not_blamed_for_a_file_that_has_changed():
     Path("texts").mkdir()
     Path("texts/a.txt").write_text("good")
-    evaluator = RowEvaluator(sentiment(), Job(), DataRequest("texts"))
+    evaluator = evaluator_of(sentiment(), "texts")
     Path("texts/a.txt").write_text("very bad")
-    answerer = Answerer(evaluator.task, lambda feeds: {"logits": np.float32([[1, 0]])}, Job())
     with pytest.raises(GpuxError, match=r"a\.txt changed while"):
-        evaluator.sit(answerer, "Judging")
+        evaluate(evaluator, lambda feeds: {"logits": np.float32([[1, 0]])})

@@ -18,7 +18,7 @@ from gpux_tui.generation.passages import JUDGING, calibration_passages, read_pas
 from gpux_tui.project.project import open_project
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.session.plans import make_plan
-from gpux_tui.tasks.metrics import mean_interval
+from gpux_tui.tasks.metrics.intervals import mean_interval
 from gpux_tui.tune.board import Board
 from gpux_tui.tune.memo import Screening
 from gpux_tui.tune.options import TuneOptions

@@ -26,6 +26,8 @@ from gpux_tui.base.errors import RunTimeout
 from gpux_tui.base.jobs import Job
 from gpux_tui.datasets.dataset import Row
 from gpux_tui.predict import answering
+from gpux_tui.providers.targets import CPU_TARGET
+from gpux_tui.session.plans import make_plan
 from gpux_tui.tasks.opening import open_task
 
 
@@ -117,8 +119,10 @@ def test_a_model_that_times_out_on_every_row_is_given_up_on():
         raise RunTimeout("Too slow.")
 
     rows = [Row("", text) for text, _ in reviews(500)]
+    task = open_task(sentiment())
+    plan = make_plan(task.project, CPU_TARGET, Job())
     with pytest.raises(RunTimeout):
-        list(answering.Answerer(open_task(sentiment()), run, Job()).answer(rows))
+        list(answering.Answerer(task, plan, run, Job()).answer(rows))
     assert len(runs) < 10
 
 
@@ -282,7 +286,7 @@ def test_the_runtime_takes_columns_as_a_dict():
 
 
 def test_the_runtime_streams_an_endless_iterator(monkeypatch):
-    monkeypatch.setattr(answering, "_WINDOW_ROWS", 50)
+    monkeypatch.setattr(answering, "_MAX_WINDOW_ROWS", 50)
     sentiment()
     taken = itertools.count()
     texts = ("good" if next(taken) % 2 else "bad film" for _ in itertools.count())

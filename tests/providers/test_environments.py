@@ -15,7 +15,7 @@ from support import gpux
 
 from gpux_tui.base.errors import GpuxError, RunError
 from gpux_tui.base.jobs import Job
-from gpux_tui.engine.workload import Workload
+from gpux_tui.engine.workload import RepeatedRuns
 from gpux_tui.providers.build_folders import build_folder, delete_abandoned_builds
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.installer import build_python, packages_for
@@ -60,7 +60,7 @@ def check_runs_there(text, digits):
         np.testing.assert_allclose(session.run(IMAGE, 60, Job())[0]["logits"], expected, atol=1e-3)
         if session.spec.provider != "CPUExecutionProvider":
             assert session.spec.provider in {node.provider for node in session.placement(Job())}
-        session.stage(Workload(IMAGE, on_device=True), Job())
+        session.stage(RepeatedRuns(IMAGE, on_device=True), Job())
         assert len(session.time(Job(), 60, seconds=0, least=3, most=3)[0]) == 3
 
 

@@ -29,9 +29,8 @@ from support import GPUX, ROOT, gpux, wait_until
 
 from gpux_tui.base.errors import GpuxError, InputError, RunError
 from gpux_tui.base.jobs import Job
-from gpux_tui.batching.policy import Batching
-from gpux_tui.batching.queue import Batcher
-from gpux_tui.batching.trial import BatchTrial
+from gpux_tui.batching.policy import BatchPolicy
+from gpux_tui.batching.queue import BatchQueue
 from gpux_tui.project.location import locate
 from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.serve import metrics as metrics_module
@@ -42,6 +41,7 @@ from gpux_tui.serve.inference.predictor import Predictor
 from gpux_tui.serve.inference.replica import Replica
 from gpux_tui.serve.metrics import Metrics
 from gpux_tui.serve.server import exposure_warning
+from gpux_tui.session.batch_trial import try_batching
 from gpux_tui.session.runner import Runner
 
 ROW = [[1, 2, 3, 4]]
@@ -276,11 +276,11 @@ def test_a_malformed_protocol_request_is_only_ever_an_input_error(awkward, key, 
 async def test_waiting_requests_run_together_and_a_bad_one_fails_alone():
     metrics = Metrics(lambda: 0)
     with Replica(opened(lookup("m.onnx")), Job(), CPU_TARGET, strict=True) as runner:
-        batcher = Batcher([runner], Batching(4), 0.001, metrics.count_batch)
+        queue = BatchQueue([runner], BatchPolicy(4), 0.001, metrics.count_batch)
 
         async def ask(*requests):
             deadline = time.monotonic() + 60
-            waits = (batcher.submit({"ids": np.array(ids)}, deadline) for ids in requests)
+            waits = (queue.submit({"ids": np.array(ids)}, deadline) for ids in requests)
             return await asyncio.gather(*waits, return_exceptions=True)
 
         answers = await ask([1], [2, 3], [4, 5], [6], [1] * 5)
@@ -295,15 +295,15 @@ async def test_waiting_requests_run_together_and_a_bad_one_fails_alone():
         good, bad, other = await ask([1], [100], [2])
         assert (good["y"], type(bad).__name__, other["y"]) == ([10], "NodeError", [20])
         with pytest.raises(TimeoutError):
-            await batcher.submit({"ids": np.array([1])}, time.monotonic())
-        batcher.close()
+            await queue.submit({"ids": np.array([1])}, time.monotonic())
+        queue.close()
 
 
 def test_batching_is_turned_off_where_it_would_change_an_answer():
     project = opened(configure(centrer("m.onnx"), serving={"batch_size": 8}))
     job = Job(on_warning=(warnings := []).append)
     with contextlib.closing(Predictor(project, job, workers=2)) as predictor:
-        assert (predictor.batching.most_rows, len(workers())) == (1, 2)
+        assert (predictor.batching.max_rows, len(workers())) == (1, 2)
     assert "depends on the others in its batch" in warnings[0]
 
 
@@ -313,7 +313,7 @@ def test_batching_is_turned_off_where_it_would_change_an_answer():
 )
 def test_other_reasons_not_to_batch(awkward, name, why):
     with Runner(opened(awkward[name]), Job()) as runner:
-        assert why in BatchTrial(runner, Job()).why_unbatchable()
+        assert why in try_batching(runner, {}, Job()).why_unbatched
 
 
 def test_a_model_that_fails_on_the_configs_own_input_is_not_served():

@@ -12,8 +12,8 @@ from runnable_models import F32, I64, X, node, opened, port, save, scaler
 from serving import Served
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.batching.policy import Batching
-from gpux_tui.batching.queue import Batcher
+from gpux_tui.batching.policy import BatchPolicy
+from gpux_tui.batching.queue import BatchQueue
 from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.serve.calls import example_call
 from gpux_tui.serve.inference.predictor import Predictor
@@ -53,12 +53,14 @@ async def test_a_request_that_replaces_a_default_runs_alone():
     nodes = [node("ReduceSum", ["gains"], ["gain"]), node("Mul", ["x", "gain"], ["y"])]
     model = save("m.onnx", nodes, [X, port("gains", F32, ["n"])], gains=np.ones(1, np.float32))
     with Replica(opened(model), Job(), CPU_TARGET, strict=True) as runner:
-        batcher = Batcher([runner], Batching(4, defaults={"gains"}), 0.001, lambda rows: None)
+        queue = BatchQueue(
+            [runner], BatchPolicy(4, optional_inputs={"gains"}), 0.001, lambda rows: None
+        )
         row = np.ones((1, 4), np.float32)
         requests = ({"x": row, "gains": np.array([gain], np.float32)} for gain in (2, 3))
         deadline = time.monotonic() + 60
-        answers = await asyncio.gather(*(batcher.submit(each, deadline) for each in requests))
-        batcher.close()
+        answers = await asyncio.gather(*(queue.submit(each, deadline) for each in requests))
+        queue.close()
     assert [each["y"][0, 0] for each in answers] == [2, 3]
 
 

@@ -15,9 +15,7 @@ from support import gpux, wait_until
 from gpux_tui.base.errors import GpuxError, RunError, WorkerDied
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
-from gpux_tui.batching.policy import likeness, split
 from gpux_tui.build import cases
-from gpux_tui.inputs.items import join
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.session import plans
 from gpux_tui.session.build_store import use_build
@@ -247,19 +245,6 @@ def test_a_case_keeps_every_bit_of_a_tensor(tensor):
 def test_a_case_keeps_texts_and_maps():
     assert stored_and_read([{1: 0.5}]) == [{1: 0.5}]
     assert stored_and_read(np.array([["a", "层"]], dtype=object)).tolist() == [["a", "层"]]
-
-
-@given(st.lists(st.integers(1, 4), min_size=1, max_size=6))
-def test_a_joined_batch_splits_into_its_requests(rows):
-    requests = [{"x": np.full((count, 2), index)} for index, count in enumerate(rows)]
-    parts = split(join(requests), [likeness(feeds)[0] for feeds in requests])
-    assert [part["x"].tolist() for part in parts] == [feeds["x"].tolist() for feeds in requests]
-
-
-def test_what_has_no_rows_is_not_batched():
-    assert likeness({"a": np.zeros((2, 3)), "b": np.zeros(5)})[0] == 0
-    with pytest.raises(RunError, match="not have one row per request"):
-        split({"total": np.array(1.0)}, [1, 1])
 
 
 @pytest.mark.parametrize(("runs", "warned"), [(2, True), (100, False)])

@@ -14,11 +14,11 @@ from support import gpux
 from gpux_tui import read_model
 from gpux_tui.base.errors import RunError
 from gpux_tui.base.jobs import Job
-from gpux_tui.batching.trial import BatchTrial
 from gpux_tui.inputs.sources import make_inputs
 from gpux_tui.model.signature.random_inputs import generate_inputs
 from gpux_tui.project.project import open_project
 from gpux_tui.session import working_inputs as searching
+from gpux_tui.session.batch_trial import try_batching
 from gpux_tui.session.runner import Runner
 from gpux_tui.session.working_inputs import run_inputs, working_inputs
 from gpux_tui.workers.failures import OutOfMemory, runtime_error
@@ -267,7 +267,7 @@ def test_run_says_which_inputs_it_generated(reported):
 def test_the_batch_trial_runs_at_sizes_that_work(reported, dims, loads):
     project = open_project(str(reported("batch_trial_ignores_dim")), Job())
     with Runner(project, Job()) as runner:
-        assert BatchTrial(runner, Job()).why_unbatchable(dims) is None
+        assert try_batching(runner, dims or {}, Job()).why_unbatched is None
     assert len(loads) == (0 if dims else 1)
 
 

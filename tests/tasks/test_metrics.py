@@ -3,7 +3,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gpux_tui.tasks.metrics import ACCURACY, SPEARMAN, share_interval
+from gpux_tui.compare.scores import PERPLEXITY, Scores
+from gpux_tui.tasks.metrics.accuracy import Accuracy
+from gpux_tui.tasks.metrics.intervals import share_interval
+from gpux_tui.tasks.metrics.spearman import Spearman
+
+ACCURACY = Accuracy(int)
+SPEARMAN = Spearman(float)
+
+
+def counts(metric, predictions, labels):
+    return np.array([metric.row(*pair) for pair in zip(predictions, labels, strict=True)])
 
 
 def ranks(values):
@@ -15,7 +25,7 @@ def test_spearman_is_the_correlation_of_ranks_with_ties_shared(pairs):
     x, y = map(list, zip(*pairs, strict=True))
     is_flat = len(set(x)) == 1 or len(set(y)) == 1
     expected = 0 if is_flat else np.corrcoef(ranks(x), ranks(y))[0, 1]
-    assert SPEARMAN.value(np.array(x), np.array(y)) == pytest.approx(expected, abs=1e-9)
+    assert SPEARMAN.value(counts(SPEARMAN, x, y)) == pytest.approx(expected, abs=1e-9)
 
 
 def test_wilsons_interval_for_eight_of_ten():
@@ -27,9 +37,9 @@ def test_the_interval_of_a_drop_holds_the_true_one_and_is_paired(count, lost, wo
     random, labels, intervals = np.random.default_rng(0), np.ones(count), []
     for _ in range(400):
         kind = random.choice(4, count, p=[lost, won, 0.5, 0.5 - lost - won])
-        intervals.append(
-            ACCURACY.drop_interval(np.isin(kind, [0, 2]), np.isin(kind, [1, 2]), labels)
-        )
+        before = counts(ACCURACY, np.isin(kind, [0, 2]), labels)
+        after = counts(ACCURACY, np.isin(kind, [1, 2]), labels)
+        intervals.append(ACCURACY.drop_interval(before, after))
     low, high = np.transpose(intervals)
     assert np.mean((low <= lost - won) & (lost - won <= high)) > 0.93
     assert np.mean(high - low) < 0.45 * 2 * 1.96 * np.sqrt(0.5 / count)  # that of two samples
@@ -40,7 +50,27 @@ def test_a_drop_in_spearman_is_paired():
     labels = random.normal(size=300)
     reference = labels + random.normal(size=300)
     noisy = reference + 0.1 * random.normal(size=300)
-    assert SPEARMAN.drop_interval(reference, reference, labels) == (0, 0)
-    paired = np.ptp(SPEARMAN.drop_interval(reference, noisy, labels))
-    assert 0 < paired < np.ptp(SPEARMAN.interval(reference, labels)) / 4
-    assert SPEARMAN.drop_interval(reference, random.normal(size=300), labels)[0] > 0.4
+    unrelated = random.normal(size=300)
+    reference, noisy, unrelated = (
+        counts(SPEARMAN, s, labels) for s in (reference, noisy, unrelated)
+    )
+    assert SPEARMAN.drop_interval(reference, reference) == (0, 0)
+    paired = np.ptp(SPEARMAN.drop_interval(reference, noisy))
+    assert 0 < paired < np.ptp(SPEARMAN.interval(reference)) / 4
+    assert SPEARMAN.drop_interval(reference, unrelated)[0] > 0.4
+
+
+@pytest.mark.parametrize("metric", [ACCURACY, SPEARMAN])
+@given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3), st.integers(1, 3)), min_size=1))
+def test_a_weight_counts_as_copies_of_its_row(metric, rows):
+    predictions, labels, weights = zip(*rows, strict=True)
+    once = counts(metric, predictions, labels)
+    copied = np.repeat(once, weights, axis=0)
+    assert metric.total(once, np.array(weights)) == pytest.approx(metric.value(copied), abs=1e-9)
+
+
+def test_scores_carry_their_metrics_direction_through_json():
+    worse = Scores(metric_info=PERPLEXITY, count=9, value=22, drop=-2, passes=False)
+    stored = Scores.model_validate_json(worse.model_dump_json())
+    assert (stored.metric, stored.loss) == ("perplexity", pytest.approx(0.1))
+    assert PERPLEXITY.worst_allowed(20, 0.1) == pytest.approx(22)

@@ -10,12 +10,11 @@ from support import gpux
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.compare.scores import Scores
-from gpux_tui.datasets.dataset import Row
 from gpux_tui.project.criteria import criteria_of
+from gpux_tui.tasks.fingerprint import values_key
 from gpux_tui.tune import search as searching
 from gpux_tui.tune.result import Candidate
 from gpux_tui.tune.saving import write_candidate
-from gpux_tui.variants.samples import rows_key
 
 WINNER = "cpu:variant=int8-narrow"
 
@@ -70,7 +69,7 @@ def test_the_key_of_an_array_follows_its_bytes_and_never_prints_it():
             raise AssertionError("printing a large array takes minutes")
 
     def key(array):
-        return rows_key([Row("", {"image": array.view(Unprintable)})])
+        return values_key([{"image": array.view(Unprintable)}])
 
     page = np.zeros((1, 3, 800, 608), np.float32)
     changed = page.copy()

@@ -8,7 +8,7 @@ from runnable_models import opened
 from support import gpux
 from task_models import reviews, ruined_classifier, sentiment, sentiment_model, write_rows
 
-from gpux_tui.accuracy.evaluator import Limits
+from gpux_tui.accuracy.limits import Limits
 from gpux_tui.base.jobs import Job
 from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.providers.targets import Target, parse_target

@@ -125,6 +125,24 @@ def token_feeds(project: Project, tokens: Sequence[Tokens], job: Job | None = No
     return feeds | fill_in(ports, feeds, never_empty, job)
 
 
+def token_rows(project: Project, texts: Sequence[Tokens], job: Job) -> list[Feeds]:
+    """Return the inputs that each text has when it runs alone."""
+    by_length: dict[int, list[int]] = {}
+    for index, tokens in enumerate(texts):
+        by_length.setdefault(len(tokens.ids), []).append(index)
+    rows: dict[int, Feeds] = {}
+    # Texts of one length need no padding, so their tensors are made at once and then cut up.
+    for indices in by_length.values():
+        feeds = token_feeds(project, [texts[index] for index in indices], job)
+        has_rows = all(np.shape(value)[:1] == (len(indices),) for value in feeds.values())
+        for row, index in enumerate(indices):
+            if has_rows:
+                rows[index] = {name: value[row : row + 1] for name, value in feeds.items()}
+            else:
+                rows[index] = token_feeds(project, [texts[index]], job)
+    return [rows[index] for index in range(len(texts))]
+
+
 def encode_texts(project: Project, texts: Sequence[Text], job: Job | None = None) -> Feeds:
     """`job` is warned when a text is cut, or an input is made up."""
     ports = project.model.inputs
@@ -137,8 +155,7 @@ def encode_texts(project: Project, texts: Sequence[Text], job: Job | None = None
         raise InputError(cause, "Give them in several runs, or use predict.")
     tokens = tokenize(project, texts)
     cuts = Cuts()
-    for each in tokens:
-        cuts.add(each)
+    cuts.add_all(tokens)
     cuts.report(project, job or Job())
     return token_feeds(project, tokens, job)
 

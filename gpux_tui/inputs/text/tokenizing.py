@@ -1,6 +1,6 @@
 """From texts to tokens, with the project's prompt, template and limit."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -183,12 +183,13 @@ class Cuts:
     longest: int = 0
     was_clipped: bool = False
 
-    def add(self, tokens: Tokens) -> None:
-        self.texts += 1
-        if tokens.whole_length > len(tokens.ids):
-            self.cut += 1
-            self.longest = max(self.longest, tokens.whole_length)
-            self.was_clipped |= tokens.was_clipped
+    def add_all(self, texts: Iterable[Tokens | None]) -> None:
+        for tokens in filter(None, texts):
+            self.texts += 1
+            if tokens.whole_length > len(tokens.ids):
+                self.cut += 1
+                self.longest = max(self.longest, tokens.whole_length)
+                self.was_clipped |= tokens.was_clipped
 
     def report(self, project: Project, job: Job) -> None:
         if not self.cut:

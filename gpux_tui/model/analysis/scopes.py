@@ -43,7 +43,7 @@ def scope_path(node: Node) -> list[str]:
     if "/" in node.name:
         parts = node.name.split("/")[:-1]
     else:
-        # torch.export gives nodes flat names. It records a list of their modules, and then the node.
+        # torch.export gives nodes flat names. It records their modules, and then the node.
         names = re.findall(r"'([^']*)'", node.metadata.get("pkg.torch.onnx.name_scopes", ""))
         parts = names[-2].split(".") if len(names) > 1 else []
     return [part for part in parts if part][:_MAX_DEPTH]

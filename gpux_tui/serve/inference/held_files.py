@@ -6,11 +6,11 @@ from pathlib import Path
 from gpux_tui.base.errors import GpuxError, MissingFile, explain
 from gpux_tui.base.files import stamp
 from gpux_tui.base.jobs import Job
-from gpux_tui.generation.language_model import template_file
 from gpux_tui.inputs.sources import from_file
 from gpux_tui.inputs.text.feeds import takes_tokens
 from gpux_tui.inputs.text.tokenizer_files import hold_tokenizer, tokenizer_places
 from gpux_tui.project.project import HeldTokenizer, Project
+from gpux_tui.tasks.opening import task_of
 
 
 def with_tokenizer(project: Project, job: Job, last: HeldTokenizer | None) -> Project:
@@ -45,10 +45,9 @@ def with_usable_input(project: Project, job: Job) -> Project:
 
 
 def files_to_watch(project: Project) -> list[Path]:
-    """The tokenizer's, the chat template, and a missing benchmark.input for the warm-up."""
+    """Return the files of the tokenizer and the task, and a benchmark.input that is missing."""
     files = tokenizer_places(project) if takes_tokens(project) else []
-    if project.generates:
-        files.append(template_file(project))
+    files += task_of(project).settings_files().values()
     written = project.config.benchmark.input
     if written and not stamp(project.path(written)):
         files.append(project.path(written))

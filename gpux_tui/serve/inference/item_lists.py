@@ -1,87 +1,86 @@
-"""One request's items on their way to answers, a few batches at a time."""
+"""One request's items on their way to predictions, a window at a time."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import Any
 
 from gpux_tui.base.errors import RunError
 from gpux_tui.base.jobs import Job
-from gpux_tui.batching.grouping import Grouper
-from gpux_tui.batching.policy import Batching
-from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.items import Item, Upload, encode_items, feeds_of, text_size
-from gpux_tui.inputs.text.tokenizing import Cuts, Tokens
-from gpux_tui.tasks.task import NOT_FINITE, Answer, Answers, Task, answer_at, is_finite
+from gpux_tui.batching.policy import BatchPolicy
+from gpux_tui.inputs.items import Item, Upload, text_size
+from gpux_tui.inputs.text.tokenizing import Cuts
+from gpux_tui.predict.window import Batch, PendingItem, Window
+from gpux_tui.tasks.task import AnyTask, NotFinite
+from gpux_tui.workers.session import Outputs
 
-_WINDOW_TEXTS = 512  # that are sorted by length together
-_WINDOW_CHARACTERS = 2**18
-_SHORT_TEXT = 2048
-_OTHER_SIZE = _WINDOW_CHARACTERS // 8  # of an image, whose tensor is large
-
-
-@dataclass(frozen=True)
-class Batch:
-    places: list[int]
-    feeds: Feeds
+_MAX_WINDOW_ITEMS = 512
+_MAX_WINDOW_CHARACTERS = 2**18
+_CHARACTERS_PER_UPLOAD = _MAX_WINDOW_CHARACTERS // 8  # An image's tensor is large.
+_MAX_SHORT_CHARACTERS = 2048
 
 
 class ItemList:
-    """Items are encoded a window at a time, so that a long list takes little memory."""
+    """Only one window is preprocessed at a time, so that a long list takes little memory."""
 
-    def __init__(self, task: Task, items: Sequence[Item], batching: Batching, job: Job) -> None:
-        self._task, self._items, self._batching, self._job = task, items, batching, job
-        self._answers: dict[int, Answer] = {}
-        self._cuts, self._encoded = Cuts(), 0
-        self.tokens = 0
+    def __init__(self, task: AnyTask, items: Sequence[Item], policy: BatchPolicy, job: Job) -> None:
+        self._task = task
+        self._items = items
+        self._policy = policy
+        self._job = job
+        self._window = Window(task)
+        self._pending: list[PendingItem] = []
+        self._cuts = Cuts()
+        self.predictions: list[Any] = []
+        self.token_count = 0
 
     def __len__(self) -> int:
         return len(self._items)
 
     @property
     def has_more(self) -> bool:
-        return self._encoded < len(self._items)
+        """Return whether there are items after the present window."""
+        return len(self.predictions) + len(self._pending) < len(self._items)
 
     @property
     def is_short(self) -> bool:
-        """One short text, which is tokenized in microseconds."""
-        is_held = self._task.project.tokenizer is not None  # else it may have to be downloaded
-        return is_held and len(self) == 1 and 0 < text_size(self._items[0]) < _SHORT_TEXT
+        """Return whether it is one short text, which is tokenized in microseconds."""
+        # A tokenizer that is not held may have to be downloaded.
+        is_held = self._task.project.tokenizer is not None
+        return is_held and len(self) == 1 and 0 < text_size(self._items[0]) < _MAX_SHORT_CHARACTERS
 
-    def _window(self) -> Iterator[Item]:
+    def _next_items(self) -> list[Item]:
+        start = len(self.predictions)
+        items = []
         characters = 0
-        for item in self._items[self._encoded : self._encoded + _WINDOW_TEXTS]:
-            yield item
-            characters += _OTHER_SIZE if isinstance(item, Upload) else text_size(item)
-            if characters >= _WINDOW_CHARACTERS:
-                return
+        for item in self._items[start : start + _MAX_WINDOW_ITEMS]:
+            items.append(item)
+            characters += _CHARACTERS_PER_UPLOAD if isinstance(item, Upload) else text_size(item)
+            if characters >= _MAX_WINDOW_CHARACTERS:
+                break
+        return items
 
-    def next_batches(self) -> list[Batch]:
-        """This decodes and tokenizes, so call it off the event loop."""
-        project, start, window = self._task.project, self._encoded, list(self._window())
-        encoded = encode_items(project, window, self._job)
-        self._encoded += len(window)
-        for each in encoded:
-            if isinstance(each, Tokens):
-                self._cuts.add(each)
-                self.tokens += len(each.ids)
+    def open_window(self) -> list[Batch]:
+        """Preprocess the next items and return their batches. Call it off the event loop."""
+        for examples in self._task.preprocess_all(self._next_items(), self._job):
+            item = PendingItem()
+            self._pending.append(item)
+            self._window.add(item, examples)
+            self._cuts.add_all(example.tokens for example in examples)
+            self.token_count += sum(len(e.tokens.ids) for e in examples if e.tokens)
         if not self.has_more:
-            self._cuts.report(project, self._job)
-        groups = Grouper.within(self._batching).group(encoded) if len(window) > 1 else [[0]]
-        return [
-            Batch(
-                [start + n for n in group],
-                feeds_of(project, [encoded[n] for n in group], self._job),
-            )
-            for group in groups
-        ]
+            self._cuts.report(self._task.project, self._job)
+        return self._window.batches(self._policy)
 
-    def take(self, batch: Batch, answers: Answers) -> None:
-        for row, place in enumerate(batch.places):
-            self._answers[place] = answer = answer_at(answers, row)
-            if not is_finite(answer):
-                raise RunError(
-                    f"{NOT_FINITE}{f' for the item at index {place}' * (len(self) > 1)}."
-                )
+    def finish(self, batch: Batch, outputs: Outputs) -> None:
+        self._window.finish(batch, batch.split(outputs))
 
-    @property
-    def answers(self) -> list[Answer]:
-        return [self._answers[place] for place in range(len(self._items))]
+    def close_window(self) -> None:
+        """Keep the window's predictions, or raise the error of the first item that has none."""
+        for item in self._pending:
+            if isinstance(item.error, NotFinite):
+                which = f" for the item at index {len(self.predictions)}" if len(self) > 1 else ""
+                raise RunError(f"{NotFinite.CAUSE}{which}.")
+            if item.error:
+                raise item.error
+            self.predictions.append(item.prediction)
+        self._pending = []
+        self._window = Window(self._task)

@@ -8,8 +8,6 @@ from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
 
-from gpux_tui.accuracy.configured import configured_evaluator
-from gpux_tui.accuracy.evaluator import Evaluator
 from gpux_tui.base.errors import (
     GpuxError,
     InputError,
@@ -17,12 +15,10 @@ from gpux_tui.base.errors import (
     RunTimeout,
     Unavailable,
     WorkerDied,
-    explain,
 )
 from gpux_tui.base.jobs import Job
-from gpux_tui.batching.policy import Batching
-from gpux_tui.batching.queue import Batcher
-from gpux_tui.batching.trial import allowed_batching
+from gpux_tui.batching.policy import value_count
+from gpux_tui.batching.queue import BatchQueue
 from gpux_tui.build.cases import replay_cases, require_same_answers
 from gpux_tui.generation.conversations import Conversations
 from gpux_tui.generation.language_model import LanguageModel
@@ -30,6 +26,8 @@ from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.items import Item
 from gpux_tui.inputs.sources import Inputs, make_inputs
 from gpux_tui.model.analysis.cost import measure_cost
+from gpux_tui.model.shapes.dimensions import Dims
+from gpux_tui.predict.window import Batch
 from gpux_tui.project.info import inspection, model_info
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
@@ -37,17 +35,20 @@ from gpux_tui.providers.machine import probe_machine
 from gpux_tui.providers.targets import AUTO
 from gpux_tui.serve.inference.executor import CoalescingExecutor
 from gpux_tui.serve.inference.held_files import with_tokenizer, with_usable_input
-from gpux_tui.serve.inference.item_lists import Batch, ItemList
+from gpux_tui.serve.inference.item_lists import ItemList
 from gpux_tui.serve.inference.replica import Replica
+from gpux_tui.session.batch_trial import allowed_batching
 from gpux_tui.session.explanations import label_node
 from gpux_tui.session.plans import Plan
 from gpux_tui.session.resolve import chosen_target
 from gpux_tui.session.working_inputs import run_inputs
-from gpux_tui.tasks.opening import open_task
-from gpux_tui.tasks.task import Task
+from gpux_tui.tasks.opening import task_of
+from gpux_tui.tasks.task import AnyTask
 from gpux_tui.workers.failures import NodeError, OutOfMemory
 from gpux_tui.workers.session import Outputs
 
+# One row with outputs this small is postprocessed sooner than a thread could be woken for it.
+_MAX_VALUES_ON_LOOP = 2**16
 _EXPORT_AGAIN = (
     "Tune the original project for this machine, and export it again. If you changed the export "
     "on purpose, record its cases again."
@@ -80,7 +81,7 @@ async def _all_or_none(work: Sequence[Coroutine[Any, Any, None]]) -> None:
 class Predictor:
     """Make it on any thread, then `start` it and `predict` on one event loop."""
 
-    batcher: Batcher
+    queue: BatchQueue
 
     def __init__(
         self,
@@ -100,26 +101,29 @@ class Predictor:
         self.users = 0  # who keep it from retiring
         self.warm = True
         self.conversations: Conversations | None = None
-        self.task: Task | None = None
+        self.task = task_of(self.project)
         self._in_flight, self._executor = 0, CoalescingExecutor()
-        self._inputs: Inputs | None = None  # those that ran
+        self._inputs: Inputs | None = None  # These ran in the warm-up.
         try:
             self._load(provider, workers, job, must_run=replaces is not None and replaces.warm)
-            if project.generates:
+            if self.task.entry.generates:
                 self.conversations = Conversations(LanguageModel(project, job), self.runners)
             elif project.config.task:
-                self.task = open_task(self.project)
-            self.batching = self._try_batching(job)
+                self.task.require_predictions()
+            self.route = self.task.route()
+            dims: Dims = self._inputs.chosen if self._inputs else {}
+            self.batching = allowed_batching(self.runners[0], dims, job)
             self.available = [PROVIDERS[s.name].runtime_name for s in probe_machine(job).ready]
         except BaseException:
             self.close()
             raise
         self._lanes = [each for each in self.runners for _ in range(self.streams)]
-        self.capacity = self.serving.max_queue + len(self._lanes) * self.batching.most_rows
+        self.capacity = self.serving.max_queue + len(self._lanes) * self.batching.max_rows
 
     def _load(self, provider: str | None, workers: int | None, job: Job, must_run: bool) -> None:
         target = chosen_target(self.project, provider)
-        target = target if self.project.generates else target.served()  # its runs have no pauses
+        if self.task.shares_cores:
+            target = target.served()
         devices: Sequence[str | None] = self.serving.devices
         for device in devices or [None]:
             for _ in range(workers or self.serving.max_workers):
@@ -132,10 +136,9 @@ class Predictor:
                 break  # it fell back to CPU
 
     def _warm_up(self, runner: Replica, job: Job, must_run: bool) -> None:
+        workload = self.task.workload({}, job.without_warnings(), quick=True)
         try:
-            inputs = (
-                None if self.project.generates else self._inputs or make_inputs(self.project, {})
-            )
+            inputs = workload or self._inputs or make_inputs(self.project, {})
         except InputError as error:
             self.warm = False
             job.warn(
@@ -143,38 +146,16 @@ class Predictor:
             )
             return
         try:
-            if inputs:
-                self._inputs = run_inputs(runner, inputs, job)[0]
+            if workload:
+                workload.try_on(runner, job)
             else:
-                runner.generator(job)
+                self._inputs = run_inputs(runner, inputs, job)[0]
         except RunError as error:
-            if must_run or (inputs and not inputs.generated) or isinstance(error, WorkerDied):
+            is_real_input = not (workload or inputs.generated)
+            if must_run or is_real_input or isinstance(error, WorkerDied):
                 raise
             self.warm = False
-            job.warn(f"Serving without a warm-up. {error}")
-
-    def _try_batching(self, job: Job) -> Batching:
-        if self.serving.batch_size == 1:
-            return Batching()
-
-        def find_exam() -> Evaluator | None:
-            if self.conversations or not self.project.config.evaluation.data:
-                return None
-            job.warn(
-                "Batching changes this model's outputs slightly, so it is checked on the "
-                "evaluation data."
-            )
-            try:
-                return configured_evaluator(self.project, job)
-            except (GpuxError, OSError) as error:  # a project is often deployed without its data
-                job.warn(
-                    "Batching is checked by comparing output tensors, not on the evaluation data. "
-                    f"{explain(error)}"
-                )
-                return None
-
-        dims = self._inputs.chosen if self._inputs else None
-        return allowed_batching(self.runners[0], job, dims, find_exam)
+            job.warn("Serving without a warm-up. " + str(error))
 
     def check_cases(self, job: Job) -> None:
         """Closes it and raises, if a session fails one of the project's test cases."""
@@ -207,7 +188,9 @@ class Predictor:
 
     def start(self, on_batch: Callable[[int], None] = lambda rows: None) -> None:
         wait = self.serving.max_wait_ms / 1000
-        self.batcher = Batcher(self._lanes, self.batching, wait, on_batch, lambda: not self.failure)
+        self.queue = BatchQueue(
+            self._lanes, self.batching, wait, on_batch, lambda: not self.failure
+        )
         for runner in self.runners:
             runner.keep_alive()
 
@@ -232,7 +215,7 @@ class Predictor:
 
     @property
     def queue_depth(self) -> int:
-        return self.batcher.depth + (self.conversations.waiting if self.conversations else 0)
+        return self.queue.depth + (self.conversations.waiting if self.conversations else 0)
 
     def require_room(self) -> None:
         if failure := self.failure:
@@ -269,11 +252,9 @@ class Predictor:
         finally:
             self._in_flight -= 1
 
-    async def _run(
-        self, feeds: Feeds, deadline: float, task: Task | None = None, items: int = 0
-    ) -> Outputs:
+    async def _run(self, feeds: Feeds, deadline: float) -> Outputs:
         try:
-            return await self.batcher.submit(feeds, deadline, task, items)
+            return await self.queue.submit(feeds, deadline)
         except NodeError as error:
             raise await asyncio.to_thread(label_node, error, self.project.model, feeds) from None
 
@@ -286,7 +267,10 @@ class Predictor:
             return await self._run(await inputs() if callable(inputs) else inputs, deadline)
 
     async def answer(
-        self, read: Callable[[], Awaitable[tuple[Task, Sequence[Item]]]], deadline: float, job: Job
+        self,
+        read: Callable[[], Awaitable[tuple[AnyTask, Sequence[Item]]]],
+        deadline: float,
+        job: Job,
     ) -> ItemList:
         """Answer the items that `read` gives, by the task that it gives with them.
 
@@ -294,12 +278,18 @@ class Predictor:
         Its time starts again with each batch that is answered.
         """
 
-        async def run_each(batches: list[Batch]) -> None:
+        finishing = asyncio.Lock()  # Two batches may hold parts of one item.
+
+        async def run_each(batches: list[Batch], is_one_row: bool) -> None:
             nonlocal deadline
             while batches:
                 batch = batches.pop()
-                answers = await self._run(batch.feeds, deadline, task, len(batch.places))
-                items.take(batch, answers)
+                outputs = await self._run(batch.feeds(), deadline)
+                if is_one_row and value_count(outputs) <= _MAX_VALUES_ON_LOOP:
+                    items.finish(batch, outputs)
+                else:
+                    async with finishing:
+                        await asyncio.to_thread(items.finish, batch, outputs)
                 if (batches or items.has_more) and not limit.expired():
                     deadline = time.monotonic() + self.serving.timeout
                     limit.reschedule(asyncio.get_running_loop().time() + self.serving.timeout)
@@ -309,8 +299,11 @@ class Predictor:
             items = ItemList(task, given, self.batching, job)
             off_loop = self._executor.run if items.is_short else asyncio.to_thread
             while items.has_more:
-                batches = await off_loop(items.next_batches)
-                await _all_or_none([run_each(batches) for _ in self._lanes[: len(batches)]])
+                batches = await off_loop(items.open_window)
+                lane_count = min(len(self._lanes), len(batches))
+                is_one_row = len(batches) == len(batches[0]) == 1
+                await _all_or_none([run_each(batches, is_one_row) for _ in range(lane_count)])
+                items.close_window()
         return items
 
     @cached_property
@@ -328,5 +321,5 @@ class Predictor:
             while self.users or self._in_flight:
                 await asyncio.sleep(0.05)
         finally:
-            self.batcher.close()
+            self.queue.close()
             self.close()

@@ -11,6 +11,7 @@ from gpux_tui.providers.targets import Target
 from gpux_tui.session.build_store import use_build
 from gpux_tui.session.plans import Plan
 from gpux_tui.session.runner import Runner
+from gpux_tui.tasks.opening import task_of
 from gpux_tui.workers.session import Outputs, Session
 
 _LOOK_SECONDS = 0.1
@@ -20,7 +21,7 @@ _RETRY_SECONDS = (0.5, 10.0)  # the first pause, which doubles, and the longest
 def _prepare(project: Project, plan: Plan, job: Job) -> Plan:
     ranged = plan.with_shape_range(project, project.config.serving.batch_size, job)
     # Its threads wake for every operator, and would each time take the core from a request.
-    shares_cores = plan.target.provider == "cpu" and not project.generates
+    shares_cores = plan.target.provider == "cpu" and task_of(project).shares_cores
     return use_build(project, ranged.with_spec(shares_cores=shares_cores), job)
 
 
@@ -85,6 +86,13 @@ class Replica(Runner):
     def generator(self, job: Job) -> Session:
         self._require_ready()
         return super().generator(job)
+
+    def run_within(self, seconds: float, feeds: Feeds) -> Outputs:
+        config = self.project.config
+        if self.plan.provider.compiles:
+            # Such a run is stopped only by killing its worker, so it always gets the whole time.
+            seconds = config.serving.timeout
+        return self.run(feeds, Job(), min(config.runtime.timeout, seconds))[0]
 
     def run(self, feeds: Feeds, job: Job, timeout: float | None = None) -> tuple[Outputs, float]:
         """A session that has come to fail on any input, as after a device's fault, is ended."""

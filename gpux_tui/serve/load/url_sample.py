@@ -79,7 +79,7 @@ class _Server:
         except (KeyError, TypeError, ValueError):
             raise InputError("No input can be generated for this model.", "Give --data.") from None
         if inputs:
-            route = self.route if self.route == paths.CLASSIFY else paths.PREDICT
+            route = self.route if paths.gives_predictions(self.route) else paths.PREDICT
             return gathered([json_call(route, inputs)], "inputs of ones", job)
         return built_in_sample(self.route, self.model, job)
 

@@ -14,12 +14,12 @@ from gpux_tui.base.text import format_dims, format_ms, listing
 from gpux_tui.bench.defaults import default_targets
 from gpux_tui.bench.export import exporter
 from gpux_tui.bench.history import past_results, store, stored_result
-from gpux_tui.bench.race import BenchOptions, benchmark, races_generations
+from gpux_tui.bench.race import BenchOptions, benchmark, times_task_workload
 from gpux_tui.bench.report import conclusion, row_details
 from gpux_tui.bench.results import Result
-from gpux_tui.bench.sampling import USUAL_LENGTHS
 from gpux_tui.config.edits import set_target
 from gpux_tui.datasets.dataset import DataRequest, names_data
+from gpux_tui.generation.workload import USUAL_LENGTHS
 from gpux_tui.inputs.sources import make_inputs
 from gpux_tui.model.shapes.dimensions import canonical_dims, free_dims, parse_dims
 from gpux_tui.profile.divergence import Trace, trace
@@ -114,7 +114,7 @@ class BenchPane(ResultView):
         return [str(target) for target in machine.ready_targets()] if machine else []
 
     def _usual_dims(self, project: Project) -> dict[str, int]:
-        if races_generations(project, self.options):
+        if times_task_workload(project, self.options):
             return USUAL_LENGTHS
         usual = project.dims()
         return {name: usual[name] for name in free_dims(project.model.inputs)}
@@ -199,7 +199,7 @@ class BenchPane(ResultView):
                 budget=read_number(budget, "The measuring time"),
                 runs=None,
             )
-            if project and not races_generations(project, options):
+            if project and not times_task_workload(project, options):
                 canonical_dims(project.model.inputs, {n: each[0] for n, each in sizes.items()})
             self.options = options
             self.setup_line.refresh()

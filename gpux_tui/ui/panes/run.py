@@ -126,7 +126,11 @@ class RunPane(Pane):
 
     @property
     def _generates(self) -> bool:
-        return bool(hasattr(self, "state") and self.state.project and self.state.project.generates)
+        return bool(
+            hasattr(self, "state")
+            and self.state.project
+            and self.state.project.task_entry.generates
+        )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         return action not in (("record", "pick") if self._generates else ("new_chat",))
@@ -140,7 +144,7 @@ class RunPane(Pane):
         self._unload()
         if project is None:
             self.output.show([self.advised(self.state.problem, "error")])
-        elif project.generates:
+        elif project.task_entry.generates:
             self._last = None
             self._show_history()
             if not self.chat.turns:
@@ -184,7 +188,7 @@ class RunPane(Pane):
 
     def _start(self, project: Project) -> None:
         typed = self.input.value.strip()
-        if project.generates:
+        if project.task_entry.generates:
             self._say(typed, project)
         elif names_data(project, typed):
             self._evaluate(DataRequest(typed.removeprefix("@")), project)
@@ -284,24 +288,28 @@ class RunPane(Pane):
         self.figures.border_title = safe(headline(result))
         self.figures.show(lambda width: [*evaluation_lines(result, width), *last])
 
+        has_lines = any(change.line for change in result.changes)
+
         def row(index: int) -> Cells:
             change = result.changes[index]
             answers = (change.reference, " | ".join(change.answers.values()))
-            line = [] if result.is_of_text else [str(change.line or "")]
+            line = [str(change.line or "")] if has_lines else []
             return *line, *map(safe, (change.input, change.label or "", *answers))
 
-        columns = [Column("line", 5, right=True), Column("input", 14, grows=True)]
-        columns += [Column("label", 14, spare=1), Column("reference", 22), Column("changed to", 22)]
-        self.table.border_title = f"{plural(len(result.changes), 'row')} on which targets disagree"
-        if result.is_of_text:
-            self.table.border_title = "The changed next tokens with the largest divergence"
-            columns[:3] = [Column("text", 14, grows=True), Column("true token", 14, spare=1)]
+        columns = [Column("line", 5, right=True)] if has_lines else []
+        columns += [
+            Column(result.terms.input, 14, grows=True),
+            Column(result.terms.label, 14, spare=1),
+        ]
+        columns += [Column("reference", 22), Column("changed to", 22)]
+        title = f"{plural(len(result.changes), 'row')} on which targets disagree"
+        self.table.border_title = result.terms.selection or title
         self.table.show(columns, len(result.changes), row, cursor=0)
 
     def on_long_table_highlighted(self, message: LongTable.Highlighted) -> None:
         if self.evaluated and message.index < len(changes := self.evaluated.result.changes):
             place = f"{message.index + 1} of {len(changes)}"
-            unit = "token" if self.evaluated.result.is_of_text else "row"
+            unit = self.evaluated.result.terms.counted
             self.output.border_title = f"Changed {unit} {place}; ↑ and ↓ step through them"
             work = partial(changed_row, self.evaluated, changes[message.index])
             self.tasks.start("run", work, self._show, super().fail)

@@ -40,7 +40,7 @@ _LEVELS = {"best": "success", "rejected": "error", "finalist": "primary"}
 
 
 def _invitation(project: Project | None) -> str:
-    if project and project.generates:
+    if project and project.task_entry.generates:
         return (
             "Press s to search weights of 4 and 8 bits, providers and threads. "
             "Press d to set the text and the maximum KL divergence, or o to set the goal."
@@ -196,7 +196,7 @@ class TunePane(Pane):
 
     def action_data(self) -> None:
         form, read = tune_forms.data_form, tune_forms.with_data
-        if self.state.project and self.state.project.generates:
+        if self.state.project and self.state.project.task_entry.generates:
             form, read = tune_forms.text_form, tune_forms.with_text
         self.ask(form(self.options), lambda values: self._choose(read(self.options, values)))
 

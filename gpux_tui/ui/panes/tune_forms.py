@@ -4,24 +4,24 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import PurePath
 
-from gpux_tui.accuracy.evaluator import Limits
+from gpux_tui.accuracy.limits import Limits
+from gpux_tui.accuracy.opening import has_data
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import format_dims
-from gpux_tui.compare.scores import PERPLEXITY
 from gpux_tui.config.values import read_drop, read_share
 from gpux_tui.datasets.dataset import DataRequest, typed_request
 from gpux_tui.model.shapes.dimensions import parse_single_dims
 from gpux_tui.project.project import Project
+from gpux_tui.tasks.opening import task_of
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.ui.dialogs import Field, Form, read_number, read_words, written_pairs
 
 
 def judged_by(options: TuneOptions, project: Project | None) -> str:
     data = options.request.data or (project and project.config.evaluation.data)
-    generates = bool(project and project.generates)
-    if (data or generates) and not options.compares_tensors:
+    if (data or (project and has_data(project))) and not options.compares_tensors:
         name = PurePath(data).name if data else "the built-in text"
-        limits = options.limits.describe(PERPLEXITY if generates else None)
+        limits = options.limits.describe(task_of(project).metric_info if project else None)
         return ", ".join(filter(None, (name, limits)))
     least = options.min_cosine
     return "the tolerance in gpux.yml" if least is None else f"cosine ≥ {least}"

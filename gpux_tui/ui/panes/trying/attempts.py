@@ -2,36 +2,36 @@
 
 import itertools
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
+from typing import Any
 
 import numpy as np
 
+from gpux_tui.accuracy.evaluator import Disagreement
 from gpux_tui.accuracy.judge import Judge
-from gpux_tui.accuracy.row_evaluator import RowEvaluator
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_ms
-from gpux_tui.batching.policy import likeness
+from gpux_tui.batching.policy import row_count, split_rows
 from gpux_tui.evaluate.evaluation import Evaluated
-from gpux_tui.evaluate.results import Disagreement
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.items import describe_item, encode_items, feeds_of
+from gpux_tui.inputs.items import Example, Item, describe_item, typed_items, with_text_read
 from gpux_tui.inputs.sources import Inputs, from_typed, given_inputs, make_inputs
 from gpux_tui.inputs.text.feeds import encode_texts
+from gpux_tui.inputs.text.tokenizing import Cuts
+from gpux_tui.outputs.ranking import LabelRanking, top_k
 from gpux_tui.outputs.summaries import Summary, leaves, summarise
 from gpux_tui.project.project import Project
 from gpux_tui.session.resolve import typed_target
 from gpux_tui.session.runner import Runner
 from gpux_tui.session.working_inputs import run_inputs
-from gpux_tui.tasks.classify import top_k
 from gpux_tui.tasks.opening import open_task
-from gpux_tui.tasks.task import Answer, Task, answer_at, stack
+from gpux_tui.tasks.task import AnyTask, Span
 from gpux_tui.ui.state import Opening
 from gpux_tui.workers.session import Outputs
 
-ClassRanking = list[tuple[str, float]]
 _MOST_TENSORS = 100
 _TOP = 5
 
@@ -43,7 +43,9 @@ class Reply:
     target: str
     note: str = ""  # its time, or why it failed
     summary: str = ""
-    rankings: Sequence[ClassRanking] = ()
+    rankings: Sequence[LabelRanking] = ()
+    text: str = ""  # This is the item's text, where the task marks spans in it.
+    spans: Sequence[Span] = ()
     differs: bool = False  # from the first target
     failed: bool = False
 
@@ -92,52 +94,106 @@ def _picture(feeds: Feeds) -> np.ndarray | None:
     return None
 
 
-def _reply(task: Task, target: str, note: str, answer: Answer, first: Answer | None) -> Reply:
-    summary = task.summary(answer) if first is None else task.contrast(answer, first)
-    differs = first is not None and not task.agrees(stack([answer]), stack([first]))[0]
-    return Reply(target, note, summary, [task.ranking(answer, _TOP)], differs)
+def _reply(
+    task: AnyTask, target: str, note: str, item: Item | None, prediction: Any, first: Any
+) -> Reply:
+    """Describe a prediction, beside that of the first target if there is one."""
+    reply = Reply(target, note, task.summary(prediction), [task.ranking(prediction, _TOP)])
+    text = None if item is None else with_text_read(item)
+    if isinstance(text, str) and (spans := task.spans(prediction)):
+        reply = replace(reply, text=text, spans=spans)
+    if first is None:
+        return reply
+    differs = not task.agrees_alone(prediction, first)
+    return replace(reply, summary=task.contrast(prediction, first), differs=differs)
 
 
-def _inputs(project: Project, task: Task | None, typed: str, pair: str, job: Job) -> list[Inputs]:
-    if pair:
-        parts = task.parts((typed, pair)) if task else [(typed, pair)]
-        texts = [part for part in parts if isinstance(part, str | tuple)]
-        return [given_inputs(project, encode_texts(project, [text], job), job) for text in texts]
-    if typed:
-        return [given_inputs(project, from_typed(project, typed, job, words_are_text=True), job)]
-    return [make_inputs(project, {}, job=job)]
+def _first_row(feeds: Feeds, outputs: Outputs) -> tuple[Example, Outputs]:
+    rows = row_count(feeds)
+    if rows <= 1:
+        return Example(feeds), outputs
+    return Example(split_rows(feeds, [1] * rows)[0]), split_rows(outputs, [1] * rows)[0]
 
 
 class _Round:
-    """Each target is compared with the first that ran."""
+    """One input on one target after another. Each is compared with the first that ran."""
 
     def __init__(self, project: Project, typed: str, pair: str, job: Job) -> None:
-        self._project, self._job = project, job
+        self._project = project
+        self._job = job
         self._task = open_task(project) if project.config.task else None
-        self.inputs = _inputs(project, self._task, typed, pair, job)
-        self.outputs: Outputs | None = None
-        self._answer: Answer | None = None
+        self._item = self._read_item(typed, pair)
+        self._examples: list[Example] = []
+        if self._task and self._item is not None:
+            self._examples = self._task.preprocess(self._item, job)
+            cuts = Cuts()
+            cuts.add_all(example.tokens for example in self._examples)
+            cuts.report(project, job)
+        self.inputs = self._make_inputs(typed, pair)
+        self.outputs: Outputs | None = None  # These are the first target's.
+        self._first_prediction: Any = None
+
+    def _read_item(self, typed: str, pair: str) -> Item | None:
+        """Return the text or the file that was typed, or None for tensors."""
+        if pair:
+            return typed, pair
+        if not (typed and self._task):
+            return None
+        items = typed_items(self._project, typed, self._job)
+        if len(items) == 1 and not isinstance(items[0], Mapping):
+            return items[0]
+        return None
+
+    def _make_inputs(self, typed: str, pair: str) -> list[Inputs]:
+        project = self._project
+        job = self._job
+        if self._examples:
+            return [given_inputs(project, example.feeds, job) for example in self._examples]
+        if pair:
+            return [given_inputs(project, encode_texts(project, [(typed, pair)], job), job)]
+        if typed:
+            return [
+                given_inputs(project, from_typed(project, typed, job, words_are_text=True), job)
+            ]
+        return [make_inputs(project, {}, job=job)]
+
+    def _task_reply(self, task: AnyTask, name: str, note: str, runs: Sequence[Outputs]) -> Reply:
+        if self._examples:
+            prediction = task.predict(list(zip(self._examples, runs, strict=True)))
+        else:
+            prediction = task.predict([_first_row(self.inputs[0].feeds, runs[0])])
+        reply = _reply(task, name, note, self._item, prediction, self._first_prediction)
+        if self._first_prediction is None:
+            self._first_prediction = prediction
+        return reply
+
+    def _tensor_reply(self, name: str, note: str, outputs: Outputs, runner: Runner) -> Reply:
+        by_output = top_k(outputs, self._project.config.outputs, _TOP)
+        reply = Reply(name, note, rankings=list(itertools.chain(*by_output.values())))
+        if self.outputs is None:
+            return reply
+        judge = Judge(self._project, (), [self.outputs])
+        parity = judge.compare([outputs], runner.plan.arithmetic)
+        return replace(reply, summary=parity.summary, differs=parity.status == "differ")
 
     def ask(self, name: str, runner: Runner) -> Reply:
-        project, task = self._project, self._task
-        first = "" if runner.proven else ", first run"
-        runs = [run_inputs(runner, inputs, self._job) for inputs in self.inputs]
-        self.inputs, outputs = [each[0] for each in runs], runs[0][1]
+        is_first_run = not runner.proven
+        runs = []
+        milliseconds = 0.0
+        for index, inputs in enumerate(self.inputs):
+            self.inputs[index], outputs, run_ms = run_inputs(runner, inputs, self._job)
+            runs.append(outputs)
+            milliseconds += run_ms
         name = name or str(runner.plan.target)
-        note = format_ms(sum(each[2] for each in runs)) + first
-        expected, self.outputs = self.outputs, self.outputs or outputs
-        if task:
-            parts = [task.read(out, i.feeds, likeness(i.feeds)[0] or 1) for i, out, _ in runs]
-            answer = task.combine([answer_at(part, 0) for part in parts])
-            reply = _reply(task, name, note, answer, self._answer)
-            self._answer = self._answer or answer
-            return reply
-        rankings = [*itertools.chain(*top_k(outputs, project.config.outputs, _TOP).values())]
-        reply = Reply(name, note, rankings=rankings)
-        if expected is None:
-            return reply
-        parity = Judge(project, (), [expected]).compare([outputs], runner.plan.arithmetic)
-        return replace(reply, summary=parity.summary, differs=parity.status == "differ")
+        note = format_ms(milliseconds)
+        if is_first_run:
+            note += ", first run"
+        if self._task:
+            reply = self._task_reply(self._task, name, note, runs)
+        else:
+            reply = self._tensor_reply(name, note, runs[0], runner)
+        self.outputs = self.outputs or runs[0]
+        return reply
 
 
 def attempt(
@@ -176,20 +232,25 @@ def attempt(
 
 
 def changed_row(evaluated: Evaluated, change: Disagreement, job: Job) -> Attempt:
-    """From the answers that the evaluation kept, so no model is run."""
+    """Show a row from the answers that the evaluation kept, with no model run."""
     evaluator = evaluated.evaluator
-    if not isinstance(evaluator, RowEvaluator):
-        others = (Reply(name, "", said, differs=True) for name, said in change.answers.items())
-        first = Reply(str(evaluator.reference), "reference", change.reference)
-        return Attempt(f"{change.input}  (it goes on with {change.label})", [first, *others])
-    task, right = evaluator.task, answer_at(evaluator.expected, change.row)
-    replies = [_reply(task, str(evaluator.reference), "reference", right, None)]
-    for each in evaluated.result.targets:
-        if (answers := evaluated.answers.get(each.target)) and not each.is_reference:
-            reply = _reply(task, each.target, "", answer_at(answers, change.row), right)
-            replies.append(replace(reply, differs=each.target in change.answers))
-    item, picture = evaluator.rows[change.row].item, None
-    if item is not None and not isinstance(item, str | tuple):
-        picture = _picture(feeds_of(task.project, encode_items(task.project, [item], Job()), Job()))
+    task = evaluator.task
+    reference = str(evaluator.reference)
+    item = evaluator.item_at(change.row)
+    if item is None:
+        # Only the words of the disagreement are left.
+        replies = [Reply(reference, "reference", change.reference)]
+        replies += [Reply(name, "", said, differs=True) for name, said in change.answers.items()]
+        return Attempt(f"{change.input}  (it goes on with {change.label})", replies)
+    expected = evaluator.prediction_at(change.row, evaluator.answers[reference])
+    replies = [_reply(task, reference, "reference", item, expected, None)]
+    for standing in evaluated.result.targets:
+        if standing.target in evaluated.answers and not standing.is_reference:
+            prediction = evaluator.prediction_at(change.row, evaluated.answers[standing.target])
+            reply = _reply(task, standing.target, "", item, prediction, expected)
+            replies.append(replace(reply, differs=standing.target in change.answers))
+    picture = None
+    if not isinstance(item, str | tuple):
+        picture = _picture(task.preprocess(item, Job())[0].feeds)
     label = f"Label {change.label}: " if change.label else ""
     return Attempt(label + change.input, replies, picture)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gpux_tui.config.schema import OutputSection
-from gpux_tui.tasks.classify import top_k
+from gpux_tui.outputs.ranking import top_k
 
 
 @pytest.mark.parametrize(

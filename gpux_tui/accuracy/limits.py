@@ -1,0 +1,104 @@
+"""The limits that a target's scores must keep."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from typing import Self
+
+from gpux_tui.compare.scores import Interval, MetricInfo, Scores, format_points
+from gpux_tui.config.schema import EvaluationSection
+
+_SLACK = 1e-9  # A drop of 1 row in 100 is within 1%, whatever rounding says.
+_MIN_COUNT_TO_BE_SURE = 30
+
+
+def _crosses(interval: Interval | None, limit: float | None) -> bool:
+    return interval is not None and limit is not None and interval[0] < limit < interval[1]
+
+
+def _change_words(metric: MetricInfo | None) -> tuple[str, str]:
+    """Return the noun and the verb for a change of the metric for the worse."""
+    if metric is None or metric.higher_is_better:
+        return "drop", "drops"
+    return "rise", "rises"
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_drop: float | None = None
+    min_agreement: float | None = None
+    max_kl: float | None = None
+
+    def as_dict(self) -> dict[str, float]:
+        """Return the limits that are set, by their keys in gpux.yml."""
+        return {name: limit for name, limit in asdict(self).items() if limit is not None}
+
+    def over(self, section: EvaluationSection) -> Self:
+        """Return these limits, with the config's for any that are not set."""
+        stored = type(self)(section.max_drop, section.min_agreement, section.max_kl)
+        return replace(stored, **self.as_dict())
+
+    def _describe_drop(self, max_drop: float, metric: MetricInfo | None) -> str:
+        change, _ = _change_words(metric)
+        percent = 100 * max_drop
+        if metric and metric.drop_is_relative:
+            return f"a {change} in {metric.name} of at most {percent:g}%"
+        points = "point" if percent == 1 else "points"
+        return f"a {change} of at most {percent:g} {points}"
+
+    def describe(self, metric: MetricInfo | None) -> str:
+        parts = []
+        if self.max_drop is not None:
+            parts.append(self._describe_drop(self.max_drop, metric))
+        if self.min_agreement is not None:
+            parts.append(f"agreement of at least {100 * self.min_agreement:g}%")
+        if self.max_kl is not None:
+            parts.append(f"KL of at most {self.max_kl:g}")
+        return " and ".join(parts)
+
+    def missed_by(self, scores: Scores) -> Iterator[str]:
+        loss = scores.loss or 0
+        if self.max_drop is not None and loss > self.max_drop + _SLACK:
+            _, changes = _change_words(scores.metric_info)
+            start = f"its {scores.metric} {changes} by {format_points(loss)}"
+            if scores.drop_is_relative:
+                yield f"{start}%, over the limit of {100 * self.max_drop:g}%"
+            else:
+                yield f"{start} points, over the limit of {100 * self.max_drop:g}"
+        agreement = scores.agreement or 0
+        if self.min_agreement is not None and agreement < self.min_agreement - _SLACK:
+            yield (
+                f"it agrees on {agreement:.1%} of the {scores.unit}s, under the limit of "
+                f"{100 * self.min_agreement:g}%"
+            )
+        kl = scores.kl or 0
+        if self.max_kl is not None and kl > self.max_kl + _SLACK:
+            yield f"its KL is {kl:.2g}, over the limit of {self.max_kl:g}"
+
+    def rule_out(self, scores: Scores, total_count: int) -> bool:
+        """Return whether the scores on some rows are too low for the rest to make up for."""
+        loss = scores.loss_interval
+        if loss and self.max_drop is not None and loss[0] > self.max_drop:
+            return True
+        agreement = scores.agreement_interval
+        if agreement and self.min_agreement is not None and agreement[1] < self.min_agreement:
+            return True
+        lowest_possible_kl = (scores.kl or 0) * scores.count / total_count
+        return self.max_kl is not None and lowest_possible_kl > self.max_kl
+
+    def _are_settled_by(self, scores: Scores) -> bool:
+        if scores.count < _MIN_COUNT_TO_BE_SURE:
+            return False
+        # No number of rows could prove a limit that allows nothing, so such a limit is left out.
+        if self.max_drop and _crosses(scores.loss_interval, self.max_drop):
+            return False
+        if self.max_kl and _crosses(scores.kl_interval, self.max_kl):
+            return False
+        return self.min_agreement == 1 or not _crosses(
+            scores.agreement_interval, self.min_agreement
+        )
+
+    def judge(self, scores: Scores) -> Scores:
+        """Return the scores with a verdict under these limits."""
+        reason = " and ".join(self.missed_by(scores)) or None
+        verdict = {"reason": reason, "passes": not reason, "sure": self._are_settled_by(scores)}
+        return scores.model_copy(update=verdict)

@@ -1,0 +1,22 @@
+"""What a generation needs of a loaded model."""
+
+from typing import Protocol
+
+from gpux_tui.base.jobs import Job
+from gpux_tui.inputs.sources import Planned
+from gpux_tui.workers.session import Session
+
+
+class Generator(Protocol):
+    """A `Runner` is one."""
+
+    @property
+    def plan(self) -> Planned: ...
+
+    @property
+    def session(self) -> Session: ...
+
+    @property
+    def step_timeout(self) -> float | None: ...
+
+    def generator(self, job: Job) -> Session: ...

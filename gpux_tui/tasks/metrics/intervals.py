@@ -1,0 +1,50 @@
+"""Confidence intervals at 95%."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from gpux_tui.compare.scores import Interval
+
+Z_95 = 1.96
+_RESAMPLES = 1000
+_MIN_GROUPS = 4
+
+
+def share_interval(hits: np.ndarray) -> Interval:
+    """Return Wilson's interval for the share of true values. It holds at 0% and 100% too."""
+    count = len(hits)
+    share = float(hits.mean())
+    shrinkage = 1 + Z_95**2 / count
+    centre = (share + Z_95**2 / (2 * count)) / shrinkage
+    variance = share * (1 - share) / count + Z_95**2 / (4 * count**2)
+    half_width = Z_95 * math.sqrt(variance) / shrinkage
+    low = min(centre - half_width, share)
+    high = max(centre + half_width, share)
+    return max(low, 0), min(high, 1)
+
+
+def mean_interval(groups: Sequence[np.ndarray]) -> Interval:
+    """Return the interval of the mean of values that come in groups of similar ones."""
+    values = np.concatenate(groups).astype(np.float64)
+    if len(groups) < _MIN_GROUPS:
+        groups = np.array_split(values, min(_MIN_GROUPS, len(values)))
+    mean = float(values.mean())
+    degrees = max(len(groups) - 1, 1)
+    squares = sum(float((group - mean).sum()) ** 2 for group in groups)
+    # From 3 degrees of freedom on, this is within 1% of Student's t.
+    student_t = Z_95 + 2.4 / degrees + 3.6 / degrees**2
+    half_width = student_t * math.sqrt(squares * len(groups) / degrees) / len(values)
+    return mean - half_width, mean + half_width
+
+
+def bootstrap_interval(statistic: Callable[[np.ndarray], float], count: int) -> Interval:
+    """Resample `count` rows. The statistic is given the number of times that each was drawn."""
+    random = np.random.default_rng(0)
+    values = []
+    for _ in range(_RESAMPLES):
+        drawn = random.integers(count, size=count)
+        values.append(statistic(np.bincount(drawn, minlength=count)))
+    low, high = np.percentile(values, [2.5, 97.5])
+    return float(low), float(high)

@@ -1,0 +1,51 @@
+"""What every metric offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import partial
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from gpux_tui.compare.scores import Interval, MetricInfo
+from gpux_tui.tasks.metrics.intervals import bootstrap_interval
+
+Prediction = TypeVar("Prediction")
+Label = TypeVar("Label")
+Counts = tuple[float, ...]
+
+
+class Metric(ABC, Generic[Prediction, Label]):
+    """A metric reduces each row to a few numbers, and totals those of many rows.
+
+    `rows` is always an array that has the counts of one row in each of its rows.
+    """
+
+    info: MetricInfo
+
+    @abstractmethod
+    def row(self, prediction: Prediction, label: Label) -> Counts: ...
+
+    @abstractmethod
+    def total(self, rows: np.ndarray, weights: np.ndarray) -> float:
+        """Return the metric, with each row counted as many times as its weight says."""
+
+    def why_unmeasurable(self, rows: np.ndarray) -> str | None:
+        """Return a sentence if the labels of these rows cannot give the metric."""
+        return None
+
+    def value(self, rows: np.ndarray) -> float:
+        return self.total(rows, np.ones(len(rows)))
+
+    def statistic(self, rows: np.ndarray) -> Callable[[np.ndarray], float]:
+        """Return the metric as a function of the weights, for a bootstrap."""
+        return partial(self.total, rows)
+
+    def interval(self, rows: np.ndarray) -> Interval:
+        return bootstrap_interval(self.statistic(rows), len(rows))
+
+    def drop_interval(self, reference_rows: np.ndarray, rows: np.ndarray) -> Interval:
+        """Return the interval of the reference's metric minus the other's."""
+        reference = self.statistic(reference_rows)
+        other = self.statistic(rows)
+        return bootstrap_interval(lambda weights: reference(weights) - other(weights), len(rows))

@@ -1,0 +1,32 @@
+"""A model with no task. It can be run, timed and calibrated, but its outputs are only tensors."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.tasks.catalogue import TASKS
+from gpux_tui.tasks.standard import StandardTask
+from gpux_tui.tasks.task import Part
+
+
+class Tensors(StandardTask[None, None]):
+    def require_predictions(self) -> NoReturn:
+        location = self.project.location
+        config = "the gpux.yml that gpux init writes" if location.is_bare else location.config_path
+        *names, last = (name for name, entry in TASKS.items() if entry.command == "predict")
+        raise GpuxError(
+            f"{self.project.name} has no task, so its outputs are only tensors.",
+            f"Add task: {', '.join(names)} or {last} to {config}.",
+        )
+
+    def postprocess(self, parts: Sequence[Part]) -> None:
+        self.require_predictions()
+
+    def as_json(self, prediction: None, top: int = 0) -> dict[str, Any]:
+        self.require_predictions()
+
+    def summary(self, prediction: None) -> str:
+        self.require_predictions()
+
+    def agrees(self, actual: None, expected: None, scale: float) -> bool:
+        self.require_predictions()
