@@ -1,7 +1,6 @@
 """What the settings files of sentence-transformers say about a model."""
 
 import re
-from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -221,13 +220,3 @@ class SentenceModel:
     def truncate_dim(self) -> int | None:
         size = self.model_config.get("truncate_dim")
         return size if isinstance(size, int) and size > 0 else None
-
-    def unsupported_inputs(self) -> Iterator[str]:
-        from gpux_tui.config.sentence_support import unsupported_inputs
-
-        return unsupported_inputs(self)
-
-    def unsupported_outputs(self) -> Iterator[str]:
-        from gpux_tui.config.sentence_support import unsupported_outputs
-
-        return unsupported_outputs(self)

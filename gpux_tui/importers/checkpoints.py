@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.checkpoint import CONFIG, Checkpoint
+from gpux_tui.config.sentence_support import unsupported_inputs
 from gpux_tui.importers.conversion import Conversion, ConvertRequest
 from gpux_tui.importers.encoders import export_encoder, require_encoder
 from gpux_tui.importers.formats import SENTENCE_TRANSFORMERS, TRANSFORMERS, SourceFormat
@@ -41,7 +42,7 @@ def _require_plain_checkpoint(checkpoint: Checkpoint, name: str, files: list[str
         raise GpuxError(" ".join(problems), f"Restore it from the place that {name} came from.")
     if not config:
         # A model of sentence-transformers that has no network is refused by its modules' names.
-        reasons = list(checkpoint.sentence_model.unsupported_inputs())
+        reasons = list(unsupported_inputs(checkpoint.sentence_model))
         if reasons:
             raise GpuxError(f"{name} cannot be converted. {' '.join(reasons)}")
     if "adapter_config.json" in files:

@@ -7,6 +7,7 @@ from gpux_tui.base.files import staging
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.checkpoint import Checkpoint
 from gpux_tui.config.processors import image_settings
+from gpux_tui.config.sentence_support import unsupported_inputs, unsupported_outputs
 from gpux_tui.importers.answer_check import check_answers
 from gpux_tui.importers.attempts import export_with_fallback
 from gpux_tui.importers.case_checks import check_onnx
@@ -22,7 +23,7 @@ _USE_ITS_LIBRARY = "Run it with its own library, or export it yourself as a .pt2
 def require_encoder(checkpoint: Checkpoint, name: str, _keep_program: bool) -> None:
     """Refuse a model that has a step which a project cannot follow. Any can be kept as a .pt2."""
     sentence_model = checkpoint.sentence_model
-    reasons = [*sentence_model.unsupported_inputs(), *sentence_model.unsupported_outputs()]
+    reasons = [*unsupported_inputs(sentence_model), *unsupported_outputs(sentence_model)]
     has_two_towers = "text_config" in checkpoint.config and "vision_config" in checkpoint.config
     if has_two_towers and not task_entry(checkpoint.task).has_head:
         reasons.append("It has a text model and an image model, and a project holds only one.")

@@ -76,7 +76,8 @@ async def test_a_long_list_lets_other_clients_in_between_its_batches():
 
 async def test_a_list_that_is_cancelled_stops_running():
     async with started(sentiment(SERVING)) as (predictor, batches, _):
-        long = asyncio.create_task(answer(predictor, [text for text, _ in reviews(5000)]))
+        texts = [text for text, _ in reviews(5000)]
+        long = asyncio.create_task(answer(predictor, texts))
         while not batches:
             await asyncio.sleep(0)
         long.cancel()
