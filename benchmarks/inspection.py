@@ -8,7 +8,7 @@ from common import GPUX, PEERS, kokoro, minilm, scratch, time_and_memory, write_
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.race import BenchOptions, benchmark
-from gpux_tui.inputs.sources import make_inputs
+from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.profile.profiler import profile
 from gpux_tui.project.project import open_project
 from gpux_tui.providers.targets import CPU_TARGET

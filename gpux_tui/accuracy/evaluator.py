@@ -17,7 +17,7 @@ from gpux_tui.batching.policy import Run
 from gpux_tui.compare.scores import Interval, MetricInfo, Scores
 from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.inputs.items import Item
-from gpux_tui.inputs.sources import Inputs
+from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.session.plans import Plan, make_plan
 from gpux_tui.tasks.task import AnyTask

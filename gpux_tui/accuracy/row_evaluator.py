@@ -28,7 +28,7 @@ from gpux_tui.compare.scores import Interval, MetricInfo, Scores
 from gpux_tui.datasets.dataset import Row
 from gpux_tui.datasets.lines import changed_error, file_version
 from gpux_tui.inputs.items import Item, describe_item
-from gpux_tui.inputs.sources import Inputs
+from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.predict.answering import Answered, Answerer
 from gpux_tui.predict.predictions import BadRows
 from gpux_tui.predict.sampling import sample_inputs

@@ -31,7 +31,7 @@ from gpux_tui.generation.divergence import TokenScores, token_divergence
 from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.generation.passages import calibration_passages, read_passages
 from gpux_tui.generation.workload import prompt_inputs
-from gpux_tui.inputs.sources import Inputs
+from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.tasks.metrics.intervals import mean_interval, share_interval
 from gpux_tui.tasks.task import AnyTask
 

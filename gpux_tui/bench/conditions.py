@@ -8,7 +8,7 @@ import numpy as np
 from gpux_tui.base.files import cache_key
 from gpux_tui.base.version import VERSION
 from gpux_tui.engine.machine.hardware import read_hardware
-from gpux_tui.inputs.sources import Inputs
+from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.project.project import Project
 
 _HASHED_VALUES = 4096  # of each input

@@ -29,7 +29,7 @@ from gpux_tui.bench.warnings import (
 from gpux_tui.compare.parity import Parity
 from gpux_tui.config.resolve import stored_sweeps
 from gpux_tui.datasets.dataset import DataRequest
-from gpux_tui.inputs.sources import Inputs
+from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.model.shapes.dimensions import canonical_dims, sweep
 from gpux_tui.predict.sampling import SAMPLED_ROWS, sample_inputs

@@ -16,7 +16,7 @@ from gpux_tui.bench.meters import DeviceMeter
 from gpux_tui.bench.results import ProcessTimings, RaceRow, Slice
 from gpux_tui.engine.spec import CPU
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.sources import Inputs
+from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target

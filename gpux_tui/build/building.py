@@ -14,7 +14,7 @@ from gpux_tui.base.records import to_json
 from gpux_tui.build.cases import replay_cases, require_same_answers
 from gpux_tui.compare.parity import Parity
 from gpux_tui.compare.scores import Scores
-from gpux_tui.inputs.sources import make_inputs
+from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.project.info import model_info
 from gpux_tui.project.project import Project
 from gpux_tui.project.shared_folder import BUILDS, STATE, ProjectFolders

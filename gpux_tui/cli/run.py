@@ -44,14 +44,9 @@ def run(
     """Run a model once, and print its outputs as JSON."""
     from gpux_tui.api.timing import plain_benchmark
     from gpux_tui.base.files import write_atomically
-    from gpux_tui.inputs.sources import (
-        from_piped,
-        from_typed,
-        given_inputs,
-        make_inputs,
-        read_piped_input,
-    )
+    from gpux_tui.inputs.sources import from_piped, from_typed, read_piped_input
     from gpux_tui.inputs.text.feeds import encode_texts
+    from gpux_tui.inputs.workloads import given_inputs, make_inputs
     from gpux_tui.outputs.ranking import top_k
     from gpux_tui.outputs.saving import output_format
     from gpux_tui.outputs.summaries import json_ready

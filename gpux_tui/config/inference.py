@@ -8,10 +8,10 @@ from typing import Any
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_from
 from gpux_tui.base.text import shorten
-from gpux_tui.config.checkpoint import TOKENIZER, TOKENIZER_CONFIG, Checkpoint, settings_folder
-from gpux_tui.config.processors import NO_IMAGE_SETTINGS, image_settings
+from gpux_tui.checkpoints.checkpoint import TOKENIZER, TOKENIZER_CONFIG, Checkpoint, settings_folder
+from gpux_tui.checkpoints.processors import NO_IMAGE_SETTINGS, image_settings
+from gpux_tui.checkpoints.sentence_support import unsupported_inputs, unsupported_outputs
 from gpux_tui.config.schema import PreprocessingSection
-from gpux_tui.config.sentence_support import unsupported_inputs, unsupported_outputs
 from gpux_tui.model.reading import Model
 from gpux_tui.model.signature.classifiers import own_classes
 from gpux_tui.model.signature.decoders import find_decoder

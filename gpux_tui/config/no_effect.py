@@ -2,7 +2,7 @@
 
 import os
 
-from gpux_tui.config.checkpoint import default_tokenizer_paths
+from gpux_tui.checkpoints.checkpoint import default_tokenizer_paths
 from gpux_tui.config.diagnostics import KeyPath
 from gpux_tui.config.document import Document
 from gpux_tui.config.resolve import configured_dims

@@ -7,7 +7,7 @@ from typing import Any
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_from
-from gpux_tui.config.checkpoint import Checkpoint
+from gpux_tui.checkpoints.checkpoint import Checkpoint
 from gpux_tui.config.checks import Checked
 from gpux_tui.config.diagnostics import Diagnostic
 from gpux_tui.config.document import Document

@@ -15,7 +15,7 @@ from gpux_tui.bench.trial import Competitor
 from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.evaluate.report import notes_on
 from gpux_tui.evaluate.results import Evaluation, Standing
-from gpux_tui.inputs.sources import Inputs
+from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target

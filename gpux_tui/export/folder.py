@@ -7,10 +7,10 @@ from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.checkpoint import CHAT_TEMPLATE, TOKENIZER, Checkpoint
+from gpux_tui.checkpoints.checkpoint import CHAT_TEMPLATE, TOKENIZER, Checkpoint
+from gpux_tui.checkpoints.sentence_model import MODULE_CONFIG, MODULE_WEIGHTS
 from gpux_tui.config.checks import check_config
 from gpux_tui.config.edits import set_dotted_keys, set_target
-from gpux_tui.config.sentence_model import MODULE_CONFIG, MODULE_WEIGHTS
 from gpux_tui.config.templates import fill_ports
 from gpux_tui.importers.project_files import copy_settings
 from gpux_tui.inputs.text.feeds import takes_tokens

@@ -7,7 +7,7 @@ from typing import Any
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import listing
-from gpux_tui.config.checkpoint import TOKENIZER
+from gpux_tui.checkpoints.checkpoint import TOKENIZER
 from gpux_tui.engine.spec import SessionSpec
 from gpux_tui.export.checking import Served
 from gpux_tui.model.types import Port

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.inputs.sources import Planned
+from gpux_tui.inputs.workloads import Planned
 from gpux_tui.workers.session import Session
 
 

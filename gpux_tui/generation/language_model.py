@@ -14,8 +14,8 @@ from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.files import read_bounded
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import listing
-from gpux_tui.config.checkpoint import CHAT_TEMPLATE
-from gpux_tui.config.decoder_settings import (
+from gpux_tui.checkpoints.checkpoint import CHAT_TEMPLATE
+from gpux_tui.checkpoints.decoder_settings import (
     DecodingRules,
     LengthLimit,
     decoding_rules,

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.checkpoint import Checkpoint, settings_folder
-from gpux_tui.config.decoder_settings import own_context
+from gpux_tui.checkpoints.checkpoint import Checkpoint, settings_folder
+from gpux_tui.checkpoints.decoder_settings import own_context
 from gpux_tui.datasets.dataset import DataRequest, Dataset, sample, spread
 from gpux_tui.datasets.modalities import usual_columns
 from gpux_tui.inputs.sources import naming, read_text_file

@@ -10,7 +10,7 @@ from gpux_tui.engine.generation import Generation
 from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.generation.passages import calibration_passages
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.sources import FirstRun, Inputs, Loaded, Planned
+from gpux_tui.inputs.workloads import FirstRun, Inputs, Loaded, Planned
 from gpux_tui.model.shapes.dimensions import NEW_TOKENS, PROMPT_TOKENS
 from gpux_tui.project.project import Project
 from gpux_tui.workers.session import Session

@@ -8,7 +8,7 @@ from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import read_bounded, staging
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.checkpoint import TOKENIZER, Checkpoint, settings_folder
+from gpux_tui.checkpoints.checkpoint import TOKENIZER, Checkpoint, settings_folder
 from gpux_tui.config.inference import infer_settings
 from gpux_tui.importers.downloads import fetch, fetch_settings, look_up
 from gpux_tui.importers.project_files import copy_settings

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.checkpoint import CONFIG, Checkpoint
-from gpux_tui.config.sentence_support import unsupported_inputs
+from gpux_tui.checkpoints.checkpoint import CONFIG, Checkpoint
+from gpux_tui.checkpoints.sentence_support import unsupported_inputs
 from gpux_tui.importers.conversion import Conversion, ConvertRequest
 from gpux_tui.importers.encoders import export_encoder, require_encoder
 from gpux_tui.importers.formats import SENTENCE_TRANSFORMERS, TRANSFORMERS, SourceFormat

@@ -10,7 +10,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.hub import hub_errors
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_size
-from gpux_tui.config.checkpoint import SETTINGS_FILES, WEIGHTS, Checkpoint
+from gpux_tui.checkpoints.checkpoint import SETTINGS_FILES, WEIGHTS, Checkpoint
 
 _LOOK_UP_SECONDS = 30
 

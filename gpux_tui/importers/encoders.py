@@ -5,9 +5,9 @@ from pathlib import Path
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.checkpoint import Checkpoint
-from gpux_tui.config.processors import image_settings
-from gpux_tui.config.sentence_support import unsupported_inputs, unsupported_outputs
+from gpux_tui.checkpoints.checkpoint import Checkpoint
+from gpux_tui.checkpoints.processors import image_settings
+from gpux_tui.checkpoints.sentence_support import unsupported_inputs, unsupported_outputs
 from gpux_tui.importers.answer_check import check_answers
 from gpux_tui.importers.attempts import export_with_fallback
 from gpux_tui.importers.case_checks import check_onnx

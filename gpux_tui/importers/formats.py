@@ -6,8 +6,8 @@ from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import require_file
-from gpux_tui.config.checkpoint import CONFIG
-from gpux_tui.config.sentence_model import MODULES
+from gpux_tui.checkpoints.checkpoint import CONFIG
+from gpux_tui.checkpoints.sentence_model import MODULES
 from gpux_tui.providers.installer import TORCH_SIZE_NOTE
 
 _MAGIC_LENGTH = 4

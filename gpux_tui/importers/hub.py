@@ -10,7 +10,7 @@ from gpux_tui.base.files import staging
 from gpux_tui.base.home import data_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import listing, suggest
-from gpux_tui.config.checkpoint import SETTINGS_FILES, TOKENIZER
+from gpux_tui.checkpoints.checkpoint import SETTINGS_FILES, TOKENIZER
 from gpux_tui.config.storage import save_text
 from gpux_tui.config.templates import new_config
 from gpux_tui.importers.cards import CARD, add_original_settings

@@ -8,14 +8,14 @@ from typing import Any
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.checkpoint import (
+from gpux_tui.checkpoints.checkpoint import (
     CHAT_TEMPLATE,
     GENAI_CONFIG,
     TOKENIZER,
     TOKENIZER_CONFIG,
     Checkpoint,
 )
-from gpux_tui.config.decoder_settings import (
+from gpux_tui.checkpoints.decoder_settings import (
     NAMED_TEMPLATES,
     decoding_rules,
     own_context,

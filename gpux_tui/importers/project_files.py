@@ -9,7 +9,7 @@ from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import building
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.checkpoint import SETTINGS_FILES, Checkpoint
+from gpux_tui.checkpoints.checkpoint import SETTINGS_FILES, Checkpoint
 from gpux_tui.config.edits import set_key
 from gpux_tui.config.storage import read_text, save_text
 from gpux_tui.config.templates import new_config

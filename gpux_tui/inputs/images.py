@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.processors import NO_IMAGE_SETTINGS, NORMALIZATIONS
+from gpux_tui.checkpoints.processors import NO_IMAGE_SETTINGS, NORMALIZATIONS
 from gpux_tui.config.schema import IMAGE_KEYS, CustomPreprocessing, PreprocessingSection
 from gpux_tui.inputs.casting import Feeds, cast_inputs
 from gpux_tui.inputs.image_files import Formats, ImageFile

@@ -4,10 +4,9 @@ import contextlib
 import io
 import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any, ClassVar, NamedTuple, Protocol
+from typing import IO, Any
 
 import numpy as np
 
@@ -15,32 +14,15 @@ from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.files import read_bounded, require_file
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import format_dims, format_size
-from gpux_tui.engine.spec import Decoder
-from gpux_tui.engine.workload import RepeatedRuns, Workload
+from gpux_tui.base.text import format_size
 from gpux_tui.inputs.casting import (
     Feeds,
     cast_inputs,
-    empty_cache_dims,
-    fill_in,
-    first_step_inputs,
     parse_json,
 )
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES, named_file
 from gpux_tui.inputs.text.feeds import encode_texts, given_texts, reads_text, takes_text
-from gpux_tui.model.reading import Model
-from gpux_tui.model.shapes.dimensions import (
-    Dims,
-    canonical_dims,
-    dims_of,
-    dynamic_axes,
-    free_dims,
-    is_batch,
-)
-from gpux_tui.model.signature.random_inputs import generate_inputs
 from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import Target
-from gpux_tui.workers.session import Outputs, Session
 
 _SCALAR = re.compile(r"true|false|null|NaN|-?Infinity|[\d.eE+-]+")
 _OPENS_SENTENCE = re.compile(r"@\w+\W?\s|\[(?!true|false|null|NaN|Inf)[^\W\d]")  # @name or [tag]
@@ -280,136 +262,3 @@ def files_in(folder: Path) -> list[Path]:
             cause, "Put JSON, .npy, .npz, .txt or image files there, one for each run."
         )
     return files
-
-
-class Planned(Protocol):
-    """What a workload needs to know of a `Plan`."""
-
-    @property
-    def target(self) -> Target: ...
-
-    @property
-    def model(self) -> Model: ...
-
-    def require_decoder(self) -> Decoder: ...
-
-
-class Loaded(Protocol):
-    """What a workload needs of a `Runner`."""
-
-    def run(self, feeds: Feeds, job: Job) -> object: ...
-
-    def generator(self, job: Job) -> Session: ...
-
-
-class FirstRun(NamedTuple):
-    outputs: Outputs | None  # These are the outputs for the first of the judged inputs.
-    milliseconds: float
-    extra_timeout: float = 0  # A timed run may take this many seconds more than the config allows.
-
-
-@dataclass(frozen=True)
-class Inputs:
-    """What is timed: single runs on these inputs, unless a subclass has other work."""
-
-    feeds: Feeds
-    dims: Dims
-    generated: bool  # It is true even if only some of the inputs were generated.
-    invented: tuple[str, ...] = ()  # These inputs were generated.
-    chosen: Dims = field(default_factory=dict)  # The user or a real input set these sizes.
-    guessed: tuple[str, ...] = ()  # These dimensions may be changed if the model does not run.
-    others: tuple[Feeds, ...] = ()  # This is the rest of a sample of data, which is timed in turn.
-    # Such work is timed for throughput with a server's settings, and may be batched.
-    is_served_in_batches: ClassVar[bool] = True
-
-    @property
-    def judged(self) -> list[Feeds]:
-        """Return the inputs on which tensors are compared."""
-        return [self.feeds, *self.others]
-
-    @property
-    def remark(self) -> str:
-        """Return words to end a sentence about a run."""
-        if not self.generated:
-            return ""
-        return f", on generated inputs {format_dims(self.dims)}".rstrip()
-
-    def workload(self, plan: Planned) -> Workload:
-        """Return the work for the worker to time, or raise an error if the plan cannot do it."""
-        target = plan.target
-        return RepeatedRuns(self.feeds, target.streams or 1, target.io == "device", [*self.others])
-
-    def first_run(self, session: Session, timeout: float | None, job: Job) -> FirstRun:
-        return FirstRun(*session.run(self.feeds, timeout, job))
-
-    def try_on(self, runner: Loaded, job: Job) -> None:
-        """Do the work once, so that the runner falls back if its provider cannot."""
-        runner.run(self.feeds, job)
-
-    def describe(self, project: Project, data_name: str) -> str:
-        """Describe a sample of the named data."""
-        if not self.others:
-            return f"one row of {data_name}, whose rows all have the same shape"
-        all_dims = [dims_of(project.model.inputs, feeds) for feeds in self.judged]
-        text = f"{len(all_dims)} rows of {data_name}, one at a time"
-        for name in self.dims:
-            sizes = [dims[name] for dims in all_dims]
-            if min(sizes) < max(sizes):
-                text += f", {name} {min(sizes)} to {max(sizes)}"
-        return text
-
-
-def given_inputs(project: Project, feeds: Feeds, job: Job) -> Inputs:
-    """The user's inputs alone, with nothing generated."""
-    feeds = complete(project, feeds, job)
-    return Inputs(feeds, dims_of(project.model.inputs, feeds), False)
-
-
-def _generate(project: Project, real: Feeds, chosen: Dims, seed: int) -> Inputs:
-    sizes = project.dims(chosen)
-    generated = generate_inputs(project.model, sizes, seed, skip=real)
-    ports = [port for port in project.model.inputs if port.name in generated]
-    batches = {name for _, axis, name in dynamic_axes(ports) if axis == 0}
-    kept = {*chosen, *(batches if project.config.runtime.batch_size > 1 else ())}
-    open_dims = set(free_dims(project.model.inputs)) - kept
-    guessed = [name for name in free_dims(ports) if name in open_dims and not is_batch(name)]
-    feeds = {**real, **generated}
-    return Inputs(feeds, sizes, bool(generated), tuple(generated), chosen, tuple(guessed))
-
-
-def resize_inputs(project: Project, inputs: Inputs, sizes: Dims, seed: int = 0) -> Inputs:
-    """The same real inputs, with the others generated again at these sizes and from this seed."""
-    real = {name: value for name, value in inputs.feeds.items() if name not in inputs.invented}
-    return _generate(project, real, inputs.chosen | sizes, seed)
-
-
-def make_inputs(
-    project: Project,
-    dims: Mapping[str, int],
-    typed: str | None = None,
-    seed: int = 0,
-    job: Job | None = None,
-) -> Inputs:
-    """The user's inputs, else the config's, with generated values for any that are left out.
-
-    Its sizes are a first guess; `running.inputs` finds sizes that run.
-    """
-    ports, stored = project.model.inputs, project.config.benchmark.input
-    real: Feeds = {}
-    if typed:
-        real = from_typed(project, typed, job)
-    elif stored:
-        real = from_file(project, project.path(stored), job)
-    actual = dims_of(ports, real)
-    for name, size in canonical_dims(ports, dims).items():
-        if actual.get(name, size) != size and typed:
-            cause = f"The input has {name}={actual[name]}, so it cannot be {size}."
-            raise InputError(cause, "Leave out the dimension or the input.")
-        if actual.get(name, size) != size:  # what is asked for now outranks the config's input
-            real, actual = {}, {}
-    chosen = project.chosen_dims({**dims, **actual})
-    caches = first_step_inputs(ports, real) if real else []
-    if caches and not empty_cache_dims(caches).keys() & chosen.keys():
-        real |= fill_in(ports, real, caches)
-        chosen |= dims_of(ports, real)
-    return _generate(project, real, chosen, seed)

@@ -7,7 +7,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.batching.policy import row_shapes, value_count
 from gpux_tui.datasets.dataset import Row, spread
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.sources import Inputs
+from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.shapes.dimensions import dims_of
 from gpux_tui.tasks.task import AnyTask
 

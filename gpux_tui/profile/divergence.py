@@ -17,7 +17,7 @@ from gpux_tui.accuracy.judge import Judge
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.compare.parity import Known, Parity, compare_tensors
-from gpux_tui.inputs.sources import Inputs
+from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.graph import Graph, Node, Value
 from gpux_tui.model.reading import Model
 from gpux_tui.profile.growth import (

@@ -16,7 +16,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
 from gpux_tui.engine.spec import CPU
 from gpux_tui.engine.workload import RepeatedRuns
-from gpux_tui.inputs.sources import Inputs
+from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.analysis.scopes import scope_path
 from gpux_tui.model.graph import Graph, Node
 from gpux_tui.model.guard import ModelGuard

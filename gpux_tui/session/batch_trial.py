@@ -8,8 +8,9 @@ from gpux_tui.batching.policy import BatchPolicy, token_budget
 from gpux_tui.batching.trial import BatchTrial, TrialResult, why_never_batched
 from gpux_tui.generation.passages import example_sentences
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.sources import complete, make_inputs
+from gpux_tui.inputs.sources import complete
 from gpux_tui.inputs.text.feeds import encode_texts, padding_values, reads_text, takes_tokens
+from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.model.shapes.dimensions import canonical_dims
 from gpux_tui.model.signature.random_inputs import generate_inputs
 from gpux_tui.project.project import Project

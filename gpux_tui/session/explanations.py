@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from gpux_tui.base.advice import Advice, Setting, join_advice
 from gpux_tui.base.errors import GpuxError, RunError
 from gpux_tui.base.text import format_dims, listing
-from gpux_tui.inputs.sources import Inputs
+from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.graph import Node
 from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes.dimensions import dims_of

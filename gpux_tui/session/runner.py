@@ -16,7 +16,7 @@ from gpux_tui.engine.machine.hardware import read_processor
 from gpux_tui.engine.spec import CPU
 from gpux_tui.engine.workload import RepeatedRuns
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.sources import Inputs
+from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import AUTO, Target
 from gpux_tui.providers.translation import emulated_precision

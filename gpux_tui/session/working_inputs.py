@@ -18,7 +18,7 @@ from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import Record, read_record, write_record
 from gpux_tui.base.text import format_dims, listing
-from gpux_tui.inputs.sources import Inputs, make_inputs, resize_inputs
+from gpux_tui.inputs.workloads import Inputs, make_inputs, resize_inputs
 from gpux_tui.model.shapes.dimensions import Dims, dynamic_axes, input_shapes
 from gpux_tui.model.signature.random_inputs import left_at_zero
 from gpux_tui.model.signature.sizing import (

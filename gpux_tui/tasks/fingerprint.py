@@ -10,7 +10,7 @@ import numpy as np
 
 from gpux_tui.base.files import cache_key, digest
 from gpux_tui.base.version import VERSION
-from gpux_tui.config.checkpoint import SETTINGS_FILES, settings_folder
+from gpux_tui.checkpoints.checkpoint import SETTINGS_FILES, settings_folder
 from gpux_tui.inputs.text.feeds import takes_tokens
 from gpux_tui.inputs.text.tokenizer_files import hold_tokenizer, tokenizer_folder
 from gpux_tui.project.project import Project

@@ -13,15 +13,15 @@ import numpy as np
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
+from gpux_tui.checkpoints.checkpoint import CHAT_TEMPLATE, SETTINGS_FILES
 from gpux_tui.compare.scores import PERPLEXITY, MetricInfo
-from gpux_tui.config.checkpoint import CHAT_TEMPLATE, SETTINGS_FILES
 from gpux_tui.generation.language_model import LanguageModel, template_file
 from gpux_tui.generation.passages import calibration_passages, checkpoint_of, ranking_passage
 from gpux_tui.generation.workload import prompt_inputs
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.items import encode_tokens
-from gpux_tui.inputs.sources import Inputs
 from gpux_tui.inputs.text.tokenizing import Tokens
+from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.signature.decoders import read_decoder
 from gpux_tui.tasks.standard import StandardTask
 from gpux_tui.tasks.task import Part, require_finite

@@ -11,8 +11,8 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import read_bounded
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
-from gpux_tui.config.checkpoint import Checkpoint
-from gpux_tui.config.sentence_model import MODULE_CONFIG, MODULE_WEIGHTS, dense_activation
+from gpux_tui.checkpoints.checkpoint import Checkpoint
+from gpux_tui.checkpoints.sentence_model import MODULE_CONFIG, MODULE_WEIGHTS, dense_activation
 from gpux_tui.tasks.arithmetic import sigmoid
 from gpux_tui.tasks.task import TaskError
 

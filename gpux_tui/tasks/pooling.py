@@ -5,8 +5,8 @@ from functools import cached_property
 import numpy as np
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.checkpoint import Checkpoint, settings_folder
-from gpux_tui.config.sentence_model import MODULES
+from gpux_tui.checkpoints.checkpoint import Checkpoint, settings_folder
+from gpux_tui.checkpoints.sentence_model import MODULES
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.text.feeds import token_mask
 from gpux_tui.inputs.text.tokenizing import prompt_length

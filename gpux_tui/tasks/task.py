@@ -17,9 +17,9 @@ from gpux_tui.datasets.modalities import Modality, usual_columns
 from gpux_tui.generation.passages import example_sentences
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.items import Example, Item
-from gpux_tui.inputs.sources import Inputs
 from gpux_tui.inputs.text.tokenizing import Text, with_prompt
 from gpux_tui.inputs.unsupported import refusal
+from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 from gpux_tui.tasks.metrics.metric import Label, Metric, Prediction

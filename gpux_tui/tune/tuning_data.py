@@ -12,7 +12,8 @@ from gpux_tui.base.files import digest
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.sources import Inputs, files_in, resize_inputs
+from gpux_tui.inputs.sources import files_in
+from gpux_tui.inputs.workloads import Inputs, resize_inputs
 from gpux_tui.project.project import Project
 from gpux_tui.session.working_inputs import working_inputs
 from gpux_tui.tune.options import TuneOptions

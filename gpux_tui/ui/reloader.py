@@ -19,7 +19,7 @@ from gpux_tui.bench.scheduler import Pace
 from gpux_tui.bench.trial import Competitor
 from gpux_tui.config.resolve import describe_changes
 from gpux_tui.datasets.dataset import DataRequest
-from gpux_tui.inputs.sources import Inputs, make_inputs
+from gpux_tui.inputs.workloads import Inputs, make_inputs
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.probe import ProviderState

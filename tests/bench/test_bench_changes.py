@@ -11,7 +11,7 @@ from support import gpux
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.history import find_result
 from gpux_tui.bench.race import BenchOptions, benchmark
-from gpux_tui.inputs.sources import make_inputs
+from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.model.guard import ModelChanged
 from gpux_tui.profile.profiler import profile
 from gpux_tui.providers.targets import CPU_TARGET

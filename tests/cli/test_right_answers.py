@@ -10,7 +10,7 @@ from support import gpux
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.history import find_result
-from gpux_tui.inputs.sources import make_inputs
+from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.session.plans import Plan

@@ -12,8 +12,6 @@ from small_models import passing, project_with
 from support import gpux
 from task_models import embedder_model, sentiment_model, table_classifier, write_tokenizer
 
-from gpux_tui.config.processors import image_settings
-
 CLASSIFIER = {"architectures": ["BertForSequenceClassification"], "max_position_embeddings": 512}
 STEPS = [
     {"type": "sentence_transformers.models.Transformer", "path": ""},
@@ -170,28 +168,6 @@ def test_an_image_with_no_settings_warns_when_it_is_run(digits):
     shutil.copy(digits / "model.onnx", "bare.onnx")
     assert "no image settings" in gpux("run", "bare.onnx", "-f", digits / "example.png").err
     assert "no image settings" not in gpux("run", digits, "-f", digits / "example.png").err
-
-
-@pytest.mark.parametrize(
-    ("kind", "written", "expected"),
-    [
-        ("vit", {"size": {"width": 6, "height": 4}}, {"resize": [6, 4]}),
-        ("resnet", {"size": 224}, {"shortest_edge": 256, "crop": [224, 224]}),
-        ("convnext", {"size": 384}, {"resize": [384, 384]}),
-        ("clip", {"size": 256}, {"shortest_edge": 256, "crop": [224, 224]}),
-        ("clip", {"crop_pct": 0.5}, {"shortest_edge": 224, "crop": [224, 224]}),
-        ("vit", {"size": 32, "default_to_square": False}, {"shortest_edge": 32}),
-        ("deit", {}, {"resize": [256, 256], "crop": [224, 224]}),
-        ("detr", {}, {"shortest_edge": 800, "longest_edge": 1333}),
-        ("vit", {"do_resize": False, "do_rescale": False}, {"rescale": 1}),
-    ],
-)
-def test_each_way_to_write_an_image_size(kind, written, expected):
-    found = image_settings(written, kind)
-    flat = found | found["custom"]
-    assert {
-        k: v for k, v in flat.items() if k not in ("custom", "mean", "std", "resample", "alpha")
-    } == expected
 
 
 @pytest.mark.parametrize(("picture", "resized"), [((37, 20), (18, 10)), ((20, 100), (5, 25))])

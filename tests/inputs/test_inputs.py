@@ -13,8 +13,9 @@ from small_models import passing, project_with, run_plainly, write_model
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.inputs.casting import cast_inputs, cast_value
-from gpux_tui.inputs.sources import complete, files_in, from_file, from_typed, make_inputs
+from gpux_tui.inputs.sources import complete, files_in, from_file, from_typed
 from gpux_tui.inputs.text.feeds import encode_texts
+from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.model.types import Port, ValueType
 from gpux_tui.project.project import open_project
 

@@ -12,7 +12,7 @@ from support import gpux
 from gpux_tui import read_model
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.inputs.sources import make_inputs
+from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.profile.alignment import align_groups, align_kernels
 from gpux_tui.profile.attribution import Kernel, attribute
 from gpux_tui.profile.events import read_timings

@@ -14,7 +14,7 @@ from support import gpux
 from gpux_tui import read_model
 from gpux_tui.base.errors import RunError
 from gpux_tui.base.jobs import Job
-from gpux_tui.inputs.sources import make_inputs
+from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.model.signature.random_inputs import generate_inputs
 from gpux_tui.project.project import open_project
 from gpux_tui.session import working_inputs as searching

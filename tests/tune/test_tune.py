@@ -15,7 +15,7 @@ from support import GPUX, gpux, wait_until
 
 from gpux_tui.base.errors import Cancelled, GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.inputs.sources import make_inputs
+from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.serve.inference.predictor import Predictor

@@ -14,7 +14,7 @@ from gpux_tui import read_model
 from gpux_tui.base.errors import Cancelled, GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.engine.machine.hardware import Processor
-from gpux_tui.inputs.sources import make_inputs
+from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.providers.targets import CALIBRATED, Target
 from gpux_tui.variants.calibrating import entropy_bins
 from gpux_tui.variants.samples import calibration_files

@@ -8,8 +8,8 @@ from typing import Any
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.files import Stamp, stamp
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.chat_templates import TEMPLATE_FILES, find_chat_template
-from gpux_tui.config.checkpoint import CHAT_TEMPLATE, Checkpoint
+from gpux_tui.checkpoints.chat_templates import TEMPLATE_FILES, find_chat_template
+from gpux_tui.checkpoints.checkpoint import CHAT_TEMPLATE, Checkpoint
 
 _PAIR_ROLES = ("query", "document")
 

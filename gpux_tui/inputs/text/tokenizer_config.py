@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from gpux_tui.base.errors import GpuxError
-from gpux_tui.config.checkpoint import ADDED_TOKENS, TOKENIZER_CONFIG, Checkpoint, as_length
+from gpux_tui.checkpoints.checkpoint import ADDED_TOKENS, TOKENIZER_CONFIG, Checkpoint, as_length
 
 # This is the JSON of a tokenizer.json, or of a part of it.
 _Spec = dict[str, Any]

@@ -15,7 +15,7 @@ from gpux_tui.base.files import Stamp, read_bounded, stamp
 from gpux_tui.base.hub import hub_errors
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
-from gpux_tui.config.checkpoint import (
+from gpux_tui.checkpoints.checkpoint import (
     ADDED_TOKENS,
     CONFIG,
     TOKENIZER,

@@ -24,7 +24,7 @@ from gpux_tui.generation.conversations import Conversations
 from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.items import Item
-from gpux_tui.inputs.sources import Inputs, make_inputs
+from gpux_tui.inputs.workloads import Inputs, make_inputs
 from gpux_tui.model.analysis.cost import measure_cost
 from gpux_tui.model.shapes.dimensions import Dims
 from gpux_tui.predict.window import Batch

@@ -20,7 +20,7 @@ from gpux_tui.bench.results import Result
 from gpux_tui.config.edits import set_target
 from gpux_tui.datasets.dataset import DataRequest, names_data
 from gpux_tui.generation.workload import USUAL_LENGTHS
-from gpux_tui.inputs.sources import make_inputs
+from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.model.shapes.dimensions import canonical_dims, free_dims, parse_dims
 from gpux_tui.profile.divergence import Trace, trace
 from gpux_tui.profile.report import describe_trace, growth_chart

@@ -18,9 +18,10 @@ from gpux_tui.batching.policy import row_count, split_rows
 from gpux_tui.evaluate.evaluation import Evaluated
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.items import Example, Item, describe_item, typed_items, with_text_read
-from gpux_tui.inputs.sources import Inputs, from_typed, given_inputs, make_inputs
+from gpux_tui.inputs.sources import from_typed
 from gpux_tui.inputs.text.feeds import encode_texts
 from gpux_tui.inputs.text.tokenizing import Cuts
+from gpux_tui.inputs.workloads import Inputs, given_inputs, make_inputs
 from gpux_tui.outputs.ranking import LabelRanking, top_k
 from gpux_tui.outputs.summaries import Summary, leaves, summarise
 from gpux_tui.project.project import Project

@@ -2,13 +2,13 @@
 
 from gpux_tui.base import limits
 from gpux_tui.base.files import read_bounded
-from gpux_tui.config.checkpoint import (
+from gpux_tui.checkpoints.checkpoint import (
     CHAT_TEMPLATE,
     PROCESSOR_TEMPLATE,
     TOKENIZER_CONFIG,
     Checkpoint,
 )
-from gpux_tui.config.settings_files import as_dict
+from gpux_tui.checkpoints.settings_files import as_dict
 
 NAMED_TEMPLATES = "additional_chat_templates"
 # A template may be in any of these files, and the first that has one counts.

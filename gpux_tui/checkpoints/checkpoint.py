@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.config.sentence_model import MODULES, SENTENCE_FILES, SentenceModel
-from gpux_tui.config.settings_files import SettingsFiles, as_dict
+from gpux_tui.checkpoints.sentence_model import MODULES, SENTENCE_FILES, SentenceModel
+from gpux_tui.checkpoints.settings_files import SettingsFiles, as_dict
 from gpux_tui.tasks.catalogue import task_entry, task_of_architecture
 
 CONFIG = "config.json"

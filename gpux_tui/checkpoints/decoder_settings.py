@@ -9,11 +9,11 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import listing, shorten
-from gpux_tui.config.chat_templates import NAMED_TEMPLATES as NAMED_TEMPLATES
-from gpux_tui.config.chat_templates import find_chat_template
-from gpux_tui.config.chat_templates import template_names as template_names
-from gpux_tui.config.checkpoint import CONFIG, GENAI_CONFIG, GENERATION_CONFIG, Checkpoint
-from gpux_tui.config.settings_files import as_dict
+from gpux_tui.checkpoints.chat_templates import NAMED_TEMPLATES as NAMED_TEMPLATES
+from gpux_tui.checkpoints.chat_templates import find_chat_template
+from gpux_tui.checkpoints.chat_templates import template_names as template_names
+from gpux_tui.checkpoints.checkpoint import CONFIG, GENAI_CONFIG, GENERATION_CONFIG, Checkpoint
+from gpux_tui.checkpoints.settings_files import as_dict
 from gpux_tui.model.reading import Model
 from gpux_tui.model.signature import attention
 

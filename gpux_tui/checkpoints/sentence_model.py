@@ -4,7 +4,7 @@ import re
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from gpux_tui.config.settings_files import SettingsFiles, as_dict
+from gpux_tui.checkpoints.settings_files import SettingsFiles, as_dict
 
 MODULES = "modules.json"
 MODULE_CONFIG = "config.json"

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from gpux_tui.base.text import shorten
-from gpux_tui.config.sentence_model import (
+from gpux_tui.checkpoints.sentence_model import (
     LAYER_KINDS,
     MODEL_CONFIG,
     MODULE_CONFIG,
@@ -16,7 +16,7 @@ from gpux_tui.config.sentence_model import (
     SentenceModel,
     dense_activation,
 )
-from gpux_tui.config.settings_files import as_dict
+from gpux_tui.checkpoints.settings_files import as_dict
 
 _DENSE_ACTIVATIONS = ("Identity", "Tanh", "ReLU", "GELU", "Sigmoid", "SiLU")
 _MODULE_ORDER = re.compile(r"Transformer( LogitScore| Pooling( Dense| LayerNorm)*( Normalize)?)?")

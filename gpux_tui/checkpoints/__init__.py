@@ -1,0 +1,1 @@
+"""The settings that a Hugging Face checkpoint keeps beside its weights."""
