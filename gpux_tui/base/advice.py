@@ -60,7 +60,14 @@ class Command(Enum):
     PROBE_PROVIDERS = "gpux providers --refresh"
 
 
-Reference = Setting | Assignment | Command
+@dataclass(frozen=True)
+class CommandLineHint:
+    """Words that the workbench leaves out, since it has nothing like the flag that they name."""
+
+    value: str
+
+
+Reference = Setting | Assignment | Command | CommandLineHint
 Wording = Callable[[Reference], str]
 
 

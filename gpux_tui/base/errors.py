@@ -1,6 +1,6 @@
 """One family of errors. The fronts map it to exit statuses, HTTP statuses and messages."""
 
-from gpux_tui.base.advice import join_advice
+from gpux_tui.base.advice import Advice, CommandLineHint, join_advice
 
 
 class GpuxError(RuntimeError):
@@ -63,4 +63,5 @@ def explain(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         where = f": {error.filename}" if error.filename else ""
         return f"{error.strerror}{where}. Check the path, its permissions and the free space."
-    return f"Unexpected {type(error).__name__}: {error}. Use --verbose to see the traceback."
+    hint = CommandLineHint(" Use --verbose to see the traceback.")
+    return Advice(f"Unexpected {type(error).__name__}: {error}.", hint)

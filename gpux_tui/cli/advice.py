@@ -2,7 +2,7 @@
 
 import shlex
 
-from gpux_tui.base.advice import Assignment, Command, Reference, Setting, worded
+from gpux_tui.base.advice import Assignment, Command, CommandLineHint, Reference, Setting, worded
 
 
 def flag_of(setting: Setting) -> str:
@@ -10,7 +10,7 @@ def flag_of(setting: Setting) -> str:
 
 
 def _as_flag(reference: Reference) -> str:
-    if isinstance(reference, Command):
+    if isinstance(reference, Command | CommandLineHint):
         return reference.value
     if isinstance(reference, Assignment):
         return f"{flag_of(reference.setting)} {shlex.quote(reference.value)}"

@@ -1,69 +1,51 @@
-"""The core's advice names command-line flags. On screen it names the pane's own keys."""
+"""The workbench's words for the settings and commands that the core's advice names."""
 
-import re
 from collections.abc import Mapping
 
-from gpux_tui.base.advice import Assignment, Command, Reference, worded
+from gpux_tui.base.advice import (
+    Advice,
+    Assignment,
+    Command,
+    CommandLineHint,
+    Reference,
+    Setting,
+    general_wording,
+    worded,
+)
 
-# For a flag that no key of the pane sets.
-_ANYWHERE = {
-    "--runs": "benchmark.runs in gpux.yml",
-    "--warmup": "benchmark.warmup in gpux.yml",
-    "--dim": "benchmark.dims in gpux.yml",
-    "--input": "benchmark.input in gpux.yml",
-    "--data": "evaluation.data in gpux.yml",
-    "--column": "evaluation.columns in gpux.yml",
-    "--label": "evaluation.labels in gpux.yml",
-    "--labels-are": "evaluation.labels_are in gpux.yml",
-    "--limit": "evaluation.limit in gpux.yml",
-    "--max-drop": "evaluation.max_drop in gpux.yml",
-    "--max-kl": "evaluation.max_kl in gpux.yml",
-    "--min-agreement": "evaluation.min_agreement in gpux.yml",
-    "--calibration": "runtime.calibration in gpux.yml",
-    "--inputs": "tuning.inputs in gpux.yml",
-    "--port": "serving.port in gpux.yml",
-    "--host": "serving.host in gpux.yml",
-    "--budget": "the budget",
+SettingWords = Mapping[Setting, str]
+
+_COMMAND_WORDS = {
+    Command.LIST_PROVIDERS: "the Hardware pane",
+    Command.PROBE_PROVIDERS: "r in the Hardware pane",
 }
-_SAMPLE_VALUE = r"(?: (\S+=\S*[^\s.,]|names|numbers)\b)?"
-_FLAG = re.compile(rf"(?<![\w\"'=/-])(--[a-z][a-z0-9-]*[a-z0-9]){_SAMPLE_VALUE}")
-# What follows one of these is a whole command for a shell, and stays as it is.
-_COMMAND = re.compile(r"\b(?:gpux [a-z]+|env add|curl|tf2onnx|ssh|pip|uv) ")
-_PLACES = {
-    "gpux providers --refresh": "r in the Hardware pane",
-    "gpux providers": "the Hardware pane",
-}
-_SENTENCE_END = re.compile(r"(?<=[.;])(?= )")
 
 
 def setting(name: str, key: str) -> str:
+    """Name a setting with the key that opens it, as in "the dimensions (d)"."""
     return f"the {name} ({key})"
 
 
-def in_keys(text: str, flags: Mapping[str, str]) -> str:
-    """`flags` has the pane's own words for some flags."""
+def _without_colons_before_commands(text: str) -> Advice:
+    """A colon introduces a command for a shell. The name of a pane is part of its sentence."""
+    parts = list(Advice(text).parts)
+    for index, part in enumerate(parts[:-1]):
+        is_before_command = isinstance(parts[index + 1], Command)
+        if is_before_command and isinstance(part, str) and part.endswith(": "):
+            parts[index] = part.removesuffix(": ") + " "
+    return Advice(*parts)
 
-    def replacement(found: re.Match[str]) -> str:
-        words = flags.get(found[1]) or _ANYWHERE.get(found[1])
-        return f"{words}{f' as {found[2]}' * bool(found[2])}" if words else found[0]
 
-    def reworded(sentence: str) -> str:
-        end = command.start() if (command := _COMMAND.search(sentence)) else len(sentence)
-        if "--verbose" in sentence[:end]:
+def in_keys(text: str, pane_words: SettingWords) -> str:
+    """Word a message for the screen. A setting that the pane lacks keeps its general wording."""
+
+    def wording(reference: Reference) -> str:
+        if isinstance(reference, CommandLineHint):
             return ""
-        return _FLAG.sub(replacement, sentence[:end]) + sentence[end:]
-
-    def as_flag(reference: Reference) -> str:
         if isinstance(reference, Command):
-            return reference.value
+            return _COMMAND_WORDS[reference]
         if isinstance(reference, Assignment):
-            return f"{as_flag(reference.setting)} {reference.value}"
-        return "--" + reference.name.lower().replace("_", "-")
+            return f"{wording(reference.setting)} as {reference.value}"
+        return pane_words.get(reference, general_wording(reference))
 
-    text = worded(text, as_flag)
-    if "--" not in text and "gpux providers" not in text:
-        return text
-    for command, place in _PLACES.items():
-        text = re.sub(f":? {command}", f" {place}", text)
-    text = "".join(map(reworded, _SENTENCE_END.split(text)))
-    return text.removesuffix(";") + "." * text.endswith(";")
+    return worded(_without_colons_before_commands(text), wording)

@@ -1,22 +1,23 @@
 """What leads a new user on: lists in place of syntax, advice in keys, and nothing left over."""
 
-import ast
 import asyncio
 import re
 
 import pytest
 from driving import WIDE, quicken, workbench
 from runnable_models import scaler
-from support import ROOT
 from textual import events
 from textual.color import Color
 
+from gpux_tui.base.advice import Advice, Command, Setting
+from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.project.location import locate
 from gpux_tui.ui import keyboard
 from gpux_tui.ui.advice import in_keys
 from gpux_tui.ui.bars import PANES
 from gpux_tui.ui.panes.bench import BenchPane
 from gpux_tui.ui.panes.tune import TunePane
+from gpux_tui.ui.state import Reload
 
 
 @pytest.mark.slow
@@ -139,34 +140,41 @@ async def test_stopping_goes_before_the_keys_that_wait(digits, key, monkeypatch)
     [
         (
             BenchPane,
-            "Raise --budget or --runs.",
+            Advice("Raise ", Setting.BUDGET, " or ", Setting.RUNS, "."),
             "Raise the measuring time (m) or benchmark.runs in gpux.yml.",
         ),
         (
             TunePane,
-            "Name it with --column text=NAME.",
+            Advice("Name it with ", Setting.COLUMN.set_to("text=NAME"), "."),
             "Name it with the Data form (d) as text=NAME.",
         ),
-        (BenchPane, "It failed. --verbose shows why.", "It failed."),
-        (BenchPane, "See: gpux providers", "See the Hardware pane"),
+        (BenchPane, explain(KeyError("x")), "Unexpected KeyError: 'x'."),
+        (BenchPane, Advice("See: ", Command.LIST_PROVIDERS), "See the Hardware pane"),
         (BenchPane, "Run: gpux env add x --force", "Run: gpux env add x --force"),
-        (BenchPane, 'No node "--dim" or a--dim.', 'No node "--dim" or a--dim.'),
+        (BenchPane, "No node is named --dim.", "No node is named --dim."),
     ],
 )
 def test_advice_names_the_panes_keys(pane, text, shown):
-    assert in_keys(text, pane.FLAGS) == shown
+    assert in_keys(text, pane.SETTING_WORDS) == shown
 
 
-def test_no_advice_of_a_race_or_a_search_keeps_a_flag():
-    folders = ("bench", "tune", "profile", "evaluate")
-    files = [file for name in folders for file in (ROOT / "gpux_tui" / name).glob("*.py")]
-    trees = (ast.parse(file.read_text(encoding="utf-8")) for file in files)
-    nodes = [node for tree in trees for node in ast.walk(tree)]
-    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
-    texts = [n.value for n in nodes if isinstance(n, ast.Constant) and n not in docstrings]
-    advice = [text for text in texts if isinstance(text, str) and " --" in text]
-    assert len(advice) > 10
-    assert [text for text in advice if " --" in in_keys(text, BenchPane.FLAGS)] == []
+async def test_advice_reaches_the_screen_as_an_error_a_warning_or_a_log_line(digits):
+    def advice(verb):
+        return Advice(f"{verb} ", Setting.DIM, ".")
+
+    def fail(job):
+        raise GpuxError("It failed.", advice("Set"))
+
+    async with workbench(digits, "model") as ui:
+        await ui.idle()
+        ui.controller.model.work("test", fail, print)
+        await ui.sees("It failed. Set the dimensions (d).")
+        ui.controller.model.work("test", lambda job: job.warn(advice("Check")), lambda _: None)
+        await ui.sees("Check the dimensions (d).")
+        await ui.press("3")
+        refresh = Advice("See: ", Command.LIST_PROVIDERS)
+        ui.controller.update_state(reloads=(Reload(refresh), Reload("changed", "Oh. " + refresh)))
+        await ui.until(lambda: ui.controller.config.log_view.text.count("See the Hardware") == 2)
 
 
 async def test_text_that_is_already_on_screen_follows_a_new_theme(digits):

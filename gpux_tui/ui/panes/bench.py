@@ -8,6 +8,7 @@ from pathlib import Path
 from rich.text import Text
 from textual.app import ComposeResult
 
+from gpux_tui.base.advice import Setting
 from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims, format_ms, listing
@@ -56,12 +57,12 @@ class BenchPane(ResultView):
     BenchPane.-wide.-latency { Vertical { display: block; } #main { width: 2fr; } }
     BenchPane.-three #third { display: block; }
     """
-    FLAGS = {
-        "--target": "t",
-        "--budget": setting("measuring time", "m"),
-        "--dim": setting("dimensions", "d"),
-        "--input": setting("input field", "d"),
-        "--data": setting("input field", "d"),
+    SETTING_WORDS = {
+        Setting.TARGET: "t",
+        Setting.BUDGET: setting("measuring time", "m"),
+        Setting.DIM: setting("dimensions", "d"),
+        Setting.INPUT: setting("input field", "d"),
+        Setting.DATA: setting("input field", "d"),
     }
     BINDINGS = keys(
         ("t", "targets", "Targets", "Choose the targets"),

@@ -6,6 +6,7 @@ from functools import partial
 from rich.text import Text
 from textual.app import ComposeResult
 
+from gpux_tui.base.advice import Setting
 from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.engine.machine.hardware import Hardware, read_hardware
@@ -78,7 +79,10 @@ class HardwarePane(Pane):
     }
     HardwarePane.-tall #state { height: 7; }
     """
-    FLAGS = {"--python": "the Python field (a)", "--package": "the Packages field (a)"}
+    SETTING_WORDS = {
+        Setting.PYTHON: "the Python field (a)",
+        Setting.PACKAGE: "the Packages field (a)",
+    }
     BINDINGS = keys(
         ("a", "add", "Add env", "Build an environment, or register a Python"),
         ("r", "probe", "Probe", "Probe every provider again"),
@@ -162,7 +166,7 @@ class HardwarePane(Pane):
         if state.host:
             title += f" on {state.host}"
         self.state_view.border_title = safe(title)
-        lines = [safe(state.reason)]
+        lines = [self.advised(state.reason)]
         if state.fix:
             lines.append(_fix_line(state.name, state.fix))
         lines.append(safe(self.state.machine.auto_reason(), "dim"))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from rich.text import Text
 
-from gpux_tui.base.advice import join_advice
+from gpux_tui.base.advice import Setting, join_advice
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims, format_ms
@@ -54,7 +54,7 @@ class ModelPane(GraphBrowser):
     """
 
     WIDE_FROM = 130
-    FLAGS = {"--dim": setting("dimensions", "d")}
+    SETTING_WORDS = {Setting.DIM: setting("dimensions", "d")}
 
     BINDINGS = keys(
         ("/", "search", "Search", "Find nodes by name, operator or tensor"),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from rich.text import Text
@@ -13,7 +13,7 @@ from textual.widget import Widget
 
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
-from gpux_tui.ui.advice import in_keys
+from gpux_tui.ui.advice import SettingWords, in_keys
 from gpux_tui.ui.background import MEASURE, RELOAD, BackgroundJobs
 from gpux_tui.ui.bars import toned
 from gpux_tui.ui.messages import Told
@@ -29,7 +29,7 @@ _MIN_TALL_HEIGHT = 30
 
 class Pane(Vertical):
     WIDE_FROM = 100  # From this width on, the pane has the CSS class -wide.
-    FLAGS: Mapping[str, str] = {}  # The pane's own words for the command line's flags.
+    SETTING_WORDS: SettingWords = {}  # These name the settings that the pane's own keys set.
     first: Widget  # This widget gets the focus when the pane is entered.
     state: State
 
@@ -59,7 +59,7 @@ class Pane(Vertical):
 
     def advice(self, text: str) -> str:
         """Reword a message's advice in terms of this pane's keys."""
-        return in_keys(text, self.FLAGS)
+        return in_keys(text, self.SETTING_WORDS)
 
     def advised(self, message: object, level: str = "") -> Text:
         """Reword a message's advice for this pane, and give it the colour of its level."""

@@ -65,7 +65,7 @@ class RunPane(Pane):
     RunPane.-data.-tall { #output { height: 40%; } LongTable { display: block; } }
     RunPane.-data.-tall.-agreed LongTable, RunPane.-data.-agreed #output { display: none; }
     """
-    FLAGS = RUN_FLAGS
+    SETTING_WORDS = RUN_FLAGS
     BINDINGS = keys(
         ("enter", "run", "Run", "Run the model on what you typed, or on generated inputs"),
         ("ctrl+t", "targets", "Targets", "Choose the targets to show side by side"),

@@ -7,7 +7,7 @@ from functools import partial
 from rich.text import Text
 from textual.app import ComposeResult
 
-from gpux_tui.base.advice import join_advice
+from gpux_tui.base.advice import Setting, join_advice
 from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
@@ -57,11 +57,9 @@ class ServePane(Pane):
         #load LongTable { width: 1fr; height: 40%; }
     }
     """
-    FLAGS = {
-        "--data": setting("data", "o"),
-        "--rate": setting("rate", "o"),
-        "--p99": setting("p99 limit", "o"),
-        "--budget": setting("seconds", "o"),
+    SETTING_WORDS = {
+        Setting.DATA: setting("data", "o"),
+        Setting.BUDGET: setting("seconds", "o"),
     }
     BINDINGS = keys(
         ("s", "toggle_server", "Start/stop", "Start or stop the server"),

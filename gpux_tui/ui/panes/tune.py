@@ -5,6 +5,7 @@ from functools import partial
 from rich.text import Text
 from textual.app import ComposeResult
 
+from gpux_tui.base.advice import Setting
 from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims
@@ -58,14 +59,18 @@ class TunePane(Pane):
     DEFAULT_CSS = (
         "TunePane { LongTable, Horizontal { height: 1fr; } TextView { width: 1fr; height: 1fr; } }"
     )
-    FLAGS = {
-        **dict.fromkeys(("--data", "--column", "--label"), setting("Data form", "d")),
-        **dict.fromkeys(("--max-drop", "--max-kl"), setting("limit", "d")),
-        "--min-agreement": setting("minimum agreement", "d"),
-        "--budget": setting("seconds", "o"),
-        "--dim": setting("dimensions", "o"),
-        "--calibration": setting("calibration folder", "o"),
-        **dict.fromkeys(("--input", "--inputs"), setting("inputs", "o")),
+    SETTING_WORDS = {
+        Setting.DATA: setting("Data form", "d"),
+        Setting.COLUMN: setting("Data form", "d"),
+        Setting.LABEL: setting("Data form", "d"),
+        Setting.MAX_DROP: setting("limit", "d"),
+        Setting.MAX_KL: setting("limit", "d"),
+        Setting.MIN_AGREEMENT: setting("minimum agreement", "d"),
+        Setting.BUDGET: setting("seconds", "o"),
+        Setting.DIM: setting("dimensions", "o"),
+        Setting.CALIBRATION: setting("calibration folder", "o"),
+        Setting.INPUT: setting("inputs", "o"),
+        Setting.INPUTS: setting("inputs", "o"),
     }
     BINDINGS = keys(
         ("s", "start", "Search", "Start the search"),

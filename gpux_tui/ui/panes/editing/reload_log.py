@@ -17,7 +17,7 @@ class ReloadLog(TextView):
     def show_reloads(self, reloads: Sequence[Reload]) -> None:
         lines = []
         for reload in reloads:
-            change = toned(reload.change, reload.level)
+            change = toned(self._reword(reload.change), reload.level)
             lines.append(Text.assemble((reload.time, "dim"), " ", change))
             if reload.effect:
                 effect = toned(self._reword(reload.effect), reload.level)

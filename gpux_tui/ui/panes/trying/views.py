@@ -10,6 +10,7 @@ from rich.color import Color
 from rich.style import Style
 from rich.text import Text
 
+from gpux_tui.base.advice import Setting
 from gpux_tui.base.text import printable, shorten
 from gpux_tui.evaluate import report
 from gpux_tui.evaluate.results import Evaluation
@@ -22,12 +23,12 @@ from gpux_widgets.palette import colour_of
 _NARROWEST, _WIDEST = 26, 64  # of a target's column
 GAP = 2
 RUN_FLAGS = {
-    "--data": setting("Evaluate form", "ctrl+e"),
-    "--column": setting("columns", "ctrl+e"),
-    "--label": setting("labels", "ctrl+e"),
-    "--limit": setting("number of rows", "ctrl+e"),
-    "--input": "the Input field",
-    "--pair": "the Second text field",
+    Setting.DATA: setting("Evaluate form", "ctrl+e"),
+    Setting.COLUMN: setting("columns", "ctrl+e"),
+    Setting.LABEL: setting("labels", "ctrl+e"),
+    Setting.LIMIT: setting("number of rows", "ctrl+e"),
+    Setting.INPUT: "the Input field",
+    Setting.PAIR: "the Second text field",
 }
 
 
