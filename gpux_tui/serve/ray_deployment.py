@@ -14,7 +14,6 @@ from gpux_tui.serve.events import ServerEvent
 from gpux_tui.serve.routes import make_app
 from gpux_tui.serve.service import Overrides, Service
 
-_DEPLOYMENT_NAME = "Model"  # Every exported serve.yaml refers to the deployment by this name.
 _log = logging.getLogger("ray.serve")
 
 
@@ -40,7 +39,8 @@ def _log_event(event: ServerEvent) -> None:
     _log.log(level, event.message)
 
 
-class RayReplica:
+# Ray names a deployment after its class, and every exported serve.yaml refers to it by that name.
+class Model:
     """One replica. Ray sends it requests only once it has loaded, and replayed the test cases."""
 
     def __init__(self, name: str, folder: str) -> None:
@@ -66,6 +66,5 @@ class RayReplica:
 
 def application(args: dict[str, str]) -> Any:
     """Build the application from the `args` in serve.yaml."""
-    replica_class = serve.ingress()(RayReplica)
-    deployment = serve.deployment(name=_DEPLOYMENT_NAME)(replica_class)
+    deployment = serve.deployment(serve.ingress()(Model))
     return deployment.bind(args["name"], args["folder"])

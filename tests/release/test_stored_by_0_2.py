@@ -25,6 +25,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 import yaml
 from released import key_paths, read_json, restore, serve, succeed, without_new_keys
@@ -323,13 +324,28 @@ def container_flags(export):
     return command[7:]
 
 
-def test_an_export_passes_its_cases_and_serves_as_in_its_container():
+def remove_the_sum_over_rows(path):
+    """The stored classifier subtracts 0 times its batch's sum. Keep its answers, without that."""
+    model = onnx.load(path)
+    kept = [node for node in model.graph.node if node.output[0] not in ("all", "others", "leak")]
+    kept[-1] = onnx.helper.make_node("Identity", ["own"], ["logits"])
+    del model.graph.node[:]
+    model.graph.node.extend(kept)
+    onnx.save(model, path)
+
+
+@pytest.mark.parametrize("sums_over_rows", [True, False])
+def test_an_export_passes_its_cases_and_serves_as_in_its_container(sums_over_rows):
+    if not sums_over_rows:
+        remove_the_sum_over_rows("exports/docker/model.onnx")
     flags = container_flags("exports/docker")
     assert "--cases" in flags
     with serve("exports/docker", *flags) as client:
         assert client.get("/health").status_code == 200
         answer = client.post("/classify", json={"text": ["a very good film", "bad"], "top": 2})
-        assert client.get("/metrics").json()["pads"] is True
+        metrics = client.get("/metrics").json()
+    # Its config asks for padded batches, which a graph that computes across rows never gets.
+    assert (metrics["batch_size"], metrics["pads"]) == ((1, False) if sums_over_rows else (8, True))
     expected = ANSWERS['predict classify "a very good film" bad --top 2']["predictions"]
     assert without_new_keys(expected, answer.json()["predictions"]) == approximately(expected)
 

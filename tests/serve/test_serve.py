@@ -304,7 +304,7 @@ def test_batching_is_turned_off_where_it_would_change_an_answer():
     job = Job(on_warning=(warnings := []).append)
     with contextlib.closing(Predictor(project, job, workers=2)) as predictor:
         assert (predictor.batching.max_rows, len(workers())) == (1, 2)
-    assert "depends on the others in its batch" in warnings[0]
+    assert "Batching is off: the model computes across the rows of a batch" in warnings[0]
 
 
 @pytest.mark.parametrize(
