@@ -231,7 +231,7 @@ class TokenEvaluator(Evaluator):
         passage_starts = np.cumsum([0, *(len(passage) - 1 for passage in self.passages)])
 
         def quote(token: int) -> str:
-            return f'"{model.decode([token], marks=True)}"'
+            return f'"{model.decode([token], special_tokens=True)}"'
 
         def choice(scores: TokenScores, index: int) -> str:
             return f"{quote(int(scores['best'][index]))} {np.exp(scores['best_share'][index]):.0%}"

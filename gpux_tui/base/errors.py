@@ -16,6 +16,14 @@ class InputError(GpuxError, ValueError):
     """The values given to a model do not fit its inputs."""
 
 
+class BadSetting(InputError):
+    """A field of a request, or a setting of a generation, has a value that is not accepted."""
+
+    def __init__(self, name: str, problem: str) -> None:
+        super().__init__(f"{name} is not valid: {problem[:1].lower()}{problem[1:]}.")
+        self.name = name
+
+
 class ModelError(GpuxError):
     """A file is not a whole ONNX model."""
 

@@ -10,14 +10,11 @@ from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import listing, shorten
 from gpux_tui.checkpoints.chat_templates import NAMED_TEMPLATES as NAMED_TEMPLATES
-from gpux_tui.checkpoints.chat_templates import find_chat_template
 from gpux_tui.checkpoints.chat_templates import template_names as template_names
 from gpux_tui.checkpoints.checkpoint import CONFIG, GENAI_CONFIG, GENERATION_CONFIG, Checkpoint
 from gpux_tui.checkpoints.settings_files import as_dict
 from gpux_tui.model.reading import Model
 from gpux_tui.model.signature import attention
-
-stored_template = find_chat_template
 
 _CONVERT_AGAIN = "For longer texts, export the checkpoint again with gpux convert."
 # transformers gives these types of model a sliding window unless their config says otherwise.

@@ -51,4 +51,7 @@ def export(
     options = exporting.ExportOptions(to.lower(), check, source, scale)
     with project_job(project, config) as (opened, job):
         exported = exporting.export(opened, output, options, job)
-    print_json(exported) if as_json else show(*exported.summary)
+    if as_json:
+        print_json(exported)
+    else:
+        show(*exported.summary)

@@ -2,7 +2,7 @@
 
 import sys
 from contextlib import ExitStack
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -11,10 +11,49 @@ from gpux_tui.base.text import format_ms, format_rate, plural, printable_stream
 from gpux_tui.cli.options import ConfigOption, JsonFlag, TargetOption
 from gpux_tui.cli.terminal import print_json, say, terminal_job
 
+if TYPE_CHECKING:
+    from gpux_tui.generation.completion import Completion
+    from gpux_tui.generation.language_model import LanguageModel
+
 
 def _write(text: str) -> None:
     sys.stdout.write(printable_stream(text) if sys.stdout.isatty() else text)
     sys.stdout.flush()
+
+
+def _prompt_tokens(
+    model: "LanguageModel", text: str, system: str | None, continues: bool
+) -> list[int]:
+    if continues:
+        if system:
+            raise InputError(
+                "--system needs a chat template.", "Put the system message in the prompt instead."
+            )
+        return model.text_prompt(text)
+    messages = [{"role": "user", "content": text}]
+    if system is not None:
+        messages.insert(0, {"role": "system", "content": system})
+    return model.chat_prompt(messages)
+
+
+def _why_cut_off(model: "LanguageModel", completion: "Completion") -> str:
+    if completion.max_tokens == completion.settings.max_tokens:
+        return "Raise --max-tokens for a longer answer."
+    if limit := model.limit_of(model.project.model):
+        return f"The answer ends here, since {limit.cause}. {limit.remedy}".strip()
+    return "The context is full."
+
+
+def _closing_note(model: "LanguageModel", completion: "Completion", target: str) -> str:
+    sentences = [
+        f"{plural(len(completion.token_ids), 'token')} on {target}: the first after "
+        f"{format_ms(completion.ttft_ms)}, then {format_rate(completion.tokens_per_second)}."
+    ]
+    if completion.settings.temperature:
+        sentences.append(f"The seed was {completion.settings.seed}.")
+    if completion.finish_reason == "length":
+        sentences.append(_why_cut_off(model, completion))
+    return " ".join(sentences)
 
 
 def generate(
@@ -83,38 +122,24 @@ def generate(
         with terminal_job() as job:
             model = LanguageModel(open_project(project, job, config), job)
             settings = with_settings(model.settings, given)
-            if not (raw or model.chats):
+            if not raw and not model.chats:
                 say("The model has no chat template, so it continues the prompt.", "dim")
-            if raw := raw or not model.chats:
-                if system:
-                    raise InputError(
-                        "--system needs a chat template.",
-                        "Put the system message in the prompt instead.",
-                    )
-                tokens = model.text_prompt(text)
-            else:
-                first = [{"role": "system", "content": system}] if system is not None else []
-                tokens = model.chat_prompt([*first, {"role": "user", "content": text}])
-            done = Completion(model, tokens, settings, continues=raw)
+            continues = raw or not model.chats
+            tokens = _prompt_tokens(model, text, system, continues)
+            completion = Completion(model, tokens, settings, continues)
             runner = stack.enter_context(open_runner(model.project, target, job))
+            # This first run shows whether the provider can generate, and falls back if not.
             runner.generator(job)
-        with terminal_job(shows_progress=False) as job:  # a bar would be drawn over the text
-            done.run(runner, job, (lambda _: None) if as_json else _write)
+        # A progress bar would be drawn over the text.
+        with terminal_job(shows_progress=False) as job:
+            if as_json:
+                completion.run(runner, job)
+            else:
+                completion.run(runner, job, on_text=_write)
+
     if as_json:
-        print_json(done.summary() | {"target": str(runner.plan.target)})
+        print_json(completion.summary() | {"target": str(runner.plan.target)})
         return
-    _write("" if done.text.endswith("\n") else "\n")
-    notes = [
-        f"{plural(len(done.token_ids), 'token')} on {runner.plan.description}: the first after "
-        f"{format_ms(done.ttft_ms)}, then {format_rate(done.tokens_per_second)}."
-    ]
-    if settings.temperature:
-        notes.append(f"The seed was {done.settings.seed}.")
-    if done.finish_reason == "length":
-        if done.most_tokens == settings.max_tokens:
-            notes.append("Raise --max-tokens for a longer answer.")
-        elif limit := model.limit_of(model.project.model):
-            notes.append(f"The answer ends here, since {limit.cause}. {limit.remedy}".strip())
-        else:
-            notes.append("The context is full.")
-    say(" ".join(notes), "dim")
+    if not completion.text.endswith("\n"):
+        _write("\n")
+    say(_closing_note(model, completion, runner.plan.description), "dim")

@@ -6,8 +6,9 @@ from typing import Any, Literal
 
 from pydantic import ValidationError
 
-from gpux_tui.base.errors import InputError
+from gpux_tui.base.errors import BadSetting
 from gpux_tui.base.jobs import Job
+from gpux_tui.base.text import plural
 from gpux_tui.config.generation import GenerationSection
 from gpux_tui.engine.generation import Generation
 from gpux_tui.generation.detokenizing import TextStream
@@ -15,30 +16,28 @@ from gpux_tui.generation.generator import Generator
 from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.model.reading import Model
 
-
-class BadSetting(InputError):
-    def __init__(self, name: str, problem: str) -> None:
-        super().__init__(f"{name} is not valid: {problem[:1].lower()}{problem[1:]}.")
-        self.name = name
+_SEED_RANGE = 2**64  # The sampler takes no negative seed, so every seed is wrapped into this.
 
 
 def with_settings(stored: GenerationSection, given: Mapping[str, Any]) -> GenerationSection:
-    """The config's, with those that are given and not None laid over them."""
+    """Return the stored settings, overridden by each given one that is not None."""
     changes = {name: value for name, value in given.items() if value is not None}
     try:
         return GenerationSection.model_validate(stored.model_dump() | changes)
     except ValidationError as error:
-        first = error.errors()[0]
-        raise BadSetting(str(first["loc"][0]), first["msg"]) from None
+        first_error = error.errors()[0]
+        raise BadSetting(str(first_error["loc"][0]), first_error["msg"]) from None
 
 
 def seeded(settings: GenerationSection) -> GenerationSection:
-    is_set = settings.seed is not None
-    return settings if is_set else settings.model_copy(update={"seed": secrets.randbits(32)})
+    """Return the settings with a random seed, unless they have one."""
+    if settings.seed is not None:
+        return settings
+    return settings.model_copy(update={"seed": secrets.randbits(32)})
 
 
 class Completion:
-    """Its times are the worker's, and leave out the loading of the model."""
+    """The answer to one prompt. Its times are measured in the worker, and leave out loading."""
 
     def __init__(
         self,
@@ -48,62 +47,75 @@ class Completion:
         continues: bool,
         ignore_eos: bool = False,
     ) -> None:
-        """With `continues`, its text follows the prompt's, and may begin with a space."""
+        """With `continues`, the text follows on from the prompt's, and may begin with a space."""
         self.prompt = prompt
         self.settings = seeded(settings)
-        self.most_tokens = min(settings.max_tokens, model.context - len(prompt))
+        self.max_tokens = min(settings.max_tokens, model.context - len(prompt))
         self._model = model
         self._end_tokens = [] if ignore_eos else model.end_tokens
         self._rules = model.require_rules()
         stops = [*settings.stop, *self._rules.stop_strings]
         self._stream = TextStream(model.decode, stops, prompt if continues else ())
-        self.token_ids: list[int] = []  # with the end token, if it came
-        self.starts: list[int] = []  # where in the text each of them begins
+
+        self.token_ids: list[int] = []  # These include the end token, if it came.
+        self.starts: list[int] = []  # Each token begins at this offset in the text.
         self.text = ""
         self.finish_reason: Literal["stop", "length"] | None = None
-        self.cached_tokens = 0  # of the prompt, which were not run again
+        self.cached_tokens = 0  # This many of the prompt's tokens were not run again.
         self.ttft_ms: float | None = None
         self._decode_ns = 0
 
     @property
     def capacity(self) -> int:
-        """The most tokens that its cache will hold."""
-        return len(self.prompt) + self.most_tokens
+        """Return the largest number of tokens that its cache will hold."""
+        return len(self.prompt) + self.max_tokens
 
     @property
     def tokens_per_second(self) -> float | None:
-        """After the first token."""
-        return 1e9 * (len(self.token_ids) - 1) / self._decode_ns if self._decode_ns else None
+        """Return the rate after the first token."""
+        if not self._decode_ns:
+            return None
+        return 1e9 * (len(self.token_ids) - 1) / self._decode_ns
 
-    def _add(self, token: int) -> str:
+    def _add_token(self, token: int) -> str:
+        """Add a token to the answer, and return the text that it makes certain."""
         self.starts.append(self._stream.length)
         self.token_ids.append(token)
         is_end = token in self._end_tokens
         text = "" if is_end else self._stream.add(token)
-        if is_end or self._stream.stopped or len(self.token_ids) == self.most_tokens:
+        if is_end or self._stream.stopped or len(self.token_ids) == self.max_tokens:
+            # The text that was held back may complete a stop string too.
             text += self._stream.end()
             self.finish_reason = "stop" if is_end or self._stream.stopped else "length"
         self.text += text
         return text
 
-    def _fit(self, graph: Model) -> None:
-        """A target's own file may be right for fewer tokens than the project's."""
+    def _fit_context_of(self, graph: Model) -> None:
+        """Shorten the answer for a target's own file, whose context may be the shorter one."""
         room = self._model.context_of(graph) - len(self.prompt)
         if room < 1:
-            raise self._model.too_long(f"{len(self.prompt):,} tokens", graph)
-        self.most_tokens = min(self.most_tokens, room)
+            raise self._model.too_long(plural(len(self.prompt), "token"), graph)
+        self.max_tokens = min(self.max_tokens, room)
 
-    def _generation(self, new_tokens: int) -> Generation:
-        settings = self.settings
+    def _delayed_tokens(self) -> list[tuple[int, int]]:
+        """Return the tokens that may not come early, each with its first allowed position."""
         rules = self._rules
-        end_tokens = self._model.end_tokens
         min_length = rules.min_length
         if rules.min_new_tokens is not None:
             min_length = len(self.prompt) + rules.min_new_tokens
-        delayed = [(token, len(self.prompt) + 1) for token in rules.begin_suppress_tokens]
-        delayed += [(token, min_length) for token in end_tokens]
-        allowed = [[], *([token] for token in end_tokens)]  # as in transformers
-        bad_words = [word for word in rules.bad_words_ids if word not in allowed]
+        not_first = [(token, len(self.prompt) + 1) for token in rules.begin_suppress_tokens]
+        not_too_soon = [(token, min_length) for token in self._model.end_tokens]
+        return not_first + not_too_soon
+
+    def _bad_words(self) -> list[list[int]]:
+        # As in transformers, a bad word does not count if it is empty or only an end token.
+        lone_end_tokens = [[token] for token in self._model.end_tokens]
+        words = [word for word in self._rules.bad_words_ids if word and word not in lone_end_tokens]
+        suppressed = [[token] for token in self._rules.suppress_tokens]
+        return words + suppressed
+
+    def _generation(self, new_tokens: int) -> Generation:
+        settings = self.settings
         return Generation(
             prompt=[*self.prompt, *self.token_ids],
             new_tokens=new_tokens,
@@ -111,13 +123,13 @@ class Completion:
             temperature=settings.temperature,
             top_p=settings.top_p,
             top_k=settings.top_k,
-            seed=(settings.seed or 0) % 2**64,
+            seed=(settings.seed or 0) % _SEED_RANGE,
             capacity=self.capacity,
             min_p=settings.min_p,
-            repetition_penalty=settings.repetition_penalty or rules.repetition_penalty,
-            no_repeat_ngram_size=rules.no_repeat_ngram_size,
-            bad_words=[*bad_words, *([token] for token in rules.suppress_tokens)],
-            delayed_tokens=delayed,
+            repetition_penalty=settings.repetition_penalty or self._rules.repetition_penalty,
+            no_repeat_ngram_size=self._rules.no_repeat_ngram_size,
+            bad_words=self._bad_words(),
+            delayed_tokens=self._delayed_tokens(),
         )
 
     def run(
@@ -126,26 +138,35 @@ class Completion:
         job: Job,
         on_text: Callable[[str], object] = lambda _: None,
         slot: int = 0,
-        most: int | None = None,
+        pause_after: int | None = None,
     ) -> None:
-        """To its end, or for `most` more tokens. A `slot` keeps the cache for the next call.
+        """Generate the rest of the answer, or only `pause_after` more tokens of it.
 
-        Cancelling the job leaves the model loaded. `on_text` is called on another thread.
+        A `slot` other than 0 keeps the cache for the next call. Cancelling the job leaves the
+        model loaded. `on_text` is called on another thread.
         """
         if runner.plan.target.model:
-            self._fit(runner.plan.model)
-        left = self.most_tokens - len(self.token_ids)
-        generation = self._generation(min(left, most or left))
-        earlier_ns, failures = self._decode_ns, list[Exception]()
+            self._fit_context_of(runner.plan.model)
+        new_tokens = self.max_tokens - len(self.token_ids)
+        if pause_after:
+            new_tokens = min(new_tokens, pause_after)
+        generation = self._generation(new_tokens)
+        previous_ns = 0
+        failures: list[Exception] = []
 
-        def on_token(token: int, elapsed_ns: int, reused: int) -> bool:
-            nonlocal earlier_ns
+        def on_token(token: int, elapsed_ns: int, cached_tokens: int) -> bool:
+            """Take a token, and return whether to stop."""
+            nonlocal previous_ns
             if self.ttft_ms is None:
-                self.ttft_ms, self.cached_tokens, earlier_ns = elapsed_ns / 1e6, reused, -elapsed_ns
-            self._decode_ns = earlier_ns + elapsed_ns
+                self.ttft_ms = elapsed_ns / 1e6
+                self.cached_tokens = cached_tokens
+            else:
+                self._decode_ns += elapsed_ns - previous_ns
+            previous_ns = elapsed_ns
             try:
-                on_text(self._add(token))
-            except Exception as error:  # which would end the thread that reads the worker
+                on_text(self._add_token(token))
+            except Exception as error:
+                # Raising it here would end the thread that reads from the worker.
                 failures.append(error)
             return bool(failures or self.finish_reason or job.cancelled)
 
@@ -154,7 +175,12 @@ class Completion:
             raise failures[0]
 
     def summary(self) -> dict[str, Any]:
-        names = "text token_ids ttft_ms tokens_per_second finish_reason"
-        seed = self.settings.seed if self.settings.temperature else None
-        figures = {name: getattr(self, name) for name in names.split()}
-        return figures | {"prompt_tokens": len(self.prompt), "seed": seed}
+        return {
+            "text": self.text,
+            "token_ids": self.token_ids,
+            "ttft_ms": self.ttft_ms,
+            "tokens_per_second": self.tokens_per_second,
+            "finish_reason": self.finish_reason,
+            "prompt_tokens": len(self.prompt),
+            "seed": self.settings.seed if self.settings.temperature else None,
+        }

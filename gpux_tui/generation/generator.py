@@ -8,7 +8,7 @@ from gpux_tui.workers.session import Session
 
 
 class Generator(Protocol):
-    """A `Runner` is one."""
+    """A loaded model that can generate, such as a `Runner`."""
 
     @property
     def plan(self) -> Planned: ...

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
@@ -14,15 +15,18 @@ from gpux_tui.inputs.sources import naming, read_text_file
 from gpux_tui.inputs.text.tokenizer_files import open_tokenizer, tokenizer_source
 from gpux_tui.project.project import Project
 
-JUDGING, CALIBRATION = (
-    Path(__file__).with_name("prose") / n for n in ("judging.txt", "calibration.txt")
-)
-PASSAGE_TOKENS = 256
-_USUAL_MOST = 256  # passages, where no limit is given
-_CALIBRATED, _ONE_IN = 32, 4  # the rest of the data is left for judging
-_RANKED_TOKENS = 128
-_RANKED_PASSAGES = 4
-_BLOCK = 2**13  # characters
+_PROSE_FOLDER = Path(__file__).with_name("prose")
+JUDGING = _PROSE_FOLDER / "judging.txt"
+CALIBRATION = _PROSE_FOLDER / "calibration.txt"
+_PASSAGE_TOKENS = 256
+_MIN_TEXT_TOKENS = 2  # A passage needs one token to predict, and one to predict it from.
+_DEFAULT_MAX_PASSAGES = 256
+_CALIBRATION_PASSAGES = 32
+# Calibration takes only every fourth passage of the data, and leaves the rest for judging.
+_CALIBRATION_STRIDE = 4
+_RANKING_TOKENS = 128
+_RANKING_PASSAGES = 4
+_BLOCK_CHARACTERS = 2**13
 
 
 @dataclass(frozen=True)
@@ -34,19 +38,21 @@ class Passages:
 
 
 def example_sentences() -> list[str]:
-    """Of the built-in text, for where the user has given none."""
+    """Return the sentences of the built-in text, for use where the user has given no text."""
     return re.split(r"(?<=\.)\s+", read_text_file(JUDGING))
 
 
 def checkpoint_of(project: Project, job: Job) -> Checkpoint:
-    """The settings beside the model, else those beside its tokenizer."""
-    model, tokenizer = project.model.path, tokenizer_source(project)
-    beside = tokenizer.parent if isinstance(tokenizer, Path) else model.parent
-    return Checkpoint(settings_folder(model) or beside, job)
+    """Return the settings beside the model, or else those beside its tokenizer."""
+    model_path = project.model.path
+    tokenizer = tokenizer_source(project)
+    fallback = tokenizer.parent if isinstance(tokenizer, Path) else model_path.parent
+    return Checkpoint(settings_folder(model_path) or fallback, job)
 
 
-def context_of(project: Project) -> int | None:
-    return project.config.generation.context or own_context(checkpoint_of(project, Job()))
+def _passage_length(project: Project) -> int:
+    context = project.config.generation.context or own_context(checkpoint_of(project, Job()))
+    return min(_PASSAGE_TOKENS, context or _PASSAGE_TOKENS)
 
 
 def _read(path: Path) -> str:
@@ -54,64 +60,93 @@ def _read(path: Path) -> str:
         return read_text_file(path)
 
 
-def _text_of(dataset: Dataset, job: Job) -> str:
-    """The rows of a table, and the files of a folder, follow each other as paragraphs."""
+def _whole_text(dataset: Dataset, job: Job) -> str:
+    """Join the rows of a table, or the files of a folder, as paragraphs."""
     if dataset.path.suffix.lower() == ".txt":
         return _read(dataset.path)
-    texts, dataset.limit = [], None
+    # The limit counts passages, so every row is read.
+    dataset.limit = None
+    paragraphs = []
     for row in dataset.rows():
         job.check()
         if isinstance(row.item, Path) and row.item.suffix.lower() == ".txt":
-            texts.append(_read(row.item))
-        elif isinstance(row.item, str | tuple):
-            texts += [row.item] if isinstance(row.item, str) else row.item
-    return "\n\n".join(texts)
+            paragraphs.append(_read(row.item))
+        elif isinstance(row.item, str):
+            paragraphs.append(row.item)
+        elif isinstance(row.item, tuple):
+            paragraphs.extend(row.item)
+    return "\n\n".join(paragraphs)
 
 
-def _cut(project: Project, path: Path, text: str, most: int | None) -> Passages:
-    """Of a long text, only blocks that are evenly spread are tokenized."""
-    starts, wanted = range(0, len(text), _BLOCK), max(most or 0, _USUAL_MOST)
-    read = "".join(text[starts[n] : starts[n] + _BLOCK] for n in spread(len(starts), wanted))
+def _excerpt(text: str, max_blocks: int) -> str:
+    """Return evenly spread blocks of a long text, so that it need not be tokenized whole."""
+    starts = range(0, len(text), _BLOCK_CHARACTERS)
+    chosen = [starts[index] for index in spread(len(starts), max_blocks)]
+    return "".join(text[start : start + _BLOCK_CHARACTERS] for start in chosen)
+
+
+def _start_tokens(tokenizer: Any) -> list[int]:
+    """Return the tokens that the tokenizer puts before every text. Many models need them."""
+    with_special = tokenizer.encode("a", add_special_tokens=True).ids
+    plain = tokenizer.encode("a", add_special_tokens=False).ids
+    if not plain:
+        return []
+    return list(with_special[: with_special.index(plain[0])])
+
+
+def _split(project: Project, text: str) -> list[list[int]]:
+    """Tokenize a text, and split it into passages."""
     tokenizer = open_tokenizer(project)
-    tokens = tokenizer.encode(read, add_special_tokens=False).ids
-    # Many models fail without the token that their tokenizer puts before every text.
-    marked, plain = (tokenizer.encode("a", add_special_tokens=each).ids for each in (True, False))
-    first = marked[: marked.index(plain[0])] if plain else []
-    step = max(min(PASSAGE_TOKENS, context_of(project) or PASSAGE_TOKENS) - len(first), 2)
-    found = [first + tokens[start : start + step] for start in range(0, len(tokens) - 1, step)]
-    if not found:
+    tokens = tokenizer.encode(text, add_special_tokens=False).ids
+    start_tokens = _start_tokens(tokenizer)
+    length = max(_passage_length(project) - len(start_tokens), _MIN_TEXT_TOKENS)
+    offsets = range(0, len(tokens) - _MIN_TEXT_TOKENS + 1, length)
+    return [start_tokens + tokens[offset : offset + length] for offset in offsets]
+
+
+def _sample_passages(project: Project, path: Path, text: str, limit: int | None) -> Passages:
+    max_passages = limit or _DEFAULT_MAX_PASSAGES
+    excerpt = _excerpt(text, max_blocks=max(max_passages, _DEFAULT_MAX_PASSAGES))
+    passages = _split(project, excerpt)
+    if not passages:
         raise InputError(f"{path.name} has too little text.", "Give at least a paragraph.")
     name = "the built-in text" if path in (JUDGING, CALIBRATION) else path.name
-    chosen = [found[place] for place in sample(len(found), most or _USUAL_MOST)]
-    return Passages(name, path, chosen, round(len(found) * len(text) / len(read)))
+    chosen = [passages[index] for index in sample(len(passages), max_passages)]
+    available = round(len(passages) * len(text) / len(excerpt))
+    return Passages(name, path, chosen, available)
 
 
 def read_passages(project: Project, request: DataRequest, job: Job) -> Passages:
-    """The user's, else those of the built-in text. A limit counts passages."""
-    if not (request.data or project.config.evaluation.data):
-        limit = request.limit or project.config.evaluation.limit
-        return _cut(project, JUDGING, _read(JUDGING), limit)
+    """Return passages of the user's data, or else of the built-in text. A limit counts passages."""
+    evaluation = project.config.evaluation
+    if not request.data and not evaluation.data:
+        return _sample_passages(project, JUDGING, _read(JUDGING), request.limit or evaluation.limit)
     dataset = Dataset(project, usual_columns(project), request, job)
     job.say(f"Reading {dataset.path.name}")
     limit = dataset.limit
-    return _cut(project, dataset.path, _text_of(dataset, job), limit)
+    return _sample_passages(project, dataset.path, _whole_text(dataset, job), limit)
 
 
 def calibration_passages(project: Project, data: str | None) -> list[list[int]]:
-    """Always the same ones. The built-in text for this is another than that for judging."""
-    own, found = _cut(project, CALIBRATION, _read(CALIBRATION), None).tokens, []
+    """Return passages of the data, filled up from a built-in text. They are the same each time.
+
+    That built-in text is not the one that models are judged on.
+    """
+    built_in = _sample_passages(project, CALIBRATION, _read(CALIBRATION), None).tokens
+    from_data = []
     if data:
-        request = DataRequest(str(project.path(data)), limit=_USUAL_MOST)
-        some = read_passages(project, request, Job()).tokens[_ONE_IN - 1 :: _ONE_IN]
-        found = [some[place] for place in spread(len(some), _CALIBRATED)]
-    return [*found, *own][:_CALIBRATED]
+        request = DataRequest(str(project.path(data)), limit=_DEFAULT_MAX_PASSAGES)
+        passages = read_passages(project, request, Job()).tokens
+        candidates = passages[_CALIBRATION_STRIDE - 1 :: _CALIBRATION_STRIDE]
+        from_data = [candidates[index] for index in spread(len(candidates), _CALIBRATION_PASSAGES)]
+    return [*from_data, *built_in][:_CALIBRATION_PASSAGES]
 
 
 def ranking_passage(project: Project) -> list[int]:
     """Return one short text made of several beginnings, since it is run once for each layer."""
     passages = read_passages(project, DataRequest(str(JUDGING)), Job()).tokens
-    length = min(len(passages[0]), _RANKED_TOKENS) // _RANKED_PASSAGES
+    length = min(len(passages[0]), _RANKING_TOKENS) // _RANKING_PASSAGES
     tokens = []
-    for index in spread(len(passages), _RANKED_PASSAGES):
+    for index in spread(len(passages), _RANKING_PASSAGES):
         tokens += passages[index][:length]
     return tokens

@@ -17,12 +17,12 @@ from gpux_tui.workers.session import Session
 
 USUAL_LENGTHS = {PROMPT_TOKENS: 128, NEW_TOKENS: 64}
 _QUICK_DIVISOR = 4
-_MIN_CONTEXT_PARTS = 4  # A usual length takes at most one of this many parts of the context.
+_CONTEXT_DIVISOR = 4  # A usual length takes at most a quarter of the context.
 
 
 @dataclass(frozen=True)
 class PromptInputs(Inputs):
-    """No end token is heeded, so every run is as long as the others."""
+    """A generation to time. It ignores end tokens, so every run is as long as the others."""
 
     generation: Generation = field(kw_only=True)
     is_served_in_batches = False
@@ -65,7 +65,7 @@ def prompt_inputs(model: LanguageModel, lengths: Mapping[str, int], quick: bool)
     for name, usual in USUAL_LENGTHS.items():
         if quick:
             usual //= _QUICK_DIVISOR
-        usual = min(usual, max(model.context // _MIN_CONTEXT_PARTS, 1))
+        usual = min(usual, max(model.context // _CONTEXT_DIVISOR, 1))
         sizes[name] = lengths.get(name, usual)
     prompt_tokens = sizes[PROMPT_TOKENS]
     new_tokens = sizes[NEW_TOKENS]

@@ -5,9 +5,8 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from gpux_tui.base.errors import InputError
+from gpux_tui.base.errors import BadSetting, InputError
 from gpux_tui.base.text import shorten
-from gpux_tui.generation.completion import BadSetting
 from gpux_tui.generation.language_model import PromptTooLong
 from gpux_tui.inputs.casting import NotUtf8, parse_json
 

@@ -6,8 +6,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, Field
 
 from gpux_tui.base import limits
+from gpux_tui.base.errors import BadSetting
 from gpux_tui.base.text import format_size
-from gpux_tui.generation.completion import BadSetting, Completion, with_settings
+from gpux_tui.generation.completion import Completion, with_settings
 from gpux_tui.generation.language_model import LanguageModel, Message
 from gpux_tui.serve.bodies import read_json, refuse_other_fields, validated
 

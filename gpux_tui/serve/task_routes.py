@@ -9,10 +9,9 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response
 
-from gpux_tui.base.errors import InputError
+from gpux_tui.base.errors import BadSetting, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
-from gpux_tui.generation.completion import BadSetting
 from gpux_tui.inputs.items import Item
 from gpux_tui.serve import paths, task_requests
 from gpux_tui.serve.inference.item_lists import ItemList

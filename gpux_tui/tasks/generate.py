@@ -53,7 +53,7 @@ class Generate(StandardTask[list[int], None]):
         return {"token_ids": prediction}
 
     def summary(self, prediction: list[int]) -> str:
-        return self._model.decode(prediction[-1:], marks=True)
+        return self._model.decode(prediction[-1:], special_tokens=True)
 
     def agrees(self, actual: list[int], expected: list[int], scale: float) -> bool:
         return actual == expected

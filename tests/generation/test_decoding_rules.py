@@ -45,7 +45,7 @@ def test_the_models_own_settings_shape_its_answer(tiny):
             settings = with_settings(model.settings, {"max_tokens": 8} | given)
             completion = Completion(model, PROMPT, settings, continues=True)
             while not completion.finish_reason:  # in turns, as the chat asks for it
-                completion.run(runner, Job(), slot=1, most=3)
+                completion.run(runner, Job(), slot=1, pause_after=3)
             return completion.token_ids
 
         assert answer({"repetition_penalty": 0.2}) == penalized(PROMPT, 8, 0.2) != usual

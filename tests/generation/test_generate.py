@@ -168,7 +168,7 @@ def test_cancelling_keeps_the_model_loaded(tiny):
         assert len(stopped.token_ids) == 1
         resumed = Completion(model, [5], settings, continues=True)
         for _ in range(3):
-            resumed.run(runner, Job(), slot=1, most=4)
+            resumed.run(runner, Job(), slot=1, pause_after=4)
         assert (resumed.token_ids, runner.session.pid) == (greedy([5], 12), pid)
         with pytest.raises(ZeroDivisionError):
             resumed.run(runner, Job(), lambda _: 1 / 0)

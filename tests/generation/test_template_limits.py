@@ -146,9 +146,9 @@ def test_a_long_prompt_is_refused_before_it_is_tokenized_whole(tiny, monkeypatch
     lengths = []
     tokenize = model._tokenize
 
-    def noting(text, marks):
+    def noting(text, special_tokens):
         lengths.append(len(text))
-        return tokenize(text, marks)
+        return tokenize(text, special_tokens)
 
     monkeypatch.setattr(model, "_tokenize", noting)
     with pytest.raises(PromptTooLong, match=r"over [\d,]+ tokens"):
