@@ -32,7 +32,7 @@ __all__ = [
     "read_model",
 ]
 
-_HOMES = {
+_MODULE_OF = {
     "ExecutionProvider": "session.info",
     "GPUXRuntime": "api.runtime",
     "GpuxError": "base.errors",
@@ -47,6 +47,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    module = import_module(f"{__name__}.{_MODULE_OF[name]}")
+    return getattr(module, name)

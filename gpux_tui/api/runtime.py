@@ -46,7 +46,7 @@ from gpux_tui.workers.session import Outputs, Session
 
 
 class _InProcess:
-    """The engine's operations, with no worker between."""
+    """A channel that calls the engine's operations directly, with no worker process."""
 
     alive = True
 
@@ -60,40 +60,62 @@ class _InProcess:
             raise runtime_error(type(error).__name__, str(error)) from error
 
     def close(self) -> None:
-        """Other threads may still be running the model, so it goes when they let go of it."""
+        """Do nothing: other threads may be running the model, and it is freed when they finish."""
 
 
 def _open(path: Path, job: Job) -> Project:
+    """Open a project. An ONNX file gets inferred settings, whatever config is beside it."""
     if path.is_dir() or path.suffix.lower() in (".yml", ".yaml"):
         return open_project(str(path), job)
     model = read_model(path)
-    found = infer_settings(model, model.path.parent, Job())
+    inferred = infer_settings(model, model.path.parent, Job())
     config = Config.model_validate(
         {
             "name": path.stem,
-            "task": found.task,
+            "task": inferred.task,
             "model": {"source": str(model.path)},
-            "outputs": {name: {"labels": labels} for name, labels in found.labels.items()},
-            "preprocessing": found.preprocessing,
-            "postprocessing": found.postprocessing,
+            "outputs": {name: {"labels": labels} for name, labels in inferred.labels.items()},
+            "preprocessing": inferred.preprocessing,
+            "postprocessing": inferred.postprocessing,
         }
     )
-    return Project(Location(model.path.with_name(CONFIG_NAMES[0]), model.path), config, model)
+    location = Location(model.path.with_name(CONFIG_NAMES[0]), model.path)
+    return Project(location, config, model)
 
 
 def _target(project: Project, provider: str | ExecutionProvider | None) -> Target:
-    """Text is a whole target, as with `-t`. An ExecutionProvider only moves the config's."""
+    """Read a string as a whole target. An ExecutionProvider keeps the config's other settings."""
     if isinstance(provider, ExecutionProvider):
         return chosen_target(project, provider.value)
     return named_target(project, provider)
 
 
+def _can_run_in_process(plan: Plan, timeout: float | None) -> bool:
+    if plan.environment.name != DEFAULT or plan.spec.variables:
+        return False
+    if timeout is not None and plan.provider.compiles:
+        return False  # A compiled model can be stopped only by ending its process.
+    return plan.provider.runs_onnx  # The other runtimes set threads for the whole process.
+
+
+def _needs_checks_on_every_run(runner: Runner) -> bool:
+    has_limits = any(port.max_length for port in runner.project.config.inputs.values())
+    return has_limits or may_misread_inputs(runner.plan) or runner.maps_weights
+
+
+def _warn(text: str) -> None:
+    warnings.warn(text, RuntimeWarning, stacklevel=2)
+
+
 class GPUXRuntime:
-    """Runs a model in this process where its provider is here, else in a worker. Thread-safe.
+    """A loaded model, which several threads may use at once.
+
+    It runs in this process if its provider is installed here, and otherwise in a worker.
 
     `model_path` is an ONNX file, a gpux.yml or a project's folder, and `provider` any target.
-    A provider that cannot run gives way to CPU with a RuntimeWarning, or raises if `fallback`
-    is false. Of GPUX's keywords, `timeout`, `memory_limit` and `enable_profiling` take effect.
+    If the provider cannot run, CPU is used with a RuntimeWarning, or an error is raised if
+    `fallback` is false.
+    Of GPUX's keywords, `timeout`, `memory_limit` and `enable_profiling` take effect.
     External weights are loaded from a private copy, unless `copy_weights` is false.
     """
 
@@ -106,11 +128,14 @@ class GPUXRuntime:
         copy_weights: bool = True,
         **kwargs: Any,
     ) -> None:
-        self._provider, self._fallback, self._settings = provider, fallback, kwargs
+        self._provider = provider
+        self._fallback = fallback
+        self._settings = kwargs
         self._copy_weights = copy_weights
-        self._job = Job(on_warning=lambda text: warnings.warn(text, RuntimeWarning, stacklevel=2))
+        self._job = Job(on_warning=_warn)
         self._runner: Runner | None = None
-        self._direct: Backend | None = None  # set once it has run, and where nothing is checked
+        # This is the fast path. It is set after the first run, unless every run needs checks.
+        self._direct: Backend | None = None
         self._only_input: str | None = None
         self._task: AnyTask | None = None
         self._timeout: float | None = None
@@ -131,53 +156,59 @@ class GPUXRuntime:
         if memory := self._settings.get("memory_limit"):
             target = replace(target, memory=str(memory))
         runtime = project.config.runtime
-        timeout = self._settings.get(
-            "timeout", None if project.location.bare_model else runtime.timeout
-        )
+        default_timeout = None if project.location.bare_model else runtime.timeout
+        timeout = self._settings.get("timeout", default_timeout)
 
         def prepare(project: Project, plan: Plan, job: Job) -> Plan:
-            profiles = self._settings.get("enable_profiling", runtime.enable_profiling)
-            plan = plan.with_spec(profile_prefix="onnxruntime_profile_") if profiles else plan
+            if self._settings.get("enable_profiling", runtime.enable_profiling):
+                plan = plan.with_spec(profile_prefix="onnxruntime_profile_")
             return use_build(project, plan, job)
 
         def load(plan: Plan, job: Job) -> Session:
-            can_stop = timeout is None or not plan.provider.compiles
-            is_here = plan.environment.name == DEFAULT and can_stop and not plan.spec.variables
-            is_here &= plan.provider.runs_onnx  # the others set threads for the whole process
-            return plan.load(job, _InProcess() if is_here else None)
+            channel = _InProcess() if _can_run_in_process(plan, timeout) else None
+            return plan.load(job, channel)
 
         strict = not self._fallback
         runner = Runner(project, self._job, target, strict, prepare, load, self._copy_weights)
-        self.cleanup()
+        runner.timeout = timeout
+        self.cleanup()  # The previous model is kept if the new one fails to load.
         inputs = project.model.inputs
         self._only_input = inputs[0].name if len(inputs) == 1 else None
-        runner.timeout = self._timeout = timeout
+        self._timeout = timeout
         self._runner = runner
 
-    def _loaded(self) -> Runner:
-        if (runner := self._runner) is None:
+    def _require_runner(self) -> Runner:
+        runner = self._runner
+        if runner is None:
             raise GpuxError("No model loaded.", "Call load_model() first.")
         return runner
 
-    def _feeds(self, input_data: Any) -> Feeds:
-        project = self._loaded().project
-        model, sections = project.model, project.config.inputs
+    def _cast(self, input_data: Any) -> Feeds:
+        project = self._require_runner().project
+        model = project.model
+        sections = project.config.inputs
         return cast_inputs(model.inputs, input_data, sections, defaults=model.optional_inputs)
 
     def infer(self, input_data: Mapping[str, Any] | Any) -> dict[str, Any]:
-        """Outputs by name, for inputs by name or for the one input of a model that has one."""
+        """Return the outputs by name. Give the inputs by name, or a model's only input as it is."""
         direct = self._direct
-        if direct is not None and (feeds := self._as_arrays(input_data)) is not None:
+        if direct is None:
+            return self._infer_checked(input_data)
+        feeds = self._as_arrays(input_data)
+        if feeds is not None:
             try:
                 return direct.run(feeds, self._timeout)
             except TimeoutError:
                 raise timeout_error(self._timeout) from None
             except Exception:
-                pass  # the careful way casts the inputs, or says what is wrong with them
-        return self._infer_with_care(input_data)
+                pass  # The checked path casts the inputs, or says what is wrong with them.
+        return self._infer_checked(input_data)
 
     def _as_arrays(self, input_data: Any) -> Feeds | None:
-        """Only arrays may skip the cast: ONNX Runtime would cut a list's 1.5 to 1 in silence."""
+        """Return the inputs by name if they are all arrays, and otherwise None.
+
+        Only arrays may skip the cast, since ONNX Runtime would silently cut a list's 1.5 to 1.
+        """
         if type(input_data) is np.ndarray and self._only_input:
             return {self._only_input: input_data}
         if type(input_data) is not dict:
@@ -187,19 +218,22 @@ class GPUXRuntime:
                 return None
         return input_data
 
-    def _infer_with_care(self, input_data: Any) -> Outputs:
-        runner = self._loaded()
-        feeds = self._feeds(input_data)
+    def _infer_checked(self, input_data: Any) -> Outputs:
+        runner = self._require_runner()
+        feeds = self._cast(input_data)
         try:
             outputs, _ = runner.run(feeds, self._job)
         except NodeError as error:
             raise label_node(error, runner.project.model, feeds) from error.__cause__
-        has_limits = any(port.max_length for port in runner.project.config.inputs.values())
-        needs_checks = has_limits or may_misread_inputs(runner.plan) or runner.maps_weights
-        session = runner.session
-        if isinstance(session.channel, _InProcess) and runner is self._runner and not needs_checks:
-            self._direct = session.channel.operations.sessions[session.number]
+        self._enable_fast_path(runner)
         return outputs
+
+    def _enable_fast_path(self, runner: Runner) -> None:
+        session = runner.session
+        if not isinstance(session.channel, _InProcess) or _needs_checks_on_every_run(runner):
+            return
+        if runner is self._runner:  # Another thread may have loaded another model since.
+            self._direct = session.channel.operations.sessions[session.number]
 
     async def infer_async(self, input_data: Mapping[str, Any] | Any) -> dict[str, Any]:
         return await asyncio.to_thread(self.infer, input_data)
@@ -219,12 +253,12 @@ class GPUXRuntime:
         batch_size: int | None = None,
         prompt: str | None = None,
     ) -> Any:
-        """The task's answers: a dict for one item, and a list for a list or an array of them.
+        """Return the task's prediction: a dict for one item, or a list for a list or an array.
 
-        For `data` or an iterator, it gives an iterator that holds only some rows at a time.
-        With `output` it writes that file instead, and gives the number of rows.
+        For `data` or an iterator, return an iterator that holds only some rows at a time.
+        With `output`, write that file instead, and return the number of rows.
         """
-        runner, job = self._loaded(), self._job
+        runner = self._require_runner()
         project = runner.project
         if (inputs is None) == (data is None):
             raise InputError("predict takes either inputs or data.", "Give only one of them.")
@@ -233,44 +267,52 @@ class GPUXRuntime:
         if self._task is None or self._task.project is not project:
             self._task = open_task(project)
         task = self._task.with_prompt(prompt)
+
         dataset = None
         is_single = data is None and is_one_item(project, inputs)
         if data is None:
-            rows = given_rows(project, [inputs] if is_single else inputs, is_single)
+            items = [inputs] if is_single else inputs
+            rows = given_rows(project, items, is_single)
         else:
             request = DataRequest(os.fspath(data), columns or {}, limit=limit)
-            dataset = task.open_data(request, job, whole=True)
+            dataset = task.open_data(request, self._job, whole=True)
             rows = dataset.rows()
-        results = Predictions(task, runner, rows, job, batch_size)
+        results = Predictions(task, runner, rows, self._job, batch_size)
+
         if output is not None:
-            protect(Path(output), project, inputs=[str(dataset.path)] if dataset else [])
+            data_paths = [str(dataset.path)] if dataset else []
+            protect(Path(output), project, inputs=data_paths)
             PredictionFile(Path(output), task, dataset, top).write(results)
             return results.count
-        predictions = (as_prediction(task, each, top) for each in results)
+        stream = (as_prediction(task, result, top) for result in results)
         if dataset or isinstance(inputs, Iterator):
-            return predictions
-        found = list(predictions)
-        return found[0] if is_single and len(found) == 1 else found
+            return stream
+        predictions = list(stream)
+        if is_single and len(predictions) == 1:
+            return predictions[0]
+        return predictions
 
     def benchmark(
         self, input_data: Mapping[str, Any] | Any, num_runs: int = 100, warmup_runs: int = 10
     ) -> dict[str, float]:
-        feeds = self._feeds(input_data)
-        return plain_benchmark(self._loaded(), feeds, num_runs, warmup_runs, self._job)
+        feeds = self._cast(input_data)
+        return plain_benchmark(self._require_runner(), feeds, num_runs, warmup_runs, self._job)
 
     def get_model_info(self) -> ModelInfo | None:
         return model_info(self._runner.project) if self._runner else None
 
     def get_provider_info(self) -> dict[str, Any] | None:
-        """The provider that really runs the model."""
+        """Describe the provider that really runs the model."""
         return provider_info(self._runner.plan) if self._runner else None
 
     def get_available_providers(self) -> list[str]:
-        """The providers that have run a test model here, as ONNX Runtime names them."""
+        """Return the providers that have run a test model here, as ONNX Runtime names them."""
         return [PROVIDERS[state.name].runtime_name for state in probe_machine(self._job).ready]
 
     def cleanup(self) -> None:
-        runner, self._runner, self._direct = self._runner, None, None
+        runner = self._runner
+        self._runner = None
+        self._direct = None
         if runner:
             with runner, contextlib.suppress(GpuxError):
                 finish_trace(runner, self._job)

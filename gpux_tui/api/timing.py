@@ -12,12 +12,15 @@ from gpux_tui.session.runner import Runner
 def plain_benchmark(
     runner: Runner, feeds: Feeds, runs: int, warmup: int, job: Job
 ) -> dict[str, float]:
+    """Time a fixed number of runs, and return statistics under the names that GPUX uses."""
     if runs < 1 or warmup < 0:
         raise InputError("A benchmark needs at least one run, and no negative warm-up.")
-    if not has_enough(runs, 99):  # GPUX's callers expect a number for every key
+    # GPUX's callers expect a number for every key, so a weak percentile only gets a warning.
+    if not has_enough(runs, 99):
         weak = "p99_time_ms" if has_enough(runs, 95) else "p95_time_ms or p99_time_ms"
         job.warn(f"Do not rely on {weak}: p95 needs 20 runs, and p99 needs 100.")
-    times = runner.time(feeds, job, 0, warmup + runs, warmup + runs)[warmup:]
+    total_runs = warmup + runs
+    times = runner.time(feeds, job, 0, total_runs, total_runs)[warmup:]
     figures = {
         "mean_time_ms": times.mean(),
         "std_time_ms": times.std(),

@@ -25,3 +25,8 @@ def path_from(folder: Path, path: Path) -> str:
     if parent_steps > _MAX_PARENT_STEPS or folder.resolve() != folder:
         return path.as_posix()
     return relative.as_posix()
+
+
+def exists(path: Path) -> bool:
+    """Return whether a path exists. Unlike `Path.exists`, this takes even a long sentence."""
+    return os.path.exists(path)  # noqa: PTH110

@@ -26,55 +26,12 @@ from gpux_tui.session.working_inputs import run_inputs
 
 
 @dataclass(frozen=True)
-class Built:
+class BuildResult:
     provider: dict[str, Any]
-    stored: str | None  # the optimized model, or the folder of the provider's engines
+    stored: str | None  # This is the optimized model, or the folder of the provider's engines.
     first_run_ms: float | None
     cases: dict[str, Parity]
-    evaluation: Scores | None  # on the config's data
-
-
-def _draft(plan: Plan, build: Path, stack: ExitStack, job: Job) -> Plan:
-    """The plan with its model optimized into a scratch folder, where run and serve never look."""
-    draft = stack.enter_context(staging(build))
-    try:
-        plan.with_spec(save_optimized=str(draft / build_store.MODEL)).load(job).close()
-        if problem := build_store.damage(draft):
-            raise RunError(f"ONNX Runtime did not save the whole model. {problem}", "Build again.")
-    except RunError:
-        require_room(draft, build)
-        raise
-    return build_store.with_build(plan, draft)
-
-
-def _first_run_ms(runner: Runner, typed: str | None, job: Job) -> float | None:
-    project = runner.project
-    try:
-        inputs = make_inputs(project, {}, typed, job=job)
-    except InputError as error:
-        if typed:
-            raise
-        job.warn(f"The model loads, but was not run. {error}")
-        return None
-    return run_inputs(runner, inputs, job)[2]
-
-
-def _graded(runner: Runner, evaluator: Evaluator, job: Job) -> Scores:
-    """The built model is run even on default CPU, since it is not the reference's file."""
-    loaded = LoadedTarget(runner.plan, runner.session, lambda feeds: runner.run(feeds, job)[0])
-    grade = evaluator.evaluate(loaded, job)
-    if not grade.passes:
-        raise RunError(
-            f"{loaded.plan.target} fails on {evaluator.name}: {grade.reason}.",
-            "See the rows with gpux eval, then choose another target or other limits.",
-        )
-    return grade
-
-
-def _engines(plan: Plan) -> Path | None:
-    cache_options = plan.spec.options.keys() - plan.uncached_options.keys()
-    places = (Path(plan.spec.options[name]) for name in cache_options)
-    return next(filter(Path.is_dir, places), None)
+    evaluation: Scores | None  # These are the scores on the config's data.
 
 
 def build(
@@ -84,44 +41,104 @@ def build(
     optimize: bool = True,
     replay: bool = True,
     typed: str | None = None,
-) -> Built:
-    """The last build stays until a new one has passed every check and is stored."""
-    stores = optimize and project.config.runtime.cache
-    share = ProjectFolders(project)
-    folder = share.place(STATE)
-    build_store.sweep_builds(share)
-    destinations: dict[str, Path] = {}  # by drafted model; each fallback has its own
+) -> BuildResult:
+    """Build a project. Its last build stays until the new one has passed every check.
+
+    `typed` is the input for the first run, as the user wrote it.
+    """
+    stores_model = optimize and project.config.runtime.cache
+    folders = ProjectFolders(project)
+    builds_folder = folders.folder_for(STATE) / BUILDS
+    build_store.sweep_builds(folders)
+    # This maps each drafted model to its final folder. A fallback makes a draft of its own.
+    destinations: dict[str, Path] = {}
+    drafts = ExitStack()
 
     def prepare(project: Project, plan: Plan, job: Job) -> Plan:
-        if not stores:
+        if not stores_model:
             return plan
         if plan.provider.compiles:
             return with_engine(project, plan, job, building=True)
-        destination = folder / BUILDS / plan.content_key(job)
-        plan = _draft(plan, destination, stack, job)
+        destination = builds_folder / plan.content_key(job)
+        draft = drafts.enter_context(staging(destination))
+        _save_optimized(plan, draft, destination, job)
+        plan = build_store.with_build(plan, draft)
         destinations[plan.spec.model] = destination
         return plan
 
     evaluator = configured_evaluator(project, job) if replay else None
-    with ExitStack() as stack:
+    with drafts:
         with open_on_provider(project, provider, job, prepare) as runner:
             first_run_ms = _first_run_ms(runner, typed, job)
             cases = replay_cases(runner, job) if replay else {}
-            grade = _graded(runner, evaluator, job) if evaluator else None
+            scores = _require_passing_scores(runner, evaluator, job) if evaluator else None
         plan = runner.plan
         require_same_answers(plan.target, cases)
         job.check()
-        build_store.mark_unmarked(share)
-        if kept := destinations.get(plan.spec.model):
-            build_store.publish(share, Path(plan.spec.model).parent, kept)
-            plan = build_store.with_build(plan, kept)
-    if stores:
-        build_store.clear_other_builds(share, kept)
+        build_store.mark_unmarked(folders)
+        published = destinations.get(plan.spec.model)
+        if published:
+            build_store.publish(folders, Path(plan.spec.model).parent, published)
+            plan = build_store.with_build(plan, published)
+    if stores_model:
+        build_store.clear_other_builds(folders, published)
     else:
-        build_store.clear_stale_builds(share)
+        build_store.clear_stale_builds(folders)
+
     info = provider_info(plan)
-    for place in {folder, project.folder / STATE}:  # GPUX's scripts read the last build's there
-        model_info(project).save(place / "model_info.json")
-        write_atomically(place / "provider_info.json", to_json({"format_version": 1, **info}))
-    stored = kept / build_store.MODEL if kept else _engines(plan)
-    return Built(info, str(stored) if stored else None, first_run_ms, cases, grade)
+    _write_info_files(folders, info)
+    stored = published / build_store.MODEL if published else _engine_folder(plan)
+    return BuildResult(info, str(stored) if stored else None, first_run_ms, cases, scores)
+
+
+def _save_optimized(plan: Plan, draft: Path, destination: Path, job: Job) -> None:
+    """Optimize the plan's model into a draft folder, where run and serve never look."""
+    try:
+        plan.with_spec(save_optimized=str(draft / build_store.MODEL)).load(job).close()
+        if problem := build_store.damage(draft):
+            raise RunError(f"ONNX Runtime did not save the whole model. {problem}", "Build again.")
+    except RunError:
+        require_room(draft, destination)  # A full disk is the more useful error.
+        raise
+
+
+def _first_run_ms(runner: Runner, typed: str | None, job: Job) -> float | None:
+    """Run the model once. Return None if no input was given and none can be made."""
+    try:
+        inputs = make_inputs(runner.project, {}, typed, job=job)
+    except InputError as error:
+        if typed:
+            raise
+        job.warn("The model loads, but was not run. " + str(error))
+        return None
+    _, _, milliseconds = run_inputs(runner, inputs, job)
+    return milliseconds
+
+
+def _require_passing_scores(runner: Runner, evaluator: Evaluator, job: Job) -> Scores:
+    # The built model is run even on the default CPU target, since it is not the reference's file.
+    loaded = LoadedTarget(runner.plan, runner.session, lambda feeds: runner.run(feeds, job)[0])
+    scores = evaluator.evaluate(loaded, job)
+    if not scores.passes:
+        raise RunError(
+            f"{loaded.plan.target} fails on {evaluator.name}: {scores.reason}.",
+            "See the rows with gpux eval, then choose another target or other limits.",
+        )
+    return scores
+
+
+def _write_info_files(folders: ProjectFolders, provider: dict[str, Any]) -> None:
+    # GPUX's scripts read the last build's files at the top of .gpux, whichever project it was.
+    for folder in {folders.folder_for(STATE), folders.folder / STATE}:
+        model_info(folders.project).save(folder / "model_info.json")
+        write_atomically(folder / "provider_info.json", to_json({"format_version": 1, **provider}))
+
+
+def _engine_folder(plan: Plan) -> Path | None:
+    """Return the folder in which the provider caches its compiled engines, if it has one."""
+    cache_options = plan.spec.options.keys() - plan.uncached_options.keys()
+    for name in cache_options:
+        path = Path(plan.spec.options[name])
+        if path.is_dir():
+            return path
+    return None

@@ -4,8 +4,7 @@ The export has no data of its own, so its test cases allow the error that it had
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -16,40 +15,49 @@ from gpux_tui.workers.session import Outputs
 _HEADROOM = 2
 _HEADROOM_OF_FEW = 4
 _FEW_VALUES = 16
+_NUMERIC_KINDS = "biuf"
 
 
-def _distance(actual: np.ndarray, expected: np.ndarray) -> float:
-    """The root mean square of the error."""
+def _rms_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """Return the root mean square error, or infinity if the tensors cannot be compared."""
     if actual.shape != expected.shape:
         return math.inf
     differs = actual != expected
     if not differs.any():
         return 0.0
-    if expected.dtype.kind not in "biuf":
+    if expected.dtype.kind not in _NUMERIC_KINDS:
         return math.inf
     errors = actual[differs].astype(np.float64) - expected[differs]
-    distance = float(np.linalg.norm(errors)) / math.sqrt(expected.size)
-    return math.inf if math.isnan(distance) else distance
+    rms = float(np.linalg.norm(errors)) / math.sqrt(expected.size)
+    return math.inf if math.isnan(rms) else rms
 
 
-def _distances(name: str, actual: Any, expected: Any) -> Iterator[float]:
-    actual_parts = dict(leaves(name, actual))
-    for part, tensor in leaves(name, expected):
-        yield _distance(actual_parts[part], tensor) if part in actual_parts else math.inf
+def _output_error(name: str, actual: Outputs, expected: Outputs) -> float:
+    """Return the largest error among the tensors of one output, which may be a sequence."""
+    actual_tensors = dict(leaves(name, actual.get(name)))
+    worst = 0.0
+    for leaf, tensor in leaves(name, expected[name]):
+        if leaf not in actual_tensors:
+            return math.inf
+        worst = max(worst, _rms_error(actual_tensors[leaf], tensor))
+    return worst
 
 
-def _error(name: str, actual: Outputs, expected: Outputs) -> float:
-    return max(_distances(name, actual.get(name), expected[name]), default=0.0)
+def _value_count(name: str, runs: Sequence[Outputs]) -> int:
+    count = 0
+    for outputs in runs:
+        count += sum(tensor.size for _, tensor in leaves(name, outputs[name]))
+    return count
 
 
 def measure_margins(actual: Sequence[Outputs], expected: Sequence[Outputs]) -> dict[str, float]:
     """Return a margin for each output that differs by a finite amount."""
     margins = {}
     for name in expected[0]:
-        worst = max(_error(name, *pair) for pair in zip(actual, expected, strict=True))
-        values = sum(part.size for each in expected for _, part in leaves(name, each[name]))
-        headroom = _HEADROOM_OF_FEW if values < _FEW_VALUES else _HEADROOM
+        worst = max(_output_error(name, *pair) for pair in zip(actual, expected, strict=True))
         if 0 < worst < math.inf:
+            has_few_values = _value_count(name, expected) < _FEW_VALUES
+            headroom = _HEADROOM_OF_FEW if has_few_values else _HEADROOM
             margins[name] = headroom * worst
     return margins
 
@@ -57,7 +65,7 @@ def measure_margins(actual: Sequence[Outputs], expected: Sequence[Outputs]) -> d
 def is_within(
     margins: Mapping[str, float], names: Collection[str], actual: Outputs, expected: Outputs
 ) -> bool:
-    """Whether each of the named outputs has a margin, and keeps to it."""
+    """Return whether each of the named outputs has a margin, and keeps to it."""
     return all(
-        name in margins and _error(name, actual, expected) <= margins[name] for name in names
+        name in margins and _output_error(name, actual, expected) <= margins[name] for name in names
     )

@@ -1,3 +1,5 @@
+"""gpux build and gpux record"""
+
 from typing import Annotated
 
 import typer
@@ -33,9 +35,12 @@ def build(
     if as_json:
         print_json(built)
         return
-    ran = f"; its first run took {format_ms(built.first_run_ms)}" if built.first_run_ms else ""
-    show(f"Built {opened.name} for {built.provider['target']}{ran}.")
-    show(*(f"case {name}: {case.summary}" for name, case in built.cases.items()))
+    summary = f"Built {opened.name} for {built.provider['target']}"
+    if built.first_run_ms:
+        summary += f"; its first run took {format_ms(built.first_run_ms)}"
+    show(f"{summary}.")
+    for name, case in built.cases.items():
+        show(f"case {name}: {case.summary}")
     if built.evaluation:
         show(f"evaluation: {built.evaluation.summary}")
     if built.stored:

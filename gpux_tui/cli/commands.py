@@ -2,13 +2,14 @@
 
 import itertools
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from gpux_tui.base.errors import GpuxError, explain
+from gpux_tui.base.errors import GpuxError, RunError, explain
 from gpux_tui.base.version import VERSION
 from gpux_tui.cli import (
     bench,
@@ -36,7 +37,7 @@ from gpux_tui.cli import (
 )
 from gpux_tui.cli.terminal import say, settings
 
-JOBS = {
+HELP_SECTIONS = {
     "Get a model": ("open", "pull", "convert", "init", "validate"),
     "Run it": ("predict", "generate", "run"),
     "Compare providers": ("providers", "env", "bench", "profile", "history", "compare"),
@@ -45,40 +46,81 @@ JOBS = {
     "Look inside": ("inspect", "extract", "operators", "optimize"),
     "Other": ("schema", "clean"),
 }
-_GROUP_OPTIONS = ("--help", "--version", "--install-completion", "--show-completion")
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "open": workbench.open_workbench,
+    "providers": providers.providers,
+    "init": init.init,
+    "validate": validate.validate,
+    "schema": validate.schema,
+    "inspect": inspect.inspect,
+    "bench": bench.bench,
+    "history": history.history,
+    "compare": history.compare,
+    "profile": profile.profile,
+    "why": profile.why,
+    "extract": extract.extract,
+    "operators": extract.operators,
+    "optimize": extract.optimize,
+    "build": build.build,
+    "record": build.record,
+    "run": run.run,
+    "predict": predict.predict,
+    "generate": generate.generate,
+    "eval": evaluate.evaluate,
+    "serve": serve.serve,
+    "load": load.load,
+    "export": export.export,
+    "tune": tune.tune,
+    "convert": convert.convert,
+    "pull": pull.pull,
+    "clean": clean.clean,
+}
+_ENV_COMMANDS: dict[str, Callable[..., None]] = {
+    "add": env.add,
+    "list": env.list_all,
+    "remove": env.remove,
+}
+_ROOT_OPTIONS = ("--help", "--version", "--install-completion", "--show-completion")
 
 
-class _Commands(TyperGroup):
-    """Without a command, the arguments are the workbench's."""
+class _RootGroup(TyperGroup):
+    """The group of all commands, which opens the workbench if none is named."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        if args[:1] in (["--verbose"], ["-v"]) and len(args) > 1:  # GPUX takes it first
+        # GPUX takes this option before the command.
+        if len(args) > 1 and args[0] in ("--verbose", "-v"):
             args = [*args[1:], "--verbose"]
-        # The workbench takes one project, so a word with more after it is a mistyped command.
-        words = list(itertools.takewhile(lambda word: not word.startswith("-"), args))
-        is_ours = args and (args[0] in self.commands or args[0] in _GROUP_OPTIONS)
-        if not (is_ours or len(words) > 1 or ctx.resilient_parsing):
+        is_completing = ctx.resilient_parsing
+        if not is_completing and self._is_for_workbench(args):
             args = ["open", *args]
         return super().parse_args(ctx, args)
 
+    def _is_for_workbench(self, args: list[str]) -> bool:
+        if args and (args[0] in self.commands or args[0] in _ROOT_OPTIONS):
+            return False
+        # The workbench takes one project, so a word with another after it is a mistyped command.
+        words = list(itertools.takewhile(lambda word: not word.startswith("-"), args))
+        return len(words) <= 1
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
-        width = max(map(len, self.commands))
-        for job, names in JOBS.items():
-            with formatter.section(job):
-                helps = ((name, self.commands[name].help or "") for name in names)
-                formatter.write_dl(
-                    [
-                        (name.ljust(width), text.partition(". ")[0].rstrip("."))
-                        for name, text in helps
-                    ]
-                )
+        width = max(len(name) for name in self.commands)
+        for title, names in HELP_SECTIONS.items():
+            rows = [(name.ljust(width), self._summary(name)) for name in names]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+    def _summary(self, name: str) -> str:
+        help_text = self.commands[name].help or ""
+        first_sentence, _, _ = help_text.partition(". ")
+        return first_sentence.rstrip(".")
 
 
+# Typer makes options only from a function's signature, so the shared ones need a dummy command.
 _shared = typer.Typer(add_completion=False)
 
 
 @_shared.command()
-def _every_command(
+def _apply_shared_options(
     verbose: Annotated[
         bool, typer.Option("--verbose", help="Show every step, native logs and tracebacks.")
     ] = False,
@@ -90,18 +132,18 @@ _SHARED_OPTIONS = typer.main.get_command(_shared).params
 
 
 class _Command(TyperCommand):
-    """Takes the options of `_every_command` besides its own."""
+    """A command that takes the shared options besides its own."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.params += _SHARED_OPTIONS
 
     def invoke(self, ctx: Any) -> Any:
-        _every_command(ctx.params.pop("verbose"))
+        _apply_shared_options(ctx.params.pop("verbose"))
         return super().invoke(ctx)
 
 
-app = typer.Typer(cls=_Commands, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(cls=_RootGroup, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
 def _show_version(wanted: bool) -> None:
@@ -123,33 +165,30 @@ def _root(
     """
 
 
-app.command("open", cls=_Command)(workbench.open_workbench)
-for _command in (
-    *(providers.providers, init.init, validate.validate, validate.schema, inspect.inspect),
-    *(bench.bench, history.history, history.compare, profile.profile, profile.why),
-    *(extract.extract, extract.operators, extract.optimize, build.build, build.record),
-    *(run.run, predict.predict, generate.generate, evaluate.evaluate, serve.serve, load.load),
-    *(export.export, tune.tune, convert.convert, pull.pull, clean.clean),
-):
-    app.command("eval" if _command is evaluate.evaluate else None, cls=_Command)(_command)
-_env = typer.Typer(help="Add, list or remove environments: other runtimes and machines.")
-_env.command(cls=_Command)(env.add)
-_env.command("list", cls=_Command)(env.list_all)
-_env.command(cls=_Command)(env.remove)
-app.add_typer(_env, name="env", no_args_is_help=True)
+def _add_commands(group: typer.Typer, commands: dict[str, Callable[..., None]]) -> None:
+    for name, function in commands.items():
+        group.command(name, cls=_Command)(function)
+
+
+_add_commands(app, _COMMANDS)
+_env_group = typer.Typer(help="Add, list or remove environments: other runtimes and machines.")
+_add_commands(_env_group, _ENV_COMMANDS)
+app.add_typer(_env_group, name="env", no_args_is_help=True)
 
 
 def execute(arguments: list[str]) -> int:
-    """Run one command line, and give its exit status."""
+    """Run one command line, and return its exit status."""
+    program = Path(sys.argv[0]).stem.replace("__main__", "gpux")
     try:
-        app(arguments, prog_name=Path(sys.argv[0]).stem.replace("__main__", "gpux"))
+        app(arguments, prog_name=program)
     except SystemExit as ending:
         return int(ending.code or 0)
     except Exception as error:
-        if settings.verbose and not isinstance(error, GpuxError):
-            raise
-        if settings.verbose and (log := getattr(error, "log", "")):
-            say(log, "dim")
-        say(f"error: {explain(error)}", "red")
+        if settings.verbose:
+            if not isinstance(error, GpuxError):
+                raise
+            if isinstance(error, RunError) and error.log:
+                say(error.log, "dim")
+        say("error: " + explain(error), "red")
         return 1
     return 0

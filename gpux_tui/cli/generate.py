@@ -101,7 +101,7 @@ def generate(
     """Stream a language model's answer to a prompt."""
     from gpux_tui.generation.completion import Completion, with_settings
     from gpux_tui.generation.language_model import LanguageModel
-    from gpux_tui.inputs.sources import read_piped_text
+    from gpux_tui.inputs.contents import read_piped_text
     from gpux_tui.project.project import open_project
     from gpux_tui.session.runner import open_runner
 

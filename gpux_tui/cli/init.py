@@ -1,3 +1,5 @@
+"""gpux init"""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -6,7 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -21,7 +21,11 @@ if TYPE_CHECKING:
 
     from gpux_tui.project.project import Project
 
-_PLAIN_PROGRESS_SECONDS = 2.0
+_SECONDS_BETWEEN_LINES = 2.0
+_PIPE_COLUMNS = 160
+_BAR_COLUMNS = 20
+# JSON leaves these control characters unescaped, and a terminal would obey them.
+_RAW_IN_JSON = re.compile("[\x7f-\x9f]")
 
 
 @dataclass
@@ -34,33 +38,33 @@ settings = TerminalSettings()
 
 @cache
 def console(errors: bool = False) -> Console:
+    """Return the console for stdout or, with `errors`, for stderr."""
     from rich.console import Console
 
     stream = sys.stderr if errors else sys.stdout
-    width = None if stream.isatty() else 160
+    width = None if stream.isatty() else _PIPE_COLUMNS
     return Console(stderr=errors, markup=False, highlight=False, emoji=False, width=width)
 
 
 def show(*renderables: RenderableType) -> None:
-    """Part of the result."""
+    """Print a part of the result, to stdout."""
     for renderable in renderables:
-        is_line = isinstance(renderable, str)
-        console().print(
-            printable_lines(in_flags(str(renderable))) if is_line else renderable, soft_wrap=is_line
-        )
+        if isinstance(renderable, str):
+            console().print(printable_lines(in_flags(renderable)), soft_wrap=True)
+        else:
+            console().print(renderable)
 
 
 def say(text: str, style: str = "") -> None:
-    """A message beside the result."""
+    """Print a message that is not part of the result, to stderr."""
     console(errors=True).print(printable_lines(in_flags(text)), style=style, soft_wrap=True)
 
 
 def json_text(value: Any, indent: bool = True) -> str:
     from gpux_tui.base.records import to_json
 
-    # JSON leaves these control characters raw, and a terminal would obey them.
-    lines = to_json(value, indent).decode().rstrip("\n")
-    return re.sub("[\x7f-\x9f]", lambda found: f"\\u{ord(found[0]):04x}", lines)
+    text = to_json(value, indent).decode().rstrip("\n")
+    return _RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def print_json(value: Any, indent: bool = True) -> None:
@@ -68,14 +72,23 @@ def print_json(value: Any, indent: bool = True) -> None:
 
 
 def _warn(text: str) -> None:
-    text = in_flags(text)
-    say(text if ": warning: " in text or ": error: " in text else f"warning: {text}", "yellow")
+    # A config's diagnostic states its own severity, after its position.
+    has_severity = ": warning: " in text or ": error: " in text
+    if not has_severity:
+        text = "warning: " + text
+    say(text, "yellow")
 
 
 @contextmanager
 def terminal_job(shows_progress: bool = True) -> Iterator[Job]:
-    """A job whose progress is a bar on a terminal, and a line now and then elsewhere."""
-    progress = _progress() if shows_progress else nullcontext()
+    """Make a job whose progress is a bar on a terminal, and an occasional line elsewhere."""
+    progress: AbstractContextManager[Progress | None]
+    if not shows_progress:
+        progress = nullcontext()
+    elif sys.stderr.isatty() and not settings.verbose:
+        progress = _progress_bar()
+    else:
+        progress = nullcontext(_progress_lines())
     with progress as report, stopper.cancelling(Job(report, _warn)) as job:
         yield job
 
@@ -91,38 +104,40 @@ def project_job(
 
 
 @contextmanager
-def _progress() -> Iterator[Progress]:
-    if sys.stderr.isatty() and not settings.verbose:
-        from rich import progress
-        from rich.table import Column
+def _progress_bar() -> Iterator[Progress]:
+    from rich import progress
+    from rich.table import Column
 
-        text = progress.TextColumn(
-            "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)
-        )
-        columns = (progress.BarColumn(20), progress.TimeElapsedColumn(), text)
-        with progress.Progress(
-            *columns,
-            console=console(errors=True),
-            transient=True,
-            expand=True,
-            refresh_per_second=3,
-            redirect_stdout=sys.stdout.isatty(),  # a result that is piped stays on stdout
-        ) as bar:
-            task = bar.add_task("", total=None)
+    description = progress.TextColumn(
+        "{task.description}", markup=False, table_column=Column(no_wrap=True, ratio=1)
+    )
+    bar = progress.Progress(
+        progress.BarColumn(_BAR_COLUMNS),
+        progress.TimeElapsedColumn(),
+        description,
+        console=console(errors=True),
+        transient=True,
+        expand=True,
+        refresh_per_second=3,
+        redirect_stdout=sys.stdout.isatty(),  # A result that is piped must stay on stdout.
+    )
+    with bar:
+        task = bar.add_task("", total=None)
 
-            def advance(text: str, fraction: float | None) -> None:
-                total = None if fraction is None else 1
-                bar.update(task, description=printable(text), total=total, completed=fraction)
+        def advance(text: str, fraction: float | None) -> None:
+            total = None if fraction is None else 1
+            bar.update(task, description=printable(text), total=total, completed=fraction)
 
-            yield advance
-        return
+        yield advance
 
-    last = time.monotonic()
+
+def _progress_lines() -> Progress:
+    last_printed = time.monotonic()
 
     def report(text: str, _fraction: float | None) -> None:
-        nonlocal last
-        if settings.verbose or time.monotonic() - last > _PLAIN_PROGRESS_SECONDS:
-            last = time.monotonic()
+        nonlocal last_printed
+        if settings.verbose or time.monotonic() - last_printed > _SECONDS_BETWEEN_LINES:
+            last_printed = time.monotonic()
             say(text, "dim")
 
-    yield report
+    return report

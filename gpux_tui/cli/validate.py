@@ -1,3 +1,5 @@
+"""gpux validate and gpux schema"""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,12 +1,6 @@
 """The schema of gpux.yml, which the validator, the editor's help and the docs read."""
 
-from typing import Annotated, Any
-
-from pydantic import (
-    AfterValidator,
-    BeforeValidator,
-    Field,
-)
+from typing import Any
 
 from gpux_tui.base import limits
 from gpux_tui.config.generation import GenerationSection
@@ -15,8 +9,10 @@ from gpux_tui.config.values import (
     Activation,
     Alpha,
     BackendName,
-    Block,
+    BlockSize,
     ByteSize,
+    ChannelDeviations,
+    ChannelMeans,
     ChannelOrder,
     Count,
     Dimension,
@@ -25,34 +21,31 @@ from gpux_tui.config.values import (
     FilePath,
     FormatName,
     Goal,
-    IoPlace,
+    ImageSide,
+    IoLocation,
     LabelForm,
     Layers,
     Length,
-    Level,
     Normalize,
+    OptimizeLevel,
     PaddingSide,
     Pooling,
     PrecisionName,
+    ProviderOptions,
     Resample,
     Seconds,
     Section,
-    ShapesText,
+    ShapesByInput,
     Share,
-    Side,
     Sweep,
+    TargetText,
     TaskName,
     VariantName,
     WidthAndHeight,
     Word,
-    as_list,
     key,
-    safe_options,
-    safe_target,
 )
-from gpux_tui.providers.targets import (
-    AUTO,
-)
+from gpux_tui.providers.targets import AUTO
 
 
 class ModelSection(Section):
@@ -103,31 +96,33 @@ class GpuSection(Section):
     )
     variant: VariantName | None = key("A variant made from the model, such as fused+int8.")
     keep: Layers = key("Nodes that the variant leaves in a higher precision, as a list of names.")
-    block: Block | None = key("How many 4-bit weights share a scale; 32 by default.")
+    block: BlockSize | None = key("How many 4-bit weights share a scale; 32 by default.")
     data: FilePath | None = key(
         "A data file or folder. A part of it is used to calibrate the variant."
     )
     model: FilePath | None = key(
         "A file to run in place of model.source, which stays the reference."
     )
-    optimize: Level | None = key("ONNX Runtime's level of graph optimization; all by default.")
+    optimize: OptimizeLevel | None = key(
+        "ONNX Runtime's level of graph optimization; all by default."
+    )
     spin: bool | None = key("Whether idle threads spin. On by default, except in the server.")
     cuda_graph: bool | None = key("Replay runs as a CUDA graph. Shapes must then never change.")
-    io: IoPlace | None = key("If set to device, tensors stay on the device while a model is timed.")
+    io: IoLocation | None = key(
+        "If set to device, tensors stay on the device while a model is timed."
+    )
     streams: int | None = key(
         "How many requests one server session runs concurrently.", ge=1, le=limits.STREAMS
     )
-    options: Annotated[dict[str, Word], AfterValidator(safe_options)] = key(
-        "The provider's own options, and session.* entries.", {}
-    )
+    options: ProviderOptions = key("The provider's own options, and session.* entries.", {})
 
 
 class TensorRtSection(Section):
-    min_shapes: ShapesText = key("The smallest shape of each dynamic input.", {})
-    opt_shapes: ShapesText = key(
+    min_shapes: ShapesByInput = key("The smallest shape of each dynamic input.", {})
+    opt_shapes: ShapesByInput = key(
         "The shape of each dynamic input that the engine is tuned for.", {}
     )
-    max_shapes: ShapesText = key("The largest shape of each dynamic input.", {})
+    max_shapes: ShapesByInput = key("The largest shape of each dynamic input.", {})
     workspace: ByteSize | None = key("Scratch memory for building and running, such as 4GB.")
     dla_core: int | None = key("Run on this DLA core. It needs fp16 or int8.", ge=0, le=15)
 
@@ -146,17 +141,15 @@ class RuntimeSection(Section):
 
 
 class CustomPreprocessing(Section):
-    mean: Annotated[list[float], BeforeValidator(as_list)] | None = key(
+    mean: ChannelMeans | None = key(
         "Subtracted from each channel, after scaling to 0–1. It overrides normalize."
     )
-    std: Annotated[list[Annotated[float, Field(gt=0)]], BeforeValidator(as_list)] | None = key(
-        "Each channel is then divided by this."
-    )
+    std: ChannelDeviations | None = key("Each channel is then divided by this.")
     crop: WidthAndHeight | None = key("A centre crop, [width, height], after the resize.")
-    shortest_edge: Side | None = key(
+    shortest_edge: ImageSide | None = key(
         "Resize the shorter side to this length, keeping the aspect ratio."
     )
-    longest_edge: Side | None = key("Resize so that the longer side is at most this.")
+    longest_edge: ImageSide | None = key("Resize so that the longer side is at most this.")
     rescale: float | None = key("Pixels are multiplied by this first; 1/255 by default.", gt=0)
     pad: WidthAndHeight | None = key(
         "Last of all, pad with zeros on the right and below to [width, height]."
@@ -195,6 +188,7 @@ class PreprocessingSection(Section):
     )
 
 
+# These keys of `preprocessing` have an effect only on images.
 IMAGE_KEYS = frozenset({"resize", "resample", "alpha", "letterbox", "normalize", "custom"})
 
 
@@ -253,7 +247,7 @@ class Tolerance(Section):
 
 
 class BenchmarkSection(Section):
-    targets: list[Annotated[str, AfterValidator(safe_target)]] = key(
+    targets: list[TargetText] = key(
         "Targets to compare, such as cpu:threads=1. By default, every ready provider.",
         [],
         max_length=256,

@@ -39,27 +39,58 @@ from gpux_tui.providers.targets import (
 from gpux_tui.tasks.catalogue import TASKS
 
 DTYPES = (
-    *("float32", "float16", "bfloat16", "float64", "int64", "int32", "int16", "int8"),
-    *("uint64", "uint32", "uint16", "uint8", "bool", "string"),
+    "float32",
+    "float16",
+    "bfloat16",
+    "float64",
+    "int64",
+    "int32",
+    "int16",
+    "int8",
+    "uint64",
+    "uint32",
+    "uint16",
+    "uint8",
+    "bool",
+    "string",
 )
-_DTYPE_SPELLINGS = {"float": "float32", "double": "float64", "half": "float16", "long": "int64"}
-_DTYPE_SPELLINGS |= {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "str": "string"}
-PROFILES = ("min_shapes", "opt_shapes", "max_shapes")  # TensorRT's
-ROLES = ("text", "text_pair", "image", "label")  # of the columns in a data file
-RESAMPLINGS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # in Pillow's order
+_DTYPE_ALIASES = {
+    "float": "float32",
+    "fp32": "float32",
+    "half": "float16",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+    "double": "float64",
+    "long": "int64",
+    "str": "string",
+}
+# These are the keys of TensorRT's shape profile.
+PROFILES = ("min_shapes", "opt_shapes", "max_shapes")
+# A column of a data file has one of these roles.
+ROLES = ("text", "text_pair", "image", "label")
+# These are in the order in which Pillow numbers them.
+RESAMPLINGS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 POOLINGS = ("mean", "cls", "max", "last", "weighted_mean", "mean_sqrt_len")
-BACKENDS = (AUTO, *(name for p in CATALOGUE for name in (p.name, *p.aliases)))
+_MAX_SIZE_DIGITS = 18  # A longer number may not fit in 64 bits.
+_MAX_PATH_LENGTH = 1000
+_SHARE_DECIMALS = 12  # Rounding to these undoes the error of dividing by 100.
 
 
 class UnknownValue(ValueError):
+    """A value is not one of a key's choices."""
+
     def __init__(self, choices: Sequence[str]) -> None:
         self.choices = choices
 
 
-def _one_of(choices: Sequence[str], spell: Callable[[str], str] = str.lower) -> GetPydanticSchema:
+def _one_of(
+    choices: Sequence[str], normalize: Callable[[str], str] = str.lower
+) -> GetPydanticSchema:
+    """Return an annotation that accepts text whose normal form is one of the choices."""
+
     def read(text: str) -> str:
         try:
-            word = spell(text.strip())
+            word = normalize(text.strip())
         except ValueError:
             raise UnknownValue(choices) from None
         if word not in choices:
@@ -72,85 +103,104 @@ def _one_of(choices: Sequence[str], spell: Callable[[str], str] = str.lower) -> 
     )
 
 
-def _spell_backend(text: str) -> str:
+def _backend_names() -> list[str]:
+    names = [AUTO]
+    for provider in CATALOGUE:
+        names += [provider.name, *provider.aliases]
+    return names
+
+
+def _normalize_backend(text: str) -> str:
     provider = lookup(text)
     return provider.name if provider else text.lower()
 
 
-def _spell_dtype(text: str) -> str:
+def _normalize_dtype(text: str) -> str:
     word = text.lower().removeprefix("tensor(").removesuffix(")")
-    return _DTYPE_SPELLINGS.get(word, word)
+    return _DTYPE_ALIASES.get(word, word)
 
 
-def _poolings(text: str) -> str:
+def _read_poolings(text: str) -> str:
     modes = [mode.strip() for mode in text.lower().split("+")]
     if not set(modes) <= set(POOLINGS) or len(modes) > len(POOLINGS):
         raise UnknownValue(POOLINGS)
     return "+".join(modes)
 
 
-def _dimension(size: object) -> object:
+def _read_dimension(size: object) -> object:
+    """Return a number for a size, None for a dynamic dimension, or else the dimension's name."""
     if not isinstance(size, str):
         return size
     if size in ("-1", "?", "None"):
         return None
-    if size.lstrip("-").replace(".", "").isdecimal():
-        if not size.isdecimal() or len(size) > 18:
-            raise ValueError(
-                f"{size} is not a valid size. Write a whole number, or -1 for a dynamic dimension."
-            )
-        return int(size)
-    return size
+    looks_like_number = size.lstrip("-").replace(".", "").isdecimal()
+    if not looks_like_number:
+        return size
+    if not size.isdecimal() or len(size) > _MAX_SIZE_DIGITS:
+        raise ValueError(
+            f"{size} is not a valid size. Write a whole number, or -1 for a dynamic dimension."
+        )
+    return int(size)
 
 
-def as_list(value: object) -> object:
+def _as_list(value: object) -> object:
+    """Let a list be written as one value, or as several with commas between them."""
     return value.split(",") if isinstance(value, str) else value
 
 
 def _joined_layers(value: object) -> object:
+    """Turn a list of nodes into the form that a target has, such as "a+b"."""
     if isinstance(value, list) and all(isinstance(name, str) for name in value):
         return "+".join(map(layer_name, value)) or None
     return value
+
+
+def _as_stops(value: object) -> object:
+    return [value] if isinstance(value, str) else value
 
 
 def _as_pair(value: object) -> object:
     return [value, value] if isinstance(value, str) else value
 
 
-def safe_options(options: dict[str, str]) -> dict[str, str]:
-    for name in filter(loads_code, options):
-        raise ValueError(
-            f"{name} loads a library, which is not allowed in a project's config. Pass it with -t."
-        )
+def _require_safe_options(options: dict[str, str]) -> dict[str, str]:
+    for name in options:
+        if loads_code(name):
+            raise ValueError(
+                f"{name} loads a library, which is not allowed in a project's config. Give it in "
+                "a target that you type, as with gpux bench -t."
+            )
     return options
 
 
-def safe_target(text: str) -> str:
+def _require_safe_target(text: str) -> str:
     try:
-        safe_options(dict(parse_target(text).options))
+        _require_safe_options(dict(parse_target(text).options))
     except GpuxError as error:
         raise ValueError(str(error)) from error
     return text
 
 
-def _path(text: str) -> str:
-    if not text.strip() or "\0" in text or len(text) > 1000:
+def _read_path(text: str) -> str:
+    if not text.strip() or "\0" in text or len(text) > _MAX_PATH_LENGTH:
         raise ValueError(f'"{shorten(text)}" is not a path. Write one like ./model.onnx.')
     return text.replace("\\", "/")
 
 
 def read_share(value: object) -> float:
-    """A share from 0 to 1, written as 1% or 0.01."""
+    """Read a fraction from 0 to 1, which is written like 1% or 0.01."""
     text = str(value).strip()
     try:
-        share = float(text.removesuffix("%").replace(",", ".")) / (100 if "%" in text else 1)
+        share = float(text.removesuffix("%").replace(",", "."))
     except ValueError:
         share = math.nan
+    if text.endswith("%"):
+        share /= 100
     if not 0 <= share <= 1:
         raise ValueError(
             f'"{shorten(text)}" is not a percentage or a fraction. Write it like 1% or 0.01.'
         )
-    return round(share, 12)
+    return round(share, _SHARE_DECIMALS)
 
 
 def read_drop(value: object) -> float:
@@ -163,11 +213,11 @@ def _json_type(*types: str) -> WithJsonSchema:
     return WithJsonSchema({"type": list(types)})
 
 
-BackendName = Annotated[str, _one_of(BACKENDS, _spell_backend)]
-DType = Annotated[str, _one_of(DTYPES, _spell_dtype)]
+BackendName = Annotated[str, _one_of(_backend_names(), _normalize_backend)]
+DType = Annotated[str, _one_of(DTYPES, _normalize_dtype)]
 PrecisionName = Annotated[str, _one_of(PRECISIONS, read_precision)]
-Level = Annotated[str, _one_of(OPTIMIZE_LEVELS)]
-IoPlace = Annotated[str, _one_of(IO_PLACES)]
+OptimizeLevel = Annotated[str, _one_of(OPTIMIZE_LEVELS)]
+IoLocation = Annotated[str, _one_of(IO_PLACES)]
 FormatName = Annotated[str, _one_of(("onnx",))]
 Goal = Annotated[str, _one_of(("latency", "throughput"))]
 Normalize = Annotated[str, _one_of(("imagenet", "clip", "unit", "symmetric", "none"))]
@@ -176,14 +226,15 @@ PaddingSide = Annotated[str, _one_of(("right", "left"))]
 Alpha = Annotated[str, _one_of(("white", "drop"))]
 Resample = Annotated[str, _one_of(RESAMPLINGS)]
 TaskName = Annotated[str, _one_of(tuple(TASKS))]
-Pooling = Annotated[str, AfterValidator(_poolings), Field(examples=list(POOLINGS))]
+Pooling = Annotated[str, AfterValidator(_read_poolings), Field(examples=list(POOLINGS))]
 Activation = Annotated[str, _one_of(("softmax", "sigmoid", "none"))]
 BatchRule = Annotated[str, _one_of(("trial", "equal", "padded"))]
 LabelForm = Annotated[str, _one_of(("names", "numbers"))]
 Share = Annotated[float, BeforeValidator(read_share), _json_type("string", "number")]
 Drop = Annotated[float, BeforeValidator(read_drop), _json_type("string", "number")]
+# This is any scalar, kept as the text that was typed.
 Word = Annotated[str, _json_type("string", "number", "boolean")]
-FilePath = Annotated[str, AfterValidator(_path)]
+FilePath = Annotated[str, AfterValidator(_read_path)]
 ByteSize = Annotated[str, AfterValidator(read_size), _json_type("string", "integer")]
 VariantName = Annotated[str, AfterValidator(read_variant), Field(examples=list(VARIANT_STEPS))]
 Layers = Annotated[
@@ -191,26 +242,33 @@ Layers = Annotated[
     BeforeValidator(_joined_layers),
     _json_type("array", "string"),
 ]
-Block = Annotated[int, BeforeValidator(lambda size: read_block(str(size)))]
+BlockSize = Annotated[int, BeforeValidator(lambda size: read_block(str(size)))]
 Count = Annotated[int, Field(ge=1, le=2**31)]
 Length = Annotated[int, Field(ge=0, le=2**62)]
 Seconds = Annotated[float, Field(gt=0, le=10**6)]
-Dimension = Annotated[int | str | None, BeforeValidator(_dimension)]
-Side = Annotated[int, Field(ge=1, le=2**14)]
-WidthAndHeight = Annotated[list[Side], Field(min_length=2, max_length=2), BeforeValidator(_as_pair)]
-Sweep = Annotated[
-    list[Length], Field(min_length=1), BeforeValidator(as_list), _json_type("integer", "array")
+Dimension = Annotated[int | str | None, BeforeValidator(_read_dimension)]
+ImageSide = Annotated[int, Field(ge=1, le=2**14)]
+WidthAndHeight = Annotated[
+    list[ImageSide], Field(min_length=2, max_length=2), BeforeValidator(_as_pair)
 ]
-ShapesText = dict[str, list[Length]]
+Sweep = Annotated[
+    list[Length], Field(min_length=1), BeforeValidator(_as_list), _json_type("integer", "array")
+]
+ShapesByInput = dict[str, list[Length]]
+ChannelMeans = Annotated[list[float], BeforeValidator(_as_list)]
+ChannelDeviations = Annotated[list[Annotated[float, Field(gt=0)]], BeforeValidator(_as_list)]
+ProviderOptions = Annotated[dict[str, Word], AfterValidator(_require_safe_options)]
+TargetText = Annotated[str, AfterValidator(_require_safe_target)]
 Stops = Annotated[
     list[Annotated[str, Field(min_length=1, max_length=limits.STOP_CHARACTERS)]],
     Field(max_length=limits.STOPS),
-    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+    BeforeValidator(_as_stops),
     _json_type("array", "string"),
 ]
 
 
 def key(description: str, default: Any = None, **bounds: Any) -> Any:
+    """Declare a key of gpux.yml. A default of `...` makes it required."""
     return Field(default, description=description, **bounds)
 
 

@@ -10,8 +10,8 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.batching.policy import BatchPolicy
 from gpux_tui.bench.race import BenchOptions, benchmark
 from gpux_tui.bench.results import RaceRow, Result
+from gpux_tui.build.case_files import case_files
 from gpux_tui.build.cases import (
-    case_files,
     replay_cases,
     replay_project,
     require_same_answers,

@@ -11,7 +11,8 @@ from gpux_tui.checkpoints.checkpoint import Checkpoint, settings_folder
 from gpux_tui.checkpoints.decoder_settings import own_context
 from gpux_tui.datasets.dataset import DataRequest, Dataset, sample, spread
 from gpux_tui.datasets.modalities import usual_columns
-from gpux_tui.inputs.sources import naming, read_text_file
+from gpux_tui.inputs.contents import read_text_file
+from gpux_tui.inputs.sources import naming
 from gpux_tui.inputs.text.tokenizer_files import open_tokenizer, tokenizer_source
 from gpux_tui.project.project import Project
 

@@ -14,14 +14,8 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
 from gpux_tui.inputs.casting import Feeds, as_array
-from gpux_tui.inputs.sources import (
-    complete,
-    from_file,
-    from_piped,
-    from_values,
-    read_text_file,
-    read_typed,
-)
+from gpux_tui.inputs.contents import read_text_file
+from gpux_tui.inputs.sources import complete, from_file, from_piped, from_values, read_typed
 from gpux_tui.inputs.text.feeds import (
     encode_texts,
     given_texts,

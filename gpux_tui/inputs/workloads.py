@@ -26,13 +26,14 @@ from gpux_tui.model.shapes.dimensions import (
     is_batch,
 )
 from gpux_tui.model.signature.random_inputs import generate_inputs
+from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import Target
 from gpux_tui.workers.session import Outputs, Session
 
 
 class Planned(Protocol):
-    """What a workload needs to know of a `Plan`."""
+    """The part of a `Plan` that a workload needs."""
 
     @property
     def target(self) -> Target: ...
@@ -44,7 +45,7 @@ class Planned(Protocol):
 
 
 class Loaded(Protocol):
-    """What a workload needs of a `Runner`."""
+    """The part of a `Runner` that a workload needs."""
 
     def run(self, feeds: Feeds, job: Job) -> object: ...
 
@@ -86,7 +87,8 @@ class Inputs:
     def workload(self, plan: Planned) -> Workload:
         """Return the work for the worker to time, or raise an error if the plan cannot do it."""
         target = plan.target
-        return RepeatedRuns(self.feeds, target.streams or 1, target.io == "device", [*self.others])
+        stays_on_device = target.io == "device"
+        return RepeatedRuns(self.feeds, target.streams or 1, stays_on_device, list(self.others))
 
     def first_run(self, session: Session, timeout: float | None, job: Job) -> FirstRun:
         return FirstRun(*session.run(self.feeds, timeout, job))
@@ -109,27 +111,9 @@ class Inputs:
 
 
 def given_inputs(project: Project, feeds: Feeds, job: Job) -> Inputs:
-    """The user's inputs alone, with nothing generated."""
+    """Return the user's inputs alone, with nothing generated."""
     feeds = complete(project, feeds, job)
-    return Inputs(feeds, dims_of(project.model.inputs, feeds), False)
-
-
-def _generate(project: Project, real: Feeds, chosen: Dims, seed: int) -> Inputs:
-    sizes = project.dims(chosen)
-    generated = generate_inputs(project.model, sizes, seed, skip=real)
-    ports = [port for port in project.model.inputs if port.name in generated]
-    batches = {name for _, axis, name in dynamic_axes(ports) if axis == 0}
-    kept = {*chosen, *(batches if project.config.runtime.batch_size > 1 else ())}
-    open_dims = set(free_dims(project.model.inputs)) - kept
-    guessed = [name for name in free_dims(ports) if name in open_dims and not is_batch(name)]
-    feeds = {**real, **generated}
-    return Inputs(feeds, sizes, bool(generated), tuple(generated), chosen, tuple(guessed))
-
-
-def resize_inputs(project: Project, inputs: Inputs, sizes: Dims, seed: int = 0) -> Inputs:
-    """The same real inputs, with the others generated again at these sizes and from this seed."""
-    real = {name: value for name, value in inputs.feeds.items() if name not in inputs.invented}
-    return _generate(project, real, inputs.chosen | sizes, seed)
+    return Inputs(feeds, dims_of(project.model.inputs, feeds), generated=False)
 
 
 def make_inputs(
@@ -139,26 +123,68 @@ def make_inputs(
     seed: int = 0,
     job: Job | None = None,
 ) -> Inputs:
-    """The user's inputs, else the config's, with generated values for any that are left out.
+    """Return the user's inputs or else the config's, with generated values for any others.
 
-    Its sizes are a first guess; `session.working_inputs` finds sizes that run.
+    The sizes are a first guess. `session.working_inputs` finds sizes that run.
     """
-    ports, stored = project.model.inputs, project.config.benchmark.input
-    real: Feeds = {}
-    if typed:
-        real = from_typed(project, typed, job)
-    elif stored:
-        real = from_file(project, project.path(stored), job)
-    actual = dims_of(ports, real)
-    for name, size in canonical_dims(ports, dims).items():
-        if actual.get(name, size) != size and typed:
-            cause = f"The input has {name}={actual[name]}, so it cannot be {size}."
-            raise InputError(cause, "Leave out the dimension or the input.")
-        if actual.get(name, size) != size:  # what is asked for now outranks the config's input
-            real, actual = {}, {}
-    chosen = project.chosen_dims({**dims, **actual})
+    ports = project.model.inputs
+    real = _real_inputs(project, dims, typed, job)
+    chosen = project.chosen_dims({**dims, **dims_of(ports, real)})
+    # A decoder's real input is its first step, so its cache is empty unless it was given a size.
     caches = first_step_inputs(ports, real) if real else []
-    if caches and not empty_cache_dims(caches).keys() & chosen.keys():
+    if caches and empty_cache_dims(caches).keys().isdisjoint(chosen):
         real |= fill_in(ports, real, caches)
         chosen |= dims_of(ports, real)
     return _generate(project, real, chosen, seed)
+
+
+def resize_inputs(project: Project, inputs: Inputs, sizes: Dims, seed: int = 0) -> Inputs:
+    """Keep the real inputs, and generate the others again at these sizes and from this seed."""
+    real = {name: value for name, value in inputs.feeds.items() if name not in inputs.invented}
+    return _generate(project, real, inputs.chosen | sizes, seed)
+
+
+def _real_inputs(
+    project: Project, dims: Mapping[str, int], typed: str | None, job: Job | None
+) -> Feeds:
+    """Return the typed input, or else the config's if it has the sizes that are asked for."""
+    ports = project.model.inputs
+    configured = project.config.benchmark.input
+    real: Feeds = {}
+    if typed:
+        real = from_typed(project, typed, job)
+    elif configured:
+        real = from_file(project, project.path(configured), job)
+    actual = dims_of(ports, real)
+    for name, size in canonical_dims(ports, dims).items():
+        if name not in actual or actual[name] == size:
+            continue
+        if typed:
+            cause = f"The input has {name}={actual[name]}, so it cannot be {size}."
+            raise InputError(cause, "Leave out the dimension or the input.")
+        return {}  # What is asked for now overrides the config's input.
+    return real
+
+
+def _generate(project: Project, real: Feeds, chosen: Dims, seed: int) -> Inputs:
+    sizes = project.dims(chosen)
+    generated = generate_inputs(project.model, sizes, seed, skip=real)
+    generated_ports = [port for port in project.model.inputs if port.name in generated]
+    return Inputs(
+        feeds={**real, **generated},
+        dims=sizes,
+        generated=bool(generated),
+        invented=tuple(generated),
+        chosen=chosen,
+        guessed=_guessed_dims(project, generated_ports, chosen),
+    )
+
+
+def _guessed_dims(project: Project, generated_ports: list[Port], chosen: Dims) -> tuple[str, ...]:
+    """Return the dimensions of generated inputs whose sizes nobody chose."""
+    open_dims = set(free_dims(project.model.inputs)) - chosen.keys()
+    if project.config.runtime.batch_size > 1:  # That setting chooses the size of each first axis.
+        open_dims -= {name for _, axis, name in dynamic_axes(generated_ports) if axis == 0}
+    return tuple(
+        name for name in free_dims(generated_ports) if name in open_dims and not is_batch(name)
+    )

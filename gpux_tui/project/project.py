@@ -1,6 +1,5 @@
 """An open project: a valid config and its model."""
 
-import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError, MissingFile
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.paths import path_in
+from gpux_tui.base.paths import exists, path_in
 from gpux_tui.base.text import plural
 from gpux_tui.config.checks import Checked, check_config, unreadable
 from gpux_tui.config.resolve import configured_dims, configured_target
@@ -28,9 +27,9 @@ from gpux_tui.tasks.catalogue import TaskEntry, task_entry
 class HeldTokenizer:
     """A tokenizer as it was when it was read, whatever has become of its file."""
 
-    source: Path | str | None  # None where there was none
+    source: Path | str | None  # It is None if the project had no tokenizer.
     content: str = field(default="", repr=False)
-    error: GpuxError | None = None  # why it did not load
+    error: GpuxError | None = None  # This says why it did not load.
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Project:
     location: Location
     config: Config
     model: Model
-    tokenizer: HeldTokenizer | None = None  # if not held, it is read when a text needs it
+    tokenizer: HeldTokenizer | None = None  # If none is held, it is read when a text needs it.
 
     @property
     def name(self) -> str:
@@ -57,10 +56,6 @@ class Project:
         return task_entry(self.config.task)
 
     @property
-    def generates(self) -> bool:
-        return self.task_entry.generates
-
-    @property
     def is_export(self) -> bool:
         return EXPORTED_KEY.removeprefix("metadata.") in self.config.metadata
 
@@ -68,47 +63,64 @@ class Project:
         return path_in(self.folder, written)
 
     def find_file(self, typed: str) -> Path:
-        """A file named on the command line: from the current folder, else from the project's."""
-        here = path_in(Path.cwd(), typed)
-        exists = os.path.exists  # unlike Path's, it takes any text, such as a long sentence
-        return here if exists(here) or not exists(self.path(typed)) else self.path(typed)
+        """Find a file that the user named, in the current folder or else in the project's."""
+        in_current_folder = path_in(Path.cwd(), typed)
+        if exists(in_current_folder):
+            return in_current_folder
+        in_project = self.path(typed)
+        return in_project if exists(in_project) else in_current_folder
 
     def chosen_dims(self, given: Mapping[str, int] | None = None) -> Dims:
-        """The sizes that the user set: those given here, else the config's."""
+        """Return the sizes that the user set. Those given here override the config's."""
         inputs = self.model.inputs
         configured = configured_dims(self.config, self.model) | self.config.runtime.fixed_dims
-        others = self.task_entry.workload_sizes
-        own = {name: size for name, size in (given or {}).items() if name not in others}
-        return canonical_dims(inputs, configured) | canonical_dims(inputs, own)
+        given_dims = dict(given or {})
+        for name in self.task_entry.workload_sizes:
+            given_dims.pop(name, None)
+        return canonical_dims(inputs, configured) | canonical_dims(inputs, given_dims)
 
     def dims(self, given: Mapping[str, int] | None = None) -> Dims:
-        """A size for every dynamic dimension: the user's, the model's own, or a usual one."""
+        """Return a size for every dynamic dimension: the user's, the model's, or a usual one."""
         sizes = stated_dims(self.model) | self.chosen_dims(given)
         return resolve_dims(self.model.inputs, sizes, self.config.runtime.batch_size)
 
 
 def config_text(location: Location, read: Callable[[Path], Model] = read_model) -> str:
-    """The config as it is on disk; for a bare model, the one that `init` would write."""
+    """Return the config on disk or, for a bare model, the one that `init` would write."""
     if location.is_bare and location.bare_model:
         return new_config(read(location.bare_model), location.folder)
     return read_text(location.config_path)
 
 
 def as_project(location: Location, checked: Checked, job: Job, tolerate: bool = False) -> Project:
-    """With `tolerate`, errors are passed over where there is a model to look at."""
-    if checked.config and checked.model and (tolerate or not checked.errors):
-        for problem in () if location.is_bare else checked.diagnostics:
+    """Make a project from a checked config, or raise its first error.
+
+    With `tolerate`, errors are only warnings, provided that there is a model to look at.
+    """
+    if checked.config is None or checked.model is None:
+        raise _first_error(location, checked)
+    if checked.errors and not tolerate:
+        raise _first_error(location, checked)
+    if not location.is_bare:
+        for problem in checked.diagnostics:
             if problem.severity == "error" or problem.code == "unknown-key":
                 job.warn(problem.format(location.config_path))
-        return Project(location, checked.config, checked.model)
+    return Project(location, checked.config, checked.model)
+
+
+def _first_error(location: Location, checked: Checked) -> GpuxError:
     first, *others = checked.errors
-    place = "" if location.is_bare else f"{location.config_path}:{first.line}:{first.column}: "
-    more = f" (gpux validate lists {plural(len(others), 'more error')}.)" if others else ""
-    raise GpuxError(place + first.cause, first.remedy + more)
+    cause = first.cause
+    if not location.is_bare:
+        cause = f"{location.config_path}:{first.line}:{first.column}: " + cause
+    remedy = first.remedy
+    if others:
+        remedy += f" (gpux validate lists {plural(len(others), 'more error')}.)"
+    return GpuxError(cause, remedy)
 
 
 def check_location(location: Location, probe: Callable[[], Machine] | None = None) -> Checked:
-    """With `probe`, the config is checked against this machine's providers too."""
+    """Check a project's config. With `probe`, check it against this machine's providers too."""
     read = cache(read_model)
     try:
         text = config_text(location, read)
@@ -117,7 +129,7 @@ def check_location(location: Location, probe: Callable[[], Machine] | None = Non
             raise
         return unreadable(error)
     checked = check_config(text, location.folder, read=read)
-    if probe and checked.config:  # a file that cannot be read needs no probe
+    if probe and checked.config:  # A file that cannot be read needs no probe.
         return check_config(text, location.folder, probe(), read)
     return checked
 

@@ -106,7 +106,7 @@ class ProjectFolders:
         return neighbours
 
     @property
-    def takes_strays(self) -> bool:
+    def owns_unclaimed_files(self) -> bool:
         """This is true if the project reports the files that no project can claim."""
         return self._main_config is None or self.is_main
 
@@ -124,7 +124,7 @@ class ProjectFolders:
             return False
         return any(name in neighbour.names for neighbour in self.neighbours)
 
-    def place(self, store: str) -> Path:
+    def folder_for(self, store: str) -> Path:
         """Return the folder that the project writes to in a store, which is CASES or STATE."""
         if self.is_main:
             return self.folder / store

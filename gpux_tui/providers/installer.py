@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from gpux_tui.base.advice import Advice, Command, Setting
+from gpux_tui.base.advice import Advice, Command, CommandLineHint, Setting
 from gpux_tui.base.errors import GpuxError, RunError
 from gpux_tui.base.files import require_file
 from gpux_tui.base.jobs import Job
@@ -299,7 +299,7 @@ def _require_runtime(environment: Environment, report: ProbeReport) -> None:
     where = f" on {environment.ssh.destination}" if environment.ssh else ""
     cause = f"{environment.python}{where} cannot run ONNX Runtime: {report.installation.error}"
     if environment.ssh and not environment.folder:
-        remedy = Advice("Add ", Setting.INSTALL, " to have an environment built there, ")
+        remedy = Advice("Have an environment built there with ", Setting.INSTALL, ", ")
         remedy += Advice("or name one with ", Setting.PYTHON, ".")
         raise NoRuntime(cause, remedy)
     raise GpuxError(
@@ -312,7 +312,7 @@ def _check_request(new: NewEnvironment) -> None:
     if not new.replace and any(known.name == new.name for known in list_environments()):
         raise GpuxError(
             f'The environment "{new.name}" already exists.',
-            Advice("To replace it, add ", Setting.FORCE, "."),
+            Advice("Choose another name", CommandLineHint(", or replace it with --force"), "."),
         )
     if new.python and not new.ssh and new.asks_to_install:
         raise GpuxError(

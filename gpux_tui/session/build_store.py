@@ -42,7 +42,7 @@ class _LastBuilt(Record):
 
 
 def built_folder(project: Project) -> Path:
-    return ProjectFolders(project).place(STATE) / BUILDS
+    return ProjectFolders(project).folder_for(STATE) / BUILDS
 
 
 def _stores(folders: ProjectFolders) -> list[Path]:

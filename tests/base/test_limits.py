@@ -16,7 +16,8 @@ from support import gpux
 from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.config.checks import check_config
-from gpux_tui.inputs.sources import from_file, from_typed, read_piped_input
+from gpux_tui.inputs.contents import read_piped_input
+from gpux_tui.inputs.sources import from_file, from_typed
 from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.model.reading import read_model
 from gpux_tui.model.shapes.dimensions import sweep

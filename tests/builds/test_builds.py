@@ -12,7 +12,7 @@ from runnable_models import configure, node, opened, save, scaler
 from support import GPUX, gpux
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.build.cases import case_files
+from gpux_tui.build.case_files import case_files
 from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.session.build_store import use_build
 from gpux_tui.session.plans import make_plan

@@ -13,7 +13,7 @@ from gpux_tui.config.completion import completions_at
 
 
 def test_help_lists_every_command_once_under_its_job():
-    grouped = [name for names in commands.JOBS.values() for name in names]
+    grouped = [name for names in commands.HELP_SECTIONS.values() for name in names]
     assert sorted(grouped) == sorted(typer.main.get_command(commands.app).commands)
     assert "Serve and ship:\n  serve " in gpux("--help").out
 

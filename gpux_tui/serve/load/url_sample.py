@@ -16,8 +16,9 @@ from gpux_tui.base.text import listing, suggest
 from gpux_tui.datasets.cells import is_blank
 from gpux_tui.datasets.dataset import DataRequest, sample
 from gpux_tui.datasets.tables import Table, TableRecord, fold, open_table
+from gpux_tui.inputs.contents import read_text_file
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES
-from gpux_tui.inputs.sources import files_in, read_text_file
+from gpux_tui.inputs.sources import files_in
 from gpux_tui.serve import paths
 from gpux_tui.serve.address import Address
 from gpux_tui.serve.calls import (
