@@ -62,7 +62,7 @@ class Command(Enum):
 
 @dataclass(frozen=True)
 class CommandLineHint:
-    """Words that the workbench leaves out, since it has nothing like the flag that they name."""
+    """Words that only the command line shows, since no other front has the flag that they name."""
 
     value: str
 
@@ -72,6 +72,8 @@ Wording = Callable[[Reference], str]
 
 
 def general_wording(reference: Reference) -> str:
+    if isinstance(reference, CommandLineHint):
+        return ""
     if isinstance(reference, Assignment):
         return f"{reference.setting.value} as {reference.value}"
     return str(reference.value)

@@ -9,7 +9,7 @@ from gpux_tui.base.home import cache_path
 
 # These are listed by name, since GPUX_HOME/cache may hold the files of other programs too.
 CACHES = (
-    "batches",
+    "batches",  # Only earlier releases wrote this one.
     "converters",
     "engines",
     "held",

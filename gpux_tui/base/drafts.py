@@ -34,7 +34,7 @@ def _try_lock(folder: Path, stack: ExitStack) -> bool:
 @contextmanager
 def draft_folder(parent: Path) -> Iterator[Path]:
     """Make an empty folder, and delete it after the block unless it was moved away."""
-    sweep(parent, ours=False)
+    sweep(parent, require_lock=True)
     with (
         tempfile.TemporaryDirectory(prefix=PREFIX, dir=parent, ignore_cleanup_errors=True) as name,
         ExitStack() as stack,
@@ -79,7 +79,7 @@ def find_abandoned(parent: Path, require_lock: bool) -> Iterator[Path]:
             yield folder
 
 
-def sweep(parent: Path, ours: bool) -> None:
-    """Delete the drafts of dead processes. `ours` says that only gpux-tui writes to `parent`."""
-    for folder in find_abandoned(parent, require_lock=not ours):
+def sweep(parent: Path, require_lock: bool) -> None:
+    """Delete the drafts that `find_abandoned` finds."""
+    for folder in find_abandoned(parent, require_lock):
         shutil.rmtree(folder, ignore_errors=True)

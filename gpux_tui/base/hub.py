@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from http import HTTPStatus
 from typing import Any
 
-from gpux_tui.base.advice import Advice, CommandLineHint
 from gpux_tui.base.errors import Cancelled, GpuxError
 from gpux_tui.base.text import shorten
 
@@ -74,7 +73,7 @@ def _explain_local_failure(error: BaseException) -> CauseAndRemedy:
     if _is_transport_error(error):
         remedy = "Check the network, and HF_ENDPOINT or HTTPS_PROXY if they are set."
         return f"the connection to the hub failed ({reason})", remedy
-    return reason, Advice("Try again", CommandLineHint("; use --verbose for details"), ".")
+    return reason, "Try again."
 
 
 def _explain(error: BaseException, revision: str | None, file: str | None) -> CauseAndRemedy:

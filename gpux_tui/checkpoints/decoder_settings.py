@@ -9,8 +9,6 @@ from pydantic import BaseModel, Field, ValidationError, field_validator
 from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import listing, shorten
-from gpux_tui.checkpoints.chat_templates import NAMED_TEMPLATES as NAMED_TEMPLATES
-from gpux_tui.checkpoints.chat_templates import template_names as template_names
 from gpux_tui.checkpoints.checkpoint import CONFIG, GENAI_CONFIG, GENERATION_CONFIG, Checkpoint
 from gpux_tui.checkpoints.settings_files import as_dict
 from gpux_tui.model.reading import Model

@@ -66,8 +66,8 @@ def infer_settings(
     compares the project's pixels with the original's, so image settings that are not known here
     need not be refused.
     """
-    if checkpoint is None and (beside := settings_folder(model.path)):
-        checkpoint = Checkpoint(beside, Job())
+    if checkpoint is None:
+        checkpoint = _checkpoint_beside(model)
     if checkpoint:
         inferred = _from_checkpoint(model, checkpoint, folder, job, is_checked)
     else:
@@ -80,6 +80,11 @@ def infer_settings(
     if _takes_image(model) and not inferred.preprocessing:
         job.warn(NO_IMAGE_SETTINGS)
     return inferred
+
+
+def _checkpoint_beside(model: Model) -> Checkpoint | None:
+    folder = settings_folder(model.path)
+    return Checkpoint(folder, Job()) if folder else None
 
 
 def _from_checkpoint(

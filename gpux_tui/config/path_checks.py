@@ -1,11 +1,10 @@
 """Checks of the files that a config names: its model, and the others."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
-from gpux_tui.base.paths import path_from, path_in
+from gpux_tui.base.paths import exists, path_from, path_in
 from gpux_tui.base.text import listing, nearest
 from gpux_tui.config.diagnostics import Fix, KeyPath
 from gpux_tui.config.document import Document
@@ -16,10 +15,6 @@ from gpux_tui.model.reading import Model
 _SOURCE = ("model", "source")
 
 
-def _exists(path: Path) -> bool:
-    return os.path.exists(path)  # noqa: PTH110 (Path.exists raises for a name that is too long)
-
-
 def open_source(
     document: Document, config: Config, folder: Path, read: Callable[[Path], Model]
 ) -> Model | None:
@@ -27,7 +22,7 @@ def open_source(
     if config.model.source == NO_SOURCE and document.has_errors:
         return None
     path = path_in(folder, config.model.source)
-    if not _exists(path):
+    if not exists(path):
         _report_missing_source(document, config.model.source, folder)
         return None
     try:
@@ -52,7 +47,7 @@ def _likely_model(missing: Path, folder: Path) -> Path | None:
     """Return the only model near a missing one, or else the one with the most similar name."""
     models: dict[str, Path] = {}
     for nearby in (folder, missing.parent):
-        if _exists(nearby):
+        if exists(nearby):
             models |= {file.name: file for file in nearby.glob("*.onnx")}
     if len(models) == 1:
         return next(iter(models.values()))
@@ -90,7 +85,7 @@ def check_paths(document: Document, config: Config, folder: Path) -> None:
     for index, layer in enumerate(config.postprocessing.layers):
         files["postprocessing", "layers", index] = layer
     for path, file in files.items():
-        if file and not _exists(path_in(folder, file)):
+        if file and not exists(path_in(folder, file)):
             cause = f"{file} does not exist."
             remedy = "Paths are relative to this file."
             document.report("warning", "file-missing", path, cause, remedy)

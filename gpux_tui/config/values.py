@@ -25,7 +25,7 @@ from gpux_tui.base.text import shorten
 from gpux_tui.providers.catalogue import CATALOGUE, PRECISIONS, loads_code, lookup
 from gpux_tui.providers.targets import (
     AUTO,
-    IO_PLACES,
+    IO_LOCATIONS,
     OPTIMIZE_LEVELS,
     VARIANT_STEPS,
     layer_name,
@@ -217,7 +217,7 @@ BackendName = Annotated[str, _one_of(_backend_names(), _normalize_backend)]
 DType = Annotated[str, _one_of(DTYPES, _normalize_dtype)]
 PrecisionName = Annotated[str, _one_of(PRECISIONS, read_precision)]
 OptimizeLevel = Annotated[str, _one_of(OPTIMIZE_LEVELS)]
-IoLocation = Annotated[str, _one_of(IO_PLACES)]
+IoLocation = Annotated[str, _one_of(IO_LOCATIONS)]
 FormatName = Annotated[str, _one_of(("onnx",))]
 Goal = Annotated[str, _one_of(("latency", "throughput"))]
 Normalize = Annotated[str, _one_of(("imagenet", "clip", "unit", "symmetric", "none"))]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gpux_tui.base.advice import Advice, CommandLineHint
 from gpux_tui.base.errors import RunError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.processes import run_step
@@ -88,6 +89,9 @@ class ExportProcess:
         result: dict[str, Any] = json.loads(result_file.read_bytes())
         if "error" in result:
             cause, remedy = result["error"]
+            if result.get("see_log"):
+                hint = CommandLineHint(" Use --verbose to see the exporter's log.")
+                remedy = Advice(remedy, hint)
             raise RunError(cause, remedy, log)
         return result
 

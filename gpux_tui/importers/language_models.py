@@ -8,6 +8,7 @@ from typing import Any
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
 from gpux_tui.base.jobs import Job
+from gpux_tui.checkpoints.chat_templates import NAMED_TEMPLATES
 from gpux_tui.checkpoints.checkpoint import (
     CHAT_TEMPLATE,
     GENAI_CONFIG,
@@ -16,7 +17,6 @@ from gpux_tui.checkpoints.checkpoint import (
     Checkpoint,
 )
 from gpux_tui.checkpoints.decoder_settings import (
-    NAMED_TEMPLATES,
     decoding_rules,
     own_context,
     recurrent_setting,

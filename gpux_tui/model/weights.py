@@ -36,9 +36,21 @@ _SHAPE_INPUTS = {
 }
 # What the operators of classical machine learning have learnt is in these attributes.
 _LEARNT_ATTRIBUTES = {
-    *("coefficients", "intercepts", "support_vectors", "rho", "prob_a", "prob_b"),
-    *("nodes_values", "nodes_splits", "class_weights", "target_weights", "leaf_weights"),
-    *("base_values", "offset", "scale", "imputed_value_floats"),
+    "coefficients",
+    "intercepts",
+    "support_vectors",
+    "rho",
+    "prob_a",
+    "prob_b",
+    "nodes_values",
+    "nodes_splits",
+    "class_weights",
+    "target_weights",
+    "leaf_weights",
+    "base_values",
+    "offset",
+    "scale",
+    "imputed_value_floats",
 }
 # These are QMoE's inputs of packed weights, with the attribute that gives the bits of each.
 _EXPERT_BITS_ATTRIBUTES = {

@@ -47,7 +47,7 @@ _RUNTIME_PACKAGES = ("onnxruntime", "torch", "executorch")
 
 @dataclass(frozen=True)
 class NewEnvironment:
-    """This holds what a user asks for when adding an environment."""
+    """What a user asks for when adding an environment."""
 
     name: str
     python: str | None = None

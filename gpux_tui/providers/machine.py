@@ -41,7 +41,7 @@ def _is_in_scope(item: ProviderState | ProbeReport, env: str | None) -> bool:
 
 @dataclass(frozen=True)
 class Machine:
-    """A machine holds what the probes found, here and in environments on other hosts."""
+    """What the probes found, here and in environments on other hosts."""
 
     reports: list[ProbeReport]
     states: list[ProviderState]  # They are in order of priority, and then of environment.
@@ -269,6 +269,6 @@ def choose_environment(target: Target, job: Job) -> tuple[Environment, ProviderS
     state = _probe_for(target, job).state_of(target.provider, target.env)
     if state.status != "ready" and not _may_work_on_named_device(target, state):
         title = PROVIDERS[target.provider].title
-        fix = f"Fix: {state.fix}" if state.fix else "Choose another provider."
+        fix = "Fix: " + state.fix if state.fix else "Choose another provider."
         raise GpuxError(f"{title} is {state.status}. {state.reason}", fix)
     return find_environment(state.env), state

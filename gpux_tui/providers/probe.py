@@ -44,7 +44,7 @@ _TOLERANCE = 0.02
 
 
 class Installation(BaseModel):
-    """An installation is what a worker finds in its Python, before it runs any model."""
+    """What a worker finds in its Python, before it runs any model."""
 
     python: str | None = None
     runtime: str | None = None
@@ -68,7 +68,7 @@ class Installation(BaseModel):
 
 
 class ProviderState(BaseModel):
-    """A state says whether one provider works in one environment, and why."""
+    """Whether one provider works in one environment, and why."""
 
     name: str
     env: str
@@ -84,7 +84,7 @@ class ProviderState(BaseModel):
 
 
 class ProbeReport(Record):
-    """A report is the result of probing one environment. It holds while its fingerprint does."""
+    """The result of probing one environment. It is valid until the fingerprint changes."""
 
     env: str
     fingerprint: str

@@ -15,7 +15,7 @@ from gpux_tui.providers.dialects import FALSE_WORDS, TRUE_WORDS
 
 AUTO = "auto"
 OPTIMIZE_LEVELS = ("all", "extended", "basic", "none")
-IO_PLACES = ("host", "device")
+IO_LOCATIONS = ("host", "device")
 CALIBRATED = ("int8-minmax", "int8-entropy", "int8-percentile")
 DYNAMIC_INT8 = ("int8", "int8-narrow")
 GPTQ = "int4-gptq"
@@ -116,7 +116,7 @@ KEYS: dict[str, Callable[[str], Any]] = {
     "optimize": partial(_read_choice, choices=OPTIMIZE_LEVELS),
     "memory": read_size,
     "cuda_graph": _read_boolean,
-    "io": partial(_read_choice, choices=IO_PLACES),
+    "io": partial(_read_choice, choices=IO_LOCATIONS),
     "streams": _integer_reader(1, limits.STREAMS),
 }
 

@@ -157,7 +157,7 @@ def mark_unmarked(folders: ProjectFolders) -> None:
 def sweep_builds(folders: ProjectFolders) -> None:
     """Delete the drafts that killed builds have left."""
     for store in _stores(folders):
-        drafts.sweep(store, ours=True)
+        drafts.sweep(store, require_lock=False)
 
 
 def _deletable_builds(folders: ProjectFolders) -> list[Path]:

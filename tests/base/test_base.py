@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import gpux
 
 from gpux_tui.base import files, home, text
 from gpux_tui.base.errors import Cancelled, GpuxError, RunError, explain
@@ -124,7 +125,16 @@ def test_state_goes_to_the_platforms_folders_without_a_home(monkeypatch):
 
 def test_errors_are_explained():
     assert explain(PermissionError(13, "Permission denied", "f")).startswith("Permission denied: f")
-    assert explain(KeyError("k")).startswith("Unexpected KeyError")
+    assert explain(KeyError("k")) == "Unexpected KeyError: 'k'."
+
+
+def test_only_the_command_line_mentions_verbose(monkeypatch):
+    def fail(*_):
+        raise KeyError("k")
+
+    monkeypatch.setattr("gpux_tui.project.location.locate", fail)
+    expected = "error: Unexpected KeyError: 'k'. Use --verbose to see the traceback.\n"
+    assert gpux("validate").err == expected
 
 
 def test_a_part_ends_with_its_time_or_with_its_job():

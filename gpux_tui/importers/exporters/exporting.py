@@ -43,9 +43,8 @@ def _redirect_output(log_file: Path) -> TextIO:
 
 def _export(request: ExportRequest, say: Say) -> Result:
     exporter = _EXPORTERS[request.exporter]
-    remedy = f"{exporter.remedy} Use --verbose to see the exporter's log."
     say("loading the model")
-    with explaining_failure("The export failed", remedy):
+    with explaining_failure("The export failed", exporter.remedy):
         module = import_module(f".{exporter.module}", __package__)
         result: Result = getattr(module, exporter.function)(request, say)
     return result
@@ -58,5 +57,6 @@ def main(folder: Path) -> None:
         result = _export(request, say=lambda text: progress.write(text + "\n"))
     except ExportError as error:
         traceback.print_exc()
-        result = {"error": [error.cause, error.remedy]}
+        has_general_remedy = error.remedy == _EXPORTERS[request.exporter].remedy
+        result = {"error": [error.cause, error.remedy], "see_log": has_general_remedy}
     (folder / "result.json").write_text(json.dumps(result))

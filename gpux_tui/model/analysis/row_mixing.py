@@ -25,14 +25,36 @@ _SCALED_INPUT = {"QuantizeLinear": 1, "Round": 0, "MatMulBlockQuantizedFp8Weight
 _RANGE_REDUCTIONS = {"ReduceMax", "ReduceMin"}
 _SCALE_ARITHMETIC = {
     *_RANGE_REDUCTIONS,
-    *("Abs", "Add", "Clip", "Div", "Max", "Min", "Mul", "Neg", "Reciprocal", "Sub", "Where"),
-    *("Cast", "CastLike", "Expand", "Identity", "Reshape", "Squeeze", "Unsqueeze"),
+    "Abs",
+    "Add",
+    "Clip",
+    "Div",
+    "Max",
+    "Min",
+    "Mul",
+    "Neg",
+    "Reciprocal",
+    "Sub",
+    "Where",
+    "Cast",
+    "CastLike",
+    "Expand",
+    "Identity",
+    "Reshape",
+    "Squeeze",
+    "Unsqueeze",
 }
 
 _REDUCTIONS = {
     *_RANGE_REDUCTIONS,
-    *("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp"),
-    *("ReduceMean", "ReduceProd", "ReduceSum", "ReduceSumSquare"),
+    "ReduceL1",
+    "ReduceL2",
+    "ReduceLogSum",
+    "ReduceLogSumExp",
+    "ReduceMean",
+    "ReduceProd",
+    "ReduceSum",
+    "ReduceSumSquare",
 }
 _SCANS = {"CumSum", "CumProd"}
 # The operators that work along their `axis` attribute, with its default. Those that also work

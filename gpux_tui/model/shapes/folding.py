@@ -49,8 +49,18 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "Where": np.where,
 }
 _OTHERS = (
-    *("Concat", "Constant", "ConstantOfShape", "Expand", "Gather", "GatherND"),
-    *("Mod", "ReduceProd", "Shape", "Size", "Slice", "Transpose"),
+    "Concat",
+    "Constant",
+    "ConstantOfShape",
+    "Expand",
+    "Gather",
+    "GatherND",
+    "Mod",
+    "ReduceProd",
+    "Shape",
+    "Size",
+    "Slice",
+    "Transpose",
 )
 OPERATORS = {*_RESHAPING, *_ELEMENTWISE, *_OTHERS}
 

@@ -16,8 +16,16 @@ from gpux_tui.model.types import Port
 # For each operator, this gives the inputs whose values come out again. None stands for all.
 PassThrough = Mapping[str, tuple[int, ...] | None]
 _RESHAPING = (
-    *("Cast", "CastLike", "Expand", "Flatten", "Identity"),
-    *("Reshape", "Slice", "Squeeze", "Transpose", "Unsqueeze"),
+    "Cast",
+    "CastLike",
+    "Expand",
+    "Flatten",
+    "Identity",
+    "Reshape",
+    "Slice",
+    "Squeeze",
+    "Transpose",
+    "Unsqueeze",
 )
 _KEEPS_VALUES: PassThrough = dict.fromkeys(_RESHAPING, (0,))
 _KEEPS_IDS: PassThrough = {
