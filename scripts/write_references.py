@@ -52,7 +52,7 @@ def filled(page: str, **parts: str) -> tuple[Path, str]:
 
 def references() -> list[tuple[Path, str]]:
     commands = table("Command | Does | Options", command_rows(typer.main.get_command(app)))
-    rows = (f"| {a.place.title()} | `{a.keys}` | {a.meaning} |" for a in all_actions(Workbench))
+    rows = (f"| {a.scope.title()} | `{a.keys}` | {a.meaning} |" for a in all_actions(Workbench))
     keys = f"{table('Where | Keys | Action', rows)}\n\n{MOVING}"
     return [
         filled("config.md", keys=table("Key | Default | Meaning", config_rows())),

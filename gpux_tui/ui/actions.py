@@ -38,7 +38,7 @@ _MEANING_WIDTH = 50
 
 @dataclass(frozen=True)
 class Action:
-    place: str  # The name of a pane, or ANYWHERE.
+    scope: str  # This is the name of the pane in which the action works, or ANYWHERE.
     binding: Binding
 
     @property
@@ -51,26 +51,26 @@ class Action:
 
     @property
     def title(self) -> str:
-        if self.place == ANYWHERE:
+        if self.scope == ANYWHERE:
             return self.binding.description
-        return f"{self.place.title()}: {self.binding.description}"
+        return f"{self.scope.title()}: {self.binding.description}"
 
 
 def all_actions(app_type: type) -> Iterator[Action]:
     """Yield the actions that the app and the panes declare, without those that they inherit."""
     owners = {ANYWHERE: app_type, **_PANE_TYPES}
-    for place, owner in owners.items():
+    for scope, owner in owners.items():
         for binding in vars(owner).get("BINDINGS", ()):
             if isinstance(binding, Binding):
-                yield Action(place, binding)
+                yield Action(scope, binding)
 
 
 def help_lines(app_type: type, current_pane: str) -> list[Text | str]:
     """List every key under the name of its pane, with the current pane first."""
-    actions = sorted(all_actions(app_type), key=lambda action: action.place != current_pane)
+    actions = sorted(all_actions(app_type), key=lambda action: action.scope != current_pane)
     lines: list[Text | str] = []
-    for place, group in itertools.groupby(actions, lambda action: action.place):
-        lines.append(Text(place.title(), f"bold {tone('primary')}"))
+    for scope, group in itertools.groupby(actions, lambda action: action.scope):
+        lines.append(Text(scope.title(), f"bold {tone('primary')}"))
         for action in group:
             keys = f"  {action.keys}".ljust(_KEYS_WIDTH)
             meaning_lines = textwrap.wrap(action.meaning, _MEANING_WIDTH)

@@ -151,7 +151,7 @@ class Controller(Horizontal):
         if old_project:
             self._report_reread(snapshot, problem)
         self.update_state(snapshot=snapshot, project=project, problem=problem)
-        self.reloader.note(old_project, self.state, snapshot.changed)
+        self.reloader.follow_files(old_project, self.state, snapshot.changed)
 
     def _report_reread(self, snapshot: Snapshot, problem: str | None) -> None:
         """Say what is wrong with the changed files, since the list of problems may be hidden."""
@@ -185,7 +185,7 @@ class Controller(Horizontal):
         before = self.state.machine
         self.update_state(machine=machine)
         if before and self.state.project:
-            self.reloader.note_machine(before, machine, self.state.project)
+            self.reloader.follow_machine(before, machine, self.state.project)
 
     def on_probe_requested(self, message: ProbeRequested) -> None:
         self._probe(message.refresh, message.thorough)
@@ -244,9 +244,9 @@ class Controller(Horizontal):
         from gpux_tui.ui.actions import ANYWHERE, all_actions
 
         async def perform(action: Action) -> None:
-            if action.place != ANYWHERE:
-                await self.app.run_action(f"pane({action.place!r})")
-            await self.app.run_action(action.binding.action, self.panes.get(action.place))
+            if action.scope != ANYWHERE:
+                await self.app.run_action(f"pane({action.scope!r})")
+            await self.app.run_action(action.binding.action, self.panes.get(action.scope))
 
         for action in all_actions(type(self.app)):
             if action.binding.action != "command_palette":

@@ -23,6 +23,7 @@ from gpux_widgets.lines import TextView
 
 T = TypeVar("T")
 _MAX_FILES = 500
+_MAX_NUMBER = 10**6
 _NOTICE_WIDTH = 68  # A notice on an 80-column screen has room for at least this much text.
 
 
@@ -109,14 +110,14 @@ class Field:
     hint: str = ""
 
 
-def read_number(text: str, what: str, most: float = 10**6) -> float | None:
+def read_number(text: str, what: str, maximum: float = _MAX_NUMBER) -> float | None:
     """Read a positive number from a field, or return None if the field was left empty."""
     if not text:
         return None
     with contextlib.suppress(ValueError):
-        if 0 < float(text) <= most:
+        if 0 < float(text) <= maximum:
             return float(text)
-    raise GpuxError(f'{what} cannot be "{text}".', f"Give a number above 0, up to {most:,}.")
+    raise GpuxError(f'{what} cannot be "{text}".', f"Give a number above 0, up to {maximum:,}.")
 
 
 def read_words(text: str) -> list[str]:

@@ -93,7 +93,7 @@ def test_run_says_what_it_fills_in_and_what_it_cuts(tokenizer):
 async def test_the_run_pane_warns_of_cut_text(tokenizer):
     passing("int64[1,2]")
     async with workbench(project_with().folder, "run") as ui:
-        ui.controller.run.input.value = "hello hello hello"
+        ui.controller.run.fields.text.value = "hello hello hello"
         await ui.press("enter")
         await ui.sees("int64 [1, 2]")
         await ui.sees("truncated from 3 tokens to 2")

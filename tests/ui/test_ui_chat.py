@@ -21,10 +21,10 @@ def chatting(tiny, **generation):
 
 async def say(ui, text):
     pane = ui.controller.panes["run"]
-    pane.input.value = text
+    pane.fields.text.value = text
     await ui.press("enter")
     await ui.idle()
-    return pane.chat.turns[-1].answers
+    return pane.chat.transcript.turns[-1].answers
 
 
 def wanted(ui, *contents):
@@ -55,12 +55,17 @@ async def test_two_targets_answer_side_by_side_and_the_first_difference_is_marke
     tiny_decoder.write_spoiled(tiny / "spoiled.onnx", 0.1)
     async with workbench(chatting(tiny), "run", WIDE) as ui:
         ui.app.action_pin()
-        ui.controller.panes["run"].targets = ["cpu", SPOILED, "cpu:threads=1", "cpu:model=no.onnx"]
+        ui.controller.panes["run"].targets.names = [
+            "cpu",
+            SPOILED,
+            "cpu:threads=1",
+            "cpu:model=no.onnx",
+        ]
         first, spoiled, same, missing = await say(ui, "Hello there")
-        token, character = spoiled.leaves_at
+        token, character = spoiled.first_difference
         assert first.text == same.text == wanted(ui, "Hello there") != spoiled.text
         assert spoiled.text[:character] == first.text[:character]
-        assert (same.is_same, same.leaves_at, missing.failed) == (True, None, True)
+        assert (same.is_same, same.first_difference, missing.failed) == (True, None, True)
         assert f"differs from token {token} on" in ui.screen()
         assert any(line.count("tokens/s") == 3 for line in ui.screen().splitlines())
         assert all(each.status() != "stopped" for each in psutil.Process().children())
@@ -71,7 +76,7 @@ async def test_escape_stops_an_answer_and_keeps_the_model(tiny):
         await say(ui, "Hello")
         session = ui.controller.reloader._runner.session
         session.pause(True)
-        ui.controller.panes["run"].input.value = "Wait"
+        ui.controller.panes["run"].fields.text.value = "Wait"
         await ui.press("enter")
         await ui.sees("Answering")
         await ui.press("escape")
@@ -81,11 +86,20 @@ async def test_escape_stops_an_answer_and_keeps_the_model(tiny):
         assert ui.controller.reloader._runner.session is session
 
 
+async def test_the_run_pane_chats_only_while_a_language_model_is_open(tiny, digits):
+    async with workbench(chatting(tiny), "run") as ui:
+        await ui.sees("Type a message below")
+        assert "New chat" in ui.screen() and "History" not in ui.screen()
+        await ui.press("ctrl+o", *"digits", "enter")
+        await ui.sees("Press Enter to run")
+        assert "Pick file" in ui.screen() and "chat" not in ui.screen().lower()
+
+
 @pytest.mark.slow
 async def test_the_other_panes_take_a_language_model(tiny):
     tiny_decoder.write_spoiled(tiny / "spoiled.onnx")
     async with workbench(chatting(tiny), "run") as ui:
-        ui.controller.panes["run"].targets = ["cpu", SPOILED]
+        ui.controller.panes["run"].targets.names = ["cpu", SPOILED]
         await ui.fill("ctrl+e", None, None, None, 2)
         await ui.sees("mean KL")
         await ui.sees("goes on with")

@@ -188,7 +188,7 @@ async def test_run_classifies_a_picture_and_runs_again_on_reload(digits):
         await ui.until((digits / "gpux-cases/case-1.json").exists)
         set_in(digits / "gpux.yml", "outputs.logits.labels", list("abcdefghij"))
         await ui.sees("h 100.0% ███")
-        pane.input.value = '{"image": [1.5]}'
+        pane.fields.text.value = '{"image": [1.5]}'
         await ui.press("enter")
         await ui.sees('The input "image" has the shape [1]')
 
@@ -362,13 +362,13 @@ async def test_every_pane_takes_an_awkward_model(awkward, name):
         await ui.idle()
         await ui.press("f3", "enter")
         await ui.idle()
-        run = controller.run
+        run = controller.run.predictions
         if name in REFUSALS:
             assert (
                 REFUSALS[name] in run.output.text and REFUSALS[name] in controller.bench.notes.text
             )
         else:
-            assert run.answer.summaries and controller.bench.result.targets[0].runs == 2
+            assert run.attempt.summaries and controller.bench.result.targets[0].runs == 2
 
 
 @pytest.mark.full

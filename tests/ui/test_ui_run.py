@@ -27,16 +27,16 @@ async def test_targets_answer_side_by_side_and_the_history_keeps_each_input(riva
         await ui.sees("POS  71.1% ███")
         await ui.choose_targets("ctrl+t", f"cpu {RIVAL} cuda")
         await ui.idle()
-        ui.controller.run.input.value = "odd"
+        ui.controller.run.fields.text.value = "odd"
         await ui.press("enter")
         await ui.idle()
         lines = ui.screen().splitlines()
         assert any("NEG  52.5%" in line and "POS  94.8%" in line for line in lines)
-        assert "≠ differs" in ui.screen() and "CUDA is" in ui.controller.run.output.text
+        assert "≠ differs" in ui.screen() and "CUDA is" in ui.controller.run.predictions.output.text
         await ui.press("down")
         await ui.until(lambda: "≠ differs" not in ui.screen())
         await ui.press("tab", "tab", "tab", "enter")
-        assert ui.controller.run.input.value == "good"
+        assert ui.controller.run.fields.text.value == "good"
 
 
 async def test_a_second_text_makes_a_pair():
@@ -61,6 +61,11 @@ async def test_a_data_file_shows_the_metric_and_the_rows_that_differ(rivals, siz
         await ui.press("ctrl+u", *"good", "enter")
         await ui.sees("History")
         assert "42 rows of data.csv" in ui.screen()
+        ui.controller.run.predictions.table.focus()
+        await ui.press("down", "enter")
+        await ui.sees("Changed row 1 of 2")
+        await ui.press("down")
+        await ui.sees("Changed row 2 of 2")
 
 
 @pytest.mark.slow

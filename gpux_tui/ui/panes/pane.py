@@ -45,6 +45,10 @@ class Pane(Vertical):
     def is_wide(self, width: int) -> bool:
         return width >= self.WIDE_FROM
 
+    @property
+    def is_tall(self) -> bool:
+        return self.has_class("-tall")
+
     def on_resize(self, event: events.Resize) -> None:
         self.set_class(self.is_wide(event.size.width), "-wide")
         self.set_class(event.size.height >= _MIN_TALL_HEIGHT, "-tall")

@@ -117,7 +117,7 @@ def with_options(options: TuneOptions, values: list[str]) -> TuneOptions:
     chosen = replace(
         options,
         dims=parse_single_dims(dims.split()),
-        min_cosine=read_number(cosine, "The cosine", most=1),
+        min_cosine=read_number(cosine, "The cosine", maximum=1),
         inputs=inputs or None,
         calibration=calibration or None,
         budget=read_number(budget, "The budget"),

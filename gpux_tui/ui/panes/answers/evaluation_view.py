@@ -1,0 +1,148 @@
+"""An evaluation's figures, and the rows on which its targets disagree."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+from rich.cells import cell_len, set_cell_size
+from rich.text import Text
+from textual.app import ComposeResult
+
+from gpux_tui.base.errors import explain
+from gpux_tui.base.text import plural
+from gpux_tui.evaluate import report
+from gpux_tui.evaluate.evaluation import Evaluated
+from gpux_tui.evaluate.results import Evaluation
+from gpux_tui.ui.bars import safe, toned
+from gpux_tui.ui.panes.answers.attempt_lines import attempt_lines
+from gpux_tui.ui.panes.answers.attempts import Attempt, changed_row
+from gpux_tui.ui.panes.answers.view import RUN
+from gpux_tui.ui.panes.answers.wording import in_run_keys
+from gpux_tui.ui.panes.pane import Pane
+from gpux_widgets.frames import Vertical
+from gpux_widgets.lines import TextView
+from gpux_widgets.table import Cells, Column, LongTable
+
+
+def _table_line(row: Sequence[str], widths: Sequence[int], verdict_level: str = "") -> Text:
+    """Align a row of the figures. Its last cell is the verdict."""
+    *figures, verdict = map(set_cell_size, row, widths)
+    line = Text(no_wrap=True)
+    for figure in figures:
+        line.append(figure + " " * report.GAP)
+    return line.append_text(toned(verdict, verdict_level))
+
+
+def evaluation_lines(result: Evaluation, width: int) -> Iterator[Text | str]:
+    """Yield a table with a row for each target, and then the evaluation's notes."""
+    header, *rows = report.table_rows(result, width)
+    columns = zip(header, *rows, strict=True)
+    widths = [max(map(cell_len, cells)) for cells in columns]
+    header_line = _table_line(header, widths)
+    header_line.style = "dim"
+    yield header_line
+    for target, row in zip(result.targets, rows, strict=True):
+        if target.is_reference:
+            yield _table_line(row, widths)
+        else:
+            yield _table_line(row, widths, "success" if target.passes else "error")
+    for note in result.notes:
+        yield safe(in_run_keys(note), "dim")
+
+
+def _figure_lines(evaluated: Evaluated, width: int) -> Iterator[Text | str]:
+    result = evaluated.result
+    yield from evaluation_lines(result, width)
+    if result.changes:
+        return
+    yield ""
+    has_compared = len(evaluated.answers) > 1 or not result.targets[0].is_reference
+    if has_compared:
+        yield "No answer changed."
+    else:
+        yield "Press ctrl+t to compare it with other targets."
+
+
+class EvaluationView(Vertical):
+    """The table of changed rows shows only in a tall pane, but the arrows always move in it."""
+
+    DEFAULT_CSS = """
+    EvaluationView {
+        height: 1fr; display: none;
+        #figures { height: 1fr; }
+        #changed-row { height: 8; display: none; }
+        LongTable { height: 28%; min-height: 5; display: none; }
+        &.-changed #changed-row { display: block; }
+    }
+    """
+
+    def __init__(self, pane: Pane) -> None:
+        super().__init__()
+        self._pane = pane
+        self.figures = TextView(title="Evaluation", id="figures")
+        self.changed_row = TextView(id="changed-row")
+        self.table = LongTable()
+        self._evaluated: Evaluated | None = None
+
+    def compose(self) -> ComposeResult:
+        yield self.figures
+        yield self.changed_row
+        yield self.table
+
+    def show(self, evaluated: Evaluated) -> None:
+        self._evaluated = evaluated
+        result = evaluated.result
+        self.set_class(bool(result.changes), "-changed")
+        self.figures.border_title = safe(report.headline(result))
+        self.figures.show(partial(_figure_lines, evaluated))
+        self.changed_row.show([])
+        self._list_changes(result)
+
+    def forget(self) -> None:
+        """Let go of the evaluation, which holds every answer."""
+        if self._evaluated:
+            self._evaluated = None
+            self.figures.show([])
+            self.table.show_message("")
+
+    def _list_changes(self, result: Evaluation) -> None:
+        has_line_numbers = any(change.line for change in result.changes)
+
+        def row(index: int) -> Cells:
+            change = result.changes[index]
+            answers = " | ".join(change.answers.values())
+            cells = [change.input, change.label or "", change.reference, answers]
+            if has_line_numbers:
+                cells.insert(0, str(change.line or ""))
+            return [safe(cell) for cell in cells]
+
+        columns = [
+            Column(result.terms.input, 14, grows=True),
+            Column(result.terms.label, 14, spare=1),
+            Column("reference", 22),
+            Column("changed to", 22),
+        ]
+        if has_line_numbers:
+            columns.insert(0, Column("line", 5, right=True))
+        title = f"{plural(len(result.changes), 'row')} on which targets disagree"
+        self.table.border_title = result.terms.selection or title
+        self.table.show(columns, len(result.changes), row, cursor=0)
+
+    def step(self, rows: int) -> None:
+        self.table.action_move(rows)
+
+    def on_long_table_highlighted(self, message: LongTable.Highlighted) -> None:
+        evaluated = self._evaluated
+        if evaluated is None or message.index >= len(evaluated.result.changes):
+            return
+        changes = evaluated.result.changes
+        unit = evaluated.result.terms.counted
+        position = f"{message.index + 1} of {len(changes)}"
+        self.changed_row.border_title = f"Changed {unit} {position}; ↑ and ↓ step through them"
+        work = partial(changed_row, evaluated, changes[message.index])
+        self._pane.tasks.start(RUN, work, self._show_changed_row, self._tell_error)
+
+    def _show_changed_row(self, attempt: Attempt) -> None:
+        self.changed_row.show(lambda width: attempt_lines(attempt, width, self._pane.is_tall))
+
+    def _tell_error(self, error: Exception) -> None:
+        self._pane.tell(explain(error), "error")

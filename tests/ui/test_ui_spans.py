@@ -1,0 +1,82 @@
+"""The Run pane's drawing of the spans that a model marks in a text."""
+
+import pytest
+from rich.color import Color
+from rich.console import Console
+from textual.theme import BUILTIN_THEMES
+
+from gpux_tui.tasks.task import Span
+from gpux_tui.ui.panes.answers.spans import text_with_spans
+from gpux_tui.ui.tones import ansi_colours, label_colour
+
+TEXT = "Ada Lovelace left London"
+ADA = Span(0, 12, "PER")
+LONDON = Span(18, 24, "LOC")
+LABELS = ("PER", "ORG", "LOC", "MISC", "DATE", "PERSON", "GPE", "MONEY", "TIME", "EVENT", "LAW")
+
+
+@pytest.mark.parametrize(
+    ("spans", "reference", "shown"),
+    [
+        ([ADA, LONDON], None, "Ada Lovelace[PER] left London[LOC]"),
+        ([ADA, LONDON], [ADA, LONDON], "Ada Lovelace[PER] left London[LOC]"),
+        ([ADA, LONDON], [ADA], "Ada Lovelace[PER] left London[≠ LOC]"),
+        ([LONDON], [ADA, LONDON], "Ada Lovelace[≠ no PER] left London[LOC]"),
+        ([Span(0, 12, "ORG")], [ADA], "Ada Lovelace[≠ ORG] left London"),
+        ([Span(0, 3, "PER")], [ADA], "Ada[≠ PER] Lovelace left London"),
+        ([ADA, Span(4, 17, "X")], None, "Ada Lovelace[PER] left[X] London"),
+    ],
+    ids=["alone", "same", "extra", "missing", "relabelled", "shorter", "overlapping"],
+)
+def test_labels_and_differences_are_written_out(spans, reference, shown):
+    assert text_with_spans(TEXT, spans, reference).plain == shown
+
+
+def test_a_span_and_its_label_have_the_labels_colour():
+    drawn = text_with_spans(TEXT, [ADA, LONDON], None)
+
+    def colour_at(word):
+        colour = drawn.get_style_at_offset(Console(), drawn.plain.index(word)).color
+        return colour.name if colour else None
+
+    assert colour_at("Lovelace") == colour_at("PER") == label_colour("PER")
+    assert colour_at("London") == colour_at("LOC") == label_colour("LOC")
+    assert colour_at("left") is None
+
+
+def test_the_usual_labels_have_different_colours():
+    assert len({label_colour(label) for label in ("PER", "ORG", "LOC", "MISC", "DATE")}) == 5
+
+
+def test_the_text_and_the_labels_stay_plain():
+    text = "\x1b[31m[b]Ada[/b]\x07\n\u202eleft"
+    drawn = text_with_spans(text, [Span(8, 11, "[/x]\x1b")], None)
+    assert drawn.plain == "\\x1b[31m[b]Ada[[/x]\\x1b][/b]\\x07\n\\u202eleft"
+
+
+def test_a_long_text_is_cut_with_a_note_of_what_is_left_out():
+    text = "Ada left. " * 1000
+    spans = [Span(start, start + 3, "PER") for start in range(0, len(text), 10)]
+    shown, note = text_with_spans(text, spans, spans[:-1]).plain.split("\n")
+    assert shown == "Ada[PER] left. " * 200
+    assert note == "… Cut, with 8,000 more characters and 800 spans. ≠ That part has 1 difference."
+
+
+def luminance(colour):
+    """This is WCAG's relative luminance."""
+    red, green, blue = (
+        value / 12.92 if value <= 0.04045 else ((value + 0.055) / 1.055) ** 2.4
+        for value in colour.normalized
+    )
+    return 0.2126 * red + 0.7152 * green + 0.0722 * blue
+
+
+@pytest.mark.parametrize("theme", ["textual-dark", "textual-light", "nord", "solarized-light"])
+def test_every_label_colour_reads_on_the_background(theme):
+    palette = ansi_colours(BUILTIN_THEMES[theme])
+    names = {label_colour(label) for label in LABELS}
+    assert len(names) == 6
+    for name in names:
+        colours = (Color.parse(name).get_truecolor(palette), palette.background_color)
+        darker, lighter = sorted(map(luminance, colours))
+        assert (lighter + 0.05) / (darker + 0.05) > 4, name
