@@ -11,11 +11,11 @@ from gpux_tui.base.text import format_shape
 from gpux_tui.config.schema import PortSection
 from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.model.types import Port
+from gpux_tui.project.project import Project
 from gpux_tui.serve import paths, task_requests
 from gpux_tui.serve.openai_requests import ChatRequest, TextRequest
 from gpux_tui.tasks.task import AnyTask
 
-_JSON_TYPES = {"string": "string", "bool": "boolean"}
 _FILE = {"type": "string", "format": "binary"}
 _FORM = {"type": "object", "properties": {"file": {"type": "array", "items": _FILE}}}
 _IMAGES = {"multipart/form-data": {"schema": _FORM}, "image/*": {"schema": _FILE}}
@@ -47,31 +47,46 @@ _FOREIGN_OPERATIONS = {
 }
 
 
+def _json_type(dtype: str) -> str:
+    if dtype == "string":
+        return "string"
+    if dtype == "bool":
+        return "boolean"
+    return "integer" if "int" in dtype else "number"
+
+
+def _nested_array_schema(port: Port) -> dict[str, Any]:
+    """Return the schema of a tensor, or one that allows anything if the port has no known rank."""
+    if port.type.shape is None or port.type.container:
+        return {}
+    schema: dict[str, Any] = {"type": _json_type(port.type.dtype)}
+    for size in reversed(port.type.shape):
+        schema = {"type": "array", "items": schema}
+        if isinstance(size, int):
+            schema |= {"minItems": size, "maxItems": size}
+    return schema
+
+
 def _port_schema(port: Port, section: PortSection | None) -> dict[str, Any]:
-    dtype, shape = port.type.dtype, port.type.shape
-    schema: dict[str, Any] = {}
-    if shape is not None and not port.type.container:
-        schema = {"type": _JSON_TYPES.get(dtype, "integer" if "int" in dtype else "number")}
-        for size in reversed(shape):
-            bounds = {"minItems": size, "maxItems": size} if isinstance(size, int) else {}
-            schema = {"type": "array", "items": schema, **bounds}
-    note = (section.description if section else None) or ""
-    return {**schema, "description": f"{port.type.name} {format_shape(shape)}. {note}".strip()}
+    description = f"{port.type.name} {format_shape(port.type.shape)}."
+    if section and section.description:
+        description = f"{description} {section.description}".strip()
+    return _nested_array_schema(port) | {"description": description}
 
 
-def _content(
-    ports: Sequence[Port], sections: Mapping[str, PortSection], defaulted: Sequence[Port] = ()
+def _is_required(port: Port, section: PortSection | None) -> bool:
+    # Only the section of an input can say that it is not required.
+    return getattr(section, "required", True) and not port.type.optional
+
+
+def _tensor_content(
+    ports: Sequence[Port], sections: Mapping[str, PortSection], with_defaults: Sequence[Port] = ()
 ) -> dict[str, Any]:
-    def is_required(port: Port) -> bool:
-        return getattr(sections.get(port.name), "required", True) and not port.type.optional
-
-    schema = {
-        "type": "object",
-        "properties": {
-            port.name: _port_schema(port, sections.get(port.name)) for port in (*ports, *defaulted)
-        },
-        "required": [port.name for port in ports if is_required(port)],
-    }
+    """Describe a body of values by port name."""
+    all_ports = (*ports, *with_defaults)
+    properties = {port.name: _port_schema(port, sections.get(port.name)) for port in all_ports}
+    required = [port.name for port in ports if _is_required(port, sections.get(port.name))]
+    schema = {"type": "object", "properties": properties, "required": required}
     return {"application/json": {"schema": schema}}
 
 
@@ -103,7 +118,7 @@ def _predictions_operation(task: AnyTask, schemas: dict[str, Any]) -> dict[str, 
         if not task.ranks_classes:
             del properties["top"]
     else:
-        content = _content(project.model.inputs, project.config.inputs)
+        content = _tensor_content(project.model.inputs, project.config.inputs)
     if "image" in task.columns:
         content = _IMAGES | content
     answer = f"predictions[], each with {' and '.join(task.fields)}."
@@ -119,21 +134,27 @@ def _task_operation(task: AnyTask, path: str, schemas: dict[str, Any]) -> dict[s
     return _operation(summary, content, answer)
 
 
+def _predict_operation(project: Project) -> dict[str, Any]:
+    model = project.model
+    inputs = _tensor_content(model.inputs, project.config.inputs, model.optional_inputs)
+    outputs = _tensor_content(model.outputs, project.config.outputs)
+    return {
+        "summary": "Predict",
+        "requestBody": {"required": True, "content": inputs},
+        "responses": {"200": {"description": "The outputs.", "content": outputs}},
+    }
+
+
 def openapi_document(task: AnyTask, routes: Sequence[BaseRoute]) -> dict[str, Any]:
     project = task.project
     config = project.config
-    model = project.model
     document = get_openapi(
         title=project.name, version=config.version, description=config.description, routes=routes
     )
-    request = {
-        "required": True,
-        "content": _content(model.inputs, config.inputs, model.optional_inputs),
-    }
-    answer = {"description": "The outputs.", "content": _content(model.outputs, config.outputs)}
-    operation = {"summary": "Predict", "requestBody": request, "responses": {"200": answer}}
-    document["paths"][paths.PREDICT] = {"post": operation}
+    document["paths"][paths.PREDICT] = {"post": _predict_operation(project)}
     schemas = document.setdefault("components", {}).setdefault("schemas", {})
-    for path in sorted({task.route(), task.entry.route} - {paths.PREDICT}):
+    # A task may prefer another route to the one in its catalogue entry, and answers on both.
+    task_paths = {task.route(), task.entry.route} - {paths.PREDICT}
+    for path in sorted(task_paths):
         document["paths"][path] = {"post": _task_operation(task, path, schemas)}
     return document

@@ -13,7 +13,7 @@ from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.project.location import Location
-from gpux_tui.serve.calls import example_line
+from gpux_tui.serve.curl import example_line
 from gpux_tui.serve.events import TOKEN_VARIABLE, ServerEvent
 from gpux_tui.serve.routes import make_app
 from gpux_tui.serve.service import Overrides, Service

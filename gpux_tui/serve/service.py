@@ -4,15 +4,13 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
 
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.types import Receive
+from starlette.requests import Request
 
 from gpux_tui.base.errors import Cancelled, GpuxError, explain
 from gpux_tui.base.files import stamps
@@ -28,39 +26,41 @@ from gpux_tui.serve.metrics import Metrics
 from gpux_tui.serve.redaction import Redactor
 from gpux_tui.serve.request_log import RequestLog
 from gpux_tui.serve.uploads import Uploads
-from gpux_tui.tasks.catalogue import TaskEntry
 
-T = TypeVar("T")
+_KEYS_READ_AT_START = ("host", "port", "require_token")
+_WATCHER_STOP_SECONDS = 2
 
 
 @dataclass(frozen=True)
 class Overrides:
-    """What the command line or Ray says, over the config."""
+    """The settings from the command line or from Ray, which take precedence over the config."""
 
     host: str | None = None
     port: int | None = None
     provider: str | None = None
     workers: int | None = None
-    cores: float | None = None  # that it may use, for a config that sets no threads
-    replays_cases: bool = False  # so that a model with other answers is never served
-
-
-def _within_cores(project: Project, cores: float | None) -> Project:
-    config, gpu = project.config, project.config.runtime.gpu
-    if not cores or gpu.threads:
-        return project
-    threads = max(int(cores) // config.serving.max_workers, 1)
-    runtime = config.runtime.model_copy(update={"gpu": gpu.model_copy(update={"threads": threads})})
-    return replace(project, config=config.model_copy(update={"runtime": runtime}))
+    cores: float | None = None  # The workers share this many, unless the config sets threads.
+    replays_cases: bool = False  # If so, a model that fails a test case is never served.
 
 
 @dataclass
-class Counted:
-    """A request, with the predictor that it began on."""
+class CountedRequest:
+    """A request in progress, with the predictor that it began on."""
 
     predictor: Predictor
     started: float
     status: int = 500
+
+
+def _within_cores(project: Project, cores: float | None) -> Project:
+    """Return the project with the cores divided among its workers, unless it sets threads."""
+    config = project.config
+    if not cores or config.runtime.gpu.threads:
+        return project
+    threads = max(int(cores) // config.serving.max_workers, 1)
+    gpu = config.runtime.gpu.model_copy(update={"threads": threads})
+    runtime = config.runtime.model_copy(update={"gpu": gpu})
+    return replace(project, config=config.model_copy(update={"runtime": runtime}))
 
 
 def _files_of(predictor: Predictor) -> list[Path]:
@@ -72,49 +72,77 @@ def _files_of(predictor: Predictor) -> list[Path]:
     return files
 
 
-def require_task(predictor: Predictor, entry: TaskEntry) -> None:
-    served = predictor.task.entry
-    if served is not entry:
-        has = f"has the task {served.name}" if served.name else "has no task"
-        cause = f"This route is for {entry.name}, and {predictor.project.name} {has}."
-        raise HTTPException(404, f"{cause} Use {predictor.route}.")
-
-
-async def while_connected(receive: Receive, work: Coroutine[Any, Any, T]) -> T:
-    """Stops the work, and raises ClientDisconnect, if the client leaves. The body has been read."""
-
-    async def until_it_leaves() -> None:
-        while (await receive())["type"] != "http.disconnect":
-            pass
-
-    working, leaving = asyncio.create_task(work), asyncio.create_task(until_it_leaves())
-    try:
-        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
-        if not working.done():
-            raise ClientDisconnect
-        return working.result()
-    finally:
-        working.cancel()
-        leaving.cancel()
-
-
 class Service:
+    """The state of a server. Call `load`, and then answer requests within `serving`."""
+
+    current: Predictor
+    redactor: Redactor
+
     def __init__(
         self,
         location: Location,
         overrides: Overrides,
-        tell: Callable[[ServerEvent], None],
+        on_event: Callable[[ServerEvent], None],
         watch: bool = True,
     ) -> None:
-        """`tell` must not raise, since recovery and reloading call it midway."""
-        self._overrides, self._tell, self._watches = overrides, tell, watch
-        self.job = Job(on_warning=lambda text: tell(ServerEvent(event="warning", message=text)))
+        """`on_event` must not raise, since recovery and reloading call it midway."""
+        self._overrides = overrides
+        self._on_event = on_event
+        self._watches = watch
         self._watcher = Watcher(location)
+        self.job = Job(on_warning=self._warn)
         self.project = self._watcher.read().project(self.job)
         self.host = overrides.host or self.project.config.serving.host
         self.metrics = Metrics(lambda: self.current.queue_depth)
-        self.uploads, self.log = Uploads(), RequestLog()
-        self.current: Predictor
+        self.uploads = Uploads()
+        self.log = RequestLog()
+
+    def _warn(self, message: str) -> None:
+        self._on_event(ServerEvent(event="warning", message=message))
+
+    def token(self) -> str | None:
+        token = os.environ.get(TOKEN_VARIABLE)
+        if self.project.config.serving.require_token and not token:
+            cause = "serving.require_token is set, but there is no token."
+            raise GpuxError(cause, f"Set {TOKEN_VARIABLE}.")
+        return token
+
+    def describe(self) -> str:
+        predictor = self.current
+        plan = predictor.runners[0].plan
+        # A server turns spinning off by itself, so that setting is not shown.
+        plan = replace(plan, target=replace(plan.target, spin=None))
+        description = f"{predictor.project.name} on {plan.description}"
+        if predictor.batching.max_rows > 1:
+            description += f", batches of up to {predictor.batching.max_rows}"
+        return description
+
+    # Requests
+
+    @contextmanager
+    def request(self) -> Iterator[CountedRequest]:
+        """Keep the current predictor from retiring during a request, and count the request."""
+        counted = CountedRequest(self.current, time.monotonic())
+        counted.predictor.open_requests += 1
+        try:
+            yield counted
+        except HTTPException as refusal:
+            counted.status = refusal.status_code
+            raise
+        finally:
+            counted.predictor.open_requests -= 1
+            self.metrics.count_request(counted.status, time.monotonic() - counted.started)
+
+    async def read_body(self, predictor: Predictor, request: Request, deadline: float) -> bytes:
+        # An early refusal saves the client its upload.
+        predictor.require_room()
+        try:
+            async with asyncio.timeout(deadline - time.monotonic()):
+                return await self.uploads.read(request, self._max_body_bytes, predictor.capacity)
+        except TimeoutError:
+            raise predictor.timeout_error() from None
+
+    # Loading and reloading
 
     def _load(self, project: Project, replaces: Predictor | None = None) -> Predictor:
         self._watcher.follow(stamps(files_to_watch(project)))
@@ -127,63 +155,32 @@ class Service:
         self._watcher.follow(predictor.runners[0].loader.guard.stamps)
         return predictor
 
-    def token(self) -> str | None:
-        token = os.environ.get(TOKEN_VARIABLE)
-        if self.project.config.serving.require_token and not token:
-            cause = "serving.require_token is set, but there is no token."
-            raise GpuxError(cause, f"Set {TOKEN_VARIABLE}.")
-        return token
-
     def load(self) -> None:
         self.current = self._load(self.project)
-        for runner in () if self._watches else self.current.runners:
-            runner.loader.guard.remember_content()  # since no reload will follow a file's return
-
-    @contextmanager
-    def request(self) -> Iterator[Counted]:
-        """The predictor does not retire during the block, and the request is counted after it."""
-        counted = Counted(self.current, time.monotonic())
-        counted.predictor.users += 1
-        try:
-            yield counted
-        except HTTPException as refusal:
-            counted.status = refusal.status_code
-            raise
-        finally:
-            counted.predictor.users -= 1
-            self.metrics.count_request(counted.status, time.monotonic() - counted.started)
-
-    async def read_body(self, predictor: Predictor, request: Request, deadline: float) -> bytes:
-        predictor.require_room()  # which saves the client its upload
-        try:
-            async with asyncio.timeout(deadline - time.monotonic()):
-                return await self.uploads.read(request, self.max_body, predictor.capacity)
-        except TimeoutError:
-            raise predictor.too_late() from None
-
-    def describe(self) -> str:
-        predictor = self.current
-        rows = predictor.batching.max_rows
-        batching = f", batches of up to {rows}" if rows > 1 else ""
-        plan = predictor.runners[0].plan
-        plan = replace(plan, target=replace(plan.target, spin=None))
-        return f"{predictor.project.name} on {plan.description}{batching}"
+        if not self._watches:
+            # Nothing reloads a file that is touched or restored, so it must count as unchanged.
+            for runner in self.current.runners:
+                runner.loader.guard.remember_content()
 
     def _activate(self, predictor: Predictor) -> None:
         predictor.start(self.metrics.count_batch)
         self.redactor = Redactor(_files_of(predictor))
-        self.current, self.max_body = predictor, parse_size(predictor.serving.max_body)
+        self._max_body_bytes = parse_size(predictor.serving.max_body)
+        self.current = predictor
 
-    async def _swap(self, predictor: Predictor) -> None:
+    async def _swap(self, new: Predictor) -> None:
         old = self.current
-        self._activate(predictor)
-        self._tell(ServerEvent(event="reloaded", message=f"Reloaded: {self.describe()}."))
-        fixed = ("host", "port", "require_token")
-        if any(getattr(old.serving, name) != getattr(predictor.serving, name) for name in fixed):
+        self._activate(new)
+        self._on_event(ServerEvent(event="reloaded", message=f"Reloaded: {self.describe()}."))
+        needs_restart = any(
+            getattr(old.serving, key) != getattr(new.serving, key) for key in _KEYS_READ_AT_START
+        )
+        if needs_restart:
             self.job.warn("serving.host, port and require_token take effect at the next start.")
         await old.retire()
 
-    def _watch(self, loop: asyncio.AbstractEventLoop) -> None:
+    def _reload_on_changes(self, loop: asyncio.AbstractEventLoop) -> None:
+        """Load each new state of the project on this thread, and swap it in on the event loop."""
         for snapshot in self._watcher.snapshots(self.job.stop_event):
             try:
                 predictor = self._load(snapshot.project(self.job), self.current)
@@ -199,16 +196,16 @@ class Service:
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
+        """Take requests and reload during the block, and finish the open requests after it."""
         self._activate(self.current)
-        watcher = threading.Thread(
-            target=self._watch, args=[asyncio.get_running_loop()], daemon=True
-        )
+        loop = asyncio.get_running_loop()
+        reloader = threading.Thread(target=self._reload_on_changes, args=[loop], daemon=True)
         if self._watches:
-            watcher.start()
+            reloader.start()
         try:
             yield
         finally:
             self.job.cancel()
             await self.current.retire()
             if self._watches:
-                await asyncio.to_thread(watcher.join, 2)
+                await asyncio.to_thread(reloader.join, _WATCHER_STOP_SECONDS)

@@ -19,16 +19,18 @@ from gpux_tui.serve.bodies import read_json, refuse_other_fields, validated
 from gpux_tui.tasks.task import AnyTask
 
 _AS_IMAGE = "Send the image itself, like curl --data-binary @photo.jpg, and not its path or URL."
+_SNIFFED_BYTES = 256  # This much of a body shows whether it is JSON.
 
 
 def _as_texts(given: object) -> object:
-    values = given if isinstance(given, list) else [given]
-    if values and isinstance(values[0], int | list) and isinstance(given, list):
+    if not isinstance(given, list):
+        return [given]
+    if given and isinstance(given[0], int | list):
         raise ValueError(
             "give text, since token ids may be those of another tokenizer. "
             "In LangChain, set check_embedding_ctx_length=False"
         )
-    return values
+    return given
 
 
 def _text_of(document: object) -> object:
@@ -36,7 +38,7 @@ def _text_of(document: object) -> object:
 
 
 class PredictionsRequest(BaseModel):
-    """Or, for a model of numbers, values by input name, as for /predict."""
+    """A text or a list of texts. A model of numbers takes values by input name, like /predict."""
 
     text: str | list[str] | None = None
     text_pair: str | list[str] | None = None
@@ -75,48 +77,69 @@ def _require_few(count: int) -> None:
         )
 
 
-def within_limits(project: Project, items: Sequence[Item]) -> Sequence[Item]:
-    """One text that is paired with many is tokenized with each, and so counts for each."""
+def require_within_limits(project: Project, items: Sequence[Item]) -> None:
     _require_few(len(items))
-    if sum(map(text_size, items)) > (most := parse_size(project.config.serving.max_body)):
-        limit = f"{format_size(most)} (serving.max_body)"
+    # A text that is paired with many others is tokenized with each, and so counts for each.
+    max_size = parse_size(project.config.serving.max_body)
+    if sum(map(text_size, items)) > max_size:
+        limit = f"{format_size(max_size)} (serving.max_body)"
         raise HTTPException(413, f"The pairs of texts together are over the limit of {limit}.")
-    return items
+
+
+class _Form:
+    """Collects the files of a multipart form, as its parser finds them."""
+
+    def __init__(self) -> None:
+        self.files: list[Item] = []
+        self.is_complete = False
+        self._part_count = 0
+
+    def on_part(self, _part: object) -> None:
+        self._part_count += 1
+        _require_few(self._part_count)
+
+    def on_file(self, file: Any) -> None:
+        self.on_part(file)
+        sent_name = (file.file_name or b"").decode(errors="replace")
+        name = shorten(printable(sent_name)) or f"number {len(self.files)}"
+        self.files.append(Upload(name, file.file_object.getvalue()))
+
+    def on_end(self) -> None:
+        self.is_complete = True
 
 
 def _files_in_form(body: bytes, content_type: str) -> list[Item]:
     from python_multipart import FormParser
     from python_multipart.multipart import parse_options_header
 
-    files: list[Item] = []
-    parts, is_whole = 0, False
+    form = _Form()
+    _, options = parse_options_header(content_type)
+    keep_in_memory: Any = {"MAX_MEMORY_FILE_SIZE": len(body)}
+    # All of the parser's errors are ValueErrors.
+    with contextlib.suppress(ValueError):
+        parser = FormParser(
+            "multipart/form-data",
+            on_field=form.on_part,
+            on_file=form.on_file,
+            on_end=form.on_end,
+            boundary=options.get(b"boundary"),
+            config=keep_in_memory,
+        )
+        parser.write(body)
+    if not form.files or not form.is_complete:
+        raise InputError(
+            "The form is malformed, or has no file.", "Send it like curl -F file=@photo.jpg"
+        )
+    return form.files
 
-    def end() -> None:
-        nonlocal is_whole
-        is_whole = True
 
-    def count(_: object) -> None:
-        nonlocal parts
-        _require_few(parts := parts + 1)
-
-    def keep(file: Any) -> None:
-        count(file)
-        name = shorten(printable((file.file_name or b"").decode(errors="replace")))
-        files.append(Upload(name or f"number {len(files)}", file.file_object.getvalue()))
-
-    boundary = parse_options_header(content_type)[1].get(b"boundary")
-    in_memory: Any = {"MAX_MEMORY_FILE_SIZE": len(body)}
-    with contextlib.suppress(ValueError):  # which the parser's errors are
-        FormParser("multipart/form-data", count, keep, end, boundary, None, in_memory).write(body)
-    if files and is_whole:
-        return files
-    raise InputError(
-        "The form is malformed, or has no file.", "Send it like curl -F file=@photo.jpg"
-    )
+def _looks_like_json(body: bytes) -> bool:
+    start = body[:_SNIFFED_BYTES].removeprefix(codecs.BOM_UTF8).lstrip()
+    return start.startswith((b"{", b"["))
 
 
 def images_in(task: AnyTask, body: bytes, headers: Headers) -> list[Item]:
-    """None, if the body is meant as JSON. The content decides, since curl labels any as a form."""
+    """Return the images that a request holds, or an empty list if its body is meant as JSON."""
     content_type = headers.get("content-type", "")
     is_form = content_type.lower().startswith("multipart/form-data")
     if "image" not in task.columns:
@@ -127,32 +150,42 @@ def images_in(task: AnyTask, body: bytes, headers: Headers) -> list[Item]:
         return _files_in_form(body, content_type)
     if not body:
         raise InputError("The body is empty.", _AS_IMAGE)
-    is_json = body[:256].removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"["))
-    return [] if is_json else [Upload("in the body", body)]
+    # The content decides, since curl labels any body as a URL-encoded form.
+    if _looks_like_json(body):
+        return []
+    return [Upload("in the body", body)]
 
 
-def read_items(task: AnyTask, body: bytes) -> tuple[Sequence[Item], int]:
-    """The items, and how many classes to give for each."""
+def _tensor_rows(task: AnyTask, given: dict[str, Any]) -> Sequence[Item]:
+    """Return an item for each row of the values that are given by input name."""
     project = task.project
-    given = read_json(body, 'Send JSON like {"text": "…"}.')
-    if not isinstance(given, dict) or not given:
-        usual = 'Send {"text": "…"}.' if reads_text(project) else "Send values by input name."
-        raise InputError("The body is not a JSON object with inputs.", usual)
-    names, top = {port.name for port in project.model.inputs}, 0
-    if "top" in given and "top" not in names:
-        top = read_top(given.pop("top"))
-    if texts := given_texts(project, given):
-        return texts, top
     if "image" in task.columns and any(isinstance(value, str) for value in given.values()):
         raise InputError("The server does not read files or fetch URLs.", _AS_IMAGE)
-    if reads_text(project) and not names & given.keys():
+    names_an_input = any(port.name in given for port in project.model.inputs)
+    if reads_text(project) and not names_an_input:
         keys = shorten(", ".join(given))
         others = ', with "text_pair" or "top"' if task.ranks_classes else ""
         raise InputError(f"The body has the keys {keys}.", f'Send "text"{others}.')
+    # The rows are counted before an item is made of each.
     for value in given.values():
         if isinstance(value, list) and value and isinstance(value[0], list):
-            _require_few(len(value))  # before an item is made of each row
-    return rows_of(project, given), top
+            _require_few(len(value))
+    return rows_of(project, given)
+
+
+def read_items(task: AnyTask, body: bytes) -> tuple[Sequence[Item], int]:
+    """Return the items in a JSON body, and the number of top classes that it asks for."""
+    project = task.project
+    given = read_json(body, 'Send JSON like {"text": "…"}.')
+    if not isinstance(given, dict) or not given:
+        remedy = 'Send {"text": "…"}.' if reads_text(project) else "Send values by input name."
+        raise InputError("The body is not a JSON object with inputs.", remedy)
+    top = 0
+    has_input_named_top = any(port.name == "top" for port in project.model.inputs)
+    if "top" in given and not has_input_named_top:
+        top = read_top(given.pop("top"))
+    items = given_texts(project, given) or _tensor_rows(task, given)
+    return items, top
 
 
 def read_top(given: object) -> int:

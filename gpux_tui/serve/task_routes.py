@@ -1,11 +1,13 @@
 """The routes that give a task's answer: our own, OpenAI's embeddings and Cohere's rerank."""
 
+import asyncio
 import base64
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -14,16 +16,19 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
 from gpux_tui.inputs.items import Item
 from gpux_tui.serve import paths, task_requests
+from gpux_tui.serve.disconnects import while_connected
 from gpux_tui.serve.inference.item_lists import ItemList
 from gpux_tui.serve.inference.predictor import Predictor
 from gpux_tui.serve.predictions import SMALL_BYTES, call, json_headers, require_working_tokenizer
-from gpux_tui.serve.service import Service, require_task, while_connected
+from gpux_tui.serve.service import Service
 from gpux_tui.tasks.catalogue import TaskEntry
 from gpux_tui.tasks.score import Scoring
 from gpux_tui.tasks.task import AnyTask
 
-_FEW_BYTES = 1024  # a request this small is answered before its client could leave
-_FEW_ITEMS = 16  # whose answers are quicker written here than in a thread
+_FEW_BYTES = 1024  # A request this small is answered before its client could leave.
+# The predictions from this many runs are written sooner on the event loop than in a thread.
+_FEW_EXAMPLES = 16
+_LITTLE_ENDIAN_FLOAT32 = "<f4"
 
 
 class TaskRoute(ABC):
@@ -58,7 +63,8 @@ class PredictionsRoute(TaskRoute):
         items: Sequence[Item] = self._images(body)
         if not items:
             items, self._top = task_requests.read_items(self.task, body)
-        self._top = self._top or task_requests.read_top(self._request.query_params.get("top", 0))
+        if not self._top:
+            self._top = task_requests.read_top(self._request.query_params.get("top", 0))
         if self._top and not self.task.ranks_classes:
             raise BadSetting("top", f"{self.task.entry.name} ranks no classes, so leave it out")
         return items
@@ -74,16 +80,16 @@ class EmbeddingsRoute(TaskRoute):
     def read(self, body: bytes) -> Sequence[Item]:
         if images := self._images(body):
             return images
-        request = task_requests.read_embeddings(self.task, body)
-        self._as_base64 = request.encoding_format == "base64"
-        self._dimensions = request.dimensions
-        self._use_prompt(request.prompt_name)
-        return request.input
+        fields = task_requests.read_embeddings(self.task, body)
+        self._as_base64 = fields.encoding_format == "base64"
+        self._dimensions = fields.dimensions
+        self._use_prompt(fields.prompt_name)
+        return fields.input
 
     def write(self, items: ItemList) -> dict[str, Any]:
         data = []
         for index, prediction in enumerate(items.predictions):
-            vector = self.task.as_array(prediction).astype("<f4", order="C")
+            vector = self.task.as_array(prediction).astype(_LITTLE_ENDIAN_FLOAT32, order="C")
             if self._dimensions not in (None, len(vector)):
                 raise BadSetting("dimensions", f"this model's embeddings have {len(vector)} values")
             embedding = base64.b64encode(vector.data).decode() if self._as_base64 else vector
@@ -94,19 +100,19 @@ class EmbeddingsRoute(TaskRoute):
 
 class RerankRoute(TaskRoute):
     def read(self, body: bytes) -> Sequence[Item]:
-        self._asked = task_requests.read_rerank(body)
-        self._use_prompt(self._asked.prompt_name)
-        return [(self._asked.query, document) for document in self._asked.documents]
+        self._fields = task_requests.read_rerank(body)
+        self._use_prompt(self._fields.prompt_name)
+        return [(self._fields.query, document) for document in self._fields.documents]
 
     def write(self, items: ItemList) -> dict[str, Any]:
         scorings: list[Scoring] = items.predictions
         # They are sorted by their logits, since large ones all have a sigmoid of 1.
         order = sorted(range(len(scorings)), key=lambda index: -scorings[index].logit)
         results = []
-        for index in order[: self._asked.top_n]:
+        for index in order[: self._fields.top_n]:
             result: dict[str, Any] = {"index": index, "relevance_score": scorings[index].relevance}
-            if self._asked.return_documents:
-                result["document"] = {"text": self._asked.documents[index]}
+            if self._fields.return_documents:
+                result["document"] = {"text": self._fields.documents[index]}
             results.append(result)
         return {"id": secrets.token_hex(16), "results": results}
 
@@ -118,9 +124,19 @@ def route_class(path: str) -> type[TaskRoute] | None:
     return {paths.EMBEDDINGS: EmbeddingsRoute, paths.RERANK: RerankRoute}.get(path)
 
 
+def require_task(predictor: Predictor, wanted: TaskEntry) -> None:
+    """Refuse a request to the route of a task that the model does not have."""
+    served = predictor.task.entry
+    if served is wanted:
+        return
+    state = f"has the task {served.name}" if served.name else "has no task"
+    cause = f"This route is for {wanted.name}, and {predictor.project.name} {state}."
+    raise HTTPException(404, f"{cause} Use {predictor.route}.")
+
+
 async def answer_task(
     entry: TaskEntry,
-    route_class: type[TaskRoute],
+    route_type: type[TaskRoute],
     service: Service,
     predictor: Predictor,
     request: Request,
@@ -128,12 +144,14 @@ async def answer_task(
 ) -> Response:
     require_task(predictor, entry)
     project = predictor.project
-    route = route_class(predictor.task, request)
+    route = route_type(predictor.task, request)
     warnings: dict[str, None] = {}  # Its keys are a set that keeps their order.
     body = await service.read_body(predictor, request, deadline)
 
     def read_items() -> Sequence[Item]:
-        return task_requests.within_limits(project, route.read(body))
+        items = route.read(body)
+        task_requests.require_within_limits(project, items)
+        return items
 
     async def decode() -> tuple[AnyTask, Sequence[Item]]:
         items = await call(len(body) < SMALL_BYTES, read_items)
@@ -146,7 +164,11 @@ async def answer_task(
         else:
             items = await while_connected(request.receive, work)
     except InputError:
-        await call(False, require_working_tokenizer, project)
+        await asyncio.to_thread(require_working_tokenizer, project)
         raise
-    content = await call(len(items) <= _FEW_ITEMS, lambda: to_json(route.write(items), False))
+
+    def write_body() -> bytes:
+        return to_json(route.write(items), indent=False)
+
+    content = await call(items.example_count <= _FEW_EXAMPLES, write_body)
     return Response(content, headers=json_headers(warnings))

@@ -79,6 +79,15 @@ class Generate(StandardTask[list[int], None]):
         # A test case holds every logit and the whole cache, so one short text is enough.
         return ["The"]
 
+    def request_data(self) -> list[str]:
+        # The evaluation data is running text, and holds no prompts.
+        data = self.project.config.benchmark.data
+        return [data] if data else []
+
+    def request_input(self) -> None:
+        # The config's input is for a single run, and is no prompt.
+        return None
+
     def settings_files(self) -> dict[str, Path]:
         folder = checkpoint_of(self.project, Job()).folder
         files = {name: folder / name for name in SETTINGS_FILES}

@@ -211,6 +211,15 @@ class Task(ABC, Generic[Prediction, Label]):
     def example_texts(self) -> list[str]:
         return example_sentences()
 
+    def request_data(self) -> list[str]:
+        """Return the config's data whose rows are like a server's requests, the best first."""
+        config = self.project.config
+        return [name for name in (config.benchmark.data, config.evaluation.data) if name]
+
+    def request_input(self) -> str | None:
+        """Return the config's input file, if it is like a server's request."""
+        return self.project.config.benchmark.input
+
     def settings_files(self) -> dict[str, Path]:
         """Return the files that the task reads as it runs, by the name of each in an export."""
         return {}

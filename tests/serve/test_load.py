@@ -9,18 +9,20 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from known_server import known_server
-from runnable_models import workers
+from runnable_models import configure, opened, workers
 from serving import Served
 from support import gpux
 from task_models import embedder, pair_scorer, write_rows
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.datasets.dataset import DataRequest
-from gpux_tui.serve.calls import Call, curl_line, example_call, project_sample
+from gpux_tui.serve.calls import Call
+from gpux_tui.serve.curl import curl_line, example_call
 from gpux_tui.serve.load.measuring import LoadResult
 from gpux_tui.serve.load.report import conclusion
 from gpux_tui.serve.load.search import bounds, next_rate
 from gpux_tui.serve.load.steps import RequestTimes, arrivals, summarise
+from gpux_tui.serve.samples import project_sample
 
 BRIEFLY = ("--rate", 40, "--budget", 0.25, "--json")
 
@@ -181,3 +183,10 @@ def test_a_curl_line_is_one_that_a_person_would_write():
     write_rows([("a", "b"), ("", "c")], header="text,text_pair")
     (call,) = project_sample(project, DataRequest("data.csv"), Job()).calls
     assert json.loads(call.body) == {"query": "a", "documents": ["b"]}
+
+
+def test_a_language_model_is_sent_neither_its_running_text_nor_its_input(tiny):
+    (tiny / "story.txt").write_text("Once upon a time.", encoding="utf-8")
+    sections = {"evaluation": {"data": "story.txt"}, "benchmark": {"input": "story.txt"}}
+    project = opened(configure(tiny / "model.onnx", task="generate", **sections))
+    assert "built-in text" in project_sample(project, DataRequest(), Job()).description

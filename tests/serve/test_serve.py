@@ -35,8 +35,9 @@ from gpux_tui.project.location import locate
 from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.serve import metrics as metrics_module
 from gpux_tui.serve import protocol
-from gpux_tui.serve.calls import Call, curl_line
+from gpux_tui.serve.calls import Call
 from gpux_tui.serve.child import ChildServer
+from gpux_tui.serve.curl import curl_line
 from gpux_tui.serve.inference.predictor import Predictor
 from gpux_tui.serve.inference.replica import Replica
 from gpux_tui.serve.metrics import Metrics

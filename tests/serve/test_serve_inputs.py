@@ -15,7 +15,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.batching.policy import BatchPolicy
 from gpux_tui.batching.queue import BatchQueue
 from gpux_tui.providers.targets import CPU_TARGET
-from gpux_tui.serve.calls import example_call
+from gpux_tui.serve.curl import example_call
 from gpux_tui.serve.inference.predictor import Predictor
 from gpux_tui.serve.inference.replica import Replica
 

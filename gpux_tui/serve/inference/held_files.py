@@ -14,7 +14,11 @@ from gpux_tui.tasks.opening import task_of
 
 
 def with_tokenizer(project: Project, job: Job, last: HeldTokenizer | None) -> Project:
-    """One that is bad or gone may not take the place of `last`, if that had nothing wrong."""
+    """Return the project with its tokenizer held in memory.
+
+    `last` is the tokenizer that is serving. If it works, it is an error for the new one to be bad
+    or gone.
+    """
     if not takes_tokens(project):
         return project
     held = hold_tokenizer(project)
@@ -27,20 +31,21 @@ def with_tokenizer(project: Project, job: Job, last: HeldTokenizer | None) -> Pr
     if held.error:
         job.warn(f"Requests with text will fail. {held.error}")
         if isinstance(held.source, str):
-            return project  # the hub may answer later, so each text tries again
+            # The hub may answer later, so each text tries again.
+            return project
     return replace(project, tokenizer=held)
 
 
 def with_usable_input(project: Project, job: Job) -> Project:
-    """Without its benchmark.input if that cannot be read, since only a warm-up needs it."""
+    """Drop benchmark.input with a warning if it cannot be read, since only a warm-up needs it."""
     benchmark = project.config.benchmark
     try:
         if benchmark.input:
             from_file(project, project.path(benchmark.input))
     except (GpuxError, OSError) as error:
-        job.warn(f"benchmark.input cannot be used, so inputs are generated. {explain(error)}")
-        without = {"benchmark": benchmark.model_copy(update={"input": None})}
-        return replace(project, config=project.config.model_copy(update=without))
+        job.warn("benchmark.input cannot be used, so inputs are generated. " + explain(error))
+        benchmark = benchmark.model_copy(update={"input": None})
+        return replace(project, config=project.config.model_copy(update={"benchmark": benchmark}))
     return project
 
 
@@ -48,7 +53,7 @@ def files_to_watch(project: Project) -> list[Path]:
     """Return the files of the tokenizer and the task, and a benchmark.input that is missing."""
     files = tokenizer_places(project) if takes_tokens(project) else []
     files += task_of(project).settings_files().values()
-    written = project.config.benchmark.input
-    if written and not stamp(project.path(written)):
-        files.append(project.path(written))
+    input_name = project.config.benchmark.input
+    if input_name and not stamp(project.path(input_name)):
+        files.append(project.path(input_name))
     return files

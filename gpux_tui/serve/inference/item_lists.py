@@ -19,7 +19,10 @@ _MAX_SHORT_CHARACTERS = 2048
 
 
 class ItemList:
-    """Only one window is preprocessed at a time, so that a long list takes little memory."""
+    """The items of one request, and their predictions so far.
+
+    Only one window of them is preprocessed at a time, so that a long list takes little memory.
+    """
 
     def __init__(self, task: AnyTask, items: Sequence[Item], policy: BatchPolicy, job: Job) -> None:
         self._task = task
@@ -30,6 +33,7 @@ class ItemList:
         self._pending: list[PendingItem] = []
         self._cuts = Cuts()
         self.predictions: list[Any] = []
+        self.example_count = 0
         self.token_count = 0
 
     def __len__(self) -> int:
@@ -44,8 +48,9 @@ class ItemList:
     def is_short(self) -> bool:
         """Return whether it is one short text, which is tokenized in microseconds."""
         # A tokenizer that is not held may have to be downloaded.
-        is_held = self._task.project.tokenizer is not None
-        return is_held and len(self) == 1 and 0 < text_size(self._items[0]) < _MAX_SHORT_CHARACTERS
+        if self._task.project.tokenizer is None:
+            return False
+        return len(self) == 1 and 0 < text_size(self._items[0]) < _MAX_SHORT_CHARACTERS
 
     def _next_items(self) -> list[Item]:
         start = len(self.predictions)
@@ -65,7 +70,10 @@ class ItemList:
             self._pending.append(item)
             self._window.add(item, examples)
             self._cuts.add_all(example.tokens for example in examples)
-            self.token_count += sum(len(e.tokens.ids) for e in examples if e.tokens)
+            self.example_count += len(examples)
+            for example in examples:
+                if example.tokens:
+                    self.token_count += len(example.tokens.ids)
         if not self.has_more:
             self._cuts.report(self._task.project, self._job)
         return self._window.batches(self._policy)

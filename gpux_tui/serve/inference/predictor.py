@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
@@ -24,9 +24,7 @@ from gpux_tui.generation.conversations import Conversations
 from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.items import Item
-from gpux_tui.inputs.workloads import Inputs, make_inputs
 from gpux_tui.model.analysis.cost import measure_cost
-from gpux_tui.model.shapes.dimensions import Dims
 from gpux_tui.predict.window import Batch
 from gpux_tui.project.info import inspection, model_info
 from gpux_tui.project.project import Project
@@ -36,12 +34,10 @@ from gpux_tui.providers.targets import AUTO
 from gpux_tui.serve.inference.executor import CoalescingExecutor
 from gpux_tui.serve.inference.held_files import with_tokenizer, with_usable_input
 from gpux_tui.serve.inference.item_lists import ItemList
-from gpux_tui.serve.inference.replica import Replica
+from gpux_tui.serve.inference.loading import ReplicaLoader
 from gpux_tui.session.batch_trial import allowed_batching
 from gpux_tui.session.explanations import label_node
 from gpux_tui.session.plans import Plan
-from gpux_tui.session.resolve import chosen_target
-from gpux_tui.session.working_inputs import run_inputs
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.tasks.task import AnyTask
 from gpux_tui.workers.failures import NodeError, OutOfMemory
@@ -49,16 +45,20 @@ from gpux_tui.workers.session import Outputs
 
 # One row with outputs this small is postprocessed sooner than a thread could be woken for it.
 _MAX_VALUES_ON_LOOP = 2**16
+# On CPU, this many batches of text at once keep the cores busy between runs.
+_CPU_TEXT_STREAMS = 3
+_RETIRE_POLL_SECONDS = 0.05
 _EXPORT_AGAIN = (
     "Tune the original project for this machine, and export it again. If you changed the export "
     "on purpose, record its cases again."
 )
 
 
-def _file_sizes(project: Project) -> dict[str, Any]:
-    """The parts of `info` that are read from disk."""
-    external = [asdict(s) | {"size_bytes": s.size_bytes} for s in project.model.sidecars]
-    return model_info(project).to_dict() | {"external_data": external}
+def _info_from_disk(project: Project) -> dict[str, Any]:
+    external_data = [
+        asdict(sidecar) | {"size_bytes": sidecar.size_bytes} for sidecar in project.model.sidecars
+    ]
+    return model_info(project).to_dict() | {"external_data": external_data}
 
 
 def _is_on_processor(plan: Plan) -> bool:
@@ -66,20 +66,34 @@ def _is_on_processor(plan: Plan) -> bool:
     return is_cpu or plan.state.software_adapter
 
 
-async def _all_or_none(work: Sequence[Coroutine[Any, Any, None]]) -> None:
-    """The first error cancels the rest."""
-    if len(work) == 1:
-        return await work[0]
+async def _run_concurrently(coroutines: Sequence[Coroutine[Any, Any, None]]) -> None:
+    """Run the coroutines together. The first error cancels the others, and is raised."""
+    if len(coroutines) == 1:
+        await coroutines[0]
+        return
     try:
         async with asyncio.TaskGroup() as group:
-            for each in work:
-                group.create_task(each)
+            for coroutine in coroutines:
+                group.create_task(coroutine)
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
 
 
+@dataclass
+class _Deadline:
+    """When a request's time runs out, with the timeout that then cancels it."""
+
+    at: float  # This is in the time of `time.monotonic`.
+    timeout: asyncio.Timeout
+
+    def restart(self, seconds: float) -> None:
+        if not self.timeout.expired():
+            self.at = time.monotonic() + seconds
+            self.timeout.reschedule(asyncio.get_running_loop().time() + seconds)
+
+
 class Predictor:
-    """Make it on any thread, then `start` it and `predict` on one event loop."""
+    """Make it on any thread. Then `start` it, and send it requests, on one event loop."""
 
     queue: BatchQueue
 
@@ -92,73 +106,42 @@ class Predictor:
         replaces: "Predictor | None" = None,
     ) -> None:
         """`provider` and `workers` override the config."""
-        project = with_tokenizer(project, job, replaces.project.tokenizer if replaces else None)
+        last_tokenizer = replaces.project.tokenizer if replaces else None
+        project = with_tokenizer(project, job, last_tokenizer)
         self.project: Project = with_usable_input(project, job)
-        # The rest of `info` waits until it is asked for, by when the files may have changed.
-        self._as_loaded = _file_sizes(project)
         self.serving = project.config.serving
-        self.runners: list[Replica] = []
-        self.users = 0  # who keep it from retiring
-        self.warm = True
-        self.conversations: Conversations | None = None
         self.task = task_of(self.project)
-        self._in_flight, self._executor = 0, CoalescingExecutor()
-        self._inputs: Inputs | None = None  # These ran in the warm-up.
+        self.conversations: Conversations | None = None
+        self.open_requests = 0  # It does not retire while there are any.
+        self._admitted_count = 0
+        self._executor = CoalescingExecutor()
+        # The rest of `info` waits until it is asked for, by when the files may have changed.
+        self._info_from_disk = _info_from_disk(project)
+
+        # A model that has run is never replaced by one that does not run.
+        loader = ReplicaLoader(self.task, job, must_run=bool(replaces and replaces.is_warm))
+        self.runners = loader.load(provider, workers)
+        self.is_warm: bool = loader.is_warm
         try:
-            self._load(provider, workers, job, must_run=replaces is not None and replaces.warm)
             if self.task.entry.generates:
                 self.conversations = Conversations(LanguageModel(project, job), self.runners)
             elif project.config.task:
                 self.task.require_predictions()
             self.route = self.task.route()
-            dims: Dims = self._inputs.chosen if self._inputs else {}
-            self.batching = allowed_batching(self.runners[0], dims, job)
-            self.available = [PROVIDERS[s.name].runtime_name for s in probe_machine(job).ready]
+            self.batching = allowed_batching(self.runners[0], loader.dims, job)
+            ready_providers = probe_machine(job).ready
         except BaseException:
             self.close()
             raise
-        self._lanes = [each for each in self.runners for _ in range(self.streams)]
+        self.available_providers = [PROVIDERS[state.name].runtime_name for state in ready_providers]
+        # A runner has a lane of the queue for each of its streams.
+        self._lanes = [runner for runner in self.runners for _ in range(self.streams)]
         self.capacity = self.serving.max_queue + len(self._lanes) * self.batching.max_rows
 
-    def _load(self, provider: str | None, workers: int | None, job: Job, must_run: bool) -> None:
-        target = chosen_target(self.project, provider)
-        if self.task.shares_cores:
-            target = target.served()
-        devices: Sequence[str | None] = self.serving.devices
-        for device in devices or [None]:
-            for _ in range(workers or self.serving.max_workers):
-                placed = target if device is None else replace(target, device=device)
-                runner = Replica(self.project, job, placed, strict=bool(provider or self.runners))
-                self.runners.append(runner)
-                self._warm_up(runner, job, must_run)
-                target = runner.plan.target  # every replica is on the provider of the first
-            if target.device is None:
-                break  # it fell back to CPU
-
-    def _warm_up(self, runner: Replica, job: Job, must_run: bool) -> None:
-        workload = self.task.workload({}, job.without_warnings(), quick=True)
-        try:
-            inputs = workload or self._inputs or make_inputs(self.project, {})
-        except InputError as error:
-            self.warm = False
-            job.warn(
-                f"Serving without a warm-up. {error.cause} Set benchmark.input to a real input."
-            )
-            return
-        try:
-            if workload:
-                workload.try_on(runner, job)
-            else:
-                self._inputs = run_inputs(runner, inputs, job)[0]
-        except RunError as error:
-            is_real_input = not (workload or inputs.generated)
-            if must_run or is_real_input or isinstance(error, WorkerDied):
-                raise
-            self.warm = False
-            job.warn("Serving without a warm-up. " + str(error))
+    # Starting and stopping
 
     def check_cases(self, job: Job) -> None:
-        """Closes it and raises, if a session fails one of the project's test cases."""
+        """Close the predictor and raise an error if a replica fails one of the test cases."""
         remedy = _EXPORT_AGAIN if self.project.is_export else ""
         try:
             for runner in self.runners:
@@ -168,7 +151,7 @@ class Predictor:
             raise
 
     def require_gpu(self) -> None:
-        """Close it and raise, if a session runs on the processor."""
+        """Close the predictor and raise an error if a replica runs on the processor."""
         if not any(_is_on_processor(runner.plan) for runner in self.runners):
             return
         self.close()
@@ -180,19 +163,41 @@ class Predictor:
             "num_gpus to 0 in serve.yaml.",
         )
 
-    @property
-    def streams(self) -> int:
-        """On CPU, several batches of text at once keep the cores busy between runs."""
-        target = self.runners[0].plan.target
-        return target.streams or (3 if self.batching.tokens and target.provider == "cpu" else 1)
-
     def start(self, on_batch: Callable[[int], None] = lambda rows: None) -> None:
-        wait = self.serving.max_wait_ms / 1000
         self.queue = BatchQueue(
-            self._lanes, self.batching, wait, on_batch, lambda: not self.failure
+            self._lanes,
+            self.batching,
+            self.serving.max_wait_ms / 1000,
+            on_batch,
+            expects_worker=lambda: not self.failure,
         )
         for runner in self.runners:
             runner.keep_alive()
+
+    def close(self) -> None:
+        for runner in self.runners:
+            runner.close()
+
+    async def retire(self) -> None:
+        """Close the predictor once the requests that began on it are answered."""
+        try:
+            while self.open_requests or self._admitted_count:
+                await asyncio.sleep(_RETIRE_POLL_SECONDS)
+        finally:
+            self.queue.close()
+            self.close()
+
+    # State
+
+    @property
+    def streams(self) -> int:
+        """Return how many batches each replica runs at once."""
+        target = self.runners[0].plan.target
+        if target.streams:
+            return target.streams
+        if self.batching.tokens and target.provider == "cpu":
+            return _CPU_TEXT_STREAMS
+        return 1
 
     @property
     def ready(self) -> bool:
@@ -200,14 +205,16 @@ class Predictor:
 
     @property
     def failure(self) -> str | None:
-        """Why no worker can be started, once that has been tried for each."""
+        """Return why no worker can be started, once every replica has tried to start one."""
         failures = [runner.failure for runner in self.runners]
         return failures[0] if all(failures) else None
 
     @property
     def problem(self) -> str | None:
-        """Why it is not ready."""
-        return None if self.ready else self.failure or "A new worker is starting."
+        """Return why no replica is ready, or None if one is."""
+        if self.ready:
+            return None
+        return self.failure or "A new worker is starting."
 
     @property
     def building(self) -> bool:
@@ -215,42 +222,56 @@ class Predictor:
 
     @property
     def queue_depth(self) -> int:
-        return self.queue.depth + (self.conversations.waiting if self.conversations else 0)
+        waiting_for_cache = self.conversations.waiting if self.conversations else 0
+        return self.queue.depth + waiting_for_cache
+
+    @cached_property
+    def info(self) -> dict[str, Any]:
+        shaped = self.project.model.with_dims(self.project.dims())
+        return inspection(self.project, shaped, measure_cost(shaped)) | self._info_from_disk
+
+    # Requests
 
     def require_room(self) -> None:
         if failure := self.failure:
             raise Unavailable(failure)
-        if self._in_flight >= self.capacity:
+        if self._admitted_count >= self.capacity:
             raise Unavailable("The queue is full (serving.max_queue).", "Try again soon.")
 
-    def too_late(self) -> GpuxError:
-        """Why a request's time ran out."""
+    def timeout_error(self) -> GpuxError:
+        """Return the error that says why a request's time ran out."""
         if problem := self.problem:
             return Unavailable(problem)
-        going_on = "The provider is still building for a new input shape; try again later."
-        late = f"No answer within {self.serving.timeout:g} s (serving.timeout)."
-        return RunTimeout(late, going_on if self.building else "")
+        cause = f"No answer within {self.serving.timeout:g} s (serving.timeout)."
+        if self.building:
+            remedy = "The provider is still building for a new input shape; try again later."
+            return RunTimeout(cause, remedy)
+        return RunTimeout(cause)
 
     @asynccontextmanager
     async def _admitted(self, deadline: float) -> AsyncIterator[asyncio.Timeout]:
-        """Raises Unavailable or RunTimeout, or else an error that is the request's own."""
+        """Hold a place in the queue. An error that is not the request's own fault is converted.
+
+        It becomes Unavailable, or RunTimeout if the deadline passed.
+        """
         self.require_room()
-        self._in_flight += 1
+        self._admitted_count += 1
         try:
-            async with asyncio.timeout(deadline - time.monotonic()) as limit:
-                yield limit
+            async with asyncio.timeout(deadline - time.monotonic()) as timeout:
+                yield timeout
         except TimeoutError as error:
             if isinstance(error, RunTimeout) and self.ready and not self.building:
                 raise
-            raise self.too_late() from None
-        except GpuxError as error:
-            # A replica has checked that it still answers other values.
-            is_ours = isinstance(error, WorkerDied | OutOfMemory)
-            if is_ours or not isinstance(error, InputError | RunError):
-                raise Unavailable(error.cause, error.remedy) from error
+            raise self.timeout_error() from None
+        except (WorkerDied, OutOfMemory) as error:
+            raise Unavailable(error.cause, error.remedy) from error
+        except (InputError, RunError):
+            # The request is at fault, since the replica has checked that it answers other values.
             raise
+        except GpuxError as error:
+            raise Unavailable(error.cause, error.remedy) from error
         finally:
-            self._in_flight -= 1
+            self._admitted_count -= 1
 
     async def _run(self, feeds: Feeds, deadline: float) -> Outputs:
         try:
@@ -261,10 +282,30 @@ class Predictor:
     async def predict(
         self, inputs: Feeds | Callable[[], Awaitable[Feeds]], deadline: float | None = None
     ) -> Outputs:
-        """A function in place of the inputs decodes them, once there is room in the queue."""
+        """Run the model once. A function that gives the inputs is called only if there is room."""
         deadline = deadline or time.monotonic() + self.serving.timeout
         async with self._admitted(deadline):
-            return await self._run(await inputs() if callable(inputs) else inputs, deadline)
+            feeds = await inputs() if callable(inputs) else inputs
+            return await self._run(feeds, deadline)
+
+    async def _run_window(self, items: ItemList, batches: list[Batch], deadline: _Deadline) -> None:
+        is_one_row = len(batches) == 1 and len(batches[0]) == 1
+        finishing = asyncio.Lock()  # Two batches may hold parts of one item.
+
+        async def run_in_one_lane() -> None:
+            while batches:
+                batch = batches.pop()
+                outputs = await self._run(batch.feeds(), deadline.at)
+                if is_one_row and value_count(outputs) <= _MAX_VALUES_ON_LOOP:
+                    items.finish(batch, outputs)
+                else:
+                    async with finishing:
+                        await asyncio.to_thread(items.finish, batch, outputs)
+                if batches or items.has_more:
+                    deadline.restart(self.serving.timeout)
+
+        lane_count = min(len(self._lanes), len(batches))
+        await _run_concurrently([run_in_one_lane() for _ in range(lane_count)])
 
     async def answer(
         self,
@@ -277,49 +318,13 @@ class Predictor:
         A list has only one batch in the queue for each stream, so other clients get their turn.
         Its time starts again with each batch that is answered.
         """
-
-        finishing = asyncio.Lock()  # Two batches may hold parts of one item.
-
-        async def run_each(batches: list[Batch], is_one_row: bool) -> None:
-            nonlocal deadline
-            while batches:
-                batch = batches.pop()
-                outputs = await self._run(batch.feeds(), deadline)
-                if is_one_row and value_count(outputs) <= _MAX_VALUES_ON_LOOP:
-                    items.finish(batch, outputs)
-                else:
-                    async with finishing:
-                        await asyncio.to_thread(items.finish, batch, outputs)
-                if (batches or items.has_more) and not limit.expired():
-                    deadline = time.monotonic() + self.serving.timeout
-                    limit.reschedule(asyncio.get_running_loop().time() + self.serving.timeout)
-
-        async with self._admitted(deadline) as limit:
+        async with self._admitted(deadline) as timeout:
+            moving_deadline = _Deadline(deadline, timeout)
             task, given = await read()
             items = ItemList(task, given, self.batching, job)
             off_loop = self._executor.run if items.is_short else asyncio.to_thread
             while items.has_more:
                 batches = await off_loop(items.open_window)
-                lane_count = min(len(self._lanes), len(batches))
-                is_one_row = len(batches) == len(batches[0]) == 1
-                await _all_or_none([run_each(batches, is_one_row) for _ in range(lane_count)])
+                await self._run_window(items, batches, moving_deadline)
                 items.close_window()
         return items
-
-    @cached_property
-    def info(self) -> dict[str, Any]:
-        shaped = self.project.model.with_dims(self.project.dims())
-        return inspection(self.project, shaped, measure_cost(shaped)) | self._as_loaded
-
-    def close(self) -> None:
-        for runner in self.runners:
-            runner.close()
-
-    async def retire(self) -> None:
-        """Close once the requests that began here are answered."""
-        try:
-            while self.users or self._in_flight:
-                await asyncio.sleep(0.05)
-        finally:
-            self.queue.close()
-            self.close()

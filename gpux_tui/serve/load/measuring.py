@@ -18,13 +18,13 @@ from gpux_tui.base.text import format_count
 from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.project.project import Project
 from gpux_tui.serve.address import Address
-from gpux_tui.serve.calls import CallSample, project_sample
 from gpux_tui.serve.child import ChildServer
 from gpux_tui.serve.events import TOKEN_VARIABLE, ServerEvent
 from gpux_tui.serve.load.generator_process import LoadGenerator
 from gpux_tui.serve.load.search import bounds, next_rate
 from gpux_tui.serve.load.steps import LoadStep, arrivals, summarise
 from gpux_tui.serve.load.url_sample import url_sample
+from gpux_tui.serve.samples import CallSample, project_sample
 
 _DEFAULT_SEARCH_SECONDS = 60.0
 _DEFAULT_RATE_SECONDS = 10.0

@@ -1,7 +1,7 @@
 """Requests for a server whose project is not at hand."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,127 +21,170 @@ from gpux_tui.inputs.filenames import IMAGE_SUFFIXES
 from gpux_tui.inputs.sources import files_in
 from gpux_tui.serve import paths
 from gpux_tui.serve.address import Address
-from gpux_tui.serve.calls import (
+from gpux_tui.serve.calls import Call, file_call, json_call, text_calls
+from gpux_tui.serve.samples import (
     SAMPLED_ROWS,
-    Call,
     CallSample,
-    Maker,
+    LazyRow,
     built_in_sample,
-    file_call,
-    gathered,
-    good_rows,
-    json_call,
-    text_calls,
+    calls_of_good_rows,
+    collect_sample,
 )
 
 _ROLES = ("text", "text_pair", "image")
-_MOST_VALUES = 2**24  # of a made-up tensor
+_MAX_GENERATED_VALUES = 2**24
 _USE_PROJECT = "Name the project too, like: gpux load PROJECT --url URL"
 
 
+def _listed_model(address: Address) -> dict[str, Any]:
+    """Return the first model in the server's /v1/models, or nothing if it has no such route."""
+    prefix = address.path.rpartition("/v1/")[0]
+    response = address.get(f"{prefix}/v1/models") or {}
+    models = response.get("data")
+    if isinstance(models, list) and models and isinstance(models[0], dict):
+        return models[0]
+    return {}
+
+
+def _fixed_size(size: object) -> int:
+    """Return the size of a dimension, taking 1 for a dynamic one."""
+    return size if isinstance(size, int) and size >= 0 else 1
+
+
+def _inputs_of_ones(ports: Any) -> dict[str, np.ndarray]:
+    """Make inputs for the ports in a server's /info, which may be malformed."""
+    shapes = [list(map(_fixed_size, port["shape"])) for port in ports]
+    if sum(map(math.prod, shapes)) > _MAX_GENERATED_VALUES:
+        raise ValueError("The inputs are too large.")
+    inputs = {}
+    for port, shape in zip(ports, shapes, strict=True):
+        dtype = bool if port["type"] == "bool" else np.int8
+        inputs[port["name"]] = np.ones(shape, dtype)
+    return inputs
+
+
 class _Server:
-    """What its /v1/models says, if it has that route. Ours name the route of their task there."""
+    """Makes calls in the form that the server at an address takes."""
 
     def __init__(self, address: Address) -> None:
-        self._address, prefix = address, address.path.rpartition("/v1/")[0]
-        listed = (address.get(f"{prefix}/v1/models") or {}).get("data")
-        first = listed[0] if listed and isinstance(listed, list) else None
-        facts = first if isinstance(first, dict) else {}
-        self.route = address.path or quote(str(facts.get("route", "/")))
-        self.model = str(facts["id"]) if "id" in facts else None
-        self._reads_text = facts.get("reads_text", True)
+        self._address = address
+        model = _listed_model(address)
+        self._model_name = str(model["id"]) if "id" in model else None
+        # Only a gpux server gives these two keys.
+        self._route = address.path or quote(str(model.get("route", "/")))
+        self._reads_text = model.get("reads_text", True)
 
     def file_calls(self, file: Path) -> list[Call]:
         if file.suffix.lower() == ".txt":
-            return text_calls(self.route, read_text_file(file), self.model)
+            return text_calls(self._route, read_text_file(file), self._model_name)
         if file.suffix.lower() in (".npy", ".npz"):
             raise InputError("Arrays can be sent only for a known model.", _USE_PROJECT)
-        return [file_call(self.route, file)]
+        return [file_call(self._route, file)]
 
     def record_calls(
         self, table: Table, record: TableRecord, columns: Mapping[str, str]
     ) -> list[Call]:
+        """Make the calls for a row. With no columns, it is a line of JSONL that is a whole body."""
         if problem := record.problem_with(columns.values() or record.cells):
             raise InputError(problem)
-        if not columns:  # a line of JSONL is then a body
-            return [json_call(self.route, record.cells)]
-        cells = {role: record.cells.get(name) for role, name in columns.items()}
-        if blank := [columns[role] for role, cell in cells.items() if is_blank(cell)]:
-            raise InputError(f'Its "{blank[0]}" is empty.')
+        if not columns:
+            return [json_call(self._route, record.cells)]
+        cells = {}
+        for role, name in columns.items():
+            if is_blank(record.cells.get(name)):
+                raise InputError(f'Its "{name}" is empty.')
+            cells[role] = str(record.cells[name])
         if "text" not in cells:
-            written = str(cells["image"]).strip().replace("\\", "/")
-            return self.file_calls(path_in(table.path.parent, written))
-        text, pair = (str(cells.get(role, "")) for role in _ROLES[:2])
-        return text_calls(self.route, (text, pair) if pair else text, self.model)
+            image = cells["image"].strip().replace("\\", "/")
+            return self.file_calls(path_in(table.path.parent, image))
+        if "text_pair" in cells:
+            return text_calls(self._route, (cells["text"], cells["text_pair"]), self._model_name)
+        return text_calls(self._route, cells["text"], self._model_name)
 
-    def made_up(self, job: Job) -> CallSample:
+    def _generated_inputs(self) -> dict[str, np.ndarray]:
         try:
-            inputs = {} if self._reads_text else _ones((self._address.get("/info") or {})["inputs"])
+            info = self._address.get("/info") or {}
+            return _inputs_of_ones(info["inputs"])
         except (KeyError, TypeError, ValueError):
             raise InputError("No input can be generated for this model.", "Give --data.") from None
-        if inputs:
-            route = self.route if paths.gives_predictions(self.route) else paths.PREDICT
-            return gathered([json_call(route, inputs)], "inputs of ones", job)
-        return built_in_sample(self.route, self.model, job)
+
+    def sample_without_data(self, job: Job) -> CallSample:
+        inputs = {} if self._reads_text else self._generated_inputs()
+        if not inputs:
+            return built_in_sample(self._route, self._model_name, job)
+        route = self._route if paths.gives_predictions(self._route) else paths.PREDICT
+        return collect_sample([json_call(route, inputs)], "inputs of ones", job)
 
 
-def _ones(ports: Any) -> dict[str, np.ndarray]:
-    shapes = [[n if isinstance(n, int) and n >= 0 else 1 for n in p["shape"]] for p in ports]
-    if sum(map(math.prod, shapes)) > _MOST_VALUES:
-        raise ValueError
-    return {
-        port["name"]: np.ones(shape, bool if port["type"] == "bool" else np.int8)
-        for port, shape in zip(ports, shapes, strict=True)
-    }
+def _find_columns(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
+    """Return the column of each role that has one: the chosen one, or the one with its name."""
+    for role in chosen:
+        if role not in (*_ROLES, "label"):
+            raise InputError(f'"{role}" is not a kind of column.', suggest(role, _ROLES))
+    # Of two names that differ only in their spelling, the first counts.
+    by_folded_name = {fold(name): name for name in reversed(table.names)}
+    for name in chosen.values():
+        if name and fold(name) not in by_folded_name:
+            cause = f'{table.path.name} has no column "{name}".'
+            raise InputError(cause, suggest(name, table.names))
+    columns = {}
+    for role in _ROLES:
+        folded_name = fold(chosen.get(role, role))
+        if folded_name and folded_name in by_folded_name:
+            columns[role] = by_folded_name[folded_name]
+    return columns
 
 
-def _columns(table: Table, named: Mapping[str, str]) -> dict[str, str]:
-    """By role. There are none for JSONL whose lines are to be sent as they are."""
-    if unknown := [role for role in named if role not in (*_ROLES, "label")]:
-        raise InputError(f'"{unknown[0]}" is not a kind of column.', suggest(unknown[0], _ROLES))
-    known = {fold(name): name for name in reversed(table.names)}
-    for name in filter(None, named.values()):
-        if fold(name) not in known:
-            raise InputError(
-                f'{table.path.name} has no column "{name}".', suggest(name, table.names)
-            )
-    found = {r: known[key] for r in _ROLES if (key := fold(named.get(r, r))) and key in known}
-    is_json = table.path.suffix.lower() in (".jsonl", ".ndjson")
-    if "text" in found:
-        return {role: name for role, name in found.items() if role != "image"}
-    first = next(table.records(), None)
-    if "image" in found and first and not isinstance(first.cells.get(found["image"]), list):
-        return {"image": found["image"]}
-    if not (is_json or first is None):
-        raise InputError(
-            f"{table.path.name} has no column named text or image. It has: {listing(table.names)}.",
-            f"Name one with --column text=NAME. For columns of numbers: {_USE_PROJECT}",
-        )
-    return {}
+def _columns_to_send(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
+    """Return the columns by role. There are none for JSONL whose lines are sent as they are."""
+    columns = _find_columns(table, chosen)
+    if "text" in columns:
+        columns.pop("image", None)
+        return columns
+    first_record = next(table.records(), None)
+    if first_record is None:
+        return {}
+    # An image that is a list holds pixels, and is no file's name.
+    if "image" in columns and not isinstance(first_record.cells.get(columns["image"]), list):
+        return {"image": columns["image"]}
+    if table.path.suffix.lower() in (".jsonl", ".ndjson"):
+        return {}
+    raise InputError(
+        f"{table.path.name} has no column named text or image. It has: {listing(table.names)}.",
+        f"Name one with --column text=NAME. For columns of numbers: {_USE_PROJECT}",
+    )
 
 
-def _from_data(server: _Server, path: Path, request: DataRequest) -> Iterator[Maker]:
-    most = request.limit or SAMPLED_ROWS
-    if path.is_dir() or path.suffix.lower() in (".json", *IMAGE_SUFFIXES):
-        files = files_in(path) if path.is_dir() else [path]
-        chosen = (files[place] for place in sample(len(files), most))
-        yield from ((file.name, partial(server.file_calls, file)) for file in chosen)
-    else:
-        wanted = [fold(request.columns.get(role, role)) for role in _ROLES]
-        table = open_table(path, wanted, request.columns.get("text", "text"))
-        columns = _columns(table, request.columns)
-        places = set(sample(sum(1 for _ in table.records()), most))
-        yield from (
-            (f"{path.name}, line {each.line}", partial(server.record_calls, table, each, columns))
-            for place, each in enumerate(table.records())
-            if place in places
-        )
+def _file_rows(server: _Server, files: Sequence[Path], max_rows: int) -> Iterator[LazyRow]:
+    for index in sample(len(files), max_rows):
+        yield LazyRow(files[index].name, partial(server.file_calls, files[index]))
+
+
+def _table_rows(
+    server: _Server, path: Path, chosen: Mapping[str, str], max_rows: int
+) -> Iterator[LazyRow]:
+    expected_names = [fold(chosen.get(role, role)) for role in _ROLES]
+    table = open_table(path, expected_names, chosen.get("text", "text"))
+    columns = _columns_to_send(table, chosen)
+    record_count = sum(1 for _ in table.records())
+    sampled = set(sample(record_count, max_rows))
+    for index, record in enumerate(table.records()):
+        if index in sampled:
+            make_calls = partial(server.record_calls, table, record, columns)
+            yield LazyRow(f"{path.name}, line {record.line}", make_calls)
 
 
 def url_sample(address: Address, request: DataRequest, job: Job) -> CallSample:
-    """A URL with a path is the route itself. Without one, the server is asked for its task."""
+    """Make calls to the URL's path. If it has none, the server is asked for its task's route."""
     server = _Server(address)
     if not request.data:
-        return server.made_up(job)
+        return server.sample_without_data(job)
     path = path_in(Path.cwd(), request.data)
-    return gathered(good_rows(_from_data(server, path, request), job), path.name, job)
+    max_rows = request.limit or SAMPLED_ROWS
+    if path.is_dir():
+        rows = _file_rows(server, files_in(path), max_rows)
+    elif path.suffix.lower() in (".json", *IMAGE_SUFFIXES):
+        rows = _file_rows(server, [path], max_rows)
+    else:
+        rows = _table_rows(server, path, request.columns, max_rows)
+    return collect_sample(calls_of_good_rows(rows, job), path.name, job)

@@ -13,8 +13,8 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
 from gpux_tui.export.exporting import export
 from gpux_tui.project.project import Project
-from gpux_tui.serve.calls import example_line
 from gpux_tui.serve.child import ChildServer
+from gpux_tui.serve.curl import example_line
 from gpux_tui.serve.events import ServerEvent
 from gpux_tui.serve.load import report
 from gpux_tui.serve.load.measuring import LoadOptions, LoadResult, load_project
