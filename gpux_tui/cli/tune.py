@@ -1,7 +1,10 @@
-from typing import Annotated
+"""The `tune` command."""
+
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpux_tui.cli.advice import in_flags
 from gpux_tui.cli.evaluate import typed_limits
 from gpux_tui.cli.options import (
     ColumnsOption,
@@ -18,6 +21,25 @@ from gpux_tui.cli.options import (
     ProjectArgument,
 )
 from gpux_tui.cli.terminal import print_json, project_job, say, show
+
+if TYPE_CHECKING:
+    from gpux_tui.tune.result import TuneResult
+
+
+def _show_result(result: "TuneResult") -> None:
+    from gpux_tui.cli.tables import show_charts, table
+    from gpux_tui.tune import report
+    from gpux_tui.tune.chart import trade_off_chart
+
+    columns = report.columns(result)
+    rows = []
+    for candidate in result.candidates:
+        rows.append([in_flags(cell_text(candidate)) for cell_text in columns.values()])
+    show(table(list(columns), rows, wrap=("target", "outcome")), "")
+    show_charts([trade_off_chart(result)])
+    show(*result.notes, "", report.conclusion(result))
+    if result.best.target != "cpu":
+        show(*report.describe(result.best, result))
 
 
 def tune(
@@ -74,40 +96,35 @@ def tune(
     as_json: JsonFlag = False,
 ) -> None:
     """Search providers, variants and threads for the fastest config that is still accurate."""
-    from gpux_tui.cli.tables import show_charts, table
     from gpux_tui.datasets.dataset import typed_request
     from gpux_tui.model.shapes.dimensions import parse_single_dims
     from gpux_tui.project.rewriting import rewrite_config
-    from gpux_tui.tune import report
     from gpux_tui.tune.options import TuneOptions, budget_of
     from gpux_tui.tune.saving import write_result
     from gpux_tui.tune.search import search
 
     options = TuneOptions(
-        parse_single_dims(dim or ()),
-        min_cosine,
-        inputs,
-        calibration,
-        budget,
-        goal,
-        fixed,
-        typed_request(data, column, limit, label, labels_are),
-        typed_limits(max_drop, min_agreement, max_kl),
-        env,
+        dims=parse_single_dims(dim or ()),
+        min_cosine=min_cosine,
+        inputs=inputs,
+        calibration=calibration,
+        budget=budget,
+        goal=goal,
+        fixed=fixed,
+        request=typed_request(data, column, limit, label, labels_are),
+        limits=typed_limits(max_drop, min_agreement, max_kl),
+        env=env,
     )
     with project_job(project, config) as (opened, job):
-        # Progress lines come only now and then where there is no terminal.
+        # Without a terminal, progress is shown only now and then, so this says what to expect.
         say(f"Tuning {opened.name} for about {budget_of(opened, options):g} s.", "dim")
-        found = search(opened, options, job)
+        result = search(opened, options, job)
     if as_json:
-        print_json(found)
+        result.notes = [in_flags(note) for note in result.notes]
+        print_json(result)
     else:
-        columns = report.columns(found)
-        rows = [[cell(candidate) for cell in columns.values()] for candidate in found.candidates]
-        show(table(list(columns), rows, wrap=("target", "outcome")), "")
-        show_charts([report.trade_off_chart(found)])
-        show(*found.notes, "", report.conclusion(found))
-        show(*() if found.best.target == "cpu" else report.describe(found.best, found))
-    if write and (options.sets_evaluation or not found.keeps_present):
-        rewrite_config(opened, lambda text: write_result(text, found))
+        _show_result(result)
+    has_changes = options.sets_evaluation or not result.keeps_present
+    if write and has_changes:
+        rewrite_config(opened, lambda text: write_result(text, result))
         say(f"Saved in {opened.location.config_path}.")

@@ -18,9 +18,7 @@ from gpux_tui.tasks.opening import task_of
 from gpux_tui.variants.recipes import Layer
 from gpux_tui.variants.samples import Samples
 
-# For a step: the precision of its layers, and of those that it keeps.
-_PRECISIONS = {"fp16": ("float16", "float32"), **dict.fromkeys(INT4, ("int4", "int8"))}
-_INT8 = ("int8", "float32")
+_MAX_SHOWN_SENSITIVITY = 10
 
 
 class RankedLayer(Layer):
@@ -32,8 +30,9 @@ class Sensitivity(BaseModel):
     variant: str
     inputs: int
     is_real: bool
-    layers: list[RankedLayer]  # the most sensitive first
-    others: dict[str, str] = Field(default_factory=dict, exclude=True)  # precisions, by node name
+    layers: list[RankedLayer]  # The most sensitive comes first.
+    # This has the precision of each of the variant's nodes, by its name.
+    others: dict[str, str] = Field(default_factory=dict, exclude=True)
 
     @property
     def summary(self) -> str:
@@ -46,26 +45,39 @@ class Sensitivity(BaseModel):
 
 
 def format_sensitivity(share: float) -> str:
-    return f"{share:.2%}" if share < 10 else "over 1000%"
+    if share < _MAX_SHOWN_SENSITIVITY:
+        return f"{share:.2%}"
+    return f"over {_MAX_SHOWN_SENSITIVITY:.0%}"
 
 
-def _usual_target(project: Project, job: Job) -> Target:
-    """The config's if it lowers the precision, and else the int8 that suits the model."""
-    own = settled(project.target, job)
-    if (variant_of(own) or "").endswith(PRECISION_STEPS):
-        return own
+def _default_target(project: Project, job: Job) -> Target:
+    """Return the config's target if it lowers the precision, else a variant that suits it."""
+    configured = settled(project.target, job)
+    if (variant_of(configured) or "").endswith(PRECISION_STEPS):
+        return configured
     if variant := task_of(project).usual_variant:
         return replace(CPU_TARGET, variant=variant)
     if "Conv" in project.model.ops and Samples(project, CPU_TARGET):
         return replace(CPU_TARGET, variant="int8-minmax")
-    narrow = saturates_int8(CPU_TARGET, read_processor())
-    return replace(CPU_TARGET, variant="int8-narrow" if narrow else "int8")
+    saturates = saturates_int8(CPU_TARGET, read_processor())
+    return replace(CPU_TARGET, variant="int8-narrow" if saturates else "int8")
 
 
-def _precision(node: Node) -> str:
+def _node_precision(node: Node) -> str:
     if any(producer.op_type == "DequantizeLinear" for producer in node.producers):
-        return "int8" if all(user.op_type == "QuantizeLinear" for user in node.users) else "float32"
+        # Between DequantizeLinear and QuantizeLinear, a node runs as one int8 kernel.
+        is_quantized = all(user.op_type == "QuantizeLinear" for user in node.users)
+        return "int8" if is_quantized else "float32"
     return node.outputs[0].dtype if node.outputs else ""
+
+
+def _layer_precision(layer: Layer, target: Target, variant: str) -> str:
+    is_kept = any(name in target.kept for name in layer.names)
+    if variant.endswith(INT4):
+        return "int8" if is_kept else "int4"
+    if is_kept:
+        return "float32"
+    return "float16" if variant.endswith("fp16") else "int8"
 
 
 def measure_sensitivity(
@@ -75,22 +87,21 @@ def measure_sensitivity(
     job: Job,
     given: str | None = None,
 ) -> Sensitivity:
-    target = settled(target, job) if target else _usual_target(project, job)
+    """Rank a target's layers. `given` is an input as the user typed it."""
+    target = settled(target, job) if target else _default_target(project, job)
     inputs = working_inputs(project, dims, job, given)
     ranking = rank_layers(project, target, [inputs.feeds], inputs.dims, job)
-    made = make_plan(project, target, job, inputs.dims).model
+    graph = make_plan(project, target, job, inputs.dims).model.graph
     variant = variant_of(target) or ""
-    lower, higher = _PRECISIONS.get(variant.rpartition("+")[2], _INT8)
+    layers = [
+        RankedLayer(**dict(layer), precision=_layer_precision(layer, target, variant))
+        for layer in ranking.layers
+    ]
     return Sensitivity(
         target=str(target),
         variant=variant,
         inputs=ranking.inputs,
         is_real=not inputs.generated or bool(Samples(project, target)),
-        layers=[
-            RankedLayer(
-                **dict(layer), precision=lower if {*layer.names}.isdisjoint(target.kept) else higher
-            )
-            for layer in ranking.layers
-        ],
-        others={layer_name(node.name): _precision(node) for node in made.graph.walk()},
+        layers=layers,
+        others={layer_name(node.name): _node_precision(node) for node in graph.walk()},
     )

@@ -31,6 +31,8 @@ class TaskEntry:
     workload_sizes: tuple[str, ...] = ()
     # A task with built-in data can be judged and calibrated without the user's.
     has_built_in_data: bool = False
+    # Its data is either "rows", each with an item and a label, or running "text".
+    data_kind: str = "rows"
     command: str = "predict"
 
 
@@ -59,6 +61,7 @@ _ENTRIES = (
         sections=("generation",),
         workload_sizes=("prompt_tokens", "new_tokens"),
         has_built_in_data=True,
+        data_kind="text",
         command="generate",
     ),
     TaskEntry(

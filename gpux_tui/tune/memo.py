@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from gpux_tui.accuracy.evaluator import Evaluator
 from gpux_tui.base.files import cache_key, write_atomically
@@ -15,7 +15,7 @@ from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.targets import Target
 from gpux_tui.tasks.fingerprint import project_fingerprint, values_key
-from gpux_tui.tune.result import Candidate
+from gpux_tui.tune.result import Screening
 from gpux_tui.tune.tuning_data import TuningData
 from gpux_tui.variants.samples import Samples
 from gpux_tui.variants.store import RECIPES_VERSION
@@ -23,15 +23,6 @@ from gpux_tui.workers.hosts import LOCAL, Host
 
 # A busy hour must not count against a candidate for ever.
 _MAX_AGE_SECONDS = 7 * 24 * 3600
-
-
-class Screening(BaseModel):
-    """A screened candidate, and how long each part of its screening took."""
-
-    candidate: Candidate
-    load_seconds: float = 0
-    turn_seconds: float = 0  # One turn of a race took this long.
-    evaluation_seconds: float = 0
 
 
 def _judged_again(scores: Scores | None, evaluator: Evaluator | None) -> Scores | None:
@@ -72,7 +63,10 @@ def _machine_key(machine: Machine, host: Host) -> str:
 
 
 class Memo:
-    """The limits on data are no part of its key, since scores can be held to other limits."""
+    """Stores screenings under a key of the project, the data, the goal and the machine.
+
+    The limits on data are no part of the key, since scores can be held to other limits.
+    """
 
     def __init__(
         self, project: Project, data: TuningData, goal: str, machine: Machine, host: Host = LOCAL
@@ -104,6 +98,7 @@ class Memo:
             return None
 
     def recall(self, target: Target) -> Screening | None:
+        """Return an earlier screening of the target, with its verdict under today's limits."""
         screening = self._read(target)
         if screening is None:
             return None

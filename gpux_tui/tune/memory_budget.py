@@ -1,57 +1,78 @@
 """How much memory a candidate will take, and how much a search allows itself."""
 
+from typing import NamedTuple
+
 from gpux_tui.base.text import format_size
 from gpux_tui.providers.targets import BLOCK_WEIGHTS, CALIBRATED, DYNAMIC_INT8, GPTQ, Target
 from gpux_tui.providers.translation import variant_of
 from gpux_tui.workers.hosts import LOCAL, Host
 
-_PROCESS_BYTES = 2**27
-_MOST_COPIES = 2.7  # of a large model, which leaves room for the search itself
-_ALWAYS_ALLOWED = 2**32
-# For each step, as shares of the model's size: the peak while it is made, and what it makes.
-_STEPS = {
-    "optimized": (3.0, 1.0),
-    "fused": (1.3, 1.0),
-    "fp16": (2.0, 0.5),
-    **dict.fromkeys(CALIBRATED, (2.0, 0.4)),
-    **dict.fromkeys((*DYNAMIC_INT8, *BLOCK_WEIGHTS), (1.0, 0.4)),
-    GPTQ: (2.5, 0.4),
+
+class _StepCost(NamedTuple):
+    """The memory that a step of a variant takes, in multiples of the model's size."""
+
+    peak: float
+    result: float
+
+
+_STEP_COSTS = {
+    "optimized": _StepCost(peak=3.0, result=1.0),
+    "fused": _StepCost(peak=1.3, result=1.0),
+    "fp16": _StepCost(peak=2.0, result=0.5),
+    **dict.fromkeys(CALIBRATED, _StepCost(peak=2.0, result=0.4)),
+    **dict.fromkeys((*DYNAMIC_INT8, *BLOCK_WEIGHTS), _StepCost(peak=1.0, result=0.4)),
+    GPTQ: _StepCost(peak=2.5, result=0.4),
 }
-_OTHER_STEPS = (0.1, 1.0)
-_RANKING = 2.0
-_LOADED = 1.2  # of the file's size
+_OTHER_STEP_COST = _StepCost(peak=0.1, result=1.0)
+_PROCESS_BYTES = 128 * 2**20
+_ALWAYS_ALLOWED_BYTES = 4 * 2**30
+# These are multiples of a model file's size.
+_LOADED_COPIES = 1.2
+_RANKING_COPIES = 2.0
+_MAX_COPIES = 2.7  # This leaves room for the search itself.
+
+
+def _step_costs(target: Target) -> list[_StepCost]:
+    variant = variant_of(target)
+    if not variant:
+        return []
+    return [_STEP_COSTS.get(step, _OTHER_STEP_COST) for step in variant.split("+")]
 
 
 class MemoryBudget:
+    """Variants are made on this machine, and run on the host, which may be another."""
+
     def __init__(self, model_bytes: int, host: Host = LOCAL) -> None:
-        """Variants are made here, and run on `host`."""
-        self._size = model_bytes
-        self._free_here, self._free = (h.hardware().memory_available_bytes for h in (LOCAL, host))
-        self._most = min(max(_MOST_COPIES * model_bytes, _ALWAYS_ALLOWED), self._free)
+        self._model_bytes = model_bytes
+        self._free_here = LOCAL.hardware().memory_available_bytes
+        self._free_on_host = host.hardware().memory_available_bytes
+        wanted_bytes = max(_MAX_COPIES * model_bytes, _ALWAYS_ALLOWED_BYTES)
+        self._max_bytes = min(wanted_bytes, self._free_on_host)
 
-    def _steps(self, target: Target) -> list[tuple[float, float]]:
-        steps = filter(None, (variant_of(target) or "").split("+"))
-        return [_STEPS.get(step, _OTHER_STEPS) for step in steps]
+    def bytes_to_make(self, target: Target) -> float:
+        costs = _step_costs(target)
+        if not costs:
+            return 0
+        return max(cost.peak for cost in costs) * self._model_bytes + _PROCESS_BYTES
 
-    def to_make(self, target: Target) -> float:
-        peak = max((peak for peak, _ in self._steps(target)), default=0)
-        return peak and peak * self._size + _PROCESS_BYTES
+    def bytes_to_run(self, target: Target) -> float:
+        share = min((cost.result for cost in _step_costs(target)), default=1)
+        return _LOADED_COPIES * share * self._model_bytes + _PROCESS_BYTES
 
-    def to_run(self, target: Target) -> float:
-        share = min((share for _, share in self._steps(target)), default=1)
-        return _LOADED * share * self._size + _PROCESS_BYTES
+    def bytes_to_rank(self) -> float:
+        return _RANKING_COPIES * self._model_bytes + _PROCESS_BYTES
 
-    def to_rank(self) -> float:
-        return _RANKING * self._size + _PROCESS_BYTES
-
-    def allows(self, *amounts: float) -> bool:
-        return sum(amounts) <= self._most
+    def allows(self, needed_bytes: float) -> bool:
+        return needed_bytes <= self._max_bytes
 
     def why_too_large(self, target: Target) -> str | None:
-        needs = (self.to_make(target), self._free_here), (self.to_run(target), self._free)
-        for needed, free in sorted(needs, reverse=True):
+        """Describe the largest need of a target that cannot be met, or return None."""
+        making = (self.bytes_to_make(target), self._free_here)
+        running = (self.bytes_to_run(target), self._free_on_host)
+        for needed, free in sorted([making, running], reverse=True):
             if needed > free:
-                return "it needs about {} of memory, and {} is free".format(
-                    *map(format_size, (needed, free))
+                return (
+                    f"it needs about {format_size(needed)} of memory, and {format_size(free)} is "
+                    "free"
                 )
         return None

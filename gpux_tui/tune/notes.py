@@ -2,42 +2,71 @@
 
 from collections.abc import Iterator
 
+from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.text import plural
 from gpux_tui.providers.targets import Target
-from gpux_tui.tune.board import Board
-from gpux_tui.tune.candidates import form_of
-from gpux_tui.tune.clock import OUT_OF_TIME
+from gpux_tui.tune.forms import form_of
+from gpux_tui.tune.leaderboard import Leaderboard
+from gpux_tui.tune.result import Candidate
+from gpux_tui.tune.time_budget import OUT_OF_TIME
 
 _LOW_AGREEMENT = 0.9
 
 
-def closing_notes(
-    board: Board, best: Target, unbatchable: str | None, workers: int
-) -> Iterator[str]:
-    """`workers` is the config's serving.max_workers."""
-    if untried := sum(each.reason == OUT_OF_TIME for each in board.candidates):
-        yield f"There was no time to try {plural(untried, 'candidate')}; raise --budget."
-    if reused := sum(each.reused for each in board.candidates):
-        yield f"The screening of {plural(reused, 'candidate')} was reused from an earlier search."
-    graded = ((each, board[each].confirmation) for each in board)
-    if failed := {str(form_of(each)) for each, grade in graded if grade and not grade.passes}:
+def _count_unconfirmed_forms(board: Leaderboard) -> int:
+    """Count the forms that failed on the held-out rows."""
+    forms = set()
+    for target in board:
+        scores = board[target].confirmation
+        if scores and not scores.passes:
+            forms.add(str(form_of(target)))
+    return len(forms)
+
+
+def _notes_on_search(board: Leaderboard) -> Iterator[str]:
+    untried = [candidate for candidate in board.candidates if candidate.reason == OUT_OF_TIME]
+    if untried:
+        count = plural(len(untried), "candidate")
+        yield Advice(f"There was no time to try {count}; raise ", Setting.BUDGET, ".")
+    reused = [candidate for candidate in board.candidates if candidate.reused]
+    if reused:
+        count = plural(len(reused), "candidate")
+        yield f"The screening of {count} was reused from an earlier search."
+    if failures := _count_unconfirmed_forms(board):
         yield (
-            f"{plural(len(failed), 'leader')} failed on the held-out rows, so those rows "
+            f"{plural(failures, 'leader')} failed on the held-out rows, so those rows "
             "influenced the choice. Check the best candidate on other data with gpux eval."
         )
-    agreement = board[best].agreement if board[best].last_scores.unit == "row" else None
-    if agreement is not None and agreement < board.limits.get("min_agreement", _LOW_AGREEMENT):
-        yield (
-            f"The best candidate gives the original's answer on only {agreement:.1%} of the rows. "
-            "If its answers must match earlier ones, such as stored embeddings, set "
-            "--min-agreement."
+
+
+def _has_low_agreement(candidate: Candidate, limits: dict[str, float]) -> bool:
+    # Agreement on tokens is often low, and the conclusion gives it.
+    if candidate.agreement is None or candidate.last_scores.unit != "row":
+        return False
+    return candidate.agreement < limits.get("min_agreement", _LOW_AGREEMENT)
+
+
+def closing_notes(
+    board: Leaderboard, best: Target, why_unbatchable: str | None, max_workers: int
+) -> Iterator[str]:
+    yield from _notes_on_search(board)
+    winner = board[best]
+    if _has_low_agreement(winner, board.limits):
+        yield Advice(
+            f"The best candidate gives the original's answer on only {winner.agreement:.1%} of the "
+            "rows. If its answers must match earlier ones, such as stored embeddings, set ",
+            Setting.MIN_AGREEMENT,
+            ".",
         )
-    if unbatchable:
-        yield f"The best candidate cannot be batched: {unbatchable}."
-    if "serving.max_workers" in board[best].settings:
+    if why_unbatchable:
+        yield Advice("The best candidate cannot be batched: ", why_unbatchable, ".")
+    if "serving.max_workers" in winner.settings:
         yield (
-            f"These figures are for one session, but serving.max_workers is {workers}. Saving a "
-            "winner sets it to 1."
+            f"These figures are for one session, but serving.max_workers is {max_workers}. Saving "
+            "a winner sets it to 1."
         )
-    if (now := board[board.present]).status == "rejected":
-        yield f"Your current config, {board.present}, is rejected: {now.reason}."
+    present = board[board.present]
+    if present.status == "rejected":
+        yield Advice(
+            f"Your current config, {board.present}, is rejected: ", str(present.reason), "."
+        )

@@ -1,4 +1,4 @@
-"""What a search is asked for, laid over the project's config."""
+"""What a search is asked for, which takes precedence over the project's config."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -9,7 +9,7 @@ from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_from
 from gpux_tui.config.schema import EvaluationSection, Tolerance
-from gpux_tui.datasets.dataset import DataRequest
+from gpux_tui.datasets.dataset import DataRequest, Dataset
 from gpux_tui.project.project import Project
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.workers.environments import host_name
@@ -28,11 +28,11 @@ class TuneOptions:
     fixed: bool = False
     request: DataRequest = field(default_factory=DataRequest)
     limits: Limits = field(default_factory=Limits)
-    env: str | None = None  # the only one to search, which may be another machine's
+    env: str | None = None  # Only this environment is searched. It may be another machine's.
 
     @property
     def compares_tensors(self) -> bool:
-        """A cosine or inputs that are asked for now outrank the config's data."""
+        """Return whether a cosine or inputs are asked for, which outrank the config's data."""
         return bool(self.inputs) or self.min_cosine is not None
 
     @property
@@ -41,6 +41,7 @@ class TuneOptions:
 
     @property
     def timed_by(self) -> str:
+        """Return the goal of the search's races. A search for size also times latency."""
         return "throughput" if self.goal == "throughput" else "latency"
 
     def check(self) -> None:
@@ -54,44 +55,55 @@ class TuneOptions:
             )
 
 
-def _evaluation(project: Project, options: TuneOptions, job: Job) -> EvaluationSection:
-    stored, request = project.config.evaluation, options.request
-    limits = options.limits.as_dict()
+def _usable_columns(stored: Mapping[str, str], dataset: Dataset) -> dict[str, str]:
+    """Return those of the config's columns that other data also has."""
+    usable = {}
+    for role, names in stored.items():
+        if all(name in dataset.names for name in names.split(",")):
+            usable[role] = names
+    return usable
+
+
+def _evaluation_section(project: Project, options: TuneOptions, job: Job) -> EvaluationSection:
+    stored = project.config.evaluation
+    request = options.request
+    changes: dict[str, Any] = options.limits.as_dict()
     if project.task_entry.has_built_in_data and not (request.data or stored.data):
-        return stored.model_copy(update={"limit": request.limit or stored.limit, **limits})
+        changes["limit"] = request.limit or stored.limit
+        return stored.model_copy(update=changes)
     dataset = task_of(project).open_data(request, job)
-    usable = {
-        role: names
-        for role, names in stored.columns.items()
-        if not request.data or {*names.split(",")} <= {*dataset.names}
-    }
-    changes: dict[str, Any] = {
-        "data": path_from(project.folder, dataset.path) if request.data else stored.data,
-        "columns": {**usable, **request.columns},
-        "labels": dataset.label_classes,
-        "labels_are": dataset.labels_are,
-        "limit": dataset.limit,
-    }
-    return stored.model_copy(update=changes | limits)
+    columns = stored.columns
+    if request.data:
+        changes["data"] = path_from(project.folder, dataset.path)
+        columns = _usable_columns(columns, dataset)
+    changes["columns"] = {**columns, **request.columns}
+    changes["labels"] = dataset.label_classes
+    changes["labels_are"] = dataset.labels_are
+    changes["limit"] = dataset.limit
+    return stored.model_copy(update=changes)
 
 
 def searched_env(project: Project, options: TuneOptions) -> str | None:
-    """A config that runs on another machine is tuned there."""
-    own = project.target.env
-    return options.env or (own if host_name(own) else None)
+    """Return the one environment to search, or None for all those on this machine."""
+    if options.env:
+        return options.env
+    # A config that runs on another machine is tuned there.
+    configured = project.target.env
+    return configured if host_name(configured) else None
 
 
 def budget_of(project: Project, options: TuneOptions) -> float:
-    stored = project.config.tuning
+    """Return the seconds that are asked for, else the config's, else the task's usual ones."""
     if options.budget:
         return options.budget
+    stored = project.config.tuning
     if "budget" in stored.model_fields_set:
         return stored.budget
     return task_of(project).usual_tuning_budget or stored.budget
 
 
 def apply_options(project: Project, options: TuneOptions, job: Job) -> Project:
-    """The project as it will be once the winner is saved, but for the target."""
+    """Return the project as it will be once the winner is saved, except for its target."""
     options.check()
     changes: dict[str, Any] = {}
     if options.min_cosine is not None:
@@ -100,5 +112,5 @@ def apply_options(project: Project, options: TuneOptions, job: Job) -> Project:
         folder = path_from(project.folder, project.find_file(options.calibration))
         changes["runtime"] = project.config.runtime.model_copy(update={"calibration": folder})
     if options.sets_evaluation:
-        changes["evaluation"] = _evaluation(project, options, job)
+        changes["evaluation"] = _evaluation_section(project, options, job)
     return replace(project, config=project.config.model_copy(update=changes))

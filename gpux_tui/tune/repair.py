@@ -10,129 +10,182 @@ from gpux_tui.base.text import plural
 from gpux_tui.model.reading import Model
 from gpux_tui.providers.targets import INT4, PRECISION_STEPS, Target, read_variant
 from gpux_tui.providers.translation import variant_of
-from gpux_tui.tune.board import Board
+from gpux_tui.tune.leaderboard import Leaderboard
 from gpux_tui.tune.result import Candidate
 from gpux_tui.variants.clamping import clamped_constants
 from gpux_tui.variants.recipes import Layer, Ranking
 
-_HALF = ("fp16", "bf16")
-_AIM, _NEAR = 0.98, 0.93  # shares of a limit on KL
-_FEW_WEIGHTS = 0.01
+_HALF_PRECISIONS = ("fp16", "bf16")
+# A repair aims at the first share of a limit on KL, and is content above the second.
+_AIMED_KL_SHARE = 0.98
+_SUFFICIENT_KL_SHARE = 0.93
+# It also stops once the layers in doubt hold no more than this share of the weights.
+_NEGLIGIBLE_WEIGHT_SHARE = 0.01
+_MIN_KL_GAP = 1e-12
 
 
 def _highest_kl(candidate: Candidate) -> float:
-    grades = filter(None, (candidate.grade, candidate.confirmation))
-    return max(grade.kl_interval[1] for grade in grades if grade.kl_interval)
+    """Return the highest upper end of the candidate's confidence intervals for KL."""
+    return max(scores.kl_interval[1] for scores in candidate.all_scores if scores.kl_interval)
+
+
+def _error_per_weight(layer: Layer) -> float:
+    return layer.sensitivity**2 / layer.weights
 
 
 def _with_step(target: Target, step: str) -> Target:
-    steps = filter(None, (target.variant, step))
-    return replace(target, variant=read_variant("+".join(steps)))
+    variant = f"{target.variant}+{step}" if target.variant else step
+    return replace(target, variant=read_variant(variant))
 
 
 @dataclass
 class Repairer:
     model: Model
-    board: Board
-    attempt: Callable[[Target, str], Candidate]  # takes what was changed, in words
+    board: Leaderboard
+    # This screens a target. It also takes a sentence that says what was changed.
+    attempt: Callable[[Target, str], Candidate]
     rank: Callable[[Target], Ranking | None]
-    decodes: bool = False  # If this is true, each token that is timed reads every weight once.
 
-    def _is_over(self, tried: Candidate) -> bool:
-        """It passes, or a greater change would not be worth having."""
-        return tried.status != "rejected" or not self.board.could_lead(tried)
+    def choose(self, waiting: Sequence[Target]) -> Target:
+        """Return the target to repair next."""
+        # Clamping takes one attempt and costs no speed, so it may spare the longer repairs.
+        for target in waiting:
+            if self._overflows(target):
+                return target
+        return waiting[0]
+
+    def repair(self, target: Target) -> None:
+        """Try clamping, then clipping outliers, then keeping layers, until one of them works."""
+        if self._overflows(target):
+            target = _with_step(target, "clamped")
+            constants = plural(self._overflowing_constants, "constant")
+            change = f"It clamps {constants} that half precision cannot represent."
+            if self._needs_no_more(self.attempt(target, change)):
+                return
+        if not self.board.limits:
+            # No lower precision meets the default tolerance.
+            return
+        can_clip = target.has_step("int8-minmax") and not target.keep
+        if can_clip and self._clip_outliers(target).status != "rejected":
+            return
+        if self._can_keep_layers(target):
+            self._keep_fewest_layers(target)
+
+    def _needs_no_more(self, candidate: Candidate) -> bool:
+        """Return whether the candidate passes, or a greater change would not be worth having."""
+        return candidate.status != "rejected" or not self.board.could_lead(candidate)
 
     @cached_property
-    def _too_large(self) -> int:
+    def _overflowing_constants(self) -> int:
         return len(clamped_constants(self.model))
 
     def _overflows(self, target: Target) -> bool:
-        is_half = target.precision in _HALF or target.has_step("fp16")
-        return is_half and not target.has_step("clamped") and self._too_large > 0
+        is_half = target.precision in _HALF_PRECISIONS or target.has_step("fp16")
+        return is_half and not target.has_step("clamped") and self._overflowing_constants > 0
 
-    def first_of(self, waiting: Sequence[Target]) -> Target:
-        """Clamping takes one attempt and costs no speed, so it may spare the longer repairs."""
-        return next(filter(self._overflows, waiting), waiting[0])
+    def _clip_outliers(self, target: Target) -> Candidate:
+        variant = (target.variant or "").replace("minmax", "percentile")
+        change = (
+            "It clips outliers from each calibration range, so the other values are quantized "
+            "more precisely."
+        )
+        return self.attempt(replace(target, variant=variant), change)
 
-    def repair(self, target: Target) -> None:
-        if self._overflows(target):
-            target, count = _with_step(target, "clamped"), plural(self._too_large, "constant")
-            change = f"It clamps {count} that half precision cannot represent."
-            if self._is_over(self.attempt(target, change)):
-                return
-        if not self.board.limits:  # the default tolerance is one that no lower precision meets
+    def _can_keep_layers(self, target: Target) -> bool:
+        return (variant_of(target) or "").endswith(PRECISION_STEPS)
+
+    def _cost_is_by_weights(self) -> bool:
+        """Return whether keeping a layer costs in proportion to the number of its weights."""
+        return self.board.goal == "size"
+
+    def _keep_fewest_layers(self, target: Target) -> None:
+        ranking = self.rank(target)
+        if ranking is None:
             return
-        if target.has_step("int8-minmax") and not target.keep:
-            clipped = (target.variant or "").replace("minmax", "percentile")
-            change = (
-                "It clips outliers from each calibration range, so the other values are quantized "
-                "more precisely."
-            )
-            if self.attempt(replace(target, variant=clipped), change).status != "rejected":
-                return
-        if (variant_of(target) or "").endswith(PRECISION_STEPS) and not self._fails_at_8(target):
-            self._keep_fewest(target)
+        layers = ranking.layers
+        if self._cost_is_by_weights():
+            layers = sorted(layers, key=_error_per_weight, reverse=True)
+        is_limited_by_kl_alone = self.board.limits.keys() == {"max_kl"}
+        if is_limited_by_kl_alone and self.board[target].last_scores.kl_interval:
+            self._interpolate_layer_count(target, layers)
+        else:
+            self._bisect_layer_count(target, layers)
 
-    def _fails_at_8(self, target: Target) -> bool:
-        """Whether a language model in 4 bits would miss the limit even with every layer kept."""
-        twin = replace(target, variant="int8-weights", keep=None, block=None, data=None)
-        known = self.board[twin] if target.has_step(*INT4) and twin in self.board else None
-        return bool(self.decodes and known and not known.last_scores.passes)
+    def _attempt_keeping(self, target: Target, layers: Sequence[Layer], count: int) -> Candidate:
+        keep = "+".join(layer.names[0] for layer in layers[:count])
+        which = "the most sensitive" if count == 1 else f"the {count} most sensitive"
+        precision = "8 bits" if target.has_step(*INT4) else "float"
+        change = f"It keeps {which} of its {len(layers)} layers in {precision}."
+        return self.attempt(replace(target, keep=keep), change)
 
-    def _order(self, ranking: Ranking) -> list[Layer]:
-        """A language model's time, like its size, goes by the bytes of its weights."""
-        if self.board.goal != "size" and not self.decodes:
-            return ranking.layers
-        return sorted(ranking.layers, key=lambda layer: -(layer.sensitivity**2) / layer.weights)
-
-    def _keep_fewest(self, target: Target) -> None:
-        """Twice as many of the worst layers each time, and then halving the gap."""
-        if (ranking := self.rank(target)) is None:
-            return
-        first = self.board[target]
-        layers = self._order(ranking)
-        higher = "8 bits" if target.has_step(*INT4) else "float"
-
-        def keeping(count: int) -> Candidate:
-            keep = "+".join(layer.names[0] for layer in layers[:count])
-            which = "the most sensitive" if count == 1 else f"the {count} most sensitive"
-            change = f"It keeps {which} of its {len(layers)} layers in {higher}."
-            return self.attempt(replace(target, keep=keep), change)
-
-        fails, passes = len(target.kept), len(layers)
-        if self.board.limits.keys() == {"max_kl"} and first.last_scores.kl_interval:
-            self._keep_by_kl(layers, fails, _highest_kl(first), keeping)
-            return
-        while fails + 1 < passes:
-            has_passed = passes < len(layers)
-            count = (fails + passes) // 2 if has_passed else min(max(2 * fails, 1), passes - 1)
-            if (tried := keeping(count)).speedup is None:
-                return
-            if self._is_over(tried):
-                passes = count
+    def _bisect_layer_count(self, target: Target, layers: Sequence[Layer]) -> None:
+        """Double the number of kept layers until it is enough, and then bisect."""
+        too_few = len(target.kept)
+        enough = len(layers)
+        while too_few + 1 < enough:
+            if enough < len(layers):
+                count = (too_few + enough) // 2
             else:
-                fails = count
+                count = min(max(2 * too_few, 1), enough - 1)
+            candidate = self._attempt_keeping(target, layers, count)
+            if candidate.speedup is None:
+                return
+            if self._needs_no_more(candidate):
+                enough = count
+            else:
+                too_few = count
 
-    def _keep_by_kl(
-        self,
-        layers: Sequence[Layer],
-        fails: int,
-        too_high: float,
-        keeping: Callable[[int], Candidate],
-    ) -> None:
-        """The layers' divergences about add up, so each attempt tells where the limit lies."""
-        limit, passes, low_enough = self.board.limits["max_kl"], len(layers), 0.0
-        damage = np.cumsum([0, *(layer.sensitivity**2 for layer in layers)])
+    def _interpolate_layer_count(self, target: Target, layers: Sequence[Layer]) -> None:
+        """Estimate from each attempt's KL how many layers are enough.
+
+        This works because the layers' divergences roughly add up.
+        """
+        max_kl = self.board.limits["max_kl"]
+        # At index n, these hold the totals of the first n layers.
+        errors = np.cumsum([0, *(layer.sensitivity**2 for layer in layers)])
         weights = np.cumsum([0, *(layer.weights for layer in layers)])
-        while fails + 1 < passes and weights[passes] - weights[fails] > _FEW_WEIGHTS * weights[-1]:
-            share = (too_high - _AIM * limit) / max(too_high - low_enough, 1e-12)
-            wanted = damage[fails] + share * (damage[passes] - damage[fails])
-            count = int(np.clip(np.searchsorted(damage, wanted), fails + 1, passes - 1))
-            if not (tried := keeping(count)).last_scores.kl_interval:
+        negligible_weights = _NEGLIGIBLE_WEIGHT_SHARE * weights[-1]
+        too_few = len(target.kept)
+        kl_with_too_few = _highest_kl(self.board[target])
+        enough = len(layers)
+        kl_with_enough = 0.0
+        while too_few + 1 < enough and weights[enough] - weights[too_few] > negligible_weights:
+            kl_gap = max(kl_with_too_few - kl_with_enough, _MIN_KL_GAP)
+            share = (kl_with_too_few - _AIMED_KL_SHARE * max_kl) / kl_gap
+            error_to_remove = errors[too_few] + share * (errors[enough] - errors[too_few])
+            estimate = np.searchsorted(errors, error_to_remove)
+            count = int(np.clip(estimate, too_few + 1, enough - 1))
+            candidate = self._attempt_keeping(target, layers, count)
+            if not candidate.last_scores.kl_interval:
                 return
-            if tried.status != "rejected":
-                passes, low_enough = count, _highest_kl(tried)
+            if candidate.status == "rejected":
+                too_few = count
+                kl_with_too_few = _highest_kl(candidate)
+                if not self.board.could_lead(candidate):
+                    return
             else:
-                fails, too_high = count, _highest_kl(tried)
-            if low_enough > _NEAR * limit or (fails == count and self._is_over(tried)):
-                return
+                enough = count
+                kl_with_enough = _highest_kl(candidate)
+                if kl_with_enough > _SUFFICIENT_KL_SHARE * max_kl:
+                    return
+
+
+class DecoderRepairer(Repairer):
+    """Repairs a language model that is timed as it generates, and judged on text."""
+
+    def _can_keep_layers(self, target: Target) -> bool:
+        # A 4-bit variant keeps layers in 8 bits, which is of no use if 8 bits fail throughout.
+        if target.has_step(*INT4) and self._fails_in_8_bits(target):
+            return False
+        return super()._can_keep_layers(target)
+
+    def _fails_in_8_bits(self, target: Target) -> bool:
+        in_8_bits = replace(target, variant="int8-weights", keep=None, block=None, data=None)
+        if in_8_bits not in self.board:
+            return False
+        # A candidate that was never evaluated has no scores, and shows nothing.
+        return any(not scores.passes for scores in self.board[in_8_bits].all_scores)
+
+    def _cost_is_by_weights(self) -> bool:
+        # Each token reads every weight once, so time goes by the weights as size does.
+        return True

@@ -1,5 +1,6 @@
 """Writing a candidate into a config, with all else that it needs there."""
 
+from dataclasses import asdict
 from typing import Any
 
 from gpux_tui.accuracy.limits import Limits
@@ -11,68 +12,92 @@ from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.result import Candidate, TuneResult
 from gpux_tui.tune.tuning_data import TuningData
 
-_SHARES = ("max_drop", "min_agreement")
-# For each limit on data, the figure of a grade that it bounds.
-_FIGURES = {
+# These limits are written as percentages.
+_PERCENT_LIMITS = ("max_drop", "min_agreement")
+# For each limit on data, this names the attribute of `Scores` that it bounds.
+_BOUNDED_FIGURES = {
     "evaluation.max_drop": "loss",
     "evaluation.min_agreement": "agreement",
     "evaluation.max_kl": "kl",
 }
 
 
-def _evaluation(project: Project, tuning_data: TuningData) -> dict[str, Any]:
-    """The data, and the limits that it was judged by."""
-    assert tuning_data.evaluator is not None
-    section = project.config.evaluation.model_dump() | vars(tuning_data.evaluator.limits)
-    for name in _SHARES:
-        section[name] = section[name] if section[name] is None else f"{100 * section[name]:.10g}%"
-    return {f"evaluation.{name}": None if value == {} else value for name, value in section.items()}
+def _dotted(section: str, values: dict[str, Any]) -> dict[str, Any]:
+    return {f"{section}.{name}": value for name, value in values.items()}
+
+
+def _evaluation_settings(project: Project, limits: Limits) -> dict[str, Any]:
+    """Return the keys that name the data, and the limits that it was judged by."""
+    section = project.config.evaluation.model_dump() | asdict(limits)
+    for name, value in section.items():
+        if value == {}:
+            section[name] = None
+        elif name in _PERCENT_LIMITS and value is not None:
+            section[name] = f"{100 * value:.10g}%"
+    return _dotted("evaluation", section)
 
 
 def needed_settings(
-    project: Project, options: TuneOptions, tuning_data: TuningData, target: Target
+    project: Project, options: TuneOptions, data: TuningData, target: Target
 ) -> dict[str, Any]:
-    """Keys besides those of the target. None removes one."""
-    config, settings = project.config, dict[str, Any]()
-    if tuning_data.evaluator and options.sets_evaluation:
-        settings |= _evaluation(project, tuning_data)
+    """Return the keys that a target needs in gpux.yml besides its own. None removes a key."""
+    config = project.config
+    settings: dict[str, Any] = {}
+    if data.evaluator and options.sets_evaluation:
+        settings |= _evaluation_settings(project, data.evaluator.limits)
     if options.min_cosine is not None and (target.variant or target.precision):
-        # The whole tolerance that it was judged by: an older rtol would fail it again.
-        for name, bound in config.tolerance.model_dump().items():
-            settings[f"tolerance.{name}"] = bound
+        # The whole tolerance is written, since an older rtol would fail the target again.
+        settings |= _dotted("tolerance", config.tolerance.model_dump())
     if target.has_step(*NEEDS_INPUTS) and not target.data:
         settings["runtime.calibration"] = config.runtime.calibration
     if options.goal == "throughput" and config.serving.max_workers > 1:
         settings["serving.max_workers"] = 1
     if target.has_step("fixed"):
-        settings["runtime.fixed_dims"] = tuning_data.timed.dims
+        settings["runtime.fixed_dims"] = data.timed.dims
     return settings
 
 
-def known_criteria(opened: Project, searched: Project, tuning_data: TuningData) -> list[Criteria]:
-    """Those of the config when the search began, and those that the search applied."""
+def known_criteria(opened: Project, searched: Project, data: TuningData) -> list[Criteria]:
+    """Return the config's criteria when the search began, and those that the search applied."""
     applied = criteria_of(searched.config)
-    if tuning_data.evaluator:
-        limits = vars(tuning_data.evaluator.limits)
-        applied |= {f"evaluation.{name}": bound for name, bound in limits.items()}
+    if data.evaluator:
+        applied |= _dotted("evaluation", asdict(data.evaluator.limits))
     return [criteria_of(opened.config), applied]
 
 
-def _missed_limit(candidate: Candidate, key: str, bound: Any) -> str | None:
-    """Say why a candidate fails a new limit. Raise if its figures cannot tell."""
-    section, _, name = key.partition(".")
-    grades = [grade for grade in (candidate.grade, candidate.confirmation) if grade]
-    if grades and section == "tolerance":
-        return None  # the data decides
-    if key == "tolerance.min_cosine" and bound is not None and candidate.cosine is not None:
-        if candidate.cosine < bound:
-            return f"its cosine is {candidate.cosine:.6f}, under the limit of {bound}"
+def _can_judge(candidate: Candidate, key: str, value: Any) -> bool:
+    """Return whether the candidate's figures show if it meets a criterion's new value."""
+    if value is None:
+        return False
+    if key == "tolerance.min_cosine":
+        return candidate.cosine is not None
+    if key in _BOUNDED_FIGURES and candidate.all_scores:
+        return getattr(candidate.all_scores[0], _BOUNDED_FIGURES[key]) is not None
+    return False
+
+
+def _why_it_fails(candidate: Candidate, key: str, limit: Any) -> str | None:
+    if key == "tolerance.min_cosine":
+        if candidate.cosine < limit:
+            return f"its cosine is {candidate.cosine:.6f}, under the limit of {limit}"
         return None
-    figure = _FIGURES.get(key)
-    if figure and bound is not None and grades and getattr(grades[0], figure) is not None:
-        limits = Limits(**{name: bound})
-        return next((reason for grade in grades for reason in limits.missed_by(grade)), None)
-    raise changed_meanwhile({key: bound})
+    limits = Limits(**{key.removeprefix("evaluation."): limit})
+    for scores in candidate.all_scores:
+        for reason in limits.missed_by(scores):
+            return reason
+    return None
+
+
+def _require_passing(candidate: Candidate, edited: Criteria) -> None:
+    """Raise an error unless the candidate is known to meet each edited criterion."""
+    for key, value in edited.items():
+        if candidate.all_scores and key.startswith("tolerance."):
+            # It was judged on data, where the tolerance does not decide.
+            continue
+        if not _can_judge(candidate, key, value):
+            raise changed_meanwhile({key: value})
+        if reason := _why_it_fails(candidate, key, value):
+            raise changed_meanwhile({key: value}, f"now fails: {reason}")
 
 
 def _without(settings: dict[str, Any], edited: Criteria) -> dict[str, Any]:
@@ -80,21 +105,22 @@ def _without(settings: dict[str, Any], edited: Criteria) -> dict[str, Any]:
 
 
 def write_candidate(text: str, candidate: Candidate) -> str:
-    """Save a candidate, unless it fails a limit that was edited since the search began.
+    """Write a candidate into a config's text, unless it fails a limit that was edited meanwhile.
 
     model.source stays as it is, so that the next search starts from the original too.
     """
     edited = edited_criteria(text, candidate.criteria)
-    for key, bound in edited.items():
-        if reason := _missed_limit(candidate, key, bound):
-            raise changed_meanwhile({key: bound}, f"now fails: {reason}")
+    _require_passing(candidate, edited)
     text = set_target(text, parse_target(candidate.target), {})
     return set_dotted_keys(text, _without(candidate.settings, edited))
 
 
 def write_result(text: str, result: TuneResult) -> str:
-    """Where the present config stays, only the data and its limits are written."""
+    """Write the winner, or only the data and its limits if the config's target stays."""
     if not result.keeps_present:
         return write_candidate(text, result.best)
-    kept = {key: value for key, value in result.settings.items() if key.startswith("evaluation.")}
-    return set_dotted_keys(text, _without(kept, edited_criteria(text, result.best.criteria)))
+    settings = {
+        key: value for key, value in result.settings.items() if key.startswith("evaluation.")
+    }
+    edited = edited_criteria(text, result.best.criteria)
+    return set_dotted_keys(text, _without(settings, edited))

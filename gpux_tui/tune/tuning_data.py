@@ -1,5 +1,6 @@
 """What candidates are judged and timed on. Of the user's data, half is held out of the search."""
 
+import math
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -17,16 +18,16 @@ from gpux_tui.inputs.workloads import Inputs, resize_inputs
 from gpux_tui.project.project import Project
 from gpux_tui.session.working_inputs import working_inputs
 from gpux_tui.tune.options import TuneOptions
-from gpux_tui.tune.result import Rows
+from gpux_tui.tune.result import RowCounts
 from gpux_tui.variants.samples import calibration_files
 
-_MOST_INPUTS = 32
+_MAX_REAL_INPUTS = 32
 _GENERATED_INPUTS = 3
 _TURN_SHARE = 0.0015  # One turn through the timed inputs may take this share of the budget.
 
 
 def _real_files(project: Project, options: TuneOptions) -> list[Path]:
-    """The user's inputs, without any that calibration has seen."""
+    """Return the user's input files, without any that calibration has seen."""
     if options.inputs:
         path = project.find_file(options.inputs)
     elif stored := project.config.tuning.inputs or project.config.benchmark.input:
@@ -41,7 +42,13 @@ def _real_files(project: Project, options: TuneOptions) -> list[Path]:
             "Every input is also used for calibration.",
             "Set some inputs aside for judging accuracy.",
         )
-    return files[:: -(-len(files) // _MOST_INPUTS)]
+    step = math.ceil(len(files) / _MAX_REAL_INPUTS)
+    return files[::step]
+
+
+def _sets_model_dims(project: Project, options: TuneOptions) -> bool:
+    """Return whether the options size the model's own dimensions, and not just its task's work."""
+    return any(name not in project.task_entry.workload_sizes for name in options.dims)
 
 
 def _is_judged_on_data(project: Project, options: TuneOptions) -> bool:
@@ -49,78 +56,96 @@ def _is_judged_on_data(project: Project, options: TuneOptions) -> bool:
         return False
     # As in bench, a size for one of the model's own dimensions asks for single runs in place of
     # the task's own work, which is what its data would judge.
-    size_names = project.task_entry.workload_sizes
-    return not size_names or all(name in size_names for name in options.dims)
+    has_own_work = bool(project.task_entry.workload_sizes)
+    return not (has_own_work and _sets_model_dims(project, options))
 
 
 @dataclass
 class TuningData:
     timed: Inputs
-    judged: list[Feeds]  # whose tensors are compared
+    judged: list[Feeds]  # Output tensors are compared on these.
     is_real: bool
     notes: list[str] = field(default_factory=list)
-    evaluator: Evaluator | None = None  # of the search
+    # The rest is set only if candidates are judged on data.
+    evaluator: Evaluator | None = None  # It has the rows of the search.
     held_out: Evaluator | None = None
-    rows: Rows | None = None
+    rows: RowCounts | None = None
     calibration_data: str | None = None
 
     @classmethod
-    def gather(cls, project: Project, options: TuneOptions, budget: float, job: Job) -> Self:
+    def gather(
+        cls, project: Project, options: TuneOptions, budget_seconds: float, job: Job
+    ) -> Self:
         if _is_judged_on_data(project, options):
-            evaluator = open_evaluator(project, EvaluatorOptions(search_budget=budget), job)
-            if not evaluator.reference:
-                raise GpuxError(
-                    "The original model does not load on CPU.", "See why with: gpux bench"
-                )
-            return cls._from_data(project, options, evaluator, budget, job)
+            return cls._from_data(project, options, budget_seconds, job)
         if files := _real_files(project, options):
-            sets = [working_inputs(project, {}, job, f"@{file}") for file in files]
-            note = f"Accuracy was judged on {plural(len(files), 'real input')}."
-        else:
-            first = working_inputs(project, options.dims, job)
-            sets = [resize_inputs(project, first, {}, seed) for seed in range(_GENERATED_INPUTS)]
-            note = Advice(
-                "Accuracy was judged on generated inputs only. Give real ones with ",
-                Setting.DATA,
-                ".",
-            )
-        timed = working_inputs(project, options.dims, job) if files and options.dims else sets[0]
-        return cls(timed, [inputs.feeds for inputs in sets], bool(files), [note])
+            return cls._from_files(project, options, files, job)
+        return cls._generated(project, options, job)
+
+    @classmethod
+    def _generated(cls, project: Project, options: TuneOptions, job: Job) -> Self:
+        first = working_inputs(project, options.dims, job)
+        samples = [resize_inputs(project, first, {}, seed) for seed in range(_GENERATED_INPUTS)]
+        note = Advice(
+            "Accuracy was judged on generated inputs only. Give real ones with ", Setting.DATA, "."
+        )
+        return cls(samples[0], [sample.feeds for sample in samples], is_real=False, notes=[note])
+
+    @classmethod
+    def _from_files(
+        cls, project: Project, options: TuneOptions, files: list[Path], job: Job
+    ) -> Self:
+        samples = [working_inputs(project, {}, job, f"@{file}") for file in files]
+        timed = working_inputs(project, options.dims, job) if options.dims else samples[0]
+        note = f"Accuracy was judged on {plural(len(files), 'real input')}."
+        return cls(timed, [sample.feeds for sample in samples], is_real=True, notes=[note])
 
     @classmethod
     def _from_data(
-        cls, project: Project, options: TuneOptions, evaluator: Evaluator, budget: float, job: Job
+        cls, project: Project, options: TuneOptions, budget_seconds: float, job: Job
     ) -> Self:
+        evaluator = open_evaluator(project, EvaluatorOptions(search_budget=budget_seconds), job)
+        if not evaluator.reference:
+            raise GpuxError("The original model does not load on CPU.", "See why with: gpux bench")
         # A model with fixed shapes is timed on one input.
-        turn_seconds = 0 if options.fixed else _TURN_SHARE * budget
+        turn_seconds = 0 if options.fixed else _TURN_SHARE * budget_seconds
         sample = evaluator.timed_inputs(job, options.dims, turn_seconds)
-        timed = sample
-        timed_on = sample.describe(project, evaluator.name)
-        if options.dims.keys() - set(project.task_entry.workload_sizes):
+        if _sets_model_dims(project, options):
             timed = working_inputs(project, options.dims, job)
             timed_on = "generated inputs"
-        calibration_data = (
-            None if project.config.runtime.calibration else project.config.evaluation.data
-        )
+        else:
+            timed = sample
+            timed_on = sample.describe(project, evaluator.name)
+        config = project.config
+        calibration_data = None if config.runtime.calibration else config.evaluation.data
         searched, held_out = evaluator.split(calibration_data)
-        rows = Rows(
-            given=evaluator.available,
-            search=searched.size,
-            held_out=held_out.size if held_out else 0,
+        held_out_count = held_out.size if held_out else 0
+        rows = RowCounts(given=evaluator.available, search=searched.size, held_out=held_out_count)
+        notes = [
+            _describe_rows(evaluator, rows),
+            Advice("To pass, a candidate needs ", evaluator.rule),
+            f"Candidates were timed on {timed_on}.",
+        ]
+        return cls(
+            timed,
+            sample.judged,
+            is_real=True,
+            notes=notes,
+            evaluator=searched,
+            held_out=held_out,
+            rows=rows,
+            calibration_data=calibration_data,
         )
-        notes = [*_describe(evaluator, rows), f"Candidates were timed on {timed_on}."]
-        return cls(timed, sample.judged, True, notes, searched, held_out, rows, calibration_data)
 
 
-def _describe(evaluator: Evaluator, rows: Rows) -> list[str]:
+def _describe_rows(evaluator: Evaluator, rows: RowCounts) -> str:
     used = rows.search + rows.held_out
-    whole = f"{plural(rows.given, evaluator.terms.row)} of {evaluator.name}"
+    given = f"{plural(rows.given, evaluator.terms.row)} of {evaluator.name}"
     if rows.held_out:
         use = f"{rows.search:,} for the search, and {rows.held_out:,} held out to confirm the best."
     else:
         use = "too few to hold any out, so the search and the calibration have seen them all."
-    more = " A larger budget would use more." * (used + evaluator.skipped < rows.given)
-    return [
-        f"Accuracy was judged on {used:,} of the {whole}: {use}{more}",
-        "To pass, a candidate needs " + evaluator.rule,
-    ]
+    text = f"Accuracy was judged on {used:,} of the {given}: {use}"
+    if used + evaluator.skipped < rows.given:
+        text += " A larger budget would use more."
+    return text

@@ -61,7 +61,7 @@ def _large_values(proto: ModelProto, model: Model, decoder: Decoder) -> set[str]
     cache = Cache(decoder, run)
     cache.rewind(0, _PROBE_TOKENS)
     for _ in cache.read(_probe_tokens(model, decoder)):
-        pass  # only the peaks that `run` notes are wanted
+        pass  # Only the peaks that `run` notes are wanted.
     return large
 
 

@@ -27,7 +27,8 @@ def calibration_files(project: Project) -> list[Path]:
         return []
     files = files_in(project.path(folder))
     # They are spread out, since names often sort by class.
-    return files[:: math.ceil(len(files) / _MAX_FILES)]
+    step = math.ceil(len(files) / _MAX_FILES)
+    return files[::step]
 
 
 def calibration_rows(task: AnyTask, data: str) -> list[Row]:
@@ -40,18 +41,18 @@ def calibration_rows(task: AnyTask, data: str) -> list[Row]:
 def are_calibrated_on(task: AnyTask, rows: Sequence[Row], data: str | None) -> list[bool]:
     """For each row, return whether calibration sees it, in `data` or in the project's folder."""
     digests = {digest(file) for file in calibration_files(task.project)}
-    places = {row.place for row in calibration_rows(task, data)} if data else set()
+    locations = {row.place for row in calibration_rows(task, data)} if data else set()
 
     def is_seen(row: Row) -> bool:
         if digests and isinstance(row.item, Path) and digest(row.item) in digests:
             return True
-        return row.place in places
+        return row.place in locations
 
     return [is_seen(row) for row in rows]
 
 
 class Samples:
-    """They come from the target's `data`, else runtime.calibration, else evaluation.data."""
+    """Inputs from the target's `data`, else from runtime.calibration, else evaluation.data."""
 
     def __init__(self, project: Project, target: Target) -> None:
         self._project = project

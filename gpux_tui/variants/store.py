@@ -1,10 +1,10 @@
 """Finding a variant in the cache, or having a child process make it."""
 
-import contextlib
 import shutil
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -29,31 +29,38 @@ from gpux_tui.variants.eviction import evict, lease, max_cache_bytes
 from gpux_tui.variants.recipes import RECIPE_FILE, Ranking, Recipe
 from gpux_tui.variants.samples import Samples
 
-RECIPES_VERSION = 8  # raise it when a step would make another model
-_SEAL = "files.json"
-_ATTENTION = {"Attention", "GroupQueryAttention", "MultiHeadAttention"}
-_UNFUSED = (
+RECIPES_VERSION = 8  # Raise it when a step would make another model.
+_MANIFEST_FILE = "files.json"
+_ATTENTION_OPS = {"Attention", "GroupQueryAttention", "MultiHeadAttention"}
+_UNFUSED_WARNING = (
     'The "fused" variant found no attention that it can fuse, so it fused only other operators. '
     "It supports self-attention without rotary positions, position bias or a cache."
 )
 
 
-def _seal(folder: Path) -> bytes:
-    """The size and time of each file, which is quicker to check than a hash of the weights."""
-    files = sorted(path for path in folder.iterdir() if path.name != _SEAL)
-    return to_json({path.name: (path.stat().st_size, path.stat().st_mtime_ns) for path in files})
+def _manifest(folder: Path) -> bytes:
+    """List each file's size and time, which is quicker to check than a hash of the weights."""
+    entries = {}
+    for path in sorted(folder.iterdir()):
+        if path.name != _MANIFEST_FILE:
+            status = path.stat()
+            entries[path.name] = (status.st_size, status.st_mtime_ns)
+    return to_json(entries)
 
 
-def _is_cached(folder: Path, job: Job) -> bool:
-    """A variant that is damaged, or was written to since it was made, is deleted."""
-    if not folder.is_dir():
+def _is_intact(folder: Path) -> bool:
+    """Return False if a cached step is damaged, or was written to since it was made."""
+    try:
+        return (folder / _MANIFEST_FILE).read_bytes() == _manifest(folder)
+    except OSError:
         return False
-    with contextlib.suppress(OSError):
-        if (folder / _SEAL).read_bytes() == _seal(folder):
-            return True
-    job.warn("A cached variant is damaged, so it is being rebuilt.")
-    shutil.rmtree(folder, ignore_errors=True)
-    return False
+
+
+class _CachedFile(NamedTuple):
+    """A model or a step's result, with a key that stands for all that went into it."""
+
+    path: Path
+    key: str
 
 
 class _Store:
@@ -63,35 +70,53 @@ class _Store:
         self._model = model
         self._guard = ModelGuard()
         self._guard.add(model.files, by_content=True)
-        tools = (version("onnxruntime"), version("onnx"))
-        self.key = cache_key(model.content_hash(), RECIPES_VERSION, *tools)
+        tool_versions = (version("onnxruntime"), version("onnx"))
+        key = cache_key(model.content_hash(), RECIPES_VERSION, *tool_versions)
+        self.original = _CachedFile(model.path, key)
 
-    def run(
-        self, source: Path, key: str, recipe: Recipe, inputs: Iterable[Feeds], job: Job
-    ) -> Path:
+    def run_step(
+        self,
+        source: _CachedFile,
+        recipe: Recipe,
+        job: Job,
+        inputs: Iterable[Feeds] = (),
+        inputs_key: str | None = None,
+    ) -> _CachedFile:
+        """Return a step's result, which is made unless the cache has it."""
+        key = cache_key(source.key, recipe.model_dump(), inputs_key)
         folder = cache_path("variants", key)
-        name = "ranking.json" if recipe.ranks else "model.onnx"
-        title = "Ranking the layers of" if recipe.ranks else "Making the variant"
+        result = _CachedFile(folder / ("ranking.json" if recipe.ranks else "model.onnx"), key)
         lease(folder, self)
-        if _is_cached(folder, job):
-            return folder / name
+        if folder.is_dir():
+            if _is_intact(folder):
+                return result
+            job.warn("A cached variant is damaged, so it is being rebuilt.")
+            shutil.rmtree(folder, ignore_errors=True)
+        # A bad setting of the bound is reported before the slow work.
         max_bytes = max_cache_bytes()
-        with staging(folder) as scratch, building(folder) as draft:
+        self._make(source.path, result.path, recipe, inputs, job)
+        evict(max_bytes)
+        return result
+
+    def _make(
+        self, source: Path, result: Path, recipe: Recipe, inputs: Iterable[Feeds], job: Job
+    ) -> None:
+        action = "Ranking the layers of" if recipe.ranks else "Making the variant"
+        with staging(result.parent) as scratch, building(result.parent) as draft:
             (scratch / RECIPE_FILE).write_bytes(to_json(recipe))
             for index, feeds in enumerate(inputs):
-                tensors = (feeds[port.name] for port in self._model.inputs)
+                tensors = [feeds[port.name] for port in self._model.inputs]
                 np.savez(scratch / f"{index:04}.npz", *tensors)
-            files = map(str, (source, draft / name, scratch))
-            command = [*own_module("gpux_tui.variants.steps"), *files]
-            run_step(f"{title} {recipe.step}", command, job, remedy="Try another variant.")
-            self._guard.check()  # or it would be cached as a variant of the old model
-            (draft / _SEAL).write_bytes(_seal(draft))
-        evict(max_bytes)
-        return folder / name
+            arguments = [str(source), str(draft / result.name), str(scratch)]
+            command = [*own_module("gpux_tui.variants.steps"), *arguments]
+            run_step(f"{action} {recipe.step}", command, job, remedy="Try another variant.")
+            # A model that has changed meanwhile must not be cached as a variant of the old one.
+            self._guard.check()
+            (draft / _MANIFEST_FILE).write_bytes(_manifest(draft))
 
 
 def _leased_model(path: Path) -> Model:
-    """Its files are not evicted while it lives."""
+    """Read a cached model, whose files are then not evicted while it lives."""
     model = read_model(path)
     lease(path.parent, model)
     return model
@@ -99,17 +124,16 @@ def _leased_model(path: Path) -> Model:
 
 def _after_one_step(model: Model, recipe: Recipe, job: Job) -> Model:
     store = _Store(model)
-    key = cache_key(store.key, recipe.model_dump(), None)
-    return _leased_model(store.run(model.path, key, recipe, (), job))
+    return _leased_model(store.run_step(store.original, recipe, job).path)
 
 
 def half_variant(model: Model, job: Job) -> Model:
-    """The model in float16. Weights that are quantized in blocks stay so."""
+    """Return the model in float16. Weights that are quantized in blocks stay so."""
     return _after_one_step(model, Recipe(step="fp16"), job)
 
 
 def unsigned_variant(model: Model, fuses_qdq: bool, job: Job) -> Model:
-    """The model with unsigned weights in place of those that can saturate."""
+    """Return the model with unsigned weights in place of those that can saturate."""
     return _after_one_step(model, Recipe(step="unsigned", symmetric=not fuses_qdq), job)
 
 
@@ -124,18 +148,22 @@ class Variant:
         dims: Mapping[str, int],
         cpu: Processor,
     ) -> None:
-        """`cpu` is that of the machine that will run it."""
-        self._project, self._model, self._target = project, model, target
-        self._dims, self._cpu = dims, cpu
+        self._project = project
+        self._model = model
+        self._target = target
+        self._dims = dims
+        self._cpu = cpu  # This is the processor of the machine that will run the variant.
         self._steps = (variant_of(target) or "").split("+")
         self._store = _Store(model)
 
     def _recipe(self, step: str) -> Recipe:
-        recipe, target = Recipe(step=step), self._target
+        target = self._target
+        recipe = Recipe(step=step)
         if step == "fixed":
             recipe.shapes = input_shapes(self._model.inputs, self._dims)
         if step in PRECISION_STEPS:
-            recipe.keep, recipe.block = sorted(target.kept), target.block
+            recipe.keep = sorted(target.kept)
+            recipe.block = target.block
         if step in CALIBRATED:
             recipe.symmetric = PROVIDERS[target.provider].symmetric_int8
             recipe.narrow = saturates_int8(target, self._cpu)
@@ -150,47 +178,68 @@ class Variant:
             )
         return samples
 
-    def _with_rounded(self, recipe: Recipe, source: Path, key: str, job: Job) -> Recipe:
-        if recipe.step != GPTQ:
-            return recipe
-        slow, samples = Recipe(step=GPTQ, block=recipe.block, rounds=True), self._samples(GPTQ)
-        key = cache_key(key, slow.model_dump(), samples.key())
-        folder = self._store.run(source, key, slow, samples.feeds(job), job).parent
-        return recipe.model_copy(update={"rounded": str(folder)})
+    def _run_calibrated(self, source: _CachedFile, recipe: Recipe, job: Job) -> _CachedFile:
+        samples = self._samples(recipe.step)
+        return self._store.run_step(source, recipe, job, samples.feeds(job), samples.key())
 
-    def _make(self, steps: Iterable[str], job: Job) -> tuple[Path, str]:
-        path, key = self._model.path, self._store.key
+    def _round_by_gptq(self, source: _CachedFile, job: Job) -> str:
+        """Return the folder of the rounded weights, which serve every choice of kept layers."""
+        recipe = Recipe(step=GPTQ, block=self._target.block, rounds=True)
+        return str(self._run_calibrated(source, recipe, job).path.parent)
+
+    def _apply_step(self, source: _CachedFile, step: str, job: Job) -> _CachedFile:
+        recipe = self._recipe(step)
+        if step in CALIBRATED:
+            return self._run_calibrated(source, recipe, job)
+        if step == GPTQ:
+            recipe.rounded = self._round_by_gptq(source, job)
+        result = self._store.run_step(source, recipe, job)
+        if step == "fused" and _ATTENTION_OPS.isdisjoint(read_model(result.path).ops):
+            job.warn(_UNFUSED_WARNING)
+        return result
+
+    def _apply_steps(self, steps: Iterable[str], job: Job) -> _CachedFile:
+        result = self._store.original
         for step in steps:
-            recipe = self._with_rounded(self._recipe(step), path, key, job)
-            samples = self._samples(step) if step in CALIBRATED else None
-            key = cache_key(key, recipe.model_dump(), samples and samples.key())
-            path = self._store.run(path, key, recipe, samples.feeds(job) if samples else (), job)
-            if step == "fused" and _ATTENTION.isdisjoint(read_model(path).ops):
-                job.warn(_UNFUSED)
-        return path, key
+            result = self._apply_step(result, step, job)
+        return result
 
     def make(self, job: Job) -> Path:
-        return self._make(self._steps, job)[0]
+        return self._apply_steps(self._steps, job).path
 
     def model(self, job: Job) -> Model:
         return _leased_model(self.make(job))
 
+    def _ranking_inputs(
+        self, step: str, fallback: list[Feeds], job: Job
+    ) -> tuple[Iterable[Feeds], str]:
+        """Return the inputs on which to rank a step's layers, and their cache key."""
+        samples = self._samples(step)
+        # A calibrated step takes its ranges from the inputs, so it needs its own samples.
+        if step not in CALIBRATED:
+            task_inputs = task_of(self._project).ranking_feeds()
+            if task_inputs:
+                return task_inputs, values_key(task_inputs)
+        if samples:
+            return samples.feeds(job), samples.key()
+        return fallback, values_key(fallback)
+
     def rank(self, inputs: list[Feeds], job: Job) -> Ranking:
-        """On the user's real inputs if the project or the target names any, else on these."""
-        *before, step = self._steps
+        """Rank the layers on real inputs if the project or the target has any, else on these."""
+        *earlier_steps, step = self._steps
         if step not in PRECISION_STEPS:
             raise GpuxError(
                 f"{self._target} has no variant that lowers the precision of layers.",
                 "Name one that does, such as cpu:variant=int8.",
             )
-        recipe = self._recipe(step).model_copy(update={"keep": [], "ranks": True})
-        samples: Samples | None = self._samples(step)
-        path, key = self._make(before, job)
-        recipe = self._with_rounded(recipe, path, key, job)
-        if step not in CALIBRATED and (own_inputs := task_of(self._project).ranking_feeds()):
-            samples = None
-            inputs = own_inputs
-        seen = samples.key() if samples else values_key(inputs)
-        key = cache_key(key, recipe.model_dump(), seen, self._cpu.features)
-        found = self._store.run(path, key, recipe, samples.feeds(job) if samples else inputs, job)
-        return Ranking.model_validate_json(found.read_bytes())
+        feeds, feeds_key = self._ranking_inputs(step, inputs, job)
+        source = self._apply_steps(earlier_steps, job)
+        recipe = self._recipe(step)
+        recipe.keep = []
+        recipe.ranks = True
+        if step == GPTQ:
+            recipe.rounded = self._round_by_gptq(source, job)
+        # The same inputs can give other errors on a processor with other instructions.
+        inputs_key = cache_key(feeds_key, self._cpu.features)
+        result = self._store.run_step(source, recipe, job, feeds, inputs_key)
+        return Ranking.model_validate_json(result.path.read_bytes())

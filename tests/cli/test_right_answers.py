@@ -14,7 +14,7 @@ from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.session.plans import Plan
-from gpux_tui.tune.screen import Screen
+from gpux_tui.tune.screener import Screener
 from gpux_tui.tune.tuning_data import TuningData
 
 BRIEFLY = ("--runs", 2, "--warmup", 0)
@@ -64,17 +64,17 @@ def test_an_empty_output_names_no_winner_and_asks_for_an_input(reported):
     assert "found is empty" in gpux("record", configure(model)).err
 
 
-def screen_of(project, samples):
+def screener_of(project, samples):
     tuning_data = TuningData(samples[0], [each.feeds for each in samples], is_real=False)
-    return Screen(project, tuning_data, "latency", 1, ModelGuard(), Job())
+    return Screener(project, tuning_data, "latency", 1, ModelGuard(), Job())
 
 
 @pytest.mark.slow
 def test_tune_takes_no_variant_on_trust_when_nothing_is_compared(reported):
     project = opened(reported("nothing_detected"))
     sample = make_inputs(project, {})
-    with closing(screen_of(project, [sample])) as screen:
-        found = screen.look_at(parse_target("cpu:variant=int8"), Job()).candidate
+    with closing(screener_of(project, [sample])) as screener:
+        found = screener.screen(parse_target("cpu:variant=int8"), Job()).candidate
     assert found.status == "rejected"
     assert "cannot be judged, since found is empty" in found.reason
 
@@ -94,9 +94,9 @@ def test_tune_rejects_a_model_that_gives_every_input_much_the_same_answer():
     samples = [make_inputs(project, {}, seed=seed) for seed in range(3)]
     verdicts = []
     for seen in (samples[:1], samples):
-        with closing(screen_of(project, seen)) as screen:
+        with closing(screener_of(project, seen)) as screener:
             verdicts.append(
-                screen.look_at(parse_target("cpu:model=deaf.onnx"), Job()).candidate.status
+                screener.screen(parse_target("cpu:model=deaf.onnx"), Job()).candidate.status
             )
     assert verdicts == ["accepted", "rejected"]
 

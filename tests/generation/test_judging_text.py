@@ -19,11 +19,10 @@ from gpux_tui.project.project import open_project
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.session.plans import make_plan
 from gpux_tui.tasks.metrics.intervals import mean_interval
-from gpux_tui.tune.board import Board
-from gpux_tui.tune.memo import Screening
+from gpux_tui.tune.leaderboard import Leaderboard
 from gpux_tui.tune.options import TuneOptions
-from gpux_tui.tune.repair import Repairer
-from gpux_tui.tune.result import Candidate
+from gpux_tui.tune.repair import DecoderRepairer
+from gpux_tui.tune.result import Candidate, Screening
 from gpux_tui.tune.tuning_data import TuningData
 from gpux_tui.variants.gptq import round_weight
 
@@ -146,7 +145,7 @@ def test_text_is_read_however_it_was_saved(tiny):
     Path("long.txt").write_text(PROSE * 200, "utf-8")
     long = passages(tiny, "long.txt")
     assert len(long.tokens) == 256
-    assert long.given == pytest.approx(200 * passages(tiny).given, 0.05)
+    assert long.available == pytest.approx(200 * passages(tiny).available, 0.05)
 
 
 def unpacked(rounded, rows, block):
@@ -216,14 +215,23 @@ def test_a_search_judges_no_passage_that_it_calibrates_on(tiny):
 
 
 def test_4_bits_are_not_repaired_where_8_bits_miss_the_limit():
-    board, ranked = Board("size", {"max_kl": 0.05}, lambda _: None), []
+    board, ranked = Leaderboard("size", {"max_kl": 0.05}, lambda _: None), []
     for name, kl in (("int8-weights", 0.06), ("int4", 1.6)):
         grade = Scores(metric="perplexity", count=99, passes=False, kl=kl, kl_interval=(kl, kl))
         found = Candidate(target=f"cpu:variant={name}", status="rejected", grade=grade)
         board.add(parse_target(found.target), Screening(candidate=found))
     for target in board:
-        Repairer(None, board, None, ranked.append).repair(target)
+        DecoderRepairer(None, board, None, ranked.append).repair(target)
     assert [target.variant for target in ranked] == ["int8-weights"]
+
+
+def test_4_bits_are_repaired_where_8_bits_were_never_evaluated():
+    board, ranked = Leaderboard("size", {"max_kl": 0.05}, lambda _: None), []
+    for name, status in (("int8-weights", "dropped"), ("int4", "rejected")):
+        found = Candidate(target=f"cpu:variant={name}", status=status)
+        board.add(parse_target(found.target), Screening(candidate=found))
+    DecoderRepairer(None, board, None, ranked.append).repair(parse_target("cpu:variant=int4"))
+    assert [target.variant for target in ranked] == ["int4"]
 
 
 @pytest.mark.slow

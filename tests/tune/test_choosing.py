@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import tiny_decoder
 from hypothesis import given
 from hypothesis import strategies as st
 from runnable_models import opened
@@ -15,26 +16,24 @@ from gpux_tui.engine.machine.hardware import Processor
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import parse_target
-from gpux_tui.tune import candidates
-from gpux_tui.tune.board import Board
-from gpux_tui.tune.candidates import Traits
-from gpux_tui.tune.memo import Screening
+from gpux_tui.tune.chart import frontier, trade_off_chart
+from gpux_tui.tune.leaderboard import Leaderboard
 from gpux_tui.tune.notes import closing_notes
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.repair import Repairer
-from gpux_tui.tune.report import frontier, trade_off_chart
-from gpux_tui.tune.result import Candidate, Standings
+from gpux_tui.tune.result import Candidate, Screening, Standings
+from gpux_tui.tune.search_space import DecoderSearchSpace, SearchSpace
 from gpux_tui.variants.recipes import Layer, Ranking
 
 
 @pytest.fixture
 def stages():
-    def tried(folder, names=("cpu",), calibration=None, features=("VNNI",), **options):
+    def tried(folder, names=("cpu",), data=None, features=("VNNI",), space=SearchSpace, **options):
         cpu = Processor("", "x86_64", 2, 2, features)
         states = [ProviderState(name=n, env="default", status="ready", reason="") for n in names]
-        traits = Traits.of(opened(folder).model.with_dims({}), calibration)
-        found = candidates.model_candidates(
-            traits, Machine([], states), TuneOptions(**options), cpu
+        model = opened(folder).model.with_dims({})
+        found = space(model, TuneOptions(**options), cpu, bool(data), data).stages(
+            Machine([], states)
         )
         return [list(map(str, stage)) for stage in found]
 
@@ -56,27 +55,35 @@ def test_candidates_suit_each_provider_and_the_plain_ones_come_first(encoder, st
 
 def test_a_convolutional_net_gets_static_int8_first_and_no_dynamic_one(stages):
     text = "(float[1,8,32,32] x) => (float[1,8,30,2] y) { c = Conv(x, k) y = MatMul(c, w) }"
-    first, later = stages(write_model(text, k=(8, 8, 3, 3), w=(30, 2)), calibration={"data": "d"})
+    first, later = stages(write_model(text, k=(8, 8, 3, 3), w=(30, 2)), data="d")
     assert first == ["cpu", "cpu:variant=int8-minmax,data=d"]
     assert set(later) - set(first) == {"cpu:variant=int8-percentile,data=d"}
+
+
+def test_a_decoder_gets_float16_only_where_the_provider_would_not_use_it_anyway(tmp_path, stages):
+    folder = tiny_decoder.write(tmp_path / "m", "builder").parent
+    first, later = stages(folder, ("cuda", "webgpu"), space=DecoderSearchSpace)
+    assert first == ["cuda", "webgpu", "webgpu:precision=fp16"]
+    assert "cuda:variant=int4" in later
+    assert "cuda:precision=fp16" not in later
 
 
 def test_settings_follow_the_goal():
     cpu = Processor("", "x86_64", 4, 4, ())
 
-    def tried(leader, ops=(), **options):
-        traits = Traits(dict.fromkeys(ops, 1), 0, 1, None)
-        found = candidates.setting_candidates(
-            parse_target(leader), traits, TuneOptions(**options), cpu
-        )
+    def tried(leader, node="Relu(x)", space=SearchSpace, **options):
+        text = f"(float[4] x) => (float[4] y) {{ y = {node} }}"
+        model = read_model(write_model(text, f"{node[:4]}.onnx"))
+        found = space(model, TuneOptions(**options), cpu).with_other_settings(parse_target(leader))
         return list(map(str, found))
 
     assert tried("cpu") == ["cpu:threads=2", "cpu:threads=1"]
-    assert "SkipLayerNormFusion" in tried("cpu", ["LayerNormalization"])[0]
+    assert "SkipLayerNormFusion" in tried("cpu", "LayerNormalization(x, x)")[0]
     assert tried("cpu", goal="throughput")[:2] == [
         "cpu:threads=2,streams=2",
         "cpu:threads=1,streams=4",
     ]
+    assert tried("cpu", goal="throughput", space=DecoderSearchSpace) == tried("cpu")
     assert tried("cuda:variant=fused", fixed=True) == [
         "cuda:variant=fused,prefer_nhwc=1",
         "cuda:variant=fixed+fused",
@@ -94,7 +101,7 @@ def repaired(target, passes, model=None, layers=(), could_lead=lambda _: True):
         return Candidate(target=str(changed), status=status, speedup=2)
 
     ranking = Ranking(layers=[Layer(names=[name], op="", weights=1) for name in layers], inputs=1)
-    board = Board("latency", {"max_drop": 0.01}, lambda _: None)
+    board = Leaderboard("latency", {"max_drop": 0.01}, lambda _: None)
     board.add(
         parse_target(target), Screening(candidate=Candidate(target=target, status="rejected"))
     )
@@ -134,7 +141,7 @@ def test_a_candidate_that_clamping_may_mend_is_repaired_before_the_others(lowest
     text = "(float[4] x) => (float[4] y) { y = Mul(x, lowest) }"
     model = read_model(write_model(text, lowest=np.float32(lowest)))
     waiting = [parse_target("cpu:variant=int8"), parse_target("openvino:precision=bf16")]
-    assert Repairer(model, None, None, None).first_of(waiting) == waiting[first]
+    assert Repairer(model, None, None, None).choose(waiting) == waiting[first]
 
 
 @pytest.mark.parametrize(
@@ -143,7 +150,7 @@ def test_a_candidate_that_clamping_may_mend_is_repaired_before_the_others(lowest
 )
 def test_a_winner_whose_answers_differ_is_pointed_out(agreement, limits, is_told):
     grade = Scores(count=100, passes=True, drop=0, agreement=agreement)
-    board, cpu = Board("size", limits, lambda _: None), parse_target("cpu")
+    board, cpu = Leaderboard("size", limits, lambda _: None), parse_target("cpu")
     board.add(cpu, Screening(candidate=Candidate(target="cpu", status="best", grade=grade)))
     assert ("on only 40.0% of the rows" in " ".join(closing_notes(board, cpu, None, 1))) == is_told
 

@@ -11,10 +11,11 @@ from support import gpux
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.compare.scores import Scores
 from gpux_tui.project.criteria import criteria_of
+from gpux_tui.providers.targets import Target
 from gpux_tui.tasks.fingerprint import values_key
-from gpux_tui.tune import search as searching
 from gpux_tui.tune.result import Candidate
 from gpux_tui.tune.saving import write_candidate
+from gpux_tui.tune.search_space import SearchSpace
 
 WINNER = "cpu:variant=int8-narrow"
 
@@ -53,10 +54,10 @@ def test_an_edit_that_the_search_cannot_answer_for_saves_nothing(after):
 def test_a_limit_that_is_tightened_during_the_search_stops_the_winner(monkeypatch):
     def tighten(*_):
         project_with("tolerance: {min_cosine: 0.9999999}")
-        return [[searching.Target("cpu", variant="int8-narrow")]]
+        return [[Target("cpu", variant="int8-narrow")]]
 
     dense("tolerance: {min_cosine: 0.9}")
-    monkeypatch.setattr(searching, "model_candidates", tighten)
+    monkeypatch.setattr(SearchSpace, "stages", tighten)
     done = gpux("tune", "--goal", "size", "--write")
     assert done.status == 1
     assert "★ best" in done.out and "now fails: its cosine" in done.err

@@ -19,9 +19,9 @@ from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.serve.inference.predictor import Predictor
-from gpux_tui.tune import screen as screening
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.report import conclusion
+from gpux_tui.tune.screener import Screener
 from gpux_tui.tune.search import search
 from gpux_tui.tune.tuning_data import TuningData
 
@@ -82,12 +82,12 @@ def test_a_rejected_candidate_has_its_reason():
     layers("faulty.onnx", fault=2)
     sample = make_inputs(project, {})
     with contextlib.closing(
-        screening.Screen(
+        Screener(
             project, TuningData(sample, [sample.feeds], False), "latency", 1, ModelGuard(), Job()
         )
-    ) as screen:
+    ) as screener:
         wrong, absent = (
-            screen.look_at(parse_target(text), Job()).candidate
+            screener.screen(parse_target(text), Job()).candidate
             for text in ("cpu:model=faulty.onnx", "cuda")
         )
     assert (wrong.status, absent.status) == ("rejected", "rejected")

@@ -11,9 +11,9 @@ from task_models import reviews, ruined_classifier, sentiment, sentiment_model, 
 from gpux_tui.accuracy.limits import Limits
 from gpux_tui.base.jobs import Job
 from gpux_tui.datasets.dataset import DataRequest
-from gpux_tui.providers.targets import Target, parse_target
+from gpux_tui.providers.targets import Target
 from gpux_tui.session.plans import make_plan
-from gpux_tui.tune import search as searching
+from gpux_tui.tasks.opening import task_of
 from gpux_tui.tune.options import TuneOptions, apply_options
 from gpux_tui.tune.report import conclusion, describe
 from gpux_tui.tune.search import search
@@ -22,16 +22,6 @@ from gpux_tui.variants.samples import calibration_rows
 
 DATA = DataRequest("data.csv")
 NARROW = "cpu:variant=int8-narrow"
-
-
-@pytest.fixture
-def only(monkeypatch):
-    """Have a search try these forms and no others."""
-
-    def choose(*targets):
-        monkeypatch.setattr(searching, "model_candidates", lambda *_: [map(parse_target, targets)])
-
-    return choose
 
 
 def gathered(project, budget=600):
@@ -87,7 +77,7 @@ def test_held_out_rows_are_unseen_by_the_search_and_the_calibration():
         {row.line for row in evaluator.rows}
         for evaluator in (tuning_data.held_out, tuning_data.evaluator)
     )
-    calibrated = {row.line for row in calibration_rows(project, "data.csv")}
+    calibrated = {row.line for row in calibration_rows(task_of(project), "data.csv")}
     assert (len(held), len(searched), len(calibrated)) == (100, 100, 50)
     assert held.isdisjoint(searched | calibrated)
     assert "at most 1 point. These are the default limits" in tuning_data.notes[1]

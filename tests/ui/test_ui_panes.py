@@ -22,7 +22,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.config.edits import set_key
 from gpux_tui.providers.targets import Target, parse_target
 from gpux_tui.serve.inference.predictor import Predictor
-from gpux_tui.tune import search
+from gpux_tui.tune.search_space import SearchSpace
 from gpux_tui.ui.actions import all_actions
 from gpux_tui.ui.app import Workbench
 from gpux_tui.ui.bars import PANES
@@ -385,10 +385,8 @@ async def test_minilm_races_on_openvino_and_embeds_a_sentence(minilm, environmen
 
 @pytest.mark.slow
 async def test_any_point_of_a_search_is_read_saved_and_shown_by_layer(monkeypatch):
-    monkeypatch.setattr(
-        search, "model_candidates", lambda *_: [[Target("cpu", variant="int8-narrow")]]
-    )
-    monkeypatch.setattr(search, "setting_candidates", lambda *_: [])
+    monkeypatch.setattr(SearchSpace, "stages", lambda *_: [[Target("cpu", variant="int8-narrow")]])
+    monkeypatch.setattr(SearchSpace, "with_other_settings", lambda *_: [])
     config = ruined_classifier().location.config_path
     async with workbench(config, "tune", WIDE) as ui:
         pane = ui.controller.tune

@@ -1,5 +1,6 @@
 """The search for the fastest right config, with candidates as they come in."""
 
+from collections.abc import Callable
 from functools import partial
 
 from rich.text import Text
@@ -11,6 +12,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims
 from gpux_tui.project.project import Project
 from gpux_tui.tune import report
+from gpux_tui.tune.chart import trade_off_chart
 from gpux_tui.tune.options import TuneOptions, apply_options
 from gpux_tui.tune.result import Candidate, Standings, TuneResult
 from gpux_tui.tune.saving import write_candidate, write_result
@@ -18,7 +20,7 @@ from gpux_tui.tune.search import search
 from gpux_tui.ui.advice import setting
 from gpux_tui.ui.background import MEASURE, BackgroundJobs
 from gpux_tui.ui.bars import safe, settings_line, toned
-from gpux_tui.ui.dialogs import Choice
+from gpux_tui.ui.dialogs import Choice, Form
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import LayersRequested, WinnerChosen
 from gpux_tui.ui.panes import tune_forms
@@ -36,23 +38,14 @@ _COLUMNS = {
     "size": Column("size", 7, right=True, spare=1),
     "outcome": Column("outcome", 10, grows=True),
 }
+_FIGURE_WIDTH = 9
 _INCOMPLETE = "The search did not finish, so there is no best candidate. Press s to search again."
 _LEVELS = {"best": "success", "rejected": "error", "finalist": "primary"}
 
 
-def _invitation(project: Project | None) -> str:
-    if project and project.task_entry.generates:
-        return (
-            "Press s to search weights of 4 and 8 bits, providers and threads. "
-            "Press d to set the text and the maximum KL divergence, or o to set the goal."
-        )
-    search = "Press s to search providers, variants and threads. "
-    if project and project.config.evaluation.data:
-        return search + "Press d to change the data or the limit, or o to set the goal."
-    return search + (
-        "Quantized models need a way to be judged: press d to name your data, "
-        "or o to set a minimum cosine similarity."
-    )
+def _cell(heading: str, text: str, candidate: Candidate) -> Text:
+    level = _LEVELS.get(candidate.status, "") if heading == "outcome" else ""
+    return toned(text, level)
 
 
 class TunePane(Pane):
@@ -83,44 +76,51 @@ class TunePane(Pane):
     def __init__(self, tasks: BackgroundJobs) -> None:
         super().__init__(tasks)
         self.setup_line = Line()
-        self.first = self.table = LongTable("Candidates")
+        self.table = LongTable("Candidates")
+        self.first = self.table
         self.plot = Plot(placeholder="No candidates yet")
         self.notes = TextView(title="Findings")
-        self.options = self._searched_with = TuneOptions()
+        self.options = TuneOptions()
+        self._searched_with = self.options
         self.standings = Standings()
         self.result: TuneResult | None = None
-        self._stopped = False
+        self._is_incomplete = False
 
     def compose(self) -> ComposeResult:
-        yield from (self.setup_line, self.table, Horizontal(self.plot, self.notes))
+        yield self.setup_line
+        yield self.table
+        yield Horizontal(self.plot, self.notes)
 
     @property
     def selected(self) -> Candidate | None:
-        return next(iter(self.standings.candidates[self.table.cursor :]), None)
+        candidates = self.standings.candidates
+        return candidates[self.table.cursor] if self.table.cursor < len(candidates) else None
 
     def reset(self) -> None:
-        self.options = self._searched_with = TuneOptions()
-        self._clear(_invitation(None))
+        self.options = TuneOptions()
+        self._searched_with = self.options
+        self._clear(tune_forms.invitation(None))
         self.setup_line.show(self._setup_text)
 
     def on_project(self) -> None:
         self.setup_line.refresh()
         if not self.standings.candidates and MEASURE not in self.tasks.running:
-            self._clear(_invitation(self.state.project))
+            self._clear(tune_forms.invitation(self.state.project))
         super().on_project()
 
     def _clear(self, message: str) -> None:
         self.result = None
-        self.table.placeholder, self.table.border_title = message, "Candidates"
-        self._stopped = False
+        self.table.placeholder = message
+        self.table.border_title = "Candidates"
+        self._is_incomplete = False
         self._show(Standings())
 
-    def _stop(self, if_empty: str) -> None:
+    def _stop(self, message_if_empty: str) -> None:
         """Keep the candidates of a search that was cut short. None of them is the best."""
         if not self.standings.candidates:
-            self._clear(if_empty)
+            self._clear(message_if_empty)
             return
-        self._stopped = True
+        self._is_incomplete = True
         self.table.border_title = "Candidates (incomplete)"
         for candidate in self.standings.candidates:
             if candidate.status == "best":
@@ -133,9 +133,12 @@ class TunePane(Pane):
         self.notes.show([self.advised(explain(error), "error")])
 
     def _setup_text(self, _width: int) -> Text:
-        judge = tune_forms.judged_by(self.options, self.state.project)
-        shapes = format_dims(self.options.dims)
-        return settings_line(Goal=self.options.goal, **{"Judged by": judge}, Shapes=shapes)
+        settings = {
+            "Goal": self.options.goal,
+            "Judged by": tune_forms.judged_by(self.options, self.state.project),
+            "Shapes": format_dims(self.options.dims),
+        }
+        return settings_line(**settings)
 
     def action_start(self) -> None:
         self.when_open(self.start)
@@ -146,9 +149,9 @@ class TunePane(Pane):
         def work(job: Job) -> TuneResult:
             return search(project, options, job, partial(self.tasks.post, job, self._show))
 
-        if self.measure(
-            "Tuning", work, self._finish, partial(self._stop, "Cancelled. Press s to search again.")
-        ):
+        on_cancel = partial(self._stop, "Cancelled. Press s to search again.")
+        has_started = self.measure("Tuning", work, self._finish, on_cancel)
+        if has_started:
             self._searched_with = options
             self._clear("Running the original model…")
 
@@ -156,87 +159,122 @@ class TunePane(Pane):
         self.result = result
         self._show(result)
         self.table.move_to(result.candidates.index(result.best))
-        self.tell(
-            report.conclusion(result, report.short_name(result.best))
-            + " Press w to save it." * (not result.keeps_present),
-            "success",
-        )
+        message = report.conclusion(result, report.short_name(result.best))
+        if not result.keeps_present:
+            message += " Press w to save it."
+        self.tell(message, "success")
+
+    def _column(self, heading: str) -> Column:
+        if heading == "target":
+            names = [report.short_name(candidate) for candidate in self.standings.candidates]
+            longest = max(map(len, names), default=0)
+            # Short names leave the room to the outcome, which is the longest text.
+            if longest <= self.table.size.width // 3:
+                return Column(heading, max(longest, len(heading)))
+        return _COLUMNS.get(heading) or Column(heading, _FIGURE_WIDTH, right=True)
 
     def _show(self, standings: Standings) -> None:
-        self.standings, cells = standings, report.columns(standings)
-        rows = [
-            [
-                toned(cell(each), _LEVELS.get(each.status, "") if name == "outcome" else "")
-                for name, cell in cells.items()
-            ]
-            for each in standings.candidates
-        ]
-        columns = [_COLUMNS.get(name) or Column(name, 9, right=True) for name in cells]
-        # Short names leave the room to the outcome, which is the longest text.
-        longest = max(map(len, map(cells["target"], standings.candidates)), default=0)
-        if longest <= self.table.size.width // 3:
-            columns[list(cells).index("target")] = Column("target", max(longest, len("target")))
-        self.table.show_rows(columns, rows)
-        self.on_long_table_highlighted()
+        self.standings = standings
+        cell_texts = report.columns(standings)
+        rows = []
+        for candidate in standings.candidates:
+            row = []
+            for heading, cell_text in cell_texts.items():
+                row.append(_cell(heading, self.advice(cell_text(candidate)), candidate))
+            rows.append(row)
+        self.table.show_rows([self._column(heading) for heading in cell_texts], rows)
+        self._show_details()
 
-    def on_plot_picked(self, message: Plot.Picked) -> None:
-        self.table.move_to(int(message.label.text) - 1)
-
-    def on_long_table_highlighted(self) -> None:
-        self.plot.show(report.trade_off_chart(self.standings, self.table.cursor))
-        lines = [toned(_INCOMPLETE, "warning")] * self._stopped
-        if chosen := self.selected:
-            lines.append(safe(f"{self.table.cursor + 1}. {report.short_name(chosen)}", "bold"))
-            lines += (self.advised(each) for each in report.describe(chosen, self.standings))
-            lines.append(Text.assemble(("As a target: ", "dim"), safe(chosen.target)))
-        if found := self.result:
-            said = report.conclusion(found, report.short_name(found.best))
-            lines += [Text(), safe(said, "bold"), *(self.advised(each) for each in found.notes)]
+    def _show_details(self) -> None:
+        """Redraw the chart and the findings, which follow the selected candidate."""
+        self.plot.show(trade_off_chart(self.standings, self.table.cursor))
+        lines = []
+        if self._is_incomplete:
+            lines.append(toned(_INCOMPLETE, "warning"))
+        if self.selected:
+            lines += self._candidate_lines(self.selected)
+        if self.result:
+            lines += self._result_lines(self.result)
         self.notes.show(lines)
 
-    def _choose(self, options: TuneOptions) -> None:
-        options.check()
-        self.options = options
-        self.setup_line.refresh()
+    def _candidate_lines(self, candidate: Candidate) -> list[Text]:
+        title = safe(f"{self.table.cursor + 1}. {report.short_name(candidate)}", "bold")
+        facts = [self.advised(fact) for fact in report.describe(candidate, self.standings)]
+        target = Text.assemble(("As a target: ", "dim"), safe(candidate.target))
+        return [title, *facts, target]
+
+    def _result_lines(self, result: TuneResult) -> list[Text]:
+        conclusion = report.conclusion(result, report.short_name(result.best))
+        notes = [self.advised(note) for note in result.notes]
+        return [Text(), safe(conclusion, "bold"), *notes]
+
+    def on_plot_picked(self, message: Plot.Picked) -> None:
+        number = int(message.label.text)
+        self.table.move_to(number - 1)
+
+    def on_long_table_highlighted(self) -> None:
+        self._show_details()
+
+    def _ask_for_options(
+        self, form: Form, apply: Callable[[TuneOptions, list[str]], TuneOptions]
+    ) -> None:
+        def on_answer(values: list[str]) -> None:
+            options = apply(self.options, values)
+            options.check()
+            self.options = options
+            self.setup_line.refresh()
+
+        self.ask(form, on_answer)
 
     def action_data(self) -> None:
-        form, read = tune_forms.data_form, tune_forms.with_data
-        if self.state.project and self.state.project.task_entry.generates:
-            form, read = tune_forms.text_form, tune_forms.with_text
-        self.ask(form(self.options), lambda values: self._choose(read(self.options, values)))
+        data_form = tune_forms.data_form_for(self.state.project)
+        self._ask_for_options(data_form.build(self.options), data_form.apply)
 
     def action_options(self) -> None:
-        self.ask(
-            tune_forms.options_form(self.options),
-            lambda values: self._choose(tune_forms.with_options(self.options, values)),
-        )
+        self._ask_for_options(tune_forms.options_form(self.options), tune_forms.with_options)
 
     def action_layers(self) -> None:
-        if chosen := self.selected:
-            options = self._searched_with
-            self.send(LayersRequested(chosen.target, lambda p, job: apply_options(p, options, job)))
-        else:
+        candidate = self.selected
+        if candidate is None:
             self.tell("There is no candidate yet. Press s to search.")
+            return
+        options = self._searched_with
+
+        def as_searched(project: Project, job: Job) -> Project:
+            return apply_options(project, options, job)
+
+        self.send(LayersRequested(candidate.target, as_searched))
 
     def action_write(self) -> None:
-        found, chosen = self.result, self.selected
-        if chosen is None or chosen.speedup is None:
-            self.tell(
-                "This candidate did not run."
-                if chosen
-                else "There is no result yet. Press s to search."
-            )
-            return
-        saving = WinnerChosen(report.short_name(chosen), partial(write_candidate, candidate=chosen))
-        if found and found.keeps_present and chosen.target == found.present:
-            if self._searched_with.sets_evaluation:
-                self.send(
-                    WinnerChosen("The data, with its limit,", partial(write_result, result=found))
-                )
-            else:
-                self.tell(report.conclusion(found))
-        elif chosen.status == "rejected":
-            question = Choice("This candidate is outside the limit", ["Cancel", "Save it anyway"])
-            self.ask(question, lambda answer: self.send(saving) if answer else None)
+        candidate = self.selected
+        result = self.result
+        if candidate is None:
+            self.tell("There is no result yet. Press s to search.")
+        elif candidate.speedup is None:
+            self.tell("This candidate did not run.")
+        elif result and result.keeps_present and candidate.target == result.present:
+            self._save_data_only(result)
+        elif candidate.status == "rejected":
+            self._ask_before_saving(candidate)
         else:
-            self.send(saving)
+            self._save(candidate)
+
+    def _save(self, candidate: Candidate) -> None:
+        write = partial(write_candidate, candidate=candidate)
+        self.send(WinnerChosen(report.short_name(candidate), write))
+
+    def _ask_before_saving(self, candidate: Candidate) -> None:
+        def on_answer(index: int) -> None:
+            is_cancelled = index == 0
+            if not is_cancelled:
+                self._save(candidate)
+
+        question = Choice("This candidate is outside the limit", ["Cancel", "Save it anyway"])
+        self.ask(question, on_answer)
+
+    def _save_data_only(self, result: TuneResult) -> None:
+        if self._searched_with.sets_evaluation:
+            write = partial(write_result, result=result)
+            self.send(WinnerChosen("The data, with its limit,", write))
+        else:
+            self.tell(report.conclusion(result))

@@ -1,0 +1,78 @@
+"""How long the end of a search will take, and so how much time its earlier parts have."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gpux_tui.bench.statistics import least_turns
+from gpux_tui.providers.targets import Target
+from gpux_tui.tune.leaderboard import Leaderboard
+from gpux_tui.tune.time_budget import TimeBudget
+
+_SLOW_LOAD_SECONDS = 2.0
+_WARM_UP_TURNS = 4  # These include the first answers, and each turn's lead-in.
+# The final race measures each finalist for a time between these.
+_MIN_RACE_SECONDS = 0.5
+_MAX_RACE_SECONDS = 4.0
+# This share of any time that is left over goes on measuring for longer.
+_SPARE_SHARE = 0.5
+
+
+@dataclass
+class SearchSchedule:
+    budget: TimeBudget
+    board: Leaderboard
+    has_held_out: bool
+
+    @property
+    def race_rounds(self) -> int:
+        """Return how often the final race loads each finalist afresh."""
+        is_slow = self.board.screening(self.board.original).load_seconds > _SLOW_LOAD_SECONDS
+        return 2 if is_slow else 3
+
+    def race_seconds(self, targets: Sequence[Target]) -> float:
+        """Estimate how long the shortest race of these targets takes."""
+        if len(targets) < 2:
+            return 0
+        turns = _WARM_UP_TURNS + least_turns(self.race_rounds)
+        original = self.board.screening(self.board.original)
+        # The original runs once more, to give the reference answers.
+        seconds = original.load_seconds + original.turn_seconds
+        for target in targets:
+            screening = self.board.screening(target)
+            round_seconds = screening.load_seconds + turns * screening.turn_seconds
+            seconds += self.race_rounds * round_seconds + _MIN_RACE_SECONDS
+        return seconds
+
+    def _evaluation_seconds(self, target: Target) -> float:
+        screening = self.board.screening(target)
+        return screening.load_seconds + screening.evaluation_seconds
+
+    def ending_seconds(self, finalists: Sequence[Target]) -> float:
+        """Estimate the time to confirm the finalists, race them, and try batches on the last."""
+        seconds = self.race_seconds(finalists) + self._evaluation_seconds(finalists[-1])
+        if self.has_held_out:
+            unconfirmed = [target for target in finalists if not self.board[target].confirmation]
+            seconds += sum(self._evaluation_seconds(target) for target in unconfirmed)
+        return seconds
+
+    def seconds_to_explore(self) -> float:
+        """Return the time that is left, less what the ending needs for the two leaders."""
+        finalists = self.board.with_baselines(self.board.leaders()[:2])
+        ending = self.ending_seconds(finalists)
+        if len(finalists) > 1:
+            return self.budget.left - ending
+        # A small overrun is better than no result. The original stands in for a challenger, which
+        # is raced only if it is no slower.
+        race = self.race_seconds([self.board.original] * 2)
+        return self.budget.left_with_overrun - ending - race
+
+    def seconds_to_confirm(self) -> float:
+        """Return the time that is left, less what the leader's race needs."""
+        finalists = self.board.with_baselines(self.board.leaders()[:1])
+        return self.budget.left_with_overrun - self.race_seconds(finalists)
+
+    def seconds_per_finalist(self, finalists: Sequence[Target]) -> float:
+        """Return how long the final race should measure each of them."""
+        spare = max(self.budget.left - self.ending_seconds(finalists), 0)
+        seconds = _MIN_RACE_SECONDS + _SPARE_SHARE * spare / len(finalists)
+        return min(seconds, _MAX_RACE_SECONDS)

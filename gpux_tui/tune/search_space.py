@@ -1,0 +1,213 @@
+"""The targets that a search tries, the most promising first."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import zip_longest
+from typing import NamedTuple
+
+from gpux_tui.engine.machine.hardware import Processor
+from gpux_tui.model.reading import Model
+from gpux_tui.providers.catalogue import PROVIDERS, Provider
+from gpux_tui.providers.machine import Machine
+from gpux_tui.providers.targets import CPU_TARGET, GPTQ, Target
+from gpux_tui.providers.translation import saturates_int8
+from gpux_tui.session.attention import needs_half
+from gpux_tui.tune.options import TuneOptions
+from gpux_tui.tune.traits import ModelTraits
+
+# On a processor, Add and LayerNormalization are faster apart than the kernel that joins them.
+NO_SKIP_LAYER_NORM = {"optimization.disable_specified_optimizers": "SkipLayerNormFusion"}
+_PROVIDER_OPTIONS = {
+    "cuda": [{"prefer_nhwc": "1"}],
+    "coreml": [{"MLComputeUnits": "CPUAndGPU"}, {"MLComputeUnits": "CPUAndNeuralEngine"}],
+    "openvino": [{"PERFORMANCE_HINT": "LATENCY"}],
+}
+# Quantizing a smaller share of a model's arithmetic would not make it faster.
+_MIN_MATMUL_SHARE = 0.05
+_LARGER_BLOCKS = (64, 128)
+
+
+class _Forms(NamedTuple):
+    """One provider's forms: those to try first, and those to try if there is time left."""
+
+    first: list[Target]
+    later: list[Target]
+
+
+def _with_variants(plain: Target, *names: str) -> list[Target]:
+    return [replace(plain, variant=name) for name in names]
+
+
+def _with_precisions(plain: Target, *names: str) -> list[Target]:
+    """Return the target in each of these precisions that its provider has."""
+    supported = PROVIDERS[plain.provider].precisions
+    return [replace(plain, precision=name) for name in names if name in supported]
+
+
+def _interleaved(lists: Sequence[Sequence[Target]]) -> list[Target]:
+    """Return the first target of each list, then the second of each, and so on."""
+    targets = []
+    for group in zip_longest(*lists):
+        targets += [target for target in group if target is not None]
+    return targets
+
+
+@dataclass
+class SearchSpace:
+    """The forms and settings that suit a model, a goal and a processor."""
+
+    model: Model
+    options: TuneOptions
+    cpu: Processor
+    can_calibrate: bool = False
+    calibration_data: str | None = None  # If this is None, the project has calibration inputs.
+
+    @cached_property
+    def _traits(self) -> ModelTraits:
+        return ModelTraits.of(self.model)
+
+    def stages(self, machine: Machine) -> list[list[Target]]:
+        """Return two stages of forms. In each, the ready providers take turns."""
+        first_stage = []
+        later_stage = []
+        for state in machine.auto_order(self.options.env):
+            plain = Target(state.name, self.options.env)
+            forms = self._forms(plain)
+            first = [plain, *forms.first]
+            if self.options.fixed:
+                first.append(replace(plain, variant="fixed"))
+            first_stage.append(self._without_duplicate(first, plain))
+            later_stage.append(self._without_duplicate(forms.later, plain))
+        return [_interleaved(first_stage), _interleaved(later_stage)]
+
+    def _without_duplicate(self, targets: list[Target], plain: Target) -> list[Target]:
+        """Leave out precision=fp16 where the provider runs this model in float16 anyway."""
+        if not needs_half(self.model, plain):
+            return targets
+        duplicate = replace(plain, precision="fp16")
+        return [target for target in targets if target != duplicate]
+
+    def _forms(self, plain: Target) -> _Forms:
+        if plain.provider == "cpu":
+            return self._cpu_forms(plain)
+        return self._accelerator_forms(plain)
+
+    def _cpu_forms(self, plain: Target) -> _Forms:
+        static = self._static_int8(plain)
+        dynamic = self._dynamic_int8(plain)
+        blocks = self._block_weights(plain)
+        if self.options.goal == "size":
+            later = [*blocks, *dynamic[:1], *static, replace(plain, variant="fp16")]
+            if self._traits.is_convolutional:
+                return _Forms(static[:1], later)
+            smallest_first = blocks[::-1]
+            return _Forms(smallest_first, later)
+        if self._traits.is_convolutional:
+            return _Forms(static[:1] or dynamic[:1], [*static, *dynamic])
+        later = [*dynamic[1:], *static, *blocks]
+        if self._traits.can_fuse:
+            later.append(replace(plain, variant="fused"))
+        return _Forms(dynamic[:1], later)
+
+    def _accelerator_forms(self, plain: Target) -> _Forms:
+        if plain.provider == "openvino":
+            # It runs in fp32 by default.
+            precisions = _with_precisions(plain, "bf16", "fp16", "fp8")
+        else:
+            precisions = _with_precisions(plain, "bf16", "fp16", "fp32", "fp8")
+        if self._traits.can_fuse and not PROVIDERS[plain.provider].compiles:
+            precisions.insert(0, replace(plain, variant="fused", precision="fp16"))
+        static = self._static_int8(plain)
+        if self._traits.is_convolutional or self.options.goal == "size":
+            return _Forms([*static[:1], *precisions[:1]], [*static, *precisions])
+        return _Forms(precisions[:1], [*static, *precisions[1:]])
+
+    def _static_int8(self, plain: Target) -> list[Target]:
+        int8 = PROVIDERS[plain.provider].precisions.get("int8")
+        if not (int8 and self.can_calibrate and self._traits.can_quantize):
+            return []
+        variants = ["int8-minmax"]
+        if self._traits.is_convolutional:
+            variants.append("int8-percentile")
+        if "BatchNormalization" in self._traits.ops:
+            # This step folds each of them into the convolution before it.
+            variants = [f"optimized+{variant}" for variant in variants]
+        calibrated = replace(plain, data=self.calibration_data)
+        if int8.options:
+            # The provider has its own switch for int8.
+            calibrated = replace(calibrated, precision="int8")
+        return _with_variants(calibrated, *variants)
+
+    @property
+    def _should_quantize_matmuls(self) -> bool:
+        min_share = 0 if self.options.goal == "size" else _MIN_MATMUL_SHARE
+        return self._traits.matmul_share > min_share
+
+    def _dynamic_int8(self, plain: Target) -> list[Target]:
+        if not self._should_quantize_matmuls:
+            return []
+        variants = ["int8-narrow", "int8"] if saturates_int8(CPU_TARGET, self.cpu) else ["int8"]
+        if self._traits.can_fuse:
+            fused = [f"fused+{variant}" for variant in variants]
+            variants = [*fused, *variants]
+        return _with_variants(plain, *variants)
+
+    def _block_weights(self, plain: Target) -> list[Target]:
+        has_matmuls = "MatMul" in self._traits.ops or "Gemm" in self._traits.ops
+        if not (has_matmuls and self._should_quantize_matmuls):
+            return []
+        # These are not fused, since fused attention would stay in float.
+        return _with_variants(plain, "int8-weights", "int4")
+
+    def with_other_settings(self, leader: Target) -> Iterator[Target]:
+        """Yield a leader with one change at a time to its options, threads, streams or shapes."""
+        provider = PROVIDERS[leader.provider]
+        if provider.name == "cpu" and self._traits.has_layer_norm:
+            yield replace(leader, options=NO_SKIP_LAYER_NORM)
+        for options in _PROVIDER_OPTIONS.get(provider.name, ()):
+            yield replace(leader, options=options)
+        yield from self._with_other_threads(leader, provider)
+        if not self.options.fixed:
+            return
+        if leader.variant and not leader.has_step("fixed"):
+            yield replace(leader, variant=f"fixed+{leader.variant}")
+        if "cuda_graph" in provider.keys:
+            yield replace(leader, cuda_graph=True)
+
+    def _with_other_threads(self, leader: Target, provider: Provider) -> Iterator[Target]:
+        cores = self.cpu.usable_cores
+        thread_counts = []
+        if provider.device_memory == "cpu":
+            thread_counts = sorted({1, cores // 4, cores // 2} - {0, cores}, reverse=True)
+        if self.options.goal == "throughput" and self._can_use_streams(provider):
+            for threads in thread_counts:
+                yield replace(leader, threads=threads, streams=cores // threads)
+            yield replace(leader, streams=2)
+        else:
+            for threads in thread_counts:
+                yield replace(leader, threads=threads)
+
+    def _can_use_streams(self, provider: Provider) -> bool:
+        return not provider.one_run_at_a_time
+
+
+class DecoderSearchSpace(SearchSpace):
+    """Each token reads every weight once, so the smallest weights are mostly the fastest too."""
+
+    def _forms(self, plain: Target) -> _Forms:
+        if not self._traits.matmul_share:
+            return _Forms([], [])
+        gptq = replace(plain, variant=GPTQ, data=self.calibration_data)
+        blocks = [*_with_variants(plain, "int8-weights", "int4"), gptq]
+        if plain.provider != "cpu":
+            halves = _with_precisions(plain, "fp16", "bf16")
+            return _Forms(halves[:1], [*blocks, *halves[1:]])
+        later = [replace(gptq, block=size) for size in _LARGER_BLOCKS]
+        if self.options.goal != "size":
+            later.insert(0, replace(plain, variant="int8"))
+        return _Forms(blocks, later)
+
+    def _can_use_streams(self, provider: Provider) -> bool:
+        # A session generates one step at a time.
+        return False
