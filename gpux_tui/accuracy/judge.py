@@ -9,7 +9,7 @@ from gpux_tui.accuracy.tensors import compare_runs
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.batching.policy import Run
-from gpux_tui.compare.parity import Parity, ParityStatus, unstable_outputs
+from gpux_tui.compare.parity import Parity, unstable_outputs
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
@@ -18,9 +18,9 @@ from gpux_tui.workers.session import Outputs
 
 
 class Judge:
-    """Holds some inputs, and the right answer to each.
+    """It holds some inputs, and the right outputs for each.
 
-    With an exam, the tensors still give their figures, but the user's data decides.
+    With an evaluator, the tensors still give their figures, but the user's data decides.
     """
 
     def __init__(
@@ -30,12 +30,14 @@ class Judge:
         expected: Sequence[Outputs] = (),
         unstable: Collection[str] = (),
     ) -> None:
-        self.project, self.inputs, self.expected = project, inputs, expected
-        self.unstable = set(unstable)  # the outputs that differ from run to run
+        self.project = project
+        self.inputs = inputs
+        self.expected = expected
+        self.unstable = set(unstable)  # These outputs differ from run to run.
         self.evaluator: Evaluator | None = None
-        self.error: GpuxError | None = None  # why the reference did not run
-        self._reference: Target | None = CPU_TARGET  # until it has been checked itself
-        self._arithmetic: str | None = None  # of a target that stands in for CPU
+        self.error: GpuxError | None = None  # This says why the reference did not run.
+        self._unchecked_reference: Target | None = CPU_TARGET
+        self._reference_arithmetic: str | None = None  # It is set if another target replaces CPU.
 
     @classmethod
     def on_cpu(
@@ -46,13 +48,15 @@ class Judge:
         required: bool = True,
         evaluator: Evaluator | None = None,
     ) -> Self:
-        """With the answers of the original model on default CPU.
+        """Return a judge that has the outputs of the original model on default CPU.
 
         If those are not `required`, and CPU fails, the first target to be checked stands in.
         """
-        judge, timeout = cls(project, inputs), project.config.runtime.timeout
+        timeout = project.config.runtime.timeout
+        judge = cls(project, inputs)
         judge.evaluator = evaluator
-        if not inputs:  # a generation, which only its exam can judge
+        if not inputs:
+            # A task's own workload has no tensors to compare, so only an evaluator can judge it.
             return judge
         try:
             with make_plan(project, CPU_TARGET, job).load(job) as session:
@@ -66,21 +70,22 @@ class Judge:
 
     @classmethod
     def on_runs(cls, project: Project, inputs: Sequence[Feeds], run: Run) -> Self:
-        """With the answers of a model that is already loaded."""
+        """Return a judge that has the outputs of a model which is already loaded."""
         judge = cls(project, inputs)
         judge._learn_from(run)
         return judge
 
     def _learn_from(self, run: Run) -> None:
-        *answers, again = map(run, (*self.inputs, self.inputs[0]))
-        self._learn(answers, again)
+        self._learn([run(feeds) for feeds in self.inputs], run)
 
-    def _learn(self, answers: Sequence[Outputs], first_again: Outputs) -> None:
-        self.expected, self.unstable = answers, unstable_outputs(answers[0], first_again)
+    def _learn(self, answers: Sequence[Outputs], run: Run) -> None:
+        """Keep the answers, and run the first input again to find the unstable outputs."""
+        self.expected = answers
+        self.unstable = unstable_outputs(answers[0], run(self.inputs[0]))
 
     def compare(self, answers: Sequence[Outputs], arithmetic: str | None = None) -> Parity:
         """`arithmetic` is that of the plan which gave the answers."""
-        arithmetic = arithmetic or self._arithmetic
+        arithmetic = arithmetic or self._reference_arithmetic
         return compare_runs(self.project, answers, self.expected, self.unstable, arithmetic)
 
     def check(self, target: Target, loaded: LoadedTarget, job: Job) -> Parity:
@@ -89,29 +94,48 @@ class Judge:
         if self.inputs:
             parity = self._check_tensors(target, loaded.plan.arithmetic, loaded.run)
         if self.evaluator:
-            named = loaded._replace(plan=replace(loaded.plan, target=target))
-            known = self.evaluator.scores.get(str(target))  # each target sits only once
-            parity.grade = grade = known or self.evaluator.evaluate(named, job)
-            parity.compared, parity.reason = True, grade.reason
-            passing: ParityStatus = (
-                "reference" if str(target) == self.evaluator.reference else "match"
-            )
-            parity.status = passing if grade.passes else "differ"
+            self._add_scores(parity, self.evaluator, target, loaded, job)
         return parity
+
+    @staticmethod
+    def _add_scores(
+        parity: Parity, evaluator: Evaluator, target: Target, loaded: LoadedTarget, job: Job
+    ) -> None:
+        """Replace the verdict on the tensors by that on the data. A target is evaluated once."""
+        scores = evaluator.scores.get(str(target))
+        if scores is None:
+            named = loaded._replace(plan=replace(loaded.plan, target=target))
+            scores = evaluator.evaluate(named, job)
+        parity.grade = scores
+        parity.compared = True
+        parity.reason = scores.reason
+        if not scores.passes:
+            parity.status = "differ"
+        elif str(target) == evaluator.reference:
+            parity.status = "reference"
+        else:
+            parity.status = "match"
+
+    def _mark_unstable(self, answers: Sequence[Outputs], arithmetic: str | None) -> None:
+        """Mark the outputs in which the reference differs from itself in another process."""
+        for actual, expected in zip(answers, self.expected, strict=True):
+            parity = compare_runs(self.project, [actual], [expected], set(), arithmetic)
+            for output in parity.outputs:
+                if output.status == "differ":
+                    self.unstable.add(str(output.name))
 
     def _check_tensors(self, target: Target, arithmetic: str | None, run: Run) -> Parity:
         answers = [run(feeds) for feeds in self.inputs]
         if not self.expected:
-            self._learn(answers, run(self.inputs[0]))
-            self._reference, self._arithmetic = target, arithmetic
+            self._learn(answers, run)
+            self._unchecked_reference = target
+            self._reference_arithmetic = arithmetic
         parity = self.compare(answers, arithmetic)
-        if target == self._reference:
-            self._reference = None
-            if parity.status == "differ" and not parity.is_broken:
-                # It agrees with itself only within a process.
-                for pair in zip(answers, self.expected, strict=True):
-                    parts = Judge(self.project, (), pair[1:]).compare(pair[:1], arithmetic).outputs
-                    self.unstable |= {str(part.name) for part in parts if part.status == "differ"}
-                parity = self.compare(answers)
-            parity.status = "nondeterministic" if self.unstable else "reference"
+        if target != self._unchecked_reference:
+            return parity
+        self._unchecked_reference = None
+        if parity.status == "differ" and not parity.is_broken:
+            self._mark_unstable(answers, arithmetic)
+            parity = self.compare(answers)
+        parity.status = "nondeterministic" if self.unstable else "reference"
         return parity

@@ -342,10 +342,8 @@ class RowEvaluator(Evaluator):
             notes.append(
                 f"Only {labelled:,} of the rows have a label, and the metric counts only those."
             )
-        if labelled and (
-            why := self.task.metrics[0].why_unmeasurable(self._reference_tally.counts)
-        ):
-            notes.append(why)
+        if labelled and not self.metric:
+            notes.append(str(self.task.metrics[0].why_unmeasurable(self._reference_tally.counts)))
         if self.skipped:
             notes.append(f"The reference could not answer {plural(self.skipped, 'more row')}.")
         columns = self.dataset.columns

@@ -14,6 +14,8 @@ GRAPH_DEPTH = 32  # subgraphs inside subgraphs
 
 # Inputs and data
 ROW_BYTES = 16 * 2**20  # one row of a data file
+SENTENCE_BYTES = 2 * 2**20  # the lines of one sentence in CoNLL's columns
+WINDOWED_CHARACTERS = 1_000_000  # one text that is read whole, in windows
 JSON_BYTES = 512 * 2**20
 JSON_DEPTH = 64
 JSON_VALUES = 32_000_000  # Each takes about 50 bytes once it is parsed.

@@ -117,6 +117,8 @@ def evaluate(
         show(f"{result.project} on {report.headline(result)}", "")
         show(table(titles, rows, wrap=("target",)))
         _show_changes(result, changes)
-        units = " Drops are in points, with 95% confidence intervals." * ("drop" in titles)
-        show("", *result.notes, f"Timed on {result.timed_on}.{units}")
+        method = f"Timed on {result.timed_on}."
+        if "drop" in titles:
+            method += " Drops are in points, with 95% confidence intervals."
+        show("", *result.notes, method)
     raise typer.Exit(0 if result.passes else 1)

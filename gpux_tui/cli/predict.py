@@ -24,6 +24,7 @@ from gpux_tui.cli.options import (
 from gpux_tui.cli.terminal import json_text, project_job, say
 
 if TYPE_CHECKING:
+    from gpux_tui.datasets.dataset import Row
     from gpux_tui.predict.answering import Answered
     from gpux_tui.predict.predictions import Predictions
     from gpux_tui.tasks.task import AnyTask
@@ -47,22 +48,25 @@ def _as_lines(task: AnyTask, results: Iterable[Answered], top: int) -> Iterator[
 
 
 def _as_json(task: AnyTask, results: Iterable[Answered], top: int) -> Iterator[Answered]:
-    """Leaves the list open. Nothing is printed before the first answer."""
+    """Print each result as it passes, and leave the list open for the totals."""
     from gpux_tui.outputs.summaries import json_ready
     from gpux_tui.predict.predictions import as_prediction
 
-    for place, each in enumerate(results):
-        prediction = json_text(json_ready(as_prediction(task, each, top)), indent=False)
-        print("," if place else '{"predictions": [', prediction, sep="\n", end="")
-        yield each
+    # Nothing is printed before the first answer, so an early error leaves no broken JSON.
+    separator = '{"predictions": ['
+    for result in results:
+        prediction = json_text(json_ready(as_prediction(task, result, top)), indent=False)
+        print(separator, prediction, sep="\n", end="")
+        separator = ","
+        yield result
 
 
 def _method(predictions: Predictions) -> str:
     trial = predictions.answerer.trial
+    if trial and trial.why_unbatched:
+        return f", one at a time ({trial.why_unbatched})"
     if trial and trial.policy.max_rows == 1:
-        return (
-            f", one at a time ({trial.why_unbatched})" if trial.why_unbatched else ", one at a time"
-        )
+        return ", one at a time"
     if trial and trial.why_unpadded:
         return ", in batches without padding (padding changed the answers in a trial)"
     return ", in batches" if predictions.answerer.has_batched else ""
@@ -108,11 +112,11 @@ def predict(
     from gpux_tui.project.protection import protect
     from gpux_tui.tasks.opening import open_task
 
-    if bool(inputs) == bool(data):
-        cause = (
-            "Inputs and --data cannot be used together." if data else "There is nothing to predict."
-        )
-        raise InputError(cause, "Give texts, images or JSON after the project, or --data FILE.")
+    remedy = "Give texts, images or JSON after the project, or --data FILE."
+    if inputs and data:
+        raise InputError("Inputs and --data cannot be used together.", remedy)
+    if not (inputs or data):
+        raise InputError("There is nothing to predict.", remedy)
     if (data and pair) or (not data and (column or limit)):
         raise InputError(
             "--pair works only with inputs; --column and --limit work only with --data."
@@ -122,24 +126,34 @@ def predict(
         task = open_task(opened).with_prompt(prompt)
         if top and not task.ranks_classes:
             job.warn(f"--top has no effect, since {task.entry.name} ranks no classes.")
-        dataset = (
-            task.open_data(typed_request(data, column, limit), job, whole=True) if data else None
-        )
-        rows = dataset.rows() if dataset else typed_rows(opened, inputs or (), pair or (), job)
+        dataset = None
+        rows: Iterable[Row]
+        if data:
+            dataset = task.open_data(typed_request(data, column, limit), job, whole=True)
+            rows = dataset.rows()
+        else:
+            rows = typed_rows(opened, inputs or (), pair or (), job)
         file = PredictionFile(output, task, dataset, top) if output else None
         runner, rows = runner_for(opened, target, rows, job)
         with runner:
-            began, predictions = time.monotonic(), Predictions(task, runner, rows, job, batch_size)
+            began = time.monotonic()
+            predictions = Predictions(task, runner, rows, job, batch_size)
             results: Iterable[Answered] = predictions
-            if as_json or not file:
-                results = (_as_json if as_json else _as_lines)(task, results, top)
-            file.write(results) if file else deque(results, maxlen=0)
+            if as_json:
+                results = _as_json(task, results, top)
+            elif not file:
+                results = _as_lines(task, results, top)
+            if file:
+                file.write(results)
+            else:
+                # Each result is printed as it is taken.
+                deque(results, maxlen=0)
     count = predictions.count
     bad = predictions.bad.count
     if as_json:
         totals = {"count": count, "failed": bad, "cut": predictions.answerer.cuts.cut}
         closing = json_text({**totals, "target": str(runner.plan.target)}, indent=False)
-        print(f"\n], {closing[1:]}", flush=True)
+        print(f"\n], {closing.removeprefix('{')}", flush=True)
     answered = f"{count - bad:,} of {count:,} rows" if bad else plural(count, "row")
     took = f"{time.monotonic() - began:.1f} s{_method(predictions)}"
     wrote = f" Wrote {output}." if file else ""

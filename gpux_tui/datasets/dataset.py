@@ -1,19 +1,26 @@
 """The user's data: a table or a folder, as rows that each hold an item and perhaps a label."""
 
+# Unlike Path's, the tests of os.path never raise, whatever text they are given.
+# ruff: noqa: PTH112, PTH113
+
 import itertools
 import os
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import escape_bytes, shorten
+from gpux_tui.datasets.cells import fold
 from gpux_tui.datasets.columns import Columns, roles_of
+from gpux_tui.datasets.item_reader import ItemReader
 from gpux_tui.datasets.modalities import Modality
-from gpux_tui.datasets.tables import TABLE_SUFFIXES, Table, TableRecord, fold, open_table
+from gpux_tui.datasets.opening import TABLE_SUFFIXES, open_table
+from gpux_tui.datasets.tables import Table, TableRecord
 from gpux_tui.inputs.items import Item
 from gpux_tui.inputs.sources import files_in
 from gpux_tui.inputs.text.feeds import reads_text
@@ -33,24 +40,24 @@ class DataRequest:
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    place: str  # for messages, such as "reviews.csv, line 5"
+    place: str  # Messages name the row by this, such as "reviews.csv, line 5".
     item: Item | None
     cells: Mapping[str, Any] = field(default_factory=dict)
     line: int | None = None
     label: Any = None
-    problem: str | None = None  # why it has no item
-    done: float | None = None  # the share of the data up to here
+    problem: str | None = None  # This says why it has no item.
+    done: float | None = None  # This is the share of the data up to here.
 
 
-def _read_pairs(texts: Iterable[str], example: str) -> dict[str, str]:
-    """Flags such as text=sentence."""
-    pairs = {}
+def _read_assignments(texts: Iterable[str], example: str) -> dict[str, str]:
+    """Read texts such as text=sentence."""
+    assignments = {}
     for text in texts:
         name, equals, value = text.partition("=")
         if not (equals and name.strip()):
             raise InputError(f'Cannot read "{shorten(text)}".', f"Write it like {example}.")
-        pairs[name.strip()] = value.strip()
-    return pairs
+        assignments[name.strip()] = value.strip()
+    return assignments
 
 
 def typed_request(
@@ -60,33 +67,55 @@ def typed_request(
     labels: Iterable[str] | None = None,
     labels_are: str | None = None,
 ) -> DataRequest:
+    """Make a request from what a user typed as flags or in a form."""
     if labels_are not in (None, "names", "numbers"):
         raise InputError(f'Labels cannot be "{shorten(labels_are)}".', "Give names or numbers.")
-    named = _read_pairs(columns or (), "text=sentence")
-    return DataRequest(data, named, _read_pairs(labels or (), "pos=POSITIVE"), labels_are, limit)
+    named_columns = _read_assignments(columns or (), "text=sentence")
+    label_classes = _read_assignments(labels or (), "pos=POSITIVE")
+    return DataRequest(data, named_columns, label_classes, labels_are, limit)
 
 
 def names_data(project: Project, typed: str) -> bool:
-    """Whether what was typed for one input names a table or a folder of them."""
+    """Return whether what was typed for one input names a table or a folder of inputs."""
+    is_marked_as_path = typed.startswith("@")
     name = typed.removeprefix("@")
     path = project.find_file(name)
-    if os.path.isdir(path):  # noqa: PTH112 (it takes any text)
-        return name != typed or "/" in name or (bool(name) and not reads_text(project))
-    is_name = name != typed or " " not in name or os.path.isfile(path)  # noqa: PTH113
-    return is_name and name.lower().endswith(TABLE_SUFFIXES)
+    if os.path.isdir(path):
+        # For a model of text, a bare word is a text even if a folder has that name.
+        return is_marked_as_path or "/" in name or (bool(name) and not reads_text(project))
+    is_file_name = is_marked_as_path or " " not in name or os.path.isfile(path)
+    return is_file_name and name.lower().endswith(TABLE_SUFFIXES)
 
 
-def spread(count: int, most: int) -> Sequence[int]:
-    """At most `most` places among `count`, evenly apart."""
-    most = min(most, count)
-    return [(2 * place + 1) * count // (2 * most) for place in range(most)]
+def spread(count: int, max_chosen: int) -> Sequence[int]:
+    """Return indices below `count` that are evenly apart: the middles of equal parts."""
+    parts = min(max_chosen, count)
+    return [(2 * part + 1) * count // (2 * parts) for part in range(parts)]
 
 
-def sample(count: int, most: int) -> Sequence[int]:
-    """One place from each of `most` equal parts. A fixed step would follow any pattern."""
-    most, seeded = min(most, count), random.Random(0)
-    bounds = (part * count // max(most, 1) for part in range(most + 1))
+def sample(count: int, max_chosen: int) -> Sequence[int]:
+    """Return a random index from each of equal parts. A fixed step would follow any pattern."""
+    parts = min(max_chosen, count)
+    if parts == 0:
+        return []
+    seeded = random.Random(0)
+    bounds = [part * count // parts for part in range(parts + 1)]
     return [low + int(seeded.random() * (high - low)) for low, high in itertools.pairwise(bounds)]
+
+
+def _open_for_task(
+    project: Project, modalities: Mapping[str, Modality], path: Path, named: Mapping[str, str]
+) -> Table:
+    roles = [role for role in roles_of(project) if role != "image" or role in modalities]
+    names = [named.get(role, role) for role in roles]
+    names += project.config.evaluation.columns.values()
+    # The name for an input may list several columns.
+    wanted = [fold(part) for name in names for part in name.split(",") if part]
+    lone_role = "text" if "text" in modalities else "image"
+    tag_column = None
+    if modalities.get("label") is Modality.SPANS:
+        tag_column = named.get("label", "")
+    return open_table(path, wanted, named.get(lone_role, lone_role), tag_column)
 
 
 class Dataset:
@@ -100,73 +129,90 @@ class Dataset:
     ) -> None:
         """`modalities` are the task's columns. With `whole`, the config's limit does not apply."""
         stored = project.config.evaluation
-        own = project.path(stored.data) if stored.data else None
-        path = project.find_file(request.data) if request.data else own
+        stored_path = project.path(stored.data) if stored.data else None
+        path = project.find_file(request.data) if request.data else stored_path
         if path is None:
-            raise InputError(
-                "There is no data.", Advice("Name a file or a folder with ", Setting.DATA, ".")
-            )
+            remedy = Advice("Name a file or a folder with ", Setting.DATA, ".")
+            raise InputError("There is no data.", remedy)
         if request.limit is not None and request.limit < 1:
-            raise InputError(
-                f"The limit cannot be {request.limit}.", "Set a limit of at least 1 row."
-            )
-        is_own = own is not None and path.resolve() == own.resolve()
+            cause = f"The limit cannot be {request.limit}."
+            raise InputError(cause, "Set a limit of at least 1 row.")
+        is_stored_data = stored_path is not None and path.resolve() == stored_path.resolve()
+
         self.path = path
-        self.limit = request.limit or (stored.limit if is_own and not whole else None)
+        self.limit = request.limit
+        if is_stored_data and not whole:
+            self.limit = request.limit or stored.limit
         self.label_classes = {**stored.labels, **request.labels}
         self.labels_are = request.labels_are or stored.labels_are
+        # A folder has neither a table nor columns.
         self.table: Table | None = None
         self.columns: Columns | None = None
         if path.is_dir():
             self._files = files_in(path)
-            has_classes = any(file.parent != path for file in self._files)
-            self.header = self.names = ["file", "label"][: 1 + has_classes]
+            self._has_class_folders = any(file.parent != path for file in self._files)
             return
-        named = {**(stored.columns if is_own else {}), **request.columns}
-        roles = [role for role in roles_of(project) if role != "image" or role in modalities]
-        wanted = [*(named.get(role, role) for role in roles), *stored.columns.values()]
-        lone = named.get("text", "text") if "text" in modalities else named.get("image", "image")
-        wanted = [fold(part) for name in wanted for part in name.split(",") if part]
-        self.table = table = open_table(path, wanted, lone)
-        if not table.header:
-            raise self._empty()
-        self.header, self.names = table.header, table.names
-        self.columns = Columns(project, modalities, table, named, stored.columns)
-        if self.columns.remark and not is_own:
-            job.warn(self.columns.remark)
 
-    def _empty(self) -> InputError:
+        named = dict(request.columns)
+        if is_stored_data:
+            named = {**stored.columns, **named}
+        self.table = _open_for_task(project, modalities, path, named)
+        if not self.table.header:
+            raise self._no_rows()
+        self.columns = Columns(project, self.table, named, stored.columns)
+        self._reader = ItemReader(project, modalities, self.table, self.columns)
+        if self._reader.assumption and not is_stored_data:
+            job.warn(self._reader.assumption)
+
+    @property
+    def names(self) -> list[str]:
+        """Return the names of the table's columns. A folder has none."""
+        return self.table.names if self.table else []
+
+    def _no_rows(self) -> InputError:
         return InputError(f"{self.path.name} has no rows.", "Check that it is the right file.")
 
     def _file_row(self, index: int) -> Row:
         file = self._files[index]
         relative = file.relative_to(self.path)
         label = relative.parts[0] if len(relative.parts) > 1 else None
-        cells = dict(zip(self.names, (relative.as_posix(), label or ""), strict=False))
-        done = (index + 1) / len(self._files)
-        return Row(f"{self.path.name}/{relative.as_posix()}", file, cells, None, label, None, done)
+        cells = {"file": relative.as_posix()}
+        if self._has_class_folders:
+            cells["label"] = label or ""
+        place = f"{self.path.name}/{relative.as_posix()}"
+        return Row(place, file, cells, label=label, done=(index + 1) / len(self._files))
 
-    def _table_row(self, record: TableRecord, columns: Columns) -> Row:
-        item, problem = None, record.problem_with(columns.inputs)
-        try:
-            item = None if problem else columns.item(record.cells)
-        except InputError as error:
-            problem = str(error)
-        label = columns.label_in(record.cells)
+    def _table_row(self, record: TableRecord) -> Row:
+        item = None
+        problem = record.problem_with(self._reader.input_columns)
+        if not problem:
+            try:
+                item = self._reader.item(record.cells)
+            except InputError as error:
+                problem = str(error)
+        label = self._reader.label(record.cells)
         if isinstance(label, str):
             label = escape_bytes(label)
         place = f"{self.path.name}, line {record.line}"
         return Row(place, item, record.cells, record.line, label, problem, record.done)
 
+    def _chosen_records(self, table: Table) -> Iterator[TableRecord]:
+        if not self.limit:
+            return table.records()
+        count = sum(1 for _ in table.records())
+        chosen = set(sample(count, self.limit))
+        return (record for index, record in enumerate(table.records()) if index in chosen)
+
     def rows(self) -> Iterator[Row]:
-        """In the file's order, one at a time."""
-        if not (self.table and self.columns):
-            yield from map(self._file_row, sample(len(self._files), self.limit or len(self._files)))
+        """Yield the rows in the file's order, reading one at a time."""
+        if self.table is None:
+            count = len(self._files)
+            for index in sample(count, self.limit or count):
+                yield self._file_row(index)
             return
-        count = sum(1 for _ in self.table.records()) if self.limit else 0
-        chosen, index = set(sample(count, self.limit or 0)), None
-        for index, record in enumerate(self.table.records()):
-            if index in chosen or not self.limit:
-                yield self._table_row(record, self.columns)
-        if index is None:
-            raise self._empty()
+        has_rows = False
+        for record in self._chosen_records(self.table):
+            has_rows = True
+            yield self._table_row(record)
+        if not has_rows:
+            raise self._no_rows()

@@ -12,6 +12,7 @@ class Modality(Enum):
     TEXT = auto()
     IMAGE = auto()
     VALUE = auto()  # This is one class or one number.
+    SPANS = auto()  # These are labelled parts of the row's text, or a tag for each of its words.
 
 
 def usual_columns(project: Project) -> dict[str, Modality]:

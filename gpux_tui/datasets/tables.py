@@ -11,23 +11,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
-from gpux_tui.base.files import require_file
 from gpux_tui.base.text import escape_bytes, plural
-from gpux_tui.datasets.cells import DecimalMarks, decimal_mark, read_number
-from gpux_tui.datasets.cells import fold as fold
+from gpux_tui.datasets.cells import DecimalMarks, decimal_mark, fold, read_number
 from gpux_tui.datasets.headers import csv_reader, find_header
-from gpux_tui.datasets.lines import FileVersion, Line, file_version, read_lines
+from gpux_tui.datasets.lines import FileVersion, Line, read_lines
 from gpux_tui.inputs.json_text import parse_json
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson")
-_HEAD_LINES = 100
-_BOM = "\ufeff"
-_UTF16_BOMS = ("\udcff\udcfe", "\udcfe\udcff")  # This is how they read as UTF-8.
+BOM = "\ufeff"
 _MIN_ROW_SHARE = 0.75  # If this share of a cell's lines have the header's width, they are rows.
 _NOT_UTF8 = re.compile("[\udc80-\udcff\0]")
-_NO_TEXT = "It is not UTF-8 text, or has a NUL character. Save the file as UTF-8."
 _UNPAIRED = 'Its quotes do not pair up. Quote the cell, and write each " in it as "".'
 _JOINS_ROWS = (
     "A quote opens here and closes on line {}, but these lines look like separate rows. Quote "
@@ -53,13 +46,13 @@ class TableRecord(NamedTuple):
         return self.problem
 
 
-def _record(line: Line, cells: dict[str, str], problem: str | None = None) -> TableRecord:
+def text_record(line: Line, cells: dict[str, str], problem: str | None = None) -> TableRecord:
     undecoded = [name for name, cell in cells.items() if _NOT_UTF8.search(cell)]
     return TableRecord(line.number, cells, problem, line.done, undecoded)
 
 
 def _json_object(text: str) -> dict[str, Any]:
-    value = parse_json(text.strip().removeprefix(_BOM))
+    value = parse_json(text.strip().removeprefix(BOM))
     if isinstance(value, str):
         return {"text": value}
     if not isinstance(value, dict):
@@ -106,7 +99,7 @@ class Table:
     def records(self) -> Iterator[TableRecord]:
         for line in read_lines(self.path, self.version):
             if line.text.strip():
-                yield _record(line, {self.header[0]: line.text.removesuffix("\n")})
+                yield text_record(line, {self.header[0]: line.text.removesuffix("\n")})
 
     def with_all_columns(self) -> "Table":
         """Return this table with any columns that begin below its first lines."""
@@ -264,7 +257,7 @@ class _Delimited(Table):
                     f"It has {plural(len(cells), 'cell')}, and the header has {len(names)}. Put "
                     f"quotes around a cell that contains {self.delimiter!r}."
                 )
-            yield _record(line, dict(zip(names, cells, strict=False)), problem)
+            yield text_record(line, dict(zip(names, cells, strict=False)), problem)
 
 
 def _is_empty(cells: list[str]) -> bool:
@@ -276,24 +269,12 @@ def _repeats_header(cells: list[str], folded_header: list[str]) -> bool:
     if len(cells) != len(folded_header) or len(cells) == 1:
         return False
     for cell, heading in zip(cells, folded_header, strict=True):
-        if fold(cell.lstrip(_BOM).strip('"')) != heading:
+        if fold(cell.lstrip(BOM).strip('"')) != heading:
             return False
     return True
 
 
-def _head(path: Path, version: FileVersion) -> list[str]:
-    """Return the first lines, and fewer of them if they are long."""
-    head = []
-    size = 0
-    for line in itertools.islice(read_lines(path, version), _HEAD_LINES):
-        head.append(line.text)
-        size += len(line.text)
-        if size > limits.ROW_BYTES:
-            break
-    return head
-
-
-def _open_json_lines(path: Path, version: FileVersion, head_length: int) -> Table:
+def open_json_lines(path: Path, version: FileVersion, head_length: int) -> Table:
     all_records = _JsonLines(path, version, header=[]).records()
     records = list(itertools.islice(all_records, head_length))
     if records and all(record.problem for record in records):
@@ -301,7 +282,7 @@ def _open_json_lines(path: Path, version: FileVersion, head_length: int) -> Tabl
     return _JsonLines(path, version, _column_names(records))
 
 
-def _open_delimited(
+def open_delimited(
     path: Path, version: FileVersion, head: list[str], wanted: Collection[str]
 ) -> Table:
     delimiter, header_line = find_header(head, wanted)
@@ -309,29 +290,3 @@ def _open_delimited(
     skips_spaces = bool(from_header) and f"{delimiter} " in from_header[0]
     header: list[str] = next(csv_reader(iter(from_header), delimiter, skips_spaces), [])
     return _Delimited(path, version, header, delimiter, header_line, skips_spaces)
-
-
-def open_table(path: Path, wanted: Collection[str], lone_column: str) -> Table:
-    """Open a data file, and find its columns.
-
-    `wanted` are folded names that mark the header. The one column of a text file is named
-    `lone_column`.
-    """
-    require_file(path)
-    suffix = path.suffix.lower()
-    if suffix not in (*TABLE_SUFFIXES, ".txt"):
-        cause = f"{path.name} is not in a supported data format."
-        raise InputError(cause, "Save it as .csv, .tsv, .jsonl or .txt, or name a folder.")
-    version = file_version(path)
-    head = _head(path, version)
-    if head and ("\0" in head[0] or head[0].startswith(_UTF16_BOMS)):
-        raise InputError(f"{path.name}: {_NO_TEXT}")
-    if suffix in (".jsonl", ".ndjson"):
-        return _open_json_lines(path, version, len(head))
-    table = _open_delimited(path, version, head, wanted)
-    if suffix != ".txt":
-        return table
-    # A spreadsheet saves its tab-separated text as .txt.
-    if table.delimiter == "\t" and any(fold(heading) in wanted for heading in table.header):
-        return table
-    return Table(path, version, [lone_column])

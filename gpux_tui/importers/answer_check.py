@@ -24,11 +24,12 @@ from gpux_tui.workers.environments import default_environment
 from gpux_tui.workers.session import Session
 
 _SCOPE = "from raw inputs to answers"
-_SAME_PIXELS = 0.008  # of their spread: Pillow and torchvision round a resize differently
+# Pillow and torchvision round a resize differently, by up to this share of the pixels' spread.
+_MAX_PIXEL_ERROR = 0.008
 
 
 class _Differs(Exception):
-    """Its text says how."""
+    """The project differs from the original in the way that the message says."""
 
 
 def _item(given: dict[str, str]) -> Item:
@@ -45,35 +46,73 @@ def _describe(sample: dict[str, Any]) -> str:
     return f'{what} with the prompt "{sample["prompt"]}"' if sample["prompt"] else what
 
 
-def _compare_feeds(actual: Feeds, expected: Feeds) -> None:
-    for name in sorted(actual.keys() & expected.keys()):
-        ours, theirs = actual[name], expected[name]
-        if ours.shape != theirs.shape:
+def _compare_feeds(actual_feeds: Feeds, expected_feeds: Feeds) -> None:
+    for name in sorted(actual_feeds.keys() & expected_feeds.keys()):
+        actual = actual_feeds[name]
+        expected = expected_feeds[name]
+        if actual.shape != expected.shape:
             raise _Differs(
-                f"the project's {name} is {format_shape(ours.shape)}, and the original's is "
-                f"{format_shape(theirs.shape)}"
+                f"the project's {name} is {format_shape(actual.shape)}, and the original's is "
+                f"{format_shape(expected.shape)}"
             )
-        allowed = _SAME_PIXELS * theirs.std() if theirs.dtype.kind == "f" else 0
-        if np.abs(ours - theirs).mean() > allowed:
+        allowed = _MAX_PIXEL_ERROR * expected.std() if expected.dtype.kind == "f" else 0
+        if np.abs(actual - expected).mean() > allowed:
             raise _Differs(f"the project's {name} is not the original's")
 
 
-def _check_sample(task: AnyTask, session: Session, item: Item, file: Path, job: Job) -> float:
-    """Return the largest error of the answer."""
-    inputs, outputs = read_case(file)
-    [example] = task.preprocess(item, job.without_warnings())
-    _compare_feeds(example.feeds, inputs)
-    if not outputs:
-        return 0
-    # The original's own inputs take the rounding of a resize out of the comparison.
-    feeds = {name: inputs.get(name, value) for name, value in example.feeds.items()}
-    run_outputs = session.run(feeds, limits.LOAD_SECONDS, job)[0]
-    prediction = task.predict([(replace(example, feeds=feeds), run_outputs)])
-    actual = {"the answer": np.ravel(task.as_array(prediction))}
-    parity = compare_outputs(actual, {"the answer": np.ravel(outputs["answer"])})
+def _compare_numbers(actual: Any, expected: Any) -> float:
+    """Return the largest error, if it is within the default tolerance."""
+    parity = compare_outputs({"the answer": np.ravel(actual)}, {"the answer": np.ravel(expected)})
     if parity.status != "match":
         raise _Differs(parity.reason)
     return parity.max_abs_error or 0
+
+
+def _take_floats(value: Any, floats: list[float]) -> Any:
+    """Return a JSON value with None in place of each float, and add those to `floats`."""
+    if isinstance(value, float):
+        floats.append(value)
+        return None
+    if isinstance(value, dict):
+        return {key: _take_floats(value[key], floats) for key in sorted(value)}
+    if isinstance(value, list):
+        return [_take_floats(part, floats) for part in value]
+    return value
+
+
+def _compare_json(actual: Any, expected: Any) -> float:
+    """Floats may differ by rounding, and all else must be equal. Return the largest error."""
+    actual_floats: list[float] = []
+    expected_floats: list[float] = []
+    if _take_floats(actual, actual_floats) != _take_floats(expected, expected_floats):
+        raise _Differs(
+            f"the project answers {shorten(json.dumps(actual), 200)}, and the original "
+            f"{shorten(json.dumps(expected), 200)}"
+        )
+    if not expected_floats:
+        return 0
+    return _compare_numbers(np.array(actual_floats, "f4"), np.array(expected_floats, "f4"))
+
+
+def _check_sample(
+    task: AnyTask, session: Session, sample: dict[str, Any], file: Path, job: Job
+) -> float:
+    """Return the largest error of the answer."""
+    inputs, outputs = read_case(file)
+    examples = task.preprocess(_item(sample["item"]), job.without_warnings())
+    if len(examples) != 1:
+        raise _Differs(f"the project makes {len(examples)} runs, and the original one")
+    [example] = examples
+    _compare_feeds(example.feeds, inputs)
+    if not outputs and "answer" not in sample:
+        return 0
+    # The original's own inputs take the rounding of a resize out of the comparison.
+    feeds = {name: inputs.get(name, value) for name, value in example.feeds.items()}
+    run_outputs, _ = session.run(feeds, limits.LOAD_SECONDS, job)
+    prediction = task.predict([(replace(example, feeds=feeds), run_outputs)])
+    if "answer" in sample:
+        return _compare_json(task.as_json(prediction), sample["answer"])
+    return _compare_numbers(task.as_array(prediction), outputs["answer"])
 
 
 def check_answers(project: Project, folder: Path, job: Job) -> Check:
@@ -81,14 +120,15 @@ def check_answers(project: Project, folder: Path, job: Job) -> Check:
     job.say("Checking its answers")
     environment = default_environment()
     spec = session_spec(CPU_TARGET, environment, [project.model.path])
+    samples = json.loads((folder / "samples.json").read_bytes())
     errors = []
     try:
         task = open_task(project)
         with Session(environment, spec, job) as session:
-            for number, sample in enumerate(json.loads((folder / "samples.json").read_bytes())):
+            for number, sample in enumerate(samples):
                 prompted = task.with_prompt(sample["prompt"])
                 file = folder / f"sample{number}.npz"
-                errors.append(_check_sample(prompted, session, _item(sample["item"]), file, job))
+                errors.append(_check_sample(prompted, session, sample, file, job))
     except _Differs as difference:
         reason = f"for {_describe(sample)}, {difference}"
         return Check(dims={}, scope=_SCOPE, status="differ", reason=reason)

@@ -27,10 +27,12 @@ from gpux_tui.inputs.text.tokenizing import Text, Tokens, tokenize
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 
+_MAX_DESCRIBED_VALUES = 16
+
 
 @dataclass(frozen=True)
 class Upload:
-    """An image from a client of the server. Whatever it holds, it is read as nothing else."""
+    """An image from a client of the server. It is only ever read as an image."""
 
     name: str
     content: bytes
@@ -49,40 +51,57 @@ class Example:
 
 
 def row_shape(port: Port) -> tuple[int | str | None, ...] | None:
-    """The sizes of one row: without the first axis, unless that is fixed and holds the values."""
+    """Return an input's shape without its batch axis. A vector of fixed size has no such axis."""
     shape = port.type.shape
-    is_unbatched = shape is not None and len(shape) == 1 and isinstance(shape[0], int)
-    return None if shape is None else tuple(shape if is_unbatched else shape[1:])
+    if shape is None:
+        return None
+    if len(shape) == 1 and isinstance(shape[0], int):
+        return tuple(shape)
+    return tuple(shape[1:])
 
 
 def row_size(port: Port) -> int | None:
+    """Return the number of values in one row, or None if that is not fixed."""
     shape = row_shape(port)
-    sizes = [size for size in shape or () if isinstance(size, int)]
-    return math.prod(sizes) if shape is not None and len(sizes) == len(shape) else None
+    if shape is None:
+        return None
+    sizes = [size for size in shape if isinstance(size, int)]
+    return math.prod(sizes) if len(sizes) == len(shape) else None
 
 
 def _as_array(port: Port | None, value: Any) -> Any:
-    """With the axes that its input has. A value that cannot have them is left for the cast."""
+    """Give a value the axes of its input. If it cannot have them, the cast will report that."""
     if port is None or port.type.shape is None or port.type.container:
         return value
     try:
         tensor = np.asarray(value, object) if port.type.dtype == "string" else as_array(value)
     except ValueError:
         return value
-    rank, shape = len(port.type.shape), row_shape(port) or ()
+    rank = len(port.type.shape)
     if tensor.ndim < rank and tensor.size == row_size(port):
-        return tensor.reshape((1, *shape)[-rank:])
+        batch_of_one = (1, *(row_shape(port) or ()))
+        return tensor.reshape(batch_of_one[-rank:])
     return tensor[None] if tensor.ndim == rank - 1 else tensor
 
 
-def rows_of(project: Project, given: Mapping[str, Any]) -> list[Item]:
+def _as_arrays(project: Project, given: Mapping[str, Any]) -> dict[str, Any]:
     ports = {port.name: port for port in project.model.inputs}
-    arrays = {name: _as_array(ports.get(name), value) for name, value in given.items()}
-    counts = {len(a) if isinstance(a, np.ndarray) and a.ndim else 1 for a in arrays.values()}
-    is_batched = all(row_shape(port) != port.type.shape for port in ports.values())
-    if len(counts) != 1 or counts == {1} or not is_batched:
+    return {name: _as_array(ports.get(name), value) for name, value in given.items()}
+
+
+def _row_count(value: Any) -> int:
+    return len(value) if isinstance(value, np.ndarray) and value.ndim else 1
+
+
+def rows_of(project: Project, given: Mapping[str, Any]) -> list[Item]:
+    """Return one item for each row of some tensors, or one for all if they have no common rows."""
+    arrays = _as_arrays(project, given)
+    counts = set(map(_row_count, arrays.values()))
+    has_batch_axis = all(row_shape(port) != port.type.shape for port in project.model.inputs)
+    if len(counts) != 1 or counts == {1} or not has_batch_axis:
         return [arrays]
-    return [{name: a[row : row + 1] for name, a in arrays.items()} for row in range(counts.pop())]
+    [count] = counts
+    return [{name: array[row : row + 1] for name, array in arrays.items()} for row in range(count)]
 
 
 def _is_pair(project: Project, given: Any) -> bool:
@@ -91,7 +110,7 @@ def _is_pair(project: Project, given: Any) -> bool:
 
 
 def items_in(project: Project, given: Any) -> list[Item]:
-    """The items in a value from JSON or from Python. Tensors give one for each row."""
+    """Return the items in a value from JSON or from Python. Tensors give one for each row."""
     ports = project.model.inputs
     if isinstance(given, Mapping) and "text" in given and reads_text(project):
         given = {key: given[key] for key in ("text", "text_pair") if key in given}
@@ -105,8 +124,9 @@ def items_in(project: Project, given: Any) -> list[Item]:
         return [given if ports[0].may_hold_ids or reads_text(project) else Path(given)]
     if isinstance(given, Path | bytes):
         return [given]
-    if hasattr(given, "save") and hasattr(given, "getpixel"):  # an image of Pillow
-        given.convert("RGBA").save(buffer := io.BytesIO(), "PNG", compress_level=0)
+    if hasattr(given, "save") and hasattr(given, "getpixel"):  # This is an image of Pillow.
+        buffer = io.BytesIO()
+        given.convert("RGBA").save(buffer, "PNG", compress_level=0)
         return [buffer.getvalue()]
     if _is_pair(project, given):
         return [(given[0], given[1])]
@@ -117,11 +137,13 @@ def items_in(project: Project, given: Any) -> list[Item]:
 
 
 def is_one_item(project: Project, given: Any) -> bool:
-    """Whether a value from Python is an item, where it could be a collection of them."""
+    """Return whether a value from Python is one item, and not a collection of them."""
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         return True
     if isinstance(given, np.ndarray) and given.dtype.kind not in "OU":
-        return given.ndim < len(project.model.inputs[0].type.shape or (0, 0))
+        # An input of unknown shape is taken to be a table of rows.
+        batch_rank = len(project.model.inputs[0].type.shape or ()) or 2
+        return given.ndim < batch_rank
     if isinstance(given, tuple) and _is_pair(project, given):
         return True
     is_numbers = isinstance(given, list | tuple) and all(isinstance(v, Real) for v in given)
@@ -129,7 +151,7 @@ def is_one_item(project: Project, given: Any) -> bool:
 
 
 def typed_items(project: Project, typed: str, job: Job) -> list[Item]:
-    """What `run --input` takes."""
+    """Return the items in what a user typed: a text, JSON, or the name of a file."""
     given = read_typed(project, typed, job, words_are_text=True)
     if isinstance(given, Path) and given.suffix.lower() in (".json", ".npy", ".npz"):
         given = from_file(project, given, job)
@@ -138,17 +160,23 @@ def typed_items(project: Project, typed: str, job: Job) -> list[Item]:
     return [given] if isinstance(given, str) else items_in(project, given)
 
 
+def _describe_values(tensor: Any) -> str:
+    values = np.ravel(tensor)[:_MAX_DESCRIBED_VALUES].tolist()
+    return " ".join(f"{value:.4g}" if isinstance(value, float) else str(value) for value in values)
+
+
 def describe_item(item: Item | None) -> str:
     if isinstance(item, tuple):
         return " ⇄ ".join(item)
     if isinstance(item, Mapping):
-        values = (value for each in item.values() for value in np.ravel(each)[:16].tolist())
-        return " ".join(f"{v:.4g}" if isinstance(v, float) else str(v) for v in values)
-    return item.name if isinstance(item, Path) else item if isinstance(item, str) else ""
+        return " ".join(map(_describe_values, item.values())).strip()
+    if isinstance(item, Path):
+        return item.name
+    return item if isinstance(item, str) else ""
 
 
 def text_size(item: Item) -> int:
-    """Its characters, or 0 if it is no text."""
+    """Return the number of characters in an item, or 0 if it is no text."""
     if isinstance(item, tuple):
         return sum(map(len, item))
     return len(item) if isinstance(item, str) else 0
@@ -165,9 +193,7 @@ def _feeds_of(project: Project, item: Item, job: Job) -> Feeds:
         return encode_upload(project, item.content, item.name, job)
     if isinstance(item, bytes):
         return from_piped(project, item, job)
-    ports = {port.name: port for port in project.model.inputs}
-    arrays = {name: _as_array(ports.get(name), value) for name, value in item.items()}
-    return from_values(project, arrays, job)
+    return from_values(project, _as_arrays(project, item), job)
 
 
 def with_text_read(item: Item) -> Item:

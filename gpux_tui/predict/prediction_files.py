@@ -14,8 +14,8 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import writing
 from gpux_tui.base.records import to_json
 from gpux_tui.base.text import format_shape
+from gpux_tui.datasets.cells import fold
 from gpux_tui.datasets.dataset import Dataset, Row
-from gpux_tui.datasets.tables import fold
 from gpux_tui.outputs.saving import spreadsheet_text
 from gpux_tui.outputs.summaries import json_ready
 from gpux_tui.predict.answering import Answered
@@ -28,20 +28,23 @@ def _json(value: Any) -> bytes:
 
 
 def _cell(value: Any) -> str:
+    if type(value) is np.float32:
+        return str(value)
     if isinstance(value, str | Path):
         return spreadsheet_text(str(value))
     return "" if value is None else _json(value).decode()
 
 
 def _free_name(name: str, taken: Iterable[str]) -> str:
-    folded = {*map(fold, taken)}
+    """Return a name for a predicted column that none of the input's columns has."""
+    folded = set(map(fold, taken))
     while fold(name) in folded:
         name = f"predicted_{name}"
     return name
 
 
 def _first_answer(results: Iterator[Answered]) -> tuple[Any, list[Answered]]:
-    """It settles the columns. The rows up to it come with it."""
+    """Return the first prediction, which settles the columns, and the results up to it."""
     head = []
     for answered in results:
         head.append(answered)
@@ -51,7 +54,7 @@ def _first_answer(results: Iterator[Answered]) -> tuple[Any, list[Answered]]:
 
 
 class PredictionFile:
-    """Making it refuses a format that cannot be written. The file appears whole or not at all."""
+    """The file appears whole or not at all. An unknown format is refused before any work."""
 
     def __init__(self, path: Path, task: AnyTask, dataset: Dataset | None, top: int) -> None:
         self._path = path
@@ -89,13 +92,16 @@ class PredictionFile:
     def _lines(self, file: IO[bytes], results: Iterator[Answered]) -> None:
         for answered in results:
             cells = json_cells(answered.row)
-            fields = {_free_name(k, cells): v for k, v in self._fields(answered).items()}
+            predicted = self._fields(answered)
+            fields = {_free_name(name, cells): value for name, value in predicted.items()}
             file.write(_json({**cells, **fields}) + b"\n")
 
     def _document(self, file: IO[bytes], results: Iterator[Answered]) -> None:
         file.write(b'{"predictions": [')
-        for place, answered in enumerate(results):
-            file.write(b",\n"[not place :] + _json(as_prediction(self._task, answered, self._top)))
+        separator = b"\n"
+        for answered in results:
+            file.write(separator + _json(as_prediction(self._task, answered, self._top)))
+            separator = b",\n"
         file.write(b"\n]}\n")
 
     def _input_columns(self, first: Row) -> tuple[Sequence[str], Sequence[str]]:
@@ -114,9 +120,10 @@ class PredictionFile:
         writer = csv.writer(text, delimiter=delimiter)
         writer.writerow([*map(_cell, header), *(_free_name(name, header) for name in added)])
         for answered in chain(head, results):
-            cells, fields = answered.row.cells, self._cells(answered)
-            values = [*map(cells.get, names), *map(fields.get, added)]
-            writer.writerow([each if type(each) is np.float32 else _cell(each) for each in values])
+            predicted = self._cells(answered)
+            values = [answered.row.cells.get(name) for name in names]
+            values += [predicted.get(name) for name in added]
+            writer.writerow(map(_cell, values))
         text.detach()
 
     def _array(self, file: IO[bytes], results: Iterator[Answered]) -> None:
@@ -128,7 +135,8 @@ class PredictionFile:
             described = {"descr": "<f4", "fortran_order": False, "shape": (rows, *blank.shape)}
             np.lib.format.write_array_header_1_0(file, described)
 
-        write_header(count := 0)
+        count = 0
+        write_header(count)
         for answered in chain(head, results):
             vector = blank if answered.error else self._task.as_array(answered.prediction)
             if vector.shape != blank.shape:

@@ -18,10 +18,10 @@ from gpux_tui.session.plans import Plan
 from gpux_tui.session.runner import Runner, open_runner
 from gpux_tui.tasks.task import AnyTask
 
-_MOST_REPORTED = 100
+_MAX_REPORTED = 100
 _MANY_ROWS = 100
-_MOST_STREAMS = 8
-_LARGE_MODEL = 2**30  # bytes; each stream needs its own activations
+_MAX_STREAMS = 8
+_LARGE_MODEL_BYTES = 2**30  # Each stream needs its own activations.
 
 
 def _item_row(item: Item, number: int, is_alone: bool) -> Row:
@@ -35,7 +35,7 @@ def _item_row(item: Item, number: int, is_alone: bool) -> Row:
 
 
 def typed_rows(project: Project, typed: Sequence[str], pairs: Sequence[str], job: Job) -> list[Row]:
-    """With `pairs`, every input is a text."""
+    """Return a row for each item that a user typed. With `pairs`, every input is a text."""
     for each in typed:
         if each == "-" or names_data(project, each):
             name = "FILE" if each == "-" else each.removeprefix("@")
@@ -51,7 +51,7 @@ def typed_rows(project: Project, typed: Sequence[str], pairs: Sequence[str], job
 
 
 def given_rows(project: Project, values: Iterable[Any], is_alone: bool = False) -> Iterator[Row]:
-    """Of values from Python."""
+    """Yield a row for each item in some values from Python."""
     for number, value in enumerate(values, 1):
         try:
             items = items_in(project, value)
@@ -61,40 +61,43 @@ def given_rows(project: Project, values: Iterable[Any], is_alone: bool = False) 
             yield from (_item_row(item, number, is_alone and len(items) == 1) for item in items)
 
 
-def _a_batch_for_each_core(project: Project, plan: Plan, job: Job) -> Plan:
-    """On a few cores that beats sharing them, since parts of every run use only one."""
-    target, cores = plan.target, plan.hardware.cpu.usable_cores
-    is_open = target.provider == "cpu" and target.threads is None and target.streams is None
-    if is_open and 1 < cores <= _MOST_STREAMS and plan.model.size_bytes < _LARGE_MODEL:
-        plan = replace(plan, target=replace(target, threads=1, streams=cores)).with_spec(threads=1)
+def _with_a_stream_per_core(project: Project, plan: Plan, job: Job) -> Plan:
+    """On a few cores, this beats one run on all of them, since parts of a run use only one."""
+    target = plan.target
+    cores = plan.hardware.cpu.usable_cores
+    leaves_it_open = target.provider == "cpu" and target.threads is None and target.streams is None
+    if leaves_it_open and 1 < cores <= _MAX_STREAMS and plan.model.size_bytes < _LARGE_MODEL_BYTES:
+        target = replace(target, threads=1, streams=cores)
+        plan = replace(plan, target=target).with_spec(threads=1)
     return use_build(project, plan, job)
 
 
 def runner_for(
     project: Project, target: str | None, rows: Iterable[Row], job: Job
 ) -> tuple[Runner, Iterator[Row]]:
-    """Set up for throughput if there are many rows, which it gives back."""
+    """Open a runner that suits the number of rows, and return it with all of those rows."""
     remaining = iter(rows)
     head = list(itertools.islice(remaining, _MANY_ROWS))
-    prepare = _a_batch_for_each_core if len(head) == _MANY_ROWS else use_build
+    prepare = _with_a_stream_per_core if len(head) == _MANY_ROWS else use_build
     runner = open_runner(project, target, job, prepare)
     runner.timeout = project.config.runtime.timeout * (runner.plan.target.streams or 1)
     return runner, itertools.chain(head, remaining)
 
 
 class BadRows:
-    """Counts them, and reports the first ones."""
+    """It counts the rows that have no prediction, and reports the first ones."""
 
     def __init__(self, job: Job) -> None:
-        self._job, self.count = job, 0
+        self._job = job
+        self.count = 0
 
     def add(self, answered: Answered) -> None:
         self.count += 1
-        if self.count <= _MOST_REPORTED:
+        if self.count <= _MAX_REPORTED:
             self._job.warn(answered.problem)
-        elif self.count == _MOST_REPORTED + 1:
+        elif self.count == _MAX_REPORTED + 1:
             self._job.warn(
-                f"Over {_MOST_REPORTED} rows are bad. Further bad rows are counted but not listed."
+                f"Over {_MAX_REPORTED} rows are bad. Further bad rows are counted but not listed."
             )
 
 
@@ -136,4 +139,7 @@ def as_prediction(task: AnyTask, answered: Answered, top: int = 0) -> dict[str, 
         found = {**dict.fromkeys(task.fields), "error": str(answered.error)}
     else:
         found = task.as_json(answered.prediction, top)
-    return found | ({} if row.done is None else {"line": row.line, "input": json_cells(row)})
+    is_from_file = row.done is not None
+    if is_from_file:
+        return found | {"line": row.line, "input": json_cells(row)}
+    return found

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Generic, NamedTuple, Self
+from typing import Any, Generic, Self
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gpux_tui.base.text import format_shape
 from gpux_tui.compare.scores import MetricInfo
 from gpux_tui.datasets.dataset import DataRequest, Dataset, Row
 from gpux_tui.datasets.modalities import Modality, usual_columns
+from gpux_tui.datasets.spans import Span
 from gpux_tui.generation.passages import example_sentences
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.items import Example, Item
@@ -37,14 +38,6 @@ class NotFinite(GpuxError):
     """The prediction for one item has NaN or infinite values."""
 
     CAUSE = "The model's answer has NaN or infinite values"
-
-
-class Span(NamedTuple):
-    """A labelled part of an item's text, from its start up to its end."""
-
-    start: int
-    end: int
-    label: str
 
 
 class Task(ABC, Generic[Prediction, Label]):

@@ -18,9 +18,10 @@ from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.datasets.cells import read_number
-from gpux_tui.datasets.dataset import Dataset, sample, typed_request
+from gpux_tui.datasets.dataset import sample, typed_request
 from gpux_tui.datasets.labels import Classes, class_labels, score_labels
-from gpux_tui.datasets.tables import open_table
+from gpux_tui.datasets.opening import open_table
+from gpux_tui.tasks.opening import task_of
 
 CLEAN = [("good, very good", "POS"), ("bad\nfilm", "NEG"), ('an "odd" film', "NEG")]
 BODY = '"good, very good"{0}POS\n"bad\nfilm"{0}NEG\n"an ""odd"" film"{0}NEG\n'
@@ -30,7 +31,7 @@ LINES = [json.dumps({"text": text, "label": label}) for text, label in CLEAN]
 
 def opened(project, content, name="data.csv", **flags):
     Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return Dataset(project, typed_request(name, **flags), Job())
+    return task_of(project).open_data(typed_request(name, **flags), Job())
 
 
 def read(project, content, name="data.csv", **flags):
@@ -333,7 +334,7 @@ def test_a_byte_that_is_not_utf_8_in_an_unused_column_is_copied_to_the_output():
 def test_a_file_that_is_saved_again_is_never_read_on(saved):
     Path("a.txt").write_text("good\n" * 50_000)
     os.utime("a.txt", (0, 0))
-    rows = Dataset(sentiment(), typed_request("a.txt"), Job()).rows()
+    rows = task_of(sentiment()).open_data(typed_request("a.txt"), Job()).rows()
     seen = {next(rows).item}
     Path("a.txt").write_text(saved)
     with pytest.raises(GpuxError, match=r"a\.txt changed while it was being read"):

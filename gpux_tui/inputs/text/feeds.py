@@ -29,7 +29,7 @@ from gpux_tui.project.project import Project
 
 
 def reads_text(project: Project) -> bool:
-    """Whether it is set up for text, where `takes_text` says only that its types would do."""
+    """Return whether the model takes strings, or takes tokens and has a tokenizer."""
     has_tokenizer = takes_tokens(project) and tokenizer_source(project) is not None
     return takes_strings(project) or has_tokenizer
 
@@ -43,34 +43,43 @@ def takes_tokens(project: Project) -> bool:
 
 
 def takes_text(project: Project) -> bool:
+    """Return whether the types of the inputs suit text. A tokenizer may still be missing."""
     return takes_strings(project) or takes_tokens(project)
 
 
 def _as_strings(port: Port, texts: Sequence[Text]) -> np.ndarray:
-    """For a model that takes text itself: one row for each."""
+    """Return a tensor with one row for each text, for a model that takes strings."""
     rank = 1 if port.type.shape is None else len(port.type.shape)
-    shape = () if rank == 0 and len(texts) == 1 else (len(texts), *[1] * (rank - 1))
-    return np.array(texts, dtype=object).reshape(shape)
+    strings = np.array(texts, dtype=object)
+    if rank == 0 and len(texts) == 1:
+        return strings.reshape(())
+    other_axes = [1] * (rank - 1)
+    return strings.reshape(len(texts), *other_axes)
 
 
 def padding_values(project: Project) -> dict[str, int]:
-    """What each input is padded with. Empty unless each has a value for every token of a text."""
-    model, shapes = project.model, [port.type.shape or () for port in project.model.inputs]
-    if (
-        not (takes_tokens(project) and reads_text(project))
-        or (held := hold_tokenizer(project)).error
-    ):
+    """Return the value that each input is padded with, or nothing if texts cannot be padded."""
+    if not (takes_tokens(project) and reads_text(project)):
         return {}
-    if project.config.preprocessing.padding_side == "left":  # requests are joined on the right
+    held = hold_tokenizer(project)
+    # Requests are only ever padded on the right.
+    if held.error or project.config.preprocessing.padding_side == "left":
         return {}
-    if any(len(shape) != 2 or isinstance(shape[1], int) for shape in shapes):
-        return {}
-    fills = {p.name: int("mask" in p.name.lower() and mask_hides(model, p)) for p in model.inputs}
-    return fills | {ids_input(model.inputs).name: padding_id(project, held)}
+    model = project.model
+    values = {}
+    for port in model.inputs:
+        shape = port.type.shape or ()
+        has_value_per_token = len(shape) == 2 and not isinstance(shape[1], int)
+        if not has_value_per_token:
+            return {}
+        is_inverted_mask = "mask" in port.name.lower() and mask_hides(model, port)
+        values[port.name] = 1 if is_inverted_mask else 0
+    values[ids_input(model.inputs).name] = padding_id(project, held)
+    return values
 
 
 def token_mask(project: Project, feeds: Feeds, shape: tuple[int, ...]) -> np.ndarray:
-    """Where the tokens are that are not padding: by the model's mask, else by their ids."""
+    """Return which tokens are not padding, by the model's mask or else by their ids."""
     model = project.model
     ports = [port for port in model.inputs if np.shape(feeds.get(port.name, ())) == shape]
     for port in ports:
@@ -86,7 +95,7 @@ def token_mask(project: Project, feeds: Feeds, shape: tuple[int, ...]) -> np.nda
 
 
 def _padded(project: Project, port: Port, tokens: Sequence[Tokens]) -> np.ndarray:
-    """The ids, masks and token types, each with a row for every text."""
+    """Return the ids, the masks and the token types, each with a row for every text."""
     held = hold_tokenizer(project)
     settings = project.config.preprocessing
     asked = token_limit(project, port, held)[0] if settings.padding else None
@@ -105,7 +114,7 @@ def _padded(project: Project, port: Port, tokens: Sequence[Tokens]) -> np.ndarra
 
 
 def token_feeds(project: Project, tokens: Sequence[Tokens], job: Job | None = None) -> Feeds:
-    """One padded batch. `job` is warned when an input is made up."""
+    """Return one padded batch. `job` is warned when an input is made up."""
     ports = project.model.inputs
     ids_port = ids_input(ports)
     ids, masks, types = _padded(project, ids_port, tokens)
@@ -161,7 +170,7 @@ def encode_texts(project: Project, texts: Sequence[Text], job: Job | None = None
 
 
 def given_texts(project: Project, given: object) -> list[Text] | None:
-    """The texts of `{"text": …, "text_pair": …}`, or None for other values.
+    """Return the texts of `{"text": …, "text_pair": …}`, or None for other values.
 
     One text with several pairs is paired with each, as a query is with documents.
     """

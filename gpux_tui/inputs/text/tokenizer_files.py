@@ -43,25 +43,6 @@ class LoadedTokenizer(NamedTuple):
 
 def _configured(tokenizer: Any, max_tokens: int | None) -> LoadedTokenizer:
     """Turn a tokenizer's padding off, and make it truncate only at `max_tokens`."""
-    # Both versions of the library are supported, since transformers needs the older one.
-    if hasattr(tokenizer, "compile"):
-        return _configure_version_1(tokenizer, max_tokens)
-    return _configure_version_0(tokenizer, max_tokens)
-
-
-def _configure_version_1(tokenizer: Any, max_tokens: int | None) -> LoadedTokenizer:
-    from tokenizers import Truncation
-
-    truncation = tokenizer.truncation
-    max_length = as_length(truncation.max_length) if truncation else None
-    side = truncation.direction if truncation else "right"
-    pad_id = tokenizer.padding.pad_id if tokenizer.padding else None
-    tokenizer.padding = None
-    tokenizer.truncation = Truncation(max_tokens, direction=side) if max_tokens else None
-    return LoadedTokenizer(tokenizer.compile(), max_length, side == "left", pad_id)
-
-
-def _configure_version_0(tokenizer: Any, max_tokens: int | None) -> LoadedTokenizer:
     truncation = tokenizer.truncation
     max_length = as_length(truncation["max_length"]) if truncation else None
     side = truncation["direction"] if truncation else "right"

@@ -1,6 +1,7 @@
 """From texts to tokens, with the project's prompt, template and limit."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -19,16 +20,15 @@ from gpux_tui.inputs.unsupported import refusal
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import HeldTokenizer, Project
 
-Text = str | tuple[str, str]  # one text, or a pair
-_CHUNK_CHARACTERS = 2**18  # that are tokenized at once
-_AS_UTF8 = "Check that it is UTF-8."
+Text = str | tuple[str, str]  # This is one text, or a pair.
+_CHUNK_CHARACTERS = 2**18  # About this many are tokenized at once.
 
 
 class Tokens(NamedTuple):
     ids: list[int]
     types: list[int]
-    whole_length: int  # before any cut
-    was_clipped: bool = False  # so the whole length is greater still
+    whole_length: int  # This is the number of tokens before any cut.
+    was_clipped: bool = False  # If it was, the true length is greater still.
 
 
 def ids_input(ports: Sequence[Port]) -> Port:
@@ -40,15 +40,17 @@ def ids_input(ports: Sequence[Port]) -> Port:
 
 
 def token_limit(project: Project, port: Port, held: HeldTokenizer) -> tuple[int | None, str]:
-    """The most tokens that a text may have, and what says so."""
+    """Return the maximum number of tokens in a text, and what sets it."""
     section = project.config.inputs.get(port.name)
     caps = {
         "the model's input": fixed_length(port),
         "preprocessing.max_length": project.config.preprocessing.max_length,
         f"inputs.{port.name}.max_length": section.max_length if section else None,
     }
-    own = load_tokenizer(project, held).max_length
-    return min(((cap, by) for by, cap in caps.items() if cap), default=(own, "the tokenizer"))
+    set_caps = [(cap, set_by) for set_by, cap in caps.items() if cap]
+    if set_caps:
+        return min(set_caps)
+    return load_tokenizer(project, held).max_length, "the tokenizer"
 
 
 def fixed_length(port: Port) -> int | None:
@@ -76,8 +78,17 @@ def _as_text(sides: Sequence[str]) -> Text:
     return sides[0] if len(sides) == 1 else (sides[0], sides[1])
 
 
-class _Encoder:
-    """Adds a project's prompt and template to texts, tokenizes them and truncates them."""
+@contextmanager
+def _explaining_refusal() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The library raises this very class.
+        cause = f"The tokenizer refuses the text: {error}."
+        raise InputError(cause, "Check that it is UTF-8.") from error
+
+
+class Encoder:
+    """It adds a project's prompt and template to texts, tokenizes them and truncates them."""
 
     def __init__(self, project: Project) -> None:
         self._project = project
@@ -86,19 +97,30 @@ class _Encoder:
             raise InputError(*refusal(project, "preprocessing", self._settings.unsupported))
         port = ids_input(project.model.inputs)
         self._held = require_tokenizer(project)
-        self._max_length = token_limit(project, port, self._held)[0]
+        self.max_length = token_limit(project, port, self._held)[0]
         self._keeps_end = load_tokenizer(project, self._held).keeps_end
-        self._prompt = self._settings.prompts.get(self._settings.default_prompt or "", "")
+        self.prompt = self._settings.prompts.get(self._settings.default_prompt or "", "")
 
-    def _run(self, texts: list[Text], cut_at: int | None = None, marks: bool = True) -> list[Any]:
-        tokenizer = load_tokenizer(self._project, self._held, cut_at).tokenizer
-        try:
-            return list(tokenizer.encode_batch(texts, add_special_tokens=marks))
-        except Exception as error:  # tokenizers raises this very class
-            raise InputError(f"The tokenizer refuses the text: {error}.", _AS_UTF8) from error
+    def tokenizer(self, cut_at: int | None = None) -> Any:
+        return load_tokenizer(self._project, self._held, cut_at).tokenizer
+
+    def with_offsets(self, text: str) -> Any:
+        """Return the library's encoding of the prompt and the whole text."""
+        tokenizer = self.tokenizer()
+        with _explaining_refusal():
+            # Unlike `encode`, this lets other threads run.
+            return tokenizer.encode_batch([self.prompt + text])[0]
+
+    def _run(self, texts: list[Text], cut_at: int | None = None, special: bool = True) -> list[Any]:
+        tokenizer = self.tokenizer(cut_at)
+        with _explaining_refusal():
+            return list(tokenizer.encode_batch_fast(texts, add_special_tokens=special))
+
+    def _count_tokens(self, text: str) -> int:
+        return len(self._run([text])[0])
 
     def _clip(self, text: str) -> str:
-        return clip(text, self._max_length, self._keeps_end, lambda p: len(self._run([p])[0]))
+        return clip(text, self.max_length, self._keeps_end, self._count_tokens)
 
     def _chunks(self, texts: Sequence[Text]) -> Iterator[list[tuple[list[str], bool]]]:
         """Yield each text's clipped sides, and whether any was clipped, a bounded few at once."""
@@ -117,31 +139,35 @@ class _Encoder:
             yield chunk
 
     def _plain(self, items: Sequence[list[str]]) -> list[Tokens]:
-        texts = [_as_text([self._prompt + first, *rest]) for first, *rest in items]
-        most = self._max_length
+        texts = [_as_text([self.prompt + first, *rest]) for first, *rest in items]
+        max_length = self.max_length
         encodings = self._run(texts)
-        lengths = list(map(len, encodings))
-        over = [index for index, length in enumerate(lengths) if most and length > most]
-        if over:
-            for index, cut in zip(over, self._run([texts[n] for n in over], most), strict=True):
-                encodings[index] = cut
-        return [Tokens(e.ids, e.type_ids, n) for e, n in zip(encodings, lengths, strict=True)]
+        whole_lengths = [len(encoding) for encoding in encodings]
+        if max_length and max(whole_lengths) > max_length:
+            too_long = [index for index, length in enumerate(whole_lengths) if length > max_length]
+            truncated = self._run([texts[index] for index in too_long], max_length)
+            for index, encoding in zip(too_long, truncated, strict=True):
+                encodings[index] = encoding
+        return [
+            Tokens(encoding.ids, encoding.type_ids, length)
+            for encoding, length in zip(encodings, whole_lengths, strict=True)
+        ]
 
     def _templated(self, sides: list[str]) -> Tokens:
         template = template_in(tokenizer_folder(self._project))
 
         def encode(texts: list[str]) -> list[int]:
-            text = template.render(texts, self._prompt, self._settings.default_prompt)
-            return list(self._run([text], marks=False)[0].ids)
+            text = template.render(texts, self.prompt, self._settings.default_prompt)
+            return list(self._run([text], special=False)[0].ids)
 
         ids = encode(sides)
         length = len(ids)
-        most = self._max_length
-        if most and length > most and self._keeps_end:
-            ids = ids[-most:]
-        elif most and length > most:
-            closing = closing_tokens(lambda filler: encode([filler] * len(sides)))[-most:]
-            ids = ids[: most - len(closing)] + closing
+        max_length = self.max_length or length
+        if length > max_length and self._keeps_end:
+            ids = ids[-max_length:]
+        elif length > max_length:
+            closing = closing_tokens(lambda filler: encode([filler] * len(sides)))[-max_length:]
+            ids = ids[: max_length - len(closing)] + closing
         return Tokens(ids, [0] * len(ids), length)
 
     def encode(self, texts: Sequence[Text]) -> list[Tokens]:
@@ -157,26 +183,26 @@ class _Encoder:
         return found
 
     def prompt_length(self) -> int:
-        if not self._prompt or self._settings.chat_template:
+        if not self.prompt or self._settings.chat_template:
             return 0
-        marked = self._run([self._prompt])[0].ids
-        plain = self._run([self._prompt], marks=False)[0].ids
+        marked = self._run([self.prompt])[0].ids
+        plain = self._run([self.prompt], special=False)[0].ids
         has_end_mark = marked[-1:] != plain[-1:]
         return len(marked) - 1 if has_end_mark else len(marked)
 
 
 def tokenize(project: Project, texts: Sequence[Text]) -> list[Tokens]:
-    return _Encoder(project).encode(texts)
+    return Encoder(project).encode(texts)
 
 
 def prompt_length(project: Project) -> int:
     """Return the number of tokens that come before the user's text."""
-    return _Encoder(project).prompt_length()
+    return Encoder(project).prompt_length()
 
 
 @dataclass
 class Cuts:
-    """Counts the texts that were too long."""
+    """It counts the texts that were too long."""
 
     texts: int = 0
     cut: int = 0
@@ -194,15 +220,15 @@ class Cuts:
     def report(self, project: Project, job: Job) -> None:
         if not self.cut:
             return
-        most, set_by = token_limit(
-            project, ids_input(project.model.inputs), hold_tokenizer(project)
-        )
+        port = ids_input(project.model.inputs)
+        max_length, set_by = token_limit(project, port, hold_tokenizer(project))
         which = "The text was"
         if self.texts > 1:
-            which = f"{self.cut:,} of {self.texts:,} texts {'were' if self.cut > 1 else 'was'}"
+            verb = "were" if self.cut > 1 else "was"
+            which = f"{self.cut:,} of {self.texts:,} texts {verb}"
         size = f"{self.longest:,}"
         if self.was_clipped:
             size = f"over {size}"
         if self.cut > 1:
             size = f"up to {size}"
-        job.warn(f"{which} truncated from {size} tokens to {most:,}, the limit of {set_by}.")
+        job.warn(f"{which} truncated from {size} tokens to {max_length:,}, the limit of {set_by}.")

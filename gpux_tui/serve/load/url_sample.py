@@ -13,9 +13,10 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import listing, suggest
-from gpux_tui.datasets.cells import is_blank
+from gpux_tui.datasets.cells import fold, is_blank
 from gpux_tui.datasets.dataset import DataRequest, sample
-from gpux_tui.datasets.tables import Table, TableRecord, fold, open_table
+from gpux_tui.datasets.opening import open_table
+from gpux_tui.datasets.tables import Table, TableRecord
 from gpux_tui.inputs.contents import read_text_file
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES
 from gpux_tui.inputs.sources import files_in

@@ -8,7 +8,7 @@ from textual.app import ComposeResult
 
 from gpux_tui.base.errors import explain
 from gpux_tui.datasets.dataset import DataRequest, typed_request
-from gpux_tui.datasets.tables import TABLE_SUFFIXES
+from gpux_tui.datasets.opening import TABLE_SUFFIXES
 from gpux_tui.evaluate.evaluation import EvalOptions, Evaluated, evaluate
 from gpux_tui.inputs.filenames import INPUT_SUFFIXES
 from gpux_tui.project.project import Project
