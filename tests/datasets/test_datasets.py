@@ -11,7 +11,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 from small_models import project_with, write_model
-from support import gpux
+from support import gpux, refusal
 from task_models import sentiment, table_classifier
 
 from gpux_tui.base import limits
@@ -123,7 +123,7 @@ def test_a_bad_row_has_its_line_and_loses_no_other(name, bad, words):
     ],
 )
 def test_a_file_that_cannot_be_read_names_the_cause(name, content, words):
-    with pytest.raises(GpuxError, match=words):
+    with refusal(words):
         read(sentiment(), content, name)
 
 
@@ -152,7 +152,7 @@ def test_the_other_columns_are_the_features_of_a_table_model():
     assert read(project, "a,b,c,d\n1,2,3,4\n", columns=["X=d,a,b"])[0].item == {"X": [4, 1, 2]}
     assert read(project, '{"X": [1, 2, 3]}', "a.jsonl")[0].item == {"X": [1, 2, 3]}
     assert 'In "b": "two" is not a number' in read(project, "a,b,c\n1,two,3\n")[0].problem
-    with pytest.raises(GpuxError, match=r"takes 3 values.*4 columns.*--column label=species"):
+    with refusal(r"takes 3 values.*4 columns.*--column label=species"):
         read(project, "a,species,b,c\n1,x,2,3\n")
     assert 'It has no "c"' in read(project, "a,b,c\n1,2\n")[0].problem
     with pytest.raises(GpuxError, match="has no header"):
@@ -191,14 +191,14 @@ def test_a_comma_before_three_digits_is_not_guessed_at():
 def labels_of(cells, names, **flags):
     dataset = opened(sentiment(), "text,label\n" + "".join(f"a,{c}\n" for c in cells), **flags)
     classes = Classes(names, range(len(names)))
-    return class_labels(dataset, list(dataset.rows()), classes, Job()).tolist()
+    return class_labels(dataset, list(dataset.rows()), classes, Job())
 
 
 def test_labels_are_names_in_any_case_or_numbers():
     names = ["tench, Tinca tinca", "great white shark"]
     assert labels_of([" TENCH", "great_white_shark", "1", "0.0"], names) == [0, 1, 1, 0]
     assert labels_of(["fish", "1"], names, labels=["Fish=tench"]) == [0, 1]
-    assert math.isnan(labels_of(["-1"], names, labels=["-1="])[0])
+    assert labels_of(["-1"], names, labels=["-1="]) == [None]
 
 
 def test_numerals_that_could_be_names_or_numbers_are_settled_by_the_data_or_a_flag():
@@ -206,7 +206,7 @@ def test_numerals_that_could_be_names_or_numbers_are_settled_by_the_data_or_a_fl
     assert labels_of([1, 3], stars) == [0, 2]
     assert labels_of([0, 2], stars) == [0, 2]
     assert labels_of([1, 2], stars, labels_are="numbers") == [1, 2]
-    with pytest.raises(GpuxError, match="--labels-are names"):
+    with refusal("--labels-are names"):
         labels_of([1, 2], stars)
     with pytest.raises(GpuxError, match="not one of the classes"):
         labels_of([0, 1, 3], stars)
@@ -221,7 +221,7 @@ def test_numerals_that_could_be_names_or_numbers_are_settled_by_the_data_or_a_fl
     ],
 )
 def test_a_label_that_fits_no_one_class_shows_its_flag(cells, names, words):
-    with pytest.raises(GpuxError, match=words):
+    with refusal(words):
         labels_of(cells, names)
 
 
@@ -309,7 +309,7 @@ def test_the_rest_of_a_column_says_what_its_mark_means(delimiter, cell, below, b
 def test_scores_are_read_by_their_column_which_must_have_one_notation():
     content = "text;label\na;1.234\nb;1.234,5\n"
     dataset = opened(sentiment(), content)
-    assert score_labels(dataset, list(dataset.rows())).tolist() == [1234, 1234.5]
+    assert score_labels(dataset, list(dataset.rows())) == [1234, 1234.5]
     dataset = opened(sentiment(), content + "c;0.5\n")
     with pytest.raises(GpuxError, match=r"line 2.*could be 1234 or 1\.234"):
         score_labels(dataset, list(dataset.rows()))

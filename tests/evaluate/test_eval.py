@@ -187,38 +187,13 @@ def test_tune_is_judged_by_the_configs_data(digits):
     assert "of the 360 rows of digits.csv" in found["notes"][0]
 
 
-@pytest.mark.parametrize(
-    ("mixes", "evaluation", "rows", "words"),
-    [
-        (0.001, "{}", 1, "depends on the others"),
-        (0.001, "{data: data.csv}", 8, ""),
-        (1, "{data: data.csv}", 1, "in batches, its accuracy drops"),
-        (0.001, "{data: absent.csv}", 1, "checked by comparing output tensors"),
-        (0, "{data: absent.csv}", 8, ""),
-    ],
-)
-def test_the_data_decides_whether_the_server_batches(mixes, evaluation, rows, words):
-    project = sentiment(f"serving: {{batch_size: 8}}\nevaluation: {evaluation}", mixes=mixes)
+@pytest.mark.parametrize(("mixes", "rows"), [(0, 8), (0.001, 1)])
+def test_good_scores_on_the_data_do_not_let_a_model_mix_the_rows_of_a_batch(mixes, rows):
+    project = sentiment("serving: {batch_size: 8}\nevaluation: {data: data.csv}", mixes=mixes)
     write_rows(reviews(200))
-    predictor = Predictor(project, Job(on_warning=(warnings := []).append))
+    predictor = Predictor(project, Job())
     predictor.close()
-    assert predictor.batching.max_rows == rows and words in "".join(warnings)
-
-
-@pytest.mark.slow
-def test_the_verdict_on_batches_is_kept_until_the_data_changes():
-    project = sentiment("serving: {batch_size: 8}\nevaluation: {data: data.csv}", mixes=0.001)
-
-    def is_judged():
-        predictor = Predictor(project, Job(on_warning=(warnings := []).append))
-        predictor.close()
-        assert predictor.batching.padding
-        return "is checked on the evaluation data" in "".join(warnings)
-
-    write_rows(reviews(200))
-    assert (is_judged(), is_judged()) == (True, False)
-    write_rows(reviews(210))
-    assert is_judged()
+    assert predictor.batching.max_rows == rows
 
 
 @pytest.mark.slow

@@ -38,16 +38,17 @@ def sentiment_model(path="model.onnx", masks=True, mixes=False, odd=0.0, vocabul
     """
     table = np.zeros((len(WORDS), 2), "f4")
     table[0], table[2], table[4], table[5], table[8] = (1, 0), (0.1, 0), (0, 1), (1, 0), (0, odd)
+    ending = "logits = Identity(own)"
+    if mixes:
+        ending = """all = ReduceSum(own, rows) others = Sub(all, own)
+                    leak = Mul(others, share) logits = Sub(own, leak)"""
     graph = f"""({_TOKENS}) => (float[batch,2] logits) {{
         each = Gather(table, input_ids)
         mask = Cast<to=1>(attention_mask)
         column = Unsqueeze(mask, last)
         kept = {"Mul(each, column)" if masks else "Identity(each)"}
         own = ReduceSum<keepdims=0>(kept, tokens)
-        all = ReduceSum(own, rows)
-        others = Sub(all, own)
-        leak = Mul(others, share)
-        logits = Sub(own, leak)
+        {ending}
     }}"""
     return write_model(graph, path, table=table[:vocabulary], share=np.float32(mixes), **_AXES)
 
