@@ -5,7 +5,7 @@ from rich.color import Color
 from rich.console import Console
 from textual.theme import BUILTIN_THEMES
 
-from gpux_tui.tasks.task import Span
+from gpux_tui.datasets.spans import Span
 from gpux_tui.ui.panes.answers.spans import text_with_spans
 from gpux_tui.ui.tones import ansi_colours, label_colour
 

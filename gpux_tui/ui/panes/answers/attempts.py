@@ -14,6 +14,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_ms
 from gpux_tui.batching.policy import row_count, split_rows
+from gpux_tui.datasets.spans import Span
 from gpux_tui.evaluate.evaluation import Evaluated
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.items import Example, Item, describe_item, typed_items, with_text_read
@@ -27,7 +28,7 @@ from gpux_tui.project.project import Project
 from gpux_tui.session.runner import Runner
 from gpux_tui.session.working_inputs import run_inputs
 from gpux_tui.tasks.opening import open_task
-from gpux_tui.tasks.task import AnyTask, Part, Span
+from gpux_tui.tasks.task import AnyTask, Part
 from gpux_tui.ui.panes.answers.input_fields import TypedInput
 from gpux_tui.ui.panes.answers.pictures import find_picture
 from gpux_tui.ui.panes.answers.targets import ProjectTargets

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from rich.text import Text
 
 from gpux_tui.base.text import plural, printable, printable_lines, shorten
-from gpux_tui.tasks.task import Span
+from gpux_tui.datasets.spans import Span
 from gpux_tui.ui.tones import label_colour, tone
 
 _MAX_CHARACTERS = 2000
