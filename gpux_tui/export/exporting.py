@@ -1,33 +1,38 @@
-"""`export`: pack a project, check it, and write it whole or not at all."""
+"""Exporting a project: it is packed and checked, and then written whole or not at all."""
 
 import os
 import re
 import shutil
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import listing, shorten, suggest
 from gpux_tui.export import checking, docker, ray_config, report, triton
-from gpux_tui.export.checking import Served
-from gpux_tui.export.folder import Packed, pack
+from gpux_tui.export.checking import TrialRun
+from gpux_tui.export.folder import pack, remove_devices
 from gpux_tui.export.ray_config import Scale
+from gpux_tui.export.triton_config import require_tensors
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.probe import Installation
-from gpux_tui.providers.targets import AUTO
+from gpux_tui.providers.targets import AUTO, Target
 
 FORMATS = ("folder", "triton", "ray")
+# A name keeps its letters and digits, with any single dot or underscore between them.
+_NAME_PART = re.compile(r"[A-Za-z0-9]+(?:[._][A-Za-z0-9]+)*")
+_MAX_NAME_LENGTH = 60
 
 
 @dataclass(frozen=True)
 class ExportOptions:
     to: str = "folder"
     checks: bool = True
-    source: str | None = None  # of this product, for the Dockerfile
+    source: str | None = None  # The Dockerfile installs gpux-tui from this wheel or URL.
     scale: Scale = field(default_factory=Scale)
 
     def __post_init__(self) -> None:
@@ -46,19 +51,30 @@ class Exported:
     to: str
     target: str
     files: list[str]
-    commands: list[str]  # that run it, from its folder
+    commands: list[str]  # These run the export, from its folder.
     not_carried: list[str]
 
     @property
     def summary(self) -> list[str]:
         lines = [f"Exported to {self.folder}. Its {report.FILE} says what was measured."]
-        lines += ["From that folder, run:", *(f"  {command}" for command in self.commands)]
-        heading = ["What does not carry over:"] * bool(self.not_carried)
-        return [*lines, *heading, *(f"  {note}" for note in self.not_carried)]
+        lines.append("From that folder, run:")
+        lines += [f"  {command}" for command in self.commands]
+        if self.not_carried:
+            lines.append("What does not carry over:")
+            lines += ["  " + note for note in self.not_carried]
+        return lines
+
+
+class _Instructions(NamedTuple):
+    """The commands that run an export, and notes on what does not carry over to its format."""
+
+    commands: list[str]
+    notes: list[str]
 
 
 def _require_free(output: Path) -> None:
-    if os.path.lexists(output) and not (output.is_dir() and not any(output.iterdir())):
+    is_empty_folder = output.is_dir() and not any(output.iterdir())
+    if os.path.lexists(output) and not is_empty_folder:
         raise GpuxError(
             f"{output} already exists, and an export never overwrites files.",
             "Name a new or empty folder.",
@@ -66,16 +82,17 @@ def _require_free(output: Path) -> None:
 
 
 def plain_name(project: Project) -> str:
-    """One that suits a folder, a Docker tag and a shell."""
-    return "-".join(re.findall(r"[A-Za-z0-9]+(?:[._][A-Za-z0-9]+)*", project.name))[:60] or "model"
+    """Return the project's name in a form that suits a folder, a Docker tag and a shell."""
+    name = "-".join(_NAME_PART.findall(project.name))
+    return name[:_MAX_NAME_LENGTH] or "model"
 
 
-def _left_behind(original: Project, served: Served) -> list[str]:
-    notes = list(served.warnings)
-    if failed := [name for name, case in served.cases.items() if case.status == "differ"]:
+def _notes_for_any_format(original: Project, trial: TrialRun) -> list[str]:
+    notes = list(trial.warnings)
+    if trial.failed_cases:
         notes.append(
-            f"It does not give the original's answer to {listing(failed)}, so gpux serve will "
-            "refuse it. Export it without --no-check."
+            f"It does not give the original's answer to {listing(trial.failed_cases)}, so gpux "
+            "serve will refuse it. Export it without --no-check."
         )
     if env := original.target.env:
         notes.append(
@@ -89,63 +106,105 @@ def _left_behind(original: Project, served: Served) -> list[str]:
     return notes
 
 
-def _add_files(
-    packed: Packed, served: Served, draft: Path, output: Path, options: ExportOptions
-) -> tuple[list[str], list[str]]:
-    """Those of the format. Gives the commands that run it, and what does not carry over."""
-    project, name, target = packed.project, plain_name(packed.project), packed.project.target
-    if target.provider == AUTO:
-        target = replace(target, provider=served.target.provider)
-    if options.to == "triton":
-        notes = triton.write_repository(project, target, served, draft, name)
-        return ["tritonserver --model-repository ."], notes
-    provider = PROVIDERS[target.provider]
-    measured = served.installation if served.target.provider == provider.name else Installation()
-    notes = docker.write_dockerfile(draft, name, provider, measured, options.source)
-    if options.to == "folder":
-        return ["gpux serve", f"docker build -t {name.lower()} ."], notes
+def _deployed_target(project: Project, trial: TrialRun) -> Target:
+    """Return the export's target, with the provider that ran here in place of auto."""
+    if project.target.provider == AUTO:
+        return replace(project.target, provider=trial.target.provider)
+    return project.target
+
+
+def _add_triton_files(project: Project, trial: TrialRun, draft: Path) -> _Instructions:
+    target = _deployed_target(project, trial)
+    notes = triton.write_repository(project, target, trial, draft, plain_name(project))
+    return _Instructions(["tritonserver --model-repository ."], notes)
+
+
+def _add_docker_files(
+    project: Project, trial: TrialRun, draft: Path, source: str | None
+) -> _Instructions:
+    name = plain_name(project)
+    provider = PROVIDERS[_deployed_target(project, trial).provider]
+    measured = trial.installation if trial.target.provider == provider.name else Installation()
+    notes = docker.write_dockerfile(draft, name, provider, measured, source)
+    return _Instructions(["gpux serve", f"docker build -t {name.lower()} ."], notes)
+
+
+def _add_ray_files(
+    project: Project, trial: TrialRun, draft: Path, output: Path, options: ExportOptions
+) -> _Instructions:
+    notes = _add_docker_files(project, trial, draft, options.source).notes
+    target = _deployed_target(project, trial)
     if project.config.serving.devices or (target.device or "").isdecimal():
-        packed.edited({"serving.devices": None, "runtime.gpu.device": None})
+        remove_devices(project)
         notes.append("Ray gives each replica its GPU, so the config names no device.")
+    name = plain_name(project)
     text = ray_config.serve_yaml(project, target, options.scale, name, output.resolve())
     (draft / ray_config.FILE).write_text(text, encoding="utf-8")
-    return [*ray_config.install_commands(target), f"serve run {ray_config.FILE}"], notes
+    commands = [*ray_config.install_commands(target), f"serve run {ray_config.FILE}"]
+    return _Instructions(commands, notes)
 
 
-def _write(
+def _list_files(folder: Path) -> list[str]:
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    return sorted(file.relative_to(folder).as_posix() for file in files)
+
+
+def _write_draft(
     original: Project, draft: Path, output: Path, options: ExportOptions, job: Job
 ) -> Exported:
-    is_triton, result = options.to == "triton", None
-    with staging(draft / "project") as scratch:  # from which Triton takes only the model
-        packed = pack(original, scratch if is_triton else draft, job, is_triton)
-        if is_triton:
-            triton.require_tensors(packed.project)
-        served = checking.try_export(original, packed.project, options.checks, job)
+    for_triton = options.to == "triton"
+    # Triton takes only some of a project's files, so it gets them from a scratch folder.
+    with staging(draft / "project") as scratch:
+        packed = pack(original, scratch if for_triton else draft, job, for_triton)
+        project = packed.project
+        if for_triton:
+            require_tensors(project)
+
+        trial = checking.try_export(original, project, options.checks, job)
+        result = None
         if options.checks:
-            result = checking.measure(original, packed.project, served, job)
-            checking.require_passing_cases(served)
-        facts = report.model_facts(original, packed, None if is_triton else served.batching)
-        commands, notes = _add_files(packed, served, draft, output, options)
-    notes = [*_left_behind(original, served), *notes]
-    text = report.report_text(original, facts, served, result, commands, notes)
+            result = checking.measure(original, project, trial, job)
+            checking.require_passing_cases(trial)
+
+        # The facts need the model's files, which are moved for Triton.
+        facts = report.model_facts(original, packed)
+        # The trial's batching is that of gpux serve. Triton has rules of its own.
+        if not for_triton:
+            facts.append(report.batching_fact(trial.batching))
+        if for_triton:
+            instructions = _add_triton_files(project, trial, draft)
+        elif options.to == "ray":
+            instructions = _add_ray_files(project, trial, draft, output, options)
+        else:
+            instructions = _add_docker_files(project, trial, draft, options.source)
+
+    commands = instructions.commands
+    notes = _notes_for_any_format(original, trial) + instructions.notes
+    text = report.report_text(original, facts, trial, result, commands, notes)
     (draft / report.FILE).write_text(text, encoding="utf-8")
-    files = sorted(p.relative_to(draft).as_posix() for p in draft.rglob("*") if p.is_file())
-    return Exported(output, options.to, str(packed.project.target), files, commands, notes)
+    return Exported(output, options.to, str(project.target), _list_files(draft), commands, notes)
+
+
+def _publish(draft: Path, destination: Path) -> None:
+    if not destination.is_dir():
+        draft.rename(destination)
+        return
+    # A shell may be in the empty folder, so that is filled and not replaced.
+    for entry in draft.iterdir():
+        shutil.move(entry, destination)
 
 
 def export(project: Project, output: Path, options: ExportOptions, job: Job) -> Exported:
     _require_free(output)
-    guard, place = ModelGuard(project.model), output.resolve()
+    guard = ModelGuard(project.model)
+    destination = output.resolve()
     if options.checks:
         checking.replay_original(project, job)
-    with staging(place) as draft:
-        exported = _write(project, draft, output, options, job)
+    with staging(destination) as draft:
+        exported = _write_draft(project, draft, output, options, job)
+        # The checks took a while, in which the model or the output folder may have changed.
         guard.check()
         job.check()
         _require_free(output)
-        if place.is_dir():  # a shell may be in it, so it stays
-            for entry in draft.iterdir():
-                shutil.move(entry, place)
-        else:
-            draft.rename(place)
+        _publish(draft, destination)
     return exported

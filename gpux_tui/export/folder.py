@@ -28,126 +28,161 @@ from gpux_tui.session.resolve import resolve
 from gpux_tui.session.saturation import safe_anywhere
 from gpux_tui.tasks.layers import load_layer
 from gpux_tui.tasks.opening import task_of
-from gpux_tui.workers.environments import default_environment, list_environments
+from gpux_tui.workers.environments import Environment, default_environment, list_environments
 
-# They name files that stay behind, or make the variant that is now the model itself.
-_LEFT_BEHIND = (
-    *("evaluation", "tuning.inputs", "benchmark.data", "benchmark.targets"),
-    *("runtime.calibration", "runtime.fixed_dims"),
+# These keys name files that stay behind, or make the variant that is now the model itself.
+_REMOVED_KEYS = (
+    "evaluation",
+    "tuning.inputs",
+    "benchmark.data",
+    "benchmark.targets",
+    "runtime.calibration",
+    "runtime.fixed_dims",
 )
+# This holds values by the dotted names of their keys in gpux.yml. None removes a key.
+_Edits = dict[str, object]
 
 
 @dataclass(frozen=True)
-class Packed:
+class PackedProject:
     project: Project
-    target: Target  # of the original, with a provider in place of auto
-    unsigned: bool  # whether weights that can saturate were replaced
-
-    def edited(self, settings: dict[str, object]) -> "Packed":
-        """Writes these keys into its config."""
-        location = self.project.location
-        return replace(self, project=_write_config(location, config_text(location), settings))
+    original_target: Target  # It has a provider in place of auto.
+    has_unsigned_weights: bool  # These replaced signed weights that can saturate.
 
 
-def _portable(target: Target, is_auto: bool) -> Target:
-    """The same settings, for a model that already is the target's variant."""
-    way = precision_of(PROVIDERS[target.provider], target.precision)
-    plain = replace(target, env=None, model=None, variant=None, keep=None, block=None, data=None)
-    if way.variant:
-        return replace(plain, precision=None, options={**way.options, **target.options})
-    # A variant is made for one provider.
-    return replace(plain, provider=AUTO) if is_auto and not target.variant else plain
+def _portable_target(target: Target, is_auto: bool) -> Target:
+    """Return a target with the same settings, for a model that already is its variant."""
+    portable = replace(target, env=None, model=None, variant=None, keep=None, block=None, data=None)
+    precision = precision_of(PROVIDERS[target.provider], target.precision)
+    if precision.variant:
+        return replace(portable, precision=None, options={**precision.options, **target.options})
+    # A variant is made for one provider, so only a model without one stays on auto.
+    if is_auto and not target.variant:
+        return replace(portable, provider=AUTO)
+    return portable
 
 
-def _copy_model(model: Model, folder: Path, job: Job) -> str:
-    """External data keeps its name, which the model's file holds."""
+def _copy_model(model: Model, folder: Path, job: Job) -> _Edits:
     name = "model.ort" if model.path.suffix.lower() == ".ort" else "model.onnx"
-    places = [Path(name), *(each.path.relative_to(model.path.parent) for each in model.sidecars)]
-    for file, place in zip(model.files, places, strict=True):
+    destinations = [folder / name]
+    # External data keeps its name, since the model's file refers to it by that.
+    for sidecar in model.sidecars:
+        destinations.append(folder / sidecar.path.relative_to(model.path.parent))
+    for file, destination in zip(model.files, destinations, strict=True):
         job.say(f"Copying {file.name}")
-        (folder / place).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(file, folder / place)
-    return name
+        destination.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(file, destination)
+    return {"model.source": f"./{name}"}
 
 
-def _copy_text_files(project: Project, folder: Path, job: Job) -> dict[str, str]:
-    """Gives the keys that name them."""
-    keys = {}
-    if takes_tokens(project) and (held := hold_tokenizer(project)).source:
-        if held.error:
-            raise GpuxError(held.error.cause, held.error.remedy)
-        (folder / TOKENIZER).write_text(held.content, encoding="utf-8")
-        keys["preprocessing.tokenizer"] = f"./{TOKENIZER}"
+def _copy_tokenizer(project: Project, folder: Path) -> _Edits:
+    tokenizer = hold_tokenizer(project) if takes_tokens(project) else None
+    if tokenizer is None or not tokenizer.source:
+        return {"preprocessing.tokenizer": None}
+    if tokenizer.error:
+        raise GpuxError(tokenizer.error.cause, tokenizer.error.remedy)
+    (folder / TOKENIZER).write_text(tokenizer.content, encoding="utf-8")
+    return {"preprocessing.tokenizer": f"./{TOKENIZER}"}
+
+
+def _copy_settings_files(project: Project, folder: Path, job: Job) -> _Edits:
     if project.config.preprocessing.chat_template:
         copy_settings(Checkpoint(tokenizer_folder(project), job), folder)
     for name, file in task_of(project).settings_files().items():
         if file.is_file():
             shutil.copyfile(file, folder / name)
     if project.config.generation.chat_template and (folder / CHAT_TEMPLATE).is_file():
-        keys["generation.chat_template"] = f"./{CHAT_TEMPLATE}"
-    return keys
+        return {"generation.chat_template": f"./{CHAT_TEMPLATE}"}
+    return {}
 
 
-def _copy_layers(project: Project, folder: Path) -> dict[str, object]:
-    """Return the key that names them."""
+def _copy_layers(project: Project, folder: Path) -> _Edits:
     names = []
-    for number, written in enumerate(project.config.postprocessing.layers, 1):
-        load_layer(project.path(written))  # which says what is wrong with one
+    for number, layer in enumerate(project.config.postprocessing.layers, 1):
+        source = project.path(layer)
+        # Loading raises an error that says what is wrong with a layer, which copying would not.
+        load_layer(source)
         name = f"layer_{number}"
         (folder / name).mkdir()
         for file in (MODULE_CONFIG, MODULE_WEIGHTS):
-            shutil.copyfile(project.path(written) / file, folder / name / file)
+            shutil.copyfile(source / file, folder / name / file)
         names.append(f"./{name}")
     return {"postprocessing.layers": names} if names else {}
 
 
-def _copy_input(project: Project, folder: Path, job: Job) -> str | None:
-    """The server warms up on it."""
-    if not (written := with_usable_input(project, job).config.benchmark.input):
-        return None
-    name = f"example{Path(written).suffix}"
-    shutil.copyfile(project.path(written), folder / name)
-    return f"./{name}"
+def _copy_input(project: Project, folder: Path, job: Job) -> _Edits:
+    """Copy benchmark.input, on which the server warms up."""
+    source = with_usable_input(project, job).config.benchmark.input
+    if not source:
+        return {"benchmark.input": None}
+    name = f"example{Path(source).suffix}"
+    shutil.copyfile(project.path(source), folder / name)
+    return {"benchmark.input": f"./{name}"}
 
 
-def _write_config(location: Location, text: str, settings: dict[str, object]) -> Project:
-    """Write the config with these keys set, and open it."""
-    text = set_dotted_keys(text, settings)
-    if (checked := check_config(text, location.folder)).errors and checked.model:
-        text = fill_ports(checked)  # a variant or another file may have other shapes
+def _write_config(location: Location, text: str, edits: _Edits) -> Project:
+    """Write the config with these edits, and open its project."""
+    text = set_dotted_keys(text, edits)
+    checked = check_config(text, location.folder)
+    if checked.errors and checked.model:
+        # A variant or another file may have other shapes than those in the config.
+        text = fill_ports(checked)
     location.config_path.write_text(text, encoding="utf-8")
     return open_location(location, Job())
 
 
-def pack(project: Project, folder: Path, job: Job, for_triton: bool = False) -> Packed:
-    """The provider need not be ready here, since the export may be for a machine that has it.
+def remove_devices(export: Project) -> None:
+    """Remove the keys that choose devices from an export's gpux.yml."""
+    edits: _Edits = {"serving.devices": None, "runtime.gpu.device": None}
+    _write_config(export.location, config_text(export.location), edits)
 
-    Triton cannot replace weights that saturate where it runs, as gpux does, so it gets none.
+
+def _environment_of(target: Target) -> Environment:
+    for environment in list_environments():
+        if environment.name == target.env:
+            return environment
+    return default_environment()
+
+
+def _without_saturation(
+    model: Model, target: Target, environment: Environment, for_triton: bool, job: Job
+) -> Model:
+    """Replace weights that can saturate, if they do so here or the export is for Triton.
+
+    gpux replaces them on a machine where they saturate, but Triton cannot.
     """
-    resolved = resolve(project, target := settled(project.target, job), job)
+    if for_triton:
+        # In Triton, every provider but TensorRT may give way to the CPU.
+        return safe_anywhere(model, target if target.provider == "tensorrt" else CPU_TARGET, job)
+    states = probe_environment(environment, job).states
+    if any(state.saturating_weights for state in states):
+        return safe_anywhere(model, target, job)
+    return model
+
+
+def pack(project: Project, folder: Path, job: Job, for_triton: bool = False) -> PackedProject:
+    """Copy the project into a folder, with its finished model.
+
+    Its provider need not be ready here, since the export may be for a machine that has it.
+    """
+    target = settled(project.target, job)
+    resolved = resolve(project, target, job)
     resolved.require_onnx("An export")
-    named = (each for each in list_environments() if each.name == target.env)
-    tuned_in = next(named, default_environment())
-    finished = finished_model(project, resolved, tuned_in.host.hardware().cpu, job)
-    model = finished
-    if for_triton:  # where every provider but TensorRT may give way to the processor
-        model = safe_anywhere(
-            finished, target if target.provider == "tensorrt" else CPU_TARGET, job
-        )
-    elif any(state.saturating_weights for state in probe_environment(tuned_in, job).states):
-        model = safe_anywhere(finished, target, job)
-    settings: dict[str, object] = {
-        "model.source": f"./{_copy_model(model, folder, job)}",
-        "preprocessing.tokenizer": None,
-        "benchmark.input": _copy_input(project, folder, job),
-        EXPORTED_KEY: str(date.today()),
-        **dict.fromkeys(_LEFT_BEHIND),
-        **_copy_text_files(project, folder, job),
-        **_copy_layers(project, folder),
-    }
+    environment = _environment_of(target)
+    finished = finished_model(project, resolved, environment.host.hardware().cpu, job)
+    model = _without_saturation(finished, target, environment, for_triton, job)
+
+    edits = _copy_model(model, folder, job)
+    edits |= _copy_tokenizer(project, folder)
+    edits |= _copy_input(project, folder, job)
+    edits[EXPORTED_KEY] = str(date.today())
+    edits |= dict.fromkeys(_REMOVED_KEYS)
+    edits |= _copy_settings_files(project, folder, job)
+    edits |= _copy_layers(project, folder)
     if target.has_step("fixed"):
-        settings["benchmark.dims"] = None
-    portable = _portable(target, project.target.provider == AUTO)
+        edits["benchmark.dims"] = None
+
+    portable = _portable_target(target, is_auto=project.target.provider == AUTO)
     text = set_target(config_text(project.location), portable, {})
-    export = _write_config(Location(folder / CONFIG_NAMES[0]), text, settings)
-    return Packed(export, target, unsigned=model is not finished)
+    export = _write_config(Location(folder / CONFIG_NAMES[0]), text, edits)
+    return PackedProject(export, target, has_unsigned_weights=model is not finished)

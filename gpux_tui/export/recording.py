@@ -19,28 +19,34 @@ from gpux_tui.providers.targets import AUTO, CPU_TARGET, Target
 from gpux_tui.session.runner import Runner
 from gpux_tui.session.working_inputs import working_inputs
 from gpux_tui.tasks.opening import task_of
+from gpux_tui.workers.session import Outputs
 
-_EXAMPLE_SENTENCES = 8
-_FLOATS = ("float16", "float32")
+_MAX_EXAMPLE_TEXTS = 8
+_CASTABLE_TYPES = ("float16", "float32")
 
 
-def _inputs(original: Project, export: Project, job: Job) -> dict[str, Feeds]:
-    """Those of the original's cases, else examples. Never rows of the user's data."""
-    if own := case_inputs(original):
-        return own
-    if reads_text(export) and not export.config.benchmark.input:
-        texts = task_of(export).example_texts()[:_EXAMPLE_SENTENCES]
-        feeds = (complete(export, encode_texts(export, [text])) for text in texts)
-        return {f"example-{number}": each for number, each in enumerate(feeds, 1)}
-    return {"example": working_inputs(export, {}, job).feeds}
+def _inputs_by_case(original: Project, export: Project, job: Job) -> dict[str, Feeds]:
+    """Return the inputs of the original's test cases, or else examples.
+
+    Rows of the user's data are never among them.
+    """
+    if recorded := case_inputs(original):
+        return recorded
+    if export.config.benchmark.input or not reads_text(export):
+        return {"example": working_inputs(export, {}, job).feeds}
+    texts = task_of(export).example_texts()[:_MAX_EXAMPLE_TEXTS]
+    return {
+        f"example-{number}": complete(export, encode_texts(export, [text]))
+        for number, text in enumerate(texts, 1)
+    }
 
 
 def _cast(feeds: Feeds, ports: Sequence[Port]) -> Feeds:
-    """A language model in half precision takes its cache in another type than the original."""
+    """Cast floats to the ports' types. A decoder in half precision takes its cache as float16."""
     cast = dict(feeds)
     for port in ports:
         value = feeds.get(port.name)
-        if isinstance(value, np.ndarray) and port.type.dtype in _FLOATS:
+        if isinstance(value, np.ndarray) and port.type.dtype in _CASTABLE_TYPES:
             cast[port.name] = value.astype(port.type.dtype)
     return cast
 
@@ -50,41 +56,57 @@ def _answers_on(
 ) -> dict[str, Judge]:
     judges = {}
     with Runner(original, job, target, strict=True) as runner:
+
+        def run_original(feeds: Feeds) -> Outputs:
+            return runner.run(_cast(feeds, original.model.inputs), job)[0]
+
         for name, feeds in inputs.items():
             job.say(f"Recording {name}")
-            judges[name] = Judge.on_runs(
-                export,
-                [_cast(feeds, export.model.inputs)],
-                lambda each: runner.run(_cast(each, original.model.inputs), job)[0],
-            )
+            judges[name] = Judge.on_runs(export, [_cast(feeds, export.model.inputs)], run_original)
     return judges
 
 
 def original_answers(original: Project, export: Project, job: Job) -> dict[str, Judge]:
-    """By the case's name. They come from CPU, or else from the config's provider."""
-    inputs = _inputs(original, export, job)
+    """Return a judge with the original's answer for each test case, by the case's name.
+
+    The answers come from the CPU, or from the config's provider if the CPU cannot give them.
+    """
+    inputs = _inputs_by_case(original, export, job)
+    configured = Target(original.target.provider, original.target.env)
     try:
         return _answers_on(CPU_TARGET, original, export, inputs, job)
     except GpuxError:
-        own = Target(original.target.provider, original.target.env)
-        if own == CPU_TARGET:
+        if configured == CPU_TARGET:
             raise
-    return _answers_on(own, original, export, inputs, job)
+    return _answers_on(configured, original, export, inputs, job)
+
+
+def _margins(runner: Runner, judges: dict[str, Judge], job: Job) -> dict[str, float]:
+    actual = [runner.run(judge.inputs[0], job)[0] for judge in judges.values()]
+    expected = [judge.expected[0] for judge in judges.values()]
+    return measure_margins(actual, expected)
+
+
+def _may_compute_differently(runner: Runner) -> bool:
+    """Return whether another machine may run the export with other arithmetic than this one."""
+    target = runner.project.target
+    return bool(target.provider == AUTO or target.precision or runner.fallback)
 
 
 def record_cases(
     original: Project, runner: Runner, judges: dict[str, Judge], checks: bool, job: Job
 ) -> None:
-    """`runner` has the export loaded. With `checks`, it is written only if it passes the judge."""
+    """Write the test cases of the export that `runner` has loaded.
+
+    With `checks`, an export is written only if it passes on its data, so the error that it has
+    here is known to be harmless, and its cases allow for that.
+    """
     margins: dict[str, float] = {}
     by_answer = False
     if has_data(original):
         if checks:
-            actual = [runner.run(judge.inputs[0], job)[0] for judge in judges.values()]
-            margins = measure_margins(actual, [judge.expected[0] for judge in judges.values()])
+            margins = _margins(runner, judges, job)
         # A margin does not cover arithmetic that was not seen here.
-        target = runner.project.target
-        may_differ = target.provider == AUTO or target.precision or runner.fallback
-        by_answer = bool(may_differ) or not checks
+        by_answer = not checks or _may_compute_differently(runner)
     for name, judge in judges.items():
         write_case(judge, name, job, by_answer, margins)
