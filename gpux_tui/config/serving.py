@@ -29,7 +29,8 @@ class ServingSection(Section):
     batch_size: Count = key("The maximum number of rows in a batch. 1 turns batching off.", 1)
     batching: BatchRule = key(
         "With trial, requests are batched only if a trial shows that their answers stay the same. "
-        "equal and padded skip that check.",
+        "equal batches equal shapes without that comparison, and padded also pads texts. A graph "
+        "that computes across rows, as dynamic int8 does, is never batched.",
         "trial",
     )
     batch_tokens: Count | None = key(
