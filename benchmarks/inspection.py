@@ -7,7 +7,7 @@ from pathlib import Path
 from common import GPUX, PEERS, kokoro, minilm, scratch, time_and_memory, write_chain
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.bench.race import BenchOptions, benchmark
+from gpux_tui.bench.benchmark import BenchOptions, benchmark
 from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.profile.profiler import profile
 from gpux_tui.project.project import open_project

@@ -18,7 +18,7 @@ import numpy as np
 from common import gpux, scratch, with_range, write_chain
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.bench.race import BenchOptions, benchmark
+from gpux_tui.bench.benchmark import BenchOptions, benchmark
 from gpux_tui.project.project import open_project
 
 RACES = 5

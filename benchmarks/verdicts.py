@@ -8,7 +8,7 @@ from collections import Counter
 from common import scratch, write_chain
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.bench.race import BenchOptions, benchmark
+from gpux_tui.bench.benchmark import BenchOptions, benchmark
 from gpux_tui.project.project import open_project
 
 TRIALS = int(sys.argv[1]) if len(sys.argv) > 1 else 20

@@ -34,9 +34,10 @@ from gpux_tui.providers.targets import Target
 from gpux_tui.session.build_store import use_build
 from gpux_tui.session.explanations import label_node
 from gpux_tui.session.info import ExecutionProvider, provider_info
+from gpux_tui.session.misread_inputs import may_misread_inputs
 from gpux_tui.session.plans import Plan
 from gpux_tui.session.resolve import chosen_target, named_target
-from gpux_tui.session.runner import Runner, may_misread_inputs
+from gpux_tui.session.runner import Runner
 from gpux_tui.session.trace import finish_trace
 from gpux_tui.tasks.opening import open_task
 from gpux_tui.tasks.task import AnyTask

@@ -1,1 +1,1 @@
-"""How fast: the race between targets, its statistics, and stored results."""
+"""Benchmarks: the race between targets, its statistics, and the stored results."""

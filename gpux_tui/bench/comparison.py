@@ -1,16 +1,23 @@
-"""What changed between two separate runs, in time and in conditions."""
+"""What changed between two separate benchmarks, in their times and in their conditions."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from gpux_tui.base.text import UNKNOWN, format_count, format_dims, format_ms
 from gpux_tui.bench.results import RaceRow, Result
-from gpux_tui.bench.statistics import WIDEST_TIE, check_goal, cost_ms, noise_between
+from gpux_tui.bench.statistics import MAX_TIE_RATIO, check_goal, cost_ms, noise_between
+
+Outcome = Literal["faster", "slower", "tie", "failed", "fixed", "still failing"]
+_RowPair = tuple[RaceRow, RaceRow]  # The earlier row comes first.
 
 _ROW_CONDITIONS = ("dims", "provider", "env", "host", "hardware", "runtime", "options")
-Outcome = Literal["faster", "slower", "tie", "failed", "fixed", "still failing"]
+_MAX_TIE_PERCENT = 100 * (MAX_TIE_RATIO - 1)
+
+
+def _throughput_text(throughput: float | None) -> str:
+    return f"{format_count(throughput)}/s" if throughput else UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -22,27 +29,29 @@ class RowChange:
     before_throughput: float | None
     after_throughput: float | None
     verdict: Outcome
-    change_percent: float | None = None  # in the time for one run, so positive is slower
+    change_percent: float | None = None  # This is a change in time, so positive is slower.
     noise_percent: float | None = None
     now_differs: bool = False
 
-    def figures(self, goal: str) -> tuple[str, ...]:
-        """Before and after, as text."""
+    def figures(self, goal: str) -> tuple[str, str]:
+        """Return the goal's figure before and after, as text."""
         if goal == "throughput":
-            rates = (self.before_throughput, self.after_throughput)
-            return tuple(f"{format_count(rate)}/s" if rate else UNKNOWN for rate in rates)
+            return _throughput_text(self.before_throughput), _throughput_text(self.after_throughput)
         return format_ms(self.before_ms), format_ms(self.after_ms)
 
     @property
     def summary(self) -> str:
-        differs = ", and now differs" if self.now_differs else ""
         if self.change_percent is None:
             return self.verdict
-        is_noisy = self.verdict == "tie" and (self.noise_percent or 0) > 100 * (WIDEST_TIE - 1)
-        word = "too noisy" if is_noisy else self.verdict
-        return f"{self.change_percent:+.1f}% ±{self.noise_percent:.0f}% {word}{differs}"
+        is_noisy = self.verdict == "tie" and (self.noise_percent or 0) > _MAX_TIE_PERCENT
+        verdict = "too noisy" if is_noisy else self.verdict
+        text = f"{self.change_percent:+.1f}% ±{self.noise_percent:.0f}% {verdict}"
+        if self.now_differs:
+            text += ", and now differs"
+        return text
 
     def fails(self, slower_percent: float) -> bool:
+        """Return whether the row broke, or became slower by more than the given percentage."""
         too_slow = self.verdict == "slower" and (self.change_percent or 0) > slower_percent
         return too_slow or self.verdict == "failed" or self.now_differs
 
@@ -52,73 +61,110 @@ class Comparison:
     before: str
     after: str
     targets: list[RowChange]
-    conditions: dict[str, tuple[object, object]]  # those that differ
+    conditions: dict[str, tuple[object, object]]  # This holds only the conditions that differ.
     unmatched: list[str]
     goal: str
 
 
-def _change(old: RaceRow, new: RaceRow, goal: str) -> RowChange:
-    head = (new.target, new.dims, old.median_ms, new.median_ms, old.throughput, new.throughput)
-    before, after = cost_ms(old, goal), cost_ms(new, goal)
-    if not before or not after:
-        return RowChange(*head, "fixed" if after else "failed" if before else "still failing")
-    shift = math.log(after / before)
+def _row_change(old: RaceRow, new: RaceRow, goal: str) -> RowChange:
+    change = RowChange(
+        target=new.target,
+        dims=new.dims,
+        before_ms=old.median_ms,
+        after_ms=new.median_ms,
+        before_throughput=old.throughput,
+        after_throughput=new.throughput,
+        verdict="tie",
+    )
+    old_cost = cost_ms(old, goal)
+    new_cost = cost_ms(new, goal)
+    if not old_cost:
+        return replace(change, verdict="fixed" if new_cost else "still failing")
+    if not new_cost:
+        return replace(change, verdict="failed")
+
+    log_ratio = math.log(new_cost / old_cost)
     noise = noise_between(old, new, goal)
-    verdict: Outcome = "tie" if abs(shift) <= noise else "slower" if shift > 0 else "faster"
-    percents = (100 * math.expm1(shift), 100 * math.expm1(noise))
-    return RowChange(*head, verdict, *percents, new.differs and not old.differs)
+    if abs(log_ratio) > noise:
+        change = replace(change, verdict="slower" if log_ratio > 0 else "faster")
+    return replace(
+        change,
+        change_percent=100 * math.expm1(log_ratio),
+        noise_percent=100 * math.expm1(noise),
+        now_differs=new.differs and not old.differs,
+    )
 
 
-def _pairs(before: list[RaceRow], after: list[RaceRow]) -> list[tuple[RaceRow, RaceRow]]:
-    """Like with like; failing that, rows that differ in one respect only."""
-    targets = {row.target: row.parsed_target for row in (*before, *after)}
-    likenesses: list[Callable[[RaceRow], object]] = [
-        lambda row: (targets[row.target], row.dims),
-        lambda row: targets[row.target],
-        lambda row: row.dims,
-    ]
-    for likeness in likenesses:
-        left, pairs = list(before), []
-        for new in after:
-            for index, old in enumerate(left):
-                if likeness(old) == likeness(new):
-                    pairs.append((left.pop(index), new))
-                    break
-        if pairs:
-            return pairs
-    return []
+def _pair_by(key: Callable[[RaceRow], object], before: Result, after: Result) -> list[_RowPair]:
+    """Pair each later row with the first earlier one that has the same key and no partner yet."""
+    old_rows = list(before.targets)
+    old_keys = [key(row) for row in old_rows]
+    pairs = []
+    for new in after.targets:
+        new_key = key(new)
+        if new_key in old_keys:
+            index = old_keys.index(new_key)
+            del old_keys[index]
+            pairs.append((old_rows.pop(index), new))
+    return pairs
 
 
-def _conditions(result: Result, rows: dict[str, RaceRow]) -> dict[str, object]:
-    """The run's, and each row's under the name that both runs know it by."""
+def _pair_rows(before: Result, after: Result) -> list[_RowPair]:
+    """Pair rows by target and shape. If that finds none, pair them by only one of the two."""
+    return (
+        _pair_by(lambda row: (row.parsed_target, row.dims), before, after)
+        or _pair_by(lambda row: row.parsed_target, before, after)
+        or _pair_by(lambda row: row.dims, before, after)
+    )
+
+
+def _all_conditions(result: Result, rows_by_label: dict[str, RaceRow]) -> dict[str, object]:
+    """Return a result's conditions, with those of each row under its label."""
     conditions = dict(result.conditions)
-    for label, row in rows.items():
+    for label, row in rows_by_label.items():
         conditions[f"{label}: target"] = str(row.parsed_target)
-        conditions |= {f"{label}: {name}": getattr(row, name) for name in _ROW_CONDITIONS}
+        for name in _ROW_CONDITIONS:
+            conditions[f"{label}: {name}"] = getattr(row, name)
         if row.model_hash not in (None, result.conditions.get("model_hash")):
             conditions[f"{label}: model_hash"] = row.model_hash
     return conditions
 
 
+def _changed_conditions(
+    before: Result, after: Result, pairs: list[_RowPair]
+) -> dict[str, tuple[object, object]]:
+    # Both rows of a pair are labelled with the later one's target.
+    old = _all_conditions(before, {later.target: earlier for earlier, later in pairs})
+    new = _all_conditions(after, {later.target: later for _, later in pairs})
+    changed = {}
+    for name in old | new:
+        if old.get(name) != new.get(name):
+            changed[name] = (old.get(name), new.get(name))
+    return changed
+
+
+def _unmatched_rows(result: Result, pairs: list[_RowPair]) -> list[str]:
+    paired_ids = {id(row) for pair in pairs for row in pair}
+    lines = []
+    for row in result.targets:
+        if id(row) not in paired_ids:
+            name = f"{row.target} {format_dims(row.dims)}".strip()
+            lines.append(f"{name} is only in {result.id}")
+    return lines
+
+
 def compare(before: Result, after: Result, goal: str | None = None) -> Comparison:
-    """Without a goal, throughput is compared if it was the goal of either run."""
-    goals = [result.conditions.get("goal") for result in (before, after)]
-    check_goal(goal := goal or ("throughput" if "throughput" in goals else "latency"))
-    pairs = _pairs(before.targets, after.targets)
-    old = _conditions(before, {later.target: earlier for earlier, later in pairs})
-    new = _conditions(after, {later.target: later for _, later in pairs})
-    both = {key: (old.get(key), new.get(key)) for key in old | new}
-    paired = {id(row) for pair in pairs for row in pair}
+    """Compare two results. The goal defaults to throughput if either had it, or else to latency."""
+    if not goal:
+        goals = (before.conditions.get("goal"), after.conditions.get("goal"))
+        goal = "throughput" if "throughput" in goals else "latency"
+    check_goal(goal)
+    pairs = _pair_rows(before, after)
     return Comparison(
         before=before.id,
         after=after.id,
-        targets=[_change(*pair, goal) for pair in pairs],
-        conditions={key: values for key, values in both.items() if values[0] != values[1]},
-        unmatched=[
-            f"{row.target} {format_dims(row.dims)}".strip() + f" is only in {result.id}"
-            for result in (before, after)
-            for row in result.targets
-            if id(row) not in paired
-        ],
+        targets=[_row_change(old, new, goal) for old, new in pairs],
+        conditions=_changed_conditions(before, after, pairs),
+        unmatched=_unmatched_rows(before, pairs) + _unmatched_rows(after, pairs),
         goal=goal,
     )

@@ -16,7 +16,7 @@ from gpux_tui.outputs.saving import spreadsheet_text
 from gpux_tui.project.project import Project
 from gpux_tui.project.protection import protect
 
-_FIGURES = (
+_ROW_FIELDS = (
     "status",
     "provider",
     "env",
@@ -34,11 +34,7 @@ _FIGURES = (
     "error",
     "attention_on_cpu",
 )
-_OF_GENERATIONS = (
-    *("ttft_ms", "prompt_tokens_per_second", "tokens_per_second"),
-    *("between_tokens_p50_ms", "between_tokens_p95_ms", "between_tokens_p99_ms"),
-)
-_PARITY = (
+_PARITY_FIELDS = (
     "max_abs_error",
     "max_rel_error",
     "cosine",
@@ -49,49 +45,66 @@ _PARITY = (
 )
 
 
-def _cell(value: object) -> object:
+def _csv_cell(value: object) -> object:
     return spreadsheet_text(printable(value)) if isinstance(value, str) else value
 
 
-def _generation_record(row: RaceRow) -> dict[str, object]:
-    grade = row.parity and row.parity.grade
-    return {name: getattr(row, name) for name in _OF_GENERATIONS} | {"kl": grade and grade.kl}
-
-
-def _record(result: Result, row: RaceRow) -> dict[str, object]:
-    return {
+def _csv_record(result: Result, row: RaceRow) -> dict[str, object]:
+    record: dict[str, object] = {
         "project": result.project,
         "target": row.target,
         "dims": format_dims(row.dims),
-        **{name: getattr(row, name) for name in _FIGURES},
-        "parity": row.parity and row.parity.status,
-        **{name: row.parity and getattr(row.parity, name) for name in _PARITY},
-        **(_generation_record(row) if result.generates else {}),
-        **({"host": row.host} if "host" in column_names(result) else {}),
     }
+    for name in _ROW_FIELDS:
+        record[name] = getattr(row, name)
+    record["parity"] = row.parity.status if row.parity else None
+    for name in _PARITY_FIELDS:
+        record[name] = getattr(row.parity, name) if row.parity else None
+    for name in result.figures.extra_csv_fields:
+        record[name] = getattr(row, name)
+    if result.has_remote_rows:
+        record["host"] = row.host
+    return record
 
 
-def _csv(result: Result) -> bytes:
-    records = [_record(result, row) for row in result.targets]
+def _to_csv(result: Result) -> bytes:
+    records = [_csv_record(result, row) for row in result.targets]
     buffer = io.StringIO()
-    csv.writer(buffer).writerows(
-        [list(records[0]), *(map(_cell, record.values()) for record in records)]
-    )
+    writer = csv.writer(buffer)
+    writer.writerow(records[0].keys())
+    for record in records:
+        writer.writerow(_csv_cell(value) for value in record.values())
     return buffer.getvalue().encode()
 
 
-def _markdown(result: Result) -> bytes:
-    lines, names = [f"# {markdown_text(result.project)}", ""], column_names(result)
+def _markdown_section(shape: str, rows: list[RaceRow], columns: list[str]) -> list[str]:
+    """Return the table of one shape, followed by the errors of its rows."""
+    table_rows = []
+    for row in rows:
+        cells = [COLUMNS[name](row) for name in columns]
+        table_rows.append([row.target, *cells])
+    lines = [markdown_text(shape), "", *markdown_table(["target", *columns], table_rows), ""]
+    for row in rows:
+        if row.error and not row.incomplete:
+            lines.append(f"- {markdown_text(row.target)} failed: {markdown_text(row.error)}")
+    return lines
+
+
+def _to_markdown(result: Result) -> bytes:
+    columns = column_names(result)
+    lines = [f"# {markdown_text(result.project)}", ""]
     for shape, rows in result.by_shape.items():
-        cells = ([row.target, *(COLUMNS[name](row) for name in names)] for row in rows)
-        lines += [markdown_text(shape), "", *markdown_table(["target", *names], cells), ""]
-        lines += [
-            f"- {markdown_text(row.target)} failed: {markdown_text(row.error)}"
-            for row in rows
-            if row.error and not row.incomplete
-        ]
-    lines += [f"- {markdown_text(notice.message)}" for notice in result.warnings]
-    return "\n".join([*lines, "", markdown_text(conclusion(result)), ""]).encode()
+        lines += _markdown_section(shape, rows, columns)
+    lines += [f"- {markdown_text(warning.message)}" for warning in result.warnings]
+    lines += ["", markdown_text(conclusion(result)), ""]
+    return "\n".join(lines).encode()
+
+
+_FORMATS: dict[str, Callable[[Result], bytes]] = {
+    ".json": to_json,
+    ".csv": _to_csv,
+    ".md": _to_markdown,
+}
 
 
 def exporter(
@@ -100,14 +113,14 @@ def exporter(
     targets: Iterable[str] = (),
     given: str | None = None,
 ) -> Callable[[Result], None]:
-    """Checked before a run, so that neither a measurement nor a file is lost to a mistyped name."""
+    """Check a path, and return the function that writes a result to it.
+
+    Call it before the race, so that neither a measurement nor a file is lost to a mistyped name.
+    The files of the project, the targets and the given input are never overwritten.
+    """
     history = [(file, "a run in the history") for file in own_files()]
     protect(path, project, inputs=[given], targets=targets, reads=history)
-    formats: dict[str, Callable[[Result], bytes]] = {
-        ".json": to_json,
-        ".csv": _csv,
-        ".md": _markdown,
-    }
-    if path.suffix.lower() not in formats:
+    serialize = _FORMATS.get(path.suffix.lower())
+    if serialize is None:
         raise GpuxError(f"Cannot tell a format from {path.name}.", "End it in .json, .csv or .md.")
-    return lambda result: write_atomically(path, formats[path.suffix.lower()](result))
+    return lambda result: write_atomically(path, serialize(result))

@@ -12,7 +12,14 @@ from gpux_tui.workers.session import Session
 # NVML averages power over the last second, and gives load for its last whole sample period, of up
 # to a second. So only after two seconds are both free of whatever ran before.
 _METERED_SECONDS = 2.0
-_SETTLING_SECONDS = 0.5  # for the clocks, and the energy counter, which moves about every 0.1 s
+# The clocks need this long to settle, and the energy counter moves only about every 0.1 s.
+_SETTLING_SECONDS = 0.5
+_MIN_SECONDS_FOR_LOAD = 0.5
+
+
+def higher_peak(first: int | None, second: int | None) -> int | None:
+    """Return the higher of two readings of memory, either of which may be missing."""
+    return max(first or 0, second or 0) or None
 
 
 class DeviceMeter:
@@ -23,27 +30,37 @@ class DeviceMeter:
         self.use: DeviceUse | None = None
 
     def read(self) -> Gpu | None:
-        """Note memory and throttling, which are true of the moment and so suit a short turn."""
-        found = self.session.host.gpu_of(self.session.pid) if self.session else None
-        if found is None:
+        """Record memory and throttling. They are not averages, so a short turn shows them."""
+        if self.session is None:
             return None
-        gpu, memory = found
+        reading = self.session.host.gpu_of(self.session.pid)
+        if reading is None:
+            return None
+        gpu, memory_bytes = reading
         use = self.use or DeviceUse(name=gpu.name)
-        peak = max(filter(None, (memory, use.peak_memory_bytes)), default=None)
+        peak = higher_peak(memory_bytes, use.peak_memory_bytes)
         reasons = sorted({*use.throttled_by, *gpu.throttled_by})
         self.use = use.model_copy(update={"peak_memory_bytes": peak, "throttled_by": reasons})
         return gpu
 
     def measure_power(self, run_for: Callable[[float], int]) -> None:
-        """`run_for` runs the target alone for some seconds, and gives its number of inferences."""
+        """Record load, power and energy.
+
+        `run_for` runs the target alone for some seconds, and returns its number of inferences.
+        """
         run_for(_SETTLING_SECONDS)
         before = self.read()
         runs = run_for(_METERED_SECONDS)
         after = self.read()
-        if before and after and self.use:
-            self.use.load_percent, self.use.power_w = after.load_percent, after.power_w
-            if before.energy_j is not None and (after.energy_j or 0) > before.energy_j:
-                self.use.energy_mj = 1000 * ((after.energy_j or 0) - before.energy_j) / runs
+        if not (before and after and self.use):
+            return
+        self.use.load_percent = after.load_percent
+        self.use.power_w = after.power_w
+        if before.energy_j is None or after.energy_j is None:
+            return
+        joules = after.energy_j - before.energy_j
+        if joules > 0:
+            self.use.energy_mj = 1000 * joules / runs
 
 
 class LoadMeter:
@@ -51,21 +68,26 @@ class LoadMeter:
 
     def __init__(self, host: Host) -> None:
         self.host = host
-        self._throttles = host.throttle_count()
-        self._others = self._elapsed = 0.0
+        self._initial_throttle_count = host.throttle_count()
+        self._busy_seconds = 0.0
+        self._elapsed_seconds = 0.0
 
     @contextlib.contextmanager
-    def measuring(self, workers: Sequence[int]) -> Iterator[None]:
-        """Any process but the race's own workers counts, such as a server that we started."""
-        started, before = time.monotonic(), self.host.busy_seconds(workers)
+    def measuring(self, worker_pids: Sequence[int]) -> Iterator[None]:
+        """Count the processor time of every process but these, even a server that we started."""
+        started = time.monotonic()
+        busy_before = self.host.busy_seconds(worker_pids)
         yield
-        self._others += self.host.busy_seconds(workers) - before
-        self._elapsed += time.monotonic() - started
+        self._busy_seconds += self.host.busy_seconds(worker_pids) - busy_before
+        self._elapsed_seconds += time.monotonic() - started
 
     @property
     def other_cores(self) -> float:
-        return max(self._others / self._elapsed, 0) if self._elapsed > 0.5 else 0
+        """Return how many cores other processes used on average, or 0 if it is too soon to tell."""
+        if self._elapsed_seconds <= _MIN_SECONDS_FOR_LOAD:
+            return 0
+        return max(self._busy_seconds / self._elapsed_seconds, 0)
 
     @property
     def throttled(self) -> bool:
-        return self.host.throttle_count() > self._throttles
+        return self.host.throttle_count() > self._initial_throttle_count

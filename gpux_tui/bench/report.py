@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from gpux_tui.base.advice import Advice, Setting, join_advice
 from gpux_tui.base.percentiles import has_enough
 from gpux_tui.base.text import UNKNOWN, format_count, format_ms, format_rate, format_size, plural
+from gpux_tui.bench.figures import ALL_FIGURES
 from gpux_tui.bench.results import DeviceUse, RaceRow, Result
 from gpux_tui.bench.statistics import is_noisy
 from gpux_tui.compare.parity import Parity
@@ -14,29 +16,45 @@ _PARITY_WORDS = {
     "differ": "✗ differ",
     "nondeterministic": "≈ random",
 }
+# The details have room for longer names than the table's columns.
+_LONG_NAMES = {"first": "first run", "nodes": "nodes on this provider"}
 
 
-def _ratio(speedup: float) -> str:
+# The cells of the table
+
+
+def _ratio_text(speedup: float) -> str:
     return f"{speedup:.2f}" if speedup >= 0.1 else f"{speedup:.2g}"
 
 
+def _verdict_word(row: RaceRow) -> str:
+    if row.status == "running":
+        return "so far"
+    if row.interval is None:
+        return "too few samples"
+    if is_noisy(row):
+        return "too noisy"
+    return str(row.verdict)
+
+
 def verdict_text(row: RaceRow) -> str:
+    """Return a row's speed-up with its verdict, such as "1.16× faster", or why it has none."""
     if row.incomplete:
         return "incomplete"
     if row.status == "failed":
         return "failed"
-    if row.speedup is None or row.verdict == "baseline":
-        return row.verdict or ("waiting" if row.status == "running" else UNKNOWN)
-    if row.interval is None or row.status == "running":
-        word = "so far" if row.status == "running" else "too few samples"
-    else:
-        word = "too noisy" if is_noisy(row) else str(row.verdict)
-    return f"{_ratio(row.speedup)}× {word}"
+    if row.verdict == "baseline":
+        return "baseline"
+    if row.speedup is None:
+        return "waiting" if row.status == "running" else UNKNOWN
+    return f"{_ratio_text(row.speedup)}× {_verdict_word(row)}"
 
 
 def _interval_text(row: RaceRow) -> str:
-    is_final = row.interval and row.status != "running"
-    return "{}–{}".format(*map(_ratio, row.interval)) if row.interval and is_final else ""
+    if row.interval is None or row.status == "running":
+        return ""
+    low, high = row.interval
+    return f"{_ratio_text(low)}–{_ratio_text(high)}"
 
 
 def _outputs_text(row: RaceRow) -> str:
@@ -53,8 +71,7 @@ def _outputs_text(row: RaceRow) -> str:
 
 
 def _kl_text(row: RaceRow) -> str:
-    grade = row.parity and row.parity.grade
-    return f"{grade.kl:.2g}" if grade and grade.kl is not None else UNKNOWN
+    return UNKNOWN if row.kl is None else f"{row.kl:.2g}"
 
 
 def _nodes_text(row: RaceRow) -> str:
@@ -64,12 +81,16 @@ def _nodes_text(row: RaceRow) -> str:
     return f"{share}, attention on CPU" if row.attention_on_cpu else share
 
 
+def _percentile_text(milliseconds: float | None, runs: int, percent: int) -> str:
+    # A stored result may hold a percentile of too few runs.
+    return format_ms(milliseconds) if has_enough(runs, percent) else UNKNOWN
+
+
 COLUMNS: dict[str, Callable[[RaceRow], str]] = {
     "host": lambda row: row.host or "this machine",
     "p50": lambda row: format_ms(row.median_ms),
-    # A stored run may hold percentiles of too few samples.
-    "p95": lambda row: format_ms(row.p95_ms if has_enough(row.runs, 95) else None),
-    "p99": lambda row: format_ms(row.p99_ms if has_enough(row.runs, 99) else None),
+    "p95": lambda row: _percentile_text(row.p95_ms, row.runs, 95),
+    "p99": lambda row: _percentile_text(row.p99_ms, row.runs, 99),
     "runs/s": lambda row: format_count(row.throughput),
     "TTFT": lambda row: format_ms(row.ttft_ms),
     "prompt/s": lambda row: format_count(row.prompt_tokens_per_second),
@@ -86,26 +107,59 @@ COLUMNS: dict[str, Callable[[RaceRow], str]] = {
 }
 
 
-_SPELLED = {"first": "first run", "nodes": "nodes on this provider"}
-_OF_RUNS = ("p50", "p95", "p99", "runs/s", "first")
-_OF_GENERATIONS = ("TTFT", "prompt/s", "tokens/s", "gap p99", "KL")
-
-
 def column_names(result: Result) -> list[str]:
-    others = _OF_RUNS if result.generates else _OF_GENERATIONS
-    hidden = {*others} if any(row.host for row in result.targets) else {*others, "host"}
+    """Return the columns that apply to a result, which leaves out those of other workloads."""
+    hidden = {name for figures in ALL_FIGURES for name in figures.columns}
+    hidden -= set(result.figures.columns)
+    if not result.has_remote_rows:
+        hidden.add("host")
     return [name for name in COLUMNS if name not in hidden]
 
 
-def _generation_text(row: RaceRow) -> str:
-    first = f"first token after {COLUMNS['TTFT'](row)} ({COLUMNS['prompt/s'](row)} prompt tokens/s)"
-    gaps = (row.between_tokens_p50_ms, row.between_tokens_p95_ms, row.between_tokens_p99_ms)
-    between = "between tokens p50 {}, p95 {}, p99 {}".format(*map(format_ms, gaps))
-    later = f", then {format_rate(row.tokens_per_second)}; {between}"
-    return first + later * bool(row.tokens_per_second)
+# The details of one row
 
 
-def _parity_text(parity: Parity) -> str:
+def _runtime_text(row: RaceRow) -> str:
+    text = f"{row.provider} {row.runtime}"
+    if row.ran_on:
+        text += f" ({row.ran_on})"
+    text += f" in {row.env}"
+    if row.host:
+        text += f" on {row.host} ({row.hardware})"
+    return text
+
+
+def _run_lines(row: RaceRow) -> list[str]:
+    heading = f"{_runtime_text(row)}; {plural(row.runs, 'run')}"
+    if row.parsed_target.io == "device":
+        heading += ", with the tensors kept on the device"
+    names = ["load", "first", "p95", "p99", "runs/s", "memory"]
+    if row.cpu_nodes:
+        names.append("nodes")
+    figures = []
+    for name in names:
+        cell = COLUMNS[name](row)
+        if cell != UNKNOWN:
+            figures.append(f"{_LONG_NAMES.get(name, name)} {cell}")
+    return [heading, "  ".join(figures)]
+
+
+def _token_lines(row: RaceRow) -> list[str]:
+    prompt_rate = format_count(row.prompt_tokens_per_second)
+    speed = f"first token after {format_ms(row.ttft_ms)} ({prompt_rate} prompt tokens/s)"
+    if row.tokens_per_second:
+        speed += (
+            f", then {format_rate(row.tokens_per_second)}; between tokens "
+            f"p50 {format_ms(row.between_tokens_p50_ms)}, "
+            f"p95 {format_ms(row.between_tokens_p95_ms)}, "
+            f"p99 {format_ms(row.between_tokens_p99_ms)}"
+        )
+    runs = f"{plural(row.runs, 'generation')} of {format_ms(row.median_ms)}"
+    figures = "  ".join(f"{name} {COLUMNS[name](row)}" for name in ("load", "memory", "nodes"))
+    return [speed, f"{_runtime_text(row)}; {runs}; {figures}"]
+
+
+def _errors_text(parity: Parity) -> str:
     figures = {
         "error": parity.max_abs_error,
         "relative": parity.max_rel_error,
@@ -114,23 +168,38 @@ def _parity_text(parity: Parity) -> str:
     parts = [f"{name} {figure:.3g}" for name, figure in figures.items() if figure is not None]
     if parity.cosine is not None:
         parts.append(f"cosine {parity.cosine:.6f}")
-    return "  ".join([*parts, f"NaN {parity.nan_count}  Inf {parity.inf_count}"])
+    parts.append(f"NaN {parity.nan_count}  Inf {parity.inf_count}")
+    return "  ".join(parts)
+
+
+def _tensor_lines(parity: Parity) -> list[str]:
+    """Describe how a target's output tensors compare with the reference's."""
+    is_unchecked = not parity.compared and parity.status != "nondeterministic"
+    lines = []
+    if parity.status != "reference" and not is_unchecked:
+        lines.append(_errors_text(parity))
+    if parity.reason:
+        status = "unchecked" if is_unchecked else parity.status
+        lines.append(f"{status}: " + parity.reason)
+    if parity.arithmetic:
+        precision = parity.arithmetic.upper()
+        note = f"It computes in {precision} by default, and the tolerance allows for that."
+        if parity.status == "differ":
+            note += " For float32, try precision=fp32."
+        lines.append(note)
+    return lines
 
 
 def _parity_lines(parity: Parity) -> list[str]:
-    if grade := parity.grade:
-        doubt = "" if grade.sure else " (too few to be sure)"
-        return [grade.summary + doubt, *([f"differ: {grade.reason}"] if grade.reason else [])]
-    is_unchecked = not parity.compared and parity.status != "nondeterministic"
-    lines = [] if parity.status == "reference" or is_unchecked else [_parity_text(parity)]
-    if parity.reason:
-        lines.append(f"{'unchecked' if is_unchecked else parity.status}: {parity.reason}")
-    if parity.arithmetic:
-        remedy = " For float32, try precision=fp32." if parity.status == "differ" else ""
-        name = parity.arithmetic.upper()
-        lines.append(
-            f"It computes in {name} by default, and the tolerance allows for that.{remedy}"
-        )
+    scores = parity.grade
+    if not scores:
+        return _tensor_lines(parity)
+    summary = scores.summary
+    if not scores.sure:
+        summary += " (too few to be sure)"
+    lines = [summary]
+    if scores.reason:
+        lines.append("differ: " + scores.reason)
     return lines
 
 
@@ -141,60 +210,69 @@ def _device_text(device: DeviceUse) -> str:
 
 
 def row_details(row: RaceRow) -> list[str]:
+    """Return lines with all that is known of a row, or only its error if it failed."""
     if row.error and not row.incomplete:
         return [row.error]
     if not row.runs:
         return ["Not measured."] if row.incomplete else []
-    where = f"{row.provider} {row.runtime}{f' ({row.ran_on})' * bool(row.ran_on)} in {row.env}"
-    where += f" on {row.host} ({row.hardware})" if row.host else ""
-    copies = ", with the tensors kept on the device" * (row.parsed_target.io == "device")
-    usual = ("load", "first", "p95", "p99", "runs/s", "memory", *["nodes"] * bool(row.cpu_nodes))
-    figures = [name for name in usual if COLUMNS[name](row) != UNKNOWN]
-    lines = [
-        f"{where}; {row.runs:,} runs{copies}",
-        "  ".join(f"{_SPELLED.get(name, name)} {COLUMNS[name](row)}" for name in figures),
-    ]
-    if row.ttft_ms:
-        each = f"{plural(row.runs, 'generation')} of {format_ms(row.median_ms)}"
-        others = "  ".join(f"{name} {COLUMNS[name](row)}" for name in ("load", "memory", "nodes"))
-        lines = [_generation_text(row), f"{where}; {each}; {others}"]
+    lines = _token_lines(row) if row.ttft_ms else _run_lines(row)
     if row.interval:
-        lines.append("The speed-up is between {:.3g}× and {:.3g}×.".format(*row.interval))
+        low, high = row.interval
+        lines.append(f"The speed-up is between {low:.3g}× and {high:.3g}×.")
     if row.parity:
         lines += _parity_lines(row.parity)
     if row.device:
         lines.append(_device_text(row.device))
-    return lines + cpu_ops_text(op for _, op in row.cpu_nodes)
+    lines += cpu_ops_text(op for _, op in row.cpu_nodes)
+    return lines
+
+
+# The conclusion
 
 
 def _are_one_target(rows: Sequence[RaceRow]) -> bool:
     return all(row.parsed_target == rows[0].parsed_target for row in rows)
 
 
+def _winners_by_shape(result: Result) -> str:
+    winners = [f"{winner or 'none'} at {shape}" for shape, winner in result.winners.items()]
+    text = f"Winners: {'; '.join(winners)}."
+    if result.stopped:
+        return join_advice(["Incomplete.", result.stopped, text])
+    return text
+
+
+def _why_nothing_was_compared(result: Result, rows: Sequence[RaceRow]) -> str:
+    if any(row.parity and row.parity.status == "nondeterministic" for row in rows):
+        return "No winner: no value was compared, since the outputs are random."
+    if result.lacks_reference:
+        return "No winner: no value was compared with the original model's."
+    return "No winner: no value was compared. Try a real input."
+
+
+def _why_no_winner(result: Result) -> str:
+    correct = [row for row in result.targets if row.status == "ok" and not row.differs]
+    if not correct:
+        return "No winner: no target ran with the right answer."
+    if _are_one_target(result.targets):
+        return Advice("There is no second target, so no winner. Add one with ", Setting.TARGET, ".")
+    if all(row.unchecked for row in correct):
+        return _why_nothing_was_compared(result, correct)
+    if _are_one_target(correct):
+        return f"No winner: only {correct[0].target} ran with the right answer."
+    if any(row.verdict is None for row in correct):
+        return "No winner: there were too few samples."
+    if any(is_noisy(row) for row in correct):
+        return "No winner: the measurement is too noisy to tell."
+    return "No winner: the fastest are too close to call."
+
+
 def conclusion(result: Result) -> str:
-    if result.stopped and not any(result.winners.values()):
-        return f"Incomplete, so no winner. {result.stopped}"
+    """Name the winner, or say why there is none."""
     if result.winner:
         return f"Winner: {result.winner}, the fastest with the right answer."
     if any(result.winners.values()):
-        each = (f"{winner or 'none'} at {shape}" for shape, winner in result.winners.items())
-        winners = f"Winners: {'; '.join(each)}."
-        return f"Incomplete. {result.stopped} {winners}" if result.stopped else winners
-    right = [row for row in result.targets if row.status == "ok" and not row.differs]
-    if not right:
-        return "No winner: no target ran with the right answer."
-    if all(row.unchecked for row in right) and not _are_one_target(result.targets):
-        if any(row.parity and row.parity.status == "nondeterministic" for row in right):
-            return "No winner: no value was compared, since the outputs are random."
-        if result.lacks_reference:
-            return "No winner: no value was compared with the original model's."
-        return "No winner: no value was compared. Try a real input."
-    if _are_one_target(right):
-        if _are_one_target(result.targets):
-            return "There is no second target, so no winner. Add one with --target."
-        return f"No winner: only {right[0].target} ran with the right answer."
-    if any(row.verdict is None for row in right):
-        return "No winner: there were too few samples."
-    if any(map(is_noisy, right)):
-        return "No winner: the measurement is too noisy to tell."
-    return "No winner: the fastest are too close to call."
+        return _winners_by_shape(result)
+    if result.stopped:
+        return "Incomplete, so no winner. " + result.stopped
+    return _why_no_winner(result)

@@ -1,39 +1,40 @@
 """A benchmark as it is stored: raw samples and conditions, with the summaries drawn from them."""
 
-from contextlib import suppress
 from typing import Any, Literal
 
 import numpy as np
 from pydantic import BaseModel
 
+from gpux_tui.base.advice_field import AdviceText
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.records import Record
 from gpux_tui.base.text import format_dims
+from gpux_tui.bench.figures import Figures, figures_for
 from gpux_tui.compare.parity import Parity
-from gpux_tui.model.shapes.dimensions import NEW_TOKENS, PROMPT_TOKENS
 from gpux_tui.providers.targets import Target, parse_target
 
 Verdict = Literal["baseline", "faster", "slower", "tie"]
+NS_PER_MS = 1e6
 
 
 class Slice(BaseModel):
-    """One target's turn."""
+    """The runs that one target made in one turn."""
 
     turn: int
-    at_s: float  # since the race began
+    at_s: float  # These seconds are counted from the start of the race.
     elapsed_ns: int
     samples_ns: list[int]
-    tokens_ns: list[list[int]] = []  # of each generation, the time that each token took
+    tokens_ns: list[list[int]] = []  # For each generation, this has the time of each token.
 
 
 class ProcessTimings(BaseModel):
-    """One fresh worker's life."""
+    """Everything that was timed in one fresh worker process."""
 
     round: int
     load_ms: float
     first_run_ms: float
     warmup_ns: list[int] = []
-    settled: bool = True
+    settled: bool = True  # This is whether the times became steady during the warm-up.
     slices: list[Slice] = []
 
     def snapshot(self) -> "ProcessTimings":
@@ -41,67 +42,81 @@ class ProcessTimings(BaseModel):
 
 
 class DeviceUse(BaseModel):
+    """What a GPU reported while a target ran on it."""
+
     name: str
     peak_memory_bytes: int | None = None
     load_percent: float | None = None
     power_w: float | None = None
-    energy_mj: float | None = None  # for one inference
+    energy_mj: float | None = None  # This is the energy of one inference.
     throttled_by: list[str] = []
 
 
 class RaceRow(BaseModel):
-    """One target at one shape."""
+    """The measurements of one target at one shape."""
 
     target: str
     dims: dict[str, int] = {}
     status: Literal["ok", "failed", "running"] = "running"
-    incomplete: bool = False  # it failed only in that the race stopped, and keeps its times
-    error: str | None = None
+    incomplete: bool = False  # Such a row failed only because the race stopped, and has its times.
+    error: AdviceText | None = None
     error_node: str | None = None
     log: str = ""
+
+    # Where and how it ran
     provider: str | None = None
     env: str | None = None
-    host: str | None = None  # as ssh names it; None for this machine
-    machine: str | None = None  # equal for rows that shared their cores, and so their noise
-    hardware: str | None = None  # of that host
+    host: str | None = None  # This is ssh's name for the host, or None for this machine.
+    machine: str | None = None  # Rows with the same machine shared their cores, and so their noise.
+    hardware: str | None = None  # This describes a remote host.
     runtime: str | None = None
     options: dict[str, Any] = {}
     model_hash: str | None = None
+
+    # The times of whole runs
     median_ms: float | None = None
     p95_ms: float | None = None
     p99_ms: float | None = None
     mean_ms: float | None = None
     runs: int = 0
-    throughput: float | None = None  # inferences a second, over all streams
-    items_per_s: float | None = None  # the same, times the batch
-    ttft_ms: float | None = None  # these are a generation's
+    throughput: float | None = None  # This counts inferences a second, over all streams.
+    items_per_s: float | None = None  # This is the throughput times the batch size.
+
+    # The times within a generation
+    ttft_ms: float | None = None
     prompt_tokens_per_second: float | None = None
-    tokens_per_second: float | None = None  # after the first
+    tokens_per_second: float | None = None  # The first token is left out.
     between_tokens_p50_ms: float | None = None
     between_tokens_p95_ms: float | None = None
     between_tokens_p99_ms: float | None = None
+
+    # The comparison with the baseline's times and the reference's outputs
     speedup: float | None = None
     interval: tuple[float, float] | None = None
     verdict: Verdict | None = None
     parity: Parity | None = None
+
+    # Loading, memory and the placement of nodes
     load_ms: float | None = None
     first_run_ms: float | None = None
     peak_memory_bytes: int | None = None
     device: DeviceUse | None = None
-    placement: dict[str, int] | None = None
-    ran_on: str | None = None  # another runtime's device or delegates
+    placement: dict[str, int] | None = None  # This counts the nodes of each provider.
+    ran_on: str | None = None  # A runtime other than ONNX Runtime names its device or delegates.
     node_share: float | None = None
-    cpu_nodes: list[tuple[str, str]] = []  # name and operator, of those the provider left
-    attention_on_cpu: bool = False  # although another provider was asked for
+    cpu_nodes: list[tuple[str, str]] = []  # Each node left to the CPU has a name and an operator.
+    attention_on_cpu: bool = False  # It is true only if another provider was asked for.
+
     process_medians_ms: list[float] = []
-    processes: list[ProcessTimings] = []  # last, so that the history can skip it
+    processes: list[ProcessTimings] = []  # This must come last, so that the history can skip it.
 
     @property
     def parsed_target(self) -> Target:
-        """Equal for every spelling of one target. `target` is the text that was typed."""
-        with suppress(GpuxError):  # a stored row may name what this version does not know
+        """Return a value that is equal for every spelling of the target's text."""
+        try:
             return parse_target(self.target)
-        return Target(self.target)
+        except GpuxError:  # A stored row may name something that this version does not know.
+            return Target(self.target)
 
     @property
     def slices(self) -> list[Slice]:
@@ -113,36 +128,54 @@ class RaceRow(BaseModel):
 
     @property
     def unchecked(self) -> bool:
-        """Its outputs were empty, constant or random, so a wrong answer would have passed too."""
+        """Return whether the outputs were empty, constant or random, so that any would pass."""
         return self.parity is not None and not self.parity.compared
 
+    @property
+    def kl(self) -> float | None:
+        """Return the KL divergence from the reference, if the row was judged on data."""
+        if self.parity and self.parity.grade:
+            return self.parity.grade.kl
+        return None
+
     def samples_ms(self) -> np.ndarray:
-        samples = np.concatenate([[], *(piece.samples_ns for piece in self.slices)])
-        return np.asarray(samples / 1e6)
+        slices = self.slices
+        if not slices:
+            return np.empty(0)
+        samples_ns = np.concatenate([piece.samples_ns for piece in slices])
+        return np.asarray(samples_ns / NS_PER_MS)
 
     def tokens_ms(self) -> np.ndarray:
-        """A row for each generation. Its first time is that to the first token."""
-        runs = [run for piece in self.slices for run in piece.tokens_ns]
-        return np.asarray(np.array(runs or np.empty((0, 1))) / 1e6)
+        """Return the time of each token, with a row for each generation."""
+        generations = [times for piece in self.slices for times in piece.tokens_ns]
+        if not generations:
+            return np.empty((0, 1))
+        return np.asarray(np.array(generations) / NS_PER_MS)
+
+    def snapshot(self) -> "RaceRow":
+        processes = [process.snapshot() for process in self.processes]
+        return self.model_copy(update={"processes": processes})
 
 
 class RaceWarning(BaseModel):
     code: str
-    message: str
+    message: AdviceText
 
 
 class Result(Record):
+    """A whole benchmark, with a row for each target and shape."""
+
     id: str
     created: str
     project: str
     model: str
     conditions: dict[str, Any] = {}
-    sample: str | None = None  # the data that was timed, in words
+    sample: str | None = None  # This describes the data that was timed, if any was.
     winner: str | None = None
-    winners: dict[str, str | None] = {}  # for each shape
+    winners: dict[str, str | None] = {}  # Each shape has a winner of its own.
     warnings: list[RaceWarning] = []
-    stopped: str | None = None  # why the race did not finish
-    targets: list[RaceRow] = []  # last, so that the history can skip the rows' samples
+    stopped: AdviceText | None = None  # This says why the race did not finish.
+    targets: list[RaceRow] = []  # This must come last, so that the history can skip the samples.
 
     @property
     def by_shape(self) -> dict[str, list[RaceRow]]:
@@ -152,38 +185,47 @@ class Result(Record):
         return shapes
 
     @property
-    def generates(self) -> bool:
-        return any(PROMPT_TOKENS in row.dims and NEW_TOKENS in row.dims for row in self.targets)
+    def figures(self) -> Figures:
+        """Return the figures that the rows have. All of them time the same kind of workload."""
+        return figures_for(self.targets[0].dims if self.targets else {})
+
+    @property
+    def has_remote_rows(self) -> bool:
+        return any(row.host for row in self.targets)
+
+    @property
+    def lacks_reference(self) -> bool:
+        """Return whether the original model failed to run on CPU."""
+        return any(warning.code == "no-reference" for warning in self.warnings)
 
     def is_winner(self, row: RaceRow) -> bool:
         return self.winners.get(format_dims(row.dims)) == row.target and not row.differs
 
     def warn(self, code: str, message: str) -> None:
-        if (warning := RaceWarning(code=code, message=message)) not in self.warnings:
+        warning = RaceWarning(code=code, message=message)
+        if warning not in self.warnings:
             self.warnings.append(warning)
 
-    @property
-    def lacks_reference(self) -> bool:
-        """Whether CPU could not run the original model."""
-        return any(notice.code == "no-reference" for notice in self.warnings)
-
     def stop(self, reason: str) -> None:
-        """End early. Unfinished rows keep their times, but get no verdict and cannot win."""
-        self.stopped, self.winner = reason, None
+        """End the race early. Unfinished rows keep their times, but have no verdict."""
+        self.stopped = reason
+        self.winner = None
         for row in self.targets:
             if row.status == "running":
-                row.status, row.incomplete, row.error = "failed", True, reason
-                row.verdict = row.interval = None
+                row.status = "failed"
+                row.incomplete = True
+                row.error = reason
+                row.verdict = None
+                row.interval = None
 
     def snapshot(self) -> "Result":
-        """A copy that the race will not change. Slices never change, so they are shared."""
-        rows = [
-            row.model_copy(update={"processes": [process.snapshot() for process in row.processes]})
-            for row in self.targets
-        ]
-        return self.model_copy(
-            update={"targets": rows, "warnings": [*self.warnings], "winners": {**self.winners}}
-        )
+        """Return a copy that the race will not change. Slices never change, so they are shared."""
+        copies = {
+            "targets": [row.snapshot() for row in self.targets],
+            "warnings": list(self.warnings),
+            "winners": dict(self.winners),
+        }
+        return self.model_copy(update=copies)
 
     def without_samples(self) -> dict[str, Any]:
         return self.model_dump(exclude={"targets": {"__all__": {"processes", "log"}}})

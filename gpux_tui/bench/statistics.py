@@ -11,30 +11,39 @@ import numpy as np
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.percentiles import percentile
-from gpux_tui.bench.results import ProcessTimings, RaceRow, Slice, Verdict
+from gpux_tui.bench.results import NS_PER_MS, ProcessTimings, RaceRow, Slice, Verdict
 from gpux_tui.model.shapes.dimensions import PROMPT_TOKENS
 
-LEAST_DIFFERENCE = 0.03
-WIDEST_TIE = 1.1  # an interval that reaches further leaves room for a real difference
-_LEAST_PAIRS = 6
-_LEAST_PROCESSES = 2
+MIN_DIFFERENCE = 0.03  # A smaller difference is a tie, however certain it is.
+MAX_TIE_RATIO = 1.1  # An interval that reaches further leaves room for a real difference.
+_MIN_PAIRS = 6
+_MIN_PROCESSES = 2
+_MIN_TURNS = 2
 _RESAMPLES = 1000
+# The interval is at 99%, since a bootstrap over as few as three processes comes out too narrow.
+_INTERVAL_PERCENTILES = (0.5, 99.5)
 # Rows that did not take turns have each machine's own drift in their ratio.
-_UNSHARED_NOISE = 0.05
-_T_FOR_TWO, _T_FOR_THREE = 4.3, 2.8  # Student's t at 95%, for so many processes on each side
+_UNPAIRED_NOISE = 0.05
+# These are Student's t at 95%, for so many processes on each side.
+_T_FOR_TWO_PROCESSES = 4.3
+_T_FOR_THREE_PROCESSES = 2.8
 
 
 @dataclass(frozen=True)
 class Speedup:
+    """How much faster one row is than another. Too few samples give no interval and no verdict."""
+
     speedup: float
-    interval: tuple[float, float] | None
-    verdict: Verdict | None
+    interval: tuple[float, float] | None = None
+    verdict: Verdict | None = None
 
 
 def is_noisy(row: RaceRow) -> bool:
-    """Whether its tie says only that nothing could be told."""
-    low, high = row.interval or (1, 1)
-    return row.verdict == "tie" and max(1 / low, high) > WIDEST_TIE
+    """Return whether a row ties only because its interval is too wide to show a difference."""
+    if row.verdict != "tie" or row.interval is None:
+        return False
+    low, high = row.interval
+    return max(1 / low, high) > MAX_TIE_RATIO
 
 
 def check_goal(goal: str) -> None:
@@ -42,147 +51,234 @@ def check_goal(goal: str) -> None:
         raise GpuxError(f'Unknown goal "{goal}".', "Choose latency or throughput.")
 
 
-def least_turns(rounds: int) -> int:
-    """In each round: two, or as many as a verdict needs where the rounds allow one."""
-    return max(2, math.ceil(_LEAST_PAIRS / rounds)) if rounds >= _LEAST_PROCESSES else 2
+def min_turns(rounds: int) -> int:
+    """Return the turns that each round needs, for a verdict if there are enough rounds for one."""
+    if rounds < _MIN_PROCESSES:
+        return _MIN_TURNS
+    return max(_MIN_TURNS, math.ceil(_MIN_PAIRS / rounds))
 
 
-def cost(piece: Slice, goal: str) -> float:
-    """Nanoseconds for one inference: as a caller waits, or as the machine spends them."""
+def _slice_cost_ns(piece: Slice, goal: str) -> float:
+    """Return the time of one inference, as the machine spends it or as a caller waits for it."""
     if goal == "throughput":
         return piece.elapsed_ns / len(piece.samples_ns)
     return max(float(np.median(piece.samples_ns)), 1.0)
 
 
-def _log_ratios(baseline: ProcessTimings, other: ProcessTimings, goal: str) -> np.ndarray:
-    """A slow target takes fewer turns, so each of its slices is paired with the nearest other."""
-    sparse, dense = sorted((baseline.slices, other.slices), key=len)
-    turns = np.array([piece.turn for piece in dense])
-    nearest = (dense[int(np.abs(turns - piece.turn).argmin())] for piece in sparse)
-    ratios = np.log([cost(a, goal) / cost(b, goal) for a, b in zip(sparse, nearest, strict=True)])
-    return np.asarray(ratios if sparse is baseline.slices else -ratios)
-
-
-def _interval(groups: Sequence[np.ndarray]) -> tuple[float, float]:
-    """By bootstrap over processes, then over the pairs within each.
-
-    It is at 99%, since a bootstrap over as few as three processes comes out too narrow.
-    """
-    random = np.random.default_rng(0)
-    width = max(map(len, groups))
-    drawn = np.stack([random.choice(group, (_RESAMPLES, len(groups), width)) for group in groups])
-    picks = random.integers(len(groups), size=(1, _RESAMPLES, len(groups), 1))
-    medians = np.median(np.take_along_axis(drawn, picks, 0)[0], axis=(1, 2))
-    low, high = np.percentile(medians, [0.5, 99.5])
-    return float(low), float(high)
+def slice_median_ms(piece: Slice) -> float:
+    return _slice_cost_ns(piece, "latency") / NS_PER_MS
 
 
 def cost_ms(row: RaceRow, goal: str) -> float | None:
+    """Return a row's time for one inference under the goal, or None if it did not finish."""
     if row.incomplete:
         return None
-    return 1000 / row.throughput if goal == "throughput" and row.throughput else row.median_ms
+    if goal == "throughput" and row.throughput:
+        return 1000 / row.throughput
+    return row.median_ms
+
+
+def _direction(log_speedup: float) -> Verdict:
+    return "faster" if log_speedup > 0 else "slower"
+
+
+# Rows that took turns on one machine
+
+
+def _log_ratios_to_nearest(slices: list[Slice], others: list[Slice], goal: str) -> np.ndarray:
+    """Divide the cost of each slice by that of the other slice whose turn was nearest."""
+    other_turns = np.array([other.turn for other in others])
+    ratios = []
+    for piece in slices:
+        nearest = others[int(np.abs(other_turns - piece.turn).argmin())]
+        ratios.append(_slice_cost_ns(piece, goal) / _slice_cost_ns(nearest, goal))
+    return np.asarray(np.log(ratios))
+
+
+def _log_speedups(baseline: ProcessTimings, other: ProcessTimings, goal: str) -> np.ndarray:
+    """Return a log speed-up for each slice of the process that took fewer turns."""
+    if len(baseline.slices) <= len(other.slices):
+        return _log_ratios_to_nearest(baseline.slices, other.slices, goal)
+    return -_log_ratios_to_nearest(other.slices, baseline.slices, goal)
+
+
+def _log_speedups_by_round(baseline: RaceRow, other: RaceRow, goal: str) -> list[np.ndarray]:
+    baseline_processes = {each.round: each for each in baseline.processes if each.slices}
+    rounds = []
+    for process in other.processes:
+        if process.slices and process.round in baseline_processes:
+            rounds.append(_log_speedups(baseline_processes[process.round], process, goal))
+    return rounds
+
+
+def _bootstrap_interval(rounds: Sequence[np.ndarray]) -> tuple[float, float]:
+    """Return an interval for the median, by resampling the rounds and the pairs within each."""
+    random = np.random.default_rng(0)
+    max_pairs = max(len(pairs) for pairs in rounds)
+    # Every round offers values for each position in each resample, and one round is picked there.
+    shape = (_RESAMPLES, len(rounds), max_pairs)
+    offered = np.stack([random.choice(pairs, shape) for pairs in rounds])
+    picked_rounds = random.integers(len(rounds), size=(1, _RESAMPLES, len(rounds), 1))
+    resamples = np.take_along_axis(offered, picked_rounds, axis=0)[0]
+    medians = np.median(resamples, axis=(1, 2))
+    low, high = np.percentile(medians, _INTERVAL_PERCENTILES)
+    return float(low), float(high)
+
+
+def _compare_paired(baseline: RaceRow, other: RaceRow, goal: str) -> Speedup | None:
+    rounds = _log_speedups_by_round(baseline, other, goal)
+    if not rounds:
+        return None
+    all_pairs = np.concatenate(rounds)
+    log_speedup = float(np.median(all_pairs))
+    if len(rounds) < _MIN_PROCESSES or len(all_pairs) < _MIN_PAIRS:
+        return Speedup(math.exp(log_speedup))
+
+    low, high = _bootstrap_interval(rounds)
+    excludes_zero = low > 0 or high < 0
+    is_large = abs(log_speedup) > math.log1p(MIN_DIFFERENCE)
+    rounds_agree = all(np.sign(np.median(pairs)) == np.sign(log_speedup) for pairs in rounds)
+    verdict: Verdict = "tie"
+    if excludes_zero and is_large and rounds_agree:
+        verdict = _direction(log_speedup)
+    interval = (math.exp(min(low, log_speedup)), math.exp(max(high, log_speedup)))
+    return Speedup(math.exp(log_speedup), interval, verdict)
+
+
+# Rows of separate machines or separate races
 
 
 def _process_costs(row: RaceRow, goal: str) -> list[float]:
-    """A result that was printed with --json has no samples, so its medians stand in."""
+    """Return the cost of one inference in each process. Only their ratios are meaningful."""
+    # A result that was printed with --json has no samples, so its medians stand in.
     if goal != "throughput" or not row.slices:
         return row.process_medians_ms
-    return [
-        sum(piece.elapsed_ns for piece in slices) / sum(len(piece.samples_ns) for piece in slices)
-        for process in row.processes
-        if (slices := process.slices)
-    ]
+    costs = []
+    for process in row.processes:
+        if process.slices:
+            elapsed_ns = sum(piece.elapsed_ns for piece in process.slices)
+            runs = sum(len(piece.samples_ns) for piece in process.slices)
+            costs.append(elapsed_ns / runs)
+    return costs
 
 
-def _variance_of_mean(row: RaceRow, goal: str) -> float:
+def _variance_of_log_mean(row: RaceRow, goal: str) -> float:
     logs = [math.log(cost) for cost in _process_costs(row, goal)]
-    return float(np.var(logs, ddof=1)) / len(logs) if len(logs) > 1 else _UNSHARED_NOISE**2
+    if len(logs) < _MIN_PROCESSES:
+        return _UNPAIRED_NOISE**2
+    return float(np.var(logs, ddof=1)) / len(logs)
+
+
+def _fewest_processes(first: RaceRow, second: RaceRow, goal: str) -> int:
+    return min(len(_process_costs(first, goal)), len(_process_costs(second, goal)))
 
 
 def noise_between(first: RaceRow, second: RaceRow, goal: str) -> float:
-    """Of the logarithm of their ratio, for rows of separate runs or separate machines."""
-    variance = _variance_of_mean(first, goal) + _variance_of_mean(second, goal)
-    fewest = min(len(_process_costs(row, goal)) for row in (first, second))
-    spread = (_T_FOR_TWO if fewest == 2 else _T_FOR_THREE) * math.sqrt(variance)
-    return max(spread, math.log1p(_UNSHARED_NOISE))
+    """Return the margin of error in the log ratio of two rows that did not take turns."""
+    variance = _variance_of_log_mean(first, goal) + _variance_of_log_mean(second, goal)
+    has_two_processes = _fewest_processes(first, second, goal) == 2
+    student_t = _T_FOR_TWO_PROCESSES if has_two_processes else _T_FOR_THREE_PROCESSES
+    return max(student_t * math.sqrt(variance), math.log1p(_UNPAIRED_NOISE))
 
 
-def _compare_apart(baseline: RaceRow, other: RaceRow, goal: str) -> Speedup | None:
-    """Nothing cancels between two machines, so the unit of evidence is a whole process."""
-    before, after = cost_ms(baseline, goal), cost_ms(other, goal)
-    if not (before and after):
+def _compare_unpaired(baseline: RaceRow, other: RaceRow, goal: str) -> Speedup | None:
+    """Compare rows by their whole processes, since no noise cancels between two machines."""
+    baseline_ms = cost_ms(baseline, goal)
+    other_ms = cost_ms(other, goal)
+    if not (baseline_ms and other_ms):
         return None
-    centre = math.log(before / after)
-    if min(len(_process_costs(row, goal)) for row in (baseline, other)) < _LEAST_PROCESSES:
-        return Speedup(math.exp(centre), None, None)
+    log_speedup = math.log(baseline_ms / other_ms)
+    if _fewest_processes(baseline, other, goal) < _MIN_PROCESSES:
+        return Speedup(math.exp(log_speedup))
     noise = noise_between(baseline, other, goal)
-    verdict: Verdict = "tie" if abs(centre) <= noise else "faster" if centre > 0 else "slower"
-    return Speedup(math.exp(centre), (math.exp(centre - noise), math.exp(centre + noise)), verdict)
+    verdict: Verdict = _direction(log_speedup) if abs(log_speedup) > noise else "tie"
+    interval = (math.exp(log_speedup - noise), math.exp(log_speedup + noise))
+    return Speedup(math.exp(log_speedup), interval, verdict)
 
 
 def compare_rows(baseline: RaceRow, other: RaceRow, goal: str = "latency") -> Speedup | None:
-    """A call needs an interval that excludes 1, over 3%, and the same sign in every round."""
-    if baseline.machine != other.machine:
-        return _compare_apart(baseline, other, goal)
-    by_round = {process.round: process for process in baseline.processes if process.slices}
-    groups = [
-        _log_ratios(by_round[process.round], process, goal)
-        for process in other.processes
-        if process.slices and process.round in by_round
-    ]
-    if not groups:
-        return None
-    ratios = np.concatenate(groups)
-    centre = float(np.median(ratios))
-    if len(groups) < _LEAST_PROCESSES or len(ratios) < _LEAST_PAIRS:
-        return Speedup(math.exp(centre), None, None)
-    low, high = _interval(groups)
-    agreed = all(np.median(group) * centre > 0 for group in groups)
-    verdict: Verdict = "tie"
-    if low * high > 0 and abs(centre) > math.log1p(LEAST_DIFFERENCE) and agreed:
-        verdict = "faster" if centre > 0 else "slower"
-    interval = (math.exp(min(low, centre)), math.exp(max(high, centre)))
-    return Speedup(math.exp(centre), interval, verdict)
+    """Return the other row's speed-up over the baseline, or None if there is nothing to compare.
+
+    On one machine, any verdict but a tie needs an interval that excludes 1, a difference of more
+    than `MIN_DIFFERENCE`, and the same direction in every round.
+    """
+    if baseline.machine == other.machine:
+        return _compare_paired(baseline, other, goal)
+    return _compare_unpaired(baseline, other, goal)
 
 
-def _summarise_tokens(row: RaceRow, tokens: np.ndarray) -> None:
-    row.ttft_ms, between = float(np.median(tokens[:, 0])), tokens[:, 1:]
+# Filling in the rows
+
+
+def _summarise_tokens(row: RaceRow, tokens_ms: np.ndarray) -> None:
+    row.ttft_ms = float(np.median(tokens_ms[:, 0]))
     row.prompt_tokens_per_second = 1000 * row.dims[PROMPT_TOKENS] / row.ttft_ms
-    if between.size:
-        row.tokens_per_second = 1000 / float(np.median(between.mean(1)))
-        row.between_tokens_p50_ms, row.between_tokens_p95_ms, row.between_tokens_p99_ms = (
-            percentile(between.ravel(), p) for p in (50, 95, 99)
-        )
+    gaps_ms = tokens_ms[:, 1:]
+    if gaps_ms.size:
+        row.tokens_per_second = 1000 / float(np.median(gaps_ms.mean(axis=1)))
+        all_gaps_ms = gaps_ms.ravel()
+        row.between_tokens_p50_ms = percentile(all_gaps_ms, 50)
+        row.between_tokens_p95_ms = percentile(all_gaps_ms, 95)
+        row.between_tokens_p99_ms = percentile(all_gaps_ms, 99)
 
 
-def summarise_row(row: RaceRow, batch: int) -> None:
-    if row.status == "failed" or not (samples := row.samples_ms()).size:
+def _process_median_ms(process: ProcessTimings) -> float:
+    samples_ns = np.concatenate([piece.samples_ns for piece in process.slices])
+    return float(np.median(samples_ns)) / NS_PER_MS
+
+
+def summarise_row(row: RaceRow, batch_size: int) -> None:
+    """Compute a row's figures from the samples that it has so far."""
+    if row.status == "failed":
         return
-    row.median_ms, row.p95_ms, row.p99_ms = (percentile(samples, p) for p in (50, 95, 99))
-    row.mean_ms, row.runs = float(samples.mean()), samples.size
-    row.throughput = samples.size / sum(piece.elapsed_ns for piece in row.slices) * 1e9
-    row.items_per_s = row.throughput * batch
-    if (tokens := row.tokens_ms()).size:
-        _summarise_tokens(row, tokens)
-    row.load_ms, row.first_run_ms = row.processes[0].load_ms, row.processes[0].first_run_ms
-    row.process_medians_ms = [
-        float(np.median(np.concatenate([piece.samples_ns for piece in process.slices]))) / 1e6
-        for process in row.processes
-        if process.slices
-    ]
+    samples_ms = row.samples_ms()
+    if not samples_ms.size:
+        return
+    row.median_ms = percentile(samples_ms, 50)
+    row.p95_ms = percentile(samples_ms, 95)
+    row.p99_ms = percentile(samples_ms, 99)
+    row.mean_ms = float(samples_ms.mean())
+    row.runs = samples_ms.size
+    elapsed_ns = sum(piece.elapsed_ns for piece in row.slices)
+    row.throughput = row.runs / elapsed_ns * 1e9
+    row.items_per_s = row.throughput * batch_size
+    row.load_ms = row.processes[0].load_ms
+    row.first_run_ms = row.processes[0].first_run_ms
+    row.process_medians_ms = [_process_median_ms(each) for each in row.processes if each.slices]
+    tokens_ms = row.tokens_ms()
+    if tokens_ms.size:
+        _summarise_tokens(row, tokens_ms)
+
+
+def _find_winner(rows: Sequence[RaceRow], goal: str) -> str | None:
+    """Return the target that is clearly faster than every other with the right answer."""
+    correct = [row for row in rows if not row.differs]
+    if not correct:
+        return None
+    fastest = max(correct, key=lambda row: row.speedup or 0)
+    # A target that is given twice does not take the win from itself.
+    rivals = [row for row in correct if row.parsed_target != fastest.parsed_target]
+    if fastest.unchecked or not rivals:
+        return None
+    for rival in rivals:
+        lead = compare_rows(rival, fastest, goal)
+        if lead is None or lead.verdict != "faster":
+            return None
+    return fastest.target
 
 
 def judge_rows(rows: Sequence[RaceRow], goal: str) -> str | None:
-    """Give the rows of one shape their verdicts, and name the winner if there is one."""
+    """Give the rows of one shape their verdicts, and return the winner if there is one."""
     timed = [row for row in rows if row.status != "failed" and row.runs]
-    for row in timed:
-        if row is timed[0]:
-            row.speedup, row.interval, row.verdict = 1.0, None, "baseline"
-        elif found := compare_rows(timed[0], row, goal):
-            row.speedup, row.interval, row.verdict = found.speedup, found.interval, found.verdict
-    right = sorted((row for row in timed if not row.differs), key=lambda row: -(row.speedup or 0))
-    # A target given twice does not take the win from itself.
-    rivals = [row for row in right if row.parsed_target != right[0].parsed_target]
-    leads = [compare_rows(rival, right[0], goal) for rival in rivals]
-    beats_all = leads and all(lead and lead.verdict == "faster" for lead in leads)
-    return right[0].target if beats_all and not right[0].unchecked else None
+    if not timed:
+        return None
+    baseline, *others = timed
+    baseline.speedup = 1.0
+    baseline.interval = None
+    baseline.verdict = "baseline"
+    for row in others:
+        if found := compare_rows(baseline, row, goal):
+            row.speedup = found.speedup
+            row.interval = found.interval
+            row.verdict = found.verdict
+    return _find_winner(timed, goal)

@@ -12,38 +12,49 @@ from gpux_tui.accuracy.judge import Judge
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import content_hash
 from gpux_tui.base.jobs import Job
-from gpux_tui.bench.meters import DeviceMeter
+from gpux_tui.bench.meters import DeviceMeter, higher_peak
 from gpux_tui.bench.results import ProcessTimings, RaceRow, Slice
-from gpux_tui.engine.spec import CPU
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.session.explanations import explain_failure, label_node
-from gpux_tui.session.placement import is_attention_on_cpu
+from gpux_tui.session.misread_inputs import refuse_misread_inputs
+from gpux_tui.session.placement import is_attention_on_cpu, left_on_cpu
 from gpux_tui.session.plans import Plan, make_plan
-from gpux_tui.session.runner import refuse_misread_inputs
 from gpux_tui.workers.descriptions import summarise_hardware
 from gpux_tui.workers.environments import host_name
 from gpux_tui.workers.failures import NodeError
-from gpux_tui.workers.session import Outputs, Session, Timed
+from gpux_tui.workers.session import Outputs, Session, Timings
 
-SLICE_SECONDS = 0.025
-_MOST_RUNS_IN_SLICE = 400  # keeps the results of a microsecond model small
-_MOST_METERED_RUNS = 10**6
-_SLOW_SECONDS = 0.1  # from here on, waking up is too small a part of a run to need a lead-in
-_SETTLED_WITHIN = 0.05
+_SLICE_SECONDS = 0.025
+_MIN_RUNS_IN_SLICE = 2
+_MIN_RUNS_WITH_STREAMS = 4  # With fewer runs, the streams would hardly overlap.
+_MAX_RUNS_IN_SLICE = 400  # This keeps the results of a microsecond model small.
+_MAX_METERED_RUNS = 10**6
+# In a run that takes longer than this, waking up is too small a part to need a lead-in.
+_SLOW_RUN_SECONDS = 0.1
+_WARMUP_WINDOW_SECONDS = 2 * _SLICE_SECONDS
+_MIN_RUNS_IN_WINDOW = 3
+_SETTLED_TOLERANCE = 0.05  # Two windows agree if their medians are within this share.
 
 
 @dataclass(frozen=True)
 class Competitor:
+    """A target to race, with its name in the results."""
+
     label: str
-    project: Project  # as it was before a reload, for one
+    project: Project  # This may be the project as it was before a reload.
     target: Target
 
 
 class Trial:
+    """One competitor at one shape.
+
+    A `resident` trial keeps its worker from one race to the next, until it is unloaded.
+    """
+
     def __init__(
         self,
         competitor: Competitor,
@@ -53,20 +64,21 @@ class Trial:
         job: Job,
         resident: bool = False,
     ) -> None:
-        """A `resident` trial keeps its worker from one race to the next, until it is unloaded."""
         self.row = RaceRow(target=competitor.label, dims=inputs.dims)
         self.resident = resident
-        self.run_seconds = 0.0  # as last seen
+        self.run_seconds = 0.0  # This is the latest estimate of one run's time.
         self.session: Session | None = None
-        self._project, self._target = competitor.project, competitor.target
-        self._inputs, self._guard, self._job = inputs, guard, job
+        self._project = competitor.project
+        self._target = competitor.target
+        self._inputs = inputs
+        self._guard = guard
+        self._job = job
         self._timeout = self._project.config.runtime.timeout
-        self._rotation = 1 + len(inputs.others)  # a turn takes each input equally often
-        self._streams = self._target.streams or 1
+        self._input_count = 1 + len(inputs.others)
+        self._has_streams = (self._target.streams or 1) > 1
         # A rate counts only if a server reaches it, so it is measured with the server's settings.
-        self._as_served = inputs.is_served_in_batches and (
-            goal == "throughput" or self._streams > 1
-        )
+        measures_rate = goal == "throughput" or self._has_streams
+        self._as_served = measures_rate and inputs.is_served_in_batches
         self._plan: Plan | None = None
         self._meter = DeviceMeter()
 
@@ -75,15 +87,21 @@ class Trial:
         return self.row.status == "running"
 
     @property
+    def _is_slow(self) -> bool:
+        return self.run_seconds > _SLOW_RUN_SECONDS
+
+    @property
     def slice_seconds(self) -> float:
-        """About how long a turn takes."""
-        if self.run_seconds > _SLOW_SECONDS:
-            return self._rotation * self.run_seconds
-        return max(SLICE_SECONDS, max(2, self._rotation) * self.run_seconds) + self.run_seconds
+        """Return about how long one turn takes."""
+        if self._is_slow:
+            return self._input_count * self.run_seconds
+        min_runs = max(_MIN_RUNS_IN_SLICE, self._input_count)
+        lead_in_seconds = self.run_seconds
+        return max(_SLICE_SECONDS, min_runs * self.run_seconds) + lead_in_seconds
 
     @contextlib.contextmanager
     def failing_alone(self) -> Iterator[None]:
-        """Whatever goes wrong in the block costs this row and no other, but a changed model."""
+        """Record an error in the block as this row's failure. Only a changed model is raised."""
         try:
             yield
         except ModelChanged:
@@ -91,14 +109,21 @@ class Trial:
         except GpuxError as error:
             self._guard.check()
             self.unload()
-            kept = self.row.model_dump(include={"target", "dims", "env", "host", "runtime"})
-            self.row = RaceRow(**kept, status="failed", log=getattr(error, "log", ""))
-            self.row.error = explain_failure(error, self._project.model, self._inputs)
-            if isinstance(error, NodeError):
-                labelled = label_node(error, self._project.model, self._inputs.feeds)
-                self.row.error_node = labelled.node or None
+            self.row = self._failed_row(error)
+
+    def _failed_row(self, error: GpuxError) -> RaceRow:
+        model = self._project.model
+        kept = self.row.model_dump(include={"target", "dims", "env", "host", "runtime"})
+        row = RaceRow(**kept, status="failed", log=getattr(error, "log", ""))
+        row.error = explain_failure(error, model, self._inputs)
+        if isinstance(error, NodeError):
+            row.error_node = label_node(error, model, self._inputs.feeds).node or None
+        return row
+
+    # Loading
 
     def prepare(self) -> Plan:
+        """Make the target's plan and any variant, and record them in the row."""
         target = self._target.served() if self._as_served else self._target
         self.row.host = host_name(target.env)
         plan = make_plan(self._project, target, self._job, self._inputs.dims, self._guard)
@@ -106,105 +131,146 @@ class Trial:
         self._guard.add(plan.artifact, by_content=True)
         refuse_misread_inputs(plan, self._inputs.feeds)
         self._inputs.workload(plan)  # This refuses a plan that cannot do the work.
-        self.row.env, self.row.runtime = plan.environment.name, plan.state.runtime
+        self._record_plan(plan)
+        return plan
+
+    def _record_plan(self, plan: Plan) -> None:
+        self.row.env = plan.environment.name
+        self.row.runtime = plan.state.runtime
         if self.row.host:
             self.row.machine = plan.environment.host.machine
             self.row.hardware = summarise_hardware(plan.hardware)
         self.row.options = {**plan.spec.options, **plan.spec.entries, "threads": plan.spec.threads}
         self.row.model_hash = content_hash(plan.artifact)
-        return plan
 
     def load(self, round_number: int, judge: Judge) -> None:
-        """Start a fresh worker and run it once. The first one's answers are judged."""
+        """Start a fresh worker and run it once. The first worker's answers are judged."""
         if self.session:
-            self.row.processes[-1].slices = []  # those of its last race
+            # A resident trial is loaded already, and only forgets the slices of its last race.
+            self.row.processes[-1].slices = []
             return
         plan = self._plan or self.prepare()
         if judge.error and self._target == CPU_TARGET:
-            raise judge.error  # it need not fail all over again, which can take minutes
-        job, feeds = self._job, self._inputs.feeds
-        session = self.session = plan.load(job)
+            raise judge.error  # It need not fail all over again, which can take minutes.
+        session = plan.load(self._job)
         session.stores_inputs = True
-        timeout = plan.first_run_timeout(self._timeout)
-        first_outputs, first_ms, extra_timeout = self._inputs.first_run(session, timeout, job)
-        self._timeout = self._project.config.runtime.timeout + extra_timeout
-        unjudged = [first_outputs] if first_outputs else []
-        self._guard.check()
-        self.run_seconds = first_ms / 1000
+        self.session = session
 
-        def answer(given: Feeds) -> Outputs:
-            if unjudged and given is feeds:
-                return unjudged.pop()
-            refuse_misread_inputs(plan, given)
-            return session.run(given, timeout, job)[0]
+        timeout = plan.first_run_timeout(self._timeout)
+        first_run = self._inputs.first_run(session, timeout, self._job)
+        self._timeout = self._project.config.runtime.timeout + first_run.extra_timeout
+        self._guard.check()
+        self.run_seconds = first_run.milliseconds / 1000
 
         if self.row.parity is None:
-            self.row.parity = judge.check(self._target, LoadedTarget(plan, session, answer), job)
-            self._note_placement(session)
-        session.stage(self._inputs.workload(plan), job)
-        self.row.processes.append(
-            ProcessTimings(round=round_number, load_ms=session.load_ms, first_run_ms=first_ms)
+            loaded = self._as_loaded_target(plan, session, first_run.outputs, timeout)
+            self.row.parity = judge.check(self._target, loaded, self._job)
+            self._record_placement(plan, session)
+        session.stage(self._inputs.workload(plan), self._job)
+        timings = ProcessTimings(
+            round=round_number, load_ms=session.load_ms, first_run_ms=first_run.milliseconds
         )
+        self.row.processes.append(timings)
         if plan.is_on_nvidia:
             self._meter.session = session
 
-    def _note_placement(self, session: Session) -> None:
-        provider = self.row.provider = session.spec.provider
-        if self._plan and not self._plan.provider.runs_onnx:
-            self.row.ran_on = (session.device or {}).get("name")
-        if nodes := session.placement(self._job):
-            self.row.placement = dict(Counter(node.provider for node in nodes))
-            self.row.node_share = self.row.placement.get(provider, 0) / len(nodes)
-            self.row.cpu_nodes = [(n.name, n.op) for n in nodes if n.provider == CPU != provider]
-            self.row.attention_on_cpu = is_attention_on_cpu(session.spec, nodes)
+    def _as_loaded_target(
+        self, plan: Plan, session: Session, first_outputs: Outputs | None, timeout: float | None
+    ) -> LoadedTarget:
+        """Offer the session to the judge. The first run's outputs are used once, to save a run."""
+        unused = [first_outputs] if first_outputs else []
+
+        def run(feeds: Feeds) -> Outputs:
+            if unused and feeds is self._inputs.feeds:
+                return unused.pop()
+            refuse_misread_inputs(plan, feeds)
+            outputs, _ = session.run(feeds, timeout, self._job)
+            return outputs
+
+        return LoadedTarget(plan, session, run)
+
+    def _record_placement(self, plan: Plan, session: Session) -> None:
+        provider = session.spec.provider
+        self.row.provider = provider
+        if not plan.provider.runs_onnx and session.device:
+            self.row.ran_on = session.device.get("name")
+        nodes = session.placement(self._job)
+        if not nodes:
+            return
+        node_counts = Counter(node.provider for node in nodes)
+        self.row.placement = dict(node_counts)
+        self.row.node_share = node_counts[provider] / len(nodes)
+        self.row.cpu_nodes = [(node.name, node.op) for node in left_on_cpu(session.spec, nodes)]
+        self.row.attention_on_cpu = is_attention_on_cpu(session.spec, nodes)
+
+    def unload(self) -> None:
+        if self.session:
+            self.session.close()
+            self.session = None
+
+    # Measuring
 
     @contextlib.contextmanager
-    def _awake(self) -> Iterator[Session]:
+    def _resumed(self) -> Iterator[None]:
+        """Let the worker run for the block, and pause it afterwards."""
         assert self.session is not None
         self.session.pause(False)
-        yield self.session
+        yield
         self.session.pause(True)
 
-    def _time(
-        self, session: Session, seconds: float, least: int, most: int, lead_in: bool = False
-    ) -> Timed:
-        least, most = (-(-runs // self._rotation) * self._rotation for runs in (least, most))
-        timed = session.time(self._job, self._timeout, seconds, least, most, lead_in)
-        self._guard.check()
-        self.run_seconds = session.run_seconds
-        return timed
+    def _round_up(self, runs: int) -> int:
+        """Round a number of runs up, so that each input is taken equally often."""
+        return math.ceil(runs / self._input_count) * self._input_count
 
-    def warm_up(self, cap_seconds: float, runs: int | None) -> None:
-        """Run until two windows in a row agree, or exactly `runs` times."""
+    def _time(self, seconds: float, min_runs: int, max_runs: int, lead_in: bool = False) -> Timings:
+        assert self.session is not None
+        min_runs = self._round_up(min_runs)
+        max_runs = self._round_up(max_runs)
+        timings = self.session.time(self._job, self._timeout, seconds, min_runs, max_runs, lead_in)
+        self._guard.check()
+        self.run_seconds = self.session.run_seconds
+        return timings
+
+    def warm_up(self, max_seconds: float, runs: int | None) -> None:
+        """Run exactly `runs` times, or else until the times settle."""
         process = self.row.processes[-1]
-        deadline, previous = time.monotonic() + cap_seconds, math.inf
-        with self._awake() as session:
-            if runs:
-                process.warmup_ns = self._time(session, 0, runs, runs)[0]
-            while (
-                runs is None
-                and abs(self.run_seconds - previous) > _SETTLED_WITHIN * self.run_seconds
-            ):
-                if time.monotonic() > deadline:
-                    process.settled = False
-                    break
-                previous = self.run_seconds
-                least = 1 if previous > _SLOW_SECONDS else 3
-                window = self._time(session, 2 * SLICE_SECONDS, least, _MOST_RUNS_IN_SLICE)
-                process.warmup_ns += window[0]
+        with self._resumed():
+            if runs is None:
+                self._warm_up_until_settled(process, max_seconds)
+            elif runs > 0:
+                process.warmup_ns = self._time(0, runs, runs).samples_ns
+
+    def _warm_up_until_settled(self, process: ProcessTimings, max_seconds: float) -> None:
+        """Run short windows until two in a row agree, or the time is up."""
+        deadline = time.monotonic() + max_seconds
+        previous_seconds = math.inf
+        while abs(self.run_seconds - previous_seconds) > _SETTLED_TOLERANCE * self.run_seconds:
+            if time.monotonic() > deadline:
+                process.settled = False
+                return
+            previous_seconds = self.run_seconds
+            min_runs = 1 if self._is_slow else _MIN_RUNS_IN_WINDOW
+            window = self._time(_WARMUP_WINDOW_SECONDS, min_runs, _MAX_RUNS_IN_SLICE)
+            process.warmup_ns += window.samples_ns
+
+    def _min_runs_in_slice(self) -> int:
+        if self._is_slow:
+            return 1
+        return _MIN_RUNS_WITH_STREAMS if self._has_streams else _MIN_RUNS_IN_SLICE
 
     def take_turn(self, turn: int, at_s: float, runs: int | None) -> None:
-        slow = self.run_seconds > _SLOW_SECONDS
-        # With few runs, the streams would hardly overlap.
-        least = runs or (1 if slow else 2 if self._streams == 1 else 4)
-        with self._awake() as session:
-            most = runs or _MOST_RUNS_IN_SLICE
-            samples, elapsed, tokens = self._time(
-                session, SLICE_SECONDS, least, most, lead_in=not slow
-            )
+        """Time one slice, which has exactly `runs` runs if that is given."""
+        min_runs = runs or self._min_runs_in_slice()
+        max_runs = runs or _MAX_RUNS_IN_SLICE
+        with self._resumed():
+            timings = self._time(_SLICE_SECONDS, min_runs, max_runs, lead_in=not self._is_slow)
             self._meter.read()
         piece = Slice(
-            turn=turn, at_s=at_s, elapsed_ns=elapsed, samples_ns=samples, tokens_ns=tokens
+            turn=turn,
+            at_s=at_s,
+            elapsed_ns=timings.elapsed_ns,
+            samples_ns=timings.samples_ns,
+            tokens_ns=timings.tokens_ns,
         )
         self.row.processes[-1].slices.append(piece)
 
@@ -213,19 +279,16 @@ class Trial:
         return bool(self.session and self._meter.use)
 
     def measure_power(self) -> None:
-        """One long turn, which is not among the samples."""
-        with self._awake() as session:
-            self._meter.measure_power(
-                lambda seconds: len(self._time(session, seconds, 1, _MOST_METERED_RUNS)[0])
-            )
+        """Read the GPU's power over one long turn, whose runs are not among the samples."""
 
-    def note_memory(self) -> None:
-        if session := self.session:
-            peaks = (session.host.peak_memory(session.pid), self.row.peak_memory_bytes)
-            self.row.peak_memory_bytes = max(filter(None, peaks), default=None)
-            self.row.device = self._meter.use
+        def run_for(seconds: float) -> int:
+            return len(self._time(seconds, 1, _MAX_METERED_RUNS).samples_ns)
 
-    def unload(self) -> None:
+        with self._resumed():
+            self._meter.measure_power(run_for)
+
+    def record_memory(self) -> None:
         if self.session:
-            self.session.close()
-            self.session = None
+            peak = self.session.host.peak_memory(self.session.pid)
+            self.row.peak_memory_bytes = higher_peak(peak, self.row.peak_memory_bytes)
+            self.row.device = self._meter.use

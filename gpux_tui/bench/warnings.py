@@ -1,84 +1,109 @@
 """Warnings about a race, each with what to do about it."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
+from gpux_tui.base.advice import Advice, Command, Setting
 from gpux_tui.base.text import format_ms
 from gpux_tui.bench.meters import LoadMeter
 from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.bench.scheduler import Scheduler
-from gpux_tui.bench.statistics import cost, is_noisy
+from gpux_tui.bench.statistics import is_noisy, slice_median_ms
+from gpux_tui.compare.parity import Parity
 from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import emulated_precision
 from gpux_tui.session.placement import attention_warning
 from gpux_tui.session.plans import Plan
 from gpux_tui.session.saturation import unsigned_note
 
-_DRIFT = 1.2
-_MANY_OUTLIERS = 0.05
-_RUNS_TO_COUNT_OUTLIERS = 100
-_BUSY_SHARE = 0.2
+_MAX_DRIFT_RATIO = 1.2
+_MIN_SLICES_IN_A_THIRD = 4
+_MAX_OUTLIER_SHARE = 0.05
+_MIN_RUNS_FOR_OUTLIERS = 100
+_MAX_BUSY_SHARE = 0.2  # Other programs may use this share of the cores without a warning.
 
 
 def _drift(row: RaceRow) -> tuple[float, float] | None:
-    costs = [cost(piece, "latency") / 1e6 for piece in row.slices]
-    third = len(costs) // 3
-    if third < 4:
+    """Return the medians of the first and the last third of the race, if they are far apart."""
+    times_ms = [slice_median_ms(piece) for piece in row.slices]
+    third = len(times_ms) // 3
+    if third < _MIN_SLICES_IN_A_THIRD:
         return None
-    early, late = float(np.median(costs[:third])), float(np.median(costs[-third:]))
-    return (early, late) if max(early, late) > _DRIFT * min(early, late) else None
+    early = float(np.median(times_ms[:third]))
+    late = float(np.median(times_ms[-third:]))
+    if max(early, late) > _MAX_DRIFT_RATIO * min(early, late):
+        return early, late
+    return None
 
 
 def _outlier_share(row: RaceRow) -> float:
-    if row.runs < _RUNS_TO_COUNT_OUTLIERS or not row.median_ms:
+    """Return the share of the runs that took over twice the median."""
+    if row.runs < _MIN_RUNS_FOR_OUTLIERS or not row.median_ms:
         return 0
     return float(np.mean(row.samples_ms() > 2 * row.median_ms))
 
 
-def _row_notices(row: RaceRow, lacks_reference: bool) -> Iterator[tuple[str, str]]:
-    name = row.target
-    if row.attention_on_cpu:
-        yield "attention-on-cpu", attention_warning(name)
+def _warn_of_verdict(result: Result, row: RaceRow) -> None:
     if row.verdict is None:
-        remedy = "Raise --budget or --runs."
-        yield "too-little", f"{name} has too few samples for a verdict. {remedy}"
-    if is_noisy(row):
-        spread = "between {:.2f}× and {:.2f}×".format(*row.interval or ())
-        yield "noisy", f"{name} is too noisy to tell: its speed-up is {spread}. Raise --budget."
+        cause = f"{row.target} has too few samples for a verdict."
+        remedy = Advice("Raise ", Setting.BUDGET, " or ", Setting.RUNS, ".")
+        result.warn("too-little", Advice(cause, " ", remedy))
+    if row.interval and is_noisy(row):
+        low, high = row.interval
+        spread = f"between {low:.2f}× and {high:.2f}×"
+        cause = f"{row.target} is too noisy to tell: its speed-up is {spread}."
+        result.warn("noisy", Advice(cause, " Raise ", Setting.BUDGET, "."))
+
+
+def _warn_of_unsteady_times(result: Result, row: RaceRow) -> None:
     if drift := _drift(row):
-        early, late = map(format_ms, drift)
-        remedy = "The speed-ups still hold. For steadier times, wait or raise --warmup."
-        yield "drift", f"{name} drifted from {early} to {late}. {remedy}"
+        early, late = drift
+        cause = f"{row.target} drifted from {format_ms(early)} to {format_ms(late)}."
+        remedy = Advice("For steadier times, wait or raise ", Setting.WARMUP, ".")
+        result.warn("drift", Advice(cause, " The speed-ups still hold. ", remedy))
     elif row.processes and not any(process.settled for process in row.processes):
-        yield "unsettled", f"The times of {name} did not settle in warm-up. Raise --warmup."
-    if (share := _outlier_share(row)) > _MANY_OUTLIERS:
-        remedy = "Close other programs."
-        yield "outliers", f"{share:.0%} of {name}'s runs took over twice the median. {remedy}"
-    if (device := row.device) and device.throttled_by:
-        remedy = "Check its cooling and power limit."
-        yield "throttled", f"{device.name} was slowed by {', '.join(device.throttled_by)}. {remedy}"
-    parity = row.parity
-    if parity and parity.status == "reference" and parity.is_broken:
-        remedy = "Try real inputs with --input."
-        yield "not-finite", f"The reference's own output {parity.reason}. {remedy}"
-    elif parity and not parity.compared:
-        is_random = parity.status == "nondeterministic"
-        remedy = "Check the answers yourself." if is_random else "Give a real input with --input."
-        if lacks_reference:
-            remedy = "Put a target first that runs the original model."
-        yield "nothing-compared", f"No value was compared, since {parity.reason}. {remedy}"
+        cause = f"The times of {row.target} did not settle in warm-up."
+        result.warn("unsettled", Advice(cause, " Raise ", Setting.WARMUP, "."))
+    share = _outlier_share(row)
+    if share > _MAX_OUTLIER_SHARE:
+        cause = f"{share:.0%} of {row.target}'s runs took over twice the median."
+        result.warn("outliers", f"{cause} Close other programs.")
+
+
+def _remedy_for_no_comparison(result: Result, parity: Parity) -> str:
+    if result.lacks_reference:
+        return "Put a target first that runs the original model."
+    if parity.status == "nondeterministic":
+        return "Check the answers yourself."
+    return Advice("Give a real input with ", Setting.INPUT, ".")
+
+
+def _warn_of_outputs(result: Result, parity: Parity) -> None:
+    if parity.status == "reference" and parity.is_broken:
+        cause = f"The reference's own output {parity.reason}."
+        result.warn("not-finite", Advice(cause, " Try real inputs with ", Setting.INPUT, "."))
+    elif not parity.compared:
+        cause = f"No value was compared, since {parity.reason}."
+        remedy = _remedy_for_no_comparison(result, parity)
+        result.warn("nothing-compared", Advice(cause, " ", remedy))
 
 
 def warn_of_row(result: Result, row: RaceRow) -> None:
-    for code, message in _row_notices(row, result.lacks_reference):
-        result.warn(code, message)
+    if row.attention_on_cpu:
+        result.warn("attention-on-cpu", attention_warning(row.target))
+    _warn_of_verdict(result, row)
+    _warn_of_unsteady_times(result, row)
+    if row.device and row.device.throttled_by:
+        cause = f"{row.device.name} was slowed by {', '.join(row.device.throttled_by)}."
+        result.warn("throttled", f"{cause} Check its cooling and power limit.")
+    if row.parity:
+        _warn_of_outputs(result, row.parity)
 
 
-def warn_of_own_target(result: Result, own: Target) -> None:
-    """After a `tune --write`, the rows of a plain race are easily taken for the tuned model's."""
-    cause = f"gpux.yml runs {own}, which is not in this race."
-    result.warn("not-raced", f"{cause} Add it with --target, or see: gpux providers")
+def warn_of_own_target(result: Result, own_target: Target) -> None:
+    """Say that the config's target was not raced, since other rows are easily mistaken for it."""
+    cause = f"gpux.yml runs {own_target}, which is not in this race."
+    remedy = Advice("Add it with ", Setting.TARGET, ", or see: ", Command.LIST_PROVIDERS)
+    result.warn("not-raced", Advice(cause, " ", remedy))
 
 
 def warn_of_plan(result: Result, name: str, plan: Plan) -> None:
@@ -93,24 +118,24 @@ def warn_of_plan(result: Result, name: str, plan: Plan) -> None:
 
 
 def warn_of_schedule(result: Result, scheduler: Scheduler) -> None:
-    if scheduler.apart:
+    if scheduler.one_at_a_time:
         result.warn(
             "one-at-a-time",
             "The targets do not fit in memory together, so they were measured one at a time, "
             "and small differences are less certain.",
         )
-    if (error := scheduler.judge.error) and any(trial.running for trial in scheduler.trials):
-        message = f"Outputs are compared with the baseline's, since CPU failed: {error.cause}"
+    error = scheduler.judge.error
+    if error and any(trial.running for trial in scheduler.trials):
+        message = "Outputs are compared with the baseline's, since CPU failed: " + error.cause
         result.warn("no-reference", message)
 
 
 def warn_of_machine(result: Result, load: LoadMeter) -> None:
     where = f" on {load.host.name}" if load.host.name else ""
-    if (other_cores := load.other_cores) > _BUSY_SHARE * load.host.hardware().cpu.usable_cores:
-        remedy = "Stop them, and any server that is running."
-        result.warn(
-            "busy", f"Other programs used {other_cores:.1f} cores{where} meanwhile. {remedy}"
-        )
+    usable_cores = load.host.hardware().cpu.usable_cores
+    if load.other_cores > _MAX_BUSY_SHARE * usable_cores:
+        cause = f"Other programs used {load.other_cores:.1f} cores{where} meanwhile."
+        result.warn("busy", f"{cause} Stop them, and any server that is running.")
     if load.throttled:
-        remedy = "Check its cooling and the container's CPU limit."
-        result.warn("throttled", f"The processor{where} was throttled. {remedy}")
+        cause = f"The processor{where} was throttled."
+        result.warn("throttled", f"{cause} Check its cooling and the container's CPU limit.")

@@ -1,3 +1,5 @@
+"""gpux bench"""
+
 from __future__ import annotations
 
 from pathlib import Path
@@ -5,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpux_tui.base.advice import join_advice
 from gpux_tui.cli.options import (
     ColumnsOption,
     ConfigOption,
@@ -18,31 +21,84 @@ from gpux_tui.cli.options import (
 from gpux_tui.cli.terminal import console, print_json, project_job, say, settings, show
 
 if TYPE_CHECKING:
-    from gpux_tui.bench.results import Result
+    from gpux_tui.bench.results import RaceRow, Result
     from gpux_tui.project.project import Project
 
-_NARROW = ("host", "p50", "p95", "p99", "TTFT", "tokens/s", "KL", "speed-up", "interval", "outputs")
+_WIDE_TERMINAL = 120
+# A terminal that is not wide shows only these columns.
+_MAIN_COLUMNS = (
+    "host",
+    "p50",
+    "p95",
+    "p99",
+    "TTFT",
+    "tokens/s",
+    "KL",
+    "speed-up",
+    "interval",
+    "outputs",
+)
+_MAX_DISTRIBUTION_CHARTS = 2
+
+
+def _show_table(result: Result, rows: list[RaceRow]) -> None:
+    from gpux_tui.bench.report import COLUMNS, column_names
+    from gpux_tui.cli.tables import table
+
+    columns = column_names(result)
+    if console().width < _WIDE_TERMINAL:
+        columns = [name for name in columns if name in _MAIN_COLUMNS]
+    table_rows = []
+    for row in rows:
+        mark = "★" if result.is_winner(row) else ""
+        cells = [COLUMNS[name](row) for name in columns]
+        table_rows.append((mark, row.target, *cells))
+    show(table(("", "target", *columns), table_rows, wrap=("target",)), "")
 
 
 def show_result(result: Result) -> None:
+    """Show a table for each shape. A sweep has details only for the rows that went wrong."""
     from gpux_tui.bench import charts
-    from gpux_tui.bench.report import COLUMNS, column_names, conclusion, row_details
-    from gpux_tui.cli.tables import show_charts, table
+    from gpux_tui.bench.report import conclusion, row_details
+    from gpux_tui.cli.tables import show_charts
 
-    columns = [name for name in column_names(result) if console().width >= 120 or name in _NARROW]
+    is_sweep = len(result.by_shape) > 1
     for shape, rows in result.by_shape.items():
         show(f"{result.project}  {result.sample or shape}".strip())
-        cells = [
-            ("★" * result.is_winner(r), r.target, *(COLUMNS[c](r) for c in columns)) for r in rows
-        ]
-        show(table(("", "target", *columns), cells, wrap=("target",)), "")
-        if len(result.by_shape) == 1 and any(row.runs for row in rows):
-            show_charts(charts.distribution_charts(result, charts.styled(rows), None)[:2])
+        _show_table(result, rows)
+        if not is_sweep and any(row.runs for row in rows):
+            distributions = charts.distribution_charts(result, charts.styled(rows), log=None)
+            show_charts(distributions[:_MAX_DISTRIBUTION_CHARTS])
         for row in rows:
-            if row.error or row.differs or len(result.by_shape) == 1:
-                show(f"{row.target}: " + "\n    ".join(row_details(row)))
+            if row.error or row.differs or not is_sweep:
+                show(f"{row.target}: " + join_advice(row_details(row), "\n    "))
     show_charts(charts.sweep_charts(result))
     show("", conclusion(result))
+
+
+def _say_problems(result: Result, as_json: bool) -> None:
+    for warning in result.warnings:
+        say("warning: " + warning.message, "yellow")
+    for row in result.targets:
+        if row.status != "failed":
+            continue
+        if settings.verbose and row.log:
+            say(row.log, "dim")
+        if as_json or not console().is_terminal:  # Otherwise the error is on the screen already.
+            say(f"error: {row.target}: " + (row.error or ""), "red")
+
+
+def _parse_sizes(
+    dims: list[str] | None, prompt_tokens: str | None, new_tokens: str | None
+) -> dict[str, list[int]]:
+    from gpux_tui.model.shapes.dimensions import NEW_TOKENS, PROMPT_TOKENS, parse_dims
+
+    texts = list(dims or ())
+    if prompt_tokens is not None:
+        texts.append(f"{PROMPT_TOKENS}={prompt_tokens}")
+    if new_tokens is not None:
+        texts.append(f"{NEW_TOKENS}={new_tokens}")
+    return parse_dims(texts)
 
 
 def _save_winner(project: Project, result: Result) -> None:
@@ -54,7 +110,8 @@ def _save_winner(project: Project, result: Result) -> None:
     if not result.winner:
         say("There is no winner, so the config was not changed.")
         return
-    target, dims = typed_target(project, result.winner), result.targets[0].dims
+    target = typed_target(project, result.winner)
+    dims = result.targets[0].dims
 
     def with_winner(text: str) -> str:
         if edited := edited_criteria(text, [criteria_of(project.config)]):
@@ -109,16 +166,22 @@ def bench(
     as_json: JsonFlag = False,
 ) -> None:
     """Race targets on a model, and check that they give the same answer."""
+    from gpux_tui.bench.benchmark import BenchOptions, benchmark
     from gpux_tui.bench.export import exporter
     from gpux_tui.bench.history import store
-    from gpux_tui.bench.race import BenchOptions, benchmark
     from gpux_tui.datasets.dataset import typed_request
-    from gpux_tui.model.shapes.dimensions import LENGTHS, parse_dims
 
-    lengths = zip(LENGTHS, (prompt_tokens, new_tokens), strict=True)
-    dims = parse_dims([*(dim or ()), *(f"{name}={n}" for name, n in lengths if n is not None)])
-    sample = typed_request(data, column, limit)
-    options = BenchOptions(target or (), dims, given, budget, runs, warmup, goal, sample, trust)
+    options = BenchOptions(
+        targets=target or (),
+        dims=_parse_sizes(dim, prompt_tokens, new_tokens),
+        input=given,
+        budget=budget,
+        runs=runs,
+        warmup=warmup,
+        goal=goal,
+        sample=typed_request(data, column, limit),
+        trust=trust,
+    )
     with project_job(project, config) as (opened, job):
         export = exporter(output, opened, options.targets, given or data) if output else None
         result = benchmark(opened, options, job)
@@ -127,16 +190,10 @@ def bench(
         print_json(result.without_samples())
     else:
         show_result(result)
-    for notice in result.warnings:
-        say(f"warning: {notice.message}", "yellow")
-    failed = [row for row in result.targets if row.status == "failed"]
-    for row in failed:
-        if settings.verbose and row.log:
-            say(row.log, "dim")
-        if as_json or not console().is_terminal:
-            say(f"error: {row.target}: {row.error}", "red")
+    _say_problems(result, as_json)
     if export:
         export(result)
     if write:
         _save_winner(opened, result)
-    raise typer.Exit(1 if failed or result.stopped else 0)
+    has_failures = any(row.status == "failed" for row in result.targets)
+    raise typer.Exit(1 if has_failures or result.stopped else 0)

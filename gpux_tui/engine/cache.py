@@ -54,7 +54,8 @@ class Cache:
             start = rope_switch + 1 - cached
             yield self._read_from_start(tokens[:start])
         while start < len(tokens):
-            max_tokens = self.decoder.most_later if self.tokens else self.decoder.most_first
+            decoder = self.decoder
+            max_tokens = decoder.max_later_tokens if self.tokens else decoder.max_first_tokens
             chunk = tokens[start : start + max_tokens]
             start += len(chunk)
             yield self._append(chunk)

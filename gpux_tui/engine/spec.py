@@ -20,8 +20,8 @@ class Decoder:
     dtypes: dict[str, str]  # Every input has its type here.
     in_place: bool  # One buffer can be both the cache's input and its output.
     pads_mask: bool  # The mask may have zeros after the last token.
-    most_first: int  # A run with an empty cache takes at most this many tokens.
-    most_later: int  # Any other run takes at most this many.
+    max_first_tokens: int  # A run with an empty cache takes at most this many tokens.
+    max_later_tokens: int  # Any other run takes at most this many.
     has_all_logits: bool  # A run gives logits for every token, and not only for its last.
     rope_switch: int | None = None  # Past this length, every token has other rotary factors.
     min_capacity: int = 0  # A buffer needs room for this many tokens, however short the text.
@@ -65,6 +65,6 @@ class SessionSpec:
     output_names: list[str] = field(default_factory=list)
     title: str = "the model"  # Messages call the file this.
 
-    def standing_in(self, title: str, inputs: list[str], outputs: list[str]) -> "SessionSpec":
+    def with_names(self, title: str, inputs: list[str], outputs: list[str]) -> "SessionSpec":
         """Return a copy that knows its file's name, and the ONNX model's inputs and outputs."""
         return replace(self, title=title, input_names=inputs, output_names=outputs)

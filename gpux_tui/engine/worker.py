@@ -1,4 +1,4 @@
-"""The worker's main loop: requests in, replies out, until the parent goes."""
+"""A worker process: the operations that it offers, and the loop that answers requests."""
 
 import contextlib
 import itertools
@@ -24,21 +24,47 @@ from .scoring import score
 from .spec import ONNX_RUNTIME, Decoder, SessionSpec
 from .workload import RepeatedRuns, SliceTimer, Workload
 
-_REQUESTS_AT_ONCE = 300  # more than a target can have streams; threads start only when needed
-# Tokens go back in parts, since waking the parent takes a core from the model.
-_PART_NS = 30_000_000
-_END = -1
+# This is more than a target can have streams. Threads start only when they are needed.
+_MAX_CONCURRENT_REQUESTS = 300
+# Tokens are gathered for this long, since waking the parent takes a core from the model.
+_TOKEN_BATCH_NS = 30_000_000
+_END = -1  # This stands for a token when a generation has ended.
 _WORKLOADS: dict[str, Callable[..., Workload]] = {
     kind.__name__: kind for kind in (RepeatedRuns, Generation)
 }
 
 
 def _stop_preempting() -> None:
-    """On Linux, a thread that wakes then waits for a core. Later threads inherit that."""
+    """On Linux, make a thread that wakes wait for a free core. Later threads inherit this."""
     if sys.platform == "linux":
         for thread in threading.enumerate():
             with contextlib.suppress(OSError):
                 os.sched_setscheduler(thread.native_id or 0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def _token_batches(steps: Iterator[int | None], lock: FairLock) -> Iterator[list[list[int]]]:
+    """Yield the new tokens in batches, each token with the nanoseconds until it came.
+
+    Up to the first token, there is a batch after every step, even if it is empty. The lock is
+    held for one step at a time, so that generations on one session take turns.
+    """
+    started_ns = perf_counter_ns()
+    due_ns = 0
+    batch: list[list[int]] = []
+    while True:
+        with lock:
+            token = next(steps, _END)
+        now_ns = perf_counter_ns()
+        if token == _END:
+            yield batch
+            return
+        if token is not None:
+            batch.append([token, now_ns - started_ns])
+        if now_ns > due_ns:
+            yield batch
+            batch = []
+            if token is not None:
+                due_ns = perf_counter_ns() + _TOKEN_BATCH_NS
 
 
 class Operations:
@@ -46,29 +72,31 @@ class Operations:
 
     def __init__(self) -> None:
         self.sessions: dict[int, Backend] = {}
-        self._staged: dict[int, SliceTimer] = {}
-        self._numbers = itertools.count()
-        self._caches: dict[tuple[int, int], Cache] = {}  # by session and slot
-        self._turns: dict[int, FairLock] = defaultdict(FairLock)
+        self._session_numbers = itertools.count()
+        self._timers: dict[int, SliceTimer] = {}
+        self._caches: dict[tuple[int, int], Cache] = {}  # A key is a session and a slot.
+        self._step_locks: dict[int, FairLock] = defaultdict(FairLock)
 
     def describe(self, plugins: list[str]) -> dict[str, Any]:
         return dict(backend_module(ONNX_RUNTIME).describe(plugins))
 
     def probe_model(self, backend: str, weight: np.ndarray) -> np.ndarray:
-        """The bytes of a test model, for a runtime whose files only it can write."""
+        """Return the bytes of a test model, for a runtime whose files only it can write."""
         with explained("It cannot make a test model"):
             return np.frombuffer(backend_module(backend).probe_model(weight), np.uint8)
 
     def load(self, spec: dict[str, Any]) -> dict[str, Any]:
-        number, wanted = next(self._numbers), SessionSpec(**spec)
-        if wanted.shares_cores:
+        session_spec = SessionSpec(**spec)
+        if session_spec.shares_cores:
             _stop_preempting()
-        session = self.sessions[number] = backend_module(wanted.backend).load(wanted)
-        if wanted.decoder:
-            session.decoder = Decoder(**spec["decoder"])  # which came as a dict
+        number = next(self._session_numbers)
+        session = backend_module(session_spec.backend).load(session_spec)
+        self.sessions[number] = session
+        if session_spec.decoder:
+            session.decoder = Decoder(**spec["decoder"])  # It arrived as a dict.
         return {
             "session": number,
-            "pid": os.getpid(),  # on Windows, the process that was started is only a launcher
+            "pid": os.getpid(),  # On Windows, the process that was started is only a launcher.
             "load_ms": session.load_ms,
             "device": session.device,
             "output_shapes": session.output_shapes,
@@ -78,39 +106,30 @@ class Operations:
         return self.sessions[session].placement
 
     def run(self, session: int, feeds: dict[str, Any], timeout: float | None) -> dict[str, Any]:
-        chosen = self.sessions[session].for_inputs(feeds)
+        backend = self.sessions[session].for_inputs(feeds)
         started = time.perf_counter()
-        outputs = chosen.run(feeds, timeout)
+        outputs = backend.run(feeds, timeout)
         return {"outputs": outputs, "ms": (time.perf_counter() - started) * 1000}
 
     def stage(self, session: int, kind: str, **attributes: Any) -> None:
         workload = _WORKLOADS[kind](**attributes)
-        self._staged[session] = workload.stage(self.sessions[session])
+        self._timers[session] = workload.stage(self.sessions[session])
 
     def time(self, session: int, **bounds: Any) -> dict[str, Any]:
-        return self._staged[session](**bounds)
+        return self._timers[session](**bounds)
 
     def generate(self, session: int, slot: int, **settings: Any) -> Iterator[dict[str, Any]]:
-        """Each part has the new tokens, the nanoseconds until each, and how many were reused.
+        """Yield batches of new tokens, with the number of the prompt's that were in the cache.
 
-        The cache stays in its `slot` for a later request, until that is forgotten. 0 keeps none.
+        The cache stays in its slot for a later request, until it is forgotten. Slot 0 keeps none.
         """
         cache = self._caches.pop((session, slot), None) or self.sessions[session].open_cache()
-        generation, turns, began = Generation(**settings), self._turns[session], perf_counter_ns()
-        steps, reused = generation.steps(cache), cache.shared_with(generation.prompt)
-        token: int | None = None
-        while token != _END:
-            found, due = [], 0 if token is None else perf_counter_ns() + _PART_NS
-            while True:
-                with turns:
-                    token = next(steps, _END)
-                now = perf_counter_ns()
-                found += [] if token in (None, _END) else [[token, now - began]]
-                if token == _END or now > due:
-                    break
+        generation = Generation(**settings)
+        reused = cache.shared_with(generation.prompt)
+        for tokens in _token_batches(generation.steps(cache), self._step_locks[session]):
             try:
-                yield {"tokens": found, "reused": reused}
-            except GeneratorExit:  # it was cancelled
+                yield {"tokens": tokens, "reused": reused}
+            except GeneratorExit:  # The request was cancelled, but its cache is still good.
                 break
         if slot:
             self._caches[session, slot] = cache
@@ -125,41 +144,56 @@ class Operations:
         return self.sessions[session].end_profiling()
 
 
-def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
-    operations = Operations()
-    writing = threading.Lock()
-    wanted: set[int] = set()  # the requests that are neither answered nor cancelled
+class _Responder:
+    """Answers requests, from many threads at once."""
 
-    def send(reply: dict[str, Any]) -> None:
-        with writing:
-            wire.send(replies, reply)
+    def __init__(self, replies: IO[bytes]) -> None:
+        self.pending_ids: set[int] = set()  # These requests are neither answered nor cancelled.
+        self._operations = Operations()
+        self._replies = replies
+        self._write_lock = threading.Lock()
 
-    def answer(request: dict[str, Any]) -> None:
+    def answer(self, request: dict[str, Any]) -> None:
+        request_id = request["id"]
         try:
-            result = getattr(operations, request["operation"])(**request["arguments"])
+            operation = getattr(self._operations, request["operation"])
+            result = operation(**request["arguments"])
             if isinstance(result, Iterator):
-                for part in result:
-                    send({"id": request["id"], "part": part})
-                    if request["id"] not in wanted:
-                        break
+                self._send_parts(request_id, result)
+                # Dropping an unfinished iterator closes it, which must happen before the reply.
                 result = None
-            send({"id": request["id"], "result": result})  # a result with no wire form raises
+            self._send({"id": request_id, "result": result})  # This raises if it cannot be encoded.
         except Exception as error:
             sys.stdout.flush()
             print(f"\n{wire.LOG_MARK}", file=sys.stderr, flush=True)
-            send({"id": request["id"], "error": str(error), "kind": type(error).__name__})
-        wanted.discard(request["id"])
+            self._send({"id": request_id, "error": str(error), "kind": type(error).__name__})
+        self.pending_ids.discard(request_id)
 
+    def _send_parts(self, request_id: int, parts: Iterator[Any]) -> None:
+        for part in parts:
+            self._send({"id": request_id, "part": part})
+            if request_id not in self.pending_ids:
+                break
+
+    def _send(self, reply: dict[str, Any]) -> None:
+        with self._write_lock:
+            wire.send(self._replies, reply)
+
+
+def serve(requests: IO[bytes], replies: IO[bytes]) -> None:
+    """Answer requests until the parent closes their pipe, and then end the process."""
+    responder = _Responder(replies)
     replies.write(b"\n" + wire.GREETING)
     replies.flush()
-    pool = ThreadPoolExecutor(_REQUESTS_AT_ONCE)
+    pool = ThreadPoolExecutor(_MAX_CONCURRENT_REQUESTS)
     try:
         while True:
-            if "operation" in (request := wire.receive(requests)):
-                wanted.add(request["id"])
-                pool.submit(answer, request)
-            else:
-                wanted.discard(request["id"])
-            del request  # its tensors may be large
+            request = wire.receive(requests)
+            if "operation" in request:
+                responder.pending_ids.add(request["id"])
+                pool.submit(responder.answer, request)
+            else:  # A message with only an id cancels that request.
+                responder.pending_ids.discard(request["id"])
+            del request  # Its tensors may be large.
     except EOFError:
-        os._exit(0)  # a normal exit would wait for a run that may never end
+        os._exit(0)  # A normal exit would wait for a run that may never end.

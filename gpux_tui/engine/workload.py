@@ -24,7 +24,8 @@ class Workload(Protocol):
     def with_feeds(self, convert: Callable[[Feeds], Feeds]) -> "Workload":
         """Return the same work, with each set of input tensors converted."""
 
-    def stage(self, backend: Backend) -> SliceTimer: ...
+    def stage(self, backend: Backend) -> SliceTimer:
+        """Prepare the work on a loaded model, and return the function that times it."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,8 @@ class RepeatedRuns:
         others = [convert(feeds) for feeds in self.others]
         return replace(self, feeds=convert(self.feeds), others=others)
 
-    def _call(self, backend: Backend) -> Callable[[], object]:
+    def _make_call(self, backend: Backend) -> Callable[[], object]:
+        """Return a function that makes one run, on each of the inputs in turn."""
         all_feeds = (self.feeds, *self.others)
         calls = [backend.for_inputs(feeds).bare_call(feeds, self.on_device) for feeds in all_feeds]
         if len(calls) == 1:
@@ -49,23 +51,28 @@ class RepeatedRuns:
         return lambda: next(in_turn)()
 
     def stage(self, backend: Backend) -> SliceTimer:
-        chosen = backend.for_inputs(self.feeds)
-        calls = [self._call(backend) for _ in range(self.streams)]
-        timed = partial(time_slice, calls, rotation=1 + len(self.others))
-        return lambda **bounds: chosen.on_its_thread(lambda: timed(**bounds))
+        session = backend.for_inputs(self.feeds)
+        calls = [self._make_call(backend) for _ in range(self.streams)]
+        input_count = 1 + len(self.others)
+
+        def time_runs(**bounds: Any) -> dict[str, Any]:
+            measure = partial(time_slice, calls, input_count=input_count, **bounds)
+            return session.on_its_thread(measure)
+
+        return time_runs
 
 
-def _loop(
-    call: Callable[[], object], deadline: int, least: int, most: int, rotation: int
+def _time_calls(
+    call: Callable[[], object], deadline_ns: int, min_runs: int, max_runs: int, input_count: int
 ) -> list[int]:
     samples: list[int] = []
-    clock = perf_counter_ns
-    for count in range(1, most + 1):
+    clock = perf_counter_ns  # A local name is quicker to look up inside a sample.
+    for count in range(1, max_runs + 1):
         started = clock()
         call()
         ended = clock()
         samples.append(ended - started)
-        if ended >= deadline and count >= least and count % rotation == 0:
+        if ended >= deadline_ns and count >= min_runs and count % input_count == 0:
             break
     return samples
 
@@ -73,32 +80,32 @@ def _loop(
 def time_slice(
     streams: Sequence[Callable[[], object]],
     seconds: float,
-    least: int,
-    most: int,
+    min_runs: int,
+    max_runs: int,
     lead_in: bool = False,
-    rotation: int = 1,
+    input_count: int = 1,
 ) -> dict[str, Any]:
-    """Run for `seconds`, but `least` to `most` times. Each stream has a thread of its own.
+    """Run for `seconds`, within the bounds on the runs. Each stream has a thread of its own.
 
-    It stops only at a multiple of `rotation` runs, so that every slice has the same inputs.
+    It stops only at a multiple of `input_count` runs, so that every slice has the same inputs.
     The lead-in run is not timed: it wakes the threads and fills the caches after a pause.
     """
     if lead_in:
         streams[0]()
-    collecting = gc.isenabled()
+    gc_was_enabled = gc.isenabled()
     gc.disable()
     try:
         started = perf_counter_ns()
-        deadline = started + int(seconds * 1e9)
+        deadline_ns = started + int(seconds * 1e9)
+        bounds = (deadline_ns, min_runs, max_runs, input_count)
         if len(streams) == 1:
-            samples = _loop(streams[0], deadline, least, most, rotation)
+            samples = _time_calls(streams[0], *bounds)
         else:
             with ThreadPoolExecutor(len(streams)) as pool:
-                bounds = deadline, least, most, rotation
-                loops = [pool.submit(_loop, call, *bounds) for call in streams]
-                samples = [sample for loop in loops for sample in loop.result()]
+                futures = [pool.submit(_time_calls, call, *bounds) for call in streams]
+                samples = [sample for future in futures for sample in future.result()]
         elapsed = perf_counter_ns() - started
     finally:
-        if collecting:
+        if gc_was_enabled:
             gc.enable()
     return {"samples_ns": np.array(samples, dtype=np.int64), "elapsed_ns": elapsed}

@@ -9,7 +9,7 @@ from gpux_tui.base.advice import join_advice
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.batching.policy import BatchPolicy
-from gpux_tui.bench.race import BenchOptions, benchmark
+from gpux_tui.bench.benchmark import BenchOptions, benchmark
 from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.build.case_files import case_files
 from gpux_tui.build.cases import replay_cases, replay_project, require_same_answers

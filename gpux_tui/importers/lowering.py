@@ -39,7 +39,7 @@ def _check_program(process: ExportProcess, result: Mapping[str, Any], job: Job) 
     environment = Environment(name="converter", python=str(process.python))
     inputs, outputs = read_case(process.folder / "case0.npz")
     spec = session_spec(Target("executorch"), environment, [process.model])
-    spec = spec.standing_in(process.model.name, list(inputs), list(outputs))
+    spec = spec.with_names(process.model.name, list(inputs), list(outputs))
     tolerance = _INT8_TOLERANCE if process.request.int8 else Tolerance()
     return check_cases(environment, spec, process.folder, cases, tolerance, job)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from gpux_tui.base.text import plural
 from gpux_tui.model.analysis.macs import COUNTERS
 from gpux_tui.model.graph import Graph, Node
-from gpux_tui.workers.session import Placed
+from gpux_tui.workers.session import PlacedNode
 
 _ADDED_BY_RUNTIME = ("Reorder", "Memcpy")
 # ONNX Runtime names a kernel for its blocked layout after the original's output, plus this.
@@ -116,7 +116,7 @@ class _NodeFinder:
 
 
 def _attribute_partitions(
-    kernels: Sequence[Kernel], placement: Sequence[Placed], nodes_by_name: Mapping[str, Node]
+    kernels: Sequence[Kernel], placement: Sequence[PlacedNode], nodes_by_name: Mapping[str, Node]
 ) -> None:
     """Give each compiled kernel the nodes of one partition, taking them to run in listed order."""
     names_by_partition: dict[int, list[str]] = {}
@@ -153,7 +153,7 @@ def attribute(
     kernels: Sequence[Kernel],
     graph: Graph,
     optimized: Graph | None,
-    placement: Sequence[Placed],
+    placement: Sequence[PlacedNode],
     compiler: str | None,
 ) -> None:
     """Fill in the nodes of the graph that each kernel computes.

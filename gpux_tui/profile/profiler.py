@@ -29,7 +29,7 @@ from gpux_tui.providers.targets import Target
 from gpux_tui.session.explanations import explained
 from gpux_tui.session.plans import Plan, make_plan
 from gpux_tui.session.runner import settled_target
-from gpux_tui.workers.session import Placed
+from gpux_tui.workers.session import PlacedNode
 
 _PROFILED_SECONDS = 1.0
 _MIN_RUNS = 2
@@ -67,7 +67,7 @@ class Profile:
     runs: int
     run_ms: float
     kernels: list[Kernel]  # the slowest first
-    placed: list[Placed]
+    placed: list[PlacedNode]
     optimized_ops: dict[str, int]
     last_run: list[ProfilerEvent]  # for a trace viewer
     notes: list[str]
@@ -89,7 +89,7 @@ class Profile:
         return any(kernel.partition and kernel.time_ms > min_ms for kernel in self.kernels)
 
     @property
-    def cpu_nodes(self) -> list[Placed]:
+    def cpu_nodes(self) -> list[PlacedNode]:
         """The nodes that another provider left to the CPU."""
         if self.provider == CPU:
             return []
@@ -137,7 +137,7 @@ class Profile:
 
 def _record(
     plan: Plan, inputs: Inputs, timeout: float, folder: Path, job: Job
-) -> tuple[Path, list[Placed]]:
+) -> tuple[Path, list[PlacedNode]]:
     """Run the model under the profiler, and return its trace file and the placement of nodes."""
     optimized_path = None if plan.provider.compiles else str(folder / _OPTIMIZED_FILE)
     plan = plan.with_spec(profile_prefix=str(folder / "profile"), save_optimized=optimized_path)

@@ -281,7 +281,7 @@ def _run_once(
         path = Path(folder, f"probe{provider.suffix}")
         path.write_bytes(model)
         spec = session_spec(Target(provider.name), environment, [path])
-        spec = spec.standing_in("a test model", ["x"], ["y"])
+        spec = spec.with_names("a test model", ["x"], ["y"])
         with Session(environment, spec, job, _TIMEOUT_SECONDS) as session:
             outputs, _ = session.run({"x": sample}, _TIMEOUT_SECONDS, job)
     return session, outputs

@@ -1,4 +1,4 @@
-"""A target bound to a host: everything that must be settled before it is loaded."""
+"""A target bound to a host, with everything that must be decided before it is loaded."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from gpux_tui.base.advice import Advice, Command
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import cache_key, content_hash
 from gpux_tui.base.jobs import Job
@@ -35,43 +36,56 @@ from gpux_tui.variants.store import Variant, half_variant
 from gpux_tui.workers.environments import Environment
 from gpux_tui.workers.session import Channel, Session
 
-_BUILD_SECONDS = 1800
+_BUILD_SECONDS = 1800  # A run that builds an engine may take this long.
+_PROFILE_SEPARATORS = ":,"
 
 
 @dataclass(frozen=True)
 class Plan(Resolved):
-    """Its artifact is the variant, where the target has one."""
+    """A target that is ready to load. Its artifact is the variant, if the target has one."""
 
     environment: Environment
     state: ProviderState
     spec: SessionSpec
-    unsigned: bool = False  # whether its signed 8-bit weights, which saturate here, were replaced
-    halved: bool = False  # whether it became float16 for the sake of the provider's attention
-    attention_on_cpu: bool = False  # which a Runner learns in the first run
+    unsigned: bool = False  # Its signed 8-bit weights would saturate here, and were replaced.
+    halved: bool = False  # It became float16, since the provider's attention needs that.
+    attention_on_cpu: bool = False  # A `Runner` learns this in the first run.
 
     def load(self, job: Job, channel: Channel | None = None) -> Session:
         job.say(f"Loading on {self.target}")
         return Session(self.environment, self.spec, job, channel=channel)
 
     def require_decoder(self) -> Decoder:
-        """Raises if this target cannot generate."""
+        """Return how to run the model as a decoder, or raise if this target cannot generate."""
         if self.spec.captures_graph or self.target.has_step("fixed"):
             cause = "In text generation, the shapes change with each token."
             raise GpuxError(cause, 'Leave out cuda_graph and the "fixed" variant.')
         return self.spec.decoder or read_decoder(self.model)
 
     @property
+    def _precision(self) -> str | None:
+        if self.target.precision:
+            return self.target.precision
+        for step in PRECISION_STEPS:
+            if self.target.has_step(step):
+                return step
+        return self.arithmetic
+
+    @property
     def summary(self) -> str:
-        """The provider, with its machine and any precision but float32."""
-        steps = (step for step in PRECISION_STEPS if self.target.has_step(step))
-        precision = self.target.precision or next(steps, None) or self.arithmetic
-        place = f"@{self.environment.name}" if self.environment.ssh else ""
-        summary = f"{self.target.provider}{place} {precision or ''}".strip()
-        return f"{summary}, unsigned" if self.unsigned else summary
+        """Name the provider, with any remote machine and any precision but float32."""
+        text = self.target.provider
+        if self.environment.ssh:
+            text += f"@{self.environment.name}"
+        if precision := self._precision:
+            text += f" {precision}"
+        if self.unsigned:
+            text += ", unsigned"
+        return text
 
     @property
     def description(self) -> str:
-        """The target, and the form in which its model really runs."""
+        """Name the target, and the form in which its model really runs."""
         text = str(self.target)
         if self.halved:
             text += " in fp16"
@@ -87,12 +101,12 @@ class Plan(Resolved):
 
     @property
     def files(self) -> list[Path]:
-        """What is loaded: the artifact, or a build or a copy of it."""
+        """Return the files that are loaded: the artifact, or a build or a copy of it."""
         return [Path(file) for file in (self.spec.model, *self.spec.data_files)]
 
     @property
     def uncached_options(self) -> dict[str, str]:
-        """The provider's options, without those that say where compiled engines are kept."""
+        """Return the provider's options, without those that say where engines are kept."""
         options = self.spec.options
         return {name: value for name, value in options.items() if "cache" not in name.lower()}
 
@@ -103,57 +117,78 @@ class Plan(Resolved):
 
     @property
     def _tf32_switch(self) -> str | None:
+        """Return the value of the environment variable that turns TF32 on or off, if it is set."""
+        if not self.is_on_nvidia:
+            return None
         variables = {**self.environment.process_variables(), **self.spec.variables}
-        return variables.get(TF32_SWITCH) if self.is_on_nvidia else None
+        return variables.get(TF32_SWITCH)
+
+    @property
+    def _hardware_has_tf32(self) -> bool:
+        # CUDA and NVML number cards differently, so the newest card speaks for all.
+        newest = max(compute_capabilities(self.hardware.gpus), default=FIRST_WITH_TF32)
+        return newest >= FIRST_WITH_TF32
 
     @property
     def arithmetic(self) -> str | None:
-        """What float32 is computed in, "tf32" or "fp16", where nobody asked for a precision."""
-        asked = self.target.precision or self.target.has_step(*PRECISION_STEPS)
-        if self.halved and not asked:
-            return "fp16"
-        if asked or self.provider.arithmetic is None or self._tf32_switch == "0":
+        """Return "tf32" or "fp16" if float32 is computed in that although nobody asked for it."""
+        if self.target.precision or self.target.has_step(*PRECISION_STEPS):
             return None
-        found = self.provider.arithmetic(self.spec.options)
-        # CUDA and NVML number cards differently, so the newest card speaks for all.
-        newest = max(compute_capabilities(self.hardware.gpus), default=FIRST_WITH_TF32)
-        return None if found == "tf32" and newest < FIRST_WITH_TF32 else found
+        if self.halved:
+            return "fp16"
+        if self.provider.arithmetic is None or self._tf32_switch == "0":
+            return None
+        arithmetic = self.provider.arithmetic(self.spec.options)
+        if arithmetic == "tf32" and not self._hardware_has_tf32:
+            return None
+        return arithmetic
 
     @property
     def builds_for_each_shape(self) -> bool:
-        """Whether the first run of a shape may build or tune kernels, and so take minutes."""
+        """Return whether the first run of a shape may build or tune kernels, which is slow."""
         options = self.spec.options
-        builds = self.provider.builds_for_each_shape and options.get("device_type") != "CPU"
-        return builds or "compile" in options
+        if "compile" in options:
+            return True
+        return self.provider.builds_for_each_shape and options.get("device_type") != "CPU"
+
+    def first_run_timeout(self, timeout: float | None) -> float | None:
+        """Return the timeout for the first run of a shape, with time to build if it is needed."""
+        if timeout and self.builds_for_each_shape:
+            return max(timeout, _BUILD_SECONDS)
+        return timeout
 
     def with_spec(self, **changes: Any) -> "Plan":
         return replace(self, spec=replace(self.spec, **changes))
 
     def with_files(self, files: Sequence[Path], **changes: Any) -> "Plan":
-        return self.with_spec(model=str(files[0]), data_files=list(map(str, files[1:])), **changes)
+        model, *data_files = [str(file) for file in files]
+        return self.with_spec(model=model, data_files=data_files, **changes)
 
-    def with_shape_range(self, project: Project, most_rows: int, job: Job) -> "Plan":
-        """With one engine for the shapes that a server expects, unless profiles are written."""
-        names = [option for key in PROFILES for option in self.provider.keys.get(key, ())]
-        is_settled = self.spec.captures_graph or self.spec.options.keys() & names
-        if not names or is_settled or self.spec.decoder:
+    def with_shape_range(self, project: Project, max_rows: int, job: Job) -> "Plan":
+        """Return a plan with one engine for all the shapes that a server expects.
+
+        The plan is unchanged if its provider has no profiles, or if the user has set them.
+        """
+        option_names = [name for key in PROFILES for name in self.provider.keys.get(key, ())]
+        has_profiles = any(name in self.spec.options for name in option_names)
+        if not option_names or has_profiles or self.spec.captures_graph or self.spec.decoder:
             return self
-        shapes = served_shapes(project, self.model.inputs, most_rows)
-        # A profile has no way to write a name such as "input:0".
-        if shapes is None or any(mark in name for name in shapes.most for mark in ":,"):
+        shapes = served_shapes(project, self.model.inputs, max_rows)
+        if shapes is None or not all(_fits_in_profile(name) for name in shapes.maximum):
             return self
-        profiles = dict(zip(PROFILES, map(_written_profile, shapes), strict=True))
+        profile_texts = [_profile_text(profile) for profile in shapes]
+        profiles = dict(zip(PROFILES, profile_texts, strict=True))
         options = with_engine(project, self, job, profiles).spec.options
-        ends = {name: [list(shapes.least[name]), list(most)] for name, most in shapes.most.items()}
-        return self.with_spec(options=options, shape_range=ends, range_options=names)
-
-    def first_run_timeout(self, timeout: float | None) -> float | None:
-        return timeout and max(timeout, _BUILD_SECONDS) if self.builds_for_each_shape else timeout
+        shape_range = {
+            name: [list(shapes.minimum[name]), list(shapes.maximum[name])]
+            for name in shapes.maximum
+        }
+        return self.with_spec(options=options, shape_range=shape_range, range_options=option_names)
 
     def content_key(self, job: Job) -> str:
-        """Changes with anything that could make a stored, compiled form of the model stale."""
+        """Return a key that changes with anything that could make a compiled model stale."""
         spec = self.spec
-        return cache_key(
+        parts: list[object] = [
             content_hash(self.artifact),
             spec.provider,
             self.uncached_options,
@@ -162,32 +197,58 @@ class Plan(Resolved):
             probe_environment(self.environment, job).installation.packages,
             [self.hardware.cpu.model, self.hardware.cpu.features],
             [(gpu.name, gpu.driver) for gpu in self.hardware.gpus],
-            *filter(None, [self._tf32_switch]),  # an engine must run as it was built
-        )
+        ]
+        if self._tf32_switch:  # An engine must run as it was built.
+            parts.append(self._tf32_switch)
+        return cache_key(*parts)
 
 
-def _written_profile(shapes: Mapping[str, Sequence[int]]) -> str | None:
-    written = (f"{name}:{'x'.join(map(str, shape))}" for name, shape in shapes.items())
-    return ",".join(written) or None
+# The settings of compiled engines
+
+
+def _fits_in_profile(input_name: str) -> bool:
+    """Return False for a name such as "input:0", which a profile has no way to write."""
+    return not any(separator in input_name for separator in _PROFILE_SEPARATORS)
+
+
+def _profile_text(shapes: Mapping[str, Sequence[int]]) -> str | None:
+    """Write shapes as TensorRT reads them, such as "ids:1x128,mask:1x128"."""
+    entries = []
+    for name, shape in shapes.items():
+        sizes = "x".join(str(size) for size in shape)
+        entries.append(f"{name}:{sizes}")
+    return ",".join(entries) or None
 
 
 def engine_settings(project: Project) -> dict[str, object]:
     section = project.config.runtime.tensorrt
-    return {
-        "workspace": section.workspace and parse_size(section.workspace),
+    settings: dict[str, object] = {
+        "workspace": parse_size(section.workspace) if section.workspace else None,
         "dla_core": section.dla_core,
-        **{profile: _written_profile(getattr(section, profile)) for profile in PROFILES},
     }
+    for profile in PROFILES:
+        settings[profile] = _profile_text(getattr(section, profile))
+    return settings
 
 
 def _engine_folder(plan: Plan, building: bool, job: Job) -> str | None:
-    """Where the provider keeps what it compiles, if that is to be kept."""
+    """Return where the provider keeps what it compiles, if that is to be kept."""
     # Compiling for the processor is quick, so it is worth the disk only after `build`.
-    keeps = building or plan.spec.options.get("device_type") != "CPU"
+    may_create = building or plan.spec.options.get("device_type") != "CPU"
     host = plan.environment.host
-    if not keeps and not host.engine_folder("", make=False):
-        return None  # without hashing the model
-    return host.engine_folder(plan.content_key(job), keeps)
+    if not may_create and not host.engine_folder("", make=False):
+        return None  # No engine is kept at all, so the model need not be hashed.
+    return host.engine_folder(plan.content_key(job), may_create)
+
+
+def _translated(plan: Plan, settings: Mapping[str, object]) -> Plan:
+    """Return the plan with its target and these engine settings in the provider's own options."""
+    spec = session_spec(plan.target, plan.environment, plan.artifact, settings)
+    input_names = [port.name for port in plan.model.inputs]
+    output_names = [port.name for port in plan.model.outputs]
+    spec = spec.with_names(plan.artifact[0].name, input_names, output_names)
+    spec = replace(spec, decoder=plan.spec.decoder, half_ports=plan.spec.half_ports)
+    return replace(plan, spec=spec)
 
 
 def with_engine(
@@ -197,27 +258,28 @@ def with_engine(
     changes: Mapping[str, object] | None = None,
     building: bool = False,
 ) -> Plan:
-    """With the project's engine settings, and the cache folder that belongs to them."""
+    """Return the plan with the project's engine settings, and the cache folder for them."""
+    settings = {**engine_settings(project), **(changes or {})}
+    plan = _translated(plan, settings)
+    if not project.config.runtime.cache or "cache" not in plan.provider.keys:
+        return plan
+    folder = _engine_folder(plan, building, job)
+    if not folder:
+        return plan
+    return _translated(plan, {**settings, "cache": folder})
 
-    def told(settings: Mapping[str, object]) -> Plan:
-        spec = session_spec(plan.target, plan.environment, plan.artifact, settings)
-        ports = ([port.name for port in side] for side in (plan.model.inputs, plan.model.outputs))
-        spec = spec.standing_in(plan.artifact[0].name, *ports)
-        kept = replace(spec, decoder=plan.spec.decoder, half_ports=plan.spec.half_ports)
-        return replace(plan, spec=kept)
 
-    engine = {**engine_settings(project), **(changes or {})}
-    plan = told(engine)
-    can_cache = project.config.runtime.cache and "cache" in plan.provider.keys
-    folder = _engine_folder(plan, building, job) if can_cache else None
-    return told({**engine, "cache": folder}) if folder else plan
+# From a target to a plan
 
 
 def _decoder(project: Project, target: Target, model: Model) -> Decoder | None:
-    decoder = find_decoder(model) if project.task_entry.generates else None
+    if not project.task_entry.generates:
+        return None
+    decoder = find_decoder(model)
     # A provider that compiles the graph has its own attention, which writes a new cache.
-    copies = PROVIDERS[target.provider].compiles
-    return replace(decoder, in_place=False) if decoder and copies else decoder
+    if decoder and PROVIDERS[target.provider].compiles:
+        return replace(decoder, in_place=False)
+    return decoder
 
 
 def finished_model(
@@ -227,7 +289,7 @@ def finished_model(
     job: Job,
     dims: Mapping[str, int] | None = None,
 ) -> Model:
-    """The target's variant, made for this processor, or else its model as it is."""
+    """Return the target's variant, made for this processor, or else its model as it is."""
     if not variant_of(resolved.target):
         return resolved.model
     variant = Variant(project, resolved.model, resolved.target, project.dims(dims), cpu)
@@ -242,20 +304,22 @@ def bind(
     target = resolved.target
     environment, state = choose_environment(target, job)
     refuse_ignored_attention(resolved.model, target)
+
     finished = resolved.model
-    if variant_of(target):
+    if variant_of(target):  # Only a variant needs to know the host's processor.
         finished = finished_model(project, resolved, environment.host.hardware().cpu, job, dims)
     halved = needs_half(finished, target)
     if halved:
         finished = half_variant(finished, job)
     model = safe_on(state, finished, target, job)
+    unsigned = model is not finished
+
     artifact = resolved.artifact if model is resolved.model else model.files
     spec = SessionSpec(
         str(artifact[0]),
         decoder=_decoder(project, target, model),
         half_ports=halved_cache_ports(model, project.model),
     )
-    unsigned = model is not finished
     plan = Plan(target, artifact, model, environment, state, spec, unsigned=unsigned, halved=halved)
     return with_engine(project, plan, job)
 
@@ -267,7 +331,7 @@ def make_plan(
     dims: Mapping[str, int] | None = None,
     guard: ModelGuard | None = None,
 ) -> Plan:
-    """`guard` takes the target's own files, before anything is made from them."""
+    """Resolve and bind a target. A guard is given its files before anything is made from them."""
     resolved = resolve(project, settled(target, job), job)
     if guard:
         guard.add(resolved.artifact)
@@ -277,19 +341,22 @@ def make_plan(
 def rank_layers(
     project: Project, target: Target, inputs: list[Feeds], dims: Mapping[str, int], job: Job
 ) -> Ranking:
-    """By the damage that the target's variant does to each. This is measured here, on CPU."""
+    """Rank layers by the error that the target's variant causes in each, on the local CPU."""
     model = resolve(project, target, job).model
-    return Variant(project, model, target, project.dims(dims), read_processor()).rank(inputs, job)
+    variant = Variant(project, model, target, project.dims(dims), read_processor())
+    return variant.rank(inputs, job)
 
 
 def settled(target: Target, job: Job) -> Target:
+    """Return the target, with the first ready provider in place of `auto`."""
     return alternatives(target, job)[0] if target.provider == AUTO else target
 
 
 def alternatives(target: Target, job: Job) -> list[Target]:
-    """What `auto` tries, in order."""
-    order = probe_named(target.env, job).auto_order(target.env)
-    if not order:
+    """Return the targets that `auto` tries, in order."""
+    ready = probe_named(target.env, job).auto_order(target.env)
+    if not ready:
         where = f" in the environment {target.env}" if target.env else ""
-        raise GpuxError(f"No provider is ready{where}.", "See why with: gpux providers")
-    return [replace(target, provider=state.name) for state in order]
+        remedy = Advice("See why with: ", Command.LIST_PROVIDERS)
+        raise GpuxError(f"No provider is ready{where}.", remedy)
+    return [replace(target, provider=state.name) for state in ready]

@@ -82,7 +82,7 @@ def moved_to(provider: str, target: Target) -> Target:
 
 
 def chosen_target(project: Project, text: str | None) -> Target:
-    """Return the config's target, with the provider and any keys of `--provider` laid over it."""
+    """Return the config's target, with a typed provider and its keys laid over it."""
     target = project.target
     if not text:
         return target

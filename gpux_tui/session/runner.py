@@ -5,11 +5,11 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
-from gpux_tui.base.errors import GpuxError, HostLost, InputError, RunTimeout, WorkerDied, explain
+from gpux_tui.base.errors import GpuxError, HostLost, RunTimeout, WorkerDied, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.engine.generation import Generation
 from gpux_tui.engine.machine.hardware import read_processor
@@ -23,57 +23,55 @@ from gpux_tui.providers.translation import emulated_precision
 from gpux_tui.session.build_store import use_build
 from gpux_tui.session.damaged_caches import discard_after_run
 from gpux_tui.session.loader import Load, Loader, Opened, Prepare
+from gpux_tui.session.misread_inputs import refuse_misread_inputs
 from gpux_tui.session.placement import attention_warning, is_attention_on_cpu
 from gpux_tui.session.plans import Plan, alternatives
 from gpux_tui.session.resolve import chosen_target, moved_to, named_target
 from gpux_tui.workers.session import Outputs, Session
 
 T = TypeVar("T")
-_MOST_SHAPES = 10_000  # that a session remembers having run
+_Failure = tuple[Target, GpuxError]
+_MAX_REMEMBERED_SHAPES = 10_000
+# This is the shortest generation that both reads a prompt and uses the cache.
+_FIRST_GENERATION = Generation(prompt=[0, 0], new_tokens=2)
 
 
-def _candidates(target: Target, strict: bool, job: Job) -> list[Target]:
+def _preferred_targets(target: Target, strict: bool, job: Job) -> list[Target]:
+    """Return the target, or those that `auto` stands for. An environment may have none."""
+    if target.provider != AUTO:
+        return [target]
     try:
-        tried = alternatives(target, job) if target.provider == AUTO else [target]
+        return alternatives(target, job)
     except GpuxError as error:
         if strict or not target.env:
             raise
-        why = f" {error.cause}" if isinstance(error, HostLost) else ""
-        job.warn(f"The environment {target.env} has no ready provider; running on CPU.{why}")
-        tried = []
-    plain = moved_to("cpu", target)
-    return tried if strict or plain in tried else [*tried, plain]
+        warning = f"The environment {target.env} has no ready provider; running on CPU."
+        if isinstance(error, HostLost):
+            warning += " " + error.cause
+        job.warn(warning)
+        return []
 
 
-def may_misread_inputs(plan: Plan) -> bool:
-    """Whether `refuse_misread_inputs` has anything to check."""
-    return plan.provider.cuts_int64 or (plan.provider.compiles and bool(plan.model.optional_inputs))
+def _targets_to_try(target: Target, strict: bool, job: Job) -> list[Target]:
+    targets = _preferred_targets(target, strict, job)
+    on_cpu = moved_to("cpu", target)
+    if not strict and on_cpu not in targets:
+        targets.append(on_cpu)
+    return targets
 
 
-def refuse_misread_inputs(plan: Plan, feeds: Feeds) -> None:
-    """Those that the provider would change or ignore in silence."""
-    for port in plan.model.optional_inputs if plan.provider.compiles else ():
-        if port.name in feeds:
-            cause = (
-                f'{plan.provider.title} may ignore a value for "{port.name}", which has a default.'
-            )
-            raise InputError(cause, "Leave that input out, or run this model on cpu.")
-    for name, tensor in feeds.items() if plan.provider.cuts_int64 else ():
-        if getattr(tensor, "dtype", None) == np.int64 and (tensor != tensor.astype(np.int32)).any():
-            cause = f'{plan.provider.title} would truncate the values of "{name}" to 32 bits.'
-            raise InputError(cause, "Run this model on cpu.")
-
-
-def _shapes(plan: Plan, feeds: Feeds) -> int:
-    """The same number for two runs if the first leaves nothing to build for the second."""
+def _shapes_key(plan: Plan, feeds: Feeds) -> int:
+    """Return a key that two runs share if the first leaves nothing to build for the second."""
     if not plan.builds_for_each_shape:
         return 0
-    return hash(frozenset((name, getattr(value, "shape", None)) for name, value in feeds.items()))
+    shapes = frozenset((name, getattr(value, "shape", None)) for name, value in feeds.items())
+    return hash(shapes)
 
 
 class Runner(AbstractContextManager["Runner"]):
-    """Safe to use from many threads. A worker that dies is replaced at the next run.
+    """A loaded model that many threads may run. A worker that dies is replaced at the next run.
 
+    Unless it is `strict`, it falls back to CPU if its target fails to load or in its first run.
     With `hold`, for a runner that lives long, external weights are loaded from a private copy.
     Without it, a run fails once they have been overwritten.
     """
@@ -89,17 +87,19 @@ class Runner(AbstractContextManager["Runner"]):
         hold: bool = False,
     ) -> None:
         self.project = project
-        self.timeout: float | None = project.config.runtime.timeout  # of one run
+        self.timeout: float | None = project.config.runtime.timeout  # This is for one run.
         self.loader = Loader(project, prepare, load, hold)
+        self.proven = False  # Until one run has worked, a failure may be the provider's.
         target = target or project.target
-        self._untried = _candidates(target, strict, job)
-        self._wanted = self._untried[0] if target.provider == AUTO and not target.env else target
+        self._untried = _targets_to_try(target, strict, job)
+        self._wanted = target
+        if target.provider == AUTO and not target.env:
+            self._wanted = self._untried[0]
         self._lock = threading.Lock()
-        self.proven = False  # until one run has worked, a failure may be the provider's
-        self._first_runs: set[int] = set()  # the threads that run a new shape
-        self._timing = threading.Lock()
+        self._timing_lock = threading.Lock()
+        self._building_threads: set[int] = set()  # These threads are running a new shape.
         self._closed = False
-        self._move_on(job, [], lambda opened: None)
+        self._load_next_target(job, [], first_run=lambda opened: None)
 
     def __exit__(self, *_: object) -> None:
         self.close()
@@ -114,70 +114,113 @@ class Runner(AbstractContextManager["Runner"]):
 
     @property
     def fallback(self) -> str | None:
-        """What runs, and what was to run in its place, if that is another."""
-        wanted, plan = self._wanted, self.plan
+        """Describe how what runs falls short of the wanted target, or return None if it doesn't."""
+        wanted = self._wanted
+        plan = self.plan
         if emulated_precision(plan.target, read_processor()) and not plan.environment.ssh:
             return f"{plan.target.provider} cannot use {wanted.precision} here"
         if plan.attention_on_cpu:
             return f"{plan.summary}, attention on CPU"
-        is_moved = (
-            wanted.provider not in (AUTO, plan.target.provider) or wanted.env != plan.target.env
-        )
-        lost = [str(Target(wanted.provider, wanted.env))] * is_moved
-        lost += [wanted.precision] if wanted.precision and not plan.target.precision else []
-        return f"{plan.summary}, not {' '.join(lost)}" if lost else None
+        missing = []
+        has_other_provider = wanted.provider not in (AUTO, plan.target.provider)
+        if has_other_provider or wanted.env != plan.target.env:
+            missing.append(str(Target(wanted.provider, wanted.env)))
+        if wanted.precision and not plan.target.precision:
+            missing.append(wanted.precision)
+        if not missing:
+            return None
+        return f"{plan.summary}, not {' '.join(missing)}"
 
     @property
     def maps_weights(self) -> bool:
-        """Whether its session reads files that others may overwrite."""
+        """Return whether the session reads files that others may overwrite."""
         return bool(self._opened.files.mapped)
 
     @property
     def building(self) -> bool:
-        """Whether the provider may be building an engine in a run."""
-        return bool(self._first_runs)
+        """Return whether the provider may be building an engine in a run."""
+        return bool(self._building_threads)
 
     @property
     def usable(self) -> bool:
         return self.session.alive and not self._opened.files.overwritten
 
+    @property
+    def step_timeout(self) -> float | None:
+        """Return the timeout of one step of a generation, each of which has a new shape."""
+        return self.plan.first_run_timeout(self.timeout)
+
     def close(self) -> None:
         self._closed = True
         self.session.close()
-        if not self.session.alive:  # one in this process reads the copy until it is collected
+        # A session in this process stays alive, and reads the copy until it is collected.
+        if not self.session.alive:
             self._opened.files.copy = None
 
-    def _adopt(self, opened: Opened) -> None:
-        self._shapes_run: set[int] = set()
-        self._opened: Opened = opened
-        if self._closed:  # by another thread, during the load
-            self.close()
+    # Running
 
-    def _move_on(
-        self, job: Job, failures: list[tuple[Target, GpuxError]], trial: Callable[[Opened], Any]
-    ) -> Any:
-        """Adopt the next target that loads and passes `trial`.
+    def run(self, feeds: Feeds, job: Job, timeout: float | None = None) -> tuple[Outputs, float]:
+        """Return the outputs by name, and the milliseconds that the session took."""
+        timeout = timeout or self.timeout
+        if not self.usable:
+            self.revive(job)
+        if not self.proven:
+            first_run = partial(self._run_on, feeds=feeds, job=job, timeout=timeout, is_first=True)
+            answer = self._prove(first_run, job)
+            self._seen_shapes.add(_shapes_key(self.plan, feeds))
+            return answer
+        # Another thread may replace both of these during the run.
+        opened = self._opened
+        seen_shapes = self._seen_shapes
+        key = _shapes_key(opened.plan, feeds)
+        answer = self._run_on(opened, feeds, job, timeout, is_first=key not in seen_shapes)
+        if len(seen_shapes) >= _MAX_REMEMBERED_SHAPES:
+            seen_shapes.clear()
+        seen_shapes.add(key)
+        return answer
 
-        If none does, the input may be at fault, so all of them stay in reserve.
-        """
-        for index, target in enumerate(self._untried):
-            opened = None
-            try:
-                opened = self.loader.open(target, job)
-                result = trial(opened)
-            except BaseException as error:
-                if opened:
-                    opened.session.close()
-                if not isinstance(error, GpuxError):
-                    raise
-                failures.append((target, error))
-                continue
-            for failed, why in failures:
-                job.warn(f"Running on {target}, not on {failed}: {why}")
-            self._adopt(opened)
-            self._untried = self._untried[index + 1 :]
-            return result
-        raise failures[-1][1]
+    def _run_on(
+        self, opened: Opened, feeds: Feeds, job: Job, timeout: float | None, is_first: bool
+    ) -> tuple[Outputs, float]:
+        """Run one session. `is_first` says that it has not run these shapes before."""
+        plan = opened.plan
+        refuse_misread_inputs(plan, feeds)
+        if is_first and plan.builds_for_each_shape:
+            timeout = plan.first_run_timeout(timeout)
+            self._building_threads.add(threading.get_ident())
+        try:
+            answer = opened.session.run(feeds, timeout, job)
+        finally:
+            self._building_threads.discard(threading.get_ident())
+        if file := opened.files.overwritten:
+            raise WorkerDied(f"{file.name} changed during the run.", "Load the model again.")
+        return answer
+
+    def time(
+        self, feeds: Feeds, job: Job, seconds: float, min_runs: int, max_runs: int
+    ) -> np.ndarray:
+        """Return the milliseconds of each run, from the loop that races use, after one untimed."""
+        self.run(feeds, job)
+        with self._timing_lock:
+            self.session.stage(RepeatedRuns(feeds), job)
+            timings = self.session.time(job, self.timeout, seconds, min_runs, max_runs)
+        return np.array([sample / 1e6 for sample in timings.samples_ns])
+
+    def generator(self, job: Job) -> Session:
+        """Return the session, once it has shown that it can generate text."""
+
+        def first_run(opened: Opened) -> None:
+            opened.plan.require_decoder()
+            timeout = opened.plan.first_run_timeout(self.timeout)
+            opened.session.generate(_FIRST_GENERATION, 0, lambda *_: None, timeout, job)
+
+        if not self.usable:
+            self.revive(job)
+        if not self.proven:
+            self._prove(first_run, job)
+        return self.session
+
+    # Loading, falling back and recovering
 
     def revive(self, job: Job) -> None:
         """Replace a worker that is gone, but never with one of another model."""
@@ -190,89 +233,74 @@ class Runner(AbstractContextManager["Runner"]):
             try:
                 self._adopt(self.loader.reopen(self.plan, self._opened.files, job))
             except (GpuxError, OSError) as error:
-                raise WorkerDied(f"The model is no longer loaded. {explain(error)}") from error
+                raise WorkerDied("The model is no longer loaded. " + explain(error)) from error
 
-    def run(self, feeds: Feeds, job: Job, timeout: float | None = None) -> tuple[Outputs, float]:
-        """The outputs by name, and the milliseconds that the session took."""
-        timeout = timeout or self.timeout
-        if not self.usable:
-            self.revive(job)
-        if not self.proven:
-            first = partial(self._run_on, feeds=feeds, job=job, timeout=timeout, is_first=True)
-            answer = self._prove(first, job)
-            self._shapes_run.add(_shapes(self.plan, feeds))
-            return answer
-        opened, shapes_run = self._opened, self._shapes_run
-        shapes = _shapes(opened.plan, feeds)
-        answer = self._run_on(opened, feeds, job, timeout, shapes not in shapes_run)
-        if len(shapes_run) >= _MOST_SHAPES:
-            shapes_run.clear()
-        shapes_run.add(shapes)
-        return answer
+    def _adopt(self, opened: Opened) -> None:
+        self._seen_shapes: set[int] = set()
+        self._opened: Opened = opened
+        if self._closed:  # Another thread closed the runner during the load.
+            self.close()
 
-    def time(self, feeds: Feeds, job: Job, seconds: float, least: int, most: int) -> np.ndarray:
-        """The milliseconds of each run, from the loop that races use. A first run is not timed."""
-        self.run(feeds, job)
-        with self._timing:
-            self.session.stage(RepeatedRuns(feeds), job)
-            samples_ns = self.session.time(job, self.timeout, seconds, least, most).samples
-        return np.array([sample / 1e6 for sample in samples_ns])
-
-    def _run_on(
-        self, opened: Opened, feeds: Feeds, job: Job, timeout: float | None, is_first: bool
-    ) -> tuple[Outputs, float]:
-        plan = opened.plan
-        refuse_misread_inputs(plan, feeds)
-        if is_first and plan.builds_for_each_shape:
-            self._first_runs.add(threading.get_ident())
+    def _try_target(
+        self, target: Target, first_run: Callable[[Opened], T], job: Job
+    ) -> tuple[Opened, T]:
+        opened = self.loader.open(target, job)
         try:
-            answer = opened.session.run(
-                feeds, plan.first_run_timeout(timeout) if is_first else timeout, job
-            )
-        finally:
-            self._first_runs.discard(threading.get_ident())
-        if file := opened.files.overwritten:
-            raise WorkerDied(f"{file.name} changed during the run.", "Load the model again.")
-        return answer
+            return opened, first_run(opened)
+        except BaseException:
+            opened.session.close()
+            raise
 
-    @property
-    def step_timeout(self) -> float | None:
-        """Of one run in a generation, each of which has a new shape."""
-        return self.plan.first_run_timeout(self.timeout)
+    def _load_next_target(
+        self, job: Job, failures: list[_Failure], first_run: Callable[[Opened], T]
+    ) -> T:
+        """Adopt the next target that loads and gets through `first_run`, and return its answer.
 
-    def generator(self, job: Job) -> Session:
-        """Its session, which has generated before."""
-
-        def first_run(opened: Opened) -> None:
-            opened.plan.require_decoder()
-            timeout = opened.plan.first_run_timeout(self.timeout)
-            opened.session.generate(Generation([0, 0], 2), 0, lambda *_: None, timeout, job)
-
-        if not self.usable:
-            self.revive(job)
-        if not self.proven:
-            self._prove(first_run, job)
-        return self.session
+        If none does, the input may be at fault, so all of them can be tried again later.
+        """
+        for index, target in enumerate(self._untried):
+            try:
+                opened, answer = self._try_target(target, first_run, job)
+            except GpuxError as error:
+                failures.append((target, error))
+                continue
+            for failed_target, cause in failures:
+                job.warn(f"Running on {target}, not on {failed_target}: " + str(cause))
+            self._adopt(opened)
+            self._untried = self._untried[index + 1 :]
+            return answer
+        _, last_error = failures[-1]
+        raise last_error
 
     def _prove(self, first_run: Callable[[Opened], T], job: Job) -> T:
+        """Make the first run, on another target if this one fails it."""
         with self._lock:
             try:
                 answer = first_run(self._opened)
             except RunTimeout:
                 raise
             except GpuxError as error:
-                failed, failures = self._opened, [(self.plan.target, error)]
-                if discard_after_run(failed.plan, error):
-                    job.warn(f"The cached engine of {failed.plan.target} is being rebuilt. {error}")
-                    self._untried, failures = [failed.plan.target, *self._untried], []
-                answer = self._move_on(job, failures, first_run)
-                failed.session.close()
-            self._note_attention(job)
+                answer = self._recover_from(error, first_run, job)
+            self._record_attention(job)
             self.proven = True
         return answer
 
-    def _note_attention(self, job: Job) -> None:
-        """Call it after a run, since older runtimes tell only then where the nodes went."""
+    def _recover_from(self, error: GpuxError, first_run: Callable[[Opened], T], job: Job) -> T:
+        """Load the same target again if its cached engine was damaged, or else the next one."""
+        failed = self._opened
+        target = failed.plan.target
+        failures: list[_Failure] = []
+        if discard_after_run(failed.plan, error):
+            job.warn(f"The cached engine of {target} is being rebuilt. " + str(error))
+            self._untried = [target, *self._untried]
+        else:
+            failures.append((target, error))
+        answer = self._load_next_target(job, failures, first_run)
+        failed.session.close()
+        return answer
+
+    def _record_attention(self, job: Job) -> None:
+        """Warn if attention runs on CPU. Older runtimes tell where nodes went only after a run."""
         plan = self.plan
         if plan.spec.provider == CPU or plan.attention_on_cpu:
             return
@@ -284,19 +312,20 @@ class Runner(AbstractContextManager["Runner"]):
 def open_runner(
     project: Project, target: str | None, job: Job, prepare: Prepare = use_build
 ) -> Runner:
-    """A target that is named here must work; the config's may give way to CPU."""
-    return Runner(project, job, named_target(project, target), bool(target), prepare)
+    """Load the named target, which must work, or else the config's, which may fall back to CPU."""
+    return Runner(project, job, named_target(project, target), strict=bool(target), prepare=prepare)
 
 
 def open_on_provider(
     project: Project, provider: str | None, job: Job, prepare: Prepare = use_build
 ) -> Runner:
-    """Run the config's target, on the provider that `--provider` names, which must then work."""
-    return Runner(project, job, chosen_target(project, provider), bool(provider), prepare)
+    """Load the config's target. If a provider is named, it runs there and must work."""
+    target = chosen_target(project, provider)
+    return Runner(project, job, target, strict=bool(provider), prepare=prepare)
 
 
 def settled_target(project: Project, inputs: Inputs, job: Job) -> Target:
-    """The target that the config ends up on for this model, after any fallback."""
+    """Return the target that the config ends up on for this model, after any fallback."""
     with Runner(project, job) as runner:
         inputs.try_on(runner, job)
     return runner.plan.target

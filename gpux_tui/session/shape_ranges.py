@@ -25,9 +25,9 @@ _CHANNEL_COUNTS = (1, 3, 4)
 class ShapeRange(NamedTuple):
     """The smallest, the typical and the largest shape of each dynamic input."""
 
-    least: Shapes
-    usual: Shapes
-    most: Shapes
+    minimum: Shapes
+    typical: Shapes
+    maximum: Shapes
 
 
 class _SizeRange(NamedTuple):

@@ -17,7 +17,7 @@ from gpux_tui.checkpoints.checkpoint import CHAT_TEMPLATE, SETTINGS_FILES
 from gpux_tui.compare.scores import PERPLEXITY, MetricInfo
 from gpux_tui.generation.language_model import LanguageModel, template_file
 from gpux_tui.generation.passages import calibration_passages, checkpoint_of, ranking_passage
-from gpux_tui.generation.workload import prompt_inputs
+from gpux_tui.generation.workload import USUAL_LENGTHS, prompt_inputs
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.items import encode_tokens
 from gpux_tui.inputs.text.tokenizing import Tokens
@@ -34,6 +34,7 @@ class Generate(StandardTask[list[int], None]):
     shares_cores = False
     usual_variant = "int4"
     usual_tuning_budget = 300.0
+    usual_workload_sizes = USUAL_LENGTHS
 
     @cached_property
     def _model(self) -> LanguageModel:

@@ -60,6 +60,8 @@ class Task(ABC, Generic[Prediction, Label]):
     usual_variant: str | None = None
     # A search takes this many seconds by default, where the config's default is too short.
     usual_tuning_budget: float | None = None
+    # The task's `workload` has these sizes, unless the user sets others.
+    usual_workload_sizes: Mapping[str, int] = {}
 
     def __init__(self, project: Project) -> None:
         self.project = project

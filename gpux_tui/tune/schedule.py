@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gpux_tui.bench.statistics import least_turns
+from gpux_tui.bench.statistics import min_turns
 from gpux_tui.providers.targets import Target
 from gpux_tui.tune.leaderboard import Leaderboard
 from gpux_tui.tune.time_budget import TimeBudget
@@ -33,7 +33,7 @@ class SearchSchedule:
         """Estimate how long the shortest race of these targets takes."""
         if len(targets) < 2:
             return 0
-        turns = _WARM_UP_TURNS + least_turns(self.race_rounds)
+        turns = _WARM_UP_TURNS + min_turns(self.race_rounds)
         original = self.board.screening(self.board.original)
         # The original runs once more, to give the reference answers.
         seconds = original.load_seconds + original.turn_seconds

@@ -14,9 +14,9 @@ from support import GPUX, gpux, wait_until
 from gpux_tui.base.errors import Cancelled, RunError
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench import race
+from gpux_tui.bench.benchmark import BenchOptions, benchmark, default_competitors
 from gpux_tui.bench.export import exporter
 from gpux_tui.bench.history import find_result, store
-from gpux_tui.bench.race import BenchOptions, benchmark
 from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.session.plans import Plan
 from gpux_tui.workers.failures import OutOfMemory
@@ -220,7 +220,7 @@ def test_another_model_does_not_stand_in_for_a_reference_that_fails(model, cpu_f
 def test_a_tuned_config_joins_the_default_race_where_it_can_run(model, backend, listed, raced):
     gpu = {"backend": backend, "variant": "fp16"}
     project = opened(configure(model, runtime={"gpu": gpu}, benchmark={"targets": listed}))
-    assert [each.label for each in race.default_competitors(project, False, Job())] == raced
+    assert [each.label for each in default_competitors(project, False, Job())] == raced
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from runnable_models import configure, layers, opened, scaler, workers
 from support import gpux
 
 from gpux_tui.base.jobs import Job
+from gpux_tui.bench.benchmark import BenchOptions, benchmark
 from gpux_tui.bench.history import find_result
-from gpux_tui.bench.race import BenchOptions, benchmark
 from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.model.guard import ModelChanged
 from gpux_tui.profile.profiler import profile

@@ -9,11 +9,11 @@ import pytest
 from runnable_models import opened, scaler
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.bench.race import BenchOptions, benchmark
+from gpux_tui.bench.benchmark import BenchOptions, benchmark
 from gpux_tui.bench.report import row_details
 from gpux_tui.engine.machine import gpus
 from gpux_tui.providers import catalogue
-from gpux_tui.workers.session import Session, Timed
+from gpux_tui.workers.session import Session, Timings
 
 # By the target's threads: watts, percent of load, and seconds for one run.
 DRAWS = {0: (300, 95, 0.002), 1: (100, 30, 0.01)}
@@ -53,20 +53,20 @@ class FakeGpu:
             for start, end, draw in self._spans
         )
 
-    def time(self, session, seconds, least, most):
+    def time(self, session, seconds, min_runs, max_runs):
         draw = DRAWS[session.spec.threads]
-        runs = min(max(math.ceil(seconds / draw[2]), least), most)
+        runs = min(max(math.ceil(seconds / draw[2]), min_runs), max_runs)
         self._spans.append((self.now, self.now + runs * draw[2], draw))
         self.now += runs * draw[2]
-        return Timed([int(draw[2] * 1e9)] * runs, int(runs * draw[2] * 1e9), [])
+        return Timings([int(draw[2] * 1e9)] * runs, int(runs * draw[2] * 1e9), [])
 
 
 @pytest.fixture
 def race(monkeypatch):
     gpu, project = FakeGpu(), opened(scaler("m.onnx"))
 
-    def time(session, job, patience, seconds, least, most, lead_in=False):
-        return gpu.time(session, seconds, least, most)
+    def time(session, job, patience, seconds, min_runs, max_runs, lead_in=False):
+        return gpu.time(session, seconds, min_runs, max_runs)
 
     monkeypatch.setattr(gpus, "_nvml", lambda: gpu)
     monkeypatch.setattr(Session, "time", time)

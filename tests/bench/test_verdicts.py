@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 from gpux_tui.base.percentiles import percentile
 from gpux_tui.bench import charts
 from gpux_tui.bench.comparison import compare
-from gpux_tui.bench.report import conclusion, cpu_ops_text, row_details, verdict_text
+from gpux_tui.bench.report import conclusion, row_details, verdict_text
 from gpux_tui.bench.results import DeviceUse, ProcessTimings, RaceRow, Result, Slice
 from gpux_tui.bench.scheduler import Pace
 from gpux_tui.bench.statistics import compare_rows, judge_rows, summarise_row
 from gpux_tui.bench.warnings import warn_of_machine, warn_of_row
 from gpux_tui.compare.parity import Parity
+from gpux_tui.session.placement import cpu_ops_text
 from gpux_tui.workers.hosts import LOCAL
 
 

@@ -124,7 +124,7 @@ def test_load_and_replay_a_captured_graph(target, provider):
             actual = runner.run(feeds, Job())[0]["y"]
             assert_close(actual, plain_run(model, feeds)[0], arithmetic_of(runner.plan))
             runner.session.stage(RepeatedRuns(feeds, on_device=value % 2 == 1), Job())
-            runner.session.time(Job(), 60, seconds=0, least=2, most=2)
+            runner.session.time(Job(), 60, seconds=0, min_runs=2, max_runs=2)
 
 
 def write_spoiled(source, path):

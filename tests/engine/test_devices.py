@@ -129,8 +129,8 @@ def test_one_thread_makes_every_run_of_a_captured_graph(monkeypatch):
             return pool.submit(call, number, *arguments, **bounds).result()
 
     for value, on_device in enumerate((True, False, True)):
-        from_a_new_thread(worker.stage, feeds=feeds(9), on_device=on_device)
-        from_a_new_thread(worker.time, seconds=0, least=2, most=2)
+        from_a_new_thread(worker.stage, "RepeatedRuns", feeds=feeds(9), on_device=on_device)
+        from_a_new_thread(worker.time, seconds=0, min_runs=2, max_runs=2)
         answer = from_a_new_thread(worker.run, feeds(value), 30)
         assert answer["outputs"]["y"].tolist() == [[2 * value] * 4]
     assert (len(threads), len(bindings)) == (1, 1)

@@ -156,7 +156,7 @@ def test_single_runs_still_take_and_give_a_float32_cache(tiny, monkeypatch):
     with Runner(opened(tiny), Job(), Target("cpu"), strict=True) as runner:
         assert runner.plan.halved
         outputs, _ = runner.run(feeds, Job())
-        assert len(runner.time(feeds, Job(), seconds=0, least=2, most=2)) == 2
+        assert len(runner.time(feeds, Job(), seconds=0, min_runs=2, max_runs=2)) == 2
     expected = plain_run(tiny / "model.onnx", feeds)
     for actual, wanted in zip(outputs.values(), expected, strict=True):
         assert actual.dtype == np.float32

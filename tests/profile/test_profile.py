@@ -21,7 +21,7 @@ from gpux_tui.profile.report import group_rows
 from gpux_tui.providers.targets import CPU_TARGET, parse_target
 from gpux_tui.ui.panes.explorer.survey import Survey
 from gpux_tui.ui.panes.explorer.views import hot_view, operator_view
-from gpux_tui.workers.session import Placed
+from gpux_tui.workers.session import PlacedNode
 
 
 def test_every_node_is_charged_to_one_kernel_and_a_fusion_is_marked_as_a_guess():
@@ -78,7 +78,7 @@ def test_a_loop_is_not_charged_with_the_time_of_its_body():
 def test_a_compiled_partition_has_one_time_for_its_members():
     graph = read_model(layers("m.onnx")).declared_graph
     *taken, last = graph.nodes
-    placed = [Placed("TRT", each.name, each.op_type) for each in taken]
+    placed = [PlacedNode("TRT", each.name, each.op_type) for each in taken]
     whole, copy, rest = kernels = [
         Kernel("TRT_0", "TRT_0", "TRT"),
         Kernel("Memcpy", "MemcpyToHost", "TRT"),
@@ -94,7 +94,7 @@ def test_a_partition_counts_the_nodes_that_the_runtime_made():
     graph = read_model(layers("m.onnx")).declared_graph
     names = [graph.nodes[2].name, "/layer1/MatMul/MatMulAddFusion", ""]
     kernel = Kernel("TRT_0", "TRT_0", "TRT")
-    attribute([kernel], graph, None, [Placed("TRT", name, "Op") for name in names], "TRT")
+    attribute([kernel], graph, None, [PlacedNode("TRT", name, "Op") for name in names], "TRT")
     assert (kernel.members, kernel.label) == ([graph.nodes[2]], "a partition of 3 nodes")
 
 

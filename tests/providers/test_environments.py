@@ -61,7 +61,7 @@ def check_runs_there(text, digits):
         if session.spec.provider != "CPUExecutionProvider":
             assert session.spec.provider in {node.provider for node in session.placement(Job())}
         session.stage(RepeatedRuns(IMAGE, on_device=True), Job())
-        assert len(session.time(Job(), 60, seconds=0, least=3, most=3)[0]) == 3
+        assert len(session.time(Job(), 60, seconds=0, min_runs=3, max_runs=3)[0]) == 3
 
 
 def test_providers_gives_each_a_state():

@@ -48,8 +48,8 @@ def taking(first, **sections):
     return configure(model, **sections)
 
 
-def served(text, folder, most_rows=1):
-    return planned(text, folder).with_shape_range(opened(folder), most_rows, Job())
+def served(text, folder, max_rows=1):
+    return planned(text, folder).with_shape_range(opened(folder), max_rows, Job())
 
 
 def profiles(plan):

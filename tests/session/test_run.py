@@ -16,6 +16,7 @@ from gpux_tui.base.errors import GpuxError, RunError, WorkerDied
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
 from gpux_tui.build import cases
+from gpux_tui.build.case_records import pack_values, unpack_values
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.session import plans
 from gpux_tui.session.build_store import use_build
@@ -224,7 +225,8 @@ def test_a_case_that_could_never_match_is_not_recorded(awkward):
 
 
 def stored_and_read(value):
-    return cases._unpack(json.loads(to_json(cases._pack(value))))
+    stored = to_json(pack_values({"x": value}))
+    return unpack_values(json.loads(stored))["x"]
 
 
 @given(

@@ -22,7 +22,7 @@ from support import GPUX, gpux, wait_until
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.bench.race import BenchOptions, benchmark
+from gpux_tui.bench.benchmark import BenchOptions, benchmark
 from gpux_tui.bench.trial import Trial
 from gpux_tui.engine.remote import link
 from gpux_tui.providers.targets import Target

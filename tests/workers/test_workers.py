@@ -207,8 +207,9 @@ def test_a_worker_speaks_over_plain_pipes_and_leaves_when_they_close():
         spec = {"model": str(write_model(ENDLESS)), "profile_prefix": "trace", "preload": ["none"]}
         session = ask("load", spec=spec)["session"]
         assert ask("run", session=session, feeds=trips(1), timeout=30)["outputs"]["y"] == -1
-        ask("stage", session=session, feeds=trips(1), on_device=False, streams=2)
-        assert len(ask("time", session=session, seconds=0, least=2, most=2)["samples_ns"]) == 4
+        ask("stage", session=session, kind="RepeatedRuns", feeds=trips(1), streams=2)
+        timings = ask("time", session=session, seconds=0, min_runs=2, max_runs=2)
+        assert len(timings["samples_ns"]) == 4
         assert Path(ask("end_profiling", session=session)).is_file()
         assert ask("run", session=session, feeds=trips(2**60), timeout=0.01) == "TimeoutError"
 

@@ -20,7 +20,6 @@ Dims = dict[str, int]
 # A benchmark of generation takes these sizes in the same way as it takes dimensions.
 PROMPT_TOKENS = "prompt_tokens"
 NEW_TOKENS = "new_tokens"
-LENGTHS = (PROMPT_TOKENS, NEW_TOKENS)
 
 _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Add: operator.add,

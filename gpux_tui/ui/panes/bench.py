@@ -12,17 +12,15 @@ from gpux_tui.base.advice import Setting
 from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims, format_ms, listing
+from gpux_tui.bench.benchmark import BenchOptions, benchmark, pace_of
 from gpux_tui.bench.defaults import default_targets
 from gpux_tui.bench.export import exporter
+from gpux_tui.bench.figures import figures_for
 from gpux_tui.bench.history import past_results, store, stored_result
-from gpux_tui.bench.race import BenchOptions, benchmark, times_task_workload
 from gpux_tui.bench.report import conclusion, row_details
-from gpux_tui.bench.results import Result
+from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.config.edits import set_target
-from gpux_tui.datasets.dataset import DataRequest, names_data
-from gpux_tui.generation.workload import USUAL_LENGTHS
 from gpux_tui.inputs.workloads import make_inputs
-from gpux_tui.model.shapes.dimensions import canonical_dims, free_dims, parse_dims
 from gpux_tui.profile.divergence import Trace, trace
 from gpux_tui.profile.report import describe_trace, growth_chart
 from gpux_tui.project.project import Project
@@ -30,15 +28,24 @@ from gpux_tui.session.resolve import typed_target
 from gpux_tui.ui.advice import setting
 from gpux_tui.ui.background import MEASURE, BackgroundJobs
 from gpux_tui.ui.bars import settings_line
-from gpux_tui.ui.dialogs import Choice, Field, Form, Notice, read_number
+from gpux_tui.ui.dialogs import Choice, Field, Form, Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import NodeChosen, WinnerChosen
+from gpux_tui.ui.panes.bench_setup import SetupForm, inputs_text
 from gpux_tui.ui.panes.results import ResultView
 from gpux_widgets.frames import Horizontal, Vertical
 from gpux_widgets.lines import Line
 
-_MOST_PAST = 40
-_MORE = 3  # times as long
+_MAX_PAST_RESULTS = 40
+_MAX_LISTED_TARGETS = 3
+_MAX_LISTED_NODES = 2000
+_LONGER_FACTOR = 3
+_NO_RESULT = "There is no result yet. Press F5 to race."
+
+
+def _history_entry(result: Result) -> str:
+    times = [f"{row.target} {format_ms(row.median_ms)}" for row in result.targets]
+    return f"{result.id}  {listing(times, _MAX_LISTED_TARGETS)}"
 
 
 class BenchPane(ResultView):
@@ -83,8 +90,11 @@ class BenchPane(ResultView):
         self.options = BenchOptions()
 
     def compose(self) -> ComposeResult:
-        plots = Horizontal(self.plots[0], Vertical(*self.plots[1:]))
-        yield from (self.setup_line, self.table, plots, self.notes)
+        main_plot, *side_plots = self.plots
+        yield self.setup_line
+        yield self.table
+        yield Horizontal(main_plot, Vertical(*side_plots))
+        yield self.notes
 
     def reset(self) -> None:
         super().reset()
@@ -104,126 +114,84 @@ class BenchPane(ResultView):
             self._stop(explain(error), "It did not run. Fix the cause below, then press F5.")
         self._say([self.advised(explain(error), "error")], is_trouble=True)
 
+    # Choosing a race
+
     def _targets(self) -> list[str]:
-        project, machine = self.state.project, self.state.machine
+        project = self.state.project
+        machine = self.state.machine
         if self.options.targets:
             return list(self.options.targets)
         if project and machine:
             return default_targets(project, machine)
         if project:
             return list(project.config.benchmark.targets)
-        return [str(target) for target in machine.ready_targets()] if machine else []
-
-    def _usual_dims(self, project: Project) -> dict[str, int]:
-        if times_task_workload(project, self.options):
-            return USUAL_LENGTHS
-        usual = project.dims()
-        return {name: usual[name] for name in free_dims(project.model.inputs)}
-
-    def _dims_text(self) -> str:
-        project = self.state.project
-        if project is None:
-            return ""
-        sizes = {name: [size] for name, size in self._usual_dims(project).items()}
-        sizes |= {
-            **project.config.benchmark.dims,
-            **{k: list(v) for k, v in self.options.dims.items()},
-        }
-        return " ".join(f"{name}={','.join(map(str, each))}" for name, each in sizes.items())
+        if machine:
+            return [str(target) for target in machine.ready_targets()]
+        return []
 
     def _setup_text(self, _width: int) -> Text:
-        shapes = f"input {self.options.input}" if self.options.input else self._dims_text()
-        stored = self.state.project and self.state.project.config.benchmark.data
-        is_chosen = self.options.input or self.options.dims
-        if data := self.options.sample.data or (None if is_chosen else stored):
-            shapes = f"a sample of {data}"
-        seconds = f"{self.options.budget:g}" if self.options.budget else ""
         return settings_line(
             Targets="  ".join(self._targets()) or "probing…",
-            Shapes=shapes or "fixed",
-            Seconds=seconds,
+            Shapes=inputs_text(self.state.project, self.options),
+            Seconds=f"{self.options.budget:g}" if self.options.budget else "",
         )
+
+    def _set_options(self, options: BenchOptions) -> None:
+        self.options = options
+        self.setup_line.refresh()
+
+    def action_targets(self) -> None:
+        def choose(targets: list[str]) -> None:
+            self._set_options(replace(self.options, targets=targets))
+
+        self.ask_targets(self._targets(), choose)
+
+    def action_setup(self) -> None:
+        form = SetupForm(self.state.project, self.options)
+
+        def choose(values: list[str]) -> None:
+            self._set_options(form.read_options(self.state.project, self.options, values))
+
+        self.ask(form, choose)
+
+    # Running it
 
     def start(self, project: Project) -> None:
         options = self.options
 
         def work(job: Job) -> Result:
-            result = benchmark(project, options, job, partial(self.tasks.post, job, self._show))
+            on_update = partial(self.tasks.post, job, self._show)
+            result = benchmark(project, options, job, on_update)
             store(result, job)
             return result
 
-        cancelled = partial(
-            self._stop, "The run was cancelled.", "Cancelled. Press F5 to run it again."
-        )
-        if self.measure("Benchmark", work, self._finish, cancelled):
+        def on_cancel() -> None:
+            self._stop("The run was cancelled.", "Cancelled. Press F5 to run it again.")
+
+        has_started = self.measure("Benchmark", work, self._finish, on_cancel)
+        if has_started:
             self._clear("Starting…")
 
     def action_more(self) -> None:
-        def again(project: Project) -> None:
-            stored, options = project.config.benchmark, self.options
-            if runs := options.runs or (None if options.budget else stored.runs):
-                self.options = replace(options, runs=_MORE * runs)
-            else:
-                self.options = replace(options, budget=_MORE * (options.budget or stored.budget))
-            self.setup_line.refresh()
-            self.start(project)
-
         if MEASURE not in self.tasks.running:
-            self.when_open(again)
+            self.when_open(self._start_longer_race)
 
-    def action_targets(self) -> None:
-        def choose(targets: list[str]) -> None:
-            self.options = replace(self.options, targets=targets)
-            self.setup_line.refresh()
+    def _start_longer_race(self, project: Project) -> None:
+        pace = pace_of(project, self.options)
+        if pace.runs:
+            self._set_options(replace(self.options, runs=_LONGER_FACTOR * pace.runs))
+        else:
+            self._set_options(replace(self.options, budget=_LONGER_FACTOR * pace.budget))
+        self.start(project)
 
-        self.ask_targets(self._targets(), choose)
-
-    def action_setup(self) -> None:
-        shown, given = self._dims_text(), self.options.input or self.options.sample.data or ""
-
-        def choose(values: list[str]) -> None:
-            dims, given, budget = values
-            project = self.state.project
-            untouched = self._usual_dims(project) if project else {}
-            typed = self.options.dims if dims == shown else parse_dims(dims.split())
-            sizes = {  # a guessed size that was left as it stood is still a guess
-                name: each
-                for name, each in typed.items()
-                if name in self.options.dims or [untouched.get(name)] != list(each)
-            }
-            is_data = bool(project and names_data(project, given))
-            options = replace(
-                self.options,
-                dims={} if is_data else sizes,
-                input=None if is_data else given or None,
-                sample=DataRequest(given.removeprefix("@") if is_data else None),
-                budget=read_number(budget, "The measuring time"),
-                runs=None,
-            )
-            if project and not times_task_workload(project, options):
-                canonical_dims(project.model.inputs, {n: each[0] for n, each in sizes.items()})
-            self.options = options
-            self.setup_line.refresh()
-
-        form = Form(
-            "Shapes and inputs",
-            Field(
-                "Dimensions, such as batch=1,8,32 for a sweep, or x=1x4 for a whole shape", shown
-            ),
-            Field("A real input (a file, JSON or text), or data to sample", given, "generated"),
-            Field(
-                "Seconds for each target and shape",
-                f"{self.options.budget or ''}",
-                "from gpux.yml, or 3",
-            ),
-        )
-        self.ask(form, choose)
+    # Acting on its result
 
     def action_write(self) -> None:
-        """With no winner, the selected row is offered, if its answer is right."""
-        row, project = self._row, self.state.project
+        """Save the winner. If there is none, offer the selected row if its answer is right."""
+        row = self._row
+        project = self.state.project
         if not (self._finished and self.result and row and project):
-            self.tell("There is no result yet. Press F5 to race.")
+            self.tell(_NO_RESULT)
             return
 
         def write(text: str) -> None:
@@ -242,23 +210,26 @@ class BenchPane(ResultView):
             self.ask(Notice("No winner", question, ["Write it"]), lambda _: write(row.target))
 
     def action_why(self) -> None:
-        row, project, given = self._row, self.state.project, self.options.input
+        row = self._row
         if row and row.error_node:
             self.send(NodeChosen(row.error_node))
-        elif row and row.differs and project:
-            dims = {} if self.result and self.result.generates else row.dims
-
-            def work(job: Job) -> Trace:
-                return trace(
-                    project,
-                    typed_target(project, row.target),
-                    make_inputs(project, dims, given, job=job),
-                    job,
-                )
-
-            self.measure("Tracing", work, self._show_trace)
+        elif row and row.differs and self.state.project:
+            self._start_trace(self.state.project, row)
         else:
             self.tell("Select a row that differs, or that failed at a node.")
+
+    def _start_trace(self, project: Project, row: RaceRow) -> None:
+        given = self.options.input
+        # A trace makes single runs, so it takes only the model's own dimensions.
+        workload_sizes = figures_for(row.dims).workload_sizes
+        dims = {name: size for name, size in row.dims.items() if name not in workload_sizes}
+
+        def work(job: Job) -> Trace:
+            target = typed_target(project, row.target)
+            inputs = make_inputs(project, dims, given, job=job)
+            return trace(project, target, inputs, job)
+
+        self.measure("Tracing", work, self._show_trace)
 
     def _show_trace(self, found: Trace) -> None:
         lines = describe_trace(found)
@@ -269,62 +240,58 @@ class BenchPane(ResultView):
         self.tell(lines[0], "warning")
 
     def action_details(self) -> None:
-        if (row := self._row) and self.result:
-            lines = [
-                *map(self.advice, row_details(row)),
-                *(f"  {op}  {name}" for name, op in row.cpu_nodes[:2000]),
-            ]
-            lines += [self.advice(notice.message) for notice in self.result.warnings]
-            self.app.push_screen(Notice(row.target, [*lines, row.log]))
+        row = self._row
+        if row is None or self.result is None:
+            return
+        lines = [self.advice(line) for line in row_details(row)]
+        lines += [f"  {op}  {name}" for name, op in row.cpu_nodes[:_MAX_LISTED_NODES]]
+        lines += [self.advice(warning.message) for warning in self.result.warnings]
+        lines.append(row.log)
+        self.app.push_screen(Notice(row.target, lines))
 
-    on_long_table_selected = action_details
+    def on_long_table_selected(self) -> None:
+        self.action_details()
 
     def action_history(self) -> None:
-        def read(project: Project) -> None:
-            self.work(
-                "history",
-                lambda job: list(itertools.islice(past_results(job, project.name), _MOST_PAST)),
-                self._offer_history,
-            )
+        self.when_open(self._read_history)
 
-        self.when_open(read)
+    def _read_history(self, project: Project) -> None:
+        def work(job: Job) -> list[Result]:
+            return list(itertools.islice(past_results(job, project.name), _MAX_PAST_RESULTS))
+
+        self.work("history", work, self._offer_history)
 
     def _offer_history(self, results: list[Result]) -> None:
         def choose(index: int) -> None:
-            if index:
-                read = partial(stored_result, results[index - 1].id)
-                self.work("history", read, lay_over)
+            if index == 0:
+                self._overlay(None)
             else:
-                lay_over(None)
+                # The listed results lack their samples, so the chosen one is read again.
+                self.work("history", partial(stored_result, results[index - 1].id), self._overlay)
 
-        def lay_over(past: Result | None) -> None:
-            self.past = past
-            if self.result is None and self.past and MEASURE not in self.tasks.running:
-                self._finish(self.past)
-            elif self.result:
-                self._show(self.result)
+        first_entry = "No overlay" if results else "There are none yet"
+        entries = [_history_entry(result) for result in results]
+        self.ask(Choice("Past runs", [first_entry, *entries]), choose)
 
-        options = [
-            f"{r.id}  " + listing([f"{t.target} {format_ms(t.median_ms)}" for t in r.targets], 3)
-            for r in results
-        ]
-        self.ask(
-            Choice("Past runs", ["No overlay" if results else "There are none yet", *options]),
-            choose,
-        )
+    def _overlay(self, past: Result | None) -> None:
+        """Compare the result on screen with a past one. With none on screen, show the past one."""
+        self.past = past
+        if self.result:
+            self._show(self.result)
+        elif past and MEASURE not in self.tasks.running:
+            self._finish(past)
 
     def action_export(self) -> None:
-        def write(result: Result, values: list[str]) -> None:
-            path = Path(values[0]).expanduser().absolute()
-            targets = [row.target for row in result.targets]
-            given = self.options.input or self.options.sample.data
-            exporter(path, self.state.project, targets, given)(result)
-            self.tell(f"Wrote {path}.", "success")
+        if not (self.result and self._finished):
+            self.tell(_NO_RESULT)
+            return
+        field = Field("A .json, .csv or .md file", f"bench-{self.result.id}.md")
+        self.ask(Form("Export", field), partial(self._export, self.result))
 
-        if self.result and self._finished:
-            self.ask(
-                Form("Export", Field("A .json, .csv or .md file", f"bench-{self.result.id}.md")),
-                partial(write, self.result),
-            )
-        else:
-            self.tell("There is no result yet. Press F5 to race.")
+    def _export(self, result: Result, values: list[str]) -> None:
+        path = Path(values[0]).expanduser().absolute()
+        targets = [row.target for row in result.targets]
+        given = self.options.input or self.options.sample.data
+        write = exporter(path, self.state.project, targets, given)
+        write(result)
+        self.tell(f"Wrote {path}.", "success")
