@@ -11,7 +11,7 @@ HoldsScores = Literal["yes", "maybe", "no"]
 
 _SCORE_NAMES = re.compile(r"logit|score|prob|class|softmax", re.IGNORECASE)
 _VECTOR_NAMES = re.compile(r"embed|hidden|feat|pool|state|box|present|past", re.IGNORECASE)
-_NEAR_TIE = 0.5  # in logits, so the top class is at most 1.65 times as likely as the other
+_NEAR_TIE = 0.5  # This is in logits, so the top class is at most 1.65 times as likely as the other.
 
 # A table of records, such as detections, has at least this many rows and columns.
 _MIN_RECORDS = 4
@@ -48,7 +48,7 @@ def count_changed_class_numbers(actual: np.ndarray, expected: np.ndarray) -> int
     expected = expected.reshape(-1, width)
     is_small_integer = (expected == expected.round()) & (np.abs(expected) < _MAX_CLASS_NUMBER)
     is_class_column = is_small_integer.all(axis=0) & expected.any(axis=0)
-    if is_class_column.sum() != 1:  # several such columns are more likely rounded coordinates
+    if is_class_column.sum() != 1:  # Several such columns are more likely rounded coordinates.
         return 0
     changes = np.abs(actual[:, is_class_column] - expected[:, is_class_column])
     return int((changes >= 0.5).sum())

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpux_tui.compare.scales import LONG_ROW
 
-_MANY_ROWS = 16  # fewer may all be alike by chance
+_MANY_ROWS = 16  # Fewer may all be alike by chance.
 
 
 def has_one_value_per_item(tensor: np.ndarray) -> bool:

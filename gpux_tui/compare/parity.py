@@ -24,17 +24,17 @@ class Parity(BaseModel):
     status: ParityStatus
     reason: str | None = None
     name: str | None = None
-    compared: bool = True  # False if a wrong answer would have passed too
-    arithmetic: str | None = None  # the arithmetic that the tolerance allowed for, such as tf32
+    compared: bool = True  # It is false if a wrong answer would have passed too.
+    arithmetic: str | None = None  # The tolerance allowed for this arithmetic, such as tf32.
     max_abs_error: float | None = None
     max_rel_error: float | None = None
     cosine: float | None = None
     top1_agreement: float | None = None
     nan_count: int = 0
     inf_count: int = 0
-    matched_inf_count: int = 0  # how many of the infinities the reference has too
+    matched_inf_count: int = 0  # The reference has this many of the infinities too.
     outputs: list["Parity"] = []
-    grade: Scores | None = None  # the scores on the user's data, which then decide the status
+    grade: Scores | None = None  # If there are scores on the user's data, they decide the status.
 
     @property
     def summary(self) -> str:
@@ -43,8 +43,9 @@ class Parity(BaseModel):
 
     @property
     def is_broken(self) -> bool:
-        """Whether there is a NaN, or an Inf that the reference lacks. Scores overrule this."""
+        """Return whether there is a NaN, or an Inf that the reference lacks."""
         if self.grade:
+            # Scores on data overrule this.
             return False
         return self.nan_count > 0 or self.inf_count > self.matched_inf_count
 
@@ -53,9 +54,10 @@ class Parity(BaseModel):
 class Known:
     """What is known of an output beside its values."""
 
-    dtype: str | None = None  # as the model declares it
-    arithmetic: str | None = None  # tf32, fp16 or bf16, where the target uses that by default
-    classes: int | None = None  # how many labels the config gives it
+    dtype: str | None = None  # This is the type that the model declares.
+    # It is tf32, fp16 or bf16, where the target uses that by default.
+    arithmetic: str | None = None
+    classes: int | None = None  # The config gives it this many labels.
 
 
 def _compare_exactly(parity: Parity, actual: np.ndarray, expected: np.ndarray) -> str | None:

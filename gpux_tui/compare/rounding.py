@@ -6,7 +6,7 @@ import numpy as np
 
 from gpux_tui.compare.scales import LONG_ROW, Scales
 
-_LOGIT_SCALE = 10  # the usual size of the logits behind a probability
+_LOGIT_SCALE = 10  # This is the usual size of the logits behind a probability.
 _MAX_SHARE_OF_RANGE = 0.05
 
 
@@ -15,8 +15,8 @@ class Rounding:
     """The error to expect of one number format. A coarser format compares as greater."""
 
     rtol: float
-    atol_share: float  # atol, as a share of a value's scale
-    floor: float = 5e-7  # ONNX Runtime's own Sigmoid is off by 2e-7 near 0
+    atol_share: float  # This is atol, as a share of a value's scale.
+    floor: float = 5e-7  # ONNX Runtime's own Sigmoid is off by 2e-7 near 0.
 
     @property
     def resolution(self) -> float:

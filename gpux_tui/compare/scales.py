@@ -10,25 +10,25 @@ from dataclasses import dataclass
 
 import numpy as np
 
-LONG_ROW = 8  # the direction or the spread of fewer values says too little
+LONG_ROW = 8  # The direction or the spread of fewer values says too little.
 
 # Values are of another kind if they are 2^5 times smaller, and the odds of that are under 2^-20.
 _GAP_BITS = 5
 _EVIDENCE_BITS = 20
-_MIN_MASK_MAGNITUDE = 2.0**13  # -1e4 is the smallest mask in common use
+_MIN_MASK_MAGNITUDE = 2.0**13  # The smallest mask in common use is -1e4.
 _LOWEST_FLOAT16 = -65504
 _FEW_VALUES = 16
-_MIN_SIGNED_SCALE = 1e-3  # trained models have channels that are 1e-7 throughout, and mean nothing
+_MIN_SIGNED_SCALE = 1e-3  # Trained models have channels that are 1e-7 throughout, and mean nothing.
 _MIN_MIXED_SHARE = 0.1
-_MAX_PROBABILITY = 1 + 1e-3  # a half-precision softmax can pass 1
+_MAX_PROBABILITY = 1 + 1e-3  # A half-precision softmax can pass 1.
 
 
 @dataclass(frozen=True)
 class Scales:
-    live: np.ndarray  # False where the value is a mask or not finite
+    live: np.ndarray  # It is false where the value is a mask or not finite.
     per_value: np.ndarray
-    low: float  # the lowest live value
-    high: float  # the highest live value
+    low: float  # This is the lowest live value.
+    high: float  # This is the highest live value.
 
     @property
     def largest(self) -> float:
@@ -36,7 +36,7 @@ class Scales:
 
     @property
     def are_mixed(self) -> bool:
-        """Whether a good part of the values is of a smaller kind, as scores beside boxes are."""
+        """Return whether many values are of a smaller kind, as scores beside boxes are."""
         return bool(np.mean(self.per_value < self.largest) > _MIN_MIXED_SHARE)
 
     @property

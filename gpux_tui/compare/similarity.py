@@ -7,15 +7,15 @@ import numpy as np
 
 from gpux_tui.compare.scales import LONG_ROW, Scales
 
-_NOISE_LEVEL = 0.05  # a row below this share of the scale, or of the strongest row, is all noise
+_NOISE_LEVEL = 0.05  # A row below this share of the scale, or of the strongest row, is all noise.
 # An outlier is over 4 times what 85% of its row stays within, which is 5.8 standard deviations.
 _OUTLIER_FACTOR = 4
 _BULK_SHARE = 0.85
-_WORST_ROW_SLACK = 10  # how many times its item's mean loss one row may have
-_COLLAPSED = 0.5  # a similarity of the whole output counts only below this
+_WORST_ROW_SLACK = 10  # One row may have this many times its item's mean loss.
+_COLLAPSED = 0.5  # A similarity of the whole output counts only below this.
 _MIN_SMALL_VALUE = 1e-4
-_MIN_ROW_DIFFERENCE = 10  # in units of the resolution
-_MAX_MAGNITUDE = 1e50  # values are clipped to this, or their squares could overflow
+_MIN_ROW_DIFFERENCE = 10  # This is in units of the resolution.
+_MAX_MAGNITUDE = 1e50  # Values are clipped to this, or their squares could overflow.
 _MAX_EMBEDDING_LENGTH = 8192
 _VALUES_AT_ONCE = 2**20
 
@@ -23,16 +23,17 @@ _VALUES_AT_ONCE = 2**20
 class _RowLayout(NamedTuple):
     """How a tensor divides into the rows that are compared."""
 
-    items: int  # in the batch
+    items: int  # The batch has this many items.
     rows_per_item: int
     row_length: int
-    are_maps: bool = False  # whether each row is a feature map, such as one channel of an image
+    # It is true if each row is a feature map, such as one channel of an image.
+    are_maps: bool = False
 
 
 class _RowKind(NamedTuple):
     are_probabilities: bool
     are_maps: bool
-    may_be_embeddings: bool  # of which only the direction matters
+    may_be_embeddings: bool  # Only the direction of an embedding matters.
 
 
 def _row_layout(shape: tuple[int, ...]) -> _RowLayout:

@@ -10,13 +10,14 @@ from gpux_tui.model.graph import Node
 from gpux_tui.profile.attribution import Kernel
 from gpux_tui.profile.profiler import Profile
 
-Times = list[float | None]  # milliseconds in each profile; None where it ran no such kernel
+# This has the milliseconds in each profile, or None where it ran no such kernel.
+Times = list[float | None]
 _RowKey = Node | tuple[str, str, str]
 
 
 @dataclass(frozen=True)
 class KernelRow:
-    kernel: Kernel  # from the first profile that has a time in this row
+    kernel: Kernel  # It comes from the first profile that has a time in this row.
     times: Times
 
 

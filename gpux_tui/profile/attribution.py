@@ -25,15 +25,16 @@ class Kernel:
     name: str
     op: str
     provider: str
-    time_ms: float = 0.0  # for one run, without the kernels of its bodies
-    members: list[Node] = field(default_factory=list)  # the model's nodes that it computes
-    guess: bool = False  # whether the members are uncertain
-    partition: bool = False  # whether it is a compiled part of the graph
-    placed_nodes: int = 0  # in a partition; more than its members if ONNX Runtime made some
+    time_ms: float = 0.0  # This is the time of one run, without the kernels of its bodies.
+    members: list[Node] = field(default_factory=list)  # It computes these nodes of the model.
+    guess: bool = False  # It is true if the members are uncertain.
+    partition: bool = False  # It is true for a compiled part of the graph.
+    # A partition has this many nodes: more than its members, if ONNX Runtime made some.
+    placed_nodes: int = 0
 
     @property
     def label(self) -> str:
-        """The model's own name for the kernel where there is one. A question mark marks a guess."""
+        """Return the model's own name for the kernel, if any, with a question mark for a guess."""
         if self.partition and self.placed_nodes:
             return f"a partition of {plural(self.placed_nodes, 'node')}"
         if self.partition:
@@ -49,7 +50,7 @@ class Kernel:
 
     @property
     def owner(self) -> Node | None:
-        """The member that is charged with the time, which is the first that multiplies if any does.
+        """Return the member that is charged with the time: the first that multiplies, if any.
 
         A partition has none, since the times of its members cannot be told apart.
         """
@@ -143,7 +144,7 @@ def _claim_nodes(kernel: Kernel, finder: _NodeFinder, claimed: set[Node]) -> Non
 
 def _absorb_producers(kernel: Kernel, unclaimed: set[Node]) -> None:
     """Add the nodes that feed a changed kernel and have none of their own, as fused into it."""
-    for node in kernel.members:  # the list grows as it is walked
+    for node in kernel.members:  # The list grows as it is walked.
         fused = [producer for producer in node.producers if producer in unclaimed]
         kernel.members += fused
         unclaimed.difference_update(fused)

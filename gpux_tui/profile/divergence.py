@@ -36,8 +36,8 @@ from gpux_tui.session.saturation import unsigned_note
 from gpux_tui.workers.session import Outputs
 
 _BYTES_AT_ONCE = 2**29
-_ASSUMED_BYTES = 2**20  # for a tensor whose size is unknown
-_MIN_ERROR_SHARE = 0.25  # a traced run that shows less of the real error has cured the fault
+_ASSUMED_BYTES = 2**20  # A tensor whose size is unknown counts as this large.
+_MIN_ERROR_SHARE = 0.25  # A traced run that shows less of the real error has cured the fault.
 
 
 @dataclass(frozen=True)
@@ -54,20 +54,20 @@ class Divergence:
     node: str
     op: str
     index: int
-    seen_at: str  # the node that makes `tensor`: a later one, where a fusion hides the blamed one
+    seen_at: str  # This node makes `tensor`. It is a later one where a fusion hides the blamed one.
     tensor: str
     parity: Parity
     error_before: float
     error: float
-    is_jump: bool  # or else the error builds up over many nodes
-    fused_with: str | None  # a node whose output hides the fault when it is kept
-    constant: float | None  # a number that the node uses, and that half precision cannot hold
-    growth: list[DivergenceStep]  # along the path that carries the most error to the output
+    is_jump: bool  # If this is false, the error builds up over many nodes.
+    fused_with: str | None  # Keeping this node's output hides the fault.
+    constant: float | None  # The node uses this number, which half precision cannot hold.
+    growth: list[DivergenceStep]  # This follows the path that carries the most error to the output.
 
 
 @dataclass(frozen=True)
 class Trace:
-    parity: Parity  # of the model's outputs, with no tensor kept
+    parity: Parity  # This compares the model's outputs, with no tensor kept.
     divergence: Divergence | None = None
 
 
@@ -170,7 +170,7 @@ class _Tracer:
                 "The two models have no tensor names in common.",
                 "Compare their outputs with bench instead.",
             )
-        self._expected: Outputs = {}  # from the reference's latest run
+        self._expected: Outputs = {}  # These come from the reference's latest run.
 
     def _run(self, plan: Plan, kept: Sequence[Value] = ()) -> Outputs:
         timeout = plan.first_run_timeout(self._project.config.runtime.timeout)
@@ -184,7 +184,8 @@ class _Tracer:
     def _run_both(self, group: Sequence[Value]) -> tuple[Outputs, Outputs]:
         """Return the target's outputs and the reference's, with these values kept."""
         if any(value.name not in self._expected for value in group):
-            self._expected = {}  # so that only one group is in memory at a time
+            # The last group is freed first, so that only one is in memory at a time.
+            self._expected = {}
             self._expected = self._run(self._reference_plan, group)
         return self._run(self._plan, group), self._expected
 

@@ -20,7 +20,7 @@ _MICROSECONDS_PER_MS = 1000
 
 @dataclass(frozen=True)
 class KernelTimings:
-    kernels: list[Kernel]  # each with its median time, without that of its bodies
+    kernels: list[Kernel]  # Each has its median time, without that of its bodies.
     run_times_ms: list[float]
     last_run: list[ProfilerEvent]
 

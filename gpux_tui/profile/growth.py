@@ -10,12 +10,12 @@ from gpux_tui.compare.scales import find_scales, same_values
 from gpux_tui.model.graph import Value, values_read
 from gpux_tui.model.tensors import Tensor
 
-_SCALE_OF_ZEROS = 1e-3  # where zeros are expected, this much counts as all wrong
+_SCALE_OF_ZEROS = 1e-3  # Where zeros are expected, this much counts as all wrong.
 # Errors this many times below the output's cannot explain it, so a rise among them is no jump.
 _HARMLESS_FACTOR = 30
 _MIN_JUMP_FACTOR = 4
 _MAX_FLOAT16 = 65504
-_MAX_CONSTANT_ELEMENTS = 2**20  # a larger tensor is not read
+_MAX_CONSTANT_ELEMENTS = 2**20  # A larger tensor is not read.
 
 
 def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
@@ -75,7 +75,7 @@ def worst_path(output: Value, errors: Mapping[str, float]) -> list[Value]:
 
 @dataclass(frozen=True)
 class Rise:
-    index: int  # of the step on the path
+    index: int  # This is the step's position on the path.
     is_jump: bool
 
 

@@ -12,14 +12,14 @@ from gpux_tui.base.errors import RunError, RunTimeout
 from gpux_tui.base.jobs import Job
 from gpux_tui.model.graph import Value
 
-Errors = dict[str, float]  # the relative error of each tensor, by its name
+Errors = dict[str, float]  # This maps a tensor's name to its relative error.
 _MAX_ATTEMPTS = 48
 
 
 @dataclass
 class Observed:
     errors: Errors = field(default_factory=dict)
-    cures: set[Value] = field(default_factory=set)  # the fault goes away when these are kept
+    cures: set[Value] = field(default_factory=set)  # The fault goes away when these are kept.
 
 
 def _producer_op(value: Value) -> str | None:
@@ -78,7 +78,8 @@ def observe(
             kept = candidates
         elif len(groups) > 1:
             middle = len(groups) // 2
-            waiting += [groups[middle:], groups[:middle]]  # so the first half is tried next
+            # In this order, the first half is tried next.
+            waiting += [groups[middle:], groups[:middle]]
     if failure and not observed.errors:
         raise failure
     return observed

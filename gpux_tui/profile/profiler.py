@@ -34,10 +34,10 @@ from gpux_tui.workers.session import PlacedNode
 _PROFILED_SECONDS = 1.0
 _MIN_RUNS = 2
 _MAX_RUNS = 30
-_MAX_EVENTS = 100_000  # each costs about 2 kB of memory in the profiler
+_MAX_EVENTS = 100_000  # Each costs about 2 kB of memory in the profiler.
 _MAX_TRACE_BYTES = 200 * 2**20
 _OPTIMIZED_FILE = "optimized.onnx"
-_DOMINANT_SHARE = 0.9  # of the total time
+_DOMINANT_SHARE = 0.9  # A kernel dominates if it takes this share of the total time.
 
 
 def _scope_name(kernel: Kernel, depth: int) -> str:
@@ -66,10 +66,10 @@ class Profile:
     dims: dict[str, int]
     runs: int
     run_ms: float
-    kernels: list[Kernel]  # the slowest first
+    kernels: list[Kernel]  # The slowest comes first.
     placed: list[PlacedNode]
     optimized_ops: dict[str, int]
-    last_run: list[ProfilerEvent]  # for a trace viewer
+    last_run: list[ProfilerEvent]  # These events are for a trace viewer.
     notes: list[str]
 
     @property
@@ -78,19 +78,19 @@ class Profile:
 
     @property
     def placement(self) -> dict[str, int]:
-        """How many nodes each provider has, or how many kernels if the placement is unknown."""
+        """Count each provider's nodes, or its kernels if the placement is unknown."""
         nodes = self.placed or self.kernels
         return dict(Counter(node.provider for node in nodes))
 
     @property
     def is_one_partition(self) -> bool:
-        """Whether nearly all of the time is one kernel's, which stands for many nodes."""
+        """Return whether nearly all of the time is one kernel's, which stands for many nodes."""
         min_ms = _DOMINANT_SHARE * self.total_ms
         return any(kernel.partition and kernel.time_ms > min_ms for kernel in self.kernels)
 
     @property
     def cpu_nodes(self) -> list[PlacedNode]:
-        """The nodes that another provider left to the CPU."""
+        """Return the nodes that another provider left to the CPU."""
         if self.provider == CPU:
             return []
         return [node for node in self.placed if node.provider == CPU]
@@ -234,6 +234,6 @@ def save_optimized(project: Project, target: Target, path: Path, job: Job) -> No
         )
     with staging(path) as folder:
         saving_plan = plan.with_spec(save_optimized=str(folder / path.name))
-        saving_plan.load(job).close()  # a session saves the graph as it loads
-        for file in sorted(folder.iterdir(), reverse=True):  # the weights go before the graph
+        saving_plan.load(job).close()  # A session saves the graph as it loads.
+        for file in sorted(folder.iterdir(), reverse=True):  # The weights go before the graph.
             file.replace(path.with_name(file.name))

@@ -12,8 +12,8 @@ from gpux_tui.providers.catalogue import short_name
 from gpux_tui.session.placement import cpu_ops_text
 from gpux_widgets.charts import Chart, Series
 
-_SAMPLED_INTERVALS = 6  # the path to the output is shown at the ends of this many
-_TINY_ERROR = 1e-6  # an error of 0 goes here on a log axis
+_SAMPLED_INTERVALS = 6  # The path to the output is shown at the ends of this many.
+_TINY_ERROR = 1e-6  # An error of 0 goes here on a log axis.
 
 
 def format_error(error: float) -> str:

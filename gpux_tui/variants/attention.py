@@ -38,7 +38,7 @@ _LAYOUT_OPERATORS = (
     "Transpose",
     "Unsqueeze",
 )
-_MAX_NUMBERED_ELEMENTS = 2**24  # float32 counts exactly up to here
+_MAX_NUMBERED_ELEMENTS = 2**24  # Up to here, float32 counts exactly.
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Projection:
     input: Value
     weight: np.ndarray
     bias: np.ndarray
-    columns: np.ndarray  # the columns of the weight that it uses, as [heads, head size]
-    scale: float  # what its result is multiplied by
+    columns: np.ndarray  # It uses these columns of the weight, given as [heads, head size].
+    scale: float  # Its result is multiplied by this.
 
     @property
     def heads(self) -> int:
@@ -67,7 +67,7 @@ class Attention:
     scale: float
     mask: Mask | None
     is_causal: bool
-    output: Value  # with the heads joined again
+    output: Value  # In this value the heads are joined again.
     output_is_batch_first: bool
 
 

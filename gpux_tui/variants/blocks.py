@@ -30,11 +30,12 @@ from gpux_tui.variants.matmuls import MatMulMethod
 from gpux_tui.variants.recipes import Recipe
 from gpux_tui.variants.rewiring import prune, sort_nodes
 
-_DEFAULT_BLOCK_SIZES = {4: 32, 8: 128}  # how many weights share a scale, by their bits
+_DEFAULT_BLOCK_SIZES = {4: 32, 8: 128}  # For each number of bits, this many weights share a scale.
 _MIN_BLOCK_SIZE = 16
-_MAX_HALVINGS = 4  # of the block size, in search of one that fits the weight better
-_MIN_TABLE_ROWS = 1024  # a smaller table, as of positions, saves little and harms every token
-_INT8_ARITHMETIC = 4  # MatMulNBits's accuracy_level
+# The block size is halved this often, in search of one that fits the weight better.
+_MAX_HALVINGS = 4
+_MIN_TABLE_ROWS = 1024  # A smaller table, as of positions, saves little and harms every token.
+_INT8_ARITHMETIC = 4  # This is a value of MatMulNBits's accuracy_level.
 _SCALE_BITS = 32
 
 
@@ -105,7 +106,7 @@ class BlockWeights(MatMulMethod):
 
     def layers_to_convert(self, graph: GraphProto) -> list[NodeProto]:
         if self.recipe.step in INT4:
-            return self.layers(graph)  # the layers that int4 keeps get 8 bits
+            return self.layers(graph)  # The layers that int4 keeps get 8 bits.
         return super().layers_to_convert(graph)
 
     def _matrix(self, node: NodeProto, weights: Weights) -> np.ndarray:
@@ -117,7 +118,7 @@ class BlockWeights(MatMulMethod):
 
     def _have_same_weight(self, first: NodeProto, second: NodeProto, weights: Weights) -> bool:
         if sorted(weight_of(first, weights).dims) != sorted(weight_of(second, weights).dims):
-            return False  # without reading either
+            return False  # Neither weight has to be read for this.
         return np.array_equal(self._matrix(first, weights), self._matrix(second, weights))
 
     def _tie_embeddings(self, graph: GraphProto) -> None:

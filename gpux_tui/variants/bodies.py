@@ -19,7 +19,7 @@ from gpux_tui.variants.rewiring import (
     rename,
 )
 
-_MIN_SHARED_ELEMENTS = 256  # a smaller weight is not worth sharing
+_MIN_SHARED_ELEMENTS = 256  # A smaller weight is not worth sharing.
 _BODY_NUMBERS = itertools.count(1)
 
 
@@ -50,7 +50,7 @@ class BodyEditor:
         self._source = source
         self._weights = weights_by_name(graph)
         self._infos = {info.name: info for info in (*graph.value_info, *graph.output, *graph.input)}
-        self._shared_names: dict[bytes, str] = {}  # by the hash of the weight's content
+        self._shared_names: dict[bytes, str] = {}  # The key is the hash of the weight's content.
 
     def outer_values(self, body: GraphProto) -> list[ValueInfoProto]:
         """Return the values that a body reads from the main graph, other than weights."""

@@ -9,13 +9,14 @@ from onnx import ModelProto, helper
 from gpux_tui.model.tensors import Source
 from gpux_tui.variants.probing import probe_values
 
-Ranges = dict[str, tuple[np.ndarray, np.ndarray]]  # the low and high end, by the value's name
+# This maps a value's name to the low and the high end of its range.
+Ranges = dict[str, tuple[np.ndarray, np.ndarray]]
 
 _PERCENTILE = 0.99999
-_INT8_LEVELS = 128  # the magnitudes that an int8 can hold
+_INT8_LEVELS = 128  # An int8 can hold this many magnitudes.
 _HISTOGRAM_BINS = 2048
 _THRESHOLDS_TRIED = 256
-_MIN_QUANTIZED_COUNT = 1e-4  # keeps the logarithm finite
+_MIN_QUANTIZED_COUNT = 1e-4  # This keeps the logarithm finite.
 # KL divergence overrates a narrow range where a few values are very common, as on blank paper.
 _MAX_CLIPPED_SHARE = 0.001
 

@@ -16,8 +16,8 @@ from gpux_tui.variants.layers import weights_by_name
 from gpux_tui.variants.preparing import plain_skeleton
 
 _MAX_FLOAT16 = 65504.0
-_MASK_MAGNITUDE = 1e4  # two such masks still add up, and the exponential of one is 0 in every type
-_MIN_POSITIVE_INFINITY = 1e9  # a smaller positive constant, such as a scale, means its own value
+_MASK_MAGNITUDE = 1e4  # Two such masks still add up, and the exponential of one is 0 in every type.
+_MIN_POSITIVE_INFINITY = 1e9  # A smaller positive constant, such as a scale, means its own value.
 _BOUNDING_OPERATORS = ("Clip", "Max", "Min")
 # A constant that one of these reads is a real number, however large it is.
 _EXACT_OPERATORS = ("BatchNormalization", "Conv", "Div", "Gather", "Gemm", "MatMul", "Mod", "Pow")
@@ -66,7 +66,7 @@ def clamp(model: Model) -> ModelProto:
     for graph in all_graphs(proto.graph):
         tensors = weights_by_name(graph)
         for node in graph.node:
-            if node.attribute:  # Constant and ConstantOfShape hold their tensor in the only one
+            if node.attribute:  # Constant and ConstantOfShape hold their tensor in the only one.
                 tensors[node.output[0]] = node.attribute[0].t
         for name in contents.keys() & tensors.keys():
             tensors[name].CopyFrom(numpy_helper.from_array(contents[name], name))

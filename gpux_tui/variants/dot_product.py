@@ -13,7 +13,7 @@ from gpux_tui.variants.matching import (
     trace_back,
 )
 
-DOT_PRODUCT_OPERATORS = ("Attention", "Softmax")  # a match starts at one of these
+DOT_PRODUCT_OPERATORS = ("Attention", "Softmax")  # A match starts at one of these.
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class DotProductAttention:
     key_is_transposed: bool
     scale: float
     mask: Value | None
-    mask_is_inverted: bool = False  # whether true stands for a hidden token
+    mask_is_inverted: bool = False  # If this is set, true stands for a hidden token.
     is_causal: bool = False
 
 

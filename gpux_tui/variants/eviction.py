@@ -49,7 +49,7 @@ def lease(variant: Path, owner: object) -> None:
         (draft / variant.name).touch()
         release = stack.pop_all().close
         weakref.finalize(owner, release)
-        os.utime(variant)  # which marks it as recently used
+        os.utime(variant)  # This marks it as recently used.
 
 
 class _CachedVariant(NamedTuple):
@@ -62,7 +62,7 @@ def _cached_variants() -> list[_CachedVariant]:
     """Return the variants in the cache, the least recently used first."""
     variants = []
     for folder in cache_path("variants").glob("[!.]*"):
-        with suppress(OSError):  # another process may have deleted it
+        with suppress(OSError):  # Another process may have deleted it.
             size_bytes = sum(file.stat().st_size for file in folder.iterdir())
             variants.append(_CachedVariant(folder.stat().st_mtime_ns, folder, size_bytes))
     return sorted(variants)
@@ -83,7 +83,7 @@ def evict(max_bytes: int) -> None:
     excess_bytes = sum(variant.size_bytes for variant in variants) - max_bytes
     if excess_bytes <= 0:
         return
-    gc.collect()  # an owner that is garbage in a cycle still holds its lease
+    gc.collect()  # An owner that is garbage in a cycle still holds its lease.
     with _locked_leases() as leases:
         leased = _leased_names(leases)
         for variant in variants:

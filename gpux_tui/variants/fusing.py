@@ -15,9 +15,9 @@ from gpux_tui.variants.bodies import BodyEditor, bodies_with
 from gpux_tui.variants.preparing import plain_skeleton, typed_skeleton
 from gpux_tui.variants.rewiring import prune, sort_nodes
 
-_FUSABLE_OPERATORS = ("MatMul",)  # a body without one has nothing worth fusing
+_FUSABLE_OPERATORS = ("MatMul",)  # A body without one has nothing worth fusing.
 _LARGE_BYTES = 2**29
-_MIN_OPSET = 9  # the first with Greater, Expand and Cast as the fused masks use them
+_MIN_OPSET = 9  # This is the first with Greater, Expand and Cast as the fused masks use them.
 
 
 def _fuse_attention(proto: ModelProto, model: Model) -> bool:

@@ -14,19 +14,20 @@ from onnx import ModelProto
 from gpux_tui.model.tensors import Source
 from gpux_tui.variants.probing import probe_values
 
-_MAX_LEVEL = 15  # of a 4-bit weight
-_RANGE_SHARES = (1.0, 0.94, 0.88, 0.82, 0.76)  # a block's range is tried at each of these
-_MIN_SCALE = 2.0**-24  # the smallest that float16 holds
+_MAX_LEVEL = 15  # This is the highest level of a 4-bit weight.
+_RANGE_SHARES = (1.0, 0.94, 0.88, 0.82, 0.76)  # A block's range is tried at each of these.
+_MIN_SCALE = 2.0**-24  # This is the smallest number that float16 holds.
 _MAX_SCALE = np.finfo(np.float16).max
 
 # A short text spans too few directions, so this share of the median moment is added to each one.
 _DAMPING = 0.2
-_MIN_DAMPING = 1e-4  # as a share of the mean moment
-_ROUNDING_MARGIN = 1e-4  # keeps the moments positive definite despite float32's rounding
+_MIN_DAMPING = 1e-4  # This is a share of the mean moment.
+_ROUNDING_MARGIN = 1e-4  # This keeps the moments positive definite despite float32's rounding.
 
-_ROWS_AT_ONCE = 32  # these take over the errors of all earlier rows in one matrix product
+_ROWS_AT_ONCE = 32  # These take over the errors of all earlier rows in one matrix product.
 _COLUMNS_AT_ONCE = 4096
-_MAX_MOMENT_ELEMENTS = 2**28  # in memory at once; more take another pass over the inputs
+# This many are in memory at once. More take another pass over the inputs.
+_MAX_MOMENT_ELEMENTS = 2**28
 
 
 class QuantizedWeight(NamedTuple):
@@ -34,7 +35,7 @@ class QuantizedWeight(NamedTuple):
 
     packed: np.ndarray
     scales: np.ndarray
-    zero_points: np.ndarray | None = None  # a symmetric weight has none
+    zero_points: np.ndarray | None = None  # A symmetric weight has none.
 
     def save(self, file: Path) -> None:
         arrays = [array for array in self if array is not None]
@@ -78,7 +79,8 @@ def _choose_scales(blocks: np.ndarray, importance: np.ndarray) -> tuple[np.ndarr
     best_zero_points = np.zeros_like(low)
     for share in _RANGE_SHARES:
         scales = (share * (high - low) / _MAX_LEVEL).clip(_MIN_SCALE, _MAX_SCALE)
-        scales = scales.astype(np.float16).astype(np.float32)  # as they will be stored
+        # The scales are rounded as they will be stored.
+        scales = scales.astype(np.float16).astype(np.float32)
         middle = (low + high) / 2
         zero_points = np.rint(_MAX_LEVEL / 2 - middle / scales).clip(0, _MAX_LEVEL)
 
@@ -116,7 +118,8 @@ def _round_columns(
     block_importance = np.pad(importance, (0, padding)).reshape(-1, block_size)
     scales, zero_points = _choose_scales(blocks, block_importance)
 
-    levels = np.repeat(zero_points, block_size, axis=0)  # so the padding stands for zero
+    # Levels start at the zero points, so that the padding stands for zero.
+    levels = np.repeat(zero_points, block_size, axis=0)
     ordered = weight[order]
     errors = np.zeros_like(weight, order="C")
     for start in range(0, rows, _ROWS_AT_ONCE):

@@ -29,7 +29,7 @@ def _is_cast_to(node: NodeProto, element_type: int) -> bool:
 def _skip_round_trips(graph: GraphProto, original_node_names: set[str]) -> None:
     """Pass float32 straight from one kept node to the next, where it would go through float16."""
     added_nodes = [node for node in graph.node if node.name not in original_node_names]
-    float32_sources = {}  # by the name of the float16 copy
+    float32_sources = {}  # The key is the name of the float16 copy.
     for node in added_nodes:
         if _is_cast_to(node, TensorProto.FLOAT16):
             float32_sources[node.output[0]] = node.input[0]
@@ -110,7 +110,7 @@ class HalfPrecision(Method):
         proto = typed_skeleton(self.model)
         check_kept(proto, self.recipe.keep)
         if product_dtypes(self.model) == {"float16"} or half_cache_ports(self.model):
-            return proto  # a second conversion would name two casts alike
+            return proto  # A second conversion would name two casts alike.
         decoder = find_decoder(self.model)
         if decoder is None:
             return self.convert(proto)

@@ -10,7 +10,7 @@ from gpux_tui.model.shapes.folding import READ_SHAPE_ONLY
 from gpux_tui.variants.computing import compute
 from gpux_tui.variants.matching import require
 
-HIDDEN_SCORE = -1000.0  # a token with this score or a lower one gets no weight
+HIDDEN_SCORE = -1000.0  # A token with this score or a lower one gets no weight.
 
 # These cannot compare the positions of two tokens. An operator that can may be making a sliding
 # window, which hides nothing in a short input and so would go unnoticed.
@@ -19,9 +19,9 @@ _POSITION_BLIND = ("Add", "And", "Cast", "Expand", "Identity", "Mul", "Not", "Or
 
 @dataclass(frozen=True)
 class Mask:
-    value: Value  # for each pair of tokens, either a boolean, or 0 or a very low score
-    is_inverted: bool = False  # whether true stands for a hidden token
-    is_padding: bool = False  # whether it is an input of the model, with 1 for each real token
+    value: Value  # For each pair of tokens it has either a boolean, or else 0 or a very low score.
+    is_inverted: bool = False  # If this is set, true stands for a hidden token.
+    is_padding: bool = False  # A padding mask is an input of the model, with 1 for each real token.
 
 
 class _RecordingValues(dict[Value, np.ndarray]):

@@ -76,8 +76,8 @@ class ValueOrigin:
     """Where the elements of a value come from, and what happened to them on the way."""
 
     value: Value
-    scale: float  # what they were multiplied by
-    steps: list[Value]  # the outputs of the nodes that rearranged them, in order
+    scale: float  # The elements were multiplied by this.
+    steps: list[Value]  # These are the outputs of the nodes that rearranged them, in order.
 
 
 def trace_back(value: Value, through: tuple[str, ...] = ()) -> ValueOrigin:

@@ -13,7 +13,7 @@ from gpux_tui.variants.layers import (
 from gpux_tui.variants.methods import Method
 from gpux_tui.variants.precisions import check_int8
 
-_SCORE_BIAS_INPUT = 5  # of ONNX Runtime's Attention
+_SCORE_BIAS_INPUT = 5  # This is its position among the inputs of ONNX Runtime's Attention.
 
 
 def _has_input(node: NodeProto, index: int) -> bool:

@@ -28,9 +28,10 @@ from gpux_tui.variants.probing import record_branch_inputs
 from gpux_tui.variants.recipes import Recipe
 from gpux_tui.variants.rewiring import all_nodes, name_nodes, prune, remove_where, sort_nodes
 
-_PIECE_ELEMENTS = 2**25  # about this many weights are converted at once
-_MAX_INT8_TERMS = 2**31 // (255 * 127)  # how many of the largest products one 32-bit sum can hold
-_QUANTIZED_MARKS = ("Quant", "QAtt", "NBits")  # parts of the names of quantized operators
+_PIECE_ELEMENTS = 2**25  # About this many weights are converted at once.
+_MAX_INT8_TERMS = 2**31 // (255 * 127)  # One 32-bit sum can hold this many of the largest products.
+# The name of a quantized operator contains one of these.
+_QUANTIZED_MARKS = ("Quant", "QAtt", "NBits")
 
 
 def sums_fit_int32(node: NodeProto, weight: TensorProto, source: Source) -> bool:
@@ -71,7 +72,7 @@ def _count_quantized_nodes(proto: ModelProto) -> int:
 class Method(ABC):
     """One way to lower precision. A subclass says which layers it converts, and how."""
 
-    operators: tuple[str, ...]  # those whose nodes may be layers
+    operators: tuple[str, ...]  # Nodes of these operators may be layers.
     needs_inputs = False
 
     def __init__(self, model: Model, recipe: Recipe) -> None:

@@ -7,7 +7,7 @@ from gpux_tui.model.reading import Model
 ALREADY_QUANTIZED = "the model is already quantized, so start from its float32 original"
 PRODUCT_OPERATORS = ("Attention", "Conv", "ConvTranspose", "Gemm", "LSTM", "MatMul")
 _FLOAT32_ONLY_OPERATORS = re.compile("^(DynamicQuantize|QLinear|QGemm|QAttention)|Integer")
-_FLOAT16_SCALES_OPSET = 19  # from here on, QuantizeLinear and DequantizeLinear take float16
+_FLOAT16_SCALES_OPSET = 19  # From here on, QuantizeLinear and DequantizeLinear take float16.
 
 
 def product_dtypes(model: Model) -> set[str]:

@@ -37,8 +37,8 @@ from gpux_tui.variants.rewiring import (
 )
 
 _MIN_QUANTIZING_OPSET = 11
-_MIN_IR_VERSION = 4  # before it, each initializer had to be an input too
-_ONE_FILE_BYTES = 2**28  # writing or loading one file takes several times its size in memory
+_MIN_IR_VERSION = 4  # Before it, each initializer had to be an input too.
+_ONE_FILE_BYTES = 2**28  # Writing or loading one file takes several times its size in memory.
 
 
 def _constant_tensor(node: NodeProto) -> TensorProto | None:
@@ -62,7 +62,7 @@ def _replace_with_initializers(graph: GraphProto, tensors: dict[str, TensorProto
 
 
 def _turn_constants_into_initializers(graph: GraphProto) -> None:
-    output_names = {info.name for info in graph.output}  # these must come from a node
+    output_names = {info.name for info in graph.output}  # These must come from a node.
     tensors = {}
     for node in graph.node:
         tensor = _constant_tensor(node)

@@ -53,7 +53,7 @@ def probe_values(
     sort_nodes(probe.graph)
     prune(probe.graph)
     session = open_session(probe, source)
-    del probe  # to free its weights while the inputs run
+    del probe  # This frees its weights while the inputs run.
 
     input_names = [port.name for port in session.get_inputs()]
     for feeds in read_inputs(inputs, input_names):

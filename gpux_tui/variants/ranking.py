@@ -26,8 +26,8 @@ from gpux_tui.variants.rewiring import rename, sort_nodes
 from gpux_tui.variants.unsigned import make_unsigned
 
 _MAX_INPUTS = 16
-_TIME_BUDGET_SECONDS = 6  # no further input is begun after this
-_MAX_ERROR = 1e6  # which stands for NaN too
+_TIME_BUDGET_SECONDS = 6  # No further input is begun after this.
+_MAX_ERROR = 1e6  # This stands for NaN too.
 
 
 def _make_switchable(node: NodeProto, switch: str, method: Method, editor: BodyEditor) -> None:
@@ -50,7 +50,7 @@ def _add_switches(proto: ModelProto, nodes: list[NodeProto], method: Method) -> 
     layers = {}
     for node in nodes:
         names = layer_names(node)
-        switch = f"lowers/{names[0]}"  # tied weights share their names, and so their switch
+        switch = f"lowers/{names[0]}"  # Tied weights share their names, and so their switch.
         weight_count = math.prod(weight_of(node, weights).dims)
         layers[switch] = Layer(names=names, op=node.op_type, weights=weight_count)
         _make_switchable(node, switch, method, editor)
@@ -137,7 +137,7 @@ def rank(method: Method, inputs: Sequence[Path]) -> Ranking:
         raise ValueError("the model's main graph has no layer that this precision changes")
     method.calibrate(proto, inputs)
     layers = _add_switches(proto, nodes, method)
-    make_unsigned(proto, method.source)  # or saturation on this processor would count as error
+    make_unsigned(proto, method.source)  # Saturation on this processor must not count as error.
 
     session = open_session(proto, method.source)
     errors = _measure_errors(session, method.model, list(layers), inputs)

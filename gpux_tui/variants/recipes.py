@@ -12,24 +12,24 @@ class Recipe(BaseModel):
     """
 
     step: str
-    keep: list[str] = []  # layers that stay in a higher precision
-    block: int | None = None  # how many 4-bit weights share a scale
-    rounds: bool = False  # whether to round the weights by GPTQ, in place of making the model
-    rounded: str | None = None  # the folder with the weights that GPTQ has rounded
-    symmetric: bool = False  # whether static int8 is signed, with zero points of 0
-    narrow: bool = False  # whether static int8 has 7-bit weights
-    shapes: dict[str, tuple[int, ...]] = {}  # the input shapes for the step `fixed`
-    ranks: bool = False  # whether to rank the layers, in place of making the model
+    keep: list[str] = []  # These layers stay in a higher precision.
+    block: int | None = None  # This many 4-bit weights share a scale.
+    rounds: bool = False  # If this is set, the step rounds the weights by GPTQ and makes no model.
+    rounded: str | None = None  # This folder has the weights that GPTQ has rounded.
+    symmetric: bool = False  # If this is set, static int8 is signed, with zero points of 0.
+    narrow: bool = False  # If this is set, static int8 has 7-bit weights.
+    shapes: dict[str, tuple[int, ...]] = {}  # These are the input shapes for the step `fixed`.
+    ranks: bool = False  # If this is set, the step ranks the layers and makes no model.
 
 
 class Layer(BaseModel):
-    names: list[str]  # its nodes in the original model; a fused layer has several
+    names: list[str]  # These are its nodes in the original model. A fused layer has several.
     op: str
-    weights: int  # how many it has
+    weights: int  # This is the number of its weights.
     # How far the outputs move when it alone has the lower precision, as a share of their norm.
     sensitivity: float = 0.0
 
 
 class Ranking(BaseModel):
-    layers: list[Layer]  # the most sensitive first
-    inputs: int  # how many it was measured on
+    layers: list[Layer]  # The most sensitive comes first.
+    inputs: int  # The layers were measured on this many inputs.

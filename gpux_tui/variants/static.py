@@ -17,7 +17,7 @@ from gpux_tui.variants.rewiring import keep_in_float
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _MATRIX_PRODUCTS = ("Gemm", "MatMul")
 _ACTIVATIONS = ("Clip", "Relu")
-_JOINS = ("Add", "Concat", "Mul")  # all of their inputs are data
+_JOINS = ("Add", "Concat", "Mul")  # All of their inputs are data.
 _OTHER_INTEGER_KERNELS = ("LeakyRelu", "Sigmoid", "AveragePool", "GlobalAveragePool", "MaxPool")
 _LAYOUT_OPERATORS = ("Flatten", "Reshape", "Resize", "Split", "Squeeze", "Transpose", "Unsqueeze")
 # These can carry integers from one layer to the next.
@@ -134,7 +134,8 @@ class StaticInt8(Method):
         symmetric = self.recipe.symmetric
         with_float_output = self.operators if symmetric else _MATRIX_PRODUCTS
         self._protect_kept_layers(piece.graph)
-        add_infer_metadata(piece)  # or it would infer shapes on two more copies of the weights
+        # Without this, the quantizer would infer shapes on two more copies of the weights.
+        add_infer_metadata(piece)
         quantizer = QDQQuantizer(
             load_weights(piece, self.source),
             per_channel=(self.model.opset or 0) >= _PER_CHANNEL_OPSET,
@@ -147,7 +148,7 @@ class StaticInt8(Method):
             op_types_to_quantize=list({node.op_type for node in nodes}),
             extra_options={
                 "ActivationSymmetric": symmetric,
-                "QuantizeBias": not symmetric,  # TensorRT cannot dequantize an int32
+                "QuantizeBias": not symmetric,  # TensorRT cannot dequantize an int32.
                 "OpTypesToExcludeOutputQuantization": with_float_output,
             },
         )

@@ -70,7 +70,7 @@ def run(model: Model, recipe: Recipe, inputs: list[Path], destination: Path) -> 
 def main() -> None:
     source, destination, scratch = map(Path, sys.argv[1:])
     logging.disable(logging.WARNING)
-    tempfile.tempdir = str(scratch)  # the tools leave copies of the model when they are killed
+    tempfile.tempdir = str(scratch)  # The tools leave copies of the model when they are killed.
     try:
         recipe = Recipe.model_validate_json((scratch / RECIPE_FILE).read_bytes())
         inputs = sorted(scratch.glob("*.npz"))

@@ -16,8 +16,8 @@ from gpux_tui.model.reading import Model
 from gpux_tui.model.tensors import Source
 from gpux_tui.variants.rewiring import keep_in_float, name_nodes, prune, sort_nodes
 
-_OFFSET = 128  # from int8 to uint8
-_MAX_SAFE_WEIGHT = 64  # 2 × 255 × 64 still fits in 16 bits
+_OFFSET = 128  # Adding this turns an int8 into a uint8.
+_MAX_SAFE_WEIGHT = 64  # The sum of two products, 2 × 255 × 64, still fits in 16 bits.
 
 
 class _Operand(NamedTuple):
@@ -175,7 +175,7 @@ class _UnsignedWriter:
         if name in self._added_names:
             return name
         if value.tensor:
-            shifted = value.tensor.numpy().view(np.uint8) ^ _OFFSET  # flipping the sign adds 128
+            shifted = value.tensor.numpy().view(np.uint8) ^ _OFFSET  # Flipping the sign adds 128.
             return self._store(np.asarray(shifted), name)
         self._added_names.add(name)
         offset = self._store(np.array(_OFFSET, np.int32), f"offset{self._suffix}")
