@@ -17,9 +17,16 @@ from gpux_tui.bench.trial import Competitor
 from gpux_tui.bench.warnings import warn_of_own_target
 from gpux_tui.config.resolve import stored_sweeps
 from gpux_tui.datasets.dataset import DataRequest
+from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.guard import ModelChanged, ModelGuard
-from gpux_tui.model.shapes.dimensions import canonical_dims, sweep
+from gpux_tui.model.shapes.dimensions import (
+    NEW_TOKENS,
+    PROMPT_TOKENS,
+    canonical_dims,
+    free_dims,
+    sweep,
+)
 from gpux_tui.predict.sampling import SAMPLED_ROWS, sample_inputs
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import probe_machine
@@ -161,9 +168,18 @@ def _sampled_inputs(project: Project, request: DataRequest, job: Job) -> _TimedI
     return _TimedInputs([inputs], inputs.describe(project, dataset.path.name))
 
 
+def _refuse_token_counts(project: Project, options: BenchOptions, job: Job) -> None:
+    """Say why a model cannot be timed by numbers of tokens, unless they are its own dimensions."""
+    own_dims = free_dims(project.model.inputs)
+    if any(name in options.dims and name not in own_dims for name in (PROMPT_TOKENS, NEW_TOKENS)):
+        # Opening it as a language model raises the error with the reason.
+        LanguageModel(project, job)
+
+
 def _timed_inputs(project: Project, options: BenchOptions, job: Job) -> _TimedInputs:
     if times_task_workload(project, options):
         return _TimedInputs(_task_workloads(project, options, job))
+    _refuse_token_counts(project, options, job)
     if data := _data_to_sample(project, options):
         return _sampled_inputs(project, replace(options.sample, data=data), job)
     return _TimedInputs(_swept_inputs(project, options, job))
