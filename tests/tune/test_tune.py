@@ -15,6 +15,7 @@ from support import GPUX, gpux, wait_until
 
 from gpux_tui.base.errors import Cancelled, GpuxError
 from gpux_tui.base.jobs import Job
+from gpux_tui.cli.advice import in_flags
 from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.providers.targets import parse_target
@@ -112,7 +113,9 @@ def test_without_time_it_still_answers_and_judges_on_inputs_that_calibration_has
         == "Best: cpu, 1.00× as fast as the original on CPU, with cosine 1.000000."
     )
     assert "judged on 2 real inputs" in found.notes[0]
-    assert "no time to try" in " ".join(found.notes)
+    [no_time] = [note for note in found.notes if "no time to try" in note]
+    assert no_time.endswith("raise the time budget.")
+    assert in_flags(no_time).endswith("raise --budget.")
     assert "cpu:model=wrong.onnx, is rejected" in found.notes[-1]
     assert {each.reason for each in found.candidates[2:]} == {"the time budget ran out"}
 
