@@ -4,6 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from gpux_tui.base.advice import Advice, CommandLineHint
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.checkpoints.checkpoint import CONFIG, Checkpoint
@@ -123,7 +124,8 @@ def convert_checkpoint(request: ConvertRequest, job: Job) -> Conversion:
     source = request.source
     folder = request.output.absolute()
     if request.shapes or request.dims:
-        raise GpuxError("A checkpoint defines its own shapes.", "Leave out --shape and --dim.")
+        remedy = Advice(CommandLineHint("Leave out --shape and --dim."))
+        raise GpuxError("A checkpoint defines its own shapes.", remedy)
     if folder.suffix == ".onnx":
         raise GpuxError(
             "A checkpoint becomes a project, with its tokenizer and labels, not one file.",

@@ -215,9 +215,9 @@ def _reinstall_command(
         return f"gpux env add {name} --ssh {environment.ssh.destination} --for {provider.name}"
     wheels = installation.wheels
     if len(wheels) > 1 and not environment.folder and provider.runs_onnx:
-        python = f'--python "{environment.python}"'
-        removal = f"uv pip uninstall {python} {' '.join(wheels)}"
-        return f"{removal} && uv pip install {python} {wheels[-1]}"
+        python = f'"{environment.python}"'
+        removal = f"uv pip uninstall --python {python} {' '.join(wheels)}"
+        return f"{removal} && uv pip install --python {python} {wheels[-1]}"
     if environment.name == DEFAULT:
         return f"gpux env add {provider.name}"
     return f"gpux env add {provider.name} --force"

@@ -47,7 +47,7 @@ def _start_pull(
             return
         lines = [
             f"{repository} has no ONNX file.",
-            error.cause,
+            pane.advice(error.cause),
             "",
             f"One can be made for it. {TRANSFORMERS.framework.install_note}",
         ]

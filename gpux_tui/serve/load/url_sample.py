@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import numpy as np
 
+from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_in
@@ -107,7 +108,8 @@ class _Server:
             info = self._address.get("/info") or {}
             return _inputs_of_ones(info["inputs"])
         except (KeyError, TypeError, ValueError):
-            raise InputError("No input can be generated for this model.", "Give --data.") from None
+            remedy = Advice("Name the data to send with ", Setting.DATA, ".")
+            raise InputError("No input can be generated for this model.", remedy) from None
 
     def sample_without_data(self, job: Job) -> CallSample:
         inputs = {} if self._reads_text else self._generated_inputs()
@@ -152,7 +154,12 @@ def _columns_to_send(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
         return {}
     raise InputError(
         f"{table.path.name} has no column named text or image. It has: {listing(table.names)}.",
-        f"Name one with --column text=NAME. For columns of numbers: {_USE_PROJECT}",
+        Advice(
+            "Name one with ",
+            Setting.COLUMN.set_to("text=NAME"),
+            ". For columns of numbers: ",
+            _USE_PROJECT,
+        ),
     )
 
 

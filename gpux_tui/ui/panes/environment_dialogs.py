@@ -53,7 +53,7 @@ def _add(pane: Pane, environment: NewEnvironment) -> None:
 
     def failed(error: Exception) -> None:
         if isinstance(error, NoRuntime):
-            offer = Notice("Build an environment there?", [error.cause], ["Build"])
+            offer = Notice("Build an environment there?", [pane.advice(error.cause)], ["Build"])
             pane.ask(offer, lambda _: _add(pane, replace(environment, install=True)))
         else:
             pane.fail(error)

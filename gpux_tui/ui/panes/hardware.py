@@ -1,6 +1,5 @@
 """The machine, each provider's state, and environments."""
 
-import re
 from functools import partial
 
 from rich.text import Text
@@ -58,15 +57,18 @@ def _provider_cells(state: ProviderState, is_auto_choice: bool) -> Cells:
     name = f"{state.name} ← auto" if is_auto_choice else state.name
     env = state.env if state.status in ("ready", "broken") else ""
     status = _status_text(state)
+    reason = in_keys(state.reason, {})
     if status in _LEVELS:
-        return [safe(name), safe(env), toned(status, _LEVELS[status]), safe(state.reason)]
-    return [safe(text, "dim") for text in (name, env, status, state.reason)]
+        return [safe(name), safe(env), toned(status, _LEVELS[status]), safe(reason)]
+    return [safe(text, "dim") for text in (name, env, status, reason)]
 
 
 def _fix_line(provider: str, fix: str) -> Text:
     """Show a provider's fix. If that is the command that the key `a` runs, name the key instead."""
-    install_command = rf":? ?gpux env add {provider}( --force)?$"
-    text = re.sub(install_command, " press a to install it.", in_keys(fix, {}))
+    text = in_keys(fix, {})
+    for command in (f"gpux env add {provider}", f"gpux env add {provider} --force"):
+        if text.endswith(command):
+            text = text.removesuffix(command).rstrip(": ") + " press a to install it."
     return Text.assemble(("Fix: ", "bold"), safe(text.strip()))
 
 

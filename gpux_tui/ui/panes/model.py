@@ -14,7 +14,6 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims, format_ms
 from gpux_tui.ui.advice import setting
 from gpux_tui.ui.background import BackgroundJobs
-from gpux_tui.ui.bars import toned
 from gpux_tui.ui.dialogs import Choice, Field, Form, Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.panes.explorer.browser import GraphBrowser
@@ -157,7 +156,7 @@ class ModelPane(GraphBrowser):
             return Survey(model.with_dims(dims))
 
         def failed(error: Exception) -> None:
-            self._clear(toned(explain(error), "error"))
+            self._clear(self.advised(explain(error), "error"))
 
         self.tasks.start("survey", work, self._show_survey, failed)
 

@@ -78,7 +78,7 @@ def connection_error(destination: str, python: str | None, log: str) -> HostLost
 
 def file_error(destination: str, root: str, error_number: int | None, reason: str) -> HostFiles:
     """Explain why our folder on a host cannot be used."""
-    use_another_folder = "add the environment again with --remote-dir FOLDER --force"
+    use_another_folder = "run gpux env add again with --remote-dir FOLDER --force"
     if error_number in (errno.ENOSPC, errno.EFBIG) or "quota" in reason:
         cause = f"The disk of {destination} is full: there is no room in {root} ({reason})."
         return HostFiles(cause, f"Free some space there, or {use_another_folder}.")

@@ -29,7 +29,7 @@ def export_form(kind: int, node: Node | None) -> Form:
     last_tensor = node.outputs[0].name if node and node.outputs else ""
     return Form(
         EXPORTS[kind],
-        Field("From these tensors, apart by commas", hint="the model's inputs"),
+        Field("From these tensors, separated by commas", hint="the model's inputs"),
         Field("To these tensors", last_tensor, hint="the model's outputs"),
         file_field,
     )
