@@ -92,6 +92,8 @@ def fetch(
         raise GpuxError(f'The repository names a file outside its folder: "{file}".')
     cached = _download(repository, file, job)
     path.parent.mkdir(parents=True, exist_ok=True)
+    # An earlier link to the cache must be neither copied onto nor written through.
+    path.unlink(missing_ok=True)
     if may_link:
         with suppress(OSError):  # The cache may be on another disk.
             path.hardlink_to(cached.resolve())

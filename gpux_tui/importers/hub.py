@@ -33,7 +33,7 @@ from gpux_tui.project.location import peek
 # This matches weights and vocabularies. Code and pickles are never even fetched.
 _CHECKPOINT_FILE = re.compile(
     r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|vocab\.(txt|json)|merges\.txt"
-    r"|(tokenizer|added_tokens)\.json|[\w.]+\.model"
+    r"|tokenizer\.json|[\w.]+\.model"
 )
 # This matches the words by which exporters name the parts of a model, in the path of a file.
 _PART = re.compile(

@@ -20,6 +20,7 @@ from task_models import VECTORS, embedder_model, write_tokenizer
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
+from gpux_tui.importers import downloads
 from gpux_tui.importers import hub as importer
 from gpux_tui.importers.downloads import HubRepository
 from gpux_tui.importers.hub import PullRequest
@@ -41,6 +42,17 @@ def split_model(awkward):
 def pull(*arguments, typed=None):
     command = [*GPUX, "pull", *arguments]
     return subprocess.run(command, input=typed, capture_output=True, encoding="utf-8")
+
+
+def test_a_file_that_is_fetched_twice_leaves_the_hubs_cache_whole(tmp_path, monkeypatch):
+    cached = tmp_path / "cached.json"
+    cached.write_text("{}")
+    monkeypatch.setattr(downloads, "_download", lambda *_: cached)
+    repository = HubRepository("acme/tiny", COMMIT, {"added_tokens.json": 2})
+    for may_link in (True, True, False):
+        path = downloads.fetch(repository, "added_tokens.json", tmp_path / "out", Job(), may_link)
+    path.write_text("edited")
+    assert cached.read_text() == "{}"
 
 
 def test_a_pulled_model_has_its_external_data_and_labels_and_runs_by_name(hub, split_model, home):
