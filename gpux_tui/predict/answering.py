@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from gpux_tui.base.errors import GpuxError, InputError, RunTimeout, WorkerDied, explain
 from gpux_tui.base.jobs import Job
+from gpux_tui.base.text import plural
 from gpux_tui.batching.policy import BatchPolicy, Run, token_budget, value_count
 from gpux_tui.batching.trial import BatchTrial, TrialResult
 from gpux_tui.datasets.dataset import Row
@@ -236,9 +237,8 @@ class Answerer:
             fraction = None
             if share_at_end is not None:
                 fraction = self._share_done + of_window * (share_at_end - self._share_done)
-            self._job.say(
-                f"{title}: {self._rows_done + int(of_window * len(rows)):,} rows", fraction
-            )
+            rows_done = self._rows_done + int(of_window * len(rows))
+            self._job.say(f"{title}: {plural(rows_done, 'row')}", fraction)
         self._rows_done += len(rows)
         self._share_done = share_at_end or 0
 

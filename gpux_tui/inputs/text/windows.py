@@ -44,7 +44,11 @@ def _window_starts(word_starts: Sequence[int], token_count: int, capacity: int) 
 
 
 class WindowMaker:
-    """Words are those of transformers' pipeline for token classification."""
+    """A word is a token with the pieces that continue it, as in transformers' pipeline.
+
+    The pipeline also joins two words by mistake: across a tab or a line break, and where a
+    normalizer changes the length of the second one's first token. This does not.
+    """
 
     def __init__(self, project: Project) -> None:
         if project.config.preprocessing.chat_template:
@@ -53,16 +57,15 @@ class WindowMaker:
         self._encoder = Encoder(project)
         self._tokenizer = self._encoder.tokenizer()
         model = self._tokenizer.model
-        self._marks_subwords = bool(getattr(model, "continuing_subword_prefix", None))
+        self._subword_prefix = getattr(model, "continuing_subword_prefix", None)
         unknown_token = getattr(model, "unk_token", None) or "<unk>"
         self._unknown_id = self._tokenizer.token_to_id(unknown_token)
 
-    def _continues_word(self, text: str, token_id: int, start: int, end: int) -> bool:
+    def _continues_word(self, text: str, token_id: int, start: int) -> bool:
         if token_id == self._unknown_id:
             return False
-        if self._marks_subwords:
-            # Such a token has a prefix like "##", which the text does not have.
-            return len(self._tokenizer.id_to_token(token_id)) != end - start
+        if self._subword_prefix:
+            return bool(self._tokenizer.id_to_token(token_id).startswith(self._subword_prefix))
         # The offsets of a word's first token may or may not include the space before it.
         return start > 0 and not any(map(str.isspace, text[start - 1 : start + 1]))
 
@@ -73,7 +76,7 @@ class WindowMaker:
         for index, (token_id, (start, end)) in enumerate(zip(ids, offsets, strict=True)):
             start = max(start - shift, 0)
             end -= shift
-            if words and self._continues_word(text, token_id, start, end):
+            if words and self._continues_word(text, token_id, start):
                 words[-1] = Word(words[-1].start, end, words[-1].first_token)
             else:
                 words.append(Word(start, end, index))
