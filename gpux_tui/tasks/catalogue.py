@@ -51,6 +51,7 @@ _ENTRIES = (
         gives_probabilities=False,
     ),
     TaskEntry("classify", "Classify", "/classify", _CLASSIFIERS, ("output", "activation")),
+    TaskEntry("tag", "Tag", "/tag", "ForTokenClassification$", gives_probabilities=False),
     TaskEntry(
         "generate",
         "Generate",

@@ -85,6 +85,68 @@ def pair_scorer(config=""):
     return project_with(f"task: score\n{config}")
 
 
+TAGS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
+# A later piece of a word has another tag than its first, which must not count.
+TAG_OF_PIECE = {
+    **dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "was", "born", "in", "met"], "O"),
+    **dict.fromkeys([".", ",", "-", "##s"], "O"),
+    "ada": "B-PER",
+    "love": "I-PER",
+    "##lace": "B-LOC",
+    "alan": "B-PER",
+    "turing": "I-PER",
+    "london": "B-LOC",
+    "new": "B-LOC",
+    "york": "I-LOC",
+    "zurich": "B-LOC",
+}
+
+
+def tagger_model(path="model.onnx", **changed_tags):
+    """It tags each piece of a word by itself, and fails on more than 16 tokens."""
+    tags = list((TAG_OF_PIECE | changed_tags).values())
+    codes = np.linalg.qr(np.random.default_rng(0).normal(size=(64, len(TAGS))))[0].astype("f4")
+    graph = f"""({_TOKENS}) => (float[batch,sequence,{len(TAGS)}] logits) {{
+        pieces = Gather(table, input_ids)
+        counts = CumSum(attention_mask, axis)
+        offsets = Gather(positions, counts)
+        states = Add(pieces, offsets)
+        logits = MatMul(states, codes)
+    }}"""
+    table = 5 * codes.T[[TAGS.index(tag) for tag in tags]]
+    positions = np.zeros((17, 64), "f4")
+    return write_model(graph, path, table=table, positions=positions, codes=codes, axis=np.int64(1))
+
+
+def tagger(config="", **changed_tags):
+    """It finds Ada Lovelace and Alan Turing, and London, New York and Zürich."""
+    tokenizer = {
+        "version": "1.0",
+        "added_tokens": [],
+        "normalizer": {
+            "type": "BertNormalizer",
+            **dict.fromkeys(["clean_text", "handle_chinese_chars", "lowercase"], True),
+        },
+        "pre_tokenizer": {"type": "BertPreTokenizer"},
+        "post_processor": {"type": "BertProcessing", "sep": ["[SEP]", 3], "cls": ["[CLS]", 2]},
+        "decoder": {"type": "WordPiece", "prefix": "##", "cleanup": True},
+        "truncation": {"max_length": 16, "stride": 0, "strategy": "LongestFirst"},
+        "model": {
+            "type": "WordPiece",
+            "vocab": {piece: number for number, piece in enumerate(TAG_OF_PIECE)},
+            "unk_token": "[UNK]",
+            "continuing_subword_prefix": "##",
+            "max_input_chars_per_word": 100,
+        },
+    }
+    flags = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    for number, piece in enumerate(list(TAG_OF_PIECE)[:4]):
+        tokenizer["added_tokens"].append({"id": number, "content": piece, "special": True, **flags})
+    Path("tokenizer.json").write_text(json.dumps(tokenizer))
+    tagger_model(**changed_tags)
+    return project_with(f"task: tag\noutputs: {{logits: {{labels: {TAGS}}}}}\n{config}")
+
+
 def table_classifier(classes=(3, 5, 8), path="model.onnx"):
     """As skl2onnx writes one. It picks the class of the largest of its three features."""
     is_text = isinstance(classes[0], str)

@@ -3,11 +3,14 @@
 To export models for another task, add a subclass of `Head`, and list it in `HEADS`.
 """
 
+import copy
+import re
 from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
 
+from .errors import ExportError
 from .originals import (
     PER_ITEM,
     PER_TOKEN,
@@ -20,9 +23,11 @@ from .originals import (
 )
 from .pretrained import require_weights
 from .request import EncoderOptions, ExportRequest
-from .samples import RawItem, RawSample, text_pairs
+from .samples import RawItem, RawSample, long_text, text_pairs
 
 Tensors = dict[str, Any]
+_TAGGED_WORDS = 60
+_USUAL_WINDOW = 512  # A project reads this many tokens at once if the model sets no length.
 
 
 class Head(ABC):
@@ -220,6 +225,66 @@ class ScoreHead(ClassifyHead):
         return super().answer(sample)
 
 
+class TagHead(Head):
+    """It exports the logits of each token, and answers with the entities of the pipeline."""
+
+    def outputs(self) -> dict[str, Axes]:
+        return {"logits": PER_TOKEN}
+
+    def items(self) -> list[RawItem]:
+        """Return texts that fit one window, since the pipeline truncates a longer one."""
+        texts = [item["text"] for item in self.original.single_items()]
+        texts.append(long_text(_TAGGED_WORDS))
+        # By mistake, the pipeline may join words at a tab, a line break or a dotted capital I.
+        items = [{"text": re.sub(r"\s", " ", text).replace("İ", "I")} for text in texts]
+        return [item for item in items if self._fits(item)]
+
+    def _fits(self, item: RawItem) -> bool:
+        token_count = len(self._tokenizer(item["text"])["input_ids"])
+        return token_count <= (self.options["max_length"] or _USUAL_WINDOW)
+
+    @property
+    def _tokenizer(self) -> Any:
+        if not isinstance(self.original, TextOriginal):
+            cause = "The model tags more than plain text."
+            raise ExportError(cause, "Export it yourself as a .pt2 program.")
+        return self.original.tokenizer
+
+    def _pipeline(self) -> Any:
+        import transformers
+
+        # The pipeline knows only the prefixes B and I, so it is given the labels in those terms.
+        network = copy.copy(self.original.network)
+        network.config = copy.deepcopy(network.config)
+        names = network.config.id2label
+        network.config.id2label = {index: _as_iob(name) for index, name in names.items()}
+        return transformers.TokenClassificationPipeline(
+            model=network, tokenizer=self._tokenizer, aggregation_strategy="first", device="cpu"
+        )
+
+    def answer(self, sample: RawSample) -> dict[str, Any]:
+        text = sample.item["text"]
+        entities = []
+        for found in self._pipeline()(text):
+            # Some tokenizers count the space before a word as part of it.
+            written = text[found["start"] : found["end"]]
+            words = written.strip()
+            if not words:
+                continue
+            start = found["start"] + written.index(words)
+            entity = {"label": found["entity_group"], "text": words, "score": found["score"]}
+            entities.append(entity | {"start": start, "end": start + len(words)})
+        return {"entities": entities}
+
+
+def _as_iob(tag: str) -> str:
+    if re.match("[BSU]-.", tag):
+        return f"B-{tag[2:]}"
+    if re.match("[IEL]-.", tag):
+        return f"I-{tag[2:]}"
+    return f"I-{tag}"
+
+
 def _last_token_states(network: Any, inputs: Tensors) -> Any:
     """Return the hidden state of each row's last token, which is found by the attention mask.
 
@@ -238,4 +303,5 @@ HEADS: dict[str, type[Head]] = {
     "classify": ClassifyHead,
     "embed": EmbedHead,
     "score": ScoreHead,
+    "tag": TagHead,
 }
