@@ -1,8 +1,12 @@
 """The Run pane's drawing of the spans that a model marks in a text."""
 
+from pathlib import Path
+
 import pytest
+from driving import NARROW, WIDE, workbench
 from rich.color import Color
 from rich.console import Console
+from task_models import tagger, tagger_model
 from textual.theme import BUILTIN_THEMES
 
 from gpux_tui.datasets.spans import Span
@@ -20,10 +24,10 @@ LABELS = ("PER", "ORG", "LOC", "MISC", "DATE", "PERSON", "GPE", "MONEY", "TIME",
     [
         ([ADA, LONDON], None, "Ada Lovelace[PER] left London[LOC]"),
         ([ADA, LONDON], [ADA, LONDON], "Ada Lovelace[PER] left London[LOC]"),
-        ([ADA, LONDON], [ADA], "Ada Lovelace[PER] left London[≠ LOC]"),
-        ([LONDON], [ADA, LONDON], "Ada Lovelace[≠ no PER] left London[LOC]"),
-        ([Span(0, 12, "ORG")], [ADA], "Ada Lovelace[≠ ORG] left London"),
-        ([Span(0, 3, "PER")], [ADA], "Ada[≠ PER] Lovelace left London"),
+        ([ADA, LONDON], [ADA], "Ada Lovelace[PER] left London[≠LOC]"),
+        ([LONDON], [ADA, LONDON], "Ada Lovelace[missing:PER] left London[LOC]"),
+        ([Span(0, 12, "ORG")], [ADA], "Ada Lovelace[≠ORG] left London"),
+        ([Span(0, 3, "PER")], [ADA], "Ada[≠PER] Lovelace left London"),
         ([ADA, Span(4, 17, "X")], None, "Ada Lovelace[PER] left[X] London"),
     ],
     ids=["alone", "same", "extra", "missing", "relabelled", "shorter", "overlapping"],
@@ -80,3 +84,62 @@ def test_every_label_colour_reads_on_the_background(theme):
         colours = (Color.parse(name).get_truecolor(palette), palette.background_color)
         darker, lighter = sorted(map(luminance, colours))
         assert (lighter + 0.05) / (darker + 0.05) > 4, name
+
+
+@pytest.fixture
+def taggers():
+    """Return two targets. The second misses London, and takes Alan Turing for a location."""
+    tagger()
+    tagger_model("rival.onnx", london="O", alan="B-LOC", turing="I-LOC")
+    return "cpu cpu:model=rival.onnx"
+
+
+async def run_text(ui, text):
+    ui.controller.run.fields.fill(text)
+    await ui.press("enter")
+    await ui.idle()
+
+
+def colour_on_screen(ui, word):
+    lines = ui.screen().splitlines()
+    y = next(y for y, line in enumerate(lines) if word in line)
+    return ui.app.screen.get_style_at(lines[y].index(word), y).color.triplet
+
+
+async def test_the_run_pane_colours_the_spans_of_each_target(taggers):
+    async with workbench(".", "run", WIDE) as ui:
+        await ui.press("f4")
+        assert "Second text" not in ui.screen()
+        await ui.choose_targets("ctrl+t", taggers)
+        await run_text(ui, "[b]Ada met Alan Turing in London")
+        (line,) = [line for line in ui.screen().splitlines() if "[PER]" in line]
+        assert "[b]Ada[PER] met Alan Turing[PER] in London[LOC]" in line
+        assert "[b]Ada[PER] met Alan Turing[≠LOC] in London[missing:LOC]" in line
+
+        colours = set()
+        for theme in ("textual-dark", "textual-light"):
+            ui.app.theme = theme
+            await ui.idle()
+            person = colour_on_screen(ui, "Ada[PER]")
+            assert colour_on_screen(ui, "Turing[PER]") == person
+            colours |= {person, colour_on_screen(ui, "London[LOC]")}
+        assert len(colours) == 4
+
+        await run_text(ui, "London")
+        assert "London[missing:LOC]" in ui.screen()
+        await run_text(ui, "was born")
+        assert ui.controller.run.predictions.output.text.count("no entities") == 2
+
+
+@pytest.mark.slow
+async def test_spans_wrap_in_a_narrow_pane_and_show_in_changed_rows(taggers):
+    Path("data.conll").write_text("Ada B-PER\nin O\nLondon B-LOC\n\nAda B-PER\n\n")
+    Path("long.txt").write_text("Ada was born in New York. " * 100)
+    async with workbench(".", "run", NARROW) as ui:
+        await ui.choose_targets("ctrl+t", taggers)
+        await run_text(ui, "Ada Lovelace was born in London, in New York, in Zürich")
+        assert ui.screen().count("Zürich[LOC]") == 2
+        await run_text(ui, "@long.txt")
+        assert "Cut, with" in ui.controller.run.predictions.output.text
+        await run_text(ui, "data.conll")
+        await ui.sees("Ada[PER] in London[missing:LOC]")

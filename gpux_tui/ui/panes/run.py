@@ -42,7 +42,7 @@ class _EvaluationForm:
     def dialog(self, default_data: str) -> Form:
         return Form(
             "Evaluate",
-            Field("A CSV, TSV, JSONL or .txt file, or a folder", self.data, default_data),
+            Field("A CSV, TSV, JSONL, CoNLL or .txt file, or a folder", self.data, default_data),
             Field("Columns, if they have other names", self.columns, "text=sentence label=class"),
             Field(
                 "Labels, if they differ from the names of the classes",

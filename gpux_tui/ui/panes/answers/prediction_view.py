@@ -15,6 +15,7 @@ from gpux_tui.evaluate.report import headline
 from gpux_tui.inputs.text.feeds import reads_text, takes_strings
 from gpux_tui.model.analysis.describing import describe_ports
 from gpux_tui.project.project import Project
+from gpux_tui.tasks.opening import task_of
 from gpux_tui.ui.background import MEASURE
 from gpux_tui.ui.bars import safe, toned
 from gpux_tui.ui.panes.answers.attempt_lines import attempt_lines
@@ -114,7 +115,8 @@ class PredictionView(AnswerView):
             self.output.show(_first_hint(project))
 
     def takes_pairs(self, project: Project) -> bool:
-        return reads_text(project) and not takes_strings(project)
+        is_tokenized = reads_text(project) and not takes_strings(project)
+        return is_tokenized and "text_pair" in task_of(project).columns
 
     def submit(self, project: Project) -> None:
         typed = self._fields.typed()

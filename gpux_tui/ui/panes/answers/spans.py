@@ -43,15 +43,15 @@ def _mark_spans(actual: Sequence[Span], expected: Sequence[Span]) -> list[_Marke
 
 
 def _draw_span(words: str, marked: _MarkedSpan) -> Text:
-    """Draw `words[LABEL]`. No space comes before the label, so it wraps with the last word."""
+    """Draw `words[LABEL]`. The bracket has no space in or before it, so it is never split."""
     label = shorten(printable(marked.span.label), _MAX_LABEL_WIDTH)
     colour = label_colour(marked.span.label)
     difference = f"bold reverse {tone('warning')}"
     if marked.is_missing:
-        return Text.assemble((words, "underline"), (f"[≠ no {label}]", difference))
+        return Text.assemble((words, "underline"), (f"[missing:{label}]", difference))
     drawn = Text.assemble((words, f"underline {colour}"))
     if marked.is_extra:
-        return drawn.append(f"[≠ {label}]", difference)
+        return drawn.append(f"[≠{label}]", difference)
     return drawn.append(f"[{label}]", f"bold {colour}")
 
 
