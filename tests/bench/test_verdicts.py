@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from gpux_tui.base.percentiles import percentile
 from gpux_tui.bench import charts
 from gpux_tui.bench.comparison import compare
-from gpux_tui.bench.report import conclusion, row_details, verdict_text
+from gpux_tui.bench.report import column_names, conclusion, row_details, verdict_text
 from gpux_tui.bench.results import DeviceUse, ProcessTimings, RaceRow, Result, Slice
 from gpux_tui.bench.scheduler import Pace
 from gpux_tui.bench.statistics import compare_rows, judge_rows, summarise_row
 from gpux_tui.bench.warnings import warn_of_machine, warn_of_row
+from gpux_tui.cli.advice import in_flags
 from gpux_tui.compare.parity import Parity
 from gpux_tui.session.placement import cpu_ops_text
 from gpux_tui.workers.hosts import LOCAL
@@ -157,6 +158,24 @@ def test_each_kind_of_trouble_has_its_warning():
     load = SimpleNamespace(host=LOCAL, other_cores=10**4, throttled=True)
     warn_of_machine(result := result_of(), load)
     assert [notice.code for notice in result.warnings] == ["busy", "throttled"]
+
+
+def test_a_warning_names_flags_only_on_the_command_line():
+    row = steady("a", 1)
+    result = result_of(row)
+    warn_of_row(result, row)
+    (warning,) = result.snapshot().warnings
+    assert in_flags(warning.message).endswith("Raise --budget or --runs.")
+    assert "Raise the time budget or benchmark.runs in gpux.yml." in result.model_dump_json()
+
+
+def test_a_generation_has_its_own_figures_before_it_has_any_samples():
+    result = result_of(RaceRow(target="cpu", dims={"prompt_tokens": 8, "new_tokens": 4}))
+    assert column_names(result)[:3] == ["TTFT", "prompt/s", "tokens/s"]
+    main_chart, _ = charts.distribution_charts(result, charts.styled(result.targets), None)
+    assert main_chart.title == "Time between tokens"
+    single_runs = result_of(RaceRow(target="cpu", dims={"new_tokens": 4}))
+    assert column_names(single_runs)[:3] == ["p50", "p95", "p99"]
 
 
 def test_shape_operators_on_cpu_are_set_apart():
