@@ -14,7 +14,7 @@ from gpux_tui.datasets.lines import FileVersion, Line, read_lines
 from gpux_tui.datasets.tables import BOM, Table, TableRecord, text_record
 
 CONLL_SUFFIXES = (".conll", ".iob", ".iob2", ".bio")
-_TAG = re.compile(r"O|[BIESLU]-.+")
+_TAG = re.compile(r"O|[BIESLU]-.+", re.IGNORECASE)
 _DOCUMENT_START = "-DOCSTART-"
 _WORD_HEADINGS = ("word", "words", "token", "tokens", "form", "id")
 

@@ -9,10 +9,17 @@ from typing import Any
 from gpux_tui.base.advice import Advice, Assignment, Setting
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import listing, nearest, shorten
+from gpux_tui.base.text import listing, nearest, plural, shorten
 from gpux_tui.datasets.cells import fold, is_blank, read_number
 from gpux_tui.datasets.dataset import Dataset, Row
-from gpux_tui.datasets.spans import OUTSIDE, MarkedText, SpanCells, read_marks, split_tag
+from gpux_tui.datasets.spans import (
+    OUTSIDE,
+    MarkedText,
+    SpanCells,
+    cuts_a_word,
+    read_marks,
+    split_tag,
+)
 
 # A reading gives the indices of the classes that a label could be.
 _Reading = Callable[[str], list[int]]
@@ -245,8 +252,24 @@ class _TagReader:
         return f"{prefix}-{self._labels[fold(label)]}"
 
 
+def _warn_of_cut_words(rows: Sequence[Row], labels: Sequence[MarkedText | None], job: Job) -> None:
+    """Offsets that count bytes, or that belong to another form of the text, cut through words."""
+    examples = []
+    for row, label in zip(rows, labels, strict=True):
+        if label is None:
+            continue
+        for span in label.spans:
+            if cuts_a_word(span, label.text):
+                examples.append(f'"{shorten(label.text[span.start : span.end])}" in {row.place}')
+    if examples:
+        job.warn(
+            f"A word is cut by {plural(len(examples), 'labelled span')}, such as {examples[0]}. "
+            "The model cannot match such a span. Check that the offsets count characters."
+        )
+
+
 def span_labels(
-    dataset: Dataset, rows: Sequence[Row], model_tags: Sequence[str]
+    dataset: Dataset, rows: Sequence[Row], model_tags: Sequence[str], job: Job
 ) -> list[MarkedText | None]:
     """A label that the model never gives is refused, since it would lower the F1 unseen."""
     known_tag = cache(_TagReader(dataset, model_tags).known_tag)
@@ -259,4 +282,5 @@ def span_labels(
             labels.append(read_marks(row.item, row.label, known_tag))
         except InputError as error:
             raise InputError(f"{row.place}: {error.cause}", error.remedy) from error
+    _warn_of_cut_words(rows, labels, job)
     return labels

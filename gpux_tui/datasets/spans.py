@@ -9,11 +9,12 @@ from gpux_tui.base.text import plural, shorten
 from gpux_tui.inputs.json_text import parse_json
 
 OUTSIDE = "O"
-_PREFIXED = re.compile(r"(?P<prefix>[BIESLU])-(?P<label>.+)")
+_PREFIXED = re.compile(r"(?P<prefix>[BIESLU])-(?P<label>.+)", re.IGNORECASE)
 # B begins an entity and I is inside it. E and L end one, and S and U are one of a single word.
 _BEGINS = ("B", "S", "U")
 _ENDS = ("E", "L", "S", "U")
 _LABEL_KEYS = ("label", "entity_group", "type", "entity")
+_MAX_OFFSET_DIGITS = 12
 _SPAN_EXAMPLE = 'Write each like {"start": 0, "end": 5, "label": "PER"}.'
 
 
@@ -42,7 +43,7 @@ class MarkedText(NamedTuple):
 def split_tag(tag: str) -> tuple[str, str]:
     """Return the prefix and the label of a tag such as B-PER. A bare label counts as inside."""
     if prefixed := _PREFIXED.fullmatch(tag):
-        return prefixed["prefix"], prefixed["label"]
+        return prefixed["prefix"].upper(), prefixed["label"]
     return "I", tag
 
 
@@ -65,6 +66,15 @@ def trimmed(span: Span, text: str) -> Span:
     part = text[span.start : span.end]
     start = span.end - len(part.lstrip())
     return Span(start, start + len(part.strip()), span.label)
+
+
+def cuts_a_word(span: Span, text: str) -> bool:
+    """Return whether a span starts or ends between two letters of a script that has spaces."""
+    for edge in (span.start, span.end):
+        around = text[max(edge - 1, 0) : edge + 1]
+        if len(around) == 2 and all(letter.lower() != letter.upper() for letter in around):
+            return True
+    return False
 
 
 def as_list(cell: Any) -> list[Any]:
@@ -106,6 +116,12 @@ def _from_tags(text: str, words: Sequence[str], tags: Sequence[str]) -> MarkedTe
     return MarkedText(text, spans, offsets)
 
 
+def _as_offset(value: Any) -> int | None:
+    """pandas writes a whole number as 3.0, and some tools as "3"."""
+    written = str(value).removesuffix(".0")
+    return int(written) if written.isdecimal() and len(written) < _MAX_OFFSET_DIGITS else None
+
+
 def _read_span(text: str, written: Any) -> Span:
     """Read an object like those that `predict` writes, or a list of a start, an end and a label."""
     start = end = label = quoted = None
@@ -116,7 +132,9 @@ def _read_span(text: str, written: Any) -> Span:
         quoted = written.get("text")
     elif isinstance(written, list) and len(written) == len(Span._fields):
         start, end, label = written
-    if not (type(start) is int and type(end) is int and isinstance(label, str | int)):
+    start = _as_offset(start)
+    end = _as_offset(end)
+    if start is None or end is None or not isinstance(label, str | int):
         raise InputError(f"Cannot read the span {shorten(str(written))}.", _SPAN_EXAMPLE)
     remedy = "Count characters from 0, and end a span after its last one."
     if not 0 <= start < end <= len(text):

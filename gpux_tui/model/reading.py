@@ -223,7 +223,7 @@ def load_weights(proto: ModelProto, source: Source) -> ModelProto:
 
 def _check_sidecar_paths(model: Model) -> None:
     """Raise if any external data lies outside the model's folder, which listing it checks."""
-    _ = model.sidecars
+    list(model.sidecars)
 
 
 def read_model(path: str | os.PathLike[str], dims: Mapping[str, int] | None = None) -> Model:

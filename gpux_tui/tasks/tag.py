@@ -164,7 +164,7 @@ class Tag(Task[list[Entity], MarkedText]):
     def read_labels(
         self, dataset: Dataset, rows: Sequence[Row], first: list[Entity], job: Job
     ) -> list[MarkedText | None]:
-        return span_labels(dataset, rows, self._tags)
+        return span_labels(dataset, rows, self._tags, job)
 
     def label_text(self, label: MarkedText) -> str:
         described = [f"{label.text[start:end]} ({name})" for start, end, name in label.spans]

@@ -60,7 +60,7 @@ FILES = {
     "windows.txt": "\ufeff" + conll("{word}  {tag} \r", before=" \r\n"),
     "headed.tsv": "Word\tTag\n" + conll("{word}\t{tag}").replace("\n\n", "\n\t\n"),
     "numbered.iob2": conll("{number}\t{word}\t{tag}\tO\t-", before="# text = a sentence\n"),
-    "bioes.bio": conll(tags=[["B-per", "E-per", "O", "S-per"], ["O", "O", "O", "U-LOC"]]),
+    "bioes.bio": conll(tags=[["b-per", "E-per", "o", "S-per"], ["O", "O", "O", "U-LOC"]]),
     "hub.jsonl": json_lines(id=[0, 1], tokens=WORDS, ner_tags=TAGS),
     "both.jsonl": json_lines(text=TEXTS, words=WORDS, tags=TAGS),
     "doccano.jsonl": json_lines(text=TEXTS, label=SPANS),
@@ -120,6 +120,15 @@ def test_a_label_that_the_model_lacks_is_mapped_or_left_out_but_never_ignored():
 def test_a_label_that_does_not_fit_its_text_is_refused_with_its_line(row, words):
     with refusal(f"a.jsonl, line 1: .*{words}"):
         read("a.jsonl", json.dumps(row))
+
+
+def test_offsets_that_cut_through_words_get_a_warning():
+    texts = ["Ada", " Ada", "東京都"]
+    Path("a.jsonl").write_text(json_lines(text=texts, label=[[[0.0, "3", "PER"]]] * 3))
+    task = task_of(tagger())
+    dataset = task.open_data(typed_request("a.jsonl"), Job())
+    task.read_labels(dataset, list(dataset.rows()), [], Job(on_warning=(warnings := []).append))
+    assert 'cut by 1 labelled span, such as "Ad" in a.jsonl, line 2' in warnings[0]
 
 
 def test_a_line_without_its_tag_spoils_only_its_sentence():

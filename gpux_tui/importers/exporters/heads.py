@@ -278,9 +278,9 @@ class TagHead(Head):
 
 
 def _as_iob(tag: str) -> str:
-    if re.match("[BSU]-.", tag):
+    if re.match("[BSU]-.", tag, re.IGNORECASE):
         return f"B-{tag[2:]}"
-    if re.match("[IEL]-.", tag):
+    if re.match("[IEL]-.", tag, re.IGNORECASE):
         return f"I-{tag[2:]}"
     return f"I-{tag}"
 
