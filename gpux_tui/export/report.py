@@ -77,8 +77,7 @@ def _machine_facts(trial: TrialRun) -> list[str]:
 def _timing_tables(result: Result, titles: Sequence[str]) -> list[str]:
     """Return the lines of a table for each shape that was timed."""
     columns = [name for name in column_names(result) if name in _SHOWN_COLUMNS]
-    inputs = result.sample or f"{result.conditions['inputs']} inputs"
-    inputs = result.figures.own_input or inputs
+    inputs = result.figures.own_input or result.sample or f"{result.conditions['inputs']} inputs"
     lines = []
     for shape, rows in result.by_shape.items():
         table = []

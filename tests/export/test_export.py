@@ -88,11 +88,13 @@ def test_a_language_model_keeps_its_tokenizer_and_template(tiny):
 
 
 @pytest.mark.slow
-def test_batches_that_pass_only_on_the_data_stay_allowed():
+def test_data_does_not_allow_batches_of_a_model_that_mixes_its_rows():
     sentiment("serving: {batch_size: 8}\nevaluation: {data: data.csv}", mixes=0.001)
     write_rows(reviews(200))
-    assert exported(".")["not_carried"] == []
-    assert config_of("out")["serving"] == {"batch_size": 8, "batching": "padded"}
+    [note] = exported(".")["not_carried"]
+    assert note.startswith("Batching is off: the model computes across the rows")
+    assert "- Batching: off" in Path("out/REPORT.md").read_text(encoding="utf-8")
+    assert config_of("out")["serving"] == {"batch_size": 8}
     assert "evaluation" not in config_of("out")
 
 
