@@ -20,7 +20,6 @@ class Setting(Enum):
     DATA = "evaluation.data in gpux.yml"
     DIM = "benchmark.dims in gpux.yml"
     FILE = "the file to pull"
-    FORCE = "the option to replace it"
     HOST = "serving.host in gpux.yml"
     INPUT = "benchmark.input in gpux.yml"
     INPUTS = "tuning.inputs in gpux.yml"

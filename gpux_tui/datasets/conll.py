@@ -10,7 +10,7 @@ from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import format_size, plural
 from gpux_tui.datasets.cells import fold
-from gpux_tui.datasets.lines import FileVersion, Line, read_lines
+from gpux_tui.datasets.lines import FileLine, FileVersion, read_lines
 from gpux_tui.datasets.tables import BOM, Table, TableRecord, text_record
 
 CONLL_SUFFIXES = (".conll", ".iob", ".iob2", ".bio")
@@ -83,13 +83,13 @@ class _Conll(Table):
             return False
         return self.width > 1 or len(fields) > 1
 
-    def _is_heading(self, line: Line, fields: list[str]) -> bool:
+    def _is_heading(self, line: FileLine, fields: list[str]) -> bool:
         if line.number > 1 or self.width == 1 or self._has_tag(fields):
             return False
         return fold(fields[0]) in _WORD_HEADINGS
 
-    def _sentences(self) -> Iterator[list[tuple[Line, list[str]]]]:
-        sentence: list[tuple[Line, list[str]]] = []
+    def _sentences(self) -> Iterator[list[tuple[FileLine, list[str]]]]:
+        sentence: list[tuple[FileLine, list[str]]] = []
         characters = 0
         for line in read_lines(self.path, self.version):
             fields = _fields(line.text)
@@ -113,7 +113,7 @@ class _Conll(Table):
         if sentence:
             yield sentence
 
-    def _record(self, sentence: list[tuple[Line, list[str]]]) -> TableRecord:
+    def _record(self, sentence: list[tuple[FileLine, list[str]]]) -> TableRecord:
         first_line = sentence[0][0]
         done = sentence[-1][0].done
         for line, fields in sentence:

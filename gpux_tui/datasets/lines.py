@@ -14,7 +14,7 @@ from gpux_tui.base.text import format_size
 _BUFFER_BYTES = 2**16
 
 
-class Line(NamedTuple):
+class FileLine(NamedTuple):
     number: int
     text: str  # A byte that is not UTF-8 is a lone surrogate in it.
     done: float  # This is the share of the file that has been read by the end of the line.
@@ -55,7 +55,7 @@ class _UnchangedFile(io.FileIO):
         return count
 
 
-def read_lines(path: Path, version: FileVersion) -> Iterator[Line]:
+def read_lines(path: Path, version: FileVersion) -> Iterator[FileLine]:
     """Yield the lines of a file, and raise if the file stops being at that version."""
     characters_read = 0
     buffered = io.BufferedReader(_UnchangedFile(path, version), _BUFFER_BYTES)
@@ -70,4 +70,4 @@ def read_lines(path: Path, version: FileVersion) -> Iterator[Line]:
                 raise InputError(cause, "Check that the file has one row on each line.")
             characters_read += len(text)
             share_read = characters_read / max(version.size, 1)
-            yield Line(number, text, min(share_read, 1))
+            yield FileLine(number, text, min(share_read, 1))

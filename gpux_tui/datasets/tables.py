@@ -15,7 +15,7 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import escape_bytes, plural
 from gpux_tui.datasets.cells import DecimalMarks, decimal_mark, fold, read_number
 from gpux_tui.datasets.headers import csv_reader, find_header
-from gpux_tui.datasets.lines import FileVersion, Line, read_lines
+from gpux_tui.datasets.lines import FileLine, FileVersion, read_lines
 from gpux_tui.inputs.json_text import parse_json
 
 BOM = "\ufeff"
@@ -46,7 +46,7 @@ class TableRecord(NamedTuple):
         return self.problem
 
 
-def text_record(line: Line, cells: dict[str, str], problem: str | None = None) -> TableRecord:
+def text_record(line: FileLine, cells: dict[str, str], problem: str | None = None) -> TableRecord:
     undecoded = [name for name, cell in cells.items() if _NOT_UTF8.search(cell)]
     return TableRecord(line.number, cells, problem, line.done, undecoded)
 
@@ -66,7 +66,7 @@ def _escape_in_json(match: re.Match[str]) -> str:
     return f"\\\\x{byte:02x}"
 
 
-def _json_record(line: Line) -> TableRecord:
+def _json_record(line: FileLine) -> TableRecord:
     if not _NOT_UTF8.search(line.text):
         return TableRecord(line.number, _json_object(line.text), None, line.done)
     # The cells that hold such a byte are those that differ between two spellings of it.
@@ -166,10 +166,10 @@ class _JsonLines(Table):
 class _LineFeed:
     """This gives lines to a CSV reader, and can give those of a bad row once more."""
 
-    def __init__(self, lines: Iterator[Line]) -> None:
-        self.taken: list[Line] = []  # These are the lines of the row that is being read.
+    def __init__(self, lines: Iterator[FileLine]) -> None:
+        self.taken: list[FileLine] = []  # These are the lines of the row that is being read.
         self._lines = lines
-        self._put_back: deque[Line] = deque()
+        self._put_back: deque[FileLine] = deque()
 
     def texts(self) -> Iterator[str]:
         while True:
@@ -191,7 +191,7 @@ class _Delimited(Table):
     header_line: int = 1
     skips_spaces: bool = False
 
-    def _is_whole_tsv_row(self, line: Line) -> bool:
+    def _is_whole_tsv_row(self, line: FileLine) -> bool:
         """Return whether a line is a row if its quotes mean nothing, as in most TSV files."""
         return self.delimiter == "\t" and line.text.count("\t") + 1 == len(self.header)
 
@@ -212,7 +212,7 @@ class _Delimited(Table):
         widths.append(last.count(delimiter) + len(cells) - index)
         return widths.count(len(self.header)) >= _MIN_ROW_SHARE * len(widths)
 
-    def _joins_rows(self, lines: list[Line], cells: list[str]) -> bool:
+    def _joins_rows(self, lines: list[FileLine], cells: list[str]) -> bool:
         """Return whether lines that were read as one row are really several."""
         if len(lines) == 1:
             return False
@@ -220,7 +220,7 @@ class _Delimited(Table):
             return True
         return any(self._swallows_rows(cells, index) for index in range(len(cells)))
 
-    def _rows(self) -> Iterator[tuple[Line, list[str], str | None]]:
+    def _rows(self) -> Iterator[tuple[FileLine, list[str], str | None]]:
         """Yield the first line, the cells and any problem of each row, from the header on.
 
         After a stray quote, reading goes on at the next line, so that the quote swallows no row.

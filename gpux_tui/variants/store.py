@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.eviction import evict, lease, max_cache_bytes
 from gpux_tui.base.files import building, cache_key, staging
 from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
@@ -25,11 +26,11 @@ from gpux_tui.providers.targets import CALIBRATED, GPTQ, NEEDS_INPUTS, PRECISION
 from gpux_tui.providers.translation import saturates_int8, variant_of
 from gpux_tui.tasks.fingerprint import values_key
 from gpux_tui.tasks.opening import task_of
-from gpux_tui.variants.eviction import evict, lease, max_cache_bytes
 from gpux_tui.variants.recipes import RECIPE_FILE, Ranking, Recipe
 from gpux_tui.variants.samples import Samples
 
 RECIPES_VERSION = 8  # Raise it when a step would make another model.
+SIZE_VARIABLE = "GPUX_VARIANT_CACHE_SIZE"
 _MANIFEST_FILE = "files.json"
 _ATTENTION_OPS = {"Attention", "GroupQueryAttention", "MultiHeadAttention"}
 _UNFUSED_WARNING = (
@@ -93,9 +94,9 @@ class _Store:
             job.warn("A cached variant is damaged, so it is being rebuilt.")
             shutil.rmtree(folder, ignore_errors=True)
         # A bad setting of the bound is reported before the slow work.
-        max_bytes = max_cache_bytes()
+        max_bytes = max_cache_bytes(SIZE_VARIABLE)
         self._make(source.path, result.path, recipe, inputs, job)
-        evict(max_bytes)
+        evict(cache_path("variants"), max_bytes)
         return result
 
     def _make(

@@ -8,11 +8,12 @@ import pytest
 from small_models import project_with, write_model
 
 from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.eviction import evict, lease
 from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.providers.targets import Target
 from gpux_tui.session.plans import make_plan
-from gpux_tui.variants.eviction import SIZE_VARIABLE, evict, lease
+from gpux_tui.variants.store import SIZE_VARIABLE
 
 
 class Owner:
@@ -35,23 +36,23 @@ def cached():
 def test_the_least_recently_used_go_first():
     fill("a", "b", "c", "d")
     lease(cache_path("variants", "a"), Owner())
-    evict(250)
+    evict(cache_path("variants"), 250)
     assert cached() == {"a", "d"}
 
 
 def test_a_variant_stays_while_another_process_uses_it_and_no_longer():
     fill("a", "b")
     script = (
-        "import sys, pathlib; from gpux_tui.variants.eviction import lease\n"
+        "import sys, pathlib; from gpux_tui.base.eviction import lease\n"
         "lease(pathlib.Path(sys.argv[1]), sys); print(flush=True); sys.stdin.read()"
     )
     command = [sys.executable, "-c", script, cache_path("variants", "a")]
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as user:
         user.stdout.readline()
-        evict(1)
+        evict(cache_path("variants"), 1)
         assert cached() == {"a"}
         user.kill()
-    evict(1)
+    evict(cache_path("variants"), 1)
     assert cached() == set()
 
 

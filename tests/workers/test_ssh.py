@@ -30,7 +30,7 @@ from gpux_tui.session.plans import make_plan
 from gpux_tui.workers.environments import find_environment, list_environments
 from gpux_tui.workers.ssh import command
 from gpux_tui.workers.ssh.errors import connection_error
-from gpux_tui.workers.ssh.host import SshHost, StoredFile
+from gpux_tui.workers.ssh.host import RemoteFile, SshHost
 
 pytestmark = [
     pytest.mark.full,
@@ -107,7 +107,7 @@ def test_everything_is_copied_once_and_a_damaged_copy_again(box):
 
 def test_a_copy_that_arrives_different_is_refused(box):
     host, model = find_environment("box").host, wide_model()
-    stored = StoredFile(folder="f", name="m.onnx", digest="0" * 64)
+    stored = RemoteFile(folder="f", name="m.onnx", digest="0" * 64)
     with model.open("rb") as source, pytest.raises(GpuxError, match="does not match the original"):
         host._upload(source, "m.onnx", stored, Job())
     wait_until(lambda: not [*box.home.rglob("m.onnx"), *box.home.rglob("*.part")])

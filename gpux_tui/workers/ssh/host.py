@@ -39,7 +39,7 @@ _HARDWARE_ADAPTER = TypeAdapter(Hardware)
 _GPU_USE_ADAPTER = TypeAdapter[Any](tuple[Gpu, int | None] | None)
 
 
-class StoredFile(NamedTuple):
+class RemoteFile(NamedTuple):
     """The place of a file in the agent's store, and the hash that its content must have."""
 
     folder: str
@@ -130,7 +130,7 @@ class SshHost(Host):
         except AgentError as error:
             raise file_error(self.name, str(self.root), error.error_number, error.cause) from error
 
-    def _upload(self, source: IO[bytes], title: str, stored: StoredFile, job: Job) -> str:
+    def _upload(self, source: IO[bytes], title: str, stored: RemoteFile, job: Job) -> str:
         """Copy a file into the host's store, unless it is there already. Return its path there."""
         connection = self.connect(job)  # A draft lasts only as long as its connection.
         remote_path = str(self.root / "files" / stored.folder / stored.name)
@@ -167,7 +167,7 @@ class SshHost(Host):
         folder = cache_key(names, digests)
         remote_paths = []
         for file, name, file_digest in zip(files, names, digests, strict=True):
-            stored = StoredFile(folder, name, file_digest)
+            stored = RemoteFile(folder, name, file_digest)
             with file.open("rb") as source:
                 remote_paths.append(self._upload(source, file.name, stored, job))
         return remote_paths[0]
@@ -182,7 +182,7 @@ class SshHost(Host):
         source = io.BytesIO()
         np.save(source, np.ascontiguousarray(tensor))
         tensor_digest = hashlib.sha256(source.getbuffer()).hexdigest()
-        stored = StoredFile(folder=tensor_digest[:24], name="input.npy", digest=tensor_digest)
+        stored = RemoteFile(folder=tensor_digest[:24], name="input.npy", digest=tensor_digest)
         return StoredTensor(self._upload(source, f"the input {name}", stored, job))
 
     def place_for(self, path: str) -> str:
