@@ -54,7 +54,9 @@ TargetsOption = Annotated[
 ]
 DataOption = Annotated[
     str | None,
-    typer.Option("--data", metavar="DATA", help="A CSV, TSV, JSONL or .txt file, or a folder."),
+    typer.Option(
+        "--data", metavar="DATA", help="A CSV, TSV, JSONL, CoNLL or .txt file, or a folder."
+    ),
 ]
 ColumnsOption = Annotated[
     list[str] | None,

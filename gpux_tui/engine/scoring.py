@@ -10,7 +10,7 @@ import numpy as np
 
 from .cache import Cache
 
-_MAX_PICKS = 64  # of the likeliest tokens, and again of the others
+_MAX_PICKS = 64  # This many of the likeliest tokens are picked, and as many of the others.
 DECODED = 4  # This many last tokens are run one by one, since generating uses other kernels.
 _BLOCK_ROWS = 16  # This many rows of logits are summarized at a time.
 

@@ -9,20 +9,20 @@ from gpux_tui.compare.scores import Interval, MetricInfo, Scores
 
 
 class Standing(Scores):
-    """One target: its grade, and its time for one row at a time."""
+    """One target's scores, and its time for one row at a time."""
 
     target: str
-    status: str  # ok, or failed where it did not run
+    status: str  # This is "ok", or "failed" if it did not run.
     error: AdviceText | None = None
     provider: str | None = None
     host: str | None = None
     is_reference: bool = False
-    changed: int | None = None  # rows whose answer is not the reference's
+    changed: int | None = None  # This counts the rows whose answer is not the reference's.
     median_ms: float | None = None
-    speedup: float | None = None  # over the first target
+    speedup: float | None = None  # This is relative to the first target.
     verdict: Verdict | None = None
     tokens_per_second: float | None = None
-    speed: str = Field("", exclude=True)  # the speed-up and its verdict, in words
+    speed: str = Field("", exclude=True)  # This is the speed-up and its verdict, in words.
 
 
 class Evaluation(BaseModel):
@@ -35,8 +35,8 @@ class Evaluation(BaseModel):
     terms: Terms = Field(exclude=True)
     count: int
     labelled: int
-    skipped: int  # bad rows
-    cut: int  # texts that were too long
+    skipped: int  # This counts the bad rows.
+    cut: int  # This counts the texts that were truncated.
     reference_target: str | None
     reference: float | None
     reference_interval: Interval | None

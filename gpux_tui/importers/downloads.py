@@ -26,7 +26,7 @@ class HubRepository:
 
     @property
     def has_weights(self) -> bool:
-        """Whether it holds the original model, and not only an export."""
+        """Return whether it holds the original model, and not only an export."""
         return any(WEIGHTS.fullmatch(file) for file in self.files)
 
     @property

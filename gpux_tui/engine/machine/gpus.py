@@ -35,7 +35,7 @@ class Gpu:
     power_w: float | None = None
     energy_j: float | None = None  # since the driver loaded
     throttled_by: tuple[str, ...] = ()
-    capability: float | None = None  # an NVIDIA GPU's generation, such as 8.9
+    capability: float | None = None  # This is an NVIDIA GPU's generation, such as 8.9.
 
 
 def read_gpus() -> list[Gpu]:

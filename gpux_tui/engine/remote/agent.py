@@ -22,7 +22,7 @@ from .store import Store
 class _Agent:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._children: dict[int, RelayedProcess] = {}  # by channel
+        self._children: dict[int, RelayedProcess] = {}  # The keys are channels.
         self._start_lock = threading.Lock()
         # Replies go to a private copy of stdout, and whatever else is printed goes to stderr.
         replies = os.fdopen(os.dup(sys.stdout.fileno()), "wb")

@@ -64,7 +64,11 @@ def _rows_form(options: TuneOptions) -> Form:
     min_agreement = _format_percent(options.limits.min_agreement)
     return Form(
         "Judge on data",
-        Field("A CSV, TSV, JSONL or .txt file, or a folder", request.data or "", "from gpux.yml"),
+        Field(
+            "A CSV, TSV, JSONL, CoNLL or .txt file, or a folder",
+            request.data or "",
+            "from gpux.yml",
+        ),
         Field(
             "The maximum drop in accuracy (or the task's metric)", max_drop, "from gpux.yml, or 1%"
         ),

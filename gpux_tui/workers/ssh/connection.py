@@ -45,9 +45,9 @@ class Connection:
     def __init__(self, destination: str, root: str, python: str | None, job: Job) -> None:
         self._destination = destination
         self.lost: HostLost | None = None
-        self._ids = itertools.count()  # for both requests and channels
+        self._ids = itertools.count()  # Requests and channels share these numbers.
         self._pending_replies: dict[int, Future[Any]] = {}
-        self._processes: dict[int, RemoteProcess] = {}  # by channel
+        self._processes: dict[int, RemoteProcess] = {}  # The keys are channels.
         self._log: deque[str] = deque(maxlen=_MAX_LOG_LINES)
         source = Path(bootstrap.__file__).read_bytes()
         self._ssh = Child(ssh_command(destination, python, len(source)), ssh_variables())

@@ -62,7 +62,7 @@ class SshHost(Host):
         self._connect_lock = threading.Lock()
         self._login_timeout: HostSilent | None = None
         self._retry_time = 0.0
-        self._ids = itertools.count()  # for both uploads and scratch folders
+        self._ids = itertools.count()  # Uploads and scratch folders share these numbers.
         self._last_readings: dict[str, Any] = {}  # by operation
         self._hardware_time = 0.0
 

@@ -46,7 +46,7 @@ class FilePane(Pane):
 
     @property
     def has_text(self) -> bool:
-        """Whether the file has been read into the editor."""
+        """Return whether the file has been read into the editor."""
         return self._base_text is not None
 
     @property
@@ -55,7 +55,7 @@ class FilePane(Pane):
 
     @property
     def has_conflict(self) -> bool:
-        """Whether the file has changed under unsaved edits."""
+        """Return whether the file has changed under unsaved edits."""
         return self._disk_text is not None and self._disk_text != self._base_text
 
     def reset(self) -> None:
