@@ -268,6 +268,8 @@ class GPUXRuntime:
         if self._task is None or self._task.project is not project:
             self._task = open_task(project)
         task = self._task.with_prompt(prompt)
+        if top and not task.ranks_classes:
+            self._job.warn(f"top has no effect, since {task.entry.name} ranks no classes.")
 
         dataset = None
         is_single = data is None and is_one_item(project, inputs)

@@ -140,6 +140,7 @@ class _Command(TyperCommand):
 
     def invoke(self, ctx: Any) -> Any:
         _apply_shared_options(ctx.params.pop("verbose"))
+        settings.flags = {flag for parameter in self.params for flag in parameter.opts}
         return super().invoke(ctx)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -31,9 +31,14 @@ _RAW_IN_JSON = re.compile("[\x7f-\x9f]")
 @dataclass
 class TerminalSettings:
     verbose: bool = False
+    flags: Collection[str] | None = None  # These are the options of the running command.
 
 
 settings = TerminalSettings()
+
+
+def for_command(text: str) -> str:
+    return in_flags(text, settings.flags)
 
 
 @cache
@@ -50,14 +55,14 @@ def show(*renderables: RenderableType) -> None:
     """Print a part of the result, to stdout."""
     for renderable in renderables:
         if isinstance(renderable, str):
-            console().print(printable_lines(in_flags(renderable)), soft_wrap=True)
+            console().print(printable_lines(for_command(renderable)), soft_wrap=True)
         else:
             console().print(renderable)
 
 
 def say(text: str, style: str = "") -> None:
     """Print a message that is not part of the result, to stderr."""
-    console(errors=True).print(printable_lines(in_flags(text)), style=style, soft_wrap=True)
+    console(errors=True).print(printable_lines(for_command(text)), style=style, soft_wrap=True)
 
 
 def json_text(value: Any, indent: bool = True) -> str:
@@ -67,8 +72,20 @@ def json_text(value: Any, indent: bool = True) -> str:
     return _RAW_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
+def _with_advice_worded(value: Any) -> Any:
+    if isinstance(value, str):
+        return for_command(value)
+    if hasattr(value, "model_dump"):
+        value = value.model_dump()
+    if isinstance(value, dict):
+        return {key: _with_advice_worded(part) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_with_advice_worded(part) for part in value]
+    return value
+
+
 def print_json(value: Any, indent: bool = True) -> None:
-    print(json_text(value, indent), flush=True)
+    print(json_text(_with_advice_worded(value), indent), flush=True)
 
 
 def _warn(text: str) -> None:

@@ -120,7 +120,6 @@ def tune(
         say(f"Tuning {opened.name} for about {budget_of(opened, options):g} s.", "dim")
         result = search(opened, options, job)
     if as_json:
-        result.notes = [in_flags(note) for note in result.notes]
         print_json(result)
     else:
         _show_result(result)

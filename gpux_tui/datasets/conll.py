@@ -16,6 +16,7 @@ from gpux_tui.datasets.tables import BOM, Table, TableRecord, text_record
 CONLL_SUFFIXES = (".conll", ".iob", ".iob2", ".bio")
 _TAG = re.compile(r"O|[BIESLU]-.+", re.IGNORECASE)
 _DOCUMENT_START = "-DOCSTART-"
+_TEXT_HEADINGS = ("text", "sentence")  # A table of whole texts and their tags has one of these.
 _WORD_HEADINGS = ("word", "words", "token", "tokens", "form", "id")
 
 
@@ -47,14 +48,25 @@ def _tag_columns(lines: Sequence[list[str]]) -> list[int]:
     return columns
 
 
+def _ends_in_bare_tags(head: Sequence[str], lines: Sequence[list[str]]) -> bool:
+    """Return whether sentences end their lines in tags such as 0 and 3, or O and PER."""
+    has_sentences = any(not text.strip() for text in head[:-1])
+    tags = [fields[-1] for fields in lines if len(fields) > 1]
+    if not (has_sentences and tags):
+        return False
+    return "O" in tags or all(tag.isdecimal() for tag in tags)
+
+
 def looks_like_conll(head: Sequence[str]) -> bool:
     lines = _word_lines(head)
     filled_count = sum(1 for text in head if text.strip() and not text.startswith("#"))
-    if 2 * len(lines) < filled_count or not lines:
+    if 2 * len(lines) <= filled_count:
         return False
-    # A table of whole texts and their tags has this heading.
-    has_text_heading = "text" in map(fold, _fields(head[0])) and not head[0].startswith("#")
-    return bool(_tag_columns(lines)) and not has_text_heading
+    first_fields = _fields(head[0])
+    is_heading = not (head[0].startswith("#") or any(map(_TAG.fullmatch, first_fields)))
+    if is_heading and any(fold(field) in _TEXT_HEADINGS for field in first_fields):
+        return False
+    return bool(_tag_columns(lines)) or _ends_in_bare_tags(head, lines)
 
 
 def _are_numbered(lines: Sequence[list[str]]) -> bool:
@@ -75,7 +87,8 @@ class _Conll(Table):
     def _has_tag(self, fields: list[str]) -> bool:
         if self.tag_column is None or len(fields) != self.width:
             return False
-        return bool(_TAG.fullmatch(fields[self.tag_column]))
+        tag = fields[self.tag_column]
+        return tag.isdecimal() or bool(_TAG.fullmatch(tag))
 
     def _is_comment(self, fields: list[str]) -> bool:
         """The word "#" and hashtags also start with that sign, and their lines have a tag."""

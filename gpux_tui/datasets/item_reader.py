@@ -38,7 +38,7 @@ def _text_pair(first: str, second: str, cells: Cells) -> tuple[str, str]:
     return _text(first, cells), _text(second, cells)
 
 
-def _joined_words(name: str, cells: Cells) -> str:
+def joined_words(name: str, cells: Cells) -> str:
     cell = cells.get(name)
     words = [] if is_blank(cell) else as_list(cell)
     if not words:
@@ -92,7 +92,7 @@ class ItemReader:
         columns = self._columns
         text = columns.find("text")
         if not text and self._words_column:
-            return partial(_joined_words, self._words_column)
+            return partial(joined_words, self._words_column)
         if not text:
             return None
         if "text_pair" in self._modalities:

@@ -1,6 +1,7 @@
 """The labels of a data set: the index of a class, a score, or spans. None is no label."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
@@ -236,16 +237,21 @@ class _TagReader:
             ),
         )
 
+    def _usual_form(self, tag: str) -> str:
+        """Return a number or a tag such as B_PER in the form B-PER."""
+        if fold(tag) in self._labels:
+            return tag
+        if tag.isdecimal():
+            return self._numbered(tag)
+        return re.sub("^([BIESLU])_", r"\1-", tag)
+
     def known_tag(self, written: str) -> str:
         """The user may map a whole tag, such as B-PERSON, or only its label."""
         tag = written.strip()
         if fold(tag) in self._mapped:
-            tag = self._mapped[fold(tag)] or OUTSIDE
-            prefix, label = split_tag(tag)
+            prefix, label = split_tag(self._mapped[fold(tag)] or OUTSIDE)
         else:
-            if tag.isdecimal() and tag not in self._labels:
-                tag = self._numbered(tag)
-            prefix, label = split_tag(tag)
+            prefix, label = split_tag(self._usual_form(tag))
             label = self._mapped.get(fold(label), label) or OUTSIDE
         if fold(label) not in self._labels:
             raise self._unknown(label)

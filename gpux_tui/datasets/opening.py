@@ -56,7 +56,7 @@ def open_table(
     head = _head(path, version)
     if suffix in _JSON_LINES_SUFFIXES:
         return open_json_lines(path, version, len(head))
-    may_be_conll = suffix == ".txt" or (tag_column is not None and suffix != ".csv")
+    may_be_conll = tag_column is not None and suffix != ".csv"
     if suffix in CONLL_SUFFIXES or (may_be_conll and looks_like_conll(head)):
         return open_conll(path, version, head, tag_column or "")
     if not is_supported:

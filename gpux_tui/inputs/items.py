@@ -14,8 +14,14 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
 from gpux_tui.inputs.casting import Feeds, as_array
-from gpux_tui.inputs.contents import read_text_file
-from gpux_tui.inputs.sources import complete, from_file, from_piped, from_values, read_typed
+from gpux_tui.inputs.sources import (
+    complete,
+    from_file,
+    from_piped,
+    from_values,
+    read_typed,
+    texts_in,
+)
 from gpux_tui.inputs.text.feeds import (
     encode_texts,
     given_texts,
@@ -154,6 +160,8 @@ def typed_items(project: Project, typed: str, job: Job) -> list[Item]:
     """Return the items in what a user typed: a text, JSON, or the name of a file."""
     given = read_typed(project, typed, job, words_are_text=True)
     if isinstance(given, Path) and given.suffix.lower() in (".json", ".npy", ".npz"):
+        if texts := texts_in(project, given):
+            return list(texts)
         given = from_file(project, given, job)
     if isinstance(given, list) and given and all(isinstance(text, str) for text in given):
         return list(given)
@@ -196,10 +204,12 @@ def _feeds_of(project: Project, item: Item, job: Job) -> Feeds:
     return from_values(project, _as_arrays(project, item), job)
 
 
-def with_text_read(item: Item) -> Item:
-    """Return the text of a .txt file in place of its path."""
-    if isinstance(item, Path) and item.suffix.lower() == ".txt":
-        return read_text_file(item)
+def with_text_read(project: Project, item: Item) -> Item:
+    """Return the text that a file or some bytes hold in their place, so that a task sees it."""
+    if isinstance(item, Path | bytes):
+        texts = texts_in(project, item)
+        if texts and len(texts) == 1:
+            return texts[0]
     return item
 
 
@@ -213,7 +223,7 @@ def encode_tokens(project: Project, texts: Sequence[Tokens], job: Job) -> list[E
 
 def encode_items(project: Project, items: Sequence[Item], job: Job) -> list[Example]:
     """Return one example for each item. Texts are tokenized together, which is quicker."""
-    items = [with_text_read(item) for item in items]
+    items = [with_text_read(project, item) for item in items]
     texts = {index: item for index, item in enumerate(items) if isinstance(item, str | tuple)}
     examples: dict[int, Example] = {}
     if texts and not takes_strings(project):

@@ -21,6 +21,7 @@ from gpux_tui.inputs.contents import (
 )
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES, named_file
 from gpux_tui.inputs.text.feeds import encode_texts, given_texts, reads_text, takes_text
+from gpux_tui.inputs.text.tokenizing import Text
 from gpux_tui.project.project import Project
 
 _JSON_SCALAR = re.compile(r"true|false|null|NaN|-?Infinity|[\d.eE+-]+")
@@ -166,6 +167,26 @@ def from_piped(project: Project, content: bytes, job: Job | None = None) -> Feed
     if is_for_text and suffix != ".json" and not _looks_like_file_name(text):
         return _from_text(project, text, job)
     return from_typed(project, text, job)
+
+
+def texts_in(project: Project, source: Path | bytes) -> list[Text] | None:
+    """Return the texts in a file or in bytes, or None if they hold something else."""
+    if isinstance(source, Path) and source.suffix.lower() == ".txt":
+        return [read_text_file(source)]
+    if not reads_text(project):
+        return None
+    if isinstance(source, Path):
+        if source.suffix.lower() != ".json":
+            return None
+        require_file(source)
+        with naming(source):
+            return given_texts(project, parse_json(read_text_file(source, may_be_empty=False)))
+    if source.startswith(ARRAY_SIGNATURES) or _is_image(source):
+        return None
+    text = decode_text(source, "The input", may_be_empty=True)
+    if _looks_like_json(project, text.strip()):
+        return given_texts(project, _parse_typed_json(project, text))
+    return None if _looks_like_file_name(text) else [text]
 
 
 def _looks_like_file_name(text: str) -> bool:

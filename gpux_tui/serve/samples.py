@@ -91,7 +91,7 @@ def takes_image_files(task: AnyTask, route: str) -> bool:
 def _item_calls(task: AnyTask, item: Item) -> list[Call]:
     """Make calls for the task's route if that takes such an item, and else for /predict."""
     route = task.route()
-    item = with_text_read(item)
+    item = with_text_read(task.project, item)
     if isinstance(item, str | tuple):
         lacks_pair = route == paths.RERANK and isinstance(item, str)
         return text_calls(paths.PREDICT if lacks_pair else route, item)

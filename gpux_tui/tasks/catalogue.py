@@ -33,6 +33,8 @@ class TaskEntry:
     has_built_in_data: bool = False
     # Its data is either "rows", each with an item and a label, or running "text".
     data_kind: str = "rows"
+    # The data of such a task may be words with their tags, in place of whole texts.
+    tags_words: bool = False
     command: str = "predict"
 
 
@@ -51,7 +53,9 @@ _ENTRIES = (
         gives_probabilities=False,
     ),
     TaskEntry("classify", "Classify", "/classify", _CLASSIFIERS, ("output", "activation")),
-    TaskEntry("tag", "Tag", "/tag", "ForTokenClassification$", gives_probabilities=False),
+    TaskEntry(
+        "tag", "Tag", "/tag", "ForTokenClassification$", gives_probabilities=False, tags_words=True
+    ),
     TaskEntry(
         "generate",
         "Generate",

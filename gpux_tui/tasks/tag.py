@@ -82,7 +82,7 @@ class Tag(Task[list[Entity], MarkedText]):
             )
 
     def preprocess(self, item: Item, job: Job) -> list[Example]:
-        item = with_text_read(item)
+        item = with_text_read(self.project, item)
         if isinstance(item, tuple):
             raise InputError("Entities are found in one text, not a pair.", "Leave out the second.")
         if not isinstance(item, str):

@@ -4,10 +4,11 @@ import ast
 import re
 
 import pytest
-from support import ROOT
+from support import ROOT, gpux
+from task_models import sentiment, write_rows
 
-from gpux_tui.base.advice import Setting
-from gpux_tui.cli.advice import flag_of
+from gpux_tui.base.advice import Advice, Setting
+from gpux_tui.cli.advice import flag_of, in_flags
 
 PACKAGE = ROOT / "gpux_tui"
 # These are the command line, and code whose messages only `gpux convert` can reach.
@@ -85,3 +86,13 @@ def test_the_core_spells_no_flag_that_has_a_setting():
             source = file.read_text(encoding="utf-8")
             found += [f"{name}:{line} {flag}" for line, flag in spelled_flags(source)]
     assert not found, "Name these with a Setting in an Advice:\n" + "\n".join(found)
+
+
+def test_a_command_names_only_flags_that_it_has_and_names_them_in_json_too():
+    advice = Advice("Set ", Setting.DIM, ".")
+    assert in_flags(advice, {"--dim"}) == "Set --dim."
+    assert in_flags(advice, {"--data"}) == "Set benchmark.dims in gpux.yml."
+    sentiment()
+    data = write_rows([("good", "POS")], header="text,gold")
+    notes = gpux("eval", "--data", data, "-t", "cpu", "--budget", 0.01, "--json").json["notes"]
+    assert any("--column label=gold" in note for note in notes)

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import refusal
-from task_models import tagger
+from task_models import sentiment, tagger
 
 from gpux_tui.base import limits
 from gpux_tui.base.jobs import Job
@@ -79,6 +79,19 @@ def test_a_file_of_texts_or_of_bare_words_has_no_labels():
     unlabelled = [(text, None) for text in TEXTS]
     assert read("texts.txt", "\n".join(TEXTS)) == unlabelled
     assert read("words.conll", conll("{word}")) == unlabelled
+
+
+def test_tags_with_no_hyphen_are_found_in_a_text_file_too():
+    assert read("a.txt", conll().replace("B-", "").replace("I-", "")) == EXPECTED
+    assert read("a.txt", conll().replace("-", "_") + "\n") == EXPECTED
+    numbered = conll(tags=[[1, 2, 0, 1], [0, 0, 0, 3]])
+    assert read("a.txt", numbered, labels_are="numbers") == EXPECTED
+
+
+def test_only_a_tagger_takes_a_text_file_for_conlls_columns():
+    Path("a.txt").write_text("Vitamin B-12\nPlane B-52\n")
+    rows = task_of(sentiment()).open_data(typed_request("a.txt"), Job()).rows()
+    assert [row.item for row in rows] == ["Vitamin B-12", "Plane B-52"]
 
 
 def test_an_empty_list_is_a_label_and_a_missing_one_is_not():

@@ -187,8 +187,8 @@ result = {{str(n): each(Image.open("a.png"))["pixel_values"][0] for n, each in e
         written = {"image_processor_type": f"{kind}ImageProcessor", **options}
         Path("preprocessor_config.json").write_text(json.dumps(written))
         assert gpux("run", "model.onnx", "-f", "a.png", "-o", "y.npy").status == 0
-        expected = expected[str(number)]
-        np.testing.assert_allclose(np.load("y.npy")[0], expected, 1e-4, 1e-4, err_msg=str(written))
+        pixels = expected[str(number)]
+        np.testing.assert_allclose(np.load("y.npy")[0], pixels, 1e-4, 1e-4, err_msg=str(written))
 
 
 @pytest.mark.frameworks

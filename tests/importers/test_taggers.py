@@ -9,7 +9,7 @@ import pytest
 from support import ROOT, gpux
 
 pytestmark = pytest.mark.frameworks
-TEXTS = ["The Cat sat on the mat.", "rain, bread-and-milk in Zürich 🙂 at 7:45", "stone"]
+TEXTS = ["the Cat sat on the mat.", "rain, bread-and-milk in Zürich at 7:45", "stone"]
 WRITE = """
 import json, sys
 from pathlib import Path

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from serving import Served
 from support import gpux
 from task_models import TAGS, tagger, tagger_model
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from gpux_tui import GPUXRuntime
 from gpux_tui.base import limits
@@ -82,9 +83,34 @@ def test_each_word_is_in_one_window_at_its_first_token_with_context(window_maker
     assert all((window.tokens.ids[0], window.tokens.ids[-1]) == (2, 3) for window in windows)
 
 
+def test_a_text_keeps_its_offsets_in_a_json_file_and_as_bytes():
+    tagger()
+    text = f"Zürich,  {SENTENCE * 5}"
+    expected = entities(text)
+    Path("one.json").write_text(json.dumps({"text": text}))
+    assert entities("one.json") == expected
+    with GPUXRuntime(".", "cpu") as runtime:
+        for given_as in (Path("one.json"), text.encode(), Path("one.json").read_bytes()):
+            assert runtime.predict(given_as)["entities"] == expected
+
+
+def test_a_first_letter_of_several_tokens_starts_one_word():
+    project = tagger()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    tokenizer = Tokenizer(models.BPE({byte: index for index, byte in enumerate(alphabet)}, []))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.save("tokenizer.json")
+    text = "Žižek\n東京 a"
+    [window] = WindowMaker(project).windows(text)
+    words = [text[word.start : word.end] for word in window.words]
+    assert [word for word in words if word.strip()] == ["Žižek", "東京", "a"]
+
+
 def test_what_cannot_be_tagged_is_refused_with_the_cause(monkeypatch):
     tagger()
     assert "not a pair" in gpux("predict", ".", "a", "--pair", "b").err
+    tensors = json.dumps({"input_ids": [[2, -1, 3]], "attention_mask": [[1, 1, 1]]})
+    assert "not in the tokenizer's vocabulary" in gpux("predict", ".", tensors).err
     monkeypatch.setattr(limits, "WINDOWED_CHARACTERS", 10)
     assert "over the limit of 10" in gpux("predict", ".", SENTENCE).err
     Path("gpux.yml").write_text("name: a\nmodel: {source: model.onnx}\ntask: tag\n")
@@ -139,8 +165,10 @@ def test_the_server_tags_texts_of_any_length_and_takes_a_load():
         assert server.http.post("/tag", json={"text": "a", "text_pair": "b"}).status_code == 400
         assert "/tag" in server.http.get("/openapi.json").json()["paths"]
         Path("test.txt").write_text(CONLL)
-        done = gpux("load", server.child.url, "--data", "test.txt", "--rate", 20, "--budget", 1)
-        assert done.status == 0 and "/tag" in done.out + done.err
+        Path("words.jsonl").write_text('{"tokens": ["Ada"], "ner_tags": [1]}')
+        for data in ("test.txt", "words.jsonl"):
+            done = gpux("load", server.child.url, "--data", data, "--rate", 20, "--budget", 1)
+            assert done.status == 0 and "/tag" in done.out + done.err
 
 
 @pytest.mark.slow

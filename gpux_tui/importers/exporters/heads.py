@@ -4,6 +4,7 @@ To export models for another task, add a subclass of `Head`, and list it in `HEA
 """
 
 import copy
+import itertools
 import re
 from abc import ABC, abstractmethod
 from typing import Any
@@ -258,7 +259,16 @@ class TagHead(Head):
         network.config = copy.deepcopy(network.config)
         names = network.config.id2label
         network.config.id2label = {index: _as_iob(name) for index, name in names.items()}
-        return transformers.TokenClassificationPipeline(
+
+        class Pipeline(transformers.TokenClassificationPipeline):  # type: ignore[misc]
+            def aggregate_words(self, entities: Any, aggregation_strategy: Any) -> Any:
+                # By mistake, it starts a word at each token of a first character that has several.
+                for previous, token in itertools.pairwise(entities):
+                    if token["start"] < previous["end"]:
+                        token["is_subword"] = True
+                return super().aggregate_words(entities, aggregation_strategy)
+
+        return Pipeline(
             model=network, tokenizer=self._tokenizer, aggregation_strategy="first", device="cpu"
         )
 

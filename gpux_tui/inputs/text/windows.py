@@ -11,6 +11,7 @@ from gpux_tui.inputs.text.tokenizing import Encoder, Tokens
 from gpux_tui.project.project import Project
 
 _USUAL_MAX_TOKENS = 512  # This is for a model that sets no length.
+_MAX_ID = 2**32
 _OVERLAP_SHARE = 0.25
 _LONG_CHARACTERS = 2**15
 # Offsets take about 200 bytes for each character, so long texts are tokenized one at a time.
@@ -47,7 +48,8 @@ class WindowMaker:
     """A word is a token with the pieces that continue it, as in transformers' pipeline.
 
     The pipeline also joins two words by mistake: across a tab or a line break, and where a
-    normalizer changes the length of the second one's first token. This does not.
+    normalizer changes the length of the second one's first token. It splits a word whose first
+    character takes several tokens. This does neither.
     """
 
     def __init__(self, project: Project) -> None:
@@ -76,7 +78,8 @@ class WindowMaker:
         for index, (token_id, (start, end)) in enumerate(zip(ids, offsets, strict=True)):
             start = max(start - shift, 0)
             end -= shift
-            if words and self._continues_word(text, token_id, start):
+            shares_character = bool(words) and start < words[-1].end
+            if shares_character or (words and self._continues_word(text, token_id, start)):
                 words[-1] = Word(words[-1].start, end, words[-1].first_token)
             else:
                 words.append(Word(start, end, index))
@@ -140,6 +143,8 @@ class WindowMaker:
 
     def from_ids(self, ids: list[int]) -> TextWindow:
         """Return a window for tokens whose text is not known, with the text that they spell."""
+        if any(not 0 <= token_id < _MAX_ID for token_id in ids):
+            raise InputError("A token id is not in the tokenizer's vocabulary.", "Give a text.")
         decode = self._tokenizer.decode
         tokens_by_word: list[list[int]] = []
         for index, token_id in enumerate(ids):

@@ -16,6 +16,7 @@ from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import listing, suggest
 from gpux_tui.datasets.cells import fold, is_blank
 from gpux_tui.datasets.dataset import DataRequest, sample
+from gpux_tui.datasets.item_reader import joined_words
 from gpux_tui.datasets.opening import open_table
 from gpux_tui.datasets.tables import Table, TableRecord
 from gpux_tui.inputs.contents import read_text_file
@@ -32,6 +33,7 @@ from gpux_tui.serve.samples import (
     calls_of_good_rows,
     collect_sample,
 )
+from gpux_tui.tasks.catalogue import task_of_route
 
 _ROLES = ("text", "text_pair", "image")
 _MAX_GENERATED_VALUES = 2**24
@@ -75,6 +77,7 @@ class _Server:
         # Only a gpux server gives these two keys.
         self._route = address.path or quote(str(model.get("route", "/")))
         self._reads_text = model.get("reads_text", True)
+        self.tags_words = task_of_route(self._route).tags_words
 
     def file_calls(self, file: Path) -> list[Call]:
         if file.suffix.lower() == ".txt":
@@ -89,6 +92,8 @@ class _Server:
         """Make the calls for a row. With no columns, it is a line of JSONL that is a whole body."""
         if problem := record.problem_with(columns.values() or record.cells):
             raise InputError(problem)
+        if not columns and self.tags_words and "tokens" in record.cells:
+            return text_calls(self._route, joined_words("tokens", record.cells), self._model_name)
         if not columns:
             return [json_call(self._route, record.cells)]
         cells = {}
@@ -172,7 +177,8 @@ def _table_rows(
     server: _Server, path: Path, chosen: Mapping[str, str], max_rows: int
 ) -> Iterator[LazyRow]:
     expected_names = [fold(chosen.get(role, role)) for role in _ROLES]
-    table = open_table(path, expected_names, chosen.get("text", "text"))
+    tag_column = chosen.get("label", "") if server.tags_words else None
+    table = open_table(path, expected_names, chosen.get("text", "text"), tag_column)
     columns = _columns_to_send(table, chosen)
     record_count = sum(1 for _ in table.records())
     sampled = set(sample(record_count, max_rows))

@@ -83,7 +83,7 @@ def _prediction_reply(
             differs=not task.agrees_alone(prediction, expected),
         )
     if item is not None and (reply.spans or reply.reference_spans):
-        text = with_text_read(item)
+        text = with_text_read(task.project, item)
         if isinstance(text, str):
             reply = replace(reply, text=text)
     return reply
