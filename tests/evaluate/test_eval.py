@@ -209,7 +209,7 @@ def test_bench_times_a_sample_with_the_datas_lengths():
 
 
 def test_a_slice_takes_every_input_equally_often():
-    assert len(time_slice([lambda: None], 0, 4, 99, rotation=3)["samples_ns"]) == 6
+    assert len(time_slice([lambda: None], 0, 4, 99, input_count=3)["samples_ns"]) == 6
 
 
 @pytest.mark.parametrize(
