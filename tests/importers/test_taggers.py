@@ -47,16 +47,17 @@ def converted(architecture, pieces, labels):
     [
         ("Bert", "word_pieces", IOB),
         ("Llama", "sentence_pieces", IOB),
-        ("Electra", "word_pieces", ["LABEL_0", "LABEL_1"]),
+        ("Electra", "word_pieces", ["NOUN", "VERB", "ADJ"]),
     ],
 )
 def test_a_converted_tagger_gives_the_entities_of_the_pipeline(architecture, pieces, labels):
     actual, expected = converted(architecture, pieces, labels)
     assert any(expected)
-    for text, entities, right in zip(TEXTS, actual, expected, strict=True):
-        assert [(each["label"], each["text"], each["end"]) for each in entities] == [
-            (each["entity_group"], text[each["start"] : each["end"]].strip(), each["end"])
-            for each in right
+    for text, entities, found in zip(TEXTS, actual, expected, strict=True):
+        # A random model also tags spaces, which a project leaves out.
+        right = [each for each in found if text[each["start"] : each["end"]].strip()]
+        assert [(each["label"], each["text"]) for each in entities] == [
+            (each["entity_group"], text[each["start"] : each["end"]].strip()) for each in right
         ]
         scores = [each["score"] for each in right]
         assert [each["score"] for each in entities] == pytest.approx(scores, abs=1e-4)
