@@ -10,8 +10,9 @@ from pathlib import Path
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from refusals import refusal
 from small_models import project_with, write_model
-from support import gpux, refusal
+from support import gpux
 from task_models import sentiment, table_classifier
 
 from gpux_tui.base import limits

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import refusal
+from refusals import refusal
 from task_models import sentiment, tagger
 
 from gpux_tui.base import limits

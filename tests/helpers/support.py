@@ -3,19 +3,15 @@
 import contextlib
 import io
 import json
-import re
 import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-import pytest
 
 from gpux_tui import cli
-from gpux_tui.base.errors import GpuxError
 from gpux_tui.cli import terminal
-from gpux_tui.cli.advice import in_flags
 
 ROOT = Path(__file__).parents[2]
 GPUX = [sys.executable, "-m", "gpux_tui"]  # for a test that needs a process of its own
@@ -43,15 +39,6 @@ def gpux(*arguments):
     with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
         status = cli.execute([str(argument) for argument in arguments])
     return Outcome(status, out.getvalue(), err.getvalue())
-
-
-@contextlib.contextmanager
-def refusal(pattern):
-    """Expect an error whose message, as the command line words it, matches the pattern."""
-    with pytest.raises(GpuxError) as raised:
-        yield
-    message = in_flags(raised.value.args[0])
-    assert re.search(pattern, message), message
 
 
 def is_gone(pid):

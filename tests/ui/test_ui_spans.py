@@ -143,3 +143,12 @@ async def test_spans_wrap_in_a_narrow_pane_and_show_in_changed_rows(taggers):
         assert "Cut, with" in ui.controller.run.predictions.output.text
         await run_text(ui, "data.conll")
         await ui.sees("Ada[PER] in London[missing:LOC]")
+
+
+async def test_a_task_with_a_missing_step_gives_no_answer_but_still_shows_its_tensors():
+    tagger("postprocessing: {unsupported: [It has a CRF layer.]}")
+    async with workbench(".", "run", WIDE) as ui:
+        await run_text(ui, "Ada")
+        await ui.sees("logits  float32 [1, 3, 5]")
+        await ui.sees("CRF")
+        assert "[PER]" not in ui.screen()

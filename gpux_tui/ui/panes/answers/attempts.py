@@ -10,7 +10,7 @@ import numpy as np
 
 from gpux_tui.accuracy.evaluator import Disagreement
 from gpux_tui.accuracy.judge import Judge
-from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_ms
 from gpux_tui.batching.policy import row_count, split_rows
@@ -28,7 +28,7 @@ from gpux_tui.project.project import Project
 from gpux_tui.session.runner import Runner
 from gpux_tui.session.working_inputs import run_inputs
 from gpux_tui.tasks.opening import open_task
-from gpux_tui.tasks.task import AnyTask, Part
+from gpux_tui.tasks.task import AnyTask, Part, TaskError
 from gpux_tui.ui.panes.answers.input_fields import TypedInput
 from gpux_tui.ui.panes.answers.pictures import find_picture
 from gpux_tui.ui.panes.answers.targets import ProjectTargets
@@ -97,13 +97,26 @@ def _first_row(feeds: Feeds, outputs: Outputs) -> Part:
     return Example(split_rows(feeds, sizes)[0]), split_rows(outputs, sizes)[0]
 
 
+def _usable_task(project: Project, job: Job) -> AnyTask | None:
+    """Return None if there is no task, or if it cannot answer. The tensors are then shown alone."""
+    if not project.config.task:
+        return None
+    task = open_task(project)
+    try:
+        task.require_supported()
+    except TaskError as error:
+        job.warn(explain(error))
+        return None
+    return task
+
+
 class _InputRunner:
     """Runs one input on one target after another, and compares each with the first that ran."""
 
     def __init__(self, project: Project, typed: TypedInput, job: Job) -> None:
         self._project = project
         self._job = job
-        self._task = open_task(project) if project.config.task else None
+        self._task = _usable_task(project, job)
         self._item = self._read_item(typed)
         self._examples = self._preprocess()
         self.inputs = self._make_inputs(typed)  # There is one for each run of the model.
