@@ -9,6 +9,7 @@ _MAX_CHARACTERS = 2**20
 # The first part that is tried allows the smaller number, and the limit allows the larger one.
 _TYPICAL_CHARACTERS_PER_TOKEN = 8
 _MAX_CHARACTERS_PER_TOKEN = 16
+_MAX_GROWTH = 32
 _MARGIN_TOKENS = 256  # A cut through a word changes only the last few tokens.
 
 
@@ -29,9 +30,15 @@ def clip(text: str, max_tokens: int | None, keeps_end: bool, count: Callable[[st
     limit = max(_MAX_CHARACTERS, _MAX_CHARACTERS_PER_TOKEN * needed_tokens)
     while size < len(text) and size <= limit:
         part = text[-size:] if keeps_end else text[:size]
-        if count(part) >= needed_tokens:
+        token_count = count(part)
+        if token_count >= needed_tokens:
             return part
-        size *= 2
+        # A part with hardly any tokens, such as one endless word, is not worth doubling.
+        is_sparse = token_count * _MAX_GROWTH < needed_tokens
+        if is_sparse and size < limit:
+            size = min(size * _MAX_GROWTH, limit)
+        else:
+            size *= 2
     if len(text) > limit:
         cause = f"{_over_limit(text, limit)}, and has too few tokens to be truncated."
         raise InputError(cause, "Shorten it.")
