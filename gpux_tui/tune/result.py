@@ -2,8 +2,9 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field, SkipValidation, computed_field
+from pydantic import BaseModel, Field, computed_field
 
+from gpux_tui.base.advice_field import AdviceText
 from gpux_tui.bench.results import Verdict
 from gpux_tui.compare.scores import Scores
 from gpux_tui.project.criteria import Criteria
@@ -111,6 +112,5 @@ class TuneResult(Standings):
     inputs: Literal["real", "generated"]
     rows: RowCounts | None
     seconds: float
-    # Validation would turn advice into a plain string, which a front could not word.
-    notes: SkipValidation[list[str]]
+    notes: list[AdviceText]
     settings: dict[str, Any]  # The winner needs these keys in gpux.yml, besides its target's.
