@@ -222,8 +222,10 @@ def encode_tokens(project: Project, texts: Sequence[Tokens], job: Job) -> list[E
 
 
 def encode_items(project: Project, items: Sequence[Item], job: Job) -> list[Example]:
-    """Return one example for each item. Texts are tokenized together, which is quicker."""
-    items = [with_text_read(project, item) for item in items]
+    """Return one example for each item, once `with_text_read` has read any text in it.
+
+    Texts are tokenized together, which is quicker.
+    """
     texts = {index: item for index, item in enumerate(items) if isinstance(item, str | tuple)}
     examples: dict[int, Example] = {}
     if texts and not takes_strings(project):
