@@ -40,7 +40,9 @@ class Tally:
     @property
     def counts(self) -> np.ndarray:
         """Return the metric's counts for each row that has a label."""
-        return np.array([counts for counts in self._counts if counts is not None])
+        return self._task.metrics[0].stack(
+            [counts for counts in self._counts if counts is not None]
+        )
 
     @property
     def mean_divergence(self) -> float | None:

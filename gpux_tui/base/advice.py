@@ -29,6 +29,7 @@ class Setting(Enum):
     LIMIT = "evaluation.limit in gpux.yml"
     MAX_DROP = "evaluation.max_drop in gpux.yml"
     MAX_KL = "evaluation.max_kl in gpux.yml"
+    METRIC = "evaluation.metric in gpux.yml"
     MIN_AGREEMENT = "evaluation.min_agreement in gpux.yml"
     OUTPUT = "the output folder"
     PACKAGE = "the packages"

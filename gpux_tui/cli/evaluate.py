@@ -18,6 +18,7 @@ from gpux_tui.cli.options import (
     LimitOption,
     MaxDropOption,
     MaxKlOption,
+    MetricOption,
     MinAgreementOption,
     ProjectArgument,
     TargetsOption,
@@ -81,6 +82,7 @@ def evaluate(
     project: ProjectArgument = None,
     data: DataOption = None,
     target: TargetsOption = None,
+    metric: MetricOption = None,
     max_drop: MaxDropOption = None,
     min_agreement: MinAgreementOption = None,
     max_kl: MaxKlOption = None,
@@ -104,7 +106,7 @@ def evaluate(
     from gpux_tui.evaluate import evaluation, report
 
     limits = typed_limits(max_drop, min_agreement, max_kl)
-    request = typed_request(data, column, limit, label, labels_are)
+    request = typed_request(data, column, limit, label, labels_are, metric)
     options = evaluation.EvalOptions(target or (), request, limits, budget, trust)
     with project_job(project, config) as (opened, job):
         result = evaluation.evaluate(opened, options, job).result

@@ -80,9 +80,13 @@ LimitOption = Annotated[
     int | None,
     typer.Option("--limit", min=1, help="Use only this many rows, evenly spaced through the data."),
 ]
+MetricOption = Annotated[
+    str | None,
+    typer.Option("--metric", metavar="NAME", help="One of the task's metrics, such as macro_f1."),
+]
 MaxDropOption = Annotated[
     str | None,
-    typer.Option("--max-drop", metavar="P", help="How far the metric may fall, such as 1%."),
+    typer.Option("--max-drop", metavar="P", help="How much worse the metric may get, such as 1%."),
 ]
 MinAgreementOption = Annotated[
     str | None,

@@ -17,6 +17,7 @@ from gpux_tui.cli.options import (
     LimitOption,
     MaxDropOption,
     MaxKlOption,
+    MetricOption,
     MinAgreementOption,
     ProjectArgument,
 )
@@ -45,6 +46,7 @@ def _show_result(result: "TuneResult") -> None:
 def tune(
     project: ProjectArgument = None,
     data: DataOption = None,
+    metric: MetricOption = None,
     max_drop: MaxDropOption = None,
     min_agreement: MinAgreementOption = None,
     max_kl: MaxKlOption = None,
@@ -111,7 +113,7 @@ def tune(
         budget=budget,
         goal=goal,
         fixed=fixed,
-        request=typed_request(data, column, limit, label, labels_are),
+        request=typed_request(data, column, limit, label, labels_are, metric),
         limits=typed_limits(max_drop, min_agreement, max_kl),
         env=env,
     )

@@ -2,6 +2,7 @@
 
 import os
 
+from gpux_tui.base.text import listing
 from gpux_tui.checkpoints.checkpoint import default_tokenizer_paths
 from gpux_tui.config.diagnostics import KeyPath
 from gpux_tui.config.document import Document
@@ -96,6 +97,11 @@ def _check_task_keys(document: Document, config: Config) -> None:
             _report_unused(document, (section, name), reason)
     for name in sorted(config.postprocessing.model_fields_set - _used_postprocessing(config)):
         _report_unused(document, ("postprocessing", name), reason)
+    metric = config.evaluation.metric
+    if metric and metric not in task.metrics:
+        remedy = f"Choose from: {listing(task.metrics)}." if task.metrics else _REMOVE
+        cause = f"There is no metric {metric}, since {reason}."
+        document.report("error", "bad-value", ("evaluation", "metric"), cause, remedy)
     if config.evaluation.max_kl is not None and not task.gives_probabilities:
         reason = f"the task {config.task} gives no probabilities"
         _report_unused(document, ("evaluation", "max_kl"), reason)

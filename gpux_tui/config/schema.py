@@ -26,6 +26,7 @@ from gpux_tui.config.values import (
     LabelForm,
     Layers,
     Length,
+    MetricName,
     Normalize,
     OptimizeLevel,
     PaddingSide,
@@ -223,7 +224,10 @@ class EvaluationSection(Section):
     )
     labels: dict[str, Word] = key("The class that a label in the data stands for.", {})
     labels_are: LabelForm | None = key("Whether ambiguous labels are class names or class numbers.")
-    max_drop: Drop | None = key("How far the metric may fall, or perplexity rise; 1% is one point.")
+    metric: MetricName | None = key("One of the task's metrics. The default suits the model.")
+    max_drop: Drop | None = key(
+        "How much worse the metric may get. 1% is one point of a share, or 1% of another figure."
+    )
     min_agreement: Share | None = key(
         "The minimum fraction of answers that must match the reference's."
     )

@@ -36,7 +36,7 @@ from gpux_tui.providers.targets import (
     read_size,
     read_variant,
 )
-from gpux_tui.tasks.catalogue import TASKS
+from gpux_tui.tasks.catalogue import METRICS, TASKS
 
 DTYPES = (
     "float32",
@@ -226,6 +226,7 @@ PaddingSide = Annotated[str, _one_of(("right", "left"))]
 Alpha = Annotated[str, _one_of(("white", "drop"))]
 Resample = Annotated[str, _one_of(RESAMPLINGS)]
 TaskName = Annotated[str, _one_of(tuple(TASKS))]
+MetricName = Annotated[str, _one_of(METRICS)]
 Pooling = Annotated[str, AfterValidator(_read_poolings), Field(examples=list(POOLINGS))]
 Activation = Annotated[str, _one_of(("softmax", "sigmoid", "none"))]
 BatchRule = Annotated[str, _one_of(("trial", "equal", "padded"))]

@@ -36,6 +36,7 @@ class DataRequest:
     labels: Mapping[str, str] = field(default_factory=dict)
     labels_are: str | None = None
     limit: int | None = None
+    metric: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,13 +67,15 @@ def typed_request(
     limit: int | None = None,
     labels: Iterable[str] | None = None,
     labels_are: str | None = None,
+    metric: str | None = None,
 ) -> DataRequest:
     """Make a request from what a user typed as flags or in a form."""
     if labels_are not in (None, "names", "numbers"):
         raise InputError(f'Labels cannot be "{shorten(labels_are)}".', "Give names or numbers.")
     named_columns = _read_assignments(columns or (), "text=sentence")
     label_classes = _read_assignments(labels or (), "pos=POSITIVE")
-    return DataRequest(data, named_columns, label_classes, labels_are, limit)
+    metric_name = metric.strip().lower().replace("-", "_") if metric else None
+    return DataRequest(data, named_columns, label_classes, labels_are, limit, metric_name)
 
 
 def names_data(project: Project, typed: str) -> bool:

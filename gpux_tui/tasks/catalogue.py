@@ -18,6 +18,8 @@ class TaskEntry:
     architectures: str
     # These are the keys of `postprocessing` that the task reads.
     postprocessing: tuple[str, ...] = ("output",)
+    # These are the names that `evaluation.metric` may have.
+    metrics: tuple[str, ...] = ()
     # A task with no head takes the network's hidden states, so it has no labels.
     has_head: bool = True
     # This is the number of values that the head gives, for a task that needs a certain number.
@@ -49,12 +51,26 @@ _ENTRIES = (
         "/rerank",
         _CLASSIFIERS,
         postprocessing=("output", "layers", "activation"),
+        metrics=("spearman", "rmse", "mae"),
         head_size=1,
         gives_probabilities=False,
     ),
-    TaskEntry("classify", "Classify", "/classify", _CLASSIFIERS, ("output", "activation")),
     TaskEntry(
-        "tag", "Tag", "/tag", "ForTokenClassification$", gives_probabilities=False, tags_words=True
+        "classify",
+        "Classify",
+        "/classify",
+        _CLASSIFIERS,
+        postprocessing=("output", "activation"),
+        metrics=("accuracy", "macro_f1", "f1"),
+    ),
+    TaskEntry(
+        "tag",
+        "Tag",
+        "/tag",
+        "ForTokenClassification$",
+        metrics=("f1",),
+        gives_probabilities=False,
+        tags_words=True,
     ),
     TaskEntry(
         "generate",
@@ -62,6 +78,7 @@ _ENTRIES = (
         "/v1/completions",
         "(ForCausalLM|LMHeadModel)$",
         postprocessing=(),
+        metrics=("perplexity",),
         generates=True,
         sections=("generation",),
         workload_sizes=("prompt_tokens", "new_tokens"),
@@ -75,12 +92,15 @@ _ENTRIES = (
         "/v1/embeddings",
         "(Model|ForMaskedLM|ForPreTraining|ModelWithProjection)$",
         postprocessing=("output", *POOLING_KEYS, "normalize", "truncate_dim"),
+        metrics=("spearman",),
         has_head=False,
         gives_probabilities=False,
     ),
 )
 TASKS = {entry.name: entry for entry in sorted(_ENTRIES, key=lambda entry: entry.name)}
 TASK_SECTIONS = {section for entry in _ENTRIES for section in entry.sections}
+# The user's own task has the metric "custom".
+METRICS = (*sorted({metric for entry in _ENTRIES for metric in entry.metrics}), "custom")
 # A model with no task takes tensors and gives tensors.
 NO_TASK = TaskEntry("", "Tensors", "/predict", "", postprocessing=())
 

@@ -59,8 +59,7 @@ class Generate(StandardTask[list[int], None]):
     def agrees(self, actual: list[int], expected: list[int], scale: float) -> bool:
         return actual == expected
 
-    @property
-    def metric_info(self) -> MetricInfo:
+    def metric_info(self, name: str | None = None) -> MetricInfo:
         return PERPLEXITY
 
     def workload(self, sizes: Mapping[str, int], job: Job, quick: bool = False) -> Inputs:

@@ -8,9 +8,9 @@ from typing import Any, Generic, Self
 
 import numpy as np
 
-from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import format_shape
+from gpux_tui.base.text import format_shape, listing, shorten
 from gpux_tui.compare.scores import MetricInfo
 from gpux_tui.datasets.dataset import DataRequest, Dataset, Row
 from gpux_tui.datasets.modalities import Modality, usual_columns
@@ -46,8 +46,6 @@ class Task(ABC, Generic[Prediction, Label]):
     Making one is cheap and cannot fail. Predictions and labels are plain values of any size.
     """
 
-    # The first metric is the default.
-    metrics: Sequence[Metric[Prediction, Label]] = ()
     # Every prediction has these keys in JSON.
     fields: tuple[str, ...] = ()
     # A server shows this text in its example request.
@@ -149,8 +147,31 @@ class Task(ABC, Generic[Prediction, Label]):
         return usual_columns(self.project)
 
     @property
-    def metric_info(self) -> MetricInfo | None:
-        return self.metrics[0].info if self.metrics else None
+    def metrics(self) -> Sequence[Metric[Prediction, Label]]:
+        """Return the metrics that suit this model. The first is the usual one."""
+        return ()
+
+    def usual_metric(self, item: Item | None) -> Metric[Prediction, Label] | None:
+        """Return the default metric for data that has items like this one."""
+        return self.metrics[0] if self.metrics else None
+
+    def choose_metric(
+        self, name: str | None, item: Item | None
+    ) -> Metric[Prediction, Label] | None:
+        """Return the named metric, else the config's, else the usual one."""
+        name = name or self.project.config.evaluation.metric
+        if name is None:
+            return self.usual_metric(item)
+        by_name = {metric.info.name: metric for metric in self.metrics}
+        if name not in by_name:
+            raise unknown_metric(name, list(by_name))
+        return by_name[name]
+
+    def metric_info(self, name: str | None = None) -> MetricInfo | None:
+        """Describe the metric that `choose_metric` would give, before any data is read."""
+        name = name or self.project.config.evaluation.metric
+        infos = [metric.info for metric in self.metrics]
+        return next((info for info in infos if name in (None, info.name)), None)
 
     def open_data(self, request: DataRequest, job: Job, whole: bool = False) -> Dataset:
         return Dataset(self.project, self.columns, request, job, whole)
@@ -178,6 +199,10 @@ class Task(ABC, Generic[Prediction, Label]):
 
     @abstractmethod
     def agrees(self, actual: Prediction, expected: Prediction, scale: float) -> bool: ...
+
+    def agreement(self, actual: Prediction, expected: Prediction, scale: float) -> float:
+        """Return the share of a prediction that agrees. One of many parts may agree in most."""
+        return float(self.agrees(actual, expected, scale))
 
     def agrees_alone(self, actual: Prediction, expected: Prediction) -> bool:
         """Return whether two predictions agree, where there is no data to give a scale."""
@@ -245,6 +270,11 @@ class Task(ABC, Generic[Prediction, Label]):
 
 
 AnyTask = Task[Any, Any]
+
+
+def unknown_metric(name: str, known: Sequence[str]) -> InputError:
+    cause = f'This model has no metric "{shorten(name)}".'
+    return InputError(cause, f"Choose from: {listing(known)}." if known else "Leave it out.")
 
 
 def require_finite(values: np.ndarray) -> np.ndarray:

@@ -68,6 +68,7 @@ def _evaluation_section(project: Project, options: TuneOptions, job: Job) -> Eva
     stored = project.config.evaluation
     request = options.request
     changes: dict[str, Any] = options.limits.as_dict()
+    changes["metric"] = request.metric or stored.metric
     if project.task_entry.has_built_in_data and not (request.data or stored.data):
         changes["limit"] = request.limit or stored.limit
         return stored.model_copy(update=changes)

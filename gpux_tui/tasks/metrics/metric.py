@@ -1,9 +1,9 @@
 """What every metric offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -12,19 +12,23 @@ from gpux_tui.tasks.metrics.intervals import bootstrap_interval
 
 Prediction = TypeVar("Prediction")
 Label = TypeVar("Label")
-Counts = tuple[float, ...]
+Counts = tuple[Any, ...]
 
 
 class Metric(ABC, Generic[Prediction, Label]):
     """A metric reduces each row to a few numbers, and totals those of many rows.
 
-    `rows` is always an array that has the counts of one row in each of its rows.
+    `rows` is always what `stack` makes of the counts of those rows.
     """
 
     info: MetricInfo
 
     @abstractmethod
     def row(self, prediction: Prediction, label: Label) -> Counts: ...
+
+    def stack(self, counts: Sequence[Counts]) -> np.ndarray:
+        """Return an array with one row's counts at each index. They need not be numbers."""
+        return np.array(counts)
 
     @abstractmethod
     def total(self, rows: np.ndarray, weights: np.ndarray) -> float:

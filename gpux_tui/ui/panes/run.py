@@ -38,6 +38,7 @@ class _EvaluationForm:
     columns: str = ""
     labels: str = ""
     limit: str = ""
+    metric: str = ""
 
     def dialog(self, default_data: str) -> Form:
         return Form(
@@ -50,6 +51,7 @@ class _EvaluationForm:
                 "pos=POSITIVE neg=NEGATIVE",
             ),
             Field("How many rows", self.limit, "all"),
+            Field("The metric", self.metric, "the model's default, or such as macro_f1"),
         )
 
     def request(self) -> DataRequest:
@@ -57,7 +59,7 @@ class _EvaluationForm:
         limit = int(number) if number else None
         columns = read_words(self.columns)
         labels = read_words(self.labels)
-        return typed_request(self.data or None, columns, limit, labels)
+        return typed_request(self.data or None, columns, limit, labels, metric=self.metric)
 
 
 def _default_data(project: Project | None) -> str:

@@ -58,6 +58,7 @@ class TunePane(Pane):
         Setting.LABEL: setting("Data form", "d"),
         Setting.MAX_DROP: setting("limit", "d"),
         Setting.MAX_KL: setting("limit", "d"),
+        Setting.METRIC: setting("metric", "d"),
         Setting.MIN_AGREEMENT: setting("minimum agreement", "d"),
         Setting.BUDGET: setting("seconds", "o"),
         Setting.DIM: setting("dimensions", "o"),

@@ -29,7 +29,7 @@ def judged_by(options: TuneOptions, project: Project | None) -> str:
     if options.compares_tensors or not has_any_data:
         return "the tolerance in gpux.yml"
     name = PurePath(data).name if data else "the built-in text"
-    metric = task_of(project).metric_info if project else None
+    metric = task_of(project).metric_info(options.request.metric) if project else None
     limits = options.limits.describe(metric)
     return ", ".join(part for part in (name, limits) if part)
 
@@ -77,12 +77,15 @@ def _rows_form(options: TuneOptions) -> Form:
         Field(
             "Classes that labels stand for", written_pairs(request.labels), "such as pos=POSITIVE"
         ),
+        Field("The metric", request.metric or "", "the model's default, or such as macro_f1"),
     )
 
 
 def _with_rows(options: TuneOptions, values: list[str]) -> TuneOptions:
-    data, drop, agreement, columns, labels = values
-    request = typed_request(data or None, columns=read_words(columns), labels=read_words(labels))
+    data, drop, agreement, columns, labels, metric = values
+    request = typed_request(
+        data or None, columns=read_words(columns), labels=read_words(labels), metric=metric
+    )
     options = replace(options, request=request, limits=_read_limits(drop, agreement))
     if options.sets_evaluation:
         # Data replaces a cosine and inputs that were set before.

@@ -8,6 +8,7 @@ RUN_PANE_WORDS = {
     Setting.COLUMN: setting("columns", "ctrl+e"),
     Setting.LABEL: setting("labels", "ctrl+e"),
     Setting.LIMIT: setting("number of rows", "ctrl+e"),
+    Setting.METRIC: setting("metric", "ctrl+e"),
     Setting.INPUT: "the Input field",
     Setting.PAIR: "the Second text field",
 }
