@@ -65,6 +65,17 @@ def _has_tokenizer(config: Config, model: Model) -> bool:
     return any(map(os.path.isfile, default_tokenizer_paths(model.path)))
 
 
+def _check_resize_steps(document: Document, config: Config) -> None:
+    """Only the first of the resizes that keep the aspect ratio is taken."""
+    custom = config.preprocessing.custom
+    has_edge = custom.shortest_edge or custom.longest_edge
+    if custom.cover and has_edge:
+        report_no_effect(document, ("preprocessing", "custom", "cover"), "beside an edge's length")
+    if custom.contain and (custom.cover or has_edge):
+        path = ("preprocessing", "custom", "contain")
+        report_no_effect(document, path, "beside cover or an edge's length")
+
+
 def _check_preprocessing(document: Document, config: Config, model: Model) -> None:
     written = config.preprocessing.model_fields_set
     shapes = [port.type.shape for port in model.inputs]
@@ -72,6 +83,7 @@ def _check_preprocessing(document: Document, config: Config, model: Model) -> No
     if not may_take_image:
         for name in sorted(written & IMAGE_KEYS):
             _report_unused(document, ("preprocessing", name), "the model has no image input")
+    _check_resize_steps(document, config)
     if "tokenizer" in written and not any(port.may_hold_ids for port in model.inputs):
         _report_unused(document, ("preprocessing", "tokenizer"), "the model takes no token ids")
     for name in ("max_length", "padding"):

@@ -14,7 +14,9 @@ from gpux_tui.config.values import (
     ChannelDeviations,
     ChannelMeans,
     ChannelOrder,
+    Colour,
     Count,
+    CropRounding,
     Dimension,
     Drop,
     DType,
@@ -147,10 +149,17 @@ class CustomPreprocessing(Section):
     )
     std: ChannelDeviations | None = key("Each channel is then divided by this.")
     crop: WidthAndHeight | None = key("A centre crop, [width, height], after the resize.")
+    crop_rounding: CropRounding = key(
+        "How the crop's corner is rounded: down as in transformers, or nearest as in torchvision.",
+        "down",
+    )
+    crop_fill: Colour | None = key("The colour, 0 to 255, of a crop's area outside the image.")
     shortest_edge: ImageSide | None = key(
         "Resize the shorter side to this length, keeping the aspect ratio."
     )
     longest_edge: ImageSide | None = key("Resize so that the longer side is at most this.")
+    cover: WidthAndHeight | None = key("Resize to just cover [width, height], keeping the ratio.")
+    contain: WidthAndHeight | None = key("Resize to just fit [width, height], keeping the ratio.")
     rescale: float | None = key("Pixels are multiplied by this first; 1/255 by default.", gt=0)
     pad: WidthAndHeight | None = key(
         "Last of all, pad with zeros on the right and below to [width, height]."

@@ -222,6 +222,7 @@ FormatName = Annotated[str, _one_of(("onnx",))]
 Goal = Annotated[str, _one_of(("latency", "throughput"))]
 Normalize = Annotated[str, _one_of(("imagenet", "clip", "unit", "symmetric", "none"))]
 ChannelOrder = Annotated[str, _one_of(("rgb", "bgr"))]
+CropRounding = Annotated[str, _one_of(("down", "nearest"))]
 PaddingSide = Annotated[str, _one_of(("right", "left"))]
 Alpha = Annotated[str, _one_of(("white", "drop"))]
 Resample = Annotated[str, _one_of(RESAMPLINGS)]
@@ -257,6 +258,9 @@ Sweep = Annotated[
 ]
 ShapesByInput = dict[str, list[Length]]
 ChannelMeans = Annotated[list[float], BeforeValidator(_as_list)]
+Colour = Annotated[
+    list[Annotated[int, Field(ge=0, le=255)]], Field(min_length=1), BeforeValidator(_as_list)
+]
 ChannelDeviations = Annotated[list[Annotated[float, Field(gt=0)]], BeforeValidator(_as_list)]
 ProviderOptions = Annotated[dict[str, Word], AfterValidator(_require_safe_options)]
 TargetText = Annotated[str, AfterValidator(_require_safe_target)]

@@ -11,6 +11,7 @@ from PIL import Image, ImageOps
 from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
+from gpux_tui.base.text import plural
 from gpux_tui.checkpoints.processors import NO_IMAGE_SETTINGS, NORMALIZATIONS
 from gpux_tui.config.schema import IMAGE_KEYS, CustomPreprocessing, PreprocessingSection
 from gpux_tui.inputs.casting import Feeds, cast_inputs
@@ -118,8 +119,9 @@ def _resize_and_crop(
     resample = Image.Resampling[settings.resample.upper()]
     size = settings.resize
     crop = settings.custom.crop
-    if settings.custom.shortest_edge or settings.custom.longest_edge:
-        image = image.resize(_proportional_size(image, settings.custom), resample)
+    if proportional_size := _proportional_size(image, settings.custom):
+        _check_resized_size(*proportional_size)
+        image = image.resize(proportional_size, resample)
         crop = crop or fixed_size
     elif settings.letterbox:
         size = size or crop or fixed_size
@@ -133,15 +135,58 @@ def _resize_and_crop(
         else:
             image = image.resize((width, height), resample)
     if crop:
-        width, height = crop
-        left = (image.width - width) // 2
-        top = (image.height - height) // 2
-        image = image.crop((left, top, left + width, top + height))
+        image = _centre_crop(image, crop, settings.custom)
     return image
 
 
-def _proportional_size(image: Image.Image, custom: CustomPreprocessing) -> tuple[int, int]:
-    """Return the size that keeps the aspect ratio, rounded as transformers and torchvision do."""
+def _crop_start(length: int, crop_length: int, rounding: str) -> int:
+    """Return where a centre crop starts on one axis. It is negative if the image is shorter."""
+    excess = length - crop_length
+    if rounding == "down":
+        return excess // 2
+    if excess < 0:
+        # torchvision puts the odd pixel of padding after the image.
+        return -(-excess // 2)
+    return round(excess / 2)
+
+
+def _centre_crop(image: Image.Image, size: list[int], custom: CustomPreprocessing) -> Image.Image:
+    width, height = size
+    left = _crop_start(image.width, width, custom.crop_rounding)
+    top = _crop_start(image.height, height, custom.crop_rounding)
+    channels = len(image.getbands())
+    fill = custom.crop_fill or [0]
+    if len(fill) == 1:
+        fill = fill * channels
+    if len(fill) != channels:
+        cause = f"The image has {plural(channels, 'channel')}, but crop_fill has {len(fill)}."
+        raise InputError(cause, "Correct preprocessing.custom.crop_fill.")
+    cropped = Image.new(image.mode, (width, height), tuple(fill))
+    cropped.paste(image, (-left, -top))
+    return cropped
+
+
+def _check_resized_size(width: int, height: int) -> None:
+    if width * height > limits.IMAGE_PIXELS:
+        cause = f"Once it is resized, the image has over {limits.IMAGE_PIXELS:,} pixels."
+        raise InputError(cause, "Crop it first.")
+
+
+def _proportional_size(image: Image.Image, custom: CustomPreprocessing) -> tuple[int, int] | None:
+    """Return the size of a resize that keeps the aspect ratio, or None if there is no such step."""
+    if custom.shortest_edge or custom.longest_edge:
+        return _size_by_edges(image, custom)
+    box = custom.cover or custom.contain
+    if box is None:
+        return None
+    # This is rounded as timm does it.
+    ratios = (image.width / box[0], image.height / box[1])
+    ratio = min(ratios) if custom.cover else max(ratios)
+    return max(round(image.width / ratio), 1), max(round(image.height / ratio), 1)
+
+
+def _size_by_edges(image: Image.Image, custom: CustomPreprocessing) -> tuple[int, int]:
+    """The size is rounded as transformers and torchvision do it."""
     short, long = sorted(image.size)
     exact_short = custom.shortest_edge or math.inf
     if custom.longest_edge and long / short * exact_short > custom.longest_edge:
@@ -150,9 +195,6 @@ def _proportional_size(image: Image.Image, custom: CustomPreprocessing) -> tuple
         return image.size
     new_short = max(round(exact_short), 1)
     new_long = int(exact_short * long / short)
-    if new_short * new_long > limits.IMAGE_PIXELS:
-        cause = f"At that shortest_edge the image has over {limits.IMAGE_PIXELS:,} pixels."
-        raise InputError(cause, "Crop it first.")
     if image.width < image.height:
         return new_short, new_long
     return new_long, new_short
