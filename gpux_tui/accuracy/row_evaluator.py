@@ -69,7 +69,7 @@ class RowEvaluator(Evaluator):
         self.path = self.dataset.path
         self.name = self.path.name
         job.say(f"Reading {self.name}")
-        rows = [replace(row, cells={}) for row in self.dataset.rows()]
+        rows = self.dataset.kept_rows(job)
         self._search_budget = options.search_budget
         if options.search_budget is not None:
             random.Random(0).shuffle(rows)

@@ -14,6 +14,9 @@ GRAPH_DEPTH = 32  # subgraphs inside subgraphs
 
 # Inputs and data
 ROW_BYTES = 16 * 2**20  # one row of a data file
+PACKED_ROW_BYTES = 256 * 2**20  # one row of Parquet or .npz, which may hold images or tensors
+WORKBOOK_BYTES = 2**30  # an .xlsx file, unpacked
+WORKBOOK_RATIO = 200  # Real sheets unpack to about 10 times their size, and a zip bomb to 1,000.
 SENTENCE_BYTES = 2 * 2**20  # the lines of one sentence in CoNLL's columns
 WINDOWED_CHARACTERS = 1_000_000  # one text that is read whole, in windows
 JSON_BYTES = 512 * 2**20

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+PART_MARK = "#"
 _MAX_PARENT_STEPS = 2
 
 
@@ -30,3 +31,17 @@ def path_from(folder: Path, path: Path) -> str:
 def exists(path: Path) -> bool:
     """Return whether a path exists. Unlike `Path.exists`, this takes even a long sentence."""
     return os.path.exists(path)  # noqa: PTH110
+
+
+def split_part(path: Path) -> tuple[Path, str | None]:
+    """Return the file or folder of a name such as book.xlsx#Test, and the sheet or split in it."""
+    text = str(path)
+    if PART_MARK in text and not exists(path):
+        whole, _, part = text.rpartition(PART_MARK)
+        if whole and exists(Path(whole)):
+            return Path(whole), Path(part).as_posix()
+    return path, None
+
+
+def without_part(path: Path) -> Path:
+    return split_part(path)[0]

@@ -55,7 +55,9 @@ TargetsOption = Annotated[
 DataOption = Annotated[
     str | None,
     typer.Option(
-        "--data", metavar="DATA", help="A CSV, TSV, JSONL, CoNLL or .txt file, or a folder."
+        "--data",
+        metavar="DATA",
+        help="A table (CSV, JSON, Parquet, .xlsx, .npz), a text file or a folder.",
     ),
 ]
 ColumnsOption = Annotated[

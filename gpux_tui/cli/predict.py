@@ -93,7 +93,8 @@ def predict(
     limit: LimitOption = None,
     target: TargetOption = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write .csv, .tsv, .jsonl, .json or .npy.")
+        Path | None,
+        typer.Option("--output", "-o", help="Write .csv, .tsv, .jsonl, .json, .parquet or .npy."),
     ] = None,
     top: Annotated[int, typer.Option(min=0, help="Show this many of the likeliest classes.")] = 0,
     batch_size: Annotated[

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
-from gpux_tui.base.paths import exists, path_from, path_in
+from gpux_tui.base.paths import exists, path_from, path_in, without_part
 from gpux_tui.base.text import listing, nearest
 from gpux_tui.config.diagnostics import Fix, KeyPath
 from gpux_tui.config.document import Document
@@ -85,7 +85,7 @@ def check_paths(document: Document, config: Config, folder: Path) -> None:
     for index, layer in enumerate(config.postprocessing.layers):
         files["postprocessing", "layers", index] = layer
     for path, file in files.items():
-        if file and not exists(path_in(folder, file)):
+        if file and not exists(without_part(path_in(folder, file))):
             cause = f"{file} does not exist."
             remedy = "Paths are relative to this file."
             document.report("warning", "file-missing", path, cause, remedy)

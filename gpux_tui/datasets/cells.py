@@ -4,7 +4,11 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Set
+from datetime import date, time, timedelta
+from decimal import Decimal
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import shorten
@@ -21,6 +25,7 @@ _GROUPED = re.compile(
     r"[+-]?\d{1,3}(?P<mark>[., '])\d{3}((?P=mark)\d{3})*"  # These are the groups of three.
     r"((?!(?P=mark))[.,]\d+)?"  # Any decimals follow another mark.
 )
+_JSON_TYPES = frozenset({int, float, bool, str, type(None)})
 _MAX_INTEGER_CHARACTERS = 19  # A longer whole number is read as a float.
 
 
@@ -40,6 +45,41 @@ def fold(name: object) -> str:
 
 def is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def is_list(cell: Any) -> bool:
+    return isinstance(cell, list | np.ndarray)
+
+
+def cell_size(cell: Any) -> int:
+    """Return roughly how many characters, bytes or numbers a cell holds."""
+    if isinstance(cell, np.ndarray):
+        return cell.size
+    if isinstance(cell, dict):
+        return sum(map(cell_size, cell.values()))
+    if isinstance(cell, list) and cell:
+        # The rows of a tensor are alike, so the first stands for all.
+        return len(cell) * cell_size(cell[0])
+    return len(cell) if isinstance(cell, str | bytes) else 1
+
+
+def json_value(cell: Any) -> Any:
+    """Return a cell with text for what JSON lacks. Of bytes, such as an image, it has the count."""
+    if isinstance(cell, np.ndarray) and cell.dtype.kind not in "biuf":
+        cell = cell.tolist()
+    if isinstance(cell, dict):
+        return {key: json_value(value) for key, value in cell.items()}
+    if isinstance(cell, list | tuple):
+        if _JSON_TYPES.issuperset(map(type, cell)):  # This spares a call for each number.
+            return cell
+        return [json_value(value) for value in cell]
+    if isinstance(cell, bytes):
+        return f"<{len(cell)} bytes>"
+    if isinstance(cell, date | time):
+        return cell.isoformat()
+    if isinstance(cell, Decimal | timedelta | complex):
+        return str(cell)
+    return cell
 
 
 def is_number(text: str) -> bool:
@@ -104,6 +144,11 @@ def read_number(
     """
     if isinstance(cell, int | float):
         return cell
+    if isinstance(cell, np.number | np.bool_):
+        return read_number(cell.item(), delimiter)
+    if isinstance(cell, Decimal):
+        # As text, 1.234 could be taken for a number with a mark between its thousands.
+        return int(cell) if cell == cell.to_integral_value() else float(cell)
     text = _normalized(cell)
     if grouped := _GROUPED.fullmatch(text):
         text = text.replace(grouped["mark"], "")

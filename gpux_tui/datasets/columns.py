@@ -14,10 +14,10 @@ from gpux_tui.project.project import Project
 _USUAL_NAMES = {
     "text": ("sentence", "review", "content", "query", "question", "premise", "message"),
     "text_pair": ("sentence2", "text2", "question2", "document", "passage", "hypothesis"),
-    "image": ("path", "file", "filename", "picture"),
+    "image": ("path", "file", "filename", "picture", "img"),
     "label": ("class", "target", "sentiment", "score", "category", "species"),
 }
-_PANDAS_INDEX = "Unnamed: 0"
+_PANDAS_INDEXES = ("Unnamed: 0", "__index_level_0__")
 
 
 def roles_of(project: Project) -> list[str]:
@@ -52,6 +52,8 @@ class Columns:
             self._by_folded_heading.setdefault(fold(escape_bytes(heading)), []).append(name)
         self.used: set[str] = set()
         self.label = self.find("label")
+        if not self.label and table.declared_classes("labels"):
+            self.label = self.find("label", "labels")
 
     def _take(self, role: str, name: str) -> str | None:
         found = self._by_folded_heading.get(fold(name), [])
@@ -97,7 +99,7 @@ class Columns:
     @property
     def unused(self) -> list[str]:
         """Return the columns that have a heading and no role."""
-        without_heading = (*self._by_folded_heading.get("", ()), _PANDAS_INDEX)
+        without_heading = (*self._by_folded_heading.get("", ()), *_PANDAS_INDEXES)
         return [name for name in self.names if not (name in self.used or name in without_heading)]
 
     def likeliest(self, role: str) -> str | None:

@@ -7,21 +7,26 @@ import itertools
 import os
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
+from gpux_tui.base.paths import without_part
 from gpux_tui.base.text import escape_bytes, shorten
+from gpux_tui.datasets.arrays import array_shapes
 from gpux_tui.datasets.cells import fold
 from gpux_tui.datasets.columns import Columns, roles_of
 from gpux_tui.datasets.item_reader import ItemReader
+from gpux_tui.datasets.item_store import ItemStore
+from gpux_tui.datasets.json_arrays import lists_objects
+from gpux_tui.datasets.lines import file_version
 from gpux_tui.datasets.modalities import Modality
-from gpux_tui.datasets.opening import TABLE_SUFFIXES, open_table
+from gpux_tui.datasets.opening import TABLE_SUFFIXES, is_folder_of_inputs, open_table
 from gpux_tui.datasets.tables import Table, TableRecord
-from gpux_tui.inputs.items import Item
+from gpux_tui.inputs.items import Item, row_shape
 from gpux_tui.inputs.sources import files_in
 from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.project.project import Project
@@ -78,16 +83,43 @@ def typed_request(
     return DataRequest(data, named_columns, label_classes, labels_are, limit, metric_name)
 
 
+def holds_rows(project: Project, path: Path) -> bool:
+    """Return whether a .json or .npz file holds rows of data, which one input could not be."""
+    suffix = path.suffix.lower()
+    if suffix not in (".json", ".npz") or not os.path.isfile(path):
+        return False
+    ports = [*project.model.inputs, *project.model.optional_inputs]
+    try:
+        if suffix == ".json":
+            takes_maps = any(port.type.container for port in ports)
+            return not takes_maps and lists_objects(path, file_version(path))
+        names = array_shapes(path, file_version(path)).keys() - {port.name for port in ports}
+    except (InputError, OSError):  # Reading it as an input reports this.
+        return False
+    return "label" in map(fold, names)
+
+
+def has_several_rows(project: Project, arrays: Path) -> bool:
+    """Return whether the arrays of an .npz file are several rows, and not one with no batch."""
+    if any(row_shape(port) == port.type.shape for port in project.model.inputs):
+        return False
+    shapes = array_shapes(arrays, file_version(arrays)).values()
+    return any(shape and shape[0] > 1 for shape in shapes)
+
+
 def names_data(project: Project, typed: str) -> bool:
     """Return whether what was typed for one input names a table or a folder of inputs."""
     is_marked_as_path = typed.startswith("@")
     name = typed.removeprefix("@")
-    path = project.find_file(name)
+    named = project.find_file(name)
+    path = without_part(named)
     if os.path.isdir(path):
         # For a model of text, a bare word is a text even if a folder has that name.
         return is_marked_as_path or "/" in name or (bool(name) and not reads_text(project))
     is_file_name = is_marked_as_path or " " not in name or os.path.isfile(path)
-    return is_file_name and name.lower().endswith(TABLE_SUFFIXES)
+    if is_file_name and str(path).lower().endswith(TABLE_SUFFIXES):
+        return True
+    return holds_rows(project, named)
 
 
 def spread(count: int, max_chosen: int) -> Sequence[int]:
@@ -148,10 +180,12 @@ class Dataset:
             self.limit = request.limit or stored.limit
         self.label_classes = {**stored.labels, **request.labels}
         self.labels_are = request.labels_are or stored.labels_are
-        # A folder has neither a table nor columns.
+        # The file may name the classes that the numbers in its labels stand for.
+        self.declared_classes: Sequence[str] = []
+        # A folder of inputs has neither a table nor columns.
         self.table: Table | None = None
         self.columns: Columns | None = None
-        if path.is_dir():
+        if is_folder_of_inputs(path):
             self._files = files_in(path)
             self._has_class_folders = any(file.parent != path for file in self._files)
             return
@@ -164,6 +198,9 @@ class Dataset:
             raise self._no_rows()
         self.columns = Columns(project, self.table, named, stored.columns)
         self._reader = ItemReader(project, modalities, self.table, self.columns)
+        self.declared_classes = self._reader.declared_classes
+        if self.table.warning:
+            job.warn(self.table.warning)
         if self._reader.assumption and not is_stored_data:
             job.warn(self._reader.assumption)
 
@@ -185,7 +222,7 @@ class Dataset:
         place = f"{self.path.name}/{relative.as_posix()}"
         return Row(place, file, cells, label=label, done=(index + 1) / len(self._files))
 
-    def _table_row(self, record: TableRecord) -> Row:
+    def _table_row(self, table: Table, record: TableRecord) -> Row:
         item = None
         problem = record.problem_with(self._reader.input_columns)
         if not problem:
@@ -196,15 +233,13 @@ class Dataset:
         label = self._reader.label(record.cells)
         if isinstance(label, str):
             label = escape_bytes(label)
-        place = f"{self.path.name}, line {record.line}"
+        place = table.place(record.line)
         return Row(place, item, record.cells, record.line, label, problem, record.done)
 
     def _chosen_records(self, table: Table) -> Iterator[TableRecord]:
         if not self.limit:
             return table.records()
-        count = sum(1 for _ in table.records())
-        chosen = set(sample(count, self.limit))
-        return (record for index, record in enumerate(table.records()) if index in chosen)
+        return table.records_at(sample(table.count(), self.limit))
 
     def rows(self) -> Iterator[Row]:
         """Yield the rows in the file's order, reading one at a time."""
@@ -216,6 +251,15 @@ class Dataset:
         has_rows = False
         for record in self._chosen_records(self.table):
             has_rows = True
-            yield self._table_row(record)
+            yield self._table_row(self.table, record)
         if not has_rows:
             raise self._no_rows()
+
+    def kept_rows(self, job: Job) -> list[Row]:
+        """Return all rows without their cells. Their images and tensors wait on disk."""
+        store = ItemStore()
+        kept = []
+        for row in self.rows():
+            job.check()
+            kept.append(replace(row, item=store.keep(row.item), cells={}))
+        return kept

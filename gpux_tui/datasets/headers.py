@@ -1,8 +1,8 @@
-"""Finding the delimiter and the header of a CSV file, which may have a title above its rows."""
+"""Finding the header of a CSV file or a sheet, which may have a title above its rows."""
 
 import csv
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from gpux_tui.base import limits
@@ -44,6 +44,15 @@ def find_header(head: list[str], wanted: Collection[str]) -> HeaderPosition:
         return header
     rows = rows_by_delimiter[","]
     return HeaderPosition(_ONE_COLUMN, rows[0].line if rows else 1)
+
+
+def find_header_row(cells_by_row: Mapping[int, list[str]], wanted: Collection[str]) -> int:
+    """Find the header among the first rows of a sheet, which are all of one width."""
+    rows = [_HeadRow(number, cells) for number, cells in cells_by_row.items()]
+    if header := _find_by_names({"": rows}, wanted):
+        return header.line
+    usual_count, _ = Counter(row.filled_cells for row in rows).most_common(1)[0]
+    return next(row.line for row in rows if row.filled_cells > usual_count // 2)
 
 
 def _split_rows(head: list[str], delimiter: str) -> list[_HeadRow]:

@@ -1,19 +1,24 @@
 """From the cells of a table's row to a task's item and its label."""
 
+import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from gpux_tui.base.advice import Advice
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import listing, plural
-from gpux_tui.datasets.cells import fold, is_blank, is_number
+from gpux_tui.datasets.cells import fold, is_blank, is_list, is_number
 from gpux_tui.datasets.columns import Columns, column_setting
 from gpux_tui.datasets.modalities import Modality
 from gpux_tui.datasets.spans import SpanCells, as_list
 from gpux_tui.datasets.tables import Table
-from gpux_tui.inputs.items import Item, row_size
+from gpux_tui.inputs.items import EmbeddedImage, Item, row_size
 from gpux_tui.inputs.json_text import parse_json
 from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.model.types import Port
@@ -29,9 +34,40 @@ def _text(name: str, cells: Cells) -> str:
     cell = cells.get(name)
     if is_blank(cell):
         raise InputError(f'Its "{name}" is empty.')
-    if isinstance(cell, list | dict):
+    if isinstance(cell, bytes):  # Some programs write a column of Parquet without marking it text.
+        with suppress(UnicodeDecodeError):
+            return cell.decode()
+    if is_list(cell) or isinstance(cell, dict | bytes):
         raise InputError(f'Its "{name}" is not text.')
     return str(cell)
+
+
+def image_in(table: Table, name: str, cells: Cells) -> Path | EmbeddedImage:
+    """Read a path, an image's bytes, or the object with both that the hub's data sets have."""
+    cell = cells.get(name)
+    path = None
+    if isinstance(cell, dict) and cell.keys() & {"bytes", "path"}:
+        path = cell.get("path")
+        cell = cell.get("bytes") or path
+    if isinstance(cell, bytes):
+        return EmbeddedImage.of(str(path or f'in "{name}"'), cell)
+    written = _text(name, {name: cell}).strip().replace("\\", "/")
+    return path_in(table.folder, written)
+
+
+def _plain_label(cell: Any) -> Any:
+    """Return a label as Python's own values. NaN is how a column of numbers lacks one."""
+    if isinstance(cell, np.ndarray) and cell.size == 1:
+        cell = cell.item()
+    if isinstance(cell, np.ndarray | np.generic):
+        cell = cell.tolist()
+    return None if isinstance(cell, float) and math.isnan(cell) else cell
+
+
+def _is_marked_unlabelled(label: Any) -> bool:
+    """The hub's data sets hide the classes of a test split behind -1."""
+    numbers = label if isinstance(label, list) else [label]
+    return any(isinstance(number, int) and number < 0 for number in numbers)
 
 
 def _text_pair(first: str, second: str, cells: Cells) -> tuple[str, str]:
@@ -44,6 +80,14 @@ def joined_words(name: str, cells: Cells) -> str:
     if not words:
         raise InputError(f'Its "{name}" is empty.')
     return " ".join(map(str, words))
+
+
+def _holds_row_of(port: Port, cell: Any) -> bool:
+    if not is_list(cell):
+        return False
+    values = np.ravel(cell) if isinstance(cell, np.ndarray) else np.array(cell, object).ravel()
+    is_text = any(isinstance(value, str) for value in values[:1])
+    return is_text == (port.type.dtype == "string") and row_size(port) in (None, values.size)
 
 
 class ItemReader:
@@ -62,6 +106,7 @@ class ItemReader:
         if self._has_spans:
             columns.label = columns.find("label", *_SPAN_COLUMNS)
             self._words_column = columns.find("tokens", "words")
+        self.declared_classes = table.declared_classes(columns.label) if columns.label else []
         self.assumption = ""  # This says what had to be assumed, if anything.
         self.item = self._text_reader() or self._image_reader() or self._tensor_reader()
         self.input_columns = columns.used - {columns.label}
@@ -81,7 +126,9 @@ class ItemReader:
         return None
 
     def label(self, cells: Cells) -> Any:
-        cell = self._label_cell(cells)
+        cell = _plain_label(self._label_cell(cells))
+        if self.declared_classes and _is_marked_unlabelled(cell):
+            return None
         if not self._has_spans or is_blank(cell):
             return cell
         return SpanCells(cell, cells.get(self._words_column or ""))
@@ -109,6 +156,9 @@ class ItemReader:
         if "image" not in self._modalities or lists_pixels:
             return None
         name = self._columns.find("image")
+        declared = self._table.declared_images()
+        if not name and len(declared) == 1:
+            name = self._columns.find("image", *declared)
         return partial(self._image, name) if name else None
 
     def _tensor_reader(self) -> _Reader:
@@ -120,7 +170,8 @@ class ItemReader:
         missing = [name for name in required if not names_by_input[name]]
         if missing:
             self._require_one_table_input(missing[0])
-            names_by_input = {ports[0].name: self._feature_columns(ports[0])}
+            names = self._tensor_column(ports[0]) or self._feature_columns(ports[0])
+            names_by_input = {ports[0].name: names}
         given = [(port, names_by_input[port.name]) for port in ports if names_by_input[port.name]]
         return lambda cells: {port.name: self._values(cells, port, names) for port, names in given}
 
@@ -135,6 +186,18 @@ class ItemReader:
         min_columns = size // 2 if size else _MIN_PIXEL_COLUMNS
         if "image" in self._modalities and len(self._columns.unused) < min_columns:
             raise self._columns.lacking("image")
+
+    def _tensor_column(self, port: Port) -> list[str]:
+        """Give a model's only input the column that holds whole rows of it, if there is one."""
+        first = next(self._table.records(), None)
+        cells = first.cells if first else {}
+        names = [name for name in self._columns.unused if _holds_row_of(port, cells.get(name))]
+        if len(names) > 1:
+            cause = f'{self._table.path.name} has several columns that could be "{port.name}": '
+            remedy = Advice("Choose one, like: ", column_setting(port.name, names[0]))
+            raise InputError(f"{cause}{listing(names)}.", remedy)
+        self._columns.used.update(names)
+        return names
 
     def _feature_columns(self, port: Port) -> list[str]:
         """Give every unused column to a model's only input."""
@@ -176,18 +239,18 @@ class ItemReader:
         return InputError(cause, remedy)
 
     def _image(self, name: str, cells: Cells) -> Item:
-        """Return the path in a cell, or the pixels if the cell is a list."""
-        if isinstance(cells.get(name), list) or _text(name, cells).lstrip().startswith("["):
+        """Return the image in a cell, or the pixels if the cell is a list."""
+        cell = cells.get(name)
+        if is_list(cell) or (isinstance(cell, str) and cell.lstrip().startswith("[")):
             port = self._project.model.inputs[0]
             return {port.name: self._values(cells, port, [name])}
-        written = _text(name, cells).strip().replace("\\", "/")
-        return path_in(self._table.path.parent, written)
+        return image_in(self._table, name, cells)
 
     def _value(self, cells: Cells, port: Port, name: str) -> Any:
         if name not in cells:
             raise InputError(f'It has no "{name}".')
         cell = cells[name]
-        if isinstance(cell, list | dict) or port.type.dtype == "string":
+        if is_list(cell) or isinstance(cell, dict) or port.type.dtype == "string":
             return cell
         try:
             if isinstance(cell, str) and cell.lstrip().startswith("["):

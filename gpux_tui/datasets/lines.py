@@ -1,15 +1,16 @@
-"""The lines of a data file, all from one version of it."""
+"""The bytes or the lines of a data file, all from one version of it."""
 
 import io
 import itertools
 import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError, InputError
-from gpux_tui.base.text import format_size
+from gpux_tui.base.text import format_size, shorten
 
 _BUFFER_BYTES = 2**16
 
@@ -55,11 +56,31 @@ class _UnchangedFile(io.FileIO):
         return count
 
 
+def open_unchanged(path: Path, version: FileVersion) -> io.BufferedReader:
+    return io.BufferedReader(_UnchangedFile(path, version), _BUFFER_BYTES)
+
+
+def open_text(path: Path, version: FileVersion) -> io.TextIOWrapper:
+    file = open_unchanged(path, version)
+    return io.TextIOWrapper(file, encoding="utf-8-sig", errors="surrogateescape")
+
+
+@contextmanager
+def reading_as(kind: str, path: Path, remedy: str) -> Iterator[None]:
+    """Explain what a format's library raises for a damaged file, which can be any error."""
+    try:
+        yield
+    except (GpuxError, PermissionError):
+        raise
+    except Exception as error:
+        reason = shorten(str(error) or type(error).__name__, 200).rstrip(".")
+        raise InputError(f"Cannot read {path.name} as {kind}: {reason}.", remedy) from error
+
+
 def read_lines(path: Path, version: FileVersion) -> Iterator[FileLine]:
     """Yield the lines of a file, and raise if the file stops being at that version."""
     characters_read = 0
-    buffered = io.BufferedReader(_UnchangedFile(path, version), _BUFFER_BYTES)
-    with io.TextIOWrapper(buffered, encoding="utf-8-sig", errors="surrogateescape") as file:
+    with open_text(path, version) as file:
         for number in itertools.count(1):
             text = file.readline(limits.ROW_BYTES)
             if not text:

@@ -4,6 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import plural, shorten
 from gpux_tui.inputs.json_text import parse_json
@@ -81,6 +83,8 @@ def as_list(cell: Any) -> list[Any]:
     """Read a list from JSONL, or from a cell that has JSON or values with spaces between."""
     if isinstance(cell, list):
         return cell
+    if isinstance(cell, np.ndarray):
+        return list(cell.tolist())
     if not isinstance(cell, str):
         raise InputError(f'"{shorten(str(cell))}" is not a list.')
     if not re.match(r"""\s*\[\s*(["'{\[\]\d])""", cell):

@@ -1,16 +1,17 @@
-"""CSV, TSV, JSONL and text files as people save them, read a row at a time."""
+"""What every table offers, and CSV, TSV, JSONL and text files, read a row at a time."""
 
 import csv
 import itertools
 import re
 from collections import Counter, deque
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import escape_bytes, plural
 from gpux_tui.datasets.cells import DecimalMarks, decimal_mark, fold, read_number
@@ -21,6 +22,8 @@ from gpux_tui.inputs.json_text import parse_json
 BOM = "\ufeff"
 _MIN_ROW_SHARE = 0.75  # If this share of a cell's lines have the header's width, they are rows.
 _NOT_UTF8 = re.compile("[\udc80-\udcff\0]")
+_UNDECODED = "is not UTF-8 text, or has a NUL character. Save the file as UTF-8."
+_HEAD_RECORDS = 100
 _UNPAIRED = 'Its quotes do not pair up. Quote the cell, and write each " in it as "".'
 _JOINS_ROWS = (
     "A quote opens here and closes on line {}, but these lines look like separate rows. Quote "
@@ -29,26 +32,23 @@ _JOINS_ROWS = (
 
 
 class TableRecord(NamedTuple):
-    line: int
+    line: int  # A format without lines gives the number of its row or item, from 1.
     cells: dict[str, Any]
     problem: str | None = None
     done: float = 0  # This is the share of the file that lies before the record's end.
-    undecoded: Sequence[str] = ()  # These cells are not UTF-8 text.
+    unreadable: Mapping[str, str] = {}  # This says what is wrong with some cells, by column.
 
     def problem_with(self, columns: Collection[str]) -> str | None:
         """Return why these columns cannot be read. The other cells may hold anything."""
-        for name in self.undecoded:
+        for name, reason in self.unreadable.items():
             if name in columns:
-                return (
-                    f'Its "{name}" is not UTF-8 text, or has a NUL character. '
-                    "Save the file as UTF-8."
-                )
+                return f'Its "{name}" {reason}'
         return self.problem
 
 
 def text_record(line: FileLine, cells: dict[str, str], problem: str | None = None) -> TableRecord:
     undecoded = [name for name, cell in cells.items() if _NOT_UTF8.search(cell)]
-    return TableRecord(line.number, cells, problem, line.done, undecoded)
+    return TableRecord(line.number, cells, problem, line.done, dict.fromkeys(undecoded, _UNDECODED))
 
 
 def _json_object(text: str) -> dict[str, Any]:
@@ -73,7 +73,7 @@ def _json_record(line: FileLine) -> TableRecord:
     cells = _json_object(_NOT_UTF8.sub(_escape_in_json, line.text))
     stripped = _json_object(_NOT_UTF8.sub("", line.text))
     undecoded = [name for name, cell in cells.items() if repr(cell) != repr(stripped.get(name))]
-    return TableRecord(line.number, cells, None, line.done, undecoded)
+    return TableRecord(line.number, cells, None, line.done, dict.fromkeys(undecoded, _UNDECODED))
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,24 @@ class Table:
     version: FileVersion
     header: list[str]  # These are the headings as they are written.
     delimiter: str | None = None
+    warning: str = field(default="", kw_only=True)  # This says what is left unread, if anything.
+
+    @property
+    def folder(self) -> Path:
+        """A path in a cell is relative to this folder."""
+        return self.path.parent
+
+    def place(self, line: int) -> str:
+        """Name a record in the format's own terms."""
+        return f"{self.path.name}, line {line}"
+
+    def declared_classes(self, column: str) -> list[str]:
+        """Return the names that the file gives to the numbers in a column, if it gives any."""
+        return []
+
+    def declared_images(self) -> list[str]:
+        """Return the columns that the file itself says are images."""
+        return []
 
     @property
     def names(self) -> list[str]:
@@ -100,6 +118,14 @@ class Table:
         for line in read_lines(self.path, self.version):
             if line.text.strip():
                 yield text_record(line, {self.header[0]: line.text.removesuffix("\n")})
+
+    def count(self) -> int:
+        return sum(1 for _ in self.records())
+
+    def records_at(self, indices: Sequence[int]) -> Iterator[TableRecord]:
+        """Yield the records at these rising indices."""
+        chosen = set(indices)
+        return (record for index, record in enumerate(self.records()) if index in chosen)
 
     def with_all_columns(self) -> "Table":
         """Return this table with any columns that begin below its first lines."""
@@ -142,7 +168,9 @@ def _column_names(records: Iterable[TableRecord]) -> list[str]:
     return list(names)
 
 
-class _JsonLines(Table):
+class JsonLines(Table):
+    remedy = 'Write one object on each line, like {"text": "…"}.'
+
     @property
     def names(self) -> list[str]:
         return self.header
@@ -150,16 +178,17 @@ class _JsonLines(Table):
     def with_all_columns(self) -> Table:
         return replace(self, header=_column_names(self.records()))
 
+    def texts(self) -> Iterator[FileLine]:
+        """Yield the JSON of each row."""
+        return (line for line in read_lines(self.path, self.version) if line.text.strip())
+
     def records(self) -> Iterator[TableRecord]:
-        for line in read_lines(self.path, self.version):
-            if not line.text.strip():
-                continue
+        for line in self.texts():
             try:
                 record = _json_record(line)
             except InputError as error:
                 problem = error.cause.replace("at line 1, column", "at column")
-                problem += ' Write one object on each line, like {"text": "…"}.'
-                record = TableRecord(line.number, {}, problem, line.done)
+                record = TableRecord(line.number, {}, f"{problem} {self.remedy}", line.done)
             yield record
 
 
@@ -250,7 +279,7 @@ class _Delimited(Table):
         folded_header = [fold(heading) for heading in self.header]
         rows_below_header = itertools.islice(self._rows(), 1, None)
         for line, cells, problem in rows_below_header:
-            if _is_empty(cells) or _repeats_header(cells, folded_header):
+            if _is_empty(cells) or repeats_header(cells, folded_header):
                 continue
             if not problem and not _is_empty(cells[len(names) :]):
                 problem = (
@@ -264,7 +293,7 @@ def _is_empty(cells: list[str]) -> bool:
     return not any(map(str.strip, cells))
 
 
-def _repeats_header(cells: list[str], folded_header: list[str]) -> bool:
+def repeats_header(cells: list[str], folded_header: list[str]) -> bool:
     """Return whether a row is the header again, as it is where files were joined end to end."""
     if len(cells) != len(folded_header) or len(cells) == 1:
         return False
@@ -274,12 +303,16 @@ def _repeats_header(cells: list[str], folded_header: list[str]) -> bool:
     return True
 
 
-def open_json_lines(path: Path, version: FileVersion, head_length: int) -> Table:
-    all_records = _JsonLines(path, version, header=[]).records()
-    records = list(itertools.islice(all_records, head_length))
+def open_json(table: JsonLines) -> Table:
+    """Return the table with the columns of its first records, or of fewer if they are long."""
+    records = []
+    for record in itertools.islice(table.records(), _HEAD_RECORDS):
+        records.append(record)
+        if record.done * table.version.size > limits.ROW_BYTES:
+            break
     if records and all(record.problem for record in records):
-        raise InputError(f"{path.name}, line {records[0].line}: {records[0].problem}")
-    return _JsonLines(path, version, _column_names(records))
+        raise InputError(f"{table.place(records[0].line)}: {records[0].problem}")
+    return replace(table, header=_column_names(records))
 
 
 def open_delimited(

@@ -2,7 +2,7 @@
 
 import io
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -44,7 +44,19 @@ class Upload:
     content: bytes
 
 
-Item = Text | Path | bytes | Upload | Mapping[str, Any]
+@dataclass(frozen=True, slots=True)
+class EmbeddedImage:
+    """An image inside a data file. Its bytes may wait on disk until they are read."""
+
+    name: str
+    read: Callable[[], bytes]
+
+    @classmethod
+    def of(cls, name: str, content: bytes) -> "EmbeddedImage":
+        return cls(name, lambda: content)
+
+
+Item = Text | Path | bytes | Upload | EmbeddedImage | Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -178,7 +190,7 @@ def describe_item(item: Item | None) -> str:
         return " ⇄ ".join(item)
     if isinstance(item, Mapping):
         return " ".join(map(_describe_values, item.values())).strip()
-    if isinstance(item, Path):
+    if isinstance(item, Path | EmbeddedImage):
         return item.name
     return item if isinstance(item, str) else ""
 
@@ -195,6 +207,8 @@ def _feeds_of(project: Project, item: Item, job: Job) -> Feeds:
         return encode_texts(project, [item])
     if isinstance(item, Path):
         return from_file(project, item, job)
+    if isinstance(item, EmbeddedImage):
+        item = Upload(item.name, item.read())
     if isinstance(item, Upload):
         from gpux_tui.inputs.images import encode_upload
 

@@ -11,6 +11,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
 from gpux_tui.batching.policy import BatchPolicy, Run, token_budget, value_count
 from gpux_tui.batching.trial import BatchTrial, TrialResult
+from gpux_tui.datasets.cells import cell_size
 from gpux_tui.datasets.dataset import Row
 from gpux_tui.inputs.items import Item
 from gpux_tui.inputs.text.feeds import reads_text, takes_tokens
@@ -74,8 +75,7 @@ def _max_window_rows(project: Project) -> int:
 def _written_size(row: Row) -> int:
     texts = row.item if isinstance(row.item, tuple) else (row.item,)
     written = (*row.cells.values(), *texts)
-    characters = sum(len(value) for value in written if isinstance(value, str | list))
-    return _VALUES_PER_CHARACTER * characters
+    return _VALUES_PER_CHARACTER * sum(map(cell_size, written))
 
 
 def _holding_tokenizer(task: AnyTask) -> AnyTask:

@@ -14,12 +14,12 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import writing
 from gpux_tui.base.records import to_json
 from gpux_tui.base.text import format_shape
-from gpux_tui.datasets.cells import fold
+from gpux_tui.datasets.cells import json_value
 from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.outputs.saving import spreadsheet_text
 from gpux_tui.outputs.summaries import json_ready
 from gpux_tui.predict.answering import Answered
-from gpux_tui.predict.predictions import as_prediction, json_cells
+from gpux_tui.predict.predictions import as_prediction, free_name, json_cells
 from gpux_tui.tasks.task import AnyTask
 
 
@@ -33,14 +33,6 @@ def _cell(value: Any) -> str:
     if isinstance(value, str | Path):
         return spreadsheet_text(str(value))
     return "" if value is None else _json(value).decode()
-
-
-def _free_name(name: str, taken: Iterable[str]) -> str:
-    """Return a name for a predicted column that none of the input's columns has."""
-    folded = set(map(fold, taken))
-    while fold(name) in folded:
-        name = f"predicted_{name}"
-    return name
 
 
 def _first_answer(results: Iterator[Answered]) -> tuple[Any, list[Answered]]:
@@ -67,11 +59,12 @@ class PredictionFile:
             ".jsonl": self._lines,
             ".json": self._document,
             ".npy": self._array,
+            ".parquet": self._parquet,
         }
         if path.suffix.lower() not in formats:
             cause = f"Predictions cannot be written as {path.name}."
             raise GpuxError(
-                cause, "Use a file name that ends in .csv, .tsv, .jsonl, .json or .npy."
+                cause, "Use a file name that ends in .csv, .tsv, .jsonl, .json, .parquet or .npy."
             )
         self._write = formats[path.suffix.lower()]
 
@@ -93,7 +86,7 @@ class PredictionFile:
         for answered in results:
             cells = json_cells(answered.row)
             predicted = self._fields(answered)
-            fields = {_free_name(name, cells): value for name, value in predicted.items()}
+            fields = {free_name(name, cells): value for name, value in predicted.items()}
             file.write(_json({**cells, **fields}) + b"\n")
 
     def _document(self, file: IO[bytes], results: Iterator[Answered]) -> None:
@@ -118,13 +111,20 @@ class PredictionFile:
         # A byte of the input that was not UTF-8 is copied as it is.
         text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="", write_through=True)
         writer = csv.writer(text, delimiter=delimiter)
-        writer.writerow([*map(_cell, header), *(_free_name(name, header) for name in added)])
+        writer.writerow([*map(_cell, header), *(free_name(name, header) for name in added)])
         for answered in chain(head, results):
             predicted = self._cells(answered)
-            values = [answered.row.cells.get(name) for name in names]
+            values = [json_value(answered.row.cells.get(name)) for name in names]
             values += [predicted.get(name) for name in added]
             writer.writerow(map(_cell, values))
         text.detach()
+
+    def _parquet(self, file: IO[bytes], results: Iterator[Answered]) -> None:
+        from gpux_tui.predict.parquet_files import write_parquet
+
+        _, head = _first_answer(results)
+        rows = ((answered.row, self._fields(answered)) for answered in chain(head, results))
+        write_parquet(file, rows, self._dataset.table if self._dataset else None)
 
     def _array(self, file: IO[bytes], results: Iterator[Answered]) -> None:
         """A bad row is NaN. NumPy leaves room in a header for its first size to grow."""

@@ -9,6 +9,7 @@ from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import escape_bytes
+from gpux_tui.datasets.cells import fold, json_value
 from gpux_tui.datasets.dataset import Row, names_data
 from gpux_tui.inputs.items import Item, items_in, typed_items
 from gpux_tui.predict.answering import Answered, Answerer
@@ -123,12 +124,19 @@ class Predictions:
         self.answerer.report_cuts()
 
 
+def free_name(name: str, taken: Iterable[str]) -> str:
+    """Return a name for a predicted column that none of the input's columns has."""
+    folded = set(map(fold, taken))
+    while fold(name) in folded:
+        name = f"predicted_{name}"
+    return name
+
+
 def json_cells(row: Row) -> dict[str, Any]:
     """Return a row's cells as JSON can hold them, whatever bytes the file had."""
     cells = dict(row.cells)
     for name, cell in cells.items():
-        if isinstance(cell, str):
-            cells[name] = escape_bytes(cell)
+        cells[name] = escape_bytes(cell) if isinstance(cell, str) else json_value(cell)
     return cells
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError, MissingFile
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.paths import exists, path_in
+from gpux_tui.base.paths import exists, path_in, without_part
 from gpux_tui.base.text import plural
 from gpux_tui.config.checks import Checked, check_config, unreadable
 from gpux_tui.config.resolve import configured_dims, configured_target
@@ -65,10 +65,10 @@ class Project:
     def find_file(self, typed: str) -> Path:
         """Find a file that the user named, in the current folder or else in the project's."""
         in_current_folder = path_in(Path.cwd(), typed)
-        if exists(in_current_folder):
+        if exists(without_part(in_current_folder)):
             return in_current_folder
         in_project = self.path(typed)
-        return in_project if exists(in_project) else in_current_folder
+        return in_project if exists(without_part(in_project)) else in_current_folder
 
     def chosen_dims(self, given: Mapping[str, int] | None = None) -> Dims:
         """Return the sizes that the user set. Those given here override the config's."""

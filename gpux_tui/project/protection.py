@@ -11,7 +11,7 @@ from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.home import data_path
-from gpux_tui.base.paths import path_in
+from gpux_tui.base.paths import path_in, without_part
 from gpux_tui.config.schema import Config
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.location import peek
@@ -111,7 +111,7 @@ def _existing_files(outputs: list[Path]) -> dict[_Identity, Path]:
 
 def _first_among(path: Path, outputs: dict[_Identity, Path]) -> Path | None:
     """Return the first output that is the file at `path`, or is a file in that folder."""
-    for file in _files_at(path):
+    for file in _files_at(without_part(path)):
         identity = _identity(file)
         if identity in outputs:
             return outputs[identity]
@@ -132,7 +132,7 @@ def _find_file(typed: str, folders: list[Path]) -> Path:
     """Look for a file as `Project.find_file` does, given text that may be no path at all."""
     paths = [path_in(folder, typed) for folder in folders]
     for path in paths:
-        if os.path.exists(path):
+        if os.path.exists(without_part(path)):
             return path
     return paths[0]
 

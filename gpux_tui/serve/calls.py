@@ -8,6 +8,7 @@ from typing import Any
 from gpux_tui.base import limits
 from gpux_tui.base.files import read_bounded
 from gpux_tui.base.records import to_json
+from gpux_tui.inputs.items import EmbeddedImage
 from gpux_tui.inputs.text.tokenizing import Text
 from gpux_tui.outputs.summaries import json_ready
 from gpux_tui.serve import paths
@@ -30,6 +31,11 @@ def json_call(path: str, values: Any) -> Call:
 def file_call(path: str, file: Path) -> Call:
     content_type = mimetypes.guess_type(file.name)[0] or "application/octet-stream"
     return Call(path, read_bounded(file, limits.JSON_BYTES), content_type, file)
+
+
+def image_call(path: str, image: EmbeddedImage) -> Call:
+    content_type = mimetypes.guess_type(image.name)[0] or "application/octet-stream"
+    return Call(path, image.read(), content_type)
 
 
 def text_bodies(path: str, text: Text, model: str | None = None) -> list[dict[str, Any]]:

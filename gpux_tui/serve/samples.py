@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 from gpux_tui.base.errors import GpuxError, InputError, explain
 from gpux_tui.base.jobs import Job
+from gpux_tui.base.paths import without_part
 from gpux_tui.base.text import plural
-from gpux_tui.datasets.dataset import DataRequest, Row
+from gpux_tui.datasets.dataset import DataRequest, Row, has_several_rows, holds_rows
 from gpux_tui.generation.passages import example_sentences
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES
-from gpux_tui.inputs.items import Item, encode_items, with_text_read
+from gpux_tui.inputs.items import EmbeddedImage, Item, encode_items, with_text_read
 from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.project.project import Project
 from gpux_tui.serve import paths
-from gpux_tui.serve.calls import Call, file_call, json_call, text_calls
+from gpux_tui.serve.calls import Call, file_call, image_call, json_call, text_calls
 from gpux_tui.serve.inference.held_files import with_usable_input
 from gpux_tui.session.working_inputs import working_inputs
 from gpux_tui.tasks.opening import task_of
@@ -99,6 +100,8 @@ def _item_calls(task: AnyTask, item: Item) -> list[Call]:
     [example] = encode_items(task.project, [item], Job())
     if isinstance(item, Path) and is_image_file(item) and takes_image_files(task, route):
         return [file_call(route, item)]
+    if isinstance(item, EmbeddedImage) and takes_image_files(task, route):
+        return [image_call(route, item)]
     if paths.gives_predictions(route):
         return [json_call(route, example.feeds)]
     return [json_call(paths.PREDICT, example.feeds)]
@@ -114,7 +117,7 @@ def _configured_data(task: AnyTask) -> str | None:
     """Return the path of the config's data, if it is there. A deployed project may lack it."""
     for name in task.request_data():
         path = task.project.path(name)
-        if path.exists():
+        if without_part(path).exists():
             return str(path)
     return None
 
@@ -132,10 +135,14 @@ def sample_without_data(project: Project, job: Job) -> CallSample:
     return collect_sample(_item_calls(task, feeds), "generated inputs", job)
 
 
-def _holds_one_input(path: Path) -> bool:
+def _holds_one_input(project: Project, path: Path) -> bool:
     # As data, a .txt file has a text on each line.
     suffix = path.suffix.lower()
-    return path.is_file() and suffix in INPUT_SUFFIXES and suffix != ".txt"
+    if not path.is_file() or suffix not in INPUT_SUFFIXES or suffix == ".txt":
+        return False
+    if suffix == ".npz" and has_several_rows(project, path):
+        return False
+    return not holds_rows(project, path)
 
 
 def project_sample(project: Project, request: DataRequest, job: Job) -> CallSample:
@@ -145,7 +152,7 @@ def project_sample(project: Project, request: DataRequest, job: Job) -> CallSamp
     if not data:
         return sample_without_data(project, job)
     path = project.find_file(data)
-    if _holds_one_input(path):
+    if _holds_one_input(project, path):
         return collect_sample(_item_calls(task, path), path.name, job)
     dataset = task.open_data(replace(request, data=data, limit=request.limit or SAMPLED_ROWS), job)
     rows = (LazyRow(row.place, partial(_row_calls, task, row)) for row in dataset.rows())

@@ -120,7 +120,7 @@ def test_a_bad_row_has_its_line_and_loses_no_other(name, bad, words):
         ("a.csv", "", "has no rows"),
         ("a.csv", "text,label\n,\n", "has no rows"),
         ("a.jsonl", '{\n  "text":\n  1\n}', "line 1.*one object on each line"),
-        ("a.xlsx", "PK", "Save it as .csv"),
+        ("a.xls", "PK", "Save it as .csv"),
     ],
 )
 def test_a_file_that_cannot_be_read_names_the_cause(name, content, words):

@@ -14,17 +14,19 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import listing, suggest
-from gpux_tui.datasets.cells import fold, is_blank
+from gpux_tui.datasets.cells import fold, is_blank, is_list
 from gpux_tui.datasets.dataset import DataRequest, sample
-from gpux_tui.datasets.item_reader import joined_words
-from gpux_tui.datasets.opening import open_table
-from gpux_tui.datasets.tables import Table, TableRecord
+from gpux_tui.datasets.item_reader import image_in, joined_words
+from gpux_tui.datasets.json_arrays import lists_objects
+from gpux_tui.datasets.lines import file_version
+from gpux_tui.datasets.opening import is_folder_of_inputs, open_table
+from gpux_tui.datasets.tables import JsonLines, Table, TableRecord
 from gpux_tui.inputs.contents import read_text_file
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES
 from gpux_tui.inputs.sources import files_in
 from gpux_tui.serve import paths
 from gpux_tui.serve.address import Address
-from gpux_tui.serve.calls import Call, file_call, json_call, text_calls
+from gpux_tui.serve.calls import Call, file_call, image_call, json_call, text_calls
 from gpux_tui.serve.samples import (
     SAMPLED_ROWS,
     CallSample,
@@ -89,21 +91,23 @@ class _Server:
     def record_calls(
         self, table: Table, record: TableRecord, columns: Mapping[str, str]
     ) -> list[Call]:
-        """Make the calls for a row. With no columns, it is a line of JSONL that is a whole body."""
+        """Make the calls for a row. With no columns, it is an object that is a whole body."""
         if problem := record.problem_with(columns.values() or record.cells):
             raise InputError(problem)
         if not columns and self.tags_words and "tokens" in record.cells:
             return text_calls(self._route, joined_words("tokens", record.cells), self._model_name)
         if not columns:
             return [json_call(self._route, record.cells)]
+        if "text" not in columns:
+            image = image_in(table, columns["image"], record.cells)
+            if isinstance(image, Path):
+                return self.file_calls(image)
+            return [image_call(self._route, image)]
         cells = {}
         for role, name in columns.items():
             if is_blank(record.cells.get(name)):
                 raise InputError(f'Its "{name}" is empty.')
             cells[role] = str(record.cells[name])
-        if "text" not in cells:
-            image = cells["image"].strip().replace("\\", "/")
-            return self.file_calls(path_in(table.path.parent, image))
         if "text_pair" in cells:
             return text_calls(self._route, (cells["text"], cells["text_pair"]), self._model_name)
         return text_calls(self._route, cells["text"], self._model_name)
@@ -143,9 +147,11 @@ def _find_columns(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
     return columns
 
 
-def _columns_to_send(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
-    """Return the columns by role. There are none for JSONL whose lines are sent as they are."""
+def _columns_to_send(server: _Server, table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
+    """Return the columns by role. There are none for objects that are sent as they are."""
     columns = _find_columns(table, chosen)
+    if "image" not in columns and len(table.declared_images()) == 1:
+        [columns["image"]] = table.declared_images()
     if "text" in columns:
         columns.pop("image", None)
         return columns
@@ -153,9 +159,9 @@ def _columns_to_send(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
     if first_record is None:
         return {}
     # An image that is a list holds pixels, and is no file's name.
-    if "image" in columns and not isinstance(first_record.cells.get(columns["image"]), list):
+    if "image" in columns and not is_list(first_record.cells.get(columns["image"])):
         return {"image": columns["image"]}
-    if table.path.suffix.lower() in (".jsonl", ".ndjson"):
+    if isinstance(table, JsonLines) or (server.tags_words and "tokens" in table.names):
         return {}
     raise InputError(
         f"{table.path.name} has no column named text or image. It has: {listing(table.names)}.",
@@ -179,13 +185,16 @@ def _table_rows(
     expected_names = [fold(chosen.get(role, role)) for role in _ROLES]
     tag_column = chosen.get("label", "") if server.tags_words else None
     table = open_table(path, expected_names, chosen.get("text", "text"), tag_column)
-    columns = _columns_to_send(table, chosen)
-    record_count = sum(1 for _ in table.records())
-    sampled = set(sample(record_count, max_rows))
-    for index, record in enumerate(table.records()):
-        if index in sampled:
-            make_calls = partial(server.record_calls, table, record, columns)
-            yield LazyRow(f"{path.name}, line {record.line}", make_calls)
+    columns = _columns_to_send(server, table, chosen)
+    for record in table.records_at(sample(table.count(), max_rows)):
+        make_calls = partial(server.record_calls, table, record, columns)
+        yield LazyRow(table.place(record.line), make_calls)
+
+
+def _is_one_body(path: Path) -> bool:
+    if path.suffix.lower() == ".json":
+        return not (path.is_file() and lists_objects(path, file_version(path)))
+    return path.suffix.lower() in IMAGE_SUFFIXES
 
 
 def url_sample(address: Address, request: DataRequest, job: Job) -> CallSample:
@@ -195,9 +204,9 @@ def url_sample(address: Address, request: DataRequest, job: Job) -> CallSample:
         return server.sample_without_data(job)
     path = path_in(Path.cwd(), request.data)
     max_rows = request.limit or SAMPLED_ROWS
-    if path.is_dir():
+    if is_folder_of_inputs(path):
         rows = _file_rows(server, files_in(path), max_rows)
-    elif path.suffix.lower() in (".json", *IMAGE_SUFFIXES):
+    elif _is_one_body(path):
         rows = _file_rows(server, [path], max_rows)
     else:
         rows = _table_rows(server, path, request.columns, max_rows)

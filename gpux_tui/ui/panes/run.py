@@ -43,7 +43,11 @@ class _EvaluationForm:
     def dialog(self, default_data: str) -> Form:
         return Form(
             "Evaluate",
-            Field("A CSV, TSV, JSONL, CoNLL or .txt file, or a folder", self.data, default_data),
+            Field(
+                "A table (CSV, JSON, Parquet, .xlsx, .npz), a text file or a folder",
+                self.data,
+                default_data,
+            ),
             Field("Columns, if they have other names", self.columns, "text=sentence label=class"),
             Field(
                 "Labels, if they differ from the names of the classes",

@@ -65,7 +65,7 @@ def _rows_form(options: TuneOptions) -> Form:
     return Form(
         "Judge on data",
         Field(
-            "A CSV, TSV, JSONL, CoNLL or .txt file, or a folder",
+            "A table (CSV, JSON, Parquet, .xlsx, .npz), a text file or a folder",
             request.data or "",
             "from gpux.yml",
         ),
