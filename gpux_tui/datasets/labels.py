@@ -13,6 +13,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import listing, nearest, plural, shorten
 from gpux_tui.datasets.cells import fold, is_blank, read_number
 from gpux_tui.datasets.dataset import Dataset, Row
+from gpux_tui.datasets.declared_classes import with_declared_classes
 from gpux_tui.datasets.spans import (
     OUTSIDE,
     MarkedText,
@@ -147,6 +148,7 @@ def class_labels(
     dataset: Dataset, rows: Sequence[Row], classes: Classes, job: Job
 ) -> list[int | None]:
     """A label that fits no class is refused, since skipping it would bend the accuracy unseen."""
+    dataset, rows = with_declared_classes(dataset, rows, classes.names, classes.numbers, job)
     written = [None if is_blank(row.label) else str(row.label).strip() for row in rows]
     distinct = [label for label in dict.fromkeys(written) if label is not None]
     mapped = _mapped_classes(dataset, classes)
@@ -278,6 +280,7 @@ def span_labels(
     dataset: Dataset, rows: Sequence[Row], model_tags: Sequence[str], job: Job
 ) -> list[MarkedText | None]:
     """A label that the model never gives is refused, since it would lower the F1 unseen."""
+    dataset, rows = with_declared_classes(dataset, rows, model_tags, range(len(model_tags)), job)
     known_tag = cache(_TagReader(dataset, model_tags).known_tag)
     labels: list[MarkedText | None] = []
     for row in rows:
