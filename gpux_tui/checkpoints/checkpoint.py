@@ -7,7 +7,8 @@ from typing import Any
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.checkpoints.sentence_model import MODULES, SENTENCE_FILES, SentenceModel
-from gpux_tui.checkpoints.settings_files import SettingsFiles, as_dict
+from gpux_tui.checkpoints.settings_files import MAX_UNNAMED_CLASSES, SettingsFiles, as_dict
+from gpux_tui.checkpoints.timm_config import TimmConfig, is_timm_config
 from gpux_tui.tasks.catalogue import task_entry, task_of_architecture
 
 CONFIG = "config.json"
@@ -54,6 +55,8 @@ _POSITIONS_AFTER_PADDING = (
     "xmod",
 )
 _DEFAULT_PAD_ID = 1
+_DEFAULT_LABEL_COUNT = 2
+_GENERATOR = "Generation|CausalLM|Seq2Seq|EncoderDecoder|LMHead|MTModel|ForPrediction"
 _TOKENIZERS_WITHOUT_TOKEN_TYPES = ("GPT2", "GPTNeoX", "Llama", "Qwen2", "TokenizersBackend")
 _ACTIVATION_OF_PROBLEM = {"multi_label_classification": "sigmoid", "regression": "none"}
 # A length this large means no limit, for which transformers writes 1e30.
@@ -87,10 +90,16 @@ def as_length(value: object) -> int | None:
 class Checkpoint(SettingsFiles):
     """A folder of settings files, interpreted as transformers does it."""
 
-    def __init__(self, folder: Path, job: Job, is_original: bool = False) -> None:
-        """Set `is_original` where the folder has all the settings files of the original model."""
+    def __init__(
+        self, folder: Path, job: Job, is_original: bool = False, as_tensors: bool = False
+    ) -> None:
+        """Set `is_original` where the folder has all the settings files of the original model.
+
+        With `as_tensors` the model has no task, whatever its architecture is called.
+        """
         super().__init__(folder, job)
         self._is_original = is_original
+        self.as_tensors = as_tensors
 
     def problems(self) -> list[str]:
         """Return a message for each settings file that cannot be read."""
@@ -123,10 +132,18 @@ class Checkpoint(SettingsFiles):
     def sentence_model(self) -> SentenceModel:
         return SentenceModel(self)
 
+    @cached_property
+    def timm(self) -> TimmConfig | None:
+        return TimmConfig(self.config) if is_timm_config(self.config) else None
+
     # The properties from here on tell what kind of model it is.
 
     @property
     def architecture(self) -> str:
+        if self.timm:
+            # These are the names under which transformers would load it.
+            has_head = self.timm.class_count > 0
+            return "TimmWrapperForImageClassification" if has_head else "TimmWrapperModel"
         names = self.config.get("architectures")
         if isinstance(names, list) and names:
             return str(names[0])
@@ -134,23 +151,38 @@ class Checkpoint(SettingsFiles):
 
     @property
     def labels(self) -> list[str]:
-        names = as_dict(self.config.get("id2label"))
-        if not names and self.config.get("num_labels") == 1:
+        if self.timm:
+            return self.timm.labels
+        if names := as_dict(self.config.get("id2label")):
+            return [str(names.get(str(index), index)) for index in range(len(names))]
+        count = self.config.get("num_labels", _DEFAULT_LABEL_COUNT)
+        if count == 1:
             return ["0"]
-        return [str(names.get(str(index), index)) for index in range(len(names))]
+        needs_names = task_of_architecture(self.architecture, label_count=0).tags_words
+        if needs_names and count in range(MAX_UNNAMED_CLASSES):
+            # transformers names them so, and leaves two such names out of the config.
+            return [f"LABEL_{index}" for index in range(int(count))]
+        return []
 
     @property
     def task(self) -> str | None:
+        if self.as_tensors:
+            return None
         if self.sentence_model.task:
             return self.sentence_model.task
         if self.other_generator:
             return None
         name = self.architecture
-        entry = task_of_architecture(name, len(self.labels))
+        label_count = self.timm.class_count if self.timm else len(self.labels)
+        entry = task_of_architecture(name, label_count)
         has_decoder = "LMHead" in name or self.config.get("is_encoder_decoder")
         if not entry.has_head and has_decoder and not name.endswith("EncoderModel"):
             return None
         return entry.name or None
+
+    @property
+    def has_pretraining_head(self) -> bool:
+        return self.architecture.endswith(("ForMaskedLM", "ForPreTraining"))
 
     @property
     def other_generator(self) -> str | None:
@@ -158,7 +190,7 @@ class Checkpoint(SettingsFiles):
         name = self.architecture
         if self.sentence_model.task:
             return None
-        if not re.search("Generation|CausalLM|Seq2Seq|EncoderDecoder|LMHead", name):
+        if not re.search(_GENERATOR, name):
             return None
         if "audio_config" in self.config or re.search("Whisper|Speech|Audio|Moonshine", name):
             return "A speech model"

@@ -9,6 +9,9 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import read_bounded
 from gpux_tui.base.jobs import Job
 
+# Names are made up for at most this many classes, whatever number a damaged file states.
+MAX_UNNAMED_CLASSES = 2**20
+
 
 def as_dict(value: object) -> dict[str, Any]:
     """Return a value from a settings file if it is a JSON object, and otherwise an empty one."""

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpux_tui.base.text import format_shape, format_size
-from gpux_tui.cli.options import InstallFlag, JsonFlag, KeepProgramFlag, PythonOption
+from gpux_tui.cli.options import InstallFlag, JsonFlag, KeepHeadFlag, KeepProgramFlag, PythonOption
 from gpux_tui.cli.terminal import print_json, show, terminal_job
 
 if TYPE_CHECKING:
@@ -77,6 +77,7 @@ def convert(
     ] = False,
     force: Annotated[bool, typer.Option("--force", help="Replace the output file.")] = False,
     keep_program: KeepProgramFlag = False,
+    keep_head: KeepHeadFlag = False,
     backend: Annotated[
         str | None,
         typer.Option(help="For .pte: xnnpack, coreml, vulkan, webgpu, openvino or portable."),
@@ -104,6 +105,7 @@ def convert(
         keep=keep,
         force=force,
         keep_program=keep_program,
+        keep_head=keep_head,
         backend=backend.lower() if backend else None,
         int8=int8,
         fixed=fixed,

@@ -102,6 +102,12 @@ MaxKlOption = Annotated[
     float | None, typer.Option("--max-kl", min=0, help="The maximum mean KL divergence.")
 ]
 ModelOutput = Annotated[Path, typer.Option("--output", "-o", help="The ONNX file to write.")]
+KeepHeadFlag = Annotated[
+    bool,
+    typer.Option(
+        "--keep-head", help="Export a head for masked words as tensors, in place of an embedder."
+    ),
+]
 KeepProgramFlag = Annotated[
     bool,
     typer.Option("--keep-pt2", help="Also write the PyTorch program, for the target torch."),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpux_tui.base.text import format_size
-from gpux_tui.cli.options import InstallFlag, JsonFlag, KeepProgramFlag, PythonOption
+from gpux_tui.cli.options import InstallFlag, JsonFlag, KeepHeadFlag, KeepProgramFlag, PythonOption
 from gpux_tui.cli.terminal import print_json, say, show, terminal_job
 
 if TYPE_CHECKING:
@@ -71,6 +71,7 @@ def pull(
     python: PythonOption = None,
     install: InstallFlag = False,
     keep_program: KeepProgramFlag = False,
+    keep_head: KeepHeadFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Fetch a model from the Hugging Face hub as a project, exporting it if it has no ONNX file."""
@@ -84,7 +85,7 @@ def pull(
     file_count = len(hub_repository.onnx_files)
     if choose and file_count > 0:
         file = _ask_for_file(hub_repository)
-    request = hub.PullRequest(file, folder, python, install, keep_program)
+    request = hub.PullRequest(file, folder, python, install, keep_program, keep_head)
     with terminal_job() as job:
         pulled = hub.pull(hub_repository, request, job)
     if as_json:
@@ -94,5 +95,5 @@ def pull(
     _show_pulled(pulled, project)
     if keep_program:
         show(f"Compare it with PyTorch: gpux bench {project} -t cpu -t torch")
-    elif not file and file_count > 1:
+    elif not (file or pulled.exported) and file_count > 1:
         say(f"The repository has {file_count} ONNX files; --choose lists them.", "dim")

@@ -22,6 +22,7 @@ Keys = dict[str, Any]
 _UNKNOWN_POOLING = (
     "Its files do not say how to pool its tokens into one embedding (postprocessing.pooling)."
 )
+_UNKNOWN_IMAGES = "Its files do not say how to prepare an image."
 # This is what the pooler of each image model does, for a file that was exported without it.
 _IMAGE_POOLINGS = {
     "deit": "cls",
@@ -90,14 +91,19 @@ def _checkpoint_beside(model: Model) -> Checkpoint | None:
 def _from_checkpoint(
     model: Model, checkpoint: Checkpoint, folder: Path, job: Job, is_checked: bool
 ) -> Inferred:
+    if checkpoint.timm and not _has_input(model, "pixel_values"):
+        # Another exporter may have changed the pixels' range or order, as some taggers' did.
+        return Inferred(preprocessing={"unsupported": [_UNKNOWN_IMAGES]})
     preprocessing = _preprocessing_keys(model, checkpoint, folder, job, is_checked)
     task = _task_of(model, checkpoint, has_tokenizer="tokenizer" in preprocessing)
     entry = task_entry(task)
     inferred = Inferred(task, preprocessing=preprocessing)
     if checkpoint.task and entry.postprocessing:
         inferred.postprocessing = _postprocessing_keys(model, checkpoint, folder, job)
-    if entry.has_head:
-        inferred.labels = _labels_by_output(model, checkpoint.labels)
+    if checkpoint.as_tensors:
+        inferred.labels = _labels_by_output(_class_logits(model), checkpoint.labels)
+    elif entry.has_head:
+        inferred.labels = _labels_by_output(model.outputs, checkpoint.labels)
     _add_unsupported(inferred.preprocessing, checkpoint.problems())
     return inferred
 
@@ -151,19 +157,24 @@ def _task_of(model: Model, checkpoint: Checkpoint, has_tokenizer: bool) -> str |
         if has_tokenizer and find_decoder(model):
             return "generate"
         return None
-    gives_logits = "logits" in _output_names(model)
+    gives_logits = not {"logits", "prediction_logits"}.isdisjoint(_output_names(model))
     if not entry.has_head and gives_logits and not checkpoint.sentence_model.task:
         return None  # The model was exported with its head for masked words.
     return task
 
 
-def _labels_by_output(model: Model, labels: list[str]) -> dict[str, list[str]]:
+def _class_logits(model: Model) -> list[Port]:
+    """Return the logits whose last axis may be the classes. That of a map is its width."""
+    return [port for port in model.outputs if port.name == "logits" and _rank(port) < _IMAGE_RANK]
+
+
+def _labels_by_output(outputs: Iterable[Port], labels: list[str]) -> dict[str, list[str]]:
     """Give the labels to each output whose last axis has one value for each of them."""
     if len(labels) < 2:
         return {}
     return {
         port.name: labels
-        for port in model.outputs
+        for port in outputs
         if port.type.shape and port.type.shape[-1] == len(labels)
     }
 
@@ -171,24 +182,30 @@ def _labels_by_output(model: Model, labels: list[str]) -> dict[str, list[str]]:
 def _preprocessing_keys(
     model: Model, checkpoint: Checkpoint, folder: Path, job: Job, is_checked: bool
 ) -> Keys:
-    if checkpoint.processor and any(_rank(port) == _IMAGE_RANK for port in model.inputs):
-        return _image_keys(checkpoint, is_checked)
+    has_image_settings = checkpoint.processor or checkpoint.timm
+    if has_image_settings and any(_rank(port) == _IMAGE_RANK for port in model.inputs):
+        keys = image_keys(checkpoint)
+        if is_checked and "custom" in keys:
+            keys.pop("unsupported", None)
+        return keys
     if any(port.may_hold_ids for port in model.inputs):
         return _text_keys(model, checkpoint, folder, job)
     if _takes_image(model) and checkpoint.config:
-        return {"unsupported": ["Its files do not say how to prepare an image."]}
+        return {"unsupported": [_UNKNOWN_IMAGES]}
     return {}
 
 
-def _image_keys(checkpoint: Checkpoint, is_checked: bool) -> Keys:
+def image_keys(checkpoint: Checkpoint) -> Keys:
+    """Return the keys of `preprocessing` for the checkpoint's image settings."""
     try:
-        keys = image_settings(checkpoint.processor, checkpoint.config.get("model_type", ""))
+        if checkpoint.timm:
+            keys = checkpoint.timm.image_settings()
+        else:
+            keys = image_settings(checkpoint.processor, checkpoint.config.get("model_type", ""))
         PreprocessingSection.model_validate(keys)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         reason = shorten(" ".join(str(error).split()), 120)
         return {"unsupported": [f"Its image processor has a value that cannot be used: {reason}"]}
-    if is_checked:
-        keys.pop("unsupported", None)
     return keys
 
 

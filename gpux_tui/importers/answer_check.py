@@ -14,7 +14,7 @@ from gpux_tui.base.text import format_shape, shorten
 from gpux_tui.compare.parity import compare_outputs
 from gpux_tui.importers.conversion import Check, read_case
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.items import Item
+from gpux_tui.inputs.items import Item, encode_items
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.providers.translation import session_spec
@@ -23,7 +23,8 @@ from gpux_tui.tasks.task import AnyTask
 from gpux_tui.workers.environments import default_environment
 from gpux_tui.workers.session import Session
 
-_SCOPE = "from raw inputs to answers"
+_ANSWERS_SCOPE = "from raw inputs to answers"
+_TENSORS_SCOPE = "from raw inputs to tensors"
 # Pillow and torchvision round a resize differently, by up to this share of the pixels' spread.
 _MAX_PIXEL_ERROR = 0.008
 
@@ -115,12 +116,34 @@ def _check_sample(
     return _compare_numbers(task.as_array(prediction), outputs["answer"])
 
 
+def _read_samples(folder: Path) -> list[dict[str, Any]]:
+    return list(json.loads((folder / "samples.json").read_bytes()))
+
+
+def check_preprocessing(project: Project, folder: Path, job: Job) -> Check | None:
+    """Compare the tensors that a project with no task makes of the samples, if there are any."""
+    samples = _read_samples(folder)
+    if not samples:
+        return None
+    try:
+        for number, sample in enumerate(samples):
+            inputs, _ = read_case(folder / f"sample{number}.npz")
+            [example] = encode_items(project, [_item(sample["item"])], job.without_warnings())
+            _compare_feeds(example.feeds, inputs)
+    except _Differs as difference:
+        reason = f"for {_describe(sample)}, {difference}"
+        return Check(dims={}, scope=_TENSORS_SCOPE, status="differ", reason=reason)
+    except GpuxError as error:
+        return Check(dims={}, scope=_TENSORS_SCOPE, status="failed", reason=error.cause)
+    return Check(dims={}, scope=_TENSORS_SCOPE, status="match")
+
+
 def check_answers(project: Project, folder: Path, job: Job) -> Check:
     """Compare the project with what its library made of the samples in `folder`."""
     job.say("Checking its answers")
     environment = default_environment()
     spec = session_spec(CPU_TARGET, environment, [project.model.path])
-    samples = json.loads((folder / "samples.json").read_bytes())
+    samples = _read_samples(folder)
     errors = []
     try:
         task = open_task(project)
@@ -131,7 +154,7 @@ def check_answers(project: Project, folder: Path, job: Job) -> Check:
                 errors.append(_check_sample(prompted, session, sample, file, job))
     except _Differs as difference:
         reason = f"for {_describe(sample)}, {difference}"
-        return Check(dims={}, scope=_SCOPE, status="differ", reason=reason)
+        return Check(dims={}, scope=_ANSWERS_SCOPE, status="differ", reason=reason)
     except GpuxError as error:
-        return Check(dims={}, scope=_SCOPE, status="failed", reason=error.cause)
-    return Check(dims={}, scope=_SCOPE, status="match", max_abs_error=max(errors))
+        return Check(dims={}, scope=_ANSWERS_SCOPE, status="failed", reason=error.cause)
+    return Check(dims={}, scope=_ANSWERS_SCOPE, status="match", max_abs_error=max(errors))

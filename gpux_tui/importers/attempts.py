@@ -13,7 +13,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.importers.case_checks import CheckModel
 from gpux_tui.importers.conversion import Conversion, ConvertRequest
 from gpux_tui.importers.export_process import ExportProcess
-from gpux_tui.importers.formats import TRANSFORMERS
+from gpux_tui.importers.formats import TRANSFORMERS, SourceFormat
 from gpux_tui.importers.project_files import MODEL, PROGRAM
 
 
@@ -32,6 +32,7 @@ def export_with_fallback(
     fields: Mapping[str, object],
     check_model: CheckModel,
     job: Job,
+    source_format: SourceFormat = TRANSFORMERS,
 ) -> ExportAttempt:
     """Return the first export that passes its checks, or the first of all if none does."""
 
@@ -39,7 +40,7 @@ def export_with_fallback(
         model_folder = folder / "files"
         model_folder.mkdir(parents=True)
         program = str(model_folder / PROGRAM) if request.keep_program else None
-        process = ExportProcess(request, TRANSFORMERS, python, folder, model_folder / MODEL)
+        process = ExportProcess(request, source_format, python, folder, model_folder / MODEL)
         result = process.run(
             {**fields, "program": program, "fallback_reason": fallback_reason}, job
         )

@@ -1,4 +1,4 @@
-"""From a checkpoint of transformers to a project."""
+"""From a checkpoint of transformers or timm to a project."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -8,10 +8,11 @@ from gpux_tui.base.advice import Advice, CommandLineHint
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.checkpoints.checkpoint import CONFIG, Checkpoint
+from gpux_tui.checkpoints.input_kinds import has_two_towers, other_input_kind
 from gpux_tui.checkpoints.sentence_support import unsupported_inputs
 from gpux_tui.importers.conversion import Conversion, ConvertRequest
 from gpux_tui.importers.encoders import export_encoder, require_encoder
-from gpux_tui.importers.formats import SENTENCE_TRANSFORMERS, TRANSFORMERS, SourceFormat
+from gpux_tui.importers.formats import format_of
 from gpux_tui.importers.frameworks import choose_python
 from gpux_tui.importers.language_models import export_language_model, require_decoder
 from gpux_tui.importers.project_files import (
@@ -21,8 +22,12 @@ from gpux_tui.importers.project_files import (
     require_vacant,
     set_config_key,
 )
+from gpux_tui.importers.tensor_models import export_tensor_model, require_tensor_model
 from gpux_tui.model.signature.decoders import unsupported
-from gpux_tui.tasks.catalogue import TASKS, task_entry
+from gpux_tui.tasks.catalogue import task_entry
+
+# Without this file, timm would take any pickle in the folder.
+_TIMM_WEIGHTS = "model.safetensors"
 
 
 class _Importer(NamedTuple):
@@ -30,14 +35,29 @@ class _Importer(NamedTuple):
     export: Callable[[ConvertRequest, Path, Path, str, Job], Conversion]
 
 
-def _importer_for(checkpoint: Checkpoint) -> _Importer:
-    if task_entry(checkpoint.task).generates:
+def _exported_task(checkpoint: Checkpoint, request: ConvertRequest) -> str | None:
+    """Return the task of the project, or None if the model is exported as plain tensors."""
+    if request.keep_head:
+        return None
+    if checkpoint.sentence_model.task or task_entry(checkpoint.task).generates:
+        return checkpoint.task
+    if other_input_kind(checkpoint.config, checkpoint.processor):
+        return None
+    if has_two_towers(checkpoint.config) and not task_entry(checkpoint.task).has_head:
+        return None
+    return checkpoint.task
+
+
+def _importer_for(task: str | None) -> _Importer:
+    if task is None:
+        return _Importer(require_tensor_model, export_tensor_model)
+    if task_entry(task).generates:
         return _Importer(require_decoder, export_language_model)
     return _Importer(require_encoder, export_encoder)
 
 
 def _require_plain_checkpoint(checkpoint: Checkpoint, name: str, files: list[str]) -> None:
-    """Refuse anything but an intact checkpoint of transformers with unquantized safetensors."""
+    """Refuse anything but an intact checkpoint with unquantized safetensors."""
     config = checkpoint.config
     if problems := checkpoint.problems():
         raise GpuxError(" ".join(problems), f"Restore it from the place that {name} came from.")
@@ -52,13 +72,19 @@ def _require_plain_checkpoint(checkpoint: Checkpoint, name: str, files: list[str
             "Merge it with PEFT's merge_and_unload, and save the result.",
         )
     if not any(file.endswith(".safetensors") and "/" not in file for file in files):
+        saver = "save_for_hf(safe_serialization=True)" if checkpoint.timm else "save_pretrained"
         raise GpuxError(
             f"{name} has neither an ONNX file nor safetensors weights.",
-            "Other weight formats can run code as they load. Save it with save_pretrained.",
+            f"Other weight formats can run code as they load. Save it with {saver}.",
         )
-    if "model_type" not in config:
+    if checkpoint.timm and _TIMM_WEIGHTS not in files:
         raise GpuxError(
-            f"{name} is not a transformers checkpoint: it has no {CONFIG} with a model_type.",
+            f"{name} has no {_TIMM_WEIGHTS}.", "Give its safetensors weights that name."
+        )
+    if "model_type" not in config and not checkpoint.timm:
+        raise GpuxError(
+            f"{name} is not a checkpoint of transformers or timm: it has no {CONFIG} with a "
+            "model_type or an architecture.",
             "Export it with its own library, or see: gpux convert --help",
         )
     if "quantization_config" in config:
@@ -68,26 +94,17 @@ def _require_plain_checkpoint(checkpoint: Checkpoint, name: str, files: list[str
 
 
 def require_exportable(
-    checkpoint: Checkpoint, name: str, files: list[str], keep_program: bool
+    checkpoint: Checkpoint, name: str, files: list[str], request: ConvertRequest
 ) -> None:
     """Refuse a checkpoint by its settings and file names, before any weights are fetched."""
     _require_plain_checkpoint(checkpoint, name, files)
     if description := checkpoint.other_generator:
         in_lower_case = description[0].lower() + description[1:]
         raise unsupported(f"{name} is {in_lower_case}, which")
-    _importer_for(checkpoint).require_supported(checkpoint, name, keep_program)
-    if checkpoint.task is None:
-        architecture = checkpoint.architecture or checkpoint.config["model_type"]
-        raise GpuxError(
-            f"{name} is a {architecture}, which cannot be exported. Models for these tasks can "
-            f"be: {', '.join(TASKS)}.",
-            "Look for an ONNX export of it.",
-        )
-
-
-def format_of(checkpoint: Checkpoint) -> SourceFormat:
-    """Return the checkpoint's format, which decides the library that it is checked against."""
-    return SENTENCE_TRANSFORMERS if checkpoint.sentence_model.modules else TRANSFORMERS
+    if request.keep_head and not checkpoint.has_pretraining_head:
+        raise GpuxError(f"{name} has no head for pretraining.", "Leave out --keep-head.")
+    importer = _importer_for(_exported_task(checkpoint, request))
+    importer.require_supported(checkpoint, name, request.keep_program)
 
 
 def export_project(
@@ -95,14 +112,15 @@ def export_project(
 ) -> Conversion:
     """Fill the folder `draft` with the model, its settings and its config."""
     checkpoint = Checkpoint(request.source, Job())
-    conversion = _importer_for(checkpoint).export(request, python, draft, name, job)
+    task = _exported_task(checkpoint, request)
+    conversion = _importer_for(task).export(request, python, draft, name, job)
     if failed := conversion.failed_check:
         # A project that --keep wrote gives no answers until its user accepts them.
         reason = (
             f"It failed the check of its conversion: it {failed.problem(conversion.framework)}."
         )
         set_config_key(draft, ["postprocessing", "unsupported"], [reason])
-    conversion.task = checkpoint.task
+    conversion.task = task
     if request.keep_program:
         conversion.program = request.output / PROGRAM
     if (draft / WEIGHTS_FILE).exists():
@@ -134,7 +152,7 @@ def convert_checkpoint(request: ConvertRequest, job: Job) -> Conversion:
     _require_whole_model(source)
     checkpoint = Checkpoint(source, Job())
     files = [file.name for file in source.iterdir()]
-    require_exportable(checkpoint, str(source), files, request.keep_program)
+    require_exportable(checkpoint, str(source), files, request)
     require_vacant(folder)
     python = choose_python(request.python, request.install, format_of(checkpoint), job)
     with new_project(folder) as draft:

@@ -28,6 +28,7 @@ class ConvertRequest:
     keep: bool = False  # The file is written even if it fails its check.
     force: bool = False
     keep_program: bool = False  # A .pt2 program is saved beside the ONNX file.
+    keep_head: bool = False  # A head for pretraining is exported, in place of an embedder.
     # These apply to a .pte file.
     backend: str | None = None
     int8: bool = False

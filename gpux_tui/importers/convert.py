@@ -1,4 +1,4 @@
-"""`convert`: from PyTorch, TensorFlow, Keras or transformers to ONNX, or to ExecuTorch."""
+"""`convert`: from PyTorch, TensorFlow, Keras, transformers or timm to ONNX or ExecuTorch."""
 
 import os
 import shutil
@@ -167,6 +167,9 @@ def convert_model(request: ConvertRequest, job: Job) -> Conversion:
     """Export the model and check it, and only then write it to the output path."""
     source_format = detect_format(request.source)
     _require_applicable_options(request)
+    if request.keep_head and source_format is not TRANSFORMERS:
+        cause = f"--keep-head takes a checkpoint, and this is {source_format.title}."
+        raise GpuxError(cause, "Leave it out.")
     if request.is_for_executorch:
         require_lowerable(request, source_format)
         return _convert_file(request, PT2_FOR_EXECUTORCH, job)

@@ -1,5 +1,6 @@
 """The files of a repository on the Hugging Face hub."""
 
+import re
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from gpux_tui.base.text import format_size
 from gpux_tui.checkpoints.checkpoint import SETTINGS_FILES, WEIGHTS, Checkpoint
 
 _LOOK_UP_SECONDS = 30
+# An ONNX file can name any file as its external data.
+_CODE_OR_CONFIG = re.compile(r"(\.py[cw]?|(^|/)gpux\.ya?ml)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,11 @@ def fetch(
     path = folder / file
     if not path.resolve().is_relative_to(folder.resolve()):
         raise GpuxError(f'The repository names a file outside its folder: "{file}".')
+    if _CODE_OR_CONFIG.search(file):
+        raise GpuxError(
+            f'The repository names "{file}" as a part of its model.',
+            "Code and a project's config are never fetched. Look for another export of it.",
+        )
     cached = _download(repository, file, job)
     path.parent.mkdir(parents=True, exist_ok=True)
     # An earlier link to the cache must be neither copied onto nor written through.

@@ -3,11 +3,13 @@
 import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import require_file
-from gpux_tui.checkpoints.checkpoint import CONFIG
+from gpux_tui.checkpoints.checkpoint import CONFIG, Checkpoint
 from gpux_tui.checkpoints.sentence_model import MODULES
+from gpux_tui.checkpoints.settings_files import as_dict
 from gpux_tui.providers.installer import TORCH_SIZE_NOTE
 
 _MAGIC_LENGTH = 4
@@ -34,6 +36,8 @@ TRANSFORMERS_LIBRARY = Framework(
     ),
     PYTORCH.install_note,
 )
+_TIMM_PACKAGE = "timm>=1.0.20,<2"
+TIMM_LIBRARY = Framework("timm", (*PYTORCH.packages, _TIMM_PACKAGE), PYTORCH.install_note)
 EXECUTORCH = Framework("ExecuTorch", ("executorch>=1.6",), PYTORCH.install_note)
 TENSORFLOW = Framework(
     "TensorFlow",
@@ -67,8 +71,35 @@ SENTENCE_TRANSFORMERS = replace(
     title="a sentence-transformers checkpoint",
     modules=(*TRANSFORMERS.modules, "sentence_transformers"),
 )
+TRANSFORMERS_WITH_TIMM = replace(
+    TRANSFORMERS,
+    title="a transformers checkpoint with a backbone of timm",
+    framework=replace(
+        TRANSFORMERS_LIBRARY, packages=(*TRANSFORMERS_LIBRARY.packages, _TIMM_PACKAGE)
+    ),
+    modules=(*TRANSFORMERS.modules, "timm"),
+)
+TIMM = SourceFormat("timm", "a timm checkpoint", TIMM_LIBRARY, (*PT2.modules, "timm"))
 SAVED_MODEL = SourceFormat("savedmodel", "a SavedModel", TENSORFLOW, ("tensorflow", "tf2onnx"))
 KERAS = SourceFormat("keras", "a Keras model", TENSORFLOW, ("tensorflow", "keras", "tf2onnx"))
+
+
+def _has_timm_backbone(config: dict[str, Any]) -> bool:
+    if config.get("model_type") in ("timm_backbone", "timm_wrapper"):
+        return True
+    if config.get("backbone") and config.get("use_timm_backbone", True):
+        return True
+    sections = [as_dict(value) for value in config.values()]
+    return any(section.get("model_type") and _has_timm_backbone(section) for section in sections)
+
+
+def format_of(checkpoint: Checkpoint) -> SourceFormat:
+    """Return the checkpoint's format, which decides the library that it is checked against."""
+    if checkpoint.timm:
+        return TIMM
+    if checkpoint.sentence_model.modules:
+        return SENTENCE_TRANSFORMERS
+    return TRANSFORMERS_WITH_TIMM if _has_timm_backbone(checkpoint.config) else TRANSFORMERS
 
 
 def _archive_members(path: Path) -> set[str]:
@@ -88,7 +119,7 @@ def _detect_folder_format(folder: Path) -> SourceFormat:
         return TRANSFORMERS
     raise GpuxError(
         f"{folder} is a folder with no saved_model.pb and no {CONFIG}.",
-        "Name a SavedModel, a transformers checkpoint or a model file.",
+        "Name a SavedModel, a checkpoint of transformers or timm, or a model file.",
     )
 
 

@@ -14,12 +14,14 @@ from gpux_tui.checkpoints.checkpoint import SETTINGS_FILES, TOKENIZER
 from gpux_tui.config.storage import save_text
 from gpux_tui.config.templates import new_config
 from gpux_tui.importers.cards import CARD, add_original_settings
-from gpux_tui.importers.checkpoints import export_project, format_of, require_exportable
+from gpux_tui.importers.checkpoints import export_project, require_exportable
 from gpux_tui.importers.conversion import Check, Conversion, ConvertRequest
 from gpux_tui.importers.downloads import HubRepository, fetch, fetch_settings
+from gpux_tui.importers.formats import format_of
 from gpux_tui.importers.frameworks import choose_python
 from gpux_tui.importers.project_files import (
     MODEL,
+    PROCESSOR_FILE,
     PROGRAM,
     PROJECT_CONFIG,
     USE_NEW_FOLDER,
@@ -30,11 +32,8 @@ from gpux_tui.importers.project_files import (
 from gpux_tui.model.reading import read_model
 from gpux_tui.project.location import peek
 
-# This matches weights and vocabularies. Code and pickles are never even fetched.
-_CHECKPOINT_FILE = re.compile(
-    r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?|vocab\.(txt|json)|merges\.txt"
-    r"|tokenizer\.json|[\w.]+\.model"
-)
+# Weights in any other format are pickles, which are never even fetched.
+_WEIGHTS_FILE = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
 # This matches the words by which exporters name the parts of a model, in the path of a file.
 _PART = re.compile(
     r"(?<![a-z])(text_model|vision_model|audio_model|embed_tokens|encoder|decoder|joiner|unet"
@@ -51,6 +50,11 @@ class PullRequest:
     python: str | None = None
     install: bool = False
     keep_program: bool = False  # With this, the model is exported even if it has an ONNX file.
+    keep_head: bool = False  # So it is with this, which keeps a head for pretraining.
+
+    @property
+    def must_export(self) -> bool:
+        return self.keep_program or self.keep_head
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,8 @@ def _require_whole_model(repository: HubRepository, file: str) -> None:
 
 
 def _require_export_possible(repository: HubRepository, request: PullRequest) -> None:
-    cause = "--keep-pt2 exports the model from its safetensors weights."
+    flag = "--keep-pt2" if request.keep_program else "--keep-head"
+    cause = f"{flag} exports the model from its safetensors weights."
     if request.file:
         raise GpuxError(cause, Advice("Leave out ", Setting.FILE, "."))
     if not any(file.endswith(".safetensors") for file in repository.files):
@@ -102,7 +107,7 @@ def _find_file(repository: HubRepository, wanted: str) -> str:
 
 def _choose_file(repository: HubRepository, request: PullRequest) -> str | None:
     """Return the ONNX file to fetch, or None if the model is to be exported."""
-    if request.keep_program:
+    if request.must_export:
         _require_export_possible(repository, request)
         return None
     if request.file is not None:
@@ -144,6 +149,8 @@ def _accept_earlier_pull(
         raise GpuxError(f"{folder} holds another revision of {repository.name}.", USE_NEW_FOLDER)
     if request.keep_program and not (folder / PROGRAM).exists():
         raise GpuxError(f"{folder} has no {PROGRAM}.", USE_NEW_FOLDER)
+    if request.keep_head and peek(folder / PROJECT_CONFIG, "task"):
+        raise GpuxError(f"{folder} holds the model without that head.", USE_NEW_FOLDER)
     was_exported = not request.file and (folder / MODEL).is_file()
     if file and not (folder / file).is_file() and not was_exported:
         raise GpuxError(f"{folder} holds another file of {repository.name}.", USE_NEW_FOLDER)
@@ -195,12 +202,14 @@ def _fetch_and_export(
     with staging(draft) as source:
         checkpoint = fetch_settings(repository, source, job, may_link=True)
         files = list(repository.files)
-        require_exportable(checkpoint, repository.name, files, request.keep_program)
+        convert_request = ConvertRequest(
+            source, draft, keep_program=request.keep_program, keep_head=request.keep_head
+        )
+        require_exportable(checkpoint, repository.name, files, convert_request)
         python = choose_python(request.python, request.install, format_of(checkpoint), job)
         for file in files:
-            if _CHECKPOINT_FILE.fullmatch(file):
+            if _WEIGHTS_FILE.fullmatch(file) or PROCESSOR_FILE.fullmatch(file):
                 fetch(repository, file, source, job, may_link=True)
-        convert_request = ConvertRequest(source, draft, keep_program=request.keep_program)
         return export_project(convert_request, python, draft, name, job)
 
 

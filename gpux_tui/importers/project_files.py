@@ -1,5 +1,6 @@
 """The folder of an imported project, and the files that make a model a project."""
 
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,10 @@ MODEL = "model.onnx"
 WEIGHTS_FILE = "model.onnx.data"
 PROGRAM = "model.pt2"
 PROJECT_CONFIG = CONFIG_NAMES[0]
+# This matches the files, besides the settings, that a tokenizer or a processor is made from.
+PROCESSOR_FILE = re.compile(
+    r"vocab\.(txt|json)|merges\.txt|tokenizer\.json|[\w.]+\.model|video_preprocessor_config\.json"
+)
 USE_NEW_FOLDER = Advice("Set ", Setting.OUTPUT, " to a new folder.")
 
 
@@ -60,7 +65,7 @@ def open_draft(draft: Path, job: Job) -> Project:
 def write_project(checkpoint: Checkpoint, draft: Path, name: str, job: Job) -> Project:
     """Put the checkpoint's settings and a gpux.yml beside the model in `draft`."""
     copy_settings(checkpoint, draft)
-    settings = Checkpoint(draft, Job(), is_original=True)
+    settings = Checkpoint(draft, Job(), is_original=True, as_tensors=checkpoint.as_tensors)
     config = new_config(read_model(draft / MODEL), draft, name, job, settings, is_checked=True)
     save_text(draft / PROJECT_CONFIG, config)
     return open_draft(draft, job)

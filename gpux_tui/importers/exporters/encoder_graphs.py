@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from .dynamic_axes import varying_axes
 from .errors import summarize
 from .heads import Head, Tensors
 from .request import DEFAULT_OPSET
@@ -22,14 +23,14 @@ class EncoderGraph:
         self._network = network
         self._example = batches[0]
         self._input_names = list(self._example)
-        self._input_axes = head.original.input_axes(batches)
+        self._input_axes = varying_axes(batches)
         self._outputs = head.outputs()
 
     def input_shapes(self) -> dict[str, Shape]:
         shapes = {}
         for name, array in self._example.items():
             shape: Shape = list(array.shape)
-            for axis, dimension in self._input_axes.items():
+            for axis, dimension in self._input_axes[name].items():
                 shape[axis] = dimension
             shapes[name] = shape
         return shapes
@@ -40,8 +41,9 @@ class EncoderGraph:
         inputs = {name: torch.tensor(feeds[name]) for name in self._input_names}
         with torch.no_grad():
             outputs = self._head.forward(self._network, inputs)
-        shape = feeds[self._input_names[0]].shape
-        sizes = {dimension: shape[axis] for axis, dimension in self._input_axes.items()}
+        sizes = {}
+        for name, axes in self._input_axes.items():
+            sizes |= {dimension: feeds[name].shape[axis] for axis, dimension in axes.items()}
         return SizeCase(sizes, feeds, {name: tensor.numpy() for name, tensor in outputs.items()})
 
     def save_onnx(self, path: Path, opset: int | None, fallback_reason: str | None) -> str | None:
@@ -69,13 +71,9 @@ class EncoderGraph:
         """Save the model as people run it in PyTorch, which is with its fused attention."""
         import torch
 
-        axes = {}
-        for axis, dimension in self._input_axes.items():
-            if dimension == "sequence":
-                max_length = self._head.options["max_length"] or _MAX_PROGRAM_TOKENS
-                axes[axis] = torch.export.Dim.DYNAMIC(max=min(max_length, _MAX_PROGRAM_TOKENS))
-            else:
-                axes[axis] = torch.export.Dim.DYNAMIC
+        shapes = {}
+        for name, axes in self._input_axes.items():
+            shapes[name] = {axis: self._program_dimension(axes[axis]) for axis in axes}
         module = self._module()
         # The program's inputs are named after the parameters of `forward`.
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
@@ -83,10 +81,17 @@ class EncoderGraph:
         module.forward.__signature__ = inspect.Signature(parameters)
         with suppress(ValueError):  # Some architectures have no fused attention.
             self._network.set_attn_implementation("sdpa")
-        shapes = dict.fromkeys(self._input_names, axes)
         program = torch.export.export(module, self._example_tensors(), dynamic_shapes=shapes)
         torch.export.save(program, path)
         self._network.set_attn_implementation("eager")
+
+    def _program_dimension(self, name: str) -> Any:
+        import torch
+
+        if name != "sequence":
+            return torch.export.Dim.DYNAMIC
+        max_length = self._head.options["max_length"] or _MAX_PROGRAM_TOKENS
+        return torch.export.Dim.DYNAMIC(max=min(max_length, _MAX_PROGRAM_TOKENS))
 
     def _module(self) -> Any:
         """Return a module that takes and gives tensors by position, as the exporters need."""
@@ -111,8 +116,9 @@ class EncoderGraph:
     def _capture(self, path: Path, opset: int | None) -> None:
         import torch
 
-        axes = dict.fromkeys(self._input_axes, torch.export.Dim.DYNAMIC)
-        axes_of_each_input = tuple(axes for _ in self._input_names)
+        axes_of_each_input = tuple(
+            dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in self._input_axes.values()
+        )
         program = torch.onnx.export(
             self._module(),
             self._example_tensors(),
@@ -136,5 +142,5 @@ class EncoderGraph:
             input_names=self._input_names,
             output_names=list(self._outputs),
             opset_version=opset or DEFAULT_OPSET,
-            dynamic_axes=dict.fromkeys(self._input_names, self._input_axes) | self._outputs,
+            dynamic_axes=self._input_axes | self._outputs,
         )

@@ -22,6 +22,7 @@ from .pretrained import explaining_load_failure
 from .request import ExportRequest, Result, Say
 from .samples import with_prompts
 from .source_model import Arrays, SizeCase, Sizes
+from .tensor_head import TensorHead
 from .to_onnx import save_model
 
 
@@ -45,7 +46,7 @@ def _save_samples(head: Head, folder: Path) -> None:
                 answer = head.answer(sample)
             if isinstance(answer, np.ndarray):
                 outputs["answer"] = answer
-            else:
+            elif answer is not None:
                 entry["answer"] = answer
         save_case(folder / f"sample{number}.npz", feeds, outputs)
         entries.append(entry)
@@ -81,11 +82,12 @@ def _export_shrunken_copy(
 
 def convert_encoder(request: ExportRequest, say: Say) -> Result:
     with explaining_load_failure():
-        head = HEADS[request.options["task"]](request)
+        task = request.options["task"]
+        head = HEADS[task](request) if task else TensorHead(request)
         original = head.original
         framework = f"{original.library} {version(original.library)} on torch {version('torch')}"
         say(f"running it in {framework}")
-        batches = original.batches()
+        batches = head.batches()
         graph = EncoderGraph(head, original.network, batches)
         cases = _run_cases(graph, batches)
         _save_samples(head, request.folder)

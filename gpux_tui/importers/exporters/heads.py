@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from .dynamic_axes import Axes
 from .errors import ExportError
 from .originals import (
     PER_ITEM,
     PER_TOKEN,
-    Axes,
     ImageOriginal,
     Original,
     SentenceOriginal,
@@ -25,6 +25,8 @@ from .originals import (
 from .pretrained import require_weights
 from .request import EncoderOptions, ExportRequest
 from .samples import RawItem, RawSample, long_text, text_pairs
+from .source_model import Arrays
+from .timm_models import TimmOriginal
 
 Tensors = dict[str, Any]
 _TAGGED_WORDS = 60
@@ -44,6 +46,8 @@ class Head(ABC):
         require_weights([name for name in self.original.missing_weights if self.needs(name)])
 
     def load(self, request: ExportRequest) -> Original:
+        if request.format == "timm":
+            return TimmOriginal(request, class_name="")
         architecture = known_architecture(request.source)
         if self.options["has_modules"] and self.sentence_class:
             return SentenceOriginal(request, self.sentence_class)
@@ -58,6 +62,10 @@ class Head(ABC):
     def needs(self, weight_name: str) -> bool:
         """Return whether a checkpoint that lacks this weight must be refused."""
         return True
+
+    def batches(self) -> list[Arrays]:
+        """Return the inputs on which the network is checked. It is exported on the first."""
+        return self.original.batches()
 
     @abstractmethod
     def outputs(self) -> dict[str, Axes]:
@@ -74,7 +82,7 @@ class Head(ABC):
 
     @abstractmethod
     def answer(self, sample: RawSample) -> Any:
-        """Return the original library's answer, as a NumPy array or as any JSON value."""
+        """Return the original library's answer, as a NumPy array, any JSON value or None."""
 
 
 class EmbedHead(Head):

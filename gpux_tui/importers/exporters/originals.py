@@ -1,6 +1,6 @@
 """An encoder in its own library, which says what the converted model must match.
 
-An original knows its kind of input: how it becomes tensors, and which of their axes vary.
+An original knows its kind of input: how it becomes tensors, and which sizes those can have.
 What depends on the task is in heads.py.
 """
 
@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from .dynamic_axes import Axes
 from .errors import ExportError
 from .pretrained import (
     SAFE_OPTIONS,
@@ -26,7 +27,6 @@ from .shrinking import ENCODER_CHECK_LENGTH, shrink_encoder
 from .source_model import Arrays
 from .thresholds import encoder_check_length
 
-Axes = dict[int, str]  # It gives the name of each dynamic axis of a tensor.
 PER_ITEM: Axes = {0: "batch"}
 PER_TOKEN: Axes = {0: "batch", 1: "sequence"}
 _TEXT_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
@@ -78,9 +78,9 @@ class Original(ABC):
     def batches(self) -> list[Arrays]:
         """Return inputs of several sizes, to check the network on. It is exported on the first."""
 
-    @abstractmethod
-    def input_axes(self, batches: list[Arrays]) -> Axes:
-        """Return the dynamic axes, which all the inputs share."""
+    def fixed_size_batch(self) -> Arrays:
+        """Return two rows or more, of the size for an export that can take only one size."""
+        return self.batches()[0]
 
     def can_run(self, feeds: Arrays) -> bool:
         """Return whether the inputs are small enough to run the network on."""
@@ -98,18 +98,35 @@ class Original(ABC):
         return self.network(**tensors, return_dict=True)
 
 
-class ImageOriginal(Original):
-    def __init__(self, request: ExportRequest, class_name: str) -> None:
-        from transformers.models.auto.image_processing_auto import AutoImageProcessor
+def load_image_processor(source: str) -> Any:
+    from transformers.models.auto.image_processing_auto import AutoImageProcessor
 
+    return AutoImageProcessor.from_pretrained(source, backend="pil", **SAFE_OPTIONS)
+
+
+class ImageOriginal(Original):
+    channels: int
+
+    def __init__(self, request: ExportRequest, class_name: str) -> None:
         super().__init__(request)
-        self.network, self.missing_weights = load_network(request.source, class_name)
-        self.processor = AutoImageProcessor.from_pretrained(
-            request.source, backend="pil", **SAFE_OPTIONS
-        )
-        is_grey = getattr(self.network.config, "num_channels", 3) == 1
-        self._mode = "L" if is_grey else "RGB"
+        self._load(class_name)
         self._pictures = write_pictures(request.folder)
+
+    def _load(self, class_name: str) -> None:
+        self.network, self.missing_weights = load_network(self.request.source, class_name)
+        self.channels = getattr(self.network.config, "num_channels", 3)
+        self._processor = load_image_processor(self.request.source)
+
+    def _process(self, picture: Any) -> dict[str, Any]:
+        """Return those of the processor's tensors that the network needs."""
+        encoded = self._processor(picture, return_tensors="pt")
+        tensors = {"pixel_values": encoded["pixel_values"].float()}
+        for name in inspect.signature(self.network.forward).parameters:
+            # The mask of a picture that is never padded hides nothing.
+            is_idle = name == "pixel_mask" and not getattr(self._processor, "pad_size", None)
+            if name in encoded and not is_idle:
+                tensors.setdefault(name, encoded[name])
+        return tensors
 
     def single_items(self) -> list[RawItem]:
         return self._pictures
@@ -118,22 +135,20 @@ class ImageOriginal(Original):
         from PIL import Image
 
         with Image.open(sample.item["image"]) as picture:
-            encoded = self.processor(picture.convert(self._mode), return_tensors="pt")
-        return {"pixel_values": encoded["pixel_values"].float().numpy()}
+            tensors = self._process(picture.convert("L" if self.channels == 1 else "RGB"))
+        return {name: tensor.numpy() for name, tensor in tensors.items()}
 
     def batches(self) -> list[Arrays]:
-        """Return a batch of two pictures, and one picture of another size."""
-        pixels = [self.feeds(RawSample(item))["pixel_values"] for item in self._pictures]
-        first, second, third = pixels
-        if second.shape != first.shape:
-            second = first
-        return [{"pixel_values": np.concatenate([first, second])}, {"pixel_values": third}]
+        """Return a batch of two pictures, and then each of the others alone."""
+        first, second, third = (self.feeds(RawSample(item)) for item in self._pictures)
+        if second["pixel_values"].shape == first["pixel_values"].shape:
+            return [_stack(first, second), third]
+        mirrored = first | {"pixel_values": first["pixel_values"][..., ::-1]}
+        return [_stack(first, mirrored), second, third]
 
-    def input_axes(self, batches: list[Arrays]) -> Axes:
-        picture_sizes = {batch["pixel_values"].shape[2:] for batch in batches}
-        if len(picture_sizes) > 1:
-            return {0: "batch", 2: "height", 3: "width"}
-        return PER_ITEM
+
+def _stack(first: Arrays, second: Arrays) -> Arrays:
+    return {name: np.concatenate([array, second[name]]) for name, array in first.items()}
 
 
 class TextOriginal(Original):
@@ -164,8 +179,9 @@ class TextOriginal(Original):
     def batches(self) -> list[Arrays]:
         return self._batches_up_to(self._check_length)
 
-    def input_axes(self, batches: list[Arrays]) -> Axes:
-        return PER_TOKEN
+    def fixed_size_batch(self) -> Arrays:
+        texts = (SENTENCES[0], long_text(self._check_length))
+        return self._pad([self._tokenize({"text": text}, self._check_length) for text in texts])
 
     def can_run(self, feeds: Arrays) -> bool:
         return bool(feeds["input_ids"].shape[1] <= self._check_length)

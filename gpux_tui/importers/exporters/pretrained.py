@@ -24,7 +24,7 @@ def model_options() -> dict[str, Any]:
 def explaining_load_failure() -> AbstractContextManager[None]:
     return explaining_failure(
         "Cannot load the checkpoint",
-        "Check that its files are complete, and that transformers can load it without "
+        "Check that its files are complete, and that its library can load it without "
         "trust_remote_code.",
     )
 

@@ -13,7 +13,8 @@ DEFAULT_OPSET = 17  # This is for the exporters whose own default predates Layer
 class EncoderOptions(TypedDict):
     """What gpux-tui has read from the settings of an encoder's checkpoint."""
 
-    task: str
+    task: str  # It is empty for a model that is exported as plain tensors.
+    dynamic: str  # Of such a model, "all" axes may vary, or the "batch" alone, or "none".
     takes_images: bool
     has_modules: bool  # A checkpoint with modules is loaded by sentence-transformers.
     has_text_pooler: bool
