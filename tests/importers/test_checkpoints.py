@@ -41,11 +41,12 @@ def checkpoint(config, weights="model.safetensors"):
             "out",
             "is quantized",
         ),
+        ({"model_type": "bert"}, "model.safetensors", "out", "its head is not known"),
         (
-            BERT | {"architectures": ["BertForMultipleChoice"]},
+            BERT | {"architectures": ["MarianMTModel"], "is_encoder_decoder": True},
             "model.safetensors",
             "out",
-            "cannot be exported",
+            "is an encoder-decoder model",
         ),
         *(
             (
@@ -56,7 +57,8 @@ def checkpoint(config, weights="model.safetensors"):
             )
             for kind, more in GENERATORS.items()
         ),
-        ({"architecture": "resnet18"}, "model.safetensors", "out", "not a transformers checkpoint"),
+        ({"layers": 2}, "model.safetensors", "out", "not a checkpoint of transformers or timm"),
+        ({"architecture": "resnet18"}, "other.safetensors", "out", "has no model.safetensors"),
         (BERT, "model.safetensors", "out.onnx", "Name a folder: -o out"),
         (BERT, "model.safetensors", "saved", "already contains other files"),
     ],

@@ -52,6 +52,7 @@ def test_a_new_head_exports_its_outputs_and_saves_an_answer_of_any_form(fallback
         pytest.skip("GPUX_TEST_TRANSFORMERS_PYTHON names no Python")
     options = EncoderOptions(
         task="span",
+        dynamic="all",
         takes_images=False,
         has_modules=False,
         has_text_pooler=False,

@@ -11,6 +11,7 @@ from pathlib import Path
 from unittest.mock import Mock
 
 import numpy as np
+import onnx
 import pytest
 import tiny_decoder
 import yaml
@@ -69,6 +70,45 @@ def test_a_pulled_model_has_its_external_data_and_labels_and_runs_by_name(hub, s
     repository = HubRepository("acme/tiny", COMMIT, dict.fromkeys(hub.files))
     again = importer.pull(repository, PullRequest(), Job(on_warning=(warnings := []).append))
     assert (again.folder, "already pulled" in warnings[0]) == (home / "models/tiny", True)
+
+
+@pytest.fixture
+def pull_files(tmp_path, monkeypatch):
+    """Pulls a repository of these files into `mine`, and returns the names that were fetched."""
+
+    def pull_them(files):
+        fetched = []
+
+        def download(_repository, file, _job):
+            fetched.append(file)
+            (tmp_path / "cached").write_bytes(files[file])
+            return tmp_path / "cached"
+
+        monkeypatch.setattr(downloads, "_download", download)
+        repository = HubRepository("acme/tiny", COMMIT, dict.fromkeys(files))
+        importer.pull(repository, PullRequest(folder=Path("mine")), Job())
+        return fetched
+
+    return pull_them
+
+
+def test_a_repositorys_own_task_is_neither_fetched_nor_adopted(pull_files):
+    model = (ROOT / "sample_models/digits/model.onnx").read_bytes()
+    files = {"model.onnx": model, "task.py": b"", "gpux.yml": b"task: ./task.py"}
+    assert pull_files(files) == ["model.onnx"]
+    assert "task" not in yaml.safe_load(Path("mine/gpux.yml").read_bytes())
+
+
+@pytest.mark.parametrize("name", ["task.py", "gpux.yml"])
+def test_code_or_a_config_is_not_fetched_as_external_data(pull_files, awkward, name):
+    model = onnx.load(awkward["external_data"], load_external_data=False)
+    for tensor in model.graph.initializer:
+        for entry in tensor.external_data:
+            if entry.key == "location":
+                entry.value = name
+    with pytest.raises(GpuxError, match="never fetched"):
+        pull_files({"onnx/model.onnx": model.SerializeToString()})
+    assert not Path("mine").exists()
 
 
 def test_a_chosen_image_model_gets_its_settings(hub):

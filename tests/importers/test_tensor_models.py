@@ -130,10 +130,10 @@ def test_a_head_with_no_task_gives_the_tensors_of_transformers(convert, name):
     for file in Path("source").glob("*.json"):
         assert Path("project", file.name).exists()
 
-    session_outputs = run_plainly(Path("project/model.onnx"), dict(np.load("inputs.npz")))
+    outputs = run_plainly(Path("project/model.onnx"), dict(np.load("inputs.npz")))
     with np.load("right.npz") as right:
         assert next(iter(right)) == next(iter(config["outputs"]))
-        for output, actual in zip(config["outputs"], session_outputs, strict=True):
+        for output, actual in outputs.items():
             scale = np.abs(right[output]).max()
             np.testing.assert_allclose(actual, right[output], atol=1e-3 * scale)
     assert gpux("validate", "project").status == 0
