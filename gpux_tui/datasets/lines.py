@@ -51,9 +51,17 @@ class _UnchangedFile(io.FileIO):
 
     def readinto(self, buffer: Any) -> int | None:
         count = super().readinto(buffer)
+        self._require_version()
+        return count
+
+    def readall(self) -> bytes:
+        content = super().readall()
+        self._require_version()
+        return content
+
+    def _require_version(self) -> None:
         if file_version(self.fileno()) != self._version:
             raise changed_error(self._path)
-        return count
 
 
 def open_unchanged(path: Path, version: FileVersion) -> io.BufferedReader:
