@@ -44,6 +44,8 @@ def fold(name: object) -> str:
 
 
 def is_blank(cell: Any) -> bool:
+    if isinstance(cell, float):
+        return math.isnan(cell)  # This is how pandas and NumPy mark a missing value.
     return cell is None or (isinstance(cell, str) and not cell.strip())
 
 
@@ -53,14 +55,22 @@ def is_list(cell: Any) -> bool:
 
 def cell_size(cell: Any) -> int:
     """Return roughly how many characters, bytes or numbers a cell holds."""
-    if isinstance(cell, np.ndarray):
-        return cell.size
-    if isinstance(cell, dict):
-        return sum(map(cell_size, cell.values()))
-    if isinstance(cell, list) and cell:
-        # The rows of a tensor are alike, so the first stands for all.
-        return len(cell) * cell_size(cell[0])
-    return len(cell) if isinstance(cell, str | bytes) else 1
+    size = 0
+    pending = [(cell, 1)]
+    while pending:
+        value, count = pending.pop()
+        if isinstance(value, str | bytes):
+            size += count * len(value)
+        elif isinstance(value, np.ndarray):
+            size += count * value.size
+        elif isinstance(value, dict):
+            pending += [(part, count) for part in value.values()]
+        elif isinstance(value, list) and value:
+            # The rows of a tensor are alike, so the first stands for all.
+            pending.append((value[0], count * len(value)))
+        else:
+            size += count
+    return size
 
 
 def json_value(cell: Any) -> Any:

@@ -1,6 +1,5 @@
 """From the cells of a table's row to a task's item and its label."""
 
-import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import partial
@@ -56,12 +55,10 @@ def image_in(table: Table, name: str, cells: Cells) -> Path | EmbeddedImage:
 
 
 def _plain_label(cell: Any) -> Any:
-    """Return a label as Python's own values. NaN is how a column of numbers lacks one."""
+    """Return a label as Python's own values. NumPy's are often a column of one."""
     if isinstance(cell, np.ndarray) and cell.size == 1:
         cell = cell.item()
-    if isinstance(cell, np.ndarray | np.generic):
-        cell = cell.tolist()
-    return None if isinstance(cell, float) and math.isnan(cell) else cell
+    return cell.tolist() if isinstance(cell, np.ndarray | np.generic) else cell
 
 
 def _is_marked_unlabelled(label: Any) -> bool:
@@ -182,10 +179,6 @@ class ItemReader:
             raise self._columns.lacking("text")
         if len(ports) > 1:
             raise self._columns.lacking(missing_input)
-        size = row_size(ports[0])
-        min_columns = size // 2 if size else _MIN_PIXEL_COLUMNS
-        if "image" in self._modalities and len(self._columns.unused) < min_columns:
-            raise self._columns.lacking("image")
 
     def _tensor_column(self, port: Port) -> list[str]:
         """Give a model's only input the column that holds whole rows of it, if there is one."""
@@ -197,17 +190,24 @@ class ItemReader:
             remedy = Advice("Choose one, like: ", column_setting(port.name, names[0]))
             raise InputError(f"{cause}{listing(names)}.", remedy)
         self._columns.used.update(names)
+        if names and self._columns.unused:
+            start = f'"{port.name}" is read from the column "{names[0]}". Name another with '
+            self.assumption = Advice(start, column_setting(port.name, "NAME"), ".")
         return names
 
     def _feature_columns(self, port: Port) -> list[str]:
         """Give every unused column to a model's only input."""
         names = self._columns.unused
+        size = row_size(port)
+        min_columns = size // 2 if size else _MIN_PIXEL_COLUMNS
+        if "image" in self._modalities and len(names) < min_columns:
+            raise self._columns.lacking("image")
         # pandas numbers the columns of a plain array, and that is a header too.
         are_counted = names == [str(number) for number in range(len(names))]
         if names and all(map(is_number, names)) and not are_counted:
             cause = f"{self._table.path.name} has no header."
             raise InputError(cause, "Add a first row that names its columns.")
-        if not names or row_size(port) not in (None, len(names)):
+        if not names or size not in (None, len(names)):
             raise self._wrong_feature_count(port, names)
         self._columns.used.update(names)
         if len(names) > 1:

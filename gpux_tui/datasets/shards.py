@@ -6,12 +6,14 @@ from pathlib import Path
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.paths import PART_MARK
 from gpux_tui.base.text import listing, shorten
-from gpux_tui.inputs.filenames import INPUT_SUFFIXES
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 _COUNTED_SHARD = re.compile(r"-\d+-of-(?P<count>\d{1,9})\b.*")  # test-00000-of-00002
 _NUMBERED_SHARD = re.compile(r"(^|[-_.])\d+([-_.].*)?$")  # 0000, or part-00000-c000.snappy
-_DESCRIPTIONS = ("dataset_info.json", "dataset_infos.json")
+# A data set comes with files like these, which are no inputs.
+_SIDE_FILE = re.compile(
+    r"(readme|license|dataset_info).*|_[a-z_]+|.*\.(md|py|ya?ml|csv|tsv|jsonl|xlsx)"
+)
 
 
 def parquet_files(folder: Path) -> list[Path]:
@@ -21,10 +23,11 @@ def parquet_files(folder: Path) -> list[Path]:
     for path in folder.rglob("*"):
         if any(part.startswith(".") for part in path.relative_to(folder).parts):
             continue
-        suffix = path.suffix.lower()
-        if suffix in PARQUET_SUFFIXES and path.is_file():
+        if not path.is_file():
+            continue
+        if path.suffix.lower() in PARQUET_SUFFIXES:
             tables.append(path)
-        elif suffix in INPUT_SUFFIXES and path.name not in _DESCRIPTIONS:
+        elif not _SIDE_FILE.fullmatch(path.name.lower()):
             has_inputs = True
     # A folder of images may also hold a table about them, such as their predictions.
     if has_inputs and not any(_COUNTED_SHARD.search(table.stem) for table in tables):

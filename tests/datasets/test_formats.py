@@ -429,6 +429,14 @@ def test_arrays_are_read_by_row_however_they_are_stored(order, dtype):
     assert [row.label for row in rows] == list(range(6000))
 
 
+def test_an_array_of_pixels_needs_no_name_and_nan_is_no_label():
+    np.savez("data.npz", np.ones((2, 3, 4, 4)), label=[1, math.nan])
+    dataset = opened(image_project(), "data.npz")
+    rows = dataset.kept_rows(Job())
+    np.testing.assert_array_equal(rows[1].item["pixels"], np.ones((3, 4, 4)))
+    assert class_labels(dataset, rows, Classes("abc", range(3)), Job()) == [1, None]
+
+
 def test_the_named_arrays_decide_the_rows():
     project = features_project()
     np.savez("data.npz", x_train=np.ones((5, 3)), x_test=np.ones((2, 3)), y_test=[3, 5])
