@@ -6,6 +6,10 @@ CONFIG_DEPTH = 64
 CONFIG_VALUES = 100_000  # with aliases expanded
 DIAGNOSTICS = 500  # for each severity
 
+# The user's own task
+TASK_MODULE_BYTES = 2 * 2**20  # the task file, or one module beside it
+TASK_MODULES = 500
+
 # A model, and the files beside it
 SETTINGS_BYTES = 16 * 2**20  # a config.json, or a file like it
 TOKENIZER_BYTES = 256 * 2**20

@@ -14,6 +14,8 @@ from gpux_tui.config.model_checks import check_model
 from gpux_tui.config.no_effect import check_effects, check_effects_on_model
 from gpux_tui.config.path_checks import check_paths, open_source
 from gpux_tui.config.schema import Config
+from gpux_tui.config.task_checks import open_task_code
+from gpux_tui.config.task_code import TaskCode
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.providers.machine import Machine
 
@@ -24,6 +26,7 @@ class Checked:
     diagnostics: list[Diagnostic]
     config: Config | None  # The keys that have errors are left out.
     model: Model | None
+    task_code: TaskCode | None = None
 
     @property
     def errors(self) -> list[Diagnostic]:
@@ -40,17 +43,19 @@ def check_config(
     document = Document(text)
     config = check_file(document)
     model = None
+    task_code = None
     if config:
         model = open_source(document, config, folder, read)
         if model:
             check_model(document, config, model)
             check_effects_on_model(document, config, model)
+        task_code = open_task_code(document, config, folder)
         check_paths(document, config, folder)
         check_effects(document, config)
         check_machine(document, config, machine)
         config = refuse_misspelt_steps(document, config)
     diagnostics = sorted(document.diagnostics, key=lambda problem: problem.start)
-    return Checked(text, diagnostics, config, model)
+    return Checked(text, diagnostics, config, model, task_code)
 
 
 def unreadable(error: GpuxError) -> Checked:

@@ -165,7 +165,7 @@ def _backend_choices(backends: list[str], machine: Machine | None) -> _Choices:
 def _value_choices(path: list[str], model: Model | None, machine: Machine | None) -> _Choices:
     if path[:2] == ["benchmark", "targets"]:
         return _ready_providers(machine)
-    if path == ["runtime", "gpu", "env"]:
+    if path in (["runtime", "gpu", "env"], ["task_env"]):
         if machine is None:
             return []
         return [(report.env, "environment") for report in machine.reports]

@@ -99,8 +99,16 @@ def _check_readiness(document: Document, config: Config, target: Target, machine
     is_fallback = target.provider == "cpu" and not target.env
     consequence = "" if is_fallback else ", so the model runs on CPU"
     _check_ready(document, _BACKEND, target, machine, consequence)
+    _check_task_env(document, config.task_env, machine)
     for index, text in enumerate(config.benchmark.targets):
         _check_ready(document, (*_TARGETS, index), parse_target(text), machine)
+
+
+def _check_task_env(document: Document, env: str | None, machine: Machine) -> None:
+    if env and env not in [report.env for report in machine.reports]:
+        cause = f'There is no environment "{env}" here, so the task file cannot run.'
+        remedy = f"Run: gpux env add {env} --python PATH"
+        document.report("warning", "not-ready", ("task_env",), cause, remedy)
 
 
 def _check_ready(

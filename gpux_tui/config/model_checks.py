@@ -13,7 +13,7 @@ from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes.dimensions import Dims, canonical_dims, free_dims
 from gpux_tui.model.signature.decoders import NoDecoder, read_decoder
 from gpux_tui.model.types import Port
-from gpux_tui.tasks.catalogue import TASKS, task_entry
+from gpux_tui.tasks.catalogue import TASKS, is_task_file, task_entry
 
 _TENSORRT = ("runtime", "tensorrt")
 
@@ -191,14 +191,16 @@ def _check_task(document: Document, config: Config, model: Model) -> None:
 
 def _check_evaluation(document: Document, config: Config, model: Model) -> None:
     roles = list(ROLES) + [port.name for port in model.inputs]
+    # A task file may ask for a column by any name.
+    takes_any_role = is_task_file(config.task or "")
     for role in config.evaluation.columns:
-        if role not in roles:
+        if role not in roles and not takes_any_role:
             path = ("evaluation", "columns", role)
             cause = f'"{role}" is neither a kind of column nor an input.'
             document.report_unknown("error", "unknown-input", path, cause, role, roles, at_key=True)
     if config.evaluation.data and not config.task and not document.has_errors:
         cause = "evaluation needs a task."
-        remedy = f"Set task to one of: {', '.join(TASKS)}."
+        remedy = f"Set task to one of: {', '.join(TASKS)}, or ./task.py."
         document.report("error", "missing-key", ("evaluation",), cause, remedy, at_key=True)
 
 

@@ -10,7 +10,7 @@ from gpux_tui.config.resolve import configured_dims
 from gpux_tui.config.schema import IMAGE_KEYS, Config
 from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes.dimensions import Dims, resolve_dims
-from gpux_tui.tasks.catalogue import POOLING_KEYS, TASK_SECTIONS, task_entry
+from gpux_tui.tasks.catalogue import POOLING_KEYS, TASK_SECTIONS, is_task_file, task_entry
 
 _REMOVE = "You can remove it."
 _IMAGE_RANKS = (3, 4)
@@ -56,6 +56,7 @@ def check_effects_on_model(document: Document, config: Config, model: Model) -> 
         document.report("info", "no-effect", ("benchmark", "input"), cause, remedy, at_key=True)
     _check_preprocessing(document, config, model)
     _check_task_keys(document, config)
+    _check_task_file_keys(document, config)
     _check_batch_sizes(document, config, model)
 
 
@@ -117,6 +118,17 @@ def _check_task_keys(document: Document, config: Config) -> None:
     if config.evaluation.max_kl is not None and not task.gives_probabilities:
         reason = f"the task {config.task} gives no probabilities"
         _report_unused(document, ("evaluation", "max_kl"), reason)
+
+
+def _check_task_file_keys(document: Document, config: Config) -> None:
+    if is_task_file(config.task or ""):
+        for name in sorted(config.evaluation.model_fields_set & {"labels", "labels_are"}):
+            _report_unused(document, ("evaluation", name), "the task file reads the labels")
+        return
+    for name in sorted(config.model_fields_set & {"task_env", "task_files"}):
+        report_no_effect(document, (name,), "without a task file")
+    if config.serving.allow_paths:
+        report_no_effect(document, ("serving", "allow_paths"), "without a task file")
 
 
 def _batch_size_matters(model: Model, dims: Dims) -> bool:

@@ -84,6 +84,8 @@ def check_paths(document: Document, config: Config, folder: Path) -> None:
         files["preprocessing", "tokenizer"] = tokenizer
     for index, layer in enumerate(config.postprocessing.layers):
         files["postprocessing", "layers", index] = layer
+    for index, name in enumerate(config.task_files):
+        files["task_files", index] = name
     for path, file in files.items():
         if file and not exists(without_part(path_in(folder, file))):
             cause = f"{file} does not exist."

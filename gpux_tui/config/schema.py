@@ -292,7 +292,15 @@ class Config(Section):
     version: Word = key("The project's version.", "1.0.0")
     description: Word | None = key("Shown by inspect and in the server's docs.")
     metadata: dict[str, Any] = key("Your own keys, passed on to inspect and /info.", {})
-    task: TaskName | None = key("What the inputs and outputs mean.")
+    task: TaskName | None = key("What the inputs and outputs mean, or a Python file that says it.")
+    task_env: Word | None = key(
+        "The environment whose Python runs the task file. By default, that of gpux-tui itself."
+    )
+    task_files: list[FilePath] = key(
+        "Files and folders that the task file reads, besides those that its text names.",
+        [],
+        max_length=256,
+    )
     model: ModelSection = key("The model file.", ...)
     inputs: dict[str, InputSection] = key(
         "The inputs: a map by name, a list with name:, or the short form x: float32.", {}

@@ -44,4 +44,7 @@ class ServingSection(Section):
     max_queue: Count = key("The maximum number of waiting requests; further requests get 503.", 256)
     max_body: ByteSize = key("The maximum request size; a larger request gets 413.", "64MB")
     cache_memory: ByteSize = key("For generate: the maximum memory for key-value caches.", "1GB")
+    allow_paths: bool = key(
+        "Let a row that a client sends to a task file name URLs, and files on this machine.", False
+    )
     require_token: bool = key("Refuse to start unless GPUX_TOKEN is set.", False)

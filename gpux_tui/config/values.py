@@ -36,7 +36,7 @@ from gpux_tui.providers.targets import (
     read_size,
     read_variant,
 )
-from gpux_tui.tasks.catalogue import METRICS, TASKS
+from gpux_tui.tasks.catalogue import METRICS, TASKS, is_task_file
 
 DTYPES = (
     "float32",
@@ -71,6 +71,12 @@ ROLES = ("text", "text_pair", "image", "label")
 # These are in the order in which Pillow numbers them.
 RESAMPLINGS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 POOLINGS = ("mean", "cls", "max", "last", "weighted_mean", "mean_sqrt_len")
+_TASK_CHOICES = [*TASKS, "./task.py"]
+_TASK_SCHEMA: dict[str, Any] = {
+    "type": "string",
+    "pattern": f"^({'|'.join(TASKS)}|.+[.]py)$",
+    "examples": _TASK_CHOICES,
+}
 _MAX_SIZE_DIGITS = 18  # A longer number may not fit in 64 bits.
 _MAX_PATH_LENGTH = 1000
 _SHARE_DECIMALS = 12  # Rounding to these undoes the error of dividing by 100.
@@ -187,6 +193,16 @@ def _read_path(text: str) -> str:
     return text.replace("\\", "/")
 
 
+def read_task(text: str) -> str:
+    """Read the name of one of our tasks, or the path of the user's own."""
+    name = text.strip()
+    if is_task_file(name):
+        return _read_path(name)
+    if name.lower() not in TASKS:
+        raise UnknownValue(_TASK_CHOICES)
+    return name.lower()
+
+
 def read_share(value: object) -> float:
     """Read a fraction from 0 to 1, which is written like 1% or 0.01."""
     text = str(value).strip()
@@ -226,7 +242,7 @@ CropRounding = Annotated[str, _one_of(("down", "nearest"))]
 PaddingSide = Annotated[str, _one_of(("right", "left"))]
 Alpha = Annotated[str, _one_of(("white", "drop"))]
 Resample = Annotated[str, _one_of(RESAMPLINGS)]
-TaskName = Annotated[str, _one_of(tuple(TASKS))]
+TaskName = Annotated[str, AfterValidator(read_task), WithJsonSchema(_TASK_SCHEMA)]
 MetricName = Annotated[str, _one_of(METRICS)]
 Pooling = Annotated[str, AfterValidator(_read_poolings), Field(examples=list(POOLINGS))]
 Activation = Annotated[str, _one_of(("softmax", "sigmoid", "none"))]

@@ -1,5 +1,7 @@
 """Start a worker: `python boot.py`, or on another machine `python engine.zip`.
 
+With the argument `task_worker`, it runs the user's own task in place of models.
+
 The package is loaded by its path. Putting its parent on `sys.path` would hide this environment's
 ONNX Runtime behind the one that is installed beside the product.
 """
@@ -33,7 +35,8 @@ def main() -> None:
     # On Windows, loading a DLL can hang for as long as another thread is reading stdin.
     requests = os.fdopen(os.dup(_STDIN), "rb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), _STDIN)
-    worker = importlib.import_module("gpux_engine.worker")
+    module = "task_worker" if sys.argv[1:] == ["task_worker"] else "worker"
+    worker = importlib.import_module(f"gpux_engine.{module}")
     worker.serve(requests, replies)
 
 

@@ -25,8 +25,9 @@ def _settled_changes(before: Stamps, config: Path, stop: threading.Event) -> lis
     if current == before:
         return []
     while True:
-        is_only_config = all(file == config for file in _differing(before, current))
-        if stop.wait(_CONFIG_QUIET_SECONDS if is_only_config else _MODEL_QUIET_SECONDS):
+        changed = _differing(before, current)
+        is_only_text = all(file == config or file.suffix == ".py" for file in changed)
+        if stop.wait(_CONFIG_QUIET_SECONDS if is_only_text else _MODEL_QUIET_SECONDS):
             return []
         previous = current
         current = stamps(before)

@@ -13,6 +13,7 @@ from gpux_tui.config.checks import Checked, check_config, unreadable
 from gpux_tui.config.resolve import configured_dims, configured_target
 from gpux_tui.config.schema import Config
 from gpux_tui.config.storage import read_text
+from gpux_tui.config.task_code import TaskCode
 from gpux_tui.config.templates import new_config
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.model.shapes.dimensions import Dims, canonical_dims, resolve_dims
@@ -38,6 +39,8 @@ class Project:
     config: Config
     model: Model
     tokenizer: HeldTokenizer | None = None  # If none is held, it is read when a text needs it.
+    task_code: TaskCode | None = None  # This is set if the task is the user's own file.
+    trusted: bool = False  # The user has just consented to it. Earlier consent is looked up.
 
     @property
     def name(self) -> str:
@@ -105,7 +108,7 @@ def as_project(location: Location, checked: Checked, job: Job, tolerate: bool = 
         for problem in checked.diagnostics:
             if problem.severity == "error" or problem.code == "unknown-key":
                 job.warn(problem.format(location.config_path))
-    return Project(location, checked.config, checked.model)
+    return Project(location, checked.config, checked.model, task_code=checked.task_code)
 
 
 def _first_error(location: Location, checked: Checked) -> GpuxError:

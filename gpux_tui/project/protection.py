@@ -13,11 +13,14 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.home import data_path
 from gpux_tui.base.paths import path_in, without_part
 from gpux_tui.config.schema import Config
+from gpux_tui.config.task_code import read_task_code
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.location import peek
 from gpux_tui.project.project import Project
 from gpux_tui.project.shared_folder import CASES, builds_in, configs_in
+from gpux_tui.project.trust import consent_file
 from gpux_tui.providers.targets import Target, parse_target
+from gpux_tui.tasks.catalogue import is_task_file
 
 # This is a file or a folder of files, and the words that tell the user what it is.
 Read = tuple[Path, str]
@@ -201,10 +204,23 @@ def _named_files(config: Config, config_path: Path) -> Iterator[Read]:
     for role, file in files_by_role.items():
         if file:
             yield path_in(folder, file), f"{role} of {config_path.name}"
+    for task_file in _task_files(config, folder):
+        yield task_file, f"a file of the task of {config_path.name}"
     for layer in config.postprocessing.layers:
         yield path_in(folder, layer), f"a layer of {config_path.name}"
     for tokenizer in _tokenizer_files(config, folder):
         yield tokenizer, "the tokenizer"
+
+
+def _task_files(config: Config, folder: Path) -> Iterator[Path]:
+    if config.task is None or not is_task_file(config.task):
+        return
+    path = path_in(folder, config.task)
+    yield path
+    with suppress(GpuxError, OSError):
+        code = read_task_code(path, [path_in(folder, name) for name in config.task_files])
+        yield from code.sources
+        yield from code.data_files
 
 
 def _tokenizer_files(config: Config, folder: Path) -> Iterator[Path]:
@@ -226,6 +242,7 @@ def _project_files(project: Project, output_folder: Path) -> Iterator[Read]:
     yield config_path, "the project's config"
     yield from _named_files(project.config, config_path)
     yield data_path("environments.json"), "the list of environments"
+    yield consent_file(), "the list of trusted files"
     folders = [project.folder, Path.cwd(), output_folder, *output_folder.parents]
     for folder in dict.fromkeys(folders):
         yield folder / CASES, "a test case"

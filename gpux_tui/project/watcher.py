@@ -16,6 +16,7 @@ from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.changes import changes
 from gpux_tui.project.location import Location
 from gpux_tui.project.project import Project, as_project, config_text
+from gpux_tui.tasks.catalogue import is_task_file
 
 _MODELS_KEPT = 2  # One is the saved config's, and the other is the one being typed.
 
@@ -37,6 +38,17 @@ class Snapshot:
 class _CachedModel(NamedTuple):
     model: Model
     stamps: Stamps
+
+
+def task_files(location: Location, checked: Checked) -> list[Path]:
+    """Return the files of the user's own task. A file that it may write itself is left out."""
+    task = checked.config.task if checked.config else None
+    if task is None or not is_task_file(task):
+        return []
+    files = [path_in(location.folder, task)]
+    if checked.task_code:
+        files += [*checked.task_code.sources, *checked.task_code.listed]
+    return files
 
 
 def _named_files(location: Location, config: Config | None, model: Model | None) -> list[Path]:
@@ -88,6 +100,7 @@ class Watcher:
     def _watch_named_files(self, checked: Checked) -> None:
         """Watch the files that the config names now. One that was watched keeps its old stamp."""
         watched = stamps(_named_files(self.location, checked.config, checked.model))
+        watched |= stamps(task_files(self.location, checked))
         if checked.model:
             watched[checked.model.path] = checked.model.source.version
         for file, stamp in self._seen.items():

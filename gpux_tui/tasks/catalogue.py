@@ -99,14 +99,24 @@ _ENTRIES = (
 )
 TASKS = {entry.name: entry for entry in sorted(_ENTRIES, key=lambda entry: entry.name)}
 TASK_SECTIONS = {section for entry in _ENTRIES for section in entry.sections}
-# The user's own task has the metric "custom".
-METRICS = (*sorted({metric for entry in _ENTRIES for metric in entry.metrics}), "custom")
+# The user's own task is named by its file.
+OWN_TASK = TaskEntry(
+    "custom", "Custom", "/task", "", (), metrics=("custom",), gives_probabilities=False
+)
+ALL_TASKS = (*_ENTRIES, OWN_TASK)
+METRICS = tuple(sorted({metric for entry in ALL_TASKS for metric in entry.metrics}))
 # A model with no task takes tensors and gives tensors.
 NO_TASK = TaskEntry("", "Tensors", "/predict", "", postprocessing=())
 
 
+def is_task_file(name: str) -> bool:
+    return name.lower().endswith(".py")
+
+
 def task_entry(name: str | None) -> TaskEntry:
-    return TASKS[name] if name else NO_TASK
+    if not name:
+        return NO_TASK
+    return OWN_TASK if is_task_file(name) else TASKS[name]
 
 
 def task_of_architecture(architecture: str, label_count: int) -> TaskEntry:
@@ -117,4 +127,4 @@ def task_of_architecture(architecture: str, label_count: int) -> TaskEntry:
 
 
 def task_of_route(route: str) -> TaskEntry:
-    return next((entry for entry in _ENTRIES if entry.route == route), NO_TASK)
+    return next((entry for entry in ALL_TASKS if entry.route == route), NO_TASK)

@@ -15,7 +15,7 @@ from typing import IO, Any
 from gpux_tui.base.advice import Advice, Command
 from gpux_tui.base.errors import HostLost, RunError, RunTimeout, WorkerDied
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.processes import decode_line
+from gpux_tui.base.processes import Process, decode_line
 from gpux_tui.engine import wire
 from gpux_tui.workers.environments import Environment
 from gpux_tui.workers.failures import runtime_error
@@ -23,6 +23,7 @@ from gpux_tui.workers.failures import runtime_error
 _POLL_SECONDS = 0.25
 _MAX_LOG_LINES = 200
 _MAX_LOG_LINE_LENGTH = 2000
+_MAX_READ_BYTES = 2**16
 _LOG_WAIT_SECONDS = 1
 _KILLED_STATUS = -9  # SIGKILL, which Windows has no name for
 
@@ -60,9 +61,10 @@ def _explain_exit(status: int, log: str) -> WorkerDied:
 class Worker(contextlib.AbstractContextManager["Worker"]):
     """A process that runs `engine` under an environment's Python. Many threads can share it."""
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: Environment, child: Process | None = None) -> None:
+        """`child` is a process that was started for other work than running models."""
         self._host = environment.host
-        self._child = self._host.start(environment.python, environment.process_variables())
+        self._child = child or self._host.start(environment.python, environment.process_variables())
         self._request_ids = itertools.count()
         self._pending_replies: dict[int, Future[Any]] = {}
         self._part_listeners: dict[int, Callable[[Any], object]] = {}
@@ -169,7 +171,8 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
 
     def _read_log(self) -> None:
         with self._child.stderr as stream:
-            for line in stream:
+            # A line that never ends is read in pieces.
+            while line := stream.readline(_MAX_READ_BYTES):
                 if line.startswith(wire.LOG_MARK.encode()):
                     self._log_marks.release()
                     continue
@@ -182,6 +185,12 @@ class Worker(contextlib.AbstractContextManager["Worker"]):
         """Return the log, once it has been read up to the latest failure."""
         self._log_marks.acquire(timeout=_LOG_WAIT_SECONDS)
         return "\n".join(self._log.copy())
+
+    def take_log(self) -> list[str]:
+        """Return and forget the lines of the log, for a worker that marks it before each reply."""
+        lines = self._wait_for_log().splitlines()
+        self._log.clear()
+        return lines
 
     def _read_replies(self) -> None:
         with self._child.stdout as stream, contextlib.suppress(EOFError, ValueError):
