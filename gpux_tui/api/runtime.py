@@ -118,6 +118,7 @@ class GPUXRuntime:
     `fallback` is false.
     Of GPUX's keywords, `timeout`, `memory_limit` and `enable_profiling` take effect.
     External weights are loaded from a private copy, unless `copy_weights` is false.
+    `trust` lets `predict` run the project's task file. It is not remembered.
     """
 
     def __init__(
@@ -127,12 +128,14 @@ class GPUXRuntime:
         *,
         fallback: bool = True,
         copy_weights: bool = True,
+        trust: bool = False,
         **kwargs: Any,
     ) -> None:
         self._provider = provider
         self._fallback = fallback
         self._settings = kwargs
         self._copy_weights = copy_weights
+        self._trust = trust
         self._job = Job(on_warning=_warn)
         self._runner: Runner | None = None
         # This is the fast path. It is set after the first run, unless every run needs checks.
@@ -152,7 +155,7 @@ class GPUXRuntime:
     def load_model(
         self, model_path: str | os.PathLike[str], provider: str | ExecutionProvider | None = None
     ) -> None:
-        project = _open(Path(model_path), self._job)
+        project = replace(_open(Path(model_path), self._job), trusted=self._trust)
         target = _target(project, provider or self._provider)
         if memory := self._settings.get("memory_limit"):
             target = replace(target, memory=str(memory))
@@ -275,7 +278,7 @@ class GPUXRuntime:
         is_single = data is None and is_one_item(project, inputs)
         if data is None:
             items = [inputs] if is_single else inputs
-            rows = given_rows(project, items, is_single)
+            rows = given_rows(task, items, is_single)
         else:
             request = DataRequest(os.fspath(data), columns or {}, limit=limit)
             dataset = task.open_data(request, self._job, whole=True)
@@ -316,6 +319,8 @@ class GPUXRuntime:
         runner = self._runner
         self._runner = None
         self._direct = None
+        if self._task:
+            self._task.close()
         if runner:
             with runner, contextlib.suppress(GpuxError):
                 finish_trace(runner, self._job)

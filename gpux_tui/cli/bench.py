@@ -182,7 +182,7 @@ def bench(
         sample=typed_request(data, column, limit),
         trust=trust,
     )
-    with project_job(project, config) as (opened, job):
+    with project_job(project, config, trust=trust) as (opened, job):
         export = exporter(output, opened, options.targets, given or data) if output else None
         result = benchmark(opened, options, job)
         store(result, job)

@@ -12,6 +12,7 @@ from gpux_tui.cli.options import (
     JsonFlag,
     ProjectArgument,
     ProviderOption,
+    TrustFlag,
 )
 from gpux_tui.cli.terminal import print_json, project_job, show
 
@@ -25,12 +26,13 @@ def build(
         bool, typer.Option(help="Replay the test cases, and judge on the data.")
     ] = True,
     given: InputOption = None,
+    trust: TrustFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Check a project, run it once, and store the model that run and serve then use."""
     from gpux_tui.build import building
 
-    with project_job(project, config) as (opened, job):
+    with project_job(project, config, trust=trust) as (opened, job):
         built = building.build(opened, job, provider, optimize, cases, given)
     if as_json:
         print_json(built)
@@ -56,6 +58,7 @@ def record(
     ] = None,
     dim: DimsOption = None,
     config: ConfigOption = None,
+    trust: TrustFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Record an input and its answer as a test case, which build and validate replay."""
@@ -63,7 +66,7 @@ def record(
     from gpux_tui.model.shapes.dimensions import parse_single_dims
     from gpux_tui.session.working_inputs import working_inputs
 
-    with project_job(project, config) as (opened, job):
+    with project_job(project, config, trust=trust) as (opened, job):
         inputs = working_inputs(opened, parse_single_dims(dim or ()), job, given)
         path = record_case(opened, inputs.feeds, job, name)
     if as_json:

@@ -108,7 +108,7 @@ def evaluate(
     limits = typed_limits(max_drop, min_agreement, max_kl)
     request = typed_request(data, column, limit, label, labels_are, metric)
     options = evaluation.EvalOptions(target or (), request, limits, budget, trust)
-    with project_job(project, config) as (opened, job):
+    with project_job(project, config, trust=trust) as (opened, job):
         result = evaluation.evaluate(opened, options, job).result
     if as_json:
         print_json(result)

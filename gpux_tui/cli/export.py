@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gpux_tui.cli.options import ConfigOption, JsonFlag, ProjectArgument
+from gpux_tui.cli.options import ConfigOption, JsonFlag, ProjectArgument, TrustFlag
 from gpux_tui.cli.terminal import print_json, project_job, show
 
 
@@ -41,6 +41,7 @@ def export(
         typer.Option(help="For Ray: GPUs per replica, 1 or a fraction [1 on a GPU provider]."),
     ] = None,
     config: ConfigOption = None,
+    trust: TrustFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Export the tuned project for another machine, Docker, Triton or Ray Serve."""
@@ -49,7 +50,7 @@ def export(
 
     scale = Scale(replicas, max_replicas, gpus_per_replica)
     options = exporting.ExportOptions(to.lower(), check, source, scale)
-    with project_job(project, config) as (opened, job):
+    with project_job(project, config, trust=trust) as (opened, job):
         exported = exporting.export(opened, output, options, job)
     if as_json:
         print_json(exported)

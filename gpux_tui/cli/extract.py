@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gpux_tui.base.text import plural
-from gpux_tui.cli.options import JsonFlag, ModelOutput, ProjectArgument
+from gpux_tui.cli.options import JsonFlag, ModelOutput, ProjectArgument, TrustFlag
 from gpux_tui.cli.terminal import print_json, project_job, show
 
 
@@ -63,6 +63,7 @@ def optimize(
     target: Annotated[
         str, typer.Option("--target", "-t", help="The target to optimize for.")
     ] = "cpu",
+    trust: TrustFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Save the graph as ONNX Runtime optimizes it, and compare node counts with the original."""
@@ -71,7 +72,7 @@ def optimize(
     from gpux_tui.profile.profiler import save_optimized
     from gpux_tui.session.resolve import typed_target
 
-    with project_job(project) as (opened, job):
+    with project_job(project, trust=trust) as (opened, job):
         save_optimized(opened, typed_target(opened, target), output.absolute(), job)
     before = opened.model.ops
     after = read_model(output).ops

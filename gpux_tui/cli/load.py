@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpux_tui.base.errors import InputError
-from gpux_tui.cli.options import ColumnsOption, ConfigOption, DataOption, JsonFlag, LimitOption
+from gpux_tui.cli.options import (
+    ColumnsOption,
+    ConfigOption,
+    DataOption,
+    JsonFlag,
+    LimitOption,
+    TrustFlag,
+)
 from gpux_tui.cli.terminal import print_json, project_job, say, show, terminal_job
 
 if TYPE_CHECKING:
@@ -57,6 +64,7 @@ def load(
         str | None, typer.Option(help="Send the project's requests to this server.")
     ] = None,
     config: ConfigOption = None,
+    trust: TrustFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure a server's latency at a request rate, or find the highest rate that it sustains."""
@@ -72,7 +80,7 @@ def load(
         with terminal_job() as job:
             result = load_url(project, options, job)
     else:
-        with project_job(project, config) as (opened, job):
+        with project_job(project, config, trust=trust) as (opened, job):
             result = load_project(opened, url, options, job)
     if as_json:
         print_json(result)

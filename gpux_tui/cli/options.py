@@ -114,5 +114,7 @@ KeepProgramFlag = Annotated[
 ]
 TrustFlag = Annotated[
     bool,
-    typer.Option("--trust", help="Let the targets in gpux.yml load files that can run code."),
+    typer.Option(
+        "--trust", help="Run the code that gpux.yml names: its task file, and its targets' files."
+    ),
 ]

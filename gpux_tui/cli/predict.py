@@ -20,6 +20,7 @@ from gpux_tui.cli.options import (
     LimitOption,
     ProjectArgument,
     TargetOption,
+    TrustFlag,
 )
 from gpux_tui.cli.terminal import json_text, project_job, say
 
@@ -104,6 +105,7 @@ def predict(
         ),
     ] = None,
     config: ConfigOption = None,
+    trust: TrustFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Give the task's answer for each input, or for each row of a data file."""
@@ -122,7 +124,7 @@ def predict(
         raise InputError(
             "--pair works only with inputs; --column and --limit work only with --data."
         )
-    with project_job(project, config) as (opened, job):
+    with project_job(project, config, trust=trust) as (opened, job):
         protect(output, opened, inputs=[*(inputs or ()), data], targets=[target])
         task = open_task(opened).with_prompt(prompt)
         if top and not task.ranks_classes:
@@ -133,7 +135,7 @@ def predict(
             dataset = task.open_data(typed_request(data, column, limit), job, whole=True)
             rows = dataset.rows()
         else:
-            rows = typed_rows(opened, inputs or (), pair or (), job)
+            rows = typed_rows(task, inputs or (), pair or (), job)
         file = PredictionFile(output, task, dataset, top) if output else None
         runner, rows = runner_for(opened, target, rows, job)
         with runner:

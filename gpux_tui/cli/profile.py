@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpux_tui.base.text import format_dims, format_ms
-from gpux_tui.cli.options import ConfigOption, DimsOption, InputOption, JsonFlag, ProjectArgument
+from gpux_tui.cli.options import (
+    ConfigOption,
+    DimsOption,
+    InputOption,
+    JsonFlag,
+    ProjectArgument,
+    TrustFlag,
+)
 from gpux_tui.cli.terminal import print_json, project_job, show
 
 if TYPE_CHECKING:
@@ -110,6 +117,7 @@ def profile(
         ),
     ] = False,
     config: ConfigOption = None,
+    trust: TrustFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Show each node's time and provider, or each layer's sensitivity."""
@@ -127,7 +135,7 @@ def profile(
             raise typer.BadParameter(
                 "It takes only one target, and cannot write a trace.", param_hint="--sensitivity"
             )
-        with project_job(project, config) as (opened, job):
+        with project_job(project, config, trust=trust) as (opened, job):
             chosen = typed_target(opened, target_texts[0]) if target_texts else None
             dims = parse_single_dims(dim or ())
             ranking = measure_sensitivity(opened, chosen, dims, job, input_source)
@@ -137,7 +145,7 @@ def profile(
             _show_sensitivity(ranking, top)
         return
 
-    with project_job(project, config) as (opened, job):
+    with project_job(project, config, trust=trust) as (opened, job):
         protect(trace, opened, inputs=[input_source], targets=target_texts)
         inputs = working_inputs(opened, parse_single_dims(dim or ()), job, input_source)
         targets = _parse_targets(opened, target_texts)
@@ -175,6 +183,7 @@ def why(
     dim: DimsOption = None,
     input_source: InputOption = None,
     config: ConfigOption = None,
+    trust: TrustFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Show how a target's error grows from node to node, and name where it jumps."""
@@ -183,7 +192,7 @@ def why(
     from gpux_tui.session.resolve import typed_target
     from gpux_tui.session.working_inputs import working_inputs
 
-    with project_job(project, config) as (opened, job):
+    with project_job(project, config, trust=trust) as (opened, job):
         inputs = working_inputs(opened, parse_single_dims(dim or ()), job, input_source)
         result = trace(opened, typed_target(opened, target), inputs, job)
     if as_json:

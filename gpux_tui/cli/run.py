@@ -17,6 +17,7 @@ from gpux_tui.cli.options import (
     JsonFlag,
     ProjectArgument,
     ProviderOption,
+    TrustFlag,
 )
 from gpux_tui.cli.terminal import print_json, project_job, say
 
@@ -69,12 +70,11 @@ def _choose_source(
 
 
 def _read_inputs(project: Project, source: _InputSource, may_generate: bool, job: Job) -> Inputs:
-    from gpux_tui.inputs.sources import from_piped, from_typed
-    from gpux_tui.inputs.text.feeds import encode_texts
+    from gpux_tui.inputs.sources import from_piped, from_text, from_typed
     from gpux_tui.inputs.workloads import given_inputs, make_inputs
 
     if source.text is not None:
-        feeds = encode_texts(project, [source.text], job)
+        feeds = from_text(project, source.text, job)
     elif source.piped is not None:
         feeds = from_piped(project, source.piped, job)
     elif source.typed is not None:
@@ -120,6 +120,7 @@ def run(
     runs: Annotated[int, typer.Option(min=1, help="Timed runs of --benchmark.")] = 100,
     warmup: Annotated[int, typer.Option(min=0, help="Warm-up runs of --benchmark.")] = 10,
     top: Annotated[int, typer.Option(min=0, help="How many of the likeliest labels to show.")] = 5,
+    trust: TrustFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run a model once, and print its outputs as JSON."""
@@ -135,7 +136,7 @@ def run(
     source = _choose_source(given, file, text, pair)
     if output == Path("-"):
         output = None
-    with project_job(project, config) as (opened, job):
+    with project_job(project, config, trust=trust) as (opened, job):
         protect(output, opened, inputs=source.possible_files(), targets=[provider])
         encode = output_format(output, None if benchmark else opened.model.outputs)
         inputs = _read_inputs(opened, source, may_generate=benchmark, job=job)

@@ -9,7 +9,7 @@ import typer
 
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.text import printable_lines
-from gpux_tui.cli.options import ConfigOption, ProjectArgument
+from gpux_tui.cli.options import ConfigOption, ProjectArgument, TrustFlag
 from gpux_tui.cli.terminal import settings
 
 
@@ -70,6 +70,7 @@ def serve(
     cases: Annotated[
         bool, typer.Option("--cases", help="Serve only a model that passes the test cases.")
     ] = False,
+    trust: TrustFlag = False,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print each event, such as ready, as a line of JSON.")
     ] = False,
@@ -86,7 +87,7 @@ def serve(
         else:
             _log(sys.stderr, str(event))
 
-    overrides = Overrides(host, port, provider, workers, replays_cases=cases)
+    overrides = Overrides(host, port, provider, workers, replays_cases=cases, trust=trust)
     is_interactive = not as_json and sys.stderr.isatty()
     try:
         run_server(

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import sys
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from gpux_tui.base.jobs import Job, Progress
+from gpux_tui.base.jobs import Job, Progress, first_lines
 from gpux_tui.base.text import printable, printable_lines
 from gpux_tui.cli.advice import in_flags
 from gpux_tui.cli.stopping import stopper
@@ -96,6 +96,13 @@ def _warn(text: str) -> None:
     say(text, "yellow")
 
 
+def _task_output() -> Callable[[str], None]:
+    def say_dimly(line: str) -> None:
+        say(line, "dim")
+
+    return say_dimly if settings.verbose else first_lines(say_dimly)
+
+
 @contextmanager
 def terminal_job(shows_progress: bool = True) -> Iterator[Job]:
     """Make a job whose progress is a bar on a terminal, and an occasional line elsewhere."""
@@ -106,18 +113,22 @@ def terminal_job(shows_progress: bool = True) -> Iterator[Job]:
         progress = _progress_bar()
     else:
         progress = nullcontext(_progress_lines())
-    with progress as report, stopper.cancelling(Job(report, _warn)) as job:
+    with progress as report, stopper.cancelling(Job(report, _warn, _task_output())) as job:
         yield job
 
 
 @contextmanager
 def project_job(
-    name: str | None, config: str | None = None, tolerate: bool = False
+    name: str | None, config: str | None = None, tolerate: bool = False, trust: bool = False
 ) -> Iterator[tuple[Project, Job]]:
     from gpux_tui.project.project import open_project
+    from gpux_tui.project.trust import trusting
 
     with terminal_job() as job:
-        yield open_project(name, job, config, tolerate), job
+        project = open_project(name, job, config, tolerate)
+        if trust:
+            project = trusting(project, job)
+        yield project, job
 
 
 @contextmanager

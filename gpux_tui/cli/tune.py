@@ -20,6 +20,7 @@ from gpux_tui.cli.options import (
     MetricOption,
     MinAgreementOption,
     ProjectArgument,
+    TrustFlag,
 )
 from gpux_tui.cli.terminal import print_json, project_job, say, show
 
@@ -95,6 +96,7 @@ def tune(
         bool, typer.Option("--write", help="Save the winner and the limit in gpux.yml.")
     ] = False,
     config: ConfigOption = None,
+    trust: TrustFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Search providers, variants and threads for the fastest config that is still accurate."""
@@ -117,7 +119,7 @@ def tune(
         limits=typed_limits(max_drop, min_agreement, max_kl),
         env=env,
     )
-    with project_job(project, config) as (opened, job):
+    with project_job(project, config, trust=trust) as (opened, job):
         # Without a terminal, progress is shown only now and then, so this says what to expect.
         say(f"Tuning {opened.name} for about {budget_of(opened, options):g} s.", "dim")
         result = search(opened, options, job)

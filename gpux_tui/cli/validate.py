@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.cli.options import ConfigOption, JsonFlag, ProjectArgument, ProviderOption
+from gpux_tui.cli.options import ConfigOption, JsonFlag, ProjectArgument, ProviderOption, TrustFlag
 from gpux_tui.cli.terminal import print_json, say, show, terminal_job
 
 
@@ -23,6 +23,7 @@ def validate(
     fill: Annotated[
         bool, typer.Option("--fill", help="Fill inputs and outputs from the model, and save.")
     ] = False,
+    trust: TrustFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Check a config against its schema, its model and this machine."""
@@ -32,6 +33,7 @@ def validate(
     from gpux_tui.project.location import locate
     from gpux_tui.project.project import as_project, check_location
     from gpux_tui.project.rewriting import repair_config
+    from gpux_tui.project.trust import trusting
     from gpux_tui.providers.machine import probe_machine
 
     location = locate(project, config)
@@ -43,6 +45,8 @@ def validate(
     replayed = {}
     with terminal_job() as job:
         checked = check_location(location, lambda: probe_machine(job))
+        if trust and not checked.errors:
+            trusting(as_project(location, checked, Job()), job)
         if (cases or provider) and not checked.errors:
             replayed = replay_project(as_project(location, checked, Job()), provider, job)
     differing = [case for case in replayed.values() if case.status == "differ"]

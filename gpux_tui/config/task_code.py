@@ -29,6 +29,7 @@ class Outline:
     imports: Sequence[str] = ()  # A relative one starts with its dots.
     texts: Sequence[str] = ()  # These literals are short enough to name a file.
     defined: Mapping[str, int] = field(default_factory=dict)  # This is each top-level name's line.
+    constants: Mapping[str, object] = field(default_factory=dict)  # These are top-level too.
     used: frozenset[str] = frozenset()
     error: tuple[int, str] | None = None  # This is the line and the cause of a syntax error.
 
@@ -59,6 +60,14 @@ def _defined(tree: ast.Module) -> dict[str, int]:
     return lines
 
 
+def _constants(tree: ast.Module) -> dict[str, object]:
+    values: dict[str, object] = {}
+    for node in tree.body:
+        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant):
+            values[ast.unparse(node.targets[0])] = node.value.value
+    return values
+
+
 @lru_cache(maxsize=64)
 def outline_of(source: bytes) -> Outline:
     try:
@@ -78,7 +87,7 @@ def outline_of(source: bytes) -> Outline:
         elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
             used.add(node.id)
     short_texts = [text for text in dict.fromkeys(texts) if len(text) <= _MAX_NAME_LENGTH]
-    return Outline(imports, short_texts, _defined(tree), frozenset(used))
+    return Outline(imports, short_texts, _defined(tree), _constants(tree), frozenset(used))
 
 
 def _modules_of(name: str, importer: Path, folder: Path) -> Iterator[Path]:

@@ -186,7 +186,7 @@ class Dataset:
         self.table: Table | None = None
         self.columns: Columns | None = None
         if is_folder_of_inputs(path):
-            self._files = files_in(path)
+            self._files = self._list_files()
             self._has_class_folders = any(file.parent != path for file in self._files)
             return
 
@@ -196,13 +196,27 @@ class Dataset:
         self.table = _open_for_task(project, modalities, path, named)
         if not self.table.header:
             raise self._no_rows()
-        self.columns = Columns(project, self.table, named, stored.columns)
-        self._reader = ItemReader(project, modalities, self.table, self.columns)
-        self.declared_classes = self._reader.declared_classes
+        assumption = self._find_columns(project, modalities, self.table, named)
         if self.table.warning:
             job.warn(self.table.warning)
-        if self._reader.assumption and not is_stored_data:
-            job.warn(self._reader.assumption)
+        if assumption and not is_stored_data:
+            job.warn(assumption)
+
+    def _list_files(self) -> list[Path]:
+        return files_in(self.path)
+
+    def _find_columns(
+        self,
+        project: Project,
+        modalities: Mapping[str, Modality],
+        table: Table,
+        named: Mapping[str, str],
+    ) -> str:
+        """Choose the columns of the items and the labels. Return what had to be assumed."""
+        self.columns = Columns(project, table, named, project.config.evaluation.columns)
+        self._reader = ItemReader(project, modalities, table, self.columns)
+        self.declared_classes = self._reader.declared_classes
+        return self._reader.assumption
 
     @property
     def names(self) -> list[str]:

@@ -3,6 +3,7 @@
 import pickle
 import weakref
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from gpux_tui.base.home import cache_path
 from gpux_tui.base.spool import Spool
 from gpux_tui.datasets.cells import cell_size
 from gpux_tui.inputs.items import EmbeddedImage, Item
+from gpux_tui.inputs.rows import RowItem
 
 _MAX_MEMORY_BYTES = 8 * 2**20
 _MIN_STORED_SIZE = 32  # Fewer values take no more memory than a reference to them.
@@ -58,10 +60,12 @@ class ItemStore:
             ) from error
         return partial(self._load, start, self._spool.size - start)
 
-    def keep(self, item: Item | None) -> Item | None:
+    def keep(self, item: Item | None) -> Any:
         """Return an item that gives the same example, and takes little memory."""
         if isinstance(item, EmbeddedImage):
             return EmbeddedImage(item.name, self._store(item.read()))
+        if isinstance(item, RowItem):
+            return replace(item, cells=self.keep(item.cells), usual=self.keep(item.usual))
         if isinstance(item, dict) and cell_size(item) >= _MIN_STORED_SIZE * len(item):
             return _StoredValues({name: self._store(value) for name, value in item.items()})
         return item

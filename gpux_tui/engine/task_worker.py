@@ -5,7 +5,6 @@ import faulthandler
 import os
 import pickle
 import sys
-import time
 import traceback
 from collections.abc import Callable
 from pathlib import Path
@@ -79,9 +78,8 @@ class Operations:
         self._rows = [wire.unpack(row) for row in rows]
         self._predictions = [list(map(wire.unpack, of_target)) for of_target in predictions]
 
-    def metric(self, counts: np.ndarray) -> dict[str, Any]:
+    def metric(self, counts: np.ndarray) -> list[float]:
         """Return the metric of each list of predictions, with each row repeated `counts` times."""
-        started = time.perf_counter()
         indices = np.repeat(np.arange(len(counts)), counts).tolist()
         values = []
         for predictions in self._predictions:
@@ -89,7 +87,7 @@ class Operations:
             chosen = [dict(predictions[index]) for index in indices]
             rows = [dict(self._rows[index]) for index in indices]
             values.append(as_number(self._functions["metric"](chosen, rows)))
-        return {"values": values, "seconds": time.perf_counter() - started}
+        return values
 
 
 def _describe(error: BaseException) -> dict[str, Any]:

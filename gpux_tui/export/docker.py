@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
@@ -12,6 +12,7 @@ from gpux_tui.export.wheel import write_wheel
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
 from gpux_tui.providers.installer import cuda_major_of, cuda_packages, has_gpu_before_turing
 from gpux_tui.providers.probe import Installation
+from gpux_tui.workers.environments import DEFAULT
 
 PORT = 8080
 _WHEEL_NAME = re.compile(r"gpux_tui-[\w.+!-]+\.whl")
@@ -39,7 +40,7 @@ FROM python:{python}-slim
 RUN useradd --create-home gpux
 COPY --chown=gpux . /model
 USER gpux
-WORKDIR /model
+WORKDIR /model{task_env}
 
 EXPOSE {port}
 HEALTHCHECK --start-period=120s CMD {health}
@@ -135,8 +136,22 @@ def _install_lines(folder: Path, source: str | None, packages: list[str]) -> lis
     ]
 
 
+def _add_environment(name: str | None) -> str:
+    """Return a line that registers the image's own Python under the name that the task asks for."""
+    if name in (None, DEFAULT):
+        return ""
+    command = ["gpux", "env", "add", name, "--python", "/usr/local/bin/python"]
+    return f"\nRUN {json.dumps(command)}"
+
+
 def write_dockerfile(
-    folder: Path, tag: str, provider: Provider, measured: Installation, source: str | None
+    folder: Path,
+    tag: str,
+    provider: Provider,
+    measured: Installation,
+    source: str | None,
+    serve_flags: Sequence[str] = (),
+    task_env: str | None = None,
 ) -> list[str]:
     """Write the Dockerfile, and return notes on what does not carry over to the image.
 
@@ -153,10 +168,11 @@ def write_dockerfile(
         tag=tag.lower(),
         gpus="--gpus all " if provider.vendor == "NVIDIA" else "",
         port=PORT,
+        task_env=_add_environment(task_env),
         python=_python_version(provider, measured),
         install="\n".join(_install_lines(folder, source, packages)),
         health=json.dumps(["python", "-c", _HEALTH_CHECK]),
-        serve=json.dumps([*_SERVE, "--no-watch", "--cases"]),
+        serve=json.dumps([*_SERVE, "--no-watch", "--cases", *serve_flags]),
     )
     (folder / "Dockerfile").write_text(text, encoding="utf-8")
     if provider.name not in _NEED_NO_SYSTEM_LIBRARIES:

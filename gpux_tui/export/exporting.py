@@ -15,9 +15,11 @@ from gpux_tui.export import checking, docker, ray_config, report, triton
 from gpux_tui.export.checking import TrialRun
 from gpux_tui.export.folder import pack, remove_devices
 from gpux_tui.export.ray_config import Scale
+from gpux_tui.export.task_files import task_notes
 from gpux_tui.export.triton_config import require_tensors
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
+from gpux_tui.project.trust import require_trusted
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.probe import Installation
 from gpux_tui.providers.targets import AUTO, Target
@@ -88,7 +90,7 @@ def plain_name(project: Project) -> str:
 
 
 def _notes_for_any_format(original: Project, trial: TrialRun) -> list[str]:
-    notes = list(trial.warnings)
+    notes = [*trial.warnings, *task_notes(original)]
     if trial.failed_cases:
         notes.append(
             f"It does not give the original's answer to {listing(trial.failed_cases)}, so gpux "
@@ -125,8 +127,13 @@ def _add_docker_files(
     name = plain_name(project)
     provider = PROVIDERS[_deployed_target(project, trial).provider]
     measured = trial.installation if trial.target.provider == provider.name else Installation()
-    notes = docker.write_dockerfile(draft, name, provider, measured, source)
-    return _Instructions(["gpux serve", f"docker build -t {name.lower()} ."], notes)
+    flags = ["--trust"] if project.task_code else []
+    notes = docker.write_dockerfile(
+        draft, name, provider, measured, source, flags, project.config.task_env
+    )
+    return _Instructions(
+        [" ".join(["gpux serve", *flags]), f"docker build -t {name.lower()} ."], notes
+    )
 
 
 def _add_ray_files(
@@ -196,6 +203,7 @@ def _publish(draft: Path, destination: Path) -> None:
 
 def export(project: Project, output: Path, options: ExportOptions, job: Job) -> Exported:
     _require_free(output)
+    require_trusted(project)
     guard = ModelGuard(project.model)
     destination = output.resolve()
     if options.checks:

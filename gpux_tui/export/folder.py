@@ -12,12 +12,15 @@ from gpux_tui.checkpoints.sentence_model import MODULE_CONFIG, MODULE_WEIGHTS
 from gpux_tui.config.checks import check_config
 from gpux_tui.config.edits import set_dotted_keys, set_target
 from gpux_tui.config.templates import fill_ports
+from gpux_tui.export.task_files import copy_task
 from gpux_tui.importers.project_files import copy_settings
+from gpux_tui.inputs.row_items import typed_rows
 from gpux_tui.inputs.text.feeds import takes_tokens
 from gpux_tui.inputs.text.tokenizer_files import hold_tokenizer, tokenizer_folder
 from gpux_tui.model.reading import Model
 from gpux_tui.project.location import CONFIG_NAMES, EXPORTED_KEY, Location
 from gpux_tui.project.project import Project, config_text, open_location
+from gpux_tui.project.trust import is_trusted
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.probe import probe_environment
 from gpux_tui.providers.targets import AUTO, CPU_TARGET, Target
@@ -110,10 +113,17 @@ def _copy_layers(project: Project, folder: Path) -> _Edits:
     return {"postprocessing.layers": names} if names else {}
 
 
+def _names_other_files(project: Project, file: Path) -> bool:
+    """Return whether an input is a row that names files, which would stay behind."""
+    if project.task_code is None or file.suffix.lower() != ".json":
+        return False
+    return any(row.files() for row in typed_rows(project, f"@{file}", Job()))
+
+
 def _copy_input(project: Project, folder: Path, job: Job) -> _Edits:
     """Copy benchmark.input, on which the server warms up."""
     source = with_usable_input(project, job).config.benchmark.input
-    if not source:
+    if not source or _names_other_files(project, project.path(source)):
         return {"benchmark.input": None}
     name = f"example{Path(source).suffix}"
     shutil.copyfile(project.path(source), folder / name)
@@ -179,10 +189,13 @@ def pack(project: Project, folder: Path, job: Job, for_triton: bool = False) -> 
     edits |= dict.fromkeys(_REMOVED_KEYS)
     edits |= _copy_settings_files(project, folder, job)
     edits |= _copy_layers(project, folder)
+    edits |= copy_task(project, folder)
     if target.has_step("fixed"):
         edits["benchmark.dims"] = None
 
     portable = _portable_target(target, is_auto=project.target.provider == AUTO)
     text = set_target(config_text(project.location), portable, {})
     export = _write_config(Location(folder / CONFIG_NAMES[0]), text, edits)
+    # Its code is the original's, to which the user has consented.
+    export = replace(export, trusted=is_trusted(project))
     return PackedProject(export, target, has_unsigned_weights=model is not finished)

@@ -34,7 +34,7 @@ applications:
       # A replica takes the project from its working directory if this export is there, as with
       # runtime_env.working_dir. Otherwise it takes it from this folder on its own node.
       name: {project}
-      folder: {folder}
+      folder: {folder}{trust}
     deployments:
       - name: Model{deployment}
 """
@@ -135,5 +135,6 @@ def serve_yaml(project: Project, target: Target, scale: Scale, name: str, folder
         name=inline(name),
         project=inline(project.name),
         folder=inline(str(folder)),
+        trust="\n      trust: true  # The task file may run." if project.task_code else "",
         deployment=block(_deployment(project, target, scale), 6),
     )

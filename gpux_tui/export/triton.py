@@ -6,12 +6,14 @@ from pathlib import Path
 
 from gpux_tui.checkpoints.checkpoint import TOKENIZER
 from gpux_tui.export.checking import TrialRun
+from gpux_tui.export.task_files import copy_for_clients
 from gpux_tui.export.text_proto import to_text_proto
 from gpux_tui.export.triton_config import TritonConfig
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import Target
 
 _MODEL_VERSION = "1"
+_TASK_FOLDER = "task"
 
 
 def _left_to_clients(project: Project, has_tokenizer: bool) -> Iterator[str]:
@@ -25,6 +27,11 @@ def _left_to_clients(project: Project, has_tokenizer: bool) -> Iterator[str]:
         yield (
             "Triton runs one step of the model. Clients must run the generation loop and manage "
             "its cache."
+        )
+    elif project.task_code:
+        yield (
+            f"Triton does not run {project.task_code.file.name}. Clients must do what it does, "
+            f"and find it in the model's folder, under {_TASK_FOLDER}."
         )
     elif config.task:
         steps = config.postprocessing.model_dump(exclude_unset=True)
@@ -54,6 +61,7 @@ def write_repository(
     config = TritonConfig(project, target, trial)
     config_text = to_text_proto(config.build(name))
 
+    copy_for_clients(project, folder / _TASK_FOLDER)
     _move_model(project, folder / _MODEL_VERSION)
     tokenizer = project.folder / TOKENIZER
     has_tokenizer = tokenizer.is_file()

@@ -14,6 +14,7 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
 from gpux_tui.inputs.casting import Feeds, as_array
+from gpux_tui.inputs.rows import RowItem
 from gpux_tui.inputs.sources import (
     complete,
     from_file,
@@ -56,7 +57,7 @@ class EmbeddedImage:
         return cls(name, lambda: content)
 
 
-Item = Text | Path | bytes | Upload | EmbeddedImage | Mapping[str, Any]
+Item = Text | Path | bytes | Upload | EmbeddedImage | RowItem | Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -192,7 +193,16 @@ def describe_item(item: Item | None) -> str:
         return " ".join(map(_describe_values, item.values())).strip()
     if isinstance(item, Path | EmbeddedImage):
         return item.name
+    if isinstance(item, RowItem):
+        return item.describe()
     return item if isinstance(item, str) else ""
+
+
+def files_of(item: Item | None) -> list[Path]:
+    """Return the files that are read each time that an item is preprocessed."""
+    if isinstance(item, RowItem):
+        return item.files()
+    return [item] if isinstance(item, Path) else []
 
 
 def text_size(item: Item) -> int:
@@ -215,6 +225,7 @@ def _feeds_of(project: Project, item: Item, job: Job) -> Feeds:
         return encode_upload(project, item.content, item.name, job)
     if isinstance(item, bytes):
         return from_piped(project, item, job)
+    assert not isinstance(item, RowItem), "only the user's own task takes whole rows"
     return from_values(project, _as_arrays(project, item), job)
 
 

@@ -20,6 +20,8 @@ from gpux_tui.inputs.contents import (
     read_text_file,
 )
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES, named_file
+from gpux_tui.inputs.rows import content_row, file_row, given_row, text_row
+from gpux_tui.inputs.task_file import has_own_preprocess, preprocess_row
 from gpux_tui.inputs.text.feeds import encode_texts, given_texts, reads_text, takes_text
 from gpux_tui.inputs.text.tokenizing import Text
 from gpux_tui.project.project import Project
@@ -49,8 +51,43 @@ def from_typed(
     if isinstance(given, Path):
         return from_file(project, given, job)
     if isinstance(given, str):
-        return encode_texts(project, [given], job)
+        return from_text(project, given, job)
+    return _from_json(project, given, None, job)
+
+
+def from_text(project: Project, text: Text, job: Job | None = None) -> Feeds:
+    job = job or Job()
+    if has_own_preprocess(project, job):
+        return preprocess_row(project, text_row(text), job).feeds
+    return encode_texts(project, [text], job)
+
+
+def _takes_as_row(project: Project, values: Any, job: Job) -> bool:
+    """Return whether values go to a task file. Tensors that fit the model go to the model."""
+    if project.task_code is None:
+        return False
+    model = project.model
+    with contextlib.suppress(InputError):
+        cast_inputs(model.inputs, values, partial=True, defaults=model.optional_inputs)
+        return False
+    return has_own_preprocess(project, job)
+
+
+def _from_json(project: Project, given: Any, folder: Path | None, job: Job | None) -> Feeds:
+    job = job or Job()
+    if isinstance(given, dict) and _takes_as_row(project, given, job):
+        return preprocess_row(project, given_row(project, given, folder), job).feeds
     return from_values(project, given, job)
+
+
+def _is_for_task_file(project: Project, path: Path, job: Job) -> bool:
+    suffix = path.suffix.lower()
+    if project.task_code is None or suffix == ".json":
+        return False
+    if suffix not in (".npy", ".npz"):
+        return has_own_preprocess(project, job)
+    with naming(path):
+        return _takes_as_row(project, _without_default_name(read_arrays(path)), job)
 
 
 def read_typed(project: Project, typed: str, job: Job | None, words_are_text: bool) -> Any:
@@ -116,6 +153,9 @@ def from_file(project: Project, path: Path, job: Job | None = None) -> Feeds:
             content = read_piped_input(pipe, str(path))
         return from_piped(project, content, job)
     require_file(path)
+    job = job or Job()
+    if _is_for_task_file(project, path, job):
+        return preprocess_row(project, file_row(path), job).feeds
     suffix: str | None = path.suffix.lower()
     if suffix not in INPUT_SUFFIXES:
         with path.open("rb") as file:
@@ -131,9 +171,11 @@ def from_file(project: Project, path: Path, job: Job | None = None) -> Feeds:
         if suffix in (".npy", ".npz"):
             return _from_stored(project, read_arrays(path), job)
         if suffix == ".txt":
-            return _from_text(project, read_text_file(path), job)
+            return _from_whole_text(project, read_text_file(path), job)
         text = read_text_file(path, may_be_empty=False)
-        return _from_stored(project, parse_json(text), job)
+        return _from_json(
+            project, _without_default_name(parse_json(text)), path.absolute().parent, job
+        )
 
 
 def _folder_error(folder: Path) -> InputError:
@@ -156,6 +198,9 @@ def from_piped(project: Project, content: bytes, job: Job | None = None) -> Feed
     """Convert what came through a pipe: JSON, arrays, an image, a file's name or text."""
     header = content[:_HEADER_BYTES]
     suffix = _suffix_by_content(project, content, header)
+    is_binary = suffix != ".npy" and (suffix in IMAGE_SUFFIXES or b"\0" in header)
+    if is_binary and has_own_preprocess(project, job or Job()):
+        return preprocess_row(project, content_row(content), job or Job()).feeds
     is_for_text = reads_text(project)
     # Some image formats start with plain letters, and so may a sentence.
     may_be_sentence = is_for_text and header.isascii()
@@ -165,7 +210,7 @@ def from_piped(project: Project, content: bytes, job: Job | None = None) -> Feed
         return _from_stored(project, read_arrays(content), job)
     text = decode_text(content, "The input on stdin", may_be_empty=is_for_text)
     if is_for_text and suffix != ".json" and not _looks_like_file_name(text):
-        return _from_text(project, text, job)
+        return _from_whole_text(project, text, job)
     return from_typed(project, text, job)
 
 
@@ -209,17 +254,21 @@ def _suffix_by_content(project: Project, source: Path | bytes, header: bytes) ->
     return None
 
 
-def _from_stored(project: Project, given: Any, job: Job | None) -> Feeds:
+def _without_default_name(given: Any) -> Any:
     # This is the name that numpy.savez gives to an array that has none.
     if isinstance(given, dict) and list(given) == ["arr_0"]:
-        given = given["arr_0"]
-    return from_values(project, given, job)
+        return given["arr_0"]
+    return given
 
 
-def _from_text(project: Project, text: str, job: Job | None) -> Feeds:
+def _from_stored(project: Project, given: Any, job: Job | None) -> Feeds:
+    return from_values(project, _without_default_name(given), job)
+
+
+def _from_whole_text(project: Project, text: str, job: Job | None) -> Feeds:
     if job and not text:
         job.warn("The text is empty.")
-    return encode_texts(project, [text], job)
+    return from_text(project, text, job)
 
 
 def _from_image(project: Project, source: Path | bytes, job: Job | None) -> Feeds:

@@ -101,7 +101,8 @@ class Answerer:
 
         With `needs_prediction`, it raises an error if the first rows all fail.
         """
-        _require_single_rows(task.project)
+        if not task.runs_user_code:  # The user's own preprocess gives the batch axis itself.
+            _require_single_rows(task.project)
         self._task = _holding_tokenizer(task)
         self._project = self._task.project
         self._plan = plan
@@ -111,7 +112,7 @@ class Answerer:
         self._needs_prediction = needs_prediction
         self._streams = plan.target.streams or 1
         self._warnings: set[str] = set()
-        self._job_that_warns_once = Job(on_warning=self._warn_once)
+        self._job_that_warns_once = job.with_warnings(self._warn_once)
         self._stalls = 0
         self._rows_done = 0
         self._share_done = 0.0
@@ -129,6 +130,8 @@ class Answerer:
         items = [item for item, _ in pending]
         try:
             all_examples = self._task.preprocess_all(items, self._job_that_warns_once)
+        except TaskError:
+            raise
         except (GpuxError, OSError) as error:
             if len(pending) > 1:
                 for one in pending:

@@ -11,7 +11,8 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import escape_bytes
 from gpux_tui.datasets.cells import fold, json_value
 from gpux_tui.datasets.dataset import Row, names_data
-from gpux_tui.inputs.items import Item, items_in, typed_items
+from gpux_tui.inputs.items import Item, items_in
+from gpux_tui.inputs.rows import RowItem, SentFile
 from gpux_tui.predict.answering import Answered, Answerer
 from gpux_tui.project.project import Project
 from gpux_tui.session.build_store import use_build
@@ -30,13 +31,16 @@ def _item_row(item: Item, number: int, is_alone: bool) -> Row:
     if isinstance(item, str | tuple):
         texts = [item] if isinstance(item, str) else item
         cells = dict(zip(("text", "text_pair"), texts, strict=False))
+    elif isinstance(item, RowItem):
+        cells = {name: cell for name, cell in item.cells.items() if not isinstance(cell, SentFile)}
     elif isinstance(item, bytes):
         cells = {"input": number}
     return Row("" if is_alone else f"Input {number}", item, cells)
 
 
-def typed_rows(project: Project, typed: Sequence[str], pairs: Sequence[str], job: Job) -> list[Row]:
+def typed_rows(task: AnyTask, typed: Sequence[str], pairs: Sequence[str], job: Job) -> list[Row]:
     """Return a row for each item that a user typed. With `pairs`, every input is a text."""
+    project = task.project
     for each in typed:
         if each == "-" or names_data(project, each):
             name = "FILE" if each == "-" else each.removeprefix("@")
@@ -47,15 +51,15 @@ def typed_rows(project: Project, typed: Sequence[str], pairs: Sequence[str], job
     if pairs:
         items = items_in(project, {"text": list(typed), "text_pair": list(pairs)})
     else:
-        items = [item for each in typed for item in typed_items(project, each, job)]
+        items = [item for each in typed for item in task.typed_items(each, job)]
     return [_item_row(item, number, len(items) == 1) for number, item in enumerate(items, 1)]
 
 
-def given_rows(project: Project, values: Iterable[Any], is_alone: bool = False) -> Iterator[Row]:
+def given_rows(task: AnyTask, values: Iterable[Any], is_alone: bool = False) -> Iterator[Row]:
     """Yield a row for each item in some values from Python."""
     for number, value in enumerate(values, 1):
         try:
-            items = items_in(project, value)
+            items = task.given_items(value)
         except GpuxError as error:
             yield Row("" if is_alone else f"Input {number}", None, problem=str(error))
         else:
@@ -149,5 +153,8 @@ def as_prediction(task: AnyTask, answered: Answered, top: int = 0) -> dict[str, 
         found = task.as_json(answered.prediction, top)
     is_from_file = row.done is not None
     if is_from_file:
+        # The user's own task may have given its answer these keys.
+        for name in found.keys() & {"line", "input"}:
+            found = found | {f"predicted_{name}": found[name]}
         return found | {"line": row.line, "input": json_cells(row)}
     return found

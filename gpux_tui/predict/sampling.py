@@ -9,7 +9,7 @@ from gpux_tui.datasets.dataset import Row, spread
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.shapes.dimensions import dims_of
-from gpux_tui.tasks.task import AnyTask
+from gpux_tui.tasks.task import AnyTask, TaskError
 
 SAMPLED_ROWS = 256
 _MAX_SAMPLED_VALUES = 2**21
@@ -26,9 +26,11 @@ def _feeds_of(task: AnyTask, rows: Iterable[Row], job: Job) -> list[Feeds]:
             problems.append(f"{row.place}: {row.problem}")
         elif size < _MAX_SAMPLED_VALUES:
             try:
-                for example in task.preprocess(row.item, Job()):
+                for example in task.preprocess(row.item, job.without_warnings()):
                     all_feeds.append(example.feeds)
                     size += value_count(example.feeds)
+            except TaskError:
+                raise
             except (GpuxError, OSError) as error:
                 problems.append(f"{row.place}: {error}")
     if not all_feeds:

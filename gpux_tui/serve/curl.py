@@ -8,11 +8,18 @@ from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.files import cache_key, write_atomically
 from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
+from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.project.project import Project
+from gpux_tui.serve import paths
 from gpux_tui.serve.calls import Call, json_call, text_bodies
 from gpux_tui.serve.events import TOKEN_VARIABLE
-from gpux_tui.serve.samples import is_image_file, sample_without_data, takes_image_files
+from gpux_tui.serve.samples import (
+    is_image_file,
+    project_sample,
+    sample_without_data,
+    takes_image_files,
+)
 from gpux_tui.tasks.opening import task_of
 
 _MAX_INLINE_BYTES = 300
@@ -22,6 +29,9 @@ def example_call(project: Project, job: Job) -> Call:
     """Return a request that a person would type."""
     task = task_of(project)
     route = task.route()
+    if route == paths.TASK:
+        # Only a row of the project's own data or input shows which cells the task takes.
+        return project_sample(project, DataRequest(limit=1), job).calls[0]
     if reads_text(project):
         body = text_bodies(route, task.example_item)[0]
         # A person wants to see numbers, not base64.

@@ -19,6 +19,14 @@ from gpux_tui.tasks.task import AnyTask
 _FILE = {"type": "string", "format": "binary"}
 _FORM = {"type": "object", "properties": {"file": {"type": "array", "items": _FILE}}}
 _IMAGES = {"multipart/form-data": {"schema": _FORM}, "image/*": {"schema": _FILE}}
+_ROW = {
+    "type": "object",
+    "description": 'A row. A cell that is a file is {"name": "a.png", "base64": "…"}.',
+}
+_ROWS = {
+    "application/json": {"schema": {"anyOf": [_ROW, {"type": "array", "items": _ROW}]}},
+    "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _FILE}}},
+}
 _TOP = {"name": "top", "in": "query", "schema": {"type": "integer", "minimum": 0}}
 _AS_OPENAI = "The same format as OpenAI's, in one response or as server-sent events."
 
@@ -127,6 +135,8 @@ def _predictions_operation(task: AnyTask, schemas: dict[str, Any]) -> dict[str, 
 
 
 def _task_operation(task: AnyTask, path: str, schemas: dict[str, Any]) -> dict[str, Any]:
+    if path == paths.TASK:
+        return _operation("Task", _ROWS, "predictions[], each as the task's postprocess gives it.")
     if paths.gives_predictions(path):
         return _predictions_operation(task, schemas)
     request, summary, answer = _FOREIGN_OPERATIONS[path]

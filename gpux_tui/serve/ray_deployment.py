@@ -43,10 +43,10 @@ def _log_event(event: ServerEvent) -> None:
 class Model:
     """One replica. Ray sends it requests only once it has loaded, and replayed the test cases."""
 
-    def __init__(self, name: str, folder: str) -> None:
+    def __init__(self, name: str, folder: str, trust: bool = False) -> None:
         resources = ray.get_runtime_context().get_assigned_resources()
         self._has_gpu = bool(resources.get("GPU"))
-        overrides = Overrides(cores=resources.get("CPU") or None, replays_cases=True)
+        overrides = Overrides(cores=resources.get("CPU") or None, replays_cases=True, trust=trust)
         self._service = Service(_find_export(name, folder), overrides, _log_event, watch=False)
         self._token = self._service.token()
         self._service.load()
@@ -64,7 +64,7 @@ class Model:
             raise GpuxError(failure)
 
 
-def application(args: dict[str, str]) -> Any:
+def application(args: dict[str, Any]) -> Any:
     """Build the application from the `args` in serve.yaml."""
     deployment = serve.deployment(serve.ingress()(Model))
-    return deployment.bind(args["name"], args["folder"])
+    return deployment.bind(args["name"], args["folder"], args.get("trust") is True)

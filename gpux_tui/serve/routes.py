@@ -24,7 +24,7 @@ from gpux_tui.serve.predictions import Answering, answer_tensors, read_plain, re
 from gpux_tui.serve.protocol import model_metadata
 from gpux_tui.serve.service import Service
 from gpux_tui.session.info import provider_info
-from gpux_tui.tasks.catalogue import TASKS
+from gpux_tui.tasks.catalogue import ALL_TASKS
 
 # The longer path comes first, since a model's name may hold slashes.
 _MODEL_PATHS = ("/v2/models/{name:path}/versions/{version}", "/v2/models/{name:path}")
@@ -63,7 +63,7 @@ def _with_access_check(app: ASGIApp, service: Service, access: Access) -> ASGIAp
 def _add_answering_routes(app: FastAPI, service: Service) -> None:
     """Add the routes that run the model. They are plain ones, which skip FastAPI's parsing."""
     answers: dict[str, Answering] = {paths.PREDICT: partial(answer_tensors, read_plain)}
-    for entry in TASKS.values():
+    for entry in ALL_TASKS:
         if route_class := task_routes.route_class(entry.route):
             answers[entry.route] = partial(task_routes.answer_task, entry, route_class)
     # Cohere's clients put a version before the path.

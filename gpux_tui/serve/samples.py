@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -15,11 +16,13 @@ from gpux_tui.datasets.dataset import DataRequest, Row, has_several_rows, holds_
 from gpux_tui.generation.passages import example_sentences
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES
 from gpux_tui.inputs.items import EmbeddedImage, Item, encode_items, with_text_read
+from gpux_tui.inputs.rows import RowItem
 from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.project.project import Project
 from gpux_tui.serve import paths
 from gpux_tui.serve.calls import Call, file_call, image_call, json_call, text_calls
 from gpux_tui.serve.inference.held_files import with_usable_input
+from gpux_tui.serve.row_requests import row_call
 from gpux_tui.session.working_inputs import working_inputs
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.tasks.task import AnyTask
@@ -92,6 +95,13 @@ def takes_image_files(task: AnyTask, route: str) -> bool:
 def _item_calls(task: AnyTask, item: Item) -> list[Call]:
     """Make calls for the task's route if that takes such an item, and else for /predict."""
     route = task.route()
+    if isinstance(item, Path) and route == paths.TASK:
+        # A file of tensors is no row, and goes to /predict.
+        with suppress(GpuxError):
+            return _item_calls(task, task.typed_items(f"@{item}", Job())[0])
+    if isinstance(item, RowItem):
+        task.preprocess(item, Job())  # This raises the error of a bad row.
+        return [row_call(item)]
     item = with_text_read(task.project, item)
     if isinstance(item, str | tuple):
         lacks_pair = route == paths.RERANK and isinstance(item, str)

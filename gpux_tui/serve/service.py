@@ -14,10 +14,11 @@ from starlette.requests import Request
 
 from gpux_tui.base.errors import Cancelled, GpuxError, explain
 from gpux_tui.base.files import stamps
-from gpux_tui.base.jobs import Job
+from gpux_tui.base.jobs import Job, first_lines
 from gpux_tui.base.text import parse_size
 from gpux_tui.project.location import Location
 from gpux_tui.project.project import Project
+from gpux_tui.project.trust import following, trusting
 from gpux_tui.project.watcher import Watcher
 from gpux_tui.serve.events import TOKEN_VARIABLE, ServerEvent
 from gpux_tui.serve.inference.held_files import files_to_watch
@@ -41,6 +42,7 @@ class Overrides:
     workers: int | None = None
     cores: float | None = None  # The workers share this many, unless the config sets threads.
     replays_cases: bool = False  # If so, a model that fails a test case is never served.
+    trust: bool = False  # If so, the task file may run, and so may each later save of it.
 
 
 @dataclass
@@ -67,6 +69,8 @@ def _files_of(predictor: Predictor) -> list[Path]:
     """Return a file in each folder that a message about this predictor may name."""
     project = predictor.project
     files = [project.location.config_path, project.model.path, *files_to_watch(project)]
+    if project.task_code:
+        files.append(project.task_code.file)
     for runner in predictor.runners:
         files += runner.loader.guard.stamps
     return files
@@ -90,8 +94,10 @@ class Service:
         self._on_event = on_event
         self._watches = watch
         self._watcher = Watcher(location)
-        self.job = Job(on_warning=self._warn)
+        self.job = Job(on_warning=self._warn, on_output=first_lines(self._log_output))
         self.project = self._watcher.read().project(self.job)
+        if overrides.trust:
+            self.project = trusting(self.project, self.job)
         self.host = overrides.host or self.project.config.serving.host
         self.metrics = Metrics(lambda: self.current.queue_depth)
         self.uploads = Uploads()
@@ -99,6 +105,9 @@ class Service:
 
     def _warn(self, message: str) -> None:
         self._on_event(ServerEvent(event="warning", message=message))
+
+    def _log_output(self, line: str) -> None:
+        self._on_event(ServerEvent(event="output", message=line))
 
     def token(self) -> str | None:
         token = os.environ.get(TOKEN_VARIABLE)
@@ -183,7 +192,10 @@ class Service:
         """Load each new state of the project on this thread, and swap it in on the event loop."""
         for snapshot in self._watcher.snapshots(self.job.stop_event):
             try:
-                predictor = self._load(snapshot.project(self.job), self.current)
+                project = snapshot.project(self.job)
+                if self._overrides.trust:
+                    project = following(self.current.project, project, self.job)
+                predictor = self._load(project, self.current)
             except Cancelled:
                 return
             except Exception as error:

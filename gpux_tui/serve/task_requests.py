@@ -19,6 +19,7 @@ from gpux_tui.serve.bodies import read_json, refuse_other_fields, validated
 from gpux_tui.tasks.task import AnyTask
 
 _AS_IMAGE = "Send the image itself, like curl --data-binary @photo.jpg, and not its path or URL."
+_BAD_FORM = ("The form is malformed, or has no file.", "Send it like curl -F file=@photo.jpg")
 _SNIFFED_BYTES = 256  # This much of a body shows whether it is JSON.
 
 
@@ -70,7 +71,7 @@ class RerankRequest(PromptedRequest):
     return_documents: bool | None = None
 
 
-def _require_few(count: int) -> None:
+def require_few(count: int) -> None:
     if count > limits.LIST_ITEMS:
         raise HTTPException(
             413, f"The request has over {limits.LIST_ITEMS:,} items. Send them in several requests."
@@ -78,7 +79,7 @@ def _require_few(count: int) -> None:
 
 
 def require_within_limits(project: Project, items: Sequence[Item]) -> None:
-    _require_few(len(items))
+    require_few(len(items))
     # A text that is paired with many others is tokenized with each, and so counts for each.
     max_size = parse_size(project.config.serving.max_body)
     if sum(map(text_size, items)) > max_size:
@@ -87,28 +88,29 @@ def require_within_limits(project: Project, items: Sequence[Item]) -> None:
 
 
 class _Form:
-    """Collects the files of a multipart form, as its parser finds them."""
+    """Collects the parts of a multipart form with their names, as its parser finds them."""
 
     def __init__(self) -> None:
-        self.files: list[Item] = []
+        self.parts: list[tuple[str, str | Upload]] = []
         self.is_complete = False
-        self._part_count = 0
 
-    def on_part(self, _part: object) -> None:
-        self._part_count += 1
-        _require_few(self._part_count)
+    def _add(self, name: bytes | None, part: str | Upload) -> None:
+        self.parts.append(((name or b"").decode(errors="replace"), part))
+        require_few(len(self.parts))
+
+    def on_field(self, field: Any) -> None:
+        self._add(field.field_name, (field.value or b"").decode(errors="replace"))
 
     def on_file(self, file: Any) -> None:
-        self.on_part(file)
         sent_name = (file.file_name or b"").decode(errors="replace")
-        name = shorten(printable(sent_name)) or f"number {len(self.files)}"
-        self.files.append(Upload(name, file.file_object.getvalue()))
+        name = shorten(printable(sent_name)) or f"number {len(self.parts)}"
+        self._add(file.field_name, Upload(name, file.file_object.getvalue()))
 
     def on_end(self) -> None:
         self.is_complete = True
 
 
-def _files_in_form(body: bytes, content_type: str) -> list[Item]:
+def read_form(body: bytes, content_type: str) -> list[tuple[str, str | Upload]]:
     from python_multipart import FormParser
     from python_multipart.multipart import parse_options_header
 
@@ -119,21 +121,27 @@ def _files_in_form(body: bytes, content_type: str) -> list[Item]:
     with contextlib.suppress(ValueError):
         parser = FormParser(
             "multipart/form-data",
-            on_field=form.on_part,
+            on_field=form.on_field,
             on_file=form.on_file,
             on_end=form.on_end,
             boundary=options.get(b"boundary"),
             config=keep_in_memory,
         )
         parser.write(body)
-    if not form.files or not form.is_complete:
-        raise InputError(
-            "The form is malformed, or has no file.", "Send it like curl -F file=@photo.jpg"
-        )
-    return form.files
+    if not form.parts or not form.is_complete:
+        raise InputError(*_BAD_FORM)
+    return form.parts
 
 
-def _looks_like_json(body: bytes) -> bool:
+def _files_in_form(body: bytes, content_type: str) -> list[Item]:
+    parts = read_form(body, content_type)
+    files: list[Item] = [part for _, part in parts if isinstance(part, Upload)]
+    if not files:
+        raise InputError(*_BAD_FORM)
+    return files
+
+
+def looks_like_json(body: bytes) -> bool:
     start = body[:_SNIFFED_BYTES].removeprefix(codecs.BOM_UTF8).lstrip()
     return start.startswith((b"{", b"["))
 
@@ -151,7 +159,7 @@ def images_in(task: AnyTask, body: bytes, headers: Headers) -> list[Item]:
     if not body:
         raise InputError("The body is empty.", _AS_IMAGE)
     # The content decides, since curl labels any body as a URL-encoded form.
-    if _looks_like_json(body):
+    if looks_like_json(body):
         return []
     return [Upload("in the body", body)]
 
@@ -169,7 +177,7 @@ def _tensor_rows(task: AnyTask, given: dict[str, Any]) -> Sequence[Item]:
     # The rows are counted before an item is made of each.
     for value in given.values():
         if isinstance(value, list) and value and isinstance(value[0], list):
-            _require_few(len(value))
+            require_few(len(value))
     return rows_of(project, given)
 
 

@@ -20,6 +20,7 @@ from gpux_tui.serve.disconnects import while_connected
 from gpux_tui.serve.inference.item_lists import ItemList
 from gpux_tui.serve.inference.predictor import Predictor
 from gpux_tui.serve.predictions import SMALL_BYTES, call, json_headers, require_working_tokenizer
+from gpux_tui.serve.row_requests import read_rows
 from gpux_tui.serve.service import Service
 from gpux_tui.tasks.catalogue import TaskEntry
 from gpux_tui.tasks.score import Scoring
@@ -73,6 +74,13 @@ class PredictionsRoute(TaskRoute):
         return {"predictions": [self.task.as_json(each, self._top) for each in items.predictions]}
 
 
+class RowsRoute(PredictionsRoute):
+    """The route of the user's own task, which takes rows with any cells."""
+
+    def read(self, body: bytes) -> Sequence[Item]:
+        return read_rows(self.task.project, body, self._request.headers)
+
+
 class EmbeddingsRoute(TaskRoute):
     _as_base64 = False
     _dimensions: int | None = None
@@ -121,7 +129,11 @@ def route_class(path: str) -> type[TaskRoute] | None:
     """Return the class that answers a task's route, or None if it gives no predictions."""
     if paths.gives_predictions(path):
         return PredictionsRoute
-    return {paths.EMBEDDINGS: EmbeddingsRoute, paths.RERANK: RerankRoute}.get(path)
+    return {
+        paths.TASK: RowsRoute,
+        paths.EMBEDDINGS: EmbeddingsRoute,
+        paths.RERANK: RerankRoute,
+    }.get(path)
 
 
 def require_task(predictor: Predictor, wanted: TaskEntry) -> None:
@@ -157,7 +169,8 @@ async def answer_task(
         items = await call(len(body) < SMALL_BYTES, read_items)
         return route.task, items
 
-    work = predictor.answer(decode, deadline, Job(on_warning=warnings.setdefault))
+    job = Job(on_warning=warnings.setdefault, on_output=service.job.output)
+    work = predictor.answer(decode, deadline, job)
     try:
         if len(body) < _FEW_BYTES:
             items = await work
@@ -170,5 +183,6 @@ async def answer_task(
     def write_body() -> bytes:
         return to_json(route.write(items), indent=False)
 
-    content = await call(items.example_count <= _FEW_EXAMPLES, write_body)
+    is_quick = items.example_count <= _FEW_EXAMPLES and not route.task.runs_user_code
+    content = await call(is_quick, write_body)
     return Response(content, headers=json_headers(warnings))

@@ -12,6 +12,7 @@ from gpux_tui.base.files import cache_key, digest
 from gpux_tui.base.version import VERSION
 from gpux_tui.checkpoints.checkpoint import SETTINGS_FILES, settings_folder
 from gpux_tui.inputs.items import EmbeddedImage
+from gpux_tui.inputs.rows import RowItem, SentFile
 from gpux_tui.inputs.text.feeds import takes_tokens
 from gpux_tui.inputs.text.tokenizer_files import hold_tokenizer, tokenizer_folder
 from gpux_tui.project.project import Project
@@ -53,6 +54,10 @@ def _stand_in(value: object) -> object:
         return _stand_in(value.read())
     if isinstance(value, bytes):
         return hashlib.sha256(value).hexdigest()
+    if isinstance(value, RowItem):
+        return _stand_in([value.with_files(), value.usual])
+    if isinstance(value, SentFile):
+        return _stand_in(value.content)
     if isinstance(value, Mapping):
         return [(repr(name), _stand_in(part)) for name, part in value.items()]
     if isinstance(value, list | tuple):
@@ -77,6 +82,8 @@ def _files_read(project: Project) -> list[Path]:
     for layer in project.config.postprocessing.layers:
         files += sorted(project.path(layer).glob("*"))
     files += task_of(project).settings_files().values()
+    if project.task_code:
+        files += project.task_code.data_files
     return [file for file in files if file.is_file()]
 
 
@@ -87,6 +94,7 @@ def _fingerprint(project: Project, ignored_keys: Mapping[str, bool | set[str]]) 
         project.model.content_hash(),
         project.config.model_dump(exclude=dict(ignored_keys)),
         hold_tokenizer(project).content if takes_tokens(project) else None,
+        project.task_code.digest if project.task_code else None,
         values_key((file.name, file) for file in _files_read(project)),
     )
 

@@ -17,7 +17,7 @@ from gpux_tui.datasets.modalities import Modality, usual_columns
 from gpux_tui.datasets.spans import Span
 from gpux_tui.generation.passages import example_sentences
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.items import Example, Item
+from gpux_tui.inputs.items import Example, Item, items_in, typed_items
 from gpux_tui.inputs.text.tokenizing import Text, with_prompt
 from gpux_tui.inputs.unsupported import refusal
 from gpux_tui.inputs.workloads import Inputs
@@ -54,6 +54,8 @@ class Task(ABC, Generic[Prediction, Label]):
     ranks_classes = False
     # This is whether a server's threads should sleep between runs, to leave it the cores.
     shares_cores = True
+    # The steps of such a task may take any time, so they never run on a server's event loop.
+    runs_user_code = False
     # This is the variant to look at first, where the task has a better one than int8.
     usual_variant: str | None = None
     # A search takes this many seconds by default, where the config's default is too short.
@@ -79,7 +81,22 @@ class Task(ABC, Generic[Prediction, Label]):
         """Raise an error if the task cannot give one prediction for each item."""
         return
 
+    def start(self, job: Job) -> None:
+        """Load what the task needs, so that a fault shows before a server takes requests."""
+        return
+
+    def close(self) -> None:
+        """End any process of the task. It may still be used, and then starts another."""
+        return
+
     # From an item to a prediction
+
+    def typed_items(self, typed: str, job: Job) -> Sequence[Item]:
+        return typed_items(self.project, typed, job)
+
+    def given_items(self, given: Any) -> Sequence[Item]:
+        """Return the items in a value from Python."""
+        return items_in(self.project, given)
 
     @abstractmethod
     def preprocess(self, item: Item, job: Job) -> list[Example]:

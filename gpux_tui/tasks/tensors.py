@@ -13,10 +13,10 @@ class Tensors(StandardTask[None, None]):
     def require_predictions(self) -> NoReturn:
         location = self.project.location
         config = "the gpux.yml that gpux init writes" if location.is_bare else location.config_path
-        *names, last = (name for name, entry in TASKS.items() if entry.command == "predict")
+        names = [name for name, entry in TASKS.items() if entry.command == "predict"]
         raise GpuxError(
             f"{self.project.name} has no task, so its outputs are only tensors.",
-            f"Add task: {', '.join(names)} or {last} to {config}.",
+            f"Add task: {', '.join(names)} or ./task.py to {config}.",
         )
 
     def postprocess(self, parts: Sequence[Part]) -> None:

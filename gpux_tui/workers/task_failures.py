@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from gpux_tui.base.errors import RunError, RunTimeout, WorkerDied
 from gpux_tui.base.text import shorten
@@ -17,6 +17,11 @@ _MAX_SUMMARY_LENGTH = 400
 
 class TaskRaised(RunError):
     """A function of the task raised an exception, or returned what it may not."""
+
+
+class TimeLimit(NamedTuple):
+    seconds: float
+    key: str = "runtime.timeout"  # This key of gpux.yml sets it.
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class TaskSource:
             )
         return TaskRaised(cause, remedy, failure["traceback"])
 
-    def stopped(self, function: str, error: RunError, seconds: float) -> RunError:
+    def stopped(self, function: str, error: RunError, limit: TimeLimit) -> RunError:
         """Explain a worker that ended during a call, from what it logged last."""
         starts = list(_DUMP_START.finditer(error.log))
         dump = error.log[starts[-1].start() :] if starts else ""
@@ -70,8 +75,8 @@ class TaskSource:
         subject = _subject(function)
         if isinstance(error, RunTimeout) or dump.startswith("Timeout"):
             return RunTimeout(
-                f"{place}: {subject} did not finish in {seconds:.3g} s, and was stopped.",
-                "If it needs that long, raise runtime.timeout in gpux.yml.",
+                f"{place}: {subject} did not finish in {limit.seconds:.3g} s, and was stopped.",
+                f"If it needs that long, raise {limit.key} in gpux.yml.",
                 error.log,
             )
         how = f"{starts[-1][1]}." if starts else error.cause

@@ -15,7 +15,7 @@ from gpux_tui.base.processes import Child
 from gpux_tui.engine import boot
 from gpux_tui.workers.client import Worker
 from gpux_tui.workers.environments import Environment
-from gpux_tui.workers.task_failures import TaskSource
+from gpux_tui.workers.task_failures import TaskSource, TimeLimit
 
 _MAX_WORKERS = 4
 # A call that has waited this long gets another worker, so that a hang holds up no other call.
@@ -47,13 +47,15 @@ class TaskWorker:
     def close(self) -> None:
         self._worker.close()
 
-    def call(self, operation: str, job: Job, folder: Path, seconds: float, **arguments: Any) -> Any:
+    def call(
+        self, operation: str, job: Job, folder: Path, limit: TimeLimit, **arguments: Any
+    ) -> Any:
         """Run a function with `folder` as the current one. What it prints goes to the job."""
-        arguments |= {"folder": str(folder), "seconds": seconds}
+        arguments |= {"folder": str(folder), "seconds": limit.seconds}
         try:
-            reply = self._worker.call(operation, job, seconds + _GRACE_SECONDS, **arguments)
+            reply = self._worker.call(operation, job, limit.seconds + _GRACE_SECONDS, **arguments)
         except (WorkerDied, RunTimeout) as error:
-            raise self._source.stopped(operation, error, seconds) from None
+            raise self._source.stopped(operation, error, limit) from None
         except BaseException:
             self.close()  # It may still be busy.
             raise
@@ -115,10 +117,10 @@ class TaskPool:
 
     def _load(self, worker: TaskWorker, job: Job) -> None:
         file = self.source.file
-        seconds = max(self.timeout, _MIN_LOAD_SECONDS)
+        limit = TimeLimit(max(self.timeout, _MIN_LOAD_SECONDS))
         try:
             defined = worker.call(
-                "load", job, file.parent, seconds, file=str(file), sources=self._texts
+                "load", job, file.parent, limit, file=str(file), sources=self._texts
             )
         except BaseException:
             worker.close()
@@ -138,9 +140,11 @@ class TaskPool:
                 self._busy.discard(worker)
                 self._changed.notify()
 
-    def call(self, operation: str, job: Job, folder: Path, **arguments: Any) -> Any:
+    def call(
+        self, operation: str, job: Job, folder: Path, limit: TimeLimit, **arguments: Any
+    ) -> Any:
         with self.worker(job) as worker:
-            return worker.call(operation, job, folder, self.timeout, **arguments)
+            return worker.call(operation, job, folder, limit, **arguments)
 
     def defined(self, job: Job) -> Defined:
         """Return what the file defines, running it first if it has not run yet."""

@@ -7,6 +7,7 @@ from gpux_tui.base.errors import RunError
 from gpux_tui.base.jobs import Job
 from gpux_tui.batching.policy import BatchPolicy
 from gpux_tui.inputs.items import Item, Upload, text_size
+from gpux_tui.inputs.rows import RowItem
 from gpux_tui.inputs.text.tokenizing import Cuts
 from gpux_tui.predict.window import Batch, PendingItem, Window
 from gpux_tui.tasks.task import AnyTask, NotFinite
@@ -45,6 +46,10 @@ class ItemList:
         return len(self.predictions) + len(self._pending) < len(self._items)
 
     @property
+    def runs_user_code(self) -> bool:
+        return self._task.runs_user_code
+
+    @property
     def is_short(self) -> bool:
         """Return whether it is one short text, which is tokenized in microseconds."""
         # A tokenizer that is not held may have to be downloaded.
@@ -58,7 +63,8 @@ class ItemList:
         characters = 0
         for item in self._items[start : start + _MAX_WINDOW_ITEMS]:
             items.append(item)
-            characters += _CHARACTERS_PER_UPLOAD if isinstance(item, Upload) else text_size(item)
+            may_be_large = isinstance(item, Upload | RowItem)
+            characters += _CHARACTERS_PER_UPLOAD if may_be_large else text_size(item)
             if characters >= _MAX_WINDOW_CHARACTERS:
                 break
         return items

@@ -108,6 +108,7 @@ class Predictor:
         """`provider` and `workers` override the config."""
         last_tokenizer = replaces.project.tokenizer if replaces else None
         project = with_tokenizer(project, job, last_tokenizer)
+        task_of(project).start(job)
         self.project: Project = with_usable_input(project, job)
         self.serving = project.config.serving
         self.task = task_of(self.project)
@@ -177,6 +178,7 @@ class Predictor:
     def close(self) -> None:
         for runner in self.runners:
             runner.close()
+        self.task.close()
 
     async def retire(self) -> None:
         """Close the predictor once the requests that began on it are answered."""
@@ -290,13 +292,14 @@ class Predictor:
 
     async def _run_window(self, items: ItemList, batches: list[Batch], deadline: _Deadline) -> None:
         is_one_row = len(batches) == 1 and len(batches[0]) == 1
+        is_quick = is_one_row and not items.runs_user_code
         finishing = asyncio.Lock()  # Two batches may hold parts of one item.
 
         async def run_in_one_lane() -> None:
             while batches:
                 batch = batches.pop()
                 outputs = await self._run(batch.feeds(), deadline.at)
-                if is_one_row and value_count(outputs) <= _MAX_VALUES_ON_LOOP:
+                if is_quick and value_count(outputs) <= _MAX_VALUES_ON_LOOP:
                     items.finish(batch, outputs)
                 else:
                     async with finishing:

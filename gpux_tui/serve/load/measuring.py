@@ -245,7 +245,10 @@ def _temporary_server(project: Project, job: Job) -> Iterator[Address]:
             job.warn(event.message)
 
     job.say("Starting the server")
-    server = ChildServer(project.location, ["--host", "127.0.0.1", "--port", "0", "--no-watch"])
+    flags = ["--host", "127.0.0.1", "--port", "0", "--no-watch"]
+    if project.trusted:
+        flags.append("--trust")
+    server = ChildServer(project.location, flags)
     try:
         server.wait(job, on_event)
         yield Address.parse(server.url)

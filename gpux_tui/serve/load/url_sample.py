@@ -23,10 +23,12 @@ from gpux_tui.datasets.opening import is_folder_of_inputs, open_table
 from gpux_tui.datasets.tables import JsonLines, Table, TableRecord
 from gpux_tui.inputs.contents import read_text_file
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES
+from gpux_tui.inputs.rows import RowItem, file_row
 from gpux_tui.inputs.sources import files_in
 from gpux_tui.serve import paths
 from gpux_tui.serve.address import Address
 from gpux_tui.serve.calls import Call, file_call, image_call, json_call, text_calls
+from gpux_tui.serve.row_requests import row_call
 from gpux_tui.serve.samples import (
     SAMPLED_ROWS,
     CallSample,
@@ -79,9 +81,12 @@ class _Server:
         # Only a gpux server gives these two keys.
         self._route = address.path or quote(str(model.get("route", "/")))
         self._reads_text = model.get("reads_text", True)
+        self.takes_rows = self._route.endswith(paths.TASK)
         self.tags_words = task_of_route(self._route).tags_words
 
     def file_calls(self, file: Path) -> list[Call]:
+        if self.takes_rows and file.suffix.lower() != ".json":
+            return [row_call(file_row(file), self._route)]
         if file.suffix.lower() == ".txt":
             return text_calls(self._route, read_text_file(file), self._model_name)
         if file.suffix.lower() in (".npy", ".npz"):
@@ -94,6 +99,8 @@ class _Server:
         """Make the calls for a row. With no columns, it is an object that is a whole body."""
         if problem := record.problem_with(columns.values() or record.cells):
             raise InputError(problem)
+        if self.takes_rows:
+            return [row_call(RowItem(record.cells, table.folder), self._route)]
         if not columns and self.tags_words and "tokens" in record.cells:
             return text_calls(self._route, joined_words("tokens", record.cells), self._model_name)
         if not columns:
@@ -149,6 +156,10 @@ def _find_columns(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
 
 def _columns_to_send(server: _Server, table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
     """Return the columns by role. There are none for objects that are sent as they are."""
+    if server.takes_rows:
+        if chosen:
+            raise InputError("Rows are sent to this route as they are.", _USE_PROJECT)
+        return {}
     columns = _find_columns(table, chosen)
     if "image" not in columns and len(table.declared_images()) == 1:
         [columns["image"]] = table.declared_images()
