@@ -39,6 +39,7 @@ class Setting(Enum):
     RAW = "a raw prompt"
     RUNS = "benchmark.runs in gpux.yml"
     TARGET = "benchmark.targets in gpux.yml"
+    TASK = "task in gpux.yml"
     TRUST = "--trust, a yes in the workbench, or trust=True in Python"
     WARMUP = "benchmark.warmup in gpux.yml"
 

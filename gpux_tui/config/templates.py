@@ -1,6 +1,7 @@
 """Config text made from a model: a whole commented file, its ports, and quick fixes."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -96,22 +97,26 @@ def new_config(
     job: Job | None = None,
     checkpoint: Checkpoint | None = None,
     is_checked: bool = False,
+    task: str | None = None,
 ) -> str:
     """Return a commented config for `folder`, with what the model and its settings files say.
 
-    The job is warned of whatever is left out. The last two parameters go to `infer_settings`.
+    The job is warned of whatever is left out. `checkpoint` and `is_checked` go to
+    `infer_settings`. `task` replaces the one that is detected.
     """
     inferred = infer_settings(model, folder, job or Job(), checkpoint, is_checked)
-    task = task_entry(inferred.task)
+    if task and task != inferred.task:
+        inferred = replace(inferred, task=task, postprocessing={})
+    entry = task_entry(inferred.task)
     task_line = ""
     if inferred.task:
-        task_line = f"\ntask: {inferred.task}  # for gpux {task.command} and gpux eval"
+        task_line = f"\ntask: {inline(inferred.task)}  # for gpux {entry.command} and gpux eval"
     sections = ""
     if inferred.preprocessing:
         sections += f"\npreprocessing:{block(inferred.preprocessing, 0)}\n"
     if inferred.postprocessing:
         sections += f"\npostprocessing:{block(inferred.postprocessing, 0)}\n"
-    if task.generates:
+    if entry.generates:
         ending = _GENERATION  # A decoder's dozens of cache tensors would fill the file.
         batch_size = 1
     else:

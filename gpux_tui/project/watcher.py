@@ -12,6 +12,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_in
 from gpux_tui.config.checks import Checked, check_config, unreadable
 from gpux_tui.config.schema import Config
+from gpux_tui.config.task_code import TaskCode
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.changes import changes
 from gpux_tui.project.location import Location
@@ -40,14 +41,14 @@ class _CachedModel(NamedTuple):
     stamps: Stamps
 
 
-def task_files(location: Location, checked: Checked) -> list[Path]:
+def task_files(location: Location, config: Config | None, code: TaskCode | None) -> list[Path]:
     """Return the files of the user's own task. A file that it may write itself is left out."""
-    task = checked.config.task if checked.config else None
+    task = config.task if config else None
     if task is None or not is_task_file(task):
         return []
     files = [path_in(location.folder, task)]
-    if checked.task_code:
-        files += [*checked.task_code.sources, *checked.task_code.listed]
+    if code:
+        files += [*code.sources, *code.listed]
     return files
 
 
@@ -100,7 +101,7 @@ class Watcher:
     def _watch_named_files(self, checked: Checked) -> None:
         """Watch the files that the config names now. One that was watched keeps its old stamp."""
         watched = stamps(_named_files(self.location, checked.config, checked.model))
-        watched |= stamps(task_files(self.location, checked))
+        watched |= stamps(task_files(self.location, checked.config, checked.task_code))
         if checked.model:
             watched[checked.model.path] = checked.model.source.version
         for file, stamp in self._seen.items():

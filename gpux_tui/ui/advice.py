@@ -46,6 +46,8 @@ def in_keys(text: str, pane_words: SettingWords) -> str:
             return _COMMAND_WORDS[reference]
         if isinstance(reference, Assignment):
             return f"{wording(reference.setting)} as {reference.value}"
+        if reference is Setting.TRUST:
+            return "a yes when you are asked"
         return pane_words.get(reference, general_wording(reference))
 
     return worded(_without_colons_before_commands(text), wording)

@@ -141,11 +141,13 @@ class Controller(Horizontal):
         self._jobs.start("watch", watch, lambda _: None, self.config.fail)
 
     def _take_snapshot(self, snapshot: Snapshot) -> None:
+        from gpux_tui.project.trust import following
+
         old_project = self.state.project
         project = old_project
         problem = None
         try:
-            project = snapshot.project(Job())
+            project = following(old_project, snapshot.project(Job()), Job())
         except GpuxError as error:
             problem = _with_relative_paths(str(error), snapshot.location.folder)
         if old_project:
@@ -260,10 +262,10 @@ class Controller(Horizontal):
         self.app.push_screen(Notice("Keys", help_lines(type(self.app), self._current_pane_name)))
 
     def action_bench(self) -> None:
-        self.bench.when_open(self.bench.start)
+        self.bench.when_trusted(self.bench.start)
 
     def action_tune(self) -> None:
-        self.tune.when_open(self.tune.start)
+        self.tune.when_trusted(self.tune.start)
 
     def action_save(self) -> None:
         self.config.save()

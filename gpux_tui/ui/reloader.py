@@ -11,7 +11,9 @@ from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_ms, listing, shorten
 from gpux_tui.config.resolve import describe_changes
+from gpux_tui.inputs.task_file import close_task_pool
 from gpux_tui.project.project import Project
+from gpux_tui.project.watcher import task_files
 from gpux_tui.providers.machine import Machine
 from gpux_tui.session.runner import Runner
 from gpux_tui.ui.background import MEASURE, RELOAD, BackgroundJobs
@@ -39,6 +41,13 @@ def _session_settings(project: Project) -> dict[str, Any]:
 
 def _can_share_session(old: Project, new: Project) -> bool:
     return old.model is new.model and _session_settings(old) == _session_settings(new)
+
+
+def _task_files(project: Project | None) -> list[Path]:
+    """Return the files whose change needs a new worker for the task, but not for the model."""
+    if project is None:
+        return []
+    return task_files(project.location, project.config, project.task_code)
 
 
 @dataclass
@@ -132,15 +141,17 @@ class Reloader:
             return
         config_path = after.location.config_path
         file_changes = [f"{file.name} changed" for file in changed if file != config_path]
-        if file_changes:
+        if set(changed) - {config_path, *_task_files(before), *_task_files(after)}:
             self._files_changed = True
+        if before:
+            close_task_pool(before)
         key_changes = describe_changes(before.config, after.config) if before else ["opened"]
         changes = [shorten(change, _MAX_CHANGE_WIDTH) for change in (*key_changes, *file_changes)]
         summary = listing(changes, _MAX_LISTED_CHANGES) or "read again, with the same settings"
         if before is None or self._files_changed or not _can_share_session(before, after):
             self._reload(after, summary, is_first_load=before is None)
         else:
-            effect = "The model stays loaded." if key_changes else ""
+            effect = "The model stays loaded." if changes else ""
             self._add_entry(Reload(summary, effect))
 
     def follow_machine(self, before: Machine, after: Machine, project: Project) -> None:

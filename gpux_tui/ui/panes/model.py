@@ -268,7 +268,7 @@ class ModelPane(GraphBrowser):
 
     def action_sensitivity(self) -> None:
         def choose(values: list[str]) -> None:
-            self.when_open(partial(self.rank_layers, values[0], _unchanged))
+            self.when_trusted(partial(self.rank_layers, values[0], _unchanged))
 
         last_target = ""
         if self.survey and self.survey.sensitivity:

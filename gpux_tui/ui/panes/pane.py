@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from rich.text import Text
@@ -106,6 +107,25 @@ class Pane(Vertical):
             self.fail(GpuxError(self.state.problem))
         else:
             self._deferred = act
+
+    def when_trusted(self, act: Callable[[Project], object]) -> None:
+        """Do as `when_open` does, but ask first if the project has a task file that may not run."""
+        self.when_open(partial(self._ask_for_consent, act))
+
+    def _ask_for_consent(self, act: Callable[[Project], object], project: Project) -> None:
+        from gpux_tui.project.trust import is_trusted, trusting
+        from gpux_tui.ui.consent import TRUST, consent_dialog
+
+        if project.task_code is None or is_trusted(project):
+            act(project)
+            return
+
+        def go_on(answer: str) -> None:
+            # Without consent the work still starts, since not all of it needs the file.
+            job = Job(on_warning=partial(self.tell, level="warning"))
+            act(trusting(project, job) if answer == TRUST else project)
+
+        self.ask(consent_dialog(project.task_code), go_on)
 
     def fail(self, error: Exception) -> None:
         self.tell(explain(error), "error")

@@ -205,7 +205,7 @@ class RunPane(Pane):
         if isinstance(focused, LongTable) and focused.count:
             focused.action_select()
         else:
-            self.when_open(self._submit)
+            self.when_trusted(self._submit)
 
     def _submit(self, project: Project) -> None:
         # The view is looked up only now, since it may have changed while the project was read.
@@ -226,7 +226,7 @@ class RunPane(Pane):
     def action_pick(self) -> None:
         def run_file(path: str) -> None:
             self.fields.fill(f"@{path}")
-            self.when_open(self._submit)
+            self.when_trusted(self._submit)
 
         start = f"{self.state.opening.location.folder.as_posix()}/"
         suffixes = (*INPUT_SUFFIXES, *TABLE_SUFFIXES)
@@ -243,12 +243,12 @@ class RunPane(Pane):
             form = _EvaluationForm(*values)
             request = form.request()
             self._form = form
-            self.when_open(partial(self._evaluate, request))
+            self.when_trusted(partial(self._evaluate, request))
 
         self.ask(self._form.dialog(_default_data(self.state.project)), start)
 
     def on_prediction_view_data_named(self, message: PredictionView.DataNamed) -> None:
-        self.when_open(partial(self._evaluate, message.request))
+        self.when_trusted(partial(self._evaluate, message.request))
 
     def on_prediction_view_evaluation_chosen(
         self, message: PredictionView.EvaluationChosen

@@ -13,6 +13,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
 from gpux_tui.export.exporting import export
 from gpux_tui.project.project import Project
+from gpux_tui.project.trust import is_trusted
 from gpux_tui.serve.child import ChildServer
 from gpux_tui.serve.curl import example_line
 from gpux_tui.serve.events import ServerEvent
@@ -155,10 +156,11 @@ class ServePane(Pane):
         if self.server:
             self._stop_server()
         elif "server" not in self.tasks.running:
-            self.when_open(self._start_server)
+            self.when_trusted(self._start_server)
 
     def _start_server(self, project: Project) -> None:
-        server = ChildServer(project.location)
+        flags = ["--trust"] if project.task_code and is_trusted(project) else []
+        server = ChildServer(project.location, flags)
         self.server = server
 
         def work(job: Job) -> str:
@@ -245,7 +247,7 @@ class ServePane(Pane):
         self.ask(serve_forms.load_form(self.options), choose)
 
     def action_load_test(self) -> None:
-        self.when_open(self._start_load_test)
+        self.when_trusted(self._start_load_test)
 
     def _start_load_test(self, project: Project) -> None:
         """Put load on the pane's server if that is ready, else on one started for the test."""
@@ -268,7 +270,7 @@ class ServePane(Pane):
             self._switch_view("load")
 
     def action_export(self) -> None:
-        self.when_open(self._ask_and_export)
+        self.when_trusted(self._ask_and_export)
 
     def _ask_and_export(self, project: Project) -> None:
         def start(values: list[str]) -> None:

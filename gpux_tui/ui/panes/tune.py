@@ -142,7 +142,7 @@ class TunePane(Pane):
         return settings_line(**settings)
 
     def action_start(self) -> None:
-        self.when_open(self.start)
+        self.when_trusted(self.start)
 
     def start(self, project: Project) -> None:
         options = self.options

@@ -105,6 +105,9 @@ def attempt_lines(attempt: Attempt, width: int, is_tall: bool) -> Iterator[Text 
     if is_tall:
         yield ""
     yield from _reply_columns(attempt, width, is_tall)
+    if attempt.printed:
+        yield ""
+        yield from (safe(line, "dim") for line in attempt.printed)
     for summary in attempt.summaries:
         yield ""
         yield from _summary_lines(summary)

@@ -11,13 +11,13 @@ import numpy as np
 from gpux_tui.accuracy.evaluator import Disagreement
 from gpux_tui.accuracy.judge import Judge
 from gpux_tui.base.errors import GpuxError, explain
-from gpux_tui.base.jobs import Job
+from gpux_tui.base.jobs import Job, first_lines
 from gpux_tui.base.text import format_ms
 from gpux_tui.batching.policy import row_count, split_rows
 from gpux_tui.datasets.spans import Span
 from gpux_tui.evaluate.evaluation import Evaluated
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.items import Example, Item, describe_item, typed_items, with_text_read
+from gpux_tui.inputs.items import Example, Item, describe_item, with_text_read
 from gpux_tui.inputs.sources import from_typed
 from gpux_tui.inputs.text.feeds import encode_texts
 from gpux_tui.inputs.text.tokenizing import Cuts
@@ -62,6 +62,7 @@ class Attempt:
     picture: np.ndarray | None = None  # This is the image as the model sees it.
     inputs: Inputs | None = None
     summaries: list[Summary] = field(default_factory=list)  # These are of the reference's outputs.
+    printed: Sequence[str] = ()  # The user's own task printed these lines.
 
 
 def _prediction_reply(
@@ -102,6 +103,7 @@ def _usable_task(project: Project, job: Job) -> AnyTask | None:
     if not project.config.task:
         return None
     task = open_task(project)
+    task.start(job)
     try:
         task.require_supported()
     except TaskError as error:
@@ -129,7 +131,7 @@ class _InputRunner:
             return typed.text, typed.pair
         if not typed.text or self._task is None:
             return None
-        items = typed_items(self._project, typed.text, self._job)
+        items = self._task.typed_items(typed.text, self._job)
         if len(items) == 1 and not isinstance(items[0], Mapping):
             return items[0]
         return None
@@ -217,6 +219,8 @@ def _title(typed: TypedInput, inputs: Inputs, has_picture: bool) -> str:
 
 def try_input(targets: ProjectTargets, typed: TypedInput, job: Job) -> Attempt:
     """Run an input on each target. Of several targets, one that fails costs only its own reply."""
+    printed: list[str] = []
+    job = job.with_output(first_lines(printed.append))
     input_runner = _InputRunner(targets.project, typed, job)
     replies = []
     for name in targets.names:
@@ -232,9 +236,8 @@ def try_input(targets: ProjectTargets, typed: TypedInput, job: Job) -> Attempt:
     picture = None if inputs.generated else find_picture(inputs.feeds)
     title = _title(typed, inputs, has_picture=picture is not None)
     summaries = _summaries(input_runner.reference_outputs or {})
-    return Attempt(
-        title, replies, picture, inputs, list(itertools.islice(summaries, _MAX_SUMMARIES))
-    )
+    shown = list(itertools.islice(summaries, _MAX_SUMMARIES))
+    return Attempt(title, replies, picture, inputs, shown, printed)
 
 
 def _disagreement_in_words(reference: str, change: Disagreement) -> Attempt:
@@ -263,7 +266,7 @@ def changed_row(evaluated: Evaluated, change: Disagreement, job: Job) -> Attempt
     picture = None
     is_text = isinstance(item, str | tuple)
     if not is_text:
-        picture = find_picture(task.preprocess(item, Job())[0].feeds)
+        picture = find_picture(task.preprocess(item, job.without_warnings())[0].feeds)
     title = change.input
     if change.label:
         title = f"Label {change.label}: {title}"

@@ -56,6 +56,9 @@ def _history_cells(entry: _HistoryEntry) -> Cells:
 def _first_hint(project: Project) -> list[Text | str]:
     """Say what to type, and list the model's inputs and outputs."""
     hint = "Type a sentence and press Enter." if reads_text(project) else "Press Enter to run."
+    if project.task_code:
+        name = project.task_code.file.name
+        hint = f"Type a row for {name} as JSON, or a text or a file's name, and press Enter."
     examples = [file.name for file in sorted(project.folder.glob("example.*"))]
     if examples:
         hint += f" Try {' or '.join(examples)}."
