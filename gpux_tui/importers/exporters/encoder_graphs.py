@@ -10,7 +10,7 @@ from .dynamic_axes import varying_axes
 from .errors import summarize
 from .heads import Head, Tensors
 from .request import DEFAULT_OPSET
-from .source_model import Arrays, Shape, SizeCase
+from .source_model import Arrays, Shape, SizeCase, Sizes
 
 _MAX_PROGRAM_TOKENS = 512
 
@@ -41,7 +41,7 @@ class EncoderGraph:
         inputs = {name: torch.tensor(feeds[name]) for name in self._input_names}
         with torch.no_grad():
             outputs = self._head.forward(self._network, inputs)
-        sizes = {}
+        sizes: Sizes = {}
         for name, axes in self._input_axes.items():
             sizes |= {dimension: feeds[name].shape[axis] for axis, dimension in axes.items()}
         return SizeCase(sizes, feeds, {name: tensor.numpy() for name, tensor in outputs.items()})

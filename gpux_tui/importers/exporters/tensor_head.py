@@ -154,7 +154,7 @@ class TensorHead(Head):
 
     def _runnable(self, batches: list[Arrays]) -> list[Arrays]:
         """Return the batches that the network takes. It need not take every size."""
-        runnable = []
+        runnable: list[Arrays] = []
         errors = []
         # The longest runs first, or BigBird would turn its sparse attention off for good.
         for batch in reversed(batches):
