@@ -1,7 +1,8 @@
 """Running text for a language model, in passages of one length."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ _CALIBRATION_STRIDE = 4
 _RANKING_TOKENS = 128
 _RANKING_PASSAGES = 4
 _BLOCK_CHARACTERS = 2**13
+_MAX_KEPT_CHARACTERS = 2**25
 
 
 @dataclass(frozen=True)
@@ -61,22 +63,38 @@ def _read(path: Path) -> str:
         return read_text_file(path)
 
 
-def _whole_text(dataset: Dataset, job: Job) -> str:
-    """Join the rows of a table, or the files of a folder, as paragraphs."""
+def _paragraphs(dataset: Dataset, job: Job) -> Iterator[str]:
+    """Yield the rows of a table, or the files of a folder."""
     if dataset.path.suffix.lower() == ".txt":
-        return _read(dataset.path)
+        yield _read(dataset.path)
+        return
     # The limit counts passages, so every row is read.
     dataset.limit = None
-    paragraphs = []
     for row in dataset.rows():
         job.check()
         if isinstance(row.item, Path) and row.item.suffix.lower() == ".txt":
-            paragraphs.append(_read(row.item))
+            yield _read(row.item)
         elif isinstance(row.item, str):
-            paragraphs.append(row.item)
+            yield row.item
         elif isinstance(row.item, tuple):
-            paragraphs.extend(row.item)
-    return "\n\n".join(paragraphs)
+            yield from row.item
+
+
+def _joined(paragraphs: Iterable[str]) -> tuple[str, int]:
+    """Join the paragraphs, or every nth of them if they are too many to hold. Also return n."""
+    kept: list[str] = []
+    characters = 0
+    stride = 1
+    for index, paragraph in enumerate(paragraphs):
+        if index % stride:
+            continue
+        kept.append(paragraph)
+        characters += len(paragraph)
+        if characters > _MAX_KEPT_CHARACTERS and len(kept) > _DEFAULT_MAX_PASSAGES:
+            kept = kept[::2]
+            characters = sum(map(len, kept))
+            stride *= 2
+    return "\n\n".join(kept), stride
 
 
 def _excerpt(text: str, max_blocks: int) -> str:
@@ -125,7 +143,9 @@ def read_passages(project: Project, request: DataRequest, job: Job) -> Passages:
     dataset = Dataset(project, usual_columns(project), request, job)
     job.say(f"Reading {dataset.path.name}")
     limit = dataset.limit
-    return _sample_passages(project, dataset.path, _whole_text(dataset, job), limit)
+    text, stride = _joined(_paragraphs(dataset, job))
+    passages = _sample_passages(project, dataset.path, text, limit)
+    return replace(passages, available=passages.available * stride)
 
 
 def calibration_passages(project: Project, data: str | None) -> list[list[int]]:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tiny_decoder
+from data_files import write_parquet
 from runnable_models import configure
 from support import gpux
 from tiny_decoder import logits_of
@@ -251,3 +252,15 @@ def test_tune_mixes_bits_to_keep_a_limit_on_kl_and_saves_it(tiny):
     assert (
         gpux("generate", tiny, "Hi", "--max-tokens", 2, "--json").json["target"] == best["target"]
     )
+
+
+def test_a_table_that_is_too_long_to_hold_is_thinned_evenly(tiny, monkeypatch):
+    words = PROSE.split()[:4000]
+    name = write_parquet({"text": words})
+    whole = passages(tiny, name)
+    monkeypatch.setattr(
+        "gpux_tui.generation.passages._MAX_KEPT_CHARACTERS", len("".join(words)) // 3
+    )
+    thinned = passages(tiny, name)
+    assert thinned.tokens == passages(tiny, write_parquet({"text": words[::4]})).tokens
+    assert thinned.available == pytest.approx(whole.available, rel=0.2)
