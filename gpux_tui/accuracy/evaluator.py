@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from pydantic import BaseModel
 
+from gpux_tui.accuracy.classes import ClassResult
 from gpux_tui.accuracy.limits import Limits
 from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import ModelError, RunError
@@ -22,6 +23,8 @@ from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.session.plans import Plan, make_plan
 from gpux_tui.tasks.task import AnyTask
 from gpux_tui.workers.session import Session
+
+ALL_CALIBRATED = "all of the data calibrated it, so it needs other data to be judged on"
 
 
 class LoadedTarget(NamedTuple):
@@ -45,6 +48,7 @@ class Answers(NamedTuple):
 
     agrees: np.ndarray  # For each thing that is counted, this says whether it is the reference's.
     details: Any  # Only the evaluator that made these can read them.
+    classes: Sequence[ClassResult] = ()
 
 
 class Disagreement(BaseModel):
@@ -108,6 +112,10 @@ class Evaluator(ABC):
         return self.count
 
     @property
+    def distinct_count(self) -> int:
+        return self.count
+
+    @property
     @abstractmethod
     def metric(self) -> MetricInfo | None:
         """Return the metric, or None if the data has no labels that can give it."""
@@ -134,6 +142,10 @@ class Evaluator(ABC):
     @abstractmethod
     def notes(self) -> list[str]:
         """Return what a user should know about the data."""
+
+    def warnings(self) -> list[str]:
+        """Return those of the notes that cast doubt on the data."""
+        return []
 
     def item_at(self, row: int) -> Item | None:
         """Return a row's item, or None if what is counted has no item and prediction of its own."""

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
+from gpux_tui.accuracy.damage import spoiled_classes, unseen_changes
 from gpux_tui.compare.scores import Interval, MetricInfo, Scores, format_points
 from gpux_tui.config.schema import EvaluationSection
 
@@ -55,8 +56,10 @@ class Limits:
             parts.append(f"KL of at most {self.max_kl:g}")
         return " and ".join(parts)
 
-    def missed_by(self, scores: Scores) -> Iterator[str]:
-        loss = scores.loss or 0
+    def _missed_figures(
+        self, scores: Scores, loss: float | None, agreement: float | None
+    ) -> Iterator[str]:
+        loss = loss or 0
         if self.max_drop is not None and loss > self.max_drop + _SLACK:
             _, changes = _change_words(scores.metric_info)
             start = f"its {scores.metric} {changes} by {format_points(loss)}"
@@ -64,18 +67,48 @@ class Limits:
                 yield f"{start}%, over the limit of {100 * self.max_drop:g}%"
             else:
                 yield f"{start} points, over the limit of {100 * self.max_drop:g}"
-        agreement = scores.agreement or 0
+        agreement = agreement or 0
         if self.min_agreement is not None and agreement < self.min_agreement - _SLACK:
             yield (
                 f"it agrees on {agreement:.1%} of the {scores.unit}s, under the limit of "
                 f"{100 * self.min_agreement:g}%"
             )
+
+    def _missed_limits(self, scores: Scores) -> list[str]:
+        reasons = list(self._missed_figures(scores, scores.loss, scores.agreement))
+        distinct = scores.distinct
+        if distinct and not reasons:
+            # Many copies of an easy row must not outweigh the others.
+            for reason in self._missed_figures(scores, distinct.loss, distinct.agreement):
+                reasons.append(f"with copies of a row counted once, {reason}")
         kl = scores.kl or 0
         if self.max_kl is not None and kl > self.max_kl + _SLACK:
-            yield f"its KL is {kl:.2g}, over the limit of {self.max_kl:g}"
+            reasons.append(f"its KL is {kl:.2g}, over the limit of {self.max_kl:g}")
+        return reasons
+
+    def _spoiled_classes(self, scores: Scores) -> list[str]:
+        allowed_loss = self.max_drop or 0
+        if self.min_agreement is not None:
+            allowed_loss = max(allowed_loss, 1 - self.min_agreement)
+        return list(spoiled_classes(scores, allowed_loss))
+
+    def _unseen_changes(self, scores: Scores) -> list[str]:
+        # A minimum agreement says itself how many answers may change.
+        if self.max_drop is None or self.min_agreement is not None:
+            return []
+        return list(unseen_changes(scores, self.max_drop))
+
+    def _shows_damage(self, scores: Scores) -> bool:
+        return bool(self._spoiled_classes(scores) or self._unseen_changes(scores))
+
+    def missed_by(self, scores: Scores) -> list[str]:
+        reasons = self._missed_limits(scores) or self._unseen_changes(scores)
+        return reasons + self._spoiled_classes(scores)
 
     def rule_out(self, scores: Scores, total_count: int) -> bool:
         """Return whether the scores on some rows are too low for the rest to make up for."""
+        if self._shows_damage(scores):
+            return True
         loss = scores.loss_interval
         if loss and self.max_drop is not None and loss[0] > self.max_drop:
             return True
@@ -86,8 +119,10 @@ class Limits:
         return self.max_kl is not None and lowest_possible_kl > self.max_kl
 
     def _are_settled_by(self, scores: Scores) -> bool:
-        if scores.count < _MIN_COUNT_TO_BE_SURE:
+        if scores.distinct_count < _MIN_COUNT_TO_BE_SURE:
             return False
+        if self._shows_damage(scores):
+            return True
         # No number of rows could prove a limit that allows nothing, so such a limit is left out.
         if self.max_drop and _crosses(scores.loss_interval, self.max_drop):
             return False
@@ -99,6 +134,6 @@ class Limits:
 
     def judge(self, scores: Scores) -> Scores:
         """Return the scores with a verdict under these limits."""
-        reason = " and ".join(self.missed_by(scores)) or None
+        reason = ", and ".join(self.missed_by(scores)) or None
         verdict = {"reason": reason, "passes": not reason, "sure": self._are_settled_by(scores)}
         return scores.model_copy(update=verdict)

@@ -4,12 +4,17 @@ import copy
 import os
 import random
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
+
+from gpux_tui.accuracy.classes import class_results
+from gpux_tui.accuracy.damage import UNCHECKED_CHANGES
 from gpux_tui.accuracy.evaluator import (
+    ALL_CALIBRATED,
     Answers,
     Disagreement,
     Evaluator,
@@ -17,9 +22,12 @@ from gpux_tui.accuracy.evaluator import (
     LoadedTarget,
     disagreeing_rows,
 )
+from gpux_tui.accuracy.label_checks import doubt_about_classes
 from gpux_tui.accuracy.limits import Limits
 from gpux_tui.accuracy.prediction_store import PredictionStore
-from gpux_tui.accuracy.tally import Tally
+from gpux_tui.accuracy.row_choice import distinct_rows, keys_to_hold_out, search_order
+from gpux_tui.accuracy.row_scores import PairedRows, plain_scores, row_scores, widened
+from gpux_tui.accuracy.tally import Tally, TallyBuilder
 from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
@@ -32,19 +40,24 @@ from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.predict.answering import Answered, Answerer
 from gpux_tui.predict.predictions import BadRows
 from gpux_tui.predict.sampling import sample_inputs
+from gpux_tui.providers.targets import Target
 from gpux_tui.tasks.fingerprint import values_key
-from gpux_tui.tasks.metrics.intervals import share_interval
 from gpux_tui.tasks.task import AnyTask
-from gpux_tui.variants.samples import are_calibrated_on
+from gpux_tui.variants.samples import Samples, is_calibrated, row_key
 
 _USUAL_LIMITS = Limits(max_drop=0.01)
-_USUAL_LIMITS_WITHOUT_LABELS = Limits(min_agreement=0.98)
+_USUAL_LIMITS_WITHOUT_LABELS = Limits(min_agreement=1 - UNCHECKED_CHANGES)
 _REFERENCE_SHARE = 0.15  # The reference's answers may take this share of a search's budget.
 _FIRST_STAGE_ROWS = 32
 _MIN_HELD_OUT = 10
 _MIN_ROWS_FOR_A_METRIC = 100
 _MAX_INPUT_CHARACTERS = 500
 _RUN_OVERHEAD = 1.25  # A run takes this much longer with its way to the worker and back.
+
+
+class _Details(NamedTuple):
+    predictions: PredictionStore
+    shares: Sequence[float]
 
 
 def _stages(count: int, first_size: int) -> Iterator[slice]:
@@ -72,18 +85,23 @@ class RowEvaluator(Evaluator):
         rows = self.dataset.kept_rows(job)
         self._search_budget = options.search_budget
         if options.search_budget is not None:
-            random.Random(0).shuffle(rows)
+            rows = search_order(rows)
+        first_item = next((row.item for row in rows if row.item is not None), None)
+        self._metric = task.choose_metric(options.request.metric, first_item)
         self.rows = _with_progress(rows)
         self.available = len(rows)
         files = [row.item for row in rows if isinstance(row.item, Path)]
         self._versions = {file: file_version(file) for file in filter(os.path.isfile, files)}
         self.labels: Sequence[Any] = []
         self._stops_early = False
-        self._scale = 0.0
+        self._keys: Sequence[str] = []  # The copies of a row have the same key.
+        self._leaves_out_calibrated = True
+        self._doubt_about_labels: str | None = None
+        self._scale: Any = None
         self._expected = PredictionStore()
         # A part shares the store of the whole, so each row has its index in it.
         self._stored_at: Sequence[int] = []
-        self._reference_tally = Tally(task, self._scale)
+        self._reference_tally = Tally(self._metric, [], [], [], [])
         self._learn_reference_on_cpu(job)
 
     @property
@@ -96,13 +114,15 @@ class RowEvaluator(Evaluator):
 
     @property
     def metric(self) -> MetricInfo | None:
-        if not self.labelled_count:
-            return None
-        metric = self.task.metrics[0]
-        return None if metric.why_unmeasurable(self._reference_tally.counts) else metric.info
+        metric = self._reference_tally.measurable_metric
+        return metric.info if metric else None
+
+    @property
+    def distinct_count(self) -> int:
+        return len(set(self._keys))
 
     def key(self) -> str:
-        return values_key([*(row.item for row in self.rows), self.labels])
+        return values_key([self._keys, self.labels])
 
     def _expected_at(self, row: int) -> Any:
         return self._expected[self._stored_at[row]]
@@ -152,63 +172,92 @@ class RowEvaluator(Evaluator):
             raise InputError("The answers differ in size from row to row.", "Check the task.")
         self.labels = self.task.read_labels(self.dataset, good_rows, first, job)
         self.rows = good_rows
+        self._keys = [row_key(row.item) for row in good_rows]
         self.reference = str(target)
         self.skipped = bad_rows.count
         self.cut = answerer.cuts.cut
         self._expected = expected
         self._stored_at = range(len(expected))
         self._scale = self.task.scale(expected)
-        self._reference_tally = Tally(self.task, self._scale)
+        builder = TallyBuilder(self.task, self._metric, self._scale)
         for prediction, label in zip(expected, self.labels, strict=True):
-            self._reference_tally.add(prediction, prediction, label)
+            builder.add(prediction, prediction, label)
+        self._reference_tally = builder.tally()
+        self._doubt_about_labels = self._find_doubt()
         self._settle_limits(job)
-        self.record(
-            target, self._reference_scores(), Answers(self._reference_tally.agrees, expected)
+        answers = self._answers(self._reference_tally, expected, range(self.size))
+        self.record(target, self._reference_scores(), answers)
+
+    def _distinct_tally(self) -> Tally:
+        return self._reference_tally.select(
+            distinct_rows(range(self.size), self._keys, self.labels)
         )
 
+    def _find_doubt(self) -> str | None:
+        tally = self._distinct_tally()
+        metric = tally.measurable_metric
+        if metric is None:
+            return None
+        return metric.doubt_about_labels(tally.counts) or doubt_about_classes(tally.marks)
+
     def _settle_limits(self, job: Job) -> None:
-        if self.limits.max_drop is not None and not self.metric:
+        tally = self._reference_tally
+        metric = tally.measurable_metric
+        if self.limits.max_drop is not None and not metric:
             job.warn("There are no labels, so the limit on the drop does not apply.")
             self.limits = replace(self.limits, max_drop=None)
-        if self.limits.max_kl is not None and self._reference_tally.mean_divergence is None:
+        if self.limits.max_kl is not None and tally.mean_divergence is None:
             job.warn("The answers are not probabilities, so the limit on KL does not apply.")
             self.limits = replace(self.limits, max_kl=None)
         self.has_usual_limits = self.limits == Limits()
-        if self.has_usual_limits:
-            self.limits = _USUAL_LIMITS if self.metric else _USUAL_LIMITS_WITHOUT_LABELS
+        if not self.has_usual_limits:
+            return
+        if metric and not metric.is_only_rounding(tally.counts):
+            self.limits = _USUAL_LIMITS
+        else:
+            self.limits = _USUAL_LIMITS_WITHOUT_LABELS
 
     def _reference_scores(self) -> Scores:
-        tally = self._reference_tally
-        scores = Scores(metric_info=self.metric, count=self.size, passes=True)
-        scores.agreement = float(tally.agrees.mean())
+        scores = plain_scores(self._reference_tally, self._reference_tally)
         scores.agreement_interval = (1, 1)
-        scores.kl = tally.mean_divergence
-        if self.metric:
-            scores.value = self.task.metrics[0].value(tally.counts)
-            scores.drop = 0.0
+        if scores.metric_info:
             scores.drop_interval = (0.0, 0.0)
         return scores
 
     def reference_interval(self) -> Interval | None:
-        if not self.metric:
+        tally = self._distinct_tally()
+        metric = tally.measurable_metric
+        if metric is None:
             return None
-        return self.task.metrics[0].interval(self._reference_tally.counts)
+        return widened(metric.interval(tally.counts), metric.value(self._reference_tally.counts))
 
     # Other targets
 
-    def _scores_of(self, tally: Tally) -> Scores:
-        scores = Scores(metric_info=self.metric, count=self.size, passes=True)
-        scores.agreement = float(tally.agrees.mean())
-        scores.agreement_interval = share_interval(tally.agrees)
-        scores.kl = tally.mean_divergence
-        if self.metric:
-            metric = self.task.metrics[0]
-            reference_counts = self._reference_tally.counts
-            scores.value = metric.value(tally.counts)
-            scores.drop = metric.value(reference_counts) - scores.value
-            low, high = metric.drop_interval(reference_counts, tally.counts)
-            scores.drop_interval = min(low, scores.drop), max(high, scores.drop)
+    def _rows_to_judge(self, target: Target) -> Sequence[int]:
+        """A variant does better on the rows that calibrated it, so those are no evidence."""
+        if not (self._leaves_out_calibrated and is_calibrated(target)):
+            return range(self.size)
+        seen = Samples(self.task.project, target).row_keys()
+        return [index for index, key in enumerate(self._keys) if key not in seen]
+
+    def _scores_of(self, tally: Tally, indices: Sequence[int]) -> Scores:
+        """Score these rows of a tally, which may end before the data does."""
+        places = [row.place for row in self.rows]
+        rows = PairedRows(tally, self._reference_tally, places).select(indices)
+        keys = [self._keys[index] for index in indices]
+        labels = [self.labels[index] for index in indices]
+        distinct = distinct_rows(range(len(indices)), keys, labels)
+        scores = row_scores(rows, distinct, trusts_labels=not self._doubt_about_labels)
+        scores.calibrated = len(tally) - len(indices)
         return self.judge(scores)
+
+    def _answers(
+        self, tally: Tally, predictions: PredictionStore, indices: Sequence[int]
+    ) -> Answers:
+        classes = []
+        if self._keeps_answers and self.task.has_classes:
+            classes = class_results([tally.marks[index] for index in indices])
+        return Answers(np.array(tally.shares) == 1, _Details(predictions, tally.shares), classes)
 
     def _require_same_files(self) -> None:
         """Each target reads the rows' files anew, and must not be blamed for a changed one."""
@@ -219,13 +268,13 @@ class RowEvaluator(Evaluator):
             if not file.is_file() or file_version(file) != self._versions[file]:
                 raise changed_error(file)
 
-    def _add_to(self, tally: Tally, result: Answered) -> Answered:
+    def _add_to(self, builder: TallyBuilder, result: Answered) -> Answered:
         """Add the next row's prediction, and return the result with any error in comparing it."""
-        row = len(tally)
+        row = len(builder)
         expected = self._expected_at(row)
         if not self.task.is_same_size(result.prediction, expected):
             return result._replace(error=GpuxError("Its answer has a different size."))
-        tally.add(result.prediction, expected, self.labels[row])
+        builder.add(result.prediction, expected, self.labels[row])
         return result
 
     def _score(self, loaded: LoadedTarget, job: Job) -> tuple[Scores, Answers | None]:
@@ -233,13 +282,16 @@ class RowEvaluator(Evaluator):
         # The reference has already given the warnings about the data.
         quiet = job.without_warnings()
         answerer = Answerer(self.task, loaded.plan, loaded.run, quiet, needs_prediction=False)
-        tally = Tally(self.task, self._scale)
+        judged = self._rows_to_judge(loaded.plan.target)
+        if not judged:
+            return self.failure(ALL_CALIBRATED), None
+        builder = TallyBuilder(self.task, self._metric, self._scale)
         predictions = PredictionStore()
         failures: list[Answered] = []
         for stage in _stages(self.size, _FIRST_STAGE_ROWS if self._stops_early else self.size):
             for result in answerer.answer(self.rows[stage], f"Judging {loaded.plan.target}"):
                 if not (result.error or failures):
-                    result = self._add_to(tally, result)
+                    result = self._add_to(builder, result)
                 if result.error:
                     failures.append(result)
                 elif self._keeps_answers:
@@ -249,11 +301,13 @@ class RowEvaluator(Evaluator):
                 rows = plural(len(failures), "row")
                 problem = failures[0].problem.rstrip(".")
                 return self.failure(f"it has no answer for {rows} ({problem})"), None
-            if stage.stop < self.size:
-                so_far = self.part(range(stage.stop))._scores_of(tally)
+            judged_so_far = [index for index in judged if index < stage.stop]
+            if judged_so_far and stage.stop < self.size:
+                so_far = self._scores_of(builder.tally(), judged_so_far)
                 if self.limits.rule_out(so_far, self.size):
                     return so_far, None
-        return self._scores_of(tally), Answers(tally.agrees, predictions)
+        tally = builder.tally()
+        return self._scores_of(tally, judged), self._answers(tally, predictions, judged)
 
     # For a search
 
@@ -262,31 +316,35 @@ class RowEvaluator(Evaluator):
         part = copy.copy(self)
         part.rows = _with_progress([self.rows[index] for index in indices])
         part.labels = [self.labels[index] for index in indices]
+        part._keys = [self._keys[index] for index in indices]
         part._stored_at = [self._stored_at[index] for index in indices]
         part._reference_tally = self._reference_tally.select(indices)
         part._stops_early = True
         part.scores = {str(self.reference): part._reference_scores()}
         return part
 
-    def _rows_to_hold_out(self, calibration_data: str | None) -> list[int]:
-        """Choose half of the rows with labels and half of the others, unseen by calibration."""
-        is_seen = are_calibrated_on(self.task, self.rows, calibration_data)
-        labelled = [index for index, label in enumerate(self.labels) if label is not None]
-        unlabelled = [index for index, label in enumerate(self.labels) if label is None]
-        chosen = []
-        for group in (labelled, unlabelled):
-            unseen = [index for index in group if not is_seen[index]]
-            chosen += unseen[: len(group) // 2]
-        return sorted(chosen)
+    def _group(self, index: int) -> Hashable:
+        """Return what both halves of a search must have their share of."""
+        marks = self._reference_tally.marks[index]
+        classes = marks.expected if marks.labelled is None else marks.labelled
+        return self.labels[index] is None, frozenset(mark.label for mark in classes)
 
     def split(self, calibration_data: str | None) -> tuple[Self, Self | None]:
-        held_rows = self._rows_to_hold_out(calibration_data)
-        if len(held_rows) >= _MIN_HELD_OUT:
-            held_out = self.part(held_rows)
-            searched = self.part(sorted(set(range(self.size)) - set(held_rows)))
+        distinct = distinct_rows(range(self.size), self._keys, self.labels)
+        groups = {self._keys[index]: self._group(index) for index in distinct}
+        samples = Samples(self.task.project, Target("cpu", data=calibration_data))
+        held_keys = keys_to_hold_out(groups, samples.row_keys())
+        # A part may stop after its first rows, which must not be the rare ones that came first.
+        order = list(range(self.size))
+        random.Random(0).shuffle(order)
+        if len(held_keys) >= _MIN_HELD_OUT:
+            held_out = self.part([index for index in order if self._keys[index] in held_keys])
+            searched = self.part([index for index in order if self._keys[index] not in held_keys])
             if searched.metric == held_out.metric == self.metric:
+                # These rows only rank the candidates, and the others are the evidence.
+                searched._leaves_out_calibrated = False
                 return searched, held_out
-        return self.part(range(self.size)), None
+        return self.part(order), None
 
     def timed_inputs(self, job: Job, sizes: Mapping[str, int], seconds: float | None) -> Inputs:
         if seconds is None:
@@ -307,14 +365,22 @@ class RowEvaluator(Evaluator):
         return self.rows[row].item
 
     def prediction_at(self, row: int, answers: Answers) -> Any:
-        return answers.details[row]
+        return answers.details.predictions[row]
+
+    def _contrast(self, index: int, details: _Details) -> str:
+        actual = details.predictions[index]
+        expected = self._expected_at(index)
+        text = self.task.contrast(actual, expected)
+        if self.task.agrees(actual, expected, self._scale):
+            return f"{self.task.describe_agreement(details.shares[index])}; {text}"
+        return text
 
     def _disagreement(self, index: int, answers: Mapping[str, Answers]) -> Disagreement:
         row = self.rows[index]
         label = self.labels[index]
         expected = self._expected_at(index)
         changed = {
-            name: self.task.contrast(of_target.details[index], expected)
+            name: self._contrast(index, of_target.details)
             for name, of_target in answers.items()
             if not of_target.agrees[index]
         }
@@ -330,11 +396,22 @@ class RowEvaluator(Evaluator):
     def disagreements(self, answers: Mapping[str, Answers]) -> list[Disagreement]:
         return [self._disagreement(index, answers) for index in disagreeing_rows(answers)]
 
+    def warnings(self) -> list[str]:
+        if self._doubt_about_labels is None:
+            return []
+        return [Advice("The labels look wrong: ", self._doubt_about_labels)]
+
     def notes(self) -> list[str]:
-        notes = []
+        notes = self.warnings()
         labelled = self.labelled_count
-        if self.metric and labelled < _MIN_ROWS_FOR_A_METRIC:
-            rows = plural(labelled, "labelled row")
+        distinct = self._distinct_tally()
+        if len(distinct) < self.size:
+            notes.append(
+                f"Only {len(distinct):,} of the rows are distinct. Copies count in the figures, "
+                "but not in their intervals."
+            )
+        if self.metric and len(distinct.counts) < _MIN_ROWS_FOR_A_METRIC:
+            rows = plural(len(distinct.counts), "labelled row")
             notes.append(
                 f"The sample of {rows} is too small to measure the {self.metric.name} reliably."
             )
@@ -342,8 +419,8 @@ class RowEvaluator(Evaluator):
             notes.append(
                 f"Only {labelled:,} of the rows have a label, and the metric counts only those."
             )
-        if labelled and not self.metric:
-            notes.append(str(self.task.metrics[0].why_unmeasurable(self._reference_tally.counts)))
+        if labelled and self._metric and not self.metric:
+            notes.append(str(self._metric.why_unmeasurable(self._reference_tally.counts)))
         if self.skipped:
             notes.append(f"The reference could not answer {plural(self.skipped, 'more row')}.")
         columns = self.dataset.columns

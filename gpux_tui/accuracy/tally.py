@@ -1,53 +1,93 @@
 """One target's predictions, each reduced to what its scores need as soon as it comes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 
-from gpux_tui.tasks.metrics.metric import Counts
+from gpux_tui.tasks.metrics.marks import RowMarks
+from gpux_tui.tasks.metrics.metric import AnyMetric, Counts
 from gpux_tui.tasks.task import AnyTask
 
 
+@dataclass(frozen=True)
 class Tally:
-    def __init__(self, task: AnyTask, scale: float) -> None:
-        self._task = task
-        self._scale = scale
-        self._agrees: list[bool] = []
-        self._divergences: list[float | None] = []
-        self._counts: list[Counts | None] = []  # A row with no label has None.
+    """Each list has an entry for each row."""
+
+    metric: AnyMetric | None
+    shares: list[float]  # This is how far the row agrees with the reference.
+    divergences: list[float | None]
+    row_counts: list[Counts | None]  # A row with no label has None.
+    marks: list[RowMarks]
 
     def __len__(self) -> int:
-        return len(self._agrees)
+        return len(self.shares)
 
-    def add(self, actual: Any, expected: Any, label: Any) -> None:
-        task = self._task
-        self._agrees.append(task.agrees(actual, expected, self._scale))
-        self._divergences.append(task.divergence(actual, expected))
-        self._counts.append(None if label is None else task.metrics[0].row(actual, label))
+    def select(self, indices: Iterable[int]) -> Self:
+        indices = list(indices)
+        return type(self)(
+            self.metric,
+            [self.shares[index] for index in indices],
+            [self.divergences[index] for index in indices],
+            [self.row_counts[index] for index in indices],
+            [self.marks[index] for index in indices],
+        )
 
-    def select(self, indices: Sequence[int]) -> Self:
-        selected = type(self)(self._task, self._scale)
-        selected._agrees = [self._agrees[index] for index in indices]
-        selected._divergences = [self._divergences[index] for index in indices]
-        selected._counts = [self._counts[index] for index in indices]
-        return selected
-
-    @property
-    def agrees(self) -> np.ndarray:
-        return np.array(self._agrees)
-
-    @property
+    @cached_property
     def counts(self) -> np.ndarray:
         """Return the metric's counts for each row that has a label."""
-        return self._task.metrics[0].stack(
-            [counts for counts in self._counts if counts is not None]
-        )
+        known = [counts for counts in self.row_counts if counts is not None]
+        return self.metric.stack(known) if self.metric else np.array([])
+
+    @property
+    def measurable_metric(self) -> AnyMetric | None:
+        """Return the metric, if the labels of these rows can give it."""
+        if not self.metric or not len(self.counts) or self.metric.why_unmeasurable(self.counts):
+            return None
+        return self.metric
 
     @property
     def mean_divergence(self) -> float | None:
-        known = [value for value in self._divergences if value is not None]
+        known = [value for value in self.divergences if value is not None]
         if len(known) < len(self):
             return None
         # Rounding can take it just below 0.
         return max(float(np.mean(known)), 0)
+
+
+class TallyBuilder:
+    def __init__(self, task: AnyTask, metric: AnyMetric | None, scale: Any) -> None:
+        self._task = task
+        self._metric = metric
+        self._scale = scale
+        self._agreement = task.start_agreement(scale)
+        self._divergences: list[float | None] = []
+        self._counts: list[Counts | None] = []
+        self._marks: list[RowMarks] = []
+        # Most rows have the same marks as some other row, so they share one object.
+        self._known_marks: dict[RowMarks, RowMarks] = {}
+
+    def __len__(self) -> int:
+        return len(self._marks)
+
+    def add(self, actual: Any, expected: Any, label: Any) -> None:
+        self._agreement.add(actual, expected)
+        self._divergences.append(self._task.divergence(actual, expected))
+        if self._metric and label is not None:
+            self._counts.append(self._metric.row(actual, label))
+        else:
+            self._counts.append(None)
+        marks = self._task.marks(actual, expected, label, self._scale)
+        self._marks.append(self._known_marks.setdefault(marks, marks))
+
+    def tally(self) -> Tally:
+        """Return the tally of the rows so far."""
+        return Tally(
+            self._metric,
+            list(self._agreement.shares()),
+            list(self._divergences),
+            list(self._counts),
+            list(self._marks),
+        )

@@ -13,6 +13,7 @@ from typing import Self
 import numpy as np
 
 from gpux_tui.accuracy.evaluator import (
+    ALL_CALIBRATED,
     Answers,
     Disagreement,
     Evaluator,
@@ -32,8 +33,10 @@ from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.generation.passages import calibration_passages, read_passages
 from gpux_tui.generation.workload import prompt_inputs
 from gpux_tui.inputs.workloads import Inputs
+from gpux_tui.providers.targets import Target
 from gpux_tui.tasks.metrics.intervals import mean_interval, share_interval
-from gpux_tui.tasks.task import AnyTask
+from gpux_tui.tasks.task import AnyTask, unknown_metric
+from gpux_tui.variants.samples import is_calibrated
 
 _USUAL_LIMITS = Limits(max_kl=0.05)
 _REFERENCE_SHARE = 0.05  # The reference's distributions may take this share of a search's budget.
@@ -73,17 +76,22 @@ class TokenEvaluator(Evaluator):
     def __init__(self, task: AnyTask, options: EvaluatorOptions, job: Job) -> None:
         super().__init__(task, options)
         project = task.project
+        if options.request.metric not in (None, PERPLEXITY.name):
+            raise unknown_metric(str(options.request.metric), [PERPLEXITY.name])
         text = read_passages(project, options.request, job)
         self.name = text.name
         self.path = text.path
         self.available = text.available
-        self.passages = text.tokens
+        # A copy of a passage is no more evidence.
+        self.passages = list({tuple(tokens): tokens for tokens in text.tokens}.values())
         self._reference_seconds = math.inf
         if options.search_budget is not None:
             self._reference_seconds = _REFERENCE_SHARE * options.search_budget
             # GPTQ does better on the passages that calibrate it, so a search must not judge those.
             seen = calibration_passages(project, project.config.evaluation.data)
-            self.passages = [tokens for tokens in text.tokens if tokens not in seen] or text.tokens
+            self.passages = [
+                tokens for tokens in self.passages if tokens not in seen
+            ] or self.passages
             random.Random(0).shuffle(self.passages)
         self.has_usual_limits = self.limits == Limits()
         if self.has_usual_limits:
@@ -197,21 +205,34 @@ class TokenEvaluator(Evaluator):
         passages = list(self._run_passages(loaded, f"Judging {loaded.plan.target}", job))
         if not all(map(_is_finite, passages)):
             return self.failure("its logits have NaN or infinite values"), None
-        return self.judge(self._scores_of(passages)), self._answers_of(passages)
+        judged = self._passages_to_judge(loaded.plan.target)
+        if not judged:
+            return self.failure(ALL_CALIBRATED), None
+        scores = self._part(judged)._scores_of([passages[index] for index in judged])
+        scores.calibrated = self.count - scores.count
+        return self.judge(scores), self._answers_of(passages)
 
-    def _part(self, chosen: slice) -> Self:
+    def _passages_to_judge(self, target: Target) -> Sequence[int]:
+        """A variant does better on the passages that calibrated it, so those are no evidence."""
+        if not is_calibrated(target):
+            return range(self.size)
+        project = self.task.project
+        seen = calibration_passages(project, target.data or project.config.evaluation.data)
+        return [index for index, tokens in enumerate(self.passages) if tokens not in seen]
+
+    def _part(self, indices: Sequence[int]) -> Self:
         part = copy.copy(self)
-        part.passages = self.passages[chosen]
-        part._expected = self._expected[chosen]
+        part.passages = [self.passages[index] for index in indices]
+        part._expected = [self._expected[index] for index in indices]
         part.scores = {str(self.reference): part._reference_scores()}
         return part
 
     def split(self, calibration_data: str | None) -> tuple[Self, Self | None]:
-        searched = self._part(slice(None))
+        searched = self._part(range(self.size))
         held_out = None
         if self.size >= _MIN_PASSAGES_TO_SPLIT:
-            searched = self._part(slice(0, None, 2))
-            held_out = self._part(slice(1, None, 2))
+            searched = self._part(range(0, self.size, 2))
+            held_out = self._part(range(1, self.size, 2))
         # Otherwise the search would end on whichever candidate was lucky with this text.
         searched._bounds_whole_interval = True
         return searched, held_out

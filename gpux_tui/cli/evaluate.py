@@ -55,6 +55,18 @@ def _changes_title(result: Evaluation, max_shown: int) -> str:
     return f"{title}:"
 
 
+def _show_classes(result: Evaluation, max_shown: int) -> None:
+    from gpux_tui.cli.tables import table
+    from gpux_tui.evaluate import report
+
+    rows = report.class_table(result)
+    if not (rows and max_shown):
+        return
+    titles = rows.pop(0)
+    show("", report.class_title(result, max_shown, len(rows)))
+    show(table(titles, rows[:max_shown], wrap=titles[3:]))
+
+
 def _show_changes(result: Evaluation, max_shown: int) -> None:
     from gpux_tui.cli.tables import table
 
@@ -91,7 +103,7 @@ def evaluate(
     labels_are: LabelFormOption = None,
     limit: LimitOption = None,
     changes: Annotated[
-        int, typer.Option("--show", min=0, help="How many changed rows to list.")
+        int, typer.Option("--show", min=0, help="How many classes and changed rows to list.")
     ] = 10,
     budget: Annotated[
         float, typer.Option(min=0.01, help="Seconds of timing for each target.")
@@ -118,6 +130,7 @@ def evaluate(
         titles, *rows = report.table_rows(result, console().width)
         show(f"{result.project} on {report.headline(result)}", "")
         show(table(titles, rows, wrap=("target",)))
+        _show_classes(result, changes)
         _show_changes(result, changes)
         method = f"Timed on {result.timed_on}."
         if "drop" in titles:

@@ -39,9 +39,9 @@ class MetricInfo(BaseModel):
             return f"{value:.1%}"
         if self.unit == "correlation":
             return f"{value:.4f}"
-        if value < _MAX_FIXED_POINT:
+        if 1 <= abs(value) < _MAX_FIXED_POINT:
             return f"{value:.2f}"
-        return f"{value:.2g}"
+        return f"{value:.4g}"
 
     def loss(self, drop: float, reference: float) -> float:
         """Return how much worse a drop makes the metric, in the terms of `max_drop`."""
@@ -68,6 +68,40 @@ _STORED_BY_NAME: dict[str, dict[str, Any]] = {
 }
 
 
+ClassChangeKind = Literal["lost", "added"]
+
+
+class ClassChange(BaseModel):
+    """A class that a target lost, or wrongly added, more often than chance explains."""
+
+    label: str
+    kind: ClassChangeKind
+    changed: int  # This is net of the changes for the better.
+    count: int
+    example: str  # This names one of the rows.
+
+    @property
+    def share(self) -> float:
+        return self.changed / self.count
+
+
+class GroupAgreement(BaseModel):
+    """The agreement on some of the distinct rows."""
+
+    count: int
+    agreement: float
+    interval: Interval
+    example: str  # This names the row that agrees least.
+
+
+class DistinctRows(BaseModel):
+    """The figures with each row counted once, however many copies it has."""
+
+    count: int
+    loss: float | None
+    agreement: float | None
+
+
 class Scores(BaseModel):
     """Shares are from 0 to 1, intervals are at 95%, and a figure that does not apply is None."""
 
@@ -82,6 +116,11 @@ class Scores(BaseModel):
     kl: float | None = None
     kl_interval: Interval | None = None
     kl_p99: float | None = None
+    calibrated: int = 0  # This many more were left out, since they calibrated the target.
+    distinct: DistinctRows | None = None  # It is set if some rows are copies.
+    where_labelled: GroupAgreement | None = None
+    where_unlabelled: GroupAgreement | None = None  # Labels that look wrong count as none.
+    class_changes: list[ClassChange] = []
     passes: bool
     sure: bool = True  # It is false if an interval reaches across a limit.
     reason: str | None = None  # This says why it does not pass.
@@ -97,6 +136,10 @@ class Scores(BaseModel):
     @property
     def metric(self) -> str | None:
         return self.metric_info.name if self.metric_info else None
+
+    @property
+    def distinct_count(self) -> int:
+        return self.distinct.count if self.distinct else self.count
 
     @property
     def drop_is_relative(self) -> bool:

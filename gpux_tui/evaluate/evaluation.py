@@ -64,6 +64,7 @@ def _standing(competitor: Competitor, row: RaceRow, evaluator: Evaluator) -> Sta
         },
         is_reference=str(competitor.target) == evaluator.reference,
         changed=int((~answers.agrees).sum()) if answers else None,
+        classes=list(answers.classes) if answers and evaluator.task.has_classes else None,
         speed=verdict_text(row),
     )
 
@@ -96,6 +97,7 @@ def evaluate(project: Project, options: EvalOptions, job: Job) -> Evaluated:
         metric_info=evaluator.metric,
         terms=evaluator.terms,
         count=evaluator.count,
+        distinct=evaluator.distinct_count,
         labelled=evaluator.labelled_count,
         skipped=evaluator.skipped,
         cut=evaluator.cut,

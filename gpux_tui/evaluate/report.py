@@ -1,15 +1,16 @@
 """An evaluation in words, the same in the pane and on the command line."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
+from gpux_tui.accuracy.classes import ClassResult
 from gpux_tui.accuracy.evaluator import Evaluator
-from gpux_tui.base.text import UNKNOWN, format_count, format_ms, plural, printable
+from gpux_tui.base.text import UNKNOWN, format_count, format_ms, plural, printable, shorten
 from gpux_tui.compare.scores import format_points, format_span
 from gpux_tui.evaluate.results import Evaluation, Standing
 
 Cell = Callable[[Standing], str]
 # A narrow screen drops these columns, the first ones first.
-_SPARE_COLUMNS = ("KL", "p50", "interval", "agrees", "speed-up", "tokens/s", "p99 KL")
+_SPARE_COLUMNS = ("KL", "p50", "interval", "change", "agrees", "speed-up", "tokens/s", "p99 KL")
 GAP = 2  # This many spaces lie between columns.
 
 
@@ -23,6 +24,13 @@ def _interval(target: Standing) -> str:
     if target.loss_interval is None or target.is_reference:
         return UNKNOWN
     return format_span(target.loss_interval)
+
+
+def _relative_change(target: Standing) -> str:
+    if target.value is None or target.drop is None or target.is_reference:
+        return UNKNOWN
+    reference = target.value + target.drop
+    return f"{-target.drop / abs(reference):+.2%}" if reference else UNKNOWN
 
 
 def _outcome(target: Standing) -> str:
@@ -43,6 +51,8 @@ def _comparison_columns(result: Evaluation) -> dict[str, Cell]:
     if result.metric_info and not result.metric_info.drop_is_relative:
         columns["drop"] = _drop
         columns["interval"] = _interval
+    elif result.metric_info:
+        columns["change"] = _relative_change
     columns[result.terms.agreement] = lambda target: _figure(target.agreement, ".1%")
     if any(target.kl is not None for target in result.targets):
         columns[result.terms.kl] = lambda target: _figure(target.kl, ".2g")
@@ -82,6 +92,49 @@ def table_rows(result: Evaluation, width: int) -> list[tuple[str, ...]]:
     return list(zip(*columns.values(), strict=True))
 
 
+def _largest_loss(results: Sequence[ClassResult | None]) -> float:
+    return max(result.reference - result.value for result in results if result)
+
+
+def class_table(result: Evaluation) -> list[tuple[str, ...]]:
+    """Return the titles and a row for each class, with those that lost most first."""
+    targets = [target for target in result.targets if target.classes]
+    # The reference has a column of its own, even where it is not among the targets.
+    compared = [target for target in targets if not target.is_reference]
+    by_label = [
+        {of_class.label: of_class for of_class in target.classes or ()} for target in targets
+    ]
+    if not by_label or not (compared or result.labelled):
+        return []
+    # A calibrated target is judged on fewer rows, so the counts are those of the fullest.
+    fullest = max(by_label, key=lambda results: sum(one.count for one in results.values()))
+
+    def rank(of_class: ClassResult) -> tuple[float, float, int]:
+        loss = _largest_loss([results.get(of_class.label) for results in by_label])
+        return -loss, of_class.reference, -of_class.count
+
+    rows = [("class", "count", "reference", *(printable(target.target) for target in compared))]
+    for of_class in sorted(fullest.values(), key=rank):
+        cells = [printable(shorten(of_class.label, 30)), f"{of_class.count:,}"]
+        cells.append(f"{of_class.reference:.1%}")
+        for target, results in zip(targets, by_label, strict=True):
+            if not target.is_reference:
+                own = results.get(of_class.label)
+                cells.append(_figure(own.value if own else None, ".1%"))
+        rows.append(tuple(cells))
+    return rows
+
+
+def class_title(result: Evaluation, shown: int, count: int) -> str:
+    if result.labelled:
+        title = "The share of each class that is found"
+    else:
+        title = "The share of the reference's answers that is kept, by class"
+    if shown < count:
+        title += f"; the {shown} worst of {count:,}"
+    return f"{title}:"
+
+
 def headline(result: Evaluation) -> str:
     data = f"{plural(result.count, result.terms.counted)} of {result.data_name}"
     metric = result.metric_info
@@ -110,8 +163,9 @@ def _uncertain_figures(target: Standing, limits: dict[str, float | None]) -> lis
 def _doubt(target: Standing, result: Evaluation) -> str:
     verdict = "passes" if target.passes else "fails"
     figures = ", and ".join(_uncertain_figures(target, result.limits))
+    unit = f"distinct {target.unit}" if target.distinct else target.unit
     return (
-        f"The sample of {plural(result.count, target.unit)} is too small to be sure that "
+        f"The sample of {plural(target.distinct_count, unit)} is too small to be sure that "
         f"{target.target} {verdict}: {figures}. More {target.unit}s would settle it."
     )
 
@@ -125,6 +179,12 @@ def notes_on(result: Evaluation, evaluator: Evaluator) -> list[str]:
             notes.append(f"{target.target} did not run. " + str(target.error))
         elif not target.passes:
             notes.append(f"{target.target} fails: {target.reason}.")
+        if target.calibrated:
+            notes.append(
+                f"{target.target} is compared with the reference on "
+                f"{plural(target.count, target.unit)}, without the {target.calibrated:,} that "
+                "calibrated it."
+            )
         if not target.sure:
             notes.append(_doubt(target, result))
     return notes + evaluator.notes()

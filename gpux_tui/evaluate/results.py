@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, Field
 
+from gpux_tui.accuracy.classes import ClassResult
 from gpux_tui.accuracy.evaluator import Disagreement, Terms
 from gpux_tui.base.advice_field import AdviceText
 from gpux_tui.bench.results import Verdict
@@ -18,6 +19,7 @@ class Standing(Scores):
     host: str | None = None
     is_reference: bool = False
     changed: int | None = None  # This counts the rows whose answer is not the reference's.
+    classes: list[ClassResult] | None = None  # The classes that lost most come first.
     median_ms: float | None = None
     speedup: float | None = None  # This is relative to the first target.
     verdict: Verdict | None = None
@@ -34,6 +36,7 @@ class Evaluation(BaseModel):
     metric_info: MetricInfo | None
     terms: Terms = Field(exclude=True)
     count: int
+    distinct: int
     labelled: int
     skipped: int  # This counts the bad rows.
     cut: int  # This counts the texts that were truncated.

@@ -1,19 +1,25 @@
-"""classify: one of several classes for each item."""
+"""classify: one of several classes for each item, or any number of them."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cache, cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import shorten
+from gpux_tui.base.text import listing, shorten
 from gpux_tui.datasets.dataset import Dataset, Row
+from gpux_tui.datasets.label_sets import SEPARATOR, label_sets
 from gpux_tui.datasets.labels import Classes, class_labels
+from gpux_tui.inputs.items import row_size
 from gpux_tui.model.signature.classifiers import last_operator, own_classes
 from gpux_tui.model.types import Port
 from gpux_tui.tasks.arithmetic import TINY, plain_float, sigmoid, softmax
 from gpux_tui.tasks.metrics.accuracy import Accuracy
+from gpux_tui.tasks.metrics.f1 import MacroF1, MultiLabelF1
+from gpux_tui.tasks.metrics.marks import Mark, Marks, RowMarks, overlap
+from gpux_tui.tasks.metrics.metric import Metric
 from gpux_tui.tasks.standard import StandardTask
 from gpux_tui.tasks.task import Part, require_finite
 from gpux_tui.workers.session import Outputs
@@ -21,22 +27,34 @@ from gpux_tui.workers.session import Outputs
 _GIVE_LOGITS = ("Gemm", "MatMul", "Add", "Conv", "LogSoftmax")
 _MAX_SUM_ERROR = 0.02  # Quantized probabilities add up to 1 only roughly.
 _MIN_PROBABILITY = -1e-6  # Rounding can take one just below 0.
+_LABEL_THRESHOLD = 0.5
+# Of classes that are scored one by one, any within this of the highest may come out on top.
+_NEAR_TIE = 0.1
+_MAX_LISTED = 4
+
+ClassSet = frozenset[int]
 
 
 class Classification(NamedTuple):
     chosen: int
     scores: np.ndarray  # There is one for each class.
+    # A multi-label model gives each class whose score reaches the threshold.
+    labels: ClassSet | None = None
+
+    @property
+    def classes(self) -> ClassSet:
+        return frozenset([self.chosen]) if self.labels is None else self.labels
 
 
 def _are_probabilities(scores: np.ndarray) -> bool:
     return bool(scores.min() >= _MIN_PROBABILITY and abs(scores.sum() - 1) < _MAX_SUM_ERROR)
 
 
-class Classify(StandardTask[Classification, int]):
-    metrics = (Accuracy[Classification](lambda prediction: prediction.chosen),)
+class Classify(StandardTask[Classification, ClassSet]):
     fields = ("label", "score")
     example_item = "What a lovely day."
     ranks_classes = True
+    has_classes = True
 
     @cached_property
     def _port(self) -> Port:
@@ -45,6 +63,23 @@ class Classify(StandardTask[Classification, int]):
     @cached_property
     def _last_operator(self) -> str:
         return last_operator(self.project.model, self._port)
+
+    @cached_property
+    def _is_multi_label(self) -> bool:
+        """Return whether each class is a yes or a no of its own. One value is two classes."""
+        has_one_value = row_size(self._port) == 1
+        activation = self.settings.activation
+        if activation in (None, "none"):
+            activation = self._last_operator.lower()
+        return activation == "sigmoid" and not has_one_value and not self._choice_port
+
+    @cached_property
+    def metrics(self) -> Sequence[Metric[Classification, ClassSet]]:
+        accuracy = Accuracy[Classification](attrgetter("chosen"))
+        macro_f1 = MacroF1[Classification](attrgetter("classes"))
+        if self._is_multi_label:
+            return MultiLabelF1[Classification](attrgetter("classes")), macro_f1, accuracy
+        return accuracy, macro_f1
 
     @cached_property
     def _graph_classes(self) -> Sequence[int | str]:
@@ -127,8 +162,18 @@ class Classify(StandardTask[Classification, int]):
         [(_, outputs)] = parts
         if self._choice_port:
             return self._with_own_choice(self._choice_port, outputs)
-        scores = self._scores(outputs)
-        return Classification(int(scores.argmax()), require_finite(scores.astype(np.float32)))
+        raw_scores = self._raw_scores(outputs[self._port.name])
+        scores = self._activated(raw_scores)
+        labels = None
+        if self._is_multi_label and len(raw_scores) > 1:
+            labels = frozenset(np.flatnonzero(scores >= _LABEL_THRESHOLD).tolist())
+        chosen = int(scores.argmax())
+        return Classification(chosen, require_finite(scores.astype(np.float32)), labels)
+
+    def _label_names(self, prediction: Classification) -> list[str]:
+        """Return the names of a prediction's classes, the likeliest first."""
+        indices = sorted(prediction.classes, key=lambda index: (-prediction.scores[index], index))
+        return [self._name(index) for index in indices]
 
     def ranking(self, prediction: Classification, count: int) -> list[tuple[str, float]]:
         indices = [prediction.chosen]
@@ -142,7 +187,12 @@ class Classify(StandardTask[Classification, int]):
     def as_json(self, prediction: Classification, top: int = 0) -> dict[str, Any]:
         ranking = self.ranking(prediction, max(top, 1))
         classes = [{"label": label, "score": score} for label, score in ranking]
-        return classes[0] | {"top": classes} if top else classes[0]
+        result: dict[str, Any] = dict(classes[0])
+        if prediction.labels is not None:
+            result["labels"] = self._label_names(prediction)
+        if top:
+            result["top"] = classes
+        return result
 
     def as_cells(self, prediction: Classification, top: int = 0) -> dict[str, Any]:
         cells: dict[str, Any] = {}
@@ -150,37 +200,63 @@ class Classify(StandardTask[Classification, int]):
             suffix = "" if rank == 1 else f"_{rank}"
             cells[f"label{suffix}"] = label
             cells[f"score{suffix}"] = score
+        if prediction.labels is not None:
+            cells["labels"] = SEPARATOR.join(self._label_names(prediction))
         return cells
 
     def as_array(self, prediction: Classification) -> np.ndarray:
         return prediction.scores
 
     def summary(self, prediction: Classification) -> str:
+        if prediction.labels is not None:
+            names = [shorten(name, 40) for name in self._label_names(prediction)]
+            return listing(names, _MAX_LISTED) or "no class"
         [(label, score)] = self.ranking(prediction, 1)
         return f"{shorten(label, 40)} {score:.1%}"
 
     def read_labels(
         self, dataset: Dataset, rows: Sequence[Row], first: Classification, job: Job
-    ) -> list[int | None]:
+    ) -> list[ClassSet | None]:
         indices = range(len(first.scores))
         names = [self._name(index) for index in indices]
         numbers = [number for number in self._graph_classes if isinstance(number, int)]
-        return class_labels(dataset, rows, Classes(names, numbers or indices), job)
+        classes = Classes(names, numbers or indices)
+        if first.labels is not None:
+            return label_sets(dataset, rows, classes, job)
+        as_set = cache(lambda index: frozenset([index]))
+        found = class_labels(dataset, rows, classes, job)
+        return [None if index is None else as_set(index) for index in found]
 
-    def label_text(self, label: int) -> str:
-        return self._name(label)
+    def label_text(self, label: ClassSet) -> str:
+        return ", ".join(self._name(index) for index in sorted(label)) or "no class"
 
     def is_same_size(self, actual: Classification, expected: Classification) -> bool:
         return len(actual.scores) == len(expected.scores)
 
-    def agrees(self, actual: Classification, expected: Classification, scale: float) -> bool:
-        return actual.chosen == expected.chosen
+    def agrees(self, actual: Classification, expected: Classification, scale: None) -> bool:
+        return self.agreement(actual, expected, scale) == 1
+
+    def agreement(self, actual: Classification, expected: Classification, scale: None) -> float:
+        if expected.labels is None:
+            return float(actual.chosen == expected.chosen)
+        # The top class is an answer too, and the only one where no class reaches the threshold.
+        if expected.scores[actual.chosen] < expected.scores[expected.chosen] - _NEAR_TIE:
+            return 0.0
+        return overlap(actual.classes, expected.classes)
+
+    def _marks(self, classes: ClassSet) -> Marks:
+        return frozenset(Mark(self._name(index), index) for index in classes)
+
+    def marks(
+        self, actual: Classification, expected: Classification, label: ClassSet | None, scale: None
+    ) -> RowMarks:
+        labelled = None if label is None else self._marks(label)
+        return RowMarks(self._marks(actual.classes), self._marks(expected.classes), labelled)
 
     def divergence(self, actual: Classification, expected: Classification) -> float | None:
         p = expected.scores.astype(np.float64)
         q = actual.scores.astype(np.float64)
-        is_multi_label = (self.settings.activation or self._last_operator.lower()) == "sigmoid"
-        if is_multi_label and abs(p.sum() - 1) > 1e-5:
+        if expected.labels is not None:
             # Each class is then a yes or a no of its own.
             p = np.concatenate([p, 1 - p])
             q = np.concatenate([q, 1 - q])

@@ -1,7 +1,7 @@
 """embed: a vector for each item. A pair of texts gets both, and their cosine as its score."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,8 @@ from gpux_tui.inputs.items import Example, Item
 from gpux_tui.inputs.text.feeds import takes_tokens
 from gpux_tui.model.types import Port
 from gpux_tui.tasks.arithmetic import cosine, plain_float, unit_length
+from gpux_tui.tasks.metrics.agreement import Agreement
+from gpux_tui.tasks.metrics.neighbours import NeighbourAgreement
 from gpux_tui.tasks.metrics.spearman import Spearman
 from gpux_tui.tasks.pooling import Pooler
 from gpux_tui.tasks.standard import StandardTask
@@ -135,6 +137,13 @@ class Embed(StandardTask[Embedding, float]):
         is_near = cosine(actual, expected) >= min(min_cosine, _MAX_MIN_COSINE)
         return bool(is_near) or np.array_equal(actual, expected)
 
-    def agrees(self, actual: Embedding, expected: Embedding, scale: float) -> bool:
+    def agrees(self, actual: Embedding, expected: Embedding, scale: None) -> bool:
         pairs = zip(actual.vectors, expected.vectors, strict=True)
         return all(self._is_same_vector(*pair) for pair in pairs)
+
+    def start_agreement(self, scale: None) -> Agreement[Embedding]:
+        by_cosine = partial(self.agreement, scale=scale)
+        return NeighbourAgreement[Embedding](lambda prediction: prediction.vectors, by_cosine)
+
+    def describe_agreement(self, share: float) -> str:
+        return f"finds {share:.0%} of its neighbours"

@@ -56,7 +56,7 @@ class Generate(StandardTask[list[int], None]):
     def summary(self, prediction: list[int]) -> str:
         return self._model.decode(prediction[-1:], special_tokens=True)
 
-    def agrees(self, actual: list[int], expected: list[int], scale: float) -> bool:
+    def agrees(self, actual: list[int], expected: list[int], scale: None) -> bool:
         return actual == expected
 
     def metric_info(self, name: str | None = None) -> MetricInfo:

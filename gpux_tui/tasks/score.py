@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,17 +12,20 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.datasets.labels import score_labels
 from gpux_tui.inputs.items import Example, Item
+from gpux_tui.inputs.text.feeds import takes_text
 from gpux_tui.model.signature.classifiers import last_operator
 from gpux_tui.model.types import Port
 from gpux_tui.tasks.arithmetic import plain_float, sigmoid
+from gpux_tui.tasks.metrics.errors import MeanAbsoluteError, RootMeanSquaredError
+from gpux_tui.tasks.metrics.marks import Mark, RowMarks
+from gpux_tui.tasks.metrics.metric import Metric
+from gpux_tui.tasks.metrics.score_scale import ScoreScale
 from gpux_tui.tasks.metrics.spearman import Spearman
 from gpux_tui.tasks.pooling import Pooler
 from gpux_tui.tasks.standard import StandardTask
 from gpux_tui.tasks.task import Part, require_finite
 
-# Two scores agree within this share of the range of the reference's scores.
-_SHARE_OF_RANGE = 0.05
-_ROUNDING = 1e-3
+_USUAL_RANGE_OF_LOGITS = 5
 _NEEDS_PAIRS = Advice(
     "Each text is scored alone. A cross-encoder needs pairs: ",
     Setting.PAIR,
@@ -35,8 +39,12 @@ class Scoring(NamedTuple):
     relevance: float  # This is the score on a scale of 0 to 1.
 
 
+_SPEARMAN = Spearman[Scoring](attrgetter("score"))
+_RMSE = RootMeanSquaredError[Scoring](attrgetter("score"))
+_MAE = MeanAbsoluteError[Scoring](attrgetter("score"))
+
+
 class Score(StandardTask[Scoring, float]):
-    metrics = (Spearman[Scoring](lambda prediction: prediction.score),)
     fields = ("score",)
     example_item = ("Why is the sky blue?", "Air scatters blue light most.")
 
@@ -96,6 +104,16 @@ class Score(StandardTask[Scoring, float]):
     def summary(self, prediction: Scoring) -> str:
         return f"score {prediction.score:.5g}"
 
+    @property
+    def metrics(self) -> Sequence[Metric[Scoring, float]]:
+        if takes_text(self.project):
+            return _SPEARMAN, _RMSE, _MAE
+        return _RMSE, _MAE, _SPEARMAN
+
+    def usual_metric(self, item: Item | None) -> Metric[Scoring, float]:
+        # A cross-encoder's scores serve to rank, and are seldom in the unit of its labels.
+        return _SPEARMAN if isinstance(item, tuple) else _RMSE
+
     def read_labels(
         self, dataset: Dataset, rows: Sequence[Row], first: Scoring, job: Job
     ) -> list[float | None]:
@@ -104,10 +122,26 @@ class Score(StandardTask[Scoring, float]):
     def label_text(self, label: float) -> str:
         return f"{label:g}"
 
-    def scale(self, expected: Iterable[Scoring]) -> float:
-        """Return the largest difference at which two scores agree."""
+    def scale(self, expected: Iterable[Scoring]) -> ScoreScale:
         scores = np.array([prediction.score for prediction in expected])
-        return float(max(_SHARE_OF_RANGE * np.ptp(scores), _ROUNDING * np.abs(scores).min()))
+        if self._gives_probabilities or self.settings.activation in ("softmax", "sigmoid"):
+            return ScoreScale.of_bounded(scores, usual_range=1)
+        if takes_text(self.project):
+            return ScoreScale.of_bounded(scores, usual_range=_USUAL_RANGE_OF_LOGITS)
+        return ScoreScale.of_unbounded(scores)
 
-    def agrees(self, actual: Scoring, expected: Scoring, scale: float) -> bool:
-        return abs(actual.score - expected.score) <= scale
+    def agrees(self, actual: Scoring, expected: Scoring, scale: ScoreScale) -> bool:
+        return abs(actual.score - expected.score) <= scale.tolerance(expected.score)
+
+    def marks(
+        self, actual: Scoring, expected: Scoring, label: float | None, scale: ScoreScale
+    ) -> RowMarks:
+        """The extremes are a regressor's rare classes, and the first to be clipped."""
+        extreme = scale.extreme_of(expected.score)
+        if extreme is None:
+            return RowMarks()
+        marks = frozenset([Mark(extreme)])
+        is_closer = label is not None and abs(actual.score - label) <= abs(expected.score - label)
+        if is_closer or self.agrees(actual, expected, scale):
+            return RowMarks(marks, marks)
+        return RowMarks(expected=marks)

@@ -21,7 +21,8 @@ from gpux_tui.inputs.text.tokenizing import ids_input
 from gpux_tui.inputs.text.windows import TextWindow, WindowMaker
 from gpux_tui.model.types import Port
 from gpux_tui.tasks.arithmetic import plain_float, softmax
-from gpux_tui.tasks.metrics.f1 import SpanF1
+from gpux_tui.tasks.metrics.f1 import SpanF1, on_words
+from gpux_tui.tasks.metrics.marks import Mark, Marks, RowMarks, overlap
 from gpux_tui.tasks.task import Part, Task, TaskError, require_finite
 from gpux_tui.workers.session import Outputs
 
@@ -45,6 +46,10 @@ def _spans(entities: Sequence[Entity]) -> list[Span]:
     return [entity.span for entity in entities]
 
 
+def _marks(spans: Sequence[Span]) -> Marks:
+    return frozenset(Mark(span.label, (span.start, span.end)) for span in spans)
+
+
 def _describe(entities: Sequence[Entity]) -> str:
     return listing([entity.describe() for entity in entities], _MAX_LISTED)
 
@@ -60,6 +65,7 @@ class Tag(Task[list[Entity], MarkedText]):
     metrics = (SpanF1(_spans),)
     fields = ("entities",)
     example_item = "Ada Lovelace was born in London."
+    has_classes = True
 
     @cached_property
     def columns(self) -> Mapping[str, Modality]:
@@ -170,5 +176,20 @@ class Tag(Task[list[Entity], MarkedText]):
         described = [f"{label.text[start:end]} ({name})" for start, end, name in label.spans]
         return listing(described, _MAX_LISTED) or "no entities"
 
-    def agrees(self, actual: list[Entity], expected: list[Entity], scale: float) -> bool:
+    def agrees(self, actual: list[Entity], expected: list[Entity], scale: None) -> bool:
         return _spans(actual) == _spans(expected)
+
+    def agreement(self, actual: list[Entity], expected: list[Entity], scale: None) -> float:
+        """A long text has many entities, and one change does not spoil it."""
+        return overlap(frozenset(_spans(actual)), frozenset(_spans(expected)))
+
+    def marks(
+        self, actual: list[Entity], expected: list[Entity], label: MarkedText | None, scale: None
+    ) -> RowMarks:
+        if label is None:
+            return RowMarks(_marks(_spans(actual)), _marks(_spans(expected)))
+        return RowMarks(
+            _marks(on_words(_spans(actual), label.words)),
+            _marks(on_words(_spans(expected), label.words)),
+            _marks(label.spans),
+        )

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Generic, Self
 
@@ -23,6 +23,8 @@ from gpux_tui.inputs.unsupported import refusal
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
+from gpux_tui.tasks.metrics.agreement import Agreement, RowAgreement
+from gpux_tui.tasks.metrics.marks import RowMarks
 from gpux_tui.tasks.metrics.metric import Label, Metric, Prediction
 from gpux_tui.workers.session import Outputs
 
@@ -52,6 +54,8 @@ class Task(ABC, Generic[Prediction, Label]):
     example_item: Text = "Why is the sky blue?"
     # This is whether `ranking` gives classes, so that a user may ask for the top ones.
     ranks_classes = False
+    # This is whether `marks` gives classes, so that results can be shown by class.
+    has_classes = False
     # This is whether a server's threads should sleep between runs, to leave it the cores.
     shares_cores = True
     # The steps of such a task may take any time, so they never run on a server's event loop.
@@ -210,16 +214,30 @@ class Task(ABC, Generic[Prediction, Label]):
         """Return False if two predictions cannot be compared, as vectors of two lengths cannot."""
         return True
 
-    def scale(self, expected: Iterable[Prediction]) -> float:
-        """Return the scale for `agrees`, from all of the reference's predictions."""
-        return 0.0
+    def scale(self, expected: Iterable[Prediction]) -> Any:
+        """Return what `agrees` must know of all of the reference's predictions."""
+        return None
 
     @abstractmethod
-    def agrees(self, actual: Prediction, expected: Prediction, scale: float) -> bool: ...
+    def agrees(self, actual: Prediction, expected: Prediction, scale: Any) -> bool: ...
 
-    def agreement(self, actual: Prediction, expected: Prediction, scale: float) -> float:
+    def agreement(self, actual: Prediction, expected: Prediction, scale: Any) -> float:
         """Return the share of a prediction that agrees. One of many parts may agree in most."""
         return float(self.agrees(actual, expected, scale))
+
+    def start_agreement(self, scale: Any) -> Agreement[Prediction]:
+        """Return what compares a target's predictions on all of the data, in the rows' order."""
+        return RowAgreement(partial(self.agreement, scale=scale))
+
+    def describe_agreement(self, share: float) -> str:
+        """Say why a row does not agree in full, though `agrees` finds no fault with it."""
+        return f"{share:.0%} the same"
+
+    def marks(
+        self, actual: Prediction, expected: Prediction, label: Label | None, scale: Any
+    ) -> RowMarks:
+        """Return the classes in a row, or other kinds of answer of which none may be lost."""
+        return RowMarks()
 
     def agrees_alone(self, actual: Prediction, expected: Prediction) -> bool:
         """Return whether two predictions agree, where there is no data to give a scale."""

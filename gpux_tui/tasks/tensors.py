@@ -28,5 +28,5 @@ class Tensors(StandardTask[None, None]):
     def summary(self, prediction: None) -> str:
         self.require_predictions()
 
-    def agrees(self, actual: None, expected: None, scale: float) -> bool:
+    def agrees(self, actual: None, expected: None, scale: None) -> bool:
         self.require_predictions()

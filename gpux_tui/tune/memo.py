@@ -29,7 +29,7 @@ def _judged_again(scores: Scores | None, evaluator: Evaluator | None) -> Scores 
     """Hold earlier scores to today's limits. Return None if they cannot settle those."""
     if scores is None or evaluator is None or scores.agreement is None:
         return None
-    was_stopped_early = scores.count < evaluator.count
+    was_stopped_early = scores.count + scores.calibrated < evaluator.count
     if was_stopped_early and not evaluator.limits.rule_out(scores, evaluator.count):
         return None
     return evaluator.judge(scores)

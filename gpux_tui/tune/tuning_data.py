@@ -123,6 +123,7 @@ class TuningData:
         rows = RowCounts(given=evaluator.available, search=searched.size, held_out=held_out_count)
         notes = [
             _describe_rows(evaluator, rows),
+            *evaluator.warnings(),
             Advice("To pass, a candidate needs ", evaluator.rule),
             f"Candidates were timed on {timed_on}.",
         ]
@@ -144,7 +145,7 @@ def _describe_rows(evaluator: Evaluator, rows: RowCounts) -> str:
     if rows.held_out:
         use = f"{rows.search:,} for the search, and {rows.held_out:,} held out to confirm the best."
     else:
-        use = "too few to hold any out, so the search and the calibration have seen them all."
+        use = "too few distinct ones to hold any out, so the search has seen them all."
     text = f"Accuracy was judged on {used:,} of the {given}: {use}"
     if used + evaluator.skipped < rows.given:
         text += " A larger budget would use more."

@@ -1,17 +1,18 @@
 """The real inputs that a variant is calibrated on: a folder of them, or a part of a data file."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError, InputError
-from gpux_tui.base.files import digest
 from gpux_tui.base.jobs import Job
-from gpux_tui.datasets.dataset import DataRequest, Row
+from gpux_tui.datasets.dataset import DataRequest, Row, sample
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.sources import complete, files_in, from_file, naming
 from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import Target
+from gpux_tui.providers.targets import NEEDS_INPUTS, Target
+from gpux_tui.providers.translation import variant_of
 from gpux_tui.tasks.fingerprint import inputs_fingerprint, values_key
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.tasks.task import AnyTask
@@ -31,24 +32,23 @@ def calibration_files(project: Project) -> list[Path]:
     return files[::step]
 
 
+def row_key(item: object) -> str:
+    """Return a key that a row shares with its copies, and with nothing else."""
+    return values_key([item])
+
+
 def calibration_rows(task: AnyTask, data: str) -> list[Row]:
-    """Return some rows of the data, always the same ones."""
+    """Return some distinct rows of the data, always the same ones."""
     request = DataRequest(str(task.project.path(data)), limit=_MAX_ROWS * _ONE_ROW_IN)
-    rows = list(task.open_data(request, Job()).rows())
-    return [row for row in rows[::_ONE_ROW_IN] if row.item is not None]
+    rows = [row for row in task.open_data(request, Job()).rows() if row.item is not None]
+    distinct = list({row_key(row.item): row for row in rows}.values())
+    count = math.ceil(len(distinct) / _ONE_ROW_IN)
+    # A fixed step would take one class from data whose classes take turns.
+    return [distinct[index] for index in sample(len(distinct), count)]
 
 
-def are_calibrated_on(task: AnyTask, rows: Sequence[Row], data: str | None) -> list[bool]:
-    """For each row, return whether calibration sees it, in `data` or in the project's folder."""
-    digests = {digest(file) for file in calibration_files(task.project)}
-    locations = {row.place for row in calibration_rows(task, data)} if data else set()
-
-    def is_seen(row: Row) -> bool:
-        if digests and isinstance(row.item, Path) and digest(row.item) in digests:
-            return True
-        return row.place in locations
-
-    return [is_seen(row) for row in rows]
+def is_calibrated(target: Target) -> bool:
+    return replace(target, variant=variant_of(target)).has_step(*NEEDS_INPUTS)
 
 
 class Samples:
@@ -74,6 +74,11 @@ class Samples:
         """Return a cache key that changes with the tensors that these samples give."""
         items = [row.item for row in self._rows]
         return values_key([inputs_fingerprint(self._project), self._files, items, self._task_feeds])
+
+    def row_keys(self) -> set[str]:
+        """Return the keys of the rows that calibration sees, in whatever data they turn up."""
+        items = [*self._files, *(row.item for row in self._rows)]
+        return set(map(row_key, items))
 
     def _file_feeds(self, job: Job) -> Iterator[Feeds]:
         for file in self._files:

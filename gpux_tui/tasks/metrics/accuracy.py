@@ -1,4 +1,4 @@
-"""The share of rows whose class is the label's."""
+"""The share of rows whose top class is labelled."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,7 @@ from gpux_tui.tasks.metrics.intervals import Z_95, share_interval
 from gpux_tui.tasks.metrics.metric import Counts, Metric, Prediction
 
 
-class Accuracy(Metric[Prediction, int]):
+class Accuracy(Metric[Prediction, frozenset[int]]):
     """Its intervals are no bootstraps, which would be sure of a sample that has no error."""
 
     info = ACCURACY
@@ -18,8 +18,8 @@ class Accuracy(Metric[Prediction, int]):
     def __init__(self, class_of: Callable[[Prediction], int]) -> None:
         self._class_of = class_of
 
-    def row(self, prediction: Prediction, label: int) -> Counts:
-        return (float(self._class_of(prediction) == label),)
+    def row(self, prediction: Prediction, label: frozenset[int]) -> Counts:
+        return (float(self._class_of(prediction) in label),)
 
     def total(self, rows: np.ndarray, weights: np.ndarray) -> float:
         return float(np.average(rows[:, 0], weights=weights))

@@ -13,7 +13,10 @@ _MIN_GROUPS = 4
 
 
 def share_interval(hits: np.ndarray) -> Interval:
-    """Return Wilson's interval for the share of true values. It holds at 0% and 100% too."""
+    """Return Wilson's interval for the share of true values. It holds at 0% and 100% too.
+
+    Values between 0 and 1 vary less than true and false do, so for them it errs on the wide side.
+    """
     count = len(hits)
     share = float(hits.mean())
     shrinkage = 1 + Z_95**2 / count

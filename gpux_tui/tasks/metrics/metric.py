@@ -13,6 +13,7 @@ from gpux_tui.tasks.metrics.intervals import bootstrap_interval
 Prediction = TypeVar("Prediction")
 Label = TypeVar("Label")
 Counts = tuple[Any, ...]
+MIN_ROWS_TO_DOUBT = 30  # Fewer labels than this may look wrong by chance.
 
 
 class Metric(ABC, Generic[Prediction, Label]):
@@ -38,6 +39,14 @@ class Metric(ABC, Generic[Prediction, Label]):
         """Return a sentence if the labels of these rows cannot give the metric."""
         return None
 
+    def doubt_about_labels(self, rows: np.ndarray) -> str | None:
+        """Return the words that complete "The labels look wrong:", if these rows suggest it."""
+        return None
+
+    def is_only_rounding(self, rows: np.ndarray) -> bool:
+        """Return whether the metric is so near 0 that a relative change in it means nothing."""
+        return False
+
     def value(self, rows: np.ndarray) -> float:
         return self.total(rows, np.ones(len(rows)))
 
@@ -53,3 +62,6 @@ class Metric(ABC, Generic[Prediction, Label]):
         reference = self.statistic(reference_rows)
         other = self.statistic(rows)
         return bootstrap_interval(lambda weights: reference(weights) - other(weights), len(rows))
+
+
+AnyMetric = Metric[Any, Any]

@@ -6,7 +6,9 @@ from collections.abc import Callable
 import numpy as np
 
 from gpux_tui.compare.scores import SPEARMAN
-from gpux_tui.tasks.metrics.metric import Counts, Metric, Prediction
+from gpux_tui.tasks.metrics.metric import MIN_ROWS_TO_DOUBT, Counts, Metric, Prediction
+
+_MIN_CORRELATION = 0.1
 
 
 class _Ranks:
@@ -35,6 +37,15 @@ class Spearman(Metric[Prediction, float]):
         if np.ptp(rows[:, 1]) == 0:
             return "Every label is the same, so there is no correlation to measure."
         return None
+
+    def doubt_about_labels(self, rows: np.ndarray) -> str | None:
+        correlation = self.value(rows)
+        if len(rows) < MIN_ROWS_TO_DOUBT or correlation >= _MIN_CORRELATION:
+            return None
+        return (
+            f"their rank correlation with the reference's scores is {correlation:.2f}. Check their "
+            "column, and that a higher label means a higher score."
+        )
 
     def total(self, rows: np.ndarray, weights: np.ndarray) -> float:
         return self.statistic(rows)(weights)

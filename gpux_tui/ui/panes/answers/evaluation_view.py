@@ -22,6 +22,8 @@ from gpux_widgets.frames import Vertical
 from gpux_widgets.lines import TextView
 from gpux_widgets.table import Cells, Column, LongTable
 
+_MAX_CLASSES = 100
+
 
 def _table_line(row: Sequence[str], widths: Sequence[int], verdict_level: str = "") -> Text:
     """Align a row of the figures. Its last cell is the verdict."""
@@ -32,11 +34,29 @@ def _table_line(row: Sequence[str], widths: Sequence[int], verdict_level: str = 
     return line.append_text(toned(verdict, verdict_level))
 
 
+def _widths(rows: Sequence[Sequence[str]]) -> list[int]:
+    return [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
+
+
+def _class_lines(result: Evaluation) -> Iterator[Text | str]:
+    table = report.class_table(result)
+    if not table:
+        return
+    header, *rows = table[: 1 + _MAX_CLASSES]
+    widths = _widths([header, *rows])
+    yield ""
+    yield safe(report.class_title(result, len(rows), len(table) - 1))
+    header_line = _table_line(header, widths)
+    header_line.style = "dim"
+    yield header_line
+    for row in rows:
+        yield _table_line(row, widths)
+
+
 def evaluation_lines(result: Evaluation, width: int) -> Iterator[Text | str]:
     """Yield a table with a row for each target, and then the evaluation's notes."""
     header, *rows = report.table_rows(result, width)
-    columns = zip(header, *rows, strict=True)
-    widths = [max(map(cell_len, cells)) for cells in columns]
+    widths = _widths([header, *rows])
     header_line = _table_line(header, widths)
     header_line.style = "dim"
     yield header_line
@@ -52,14 +72,14 @@ def evaluation_lines(result: Evaluation, width: int) -> Iterator[Text | str]:
 def _figure_lines(evaluated: Evaluated, width: int) -> Iterator[Text | str]:
     result = evaluated.result
     yield from evaluation_lines(result, width)
-    if result.changes:
-        return
-    yield ""
-    has_compared = len(evaluated.answers) > 1 or not result.targets[0].is_reference
-    if has_compared:
-        yield "No answer changed."
-    else:
-        yield "Press ctrl+t to compare it with other targets."
+    if not result.changes:
+        yield ""
+        has_compared = len(evaluated.answers) > 1 or not result.targets[0].is_reference
+        if has_compared:
+            yield "No answer changed."
+        else:
+            yield "Press ctrl+t to compare it with other targets."
+    yield from _class_lines(result)
 
 
 class EvaluationView(Vertical):

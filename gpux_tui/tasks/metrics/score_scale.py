@@ -1,0 +1,58 @@
+"""How near two scores must be to agree, from all of the reference's scores."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+_SHARE_OF_RANGE = 0.05
+_ROUNDING = 1e-5
+_MIN_SCORES_FOR_A_RANGE = 5
+_FAR_OUT = 3  # Tukey calls a value this many interquartile ranges beyond a quartile "far out".
+_EXTREME_PERCENT = 1
+
+
+@dataclass(frozen=True)
+class ScoreScale:
+    range: float
+    median: float
+    # The scores beyond these two are extreme.
+    low: float
+    high: float
+
+    @classmethod
+    def _with_range(cls, scores: np.ndarray, size: float) -> Self:
+        low = np.percentile(scores, _EXTREME_PERCENT, method="higher")
+        high = np.percentile(scores, 100 - _EXTREME_PERCENT, method="lower")
+        return cls(float(size), float(np.median(scores)), float(low), float(high))
+
+    @classmethod
+    def of_bounded(cls, scores: np.ndarray, usual_range: float) -> Self:
+        """No input takes a probability, or the score of a text, far from the others."""
+        size = np.ptp(scores)
+        if len(np.unique(scores)) < _MIN_SCORES_FOR_A_RANGE:
+            size = max(size, usual_range, np.abs(scores).min())
+        return cls._with_range(scores, size)
+
+    @classmethod
+    def of_unbounded(cls, scores: np.ndarray) -> Self:
+        """One huge input gives one huge score, which must not widen the range for the others."""
+        distinct = np.unique(scores)
+        if len(distinct) == 1:
+            return cls._with_range(scores, abs(distinct[0]))
+        first, third = np.percentile(distinct, [25, 75], method="nearest")
+        reach = _FAR_OUT * (third - first)
+        usual = distinct[(distinct >= first - reach) & (distinct <= third + reach)]
+        return cls._with_range(scores, np.ptp(usual))
+
+    def tolerance(self, score: float) -> float:
+        """A score that lies outside the range is measured by its own distance from the middle."""
+        size = max(self.range, abs(score - self.median))
+        return max(_SHARE_OF_RANGE * size, _ROUNDING * abs(score))
+
+    def extreme_of(self, score: float) -> str | None:
+        if score > self.high:
+            return "the highest scores"
+        if score < self.low:
+            return "the lowest scores"
+        return None
