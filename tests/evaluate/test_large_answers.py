@@ -5,31 +5,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from judging import OTHER, evaluate, evaluator_of
 from small_models import project_with, write_model
 from task_models import sentiment, write_rows
 
 from gpux_tui.accuracy import prediction_store
-from gpux_tui.accuracy.evaluator import EvaluatorOptions, LoadedTarget
-from gpux_tui.accuracy.opening import open_evaluator
 from gpux_tui.base.errors import GpuxError
-from gpux_tui.base.jobs import Job
-from gpux_tui.datasets.dataset import DataRequest
-from gpux_tui.providers.targets import parse_target
-from gpux_tui.session.plans import make_plan
 from gpux_tui.tasks.arithmetic import softmax
 
-OTHER = "cpu:threads=1"
 ROWS = 300
 CLASSES = 5000
-
-
-def evaluator_of(project, data):
-    return open_evaluator(project, EvaluatorOptions(DataRequest(data), keeps_answers=True), Job())
-
-
-def evaluate(evaluator, run):
-    plan = make_plan(evaluator.task.project, parse_target(OTHER), Job())
-    return evaluator.evaluate(LoadedTarget(plan, None, run), Job())
 
 
 def test_scores_stay_out_of_memory_and_the_figures_are_exact(monkeypatch):

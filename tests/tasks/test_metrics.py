@@ -1,19 +1,28 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gpux_tui.compare.scores import PERPLEXITY, Scores
 from gpux_tui.tasks.metrics.accuracy import Accuracy
+from gpux_tui.tasks.metrics.errors import MeanAbsoluteError, RootMeanSquaredError
+from gpux_tui.tasks.metrics.f1 import MacroF1
 from gpux_tui.tasks.metrics.intervals import share_interval
+from gpux_tui.tasks.metrics.neighbours import NeighbourAgreement
+from gpux_tui.tasks.metrics.score_scale import ScoreScale
 from gpux_tui.tasks.metrics.spearman import Spearman
 
 ACCURACY = Accuracy(int)
 SPEARMAN = Spearman(float)
+MACRO_F1 = MacroF1(lambda number: frozenset([number]))
+RMSE = RootMeanSquaredError(float)
+MAE = MeanAbsoluteError(float)
 
 
 def counts(metric, predictions, labels):
-    return np.array([metric.row(*pair) for pair in zip(predictions, labels, strict=True)])
+    if metric in (ACCURACY, MACRO_F1):
+        labels = [frozenset([label]) for label in labels]
+    return metric.stack([metric.row(*pair) for pair in zip(predictions, labels, strict=True)])
 
 
 def ranks(values):
@@ -60,7 +69,7 @@ def test_a_drop_in_spearman_is_paired():
     assert SPEARMAN.drop_interval(reference, unrelated)[0] > 0.4
 
 
-@pytest.mark.parametrize("metric", [ACCURACY, SPEARMAN])
+@pytest.mark.parametrize("metric", [ACCURACY, SPEARMAN, MACRO_F1, RMSE, MAE])
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3), st.integers(1, 3)), min_size=1))
 def test_a_weight_counts_as_copies_of_its_row(metric, rows):
     predictions, labels, weights = zip(*rows, strict=True)
@@ -74,3 +83,52 @@ def test_scores_carry_their_metrics_direction_through_json():
     stored = Scores.model_validate_json(worse.model_dump_json())
     assert (stored.metric, stored.loss) == ("perplexity", pytest.approx(0.1))
     assert PERPLEXITY.worst_allowed(20, 0.1) == pytest.approx(22)
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1))
+def test_macro_f1_is_the_mean_over_the_classes_that_occur(pairs):
+    predictions, labels = zip(*pairs, strict=True)
+    of_classes = [
+        2 * pairs.count((each, each)) / (predictions.count(each) + labels.count(each))
+        for each in {*predictions, *labels}
+    ]
+    value = MACRO_F1.value(counts(MACRO_F1, predictions, labels))
+    assert value == pytest.approx(np.mean(of_classes))
+
+
+def neighbours_kept(actual, expected):
+    agreement = NeighbourAgreement(lambda vector: [vector], lambda *_: 1.0)
+    for pair in zip(actual, expected, strict=True):
+        agreement.add(*pair)
+    assert len(agreement.shares()) == len(expected)
+    return np.mean(agreement.shares())
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 2**32 - 1), st.sampled_from([0, 1, 30]), st.integers(40, 150))
+def test_neighbours_survive_rounding_and_nothing_else_whatever_the_offset(seed, offset, count):
+    random = np.random.default_rng(seed)
+    vectors = offset + random.normal(size=(count, 32))
+    assert neighbours_kept(vectors + random.normal(0, 0.01, vectors.shape), vectors) == 1
+    assert neighbours_kept(random.permutation(vectors), vectors) < 0.5
+    assert neighbours_kept(np.ones_like(vectors), vectors) < 0.5
+
+
+def test_copies_of_a_text_are_not_its_neighbours_and_every_row_of_long_data_is_searched():
+    random = np.random.default_rng(0)
+    expected, unrelated = np.repeat(random.normal(size=(2, 60, 8)), 18, axis=1)
+    assert neighbours_kept(unrelated, expected) < 0.5
+    assert neighbours_kept(expected, expected) == 1
+
+
+@given(st.floats(1e4, 1e30), st.integers(1, 15))
+def test_huge_scores_do_not_widen_the_tolerance_of_the_others(huge, count):
+    scores = np.r_[np.arange(100.0), huge * np.arange(1, count + 1)]
+    scale = ScoreScale.of_unbounded(scores)
+    assert scale.tolerance(50) == pytest.approx(0.05 * 99)
+    assert scale.tolerance(huge) > 0.04 * huge
+
+
+def test_one_score_alone_has_a_tolerance():
+    assert ScoreScale.of_bounded(np.array([0.3]), usual_range=5).tolerance(0.3) == 0.25
+    assert ScoreScale.of_unbounded(np.array([200.0])).tolerance(200) == 10

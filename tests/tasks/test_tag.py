@@ -135,7 +135,7 @@ def test_eval_fails_a_model_that_lost_a_label_and_shows_what_it_lacks():
     reference, rival = done.json["targets"]
     assert (done.status, done.json["metric"], reference["value"]) == (1, "f1", 1)
     assert rival["value"] == pytest.approx(2 * 3 / (3 + 4))
-    assert (rival["agreement"], rival["passes"]) == (0.5, False)
+    assert (rival["agreement"], rival["passes"]) == (pytest.approx(5 / 6), False)
     assert "lacks London (LOC)" in done.out
 
 
