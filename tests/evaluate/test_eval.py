@@ -36,7 +36,7 @@ def rival_that_loses(rows, config=""):
     sentiment(config)
     sentiment_model("rival.onnx", odd=3)
     data = [(f"good odd {'film ' * n}", "POS") for n in range(20)] + reviews(180 - rows)
-    write_rows(data + [("bad odd", "NEG")] * rows)
+    write_rows(data + [(f"bad odd{' film' * n}", "NEG") for n in range(rows)])
 
 
 @pytest.mark.slow
