@@ -19,6 +19,7 @@ _LIST = re.compile(r"\[(.*)\]|\((.*)\)|\{(.*)\}", re.DOTALL)
 _QUOTED = re.compile(r"""'([^']*)'|"([^"]*)\"""")
 
 LabelSet = frozenset[int]
+Parts = list[Any]  # Numbers stay numbers, since the file may have names for them.
 
 
 def _split(text: str, classes: Classes) -> list[str]:
@@ -39,23 +40,23 @@ def _split(text: str, classes: Classes) -> list[str]:
     return [text]
 
 
-def _parts(cell: Any, classes: Classes) -> list[str] | None:
+def _parts(cell: Any, classes: Classes) -> Parts | None:
     """An empty text or list means that no class applies, and a missing cell that it is unknown."""
     if cell is None:
         return None
     if isinstance(cell, str):
         return _split(cell, classes)
     if isinstance(cell, list):
-        return [str(part) for part in cell]
-    return [str(cell)]
+        return cell
+    return [cell]
 
 
-def _is_flag(part: str) -> bool:
-    is_readable = is_number(part) or fold(part) in ("true", "false")
+def _is_flag(part: Any) -> bool:
+    is_readable = is_number(str(part)) or fold(part) in ("true", "false")
     return is_readable and read_number(part, None) in (0, 1)
 
 
-def _are_flags(lists: Sequence[list[str] | None], classes: Classes) -> bool:
+def _are_flags(lists: Sequence[Parts | None], classes: Classes) -> bool:
     """Return whether each row has a 0 or a 1 for every class, in place of a list of classes."""
     given = [parts for parts in lists if parts]
     return bool(given) and all(
@@ -63,7 +64,7 @@ def _are_flags(lists: Sequence[list[str] | None], classes: Classes) -> bool:
     )
 
 
-def _flagged(parts: list[str] | None) -> LabelSet | None:
+def _flagged(parts: Parts | None) -> LabelSet | None:
     if not parts:
         return None
     return frozenset(index for index, part in enumerate(parts) if read_number(part, None))
@@ -103,7 +104,7 @@ def _from_columns(row: Row, names: Sequence[str]) -> LabelSet | None:
 def _from_lists(
     dataset: Dataset,
     rows: Sequence[Row],
-    lists: Sequence[list[str] | None],
+    lists: Sequence[Parts | None],
     classes: Classes,
     job: Job,
 ) -> list[LabelSet | None]:
@@ -132,6 +133,6 @@ def label_sets(
     lists = [_parts(row.label, classes) for row in rows]
     if not any(lists):
         return [None] * len(rows)
-    if _are_flags(lists, classes):
+    if not dataset.declared_classes and _are_flags(lists, classes):
         return [_flagged(parts) for parts in lists]
     return _from_lists(dataset, rows, lists, classes, job)

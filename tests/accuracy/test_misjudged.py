@@ -6,7 +6,7 @@ from pathlib import Path
 import misjudged_models
 import numpy as np
 import pytest
-from judging import OTHER, evaluate, evaluate_file, evaluator_of
+from judging_in_process import OTHER, evaluate, evaluate_file, evaluator_of
 from small_models import project_with, write_model
 from support import gpux
 from task_models import write_rows

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from judging import OTHER, evaluate, evaluator_of
+from judging_in_process import OTHER, evaluate, evaluator_of
 from small_models import project_with, write_model
 from task_models import sentiment, write_rows
 
