@@ -12,10 +12,10 @@ from gpux_tui.importers.answer_check import check_preprocessing
 from gpux_tui.importers.attempts import ExportAttempt
 from gpux_tui.importers.conversion import Conversion, ConvertRequest
 from gpux_tui.importers.encoders import accept_network, encoder_options, export_network
-from gpux_tui.importers.project_files import PROCESSOR_FILE, set_config_key, write_project
+from gpux_tui.importers.project_files import MODEL, PROCESSOR_FILE, set_config_key, write_project
 from gpux_tui.project.project import Project
 
-_TASK_COMMAND = "gpux init --task ./task.py"
+_TASK_COMMAND = f"gpux init {MODEL} --task ./task.py"
 _ONLY_ITS_PROCESSOR = "Only its own tokenizer or processor makes its inputs."
 # A benchmark has good sizes of its own for these dimensions.
 _COMMON_DIMENSIONS = ("batch", "image_batch", "audio_batch", "sequence")

@@ -105,6 +105,33 @@ CASES = {
         [TOKENIZER, SQUARE],
         tokens(5, 11) | pixels(7, 3, 32, 32),
     ),
+    "text_queries": (
+        "OwlViTForObjectDetection",
+        {"text_config": TEXT, "vision_config": VISION, "projection_dim": 32},
+        [TOKENIZER, SQUARE],
+        tokens(15, 11) | pixels(5, 3, 32, 32),
+    ),
+    "points": (
+        "SamModel",
+        {
+            "vision_config": VISION
+            | {"mlp_dim": 32, "output_channels": 32, "num_pos_feats": 16, "window_size": 2},
+            "prompt_encoder_config": {"hidden_size": 32, "image_size": 32, "patch_size": 8},
+            "mask_decoder_config": {"hidden_size": 32, "mlp_dim": 32, "num_attention_heads": 2},
+        },
+        [T.SamImageProcessorPil(size={"longest_edge": 32}, pad_size={"height": 32, "width": 32})],
+        pixels(5, 3, 32, 32)
+        | {
+            "input_points": 32 * torch.rand(5, 1, 6, 2),
+            "input_labels": torch.randint(0, 2, (5, 1, 6)),
+        },
+    ),
+    "long_series": (
+        "TimesFmModelForPrediction",
+        ENCODER | {"head_dim": 16, "context_length": 32, "patch_length": 8, "horizon_length": 8},
+        [],
+        {"past_values": torch.randn(5, 32), "freq": torch.zeros(5, dtype=torch.int64)},
+    ),
     "ctc": ("Wav2Vec2ForCTC", SOUND, [T.Wav2Vec2FeatureExtractor()], sounds()),
     "sound_encoder": ("HubertModel", SOUND, [T.Wav2Vec2FeatureExtractor()], sounds()),
     "sound_classes": (

@@ -32,6 +32,9 @@ SHAPES = {
     "yolos": ["batch", 3, "height", "width"],
     "video": ["batch", 4, 3, 32, 32],
     "two_towers": ["batch", "sequence"],
+    "text_queries": ["batch", "sequence"],
+    "points": ["batch", 3, 32, 32],
+    "long_series": ["batch", 32],
     "ctc": ["batch", "samples"],
     "sound_encoder": ["batch", "samples"],
     "sound_classes": ["batch", "samples"],
@@ -123,7 +126,7 @@ def convert():
 @pytest.mark.parametrize("name", SHAPES)
 def test_a_head_with_no_task_gives_the_tensors_of_transformers(convert, name):
     done = convert(name, *(["--keep-head"] if name == "masked_words" else []))
-    assert done.status == 0 and "gpux init --task ./task.py" in done.err, done.err
+    assert done.status == 0 and "--task ./task.py" in done.err, done.err
     assert next(iter(done.json["inputs"].values())) == SHAPES[name]
     config = yaml.safe_load(Path("project/gpux.yml").read_bytes())
     assert "task" not in config and done.json["task"] is None
@@ -138,6 +141,17 @@ def test_a_head_with_no_task_gives_the_tensors_of_transformers(convert, name):
             np.testing.assert_allclose(actual, right[output], atol=1e-3 * scale)
     assert gpux("validate", "project").status == 0
     assert gpux("bench", "project", "-t", "cpu", "--runs", 2).status == 0
+
+
+@pytest.mark.frameworks
+@pytest.mark.parametrize(("dynamic", "shape"), [("batch", ["batch", 64]), ("none", [1, 64])])
+def test_an_export_with_fixed_sizes_takes_the_longest_text(convert, monkeypatch, dynamic, shape):
+    options = tensor_models.encoder_options
+    monkeypatch.setattr(
+        tensor_models, "encoder_options", lambda given: options(given) | {"dynamic": dynamic}
+    )
+    done = convert("questions")
+    assert done.status == 0 and done.json["inputs"]["input_ids"] == shape, done.err
 
 
 @pytest.mark.frameworks
