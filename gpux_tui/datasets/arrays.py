@@ -71,6 +71,8 @@ def _cells(member: IO[bytes]) -> Iterator[Any]:
         dtype = chunk.dtype.newbyteorder("=")
         if dtype.kind == "M":
             dtype = np.dtype("datetime64[us]")  # Finer times would turn into plain numbers.
+        if dtype == np.longdouble:
+            dtype = np.dtype(float)  # Neither Python nor a model has a wider float.
         for index in range(len(chunk)):
             cell = np.array(chunk[index], dtype, order="C")
             if cell.ndim:

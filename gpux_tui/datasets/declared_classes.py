@@ -107,12 +107,12 @@ def _mapped(dataset: Dataset) -> set[str]:
     return set(map(fold, dataset.label_classes))
 
 
-def _renamed(label: Any, by_number: Mapping[int, str]) -> Any:
+def _renamed(label: Any, by_number: Mapping[str, str]) -> Any:
     if isinstance(label, SpanCells):
         return label._replace(label=_renamed(label.label, by_number))
     if isinstance(label, list):
         return [_renamed(each, by_number) for each in label]
-    return by_number.get(label, label) if isinstance(label, int) else label
+    return by_number.get(str(label), label)
 
 
 def with_declared_classes(
@@ -134,7 +134,7 @@ def with_declared_classes(
     by_number = {}
     for number, name in enumerate(declared):
         if fold(name) in mapped or (uses_names and str(number) not in mapped):
-            by_number[number] = name
+            by_number[str(number)] = name
     settled = copy.copy(dataset)
     settled.labels_are = labels_are
     return settled, [replace(row, label=_renamed(row.label, by_number)) for row in rows]

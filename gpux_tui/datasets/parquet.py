@@ -38,17 +38,26 @@ def _opened(path: Path, version: FileVersion) -> Iterator[Any]:
         yield pq.ParquetFile(file, buffer_size=_BUFFER_BYTES, pre_buffer=False)
 
 
-def _batch_rows(group: Any, name: str) -> int:
-    """Return how many rows of a row group to read at once. Refuse rows that are too large."""
-    row_bytes = max(group.total_byte_size // group.num_rows, 1)
-    value_count = sum(group.column(index).num_values for index in range(group.num_columns))
-    row_values = value_count // group.num_rows
+def _require_modest_rows(name: str, row_bytes: int, row_values: int = 0) -> None:
     if row_bytes > limits.PACKED_ROW_BYTES or row_values > limits.JSON_VALUES:
         raise InputError(
             f"The rows of {name} are over the limit of {format_size(limits.PACKED_ROW_BYTES)} or "
             f"{limits.JSON_VALUES:,} values.",
             "Save it without its largest column.",
         )
+
+
+def _batch_rows(file: Any, number: int, name: str) -> int:
+    """Return how many rows of a row group to read at once. Refuse rows that are too large."""
+    group = file.metadata.row_group(number)
+    row_bytes = max(group.total_byte_size // group.num_rows, 1)
+    _require_modest_rows(name, row_bytes)
+    # A read raises an error for a damaged column, where `group.column` would abort the process.
+    first_row = next(file.iter_batches(1, [number], use_threads=False))
+    row_bytes = max(row_bytes, first_row.nbytes)
+    value_count = sum(group.column(index).num_values for index in range(group.num_columns))
+    row_values = value_count // group.num_rows
+    _require_modest_rows(name, row_bytes, row_values)
     # As a Python object in a list, a number takes 32 bytes.
     fitting = _BATCH_BYTES // max(row_bytes, 32 * row_values)
     return int(min(max(fitting, 1), _MAX_BATCH_ROWS))
@@ -118,25 +127,26 @@ class ParquetTable(Table):
         return [name for name in self.names if _kind(self.features.get(name)) == "Image"]
 
     def _batches(self, shard: _Shard, indices: Sequence[int]) -> Iterator[tuple[Any, list[int]]]:
-        def between(start: int, count: int) -> Sequence[int]:
-            low = bisect.bisect_left(indices, start)
-            return indices[low : bisect.bisect_left(indices, start + count)]
+        def between(start: int, end: int) -> Sequence[int]:
+            return indices[bisect.bisect_left(indices, start) : bisect.bisect_left(indices, end)]
 
         with _opened(shard.path, shard.version) as file:
             start = shard.start
             for number in range(file.num_row_groups):
-                group = file.metadata.row_group(number)
-                if not between(start, group.num_rows):
-                    start += group.num_rows
+                end = start + file.metadata.row_group(number).num_rows
+                if not between(start, end):
+                    start = end
                     continue
-                batch_rows = _batch_rows(group, shard.name)
+                batch_rows = _batch_rows(file, number, shard.name)
                 for batch in file.iter_batches(batch_rows, [number], use_threads=False):
-                    chosen = list(between(start, len(batch)))
+                    chosen = list(between(start, start + len(batch)))
                     if len(chosen) == len(batch):
                         yield batch, chosen
                     else:
                         yield from ((batch.slice(index - start, 1), [index]) for index in chosen)
                     start += len(batch)
+                if start != end:
+                    raise ValueError("it lacks some of its rows")
 
     def batches_at(self, indices: Sequence[int]) -> Iterator[tuple[Any, list[int]]]:
         """Yield the rows at these rising indices as Arrow batches, each with its indices."""

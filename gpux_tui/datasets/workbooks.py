@@ -1,6 +1,5 @@
 """A sheet of an Excel workbook as people save it, read a row at a time."""
 
-import itertools
 import re
 import warnings
 import zipfile
@@ -22,9 +21,9 @@ from gpux_tui.datasets.headers import find_header_row
 from gpux_tui.datasets.lines import FileVersion, open_unchanged, reading_as
 from gpux_tui.datasets.tables import Table, TableRecord, repeats_header
 
-_HEAD_ROWS = 100
+_HEAD_ROWS = 200
 _MAX_SHEET_ROWS = 2**20  # Excel has no more.
-_SMALL_BYTES = 16 * 2**20  # A workbook that unpacks to less may be packed at any ratio.
+_SMALL_BYTES = 2**20  # A part that unpacks to less may be packed at any ratio.
 _WORKBOOK_PART = "xl/workbook.xml"
 _RECALCULATES = re.compile(rb"""fullCalcOnLoad=["'](1|true)""")
 _REMEDY = "Open it in a spreadsheet, and save it as .xlsx with no password."
@@ -119,14 +118,16 @@ class _Workbook:
             values.append(value)
         return values, unreadable
 
-    def rows(self, name: str, width: int | None = None) -> Iterator[_SheetRow]:
+    def rows(
+        self, name: str, width: int | None = None, last_row: int | None = None
+    ) -> Iterator[_SheetRow]:
         """Yield the rows of a sheet that are not empty."""
         sheet = self._formulas[name]
         stated_rows = sheet.max_row or _MAX_SHEET_ROWS
         # Some programs state a wrong size, at which openpyxl would stop.
         sheet.reset_dimensions()
         result_rows = self._result_rows(name, width)
-        for number, cells in enumerate(sheet.iter_rows(max_col=width), 1):
+        for number, cells in enumerate(sheet.iter_rows(max_row=last_row, max_col=width), 1):
             if number > _MAX_SHEET_ROWS:
                 raise ValueError(f"a sheet has over {_MAX_SHEET_ROWS:,} rows")
             results = None
@@ -172,8 +173,9 @@ def _find_table(sheet: _Sheet, head: Sequence[_SheetRow], wanted: Collection[str
     width = max(len(row.values) for row in head)
     texts = {row.number: row.texts + [""] * (width - len(row.values)) for row in head}
     header_row = find_header_row(texts, wanted)
-    width = max(len(row.values) for row in head if row.number >= header_row)
-    return replace(sheet, header=texts[header_row][:width], header_row=header_row)
+    # The table ends at its last heading. What stands to the right of that is a note.
+    header = next(row.texts for row in head if row.number == header_row)
+    return replace(sheet, header=header, header_row=header_row)
 
 
 def _naming_advice(path: Path, names: Sequence[str]) -> str:
@@ -198,7 +200,7 @@ def open_sheet(
     sheets = []
     with _opened(path, version) as workbook:
         for title in _sheets_to_try(path, workbook, name):
-            if head := list(itertools.islice(workbook.rows(title), _HEAD_ROWS)):
+            if head := list(workbook.rows(title, last_row=_HEAD_ROWS)):
                 sheet = _Sheet(path, version, [], name=title, has_other_sheets=name is not None)
                 sheets.append(_find_table(sheet, head, wanted))
     if len(sheets) <= 1:

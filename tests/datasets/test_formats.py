@@ -208,6 +208,18 @@ def test_rows_past_the_limit_are_refused(monkeypatch):
         read(features_project(), write_parquet({"X": [[0] * 1000]}))
 
 
+def test_damage_to_a_files_footer_never_ends_the_process():
+    project = sentiment()
+    path = Path(write_parquet({"text": ["a"]}, store_schema=False, write_statistics=True))
+    content = path.read_bytes()
+    # This makes the column required in the schema, against what its statistics count.
+    optional = b"\x25\x02\x18\x04text"
+    assert optional in content
+    path.write_bytes(content.replace(optional, b"\x25\x00\x18\x04text"))
+    with refusal("Cannot read data.parquet as Parquet"):
+        read(project, path.name)
+
+
 def test_a_folder_of_shards_is_one_split():
     project = sentiment()
     for number in (1, 0):
@@ -303,6 +315,7 @@ SHEET = "xl/worksheets/sheet1.xml"
     "sheets",
     [
         {"A": [["Reviews", None, 2024], [], *TABLE[:2], [], [" "], TABLE[0], TABLE[2]]},
+        {"A": [*TABLE, {"XFD": "a note"}]},
         {"A": [[None, *row] for row in [[], *TABLE]]},
         {"Empty": [], "Notes": [["Read me"], ["first"]], "A": TABLE, "Hidden": TABLE[:2]},
     ],
@@ -354,7 +367,7 @@ def test_a_formula_gives_its_result_and_never_a_placeholder(result, is_calculate
 
 
 def test_a_zip_bomb_is_refused_unread():
-    rewrite(write_workbook(A=TABLE), SHEET, b"<sheetData>", b"<sheetData>" + b" " * 2**24)
+    rewrite(write_workbook(A=TABLE), SHEET, b"<sheetData>", b"<sheetData>" + b" " * 2**21)
     with refusal("unpacks to more than the limit"):
         read(sentiment(), "data.xlsx")
 
@@ -419,14 +432,14 @@ def test_a_file_that_is_one_input_stays_one():
 # NumPy
 
 
-@pytest.mark.parametrize(("order", "dtype"), [("C", "<f4"), ("F", "<f8"), ("C", ">i2")])
+@pytest.mark.parametrize(("order", "dtype"), [("C", "<f4"), ("F", "<f8"), ("C", ">i2"), ("C", "g")])
 def test_arrays_are_read_by_row_however_they_are_stored(order, dtype):
-    values = np.arange(6000 * 3).reshape(-1, 3)
-    labels = np.arange(6000).reshape(-1, 1)
+    values = np.arange(5000 * 3).reshape(-1, 3)
+    labels = np.arange(5000).reshape(-1, 1)
     np.savez("data.npz", X=values.astype(dtype, order), label=labels, classes=["a", "b"], seed=1)
     rows = read(features_project(), "data.npz")
     np.testing.assert_array_equal([row.item["X"] for row in rows], values)
-    assert [row.label for row in rows] == list(range(6000))
+    assert [row.label for row in rows] == list(range(5000))
 
 
 def test_an_array_of_pixels_needs_no_name_and_nan_is_no_label():
