@@ -28,6 +28,7 @@ from gpux_tui.base import limits
 from gpux_tui.base.jobs import Job
 from gpux_tui.datasets import json_arrays
 from gpux_tui.datasets.dataset import names_data, typed_request
+from gpux_tui.datasets.label_sets import label_sets
 from gpux_tui.datasets.labels import Classes, class_labels, span_labels
 from gpux_tui.datasets.opening import open_table
 from gpux_tui.project.protection import protect
@@ -294,6 +295,14 @@ def test_numbers_are_never_used_silently_against_or_without_their_names():
         declared_labels(["n01", "n02"], ["cat", "dog", "owl"], warnings)
     assert declared_labels(["bad", "good"], ["NEGATIVE", "POSITIVE"], warnings) == [0, 1]
     assert '"bad" is taken for "NEGATIVE"' in warnings[0]
+
+
+def test_lists_of_classes_are_read_by_their_declared_names():
+    columns = {"text": list("abcd"), "labels": [[0, 1], [], [2], [-1]]}
+    features = {"labels": {"feature": class_label("spam", "rude", "odd"), "_type": "Sequence"}}
+    dataset = opened(sentiment(), write_parquet(columns, features=features))
+    classes = Classes(["odd", "rude", "spam"], range(3))
+    assert label_sets(dataset, list(dataset.rows()), classes, Job()) == [{2, 1}, set(), {0}, None]
 
 
 @pytest.mark.parametrize("wrap", [lambda tag: [tag], lambda tag: {"feature": tag, "_type": "List"}])
