@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Self
 
 from gpux_tui.accuracy.damage import spoiled_classes, unseen_changes
-from gpux_tui.compare.scores import Interval, MetricInfo, Scores, format_points
+from gpux_tui.compare.scores import DistinctRows, Interval, MetricInfo, Scores, format_points
 from gpux_tui.config.schema import EvaluationSection
 
 _SLACK = 1e-9  # A drop of 1 row in 100 is within 1%, whatever rounding says.
@@ -74,11 +74,17 @@ class Limits:
                 f"{100 * self.min_agreement:g}%"
             )
 
+    def _is_far_outside(self, distinct: DistinctRows) -> bool:
+        """Many copies of an easy row must not outweigh the others, but a few decide nothing."""
+        if self.max_drop is not None and (distinct.loss or 0) > 2 * self.max_drop + _SLACK:
+            return True
+        changed = 1 - (distinct.agreement or 0)
+        return self.min_agreement is not None and changed > 2 * (1 - self.min_agreement) + _SLACK
+
     def _missed_limits(self, scores: Scores) -> list[str]:
         reasons = list(self._missed_figures(scores, scores.loss, scores.agreement))
         distinct = scores.distinct
-        if distinct and not reasons:
-            # Many copies of an easy row must not outweigh the others.
+        if distinct and not reasons and self._is_far_outside(distinct):
             for reason in self._missed_figures(scores, distinct.loss, distinct.agreement):
                 reasons.append(f"with copies of a row counted once, {reason}")
         kl = scores.kl or 0

@@ -145,7 +145,9 @@ def _describe_rows(evaluator: Evaluator, rows: RowCounts) -> str:
     if rows.held_out:
         use = f"{rows.search:,} for the search, and {rows.held_out:,} held out to confirm the best."
     else:
-        use = "too few distinct ones to hold any out, so the search has seen them all."
+        use = "too few to hold any out, so the search has seen them all."
+    if evaluator.distinct_count < evaluator.count:
+        given += f" ({evaluator.distinct_count:,} are distinct)"
     text = f"Accuracy was judged on {used:,} of the {given}: {use}"
     if used + evaluator.skipped < rows.given:
         text += " A larger budget would use more."

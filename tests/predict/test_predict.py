@@ -30,6 +30,8 @@ from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.session.plans import make_plan
 from gpux_tui.tasks.opening import open_task
 
+MULTI_LABEL = (2, "{activation: sigmoid}")
+
 
 def predicted(*arguments):
     done = gpux("predict", *arguments, "--json")
@@ -230,7 +232,11 @@ def test_scores_become_probabilities_once(body, width, settings, label, score):
     graph = f"(float[N,2] x) => (float[N,{width}] y) {{ {body} }}"
     write_model(graph, zero=np.float32(0), last=np.int64([1]))
     project_with(f"task: classify\noutputs: {{y: {{labels: [a, b]}}}}\npostprocessing: {settings}")
-    assert predicted(".", "[0.25, 0.75]") == [{"label": label, "score": pytest.approx(score)}]
+    [prediction] = predicted(".", "[0.25, 0.75]")
+    assert prediction.pop("labels", None) == (
+        ["b", "a"] if (width, settings) == MULTI_LABEL else None
+    )
+    assert prediction == {"label": label, "score": pytest.approx(score)}
 
 
 def test_a_model_without_its_task_or_with_a_wrong_one_says_so(encoder):
