@@ -1,10 +1,10 @@
 """The metric of the user's own task, which is a function of all predictions and rows at once."""
 
 import math
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
+from time import monotonic
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,14 +46,14 @@ def custom_info(higher_is_better: bool) -> MetricInfo:
 def _resampled(measure: _Measure, count: int) -> list[list[float]]:
     """Bootstrap until it has taken long enough. A slow metric gets fewer resamples."""
     random = np.random.default_rng(0)
-    started = time.monotonic()
+    started = monotonic()
     values = []
     for attempts in range(1, _MAX_RESAMPLES + 1):
         drawn = random.integers(count, size=count)
         # A resample may lack a class that the metric needs.
         with suppress(TaskRaised):
             values.append(measure(np.bincount(drawn, minlength=count)))
-        elapsed = time.monotonic() - started
+        elapsed = monotonic() - started
         if any(elapsed > seconds and attempts >= enough for seconds, enough in _ENOUGH):
             break
     return values

@@ -1,0 +1,115 @@
+"""When predictions of any form agree, and the intervals of the user's metric."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from own_tasks import own_project
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.compare.json_values import KeyScales, values_agree
+from gpux_tui.engine import wire
+from gpux_tui.inputs.rows import RowItem
+from gpux_tui.tasks.metrics import custom
+from gpux_tui.tasks.opening import open_task
+
+SCALARS = st.none() | st.booleans() | st.integers(-99, 99) | st.floats(-1e9, 1e9) | st.text("ab")
+JSON = st.recursive(
+    SCALARS, lambda inner: st.lists(inner) | st.dictionaries(st.text("xy"), inner), max_leaves=8
+)
+
+
+def share_agreeing(actual, expected):
+    scale = KeyScales.of(expected)
+    return np.mean([values_agree(*pair, scale) for pair in zip(actual, expected, strict=True)])
+
+
+@given(JSON, JSON)
+@settings(max_examples=60)
+def test_any_prediction_agrees_with_itself_and_not_with_a_text(value, other):
+    prediction = {"a": value}
+    scale = KeyScales.of([prediction, {"a": other}])
+    assert values_agree(wire.unpack(wire.pack(prediction)), prediction, scale)
+    assert not values_agree({"a": "c"}, prediction, scale)
+    assert not values_agree(prediction | {"b": other}, prediction, scale)
+
+
+@pytest.mark.parametrize(("mean", "spread"), [(0, 1e-4), (300, 2), (-5e6, 1e6)])
+@pytest.mark.parametrize("shape", [(), (24,)])
+def test_floats_are_judged_by_how_much_their_own_key_varies(mean, spread, shape):
+    random = np.random.default_rng(0)
+    values = random.normal(mean, spread, (100, *shape))
+    confidences = random.uniform(0.97, 1, 100)
+
+    def rows(values, confidences):
+        return [
+            {"v": v.tolist(), "c": c} for v, c in zip(values, confidences.tolist(), strict=True)
+        ]
+
+    expected = rows(values, confidences)
+    noisy = values + random.normal(0, 0.02 * spread, values.shape)
+    assert share_agreeing(rows(noisy, confidences - 0.03), expected) == 1
+    assert share_agreeing(rows(values, confidences - 0.3), expected) == 0
+    for spoiled in (10 * values, np.full_like(values, mean), values[::-1]):
+        assert share_agreeing(rows(spoiled, confidences), expected) < 0.4
+
+
+@pytest.mark.parametrize("form", [np.uint8, np.bool_, np.float32, np.ndarray.tolist])
+def test_a_mask_may_change_at_its_edges_but_not_lose_a_small_object(form):
+    mask = np.zeros((128, 128), int)
+    mask[10:20, 10:20] = 1
+    frayed = mask.copy()
+    frayed[10, 10:16] = 0
+    expected = [{"mask": form(mask)}]
+    assert share_agreeing([{"mask": form(frayed)}], expected) == 1
+    assert share_agreeing([{"mask": form(0 * mask)}], expected) == 0
+    assert share_agreeing([{"mask": form(np.roll(mask, 3))}], expected) == 0
+
+
+def test_a_picture_may_have_noise_but_ids_may_not():
+    random = np.random.default_rng(0)
+    picture = random.integers(5, 250, (32, 32)).astype(np.uint8)
+    noisy = picture + random.integers(0, 3, picture.shape).astype(np.uint8)
+    assert share_agreeing([{"p": noisy}, {"p": picture.T}], [{"p": picture}] * 2) == 0.5
+    assert share_agreeing([{"ids": [5000, 8]}], [{"ids": [5001, 8]}]) == 0
+
+
+def test_the_users_metric_gets_a_paired_interval(tmp_path):
+    code = """
+        def metric(predictions, rows):
+            assert len(rows) > 3
+            return sum(p.pop("v") - row["v"] for p, row in zip(predictions, rows)) / len(rows)
+
+        def agrees(prediction, reference):
+            return prediction["v"] > reference["v"]
+    """
+    task = open_task(own_project(code))
+    assert task.agrees({"v": 9}, {"v": 1}, 0)
+    assert not task.agrees({"v": 1}, {"v": 1}, 0)
+    [metric] = task.metrics
+    random = np.random.default_rng(0)
+    values = random.normal(100, 10, 100)
+    losses = random.normal(1, 0.5, 100)
+    labels = [custom.RowLabel(RowItem({"v": 0}, tmp_path), {}) for _ in values]
+
+    def counts(values):
+        return metric.stack(
+            [metric.row({"v": v}, row) for v, row in zip(values, labels, strict=False)]
+        )
+
+    with pytest.raises(GpuxError, match=r"task\.py:2: metric raised AssertionError"):
+        metric.why_unmeasurable(counts(values[:3]))
+    assert metric.value(counts(values)) == pytest.approx(values.mean())
+    assert "task.py:2" in metric.why_unmeasurable(counts(values[:3]))
+    low, high = metric.drop_interval(counts(values), counts(values - losses))
+    assert (low + high) / 2 == pytest.approx(losses.mean())
+    assert (high - low) / 2 == pytest.approx(1.96 * losses.std() / 10, rel=0.35)
+    assert metric.drop_interval(counts(values), counts(values)) == (0, 0)
+
+
+@pytest.mark.parametrize(("seconds", "calls"), [(0, 400), (0.1, 20), (1, 8), (60, 3)])
+def test_a_slow_metric_is_resampled_less_often(monkeypatch, seconds, calls):
+    made = []
+    monkeypatch.setattr(custom, "monotonic", lambda: seconds * len(made))
+    custom._resampled(made.append, 10)
+    assert len(made) == calls
