@@ -40,7 +40,7 @@ class Setting(Enum):
     RUNS = "benchmark.runs in gpux.yml"
     TARGET = "benchmark.targets in gpux.yml"
     TASK = "task in gpux.yml"
-    TRUST = "--trust, a yes in the workbench, or trust=True in Python"
+    TRUST = "your consent (trust=True in Python)"
     WARMUP = "benchmark.warmup in gpux.yml"
 
     def set_to(self, value: str) -> "Assignment":

@@ -247,7 +247,7 @@ def _temporary_server(project: Project, job: Job) -> Iterator[Address]:
     job.say("Starting the server")
     flags = ["--host", "127.0.0.1", "--port", "0", "--no-watch"]
     if project.trusted:
-        flags.append("--trust")
+        flags += ["--trust"]
     server = ChildServer(project.location, flags)
     try:
         server.wait(job, on_event)
