@@ -80,7 +80,7 @@ def _check_benchmark_targets(document: Document, config: Config) -> None:
     for index, text in enumerate(config.benchmark.targets):
         target = parse_target(text)
         path = (*_TARGETS, index)
-        _check_runs_code(document, path, target, "Allow it with gpux bench --trust, or gpux eval --trust.")
+        _check_runs_code(document, path, target, "Run gpux bench or eval with --trust.")
         if target.provider == AUTO:
             continue
         try:

@@ -15,7 +15,7 @@ from gpux_tui.providers.targets import NEEDS_INPUTS, Target
 from gpux_tui.providers.translation import variant_of
 from gpux_tui.tasks.fingerprint import inputs_fingerprint, values_key
 from gpux_tui.tasks.opening import task_of
-from gpux_tui.tasks.task import AnyTask
+from gpux_tui.tasks.task import AnyTask, TaskError
 
 _MAX_FILES = 256
 _MAX_ROWS = 64
@@ -94,7 +94,9 @@ class Samples:
             job.say(f"Reading {row.place} for calibration")
             assert row.item is not None
             try:
-                yield self._task.preprocess(row.item, Job())[0].feeds
+                yield self._task.preprocess(row.item, job.without_warnings())[0].feeds
+            except TaskError:
+                raise
             except (GpuxError, OSError) as error:
                 failures.append(f"{row.place}: {error}")
         if failures and len(failures) == len(self._rows):
