@@ -6,7 +6,6 @@ import random
 import time
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -35,7 +34,7 @@ from gpux_tui.base.text import plural, shorten
 from gpux_tui.compare.scores import Interval, MetricInfo, Scores
 from gpux_tui.datasets.dataset import Row
 from gpux_tui.datasets.lines import changed_error, file_version
-from gpux_tui.inputs.items import Item, describe_item
+from gpux_tui.inputs.items import Item, describe_item, files_of
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.predict.answering import Answered, Answerer
 from gpux_tui.predict.predictions import BadRows
@@ -90,7 +89,7 @@ class RowEvaluator(Evaluator):
         self._metric = task.choose_metric(options.request.metric, first_item)
         self.rows = _with_progress(rows)
         self.available = len(rows)
-        files = [row.item for row in rows if isinstance(row.item, Path)]
+        files = [file for row in rows for file in files_of(row.item)]
         self._versions = {file: file_version(file) for file in filter(os.path.isfile, files)}
         self.labels: Sequence[Any] = []
         self._stops_early = False
@@ -261,11 +260,8 @@ class RowEvaluator(Evaluator):
 
     def _require_same_files(self) -> None:
         """Each target reads the rows' files anew, and must not be blamed for a changed one."""
-        for row in self.rows:
-            file = row.item
-            if not (isinstance(file, Path) and file in self._versions):
-                continue
-            if not file.is_file() or file_version(file) != self._versions[file]:
+        for file, version in self._versions.items():
+            if not file.is_file() or file_version(file) != version:
                 raise changed_error(file)
 
     def _add_to(self, builder: TallyBuilder, result: Answered) -> Answered:

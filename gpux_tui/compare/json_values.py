@@ -8,11 +8,11 @@ a confidence and a price.
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-# A float may be off by this share of how much its key varies. int8 usually stays under a third.
+# A float may be off by this share of how much its key varies.
 _SHARE_OF_SPREAD = 0.1
 _SHARE_OF_SIZE = 0.002  # This allows for the rounding of large values to float16.
 _SHARE_OF_CONSTANT = 0.05  # This is for a key whose spread is not known.
@@ -20,6 +20,7 @@ _MIN_LARGE_SIZE = 64  # An array of whole numbers is a mask or a picture from th
 _MAX_MASK_VALUES = 32  # With more distinct values than this, it holds levels and not classes.
 _SHARE_OF_MASK = 0.1  # This much of what is not background may change.
 _MASK_EDGE_CELLS = 2  # So may this many cells, however small the object.
+_MAX_CLASSES = 20
 
 _Key = tuple[Any, ...]  # These are the keys that lead to a value. Places in lists are left out.
 
@@ -80,20 +81,28 @@ class _Moments:
         return max(_SHARE_OF_SPREAD * spread, _SHARE_OF_SIZE * size)
 
 
-class KeyScales(float):
-    """A task's scale, which here holds a scale for each key of the reference's predictions."""
+class KeyScales:
+    """What the reference's predictions show of each key."""
 
-    moments: dict[_Key, _Moments]
-
-    @classmethod
-    def of(cls, predictions: Iterable[Mapping[str, Any]]) -> Self:
-        scales = cls()
-        scales.moments = {}
+    def __init__(self, predictions: Iterable[Mapping[str, Any]]) -> None:
+        self.moments: dict[_Key, _Moments] = {}
+        self._values: dict[str, set[object]] = {}
         for prediction in predictions:
             for key, numbers in _numbers_in(prediction, ()):
                 if numbers.size:
-                    scales.moments.setdefault(key, _Moments()).add(numbers)
-        return scales
+                    self.moments.setdefault(key, _Moments()).add(numbers)
+            for name, value in prediction.items():
+                seen = self._values.setdefault(name, set())
+                if isinstance(value, str | int) and len(seen) <= _MAX_CLASSES:
+                    seen.add(value)
+
+    def classes_in(self, prediction: Mapping[str, Any]) -> list[str]:
+        """Name the values of the keys that take only a few, such as a label or a flag."""
+        return [
+            f"{name}={value}"
+            for name, value in prediction.items()
+            if isinstance(value, str | int) and 1 < len(self._values.get(name, ())) <= _MAX_CLASSES
+        ]
 
 
 def _masks_agree(actual: np.ndarray, expected: np.ndarray, background: Any) -> bool:
@@ -126,7 +135,7 @@ def _are_binary(*arrays: np.ndarray) -> bool:
     return all(((array == 0) | (array == 1)).all() for array in arrays)
 
 
-def differing_keys(actual: Any, expected: Any, scale: float, key: _Key = ()) -> Iterator[_Key]:
+def differing_keys(actual: Any, expected: Any, scale: KeyScales, key: _Key = ()) -> Iterator[_Key]:
     """Yield the keys of each value in which two predictions disagree."""
     if isinstance(actual, Mapping) and isinstance(expected, Mapping):
         for name in {**expected, **actual}:
@@ -138,8 +147,7 @@ def differing_keys(actual: Any, expected: Any, scale: float, key: _Key = ()) -> 
     actual_numbers = _as_numbers(actual)
     expected_numbers = _as_numbers(expected)
     if actual_numbers is not None and expected_numbers is not None:
-        moments = scale.moments.get(key) if isinstance(scale, KeyScales) else None
-        if not _numbers_agree(actual_numbers, expected_numbers, moments):
+        if not _numbers_agree(actual_numbers, expected_numbers, scale.moments.get(key)):
             yield key
     elif isinstance(actual, list) and isinstance(expected, list) and len(actual) == len(expected):
         for actual_part, expected_part in zip(actual, expected, strict=True):
@@ -148,5 +156,5 @@ def differing_keys(actual: Any, expected: Any, scale: float, key: _Key = ()) -> 
         yield key
 
 
-def values_agree(actual: Any, expected: Any, scale: float) -> bool:
+def values_agree(actual: Any, expected: Any, scale: KeyScales) -> bool:
     return next(differing_keys(actual, expected, scale), None) is None

@@ -16,6 +16,7 @@ from gpux_tui.inputs.filenames import IMAGE_SUFFIXES
 from gpux_tui.project.project import Project
 
 _MAX_PATH_LENGTH = 1024
+_NOT_INPUTS = ("id", "label")
 _MAX_CELL_WIDTH = 60
 _MAX_DESCRIBED_VALUES = 12
 
@@ -75,6 +76,19 @@ class RowItem:
         found: list[Path | None] = []
         map_cells(self.cells, lambda cell: found.append(file_named(cell, self.folder)))
         return [file for file in dict.fromkeys(found) if file]
+
+    def essence(self) -> Any:
+        """Return what a row shares with its copies. A row of one file is a copy of that file."""
+        if self.usual is not None:
+            return self.usual
+        cells = self.with_files()
+        for name in _NOT_INPUTS:
+            if len(cells) > 1:
+                cells.pop(name, None)
+        files = {cell if isinstance(cell, Path) else None for cell in cells.values()}
+        if len(files) == 1 and None not in files:
+            return files.pop()
+        return cells
 
     def describe(self) -> str:
         described = [shorten(_describe_cell(cell), _MAX_CELL_WIDTH) for cell in self.cells.values()]

@@ -114,6 +114,9 @@ class PredictionFile:
         writer.writerow([*map(_cell, header), *(free_name(name, header) for name in added)])
         for answered in chain(head, results):
             predicted = self._cells(answered)
+            if new := predicted.keys() - added:
+                cause = f'{answered.row.place}: its answer has "{min(new)}", and the first has not.'
+                raise GpuxError(cause, "Give every answer the same keys, or write .jsonl.")
             values = [json_value(answered.row.cells.get(name)) for name in names]
             values += [predicted.get(name) for name in added]
             writer.writerow(map(_cell, values))

@@ -23,6 +23,7 @@ from gpux_tui.inputs.rows import RowItem
 from gpux_tui.inputs.task_file import call_with_row, close_task_pool, preprocess_row, task_pool
 from gpux_tui.project.project import Project
 from gpux_tui.tasks.metrics.custom import CustomMetric, RowLabel, custom_info
+from gpux_tui.tasks.metrics.marks import Mark, RowMarks
 from gpux_tui.tasks.task import Part, Task, TaskError, require_finite
 from gpux_tui.workers.session import Outputs
 from gpux_tui.workers.task_failures import TaskRaised, TimeLimit
@@ -241,10 +242,20 @@ class Custom(Task[Answer, RowLabel]):
     def label_text(self, label: RowLabel) -> str:
         return shorten(_describe(label.cells.get("label", "")))
 
-    def scale(self, expected: Iterable[Answer]) -> float:
-        return KeyScales.of(expected)
+    def scale(self, expected: Iterable[Answer]) -> KeyScales:
+        return KeyScales(expected)
 
-    def agrees(self, actual: Answer, expected: Answer, scale: float) -> bool:
+    def marks(
+        self, actual: Answer, expected: Answer, label: RowLabel | None, scale: KeyScales
+    ) -> RowMarks:
+        """A key with few values holds classes, and a target must not lose even a rare one."""
+        actual_marks = frozenset(map(Mark, scale.classes_in(actual)))
+        expected_marks = frozenset(map(Mark, scale.classes_in(expected)))
+        if actual_marks != expected_marks and self.agrees(actual, expected, scale):
+            return RowMarks(expected_marks, expected_marks)
+        return RowMarks(actual_marks, expected_marks)
+
+    def agrees(self, actual: Answer, expected: Answer, scale: KeyScales) -> bool:
         job = self._job()
         are_tensors = isinstance(actual, _TensorsOnly) or isinstance(expected, _TensorsOnly)
         if are_tensors or not self._has("agrees", job):

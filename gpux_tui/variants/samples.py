@@ -9,6 +9,7 @@ from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.datasets.dataset import DataRequest, Row, sample
 from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.rows import RowItem
 from gpux_tui.inputs.sources import complete, files_in, from_file, naming
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import NEEDS_INPUTS, Target
@@ -34,7 +35,7 @@ def calibration_files(project: Project) -> list[Path]:
 
 def row_key(item: object) -> str:
     """Return a key that a row shares with its copies, and with nothing else."""
-    return values_key([item])
+    return values_key([item.essence() if isinstance(item, RowItem) else item])
 
 
 def calibration_rows(task: AnyTask, data: str) -> list[Row]:

@@ -6,10 +6,14 @@ import textwrap
 from pathlib import Path
 
 import numpy as np
+from fastapi.testclient import TestClient
 from small_models import passing, project_with, write_model
 
 from gpux_tui.base.jobs import Job
+from gpux_tui.project.location import locate
 from gpux_tui.project.trust import trusting
+from gpux_tui.serve.routes import make_app
+from gpux_tui.serve.service import Overrides, Service
 
 FORECASTER = """\
 import json
@@ -49,6 +53,13 @@ def own_project(code, config="", port="float[N,2]"):
     passing(port)
     write_task(code)
     return trusting(project_with(f"task: ./task.py\n{config}"), Job())
+
+
+def client_of(folder=".", watch=False, on_event=print):
+    """A client of a server in this process, which was started with --trust."""
+    service = Service(locate(folder), Overrides(trust=True), on_event, watch)
+    service.load()
+    return TestClient(make_app(service), base_url="http://localhost")
 
 
 def forecaster(count=40, config="", spike=0):

@@ -1,16 +1,13 @@
 """A forecaster with a task file, through the commands, the server and the Python class."""
 
 import base64
-import json
-import shutil
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from fastapi.testclient import TestClient
-from own_tasks import FORECASTER, forecaster, own_project, write_task
+from own_tasks import FORECASTER, client_of, forecaster, own_project, write_task
 from PIL import Image
 from small_models import passing
 from support import gpux, wait_until
@@ -21,19 +18,10 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.inputs.sources import from_typed
-from gpux_tui.project.location import locate
 from gpux_tui.project.project import open_project
 from gpux_tui.project.trust import trusting
-from gpux_tui.serve.routes import make_app
 from gpux_tui.serve.samples import project_sample
-from gpux_tui.serve.service import Overrides, Service
 from gpux_tui.tasks.opening import open_task
-
-
-def client_of(folder=".", watch=False, on_event=print):
-    service = Service(locate(folder), Overrides(trust=True), on_event, watch)
-    service.load()
-    return TestClient(make_app(service), base_url="http://localhost")
 
 
 def trusted():
@@ -168,31 +156,3 @@ def test_a_server_takes_files_but_no_paths_and_follows_saves():
         write_task(FORECASTER.replace(": UNIT", ": 'MWh'"))
         wait_until(lambda: any(event.event == "reloaded" for event in events))
         assert client.post("/task", json=sent).json()["predictions"][0]["unit"] == "MWh"
-
-
-@pytest.mark.slow
-def test_a_forecaster_is_judged_tuned_and_exported(tmp_path_factory):
-    futures, forecasts = forecaster(120, "benchmark: {runs: 5, warmup: 1}", spike=1e5)
-    judged = gpux("eval", "-t", "cpu", "-t", "cpu:variant=int8", "--trust", "--json").json
-    reference, spoiled = judged["targets"]
-    assert reference["value"] == pytest.approx(np.abs(futures - forecasts).mean(), rel=1e-4)
-    assert (judged["metric"], reference["passes"], spoiled["passes"]) == ("custom", True, False)
-
-    tuned = gpux("tune", "--goal", "size", "--max-drop", "5%", "--write")
-    assert tuned.status == 0, tuned.err
-    target = open_project(None, Job()).target
-    assert (target.variant, target.keep) == ("int8", "b")
-
-    export = tmp_path_factory.mktemp("far") / "export"
-    exported = gpux("export", "-o", export, "--json").json
-    assert {"task.py", "scaling.py", "unit.txt"} <= set(exported["files"])
-    assert not [name for name in exported["files"] if name.startswith("data")]
-    assert exported["commands"][0] == "gpux serve --trust"
-    assert '"--trust"' in (export / "Dockerfile").read_text()
-    content = Path("data/series/0.dat").read_bytes()
-    shutil.rmtree("data")
-    for name in ("task.py", "scaling.py", "unit.txt"):
-        Path(name).unlink()
-    with client_of(str(export)) as client:
-        answer = json.loads(client.post("/task", files={"series": content}).content)
-    assert np.allclose(answer["predictions"][0]["forecast"], forecasts[0], atol=0.1)

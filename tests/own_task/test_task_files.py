@@ -19,6 +19,7 @@ from gpux_tui.project.project import open_project
 from gpux_tui.project.trust import following, is_trusted, trusting
 from gpux_tui.tasks.fingerprint import inputs_fingerprint, project_fingerprint, values_key
 from gpux_tui.tasks.opening import task_of
+from gpux_tui.variants.samples import row_key
 
 LEAVES_MARK = "open('ran', 'w').close()\n"
 
@@ -132,3 +133,6 @@ def test_a_row_is_hashed_by_the_content_of_its_files():
         Path(name).write_bytes(content)
     a, b, c = (values_key([RowItem({"image": f"{name}.png"}, Path.cwd())]) for name in "abc")
     assert a == b != c
+    labelled = RowItem({"id": 1, "image": "a.png", "label": "x"}, Path.cwd())
+    cropped = RowItem({"image": "a.png", "left": 5}, Path.cwd())
+    assert row_key(labelled) == row_key(Path("b.png")) != row_key(cropped)

@@ -20,7 +20,7 @@ JSON = st.recursive(
 
 
 def share_agreeing(actual, expected):
-    scale = KeyScales.of(expected)
+    scale = KeyScales(expected)
     return np.mean([values_agree(*pair, scale) for pair in zip(actual, expected, strict=True)])
 
 
@@ -28,7 +28,7 @@ def share_agreeing(actual, expected):
 @settings(max_examples=60)
 def test_any_prediction_agrees_with_itself_and_not_with_a_text(value, other):
     prediction = {"a": value}
-    scale = KeyScales.of([prediction, {"a": other}])
+    scale = KeyScales([prediction, {"a": other}])
     assert values_agree(wire.unpack(wire.pack(prediction)), prediction, scale)
     assert not values_agree({"a": "c"}, prediction, scale)
     assert not values_agree(prediction | {"b": other}, prediction, scale)
@@ -105,6 +105,11 @@ def test_the_users_metric_gets_a_paired_interval(tmp_path):
     assert (low + high) / 2 == pytest.approx(losses.mean())
     assert (high - low) / 2 == pytest.approx(1.96 * losses.std() / 10, rel=0.35)
     assert metric.drop_interval(counts(values), counts(values)) == (0, 0)
+
+
+def test_a_key_with_few_values_holds_classes():
+    rows = [{"fraud": index == 0, "text": str(index), "p": 0.5, "unit": "g"} for index in range(50)]
+    assert KeyScales(rows).classes_in(rows[0]) == ["fraud=True"]
 
 
 @pytest.mark.parametrize(("seconds", "calls"), [(0, 400), (0.1, 20), (1, 8), (60, 3)])
