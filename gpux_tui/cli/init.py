@@ -6,12 +6,16 @@ from typing import Annotated
 import typer
 
 from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.paths import path_in
 from gpux_tui.cli.options import DataOption, JsonFlag
 from gpux_tui.cli.terminal import print_json, show, terminal_job
 
 
 def init(
-    model: Annotated[Path, typer.Argument(help="An ONNX file.")],
+    model: Annotated[
+        Path | None,
+        typer.Argument(help="An ONNX file. With --task, the one in gpux.yml will do."),
+    ] = None,
     task: Annotated[
         str | None,
         typer.Option(
@@ -28,14 +32,19 @@ def init(
     from gpux_tui.config.templates import new_config
     from gpux_tui.importers.cards import settings_for
     from gpux_tui.model.reading import read_model
-    from gpux_tui.project.location import CONFIG_NAMES, Location, config_in
+    from gpux_tui.project.location import CONFIG_NAMES, Location, config_in, peek
     from gpux_tui.project.protection import model_files, protect
     from gpux_tui.tasks.catalogue import is_task_file
     from gpux_tui.tasks.initializing import Initialized, can_add_task, initialize, typed_task
 
     folder = Path.cwd()
-    opened = read_model(model)
     existing = config_in(folder)
+    if model is None and existing and task:
+        source = peek(existing, "model", "source")
+        model = path_in(folder, source) if source else None
+    if model is None:
+        raise typer.BadParameter("Name an ONNX file.", param_hint="MODEL")
+    opened = read_model(model)
     path = existing or folder / CONFIG_NAMES[0]
     protect(path, reads=model_files(opened))
     task = typed_task(task, folder) if task else None

@@ -25,7 +25,7 @@ from gpux_tui.serve.inference.held_files import with_usable_input
 from gpux_tui.serve.row_requests import row_call
 from gpux_tui.session.working_inputs import working_inputs
 from gpux_tui.tasks.opening import task_of
-from gpux_tui.tasks.task import AnyTask
+from gpux_tui.tasks.task import AnyTask, TaskError
 
 SAMPLED_ROWS = 5000
 _MAX_SAMPLE_BYTES = 256 * 2**20
@@ -73,6 +73,8 @@ def calls_of_good_rows(rows: Iterable[LazyRow], job: Job) -> Iterator[Call]:
     for row in rows:
         try:
             calls = row.make_calls()
+        except TaskError:
+            raise
         except (GpuxError, OSError) as error:
             first_problem = first_problem or f"{row.where}: " + explain(error)
             continue

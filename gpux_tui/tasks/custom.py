@@ -110,11 +110,11 @@ class Custom(Task[Answer, RowLabel]):
         close_task_pool(self.project)
 
     def _has(self, function: str, job: Job) -> bool:
-        pool = task_pool(self.project)
         try:
-            return function in pool.defined(job).functions
-        except RunError as error:
-            raise TaskStopped(error.cause, error.remedy, error.log) from error
+            return function in task_pool(self.project).defined(job).functions
+        except GpuxError as error:
+            log = error.log if isinstance(error, RunError) else ""
+            raise TaskStopped(error.cause, error.remedy, log) from error
 
     def _job(self) -> Job:
         """Return the evaluation's job. Its answers may still be compared after it has ended."""
@@ -142,7 +142,10 @@ class Custom(Task[Answer, RowLabel]):
         return rows_in(self.project, given)
 
     def open_data(self, request: DataRequest, job: Job, whole: bool = False) -> Dataset:
-        reads_items = not self._has("preprocess", job)
+        code = self.project.task_code
+        # The text nearly always tells, and then a cached variant's key needs no code to run.
+        is_plainly_defined = code is not None and "preprocess" in code.outline.defined
+        reads_items = not (is_plainly_defined or self._has("preprocess", job))
         return WholeRows(self.project, request, job, whole, reads_items)
 
     # From a row to a prediction

@@ -116,7 +116,7 @@ def test_init_names_a_task_and_overwrites_no_file():
 
     gpux("init", "model.onnx")
     Path("gpux.yml").write_text(Path("gpux.yml").read_text() + "# mine\n")
-    assert gpux("init", "model.onnx", "--task", "classify", "--data", "data.csv").status == 0
+    assert gpux("init", "--task", "classify", "--data", "data.csv").status == 0
     config = open_project(None, Job()).config
     assert (config.task, config.evaluation.data) == ("classify", "./data.csv")
     assert "# mine" in Path("gpux.yml").read_text()
