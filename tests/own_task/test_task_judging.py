@@ -102,7 +102,7 @@ def test_the_users_metric_gets_a_paired_interval(tmp_path):
     assert metric.value(counts(values)) == pytest.approx(values.mean())
     assert "task.py:2" in metric.why_unmeasurable(counts(values[:3]))
     low, high = metric.drop_interval(counts(values), counts(values - losses))
-    assert (low + high) / 2 == pytest.approx(losses.mean())
+    assert (low + high) / 2 == pytest.approx(losses.mean(), abs=0.04)
     assert (high - low) / 2 == pytest.approx(1.96 * losses.std() / 10, rel=0.35)
     assert metric.drop_interval(counts(values), counts(values)) == (0, 0)
 

@@ -20,6 +20,7 @@ from gpux_tui.workers.task_pool import TaskPool
 
 _ROWS_PER_TIMEOUT = 1000  # The metric gets runtime.timeout for each so many rows.
 _MAX_RESAMPLES = 400
+_MIN_FOR_PERCENTILES = 100
 # A bootstrap ends once it has taken these seconds, and has had this many resamples.
 _ENOUGH = ((0.5, 20), (3.0, 8), (10.0, 3))
 # This is Student's t at 95%, by its degrees of freedom, where the usual formula is too low.
@@ -60,7 +61,10 @@ def _resampled(measure: _Measure, count: int) -> list[list[float]]:
 
 
 def _around(estimate: float, resampled: Sequence[float], size: float) -> Interval:
-    """Use the resamples' deviation, which far fewer of them give than their percentiles."""
+    """Use the resamples' percentiles or, if they are too few for that, their deviation."""
+    if len(resampled) >= _MIN_FOR_PERCENTILES:
+        low, high = np.percentile(resampled, [2.5, 97.5])
+        return float(low), float(high)
     degrees = len(resampled) - 1
     if degrees < 1:
         # Nothing is known, so the interval is as wide as the metric is large.
