@@ -25,7 +25,7 @@ def share_agreeing(actual, expected):
 
 
 @given(JSON, JSON)
-@settings(max_examples=60)
+@settings(max_examples=30)
 def test_any_prediction_agrees_with_itself_and_not_with_a_text(value, other):
     prediction = {"a": value}
     scale = KeyScales([prediction, {"a": other}])

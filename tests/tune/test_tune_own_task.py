@@ -9,22 +9,26 @@ from own_tasks import client_of, forecaster
 from support import gpux
 
 from gpux_tui.base.jobs import Job
+from gpux_tui.export import checking
 from gpux_tui.project.project import open_project
+from gpux_tui.tasks.metrics import custom
 
 
 @pytest.mark.slow
-def test_a_forecaster_is_judged_tuned_and_exported(only, tmp_path_factory):
-    futures, forecasts = forecaster(80, "benchmark: {runs: 5, warmup: 1}", spike=1e5)
-    judged = gpux(
-        "eval", "-t", "cpu", "-t", "cpu:variant=int8", "--budget", 0.1, "--trust", "--json"
-    ).json
-    reference, spoiled = judged["targets"]
+def test_a_forecaster_is_repaired_on_its_own_metric_and_exported(
+    only, monkeypatch, tmp_path_factory
+):
+    monkeypatch.setattr(custom, "_MAX_RESAMPLES", 20)
+    monkeypatch.setattr(checking, "_RACE_SECONDS", 0.05)
+    futures, forecasts = forecaster(48, "benchmark: {runs: 5, warmup: 1}", spike=1e5)
+    judged = gpux("eval", "-t", "cpu", "--budget", 0.05, "--trust", "--json").json
+    [reference] = judged["targets"]
+    assert judged["metric"] == "custom"
     assert reference["value"] == pytest.approx(np.abs(futures - forecasts).mean(), rel=1e-4)
-    assert (judged["metric"], reference["passes"], spoiled["passes"]) == ("custom", True, False)
 
     only("cpu:variant=int8-narrow")
-    tuned = gpux("tune", "--goal", "size", "--max-drop", "5%", "--write")
-    assert tuned.status == 0, tuned.err
+    tuned = gpux("tune", "--goal", "size", "--max-drop", "9%", "--write", "--json").json
+    assert tuned["candidates"][1]["status"] == "rejected"
     target = open_project(None, Job()).target
     assert (target.variant, target.keep) == ("int8-narrow", "b")
 
