@@ -10,7 +10,7 @@ import typer
 from gpux_tui.base.errors import GpuxError, explain
 from gpux_tui.base.text import printable_lines
 from gpux_tui.cli.options import ConfigOption, ProjectArgument, TrustFlag
-from gpux_tui.cli.terminal import settings
+from gpux_tui.cli.terminal import for_command, settings
 
 
 def _log(stream: TextIO, text: str) -> None:
@@ -77,6 +77,7 @@ def serve(
 ) -> None:
     """Serve a model over HTTP. If GPUX_TOKEN is set, requests need it as a bearer token."""
     from gpux_tui.project.location import locate
+    from gpux_tui.project.trust import NotTrusted
     from gpux_tui.serve.events import ServerEvent
     from gpux_tui.serve.server import run_server
     from gpux_tui.serve.service import Overrides
@@ -101,6 +102,9 @@ def serve(
     except (GpuxError, OSError) as error:
         if not as_json:
             raise
-        log_event(ServerEvent(event="error", message=explain(error)))
+        message = explain(error)
+        if isinstance(error, NotTrusted):
+            message = for_command(message)
+        log_event(ServerEvent(event="error", message=message))
         raise typer.Exit(1) from error
     _drop_unwritten_log()

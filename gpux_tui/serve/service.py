@@ -18,7 +18,7 @@ from gpux_tui.base.jobs import Job, first_lines
 from gpux_tui.base.text import parse_size
 from gpux_tui.project.location import Location
 from gpux_tui.project.project import Project
-from gpux_tui.project.trust import following, trusting
+from gpux_tui.project.trust import NotTrusted, following, trusting
 from gpux_tui.project.watcher import Watcher
 from gpux_tui.serve.events import TOKEN_VARIABLE, ServerEvent
 from gpux_tui.serve.inference.held_files import files_to_watch
@@ -202,7 +202,10 @@ class Service:
                 state = "The last good model keeps serving."
                 if self.current.failure:
                     state = "No model is serving."
-                self.job.warn(f"{state} {explain(error)}")
+                reason = explain(error)
+                if isinstance(error, NotTrusted):
+                    reason = f"{error.cause} To follow its edits, start with: gpux serve --trust"
+                self.job.warn(f"{state} {reason}")
             else:
                 asyncio.run_coroutine_threadsafe(self._swap(predictor), loop)
 

@@ -28,6 +28,7 @@ from gpux_tui.model.analysis.cost import measure_cost
 from gpux_tui.predict.window import Batch
 from gpux_tui.project.info import inspection, model_info
 from gpux_tui.project.project import Project
+from gpux_tui.project.trust import require_trusted
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.providers.targets import AUTO
@@ -108,6 +109,7 @@ class Predictor:
         """`provider` and `workers` override the config."""
         last_tokenizer = replaces.project.tokenizer if replaces else None
         project = with_tokenizer(project, job, last_tokenizer)
+        require_trusted(project)
         task_of(project).start(job)
         self.project: Project = with_usable_input(project, job)
         self.serving = project.config.serving

@@ -13,7 +13,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
 from gpux_tui.export.exporting import export
 from gpux_tui.project.project import Project
-from gpux_tui.project.trust import is_trusted
+from gpux_tui.project.trust import require_trusted
 from gpux_tui.serve.child import ChildServer
 from gpux_tui.serve.curl import example_line
 from gpux_tui.serve.events import ServerEvent
@@ -159,7 +159,8 @@ class ServePane(Pane):
             self.when_trusted(self._start_server)
 
     def _start_server(self, project: Project) -> None:
-        flags = ["--trust"] if project.task_code and is_trusted(project) else []
+        require_trusted(project)
+        flags = ["--trust"] if project.task_code else []
         server = ChildServer(project.location, flags)
         self.server = server
 
