@@ -144,7 +144,7 @@ class Evaluator(ABC):
         """Return what a user should know about the data."""
 
     def warnings(self) -> list[str]:
-        """Return those of the notes that cast doubt on the data."""
+        """Return what casts doubt on the data."""
         return []
 
     def item_at(self, row: int) -> Item | None:

@@ -398,7 +398,7 @@ class RowEvaluator(Evaluator):
         return [Advice("The labels look wrong: ", self._doubt_about_labels)]
 
     def notes(self) -> list[str]:
-        notes = self.warnings()
+        notes = []
         labelled = self.labelled_count
         distinct = self._distinct_tally()
         if len(distinct) < self.size:

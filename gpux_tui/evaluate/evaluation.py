@@ -13,7 +13,7 @@ from gpux_tui.bench.results import RaceRow
 from gpux_tui.bench.scheduler import Pace
 from gpux_tui.bench.trial import Competitor
 from gpux_tui.datasets.dataset import DataRequest
-from gpux_tui.evaluate.report import notes_on
+from gpux_tui.evaluate.report import notes_on, problems_in
 from gpux_tui.evaluate.results import Evaluation, Standing
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.guard import ModelGuard
@@ -112,6 +112,7 @@ def evaluate(project: Project, options: EvalOptions, job: Job) -> Evaluated:
         ],
         changes=evaluator.disagreements(answers),
     )
-    result.notes = notes_on(result, evaluator)
+    result.problems = problems_in(result, evaluator)
+    result.notes = result.problems + notes_on(result, evaluator)
     result.notes += [warning.message for warning in race.warnings if warning.code in _PASSED_ON]
     return Evaluated(result, evaluator, answers)

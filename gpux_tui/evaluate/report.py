@@ -170,15 +170,22 @@ def _doubt(target: Standing, result: Evaluation) -> str:
     )
 
 
+def problems_in(result: Evaluation, evaluator: Evaluator) -> list[str]:
+    """Say why each target fails, and what looks wrong with the data."""
+    problems = []
+    for target in result.targets:
+        if target.status == "failed":
+            problems.append(f"{target.target} did not run. " + str(target.error))
+        elif not target.passes:
+            problems.append(f"{target.target} fails: {target.reason}.")
+    return problems + evaluator.warnings()
+
+
 def notes_on(result: Evaluation, evaluator: Evaluator) -> list[str]:
     notes = []
     if not all(target.is_reference for target in result.targets):
         notes.append("To pass, a target needs " + evaluator.rule)
     for target in result.targets:
-        if target.status == "failed":
-            notes.append(f"{target.target} did not run. " + str(target.error))
-        elif not target.passes:
-            notes.append(f"{target.target} fails: {target.reason}.")
         if target.calibrated:
             notes.append(
                 f"{target.target} is compared with the reference on "

@@ -43,7 +43,7 @@ def test_the_close_model_passes_and_the_spoiled_one_fails(case):
     assert not evaluate_file(evaluator, "wrong.onnx").passes
     has_bad_labels = case.__name__ in ("swapped_labels", "only_spam_is_labelled")
     assert bool(evaluator.warnings()) == has_bad_labels
-    assert ("look swapped" in str(evaluator.notes())) == (case.__name__ == "swapped_labels")
+    assert ("look swapped" in str(evaluator.warnings())) == (case.__name__ == "swapped_labels")
 
 
 def test_eval_names_the_lost_class_and_gives_the_results_by_class():

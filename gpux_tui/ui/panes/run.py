@@ -84,7 +84,7 @@ class RunPane(Pane):
     """
 
     DEFAULT_CSS = """
-    RunPane.-tall EvaluationView #changed-row { height: 45%; }
+    RunPane.-tall EvaluationView #changed-row { height: 35%; }
     RunPane.-tall EvaluationView.-changed LongTable { display: block; }
     """
     SETTING_WORDS = RUN_PANE_WORDS

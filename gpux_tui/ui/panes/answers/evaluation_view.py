@@ -22,7 +22,7 @@ from gpux_widgets.frames import Vertical
 from gpux_widgets.lines import TextView
 from gpux_widgets.table import Cells, Column, LongTable
 
-_MAX_CLASSES = 100
+_MAX_CLASSES = 10
 
 
 def _table_line(row: Sequence[str], widths: Sequence[int], verdict_level: str = "") -> Text:
@@ -44,7 +44,6 @@ def _class_lines(result: Evaluation) -> Iterator[Text | str]:
         return
     header, *rows = table[: 1 + _MAX_CLASSES]
     widths = _widths([header, *rows])
-    yield ""
     yield safe(report.class_title(result, len(rows), len(table) - 1))
     header_line = _table_line(header, widths)
     header_line.style = "dim"
@@ -54,7 +53,7 @@ def _class_lines(result: Evaluation) -> Iterator[Text | str]:
 
 
 def evaluation_lines(result: Evaluation, width: int) -> Iterator[Text | str]:
-    """Yield a table with a row for each target, and then the evaluation's notes."""
+    """Yield a table with a row for each target, what failed, the classes, and the other notes."""
     header, *rows = report.table_rows(result, width)
     widths = _widths([header, *rows])
     header_line = _table_line(header, widths)
@@ -65,21 +64,24 @@ def evaluation_lines(result: Evaluation, width: int) -> Iterator[Text | str]:
             yield _table_line(row, widths)
         else:
             yield _table_line(row, widths, "success" if target.passes else "error")
-    for note in result.notes:
+    for problem in result.problems:
+        yield safe(in_run_keys(problem))
+    yield from _class_lines(result)
+    for note in result.notes[len(result.problems) :]:
         yield safe(in_run_keys(note), "dim")
 
 
 def _figure_lines(evaluated: Evaluated, width: int) -> Iterator[Text | str]:
     result = evaluated.result
     yield from evaluation_lines(result, width)
-    if not result.changes:
-        yield ""
-        has_compared = len(evaluated.answers) > 1 or not result.targets[0].is_reference
-        if has_compared:
-            yield "No answer changed."
-        else:
-            yield "Press ctrl+t to compare it with other targets."
-    yield from _class_lines(result)
+    if result.changes:
+        return
+    yield ""
+    has_compared = len(evaluated.answers) > 1 or not result.targets[0].is_reference
+    if has_compared:
+        yield "No answer changed."
+    else:
+        yield "Press ctrl+t to compare it with other targets."
 
 
 class EvaluationView(Vertical):
@@ -89,8 +91,8 @@ class EvaluationView(Vertical):
     EvaluationView {
         height: 1fr; display: none;
         #figures { height: 1fr; }
-        #changed-row { height: 8; display: none; }
-        LongTable { height: 28%; min-height: 5; display: none; }
+        #changed-row { height: 6; display: none; }
+        LongTable { height: 22%; min-height: 5; display: none; }
         &.-changed #changed-row { display: block; }
     }
     """
