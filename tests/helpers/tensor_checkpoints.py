@@ -130,7 +130,7 @@ CASES = {
         "TimesFmModelForPrediction",
         ENCODER | {"head_dim": 16, "context_length": 32, "patch_length": 8, "horizon_length": 8},
         [],
-        {"past_values": torch.randn(5, 32), "freq": torch.zeros(5, dtype=torch.int64)},
+        {"past_values": torch.randn(1, 32), "freq": torch.zeros(1, dtype=torch.int64)},
     ),
     "ctc": ("Wav2Vec2ForCTC", SOUND, [T.Wav2Vec2FeatureExtractor()], sounds()),
     "sound_encoder": ("HubertModel", SOUND, [T.Wav2Vec2FeatureExtractor()], sounds()),

@@ -26,7 +26,7 @@ CASES = {
         {"in_chans": 1},
         {"input_size": [1, 64, 64], "mean": [0.4], "std": [0.3], "crop_mode": "border"},
     ),
-    "same_padding": ("tf_mobilenetv3_small_minimal_100", {}, {"input_size": [3, 65, 65]}),
+    "same_padding": ("test_efficientnet", {"pad_type": "same"}, {"input_size": [3, 65, 65]}),
     "swin": ("swin_tiny_patch4_window7_224", {"depths": [2, 1, 1, 1], "embed_dim": 24}, {}),
     "headless": ("test_vit", VIT | {"num_classes": 0}, {"input_size": [3, 64, 64]}),
     "one_output": ("test_resnet", {"num_classes": 1}, {}),

@@ -34,7 +34,7 @@ SHAPES = {
     "two_towers": ["batch", "sequence"],
     "text_queries": ["batch", "sequence"],
     "points": ["batch", 3, 32, 32],
-    "long_series": ["batch", 32],
+    "long_series": [1, 32],  # TimesFM loops over its rows, so the batch has to be fixed.
     "ctc": ["batch", "samples"],
     "sound_encoder": ["batch", "samples"],
     "sound_classes": ["batch", "samples"],
