@@ -73,10 +73,13 @@ class Operations:
             raise Misuse(f"returned {type(verdict).__name__}, and not True or False")
         return bool(verdict)
 
-    def hold(self, rows: list[bytes], predictions: list[list[bytes]]) -> None:
-        """Keep rows and predictions, so that the metric can be taken of many samples of them."""
-        self._rows = [wire.unpack(row) for row in rows]
+    def hold(self, predictions: list[list[bytes]]) -> None:
+        """Keep predictions, so that the metric can be taken of many samples. Their rows follow."""
+        self._rows = []
         self._predictions = [list(map(wire.unpack, of_target)) for of_target in predictions]
+
+    def hold_rows(self, rows: list[bytes]) -> None:
+        self._rows += map(wire.unpack, rows)
 
     def metric(self, counts: np.ndarray) -> list[float]:
         """Return the metric of each list of predictions, with each row repeated `counts` times."""

@@ -84,4 +84,4 @@ class TaskSource:
 
 
 def _subject(function: str) -> str:
-    return {"load": "the file", "hold": "metric"}.get(function, function)
+    return {"load": "the file", "hold": "metric", "hold_rows": "metric"}.get(function, function)

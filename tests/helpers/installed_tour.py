@@ -10,6 +10,7 @@ import urllib.request
 from pathlib import Path
 
 import numpy as np
+from data_files import write_as
 from driving import WIDE, quicken, workbench
 from support import gpux
 
@@ -47,6 +48,13 @@ def pull_and_run():
     np.testing.assert_allclose(from_text, embedding, atol=1e-5)
     assert np.shape(done("run", "digits", "-f", "digits/example.png").json["logits"]) == (1, 10)
     return embedding
+
+
+def read_and_write_tables():
+    set_in(Path("tiny/gpux.yml"), "task", "embed")
+    done("predict", "tiny", "--data", write_as(".xlsx", {"text": ["red fox"]}), "-o", "out.parquet")
+    [prediction] = done("predict", "tiny", "--data", "out.parquet", "--json").json["predictions"]
+    np.testing.assert_allclose(prediction["input"]["embedding"], prediction["embedding"], atol=1e-6)
 
 
 def race_variants():
@@ -90,4 +98,5 @@ if __name__ == "__main__":
     embedding = pull_and_run()
     race_variants()
     serve(embedding)
+    read_and_write_tables()
     asyncio.run(edit_and_race_in_the_workbench())

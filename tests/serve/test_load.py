@@ -115,6 +115,7 @@ def test_a_search_stays_under_what_the_server_can_answer():
         ("/v1/embeddings", "d.txt", "good\n", {"input": "good", "encoding_format": "base64"}),
         ("/rerank?v=1", "d.csv", "text,text_pair\na,b\n", {"query": "a", "documents": ["b"]}),
         ("/other", "d.jsonl", '{"x": [[1, 2]]}\n', {"x": [[1, 2]]}),
+        ("/other", "d.json", '[{"x": [[1, 2]]}]', {"x": [[1, 2]]}),
     ],
 )
 def test_a_url_gets_the_data_in_its_routes_form(route, file, content, expected, monkeypatch):

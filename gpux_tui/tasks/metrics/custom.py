@@ -26,6 +26,7 @@ _ENOUGH = ((0.5, 20), (3.0, 8), (10.0, 3))
 # This is Student's t at 95%, by its degrees of freedom, where the usual formula is too low.
 _STUDENT_T = {1: 12.71, 2: 4.3}
 _REMEMBERED_VALUES = 4
+_MESSAGE_BYTES = 8 * 2**20
 
 # This takes how often to count each row, and returns the metric of each list of predictions.
 _Measure = Callable[[np.ndarray], list[float]]
@@ -42,6 +43,20 @@ def custom_info(higher_is_better: bool) -> MetricInfo:
     return MetricInfo(
         name="custom", unit="number", higher_is_better=higher_is_better, drop_is_relative=True
     )
+
+
+def _packed_in_parts(rows: Sequence[RowItem]) -> Iterator[list[bytes]]:
+    """Rows may hold images, so only the worker ever has all of them in memory."""
+    part = []
+    size = 0
+    for row in rows:
+        part.append(wire.pack(dict(row.cells)))
+        size += len(part[-1])
+        if size >= _MESSAGE_BYTES:
+            yield part
+            part = []
+            size = 0
+    yield part
 
 
 def _resampled(measure: _Measure, count: int) -> list[list[float]]:
@@ -99,8 +114,9 @@ class CustomMetric(Metric[dict[str, Any], RowLabel]):
         limit = TimeLimit(self._pool.timeout * math.ceil(len(rows) / _ROWS_PER_TIMEOUT))
         with self._pool.worker(job) as worker:
             call = partial(worker.call, job=job, folder=rows[0].folder, limit=limit)
-            packed_rows = [wire.pack(dict(row.cells)) for row in rows]
-            call("hold", rows=packed_rows, predictions=[list(each[:, 0]) for each in of_targets])
+            call("hold", predictions=[list(each[:, 0]) for each in of_targets])
+            for packed_rows in _packed_in_parts(rows):
+                call("hold_rows", rows=packed_rows)
             yield lambda counts: list(call("metric", counts=counts))
 
     def total(self, rows: np.ndarray, weights: np.ndarray) -> float:
