@@ -22,6 +22,7 @@ from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.session.plans import Plan, make_plan
 from gpux_tui.tasks.task import AnyTask
+from gpux_tui.variants.samples import is_calibrated
 from gpux_tui.workers.session import Session
 
 ALL_CALIBRATED = "all of the data calibrated it, so it needs other data to be judged on"
@@ -41,6 +42,8 @@ class EvaluatorOptions:
     # With the budget of a search, the rows are shuffled, and only as many are used as the
     # reference answers in a small share of these seconds.
     search_budget: float | None = None
+    # This is the target that made the file which a target names with `model=`, if it is known.
+    made_by: Target | None = None
 
 
 class Answers(NamedTuple):
@@ -96,6 +99,7 @@ class Evaluator(ABC):
         self.scores: dict[str, Scores] = {}
         self.answers: dict[str, Answers] = {}
         self._keeps_answers = options.keeps_answers
+        self._made_by = options.made_by
 
     @property
     @abstractmethod
@@ -163,6 +167,15 @@ class Evaluator(ABC):
 
     @abstractmethod
     def _score(self, loaded: LoadedTarget, job: Job) -> tuple[Scores, Answers | None]: ...
+
+    def _calibrated_as(self, target: Target) -> Target | None:
+        """Return the target whose calibration is in this one's model, if there is any.
+
+        A variant does better on the data that calibrated it, so that data is no evidence.
+        """
+        if target.model and self._made_by:
+            target = self._made_by
+        return target if is_calibrated(target) else None
 
     def _learn_reference_on_cpu(self, job: Job) -> None:
         project = self.task.project

@@ -6,6 +6,7 @@ from gpux_tui.accuracy.token_evaluator import TokenEvaluator
 from gpux_tui.base.jobs import Job
 from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.project.project import Project
+from gpux_tui.providers.targets import Target
 from gpux_tui.tasks.opening import task_of
 
 _BUILT_IN_ROWS = 6  # These tell a spoiled model in a few seconds.
@@ -23,12 +24,14 @@ def open_evaluator(project: Project, options: EvaluatorOptions, job: Job) -> Eva
     return RowEvaluator(task, options, job)
 
 
-def configured_evaluator(project: Project, job: Job, required: bool = False) -> Evaluator | None:
+def configured_evaluator(
+    project: Project, job: Job, required: bool = False, made_by: Target | None = None
+) -> Evaluator | None:
     """Return an evaluator on the config's data. If one is `required`, built-in data will do."""
     evaluation = project.config.evaluation
     if evaluation.data:
-        return open_evaluator(project, EvaluatorOptions(), job)
+        return open_evaluator(project, EvaluatorOptions(made_by=made_by), job)
     if not required:
         return None
     request = DataRequest(limit=evaluation.limit or _BUILT_IN_ROWS)
-    return open_evaluator(project, EvaluatorOptions(request), job)
+    return open_evaluator(project, EvaluatorOptions(request, made_by=made_by), job)

@@ -42,7 +42,7 @@ from gpux_tui.predict.sampling import sample_inputs
 from gpux_tui.providers.targets import Target
 from gpux_tui.tasks.fingerprint import values_key
 from gpux_tui.tasks.task import AnyTask
-from gpux_tui.variants.samples import Samples, is_calibrated, row_key
+from gpux_tui.variants.samples import Samples, row_key
 
 _USUAL_LIMITS = Limits(max_drop=0.01)
 _USUAL_LIMITS_WITHOUT_LABELS = Limits(min_agreement=1 - UNCHECKED_CHANGES)
@@ -233,10 +233,10 @@ class RowEvaluator(Evaluator):
     # Other targets
 
     def _rows_to_judge(self, target: Target) -> Sequence[int]:
-        """A variant does better on the rows that calibrated it, so those are no evidence."""
-        if not (self._leaves_out_calibrated and is_calibrated(target)):
+        calibrated = self._calibrated_as(target)
+        if calibrated is None or not self._leaves_out_calibrated:
             return range(self.size)
-        seen = Samples(self.task.project, target).row_keys()
+        seen = Samples(self.task.project, calibrated).row_keys()
         return [index for index, key in enumerate(self._keys) if key not in seen]
 
     def _scores_of(self, tally: Tally, indices: Sequence[int]) -> Scores:
@@ -409,7 +409,7 @@ class RowEvaluator(Evaluator):
         if self.metric and len(distinct.counts) < _MIN_ROWS_FOR_A_METRIC:
             rows = plural(len(distinct.counts), "labelled row")
             notes.append(
-                f"The sample of {rows} is too small to measure the {self.metric.name} reliably."
+                f"The sample of {rows} is too small to measure the metric reliably."
             )
         if 0 < labelled < self.size:
             notes.append(

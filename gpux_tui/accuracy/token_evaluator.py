@@ -36,7 +36,6 @@ from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.providers.targets import Target
 from gpux_tui.tasks.metrics.intervals import mean_interval, share_interval
 from gpux_tui.tasks.task import AnyTask, unknown_metric
-from gpux_tui.variants.samples import is_calibrated
 
 _USUAL_LIMITS = Limits(max_kl=0.05)
 _REFERENCE_SHARE = 0.05  # The reference's distributions may take this share of a search's budget.
@@ -213,11 +212,11 @@ class TokenEvaluator(Evaluator):
         return self.judge(scores), self._answers_of(passages)
 
     def _passages_to_judge(self, target: Target) -> Sequence[int]:
-        """A variant does better on the passages that calibrated it, so those are no evidence."""
-        if not is_calibrated(target):
+        calibrated = self._calibrated_as(target)
+        if calibrated is None:
             return range(self.size)
         project = self.task.project
-        seen = calibration_passages(project, target.data or project.config.evaluation.data)
+        seen = calibration_passages(project, calibrated.data or project.config.evaluation.data)
         return [index for index, tokens in enumerate(self.passages) if tokens not in seen]
 
     def _part(self, indices: Sequence[int]) -> Self:

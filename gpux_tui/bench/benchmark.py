@@ -30,7 +30,7 @@ from gpux_tui.model.shapes.dimensions import (
 from gpux_tui.predict.sampling import SAMPLED_ROWS, sample_inputs
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import probe_machine
-from gpux_tui.providers.targets import parse_target
+from gpux_tui.providers.targets import Target, parse_target
 from gpux_tui.session.resolve import stored_targets, typed_target
 from gpux_tui.session.working_inputs import working_inputs
 from gpux_tui.tasks.opening import task_of
@@ -52,6 +52,8 @@ class BenchOptions:
     goal: str | None = None
     sample: DataRequest = field(default_factory=DataRequest)  # A sample of this data is timed.
     trust: bool = False  # This lets the config's targets load files that can run code.
+    # This is the target that made the file which a target names with `model=`, if it is known.
+    made_by: Target | None = None
 
 
 class _TimedInputs(NamedTuple):
@@ -211,7 +213,7 @@ def benchmark(
         on_update,
         guard,
         measures_power=pace.budget >= _MIN_BUDGET_FOR_POWER,
-        evaluator=configured_evaluator(project, job, required=needs_evaluator),
+        evaluator=configured_evaluator(project, job, needs_evaluator, options.made_by),
     )
     race.result.sample = timed.sample_text
     if not named and _omits_own_target(project, competitors):

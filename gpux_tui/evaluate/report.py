@@ -30,7 +30,9 @@ def _relative_change(target: Standing) -> str:
     if target.value is None or target.drop is None or target.is_reference:
         return UNKNOWN
     reference = target.value + target.drop
-    return f"{-target.drop / abs(reference):+.2%}" if reference else UNKNOWN
+    if not reference:
+        return UNKNOWN
+    return f"{-target.drop / abs(reference):+z.2%}"
 
 
 def _outcome(target: Standing) -> str:

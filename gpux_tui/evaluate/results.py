@@ -48,7 +48,7 @@ class Evaluation(BaseModel):
     targets: list[Standing]
     changes: list[Disagreement]
     notes: list[AdviceText] = []
-    problems: list[AdviceText] = Field([], exclude=True)  # The notes begin with these.
+    problems: list[AdviceText] = Field(default=[], exclude=True)  # The notes begin with these.
 
     @property
     def passes(self) -> bool:

@@ -25,7 +25,7 @@ from gpux_tui.tasks.pooling import Pooler
 from gpux_tui.tasks.standard import StandardTask
 from gpux_tui.tasks.task import Part, require_finite
 
-_USUAL_RANGE_OF_LOGITS = 5
+_USUAL_RANGE_OF_LOGITS = 10
 _NEEDS_PAIRS = Advice(
     "Each text is scored alone. A cross-encoder needs pairs: ",
     Setting.PAIR,

@@ -94,6 +94,16 @@ def test_a_variant_is_not_judged_on_the_rows_that_calibrated_it_or_their_copies(
     assert any("without the 40 that calibrated it" in note for note in done["notes"])
 
 
+@pytest.mark.slow
+def test_an_export_is_not_judged_on_the_rows_that_calibrated_it():
+    regressor(np.random.default_rng(0).uniform(10, 100, 80).round(2))
+    config = Path("gpux.yml")
+    config.write_text(config.read_text() + "\nruntime: {gpu: {variant: int8-minmax}}\n")
+    done = gpux("export", "-o", "out")
+    assert done.status == 0, done.err
+    assert "on 60 rows" in Path("out/README.md").read_text()
+
+
 def test_calibration_sees_every_class_of_data_whose_classes_take_turns():
     project = regressor(np.arange(200))
     seen = Samples(project, Target("cpu")).row_keys()

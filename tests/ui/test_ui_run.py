@@ -56,6 +56,7 @@ async def test_a_data_file_shows_the_metric_and_the_rows_that_differ(rivals, siz
         assert all(
             text in ui.screen() for text in ("accuracy 100.0%", "95.2%", "✗ fails", "1 of 2")
         )
+        assert "The share of each class" in ui.screen()
         await ui.press("down")
         await ui.sees("Label NEG: [b]very[/b] odd")
         await ui.press("ctrl+u", *"good", "enter")
