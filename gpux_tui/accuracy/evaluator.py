@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -168,13 +168,16 @@ class Evaluator(ABC):
     @abstractmethod
     def _score(self, loaded: LoadedTarget, job: Job) -> tuple[Scores, Answers | None]: ...
 
-    def _calibrated_as(self, target: Target) -> Target | None:
+    def _calibrated_as(self, plan: Plan) -> Target | None:
         """Return the target whose calibration is in this one's model, if there is any.
 
         A variant does better on the data that calibrated it, so that data is no evidence.
         """
+        target = plan.target
         if target.model and self._made_by:
             target = self._made_by
+        # The target may say "auto", and what a precision needs depends on the provider.
+        target = replace(target, provider=plan.state.name)
         return target if is_calibrated(target) else None
 
     def _learn_reference_on_cpu(self, job: Job) -> None:

@@ -40,6 +40,7 @@ from gpux_tui.predict.answering import Answered, Answerer
 from gpux_tui.predict.predictions import BadRows
 from gpux_tui.predict.sampling import sample_inputs
 from gpux_tui.providers.targets import Target
+from gpux_tui.session.plans import Plan
 from gpux_tui.tasks.fingerprint import values_key
 from gpux_tui.tasks.task import AnyTask
 from gpux_tui.variants.samples import Samples, row_key
@@ -232,8 +233,8 @@ class RowEvaluator(Evaluator):
 
     # Other targets
 
-    def _rows_to_judge(self, target: Target) -> Sequence[int]:
-        calibrated = self._calibrated_as(target)
+    def _rows_to_judge(self, plan: Plan) -> Sequence[int]:
+        calibrated = self._calibrated_as(plan)
         if calibrated is None or not self._leaves_out_calibrated:
             return range(self.size)
         seen = Samples(self.task.project, calibrated).row_keys()
@@ -278,7 +279,7 @@ class RowEvaluator(Evaluator):
         # The reference has already given the warnings about the data.
         quiet = job.without_warnings()
         answerer = Answerer(self.task, loaded.plan, loaded.run, quiet, needs_prediction=False)
-        judged = self._rows_to_judge(loaded.plan.target)
+        judged = self._rows_to_judge(loaded.plan)
         if not judged:
             return self.failure(ALL_CALIBRATED), None
         builder = TallyBuilder(self.task, self._metric, self._scale)
@@ -408,9 +409,7 @@ class RowEvaluator(Evaluator):
             )
         if self.metric and len(distinct.counts) < _MIN_ROWS_FOR_A_METRIC:
             rows = plural(len(distinct.counts), "labelled row")
-            notes.append(
-                f"The sample of {rows} is too small to measure the metric reliably."
-            )
+            notes.append(f"The sample of {rows} is too small to measure the metric reliably.")
         if 0 < labelled < self.size:
             notes.append(
                 f"Only {labelled:,} of the rows have a label, and the metric counts only those."

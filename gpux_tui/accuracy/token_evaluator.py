@@ -33,7 +33,7 @@ from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.generation.passages import calibration_passages, read_passages
 from gpux_tui.generation.workload import prompt_inputs
 from gpux_tui.inputs.workloads import Inputs
-from gpux_tui.providers.targets import Target
+from gpux_tui.session.plans import Plan
 from gpux_tui.tasks.metrics.intervals import mean_interval, share_interval
 from gpux_tui.tasks.task import AnyTask, unknown_metric
 
@@ -204,15 +204,15 @@ class TokenEvaluator(Evaluator):
         passages = list(self._run_passages(loaded, f"Judging {loaded.plan.target}", job))
         if not all(map(_is_finite, passages)):
             return self.failure("its logits have NaN or infinite values"), None
-        judged = self._passages_to_judge(loaded.plan.target)
+        judged = self._passages_to_judge(loaded.plan)
         if not judged:
             return self.failure(ALL_CALIBRATED), None
         scores = self._part(judged)._scores_of([passages[index] for index in judged])
         scores.calibrated = self.count - scores.count
         return self.judge(scores), self._answers_of(passages)
 
-    def _passages_to_judge(self, target: Target) -> Sequence[int]:
-        calibrated = self._calibrated_as(target)
+    def _passages_to_judge(self, plan: Plan) -> Sequence[int]:
+        calibrated = self._calibrated_as(plan)
         if calibrated is None:
             return range(self.size)
         project = self.task.project

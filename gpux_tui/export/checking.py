@@ -151,8 +151,7 @@ def measure(original: Project, export: Project, trial: TrialRun, job: Job) -> Re
     is_unchanged = is_same_file and not trial.target.precision
     is_verified = is_unchanged or any(case.compared for case in trial.cases.values())
 
-    made_by = replace(original.target, provider=trial.target.provider)
-    options = BenchOptions(targets, budget=_RACE_SECONDS, made_by=made_by)
+    options = BenchOptions(targets, budget=_RACE_SECONDS, made_by=original.target)
     try:
         result = benchmark(original, options, job)
     except GpuxError as error:

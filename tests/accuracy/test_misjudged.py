@@ -87,7 +87,7 @@ def test_both_halves_of_a_search_get_the_rare_class_and_no_copy_is_in_both():
 def test_a_variant_is_not_judged_on_the_rows_that_calibrated_it_or_their_copies():
     features = np.random.default_rng(0).uniform(10, 100, 80).round(2)
     regressor(np.tile(features, 2))
-    targets = ("-t", "cpu", "-t", "cpu:variant=int8-minmax")
+    targets = ("-t", "cpu", "-t", "auto:variant=int8-minmax")
     done = gpux("eval", *targets, "--budget", 0.01, "--json").json
     counts = [(target["count"], target["calibrated"]) for target in done["targets"]]
     assert counts == [(160, 0), (120, 40)]
@@ -101,7 +101,7 @@ def test_an_export_is_not_judged_on_the_rows_that_calibrated_it():
     config.write_text(config.read_text() + "\nruntime: {gpu: {variant: int8-minmax}}\n")
     done = gpux("export", "-o", "out")
     assert done.status == 0, done.err
-    assert "on 60 rows" in Path("out/README.md").read_text()
+    assert "on 60 rows" in done.out
 
 
 def test_calibration_sees_every_class_of_data_whose_classes_take_turns():
