@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from gpux_tui.datasets.dataset import Row
 
@@ -12,15 +12,13 @@ _ROWS_OF_A_RARE_CLASS = 20
 _ONE_RARE_ROW_IN = 4
 
 
-def distinct_rows(
-    indices: Iterable[int], keys: Sequence[str], labels: Sequence[object]
-) -> list[int]:
-    """Keep one of each row's copies, and one that has a label if any has."""
+def distinct_rows(keys: Sequence[str], labels: Sequence[object]) -> list[int]:
+    """Return the index of one of each row's copies, and of one that has a label if any has."""
     chosen: dict[str, int] = {}
-    for index in indices:
-        first = chosen.setdefault(keys[index], index)
+    for index, key in enumerate(keys):
+        first = chosen.setdefault(key, index)
         if labels[first] is None and labels[index] is not None:
-            chosen[keys[index]] = index
+            chosen[key] = index
     return sorted(chosen.values())
 
 

@@ -4,7 +4,7 @@ import copy
 import os
 import random
 import time
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
@@ -21,11 +21,10 @@ from gpux_tui.accuracy.evaluator import (
     LoadedTarget,
     disagreeing_rows,
 )
-from gpux_tui.accuracy.label_checks import doubt_about_classes
 from gpux_tui.accuracy.limits import Limits
 from gpux_tui.accuracy.prediction_store import PredictionStore
-from gpux_tui.accuracy.row_choice import distinct_rows, keys_to_hold_out, search_order
-from gpux_tui.accuracy.row_scores import PairedRows, plain_scores, row_scores, widened
+from gpux_tui.accuracy.reference_answers import ReferenceAnswers
+from gpux_tui.accuracy.row_choice import keys_to_hold_out, search_order
 from gpux_tui.accuracy.tally import Tally, TallyBuilder
 from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import GpuxError, InputError
@@ -43,7 +42,7 @@ from gpux_tui.providers.targets import Target
 from gpux_tui.session.plans import Plan
 from gpux_tui.tasks.fingerprint import values_key
 from gpux_tui.tasks.task import AnyTask
-from gpux_tui.variants.samples import Samples, row_key
+from gpux_tui.variants.samples import Samples
 
 _USUAL_LIMITS = Limits(max_drop=0.01)
 _USUAL_LIMITS_WITHOUT_LABELS = Limits(min_agreement=1 - UNCHECKED_CHANGES)
@@ -92,16 +91,9 @@ class RowEvaluator(Evaluator):
         self.available = len(rows)
         files = [file for row in rows for file in files_of(row.item)]
         self._versions = {file: file_version(file) for file in filter(os.path.isfile, files)}
-        self.labels: Sequence[Any] = []
+        self.expected = ReferenceAnswers()
         self._stops_early = False
-        self._keys: Sequence[str] = []  # The copies of a row have the same key.
         self._leaves_out_calibrated = True
-        self._doubt_about_labels: str | None = None
-        self._scale: Any = None
-        self._expected = PredictionStore()
-        # A part shares the store of the whole, so each row has its index in it.
-        self._stored_at: Sequence[int] = []
-        self._reference_tally = Tally(self._metric, [], [], [], [])
         self._learn_reference_on_cpu(job)
 
     @property
@@ -110,22 +102,19 @@ class RowEvaluator(Evaluator):
 
     @property
     def labelled_count(self) -> int:
-        return sum(label is not None for label in self.labels)
+        return sum(label is not None for label in self.expected.labels)
 
     @property
     def metric(self) -> MetricInfo | None:
-        metric = self._reference_tally.measurable_metric
+        metric = self.expected.tally.measurable_metric
         return metric.info if metric else None
 
     @property
     def distinct_count(self) -> int:
-        return len(set(self._keys))
+        return len(self.expected.distinct)
 
     def key(self) -> str:
-        return values_key([self._keys, self.labels])
-
-    def _expected_at(self, row: int) -> Any:
-        return self._expected[self._stored_at[row]]
+        return values_key([self.expected.keys, self.expected.labels])
 
     # The reference
 
@@ -170,38 +159,18 @@ class RowEvaluator(Evaluator):
         first = expected[0]
         if not all(self.task.is_same_size(prediction, first) for prediction in expected):
             raise InputError("The answers differ in size from row to row.", "Check the task.")
-        self.labels = self.task.read_labels(self.dataset, good_rows, first, job)
+        labels = self.task.read_labels(self.dataset, good_rows, first, job)
+        self.expected = ReferenceAnswers.of(self.task, self._metric, good_rows, labels, expected)
         self.rows = good_rows
-        self._keys = [row_key(row.item) for row in good_rows]
         self.reference = str(target)
         self.skipped = bad_rows.count
         self.cut = answerer.cuts.cut
-        self._expected = expected
-        self._stored_at = range(len(expected))
-        self._scale = self.task.scale(expected)
-        builder = TallyBuilder(self.task, self._metric, self._scale)
-        for prediction, label in zip(expected, self.labels, strict=True):
-            builder.add(prediction, prediction, label)
-        self._reference_tally = builder.tally()
-        self._doubt_about_labels = self._find_doubt()
         self._settle_limits(job)
-        answers = self._answers(self._reference_tally, expected, range(self.size))
-        self.record(target, self._reference_scores(), answers)
-
-    def _distinct_tally(self) -> Tally:
-        return self._reference_tally.select(
-            distinct_rows(range(self.size), self._keys, self.labels)
-        )
-
-    def _find_doubt(self) -> str | None:
-        tally = self._distinct_tally()
-        metric = tally.measurable_metric
-        if metric is None:
-            return None
-        return metric.doubt_about_labels(tally.counts) or doubt_about_classes(tally.marks)
+        answers = self._answers(self.expected.tally, expected, range(self.size))
+        self.record(target, self.expected.own_scores(), answers)
 
     def _settle_limits(self, job: Job) -> None:
-        tally = self._reference_tally
+        tally = self.expected.tally
         metric = tally.measurable_metric
         if self.limits.max_drop is not None and not metric:
             job.warn("There are no labels, so the limit on the drop does not apply.")
@@ -217,19 +186,8 @@ class RowEvaluator(Evaluator):
         else:
             self.limits = _USUAL_LIMITS_WITHOUT_LABELS
 
-    def _reference_scores(self) -> Scores:
-        scores = plain_scores(self._reference_tally, self._reference_tally)
-        scores.agreement_interval = (1, 1)
-        if scores.metric_info:
-            scores.drop_interval = (0.0, 0.0)
-        return scores
-
     def reference_interval(self) -> Interval | None:
-        tally = self._distinct_tally()
-        metric = tally.measurable_metric
-        if metric is None:
-            return None
-        return widened(metric.interval(tally.counts), metric.value(self._reference_tally.counts))
+        return self.expected.own_interval()
 
     # Other targets
 
@@ -238,18 +196,7 @@ class RowEvaluator(Evaluator):
         if calibrated is None or not self._leaves_out_calibrated:
             return range(self.size)
         seen = Samples(self.task.project, calibrated).row_keys()
-        return [index for index, key in enumerate(self._keys) if key not in seen]
-
-    def _scores_of(self, tally: Tally, indices: Sequence[int]) -> Scores:
-        """Score these rows of a tally, which may end before the data does."""
-        places = [row.place for row in self.rows]
-        rows = PairedRows(tally, self._reference_tally, places).select(indices)
-        keys = [self._keys[index] for index in indices]
-        labels = [self.labels[index] for index in indices]
-        distinct = distinct_rows(range(len(indices)), keys, labels)
-        scores = row_scores(rows, distinct, trusts_labels=not self._doubt_about_labels)
-        scores.calibrated = len(tally) - len(indices)
-        return self.judge(scores)
+        return [index for index, key in enumerate(self.expected.keys) if key not in seen]
 
     def _answers(
         self, tally: Tally, predictions: PredictionStore, indices: Sequence[int]
@@ -268,10 +215,10 @@ class RowEvaluator(Evaluator):
     def _add_to(self, builder: TallyBuilder, result: Answered) -> Answered:
         """Add the next row's prediction, and return the result with any error in comparing it."""
         row = len(builder)
-        expected = self._expected_at(row)
+        expected = self.expected.prediction(row)
         if not self.task.is_same_size(result.prediction, expected):
             return result._replace(error=GpuxError("Its answer has a different size."))
-        builder.add(result.prediction, expected, self.labels[row])
+        builder.add(result.prediction, expected, self.expected.labels[row])
         return result
 
     def _score(self, loaded: LoadedTarget, job: Job) -> tuple[Scores, Answers | None]:
@@ -282,7 +229,7 @@ class RowEvaluator(Evaluator):
         judged = self._rows_to_judge(loaded.plan)
         if not judged:
             return self.failure(ALL_CALIBRATED), None
-        builder = TallyBuilder(self.task, self._metric, self._scale)
+        builder = TallyBuilder(self.task, self._metric, self.expected.scale)
         predictions = PredictionStore()
         failures: list[Answered] = []
         for stage in _stages(self.size, _FIRST_STAGE_ROWS if self._stops_early else self.size):
@@ -300,11 +247,12 @@ class RowEvaluator(Evaluator):
                 return self.failure(f"it has no answer for {rows} ({problem})"), None
             judged_so_far = [index for index in judged if index < stage.stop]
             if judged_so_far and stage.stop < self.size:
-                so_far = self._scores_of(builder.tally(), judged_so_far)
+                so_far = self.judge(self.expected.score(builder.tally(), judged_so_far))
                 if self.limits.rule_out(so_far, self.size):
                     return so_far, None
         tally = builder.tally()
-        return self._scores_of(tally, judged), self._answers(tally, predictions, judged)
+        scores = self.judge(self.expected.score(tally, judged))
+        return scores, self._answers(tally, predictions, judged)
 
     # For a search
 
@@ -312,31 +260,21 @@ class RowEvaluator(Evaluator):
         """Return an evaluator of some rows. It stops early for a target that is clearly out."""
         part = copy.copy(self)
         part.rows = _with_progress([self.rows[index] for index in indices])
-        part.labels = [self.labels[index] for index in indices]
-        part._keys = [self._keys[index] for index in indices]
-        part._stored_at = [self._stored_at[index] for index in indices]
-        part._reference_tally = self._reference_tally.select(indices)
+        part.expected = self.expected.select(indices)
         part._stops_early = True
-        part.scores = {str(self.reference): part._reference_scores()}
+        part.scores = {str(self.reference): part.expected.own_scores()}
         return part
 
-    def _group(self, index: int) -> Hashable:
-        """Return what both halves of a search must have their share of."""
-        marks = self._reference_tally.marks[index]
-        classes = marks.expected if marks.labelled is None else marks.labelled
-        return self.labels[index] is None, frozenset(mark.label for mark in classes)
-
     def split(self, calibration_data: str | None) -> tuple[Self, Self | None]:
-        distinct = distinct_rows(range(self.size), self._keys, self.labels)
-        groups = {self._keys[index]: self._group(index) for index in distinct}
+        keys = self.expected.keys
         samples = Samples(self.task.project, Target("cpu", data=calibration_data))
-        held_keys = keys_to_hold_out(groups, samples.row_keys())
+        held_keys = keys_to_hold_out(self.expected.groups(), samples.row_keys())
         # A part may stop after its first rows, which must not be the rare ones that came first.
         order = list(range(self.size))
         random.Random(0).shuffle(order)
         if len(held_keys) >= _MIN_HELD_OUT:
-            held_out = self.part([index for index in order if self._keys[index] in held_keys])
-            searched = self.part([index for index in order if self._keys[index] not in held_keys])
+            held_out = self.part([index for index in order if keys[index] in held_keys])
+            searched = self.part([index for index in order if keys[index] not in held_keys])
             if searched.metric == held_out.metric == self.metric:
                 # These rows only rank the candidates, and the others are the evidence.
                 searched._leaves_out_calibrated = False
@@ -366,16 +304,16 @@ class RowEvaluator(Evaluator):
 
     def _contrast(self, index: int, details: _Details) -> str:
         actual = details.predictions[index]
-        expected = self._expected_at(index)
+        expected = self.expected.prediction(index)
         text = self.task.contrast(actual, expected)
-        if self.task.agrees(actual, expected, self._scale):
+        if self.task.agrees(actual, expected, self.expected.scale):
             return f"{self.task.describe_agreement(details.shares[index])}; {text}"
         return text
 
     def _disagreement(self, index: int, answers: Mapping[str, Answers]) -> Disagreement:
         row = self.rows[index]
-        label = self.labels[index]
-        expected = self._expected_at(index)
+        label = self.expected.labels[index]
+        expected = self.expected.prediction(index)
         changed = {
             name: self._contrast(index, of_target.details)
             for name, of_target in answers.items()
@@ -394,14 +332,14 @@ class RowEvaluator(Evaluator):
         return [self._disagreement(index, answers) for index in disagreeing_rows(answers)]
 
     def warnings(self) -> list[str]:
-        if self._doubt_about_labels is None:
+        if self.expected.doubt_about_labels is None:
             return []
-        return [Advice("The labels look wrong: ", self._doubt_about_labels)]
+        return [Advice("The labels look wrong: ", self.expected.doubt_about_labels)]
 
     def notes(self) -> list[str]:
         notes = []
         labelled = self.labelled_count
-        distinct = self._distinct_tally()
+        distinct = self.expected.distinct_tally
         if len(distinct) < self.size:
             notes.append(
                 f"Only {len(distinct):,} of the rows are distinct. Copies count in the figures, "
@@ -415,7 +353,7 @@ class RowEvaluator(Evaluator):
                 f"Only {labelled:,} of the rows have a label, and the metric counts only those."
             )
         if labelled and self._metric and not self.metric:
-            notes.append(str(self._metric.why_unmeasurable(self._reference_tally.counts)))
+            notes.append(str(self._metric.why_unmeasurable(self.expected.tally.counts)))
         if self.skipped:
             notes.append(f"The reference could not answer {plural(self.skipped, 'more row')}.")
         columns = self.dataset.columns

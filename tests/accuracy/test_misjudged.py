@@ -77,7 +77,7 @@ def test_tune_keeps_the_frauds():
 def test_both_halves_of_a_search_get_the_rare_class_and_no_copy_is_in_both():
     evaluator = evaluator_of(project_of(misjudged_models.rare_class))
     searched, held_out = evaluator.split("data.csv")
-    frauds = [part.labels.count(frozenset([1])) for part in (searched, held_out)]
+    frauds = [part.expected.labels.count(frozenset([1])) for part in (searched, held_out)]
     assert frauds == [20, 20]
     searched_keys, held_keys = ({row_key(row.item) for row in p.rows} for p in (searched, held_out))
     assert len(searched_keys) + len(held_keys) == evaluator.distinct_count < evaluator.count
@@ -101,7 +101,7 @@ def test_an_export_is_not_judged_on_the_rows_that_calibrated_it():
     config.write_text(config.read_text() + "\nruntime: {gpu: {variant: int8-minmax}}\n")
     done = gpux("export", "-o", "out")
     assert done.status == 0, done.err
-    assert "on 60 rows" in done.out
+    assert "on 60 rows" in Path("out/REPORT.md").read_text()
 
 
 def test_calibration_sees_every_class_of_data_whose_classes_take_turns():
@@ -192,7 +192,7 @@ def multi_label(header, cells):
 )
 def test_a_multi_label_model_is_measured_by_f1_however_its_labels_are_written(header, cells):
     evaluator = evaluator_of(multi_label(header, cells), "data.csv")
-    assert evaluator.labels == [{0, 1}, set(), {2}, {1}]
+    assert evaluator.expected.labels == [{0, 1}, set(), {2}, {1}]
     scores = evaluator.scores["cpu"]
     assert (scores.metric, scores.value) == ("f1", 0.75)
 
