@@ -5,22 +5,22 @@ that quantization usually adds. Each key has a scale of its own, since one predi
 a confidence and a price.
 """
 
-import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-# A float may be off by this share of how much its key varies.
-_SHARE_OF_SPREAD = 0.1
-_SHARE_OF_SIZE = 0.002  # This allows for the rounding of large values to float16.
-_SHARE_OF_CONSTANT = 0.05  # This is for a key whose spread is not known.
+from gpux_tui.compare.key_spreads import KeySpread
+
 _MIN_LARGE_SIZE = 64  # An array of whole numbers is a mask or a picture from this size on.
 _MAX_MASK_VALUES = 32  # With more distinct values than this, it holds levels and not classes.
 _SHARE_OF_MASK = 0.1  # This much of what is not background may change.
 _MASK_EDGE_CELLS = 2  # So may this many cells, however small the object.
-_MAX_CLASSES = 20
+# A key holds classes if it has few values, or if each has several rows on average.
+_FEW_CLASSES = 20
+_MIN_ROWS_PER_CLASS = 5
+_MAX_CLASSES = 1000
 
 _Key = tuple[Any, ...]  # These are the keys that lead to a value. Places in lists are left out.
 
@@ -50,59 +50,52 @@ def _numbers_in(value: Any, key: _Key) -> Iterator[tuple[_Key, np.ndarray]]:
             yield from _numbers_in(part, key)
 
 
-def _root_mean_square(values: np.ndarray) -> float:
-    return math.sqrt(float(np.mean(np.square(values, dtype=np.float64))))
+def _name(key: _Key) -> str:
+    return ".".join(map(str, key))
 
 
-@dataclass
-class _Moments:
-    count: int = 0
-    total: float = 0
-    squares: float = 0
-    are_shares: bool = True  # All values are from 0 to 1, as confidences are.
-
-    def add(self, values: np.ndarray) -> None:
-        self.count += values.size
-        self.total += float(values.sum(dtype=np.float64))
-        self.squares += float(np.square(values, dtype=np.float64).sum())
-        if values.min() < 0 or values.max() > 1:
-            self.are_shares = False
-
-    def allowed_error(self, expected: np.ndarray) -> float:
-        """Return the largest root mean square of the differences at which values agree."""
-        size = _root_mean_square(expected)
-        mean_square = self.squares / self.count
-        if self.are_shares:
-            # Confidences that are all near 1 hardly vary, and yet have the noise of any other.
-            return _SHARE_OF_SPREAD * max(math.sqrt(mean_square), size)
-        spread = math.sqrt(max(mean_square - (self.total / self.count) ** 2, 0))
-        if spread <= _SHARE_OF_SIZE**2 * size:
-            return _SHARE_OF_CONSTANT * size
-        return max(_SHARE_OF_SPREAD * spread, _SHARE_OF_SIZE * size)
+def _words_in(value: Any, key: _Key, is_listed: bool = False) -> Iterator[tuple[_Key, Any, bool]]:
+    """Yield each text, flag and single whole number, and whether it is in a list."""
+    if isinstance(value, str | int):
+        yield key, value, is_listed
+    elif isinstance(value, Mapping):
+        for name, part in value.items():
+            yield from _words_in(part, (*key, name), is_listed)
+    elif isinstance(value, list) and value and isinstance(value[0], str | Mapping):
+        for part in value:
+            yield from _words_in(part, key, is_listed=True)
 
 
 class KeyScales:
     """What the reference's predictions show of each key."""
 
     def __init__(self, predictions: Iterable[Mapping[str, Any]]) -> None:
-        self.moments: dict[_Key, _Moments] = {}
-        self._values: dict[str, set[object]] = {}
+        self.spreads: defaultdict[_Key, KeySpread] = defaultdict(KeySpread)
+        self._values: defaultdict[_Key, set[object]] = defaultdict(set)
+        count = 0
         for prediction in predictions:
+            count += 1
             for key, numbers in _numbers_in(prediction, ()):
                 if numbers.size:
-                    self.moments.setdefault(key, _Moments()).add(numbers)
-            for name, value in prediction.items():
-                seen = self._values.setdefault(name, set())
-                if isinstance(value, str | int) and len(seen) <= _MAX_CLASSES:
-                    seen.add(value)
+                    self.spreads[key].add(numbers)
+            for key, value, _ in _words_in(prediction, ()):
+                if len(self._values[key]) <= _MAX_CLASSES:
+                    self._values[key].add(value)
+        self._max_classes = min(max(_FEW_CLASSES, count // _MIN_ROWS_PER_CLASS), _MAX_CLASSES)
 
     def classes_in(self, prediction: Mapping[str, Any]) -> list[str]:
-        """Name the values of the keys that take only a few, such as a label or a flag."""
-        return [
-            f"{name}={value}"
-            for name, value in prediction.items()
-            if isinstance(value, str | int) and 1 < len(self._values.get(name, ())) <= _MAX_CLASSES
-        ]
+        """Name the values that recur, such as a label or a flag, and the extreme numbers."""
+        classes = []
+        for key, value, is_listed in _words_in(prediction, ()):
+            value_count = len(self._values.get(key, ()))
+            # One value alone tells rows apart only where a list may lack it.
+            min_count = 1 if is_listed else 2
+            if min_count <= value_count <= self._max_classes:
+                classes.append(f"{_name(key)}={value}")
+        for key, numbers in _numbers_in(prediction, ()):
+            if key in self.spreads:
+                classes += self.spreads[key].extremes_in(numbers, _name(key))
+        return classes
 
 
 def _masks_agree(actual: np.ndarray, expected: np.ndarray, background: Any) -> bool:
@@ -112,7 +105,7 @@ def _masks_agree(actual: np.ndarray, expected: np.ndarray, background: Any) -> b
     return bool(changed <= max(_SHARE_OF_MASK * marked, _MASK_EDGE_CELLS))
 
 
-def _numbers_agree(actual: np.ndarray, expected: np.ndarray, moments: _Moments | None) -> bool:
+def _numbers_agree(actual: np.ndarray, expected: np.ndarray, spread: KeySpread | None) -> bool:
     if actual.shape != expected.shape:
         return False
     if np.array_equal(actual, expected):
@@ -124,11 +117,10 @@ def _numbers_agree(actual: np.ndarray, expected: np.ndarray, moments: _Moments |
         values, counts = np.unique(expected, return_counts=True)
         if len(values) <= _MAX_MASK_VALUES:
             return _masks_agree(actual, expected, values[counts.argmax()])
-    if moments is None:
-        moments = _Moments()
-        moments.add(expected)
-    error = _root_mean_square(actual.astype(np.float64) - expected)
-    return error <= moments.allowed_error(expected)
+    if spread is None:
+        spread = KeySpread()
+        spread.add(expected)
+    return spread.is_close(actual, expected)
 
 
 def _are_binary(*arrays: np.ndarray) -> bool:
@@ -147,7 +139,7 @@ def differing_keys(actual: Any, expected: Any, scale: KeyScales, key: _Key = ())
     actual_numbers = _as_numbers(actual)
     expected_numbers = _as_numbers(expected)
     if actual_numbers is not None and expected_numbers is not None:
-        if not _numbers_agree(actual_numbers, expected_numbers, scale.moments.get(key)):
+        if not _numbers_agree(actual_numbers, expected_numbers, scale.spreads.get(key)):
             yield key
     elif isinstance(actual, list) and isinstance(expected, list) and len(actual) == len(expected):
         for actual_part, expected_part in zip(actual, expected, strict=True):

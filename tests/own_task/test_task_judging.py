@@ -107,6 +107,34 @@ def test_the_users_metric_gets_a_paired_interval(tmp_path):
     assert metric.drop_interval(counts(values), counts(values)) == (0, 0)
 
 
+def test_one_huge_value_widens_no_other_rows_allowance():
+    for shape in [(), (3,), (100,)]:
+        values = np.random.default_rng(0).uniform(100, 500, (200, *shape))
+        values[0] = 6e5
+        expected = [{"v": value} for value in values.tolist()]
+        assert share_agreeing([{"v": value * 1.001} for value in values], expected) == 1
+        assert share_agreeing([{"v": value * 0} for value in values], expected) == 0
+
+
+def test_each_place_in_a_short_array_has_its_own_scale():
+    places = np.random.default_rng(0).normal([3e5, 0.03, 0], [1e4, 0.01, 0], (100, 3))
+    expected = [{"v": place} for place in places]
+    nearby = places + np.array([99, 1e-4, 1e-6])
+    assert share_agreeing([{"v": place} for place in nearby], expected) == 1
+    assert share_agreeing([{"v": place * [1, 2, 1]} for place in places], expected) < 0.1
+
+
+def test_listed_labels_many_classes_and_extreme_numbers_are_classes():
+    rows = [{"found": [], "kind": index % 50, "p": [0.9, 0.1]} for index in range(500)]
+    rows[0] |= {"found": [{"label": "threat"}], "p": [0.1, 0.9]}
+    assert KeyScales(rows).classes_in(rows[0]) == [
+        "found.label=threat",
+        "kind=0",
+        "the lowest values of p[0]",
+        "the highest values of p[1]",
+    ]
+
+
 def test_a_key_with_few_values_holds_classes():
     rows = [{"fraud": index == 0, "text": str(index), "p": 0.5, "unit": "g"} for index in range(50)]
     assert KeyScales(rows).classes_in(rows[0]) == ["fraud=True"]
