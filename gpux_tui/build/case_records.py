@@ -2,11 +2,13 @@
 
 import base64
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gpux_tui.base.records import Record
+from gpux_tui.inputs.rows import SentFile
 
 # `unpack_values` raises these for a case that is damaged.
 UNPACK_ERRORS = (KeyError, ValueError, TypeError)
@@ -24,10 +26,12 @@ class Case(Record):
     by_answer: bool = False
     # For an export, this says how far each output may be from the recorded one.
     margins: dict[str, float] = {}
+    # The inputs were made from this row of a task file, whose postprocess may need it.
+    row: dict[str, Any] | None = None
 
 
 def pack_values(values: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a model's inputs or outputs in a form that JSON can hold."""
+    """Return inputs, outputs or a row's cells in a form that JSON can hold."""
     return {name: _pack(value) for name, value in values.items()}
 
 
@@ -43,7 +47,9 @@ def _pack(value: Any) -> Any:
         data = base64.b64encode(value.tobytes()).decode()
         return {"shape": value.shape, "dtype": value.dtype.str, "base64": data}
     if isinstance(value, Mapping):
-        return {"pairs": list(value.items())}
+        return {"pairs": [(key, _pack(part)) for key, part in value.items()]}
+    if isinstance(value, Path):
+        return {"file": value.name, "base64": base64.b64encode(value.read_bytes()).decode()}
     if isinstance(value, list):
         return [_pack(item) for item in value]
     return value
@@ -55,8 +61,10 @@ def _unpack(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     if "pairs" in value:
-        return dict(value["pairs"])
+        return {key: _unpack(part) for key, part in value["pairs"]}
     if "texts" in value:
         return np.array(value["texts"], dtype=object).reshape(value["shape"])
     data = base64.b64decode(value["base64"])
+    if "file" in value:
+        return SentFile(str(value["file"]), data)
     return np.frombuffer(data, value["dtype"]).reshape(value["shape"])

@@ -15,6 +15,7 @@ from gpux_tui.base.text import plural
 from gpux_tui.batching.policy import row_count, split_rows
 from gpux_tui.build.case_files import case_files, case_files_in, new_case_path
 from gpux_tui.build.case_records import UNPACK_ERRORS, Case, pack_values, unpack_values
+from gpux_tui.build.case_rows import PackedRow, packed_row, row_example
 from gpux_tui.build.margins import is_within
 from gpux_tui.compare.parity import Parity
 from gpux_tui.inputs.casting import Feeds
@@ -30,15 +31,21 @@ from gpux_tui.workers.session import Outputs
 _CASE_NAME = re.compile(r"\w[\w.-]{0,80}")
 
 
-def record_case(project: Project, feeds: Feeds, job: Job, name: str | None = None) -> Path:
-    """Store inputs together with the outputs that the original model gives for them on CPU."""
+def record_case(
+    project: Project, feeds: Feeds, job: Job, name: str | None = None, typed: str | None = None
+) -> Path:
+    """Store inputs together with the outputs that the original model gives for them on CPU.
+
+    `typed` is what the inputs were made from.
+    """
     if not name:
         name = _unused_name(project)
     elif not _CASE_NAME.fullmatch(name):
         raise GpuxError(
             f'"{name}" is not a valid name for a test case.', "Use letters, digits, . _ and -."
         )
-    return write_case(Judge.on_cpu(project, [feeds], job), name, job)
+    row = packed_row(project, typed, job)
+    return write_case(Judge.on_cpu(project, [feeds], job), name, job, row=row)
 
 
 def _unused_name(project: Project) -> str:
@@ -55,6 +62,7 @@ def write_case(
     job: Job,
     by_answer: bool = False,
     margins: Mapping[str, float] | None = None,
+    row: PackedRow | None = None,
 ) -> Path:
     """Store a judge's only input and its expected outputs as a test case."""
     project = judge.project
@@ -75,6 +83,7 @@ def write_case(
         unstable=sorted(judge.unstable),
         by_answer=by_answer,
         margins=dict(margins or {}),
+        row=row,
     )
     if case.unstable:
         job.warn(f"{', '.join(case.unstable)} changes from run to run, and will not be compared.")
@@ -93,6 +102,15 @@ def case_inputs(project: Project) -> dict[str, Feeds]:
         with suppress(GpuxError, *UNPACK_ERRORS):
             inputs[path.stem] = unpack_values(read_record(path, Case).inputs)
     return inputs
+
+
+def case_rows(project: Project) -> dict[str, PackedRow | None]:
+    """Return each case's row by its name."""
+    rows = {}
+    for path in case_files(project):
+        with suppress(GpuxError):
+            rows[path.stem] = read_record(path, Case).row
+    return rows
 
 
 def replay_project(project: Project, provider: str | None, job: Job) -> dict[str, Parity]:
@@ -143,28 +161,30 @@ def _replay(case: Case, runner: Runner, job: Job) -> Parity:
     if is_within(case.margins, differing, actual, expected):
         parity.status = "match"
         parity.reason = "It is about as close to the original as when it was exported."
-    elif _keeps_predictions(project, case, feeds, actual, expected):
+    elif _keeps_predictions(project, case, feeds, actual, expected, job):
         parity.status = "match"
         parity.reason = "Its output tensors changed, but its answer did not."
     return parity
 
 
 def _keeps_predictions(
-    project: Project, case: Case, feeds: Feeds, actual: Outputs, expected: Outputs
+    project: Project, case: Case, feeds: Feeds, actual: Outputs, expected: Outputs, job: Job
 ) -> bool:
     """Return whether the predictions are unchanged, and that is enough for the case to pass.
 
     It is enough for a target of the recorded model, where data decides what is right.
     """
     task = task_of(project)
-    is_judged_by_predictions = bool(project.config.evaluation.data and task.metrics)
+    gives_predictions = task.runs_user_code or task.metrics
+    is_judged_by_predictions = bool(project.config.evaluation.data and gives_predictions)
     if not (case.by_answer or is_judged_by_predictions):
         return False
     if case.model_hash != project.model.content_hash():
         return False
     try:
-        actual_rows = _predictions(task, feeds, actual)
-        expected_rows = _predictions(task, feeds, expected)
+        with row_example(task, case.row, feeds, job) as example:
+            actual_rows = _predictions(task, example, feeds, actual)
+            expected_rows = _predictions(task, example, feeds, expected)
     except NotFinite:
         return False
     scale = task.scale(expected_rows)
@@ -176,8 +196,12 @@ def _keeps_predictions(
     return True
 
 
-def _predictions(task: AnyTask, feeds: Feeds, outputs: Outputs) -> list[Any]:
-    """Return the task's prediction for each row of a run."""
+def _predictions(
+    task: AnyTask, example: Example | None, feeds: Feeds, outputs: Outputs
+) -> list[Any]:
+    """Return the task's prediction for each row of a run. An example stands for all of it."""
+    if example:
+        return [task.predict([(example, outputs)])]
     rows = row_count(feeds)
     if rows <= 1:
         return [task.predict([(Example(feeds), outputs)])]

@@ -68,7 +68,7 @@ def record(
 
     with project_job(project, config, trust=trust) as (opened, job):
         inputs = working_inputs(opened, parse_single_dims(dim or ()), job, given)
-        path = record_case(opened, inputs.feeds, job, name)
+        path = record_case(opened, inputs.feeds, job, name, given)
     if as_json:
         print_json({"path": path})
     else:

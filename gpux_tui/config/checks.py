@@ -46,10 +46,10 @@ def check_config(
     task_code = None
     if config:
         model = open_source(document, config, folder, read)
-        if model:
-            check_model(document, config, model)
-            check_effects_on_model(document, config, model)
         task_code = open_task_code(document, config, folder)
+        if model:
+            check_model(document, config, model, task_code)
+            check_effects_on_model(document, config, model)
         check_paths(document, config, folder)
         check_effects(document, config)
         check_machine(document, config, machine)

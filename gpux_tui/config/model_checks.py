@@ -8,6 +8,7 @@ from gpux_tui.config.diagnostics import FILL_PORTS, Fix, KeyPath, Severity
 from gpux_tui.config.document import Document
 from gpux_tui.config.resolve import declared_dims, fits_shape, stored_sweeps
 from gpux_tui.config.schema import Config, OutputSection, PortSection
+from gpux_tui.config.task_code import TaskCode
 from gpux_tui.config.values import PROFILES, ROLES
 from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes.dimensions import Dims, canonical_dims, free_dims
@@ -20,7 +21,9 @@ _TENSORRT = ("runtime", "tensorrt")
 _Shape = Sequence[int | str | None]
 
 
-def check_model(document: Document, config: Config, model: Model) -> None:
+def check_model(
+    document: Document, config: Config, model: Model, task_code: TaskCode | None
+) -> None:
     _check_ports(document, "inputs", config.inputs, model.inputs)
     _check_ports(document, "outputs", config.outputs, model.outputs)
     _check_shared_dims(document, config, model)
@@ -28,7 +31,7 @@ def check_model(document: Document, config: Config, model: Model) -> None:
     _check_profiles(document, config, model)
     _check_task(document, config, model)
     _check_evaluation(document, config, model)
-    _check_steps(document, config)
+    _check_steps(document, config, task_code)
 
 
 def _check_ports(
@@ -204,7 +207,7 @@ def _check_evaluation(document: Document, config: Config, model: Model) -> None:
         document.report("error", "missing-key", ("evaluation",), cause, remedy, at_key=True)
 
 
-def _check_steps(document: Document, config: Config) -> None:
+def _check_steps(document: Document, config: Config, task_code: TaskCode | None) -> None:
     prompts = list(config.preprocessing.prompts)
     default = config.preprocessing.default_prompt
     if default is not None and default not in prompts:
@@ -212,7 +215,9 @@ def _check_steps(document: Document, config: Config) -> None:
         cause = f'There is no prompt "{shorten(default)}".'
         document.report_unknown("error", "unknown-value", path, cause, default, prompts)
     remedy = "Predictions are refused until you set this right and delete the entry."
-    for section in ("preprocessing", "postprocessing"):
+    for section, function in (("preprocessing", "preprocess"), ("postprocessing", "postprocess")):
+        if task_code and function in task_code.outline.defined:
+            continue
         for index, reason in enumerate(getattr(config, section).unsupported):
             entry = (section, "unsupported", index)
             document.report("warning", "unsupported", entry, reason, remedy)

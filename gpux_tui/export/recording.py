@@ -8,7 +8,8 @@ from gpux_tui.accuracy.judge import Judge
 from gpux_tui.accuracy.opening import has_data
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.build.cases import case_inputs, write_case
+from gpux_tui.build.case_rows import packed_row
+from gpux_tui.build.cases import case_inputs, case_rows, write_case
 from gpux_tui.build.margins import measure_margins
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.sources import complete
@@ -108,5 +109,6 @@ def record_cases(
             margins = _margins(runner, judges, job)
         # A margin does not cover arithmetic that was not seen here.
         by_answer = not checks or _may_compute_differently(runner)
+    rows = case_rows(original) or {"example": packed_row(runner.project, None, job)}
     for name, judge in judges.items():
-        write_case(judge, name, job, by_answer, margins)
+        write_case(judge, name, job, by_answer, margins, rows.get(name))

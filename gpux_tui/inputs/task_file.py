@@ -74,7 +74,7 @@ def _safe_name(name: str) -> str:
 
 
 @contextmanager
-def _task_cells(row: RowItem) -> Iterator[dict[str, Any]]:
+def task_cells(row: RowItem) -> Iterator[dict[str, Any]]:
     """Yield the cells as the task gets them. Sent files are on disk during the block."""
     with ExitStack() as folders:
 
@@ -101,7 +101,7 @@ def _time_limit(project: Project, row: RowItem) -> TimeLimit:
 def call_with_row(project: Project, function: str, row: RowItem, job: Job, **arguments: Any) -> Any:
     pool = task_pool(project)
     limit = _time_limit(project, row)
-    with _task_cells(row) as cells:
+    with task_cells(row) as cells:
         return pool.call(function, job, row.folder, limit, row=cells, **arguments)
 
 

@@ -103,6 +103,10 @@ class Custom(Task[Answer, RowLabel]):
     def require_predictions(self) -> None:
         task_pool(self.project)
 
+    def require_supported(self) -> None:
+        if self.settings.unsupported and not self._has("postprocess", Job()):
+            super().require_supported()
+
     def start(self, job: Job) -> None:
         self._has("preprocess", job)
 
@@ -175,7 +179,7 @@ class Custom(Task[Answer, RowLabel]):
             return _without_batch_axis(outputs)
         if example.context:
             return self._run_postprocess(outputs, context)
-        # A test case and generated inputs have no row, which the function may well need.
+        # Tensors and generated inputs have no row, which the function may well need.
         with suppress(TaskRaised):
             return self._run_postprocess(outputs, context)
         return _TensorsOnly(_without_batch_axis(outputs))
@@ -251,7 +255,7 @@ class Custom(Task[Answer, RowLabel]):
     def marks(
         self, actual: Answer, expected: Answer, label: RowLabel | None, scale: KeyScales
     ) -> RowMarks:
-        """A key with few values holds classes, and a target must not lose even a rare one."""
+        """A target must not lose even a rare class, or the most extreme values of a key."""
         actual_marks = frozenset(map(Mark, scale.classes_in(actual)))
         expected_marks = frozenset(map(Mark, scale.classes_in(expected)))
         if actual_marks != expected_marks and self.agrees(actual, expected, scale):

@@ -63,6 +63,7 @@ class Attempt:
     inputs: Inputs | None = None
     summaries: list[Summary] = field(default_factory=list)  # These are of the reference's outputs.
     printed: Sequence[str] = ()  # The user's own task printed these lines.
+    typed: str | None = None
 
 
 def _prediction_reply(
@@ -237,7 +238,7 @@ def try_input(targets: ProjectTargets, typed: TypedInput, job: Job) -> Attempt:
     title = _title(typed, inputs, has_picture=picture is not None)
     summaries = _summaries(input_runner.reference_outputs or {})
     shown = list(itertools.islice(summaries, _MAX_SUMMARIES))
-    return Attempt(title, replies, picture, inputs, shown, printed)
+    return Attempt(title, replies, picture, inputs, shown, printed, typed.text)
 
 
 def _disagreement_in_words(reference: str, change: Disagreement) -> Attempt:

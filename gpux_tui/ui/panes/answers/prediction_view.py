@@ -198,13 +198,13 @@ class PredictionView(AnswerView):
     def record_case(self) -> None:
         """Keep the input in the output as a test case, with its answer."""
         pane = self._pane
-        inputs = self.attempt.inputs if self.attempt else None
-        if inputs is None or pane.state.project is None:
+        attempt = self.attempt
+        if attempt is None or attempt.inputs is None or pane.state.project is None:
             pane.tell("Run an input first.")
             return
         pane.tasks.start(
             "record",
-            partial(record_case, pane.state.project, inputs.feeds),
+            partial(record_case, pane.state.project, attempt.inputs.feeds, typed=attempt.typed),
             lambda path: pane.tell(f"Recorded {path}.", "success"),
             lambda error: pane.tell(explain(error), "error"),
             "Recording",
