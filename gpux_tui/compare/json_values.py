@@ -83,18 +83,33 @@ class KeyScales:
                     self._values[key].add(value)
         self._max_classes = min(max(_FEW_CLASSES, count // _MIN_ROWS_PER_CLASS), _MAX_CLASSES)
 
-    def classes_in(self, prediction: Mapping[str, Any]) -> list[str]:
-        """Name the values that recur, such as a label or a flag, and the extreme numbers."""
-        classes = []
+    def _recurring_in(self, prediction: Mapping[str, Any]) -> set[str]:
+        classes = set()
         for key, value, is_listed in _words_in(prediction, ()):
             value_count = len(self._values.get(key, ()))
             # One value alone tells rows apart only where a list may lack it.
             min_count = 1 if is_listed else 2
             if min_count <= value_count <= self._max_classes:
-                classes.append(f"{_name(key)}={value}")
-        for key, numbers in _numbers_in(prediction, ()):
-            if key in self.spreads:
-                classes += self.spreads[key].extremes_in(numbers, _name(key))
+                classes.add(f"{_name(key)}={value}")
+        return classes
+
+    def classes_in(self, prediction: Mapping[str, Any]) -> set[str]:
+        """Name the values that recur, such as a label or a flag, and the extreme numbers."""
+        classes = self._recurring_in(prediction)
+        for name, value in prediction.items():
+            numbers = _as_numbers(value)
+            if numbers is not None and (name,) in self.spreads:
+                classes |= self.spreads[name,].extremes_in(numbers, name)
+        return classes
+
+    def kept_classes(self, actual: Mapping[str, Any], expected: Mapping[str, Any]) -> set[str]:
+        """Name a target's classes. Noise alone moves no number into or out of the extremes."""
+        classes = self._recurring_in(actual)
+        for name, value in expected.items():
+            numbers = _as_numbers(actual.get(name))
+            expected_numbers = _as_numbers(value)
+            if numbers is not None and expected_numbers is not None and (name,) in self.spreads:
+                classes |= self.spreads[name,].kept_extremes(numbers, expected_numbers, name)
         return classes
 
 

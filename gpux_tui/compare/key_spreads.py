@@ -28,7 +28,7 @@ class _Spread(NamedTuple):
         by_spread = np.maximum(_SHARE_OF_SPREAD * self.deviation, _SHARE_OF_DISTANCE * distance)
         allowed = np.maximum(by_spread, _SHARE_OF_SIZE * size)
         is_constant = self.deviation <= _SHARE_OF_SIZE**2 * size
-        return np.where(is_constant, _SHARE_OF_CONSTANT * size, allowed)
+        return np.asarray(np.where(is_constant, _SHARE_OF_CONSTANT * size, allowed))
 
 
 def _root_mean_square(values: np.ndarray) -> np.ndarray:
@@ -40,6 +40,15 @@ def _are_usual(values: np.ndarray) -> np.ndarray:
     first, third = np.percentile(np.unique(values), [25, 75], method="nearest")
     reach = _FAR_OUT * (third - first)
     return np.asarray((values >= first - reach) & (values <= third + reach))
+
+
+def _extreme_names(are_low: np.ndarray, are_high: np.ndarray, name: str) -> set[str]:
+    names = set()
+    for word, are_beyond in (("lowest", are_low), ("highest", are_high)):
+        for index in np.flatnonzero(are_beyond):
+            place = f"[{index}]" if are_beyond.size > 1 else ""
+            names.add(f"the {word} values of {name}{place}")
+    return names
 
 
 class KeySpread:
@@ -122,15 +131,21 @@ class KeySpread:
             return bool(np.array_equal(actual, expected))
         return bool(_root_mean_square((actual - expected).ravel() / allowed) <= 1)
 
-    def extremes_in(self, values: np.ndarray, name: str) -> list[str]:
+    def extremes_in(self, values: np.ndarray, name: str) -> set[str]:
         """Name each place whose value is among the reference's highest or lowest."""
         if not self._has_places(values):
-            return []
+            return set()
         low, high = self._extreme_bounds
-        flat = values.ravel()
-        extremes = []
-        for word, are_beyond in (("lowest", flat < low), ("highest", flat > high)):
-            for index in np.flatnonzero(are_beyond):
-                place = f"[{index}]" if flat.size > 1 else ""
-                extremes.append(f"the {word} values of {name}{place}")
-        return extremes
+        return _extreme_names(values.ravel() < low, values.ravel() > high, name)
+
+    def kept_extremes(self, actual: np.ndarray, expected: np.ndarray, name: str) -> set[str]:
+        """An extreme value is lost once it has gone over half of the way to the usual ones."""
+        if actual.shape != expected.shape or not self._has_places(expected):
+            return set()
+        extremes = self.extremes_in(expected, name)
+        if self.is_close(actual, expected):
+            return extremes
+        halfway = (expected.ravel() + self._by_place.centre) / 2
+        kept = _extreme_names(actual.ravel() <= halfway, actual.ravel() >= halfway, name)
+        added = self.extremes_in(actual, name) - extremes
+        return (extremes & kept) | added

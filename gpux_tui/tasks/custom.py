@@ -256,7 +256,7 @@ class Custom(Task[Answer, RowLabel]):
         self, actual: Answer, expected: Answer, label: RowLabel | None, scale: KeyScales
     ) -> RowMarks:
         """A target must not lose even a rare class, or the most extreme values of a key."""
-        actual_marks = frozenset(map(Mark, scale.classes_in(actual)))
+        actual_marks = frozenset(map(Mark, scale.kept_classes(actual, expected)))
         expected_marks = frozenset(map(Mark, scale.classes_in(expected)))
         if actual_marks != expected_marks and self.agrees(actual, expected, scale):
             return RowMarks(expected_marks, expected_marks)

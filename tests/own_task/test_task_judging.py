@@ -127,17 +127,26 @@ def test_each_place_in_a_short_array_has_its_own_scale():
 def test_listed_labels_many_classes_and_extreme_numbers_are_classes():
     rows = [{"found": [], "kind": index % 50, "p": [0.9, 0.1]} for index in range(500)]
     rows[0] |= {"found": [{"label": "threat"}], "p": [0.1, 0.9]}
-    assert KeyScales(rows).classes_in(rows[0]) == [
+    assert KeyScales(rows).classes_in(rows[0]) == {
         "found.label=threat",
         "kind=0",
         "the lowest values of p[0]",
         "the highest values of p[1]",
-    ]
+    }
+
+
+def test_an_extreme_number_that_changes_much_is_lost_though_it_stays_extreme():
+    rows = [{"p": 0.01}] * 499 + [{"p": 0.99}]
+    scale = KeyScales(rows)
+    assert scale.kept_classes({"p": 0.7}, rows[-1]) == {"the highest values of p"}
+    assert scale.kept_classes({"p": 0.02}, rows[-1]) == set()
+    assert scale.kept_classes({"p": 0.0101}, rows[0]) == set()
+    assert scale.kept_classes({"p": 0.9}, rows[0]) == {"the highest values of p"}
 
 
 def test_a_key_with_few_values_holds_classes():
     rows = [{"fraud": index == 0, "text": str(index), "p": 0.5, "unit": "g"} for index in range(50)]
-    assert KeyScales(rows).classes_in(rows[0]) == ["fraud=True"]
+    assert KeyScales(rows).classes_in(rows[0]) == {"fraud=True"}
 
 
 @pytest.mark.parametrize(("seconds", "calls"), [(0, 400), (0.1, 20), (1, 8), (60, 3)])
