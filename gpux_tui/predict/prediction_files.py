@@ -19,7 +19,7 @@ from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.outputs.saving import spreadsheet_text
 from gpux_tui.outputs.summaries import json_ready
 from gpux_tui.predict.answering import Answered
-from gpux_tui.predict.predictions import as_prediction, free_name, json_cells
+from gpux_tui.predict.predictions import as_prediction, free_names, json_cells, without_error_key
 from gpux_tui.tasks.task import AnyTask
 
 
@@ -75,18 +75,19 @@ class PredictionFile:
     def _fields(self, answered: Answered) -> dict[str, Any]:
         if answered.error:
             return {"error": str(answered.error)}
-        return self._task.as_json(answered.prediction, self._top)
+        return without_error_key(self._task.as_json(answered.prediction, self._top))
 
     def _cells(self, answered: Answered) -> dict[str, Any]:
         if answered.error:
             return {"error": str(answered.error)}
-        return self._task.as_cells(answered.prediction, self._top)
+        return without_error_key(self._task.as_cells(answered.prediction, self._top))
 
     def _lines(self, file: IO[bytes], results: Iterator[Answered]) -> None:
         for answered in results:
             cells = json_cells(answered.row)
             predicted = self._fields(answered)
-            fields = {free_name(name, cells): value for name, value in predicted.items()}
+            names = free_names(list(predicted), cells)
+            fields = dict(zip(names, predicted.values(), strict=True))
             file.write(_json({**cells, **fields}) + b"\n")
 
     def _document(self, file: IO[bytes], results: Iterator[Answered]) -> None:
@@ -105,13 +106,13 @@ class PredictionFile:
         return list(first.cells), list(first.cells)
 
     def _table(self, delimiter: str, file: IO[bytes], results: Iterator[Answered]) -> None:
-        first, head = _first_answer(results)
+        _, head = _first_answer(results)
         header, names = self._input_columns(head[-1].row)
-        added = [*self._task.as_cells(first, self._top), "error"]
+        added = [*self._cells(head[-1]), "error"]
         # A byte of the input that was not UTF-8 is copied as it is.
         text = io.TextIOWrapper(file, "utf-8", "surrogateescape", newline="", write_through=True)
         writer = csv.writer(text, delimiter=delimiter)
-        writer.writerow([*map(_cell, header), *(free_name(name, header) for name in added)])
+        writer.writerow([*map(_cell, header), *free_names(added, header)])
         for answered in chain(head, results):
             predicted = self._cells(answered)
             if new := predicted.keys() - added:

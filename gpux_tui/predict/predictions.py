@@ -136,6 +136,27 @@ def free_name(name: str, taken: Iterable[str]) -> str:
     return name
 
 
+def free_names(names: Sequence[str], taken: Iterable[str]) -> list[str]:
+    """Return a free name for each predicted column. A renamed one avoids the others too."""
+    taken = list(taken)
+    folded = set(map(fold, taken))
+    free: list[str] = []
+    for name in names:
+        if fold(name) in folded:
+            free.append(free_name(name, [*taken, *names, *free]))
+        else:
+            free.append(name)
+    return free
+
+
+def without_error_key(fields: dict[str, Any]) -> dict[str, Any]:
+    """The user's own task may give its answer the key that marks a bad row."""
+    if "error" not in fields:
+        return fields
+    renamed = free_name("error", fields)
+    return {renamed if name == "error" else name: value for name, value in fields.items()}
+
+
 def json_cells(row: Row) -> dict[str, Any]:
     """Return a row's cells as JSON can hold them, whatever bytes the file had."""
     cells = dict(row.cells)
@@ -153,8 +174,10 @@ def as_prediction(task: AnyTask, answered: Answered, top: int = 0) -> dict[str, 
         found = task.as_json(answered.prediction, top)
     is_from_file = row.done is not None
     if is_from_file:
+        if not answered.error:
+            found = without_error_key(found)
         # The user's own task may have given its answer these keys.
         for name in found.keys() & {"line", "input"}:
-            found = found | {f"predicted_{name}": found[name]}
+            found = found | {free_name(name, found): found[name]}
         return found | {"line": row.line, "input": json_cells(row)}
     return found
