@@ -53,7 +53,9 @@ def _describe_cell(cell: Any) -> str:
     if isinstance(cell, bytes):
         return format_size(len(cell))
     if isinstance(cell, np.ndarray):
-        return format_shape(cell.shape)
+        if cell.size > _MAX_DESCRIBED_VALUES:
+            return format_shape(cell.shape)
+        cell = cell.tolist()
     if isinstance(cell, Mapping):
         return " ".join(map(_describe_cell, cell.values()))
     if isinstance(cell, list):

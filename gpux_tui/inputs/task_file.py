@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
+import numpy as np
+
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.task_code import TaskCode
@@ -105,6 +107,12 @@ def call_with_row(project: Project, function: str, row: RowItem, job: Job, **arg
         return pool.call(function, job, row.folder, limit, row=cells, **arguments)
 
 
+def _holds_text(feeds: Any) -> bool:
+    values: list[Any] = []
+    map_cells(feeds, values.append)
+    return any(np.asarray(value).dtype.kind in "OU" for value in values)
+
+
 def preprocess_row(project: Project, row: RowItem, job: Job) -> Preprocessed:
     returned = call_with_row(project, "preprocess", row, job)
     model = project.model
@@ -115,5 +123,8 @@ def preprocess_row(project: Project, row: RowItem, job: Job) -> Preprocessed:
     except InputError as error:
         place = task_pool(project).source.place_of("preprocess")
         cause = f"{place}: what preprocess returned does not fit the model. "
-        raise TaskRaised(cause + error.cause, error.remedy) from error
+        remedy = error.remedy
+        if _holds_text(returned["feeds"]):
+            remedy += " A cell that is text, as a CSV's are, needs float() or int()."
+        raise TaskRaised(cause + error.cause, remedy) from error
     return Preprocessed(feeds, returned["additions"])

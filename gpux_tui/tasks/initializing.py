@@ -74,7 +74,7 @@ def _write_starter(project: Project, path: Path, data: str | None, job: Job) -> 
     """Return False, and write nothing, if the user has such a file already."""
     if os.path.lexists(path):
         return False
-    write_atomically(path, starter_text(project, _first_cells(project, data, job)).encode())
+    write_atomically(path, starter_text(project, _first_cells(project, data, job), job).encode())
     return True
 
 

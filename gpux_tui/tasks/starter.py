@@ -4,6 +4,8 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gpux_tui.base.jobs import Job
+from gpux_tui.base.text import listing
 from gpux_tui.datasets.cells import fold, is_list, is_number
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES
 from gpux_tui.inputs.items import row_shape, row_size
@@ -14,6 +16,7 @@ from gpux_tui.project.project import Project
 Cells = Mapping[str, Any]
 _LABEL_NAMES = ("label", "target", "class", "y")
 _ID_NAMES = ("", "id", "index", "unnamed: 0")
+_ID_ENDINGS = (" id", " no", " number")
 _IMAGE_RANK = 4
 _COLOUR_MODES = {3: "RGB", 1: "L"}
 _USUAL_IMAGE_SIDE = 224
@@ -28,8 +31,13 @@ The functions run in the data's folder, so a path in a cell opens as it is.
 _NUMBERS = '''\
 def numbers(cell):
     """Read a number or a list of them, which a CSV holds as text."""
-    if isinstance(cell, str):
-        cell = json.loads(cell.strip() or "NaN")
+    if cell is None or cell == "":
+        cell = np.nan
+    elif isinstance(cell, str):
+        try:
+            cell = json.loads(cell)
+        except ValueError:  # JSON has no numbers such as .5 or 007.
+            cell = float(cell)
     return np.asarray(cell)'''
 _PIXELS = '''\
 def pixels(cell, mode, width, height):
@@ -97,13 +105,20 @@ def _channel_axis(port: Port) -> int | None:
     return next((axis for axis in (1, 3) if shape[axis] in _COLOUR_MODES), None)
 
 
+def _cell(column: str, lone_name: str) -> str:
+    """Return code for a cell that a file or a text, when it comes alone, has by another name."""
+    if column == lone_name:
+        return f"row[{column!r}]"
+    return f"row[{column!r} if {column!r} in row else {lone_name!r}]"
+
+
 def _image_input(port: Port, channel_axis: int, column: str) -> str:
     shape: list[Any] = list(port.type.shape or ())
     mode = _COLOUR_MODES[shape.pop(channel_axis)]
     height, width = (size if isinstance(size, int) else None for size in shape[1:])
     if height is None:
         height = width = width or _USUAL_IMAGE_SIDE
-    code = f"pixels(row[{column!r}], {mode!r}, {width}, {height})"
+    code = f"pixels({_cell(column, 'image')}, {mode!r}, {width}, {height})"
     if channel_axis == 1:
         code += ".transpose(2, 0, 1)"
     return f"{code}[None] / 255" if "float" in port.type.dtype else f"{code}[None]"
@@ -123,10 +138,13 @@ def _shaped(code: str, port: Port) -> str:
 
 
 def _feature_names(port: Port, cells: Cells) -> list[str]:
-    """Return the columns of single numbers, less any that the input has no room for."""
+    """Return the columns of single numbers. Of too many, those like "user id" are left out."""
     names = [name for name, cell in cells.items() if _holds_number(cell)]
     names = [name for name in names if fold(name) not in (*_LABEL_NAMES, *_ID_NAMES)]
-    return names[: row_size(port)]
+    size = row_size(port)
+    if size and len(names) > size:
+        names = [name for name in names if not fold(name).endswith(_ID_ENDINGS)]
+    return names
 
 
 class _Preprocess:
@@ -136,6 +154,7 @@ class _Preprocess:
         self._cells = cells
         self._has_one_input = len(ports) == 1
         self.features: list[str] = []
+        self.spare_columns: list[str] = []  # The input has no room for these.
         self.entries = [f"        {port.name!r}: {self._code(port)}," for port in ports]
 
     def _column(self, name: str, others: Sequence[str]) -> str | None:
@@ -152,7 +171,10 @@ class _Preprocess:
             return f"row[{port.name!r}]"
         if port.type.dtype == "string":
             column = self._column(port.name, ["text"] if "text" in cells else list(cells))
-            return _shaped(f"np.array(row[{column or port.name!r}], object)", port)
+            cell = f"row[{column or port.name!r}]"
+            if self._has_one_input:
+                cell = _cell(column or port.name, "text")
+            return _shaped(f"np.array({cell}, object)", port)
         images = [name for name, cell in cells.items() if _is_image(cell)]
         channel_axis = _channel_axis(port)
         if channel_axis and (images or not cells):
@@ -160,7 +182,9 @@ class _Preprocess:
             return _image_input(port, channel_axis, column)
         column = self._column(port.name, [name for name in cells if _holds_list(cells[name])])
         if column is None and self._has_one_input:
-            self.features = _feature_names(port, cells)
+            names = _feature_names(port, cells)
+            self.features = names[: row_size(port)]
+            self.spare_columns = names[len(self.features) :]
         if self.features:
             return _shaped("np.array([numbers(row[name]) for name in FEATURES])", port)
         return _shaped(f"numbers(row[{column or port.name!r}])", port)
@@ -189,7 +213,7 @@ def _has_preprocessing(project: Project) -> bool:
     return bool(settings.model_fields_set) and not settings.unsupported
 
 
-def starter_text(project: Project, cells: Cells) -> str:
+def starter_text(project: Project, cells: Cells, job: Job) -> str:
     """`cells` are those of one row of the data, if there is any."""
     model = project.model
     standard_imports = []
@@ -203,6 +227,11 @@ def starter_text(project: Project, cells: Cells) -> str:
         code = "\n".join(preprocess.entries)
         if preprocess.features:
             parts.append(_features_constant(preprocess.features))
+        if preprocess.spare_columns:
+            job.warn(
+                f"The starter gives the model {listing(preprocess.features)}, and has no room for "
+                f"{listing(preprocess.spare_columns)}. Check FEATURES in it."
+            )
         if "pixels(row" in code:
             standard_imports.append("import io")
             imports.append("from PIL import Image")

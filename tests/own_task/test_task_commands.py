@@ -88,6 +88,7 @@ def test_an_empty_file_does_what_the_config_says():
 
 STARTERS = {
     "float[N,2]": ("id,a,it's \\,label\n7,1,2,0", [[1, 2]]),
+    "float[1,2]": ("user_id,a,b\n7,.5,007", [[0.5, 7]]),
     "int64[1,T,2]": ('window,label\n"[[1, 2], [3, 4]]",0', [[[1, 2], [3, 4]]]),
     "float[N,3,1,W]": ("picture,label\nred.png,0", [[[[1, 1]], [[0, 0]], [[0, 0]]]]),
 }
@@ -103,6 +104,32 @@ def test_the_starter_works_for_the_model_and_its_data(port):
     with GPUXRuntime(".", trust=True) as runtime:
         [prediction] = runtime.predict(data="data.csv")
     assert prediction["y"].tolist() == expected[0]
+
+
+def test_the_starter_takes_a_lone_image_whatever_its_column_is_named():
+    passing("float[N,3,1,1]")
+    Image.new("RGB", (1, 1), "red").save("red.png")
+    Path("data.csv").write_text("picture\nred.png")
+    gpux("init", "model.onnx", "--task", "task.py", "--data", "data.csv")
+    with GPUXRuntime(".", trust=True) as runtime:
+        assert runtime.predict("red.png")["y"].ravel().tolist() == [1, 0, 0]
+
+
+def test_no_key_of_an_answer_replaces_another_or_marks_its_row_as_bad():
+    own_project(
+        """
+        def preprocess(row):
+            return {"x": [[1, 2]]}
+
+        def postprocess(outputs, row):
+            return {"predicted_a": 1, "a": 2, "error": 3}
+        """
+    )
+    Path("data.csv").write_text("a\n0")
+    assert gpux("predict", "--data", "data.csv", "-o", "out.csv", "--trust").status == 0
+    header, row = Path("out.csv").read_text().splitlines()
+    assert header == "a,predicted_a,predicted_predicted_a,predicted_error,error"
+    assert row == "0,1,2,3,"
 
 
 def test_init_names_a_task_and_overwrites_no_file():
