@@ -57,6 +57,8 @@ def _defined(tree: ast.Module) -> dict[str, int]:
             lines |= {alias.asname or alias.name: node.lineno for alias in node.names}
         elif isinstance(node, ast.Assign):
             lines |= {name.id: node.lineno for name in node.targets if isinstance(name, ast.Name)}
+        elif isinstance(node, ast.AnnAssign) and node.value:
+            lines[ast.unparse(node.target)] = node.lineno
     return lines
 
 
@@ -65,6 +67,8 @@ def _constants(tree: ast.Module) -> dict[str, object]:
     for node in tree.body:
         if isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant):
             values[ast.unparse(node.targets[0])] = node.value.value
+        elif isinstance(node, ast.AnnAssign) and isinstance(node.value, ast.Constant):
+            values[ast.unparse(node.target)] = node.value.value
     return values
 
 

@@ -144,6 +144,11 @@ def test_an_extreme_number_that_changes_much_is_lost_though_it_stays_extreme():
     assert scale.kept_classes({"p": 0.9}, rows[0]) == {"the highest values of p"}
 
 
+def test_a_direction_may_have_an_annotation():
+    project = own_project("HIGHER_IS_BETTER: bool = False\nmetric = max")
+    assert not open_task(project).metric_info().higher_is_better
+
+
 def test_a_key_with_few_values_holds_classes():
     rows = [{"fraud": index == 0, "text": str(index), "p": 0.5, "unit": "g"} for index in range(50)]
     assert KeyScales(rows).classes_in(rows[0]) == {"fraud=True"}
