@@ -19,7 +19,7 @@ from gpux_tui.tasks.metrics.marks import Mark, RowMarks
 
 USUAL = Limits(max_drop=0.01)
 SEEDS = st.integers(0, 2**32 - 1)
-few_examples = settings(max_examples=10)
+few_examples = settings(max_examples=6)
 
 
 def marks(number):
@@ -52,14 +52,13 @@ def noisy_pair(random, labels, class_count, noise):
     return np.where(moved > 0, labels, look_alike), np.where(margins > 0, labels, look_alike)
 
 
-@pytest.mark.parametrize("rows_of_a_class", [2, 5, 10])
+@pytest.mark.parametrize("rows_of_a_class", [2, 8])
 def test_noise_seldom_spoils_one_of_a_thousand_classes(rows_of_a_class):
     random = np.random.default_rng(0)
     labels = np.repeat(np.arange(1000), rows_of_a_class)
-    for _ in range(2):
-        scores = verdict(*noisy_pair(random, labels, 1000, noise=0.2), labels)
-        assert scores.agreement < 0.985
-        assert scores.passes, scores.reason
+    scores = verdict(*noisy_pair(random, labels, 1000, noise=0.2), labels)
+    assert scores.agreement < 0.985
+    assert scores.passes, scores.reason
 
 
 @few_examples

@@ -17,11 +17,15 @@ from gpux_tui.project.project import open_project
 from gpux_tui.providers.targets import Target
 from gpux_tui.variants.samples import Samples, row_key
 
+ROW_COUNTS = {"rare_class": 1250, "swapped_labels": 400, "only_spam_is_labelled": 650}
 LINEAR = "(float[N,{0}] x) => (float[N,{1}] y) {{ y = MatMul(x, w) }}"
 
 
-def project_of(case, seed=0):
-    case(Path.cwd(), np.random.default_rng(seed))
+def project_of(case):
+    """It has only the first rows, to save time. benchmarks/judging.py takes all, on many seeds."""
+    case(Path.cwd(), np.random.default_rng(0))
+    lines = Path("data.csv").read_text().splitlines(keepends=True)
+    Path("data.csv").write_text("".join(lines[: 1 + ROW_COUNTS.get(case.__name__, 250)]))
     return open_project(".", Job())
 
 
@@ -51,10 +55,10 @@ def test_eval_names_the_lost_class_and_gives_the_results_by_class():
     done = gpux("eval", "-t", "cpu:model=wrong.onnx", "--budget", 0.01, "--json")
     [wrong] = done.json["targets"]
     assert (done.status, wrong["drop"]) == (1, pytest.approx(0.008))
-    assert wrong["reason"].startswith('it loses "fraud" in 40 of 40 cases (such as data.csv, line ')
+    assert wrong["reason"].startswith('it loses "fraud" in 10 of 10 cases (such as data.csv, line ')
     assert wrong["classes"] == [
-        {"label": "fraud", "count": 40, "reference": 1, "value": 0},
-        {"label": "ok", "count": 4960, "reference": 1, "value": 1},
+        {"label": "fraud", "count": 10, "reference": 1, "value": 0},
+        {"label": "ok", "count": 1240, "reference": 1, "value": 1},
     ]
 
 
@@ -78,7 +82,7 @@ def test_both_halves_of_a_search_get_the_rare_class_and_no_copy_is_in_both():
     evaluator = evaluator_of(project_of(misjudged_models.rare_class))
     searched, held_out = evaluator.split("data.csv")
     frauds = [part.expected.labels.count(frozenset([1])) for part in (searched, held_out)]
-    assert frauds == [20, 20]
+    assert frauds == [5, 5]
     searched_keys, held_keys = ({row_key(row.item) for row in p.rows} for p in (searched, held_out))
     assert len(searched_keys) + len(held_keys) == evaluator.distinct_count < evaluator.count
     assert held_keys.isdisjoint(Samples(evaluator.task.project, Target("cpu")).row_keys())
