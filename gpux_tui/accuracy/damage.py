@@ -44,7 +44,8 @@ def unseen_changes(scores: Scores, max_drop: float) -> Iterator[str]:
     """Yield a reason if far more answers changed than the labels can account for."""
     allowed_unchecked = max(UNCHECKED_CHANGES, 2 * max_drop)
     if labelled := scores.where_labelled:
-        gain = max(-(scores.loss or 0), 0)
+        # A gain in a share accounts for as many rows. One in an error tells nothing of rows.
+        gain = 0 if scores.drop_is_relative else max(-(scores.loss or 0), 0)
         if _clearly_changes_more(labelled, _CANCELLING_CHANGES + 2 * max_drop + gain):
             yield (
                 f"it agrees with the reference on only {labelled.agreement:.1%} of the labelled "

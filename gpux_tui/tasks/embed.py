@@ -1,5 +1,6 @@
 """embed: a vector for each item. A pair of texts gets both, and their cosine as its score."""
 
+import math
 from collections.abc import Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -24,7 +25,12 @@ from gpux_tui.workers.session import Outputs
 
 _USUAL_MIN_COSINE = 0.98
 _MAX_MIN_COSINE = 1 - 1e-6  # Rounding keeps even equal vectors from reaching 1.
+_LENGTH_TOLERANCE = 0.25
 _VECTOR = "vector"
+
+
+def _length(vector: np.ndarray) -> float:
+    return float(np.linalg.norm(vector))
 
 
 class Embedding(NamedTuple):
@@ -104,9 +110,14 @@ class Embed(StandardTask[Embedding, float]):
             return self.summary(actual)
         pairs = zip(actual.vectors, expected.vectors, strict=True)
         lowest = min(float(cosine(*pair)) for pair in pairs)
+        text = f"cosine {lowest:.4f}"
+        length = _length(actual.vectors[0])
+        expected_length = _length(expected.vectors[0])
+        if not math.isclose(length, expected_length, rel_tol=_LENGTH_TOLERANCE):
+            text += f", length {length:.3g} in place of {expected_length:.3g}"
         if actual.is_pair:
-            return f"{self.summary(actual)}, cosine {lowest:.4f}"
-        return f"cosine {lowest:.4f}"
+            return f"{self.summary(actual)}, {text}"
+        return text
 
     def read_labels(
         self, dataset: Dataset, rows: Sequence[Row], first: Embedding, job: Job
@@ -135,7 +146,11 @@ class Embed(StandardTask[Embedding, float]):
         if min_cosine is None:
             min_cosine = _USUAL_MIN_COSINE
         is_near = cosine(actual, expected) >= min(min_cosine, _MAX_MIN_COSINE)
-        return bool(is_near) or np.array_equal(actual, expected)
+        # A search by dot product or distance depends on the lengths too.
+        has_same_length = math.isclose(
+            _length(actual), _length(expected), rel_tol=_LENGTH_TOLERANCE
+        )
+        return bool(is_near and has_same_length) or np.array_equal(actual, expected)
 
     def agrees(self, actual: Embedding, expected: Embedding, scale: None) -> bool:
         pairs = zip(actual.vectors, expected.vectors, strict=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import misjudged_models
 import numpy as np
+import onnx
 import pytest
 from judging_in_process import OTHER, evaluate, evaluate_file, evaluator_of
 from small_models import project_with, write_model
@@ -128,6 +129,32 @@ def test_a_regressor_whose_highest_scores_are_clipped_fails_without_labels():
     scores = evaluate(evaluator, lambda feeds: {"y": feeds["x"].clip(max=limit)})
     assert scores.agreement > 0.98
     assert 'loses "the highest scores"' in scores.reason
+
+
+def test_a_regressor_that_gives_its_cheap_prices_away_fails():
+    features = np.random.default_rng(0).lognormal(sigma=2, size=300).round(4) + 0.01
+    evaluator = evaluator_of(regressor(features))
+    assert evaluate(evaluator, lambda feeds: {"y": feeds["x"] * 1.01}).passes
+    assert not evaluate(evaluator, lambda feeds: {"y": feeds["x"] * (feeds["x"] > 0.4)}).passes
+
+
+def test_a_smaller_error_does_not_excuse_other_answers():
+    features = np.arange(100.0)
+    evaluator = evaluator_of(regressor(features, features + 10))
+    scores = evaluate(evaluator, lambda feeds: {"y": feeds["x"] + 9})
+    assert scores.loss < -0.8 and "which its rmse does not show" in scores.reason
+
+
+def test_embeddings_of_another_length_fail():
+    project_of(misjudged_models.constant_embedding)
+    config = Path("gpux.yml")
+    config.write_text(config.read_text().replace("normalize: true", "normalize: false"))
+    evaluator = evaluator_of(open_project(".", Job()))
+    table = onnx.numpy_helper.to_array(onnx.load("model.onnx").graph.initializer[0])
+    for factor, passes in ((1.05, True), (100, False)):
+        scaled = factor * table
+        scores = evaluate(evaluator, lambda f, t=scaled: {"last_hidden_state": t[f["input_ids"]]})
+        assert scores.passes == passes
 
 
 def test_a_regressor_is_measured_by_rmse_unless_another_metric_is_named():

@@ -1,11 +1,13 @@
 """How near two scores must be to agree, from all of the reference's scores."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 _SHARE_OF_RANGE = 0.05
+_SHARE_OF_AN_AMOUNT = 0.5
+_MIN_SHARE_OF_RANGE = 0.005
 _ROUNDING = 1e-5
 _MIN_SCORES_FOR_A_RANGE = 5
 _FAR_OUT = 3  # Tukey calls a value this many interquartile ranges beyond a quartile "far out".
@@ -19,6 +21,8 @@ class ScoreScale:
     # The scores beyond these two are extreme.
     low: float
     high: float
+    # Amounts such as prices are all positive, and the small ones may be far below the range.
+    are_amounts: bool = False
 
     @classmethod
     def _with_range(cls, scores: np.ndarray, size: float) -> Self:
@@ -43,12 +47,15 @@ class ScoreScale:
         first, third = np.percentile(distinct, [25, 75], method="nearest")
         reach = _FAR_OUT * (third - first)
         usual = distinct[(distinct >= first - reach) & (distinct <= third + reach)]
-        return cls._with_range(scores, np.ptp(usual))
+        return replace(cls._with_range(scores, np.ptp(usual)), are_amounts=bool(distinct[0] > 0))
 
     def tolerance(self, score: float) -> float:
         """A score that lies outside the range is measured by its own distance from the middle."""
         size = max(self.range, abs(score - self.median))
-        return max(_SHARE_OF_RANGE * size, _ROUNDING * abs(score))
+        tolerance = _SHARE_OF_RANGE * size
+        if self.are_amounts:
+            tolerance = min(tolerance, max(_SHARE_OF_AN_AMOUNT * score, _MIN_SHARE_OF_RANGE * size))
+        return max(tolerance, _ROUNDING * abs(score))
 
     def extreme_of(self, score: float) -> str | None:
         if score > self.high:
