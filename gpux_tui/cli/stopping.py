@@ -18,6 +18,8 @@ from gpux_tui.base.jobs import Job
 
 _SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _GRACE_SECONDS = 3.0  # Each way of stopping gets this long before the next is tried.
+_TERMINAL_CHECK_SECONDS = 1.0
+_STDOUT = 1
 
 
 class Stopper:
@@ -74,3 +76,15 @@ class Stopper:
 
 
 stopper = Stopper()
+
+
+def stop_when_terminal_closes() -> None:
+    """No SIGHUP comes to a disowned program, and Textual would read its dead terminal for ever."""
+
+    def watch() -> None:
+        while os.isatty(_STDOUT):
+            time.sleep(_TERMINAL_CHECK_SECONDS)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    if os.name == "posix":
+        threading.Thread(target=watch, daemon=True, name="gpux-terminal").start()

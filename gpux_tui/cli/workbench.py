@@ -10,7 +10,7 @@ import typer
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.cli.options import ProjectArgument, TrustFlag
-from gpux_tui.cli.stopping import stopper
+from gpux_tui.cli.stopping import stop_when_terminal_closes, stopper
 from gpux_tui.cli.terminal import project_job
 
 PaneName = StrEnum("PaneName", ["hardware", "model", "config", "bench", "run", "serve", "tune"])
@@ -40,5 +40,6 @@ def open_workbench(
     # Without a job, a signal would raise its exception in the middle of the event loop.
     with stopper.cancelling(Job()) as job:
         workbench = Workbench(location, pane.value, job)
+        stop_when_terminal_closes()
         workbench.run()
     raise typer.Exit(workbench.return_code or 0)

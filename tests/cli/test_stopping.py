@@ -173,8 +173,12 @@ def test_clean_deletes_dead_drafts_among_the_users_files_and_nothing_else(digits
 
 @posix
 @pytest.mark.slow
-@pytest.mark.parametrize("shown", [b"gpux", b"watching"], ids=["starting", "open"])
-def test_a_hangup_closes_the_workbench_in_order(digits, shown):
+@pytest.mark.parametrize(
+    ("shown", "ending"),
+    [(b"gpux", "SIGHUP"), (b"watching", "SIGHUP"), (b"watching", "SIGTERM")],
+    ids=["starting", "open", "disowned"],
+)
+def test_a_hangup_closes_the_workbench_in_order(digits, shown, ending):
     """The screen is written to stderr, which here outlives the terminal."""
     terminal, device = os.openpty()
     command = [*GPUX, digits]
@@ -185,9 +189,10 @@ def test_a_hangup_closes_the_workbench_in_order(digits, shown):
             written += (piece := process.stderr.read1())
             assert piece, written
         os.close(terminal)
-        process.send_signal(signal.SIGHUP)
-        process.send_signal(signal.SIGHUP)
+        if ending == "SIGHUP":
+            process.send_signal(signal.SIGHUP)
+            process.send_signal(signal.SIGHUP)
         written += process.stderr.read()
     _, left_its_screen, afterwards = written.rpartition(b"\x1b[?1049l")
-    assert (process.returncode, bool(left_its_screen)) == (128 + signal.SIGHUP, True)
+    assert (process.returncode, bool(left_its_screen)) == (128 + signal.Signals[ending], True)
     assert re.sub(rb"\x1b\[[\d;?<>]*[a-zA-Z]", b"", afterwards).strip() == b""
