@@ -3,7 +3,7 @@ PYTHON ?= python3
 TOOLS_UV := .tools/bin/uv
 UV := $(or $(shell command -v uv 2>/dev/null),$(TOOLS_UV))
 GET_UV := $(filter $(TOOLS_UV),$(UV))
-PYTEST := $(UV) run pytest -n auto --maxprocesses 4
+PYTEST := $(UV) run pytest -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: run test test-full test-frameworks conformance coverage check references hooks
 

@@ -1,5 +1,6 @@
 """Every test has a home and a current folder of its own, and uses real ONNX Runtime."""
 
+import gc
 import os
 import re
 import shutil
@@ -27,6 +28,13 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    # Walking every module and test at each collection takes much of the time of in-process tests.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 def pytest_addoption(parser):
