@@ -85,8 +85,7 @@ class RowEvaluator(Evaluator):
         self._search_budget = options.search_budget
         if options.search_budget is not None:
             rows = search_order(rows)
-        first_item = next((row.item for row in rows if row.item is not None), None)
-        self._metric = task.choose_metric(options.request.metric, first_item)
+        self._metric = task.named_metric(options.request.metric)
         self.rows = _with_progress(rows)
         self.available = len(rows)
         files = [file for row in rows for file in files_of(row.item)]
@@ -160,6 +159,7 @@ class RowEvaluator(Evaluator):
         if not all(self.task.is_same_size(prediction, first) for prediction in expected):
             raise InputError("The answers differ in size from row to row.", "Check the task.")
         labels = self.task.read_labels(self.dataset, good_rows, first, job)
+        self._metric = self._metric or self.task.usual_metric(good_rows[0].item, labels)
         self.expected = ReferenceAnswers.of(self.task, self._metric, good_rows, labels, expected)
         self.rows = good_rows
         self.reference = str(target)

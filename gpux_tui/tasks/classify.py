@@ -12,7 +12,7 @@ from gpux_tui.base.text import listing, shorten
 from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.datasets.label_sets import SEPARATOR, label_sets
 from gpux_tui.datasets.labels import Classes, class_labels
-from gpux_tui.inputs.items import row_size
+from gpux_tui.inputs.items import Item, row_size
 from gpux_tui.model.signature.classifiers import last_operator, own_classes
 from gpux_tui.model.types import Port
 from gpux_tui.tasks.arithmetic import TINY, plain_float, sigmoid, softmax
@@ -50,6 +50,11 @@ def _are_probabilities(scores: np.ndarray) -> bool:
     return bool(scores.min() >= _MIN_PROBABILITY and abs(scores.sum() - 1) < _MAX_SUM_ERROR)
 
 
+_ACCURACY = Accuracy[Classification](attrgetter("chosen"))
+_MACRO_F1 = MacroF1[Classification](attrgetter("classes"))
+_F1 = MultiLabelF1[Classification](attrgetter("classes"))
+
+
 class Classify(StandardTask[Classification, ClassSet]):
     fields = ("label", "score")
     example_item = "What a lovely day."
@@ -75,11 +80,17 @@ class Classify(StandardTask[Classification, ClassSet]):
 
     @cached_property
     def metrics(self) -> Sequence[Metric[Classification, ClassSet]]:
-        accuracy = Accuracy[Classification](attrgetter("chosen"))
-        macro_f1 = MacroF1[Classification](attrgetter("classes"))
         if self._is_multi_label:
-            return MultiLabelF1[Classification](attrgetter("classes")), macro_f1, accuracy
-        return accuracy, macro_f1
+            return _F1, _MACRO_F1, _ACCURACY
+        return _ACCURACY, _MACRO_F1
+
+    def usual_metric(
+        self, item: Item | None, labels: Sequence[ClassSet | None]
+    ) -> Metric[Classification, ClassSet]:
+        # Sigmoids also serve models that choose one class, and only the labels tell them apart.
+        if all(label is None or len(label) == 1 for label in labels):
+            return _ACCURACY
+        return _F1
 
     @cached_property
     def _graph_classes(self) -> Sequence[int | str]:

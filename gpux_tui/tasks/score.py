@@ -110,7 +110,9 @@ class Score(StandardTask[Scoring, float]):
             return _SPEARMAN, _RMSE, _MAE
         return _RMSE, _MAE, _SPEARMAN
 
-    def usual_metric(self, item: Item | None) -> Metric[Scoring, float]:
+    def usual_metric(
+        self, item: Item | None, labels: Sequence[float | None]
+    ) -> Metric[Scoring, float]:
         # A cross-encoder's scores serve to rank, and are seldom in the unit of its labels.
         return _SPEARMAN if isinstance(item, tuple) else _RMSE
 

@@ -172,24 +172,24 @@ class Task(ABC, Generic[Prediction, Label]):
         """Return the metrics that suit this model. The first is the usual one."""
         return ()
 
-    def usual_metric(self, item: Item | None) -> Metric[Prediction, Label] | None:
-        """Return the default metric for data that has items like this one."""
+    def usual_metric(
+        self, item: Item | None, labels: Sequence[Label | None]
+    ) -> Metric[Prediction, Label] | None:
+        """Return the default metric for data that has these labels, and items like this one."""
         return self.metrics[0] if self.metrics else None
 
-    def choose_metric(
-        self, name: str | None, item: Item | None
-    ) -> Metric[Prediction, Label] | None:
-        """Return the named metric, else the config's, else the usual one."""
+    def named_metric(self, name: str | None) -> Metric[Prediction, Label] | None:
+        """Return the metric of this name, or else the one that the config names, if any."""
         name = name or self.project.config.evaluation.metric
         if name is None:
-            return self.usual_metric(item)
+            return None
         by_name = {metric.info.name: metric for metric in self.metrics}
         if name not in by_name:
             raise unknown_metric(name, list(by_name))
         return by_name[name]
 
     def metric_info(self, name: str | None = None) -> MetricInfo | None:
-        """Describe the metric that `choose_metric` would give, before any data is read."""
+        """Describe the metric that is likely to apply, before any data is read."""
         name = name or self.project.config.evaluation.metric
         infos = [metric.info for metric in self.metrics]
         return next((info for info in infos if name in (None, info.name)), None)

@@ -1,7 +1,8 @@
 """The real inputs that a variant is calibrated on: a folder of them, or a part of a data file."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from gpux_tui.tasks.task import AnyTask, TaskError
 
 _MAX_FILES = 256
 _MAX_ROWS = 64
+_ROWS_OF_A_COMMON_LABEL = 8
 _ONE_ROW_IN = 4  # The rest of the data is left for judging.
 
 
@@ -38,13 +40,27 @@ def row_key(item: object) -> str:
     return values_key([item.essence() if isinstance(item, RowItem) else item])
 
 
+def _represents(chosen: Sequence[Row], rows: Sequence[Row]) -> bool:
+    """Return whether the chosen rows have each common label, and leave enough rows to judge."""
+    chosen_labels = {str(row.label) for row in chosen}
+    for label, count in Counter(str(row.label) for row in rows).items():
+        if count >= _ROWS_OF_A_COMMON_LABEL and label not in chosen_labels:
+            return False
+    distinct_count = len({row_key(row.item) for row in rows})
+    return len({row_key(row.item) for row in chosen}) <= math.ceil(distinct_count / 2)
+
+
 def calibration_rows(task: AnyTask, data: str) -> list[Row]:
-    """Return some distinct rows of the data, always the same ones."""
+    """Return some rows of the data. Other rows would change the model of every tuned config."""
     request = DataRequest(str(task.project.path(data)), limit=_MAX_ROWS * _ONE_ROW_IN)
-    rows = [row for row in task.open_data(request, Job()).rows() if row.item is not None]
+    rows = list(task.open_data(request, Job()).rows())
+    chosen = [row for row in rows[::_ONE_ROW_IN] if row.item is not None]
+    rows = [row for row in rows if row.item is not None]
+    if _represents(chosen, rows):
+        return chosen
+    # The classes take turns, or the rows are repeated.
     distinct = list({row_key(row.item): row for row in rows}.values())
     count = math.ceil(len(distinct) / _ONE_ROW_IN)
-    # A fixed step would take one class from data whose classes take turns.
     return [distinct[index] for index in sample(len(distinct), count)]
 
 

@@ -110,7 +110,7 @@ def test_an_export_is_not_judged_on_the_rows_that_calibrated_it():
 
 
 def test_calibration_sees_every_class_of_data_whose_classes_take_turns():
-    project = regressor(np.arange(200))
+    project = regressor(np.arange(200), np.arange(200) % 4)
     seen = Samples(project, Target("cpu")).row_keys()
     assert {x % 4 for x in range(200) if row_key({"x": x}) in seen} == {0, 1, 2, 3}
 
