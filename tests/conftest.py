@@ -15,6 +15,7 @@ from hypothesis import HealthCheck, settings
 from support import ROOT
 
 from gpux_tui.base.jobs import Job
+from gpux_tui.inputs import task_file
 from gpux_tui.providers.installer import NewEnvironment, add_environment
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.workers.environments import register
@@ -71,7 +72,17 @@ def home(probed_home, tmp_path_factory, tmp_path, monkeypatch):
     for name in ("GPUX_TOKEN", "NO_COLOR", "FORCE_COLOR"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.chdir(tmp_path)
-    return folder
+    yield folder
+    # A task file's workers end with their process or their project, and both outlive a test.
+    for pool in list(task_file._pools.values()):
+        pool.close()
+
+
+@pytest.fixture
+def short_races(monkeypatch):
+    """For a search in which speed decides nothing, such as one for size."""
+    monkeypatch.setattr("gpux_tui.tune.screener._MAX_SECONDS", 0.02)
+    monkeypatch.setattr("gpux_tui.tune.schedule._MAX_RACE_SECONDS", 0.1)
 
 
 @pytest.fixture(scope="session")

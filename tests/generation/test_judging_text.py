@@ -236,6 +236,7 @@ def test_4_bits_are_repaired_where_8_bits_were_never_evaluated():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_races")
 def test_tune_mixes_bits_to_keep_a_limit_on_kl_and_saves_it(tiny):
     done = gpux("tune", tiny, "--goal", "size", "--max-kl", 0.03, "--write", "--json")
     assert done.status == 0, done.err

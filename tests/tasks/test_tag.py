@@ -172,6 +172,7 @@ def test_the_server_tags_texts_of_any_length_and_takes_a_load():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_races")
 def test_a_tuned_tagger_is_exported_and_keeps_its_entities():
     tagger()
     rows = [f"{SENTENCE}{' in' * number}" for number in range(60)]

@@ -51,6 +51,7 @@ def test_an_edit_that_the_search_cannot_answer_for_saves_nothing(after):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_races")
 def test_a_limit_that_is_tightened_during_the_search_stops_the_winner(monkeypatch):
     def tighten(*_):
         project_with("tolerance: {min_cosine: 0.9999999}")

@@ -30,6 +30,7 @@ def gathered(project, budget=600):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_races")
 def test_one_ruined_layer_is_kept_and_saved_with_the_limit(only):
     ruined_classifier()
     only(NARROW)
@@ -52,6 +53,7 @@ def test_one_ruined_layer_is_kept_and_saved_with_the_limit(only):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_races")
 def test_a_second_search_reuses_what_it_can_under_another_limit(only):
     project = ruined_classifier()
     only(NARROW)
@@ -95,6 +97,7 @@ def test_the_notes_say_how_many_rows_were_used(count, budget, words):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_races")
 def test_a_leader_that_fails_on_the_held_out_rows_does_not_win(only):
     project, rows = sentiment(), reviews(200)
     write_rows(rows)

@@ -15,6 +15,7 @@ from gpux_tui.tasks.metrics import custom
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_races")
 def test_a_forecaster_is_repaired_on_its_own_metric_and_exported(
     only, monkeypatch, tmp_path_factory
 ):

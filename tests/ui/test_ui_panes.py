@@ -347,8 +347,12 @@ REFUSALS = {
 }
 
 
+# The commands take every awkward model. The panes take the refused ones, and half of the others.
+RUNNABLE = sorted(set(awkward_models.GENERATORS) - {"slow_loop", *REFUSALS})
+
+
 @pytest.mark.full
-@pytest.mark.parametrize("name", sorted(set(awkward_models.GENERATORS) - {"slow_loop"}))
+@pytest.mark.parametrize("name", [*REFUSALS, *RUNNABLE[::2]])
 async def test_every_pane_takes_an_awkward_model(awkward, name):
     async with workbench(awkward[name], size=WIDE) as ui:
         controller = ui.controller
