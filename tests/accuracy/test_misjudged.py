@@ -101,7 +101,7 @@ def test_a_variant_is_not_judged_on_the_rows_that_calibrated_it_or_their_copies(
 
 @pytest.mark.slow
 def test_an_export_is_not_judged_on_the_rows_that_calibrated_it():
-    regressor(np.random.default_rng(0).uniform(10, 100, 80).round(2))
+    regressor(np.arange(100, 20, -1))  # The first row calibrates, so nothing is clipped.
     config = Path("gpux.yml")
     config.write_text(config.read_text() + "\nruntime: {gpu: {variant: int8-minmax}}\n")
     done = gpux("export", "-o", "out")
