@@ -89,6 +89,7 @@ def test_both_halves_of_a_search_get_the_rare_class_and_no_copy_is_in_both():
     assert held_keys.isdisjoint(Samples(evaluator.task.project, Target("cpu")).row_keys())
 
 
+@pytest.mark.slow
 def test_a_variant_is_not_judged_on_the_rows_that_calibrated_it_or_their_copies():
     features = np.random.default_rng(0).uniform(10, 100, 80).round(2)
     regressor(np.tile(features, 2))

@@ -28,6 +28,7 @@ def int8_project(serving=""):
     return open_project(".", Job())
 
 
+@pytest.mark.slow
 def test_predict_gives_each_row_of_a_dynamic_int8_model_what_it_gets_alone():
     int8_project()
     done = gpux("predict", "--data", "data.csv", "-o", "usual.npy")

@@ -321,6 +321,7 @@ def test_a_child_of_ours_that_is_not_racing_counts_as_load():
         child.kill()
 
 
+@pytest.mark.slow
 def test_a_rate_is_measured_with_the_servers_settings(model):
     def spinning(*flags):
         rows = gpux("bench", model, *flags, "--runs", 2, "--json").json["targets"]

@@ -33,6 +33,7 @@ def test_a_wrong_model_differs(reported, case):
     assert parity["status"] == "differ"
 
 
+@pytest.mark.slow
 def test_masked_logits_do_not_let_int8_through(reported):
     _, parity = race(reported("masked_logits"), "cpu:variant=int8")
     assert parity["status"] == "differ"

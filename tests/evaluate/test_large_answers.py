@@ -17,6 +17,7 @@ ROWS = 300
 CLASSES = 5000
 
 
+@pytest.mark.slow
 def test_scores_stay_out_of_memory_and_the_figures_are_exact(monkeypatch):
     monkeypatch.setattr(prediction_store, "MAX_MEMORY_BYTES", 2**16)
     random = np.random.default_rng(0)

@@ -55,6 +55,7 @@ def test_static_int8_needs_neither_the_original_nor_its_data_nor_a_cache(digits,
     assert str(Path.cwd()) not in report + (moved / "gpux.yml").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_a_precision_becomes_the_model_even_for_a_provider_that_is_not_here(encoder):
     edit(encoder, runtime__gpu={"backend": "cuda", "precision": "fp16"})
     notes = exported(encoder, "--no-check")["not_carried"]
@@ -78,6 +79,7 @@ def test_a_bare_model_keeps_its_external_data(awkward):
     assert gpux("validate", "out", "--cases").status == 0
 
 
+@pytest.mark.slow
 def test_a_language_model_keeps_its_tokenizer_and_template(tiny):
     ask = ("hello", "--max-tokens", 8, "--json")
     before = gpux("generate", tiny, *ask).json["token_ids"]
@@ -110,6 +112,7 @@ def test_a_project_that_fails_its_own_checks_is_not_exported():
     assert Path("out/model.onnx").read_bytes() == Path("odd.onnx").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_plain_server_refuses_an_export_that_gives_other_answers():
     exported(configure(scaler("demo/m.onnx")), "--no-check")
     scaler("out/model.onnx", 5)

@@ -75,6 +75,7 @@ def test_a_cache_is_cut_back_and_grown_without_changing_the_tokens(tmp_path, for
     assert kept > 3
 
 
+@pytest.mark.slow
 def test_the_text_is_streamed_and_its_figures_go_beside_it(tiny):
     done = gpux("generate", tiny, "Hello there", "--max-tokens", 9)
     assert done.out == generate(tiny, "Hello there", "--max-tokens", 9)["text"] + "\n"
@@ -85,6 +86,7 @@ def test_the_text_is_streamed_and_its_figures_go_beside_it(tiny):
     assert piped.stdout.decode() == done.out
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_a_sample(tiny):
     def sample(*options):
         return generate(tiny, "Hi", "--max-tokens", 24, "--temperature", 1, *options)

@@ -63,6 +63,7 @@ def test_a_race_times_generations_and_a_spoiled_model_cannot_win(tiny):
     assert gpux("compare", done.json["id"], done.json["id"]).status == 0
 
 
+@pytest.mark.slow
 def test_each_token_of_a_timed_run_is_kept(tiny):
     shown = gpux("bench", tiny, "--prompt-tokens", 5, "--new-tokens", 7, *QUICK, "-o", "race.json")
     assert "between tokens p50" in shown.out
@@ -129,6 +130,7 @@ def test_an_interval_covers_the_mean_of_texts_that_differ():
     assert 925 < covered < 975
 
 
+@pytest.mark.slow
 def test_text_is_read_however_it_was_saved(tiny):
     paragraphs = PROSE.split("\n\n")[:1] * 3
     Path("clean.txt").write_text("\n\n".join(paragraphs), "utf-8")

@@ -405,6 +405,7 @@ def test_a_swap_under_load_answers_everyone_and_a_bad_one_changes_nothing():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM")
+@pytest.mark.slow
 def test_sigterm_lets_a_request_finish():
     with Served(scaler("m.onnx")) as server, ThreadPoolExecutor(1) as pool:
         (worker,) = workers(server.process.pid)

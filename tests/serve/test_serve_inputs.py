@@ -29,6 +29,7 @@ def infer(server, **tensors):
     return server.http.post("/v2/models/demo/infer", content=json.dumps({"inputs": inputs})).json()
 
 
+@pytest.mark.slow
 def test_a_missing_value_is_null_or_nan(reported):
     with Served(reported("missing_value")) as server:
         for missing in (None, math.nan):
@@ -38,6 +39,7 @@ def test_a_missing_value_is_null_or_nan(reported):
         assert "declares it as FP32 [1, 3]" in infer(server, x=([1, 3], [1, "two", 3]))["error"]
 
 
+@pytest.mark.slow
 def test_an_input_with_a_default_may_be_given_or_left_out(reported):
     with Served(reported("input_with_default")) as server:
         assert server.predict(x=[1, 2], gain=3).json() == {"y": [3, 6]}

@@ -70,6 +70,7 @@ def test_texts_get_what_predict_gives_whoever_they_share_a_batch_with(monkeypatc
         assert {"/classify", "/predict"} <= server.http.get("/openapi.json").json()["paths"].keys()
 
 
+@pytest.mark.slow
 def test_bad_texts_are_refused_and_a_cut_one_is_told():
     sentiment()
     sections = {"preprocessing": {"max_length": 8}}
@@ -201,6 +202,7 @@ def test_each_request_gets_the_prompt_that_it_names():
         assert answer["usage"]["total_tokens"] == {None: 4, "query": 6, "document": 5}[name]
 
 
+@pytest.mark.slow
 def test_a_broken_tokenizer_is_the_servers_fault_on_every_route():
     sentiment()
     Path("tokenizer.json").write_text("{")

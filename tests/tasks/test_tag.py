@@ -126,6 +126,7 @@ def test_f1_counts_all_spans_together_and_on_the_words_of_the_data():
     assert metric.row(predicted, MarkedText(text, spans, [(0, 9), (10, 13)])) == (1, 2, 2)
 
 
+@pytest.mark.slow
 def test_eval_fails_a_model_that_lost_a_label_and_shows_what_it_lacks():
     tagger()
     tagger_model("rival.onnx", london="O")
@@ -139,6 +140,7 @@ def test_eval_fails_a_model_that_lost_a_label_and_shows_what_it_lacks():
     assert "lacks London (LOC)" in done.out
 
 
+@pytest.mark.slow
 def test_what_predict_writes_is_data_that_eval_reads():
     tagger()
     Path("texts.txt").write_text(f"{SENTENCE}\nwas born\n")

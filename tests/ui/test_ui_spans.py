@@ -106,6 +106,7 @@ def colour_on_screen(ui, word):
     return ui.app.screen.get_style_at(lines[y].index(word), y).color.triplet
 
 
+@pytest.mark.slow
 async def test_the_run_pane_colours_the_spans_of_each_target(taggers):
     async with workbench(".", "run", WIDE) as ui:
         await ui.press("f4")

@@ -133,6 +133,7 @@ def test_a_fused_layer_is_kept_by_the_name_of_any_of_its_parts():
     assert_close(kept, 0.05, feeds)
 
 
+@pytest.mark.slow
 def test_a_variant_that_fused_no_attention_says_so():
     text = "(float[1,4,8] x) => (float[1,4,8] y) { s = Add(x, x) y = LayerNormalization(s, g, g) }"
     write_model(text, g=(8,))

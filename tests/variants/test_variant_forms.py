@@ -64,6 +64,7 @@ def matrices(model):
 
 
 @pytest.mark.parametrize("case", ["weights_in_constants", "matmul_in_branches"])
+@pytest.mark.slow
 def test_reported_models_are_quantized(reported, case):
     reported(case)
     targets = ("-t", "cpu", "-t", "cpu:variant=int8")
