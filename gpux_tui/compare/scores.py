@@ -168,7 +168,10 @@ class Scores(BaseModel):
             return None
         text = f"{self.metric} {self.metric_info.format(self.value)}"
         if self.drop_is_relative:
-            return f"{text} ({self.loss:+.1%})" if self.loss else text
+            if not self.loss:
+                return text
+            change = -self.loss if self.metric_info.higher_is_better else self.loss
+            return f"{text} ({change:+.1%})"
         if self.loss is not None and self.loss_interval and any(self.loss_interval):
             span = format_span(self.loss_interval)
             return f"{text}, drop {format_points(self.loss)} points ({span})"

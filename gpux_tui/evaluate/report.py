@@ -155,6 +155,8 @@ def _uncertain_figures(target: Standing, limits: dict[str, float | None]) -> lis
         figures.append(f"its drop may be {format_span(target.loss_interval)} points")
     elif target.loss_interval and limits["max_drop"] is not None:
         low, high = target.loss_interval
+        if target.metric_info and target.metric_info.higher_is_better:
+            low, high = -high, -low
         figures.append(f"its {target.metric} may change by {low:+.1%} to {high:+.1%}")
     if target.agreement_interval and (limits["min_agreement"] or not figures):
         low, high = target.agreement_interval

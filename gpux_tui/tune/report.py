@@ -75,8 +75,9 @@ def _doubts(scores: Scores, limits: dict[str, float]) -> Iterator[str]:
     max_drop = limits.get("max_drop")
     loss = scores.loss_interval
     if max_drop and loss and loss[1] > max_drop:
+        unit = "percent" if scores.drop_is_relative else "points"
         yield (
-            f"The confidence interval of the drop, {format_span(loss)} points, reaches past the "
+            f"The confidence interval of the drop, {format_span(loss)} {unit}, reaches past the "
             f"limit of {format_points(max_drop)}. More rows would narrow it."
         )
     min_agreement = limits.get("min_agreement", 0)
@@ -149,6 +150,9 @@ def _describe_accuracy(candidate: Candidate) -> str | None:
     scores = candidate.last_scores
     if scores.kl_p99 is not None:
         return f"KL {scores.kl:.2g} and the same next token {scores.agreement:.0%} of the time"
+    if scores.loss is not None and scores.drop_is_relative:
+        worse = "no worse" if scores.loss <= 0 else f"{scores.loss:.2%} worse"
+        return f"{scores.metric} {worse}"
     if scores.drop is not None:
         return f"a drop of {format_points(scores.drop)} points" if scores.drop > 0 else "no drop"
     if scores.agreement is not None:

@@ -5,12 +5,15 @@ from hypothesis import strategies as st
 
 from gpux_tui.compare.scores import PERPLEXITY, Scores
 from gpux_tui.tasks.metrics.accuracy import Accuracy
+from gpux_tui.tasks.metrics.custom import custom_info
 from gpux_tui.tasks.metrics.errors import MeanAbsoluteError, RootMeanSquaredError
 from gpux_tui.tasks.metrics.f1 import MacroF1
 from gpux_tui.tasks.metrics.intervals import share_interval
 from gpux_tui.tasks.metrics.neighbours import NeighbourAgreement
 from gpux_tui.tasks.metrics.score_scale import ScoreScale
 from gpux_tui.tasks.metrics.spearman import Spearman
+from gpux_tui.tune.report import _describe_accuracy
+from gpux_tui.tune.result import Candidate
 
 ACCURACY = Accuracy(int)
 SPEARMAN = Spearman(float)
@@ -132,3 +135,13 @@ def test_huge_scores_do_not_widen_the_tolerance_of_the_others(huge, count):
 def test_one_score_alone_has_a_tolerance():
     assert ScoreScale.of_bounded(np.array([0.3]), usual_range=5).tolerance(0.3) == 0.25
     assert ScoreScale.of_unbounded(np.array([200.0])).tolerance(200) == 10
+
+
+@pytest.mark.parametrize(
+    ("info", "value", "change"), [(RMSE.info, 11, "+10.0%"), (custom_info(True), 9, "-10.0%")]
+)
+def test_a_relative_worsening_is_worded_as_one_in_either_direction(info, value, change):
+    scores = Scores(metric_info=info, count=9, value=value, drop=10 - value, passes=True)
+    assert change in scores.summary
+    candidate = Candidate(target="cpu", status="best", grade=scores)
+    assert _describe_accuracy(candidate) == f"{info.name} 10.00% worse"
