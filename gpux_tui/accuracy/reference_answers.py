@@ -6,10 +6,10 @@ from functools import cached_property
 from typing import Any, Self
 
 from gpux_tui.accuracy.label_checks import doubt_about_classes
-from gpux_tui.accuracy.prediction_store import PredictionStore
 from gpux_tui.accuracy.row_choice import distinct_rows
 from gpux_tui.accuracy.row_scores import PairedRows, plain_scores, row_scores, widened
 from gpux_tui.accuracy.tally import Tally, TallyBuilder
+from gpux_tui.base.value_store import ValueStore
 from gpux_tui.compare.scores import Interval, Scores
 from gpux_tui.datasets.dataset import Row
 from gpux_tui.tasks.metrics.metric import AnyMetric
@@ -34,7 +34,7 @@ class ReferenceAnswers:
     places: Sequence[str] = ()
     # A selection shares the store of the whole, so each row has its index in it.
     stored_at: Sequence[int] = ()
-    predictions: PredictionStore = field(default_factory=PredictionStore)
+    predictions: ValueStore = field(default_factory=lambda: ValueStore("answers"))
     # These two come from all of the data, and hold for any selection of it.
     scale: Any = None
     doubt_about_labels: str | None = None
@@ -46,7 +46,7 @@ class ReferenceAnswers:
         metric: AnyMetric | None,
         rows: Sequence[Row],
         labels: Sequence[Any],
-        predictions: PredictionStore,
+        predictions: ValueStore,
     ) -> Self:
         scale = task.scale(predictions)
         builder = TallyBuilder(task, metric, scale)

@@ -22,7 +22,6 @@ from gpux_tui.accuracy.evaluator import (
     disagreeing_rows,
 )
 from gpux_tui.accuracy.limits import Limits
-from gpux_tui.accuracy.prediction_store import PredictionStore
 from gpux_tui.accuracy.reference_answers import ReferenceAnswers
 from gpux_tui.accuracy.row_choice import keys_to_hold_out, search_order
 from gpux_tui.accuracy.tally import Tally, TallyBuilder
@@ -30,6 +29,7 @@ from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural, shorten
+from gpux_tui.base.value_store import ValueStore
 from gpux_tui.compare.scores import Interval, MetricInfo, Scores
 from gpux_tui.datasets.dataset import Row
 from gpux_tui.datasets.lines import changed_error, file_version
@@ -55,7 +55,7 @@ _RUN_OVERHEAD = 1.25  # A run takes this much longer with its way to the worker 
 
 
 class _Details(NamedTuple):
-    predictions: PredictionStore
+    predictions: ValueStore
     shares: Sequence[float]
 
 
@@ -147,7 +147,7 @@ class RowEvaluator(Evaluator):
         answerer = Answerer(self.task, loaded.plan, loaded.run, job)
         bad_rows = BadRows(job)
         good_rows = []
-        expected = PredictionStore()
+        expected = ValueStore("answers")
         for result in self._answer_in_time(answerer, f"The reference, {target}"):
             if result.error:
                 bad_rows.add(result)
@@ -198,9 +198,7 @@ class RowEvaluator(Evaluator):
         seen = Samples(self.task.project, calibrated).row_keys()
         return [index for index, key in enumerate(self.expected.keys) if key not in seen]
 
-    def _answers(
-        self, tally: Tally, predictions: PredictionStore, indices: Sequence[int]
-    ) -> Answers:
+    def _answers(self, tally: Tally, predictions: ValueStore, indices: Sequence[int]) -> Answers:
         classes = []
         if self._keeps_answers and self.task.has_classes:
             classes = class_results([tally.marks[index] for index in indices])
@@ -230,7 +228,7 @@ class RowEvaluator(Evaluator):
         if not judged:
             return self.failure(ALL_CALIBRATED), None
         builder = TallyBuilder(self.task, self._metric, self.expected.scale)
-        predictions = PredictionStore()
+        predictions = ValueStore("answers")
         failures: list[Answered] = []
         for stage in _stages(self.size, _FIRST_STAGE_ROWS if self._stops_early else self.size):
             for result in answerer.answer(self.rows[stage], f"Judging {loaded.plan.target}"):

@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpux_tui.compare.outliers import extreme_bounds, within_fences
+
 _SHARE_OF_SPREAD = 0.1
 _SHARE_OF_SIZE = 0.002  # This allows for the rounding of large values to float16.
 _SHARE_OF_CONSTANT = 0.05  # This is for a key whose spread is not known.
 _SHARE_OF_DISTANCE = 0.05  # An outlier is measured by its own distance from the others.
-_FAR_OUT = 3  # Tukey calls a value this many interquartile ranges beyond a quartile "far out".
 # Each place in a short array may have its own unit, as a latitude and a longitude do.
 _MAX_PLACES = 32
 _MIN_ROWS_FOR_PLACES = 10
-_EXTREME_PERCENT = 1
 
 
 class _Spread(NamedTuple):
@@ -33,13 +33,6 @@ class _Spread(NamedTuple):
 
 def _root_mean_square(values: np.ndarray) -> np.ndarray:
     return np.asarray(np.sqrt(np.mean(np.square(values, dtype=np.float64))))
-
-
-def _are_usual(values: np.ndarray) -> np.ndarray:
-    """One huge answer must not widen the allowance of all the others."""
-    first, third = np.percentile(np.unique(values), [25, 75], method="nearest")
-    reach = _FAR_OUT * (third - first)
-    return np.asarray((values >= first - reach) & (values <= third + reach))
 
 
 def _extreme_names(are_low: np.ndarray, are_high: np.ndarray, name: str) -> set[str]:
@@ -82,10 +75,11 @@ class KeySpread:
 
     @cached_property
     def _pooled(self) -> _Spread:
+        """One huge answer must not widen the allowance of all the others."""
         means = np.array(self._means)
         deviations = np.array(self._deviations)
-        are_usual = _are_usual(means)
-        are_usual[are_usual] = _are_usual(deviations[are_usual])
+        are_usual = within_fences(means)
+        are_usual[are_usual] = within_fences(deviations[are_usual])
         weights = np.array(self._counts) * are_usual
         centre = np.average(means, weights=weights)
         variance = np.average(deviations**2 + (means - centre) ** 2, weights=weights)
@@ -99,16 +93,13 @@ class KeySpread:
 
     @cached_property
     def _by_place(self) -> _Spread:
-        usual = [column[_are_usual(column)] for column in self._columns()]
+        usual = [column[within_fences(column)] for column in self._columns()]
         centres = np.array([column.mean() for column in usual])
         return _Spread(centres, np.array([column.std() for column in usual]))
 
     @cached_property
     def _extreme_bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        columns = self._columns()
-        low = np.percentile(columns, _EXTREME_PERCENT, axis=1, method="higher")
-        high = np.percentile(columns, 100 - _EXTREME_PERCENT, axis=1, method="lower")
-        return low, high
+        return extreme_bounds(self._columns())
 
     def _allowed_error(self, expected: np.ndarray) -> np.ndarray:
         size = _root_mean_square(expected)

@@ -1,21 +1,16 @@
 """The images and tensors of many rows, which wait on disk between one target and the next."""
 
-import pickle
-import weakref
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
+from operator import getitem
 from typing import Any
 
-from gpux_tui.base.advice import Advice, Setting
-from gpux_tui.base.errors import GpuxError
-from gpux_tui.base.home import cache_path
-from gpux_tui.base.spool import Spool
+from gpux_tui.base.value_store import ValueStore
 from gpux_tui.datasets.cells import cell_size
 from gpux_tui.inputs.items import EmbeddedImage, Item
 from gpux_tui.inputs.rows import RowItem
 
-_MAX_MEMORY_BYTES = 8 * 2**20
 _MIN_STORED_SIZE = 32  # Fewer values take no more memory than a reference to them.
 
 
@@ -38,27 +33,14 @@ class _StoredValues(Mapping[str, Any]):
 
 
 class ItemStore:
-    """Its file has no name, so no one else can write what it loads. It goes with the last item."""
+    """Its file is deleted with the last item that it has kept."""
 
     def __init__(self) -> None:
-        self._spool = Spool()
-        weakref.finalize(self, self._spool.close)
-
-    def _load(self, start: int, size: int) -> Any:
-        return pickle.loads(self._spool.read(start, size))
+        self._values = ValueStore("rows")
 
     def _store(self, value: Any) -> Callable[[], Any]:
-        start = self._spool.size
-        try:
-            if start > _MAX_MEMORY_BYTES:
-                self._spool.move_to_disk()
-            self._spool.append(pickle.dumps(value))
-        except OSError as error:
-            raise GpuxError(
-                f"Cannot keep the rows in {cache_path()}: {error.strerror}.",
-                Advice("Free some space there, or use fewer rows with ", Setting.LIMIT, "."),
-            ) from error
-        return partial(self._load, start, self._spool.size - start)
+        self._values.append(value)
+        return partial(getitem, self._values, len(self._values) - 1)
 
     def keep(self, item: Item | None) -> Any:
         """Return an item that gives the same example, and takes little memory."""

@@ -9,7 +9,7 @@ from judging_in_process import OTHER, evaluate, evaluator_of
 from small_models import project_with, write_model
 from task_models import sentiment, write_rows
 
-from gpux_tui.accuracy import prediction_store
+from gpux_tui.base import value_store
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.tasks.arithmetic import softmax
 
@@ -19,7 +19,7 @@ CLASSES = 5000
 
 @pytest.mark.slow
 def test_scores_stay_out_of_memory_and_the_figures_are_exact(monkeypatch):
-    monkeypatch.setattr(prediction_store, "MAX_MEMORY_BYTES", 2**16)
+    monkeypatch.setattr(value_store, "MAX_MEMORY_BYTES", 2**16)
     random = np.random.default_rng(0)
     weights = random.normal(size=(3, CLASSES)).astype("f4")
     noisy = weights + random.normal(0, 0.2, weights.shape).astype("f4")

@@ -13,7 +13,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.compare.scores import Interval, MetricInfo
 from gpux_tui.engine import wire
 from gpux_tui.inputs.rows import RowItem
-from gpux_tui.tasks.metrics.intervals import Z_95
+from gpux_tui.tasks.metrics.intervals import student_t
 from gpux_tui.tasks.metrics.metric import Counts, Metric
 from gpux_tui.workers.task_failures import TaskRaised, TimeLimit
 from gpux_tui.workers.task_pool import TaskPool
@@ -85,8 +85,8 @@ def _around(estimate: float, resampled: Sequence[float], size: float) -> Interva
         # Nothing is known, so the interval is as wide as the metric is large.
         half_width = max(abs(size), abs(estimate)) or 1
     else:
-        student_t = _STUDENT_T.get(degrees, Z_95 + 2.4 / degrees + 3.6 / degrees**2)
-        half_width = student_t * float(np.std(resampled, ddof=1))
+        factor = _STUDENT_T.get(degrees, student_t(degrees))
+        half_width = factor * float(np.std(resampled, ddof=1))
     return estimate - half_width, estimate + half_width
 
 

@@ -28,6 +28,11 @@ def share_interval(hits: np.ndarray) -> Interval:
     return max(low, 0), min(high, 1)
 
 
+def student_t(degrees: int) -> float:
+    """Approximate Student's t at 95%. From 3 degrees of freedom on, it is within 1%."""
+    return Z_95 + 2.4 / degrees + 3.6 / degrees**2
+
+
 def mean_interval(groups: Sequence[np.ndarray]) -> Interval:
     """Return the interval of the mean of values that come in groups of similar ones."""
     values = np.concatenate(groups).astype(np.float64)
@@ -36,9 +41,7 @@ def mean_interval(groups: Sequence[np.ndarray]) -> Interval:
     mean = float(values.mean())
     degrees = max(len(groups) - 1, 1)
     squares = sum(float((group - mean).sum()) ** 2 for group in groups)
-    # From 3 degrees of freedom on, this is within 1% of Student's t.
-    student_t = Z_95 + 2.4 / degrees + 3.6 / degrees**2
-    half_width = student_t * math.sqrt(squares * len(groups) / degrees) / len(values)
+    half_width = student_t(degrees) * math.sqrt(squares * len(groups) / degrees) / len(values)
     return mean - half_width, mean + half_width
 
 

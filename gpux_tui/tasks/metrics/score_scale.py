@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
+from gpux_tui.compare.outliers import extreme_bounds, within_fences
+
 _SHARE_OF_RANGE = 0.05
 _SHARE_OF_AN_AMOUNT = 0.5
 _MIN_SHARE_OF_RANGE = 0.005
 _ROUNDING = 1e-5
 _MIN_SCORES_FOR_A_RANGE = 5
-_FAR_OUT = 3  # Tukey calls a value this many interquartile ranges beyond a quartile "far out".
-_EXTREME_PERCENT = 1
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,7 @@ class ScoreScale:
 
     @classmethod
     def _with_range(cls, scores: np.ndarray, size: float) -> Self:
-        low = np.percentile(scores, _EXTREME_PERCENT, method="higher")
-        high = np.percentile(scores, 100 - _EXTREME_PERCENT, method="lower")
+        low, high = extreme_bounds(scores)
         return cls(float(size), float(np.median(scores)), float(low), float(high))
 
     @classmethod
@@ -44,9 +43,7 @@ class ScoreScale:
         distinct = np.unique(scores)
         if len(distinct) == 1:
             return cls._with_range(scores, abs(distinct[0]))
-        first, third = np.percentile(distinct, [25, 75], method="nearest")
-        reach = _FAR_OUT * (third - first)
-        usual = distinct[(distinct >= first - reach) & (distinct <= third + reach)]
+        usual = distinct[within_fences(distinct)]
         return replace(cls._with_range(scores, np.ptp(usual)), are_amounts=bool(distinct[0] > 0))
 
     def tolerance(self, score: float) -> float:
