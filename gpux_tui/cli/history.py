@@ -1,23 +1,21 @@
-"""gpux history and gpux compare"""
+"""gpux history"""
 
 from __future__ import annotations
 
 import itertools
-import shlex
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpux_tui.base.errors import GpuxError
-from gpux_tui.base.text import UNKNOWN, format_dims, format_ms, listing
+from gpux_tui.base.text import UNKNOWN, format_ms, listing
 from gpux_tui.cli.options import JsonFlag
 from gpux_tui.cli.terminal import print_json, show, terminal_job
 
 if TYPE_CHECKING:
-    from gpux_tui.bench.comparison import Comparison
     from gpux_tui.bench.results import Result
 
-_RESULT_HELP = "An id or part of one, last, last~1, or a JSON file."
+RESULT_HELP = "An id or part of one, last, last~1, or a JSON file."
 _MAX_LISTED_TARGETS = 4
 
 
@@ -63,7 +61,7 @@ def _show_run_list(runs: list[Result]) -> None:
 def history(
     project: Annotated[str | None, typer.Argument(help="Only this project's runs.")] = None,
     result: Annotated[
-        str | None, typer.Option("--show", metavar="ID", help=f"Show one run. {_RESULT_HELP}")
+        str | None, typer.Option("--show", metavar="ID", help=f"Show one run. {RESULT_HELP}")
     ] = None,
     limit: Annotated[int, typer.Option(min=1, help="The maximum number of runs to list.")] = 50,
     as_json: JsonFlag = False,
@@ -83,81 +81,3 @@ def history(
         _show_run_list(runs)
     else:
         show("No stored results yet. Make one with: gpux bench")
-
-
-def _refuse_models(before: str, after: str) -> None:
-    """Point to `gpux bench` if both arguments are models."""
-    if not all(name.lower().endswith(".onnx") for name in (before, after)):
-        return
-    from gpux_tui.providers.targets import Target
-
-    second_target = str(Target("cpu", model=after))
-    command = shlex.join(["gpux", "bench", before, "-t", "cpu", "-t", second_target])
-    raise GpuxError(
-        "compare takes two benchmark results, and these are models.",
-        f"To race them and check that their answers match, run: {command}",
-    )
-
-
-def _show_comparison(changes: Comparison) -> None:
-    from gpux_tui.cli.tables import table
-
-    rows = [
-        (change.target, format_dims(change.dims), *change.figures(changes.goal), change.summary)
-        for change in changes.targets
-    ]
-    show(table(("target", "shape", "A", "B", "change"), rows, wrap=("target", "shape")), "")
-    show(*changes.unmatched)
-    for name, (old, new) in changes.conditions.items():
-        show(f"{name}: {old} → {new}")
-    if not changes.conditions:
-        show("The conditions are the same.")
-
-
-def _check_gate(earlier: Result, later: Result, changes: Comparison, max_percent: float) -> None:
-    """Raise an error unless both runs are complete, and no row has slowed down by too much."""
-    for name, run in (("A", earlier), ("B", later)):
-        if run.stopped:
-            raise GpuxError(f"{name} is incomplete, so the gate fails.", run.stopped)
-    if not changes.targets:
-        raise GpuxError("The two runs have no row in common.", "Benchmark the same targets.")
-    failures = [
-        f"{change.target} ({change.summary})"
-        for change in changes.targets
-        if change.fails(max_percent)
-    ]
-    if failures:
-        raise GpuxError(f"B fails the gate of {max_percent:g}%: {listing(failures)}.")
-
-
-def compare(
-    before: Annotated[str, typer.Argument(metavar="A", help=_RESULT_HELP)],
-    after: Annotated[str, typer.Argument(metavar="B", help="The later run.")],
-    fail_slower: Annotated[
-        float | None,
-        typer.Option(
-            min=0,
-            metavar="PERCENT",
-            help="Exit with status 1 if B is this much slower, beyond noise.",
-        ),
-    ] = None,
-    goal: Annotated[
-        str | None, typer.Option(help="Compare latency or throughput; by default the runs' goal.")
-    ] = None,
-    as_json: JsonFlag = False,
-) -> None:
-    """Show how the timings and conditions changed between two benchmarks."""
-    from gpux_tui.bench import comparison
-    from gpux_tui.bench.history import find_result
-
-    _refuse_models(before, after)
-    with terminal_job() as job:
-        earlier = find_result(before, job)
-        later = find_result(after, job)
-    changes = comparison.compare(earlier, later, goal)
-    if as_json:
-        print_json(changes)
-    else:
-        _show_comparison(changes)
-    if fail_slower is not None:
-        _check_gate(earlier, later, changes, fail_slower)
