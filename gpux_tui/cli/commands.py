@@ -34,6 +34,7 @@ from gpux_tui.cli import (
     serve,
     tune,
     validate,
+    why,
     workbench,
 )
 from gpux_tui.cli.terminal import say, settings
@@ -58,7 +59,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "history": history.history,
     "compare": compare.compare,
     "profile": profile.profile,
-    "why": profile.why,
+    "why": why.why,
     "extract": extract.extract,
     "operators": extract.operators,
     "optimize": extract.optimize,
