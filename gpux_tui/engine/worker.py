@@ -118,6 +118,15 @@ class Operations:
     def time(self, session: int, **bounds: Any) -> dict[str, Any]:
         return self._timers[session](**bounds)
 
+    def time_in_turn(self, sessions: list[int], rounds: int) -> list[list[int]]:
+        """Time one run of each session's workload in every round."""
+        timers = [self._timers[session] for session in sessions]
+        samples_ns = []
+        for _ in range(rounds):
+            slices = [timer(seconds=0, min_runs=1, max_runs=1) for timer in timers]
+            samples_ns.append([int(timed["samples_ns"][0]) for timed in slices])
+        return samples_ns
+
     def generate(self, session: int, slot: int, **settings: Any) -> Iterator[dict[str, Any]]:
         """Yield batches of new tokens, with the number of the prompt's that were in the cache.
 

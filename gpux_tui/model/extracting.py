@@ -12,7 +12,7 @@ from gpux_tui.model.graph import Graph, Node, Value, values_read
 from gpux_tui.model.protos import all_tensors
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.model.tensors import Source, Tensor
-from gpux_tui.model.types import UNKNOWN_TYPE, element_type
+from gpux_tui.model.types import UNKNOWN_TYPE, as_text, element_type
 
 _ONE_FILE_BYTES = 2**31 - 2**26  # This is protobuf's limit, less some room for the graph.
 _MIN_EXTERNAL_BYTES = 1024
@@ -47,15 +47,31 @@ def extract(model: Model, inputs: Sequence[str], outputs: Sequence[str], path: P
     graph = Model(model.skeleton, model.source, {}).graph
     cuts = _find_values(graph, inputs)
     ends = _find_values(graph, outputs) or graph.outputs
+    _save_graph(model, _graph_between(model, graph, cuts, ends), path)
+    return read_model(path)
+
+
+def save_nodes(
+    model: Model,
+    nodes: Sequence[Node],
+    inputs: Sequence[ValueInfoProto],
+    outputs: Sequence[Value],
+    path: Path,
+) -> None:
+    """Save nodes of the main graph as a model. The runtime works out the types of its outputs."""
+    untyped = [helper.make_empty_tensor_value_info(value.name) for value in outputs]
+    _save_graph(model, _graph_of(model, nodes, inputs, untyped), path)
+
+
+def _save_graph(model: Model, graph: GraphProto, path: Path) -> None:
     proto = ModelProto(
         ir_version=max(model.ir_version, _MIN_IR_VERSION),
         opset_import=model.skeleton.opset_import,
         functions=model.skeleton.functions,
         producer_name="gpux-tui",
-        graph=_graph_between(model, graph, cuts, ends),
+        graph=graph,
     )
     save_proto(proto, model.source, path, _ONE_FILE_BYTES)
-    return read_model(path)
 
 
 def _find_values(graph: Graph, names: Sequence[str]) -> list[Value]:
@@ -78,13 +94,27 @@ def _graph_between(model: Model, graph: Graph, cuts: list[Value], ends: list[Val
             )
     needed_inputs = [value for value in graph.inputs if value in needed]
     starts = dict.fromkeys(cuts + needed_inputs)
-    inner_names = {value.name for value in needed if value not in starts}
+    inputs = [_declare(model, value) for value in starts]
+    outputs = [_declare(model, value) for value in ends]
+    return _graph_of(model, sorted(nodes, key=lambda node: node.index), inputs, outputs)
+
+
+def _graph_of(
+    model: Model,
+    nodes: Sequence[Node],
+    inputs: Sequence[ValueInfoProto],
+    outputs: Sequence[ValueInfoProto],
+) -> GraphProto:
+    """Return a graph of these nodes, with the weights that it needs."""
+    inner_names = {value.name for node in nodes for value in values_read(node)}
+    inner_names.update(info.name for info in outputs)
+    inner_names.difference_update(info.name for info in inputs)
     original = model.skeleton.graph
     return helper.make_graph(
-        nodes=[original.node[index] for index in sorted(node.index for node in nodes)],
-        name=f"{graph.name} (part)",
-        inputs=[_declare(model, value) for value in starts],
-        outputs=[_declare(model, value) for value in ends],
+        nodes=[original.node[node.index] for node in nodes],
+        name=f"{as_text(original.name)} (part)",
+        inputs=inputs,
+        outputs=outputs,
         initializer=[weight for weight in original.initializer if weight.name in inner_names],
         sparse_initializer=[
             weight for weight in original.sparse_initializer if weight.values.name in inner_names

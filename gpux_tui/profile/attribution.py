@@ -62,7 +62,7 @@ class Kernel:
         return self.members[0]
 
 
-def _nodes_by_profile_name(graph: Graph) -> dict[str, Node]:
+def nodes_by_profile_name(graph: Graph) -> dict[str, Node]:
     """Return the nodes by the names that a profile gives them. The outer graph's names win."""
     # ONNX Runtime numbers unnamed nodes after it has turned Constants into weights.
     nodes = [node for node in graph.nodes if node.op_type != "Constant"]
@@ -71,7 +71,7 @@ def _nodes_by_profile_name(graph: Graph) -> dict[str, Node]:
     for index, node in enumerate(nodes):
         outer[node.name or f"{node.op_type}_{index}"] = node
         for body in node.bodies.values():
-            inner |= _nodes_by_profile_name(body)
+            inner |= nodes_by_profile_name(body)
     return inner | outer
 
 
@@ -89,9 +89,9 @@ class _NodeFinder:
     """Finds the original node behind a kernel, from the names in both graphs."""
 
     def __init__(self, graph: Graph, optimized: Graph | None) -> None:
-        self.by_name = _nodes_by_profile_name(graph)
+        self.by_name = nodes_by_profile_name(graph)
         self._by_output = {value.name: node for node in graph.walk() for value in node.outputs}
-        self._optimized_by_name = _nodes_by_profile_name(optimized) if optimized else {}
+        self._optimized_by_name = nodes_by_profile_name(optimized) if optimized else {}
 
     def unchanged_node(self, kernel: Kernel) -> Node | None:
         """Return the node with the kernel's name and operator, if there is one."""

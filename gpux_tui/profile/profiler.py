@@ -23,13 +23,15 @@ from gpux_tui.model.guard import ModelGuard
 from gpux_tui.model.reading import read_model
 from gpux_tui.profile.attribution import Kernel, attribute
 from gpux_tui.profile.events import ProfilerEvent, read_timings
+from gpux_tui.profile.scope_times import ScopeTimes, times_from_kernels, times_from_pieces
+from gpux_tui.profile.scoping import Scoping
 from gpux_tui.project.project import Project
 from gpux_tui.project.protection import protect
 from gpux_tui.providers.targets import Target
 from gpux_tui.session.explanations import explained
 from gpux_tui.session.plans import Plan, make_plan
 from gpux_tui.session.runner import settled_target
-from gpux_tui.workers.session import PlacedNode
+from gpux_tui.workers.session import PlacedNode, Session
 
 _PROFILED_SECONDS = 1.0
 _MIN_RUNS = 2
@@ -71,6 +73,7 @@ class Profile:
     optimized_ops: dict[str, int]
     last_run: list[ProfilerEvent]  # These events are for a trace viewer.
     notes: list[str]
+    scopes: ScopeTimes
 
     @property
     def total_ms(self) -> float:
@@ -130,27 +133,22 @@ class Profile:
             "by_op": self.time_by("operator"),
             "by_provider": self.time_by("provider"),
             "by_scope": self.time_by("scope"),
+            **self.scopes.to_json(),
             "cpu_nodes": [{"name": node.name, "op": node.op} for node in self.cpu_nodes],
             "nodes": [_kernel_json(kernel) for kernel in self.kernels],
         }
 
 
-def _record(
-    plan: Plan, inputs: Inputs, timeout: float, folder: Path, job: Job
-) -> tuple[Path, list[PlacedNode]]:
-    """Run the model under the profiler, and return its trace file and the placement of nodes."""
-    optimized_path = None if plan.provider.compiles else str(folder / _OPTIMIZED_FILE)
-    plan = plan.with_spec(profile_prefix=str(folder / "profile"), save_optimized=optimized_path)
-    with plan.load(job) as session:
-        session.stores_inputs = True
-        job.say(f"Profiling on {plan.target}")
-        session.run(inputs.feeds, plan.first_run_timeout(timeout), job)
-        session.stage(RepeatedRuns(inputs.feeds, on_device=plan.target.io == "device"), job)
-        runs_that_fit = _MAX_EVENTS // max(plan.model.node_count, 1)
-        max_runs = int(np.clip(runs_that_fit, _MIN_RUNS, _MAX_RUNS))
-        session.time(job, timeout, _PROFILED_SECONDS, _MIN_RUNS, max_runs)
-        trace_file = session.end_profiling(job)
-        return trace_file, session.placement(job) or []
+def _record(plan: Plan, session: Session, inputs: Inputs, timeout: float, job: Job) -> Path:
+    """Run the model under the profiler, and return its trace file."""
+    session.stores_inputs = True
+    job.say(f"Profiling on {plan.target}")
+    session.run(inputs.feeds, plan.first_run_timeout(timeout), job)
+    session.stage(RepeatedRuns(inputs.feeds, on_device=plan.target.io == "device"), job)
+    runs_that_fit = _MAX_EVENTS // max(plan.model.node_count, 1)
+    max_runs = int(np.clip(runs_that_fit, _MIN_RUNS, _MAX_RUNS))
+    session.time(job, timeout, _PROFILED_SECONDS, _MIN_RUNS, max_runs)
+    return session.end_profiling(job)
 
 
 def _read_events(trace_file: Path) -> list[ProfilerEvent]:
@@ -170,7 +168,7 @@ def _notes(plan: Plan) -> list[str]:
             note += " On a device, a step's time covers only its launch."
         return [note]
     if provider.compiles:
-        return [f"{provider.title} compiles partitions, so times are per partition, not per node."]
+        return [f"{provider.title} compiles partitions, whose nodes have no times of their own."]
     if provider.device_memory != "cpu":
         return [
             f"On {provider.title}, a node's time covers only its launch, not the device's work."
@@ -191,22 +189,33 @@ def profile(
         explained(project.model, inputs),
         tempfile.TemporaryDirectory(prefix="gpux-") as scratch,
     ):
-        folder = Path(scratch)
         target = target or settled_target(project, inputs, job)
         plan = make_plan(project, target, job, inputs.dims, guard)
-        trace_file, placed = _record(plan, inputs, project.config.runtime.timeout, folder, job)
-        events = _read_events(trace_file)
-        optimized = None if plan.provider.compiles else read_model(folder / _OPTIMIZED_FILE)
+        graph = graph or project.model.declared_graph
+        return _measure(plan, graph, inputs, project.config.runtime.timeout, Path(scratch), job)
 
-    timings = read_timings(events)
-    if plan.provider.runs_onnx:
-        attribute(
-            timings.kernels,
-            graph or project.model.declared_graph,
-            optimized.declared_graph if optimized else None,
-            placed,
-            compiler=plan.spec.provider if plan.provider.compiles else None,
-        )
+
+def _measure(
+    plan: Plan, graph: Graph, inputs: Inputs, timeout: float, folder: Path, job: Job
+) -> Profile:
+    compiles = plan.provider.compiles
+    optimized_path = None if compiles else str(folder / _OPTIMIZED_FILE)
+    profiled = plan.with_spec(profile_prefix=str(folder / "profile"), save_optimized=optimized_path)
+    # A target with a file of its own may have other scopes than the project's model.
+    scoping = Scoping(plan.model.declared_graph if plan.target.model else graph)
+    with profiled.load(job) as session:
+        timings = read_timings(_read_events(_record(plan, session, inputs, timeout, job)))
+        placed = session.placement(job) or []
+        optimized = read_model(optimized_path) if optimized_path else None
+        optimized_graph = optimized.declared_graph if optimized else None
+        if plan.provider.runs_onnx:
+            compiler = plan.spec.provider if compiles else None
+            attribute(timings.kernels, graph, optimized_graph, placed, compiler)
+        if compiles and plan.provider.runs_onnx:
+            scopes = times_from_pieces(plan, session, scoping, inputs.feeds, timeout, folder, job)
+        else:
+            scopes = times_from_kernels(timings.kernels, scoping, graph, optimized_graph)
+
     kernel_ops = dict(Counter(kernel.op for kernel in timings.kernels))
     return Profile(
         target=str(plan.target),
@@ -220,6 +229,7 @@ def profile(
         optimized_ops=optimized.ops if optimized else kernel_ops,
         last_run=timings.last_run,
         notes=_notes(plan),
+        scopes=scopes,
     )
 
 

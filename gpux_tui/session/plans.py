@@ -38,6 +38,7 @@ from gpux_tui.workers.session import Channel, Session
 
 _BUILD_SECONDS = 1800  # A run that builds an engine may take this long.
 _PROFILE_SEPARATORS = ":,"
+_OPTIONS_THAT_NAME_INPUTS = ("reshape_input", "layout")  # These are OpenVINO's.
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,14 @@ class Plan(Resolved):
     def with_files(self, files: Sequence[Path], **changes: Any) -> "Plan":
         model, *data_files = [str(file) for file in files]
         return self.with_spec(model=model, data_files=data_files, **changes)
+
+    def spec_for(self, files: Sequence[Path]) -> SessionSpec:
+        """Return how to load another model in the same way, without what suits only this one."""
+        profile_names = [name for key in PROFILES for name in self.provider.keys.get(key, ())]
+        options = self.uncached_options
+        for name in (*profile_names, *_OPTIONS_THAT_NAME_INPUTS):
+            options.pop(name, None)
+        return self.with_files(files, options=options, decoder=None, half_ports=[]).spec
 
     def with_shape_range(self, project: Project, max_rows: int, job: Job) -> "Plan":
         """Return a plan with one engine for all the shapes that a server expects.

@@ -62,6 +62,10 @@ class OutOfMemory(RunError):
     """The device or the host had no room for a session or a run."""
 
 
+class FellBack(RunError):
+    """The provider did not load, or took none of the model's nodes."""
+
+
 class NodeError(RunError):
     """One node failed while the model ran."""
 
@@ -117,7 +121,7 @@ def runtime_error(kind: str, message: str, log: str = "") -> RunError:
         return error
     if kind == "FellBack":
         remedy = "Check the device and options, or use another target."
-        return RunError(_fallback_cause(message, log), remedy, full_log)
+        return FellBack(_fallback_cause(message, log), remedy, full_log)
     return RunError(f"ONNX Runtime failed: {_tidy(message)}", "", full_log)
 
 

@@ -1,7 +1,7 @@
 """A model that is loaded in a worker."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -72,7 +72,8 @@ class Session(AbstractContextManager["Session"]):
             loaded = self.channel.call("load", job, patience, spec=asdict(host_spec))
             self._fetch_optimized_model(host_spec, job)
         except BaseException:
-            self.close()
+            if channel is None:  # A channel that was given may hold other sessions.
+                self.close()
             raise
         self.number: int = loaded["session"]
         self.pid: int = loaded["pid"]  # The process is on the session's host.
@@ -166,6 +167,14 @@ class Session(AbstractContextManager["Session"]):
         self.run_seconds = statistics.median(samples_ns) / 1e9
         tokens_ns = answer["tokens_ns"].tolist() if "tokens_ns" in answer else []
         return Timings(samples_ns, answer["elapsed_ns"], tokens_ns)
+
+    def time_in_turn(
+        self, others: Sequence["Session"], rounds: int, timeout: float, job: Job
+    ) -> list[list[int]]:
+        """Run the staged workloads of one worker in turn, and return each round's nanoseconds."""
+        numbers = [session.number for session in (self, *others)]
+        patience = 2 * (rounds + 1) * timeout if timeout else None
+        return list(self.channel.call("time_in_turn", job, patience, sessions=numbers, rounds=rounds))
 
     def generate(
         self,
