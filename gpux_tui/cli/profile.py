@@ -48,15 +48,11 @@ def _show_slowest_nodes(result: Profile, top: int) -> None:
     show(table(headers, rows, wrap=("node", "operator")), "")
 
 
-def _has_scopes(result: Profile) -> bool:
-    return any(kernel.owner for kernel in result.kernels)
-
-
 def _useful_groupings(profiles: list[Profile]) -> list[str]:
     groupings = ["operator"]
     if any(len(result.time_by("provider")) > 1 for result in profiles):
         groupings.append("provider")
-    if any(_has_scopes(result) for result in profiles):
+    if any(len(result.scopes.times_ms) > 1 for result in profiles):
         groupings.append("scope")
     return groupings
 

@@ -25,9 +25,15 @@ def _longest(times: Times) -> float:
     return max(time or 0 for time in times)
 
 
+def _times_by(profile: Profile, grouping: str) -> dict[str, float]:
+    if grouping == "scope":
+        return profile.scopes.times_ms
+    return profile.time_by(grouping)
+
+
 def align_groups(profiles: Sequence[Profile], grouping: str) -> dict[str, Times]:
     """Return the times of every operator, provider or scope of any profile, the slowest first."""
-    columns = [profile.time_by(grouping) for profile in profiles]
+    columns = [_times_by(profile, grouping) for profile in profiles]
     rows: dict[str, Times] = {}
     for column in columns:
         for name in column:

@@ -115,7 +115,7 @@ def _declare(value: Value, tensor: object) -> ValueInfoProto:
     if not isinstance(tensor, np.ndarray):
         raise GpuxError(f'"{value.name}" passes between scopes, and is no tensor.')
     if value.dtype == UNKNOWN_TYPE:
-        element = helper.np_dtype_to_tensor_dtype(tensor.dtype)
+        element: int = helper.np_dtype_to_tensor_dtype(tensor.dtype)
     else:
         element = element_type(value.dtype)
     return helper.make_tensor_value_info(value.name, element, tensor.shape)

@@ -23,8 +23,8 @@ from gpux_tui.model.guard import ModelGuard
 from gpux_tui.model.reading import read_model
 from gpux_tui.profile.attribution import Kernel, attribute
 from gpux_tui.profile.events import ProfilerEvent, read_timings
-from gpux_tui.profile.scope_times import ScopeTimes, times_from_kernels, times_from_pieces
-from gpux_tui.profile.scoping import Scoping
+from gpux_tui.profile.scope_times import RUNTIME, ScopeTimes, times_from_kernels, times_from_pieces
+from gpux_tui.profile.scoping import TOP, Scoping
 from gpux_tui.project.project import Project
 from gpux_tui.project.protection import protect
 from gpux_tui.providers.targets import Target
@@ -39,21 +39,17 @@ _MAX_RUNS = 30
 _MAX_EVENTS = 100_000  # Each costs about 2 kB of memory in the profiler.
 _MAX_TRACE_BYTES = 200 * 2**20
 _OPTIMIZED_FILE = "optimized.onnx"
-_DOMINANT_SHARE = 0.9  # A kernel dominates if it takes this share of the total time.
+_JSON_SCOPE_DEPTH = 2  # The key by_scope has this depth, whatever the model.
 
 
-def _scope_name(kernel: Kernel, depth: int) -> str:
-    if kernel.owner is None:
-        return "(runtime)"
-    return "/".join(scope_path(kernel.owner)[:depth])
-
-
-def _group_name(kernel: Kernel, grouping: str, scope_depth: int) -> str:
+def _group_name(kernel: Kernel, grouping: str) -> str:
     if grouping == "operator":
         return kernel.op
     if grouping == "provider":
         return kernel.provider
-    return _scope_name(kernel, scope_depth)
+    if kernel.owner is None:
+        return RUNTIME
+    return "/".join(scope_path(kernel.owner)[:_JSON_SCOPE_DEPTH]) or TOP
 
 
 def _kernel_json(kernel: Kernel) -> dict[str, Any]:
@@ -86,12 +82,6 @@ class Profile:
         return dict(Counter(node.provider for node in nodes))
 
     @property
-    def is_one_partition(self) -> bool:
-        """Return whether nearly all of the time is one kernel's, which stands for many nodes."""
-        min_ms = _DOMINANT_SHARE * self.total_ms
-        return any(kernel.partition and kernel.time_ms > min_ms for kernel in self.kernels)
-
-    @property
     def cpu_nodes(self) -> list[PlacedNode]:
         """Return the nodes that another provider left to the CPU."""
         if self.provider == CPU:
@@ -106,12 +96,14 @@ class Profile:
     def node_ms(self) -> dict[Node, float]:
         return {kernel.owner: kernel.time_ms for kernel in self.kernels if kernel.owner}
 
-    def time_by(self, grouping: str, depth: int = 2) -> dict[str, float]:
+    def time_by(self, grouping: str) -> dict[str, float]:
         """Return the milliseconds of each operator, provider or scope, the slowest first."""
         times: dict[str, float] = defaultdict(float)
-        for kernel in self.kernels:
-            name = _group_name(kernel, grouping, depth) or "(top)"
-            times[name] += kernel.time_ms
+        if grouping == "scope" and self.scopes.method == "pieces":
+            times.update(self.scopes.times_ms)
+        else:
+            for kernel in self.kernels:
+                times[_group_name(kernel, grouping)] += kernel.time_ms
         return dict(sorted(times.items(), key=lambda item: item[1], reverse=True))
 
     def trace(self) -> bytes:

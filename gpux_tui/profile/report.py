@@ -8,11 +8,13 @@ from gpux_tui.compare.parity import Parity
 from gpux_tui.profile.alignment import Times, align_groups
 from gpux_tui.profile.divergence import Divergence, DivergenceStep, Trace
 from gpux_tui.profile.profiler import Profile
+from gpux_tui.profile.scope_times import ScopeTimes
 from gpux_tui.providers.catalogue import short_name
 from gpux_tui.session.placement import cpu_ops_text
 from gpux_widgets.charts import Chart, Series
 
 _SAMPLED_INTERVALS = 6  # The path to the output is shown at the ends of this many.
+_MAX_PIECES_GAP = 0.25  # Pieces that miss the whole by more than this share get a warning.
 _TINY_ERROR = 1e-6  # An error of 0 goes here on a log axis.
 
 
@@ -78,6 +80,24 @@ def growth_chart(divergence: Divergence) -> Chart:
     return Chart(title, [series], format_y=format_error, y_log=True, whole_x=True)
 
 
+def describe_scope_timing(scopes: ScopeTimes) -> list[str]:
+    """Say how the scopes were timed, unless it was by their kernels."""
+    if scopes.problem:
+        return [f"The model could not be timed in pieces. {scopes.problem}"]
+    if scopes.method != "pieces" or not scopes.whole_ms:
+        return []
+    ratio = scopes.sum_ms / scopes.whole_ms
+    text = (
+        f"Each scope was timed as a model of its own. They add up to {format_ms(scopes.sum_ms)}, "
+        f"which is {ratio:.0%} of the whole model's {format_ms(scopes.whole_ms)}."
+    )
+    if ratio > 1 + _MAX_PIECES_GAP:
+        text += " They are too high, since each piece pays for a call and for its edges."
+    elif ratio < 1 - _MAX_PIECES_GAP:
+        text += " They are too low, since a piece has fixed shapes, and may be compiled better."
+    return [text]
+
+
 def describe_profile(profile: Profile) -> list[str]:
     counts = [f"{count} on {short_name(name)}" for name, count in profile.placement.items()]
     total = format_ms(profile.total_ms)
@@ -87,6 +107,7 @@ def describe_profile(profile: Profile) -> list[str]:
         f"Nodes: {', '.join(counts)}.",
         *cpu_ops_text(node.op for node in profile.cpu_nodes),
         *profile.notes,
+        *describe_scope_timing(profile.scopes),
     ]
 
 

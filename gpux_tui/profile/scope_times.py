@@ -32,6 +32,11 @@ class ScopeTimes:
     def sum_ms(self) -> float:
         return sum(self.times_ms.values())
 
+    def time_within(self, path: str) -> float:
+        """Add up the scope with this path and those inside it."""
+        prefix = f"{path}/"
+        return sum(time for name, time in self.times_ms.items() if f"{name}/".startswith(prefix))
+
     def to_json(self) -> dict[str, Any]:
         return {
             "scopes": [{"name": name, "time_ms": time} for name, time in self.times_ms.items()],

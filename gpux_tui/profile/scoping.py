@@ -20,6 +20,9 @@ _DOMINANT_SHARE = 2 / 3  # A scope with more than this share of the nodes is a w
 _MAX_SCOPES = 160
 _MAX_RUNS = 12
 _MIN_RUN_NODES = 3
+_NO_MODULE = ("_empty_nn_module_stack_from_metadata_hook",)  # torch.export writes this for none.
+# A provider fuses these into the node before them, even if each is a module of its own.
+_EPILOGUES = ("BatchNormalization", "Clip", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Tanh")
 
 ScopePath = tuple[str, ...]
 
@@ -134,7 +137,7 @@ class Scoping:
 
     def _scope_in_name(self, node: Node) -> str | None:
         path = tuple(scope_path(node))
-        if not path and "/" not in node.name:
+        if path == _NO_MODULE or (not path and "/" not in node.name):
             return None
         depth = 0
         while depth < len(path) and path[:depth] in self._divided:
@@ -153,10 +156,16 @@ class Scoping:
         """Return the scope of every node. One that names none is in that of a neighbour."""
         order = running_order(graph)
         scopes = {node: scope for node in graph.nodes if (scope := self._own_scope(node))}
-        for node in reversed(order):
-            _adopt(node, node.users, scopes)
+        sizes = Counter(scopes.values())
         for node in order:
-            _adopt(node, node.producers, scopes)
+            if node.op_type in _EPILOGUES and node in scopes and sizes[scopes[node]] == 1:
+                scopes[node] = _first_scope(node.producers, scopes) or scopes[node]
+        for node in reversed(order):
+            if scope := _first_scope(node.users, scopes):
+                scopes.setdefault(node, scope)
+        for node in order:
+            if scope := _first_scope(node.producers, scopes):
+                scopes.setdefault(node, scope)
         for node in graph.nodes:
             scope = scopes.setdefault(node, TOP)
             for body in node.bodies.values():
@@ -164,8 +173,5 @@ class Scoping:
         return scopes
 
 
-def _adopt(node: Node, neighbours: list[Node], scopes: dict[Node, str]) -> None:
-    for neighbour in neighbours:
-        if neighbour in scopes:
-            scopes.setdefault(node, scopes[neighbour])
-            return
+def _first_scope(nodes: list[Node], scopes: dict[Node, str]) -> str | None:
+    return next((scopes[node] for node in nodes if node in scopes), None)

@@ -174,7 +174,8 @@ class Session(AbstractContextManager["Session"]):
         """Run the staged workloads of one worker in turn, and return each round's nanoseconds."""
         numbers = [session.number for session in (self, *others)]
         patience = 2 * (rounds + 1) * timeout if timeout else None
-        return list(self.channel.call("time_in_turn", job, patience, sessions=numbers, rounds=rounds))
+        answer = self.channel.call("time_in_turn", job, patience, sessions=numbers, rounds=rounds)
+        return list(answer)
 
     def generate(
         self,

@@ -14,7 +14,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims, format_ms
 from gpux_tui.ui.advice import setting
 from gpux_tui.ui.background import BackgroundJobs
-from gpux_tui.ui.dialogs import Choice, Field, Form, Notice
+from gpux_tui.ui.dialogs import Choice, Field, Form
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.panes.explorer.browser import GraphBrowser
 
@@ -239,32 +239,19 @@ class ModelPane(GraphBrowser):
         self.measure("Profiling", work, partial(self._show_profiles, survey))
 
     def _show_profiles(self, survey: Survey, profiles: list[Profile]) -> None:
-        from gpux_tui.profile.report import describe_profile
+        from gpux_tui.profile.report import describe_profile, describe_scope_timing
 
         survey.set_profiles(profiles)
+        has_pieces = any(profile.scopes.method == "pieces" for profile in profiles)
         if survey is self.survey:
-            self.action_view("hottest")
+            self.action_view("tree" if has_pieces else "hottest")
         if len(profiles) > 1:
             totals = [f"{format_ms(profile.total_ms)} on {profile.target}" for profile in profiles]
             self.tell(f"Node times add up to {' and '.join(totals)}.")
             return
         profile = profiles[0]
-        self.tell(join_advice(describe_profile(profile)[:2]))
-        if profile.is_one_partition:
-            self._offer_cpu_profile(profile)
-
-    def _offer_cpu_profile(self, profile: Profile) -> None:
-        lines = [
-            f"{profile.target} compiles the model into one partition, so there is only one time "
-            f"for all of its nodes: {format_ms(profile.run_ms)}.",
-            "A profile on CPU shows how the work is spread over the nodes.",
-        ]
-
-        def choose(choice: str) -> None:
-            if choice != "Close":
-                self._profile_on(["cpu", profile.target])
-
-        self.ask(Notice("No time for each node", lines, ["Profile on CPU", "Close"]), choose)
+        lines = describe_scope_timing(profile.scopes) or describe_profile(profile)[:2]
+        self.tell(join_advice(lines))
 
     def action_sensitivity(self) -> None:
         def choose(values: list[str]) -> None:

@@ -71,7 +71,7 @@ def sensitivity_figures(survey: Survey, item: Node | Scope | str) -> list[str]:
 
 def time_bar(survey: Survey, elapsed_ms: float) -> Text:
     """Draw a time as a share of the first profile's total."""
-    share = elapsed_ms / (survey.profiles[0].total_ms or 1)
+    share = elapsed_ms / (survey.profiles[0].scopes.sum_ms or 1)
     return Text(thin_bar(share, _BAR_WIDTH), colour_of(1))
 
 

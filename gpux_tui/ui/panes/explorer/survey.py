@@ -73,12 +73,20 @@ class Survey:
             bodies_ms = sum(self.time_of(inner, profile_index) for inner in _body_nodes(item))
             return profile.node_ms.get(item, 0.0) + bodies_ms
         if item is self.root:
-            return profile.total_ms  # This includes the kernels that belong to no node.
+            return profile.scopes.sum_ms  # This includes the kernels that belong to no node.
         key = (item, profile_index)
         if key not in self._scope_times:
-            times = [self.time_of(child, profile_index) for child in item.children]
-            self._scope_times[key] = sum(times)
+            self._scope_times[key] = self._scope_time(item, profile_index)
         return self._scope_times[key]
+
+    def _scope_time(self, scope: Scope, profile_index: int) -> float:
+        """Add up the profile's scopes in this one, or else the times of its children."""
+        is_in_main_graph = bool(scope.nodes) and scope.nodes[0].graph is self.model.graph
+        if is_in_main_graph and not scope.repeats:
+            time_ms = self.profiles[profile_index].scopes.time_within(scope.path.removeprefix("/"))
+            if time_ms:
+                return time_ms
+        return sum(self.time_of(child, profile_index) for child in scope.children)
 
     def set_profiles(self, profiles: list[Profile]) -> None:
         self.profiles = profiles
