@@ -31,6 +31,7 @@ from gpux_tui.predict.sampling import SAMPLED_ROWS, sample_inputs
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.providers.targets import Target, parse_target
+from gpux_tui.reports.invocation import Flags, data_flags, invocation_of
 from gpux_tui.session.resolve import stored_targets, typed_target
 from gpux_tui.session.working_inputs import working_inputs
 from gpux_tui.tasks.opening import task_of
@@ -54,6 +55,20 @@ class BenchOptions:
     trust: bool = False  # This lets the config's targets load files that can run code.
     # This is the target that made the file which a target names with `model=`, if it is known.
     made_by: Target | None = None
+
+    def as_flags(self) -> Flags:
+        sweeps = [f"{name}={','.join(map(str, sizes))}" for name, sizes in self.dims.items()]
+        return {
+            "--target": list(self.targets),
+            "--dim": sweeps,
+            "--input": self.input,
+            **data_flags(self.sample),
+            "--runs": self.runs,
+            "--warmup": self.warmup,
+            "--budget": self.budget,
+            "--goal": self.goal,
+            "--trust": self.trust,
+        }
 
 
 class _TimedInputs(NamedTuple):
@@ -216,6 +231,7 @@ def benchmark(
         evaluator=configured_evaluator(project, job, needs_evaluator, options.made_by),
     )
     race.result.sample = timed.sample_text
+    race.result.invocation = invocation_of("bench", project, options.as_flags())
     if not named and _omits_own_target(project, competitors):
         warn_of_own_target(race.result, project.target)
     try:

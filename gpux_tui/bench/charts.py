@@ -173,7 +173,7 @@ def _sweep_chart(figure: SweptFigure, x_dim: str, lines: _SweepLines) -> Chart:
     return Chart(title, series, "line", format_count, figure.format, whole_x=True)
 
 
-def _varying_dims(result: Result) -> list[str]:
+def varying_dims(result: Result) -> list[str]:
     if not result.targets:
         return []
     first = result.targets[0]
@@ -186,7 +186,7 @@ def _varying_dims(result: Result) -> list[str]:
 
 def sweep_charts(result: Result) -> list[Chart]:
     """Draw the main figures against the first dimension that varies, if any does."""
-    varying = _varying_dims(result)
+    varying = varying_dims(result)
     if not varying:
         return []
     x_dim, *other_dims = varying

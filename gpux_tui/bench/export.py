@@ -1,21 +1,22 @@
-"""A result as a file: JSON with everything, or a table as CSV or Markdown."""
+"""A result as a file: a report, JSON with everything, or a table as CSV."""
 
 import csv
 import io
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 
-from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import write_atomically
-from gpux_tui.base.records import to_json
-from gpux_tui.base.text import format_dims, markdown_table, markdown_text, printable
+from gpux_tui.base.text import format_dims, printable
 from gpux_tui.bench.history import own_files
-from gpux_tui.bench.report import COLUMNS, column_names, conclusion
+from gpux_tui.bench.race_report import race_report
 from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.outputs.saving import spreadsheet_text
 from gpux_tui.project.project import Project
-from gpux_tui.project.protection import protect
+from gpux_tui.project.protection import Read
+from gpux_tui.reports.saving import ReportFile
 
+_SUFFIXES = (".html", ".json", ".csv", ".md")
 _ROW_FIELDS = (
     "status",
     "provider",
@@ -77,34 +78,8 @@ def _to_csv(result: Result) -> bytes:
     return buffer.getvalue().encode()
 
 
-def _markdown_section(shape: str, rows: list[RaceRow], columns: list[str]) -> list[str]:
-    """Return the table of one shape, followed by the errors of its rows."""
-    table_rows = []
-    for row in rows:
-        cells = [COLUMNS[name](row) for name in columns]
-        table_rows.append([row.target, *cells])
-    lines = [markdown_text(shape), "", *markdown_table(["target", *columns], table_rows), ""]
-    for row in rows:
-        if row.error and not row.incomplete:
-            lines.append(f"- {markdown_text(row.target)} failed: {markdown_text(row.error)}")
-    return lines
-
-
-def _to_markdown(result: Result) -> bytes:
-    columns = column_names(result)
-    lines = [f"# {markdown_text(result.project)}", ""]
-    for shape, rows in result.by_shape.items():
-        lines += _markdown_section(shape, rows, columns)
-    lines += [f"- {markdown_text(warning.message)}" for warning in result.warnings]
-    lines += ["", markdown_text(conclusion(result)), ""]
-    return "\n".join(lines).encode()
-
-
-_FORMATS: dict[str, Callable[[Result], bytes]] = {
-    ".json": to_json,
-    ".csv": _to_csv,
-    ".md": _to_markdown,
-}
+def history_reads() -> list[Read]:
+    return [(file, "a run in the history") for file in own_files()]
 
 
 def exporter(
@@ -112,15 +87,20 @@ def exporter(
     project: Project | None = None,
     targets: Iterable[str] = (),
     given: str | None = None,
+    include_private: bool = False,
 ) -> Callable[[Result], None]:
     """Check a path, and return the function that writes a result to it.
 
     Call it before the race, so that neither a measurement nor a file is lost to a mistyped name.
     The files of the project, the targets and the given input are never overwritten.
     """
-    history = [(file, "a run in the history") for file in own_files()]
-    protect(path, project, inputs=[given], targets=targets, reads=history)
-    serialize = _FORMATS.get(path.suffix.lower())
-    if serialize is None:
-        raise GpuxError(f"Cannot tell a format from {path.name}.", "End it in .json, .csv or .md.")
-    return lambda result: write_atomically(path, serialize(result))
+    file = ReportFile(path, include_private)
+    file.check(project, inputs=[given], targets=targets, reads=history_reads(), suffixes=_SUFFIXES)
+
+    def write(result: Result) -> None:
+        if file.suffix == ".csv":
+            write_atomically(path, _to_csv(result))
+        else:
+            file.write(result, partial(race_report, result, include_private))
+
+    return write

@@ -1,4 +1,4 @@
-"""A result in words, the same in the pane, on the command line and in Markdown."""
+"""A result in words, the same in the pane, on the command line and in a report."""
 
 from collections.abc import Callable, Sequence
 
@@ -119,7 +119,7 @@ def column_names(result: Result) -> list[str]:
 # The details of one row
 
 
-def _runtime_text(row: RaceRow) -> str:
+def runtime_text(row: RaceRow) -> str:
     text = f"{row.provider} {row.runtime}"
     if row.ran_on:
         text += f" ({row.ran_on})"
@@ -130,7 +130,7 @@ def _runtime_text(row: RaceRow) -> str:
 
 
 def _run_lines(row: RaceRow) -> list[str]:
-    heading = f"{_runtime_text(row)}; {plural(row.runs, 'run')}"
+    heading = f"{runtime_text(row)}; {plural(row.runs, 'run')}"
     if row.parsed_target.io == "device":
         heading += ", with the tensors kept on the device"
     names = ["load", "first", "p95", "p99", "runs/s", "memory"]
@@ -156,7 +156,7 @@ def _token_lines(row: RaceRow) -> list[str]:
         )
     runs = f"{plural(row.runs, 'generation')} of {format_ms(row.median_ms)}"
     figures = "  ".join(f"{name} {COLUMNS[name](row)}" for name in ("load", "memory", "nodes"))
-    return [speed, f"{_runtime_text(row)}; {runs}; {figures}"]
+    return [speed, f"{runtime_text(row)}; {runs}; {figures}"]
 
 
 def _errors_text(parity: Parity) -> str:
@@ -190,7 +190,7 @@ def _tensor_lines(parity: Parity) -> list[str]:
     return lines
 
 
-def _parity_lines(parity: Parity) -> list[str]:
+def parity_lines(parity: Parity) -> list[str]:
     scores = parity.grade
     if not scores:
         return _tensor_lines(parity)
@@ -203,7 +203,7 @@ def _parity_lines(parity: Parity) -> list[str]:
     return lines
 
 
-def _device_text(device: DeviceUse) -> str:
+def device_text(device: DeviceUse) -> str:
     readings = {"% load": device.load_percent, " W": device.power_w, " mJ a run": device.energy_mj}
     known = [f"{figure:.3g}{unit}" for unit, figure in readings.items() if figure is not None]
     return "  ".join([device.name, f"peak {format_size(device.peak_memory_bytes)}", *known])
@@ -220,9 +220,9 @@ def row_details(row: RaceRow) -> list[str]:
         low, high = row.interval
         lines.append(f"The speed-up is between {low:.3g}× and {high:.3g}×.")
     if row.parity:
-        lines += _parity_lines(row.parity)
+        lines += parity_lines(row.parity)
     if row.device:
-        lines.append(_device_text(row.device))
+        lines.append(device_text(row.device))
     lines += cpu_ops_text(op for _, op in row.cpu_nodes)
     return lines
 

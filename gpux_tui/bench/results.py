@@ -12,6 +12,7 @@ from gpux_tui.base.text import format_dims
 from gpux_tui.bench.figures import Figures, figures_for
 from gpux_tui.compare.parity import Parity
 from gpux_tui.providers.targets import Target, parse_target
+from gpux_tui.reports.invocation import Invocation
 
 Verdict = Literal["baseline", "faster", "slower", "tie"]
 NS_PER_MS = 1e6
@@ -171,6 +172,7 @@ class Result(Record):
     model: str
     conditions: dict[str, Any] = {}
     sample: str | None = None  # This describes the data that was timed, if any was.
+    invocation: Invocation | None = None  # This command repeats the benchmark.
     winner: str | None = None
     winners: dict[str, str | None] = {}  # Each shape has a winner of its own.
     warnings: list[RaceWarning] = []

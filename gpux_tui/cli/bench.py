@@ -14,6 +14,7 @@ from gpux_tui.cli.options import (
     InputOption,
     JsonFlag,
     LimitOption,
+    PrivateFlag,
     ProjectArgument,
     TargetsOption,
     TrustFlag,
@@ -156,8 +157,10 @@ def bench(
     ] = None,
     goal: Annotated[str | None, typer.Option(help="Compare latency or throughput.")] = None,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write .json, .csv or .md.")
+        Path | None,
+        typer.Option("--output", "-o", help="Write a report as .html or .md, or .json or .csv."),
     ] = None,
+    include_private: PrivateFlag = False,
     write: Annotated[
         bool, typer.Option("--write", help="Save the winner in gpux.yml, if there is one.")
     ] = False,
@@ -183,7 +186,9 @@ def bench(
         trust=trust,
     )
     with project_job(project, config, trust=trust) as (opened, job):
-        export = exporter(output, opened, options.targets, given or data) if output else None
+        export = None
+        if output:
+            export = exporter(output, opened, options.targets, given or data, include_private)
         result = benchmark(opened, options, job)
         store(result, job)
     if as_json:

@@ -118,3 +118,14 @@ TrustFlag = Annotated[
         "--trust", help="Run the code that gpux.yml names: its task file, and its targets' files."
     ),
 ]
+ReportOption = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="Write a report as .html or .md, or the result as .json."),
+]
+PrivateFlag = Annotated[
+    bool,
+    typer.Option(
+        "--include-private",
+        help="Let the report hold rows of data, typed input, whole paths, users and hosts.",
+    ),
+]

@@ -1,0 +1,120 @@
+"""The command that repeats some work, whether a command or a pane started it."""
+
+import itertools
+import shlex
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.home import data_path
+from gpux_tui.base.paths import exists, path_from
+from gpux_tui.datasets.dataset import DataRequest
+from gpux_tui.project.location import config_in, locate
+from gpux_tui.project.project import Project
+from gpux_tui.reports.report import Block, CodeBlock, Paragraph
+
+_INPUT_FLAG = "--input"
+_INPUT = "INPUT"  # This stands for an input that was typed, and is not in a file.
+# A flag is left out if its value is None or False, and is repeated for each item of a list.
+Flags = Mapping[str, object]
+
+
+class Invocation(BaseModel):
+    words: list[str]
+    folder: str = Field(default_factory=lambda: str(Path.cwd()))  # Relative paths start here.
+    typed_input: str | None = Field(None, exclude=True)  # It is the user's data, so never stored.
+
+    def blocks(self, include_private: bool = False) -> list[Block]:
+        """Return the command, quoted for a shell, and what a reader must know to run it."""
+        words = list(self.words)
+        notes = []
+        if (_INPUT_FLAG, _INPUT) in itertools.pairwise(words):
+            if include_private and self.typed_input is not None:
+                words[words.index(_INPUT_FLAG) + 1] = self.typed_input
+            else:
+                notes.append(f"{_INPUT} stands for the input that was typed, which is left out.")
+        if include_private:
+            notes.append(f"Run it in {self.folder}.")
+        blocks: list[Block] = [CodeBlock(shlex.join(words))]
+        if notes:
+            blocks.append(Paragraph(" ".join(notes), is_aside=True))
+        return blocks
+
+
+def path_word(path: Path) -> str:
+    """Name a file from the current folder, so that the command also works in a colleague's copy."""
+    folder = Path.cwd()
+    if Path.home().is_relative_to(folder.parent) and not path.is_relative_to(folder):
+        return path.as_posix()  # A relative path could lead through the user's name.
+    if folder in Path.home().parents:
+        return path.as_posix()
+    word = path_from(folder, path)
+    if word.startswith(("./-", "./~", "./@")):
+        return word
+    return word.removeprefix("./")
+
+
+def _stored_name(project: Project) -> str | None:
+    """Return the name of a sample or a pulled model, if that name finds this very project."""
+    if not project.folder.is_relative_to(data_path()):
+        return None
+    for name in (project.config.metadata.get("repository"), project.folder.name, project.name):
+        with suppress(GpuxError):
+            if name and locate(str(name)).config_path == project.location.config_path:
+                return str(name)
+    return None
+
+
+def _project_word(project: Project) -> str:
+    location = project.location
+    if location.is_bare and location.bare_model:
+        return path_word(location.bare_model)
+    if name := _stored_name(project):
+        return name
+    is_usual_config = config_in(location.folder) == location.config_path
+    return path_word(location.folder if is_usual_config else location.config_path)
+
+
+def _value_word(value: object) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
+
+
+def flag_words(flags: Flags) -> list[str]:
+    words = []
+    for flag, value in flags.items():
+        if value is True:
+            words.append(flag)
+        elif isinstance(value, list):
+            for item in value:
+                words += [flag, _value_word(item)]
+        elif value is not None and value is not False:
+            words += [flag, _value_word(value)]
+    return words
+
+
+def assignments(values: Mapping[str, object]) -> list[str]:
+    return [f"{name}={value}" for name, value in values.items()]
+
+
+def data_flags(request: DataRequest) -> Flags:
+    return {
+        "--data": request.data,
+        "--column": assignments(request.columns),
+        "--label": assignments(request.labels),
+        "--labels-are": request.labels_are,
+        "--limit": request.limit,
+        "--metric": request.metric,
+    }
+
+
+def invocation_of(command: str, project: Project, flags: Flags) -> Invocation:
+    typed_input = None
+    given = flags.get(_INPUT_FLAG)
+    if isinstance(given, str) and not exists(project.find_file(given.strip().removeprefix("@"))):
+        typed_input = given
+        flags = {**flags, _INPUT_FLAG: _INPUT}
+    words = ["gpux", command, _project_word(project), *flag_words(flags)]
+    return Invocation(words=words, typed_input=typed_input)

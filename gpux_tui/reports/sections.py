@@ -1,0 +1,116 @@
+"""The sections and phrases that the reports of several commands share."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from datetime import datetime
+from pathlib import PureWindowsPath
+from typing import Any
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.text import format_size, plural
+from gpux_tui.providers.targets import parse_target
+from gpux_tui.reports.report import (
+    Block,
+    Bullets,
+    CodeBlock,
+    Facts,
+    Paragraph,
+    Report,
+    ReportSection,
+    Tone,
+    map_text,
+)
+
+REPEAT = "Repeat it"
+HASH_DIGITS = 12
+_MAX_KEEP_LENGTH = 32
+
+
+def date_text(created: str | None = None) -> str:
+    """Write a time that is in ISO format for people. By default it is the present time."""
+    try:
+        moment = datetime.fromisoformat(created) if created is not None else datetime.now()
+    except ValueError:
+        return created or ""
+    if moment.tzinfo is None:
+        moment = moment.astimezone()
+    offset = f"{moment:%z}"
+    zone = "UTC" if offset == "+0000" else f"UTC{offset[:3]}:{offset[3:5]}"
+    return f"{moment:%Y-%m-%d %H:%M} {zone}"
+
+
+def list_section(title: str, items: Iterable[str], tone: Tone = "plain") -> ReportSection:
+    """Make a section of distinct items, which is left out if there are none."""
+    distinct = list(dict.fromkeys(items))
+    return ReportSection(title, [Bullets(distinct)] if distinct else [], tone)
+
+
+def _processor_text(conditions: Mapping[str, Any]) -> str | None:
+    processor = conditions.get("processor")
+    cores = conditions.get("usable_cores")
+    if processor and cores:
+        return f"{processor}, {plural(cores, 'usable core')}"
+    return processor
+
+
+def _model_text(model: str, model_hash: str | None) -> str:
+    name = PureWindowsPath(model).name  # A stored result may have either kind of slash.
+    return f"{name}, hash {model_hash[:HASH_DIGITS]}" if model_hash else name
+
+
+def machine_section(
+    conditions: Mapping[str, Any], model: str, runtimes: Iterable[str]
+) -> ReportSection:
+    """Describe a race's stored conditions. Any that a result lacks are left out."""
+    memory_bytes = conditions.get("memory_bytes")
+    facts = {
+        "Processor": _processor_text(conditions),
+        "Memory": format_size(memory_bytes) if memory_bytes else None,
+        "GPU": "\n".join(conditions.get("gpus") or ()),
+        "System": conditions.get("system"),
+        "Runtime": "\n".join(dict.fromkeys(runtimes)),
+        "gpux-tui": conditions.get("gpux_tui"),
+        "Model": _model_text(model, conditions.get("model_hash")),
+    }
+    known = [(name, str(value)) for name, value in facts.items() if value]
+    return ReportSection("Machine and versions", [Facts(known)])
+
+
+def _long_keep_lists(targets: Iterable[str]) -> dict[str, str]:
+    """Give each long value of `keep` a short name of its own."""
+    names: dict[str, str] = {}
+    uses: Counter[str] = Counter()
+    for text in targets:
+        try:
+            target = parse_target(text)
+        except GpuxError:  # A stored row may name something that this version does not know.
+            continue
+        if target.keep and len(target.keep) > _MAX_KEEP_LENGTH and target.keep not in names:
+            layers = plural(len(target.kept), "layer")
+            uses[layers] += 1
+            name = layers if uses[layers] == 1 else f"{layers}, list {uses[layers]}"
+            names[target.keep] = f"({name})"
+    return names
+
+
+def with_short_targets(report: Report, targets: Sequence[str]) -> Report:
+    """Count the layers of each long `keep` wherever it is named, and spell it out once.
+
+    The command stays whole, so call this before its section is added.
+    """
+    names = _long_keep_lists(targets)
+    if not names:
+        return report
+    longest_first = sorted(names, key=len, reverse=True)
+    pattern = re.compile("|".join(map(re.escape, longest_first)))
+    shortened = map_text(report, lambda text: pattern.sub(lambda match: names[match[0]], text))
+    blocks: list[Block] = []
+    for keep, name in names.items():
+        blocks += [Paragraph(f"keep={name} stands for:", is_aside=True), CodeBlock(keep)]
+    return with_section(shortened, ReportSection("Layers kept in higher precision", blocks))
+
+
+def with_section(report: Report, section: ReportSection) -> Report:
+    return replace(report, sections=[*report.sections, section])
