@@ -193,7 +193,7 @@ def _refuse_token_counts(project: Project, options: BenchOptions, job: Job) -> N
         LanguageModel(project, job)
 
 
-def _timed_inputs(project: Project, options: BenchOptions, job: Job) -> _TimedInputs:
+def timed_inputs(project: Project, options: BenchOptions, job: Job) -> _TimedInputs:
     if times_task_workload(project, options):
         return _TimedInputs(_task_workloads(project, options, job))
     _refuse_token_counts(project, options, job)
@@ -215,7 +215,7 @@ def benchmark(
         Competitor(text.strip(), project, typed_target(project, text)) for text in options.targets
     ]
     guard = ModelGuard(project.model)  # It starts before sizes are tried, which may take a while.
-    timed = _timed_inputs(project, options, job)
+    timed = timed_inputs(project, options, job)
     competitors = named or default_competitors(project, options.trust, job)
 
     # Inputs whose tensors cannot be compared leave only the evaluator to judge the answers.

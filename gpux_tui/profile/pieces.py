@@ -71,7 +71,7 @@ def _group(order: list[Node], copied: set[Node], scopes: Mapping[Node, str]) -> 
     return pieces
 
 
-def _find_inputs(piece: Piece, copied: set[Node]) -> None:
+def find_inputs(piece: Piece, copied: set[Node]) -> None:
     """Add the copied nodes that a piece needs, and list the tensors that it is given."""
     members = set(piece.nodes)
     inputs: dict[Value, None] = {}
@@ -104,13 +104,13 @@ def cut_into_pieces(model: Model, scopes: Mapping[Node, str]) -> list[Piece]:
     for piece in reversed(pieces):
         made = [value for node in piece.nodes for value in node.outputs]
         piece.outputs = [value for value in made if value in wanted]
-        _find_inputs(piece, copied)
+        find_inputs(piece, copied)
         piece.nodes.sort(key=positions.__getitem__)
         wanted.update(piece.inputs)
     return pieces
 
 
-def _declare(value: Value, tensor: object) -> ValueInfoProto:
+def declare_input(value: Value, tensor: object) -> ValueInfoProto:
     """Declare an input with the shape that it has in this run."""
     if not isinstance(tensor, np.ndarray):
         raise GpuxError(f'"{value.name}" passes between scopes, and is no tensor.')
@@ -121,7 +121,7 @@ def _declare(value: Value, tensor: object) -> ValueInfoProto:
     return helper.make_tensor_value_info(value.name, element, tensor.shape)
 
 
-def _feeds_of(piece: Piece, tensors: Feeds) -> Feeds:
+def feeds_of(piece: Piece, tensors: Feeds) -> Feeds:
     feeds = {}
     for value in piece.inputs:
         tensor = tensors[value.name]
@@ -131,7 +131,7 @@ def _feeds_of(piece: Piece, tensors: Feeds) -> Feeds:
     return feeds
 
 
-def _load(plan: Plan, piece_model: Model, whole: Session, job: Job) -> Session:
+def load_piece(plan: Plan, piece_model: Model, whole: Session, job: Job) -> Session:
     """Load a piece in the whole model's worker, on CPU if the provider takes none of its nodes."""
     spec = plan.spec_for(piece_model.files)
     try:
@@ -159,11 +159,11 @@ def time_pieces(
     sessions = []
     for index, piece in enumerate(pieces):
         job.say(f"Compiling {plan.target} in pieces", index / len(pieces))
-        piece_feeds = _feeds_of(piece, tensors)
-        inputs = [_declare(value, piece_feeds[value.name]) for value in piece.inputs]
+        piece_feeds = feeds_of(piece, tensors)
+        inputs = [declare_input(value, piece_feeds[value.name]) for value in piece.inputs]
         path = folder / f"piece{index}.onnx"
         save_nodes(plan.model, piece.nodes, inputs, piece.outputs, path)
-        session = _load(plan, read_model(path), whole, job)
+        session = load_piece(plan, read_model(path), whole, job)
         outputs, _ = session.run(piece_feeds, plan.first_run_timeout(timeout), job)
         tensors.update(outputs)
         # Between the pieces of the whole model, tensors are not copied from the device.

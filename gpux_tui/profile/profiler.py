@@ -143,7 +143,7 @@ def _record(plan: Plan, session: Session, inputs: Inputs, timeout: float, job: J
     return session.end_profiling(job)
 
 
-def _read_events(trace_file: Path) -> list[ProfilerEvent]:
+def read_events(trace_file: Path) -> list[ProfilerEvent]:
     """Return the events in a trace, or none if it is too large to read."""
     if trace_file.stat().st_size > _MAX_TRACE_BYTES:
         return []
@@ -196,7 +196,7 @@ def _measure(
     # A target with a file of its own may have other scopes than the project's model.
     scoping = Scoping(plan.model.declared_graph if plan.target.model else graph)
     with profiled.load(job) as session:
-        timings = read_timings(_read_events(_record(plan, session, inputs, timeout, job)))
+        timings = read_timings(read_events(_record(plan, session, inputs, timeout, job)))
         placed = session.placement(job) or []
         optimized = read_model(optimized_path) if optimized_path else None
         optimized_graph = optimized.declared_graph if optimized else None
