@@ -65,6 +65,14 @@ class Comparison:
     unmatched: list[str]
     goal: str
 
+    def table(self) -> list[tuple[str, ...]]:
+        """Return the titles and a row for each change."""
+        rows: list[tuple[str, ...]] = [("target", "shape", "A", "B", "change")]
+        for change in self.targets:
+            figures = change.figures(self.goal)
+            rows.append((change.target, format_dims(change.dims), *figures, change.summary))
+        return rows
+
 
 def _row_change(old: RaceRow, new: RaceRow, goal: str) -> RowChange:
     change = RowChange(

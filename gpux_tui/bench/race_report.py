@@ -32,7 +32,6 @@ from gpux_tui.reports.sections import (
     date_text,
     list_section,
     machine_section,
-    with_section,
     with_short_targets,
 )
 from gpux_tui.session.placement import cpu_ops_text
@@ -126,7 +125,7 @@ def _accuracy_rows(result: Result) -> list[RaceRow]:
     return rows
 
 
-def _accuracy_section(result: Result) -> ReportSection:
+def accuracy_section(result: Result) -> ReportSection:
     facts = []
     for row in _accuracy_rows(result):
         assert row.parity
@@ -210,13 +209,13 @@ def race_report(result: Result, include_private: bool = False) -> Report:
             ReportSection("Results", [results_table(result), method]),
             list_section("Failures", failures(result), "bad"),
             _plots_section(result),
-            _accuracy_section(result),
+            accuracy_section(result),
             list_section("Warnings", (warning.message for warning in result.warnings), "warning"),
             _devices_section(result),
             race_machine_section(result),
+            ReportSection(REPEAT, command_blocks(result, include_private)),
         ],
         private=private_texts(result),
         folder=result.invocation.folder if result.invocation else None,
     )
-    repeat = ReportSection(REPEAT, command_blocks(result, include_private))
-    return with_section(with_short_targets(report, targets), repeat)
+    return with_short_targets(report, targets)

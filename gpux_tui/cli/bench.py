@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,6 +15,7 @@ from gpux_tui.cli.options import (
     LimitOption,
     PrivateFlag,
     ProjectArgument,
+    ResultOption,
     TargetsOption,
     TrustFlag,
 )
@@ -156,10 +156,7 @@ def bench(
         float | None, typer.Option(min=0.01, help="Seconds for each target and shape [3].")
     ] = None,
     goal: Annotated[str | None, typer.Option(help="Compare latency or throughput.")] = None,
-    output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="Write a report as .html or .md, or .json or .csv."),
-    ] = None,
+    output: ResultOption = None,
     include_private: PrivateFlag = False,
     write: Annotated[
         bool, typer.Option("--write", help="Save the winner in gpux.yml, if there is one.")

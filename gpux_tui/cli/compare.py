@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpux_tui.base.errors import GpuxError
-from gpux_tui.base.text import format_dims, listing
+from gpux_tui.base.text import listing
 from gpux_tui.cli.history import RESULT_HELP
-from gpux_tui.cli.options import JsonFlag
+from gpux_tui.cli.options import JsonFlag, PrivateFlag, ReportOption
 from gpux_tui.cli.terminal import print_json, show, terminal_job
 
 if TYPE_CHECKING:
@@ -35,11 +35,8 @@ def _refuse_models(before: str, after: str) -> None:
 def _show_comparison(changes: Comparison) -> None:
     from gpux_tui.cli.tables import table
 
-    rows = [
-        (change.target, format_dims(change.dims), *change.figures(changes.goal), change.summary)
-        for change in changes.targets
-    ]
-    show(table(("target", "shape", "A", "B", "change"), rows, wrap=("target", "shape")), "")
+    headers, *rows = changes.table()
+    show(table(headers, rows, wrap=("target", "shape")), "")
     show(*changes.unmatched)
     for name, (old, new) in changes.conditions.items():
         show(f"{name}: {old} → {new}")
@@ -77,13 +74,21 @@ def compare(
     goal: Annotated[
         str | None, typer.Option(help="Compare latency or throughput; by default the runs' goal.")
     ] = None,
+    output: ReportOption = None,
+    include_private: PrivateFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Show how the timings and conditions changed between two benchmarks."""
     from gpux_tui.bench import comparison
+    from gpux_tui.bench.comparison_report import comparison_report
+    from gpux_tui.bench.export import history_reads
     from gpux_tui.bench.history import find_result
+    from gpux_tui.reports.saving import ReportFile
 
     _refuse_models(before, after)
+    file = ReportFile(output, include_private) if output else None
+    if file:
+        file.check(inputs=[before, after], reads=history_reads())
     with terminal_job() as job:
         earlier = find_result(before, job)
         later = find_result(after, job)
@@ -92,5 +97,10 @@ def compare(
         print_json(changes)
     else:
         _show_comparison(changes)
+    if file:
+        report = comparison_report(
+            changes, earlier, later, (before, after), fail_slower, include_private
+        )
+        file.write(changes, lambda: report)
     if fail_slower is not None:
         _check_gate(earlier, later, changes, fail_slower)

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpux_tui.base.text import plural, shorten
 from gpux_tui.cli.options import (
     ColumnsOption,
     ConfigOption,
@@ -20,7 +19,9 @@ from gpux_tui.cli.options import (
     MaxKlOption,
     MetricOption,
     MinAgreementOption,
+    PrivateFlag,
     ProjectArgument,
+    ReportOption,
     TargetsOption,
     TrustFlag,
 )
@@ -46,15 +47,6 @@ def typed_limits(max_drop: str | None, min_agreement: str | None, max_kl: float 
     return Limits(drop, _share(read_share, min_agreement, "--min-agreement"), max_kl)
 
 
-def _changes_title(result: Evaluation, max_shown: int) -> str:
-    if result.terms.selection:
-        return f"{result.terms.selection}:"
-    title = f"The answer changed on {plural(len(result.changes), 'row')}"
-    if len(result.changes) > max_shown:
-        title += f"; showing {max_shown} (raise --show for more)"
-    return f"{title}:"
-
-
 def _show_classes(result: Evaluation, max_shown: int) -> None:
     from gpux_tui.cli.tables import table
     from gpux_tui.evaluate import report
@@ -69,24 +61,12 @@ def _show_classes(result: Evaluation, max_shown: int) -> None:
 
 def _show_changes(result: Evaluation, max_shown: int) -> None:
     from gpux_tui.cli.tables import table
+    from gpux_tui.evaluate import report
 
-    changes = result.changes[:max_shown]
-    if not changes:
+    if not (result.changes and max_shown):
         return
-    columns: list[tuple[str, list[str]]] = []
-    if any(change.line for change in changes):
-        columns.append(("line", [str(change.line or "") for change in changes]))
-    columns.append((result.terms.input, [shorten(change.input, 60) for change in changes]))
-    if result.labelled:
-        columns.append(
-            (result.terms.label, [shorten(change.label or "", 24) for change in changes])
-        )
-    columns.append(("reference", [change.reference for change in changes]))
-    for target in dict.fromkeys(target for change in changes for target in change.answers):
-        columns.append((target, [change.answers.get(target, "the same") for change in changes]))
-    headers = [header for header, _ in columns]
-    rows = list(zip(*(cells for _, cells in columns), strict=True))
-    show("", _changes_title(result, max_shown))
+    headers, *rows = report.changes_table(result, max_shown)
+    show("", report.changes_title(result, max_shown))
     show(table(headers, rows, wrap=[header for header in headers if header != "line"]))
 
 
@@ -108,20 +88,29 @@ def evaluate(
     budget: Annotated[
         float, typer.Option(min=0.01, help="Seconds of timing for each target.")
     ] = 1.0,
+    output: ReportOption = None,
+    include_private: PrivateFlag = False,
     trust: TrustFlag = False,
     config: ConfigOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure targets on your data: the metric, its drop, agreement and speed."""
+    from gpux_tui.bench.export import history_reads
     from gpux_tui.cli.tables import table
     from gpux_tui.datasets.dataset import typed_request
     from gpux_tui.evaluate import evaluation, report
+    from gpux_tui.evaluate.evaluation_report import evaluation_report
+    from gpux_tui.reports.saving import ReportFile
 
     limits = typed_limits(max_drop, min_agreement, max_kl)
     request = typed_request(data, column, limit, label, labels_are, metric)
     options = evaluation.EvalOptions(target or (), request, limits, budget, trust)
+    file = ReportFile(output, include_private) if output else None
     with project_job(project, config, trust=trust) as (opened, job):
-        result = evaluation.evaluate(opened, options, job).result
+        if file:
+            file.check(opened, inputs=[data], targets=options.targets, reads=history_reads())
+        evaluated = evaluation.evaluate(opened, options, job)
+    result = evaluated.result
     if as_json:
         print_json(result)
         for note in result.notes:
@@ -132,8 +121,7 @@ def evaluate(
         show(table(titles, rows, wrap=("target",)))
         _show_classes(result, changes)
         _show_changes(result, changes)
-        method = f"Timed on {result.timed_on}."
-        if "drop" in titles:
-            method += " Drops are in points, with 95% confidence intervals."
-        show("", *result.notes, method)
+        show("", *result.notes, report.method(result, titles))
+    if file:
+        file.write(result, lambda: evaluation_report(evaluated, changes, include_private))
     raise typer.Exit(0 if result.passes else 1)

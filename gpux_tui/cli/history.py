@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import itertools
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import UNKNOWN, format_ms, listing
-from gpux_tui.cli.options import JsonFlag
+from gpux_tui.cli.options import JsonFlag, PrivateFlag, ResultOption
 from gpux_tui.cli.terminal import print_json, show, terminal_job
 
 if TYPE_CHECKING:
@@ -34,16 +35,20 @@ def _project_name(argument: str) -> str:
     return peek(location.config_path, "name") or argument
 
 
-def _show_run(name: str, as_json: bool) -> None:
+def _show_run(name: str, output: Path | None, include_private: bool, as_json: bool) -> None:
+    from gpux_tui.bench.export import exporter
     from gpux_tui.bench.history import find_result
     from gpux_tui.cli.bench import show_result
 
+    export = exporter(output, given=name, include_private=include_private) if output else None
     with terminal_job() as job:
         run = find_result(name, job)
     if as_json:
         print_json(run)
     else:
         show_result(run)
+    if export:
+        export(run)
 
 
 def _show_run_list(runs: list[Result]) -> None:
@@ -64,14 +69,18 @@ def history(
         str | None, typer.Option("--show", metavar="ID", help=f"Show one run. {RESULT_HELP}")
     ] = None,
     limit: Annotated[int, typer.Option(min=1, help="The maximum number of runs to list.")] = 50,
+    output: ResultOption = None,
+    include_private: PrivateFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """List stored benchmarks, the newest first."""
     from gpux_tui.bench.history import past_results
 
     if result:
-        _show_run(result, as_json)
+        _show_run(result, output, include_private, as_json)
         return
+    if output:
+        raise GpuxError("A report is of one run.", "Choose it with --show ID, or --show last.")
     with terminal_job() as job:
         name = _project_name(project) if project else None
         runs = list(itertools.islice(past_results(job, name), limit))

@@ -122,6 +122,10 @@ ReportOption = Annotated[
     Path | None,
     typer.Option("--output", "-o", help="Write a report as .html or .md, or the result as .json."),
 ]
+ResultOption = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="Write a report as .html or .md, or .json or .csv."),
+]
 PrivateFlag = Annotated[
     bool,
     typer.Option(

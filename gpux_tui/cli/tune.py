@@ -19,7 +19,9 @@ from gpux_tui.cli.options import (
     MaxKlOption,
     MetricOption,
     MinAgreementOption,
+    PrivateFlag,
     ProjectArgument,
+    ReportOption,
     TrustFlag,
 )
 from gpux_tui.cli.terminal import print_json, project_job, say, show
@@ -95,17 +97,22 @@ def tune(
     write: Annotated[
         bool, typer.Option("--write", help="Save the winner and the limit in gpux.yml.")
     ] = False,
+    output: ReportOption = None,
+    include_private: PrivateFlag = False,
     config: ConfigOption = None,
     trust: TrustFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Search providers, variants and threads for the fastest config that is still accurate."""
+    from gpux_tui.bench.export import history_reads
     from gpux_tui.datasets.dataset import typed_request
     from gpux_tui.model.shapes.dimensions import parse_single_dims
     from gpux_tui.project.rewriting import rewrite_config
+    from gpux_tui.reports.saving import ReportFile
     from gpux_tui.tune.options import TuneOptions, budget_of
     from gpux_tui.tune.saving import write_result
     from gpux_tui.tune.search import search
+    from gpux_tui.tune.search_report import read_setup, search_report
 
     options = TuneOptions(
         dims=parse_single_dims(dim or ()),
@@ -119,7 +126,11 @@ def tune(
         limits=typed_limits(max_drop, min_agreement, max_kl),
         env=env,
     )
+    file = ReportFile(output, include_private) if output else None
     with project_job(project, config, trust=trust) as (opened, job):
+        if file:
+            file.check(opened, inputs=[data, inputs, calibration], reads=history_reads())
+            setup = read_setup(opened, options, job)
         # Without a terminal, progress is shown only now and then, so this says what to expect.
         say(f"Tuning {opened.name} for about {budget_of(opened, options):g} s.", "dim")
         result = search(opened, options, job)
@@ -127,6 +138,8 @@ def tune(
         print_json(result)
     else:
         _show_result(result)
+    if file:
+        file.write(result, lambda: search_report(result, setup, include_private))
     has_changes = options.sets_evaluation or not result.keeps_present
     if write and has_changes:
         rewrite_config(opened, lambda text: write_result(text, result))

@@ -9,7 +9,7 @@ from gpux_tui.accuracy.opening import open_evaluator
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.race import Race
 from gpux_tui.bench.report import verdict_text
-from gpux_tui.bench.results import RaceRow
+from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.bench.scheduler import Pace
 from gpux_tui.bench.trial import Competitor
 from gpux_tui.datasets.dataset import DataRequest
@@ -19,6 +19,7 @@ from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
+from gpux_tui.reports.invocation import Flags, Invocation, data_flags, invocation_of, limit_flags
 from gpux_tui.session.resolve import stored_targets, typed_target
 from gpux_tui.session.runner import settled_target
 
@@ -34,12 +35,23 @@ class EvalOptions:
     budget: float = 1.0  # Each target is timed for this many seconds.
     trust: bool = False  # If this is true, the config's own targets may load code.
 
+    def as_flags(self) -> Flags:
+        return {
+            "--target": list(self.targets),
+            **data_flags(self.request),
+            **limit_flags(self.limits.as_dict()),
+            "--budget": self.budget,
+            "--trust": self.trust,
+        }
+
 
 @dataclass(frozen=True)
 class Evaluated:
     result: Evaluation
     evaluator: Evaluator
     answers: dict[str, Answers]  # These are by each target's name in the result.
+    race: Result
+    invocation: Invocation
 
 
 def _default_targets(
@@ -115,4 +127,5 @@ def evaluate(project: Project, options: EvalOptions, job: Job) -> Evaluated:
     result.problems = problems_in(result, evaluator)
     result.notes = result.problems + notes_on(result, evaluator)
     result.notes += [warning.message for warning in race.warnings if warning.code in _PASSED_ON]
-    return Evaluated(result, evaluator, answers)
+    invocation = invocation_of("eval", project, options.as_flags())
+    return Evaluated(result, evaluator, answers, race, invocation)

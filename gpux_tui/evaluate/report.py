@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 from gpux_tui.accuracy.classes import ClassResult
 from gpux_tui.accuracy.evaluator import Evaluator
+from gpux_tui.base.advice import Advice, CommandLineHint
 from gpux_tui.base.text import UNKNOWN, format_count, format_ms, plural, printable, shorten
 from gpux_tui.compare.scores import format_points, format_span
 from gpux_tui.evaluate.results import Evaluation, Standing
@@ -135,6 +136,41 @@ def class_title(result: Evaluation, shown: int, count: int) -> str:
     if shown < count:
         title += f"; the {shown} worst of {count:,}"
     return f"{title}:"
+
+
+def changes_table(result: Evaluation, max_shown: int) -> list[tuple[str, ...]]:
+    """Return the titles and the first rows on which an answer changed."""
+    changes = result.changes[:max_shown]
+    columns: list[tuple[str, list[str]]] = []
+    if any(change.line for change in changes):
+        columns.append(("line", [str(change.line or "") for change in changes]))
+    columns.append((result.terms.input, [shorten(change.input, 60) for change in changes]))
+    if result.labelled:
+        columns.append(
+            (result.terms.label, [shorten(change.label or "", 24) for change in changes])
+        )
+    columns.append(("reference", [change.reference for change in changes]))
+    for target in dict.fromkeys(target for change in changes for target in change.answers):
+        columns.append((target, [change.answers.get(target, "the same") for change in changes]))
+    return list(zip(*([title, *cells] for title, cells in columns), strict=True))
+
+
+def changes_title(result: Evaluation, max_shown: int) -> str:
+    if result.terms.selection:
+        return f"{result.terms.selection}:"
+    title = f"The answer changed on {plural(len(result.changes), 'row')}"
+    if len(result.changes) > max_shown:
+        hint = CommandLineHint(" (raise --show for more)")
+        return Advice(f"{title}; showing {max_shown}", hint, ":")
+    return f"{title}:"
+
+
+def method(result: Evaluation, titles: Sequence[str]) -> str:
+    """Say how the figures of a table with these titles were made."""
+    text = f"Timed on {result.timed_on}."
+    if "drop" in titles:
+        text += " Drops are in points, with 95% confidence intervals."
+    return text
 
 
 def headline(result: Evaluation) -> str:

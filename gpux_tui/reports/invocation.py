@@ -25,7 +25,7 @@ Flags = Mapping[str, object]
 class Invocation(BaseModel):
     words: list[str]
     folder: str = Field(default_factory=lambda: str(Path.cwd()))  # Relative paths start here.
-    typed_input: str | None = Field(None, exclude=True)  # It is the user's data, so never stored.
+    typed_input: str | None = Field(default=None, exclude=True)  # It is never stored.
 
     def blocks(self, include_private: bool = False) -> list[Block]:
         """Return the command, quoted for a shell, and what a reader must know to run it."""
@@ -107,6 +107,16 @@ def data_flags(request: DataRequest) -> Flags:
         "--labels-are": request.labels_are,
         "--limit": request.limit,
         "--metric": request.metric,
+    }
+
+
+def limit_flags(limits: Mapping[str, float]) -> Flags:
+    """The drop is written as a percentage, since the command refuses a bare 1 as a mistake."""
+    max_drop = limits.get("max_drop")
+    return {
+        "--max-drop": None if max_drop is None else f"{100 * max_drop:.12g}%",
+        "--min-agreement": limits.get("min_agreement"),
+        "--max-kl": limits.get("max_kl"),
     }
 
 

@@ -3,15 +3,14 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from gpux_tui.base.text import UNKNOWN
 from gpux_widgets.charts import Chart
 
-T = TypeVar("T")
 Tone = Literal["good", "bad", "warning", "plain"]
 _FIGURE = re.compile(rf"([-+−]?\d[\d.,e+-]*[kMGT%×]?( ?(µs|ms|s|[KMGT]?B|/s))?|{UNKNOWN})?")
-_KEYWORD_FIELDS = ("kind", "tone", "tones")  # Their strings are read by code, and never shown.
+_KEYWORD_FIELDS = ("kind", "tone")  # Their strings are read by code, and never shown.
 
 
 @dataclass(frozen=True)
@@ -118,17 +117,20 @@ class Report:
     folder: str | None = None  # The command ran here. By default it is the current folder.
 
 
-def map_text(value: T, change: Callable[[str], str]) -> T:
-    """Return a report, or any part of one, with every text that it shows changed."""
-    return _map_text(value, change)  # type: ignore[no-any-return]
+def map_text(report: Report, change: Callable[[str], str], skips_code: bool = False) -> Report:
+    """Return a report with every text that it shows changed, even those inside its charts."""
 
-
-def _map_text(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, str):
-        return change(value)
-    if isinstance(value, list | tuple):
-        return tuple(_map_text(item, change) for item in value)
-    if is_dataclass(value) and not isinstance(value, type):
+    def changed(value: Any) -> Any:
+        if isinstance(value, str):
+            return change(value)
+        if isinstance(value, list | tuple):
+            return tuple(changed(item) for item in value)
+        if not is_dataclass(value) or isinstance(value, type):
+            return value
+        if skips_code and isinstance(value, CodeBlock):
+            return value
         names = [part.name for part in fields(value) if part.name not in _KEYWORD_FIELDS]
-        return replace(value, **{name: _map_text(getattr(value, name), change) for name in names})
-    return value
+        return replace(value, **{name: changed(getattr(value, name)) for name in names})
+
+    result: Report = changed(report)
+    return result

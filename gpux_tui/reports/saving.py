@@ -36,6 +36,10 @@ class ReportFile:
     def suffix(self) -> str:
         return self.path.suffix.lower()
 
+    @property
+    def is_report(self) -> bool:
+        return self.suffix in (".html", ".md")
+
     def check(
         self,
         project: Project | None = None,
@@ -57,10 +61,13 @@ class ReportFile:
 
     def write(self, result: object, make_report: Callable[[], Report]) -> None:
         """Write the result itself as JSON, or else its report."""
-        if self.suffix == ".json":
-            write_atomically(self.path, to_json(result))
+        if self.is_report:
+            self.write_report(make_report())
         else:
-            write_atomically(self.path, self._render(make_report()).encode())
+            write_atomically(self.path, to_json(result))
+
+    def write_report(self, report: Report) -> None:
+        write_atomically(self.path, self._render(report).encode())
 
     def _render(self, report: Report) -> str:
         if not self.include_private:

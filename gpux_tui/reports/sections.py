@@ -96,21 +96,19 @@ def _long_keep_lists(targets: Iterable[str]) -> dict[str, str]:
 
 
 def with_short_targets(report: Report, targets: Sequence[str]) -> Report:
-    """Count the layers of each long `keep` wherever it is named, and spell it out once.
-
-    The command stays whole, so call this before its section is added.
-    """
+    """Count the layers of each long `keep`, and list them at the end. Commands stay whole."""
     names = _long_keep_lists(targets)
     if not names:
         return report
     longest_first = sorted(names, key=len, reverse=True)
     pattern = re.compile("|".join(map(re.escape, longest_first)))
-    shortened = map_text(report, lambda text: pattern.sub(lambda match: names[match[0]], text))
+
+    def shorten_lists(text: str) -> str:
+        return pattern.sub(lambda match: names[match[0]], text)
+
+    shortened = map_text(report, shorten_lists, skips_code=True)
     blocks: list[Block] = []
     for keep, name in names.items():
         blocks += [Paragraph(f"keep={name} stands for:", is_aside=True), CodeBlock(keep)]
-    return with_section(shortened, ReportSection("Layers kept in higher precision", blocks))
-
-
-def with_section(report: Report, section: ReportSection) -> Report:
-    return replace(report, sections=[*report.sections, section])
+    lists = ReportSection("Layers kept in higher precision", blocks)
+    return replace(shortened, sections=[*shortened.sections, lists])

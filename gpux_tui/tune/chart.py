@@ -7,13 +7,14 @@ from gpux_tui.tune.measure import AccuracyMeasure, accuracy_measure
 from gpux_tui.tune.report import format_speedup
 from gpux_tui.tune.result import Standings
 from gpux_widgets.charts import Chart, Label, Series
+from gpux_widgets.palette import BAD_STYLE, GOOD_STYLE, PLAIN_STYLE
 
 Point = tuple[float, float]
 
-_PASSING_STYLE = 0
+_PASSING_STYLE = PLAIN_STYLE
 _FRONTIER_STYLE = 1
-_BEST_STYLE = 2
-_REJECTED_STYLE = 5
+_BEST_STYLE = GOOD_STYLE
+_REJECTED_STYLE = BAD_STYLE
 _STYLE_BY_STATUS = {"best": _BEST_STYLE, "rejected": _REJECTED_STYLE}
 _LEGEND = {_PASSING_STYLE: "passes", _BEST_STYLE: "best", _REJECTED_STYLE: "rejected"}
 

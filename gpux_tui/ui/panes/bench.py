@@ -3,7 +3,6 @@
 import itertools
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from rich.text import Text
 from textual.app import ComposeResult
@@ -14,7 +13,6 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims, format_ms, listing
 from gpux_tui.bench.benchmark import BenchOptions, benchmark, pace_of
 from gpux_tui.bench.defaults import default_targets
-from gpux_tui.bench.export import exporter
 from gpux_tui.bench.figures import figures_for
 from gpux_tui.bench.history import past_results, store, stored_result
 from gpux_tui.bench.report import conclusion, row_details
@@ -28,7 +26,7 @@ from gpux_tui.session.resolve import typed_target
 from gpux_tui.ui.advice import setting
 from gpux_tui.ui.background import MEASURE, BackgroundJobs
 from gpux_tui.ui.bars import settings_line
-from gpux_tui.ui.dialogs import Choice, Field, Form, Notice
+from gpux_tui.ui.dialogs import Choice, Notice
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import NodeChosen, WinnerChosen
 from gpux_tui.ui.panes.bench_setup import SetupForm, inputs_text
@@ -81,7 +79,7 @@ class BenchPane(ResultView):
         ("y", "why", "Why", "Go to the node where the selected row fails or diverges"),
         ("l", "log_scale", "Log scale", "Switch the histogram's axis between linear and log"),
         ("c", "details", "Details", "Show all of the row, the warnings, and the log"),
-        ("e", "export", "Export", "Write the result as JSON, CSV or Markdown"),
+        ("e", "export", "Export", "Write a report of the result or the comparison, or JSON or CSV"),
     )
 
     def __init__(self, tasks: BackgroundJobs) -> None:
@@ -285,13 +283,4 @@ class BenchPane(ResultView):
         if not (self.result and self._finished):
             self.tell(_NO_RESULT)
             return
-        field = Field("A .json, .csv or .md file", f"bench-{self.result.id}.md")
-        self.ask(Form("Export", field), partial(self._export, self.result))
-
-    def _export(self, result: Result, values: list[str]) -> None:
-        path = Path(values[0]).expanduser().absolute()
-        targets = [row.target for row in result.targets]
-        given = self.options.input or self.options.sample.data
-        write = exporter(path, self.state.project, targets, given)
-        write(result)
-        self.tell(f"Wrote {path}.", "success")
+        self._ask_to_export(self.result, self.options.input or self.options.sample.data)

@@ -5,10 +5,14 @@ from rich.text import Text
 from gpux_tui.base.text import format_dims, listing, plural, printable
 from gpux_tui.bench import charts
 from gpux_tui.bench.comparison import compare
+from gpux_tui.bench.comparison_report import comparison_report
+from gpux_tui.bench.export import exporter
 from gpux_tui.bench.report import conclusion, row_details
 from gpux_tui.bench.results import RaceRow, Result
+from gpux_tui.reports.saving import ReportFile
 from gpux_tui.ui.background import MEASURE, BackgroundJobs
 from gpux_tui.ui.bars import safe, toned
+from gpux_tui.ui.panes.exporting import ask_and_export
 from gpux_tui.ui.panes.pane import Pane
 from gpux_tui.ui.panes.result_table import result_table, swept_dims
 from gpux_widgets.charts import Chart
@@ -178,6 +182,28 @@ class ResultView(Pane):
         for plot, chart in zip(self.plots, shown, strict=False):
             plot.placeholder = "Waiting for samples…" if is_running else "No samples yet"
             plot.show(chart)
+
+    def _ask_to_export(self, result: Result, given: str | None) -> None:
+        """Export what is on screen. With a past run overlaid, a report compares the two."""
+        project = self.state.project
+        past = self._overlaid_result
+        targets = [row.target for row in result.targets]
+
+        def write(file: ReportFile) -> None:
+            write_result = exporter(file.path, project, targets, given, file.include_private)
+            if past and file.is_report:
+                changes = compare(past, result)
+                private = file.include_private
+                file.write_report(comparison_report(changes, past, result, include_private=private))
+            else:
+                write_result(result)
+
+        if past:
+            formats = f"The comparison with {past.id} as .html or .md, or this run as .json or .csv"
+            ask_and_export(self, f"compare-{result.id}.html", write, self.fail, formats)
+        else:
+            formats = "A report as .html or .md, or the result as .json or .csv"
+            ask_and_export(self, f"bench-{result.id}.html", write, self.fail, formats)
 
     def action_view(self) -> None:
         views = _VIEWS if self._sweep_charts() else _VIEWS_WITHOUT_SWEEP

@@ -93,6 +93,7 @@ class RunPane(Pane):
         ("ctrl+t", "targets", "Targets", "Choose the targets to show side by side"),
         ("ctrl+e", "evaluate", "Evaluate", "Measure the targets on a data file"),
         ("ctrl+f", "pick", "Pick file", "Pick an input or a data file"),
+        ("ctrl+g", "export", "Export", "Write a report of the evaluation, or JSON"),
         ("ctrl+n", "new_chat", "New chat", "Forget the conversation"),
         priority=True,
     )
@@ -152,6 +153,7 @@ class RunPane(Pane):
         self._shown = shown
         for view in (self.predictions, self.chat, self.evaluation):
             view.display = view is shown
+        self.refresh_bindings()
 
     def _show_view(self) -> None:
         self._show(self.view)
@@ -198,6 +200,8 @@ class RunPane(Pane):
         self.view.show_error(explain(error))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "export":
+            return self._shown is self.evaluation
         return action not in self.view.HIDDEN_ACTIONS
 
     def action_run(self) -> None:
@@ -231,6 +235,9 @@ class RunPane(Pane):
         start = f"{self.state.opening.location.folder.as_posix()}/"
         suffixes = (*INPUT_SUFFIXES, *TABLE_SUFFIXES)
         self.ask(PathPicker("Pick an input or a data file", suffixes, start=start), run_file)
+
+    def action_export(self) -> None:
+        self.evaluation.export()
 
     def action_record(self) -> None:
         self.predictions.record_case()

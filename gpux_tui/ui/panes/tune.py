@@ -10,13 +10,16 @@ from gpux_tui.base.advice import Setting
 from gpux_tui.base.errors import explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims
+from gpux_tui.bench.export import history_reads
 from gpux_tui.project.project import Project
+from gpux_tui.reports.saving import ReportFile
 from gpux_tui.tune import report
 from gpux_tui.tune.chart import trade_off_chart
 from gpux_tui.tune.options import TuneOptions, apply_options
 from gpux_tui.tune.result import Candidate, Standings, TuneResult
 from gpux_tui.tune.saving import write_candidate, write_result
 from gpux_tui.tune.search import search
+from gpux_tui.tune.search_report import SearchSetup, read_setup, search_report
 from gpux_tui.ui.advice import setting
 from gpux_tui.ui.background import MEASURE, BackgroundJobs
 from gpux_tui.ui.bars import safe, settings_line, toned
@@ -24,6 +27,7 @@ from gpux_tui.ui.dialogs import Choice, Form
 from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import LayersRequested, WinnerChosen
 from gpux_tui.ui.panes import tune_forms
+from gpux_tui.ui.panes.exporting import ask_and_export, dated_name
 from gpux_tui.ui.panes.pane import Pane
 from gpux_widgets.frames import Horizontal
 from gpux_widgets.lines import Line, TextView
@@ -72,6 +76,7 @@ class TunePane(Pane):
         ("o", "options", "Options", "Set the tolerance, shapes, inputs, goal and budget"),
         ("w", "write", "Save", "Write the selected candidate into gpux.yml"),
         ("m", "layers", "Layers", "Show the selected candidate's layers in the Model pane"),
+        ("e", "export", "Export", "Write a report of the search, or JSON"),
     )
 
     def __init__(self, tasks: BackgroundJobs) -> None:
@@ -85,6 +90,7 @@ class TunePane(Pane):
         self._searched_with = self.options
         self.standings = Standings()
         self.result: TuneResult | None = None
+        self._setup: SearchSetup | None = None
         self._is_incomplete = False
 
     def compose(self) -> ComposeResult:
@@ -147,7 +153,11 @@ class TunePane(Pane):
     def start(self, project: Project) -> None:
         options = self.options
 
+        def keep_setup(setup: SearchSetup) -> None:
+            self._setup = setup
+
         def work(job: Job) -> TuneResult:
+            self.tasks.post(job, keep_setup, read_setup(project, options, job))
             return search(project, options, job, partial(self.tasks.post, job, self._show))
 
         on_cancel = partial(self._stop, "Cancelled. Press s to search again.")
@@ -245,6 +255,22 @@ class TunePane(Pane):
             return apply_options(project, options, job)
 
         self.send(LayersRequested(candidate.target, as_searched))
+
+    def action_export(self) -> None:
+        result = self.result
+        setup = self._setup
+        if result is None or setup is None:
+            self.tell("There is no result yet. Press s to search.")
+            return
+        project = self.state.project
+        options = self._searched_with
+
+        def write(file: ReportFile) -> None:
+            inputs = [options.request.data, options.inputs, options.calibration]
+            file.check(project, inputs=inputs, reads=history_reads())
+            file.write(result, lambda: search_report(result, setup, file.include_private))
+
+        ask_and_export(self, dated_name("tune"), write, self.fail)
 
     def action_write(self) -> None:
         candidate = self.selected

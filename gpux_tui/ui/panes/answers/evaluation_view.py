@@ -9,14 +9,18 @@ from textual.app import ComposeResult
 
 from gpux_tui.base.errors import explain
 from gpux_tui.base.text import plural
+from gpux_tui.bench.export import history_reads
 from gpux_tui.evaluate import report
 from gpux_tui.evaluate.evaluation import Evaluated
+from gpux_tui.evaluate.evaluation_report import evaluation_report
 from gpux_tui.evaluate.results import Evaluation
+from gpux_tui.reports.saving import ReportFile
 from gpux_tui.ui.bars import safe, toned
 from gpux_tui.ui.panes.answers.attempt_lines import attempt_lines
 from gpux_tui.ui.panes.answers.attempts import Attempt, changed_row
 from gpux_tui.ui.panes.answers.view import RUN
 from gpux_tui.ui.panes.answers.wording import in_run_keys
+from gpux_tui.ui.panes.exporting import ask_and_export, dated_name
 from gpux_tui.ui.panes.pane import Pane
 from gpux_widgets.frames import Vertical
 from gpux_widgets.lines import TextView
@@ -125,6 +129,21 @@ class EvaluationView(Vertical):
             self._evaluated = None
             self.figures.show([])
             self.table.show_message("")
+
+    def export(self) -> None:
+        evaluated = self._evaluated
+        if evaluated is None:
+            return
+        result = evaluated.result
+        project = self._pane.state.project
+
+        def write(file: ReportFile) -> None:
+            targets = [target.target for target in result.targets]
+            file.check(project, inputs=[result.data], targets=targets, reads=history_reads())
+            private = file.include_private
+            file.write(result, lambda: evaluation_report(evaluated, include_private=private))
+
+        ask_and_export(self._pane, dated_name("eval"), write, self._tell_error)
 
     def _list_changes(self, result: Evaluation) -> None:
         has_line_numbers = any(change.line for change in result.changes)
