@@ -1,5 +1,6 @@
 """Weights, which stay in their file until they are asked for."""
 
+import hashlib
 import math
 import mmap
 import os
@@ -20,6 +21,7 @@ from gpux_tui.model.types import as_text, byte_size, dtype_name
 
 NOT_NUMERIC = ("string", "complex", "unknown")
 _CHUNK_ELEMENTS = 2**20
+_PLAIN_TYPES = ("float32", "int64")  # These are common, and their raw data needs no unpacking.
 
 
 @dataclass(frozen=True)
@@ -211,14 +213,14 @@ class Tensor:
         file.write(raw)
         self._proto.CopyFrom(moved)
 
-    def _chunks(self) -> Iterator[np.ndarray]:
-        """Yield the values as float64, a bounded number at a time."""
+    def _stored_chunks(self) -> Iterator[np.ndarray]:
+        """Yield the values in their own type, a bounded number at a time."""
         with self._reading():
             layout = self._numpy_layout()
             if layout is None:
                 whole = self.numpy().reshape(-1)
                 for start in range(0, whole.size, _CHUNK_ELEMENTS):
-                    yield whole[start : start + _CHUNK_ELEMENTS].astype(np.float64)
+                    yield whole[start : start + _CHUNK_ELEMENTS]
                 return
             # The file is read and not mapped, so that the workbench survives its being overwritten.
             path, offset, dtype = layout
@@ -227,7 +229,23 @@ class Tensor:
                 chunk = np.fromfile(path, dtype, count, offset=offset + start * dtype.itemsize)
                 if chunk.size < count:
                     raise ValueError(f"{path.name} is truncated")
-                yield chunk.astype(np.float64)
+                yield chunk
+
+    def chunks(self) -> Iterator[np.ndarray]:
+        """Yield the values as float64, a bounded number at a time."""
+        for chunk in self._stored_chunks():
+            yield chunk.astype(np.float64)
+
+    def digest(self) -> bytes:
+        """Hash the values. The result is the same wherever and however they are stored."""
+        if self.dtype == "string":
+            return hashlib.sha256(repr(self.numpy().tolist()).encode()).digest()
+        if self._proto.raw_data and not self._sparse and self.dtype in _PLAIN_TYPES:
+            return hashlib.sha256(self._proto.raw_data).digest()
+        digest = hashlib.sha256()
+        for chunk in self._stored_chunks():
+            digest.update(chunk.tobytes())
+        return digest.digest()
 
     def statistics(self, bins: int = 24) -> WeightStatistics:
         """Compute the range, mean, share of zeros and a histogram, in bounded memory."""
@@ -239,7 +257,7 @@ class Tensor:
         zero_count = 0
         nan_count = 0
         finite_count = 0
-        for chunk in self._chunks():
+        for chunk in self.chunks():
             finite = chunk[np.isfinite(chunk)]
             minimum = finite.min(initial=minimum)
             maximum = finite.max(initial=maximum)
@@ -252,7 +270,7 @@ class Tensor:
             return WeightStatistics(None, None, None, 0.0, nan_count, inf_count, [], [])
 
         edges = _histogram_edges(minimum, maximum, bins)
-        counts = np.sum([np.histogram(chunk, edges)[0] for chunk in self._chunks()], axis=0)
+        counts = np.sum([np.histogram(chunk, edges)[0] for chunk in self.chunks()], axis=0)
         return WeightStatistics(
             minimum=float(minimum),
             maximum=float(maximum),

@@ -138,8 +138,8 @@ def test_a_long_list_stays_text_in_columns():
 @pytest.mark.slow
 def test_comparing_two_models_gives_the_command_that_races_them():
     done = gpux("compare", scaler("a.onnx"), scaler("b, new.onnx"))
-    assert (done.status, "damaged" in done.err) == (1, False)
-    command = shlex.split(done.err.partition("run: gpux")[2])
+    assert done.status == 0
+    command = shlex.split(done.out.partition("run: gpux")[2])
     race = gpux(*command, "--runs", "3", "--warmup", "1", "--json").json
     assert [row["parity"]["status"] for row in race["targets"]] == ["reference", "match"]
 

@@ -1,0 +1,116 @@
+"""gpux compare, for two graphs"""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from gpux_tui.base.text import plural
+from gpux_tui.cli.terminal import print_json, show, terminal_job
+
+if TYPE_CHECKING:
+    from gpux_tui.profile.graph_comparison import GraphComparison
+    from gpux_tui.profile.graph_tables import TextTable
+    from gpux_tui.reports.saving import ReportFile
+
+_MAX_ROWS = 30
+
+
+@dataclass(frozen=True)
+class GraphOptions:
+    targets: list[str]
+    optimized: bool
+    times: bool | None  # It is None if the user left it open.
+    dims: list[str]
+    input_source: str | None
+    shows_all: bool
+
+    @property
+    def are_given(self) -> bool:
+        return self != GraphOptions([], False, None, [], None, False)
+
+
+def names_model(argument: str) -> bool:
+    """Tell whether an argument is a model or a project, and so no stored run."""
+    path = Path(argument)
+    if path.suffix.lower() in (".onnx", ".ort", ".yml", ".yaml"):
+        return True
+    return any(path.glob("*.onnx")) or any(path.glob("gpux.y*ml"))
+
+
+def _show_table(text: TextTable, shows_all: bool) -> None:
+    from gpux_tui.cli.tables import table
+
+    if not text.rows:
+        return
+    rows = text.rows if shows_all else text.rows[:_MAX_ROWS]
+    show("", table(text.headers, rows, wrap=("scope", "node", "difference")))
+    if len(rows) < len(text.rows):
+        show(f"Use --all to see {plural(len(text.rows) - len(rows), 'more row')}.")
+
+
+def _show_structure(comparison: GraphComparison, shows_all: bool) -> None:
+    from gpux_tui.profile import graph_tables
+
+    diff = comparison.diff
+    show(*graph_tables.side_lines(comparison), diff.verdict)
+    show(*map(str, diff.model_details), *diff.notes)
+    _show_table(graph_tables.operator_table(comparison), shows_all)
+    _show_table(graph_tables.difference_table(comparison, grouped=not shows_all), shows_all)
+
+
+def _race_command(comparison: GraphComparison) -> str:
+    from gpux_tui.providers.targets import parse_target
+
+    a, b = comparison.sources
+    target_b = parse_target(b.target)
+    if b.model is not a.model and not target_b.model:
+        is_file = Path(b.name).is_file() and b.project is None
+        target_b = replace(target_b, model=b.name if is_file else b.model.path.as_posix())
+    return shlex.join(["gpux", "bench", a.name, "-t", a.target, "-t", str(target_b)])
+
+
+def _show_scopes(comparison: GraphComparison, shows_all: bool) -> None:
+    from gpux_tui.profile import graph_tables
+
+    if len(comparison.scopes) > 1:
+        _show_table(graph_tables.scope_table(comparison), shows_all)
+    if comparison.has_times:
+        show("", graph_tables.time_sentence(comparison))
+    show(*comparison.timing_notes)
+    if all(comparison.profiles):
+        show(f"To race them and check that their answers match, run: {_race_command(comparison)}")
+
+
+def compare_models(
+    before: str, after: str | None, options: GraphOptions, file: ReportFile | None, as_json: bool
+) -> None:
+    from gpux_tui.model.shapes.dimensions import parse_single_dims
+    from gpux_tui.profile.graph_comparison import compare_sources, with_times
+    from gpux_tui.profile.graph_report import check_file, write_comparison
+    from gpux_tui.profile.graph_sources import find_source, on_targets
+
+    dims = parse_single_dims(options.dims)
+    with terminal_job() as job:
+        first = find_source(before, job)
+        second = find_source(after, job) if after else None
+        sources = on_targets(first, second, options.targets, options.optimized)
+        if file:
+            check_file(file, sources, options.input_source)
+        comparison = compare_sources(*sources, dims, job)
+    if not as_json:  # This much is on screen while the models are timed.
+        _show_structure(comparison, options.shows_all)
+    try:
+        if options.times is not False:
+            with terminal_job() as job:
+                insist = bool(options.times)
+                comparison = with_times(comparison, dims, job, options.input_source, insist)
+    finally:  # An interruption costs only the times.
+        if as_json:
+            print_json(comparison.to_json())
+        else:
+            _show_scopes(comparison, options.shows_all)
+        if file:
+            write_comparison(file, comparison, dims, options.input_source)

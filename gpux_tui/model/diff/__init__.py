@@ -1,0 +1,1 @@
+"""How two graphs differ: what was added, removed, fused and changed."""

@@ -1,0 +1,252 @@
+"""Growing a matching of vertices outwards from the pairs that are known, the likeliest first.
+
+Each pair proposes its neighbours. Near an edit the surroundings of a pair agree less, so that
+place is decided last, when both its sides are settled and a wrong guess cannot spread.
+"""
+
+import heapq
+import itertools
+from collections import defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from operator import attrgetter
+
+import numpy as np
+
+from gpux_tui.base.jobs import Job
+from gpux_tui.model.diff.surroundings import AFTER, BEFORE, EXACT, FAMILY, SIDE_COLUMNS
+from gpux_tui.model.diff.wiring import Vertex
+
+Pair = tuple[Vertex, Vertex]
+Partners = dict[Vertex, Vertex]  # This has both directions: from A to B, and from B to A.
+_Direction = Callable[[Vertex], list[Vertex]]
+
+_SOURCES: _Direction = attrgetter("sources")
+_USERS: _Direction = attrgetter("users")
+_FEW_NEIGHBOURS = 4  # Up to this many, every neighbour is tried with every other.
+_MAX_VOTES = 4
+_SURE_SCORE = SIDE_COLUMNS + 2  # Such a pair is alike, and so is all that lies on one side of it.
+_BRIDGE_VERTICES = 40
+_BRIDGE_PENALTY = 0.5  # This is taken off a score for each vertex that a bridge passes over.
+_MIN_BRIDGE_AGREEMENT = 3
+_MIN_WEIGHT_ELEMENTS = 2  # A scalar, such as 0.5, says nothing about where it is.
+
+
+def unique_pairs(
+    in_a: Iterable[tuple[Hashable, Vertex]], in_b: Iterable[tuple[Hashable, Vertex]]
+) -> Iterator[Pair]:
+    """Yield the pairs of vertices that have a key which no other vertex on their side has."""
+    only_in_b = _only_holders(in_b)
+    for key, a in _only_holders(in_a).items():
+        if b := only_in_b.get(key):
+            yield a, b
+
+
+def _only_holders(keyed: Iterable[tuple[Hashable, Vertex]]) -> dict[Hashable, Vertex]:
+    holders: dict[Hashable, Vertex | None] = {}
+    for key, vertex in keyed:
+        holders[key] = vertex if holders.get(key, vertex) is vertex else None
+    return {key: vertex for key, vertex in holders.items() if vertex}
+
+
+def by_weight(vertices: Iterable[Vertex]) -> Iterator[tuple[Hashable, Vertex]]:
+    for vertex in vertices:
+        for weight in vertex.weights:
+            if weight.digest and weight.shape and max(weight.shape) >= _MIN_WEIGHT_ELEMENTS:
+                yield weight, vertex
+
+
+class Grower:
+    """Pairs the vertices of two graphs that are of the same family and in the same place."""
+
+    def __init__(
+        self,
+        vertices: tuple[Sequence[Vertex], Sequence[Vertex]],
+        rows: tuple[np.ndarray, np.ndarray],
+        job: Job,
+    ) -> None:
+        self._a, self._b = vertices
+        self._rows_a, self._rows_b = rows
+        self._job = job
+        self._partners: Partners = {}
+        self._candidates: list[tuple[float, int, int]] = []  # This is a heap, the best first.
+        self._votes: dict[Pair, int] = {}
+        self._unexplored: deque[Pair] = deque()  # These pairs may have a gap beside them.
+        self._guesses: deque[Pair] = deque()  # Each of these is one of several equal choices.
+
+    def grow(self, known: Iterable[Pair]) -> Partners:
+        known = list(known)
+        for a, b in known:
+            self._partners[a] = b
+            self._partners[b] = a
+        for a, b in known:
+            self._propose_neighbours(a, b)
+        for a, b in unique_pairs(by_weight(self._free(self._a)), by_weight(self._free(self._b))):
+            self._offer(a, b)
+        self._settle()
+        self._seed_by_surroundings()
+        self._guesses += self._pairs_in_order(self._free(self._a), self._free(self._b))
+        self._settle()
+        return self._partners
+
+    def _free(self, vertices: Iterable[Vertex]) -> list[Vertex]:
+        return [vertex for vertex in vertices if vertex not in self._partners]
+
+    def _agreement(self, a: Vertex, b: Vertex) -> int:
+        return int(np.count_nonzero(self._rows_a[a.index] == self._rows_b[b.index]))
+
+    def _offer(self, a: Vertex, b: Vertex, bonus: float = 0) -> None:
+        if a.family == b.family:
+            score = self._agreement(a, b) + bonus
+            heapq.heappush(self._candidates, (-score, a.index, b.index))
+
+    def _vote(self, a: Vertex, b: Vertex) -> None:
+        """Offer two vertices that a pair has in the same position."""
+        if a not in self._partners and b not in self._partners:
+            votes = self._votes.get((a, b), 0) + 1
+            if votes <= _MAX_VOTES:
+                self._votes[a, b] = votes
+                self._offer(a, b, votes)
+
+    def _accept(self, a: Vertex, b: Vertex) -> None:
+        if a not in self._partners and b not in self._partners:
+            self._partners[a] = b
+            self._partners[b] = a
+            self._propose_neighbours(a, b)
+
+    def _settle(self) -> None:
+        """Accept candidates until none is left. Gaps are explored before a doubtful one."""
+        while True:
+            self._job.check()
+            is_sure = bool(self._candidates) and -self._candidates[0][0] >= _SURE_SCORE
+            if self._unexplored and not is_sure:
+                a, b = self._unexplored.popleft()
+                self._bridge(a, b, _SOURCES, BEFORE)
+                self._bridge(a, b, _USERS, AFTER)
+            elif self._candidates:
+                _, a_index, b_index = heapq.heappop(self._candidates)
+                self._accept(self._a[a_index], self._b[b_index])
+            elif self._guesses:
+                self._accept(*self._guesses.popleft())
+            else:
+                return
+
+    def _propose_neighbours(self, a: Vertex, b: Vertex) -> None:
+        sources_a = self._free(a.sources)
+        sources_b = self._free(b.sources)
+        users_a = self._free(a.users)
+        users_b = self._free(b.users)
+        if sources_a and sources_b:
+            self._propose_sources(a, b)
+            if 1 < max(len(a.sources), len(b.sources)) <= _FEW_NEIGHBOURS:
+                for pair in itertools.product(sources_a, sources_b):
+                    self._offer(*pair)
+        if users_a and users_b:
+            self._propose_users(list(dict.fromkeys(users_a)), list(dict.fromkeys(users_b)))
+        if (sources_a and sources_b) or (users_a and users_b):
+            self._unexplored.append((a, b))
+
+    def _propose_sources(self, a: Vertex, b: Vertex) -> None:
+        if len(a.sources) == len(b.sources):
+            pairs = list(zip(a.sources, b.sources, strict=True))
+        else:
+            pairs = self._aligned(a.sources, b.sources)
+        for pair in pairs:
+            self._vote(*pair)
+
+    def _aligned(self, in_a: list[Vertex], in_b: list[Vertex]) -> list[Pair]:
+        """Pair lists of unequal length from the start while they agree, and then from the end."""
+        pairs = []
+        for a, b in zip(in_a, in_b, strict=False):
+            if not np.array_equal(self._rows_a[a.index, :AFTER], self._rows_b[b.index, :AFTER]):
+                break
+            pairs.append((a, b))
+        start = len(pairs)
+        return pairs + list(zip(reversed(in_a[start:]), reversed(in_b[start:]), strict=False))
+
+    def _propose_users(self, in_a: list[Vertex], in_b: list[Vertex]) -> None:
+        """Propose users, which have no order. A choice among equals waits for other evidence."""
+        if len(in_a) == len(in_b) == 1:
+            self._vote(in_a[0], in_b[0])
+            return
+        if max(len(in_a), len(in_b)) > _FEW_NEIGHBOURS:
+            for pair in self._unique_by(in_a, in_b, slice(None)):
+                self._vote(*pair)
+            self._guesses += self._pairs_in_order(in_a, in_b)
+            return
+        scores = {(a, b): self._agreement(a, b) for a in in_a for b in in_b if a.family == b.family}
+        for (a, b), score in sorted(scores.items(), key=lambda item: -item[1]):
+            rivals = [other for pair, other in scores.items() if (pair[0] is a) != (pair[1] is b)]
+            if score > max(rivals, default=0):
+                self._vote(a, b)
+            else:
+                self._guesses.append((a, b))
+
+    def _unique_by(
+        self, in_a: list[Vertex], in_b: list[Vertex], columns: slice | list[int]
+    ) -> Iterator[Pair]:
+        return unique_pairs(
+            _keyed(in_a, self._rows_a, columns), _keyed(in_b, self._rows_b, columns)
+        )
+
+    def _pairs_in_order(self, in_a: list[Vertex], in_b: list[Vertex]) -> Iterator[Pair]:
+        """Pair the vertices that nothing tells apart, in execution order."""
+        waiting: dict[Hashable, deque[Vertex]] = defaultdict(deque)
+        for key, b in _keyed(in_b, self._rows_b, slice(None)):
+            waiting[key].append(b)
+        for key, a in _keyed(in_a, self._rows_a, slice(None)):
+            if waiting[key]:
+                yield a, waiting[key].popleft()
+
+    def _beyond(self, start: Vertex, direction: _Direction) -> dict[Vertex, int]:
+        """Return the nearest free vertices in one direction, with the number passed over."""
+        distances: dict[Vertex, int] = {}
+        queue = deque([(start, 0)])
+        while queue:
+            vertex, distance = queue.popleft()
+            # Only the first vertex may have a long list searched, as that happens once.
+            neighbours = direction(vertex)
+            for neighbour in neighbours[:_BRIDGE_VERTICES] if distance else neighbours:
+                if neighbour not in self._partners and neighbour not in distances:
+                    distances[neighbour] = distance
+                    queue.append((neighbour, distance + 1))
+                    if len(distances) == _BRIDGE_VERTICES:
+                        return distances
+        return distances
+
+    def _bridge(self, a: Vertex, b: Vertex, direction: _Direction, ahead: int) -> None:
+        """Offer the best pair that lies beyond a gap, judged by the columns from `ahead` on."""
+        in_a = self._beyond(a, direction)
+        in_b = self._beyond(b, direction) if in_a else {}
+        if not in_b:
+            return
+        columns = [FAMILY, EXACT, *range(ahead, ahead + SIDE_COLUMNS)]
+        rows_a = self._rows_a[[vertex.index for vertex in in_a]][:, columns]
+        rows_b = self._rows_b[[vertex.index for vertex in in_b]][:, columns]
+        equal = rows_a[:, None] == rows_b[None]
+        agreement = equal.sum(axis=2)
+        distances = np.maximum.outer(list(in_a.values()), list(in_b.values()))
+        skews = np.abs(np.subtract.outer(list(in_a.values()), list(in_b.values())))
+        penalties = _BRIDGE_PENALTY * (distances + skews / _BRIDGE_VERTICES)
+        is_possible = equal[:, :, FAMILY] & (agreement >= _MIN_BRIDGE_AGREEMENT)
+        scores = np.where(is_possible, agreement - penalties, -np.inf)
+        row, column = np.unravel_index(scores.argmax(), scores.shape)
+        if is_possible[row, column] and distances[row, column]:
+            self._offer(list(in_a)[row], list(in_b)[column], -penalties[row, column])
+
+    def _seed_by_surroundings(self) -> None:
+        """Start again in parts that no pair leads to, from vertices like no other."""
+        for offset in reversed(range(1, SIDE_COLUMNS)):
+            for side in (BEFORE, AFTER):
+                columns = [EXACT, side + offset]
+                for pair in self._unique_by(self._free(self._a), self._free(self._b), columns):
+                    self._offer(*pair)
+            self._settle()
+
+
+def _keyed(
+    vertices: list[Vertex], rows: np.ndarray, columns: slice | list[int]
+) -> Iterator[tuple[Hashable, Vertex]]:
+    """Give each vertex a key, which is equal where these columns are."""
+    chosen = rows[[vertex.index for vertex in vertices]][:, columns]
+    weights = np.arange(1, 2 * chosen.shape[1], 2, dtype=np.uint64)
+    return zip((chosen * weights).sum(axis=1).tolist(), vertices, strict=True)
