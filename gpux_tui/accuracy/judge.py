@@ -88,6 +88,10 @@ class Judge:
         arithmetic = arithmetic or self._reference_arithmetic
         return compare_runs(self.project, answers, self.expected, self.unstable, arithmetic)
 
+    def would_evaluate(self, target: Target) -> bool:
+        """Return whether `check` would run the evaluator's data on this target."""
+        return self.evaluator is not None and str(target) not in self.evaluator.scores
+
     def check(self, target: Target, loaded: LoadedTarget, job: Job) -> Parity:
         """Judge one target of several, of which one may be the reference itself."""
         parity = Parity(status="match")

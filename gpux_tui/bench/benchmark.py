@@ -9,10 +9,10 @@ from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.defaults import default_targets, lacks_own_target
+from gpux_tui.bench.goals import Goal, goal_named
 from gpux_tui.bench.race import FailedShape, Race
 from gpux_tui.bench.results import Result
-from gpux_tui.bench.scheduler import Pace
-from gpux_tui.bench.statistics import check_goal
+from gpux_tui.bench.rounds import Pace
 from gpux_tui.bench.trial import Competitor
 from gpux_tui.bench.warnings import warn_of_own_target
 from gpux_tui.config.resolve import stored_sweeps
@@ -27,7 +27,8 @@ from gpux_tui.model.shapes.dimensions import (
     free_dims,
     sweep,
 )
-from gpux_tui.predict.sampling import SAMPLED_ROWS, sample_inputs
+from gpux_tui.predict.sampling import sample_inputs
+from gpux_tui.predict.shape_sequence import SCANNED_ROWS, with_shape_sequence
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.providers.targets import Target, parse_target
@@ -106,6 +107,18 @@ def default_competitors(project: Project, trusted: bool, job: Job) -> list[Compe
     return competitors
 
 
+def _with_settings_for(goal: Goal, competitors: Sequence[Competitor]) -> list[Competitor]:
+    """Return the competitors again with each setting that may help the goal, if it is new."""
+    known = [competitor.target for competitor in competitors]
+    added = []
+    for competitor in competitors:
+        for target in goal.variations_of(competitor.target):
+            if target not in known:
+                known.append(target)
+                added.append(Competitor(str(target), competitor.project, target))
+    return added
+
+
 def times_task_workload(project: Project, options: BenchOptions) -> bool:
     """Return whether the task's own work is timed, and not single runs of the model.
 
@@ -180,8 +193,9 @@ def _data_to_sample(project: Project, options: BenchOptions) -> str | None:
 
 def _sampled_inputs(project: Project, request: DataRequest, job: Job) -> _TimedInputs:
     task = task_of(project)
-    dataset = task.open_data(replace(request, limit=request.limit or SAMPLED_ROWS), job)
-    inputs = sample_inputs(task, dataset.rows(), job)
+    dataset = task.open_data(replace(request, limit=request.limit or SCANNED_ROWS), job)
+    rows = list(dataset.rows())
+    inputs = with_shape_sequence(sample_inputs(task, rows, job), task, rows, job)
     return _TimedInputs([inputs], inputs.describe(project, dataset.path.name))
 
 
@@ -210,13 +224,15 @@ def benchmark(
 ) -> Result:
     """Run a benchmark. If the model changes meanwhile, return what was measured until then."""
     pace = pace_of(project, options)
-    check_goal(pace.goal)
+    goal = goal_named(pace.goal)
     named = [
         Competitor(text.strip(), project, typed_target(project, text)) for text in options.targets
     ]
     guard = ModelGuard(project.model)  # It starts before sizes are tried, which may take a while.
     timed = timed_inputs(project, options, job)
     competitors = named or default_competitors(project, options.trust, job)
+    if not named:
+        competitors += _with_settings_for(goal, competitors)
 
     # Inputs whose tensors cannot be compared leave only the evaluator to judge the answers.
     needs_evaluator = any(isinstance(shape, Inputs) and not shape.judged for shape in timed.shapes)

@@ -5,19 +5,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from gpux_tui.base.text import UNKNOWN, format_count, format_dims, format_ms
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.text import format_dims
+from gpux_tui.bench.goals import GOALS, LATENCY, goal_named
 from gpux_tui.bench.results import RaceRow, Result
-from gpux_tui.bench.statistics import MAX_TIE_RATIO, check_goal, cost_ms, noise_between
+from gpux_tui.bench.statistics import MAX_TIE_RATIO, noise_between
 
 Outcome = Literal["faster", "slower", "tie", "failed", "fixed", "still failing"]
 _RowPair = tuple[RaceRow, RaceRow]  # The earlier row comes first.
 
 _ROW_CONDITIONS = ("dims", "provider", "env", "host", "hardware", "runtime", "options")
 _MAX_TIE_PERCENT = 100 * (MAX_TIE_RATIO - 1)
-
-
-def _throughput_text(throughput: float | None) -> str:
-    return f"{format_count(throughput)}/s" if throughput else UNKNOWN
 
 
 @dataclass(frozen=True)
@@ -28,23 +26,25 @@ class RowChange:
     after_ms: float | None
     before_throughput: float | None
     after_throughput: float | None
+    before_cost: float | None  # These are the milliseconds or bytes that the goal compares.
+    after_cost: float | None
     verdict: Outcome
-    change_percent: float | None = None  # This is a change in time, so positive is slower.
+    change_percent: float | None = None  # This is a change in cost, so positive is worse.
     noise_percent: float | None = None
     now_differs: bool = False
+    goal: str = LATENCY.name
 
     def figures(self, goal: str) -> tuple[str, str]:
         """Return the goal's figure before and after, as text."""
-        if goal == "throughput":
-            return _throughput_text(self.before_throughput), _throughput_text(self.after_throughput)
-        return format_ms(self.before_ms), format_ms(self.after_ms)
+        format_cost = GOALS[goal].format
+        return format_cost(self.before_cost), format_cost(self.after_cost)
 
     @property
     def summary(self) -> str:
         if self.change_percent is None:
             return self.verdict
         is_noisy = self.verdict == "tie" and (self.noise_percent or 0) > _MAX_TIE_PERCENT
-        verdict = "too noisy" if is_noisy else self.verdict
+        verdict = "too noisy" if is_noisy else GOALS[self.goal].word_for(self.verdict)
         text = f"{self.change_percent:+.1f}% ±{self.noise_percent:.0f}% {verdict}"
         if self.now_differs:
             text += ", and now differs"
@@ -75,6 +75,8 @@ class Comparison:
 
 
 def _row_change(old: RaceRow, new: RaceRow, goal: str) -> RowChange:
+    old_cost = old.cost(goal)
+    new_cost = new.cost(goal)
     change = RowChange(
         target=new.target,
         dims=new.dims,
@@ -82,10 +84,11 @@ def _row_change(old: RaceRow, new: RaceRow, goal: str) -> RowChange:
         after_ms=new.median_ms,
         before_throughput=old.throughput,
         after_throughput=new.throughput,
+        before_cost=old_cost,
+        after_cost=new_cost,
         verdict="tie",
+        goal=goal,
     )
-    old_cost = cost_ms(old, goal)
-    new_cost = cost_ms(new, goal)
     if not old_cost:
         return replace(change, verdict="fixed" if new_cost else "still failing")
     if not new_cost:
@@ -161,12 +164,18 @@ def _unmatched_rows(result: Result, pairs: list[_RowPair]) -> list[str]:
     return lines
 
 
+def _require_costs(result: Result, goal: str) -> None:
+    if any(row.status == "ok" and row.cost(goal) is None for row in result.targets):
+        cause = f'The run {result.id} has no figures for the goal "{goal}".'
+        raise GpuxError(cause, "Measure it again, or choose another goal.")
+
+
 def compare(before: Result, after: Result, goal: str | None = None) -> Comparison:
-    """Compare two results. The goal defaults to throughput if either had it, or else to latency."""
-    if not goal:
-        goals = (before.conditions.get("goal"), after.conditions.get("goal"))
-        goal = "throughput" if "throughput" in goals else "latency"
-    check_goal(goal)
+    """Compare two results, by default for a goal other than latency if either had one."""
+    usual = before.goal if after.goal == LATENCY else after.goal
+    goal = goal_named(goal).name if goal else usual.name
+    _require_costs(before, goal)
+    _require_costs(after, goal)
     pairs = _pair_rows(before, after)
     return Comparison(
         before=before.id,

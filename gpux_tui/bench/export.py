@@ -65,6 +65,7 @@ def _csv_record(result: Result, row: RaceRow) -> dict[str, object]:
         record[name] = getattr(row, name)
     if result.has_remote_rows:
         record["host"] = row.host
+    record["cpu_ms"] = row.cpu_ms
     return record
 
 

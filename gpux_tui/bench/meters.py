@@ -17,7 +17,7 @@ _SETTLING_SECONDS = 0.5
 _MIN_SECONDS_FOR_LOAD = 0.5
 
 
-def higher_peak(first: int | None, second: int | None) -> int | None:
+def _higher_peak(first: int | None, second: int | None) -> int | None:
     """Return the higher of two readings of memory, either of which may be missing."""
     return max(first or 0, second or 0) or None
 
@@ -38,7 +38,7 @@ class DeviceMeter:
             return None
         gpu, memory_bytes = reading
         use = self.use or DeviceUse(name=gpu.name)
-        peak = higher_peak(memory_bytes, use.peak_memory_bytes)
+        peak = _higher_peak(memory_bytes, use.peak_memory_bytes)
         reasons = sorted({*use.throttled_by, *gpu.throttled_by})
         self.use = use.model_copy(update={"peak_memory_bytes": peak, "throttled_by": reasons})
         return gpu

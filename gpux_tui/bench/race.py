@@ -14,7 +14,8 @@ from gpux_tui.bench.conditions import read_conditions
 from gpux_tui.bench.defaults import runs_original
 from gpux_tui.bench.meters import LoadMeter
 from gpux_tui.bench.results import RaceRow, Result
-from gpux_tui.bench.scheduler import Pace, Scheduler
+from gpux_tui.bench.rounds import Pace
+from gpux_tui.bench.scheduler import Scheduler
 from gpux_tui.bench.statistics import judge_rows, summarise_row
 from gpux_tui.bench.trial import Competitor, Trial
 from gpux_tui.bench.warnings import warn_of_machine, warn_of_plan, warn_of_row, warn_of_schedule

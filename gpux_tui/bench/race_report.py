@@ -8,6 +8,7 @@ from gpux_tui.bench.report import (
     COLUMNS,
     column_names,
     conclusion,
+    cost_lines,
     device_text,
     parity_lines,
     runtime_text,
@@ -36,7 +37,7 @@ from gpux_tui.reports.sections import (
 )
 from gpux_tui.session.placement import cpu_ops_text
 
-_HIGHLIGHTED_COLUMNS = ("speed-up", "p50", "TTFT", "tokens/s", "outputs")
+_HIGHLIGHTED_COLUMNS = ("speed-up", "saving", "p50", "TTFT", "tokens/s", "outputs")
 _MAX_SHOWN_ROWS = 60
 
 
@@ -87,12 +88,12 @@ def _method_text(result: Result) -> str:
     text = f"Timed on {_inputs_text(result)}."
     baseline = next((row for row in result.targets if row.verdict == "baseline"), None)
     if baseline and any(row.interval for row in result.targets):
-        goal = result.conditions.get("goal", "latency")
-        text += f" Speed-ups are in {goal}, against {baseline.target}, with confidence intervals."
+        goal = result.goal
+        text += f" The goal is {goal.name}, and each {goal.ratio} is against {baseline.target}."
     return text
 
 
-def speedup_chart(rows: Sequence[RaceRow]) -> BarChart:
+def speedup_chart(rows: Sequence[RaceRow], title: str) -> BarChart:
     """Draw the speed-ups of one shape. With only a baseline, the chart is empty."""
     bars = []
     for style, row in enumerate(rows):
@@ -100,7 +101,7 @@ def speedup_chart(rows: Sequence[RaceRow]) -> BarChart:
             text = f"{verdict_text(row)}, but differs" if row.differs else verdict_text(row)
             is_void = row.differs or row.incomplete
             bars.append(Bar(row.target, row.speedup, text, style, row.interval, is_void))
-    return BarChart("Speed-up", bars if len(bars) > 1 else [], "{:g}×".format, mark=1)
+    return BarChart(title, bars if len(bars) > 1 else [], "{:g}×".format, mark=1)
 
 
 def _plots_section(result: Result) -> ReportSection:
@@ -110,7 +111,7 @@ def _plots_section(result: Result) -> ReportSection:
         return ReportSection("Plots", [Plots(sweeps)])
     rows = [styled for styled in charts.styled(result.targets) if styled[0].runs]
     main_chart, second_chart, *_ = charts.distribution_charts(result, rows, log=None)
-    main_charts = (speedup_chart(result.targets), main_chart)
+    main_charts = (speedup_chart(result.targets, result.goal.ratio.capitalize()), main_chart)
     return ReportSection("Plots", [Plots(main_charts, [second_chart, charts.timeline_chart(rows)])])
 
 
@@ -145,6 +146,14 @@ def _devices_section(result: Result) -> ReportSection:
     return ReportSection("Devices", [Facts(list(facts.items()))] if facts else [])
 
 
+def _costs_section(result: Result) -> ReportSection:
+    facts = []
+    for row in result.targets:
+        if len(result.by_shape) == 1 and (lines := cost_lines(row)):
+            facts.append((row.target, "\n".join(lines)))
+    return ReportSection("Processor and memory", [Facts(facts)] if facts else [])
+
+
 def failures(result: Result) -> Iterator[str]:
     for row in result.targets:
         if row.error and not row.incomplete:
@@ -173,8 +182,8 @@ def _highlights(result: Result) -> list[tuple[str, str]]:
     highlights = []
     winners = [row for row in result.targets if result.is_winner(row)]
     if len(winners) == 1 and result.winner:
-        for name in _HIGHLIGHTED_COLUMNS:
-            if name in column_names(result):
+        for name in (*_HIGHLIGHTED_COLUMNS, result.goal.column):
+            if name and name in column_names(result):
                 highlights.append((name, COLUMNS[name](winners[0])))
     counts = {
         "failed": sum(1 for _ in failures(result)),
@@ -211,6 +220,7 @@ def race_report(result: Result, include_private: bool = False) -> Report:
             _plots_section(result),
             accuracy_section(result),
             list_section("Warnings", (warning.message for warning in result.warnings), "warning"),
+            _costs_section(result),
             _devices_section(result),
             race_machine_section(result),
             ReportSection(REPEAT, command_blocks(result, include_private)),

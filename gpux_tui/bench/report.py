@@ -6,6 +6,7 @@ from gpux_tui.base.advice import Advice, Setting, join_advice
 from gpux_tui.base.percentiles import has_enough
 from gpux_tui.base.text import UNKNOWN, format_count, format_ms, format_rate, format_size, plural
 from gpux_tui.bench.figures import ALL_FIGURES
+from gpux_tui.bench.goals import GOALS, LATENCY, Goal
 from gpux_tui.bench.results import DeviceUse, RaceRow, Result
 from gpux_tui.bench.statistics import is_noisy
 from gpux_tui.compare.parity import Parity
@@ -16,6 +17,8 @@ _PARITY_WORDS = {
     "differ": "✗ differ",
     "nondeterministic": "≈ random",
 }
+_MAX_IDLE_CORES = 0.3
+_MAX_GROWTH = 1.1
 # The details have room for longer names than the table's columns.
 _LONG_NAMES = {"first": "first run", "nodes": "nodes on this provider"}
 
@@ -27,6 +30,10 @@ def _ratio_text(speedup: float) -> str:
     return f"{speedup:.2f}" if speedup >= 0.1 else f"{speedup:.2g}"
 
 
+def _goal_of(row: RaceRow) -> Goal:
+    return GOALS.get(row.goal, LATENCY)
+
+
 def _verdict_word(row: RaceRow) -> str:
     if row.status == "running":
         return "so far"
@@ -34,7 +41,7 @@ def _verdict_word(row: RaceRow) -> str:
         return "too few samples"
     if is_noisy(row):
         return "too noisy"
-    return str(row.verdict)
+    return _goal_of(row).word_for(str(row.verdict))
 
 
 def verdict_text(row: RaceRow) -> str:
@@ -96,7 +103,9 @@ COLUMNS: dict[str, Callable[[RaceRow], str]] = {
     "prompt/s": lambda row: format_count(row.prompt_tokens_per_second),
     "tokens/s": lambda row: format_count(row.tokens_per_second),
     "gap p99": lambda row: format_ms(row.between_tokens_p99_ms),
+    "CPU time": lambda row: format_ms(row.cpu_ms),
     "speed-up": verdict_text,
+    "saving": verdict_text,
     "interval": _interval_text,
     "outputs": _outputs_text,
     "KL": _kl_text,
@@ -111,6 +120,7 @@ def column_names(result: Result) -> list[str]:
     """Return the columns that apply to a result, which leaves out those of other workloads."""
     hidden = {name for figures in ALL_FIGURES for name in figures.columns}
     hidden -= set(result.figures.columns)
+    hidden |= {goal.ratio for goal in GOALS.values()} - {result.goal.ratio}
     if not result.has_remote_rows:
         hidden.add("host")
     return [name for name in COLUMNS if name not in hidden]
@@ -157,6 +167,27 @@ def _token_lines(row: RaceRow) -> list[str]:
     runs = f"{plural(row.runs, 'generation')} of {format_ms(row.median_ms)}"
     figures = "  ".join(f"{name} {COLUMNS[name](row)}" for name in ("load", "memory", "nodes"))
     return [speed, f"{runtime_text(row)}; {runs}; {figures}"]
+
+
+def cost_lines(row: RaceRow) -> list[str]:
+    """Say what a run costs in processor time, and what the data's shapes cost in memory."""
+    lines = []
+    if row.cpu_ms and row.throughput:
+        cores = row.cpu_ms * row.throughput / 1000
+        line = f"A run takes {format_ms(row.cpu_ms)} of processor time, on {cores:.1f} cores."
+        if row.idle_cores and row.idle_cores > _MAX_IDLE_CORES:
+            line += f" Idle threads then spin on {row.idle_cores:.1f}"
+            line += "." if row.parsed_target.spin is False else "; try spin=false."
+        lines.append(line)
+    if growth := row.growth:
+        before = format_size(growth.before_bytes)
+        after = format_size(growth.after_bytes)
+        line = f"Over the data's shapes, memory goes from {before} to {after}."
+        has_grown = growth.after_bytes > _MAX_GROWTH * growth.before_bytes
+        if has_grown and row.parsed_target.arena is not False:
+            line += " The arena keeps what the largest needed; try arena=false."
+        lines.append(line)
+    return lines
 
 
 def _errors_text(parity: Parity) -> str:
@@ -218,9 +249,10 @@ def row_details(row: RaceRow) -> list[str]:
     lines = _token_lines(row) if row.ttft_ms else _run_lines(row)
     if row.interval:
         low, high = row.interval
-        lines.append(f"The speed-up is between {low:.3g}× and {high:.3g}×.")
+        lines.append(f"The {_goal_of(row).ratio} is between {low:.3g}× and {high:.3g}×.")
     if row.parity:
         lines += parity_lines(row.parity)
+    lines += cost_lines(row)
     if row.device:
         lines.append(device_text(row.device))
     lines += cpu_ops_text(op for _, op in row.cpu_nodes)
@@ -264,13 +296,13 @@ def _why_no_winner(result: Result) -> str:
         return "No winner: there were too few samples."
     if any(is_noisy(row) for row in correct):
         return "No winner: the measurement is too noisy to tell."
-    return "No winner: the fastest are too close to call."
+    return "No winner: the best are too close to call."
 
 
 def conclusion(result: Result) -> str:
     """Name the winner, or say why there is none."""
     if result.winner:
-        return f"Winner: {result.winner}, the fastest with the right answer."
+        return f"Winner: {result.winner}, {result.goal.best} with the right answer."
     if any(result.winners.values()):
         return _winners_by_shape(result)
     if result.stopped:

@@ -10,6 +10,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.records import Record
 from gpux_tui.base.text import format_dims
 from gpux_tui.bench.figures import Figures, figures_for
+from gpux_tui.bench.goals import GOALS, LATENCY, Goal
 from gpux_tui.compare.parity import Parity
 from gpux_tui.providers.targets import Target, parse_target
 from gpux_tui.reports.invocation import Invocation
@@ -25,6 +26,7 @@ class Slice(BaseModel):
     at_s: float  # These seconds are counted from the start of the race.
     elapsed_ns: int
     samples_ns: list[int]
+    cpu_ns: int | None = None  # This is the processor time of all of the worker's threads.
     tokens_ns: list[list[int]] = []  # For each generation, this has the time of each token.
 
 
@@ -36,6 +38,7 @@ class ProcessTimings(BaseModel):
     first_run_ms: float
     warmup_ns: list[int] = []
     settled: bool = True  # This is whether the times became steady during the warm-up.
+    peak_bytes: int | None = None  # This adds the peaks of the host and of any GPU.
     slices: list[Slice] = []
 
     def snapshot(self) -> "ProcessTimings":
@@ -51,6 +54,14 @@ class DeviceUse(BaseModel):
     power_w: float | None = None
     energy_mj: float | None = None  # This is the energy of one inference.
     throttled_by: list[str] = []
+
+
+class MemoryGrowth(BaseModel):
+    """A worker's resident memory before and after it ran the data's shapes in their order."""
+
+    runs: int
+    before_bytes: int
+    after_bytes: int
 
 
 class RaceRow(BaseModel):
@@ -82,6 +93,8 @@ class RaceRow(BaseModel):
     runs: int = 0
     throughput: float | None = None  # This counts inferences a second, over all streams.
     items_per_s: float | None = None  # This is the throughput times the batch size.
+    cpu_ms: float | None = None  # This is the mean processor time of a run, over all threads.
+    idle_cores: float | None = None  # Spinning threads keep so many busy just after a run.
 
     # The times within a generation
     ttft_ms: float | None = None
@@ -92,6 +105,7 @@ class RaceRow(BaseModel):
     between_tokens_p99_ms: float | None = None
 
     # The comparison with the baseline's times and the reference's outputs
+    goal: str = "latency"  # The speed-up and the verdict compare this.
     speedup: float | None = None
     interval: tuple[float, float] | None = None
     verdict: Verdict | None = None
@@ -101,6 +115,7 @@ class RaceRow(BaseModel):
     load_ms: float | None = None
     first_run_ms: float | None = None
     peak_memory_bytes: int | None = None
+    growth: MemoryGrowth | None = None
     device: DeviceUse | None = None
     placement: dict[str, int] | None = None  # This counts the nodes of each provider.
     ran_on: str | None = None  # A runtime other than ONNX Runtime names its device or delegates.
@@ -138,6 +153,19 @@ class RaceRow(BaseModel):
         if self.parity and self.parity.grade:
             return self.parity.grade.kl
         return None
+
+    def cost(self, goal: str) -> float | None:
+        """Return the milliseconds or bytes that the goal minimizes, or None if they are unknown."""
+        if self.incomplete:
+            return None
+        if goal == "cpu":
+            return self.cpu_ms
+        if goal == "memory":
+            on_device = self.device.peak_memory_bytes if self.device else None
+            return (self.peak_memory_bytes or 0) + (on_device or 0) or None
+        if goal == "throughput" and self.throughput:
+            return 1000 / self.throughput
+        return self.median_ms
 
     def samples_ms(self) -> np.ndarray:
         slices = self.slices
@@ -190,6 +218,10 @@ class Result(Record):
     def figures(self) -> Figures:
         """Return the figures that the rows have. All of them time the same kind of workload."""
         return figures_for(self.targets[0].dims if self.targets else {})
+
+    @property
+    def goal(self) -> Goal:
+        return GOALS.get(self.conditions.get("goal", ""), LATENCY)
 
     @property
     def has_remote_rows(self) -> bool:

@@ -9,52 +9,19 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from gpux_tui.accuracy.judge import Judge
 from gpux_tui.bench.meters import LoadMeter
-from gpux_tui.bench.statistics import min_turns
+from gpux_tui.bench.rounds import Pace, Round, Rounds, split_evenly
 from gpux_tui.bench.trial import Trial
 from gpux_tui.workers.failures import OutOfMemory
 
-_MAX_TURNS_PER_ROUND = 200
-_TURNS_FOR_FIXED_RUNS = 12  # A round with a given number of runs has at most this many turns.
-_MIN_RUNS_PER_ROUND = 2
 _MAX_WARMUP_SECONDS = 1.0
-
-
-def _split_evenly(total: int, part_count: int) -> list[int]:
-    size, remainder = divmod(total, part_count)
-    return [size + 1 if index < remainder else size for index in range(part_count)]
 
 
 def _is_due(turn: int, own_turns: int, all_turns: int) -> bool:
     """Return whether a target takes this turn, so that its own are spread evenly over all."""
     return (turn + 1) * own_turns // all_turns > turn * own_turns // all_turns
-
-
-@dataclass(frozen=True)
-class Pace:
-    """How long a race measures each target, and for which goal."""
-
-    budget: float  # These seconds are for each target and shape, over all rounds.
-    runs: int | None = None  # A number of runs replaces the budget.
-    warmup: int | None = None
-    goal: str = "latency"
-    rounds: int = 3
-
-    def runs_by_round(self) -> Sequence[int | None]:
-        """Return the number of runs in each round, or None for each if the budget decides."""
-        if not self.runs:
-            return [None] * self.rounds
-        if self.runs < _MIN_RUNS_PER_ROUND * self.rounds:  # So few are not worth fresh processes.
-            return [self.runs]
-        return _split_evenly(self.runs, self.rounds)
-
-
-class _Round(NamedTuple):
-    number: int
-    runs: int | None  # With None, the budget decides.
 
 
 @dataclass
@@ -71,16 +38,16 @@ class Scheduler:
     one_at_a_time: bool = False  # This becomes true if the targets do not fit in memory together.
     _abandoned: threading.Event = field(default_factory=threading.Event)
 
+    _rounds: Rounds = field(init=False)
+
     def run(self) -> None:
+        self._rounds = Rounds(self.trials, self.pace)
+        round_: Round | None = self._rounds.first()
         try:
-            for number, runs in enumerate(self.pace.runs_by_round()):
-                self._run_round(_Round(number, runs))
+            while round_:
+                round_ = self._run_round(round_)
         finally:
             self._unload(self.trials)
-
-    @property
-    def _round_count(self) -> int:
-        return len(self.pace.runs_by_round())
 
     def _unload(self, trials: Sequence[Trial]) -> None:
         for trial in trials:
@@ -88,32 +55,37 @@ class Scheduler:
                 trial.unload()
 
     def _say(self, text: str, rounds_done: float) -> None:
-        self.report(text, rounds_done / self._round_count)
+        self.report(text, rounds_done / self._rounds.planned)
 
-    def _trials_in(self, round_: _Round) -> list[Trial]:
-        """Return the trials that take part in a round, in the order in which to load them."""
-        trials = [trial for trial in self.trials if trial.running]
-        if round_.number > 0 and not round_.runs:
-            # A run that takes longer than the whole budget is not repeated in later rounds.
-            trials = [trial for trial in trials if trial.run_seconds < self.pace.budget]
-        if round_.number % 2 == 1:
-            trials.reverse()
-        return trials
-
-    def _run_round(self, round_: _Round) -> None:
-        is_last = round_.number == self._round_count - 1
-        waiting = self._trials_in(round_)
+    def _run_round(self, round_: Round) -> Round | None:
+        """Run a round, and return the next one."""
+        next_round = None
+        waiting = list(round_.trials)
+        # The first round times the loading, which nothing may disturb.
+        if round_.number > 0 and not self.one_at_a_time:
+            for trial in waiting:
+                with trial.failing_alone():
+                    trial.start_worker()
         while waiting:
             group = self._load_group(waiting, round_)
+            if round_.number == 0 and not self.one_at_a_time:
+                self._rounds.plan()
             self._measure_all_machines(group, round_)
+            for trial in group:
+                with trial.failing_alone():
+                    trial.end_round()
+            if waiting:
+                is_last = round_.number == self._rounds.planned - 1
+            else:
+                next_round = self._rounds.after(round_)
+                is_last = next_round is None
             # Power comes after the last turns, so that a warmer GPU does not slow them.
             if self.measures_power and is_last:
                 self._measure_power(group)
-            for trial in group:
-                trial.record_memory()
             self._unload(group)
+        return next_round
 
-    def _load_group(self, waiting: list[Trial], round_: _Round) -> list[Trial]:
+    def _load_group(self, waiting: list[Trial], round_: Round) -> list[Trial]:
         """Take from `waiting` as many trials as fit in memory together, and warm them up."""
         warmup_seconds = min(_MAX_WARMUP_SECONDS, self.pace.budget / 2)
         group: list[Trial] = []
@@ -121,6 +93,8 @@ class Scheduler:
             if group and self.one_at_a_time:
                 break
             trial = waiting.pop(0)
+            if not trial.running:
+                continue
             with trial.failing_alone():
                 try:
                     trial.load(round_.number, self.judge)
@@ -136,7 +110,7 @@ class Scheduler:
                 group.append(trial)
         return group
 
-    def _measure_all_machines(self, group: list[Trial], round_: _Round) -> None:
+    def _measure_all_machines(self, group: list[Trial], round_: Round) -> None:
         """Measure each machine on a thread of its own. The first has this thread, and reports."""
         if not group:
             return
@@ -154,7 +128,7 @@ class Scheduler:
                 self._abandoned.set()
                 raise
 
-    def _measure_machine(self, trials: list[Trial], round_: _Round, reports: bool = False) -> None:
+    def _measure_machine(self, trials: list[Trial], round_: Round, reports: bool = False) -> None:
         sessions = [trial.session for trial in trials if trial.session]
         if not sessions:
             return
@@ -163,26 +137,19 @@ class Scheduler:
             self.load_meters[machine] = LoadMeter(sessions[0].host)
         worker_pids = [session.pid for session in sessions]
         with self.load_meters[machine].measuring(worker_pids):
-            for share_done in self._take_turns(trials, round_.runs):
+            for share_done in self._take_turns(trials, round_):
                 if self._abandoned.is_set():
                     break
                 if reports:
                     self._say("Measuring", round_.number + share_done)
 
-    def _turn_count(self, trial: Trial, runs: int | None) -> int:
-        """Return how many turns a trial takes in one round. A slow target takes fewer."""
-        if runs:
-            return min(runs, _TURNS_FOR_FIXED_RUNS)
-        round_seconds = self.pace.budget / self.pace.rounds
-        turns = max(round_seconds / trial.slice_seconds, min_turns(self.pace.rounds))
-        return int(min(turns, _MAX_TURNS_PER_ROUND))
-
-    def _take_turns(self, trials: list[Trial], runs: int | None) -> Iterator[float]:
+    def _take_turns(self, trials: list[Trial], round_: Round) -> Iterator[float]:
         """Time the trials in turn, and yield the share that is done after each turn."""
-        turn_counts = {trial: self._turn_count(trial, runs) for trial in trials}
+        runs = round_.runs
+        turn_counts = {trial: self._rounds.turn_count(trial, round_) for trial in trials}
         all_turns = max(turn_counts.values())
         for turn in range(all_turns):
-            runs_in_turn = _split_evenly(runs, all_turns)[turn] if runs else None
+            runs_in_turn = split_evenly(runs, all_turns)[turn] if runs else None
             # The order alternates, so that no target always goes first.
             order = trials if turn % 2 == 1 else trials[::-1]
             for trial in order:
@@ -193,7 +160,7 @@ class Scheduler:
 
     def _measure_power(self, group: list[Trial]) -> None:
         for trial in group:
-            if trial.has_meter:
-                self._say(f"Measuring the power of {trial.row.target}", self._round_count)
+            if trial.session and trial.has_meter:
+                self._say(f"Measuring the power of {trial.row.target}", self._rounds.planned)
                 with trial.failing_alone():
                     trial.measure_power()

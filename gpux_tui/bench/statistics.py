@@ -1,7 +1,4 @@
-"""From samples to a verdict. The unit of evidence is a pair of neighbouring slices.
-
-Single samples are not independent, and tests on them find differences between a thing and itself.
-"""
+"""From samples to a verdict. Neighbouring slices are paired, so that drift cancels."""
 
 import math
 from collections.abc import Sequence
@@ -9,24 +6,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.percentiles import percentile
+from gpux_tui.base.student import student_t
+from gpux_tui.bench.ratios import LogRatio
 from gpux_tui.bench.results import NS_PER_MS, ProcessTimings, RaceRow, Slice, Verdict
 from gpux_tui.model.shapes.dimensions import PROMPT_TOKENS
 
-MIN_DIFFERENCE = 0.03  # A smaller difference is a tie, however certain it is.
 MAX_TIE_RATIO = 1.1  # An interval that reaches further leaves room for a real difference.
 _MIN_PAIRS = 6
 _MIN_PROCESSES = 2
 _MIN_TURNS = 2
-_RESAMPLES = 1000
-# The interval is at 99%, since a bootstrap over as few as three processes comes out too narrow.
-_INTERVAL_PERCENTILES = (0.5, 99.5)
+# The log ratio of two processes usually varies by about this much from round to round.
+_TIME_DEVIATION = 0.02
+_MEMORY_DEVIATION = 0.002
 # Rows that did not take turns have each machine's own drift in their ratio.
 _UNPAIRED_NOISE = 0.05
-# These are Student's t at 95%, for so many processes on each side.
-_T_FOR_TWO_PROCESSES = 4.3
-_T_FOR_THREE_PROCESSES = 2.8
 
 
 @dataclass(frozen=True)
@@ -36,6 +30,7 @@ class Speedup:
     speedup: float
     interval: tuple[float, float] | None = None
     verdict: Verdict | None = None
+    is_settled: bool = False  # More rounds are not needed.
 
 
 def is_noisy(row: RaceRow) -> bool:
@@ -44,11 +39,6 @@ def is_noisy(row: RaceRow) -> bool:
         return False
     low, high = row.interval
     return max(1 / low, high) > MAX_TIE_RATIO
-
-
-def check_goal(goal: str) -> None:
-    if goal not in ("latency", "throughput"):
-        raise GpuxError(f'Unknown goal "{goal}".', "Choose latency or throughput.")
 
 
 def min_turns(rounds: int) -> int:
@@ -62,20 +52,13 @@ def _slice_cost_ns(piece: Slice, goal: str) -> float:
     """Return the time of one inference, as the machine spends it or as a caller waits for it."""
     if goal == "throughput":
         return piece.elapsed_ns / len(piece.samples_ns)
+    if goal == "cpu":
+        return max((piece.cpu_ns or 0) / len(piece.samples_ns), 1.0)
     return max(float(np.median(piece.samples_ns)), 1.0)
 
 
 def slice_median_ms(piece: Slice) -> float:
     return _slice_cost_ns(piece, "latency") / NS_PER_MS
-
-
-def cost_ms(row: RaceRow, goal: str) -> float | None:
-    """Return a row's time for one inference under the goal, or None if it did not finish."""
-    if row.incomplete:
-        return None
-    if goal == "throughput" and row.throughput:
-        return 1000 / row.throughput
-    return row.median_ms
 
 
 def _direction(log_speedup: float) -> Verdict:
@@ -97,6 +80,10 @@ def _log_ratios_to_nearest(slices: list[Slice], others: list[Slice], goal: str) 
 
 def _log_speedups(baseline: ProcessTimings, other: ProcessTimings, goal: str) -> np.ndarray:
     """Return a log speed-up for each slice of the process that took fewer turns."""
+    if goal == "memory":  # A process has one peak, which is read after its last turn.
+        if baseline.peak_bytes and other.peak_bytes:
+            return np.log([baseline.peak_bytes / other.peak_bytes])
+        return np.empty(0)
     if len(baseline.slices) <= len(other.slices):
         return _log_ratios_to_nearest(baseline.slices, other.slices, goal)
     return -_log_ratios_to_nearest(other.slices, baseline.slices, goal)
@@ -108,58 +95,51 @@ def _log_speedups_by_round(baseline: RaceRow, other: RaceRow, goal: str) -> list
     for process in other.processes:
         if process.slices and process.round in baseline_processes:
             rounds.append(_log_speedups(baseline_processes[process.round], process, goal))
-    return rounds
+    return [pairs for pairs in rounds if pairs.size]
 
 
-def _bootstrap_interval(rounds: Sequence[np.ndarray]) -> tuple[float, float]:
-    """Return an interval for the median, by resampling the rounds and the pairs within each."""
-    random = np.random.default_rng(0)
-    max_pairs = max(len(pairs) for pairs in rounds)
-    # Every round offers values for each position in each resample, and one round is picked there.
-    shape = (_RESAMPLES, len(rounds), max_pairs)
-    offered = np.stack([random.choice(pairs, shape) for pairs in rounds])
-    picked_rounds = random.integers(len(rounds), size=(1, _RESAMPLES, len(rounds), 1))
-    resamples = np.take_along_axis(offered, picked_rounds, axis=0)[0]
-    medians = np.median(resamples, axis=(1, 2))
-    low, high = np.percentile(medians, _INTERVAL_PERCENTILES)
-    return float(low), float(high)
+def _is_enough(rounds: Sequence[np.ndarray], goal: str) -> bool:
+    has_pairs = goal == "memory" or sum(len(pairs) for pairs in rounds) >= _MIN_PAIRS
+    return has_pairs and len(rounds) >= _MIN_PROCESSES
 
 
 def _compare_paired(baseline: RaceRow, other: RaceRow, goal: str) -> Speedup | None:
     rounds = _log_speedups_by_round(baseline, other, goal)
     if not rounds:
         return None
-    all_pairs = np.concatenate(rounds)
-    log_speedup = float(np.median(all_pairs))
-    if len(rounds) < _MIN_PROCESSES or len(all_pairs) < _MIN_PAIRS:
-        return Speedup(math.exp(log_speedup))
+    ratio = _log_ratio(rounds, goal)
+    if not _is_enough(rounds, goal):
+        return Speedup(math.exp(ratio.value))
+    low, high = ratio.interval()
+    verdict: Verdict = _direction(ratio.value) if ratio.differs() else "tie"
+    return Speedup(
+        math.exp(ratio.value), (math.exp(low), math.exp(high)), verdict, ratio.is_settled
+    )
 
-    low, high = _bootstrap_interval(rounds)
-    excludes_zero = low > 0 or high < 0
-    is_large = abs(log_speedup) > math.log1p(MIN_DIFFERENCE)
-    rounds_agree = all(np.sign(np.median(pairs)) == np.sign(log_speedup) for pairs in rounds)
-    verdict: Verdict = "tie"
-    if excludes_zero and is_large and rounds_agree:
-        verdict = _direction(log_speedup)
-    interval = (math.exp(min(low, log_speedup)), math.exp(max(high, log_speedup)))
-    return Speedup(math.exp(log_speedup), interval, verdict)
+
+def _log_ratio(rounds: Sequence[np.ndarray], goal: str) -> LogRatio:
+    return LogRatio.of(rounds, _MEMORY_DEVIATION if goal == "memory" else _TIME_DEVIATION)
 
 
 # Rows of separate machines or separate races
 
 
+def _process_cost(process: ProcessTimings, goal: str) -> float | None:
+    if goal == "memory":
+        return process.peak_bytes
+    runs = sum(len(piece.samples_ns) for piece in process.slices)
+    if goal == "cpu":
+        return sum(piece.cpu_ns or 0 for piece in process.slices) / runs
+    return sum(piece.elapsed_ns for piece in process.slices) / runs
+
+
 def _process_costs(row: RaceRow, goal: str) -> list[float]:
     """Return the cost of one inference in each process. Only their ratios are meaningful."""
     # A result that was printed with --json has no samples, so its medians stand in.
-    if goal != "throughput" or not row.slices:
+    if goal == "latency" or not row.slices:
         return row.process_medians_ms
-    costs = []
-    for process in row.processes:
-        if process.slices:
-            elapsed_ns = sum(piece.elapsed_ns for piece in process.slices)
-            runs = sum(len(piece.samples_ns) for piece in process.slices)
-            costs.append(elapsed_ns / runs)
-    return costs
+    costs = [_process_cost(process, goal) for process in row.processes if process.slices]
+    return [cost for cost in costs if cost]
 
 
 def _variance_of_log_mean(row: RaceRow, goal: str) -> float:
@@ -176,18 +156,19 @@ def _fewest_processes(first: RaceRow, second: RaceRow, goal: str) -> int:
 def noise_between(first: RaceRow, second: RaceRow, goal: str) -> float:
     """Return the margin of error in the log ratio of two rows that did not take turns."""
     variance = _variance_of_log_mean(first, goal) + _variance_of_log_mean(second, goal)
-    has_two_processes = _fewest_processes(first, second, goal) == 2
-    student_t = _T_FOR_TWO_PROCESSES if has_two_processes else _T_FOR_THREE_PROCESSES
-    return max(student_t * math.sqrt(variance), math.log1p(_UNPAIRED_NOISE))
+    # With two processes on each side, Student's t has 2 degrees of freedom, and with three 4.
+    processes = min(max(_fewest_processes(first, second, goal), _MIN_PROCESSES), 3)
+    margin = student_t(2 * processes - 2) * math.sqrt(variance)
+    return max(margin, math.log1p(_UNPAIRED_NOISE))
 
 
 def _compare_unpaired(baseline: RaceRow, other: RaceRow, goal: str) -> Speedup | None:
     """Compare rows by their whole processes, since no noise cancels between two machines."""
-    baseline_ms = cost_ms(baseline, goal)
-    other_ms = cost_ms(other, goal)
-    if not (baseline_ms and other_ms):
+    baseline_cost = baseline.cost(goal)
+    other_cost = other.cost(goal)
+    if not (baseline_cost and other_cost):
         return None
-    log_speedup = math.log(baseline_ms / other_ms)
+    log_speedup = math.log(baseline_cost / other_cost)
     if _fewest_processes(baseline, other, goal) < _MIN_PROCESSES:
         return Speedup(math.exp(log_speedup))
     noise = noise_between(baseline, other, goal)
@@ -197,11 +178,7 @@ def _compare_unpaired(baseline: RaceRow, other: RaceRow, goal: str) -> Speedup |
 
 
 def compare_rows(baseline: RaceRow, other: RaceRow, goal: str = "latency") -> Speedup | None:
-    """Return the other row's speed-up over the baseline, or None if there is nothing to compare.
-
-    On one machine, any verdict but a tie needs an interval that excludes 1, a difference of more
-    than `MIN_DIFFERENCE`, and the same direction in every round.
-    """
+    """Return the other row's speed-up over the baseline, or None if there is nothing to compare."""
     if baseline.machine == other.machine:
         return _compare_paired(baseline, other, goal)
     return _compare_unpaired(baseline, other, goal)
@@ -241,6 +218,9 @@ def summarise_row(row: RaceRow, batch_size: int) -> None:
     row.runs = samples_ms.size
     elapsed_ns = sum(piece.elapsed_ns for piece in row.slices)
     row.throughput = row.runs / elapsed_ns * 1e9
+    if all(piece.cpu_ns is not None for piece in row.slices):
+        cpu_ns = sum(piece.cpu_ns or 0 for piece in row.slices)
+        row.cpu_ms = cpu_ns / row.runs / NS_PER_MS
     row.items_per_s = row.throughput * batch_size
     row.load_ms = row.processes[0].load_ms
     row.first_run_ms = row.processes[0].first_run_ms
@@ -250,25 +230,50 @@ def summarise_row(row: RaceRow, batch_size: int) -> None:
         _summarise_tokens(row, tokens_ms)
 
 
-def _find_winner(rows: Sequence[RaceRow], goal: str) -> str | None:
-    """Return the target that is clearly faster than every other with the right answer."""
+def _leader_and_rivals(rows: Sequence[RaceRow], goal: str) -> list[RaceRow]:
+    """Return the rows with the right answer, the best first. The best may have been given twice."""
     correct = [row for row in rows if not row.differs]
     if not correct:
-        return None
-    fastest = max(correct, key=lambda row: row.speedup or 0)
+        return []
+    leader = correct[0]
+    for row in correct[1:]:
+        lead = compare_rows(leader, row, goal)
+        if lead and lead.speedup > 1:
+            leader = row
     # A target that is given twice does not take the win from itself.
-    rivals = [row for row in correct if row.parsed_target != fastest.parsed_target]
-    if fastest.unchecked or not rivals:
+    return [leader, *(row for row in correct if row.parsed_target != leader.parsed_target)]
+
+
+def _find_winner(rows: Sequence[RaceRow], goal: str) -> str | None:
+    """Return the target that is clearly better than every other with the right answer."""
+    contenders = _leader_and_rivals(rows, goal)
+    if len(contenders) < 2 or contenders[0].unchecked:
         return None
+    leader, *rivals = contenders
     for rival in rivals:
-        lead = compare_rows(rival, fastest, goal)
+        lead = compare_rows(rival, leader, goal)
         if lead is None or lead.verdict != "faster":
             return None
-    return fastest.target
+    return leader.target
+
+
+def unsettled_rows(rows: Sequence[RaceRow], goal: str) -> list[RaceRow]:
+    """Return the rows of each open question: one against the baseline, or a rival of the leader."""
+    pairs = [(rows[0], row) for row in rows[1:]]
+    contenders = _leader_and_rivals(rows, goal)
+    pairs += [(rival, contenders[0]) for rival in contenders[1:]]
+    unsettled: list[RaceRow] = []
+    for first, second in pairs:
+        found = compare_rows(first, second, goal)
+        if not (found and found.is_settled):
+            unsettled += [first, second]
+    return unsettled
 
 
 def judge_rows(rows: Sequence[RaceRow], goal: str) -> str | None:
     """Give the rows of one shape their verdicts, and return the winner if there is one."""
+    for row in rows:
+        row.goal = goal
     timed = [row for row in rows if row.status != "failed" and row.runs]
     if not timed:
         return None

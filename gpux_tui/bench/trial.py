@@ -12,10 +12,10 @@ from gpux_tui.accuracy.judge import Judge
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import content_hash
 from gpux_tui.base.jobs import Job
-from gpux_tui.bench.meters import DeviceMeter, higher_peak
-from gpux_tui.bench.results import ProcessTimings, RaceRow, Slice
+from gpux_tui.bench.meters import DeviceMeter
+from gpux_tui.bench.results import MemoryGrowth, ProcessTimings, RaceRow, Slice
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.workloads import Inputs
+from gpux_tui.inputs.workloads import FirstRun, Inputs
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
@@ -23,12 +23,16 @@ from gpux_tui.session.explanations import explain_failure, label_node
 from gpux_tui.session.misread_inputs import refuse_misread_inputs
 from gpux_tui.session.placement import is_attention_on_cpu, left_on_cpu
 from gpux_tui.session.plans import Plan, make_plan
+from gpux_tui.workers.client import Worker
 from gpux_tui.workers.descriptions import summarise_hardware
 from gpux_tui.workers.environments import host_name
 from gpux_tui.workers.failures import NodeError
 from gpux_tui.workers.session import Outputs, Session, Timings
 
 _SLICE_SECONDS = 0.025
+# A system counts processor time in ticks of up to 16 ms, so a slice for that goal is longer.
+_CPU_SLICE_SECONDS = 0.06
+_IDLE_SECONDS = 0.02
 _MIN_RUNS_IN_SLICE = 2
 _MIN_RUNS_WITH_STREAMS = 4  # With fewer runs, the streams would hardly overlap.
 _MAX_RUNS_IN_SLICE = 400  # This keeps the results of a microsecond model small.
@@ -67,7 +71,14 @@ class Trial:
         self.row = RaceRow(target=competitor.label, dims=inputs.dims)
         self.resident = resident
         self.run_seconds = 0.0  # This is the latest estimate of one run's time.
+        self.start_seconds = 0.0  # Starting, loading and warming up took this long.
         self.session: Session | None = None
+        self._spare_worker: Worker | None = None
+        self._goal = goal
+        self._min_slice_seconds = _CPU_SLICE_SECONDS if goal == "cpu" else _SLICE_SECONDS
+        # The evaluator runs other rows, in batches, which raise the peak of its process.
+        self._has_evaluated_here = False
+        self._peaks: list[int] = []
         self._project = competitor.project
         self._target = competitor.target
         self._inputs = inputs
@@ -97,7 +108,7 @@ class Trial:
             return self._input_count * self.run_seconds
         min_runs = max(_MIN_RUNS_IN_SLICE, self._input_count)
         lead_in_seconds = self.run_seconds
-        return max(_SLICE_SECONDS, min_runs * self.run_seconds) + lead_in_seconds
+        return max(self._min_slice_seconds, min_runs * self.run_seconds) + lead_in_seconds
 
     @contextlib.contextmanager
     def failing_alone(self) -> Iterator[None]:
@@ -143,6 +154,28 @@ class Trial:
         self.row.options = {**plan.spec.options, **plan.spec.entries, "threads": plan.spec.threads}
         self.row.model_hash = content_hash(plan.artifact)
 
+    def start_worker(self) -> None:
+        """Start the next worker now, so that those of a round start side by side."""
+        if self._plan and not self.session:
+            self._spare_worker = Worker(self._plan.environment)
+
+    def _open_session(self, plan: Plan) -> tuple[Session, FirstRun]:
+        started = time.monotonic()
+        session = plan.load(self._job, self._spare_worker)
+        self._spare_worker = None
+        session.stores_inputs = True
+        self.session = session
+        first_run = self._inputs.first_run(session, self._first_run_timeout(plan), self._job)
+        self._timeout = self._project.config.runtime.timeout + first_run.extra_timeout
+        self._guard.check()
+        self.run_seconds = first_run.milliseconds / 1000
+        self.start_seconds = time.monotonic() - started
+        self._has_evaluated_here = False
+        return session, first_run
+
+    def _first_run_timeout(self, plan: Plan) -> float | None:
+        return plan.first_run_timeout(self._timeout)
+
     def load(self, round_number: int, judge: Judge) -> None:
         """Start a fresh worker and run it once. The first worker's answers are judged."""
         if self.session:
@@ -152,20 +185,15 @@ class Trial:
         plan = self._plan or self.prepare()
         if judge.error and self._target == CPU_TARGET:
             raise judge.error  # It need not fail all over again, which can take minutes.
-        session = plan.load(self._job)
-        session.stores_inputs = True
-        self.session = session
-
-        timeout = plan.first_run_timeout(self._timeout)
-        first_run = self._inputs.first_run(session, timeout, self._job)
-        self._timeout = self._project.config.runtime.timeout + first_run.extra_timeout
-        self._guard.check()
-        self.run_seconds = first_run.milliseconds / 1000
-
+        session, first_run = self._open_session(plan)
         if self.row.parity is None:
-            loaded = self._as_loaded_target(plan, session, first_run.outputs, timeout)
-            self.row.parity = judge.check(self._target, loaded, self._job)
-            self._record_placement(plan, session)
+            self._check_answers(plan, session, first_run, judge)
+        if self._has_evaluated_here and self._goal == "memory":
+            self.unload()
+            session, first_run = self._open_session(plan)
+        needs_growth = self.row.growth is None or self._goal == "memory"
+        if self._inputs.sequence and needs_growth and not self._has_evaluated_here:
+            self.row.growth = self._run_sequence(plan, session)
         session.stage(self._inputs.workload(plan), self._job)
         timings = ProcessTimings(
             round=round_number, load_ms=session.load_ms, first_run_ms=first_run.milliseconds
@@ -173,6 +201,25 @@ class Trial:
         self.row.processes.append(timings)
         if plan.is_on_nvidia:
             self._meter.session = session
+
+    def _check_answers(
+        self, plan: Plan, session: Session, first_run: FirstRun, judge: Judge
+    ) -> None:
+        self._has_evaluated_here = judge.would_evaluate(self._target)
+        timeout = self._first_run_timeout(plan)
+        loaded = self._as_loaded_target(plan, session, first_run.outputs, timeout)
+        self.row.parity = judge.check(self._target, loaded, self._job)
+        self._record_placement(plan, session)
+
+    def _run_sequence(self, plan: Plan, session: Session) -> MemoryGrowth | None:
+        """Run the data's shapes in their order, which decides how far an arena grows."""
+        before = session.host.resident_memory(session.pid)
+        for feeds in self._inputs.sequence:
+            session.run(feeds, self._first_run_timeout(plan), self._job)
+        after = session.host.resident_memory(session.pid)
+        if not (before and after):
+            return None
+        return MemoryGrowth(runs=len(self._inputs.sequence), before_bytes=before, after_bytes=after)
 
     def _as_loaded_target(
         self, plan: Plan, session: Session, first_outputs: Outputs | None, timeout: float | None
@@ -204,6 +251,9 @@ class Trial:
         self.row.attention_on_cpu = is_attention_on_cpu(session.spec, nodes)
 
     def unload(self) -> None:
+        if self._spare_worker:
+            self._spare_worker.close()
+            self._spare_worker = None
         if self.session:
             self.session.close()
             self.session = None
@@ -234,11 +284,13 @@ class Trial:
     def warm_up(self, max_seconds: float, runs: int | None) -> None:
         """Run exactly `runs` times, or else until the times settle."""
         process = self.row.processes[-1]
+        started = time.monotonic()
         with self._resumed():
             if runs is None:
                 self._warm_up_until_settled(process, max_seconds)
             elif runs > 0:
                 process.warmup_ns = self._time(0, runs, runs).samples_ns
+        self.start_seconds += time.monotonic() - started
 
     def _warm_up_until_settled(self, process: ProcessTimings, max_seconds: float) -> None:
         """Run short windows until two in a row agree, or the time is up."""
@@ -263,20 +315,23 @@ class Trial:
         min_runs = runs or self._min_runs_in_slice()
         max_runs = runs or _MAX_RUNS_IN_SLICE
         with self._resumed():
-            timings = self._time(_SLICE_SECONDS, min_runs, max_runs, lead_in=not self._is_slow)
+            timings = self._time(
+                self._min_slice_seconds, min_runs, max_runs, lead_in=not self._is_slow
+            )
             self._meter.read()
         piece = Slice(
             turn=turn,
             at_s=at_s,
             elapsed_ns=timings.elapsed_ns,
             samples_ns=timings.samples_ns,
+            cpu_ns=timings.cpu_ns,
             tokens_ns=timings.tokens_ns,
         )
         self.row.processes[-1].slices.append(piece)
 
     @property
     def has_meter(self) -> bool:
-        return bool(self.session and self._meter.use)
+        return self._meter.use is not None
 
     def measure_power(self) -> None:
         """Read the GPU's power over one long turn, whose runs are not among the samples."""
@@ -286,9 +341,22 @@ class Trial:
 
         with self._resumed():
             self._meter.measure_power(run_for)
+        self.row.device = self._meter.use
 
-    def record_memory(self) -> None:
-        if self.session:
-            peak = self.session.host.peak_memory(self.session.pid)
-            self.row.peak_memory_bytes = higher_peak(peak, self.row.peak_memory_bytes)
-            self.row.device = self._meter.use
+    def end_round(self) -> None:
+        """Read what the worker has used, before it is unloaded."""
+        if self.session is None:
+            return
+        if self.row.idle_cores is None and not self._is_slow:
+            with self._resumed():
+                self._time(0, 1, 1)
+                self.row.idle_cores = self.session.idle_cores(_IDLE_SECONDS, self._job)
+        self.row.device = self._meter.use
+        peak = self.session.host.peak_memory(self.session.pid)
+        if peak is None:
+            return
+        if not self._has_evaluated_here:
+            self._peaks.append(peak)
+        self.row.peak_memory_bytes = max(self._peaks, default=peak)
+        on_device = self.row.device.peak_memory_bytes if self.row.device else None
+        self.row.processes[-1].peak_bytes = peak + (on_device or 0)

@@ -36,6 +36,7 @@ _MAIN_COLUMNS = (
     "tokens/s",
     "KL",
     "speed-up",
+    "saving",
     "interval",
     "outputs",
 )
@@ -48,7 +49,7 @@ def _show_table(result: Result, rows: list[RaceRow]) -> None:
 
     columns = column_names(result)
     if console().width < _WIDE_TERMINAL:
-        columns = [name for name in columns if name in _MAIN_COLUMNS]
+        columns = [name for name in columns if name in (*_MAIN_COLUMNS, result.goal.column)]
     table_rows = []
     for row in rows:
         mark = "★" if result.is_winner(row) else ""
@@ -153,9 +154,11 @@ def bench(
         int | None, typer.Option(min=0, max=10**7, help="Warm-up runs for each process.")
     ] = None,
     budget: Annotated[
-        float | None, typer.Option(min=0.01, help="Seconds for each target and shape [3].")
+        float | None, typer.Option(min=0.01, help="The most seconds for each target and shape [3].")
     ] = None,
-    goal: Annotated[str | None, typer.Option(help="Compare latency or throughput.")] = None,
+    goal: Annotated[
+        str | None, typer.Option(help="Compare latency, throughput, cpu or memory.")
+    ] = None,
     output: ResultOption = None,
     include_private: PrivateFlag = False,
     write: Annotated[

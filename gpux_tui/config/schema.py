@@ -110,6 +110,7 @@ class GpuSection(Section):
         "ONNX Runtime's level of graph optimization; all by default."
     )
     spin: bool | None = key("Whether idle threads spin. On by default, except in the server.")
+    arena: bool | None = key("Whether memory for tensors is kept between runs. On by default.")
     cuda_graph: bool | None = key("Replay runs as a CUDA graph. Shapes must then never change.")
     io: IoLocation | None = key(
         "If set to device, tensors stay on the device while a model is timed."

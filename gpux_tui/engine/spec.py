@@ -46,6 +46,7 @@ class SessionSpec:
     device_memory: str = "cpu"  # IO binding keeps tensors here.
     threads: int = 0  # 0 leaves the choice to ONNX Runtime.
     optimize: str = "all"
+    arena: bool = True  # The host's memory for tensors is pooled, and kept between runs.
     entries: dict[str, str] = field(default_factory=dict)  # These are session config entries.
     libraries: list[str] = field(default_factory=list)  # These hold custom operators.
     shares_cores: bool = False  # A server runs on the same cores, and should not be interrupted.

@@ -127,6 +127,13 @@ class Operations:
             samples_ns.append([int(timed["samples_ns"][0]) for timed in slices])
         return samples_ns
 
+    def idle_cores(self, seconds: float) -> float:
+        """Wait, and return how many cores the process kept busy meanwhile."""
+        started = time.perf_counter()
+        cpu_started = time.process_time()
+        time.sleep(seconds)
+        return (time.process_time() - cpu_started) / (time.perf_counter() - started)
+
     def generate(self, session: int, slot: int, **settings: Any) -> Iterator[dict[str, Any]]:
         """Yield batches of new tokens, with the number of the prompt's that were in the cache.
 

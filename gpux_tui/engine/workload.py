@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
-from time import perf_counter_ns
+from time import perf_counter_ns, process_time_ns
 from typing import Any, Protocol
 
 import numpy as np
@@ -95,6 +95,7 @@ def time_slice(
     gc_was_enabled = gc.isenabled()
     gc.disable()
     try:
+        cpu_started = process_time_ns()
         started = perf_counter_ns()
         deadline_ns = started + int(seconds * 1e9)
         bounds = (deadline_ns, min_runs, max_runs, input_count)
@@ -105,7 +106,8 @@ def time_slice(
                 futures = [pool.submit(_time_calls, call, *bounds) for call in streams]
                 samples = [sample for future in futures for sample in future.result()]
         elapsed = perf_counter_ns() - started
+        cpu = process_time_ns() - cpu_started
     finally:
         if gc_was_enabled:
             gc.enable()
-    return {"samples_ns": np.array(samples, dtype=np.int64), "elapsed_ns": elapsed}
+    return {"samples_ns": np.array(samples, dtype=np.int64), "elapsed_ns": elapsed, "cpu_ns": cpu}

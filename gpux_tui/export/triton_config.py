@@ -227,6 +227,9 @@ class TritonConfig:
     def _add_session_parameters(self, spec: SessionSpec) -> None:
         if self._target.threads:
             self._parameters["intra_op_thread_count"] = str(self._target.threads)
+        if not spec.arena:
+            self._parameters["enable_mem_arena"] = "0"
+            self._parameters["enable_mem_pattern"] = "0"
         unsupported = []
         for name, value in spec.entries.items():
             if name in _SUPPORTED_SESSION_ENTRIES:

@@ -69,6 +69,7 @@ class Inputs:
     chosen: Dims = field(default_factory=dict)  # The user or a real input set these sizes.
     guessed: tuple[str, ...] = ()  # These dimensions may be changed if the model does not run.
     others: tuple[Feeds, ...] = ()  # This is the rest of a sample of data, which is timed in turn.
+    sequence: tuple[Feeds, ...] = ()  # These rows have the data's shapes, in the data's order.
     # Such work is timed for throughput with a server's settings, and may be batched.
     is_served_in_batches: ClassVar[bool] = True
 

@@ -11,7 +11,7 @@ from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.shapes.dimensions import dims_of
 from gpux_tui.tasks.task import AnyTask, TaskError
 
-SAMPLED_ROWS = 256
+_SAMPLED_ROWS = 256
 _MAX_SAMPLED_VALUES = 2**21
 _MAX_TIMED = 16
 
@@ -45,7 +45,7 @@ def sample_inputs(
 ) -> Inputs:
     """Return inputs whose sizes are spread like the rows', with the median one first."""
     rows = list(rows)
-    sampled = [rows[index] for index in spread(len(rows), SAMPLED_ROWS)]
+    sampled = [rows[index] for index in spread(len(rows), _SAMPLED_ROWS)]
     by_size = sorted(_feeds_of(task, sampled, job), key=value_count)
     count = min(max_timed, _MAX_TIMED)
     if len({row_shapes(feeds) for feeds in by_size}) == 1:

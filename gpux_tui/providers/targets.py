@@ -113,6 +113,7 @@ KEYS: dict[str, Callable[[str], Any]] = {
     "device": str,
     "threads": _integer_reader(0, limits.THREADS),
     "spin": _read_boolean,
+    "arena": _read_boolean,
     "optimize": partial(_read_choice, choices=OPTIMIZE_LEVELS),
     "memory": read_size,
     "cuda_graph": _read_boolean,
@@ -136,6 +137,7 @@ class Target:
     device: str | None = None
     threads: int | None = None
     spin: bool | None = None
+    arena: bool | None = None
     optimize: str | None = None
     memory: str | None = None
     cuda_graph: bool | None = None

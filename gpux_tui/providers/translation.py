@@ -121,6 +121,8 @@ def _missing_feature(provider: Provider, target: Target) -> str | None:
         return "CUDA graphs"
     if target.optimize and not provider.runs_onnx:
         return "levels of optimization"
+    if target.arena is not None and not provider.runs_onnx:
+        return "arena"
     if target.io == "device" and provider.device_memory is None:
         return "device memory to bind to"
     one_at_a_time = provider.one_run_at_a_time or _captures_graph(provider, target)
@@ -296,6 +298,7 @@ def session_spec(
         device_memory=provider.device_memory or "cpu",
         threads=target.threads or _default_threads(environment.host.hardware().cpu),
         optimize=target.optimize or "all",
+        arena=target.arena is not False,
         entries=_session_entries(provider, target),
         libraries=environment.libraries,
         one_run_at_a_time=provider.one_run_at_a_time,

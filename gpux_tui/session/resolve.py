@@ -15,7 +15,7 @@ from gpux_tui.providers.translation import check_memory, check_target, lacks_cap
 
 # When a target moves to another provider, these keys may go with it.
 _THREAD_KEYS = ("threads", "spin")
-_FILE_KEYS = ("optimize", "model", "variant")
+_FILE_KEYS = ("arena", "optimize", "model", "variant")
 _PRECISION_KEYS = ("keep", "block", "data")
 
 

@@ -8,7 +8,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.race import Race
 from gpux_tui.bench.results import RaceRow
-from gpux_tui.bench.scheduler import Pace
+from gpux_tui.bench.rounds import Pace
 from gpux_tui.bench.statistics import compare_rows
 from gpux_tui.bench.trial import Competitor
 from gpux_tui.model.guard import ModelGuard

@@ -6,7 +6,8 @@ from gpux_tui.base.advice import Advice
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.results import RaceRow
-from gpux_tui.bench.scheduler import Pace, Scheduler
+from gpux_tui.bench.rounds import Pace
+from gpux_tui.bench.scheduler import Scheduler
 from gpux_tui.bench.statistics import compare_rows, summarise_row
 from gpux_tui.bench.trial import Competitor, Trial
 from gpux_tui.compare.parity import Parity

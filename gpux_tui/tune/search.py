@@ -7,7 +7,7 @@ from dataclasses import replace
 from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import GpuxError, RunError
 from gpux_tui.base.jobs import Job
-from gpux_tui.bench.scheduler import Pace
+from gpux_tui.bench.rounds import Pace
 from gpux_tui.generation.workload import PromptInputs
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.project.project import Project

@@ -10,7 +10,7 @@ from gpux_tui.base.text import format_ms
 from gpux_tui.bench.race import Race
 from gpux_tui.bench.report import verdict_text
 from gpux_tui.bench.results import RaceRow
-from gpux_tui.bench.scheduler import Pace
+from gpux_tui.bench.rounds import Pace
 from gpux_tui.bench.trial import Competitor
 from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.inputs.workloads import Inputs, make_inputs
@@ -18,7 +18,7 @@ from gpux_tui.session.runner import Runner
 from gpux_tui.session.working_inputs import run_inputs
 from gpux_tui.tasks.opening import task_of
 
-_RACE_PACE = Pace(budget=1.0, rounds=2)
+_RACE_PACE = Pace(budget=0.6)
 _JUDGED_PASSAGES = 2
 _TIMING_SECONDS = 0.5
 _MIN_TIMED_RUNS = 1

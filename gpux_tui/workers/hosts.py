@@ -81,6 +81,9 @@ class Host(ABC):
     def peak_memory(self, pid: int) -> int | None: ...
 
     @abstractmethod
+    def resident_memory(self, pid: int) -> int | None: ...
+
+    @abstractmethod
     def gpu_of(self, pid: int) -> tuple[Gpu, int | None] | None:
         """Return the GPU that a worker uses, and the bytes that it has allocated there."""
 
@@ -144,6 +147,7 @@ class LocalHost(Host):
     throttle_count = staticmethod(throttle_count)
     pause = staticmethod(processes.pause)
     peak_memory = staticmethod(processes.peak_memory)
+    resident_memory = staticmethod(processes.resident_memory)
     busy_seconds = staticmethod(processes.busy_seconds)
 
 

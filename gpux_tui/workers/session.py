@@ -38,6 +38,7 @@ class Timings(NamedTuple):
 
     samples_ns: list[int]
     elapsed_ns: int
+    cpu_ns: int
     tokens_ns: list[list[int]]  # For each generation, this has the time of each token.
 
 
@@ -166,7 +167,11 @@ class Session(AbstractContextManager["Session"]):
         samples_ns = answer["samples_ns"].tolist()
         self.run_seconds = statistics.median(samples_ns) / 1e9
         tokens_ns = answer["tokens_ns"].tolist() if "tokens_ns" in answer else []
-        return Timings(samples_ns, answer["elapsed_ns"], tokens_ns)
+        return Timings(samples_ns, answer["elapsed_ns"], answer["cpu_ns"], tokens_ns)
+
+    def idle_cores(self, seconds: float, job: Job) -> float:
+        """Return how many cores the worker keeps busy while it has nothing to do."""
+        return float(self.channel.call("idle_cores", job, _QUICK_REQUEST_SECONDS, seconds=seconds))
 
     def time_in_turn(
         self, others: Sequence["Session"], rounds: int, timeout: float, job: Job

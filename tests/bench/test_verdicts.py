@@ -12,7 +12,7 @@ from gpux_tui.bench import charts
 from gpux_tui.bench.comparison import compare
 from gpux_tui.bench.report import column_names, conclusion, row_details, verdict_text
 from gpux_tui.bench.results import DeviceUse, ProcessTimings, RaceRow, Result, Slice
-from gpux_tui.bench.scheduler import Pace
+from gpux_tui.bench.rounds import Pace
 from gpux_tui.bench.statistics import compare_rows, judge_rows, summarise_row
 from gpux_tui.bench.warnings import warn_of_machine, warn_of_row
 from gpux_tui.cli.advice import in_flags

@@ -20,6 +20,7 @@ _VALUES = {
     "device": TEXTS,
     "threads": st.integers(0, 1024),
     "spin": st.booleans(),
+    "arena": st.booleans(),
     "optimize": st.sampled_from(OPTIMIZE_LEVELS),
     "memory": st.sampled_from(["2GB", "1.5GB", "1024"]),
     "cuda_graph": st.booleans(),

@@ -53,10 +53,17 @@ def pause(pid: int, paused: bool) -> None:
             os.kill(pid, signal.SIGSTOP if paused else signal.SIGCONT)
 
 
-def _mac_peak_memory(pid: int) -> int | None:
+def _mac_usage(pid: int) -> _MacUsage | None:
     usage = _MacUsage()
     system = ctypes.CDLL("/usr/lib/libSystem.B.dylib")
     if system.proc_pid_rusage(pid, _RUSAGE_INFO_V4, ctypes.byref(usage)) != 0:
+        return None
+    return usage
+
+
+def _mac_peak_memory(pid: int) -> int | None:
+    usage = _mac_usage(pid)
+    if usage is None:
         return None
     # The footprint leaves out weights that are mapped from a file, which the resident size counts.
     return int(max(usage.lifetime_max_phys_footprint, usage.resident_size))
@@ -71,6 +78,18 @@ def peak_memory(pid: int) -> int | None:
         return _mac_peak_memory(pid)
     with _psutil() as psutil:
         return int(psutil.Process(pid).memory_info().peak_wset)
+    return None
+
+
+def resident_memory(pid: int) -> int | None:
+    """Return the number of bytes that a process holds now, or None if it is gone."""
+    if sys.platform == "linux":
+        return read_memory_field(Path(f"/proc/{pid}/status"), "VmRSS")
+    if sys.platform == "darwin":
+        usage = _mac_usage(pid)
+        return int(usage.resident_size) if usage else None
+    with _psutil() as psutil:
+        return int(psutil.Process(pid).memory_info().rss)
     return None
 
 

@@ -47,6 +47,7 @@ class _Agent:
             "delete": store.delete,
             # Readings
             "peak_memory": processes.peak_memory,
+            "resident_memory": processes.resident_memory,
             "busy_seconds": processes.busy_seconds,
             "read_hardware": hardware.read_hardware,
             "throttle_count": hardware.throttle_count,

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gpux_tui.base.jobs import Job
+from gpux_tui.base.student import student_t
 from gpux_tui.compare.scores import Interval, MetricInfo
 from gpux_tui.engine import wire
 from gpux_tui.inputs.rows import RowItem
-from gpux_tui.tasks.metrics.intervals import student_t
 from gpux_tui.tasks.metrics.metric import Counts, Metric
 from gpux_tui.workers.task_failures import TaskRaised, TimeLimit
 from gpux_tui.workers.task_pool import TaskPool
@@ -23,8 +23,6 @@ _MAX_RESAMPLES = 400
 _MIN_FOR_PERCENTILES = 100
 # A bootstrap ends once it has taken these seconds, and has had this many resamples.
 _ENOUGH = ((0.5, 20), (3.0, 8), (10.0, 3))
-# This is Student's t at 95%, by its degrees of freedom, where the usual formula is too low.
-_STUDENT_T = {1: 12.71, 2: 4.3}
 _REMEMBERED_VALUES = 4
 _MESSAGE_BYTES = 8 * 2**20
 
@@ -85,8 +83,7 @@ def _around(estimate: float, resampled: Sequence[float], size: float) -> Interva
         # Nothing is known, so the interval is as wide as the metric is large.
         half_width = max(abs(size), abs(estimate)) or 1
     else:
-        factor = _STUDENT_T.get(degrees, student_t(degrees))
-        half_width = factor * float(np.std(resampled, ddof=1))
+        half_width = student_t(degrees) * float(np.std(resampled, ddof=1))
     return estimate - half_width, estimate + half_width
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from gpux_tui.base.student import student_t
 from gpux_tui.compare.scores import Interval
 
 Z_95 = 1.96
@@ -26,11 +27,6 @@ def share_interval(hits: np.ndarray) -> Interval:
     low = min(centre - half_width, share)
     high = max(centre + half_width, share)
     return max(low, 0), min(high, 1)
-
-
-def student_t(degrees: int) -> float:
-    """Approximate Student's t at 95%. From 3 degrees of freedom on, it is within 1%."""
-    return Z_95 + 2.4 / degrees + 3.6 / degrees**2
 
 
 def mean_interval(groups: Sequence[np.ndarray]) -> Interval:

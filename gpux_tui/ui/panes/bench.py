@@ -132,6 +132,7 @@ class BenchPane(ResultView):
             Targets="  ".join(self._targets()) or "probing…",
             Shapes=inputs_text(self.state.project, self.options),
             Seconds=f"{self.options.budget:g}" if self.options.budget else "",
+            Goal=self.options.goal or "",
         )
 
     def _set_options(self, options: BenchOptions) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from gpux_tui.bench.benchmark import BenchOptions, times_task_workload
+from gpux_tui.bench.goals import goal_named
 from gpux_tui.datasets.dataset import DataRequest, names_data
 from gpux_tui.model.shapes.dimensions import canonical_dims, free_dims, parse_dims
 from gpux_tui.project.project import Project
@@ -47,7 +48,7 @@ def inputs_text(project: Project | None, options: BenchOptions) -> str:
 
 
 class SetupForm(Form):
-    """Asks for the dimensions, a real input or data, and the budget."""
+    """Asks for the dimensions, a real input or data, the budget and the goal."""
 
     def __init__(self, project: Project | None, options: BenchOptions) -> None:
         self._shown_dims = _dims_text(project, options)
@@ -60,7 +61,12 @@ class SetupForm(Form):
                 self._shown_dims,
             ),
             Field("A real input (a file, JSON or text), or data to sample", given, "generated"),
-            Field("Seconds for each target and shape", budget, "from gpux.yml, or 3"),
+            Field("The most seconds for each target and shape", budget, "from gpux.yml, or 3"),
+            Field(
+                "Goal: latency, throughput, cpu or memory",
+                options.goal or "",
+                "from gpux.yml, or latency",
+            ),
         )
 
     def _chosen_sizes(
@@ -80,9 +86,10 @@ class SetupForm(Form):
         self, project: Project | None, options: BenchOptions, values: list[str]
     ) -> BenchOptions:
         """Return the options with the form's values, or raise an error if one is not valid."""
-        dims_text, given, budget_text = values
+        dims_text, given, budget_text, goal = values
         sizes = self._chosen_sizes(project, options, dims_text)
         options = replace(options, budget=read_number(budget_text, "The measuring time"), runs=None)
+        options = replace(options, goal=goal_named(goal).name if goal else None)
         if project and names_data(project, given):
             sample = DataRequest(given.removeprefix("@"))
             options = replace(options, dims={}, input=None, sample=sample)

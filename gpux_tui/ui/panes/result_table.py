@@ -15,6 +15,7 @@ _DROP_ORDER = {
     "TTFT": 0,
     "tokens/s": 0,
     "speed-up": 0,
+    "saving": 0,
     "outputs": 0,
     "host": 1,
     "KL": 1,
@@ -28,8 +29,9 @@ _DROP_ORDER = {
     "load": 7,
     "first": 8,
     "memory": 9,
+    "CPU time": 10,
 }
-_LEFT_ALIGNED = ("host", "speed-up", "interval", "outputs")
+_LEFT_ALIGNED = ("host", "speed-up", "saving", "interval", "outputs")
 _MAX_TARGET_WIDTH = 30
 _MAX_FIGURE_WIDTH = 22
 
@@ -62,7 +64,8 @@ def _widest(texts: list[str], max_width: int) -> int:
 def _figure_column(result: Result, figure: str) -> Column:
     texts = [COLUMNS[figure](row) for row in result.targets]
     width = _widest([figure, *texts], _MAX_FIGURE_WIDTH)
-    return Column(figure, width, right=figure not in _LEFT_ALIGNED, spare=_DROP_ORDER[figure])
+    spare = 0 if figure == result.goal.column else _DROP_ORDER[figure]
+    return Column(figure, width, right=figure not in _LEFT_ALIGNED, spare=spare)
 
 
 def _figure_cell(row: RaceRow, figure: str) -> Text:
@@ -71,7 +74,8 @@ def _figure_cell(row: RaceRow, figure: str) -> Text:
         return toned(text, "warning")
     if text == "failed" or (figure == "outputs" and row.differs):
         return toned(text, "error")
-    is_good = text.endswith("faster") or text.startswith("✓")
+    is_better = figure in ("speed-up", "saving") and row.status == "ok" and row.verdict == "faster"
+    is_good = is_better or text.startswith("✓")
     return toned(text, "success" if is_good else "")
 
 

@@ -257,6 +257,9 @@ class SshHost(Host):
     def peak_memory(self, pid: int) -> int | None:
         return self._take_reading("peak_memory", pid=pid) or None
 
+    def resident_memory(self, pid: int) -> int | None:
+        return self._take_reading("resident_memory", pid=pid) or None
+
     def gpu_of(self, pid: int) -> tuple[Gpu, int | None] | None:
         reading = self._take_reading("gpu_of_process", pid=pid)
         return _GPU_USE_ADAPTER.validate_python(reading) or None

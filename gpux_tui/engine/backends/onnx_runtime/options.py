@@ -19,6 +19,9 @@ def session_options(spec: SessionSpec) -> Any:
     options = runtime().SessionOptions()
     options.log_severity_level = _LOG_ERRORS_ONLY
     options.intra_op_num_threads = spec.threads
+    options.enable_cpu_mem_arena = spec.arena
+    # A pattern takes one block for all of a run's tensors, which is only cheap from an arena.
+    options.enable_mem_pattern = spec.arena
     level_name = _OPTIMIZATION_LEVELS[spec.optimize]
     options.graph_optimization_level = getattr(runtime().GraphOptimizationLevel, level_name)
     entries = {"session.record_ep_graph_assignment_info": "1", **spec.entries}
