@@ -19,6 +19,7 @@ _RESOLUTION = math.log(1.02)  # A tie is settled once a difference of this size 
 _FINAL_RISK = 0.005
 _EARLY_RISK = 0.004
 _TRIMMED_SHARE = 0.2  # So many of the rounds at each end are left out, as a disturbed one would be.
+_USUAL_ROUNDS = 2
 # A process's luck is not this large in every one of two rounds, or of three or more.
 _BEYOND_LUCK_IN_TWO = math.log(1.6)
 _BEYOND_LUCK = math.log(1.25)
@@ -42,7 +43,7 @@ class LogRatio:
 
     @classmethod
     def of(cls, rounds: Sequence[np.ndarray], usual_deviation: float) -> Self:
-        """A few rounds may agree by chance, so the usual deviation counts as one more of them."""
+        """A few rounds may agree by chance, so the usual deviation counts as two more of them."""
         medians = np.sort([np.median(pairs) for pairs in rounds])
         count = len(medians)
         trimmed = int(_TRIMMED_SHARE * count)
@@ -50,8 +51,8 @@ class LogRatio:
         winsorized = np.clip(medians, kept[0], kept[-1])
         squares = float(winsorized.var()) * count * count / len(kept)
         within_rounds = float(np.median([_variance_of_median(pairs) for pairs in rounds]))
-        squares += max(usual_deviation**2, within_rounds)
-        degrees = len(kept)
+        squares += _USUAL_ROUNDS * max(usual_deviation**2, within_rounds)
+        degrees = len(kept) - 1 + _USUAL_ROUNDS
         error = math.sqrt(squares / degrees / count)
         return cls(float(kept.mean()), error, degrees, tuple(medians.tolist()))
 

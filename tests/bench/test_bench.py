@@ -108,7 +108,7 @@ def test_a_real_input_is_the_one_that_runs():
     ("arguments", "words"),
     [
         (("-o", "result.xls"), ".json, .csv or .md"),
-        (("--goal", "speed"), "latency or throughput"),
+        (("--goal", "speed"), "latency, throughput, cpu or memory"),
         (("--dim", "bach=2"), 'Did you mean "batch"'),
         (("--dim", f"batch={10**12}"), "over the limit"),
         (("-t", "cpuu"), 'Did you mean "cpu"'),
@@ -166,10 +166,10 @@ def test_killing_the_command_leaves_no_worker_and_no_history(model, home):
 def test_targets_that_do_not_fit_together_are_measured_one_at_a_time(model, monkeypatch):
     load = Plan.load
 
-    def load_on_a_small_device(plan, job):
+    def load_on_a_small_device(plan, job, channel=None):
         if workers():
             raise OutOfMemory("Out of memory.")
-        return load(plan, job)
+        return load(plan, job, channel)
 
     monkeypatch.setattr(Plan, "load", load_on_a_small_device)
     result = benchmark(opened(model), TWO_TARGETS, Job())
@@ -182,10 +182,10 @@ def cpu_fails(monkeypatch):
     """The first load, which is the reference's, is refused."""
     load, refusals = Plan.load, [RunError("It has no kernel for CPU.")]
 
-    def refuse_once(plan, job):
+    def refuse_once(plan, job, channel=None):
         if refusals:
             raise refusals.pop()
-        return load(plan, job)
+        return load(plan, job, channel)
 
     monkeypatch.setattr(Plan, "load", refuse_once)
 

@@ -49,11 +49,11 @@ def test_a_model_replaced_between_rounds_is_not_mixed_in(monkeypatch):
     old_hash = opened(model).model.content_hash()
     load, loads = Plan.load, []
 
-    def replace_before_the_second_round(plan, job):
+    def replace_before_the_second_round(plan, job, channel=None):
         loads.append(plan)
         if len(loads) == 4:  # after the reference and both targets
             scaler("m.onnx", trips=3000)
-        return load(plan, job)
+        return load(plan, job, channel)
 
     monkeypatch.setattr(Plan, "load", replace_before_the_second_round)
     done = gpux("bench", model, "-t", "cpu", "-t", "cpu:threads=1", "--runs", 6, "--warmup", 1)

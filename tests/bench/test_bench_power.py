@@ -58,7 +58,7 @@ class FakeGpu:
         runs = min(max(math.ceil(seconds / draw[2]), min_runs), max_runs)
         self._spans.append((self.now, self.now + runs * draw[2], draw))
         self.now += runs * draw[2]
-        return Timings([int(draw[2] * 1e9)] * runs, int(runs * draw[2] * 1e9), [])
+        return Timings([int(draw[2] * 1e9)] * runs, int(runs * draw[2] * 1e9), 0, [])
 
 
 @pytest.fixture

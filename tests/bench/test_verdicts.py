@@ -76,8 +76,8 @@ def test_swapping_the_rows_inverts_the_speedup(seed, slowdown):
 
 
 def test_a_certain_but_trifling_difference_is_a_tie():
-    assert compare_rows(steady("a", 1), steady("b", 1.02)).verdict == "tie"
-    assert compare_rows(steady("a", 1), steady("b", 1.04)).verdict == "slower"
+    assert compare_rows(steady("a", 1, 40), steady("b", 1.008, 40)).verdict == "tie"
+    assert compare_rows(steady("a", 1, 40), steady("b", 1.012, 40)).verdict == "slower"
 
 
 def test_a_round_that_disagrees_makes_a_tie():
