@@ -77,6 +77,14 @@ def shorten(text: str, width: int = 60) -> str:
     return text[: width - 1] + "…"
 
 
+def shorten_middle(text: str, width: int) -> str:
+    """Keep both ends, which tell long targets apart."""
+    if len(text) <= width:
+        return text
+    end_length = width // 2
+    return text[: width - end_length - 1] + "…" + text[-end_length:]
+
+
 def nearest(word: str, known: Iterable[str]) -> str | None:
     """Return the known name that is most like the word, or None if none is close."""
     by_lowercase = {name.lower(): name for name in known}

@@ -129,7 +129,7 @@ def column_names(result: Result) -> list[str]:
 # The details of one row
 
 
-def runtime_text(row: RaceRow) -> str:
+def _runtime_text(row: RaceRow) -> str:
     text = f"{row.provider} {row.runtime}"
     if row.ran_on:
         text += f" ({row.ran_on})"
@@ -140,7 +140,7 @@ def runtime_text(row: RaceRow) -> str:
 
 
 def _run_lines(row: RaceRow) -> list[str]:
-    heading = f"{runtime_text(row)}; {plural(row.runs, 'run')}"
+    heading = f"{_runtime_text(row)}; {plural(row.runs, 'run')}"
     if row.parsed_target.io == "device":
         heading += ", with the tensors kept on the device"
     names = ["load", "first", "p95", "p99", "runs/s", "memory"]
@@ -166,7 +166,7 @@ def _token_lines(row: RaceRow) -> list[str]:
         )
     runs = f"{plural(row.runs, 'generation')} of {format_ms(row.median_ms)}"
     figures = "  ".join(f"{name} {COLUMNS[name](row)}" for name in ("load", "memory", "nodes"))
-    return [speed, f"{runtime_text(row)}; {runs}; {figures}"]
+    return [speed, f"{_runtime_text(row)}; {runs}; {figures}"]
 
 
 def cost_lines(row: RaceRow) -> list[str]:

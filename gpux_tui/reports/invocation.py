@@ -1,7 +1,6 @@
 """The command that repeats some work, whether a command or a pane started it."""
 
 import itertools
-import shlex
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -14,7 +13,7 @@ from gpux_tui.base.paths import exists, path_from
 from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.project.location import config_in, locate
 from gpux_tui.project.project import Project
-from gpux_tui.reports.report import Block, CodeBlock, Paragraph
+from gpux_tui.reports.report import Block, Paragraph, ShellCommand
 
 _INPUT_FLAG = "--input"
 _INPUT = "INPUT"  # This stands for an input that was typed, and is not in a file.
@@ -28,7 +27,7 @@ class Invocation(BaseModel):
     typed_input: str | None = Field(default=None, exclude=True)  # It is never stored.
 
     def blocks(self, include_private: bool = False) -> list[Block]:
-        """Return the command, quoted for a shell, and what a reader must know to run it."""
+        """Return the command, and what a reader must know to run it."""
         words = list(self.words)
         notes = []
         if (_INPUT_FLAG, _INPUT) in itertools.pairwise(words):
@@ -38,19 +37,18 @@ class Invocation(BaseModel):
                 notes.append(f"{_INPUT} stands for the input that was typed, which is left out.")
         if include_private:
             notes.append(f"Run it in {self.folder}.")
-        blocks: list[Block] = [CodeBlock(shlex.join(words))]
+        blocks: list[Block] = [ShellCommand(words)]
         if notes:
             blocks.append(Paragraph(" ".join(notes), is_aside=True))
         return blocks
 
 
-def path_word(path: Path) -> str:
+def _path_word(path: Path) -> str:
     """Name a file from the current folder, so that the command also works in a colleague's copy."""
     folder = Path.cwd()
-    if Path.home().is_relative_to(folder.parent) and not path.is_relative_to(folder):
-        return path.as_posix()  # A relative path could lead through the user's name.
-    if folder in Path.home().parents:
-        return path.as_posix()
+    shared = next((part for part in (folder, *folder.parents) if path.is_relative_to(part)), None)
+    if shared in Path.home().parents:
+        return path.as_posix()  # A relative path could lead through a user's name.
     word = path_from(folder, path)
     if word.startswith(("./-", "./~", "./@")):
         return word
@@ -71,11 +69,11 @@ def _stored_name(project: Project) -> str | None:
 def _project_word(project: Project) -> str:
     location = project.location
     if location.is_bare and location.bare_model:
-        return path_word(location.bare_model)
+        return _path_word(location.bare_model)
     if name := _stored_name(project):
         return name
     is_usual_config = config_in(location.folder) == location.config_path
-    return path_word(location.folder if is_usual_config else location.config_path)
+    return _path_word(location.folder if is_usual_config else location.config_path)
 
 
 def _value_word(value: object) -> str:

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 
-from gpux_tui.base.text import markdown_text, printable, printable_stream, shorten
+from gpux_tui.base.text import markdown_text, printable, printable_stream, shorten_middle
 from gpux_tui.reports.report import (
     BarChart,
     Block,
@@ -15,6 +15,7 @@ from gpux_tui.reports.report import (
     Plots,
     Report,
     ReportTable,
+    ShellCommand,
 )
 from gpux_widgets.charts import Chart, bar, draw
 
@@ -79,7 +80,7 @@ def _bar_lines(chart: BarChart) -> list[str]:
     bars = [one for one in chart.bars if math.isfinite(one.value)]
     if not any(one.value for one in bars):
         return []
-    names = [shorten(printable(one.name), _MAX_NAME_WIDTH) for one in bars]
+    names = [shorten_middle(printable(one.name), _MAX_NAME_WIDTH) for one in bars]
     name_width = max(map(len, names))
     longest = max(abs(one.value) for one in bars)
     lines = []
@@ -116,7 +117,7 @@ def _block(block: Block) -> str:
             return "\n".join(f"- {_line(item)}" for item in block.items)
         case Facts():
             return _facts(block.pairs)
-        case CodeBlock():
+        case CodeBlock() | ShellCommand():
             return _fenced(block.text)
         case ReportTable():
             return _table(block)

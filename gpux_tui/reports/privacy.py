@@ -7,15 +7,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from gpux_tui.compare.scores import Scores
+from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.reports.report import Report, map_text
 from gpux_tui.workers.environments import list_environments
 
-USER = "USER"  # This stands for a user's name.
+_USER = "USER"  # This stands for a user's name.
 _PATH_START = r"(?<![\w.~/\\-])"
 _NAME_END = r"(?![\w-]|\.\w)"
-_ANY_HOME = re.compile(r"(?P<parent>\b(?:home|Users)[/\\]+)[^\s/\\'\",:;()]+")
+_ANY_HOME = re.compile(r"(?P<parent>[/\\](?:home|Users)[/\\]+)[^/\\]*[^/\\.)]")
 # A name in a relative path, such as data/rows.csv, says nothing about a user who is called data.
-_OUTER_FOLDERS = re.compile(rf"{_PATH_START}(?:~|\.\.|[A-Za-z]:)?[/\\](?:[^\s/\\'\",]*+[/\\])++")
+_OUTER_PATH = re.compile(rf"{_PATH_START}(?:~|\.\.|[A-Za-z]:)?[/\\][^\s'\",:;]*")
 _SSH_ADDRESS = re.compile(r"\b(?P<before>host|to|by|from|hostname) \S+(?= port \d)")
 _UNANSWERED = "it has no answer for"
 
@@ -38,10 +39,10 @@ def private_hosts(hosts: Iterable[tuple[str, str]]) -> dict[str, str]:
     """Given ssh destinations with their environments, call each host by its environment's name."""
     private = {}
     for destination, env in hosts:
-        address = destination.removeprefix("ssh://")
-        host = re.sub(r":\d+$", "", address.rpartition("@")[-1])
-        for spelling in (destination, address, re.sub(r":\d+$", "", address), host):
-            private[spelling] = env
+        address = re.sub(r"^ssh://|:\d+$", "", destination)
+        for spelling in (destination, address, address.rpartition("@")[-1]):
+            if spelling not in PROVIDERS:  # A host that is called cuda must not rename targets.
+                private[spelling] = env
     return private
 
 
@@ -74,7 +75,10 @@ def _path_shortener(folder: Path) -> _Change:
     """Write paths from the command's folder, or else from ~. Either still names the same file."""
     home = Path.home()
     rules = []
-    if not home.is_relative_to(folder) or home == folder:
+    if folder in home.parents:
+        from_folder = re.escape(home.relative_to(folder).as_posix())
+        rules.append((re.compile(rf"{_PATH_START}(?:\./)?{from_folder}(?=/)"), "~"))
+    else:
         rules.append((re.compile(_folder_pattern(folder) + r"[/\\]+(?=[\w.])"), ""))
     if home != home.parent:
         rules.append((re.compile(_folder_pattern(home) + _NAME_END), "~"))
@@ -98,17 +102,15 @@ def _user_hider(names: Iterable[str]) -> _Change:
     """Hide users in the folders of paths. Elsewhere, a name such as "test" is only a word."""
     patterns = [re.compile(rf"(?<![^\W_]){re.escape(name)}(?![^\W_])") for name in names]
 
-    def hide_in_folders(folders: re.Match[str]) -> str:
-        text = folders[0]
+    def hide_in_path(path: re.Match[str]) -> str:
+        text = _ANY_HOME.sub(rf"\g<parent>{_USER}", path[0])
+        name_start = max(text.rfind("/"), text.rfind("\\"))
+        folders = text[:name_start]
         for pattern in patterns:
-            text = pattern.sub(USER, text)
-        return text
+            folders = pattern.sub(_USER, folders)
+        return folders + text[name_start:]
 
-    def hide_users(text: str) -> str:
-        text = _ANY_HOME.sub(rf"\g<parent>{USER}", text)
-        return _OUTER_FOLDERS.sub(hide_in_folders, text)
-
-    return hide_users
+    return lambda text: _OUTER_PATH.sub(hide_in_path, text)
 
 
 def without_private(report: Report) -> Report:
@@ -117,8 +119,9 @@ def without_private(report: Report) -> Report:
     shorten_paths = _path_shortener(Path(report.folder or Path.cwd()))
     hide_users = _user_hider(_user_names(hosts))
 
-    def hide(text: str) -> str:
-        text = _SSH_ADDRESS.sub(r"\g<before> HOST", text)
-        return hide_users(shorten_paths(replace_private(text)))
+    def hide_in_messages(text: str) -> str:
+        return replace_private(_SSH_ADDRESS.sub(r"\g<before> HOST", text))
 
-    return map_text(report, hide)
+    # A command names no host and quotes no row, and must stay true.
+    report = map_text(report, hide_in_messages, skips_code=True)
+    return map_text(report, lambda text: hide_users(shorten_paths(text)))

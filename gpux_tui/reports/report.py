@@ -1,6 +1,7 @@
 """A report as a plain value. Every string in it is text, and never markup."""
 
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass, replace
 from typing import Any, Literal
@@ -33,9 +34,26 @@ class Facts:
 
 @dataclass(frozen=True)
 class CodeBlock:
-    """Text to copy exactly, such as a command."""
+    """Text to copy exactly, such as a target."""
 
     text: str
+
+
+@dataclass(frozen=True)
+class ShellCommand:
+    """Its words are quoted last, so that a path in one can still be recognized and shortened."""
+
+    words: Sequence[str]
+
+    @property
+    def text(self) -> str:
+        return " ".join(_quoted(word) for word in self.words)
+
+
+def _quoted(word: str) -> str:
+    if word.startswith("~/"):  # A shell expands the ~ only outside quotes.
+        return "~" + shlex.quote(word[1:])
+    return shlex.quote(word)
 
 
 @dataclass(frozen=True)
@@ -92,7 +110,7 @@ class Plots:
     html_only: Sequence[Chart | BarChart] = ()  # These matter less, and Markdown is kept short.
 
 
-Block = Paragraph | Bullets | Facts | CodeBlock | ReportTable | Plots
+Block = Paragraph | Bullets | Facts | CodeBlock | ShellCommand | ReportTable | Plots
 
 
 @dataclass(frozen=True)
@@ -127,7 +145,7 @@ def map_text(report: Report, change: Callable[[str], str], skips_code: bool = Fa
             return tuple(changed(item) for item in value)
         if not is_dataclass(value) or isinstance(value, type):
             return value
-        if skips_code and isinstance(value, CodeBlock):
+        if skips_code and isinstance(value, CodeBlock | ShellCommand):
             return value
         names = [part.name for part in fields(value) if part.name not in _KEYWORD_FIELDS]
         return replace(value, **{name: changed(getattr(value, name)) for name in names})

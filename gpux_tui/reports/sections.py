@@ -10,6 +10,7 @@ from typing import Any
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import format_size, plural
+from gpux_tui.providers.catalogue import find_provider
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.reports.report import (
     Block,
@@ -60,22 +61,32 @@ def _model_text(model: str, model_hash: str | None) -> str:
     return f"{name}, hash {model_hash[:HASH_DIGITS]}" if model_hash else name
 
 
+def runtime_fact(provider: str, version: str, env: str, host: str | None) -> tuple[str, str]:
+    """Say which runtime a provider ran in. `host` describes the machine, if it is another one."""
+    try:
+        known = find_provider(provider)
+    except GpuxError:  # A stored row may name a provider that this version does not know.
+        return provider, f"{version}, in the environment {env}"
+    runtime = "ONNX Runtime" if known.runs_onnx else known.title
+    text = f"{runtime} {version}, in the environment {env}"
+    return f"Provider {known.title}", f"{text}, on {host}" if host else text
+
+
 def machine_section(
-    conditions: Mapping[str, Any], model: str, runtimes: Iterable[str]
+    conditions: Mapping[str, Any], model: str, runtimes: Iterable[tuple[str, str]]
 ) -> ReportSection:
     """Describe a race's stored conditions. Any that a result lacks are left out."""
     memory_bytes = conditions.get("memory_bytes")
     facts = {
         "Processor": _processor_text(conditions),
         "Memory": format_size(memory_bytes) if memory_bytes else None,
-        "GPU": "\n".join(conditions.get("gpus") or ()),
+        "GPU": ", ".join(conditions.get("gpus") or ()),
         "System": conditions.get("system"),
-        "Runtime": "\n".join(dict.fromkeys(runtimes)),
         "gpux-tui": conditions.get("gpux_tui"),
         "Model": _model_text(model, conditions.get("model_hash")),
     }
     known = [(name, str(value)) for name, value in facts.items() if value]
-    return ReportSection("Machine and versions", [Facts(known)])
+    return ReportSection("Machine and versions", [Facts([*known, *dict.fromkeys(runtimes)])])
 
 
 def _long_keep_lists(targets: Iterable[str]) -> dict[str, str]:

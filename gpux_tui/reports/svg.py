@@ -1,6 +1,8 @@
 """Drawing charts with matplotlib, as SVG that goes inside a page and follows its colours."""
 
 import io
+import itertools
+import math
 import re
 import warnings
 from collections.abc import Sequence
@@ -11,8 +13,9 @@ import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
-from gpux_tui.base.text import printable, shorten
+from gpux_tui.base.text import printable, shorten_middle
 from gpux_tui.reports.report import Bar, BarChart
 from gpux_widgets.charts import Chart, Series
 from gpux_widgets.charts.axes import Axis, AxisScale, make_axis
@@ -43,19 +46,24 @@ _STYLE = {
 _MARKERS = {"●": "o", "▲": "^", "■": "s", "◆": "D", "▼": "v", "○": "o", "△": "^", "□": "s"}
 _HOLLOW_MARKS = "○△□"
 # These sizes are in inches. A narrow figure can still be read on a phone.
-_WIDTH = 4.8
+_WIDTH = 4.6
 _HEIGHT = 2.7
 _BAR_HEIGHT = 0.48
 _BAND_HEIGHT = 0.66
 _AXIS_HEIGHT = 0.4
+_POINTS_IN_AN_INCH = 72  # At this resolution, a pixel of the layout is a point.
 _MAX_TICKS = 6
-_MAX_LINE_LENGTH = 62
+_MAX_LINE_LENGTH = 60
+_MIN_NAME_LENGTH = 20
 _MAX_MARKED_POINTS = 12
 _HISTOGRAM_COLUMNS = 110
 _NOT_IN_XML = re.compile("[\ufffe\uffff]")
 # Each is an offset in points at which a point's number may stand, the best first.
-_LABEL_OFFSETS = [(x, y) for y in (0, 9, -9, 18, -18) for x in (10, -10, 22, -22)]
-_LABEL_SIZE = (11, 8)
+_LABEL_OFFSETS = sorted(
+    itertools.product((10, -10, 22, -22, 34, -34), (0, 9, -9, 18, -18)),
+    key=lambda offset: math.hypot(*offset),
+)
+_LABEL_SIZE = (10, 8)
 
 
 def _positions(values: Sequence[float], log: bool) -> np.ndarray:
@@ -66,8 +74,12 @@ def _positions(values: Sequence[float], log: bool) -> np.ndarray:
         return np.asarray(np.log10(array))
 
 
+def _xml_text(text: str) -> str:
+    return _NOT_IN_XML.sub("?", printable(text))
+
+
 def _new_axes(height: float) -> Axes:
-    return Figure((_WIDTH, height), layout="constrained").add_subplot()
+    return Figure((_WIDTH, height), dpi=_POINTS_IN_AN_INCH, layout="constrained").add_subplot()
 
 
 def _axis(positions: np.ndarray, scale: AxisScale, widen: bool = False) -> Axis:
@@ -102,10 +114,10 @@ def _marker(style: int) -> dict[str, Any]:
 
 def _write_heading(axes: Axes, y: float, name: str, figures: str) -> None:
     """Write a line above a bar or a band, with its name at the left and figures at the right."""
-    name = shorten(_NOT_IN_XML.sub("?", printable(name)), _MAX_LINE_LENGTH - len(figures) - 2)
+    name = shorten_middle(name, max(_MAX_LINE_LENGTH - len(figures) - 2, _MIN_NAME_LENGTH))
     place: dict[str, Any] = {"transform": axes.get_yaxis_transform(), "in_layout": False}
-    axes.text(0.005, y, name, va="bottom", **place)
-    axes.text(1, y, printable(figures), va="bottom", ha="right", color=_MUTED, **place)
+    axes.text(0.005, y, _xml_text(name), va="bottom", **place)
+    axes.text(1, y, _xml_text(figures), va="bottom", ha="right", color=_MUTED, **place)
 
 
 def _draw_bar(axes: Axes, bar: Bar, top: int) -> None:
@@ -192,10 +204,11 @@ def _curves(chart: Chart) -> Axes | None:
     return axes
 
 
-def _free_offset(point: np.ndarray, taken: np.ndarray) -> tuple[int, int] | None:
+def _free_offset(point: np.ndarray, taken: np.ndarray, frame: Bbox) -> tuple[int, int] | None:
     for offset in _LABEL_OFFSETS:
-        overlaps = (np.abs(taken - (point + offset)) < np.subtract(_LABEL_SIZE, (2, 0))).all(axis=1)
-        if not overlaps.any():
+        place = point + offset
+        overlaps = (np.abs(taken - place) < np.subtract(_LABEL_SIZE, 0.1)).all(axis=1)
+        if frame.contains(*place) and not overlaps.any():
             return offset
     return None
 
@@ -205,16 +218,18 @@ def _write_labels(axes: Axes, chart: Chart, points: np.ndarray) -> None:
     figure = axes.get_figure(root=True)
     assert figure is not None
     figure.draw_without_rendering()  # This settles the layout, and so where the points are.
-    on_page = axes.transData.transform(points) * 72 / figure.dpi
+    on_page = axes.transData.transform(points)
     taken = on_page
     for index, label in reversed(list(enumerate(chart.labels))):
-        offset = _free_offset(on_page[index], taken)
+        offset = _free_offset(on_page[index], taken, axes.bbox)
         if offset is None:
             continue
         taken = np.vstack([taken, on_page[index] + offset])
         place: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center"}
         colour = colour_of(label.style)
-        axes.annotate(label.text, points[index], offset, color=colour, in_layout=False, **place)
+        axes.annotate(
+            _xml_text(label.text), points[index], offset, color=colour, in_layout=False, **place
+        )
 
 
 def _labelled_points(chart: Chart) -> Axes | None:
