@@ -8,6 +8,7 @@ from pathlib import Path
 from gpux_tui.base.text import UNKNOWN, format_dims, listing, plural
 from gpux_tui.bench import charts
 from gpux_tui.bench.comparison import Comparison, RowChange
+from gpux_tui.bench.goals import GOALS
 from gpux_tui.bench.history import own_files
 from gpux_tui.bench.race_report import (
     accuracy_section,
@@ -44,6 +45,7 @@ from gpux_widgets.palette import BAD_STYLE, GOOD_STYLE, PLAIN_STYLE
 _MAX_NAMED_ROWS = 3
 _MAX_BARS = 20
 _MAX_SHOWN_ROWS = 60
+_RUN_STYLES = {"A": 0, "B": 1}
 _STYLES: dict[Tone, int] = {"good": GOOD_STYLE, "bad": BAD_STYLE}
 
 
@@ -78,14 +80,15 @@ def _verdict(comparison: Comparison, runs: Mapping[str, Result]) -> tuple[str, T
         return f"B is better than A: {_named(better, comparison)}.", "good"
     if all(change.verdict == "still failing" for change in comparison.targets):
         return "Every row failed in both runs.", "warning"
-    return "No time changed by more than the noise.", "plain"
+    return "Nothing changed by more than the noise.", "plain"
 
 
 def _highlights(
     comparison: Comparison, runs: Mapping[str, Result], max_percent: float | None
 ) -> list[tuple[str, str]]:
-    counts = Counter(change.verdict for change in comparison.targets)
-    highlights = [(str(verdict), str(count)) for verdict, count in counts.items()]
+    goal = GOALS[comparison.goal]
+    counts = Counter(goal.word_for(change.verdict) for change in comparison.targets)
+    highlights = [(verdict, str(count)) for verdict, count in counts.items()]
     if max_percent is not None:
         can_pass = bool(comparison.targets) and not any(run.stopped for run in runs.values())
         passes = can_pass and not any(change.fails(max_percent) for change in comparison.targets)
@@ -98,7 +101,10 @@ def _changes_section(comparison: Comparison) -> ReportSection:
     if comparison.targets:
         headers, *rows = comparison.table()
         tones = dict(enumerate(map(_tone, comparison.targets)))
-        method = "A change is in time, so more is slower. The figure after ± is the noise."
+        method = (
+            f"The goal is {comparison.goal}, and a change above zero is worse. The figure after ± "
+            "is the noise."
+        )
         blocks += [ReportTable(headers, rows, tones, _MAX_SHOWN_ROWS), Paragraph(method, True)]
     if comparison.unmatched:
         blocks.append(Bullets(comparison.unmatched))
@@ -118,7 +124,7 @@ def _change_chart(comparison: Comparison) -> BarChart:
     if len(bars) > _MAX_BARS:
         note = f"the {_MAX_BARS} largest of {len(bars):,}"
         bars = sorted(bars, key=lambda bar: -abs(bar.value))[:_MAX_BARS]
-    return BarChart("Change in time", bars, "{:+zg}%".format, mark=0, note=note)
+    return BarChart("Change from A to B", bars, "{:zg}%".format, mark=0, note=note)
 
 
 def _distribution_charts(before: Result, after: Result) -> list[Chart]:
@@ -130,7 +136,9 @@ def _distribution_charts(before: Result, after: Result) -> list[Chart]:
     order = [row.target for row, _ in named]
     named.sort(key=lambda pair: order.index(pair[0].target))
     rows = [(row, name, style) for style, (row, name) in enumerate(named)]
-    return charts.distribution_charts(after, rows, log=None)[:1]
+    chart = charts.distribution_charts(after, rows, log=None)[0]
+    by_run = [replace(one, style=_RUN_STYLES[one.name[0]]) for one in chart.series]
+    return [replace(chart, series=by_run)]
 
 
 def _plots_section(comparison: Comparison, before: Result, after: Result) -> ReportSection:

@@ -11,7 +11,6 @@ from gpux_tui.bench.report import (
     cost_lines,
     device_text,
     parity_lines,
-    runtime_text,
     verdict_text,
 )
 from gpux_tui.bench.results import RaceRow, Result
@@ -33,11 +32,13 @@ from gpux_tui.reports.sections import (
     date_text,
     list_section,
     machine_section,
+    runtime_fact,
     with_short_targets,
 )
 from gpux_tui.session.placement import cpu_ops_text
 
 _HIGHLIGHTED_COLUMNS = ("speed-up", "saving", "p50", "TTFT", "tokens/s", "outputs")
+_NO_FIGURE = (UNKNOWN, "baseline", "reference")
 _MAX_SHOWN_ROWS = 60
 
 
@@ -62,6 +63,9 @@ def results_table(result: Result) -> ReportTable:
     for name in column_names(result):
         if any(COLUMNS[name](row) not in ("", UNKNOWN) for row in result.targets):
             columns.append(name)
+    # A phone or a pull request shows only the start of a wide table.
+    first_columns = (*_HIGHLIGHTED_COLUMNS, "interval", result.goal.column)
+    columns.sort(key=lambda name: name not in first_columns)
     rows = []
     for row in result.targets:
         target = f"★ {row.target}" if result.is_winner(row) else row.target
@@ -161,7 +165,12 @@ def failures(result: Result) -> Iterator[str]:
 
 
 def race_machine_section(result: Result) -> ReportSection:
-    runtimes = [runtime_text(row) for row in result.targets if row.provider and row.runtime]
+    runtimes = []
+    for row in result.targets:
+        if row.provider and row.runtime:
+            version = f"{row.runtime} ({row.ran_on})" if row.ran_on else row.runtime
+            host = f"{row.host} ({row.hardware})" if row.host else None
+            runtimes.append(runtime_fact(row.provider, version, str(row.env), host))
     return machine_section(result.conditions, result.model, runtimes)
 
 
@@ -185,6 +194,7 @@ def _highlights(result: Result) -> list[tuple[str, str]]:
         for name in (*_HIGHLIGHTED_COLUMNS, result.goal.column):
             if name and name in column_names(result):
                 highlights.append((name, COLUMNS[name](winners[0])))
+        highlights = [(name, text) for name, text in highlights if text not in _NO_FIGURE]
     counts = {
         "failed": sum(1 for _ in failures(result)),
         "with another answer": sum(row.differs for row in result.targets),

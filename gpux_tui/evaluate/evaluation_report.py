@@ -1,9 +1,8 @@
 """An evaluation as a report to share."""
 
 import sys
-from collections.abc import Iterator
 
-from gpux_tui.base.text import listing, plural
+from gpux_tui.base.text import UNKNOWN, listing, plural
 from gpux_tui.bench.race_report import private_texts, race_machine_section, speedup_chart
 from gpux_tui.compare.scores import Interval, format_points
 from gpux_tui.evaluate import report
@@ -27,32 +26,55 @@ from gpux_tui.reports.sections import (
     with_short_targets,
 )
 
-USUAL_SHOWN = 10  # So many classes and changed rows are listed, unless the user asks for more.
+_USUAL_SHOWN = 10  # So many classes and changed rows are listed, unless the user asks for more.
 _MAX_NAMED_TARGETS = 3
 _MAX_FOLDED_CLASSES = 2000
+_UNHIGHLIGHTED = ("target", "interval", "KL", "p99 KL", "result")
 
 
 def _named(targets: list[Standing]) -> str:
     return listing([target.target for target in targets], _MAX_NAMED_TARGETS)
 
 
+def _compared(result: Evaluation) -> list[tuple[int, Standing]]:
+    """Return the targets other than the reference, each with its style in the plots."""
+    return [(style, one) for style, one in enumerate(result.targets) if not one.is_reference]
+
+
+def _failure_text(failing: list[Standing], count: int) -> str:
+    if count > 1:
+        verb = "fails" if len(failing) == 1 else "fail"
+        return f"{len(failing)} of {count} targets {verb}: {_named(failing)}."
+    [target] = failing
+    if target.status == "failed":
+        return f"{target.target} did not run."
+    return f"{target.target} fails: {target.reason}."
+
+
 def _verdict(result: Evaluation) -> tuple[str, Tone]:
-    failing = [target for target in result.targets if not target.passes]
-    compared = [target for target in result.targets if not target.is_reference]
-    passing = [target for target in compared if target.passes]
-    if not compared:
+    judged = [target for target in result.targets if not (target.is_reference and target.passes)]
+    if not judged:
         return f"{_named(result.targets)} on {report.headline(result)}.", "plain"
-    sentences = []
-    if failing:
-        sentences.append(f"{_named(failing)} {'fails' if len(failing) == 1 else 'fail'}.")
-    if passing:
-        sentences.append(f"{_named(passing)} {'passes' if len(passing) == 1 else 'pass'}.")
-    is_sure = all(target.sure for target in compared)
-    if not is_sure:
-        sentences.append("The sample is too small to be sure.")
-    if failing:
-        return " ".join(sentences), "bad"
-    return " ".join(sentences), "good" if is_sure else "warning"
+    is_sure = all(target.sure for target in judged)
+    doubt = "" if is_sure else " The sample is too small to be sure."
+    if failing := [target for target in judged if not target.passes]:
+        return _failure_text(failing, len(judged)) + doubt, "bad"
+    if len(judged) == 1:
+        text = f"{judged[0].target} passes."
+    else:
+        text = f"Every target passes: {_named(judged)}."
+    return text + doubt, "good" if is_sure else "warning"
+
+
+def _highlights(result: Evaluation) -> list[tuple[str, str]]:
+    """Repeat the figures of the table, if only one target is compared with the reference."""
+    compared = _compared(result)
+    if len(compared) != 1:
+        return []
+    [(index, _)] = compared
+    headers, *rows = report.table_rows(result, width=sys.maxsize)
+    cells = zip(headers, rows[index], strict=True)
+    return [(name, text) for name, text in cells if name not in _UNHIGHLIGHTED and text != UNKNOWN]
 
 
 def _target_tone(target: Standing) -> Tone:
@@ -67,13 +89,6 @@ def _results_section(result: Evaluation) -> ReportSection:
     headers, *rows = report.table_rows(result, width=sys.maxsize)
     table = ReportTable(headers, rows, dict(enumerate(map(_target_tone, result.targets))))
     return ReportSection("Results", [table, Paragraph(report.method(result, headers), True)])
-
-
-def _compared(result: Evaluation) -> Iterator[tuple[int, Standing]]:
-    """Yield the targets other than the reference, each with its style in the plots."""
-    for style, target in enumerate(result.targets):
-        if not target.is_reference:
-            yield style, target
 
 
 def _bar(style: int, target: Standing, value: float, text: str, span: Interval | None) -> Bar:
@@ -132,7 +147,7 @@ def _kl_chart(result: Evaluation) -> BarChart:
 def _plots_section(evaluated: Evaluated) -> ReportSection:
     result = evaluated.result
     charts = [_loss_chart(result), _change_chart(result), _kl_chart(result)]
-    charts.append(speedup_chart(evaluated.race.targets))
+    charts.append(speedup_chart(evaluated.race.targets, "Speed-up"))
     drawn = [chart for chart in charts if chart.bars]
     return ReportSection("Plots", [Plots(drawn)] if drawn else [])
 
@@ -164,7 +179,7 @@ def _changes_section(result: Evaluation, max_shown: int, include_private: bool) 
 
 
 def evaluation_report(
-    evaluated: Evaluated, max_shown: int = USUAL_SHOWN, include_private: bool = False
+    evaluated: Evaluated, max_shown: int = _USUAL_SHOWN, include_private: bool = False
 ) -> Report:
     result = evaluated.result
     verdict, tone = _verdict(result)
@@ -173,6 +188,7 @@ def evaluation_report(
         subtitle=f"{report.headline(result)}, {date_text(evaluated.race.created)}",
         verdict=verdict,
         tone=tone,
+        highlights=_highlights(result),
         sections=[
             _results_section(result),
             list_section("Problems", result.problems, "warning" if result.passes else "bad"),

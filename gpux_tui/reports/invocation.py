@@ -43,7 +43,7 @@ class Invocation(BaseModel):
         return blocks
 
 
-def _path_word(path: Path) -> str:
+def path_word(path: Path) -> str:
     """Name a file from the current folder, so that the command also works in a colleague's copy."""
     folder = Path.cwd()
     shared = next((part for part in (folder, *folder.parents) if path.is_relative_to(part)), None)
@@ -69,11 +69,11 @@ def _stored_name(project: Project) -> str | None:
 def _project_word(project: Project) -> str:
     location = project.location
     if location.is_bare and location.bare_model:
-        return _path_word(location.bare_model)
+        return path_word(location.bare_model)
     if name := _stored_name(project):
         return name
     is_usual_config = config_in(location.folder) == location.config_path
-    return _path_word(location.folder if is_usual_config else location.config_path)
+    return path_word(location.folder if is_usual_config else location.config_path)
 
 
 def _value_word(value: object) -> str:

@@ -38,6 +38,7 @@ from gpux_tui.reports.sections import (
     date_text,
     list_section,
     machine_section,
+    runtime_fact,
     with_short_targets,
 )
 from gpux_tui.tune import report
@@ -94,16 +95,14 @@ def read_setup(project: Project, options: TuneOptions, job: Job) -> SearchSetup:
     )
 
 
-def _runtimes(result: TuneResult, setup: SearchSetup) -> Iterator[str]:
+def _runtimes(result: TuneResult, setup: SearchSetup) -> Iterator[tuple[str, str]]:
     for candidate in result.candidates:
         target = parse_target(candidate.target)
         if candidate.speedup is None or target.provider not in PROVIDERS:
             continue
         state = setup.machine.state_of(target.provider, target.env)
-        text = f"{PROVIDERS[target.provider].title} {state.runtime or UNKNOWN} in {state.env}"
-        if state.host:
-            text += f" on {state.host} ({setup.hardware})"
-        yield text
+        host = f"{state.host} ({setup.hardware})" if state.host else None
+        yield runtime_fact(target.provider, state.runtime or UNKNOWN, state.env, host)
 
 
 def _highlights(result: TuneResult) -> list[tuple[str, str]]:
