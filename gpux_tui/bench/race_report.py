@@ -42,7 +42,7 @@ _NO_FIGURE = (UNKNOWN, "baseline", "reference")
 _MAX_SHOWN_ROWS = 60
 
 
-def row_name(result: Result, row: RaceRow) -> str:
+def _row_name(result: Result, row: RaceRow) -> str:
     """Name a row by its target, and in a sweep by its sizes too."""
     sizes = format_dims({name: row.dims.get(name, 0) for name in charts.varying_dims(result)})
     return f"{row.target} at {sizes}" if sizes else row.target
@@ -136,7 +136,7 @@ def accuracy_section(result: Result) -> ReportSection:
         assert row.parity
         # The terminal parts figures by two spaces, which a page would show as one.
         lines = [line.replace("  ", ", ") for line in parity_lines(row.parity)]
-        facts.append((row_name(result, row), "\n".join([COLUMNS["outputs"](row), *lines])))
+        facts.append((_row_name(result, row), "\n".join([COLUMNS["outputs"](row), *lines])))
     return ReportSection("Accuracy", [Facts(facts)] if facts else [])
 
 
@@ -159,9 +159,16 @@ def _costs_section(result: Result) -> ReportSection:
 
 
 def failures(result: Result) -> Iterator[str]:
+    """Yield each error of each target once, however many shapes it failed at."""
+    alike: dict[tuple[str, str], list[RaceRow]] = {}
     for row in result.targets:
         if row.error and not row.incomplete:
-            yield f"{row_name(result, row)} failed: {row.error}"
+            alike.setdefault((row.target, row.error), []).append(row)
+    for (target, error), rows in alike.items():
+        if len(rows) == 1 or len(result.by_shape) == 1:
+            yield f"{_row_name(result, rows[0])} failed: {error}"
+        else:
+            yield f"{target} failed at {plural(len(rows), 'shape')}: {error}"
 
 
 def race_machine_section(result: Result) -> ReportSection:
@@ -174,11 +181,20 @@ def race_machine_section(result: Result) -> ReportSection:
     return machine_section(result.conditions, result.model, runtimes)
 
 
+def _input_errors(result: Result) -> dict[str, str]:
+    """A sweep keeps the error of an input that could not be read at all, which may quote it."""
+    has_input = result.invocation is not None and result.invocation.has_input
+    if not has_input or len(result.by_shape) == 1 or any(row.env for row in result.targets):
+        return {}
+    left_out = "Its error is left out, since it may quote the input."
+    return {row.error: left_out for row in result.targets if row.error}
+
+
 def private_texts(result: Result) -> dict[str, str]:
     """Return the hosts of a race, and whatever its messages say of the user's rows."""
     hosts = [(row.host, row.env or "another machine") for row in result.targets if row.host]
     scores = [row.parity.grade for row in result.targets if row.parity and row.parity.grade]
-    return private_hosts(hosts) | private_rows(scores)
+    return private_hosts(hosts) | private_rows(scores) | _input_errors(result)
 
 
 def command_blocks(result: Result, include_private: bool) -> list[Block]:
@@ -196,7 +212,7 @@ def _highlights(result: Result) -> list[tuple[str, str]]:
                 highlights.append((name, COLUMNS[name](winners[0])))
         highlights = [(name, text) for name, text in highlights if text not in _NO_FIGURE]
     counts = {
-        "failed": sum(1 for _ in failures(result)),
+        "failed": sum(bool(row.error) and not row.incomplete for row in result.targets),
         "with another answer": sum(row.differs for row in result.targets),
         "warnings": len(result.warnings),
     }

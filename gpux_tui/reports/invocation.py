@@ -26,6 +26,10 @@ class Invocation(BaseModel):
     folder: str = Field(default_factory=lambda: str(Path.cwd()))  # Relative paths start here.
     typed_input: str | None = Field(default=None, exclude=True)  # It is never stored.
 
+    @property
+    def has_input(self) -> bool:
+        return _INPUT_FLAG in self.words
+
     def blocks(self, include_private: bool = False) -> list[Block]:
         """Return the command, and what a reader must know to run it."""
         words = list(self.words)

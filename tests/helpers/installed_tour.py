@@ -63,6 +63,8 @@ def race_variants():
     rows = done("bench", "tiny", "-t", "cpu", *targets, "--runs", "4", "--json").json["targets"]
     assert [row["status"] for row in rows] == ["ok"] * 4
     assert rows[1]["parity"]["status"] == "match"
+    done("history", "--show", "last", "-o", "race.html")
+    assert Path("race.html").read_text(encoding="utf-8").count("<svg") == 4
     assert done("profile", "tiny", "--json").json["nodes"]
 
 

@@ -73,6 +73,11 @@ async def test_f5_races_and_the_result_is_kept(digits, tmp_path):
         await ui.press("end", "enter", "v")
         await ui.sees("past cpu")
         assert "Since 2" in ui.screen()
+        await ui.fill("e", "both.md")
+    report = Path("both.md").read_text(encoding="utf-8")
+    assert report.startswith("# Two benchmarks of digits")
+    assert "gpux bench digits --target cpu --target cpu:threads=1 --target cuda\n" in report
+    assert "gpux bench digits --dim batch=1,4\n" in report
     assert not workers(recursive=True)
 
 
@@ -402,6 +407,11 @@ async def test_any_point_of_a_search_is_read_saved_and_shown_by_layer(monkeypatc
         await ui.sees("Held out: accuracy 100.0%")
         await ui.until(lambda: pane.result)
         await ui.sees("┊ limit")
+        await ui.fill("e", "search.html")
+        await ui.sees("Wrote ")
+        page = Path("search.html").read_text(encoding="utf-8")
+        assert "gpux tune . --data data.csv --max-drop 2% --goal size<" in page
+        assert "Held out: accuracy 100.0%" in page and "Size by accuracy" in page
         cell = next(cell for cell, label in pane.plot._cells.items() if label.text == "2")
         await ui.pilot.click(
             pane.plot, offset=tuple(pane.plot.gutter.top_left[n] + cell[n] for n in (0, 1))

@@ -57,6 +57,12 @@ async def test_a_data_file_shows_the_metric_and_the_rows_that_differ(rivals, siz
             text in ui.screen() for text in ("accuracy 100.0%", "95.2%", "✗ fails", "1 of 2")
         )
         assert "The share of each class" in ui.screen()
+        await ui.fill("ctrl+g", "report.md")
+        report = Path("report.md").read_text(encoding="utf-8")
+        assert f"gpux eval . --target cpu --target {RIVAL} --data data.csv" in report
+        assert "bad odd" not in report
+        await ui.press("ctrl+g", *"own.md", "tab", "space", "tab", "enter")
+        assert "bad odd" in Path("own.md").read_text(encoding="utf-8")
         await ui.press("down")
         await ui.sees("Label NEG: [b]very[/b] odd")
         await ui.press("ctrl+u", *"good", "enter")
