@@ -15,6 +15,7 @@ CACHES = (
     "held",
     "leases",
     "optimized",
+    "peaks",
     "probes",
     "requests",
     "searches",

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gpux_tui.base.text import format_dims, format_ms
+from gpux_tui.base.text import UNKNOWN, format_dims, format_ms
 from gpux_tui.cli.options import (
     ConfigOption,
     DimsOption,
@@ -43,9 +43,19 @@ def _show_slowest_nodes(result: Profile, top: int) -> None:
     for kernel in result.kernels[:top]:
         provider = kernel.provider.removesuffix("ExecutionProvider")
         share = kernel.time_ms / (result.total_ms or 1)
-        rows.append((kernel.label, kernel.op, provider, format_ms(kernel.time_ms), f"{share:.0%}"))
-    headers = ("node", "operator", "provider", "time", "share")
+        figures = (format_ms(kernel.time_ms), f"{share:.0%}", kernel.bound or UNKNOWN)
+        rows.append((kernel.label, kernel.op, provider, *figures))
+    headers = ("node", "operator", "provider", "time", "share", "bound")
     show(table(headers, rows, wrap=("node", "operator")), "")
+
+
+def _show_limit(result: Profile) -> None:
+    from gpux_tui.cli.tables import show_charts
+    from gpux_tui.profile.limit.describing import describe_limit, roofline_chart
+
+    if result.limit:
+        show_charts([roofline_chart(result.limit)])
+        show(f"The limit on {result.target}", *describe_limit(result.limit), "")
 
 
 def _useful_groupings(profiles: list[Profile]) -> list[str]:
@@ -67,6 +77,8 @@ def _show_profiles(profiles: list[Profile], top: int) -> None:
     for grouping in _useful_groupings(profiles):
         rows = group_rows(profiles, grouping, top)
         show(table([grouping, *targets], rows, wrap=[grouping]), "")
+    for result in profiles:
+        _show_limit(result)
 
 
 def _print_profiles_as_json(profiles: list[Profile]) -> None:
@@ -111,11 +123,14 @@ def profile(
             "--sensitivity", help="Rank the layers by their sensitivity to lower precision."
         ),
     ] = False,
+    refresh: Annotated[
+        bool, typer.Option("--refresh", help="Measure this machine's peaks again.")
+    ] = False,
     config: ConfigOption = None,
     trust: TrustFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show each node's time and provider, or each layer's sensitivity."""
+    """Show where the time goes and how far the limit is, or each layer's sensitivity."""
     from gpux_tui.base.files import write_atomically
     from gpux_tui.model.shapes.dimensions import parse_single_dims
     from gpux_tui.profile import profiler
@@ -144,7 +159,10 @@ def profile(
         protect(trace, opened, inputs=[input_source], targets=target_texts)
         inputs = working_inputs(opened, parse_single_dims(dim or ()), job, input_source)
         targets = _parse_targets(opened, target_texts)
-        profiles = [profiler.profile(opened, chosen, inputs, job) for chosen in targets]
+        profiles = [
+            profiler.profile(opened, chosen, inputs, job, refresh_peaks=refresh)
+            for chosen in targets
+        ]
     if as_json:
         _print_profiles_as_json(profiles)
     else:

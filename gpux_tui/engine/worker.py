@@ -19,6 +19,7 @@ from .backends import Backend, backend_module
 from .backends.programs import explained
 from .cache import Cache
 from .fair_lock import FairLock
+from .filled_runs import FilledRuns
 from .generation import Generation
 from .scoring import score
 from .spec import ONNX_RUNTIME, Decoder, SessionSpec
@@ -30,7 +31,7 @@ _MAX_CONCURRENT_REQUESTS = 300
 _TOKEN_BATCH_NS = 30_000_000
 _END = -1  # This stands for a token when a generation has ended.
 _WORKLOADS: dict[str, Callable[..., Workload]] = {
-    kind.__name__: kind for kind in (RepeatedRuns, Generation)
+    kind.__name__: kind for kind in (RepeatedRuns, Generation, FilledRuns)
 }
 
 

@@ -31,6 +31,10 @@ class Kernel:
     partition: bool = False  # It is true for a compiled part of the graph.
     # A partition has this many nodes: more than its members, if ONNX Runtime made some.
     placed_nodes: int = 0
+    # These are set if the limit was found. The bound is compute, memory or overhead.
+    bound: str | None = None
+    macs: int | None = None
+    moved_bytes: int | None = None
 
     @property
     def label(self) -> str:

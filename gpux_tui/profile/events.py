@@ -22,7 +22,22 @@ _MICROSECONDS_PER_MS = 1000
 class KernelTimings:
     kernels: list[Kernel]  # Each has its median time, without that of its bodies.
     run_times_ms: list[float]
-    last_run: list[ProfilerEvent]
+    last_run: list[ProfilerEvent]  # The run's own event comes first, and then its calls.
+
+    @property
+    def last_calls(self) -> list[ProfilerEvent]:
+        return self.last_run[1:]
+
+
+class KernelKey(NamedTuple):
+    name: str
+    op: str
+    provider: str
+
+
+def kernel_key(call: ProfilerEvent) -> KernelKey:
+    name = call["name"].removesuffix(_KERNEL_SUFFIX)
+    return KernelKey(name, call["args"]["op_name"], call["args"]["provider"])
 
 
 class _EnclosingCall(NamedTuple):
@@ -52,22 +67,21 @@ def _kernel_calls(events: list[ProfilerEvent], since: int) -> list[ProfilerEvent
 
 
 def _kernels(calls: list[ProfilerEvent], run_starts: list[int]) -> list[Kernel]:
-    times: dict[tuple[str, str, str], np.ndarray] = defaultdict(lambda: np.zeros(len(run_starts)))
+    times: dict[KernelKey, np.ndarray] = defaultdict(lambda: np.zeros(len(run_starts)))
     enclosing: list[_EnclosingCall] = []
     for call in calls:
         start = call["ts"]
         duration = call["dur"]
-        name = call["name"].removesuffix(_KERNEL_SUFFIX)
-        op = call["args"]["op_name"]
+        key = kernel_key(call)
         run = bisect.bisect_right(run_starts, start) - 1
-        time_by_run = times[name, op, call["args"]["provider"]]
+        time_by_run = times[key]
         time_by_run[run] += duration
 
         while enclosing and enclosing[-1].end <= start:
             enclosing.pop()
         if enclosing:
             enclosing[-1].time_by_run[run] -= duration
-        if op in _CONTROL_FLOW:
+        if key.op in _CONTROL_FLOW:
             enclosing.append(_EnclosingCall(start + duration, time_by_run))
 
     kernels = []

@@ -23,6 +23,14 @@ from gpux_tui.model.guard import ModelGuard
 from gpux_tui.model.reading import read_model
 from gpux_tui.profile.attribution import Kernel, attribute
 from gpux_tui.profile.events import ProfilerEvent, read_timings
+from gpux_tui.profile.limit.describing import tuning_advice
+from gpux_tui.profile.limit.finding import (
+    count_compiled,
+    count_kernels,
+    find_limit,
+    time_unprofiled,
+)
+from gpux_tui.profile.limit.roofline import Limit
 from gpux_tui.profile.scope_times import RUNTIME, ScopeTimes, times_from_kernels, times_from_pieces
 from gpux_tui.profile.scoping import TOP, Scoping
 from gpux_tui.project.project import Project
@@ -70,6 +78,7 @@ class Profile:
     last_run: list[ProfilerEvent]  # These events are for a trace viewer.
     notes: list[str]
     scopes: ScopeTimes
+    limit: Limit | None  # If this is None, a note says why.
 
     @property
     def total_ms(self) -> float:
@@ -110,6 +119,11 @@ class Profile:
         """Return the last run in the Trace Event Format, which Perfetto opens."""
         return to_json({"traceEvents": self.last_run}, indent=False)
 
+    def _limit_json(self) -> dict[str, Any] | None:
+        if self.limit is None:
+            return None
+        return {**self.limit.to_json(), "advice": tuning_advice(self.limit)}
+
     def to_json(self) -> dict[str, Any]:
         return {
             "target": self.target,
@@ -126,6 +140,7 @@ class Profile:
             "by_provider": self.time_by("provider"),
             "by_scope": self.time_by("scope"),
             **self.scopes.to_json(),
+            "limit": self._limit_json(),
             "cpu_nodes": [{"name": node.name, "op": node.op} for node in self.cpu_nodes],
             "nodes": [_kernel_json(kernel) for kernel in self.kernels],
         }
@@ -158,7 +173,7 @@ def _notes(plan: Plan) -> list[str]:
         note = f"These are {provider.title}'s own steps, not the ONNX model's nodes."
         if plan.spec.options.get("device", "cpu") != "cpu":
             note += " On a device, a step's time covers only its launch."
-        return [note]
+        return [note, "The machine's limit is measured only for providers of ONNX Runtime."]
     if provider.compiles:
         return [f"{provider.title} compiles partitions, whose nodes have no times of their own."]
     if provider.device_memory != "cpu":
@@ -169,7 +184,12 @@ def _notes(plan: Plan) -> list[str]:
 
 
 def profile(
-    project: Project, target: Target | None, inputs: Inputs, job: Job, graph: Graph | None = None
+    project: Project,
+    target: Target | None,
+    inputs: Inputs,
+    job: Job,
+    graph: Graph | None = None,
+    refresh_peaks: bool = False,
 ) -> Profile:
     """Profile a target, by default the project's own.
 
@@ -184,11 +204,18 @@ def profile(
         target = target or settled_target(project, inputs, job)
         plan = make_plan(project, target, job, inputs.dims, guard)
         graph = graph or project.model.declared_graph
-        return _measure(plan, graph, inputs, project.config.runtime.timeout, Path(scratch), job)
+        timeout = project.config.runtime.timeout
+        return _measure(plan, graph, inputs, timeout, Path(scratch), job, refresh_peaks)
 
 
 def _measure(
-    plan: Plan, graph: Graph, inputs: Inputs, timeout: float, folder: Path, job: Job
+    plan: Plan,
+    graph: Graph,
+    inputs: Inputs,
+    timeout: float,
+    folder: Path,
+    job: Job,
+    refresh_peaks: bool,
 ) -> Profile:
     compiles = plan.provider.compiles
     optimized_path = None if compiles else str(folder / _OPTIMIZED_FILE)
@@ -203,10 +230,25 @@ def _measure(
         if plan.provider.runs_onnx:
             compiler = plan.spec.provider if compiles else None
             attribute(timings.kernels, graph, optimized_graph, placed, compiler)
+            time_ms = time_unprofiled(session, timeout, job)
         if compiles and plan.provider.runs_onnx:
             scopes = times_from_pieces(plan, session, scoping, inputs.feeds, timeout, folder, job)
         else:
             scopes = times_from_kernels(timings.kernels, scoping, graph, optimized_graph)
+
+    limit = None
+    notes = _notes(plan)
+    if plan.provider.runs_onnx:
+        if optimized_graph:
+            counted = count_kernels(optimized_graph, timings.last_calls)
+        else:
+            counted = count_compiled(
+                plan, inputs.feeds, timings.kernels, timings.last_calls, scoping
+            )
+        try:
+            limit = find_limit(plan, counted, time_ms, timings.kernels, scopes, job, refresh_peaks)
+        except GpuxError as error:
+            notes.append(f"The machine's limit is unknown. {error.cause}")
 
     kernel_ops = dict(Counter(kernel.op for kernel in timings.kernels))
     return Profile(
@@ -220,7 +262,8 @@ def _measure(
         placed=placed,
         optimized_ops=optimized.ops if optimized else kernel_ops,
         last_run=timings.last_run,
-        notes=_notes(plan),
+        notes=notes,
+        limit=limit,
         scopes=scopes,
     )
 

@@ -69,7 +69,8 @@ def _legend(chart: Chart) -> Text:
     entries = []
     for series in chart.series:
         if series.name:
-            glyph = _LINE_GLYPH if chart.labels and series.x else mark_of(series.style).plain
+            is_line = series.is_line or (chart.labels and series.x)
+            glyph = _LINE_GLYPH if is_line else mark_of(series.style).plain
             entries.append(Text(f"{glyph} {series.name}", colour_of(series.style)))
     if chart.x_limit is not None:
         entries.append(Text(f"{_LIMIT_GLYPH} limit"))
@@ -142,7 +143,7 @@ def _signal(figure: Any, x: np.ndarray, y: np.ndarray, symbol: str, style: int) 
 def _plot_curve(figure: Any, curve: _Curve, kind: str) -> None:
     style = curve.series.style
     mark = mark_of(style).plain
-    if kind == "points":
+    if kind == "points" and not curve.series.is_line:
         figure.draw(_signal(figure, curve.x, curve.y, mark, style))
         return
     figure.draw(_signal(figure, curve.x, curve.y, "braille", style).lines())

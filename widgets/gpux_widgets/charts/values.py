@@ -23,6 +23,7 @@ class Series:
     x: Sequence[float]
     y: Sequence[float]
     notes: Notes = ()
+    is_line: bool = False  # In a chart of points, this series is a line without marks.
 
 
 @dataclass(frozen=True)
