@@ -78,6 +78,22 @@ def home(probed_home, tmp_path_factory, tmp_path, monkeypatch):
         pool.close()
 
 
+@pytest.fixture(autouse=True)
+def made_up_peaks(monkeypatch):
+    """Measuring a machine's peaks takes seconds. This lists what would have been measured."""
+    requests = []
+
+    def measure_rates(plan, subjects, job):
+        requests.append(list(subjects))
+        rates = {subject: {"product": 1e13} for subject in subjects}
+        if "memory" in rates:
+            rates["memory"] = {str(2**20): 4e12, str(2**28): 1e12}
+        return rates, False
+
+    monkeypatch.setattr("gpux_tui.profile.limit.peaks.measure_rates", measure_rates)
+    return requests
+
+
 @pytest.fixture
 def short_races(monkeypatch):
     """For a search in which speed decides nothing, such as one for size."""

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 
 CPU = "CPUExecutionProvider"
 ONNX_RUNTIME = ".onnx_runtime"
+# With this session entry, threads spin during a run and sleep as soon as it ends.
+STOP_SPINNING = {"session.force_spinning_stop": "1"}
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from onnx import ValueInfoProto, helper
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.engine.spec import CPU
+from gpux_tui.engine.spec import CPU, STOP_SPINNING
 from gpux_tui.engine.workload import RepeatedRuns
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.model.extracting import save_nodes
@@ -135,7 +135,7 @@ def load_piece(plan: Plan, piece_model: Model, whole: Session, job: Job) -> Sess
     """Load a piece in the whole model's worker, on CPU if the provider takes none of its nodes."""
     spec = plan.spec_for(piece_model.files)
     # Each session has its own threads, which would go on spinning while the next piece runs.
-    spec = replace(spec, entries={**spec.entries, "session.force_spinning_stop": "1"})
+    spec = replace(spec, entries=spec.entries | STOP_SPINNING)
     try:
         return Session(plan.environment, spec, job, channel=whole.channel)
     except FellBack:

@@ -7,6 +7,10 @@ from gpux_tui.profile.limit.roofline import BOUNDS, Bound, Limit, Step
 from gpux_widgets.charts import Chart, Series
 
 _NEAR_SHARE = 0.7
+_SMALL_SHARE = 0.02
+_ROOF_STYLE = 4
+_MODEL_STYLE = 3
+_SELECTED_STYLE = 5
 _MAX_POINTS = 400
 _MARGIN = 2  # The roofs reach this many times further than the points.
 _NEAR_ADVICE: dict[Bound, str] = {
@@ -24,14 +28,12 @@ _FAR_ADVICE: dict[Bound, str] = {
 
 
 def format_share(share: float) -> str:
-    if 0 < share < 0.01:
-        return "<1%"
-    return f"{share:.0%}"
+    return f"{share:.1%}" if share < _SMALL_SHARE else f"{share:.0%}"
 
 
 def limit_headline(limit: Limit) -> str:
     at_least = "at least " if limit.work.left_out else ""
-    share = "under 1%" if limit.share < 0.01 and not at_least else f"{limit.share:.0%}"
+    share = format_share(limit.share)
     needs = "arithmetic" if limit.bound == "compute" else "memory traffic"
     return (
         f"It reaches {at_least}{share} of this machine's limit: a run takes "
@@ -82,6 +84,20 @@ def describe_limit(limit: Limit) -> list[str]:
     return lines
 
 
+def describe_step(step: Step) -> str:
+    work = step.work
+    amounts = format_size(work.moved_bytes)
+    if work.total_macs:
+        amounts = f"{format_count(work.total_macs)} MACs and {amounts}"
+    text = (
+        f"Bound by {step.bound}. It takes {format_ms(step.time_ms)}, and its {amounts} need "
+        f"{format_ms(step.limit_ms)}."
+    )
+    if work.left_out:
+        text += " Some of its work cannot be counted."
+    return text
+
+
 def _point(operations: int, moved_bytes: int, time_ms: float) -> tuple[float, float] | None:
     if not (operations and moved_bytes and time_ms):
         return None
@@ -106,7 +122,7 @@ def _roof(limit: Limit, intensities: list[float]) -> Series:
     low = min([ridge, *intensities]) / _MARGIN
     high = max([ridge, *intensities]) * _MARGIN
     rates = [low * limit.bytes_per_s, peak, peak]
-    return Series("limit", 7, [low, ridge, high], rates, is_line=True)
+    return Series("limit", _ROOF_STYLE, [low, ridge, high], rates, is_line=True)
 
 
 def roofline_chart(limit: Limit, selected: Step | None = None) -> Chart:
@@ -118,9 +134,11 @@ def roofline_chart(limit: Limit, selected: Step | None = None) -> Chart:
             bound, style, [_step_point(step) for step in steps if step.bound == bound]
         )
     operations = limit.work.total_macs or limit.work.elements
-    series += _series("model", 3, [_point(operations, limit.needed_bytes, limit.time_ms)])
+    series += _series(
+        "model", _MODEL_STYLE, [_point(operations, limit.needed_bytes, limit.time_ms)]
+    )
     if selected:
-        series += _series("selected", 5, [_step_point(selected)])
+        series += _series("selected", _SELECTED_STYLE, [_step_point(selected)])
     roof = _roof(limit, [x for each in series for x in each.x])
     return Chart(
         "Roofline",

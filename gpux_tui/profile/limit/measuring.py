@@ -11,7 +11,7 @@ from gpux_tui.base import limits
 from gpux_tui.base.errors import RunError
 from gpux_tui.base.jobs import Job
 from gpux_tui.engine.filled_runs import FilledRuns
-from gpux_tui.engine.spec import SessionSpec
+from gpux_tui.engine.spec import STOP_SPINNING, SessionSpec
 from gpux_tui.profile.limit.probes import Probe, arithmetic_probes, memory_probes, product_probe
 from gpux_tui.session.plans import Plan
 from gpux_tui.workers.client import Worker
@@ -29,10 +29,12 @@ _MEMORY_HEADROOM = 8  # The machine has at least this many times the memory of t
 _SCALES = (1, 2, 4, 8)
 _MIN_RUN_SECONDS = 0.002  # A probe that is over sooner cannot keep a large device busy.
 # The probes take turns, so that each is likely to meet a moment when nothing disturbs it.
-_ROUNDS = 4
+_ROUNDS = 5
 _ARITHMETIC_SECONDS = 0.15
 _MEMORY_SECONDS = 0.05
 _MAX_RUNS = 10_000
+# Threads that spin after a run slow the next probe, but the quickest probes need them awake.
+_MAX_SPINNING_AMOUNT = 4 * 2**20
 _MAX_BUSY_SHARE = 0.2  # Other programs may use this share of the cores.
 _WATCHED_SECONDS = 0.4
 _DECIDING_SETTINGS = (
@@ -103,6 +105,8 @@ class _ProbeLoader:
         path = self._folder / f"probe{self._file_count}.onnx"
         path.write_bytes(probe.model.SerializeToString())
         spec = replace(probe_spec(self._plan), model=str(path))
+        if probe.amount > _MAX_SPINNING_AMOUNT:
+            spec = replace(spec, entries=STOP_SPINNING)
         workload = FilledRuns("x", list(probe.shape), on_device=spec.device_memory != "cpu")
         try:
             session = Session(self._plan.environment, spec, self._job, channel=self._worker)

@@ -13,8 +13,15 @@ from gpux_tui.base.files import cache_key
 from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import Record, read_record, write_record
-from gpux_tui.profile.limit import measuring
-from gpux_tui.profile.limit.measuring import CONVOLUTION, MEMORY, PRODUCT, Rates
+from gpux_tui.profile.limit.measuring import (
+    CONVOLUTION,
+    MEMORY,
+    PRODUCT,
+    Rates,
+    is_quiet,
+    measure_rates,
+    probe_spec,
+)
 from gpux_tui.profile.limit.work import FP32, Arithmetic
 from gpux_tui.providers.probe import probe_environment
 from gpux_tui.session.plans import Plan
@@ -85,7 +92,7 @@ def _path(plan: Plan, job: Job) -> Path:
     hardware = plan.hardware
     key = cache_key(
         _PROBES_VERSION,
-        asdict(measuring.probe_spec(plan)),
+        asdict(probe_spec(plan)),
         [plan.environment.name, plan.environment.host.machine, plan.environment.variables],
         probe_environment(plan.environment, job).installation.packages,
         asdict(hardware.cpu),
@@ -117,13 +124,13 @@ def find_peaks(
     path = _path(plan, job)
     stored = {} if refresh else _read_measurements(path)
     subjects = list(dict.fromkeys([FP32, *precisions, MEMORY]))
-    is_quiet = any(each.was_busy for each in stored.values()) and measuring.is_quiet(plan)
+    has_calmed = any(each.was_busy for each in stored.values()) and is_quiet(plan)
     due = []
     for subject in subjects:
-        if improve or subject not in stored or (is_quiet and stored[subject].was_busy):
+        if improve or subject not in stored or (has_calmed and stored[subject].was_busy):
             due.append(subject)
     if due:
-        measured, was_busy = measuring.measure_rates(plan, due, job)
+        measured, was_busy = measure_rates(plan, due, job)
         for subject, rates in measured.items():
             stored[subject] = _merged(stored.get(subject), rates, was_busy)
         if not (stored[FP32].rates and stored[MEMORY].rates):

@@ -13,7 +13,7 @@ _MIN_EXPLAINED_SHARE = 0.05  # If its work needs less of a step's time than this
 _MAX_OVERHEAD_MS = 0.05  # A longer step with uncounted arithmetic is taken to be busy with that.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Step:
     """A kernel, or a scope that was timed as a piece, with what limits it."""
 

@@ -45,6 +45,7 @@ class ModelPane(GraphBrowser):
     DEFAULT_CSS = """
     ModelPane { LongTable { height: 1fr; } TextView { height: 9; } }
     ModelPane.-tall TextView { height: 45%; }
+    ModelPane.-plotting TextView { height: 75%; }
     ModelPane.-wide {
         layout: horizontal;
         LongTable { width: 3fr; }
@@ -68,6 +69,8 @@ class ModelPane(GraphBrowser):
     )
     BINDINGS += keys(
         ("a", "all_nodes", "All nodes", "Show or hide the nodes that only compute shapes"),
+        ("l", "view('limit')", "Limit", "Show the roofline, and what bounds each kernel or scope"),
+        ("L", "refresh_peaks", "Measure peaks", "Measure this machine's peaks again, and profile"),
         ("h", "view('hottest')", "Hottest", "List the profile's kernels, the slowest first"),
         (
             "s",
@@ -218,7 +221,10 @@ class ModelPane(GraphBrowser):
         self._profile_targets = targets
         self.when_open(self._profile)
 
-    def _profile(self, project: Project) -> None:
+    def action_refresh_peaks(self) -> None:
+        self.when_open(partial(self._profile, refresh_peaks=True))
+
+    def _profile(self, project: Project, refresh_peaks: bool = False) -> None:
         from gpux_tui.profile.profiler import profile
         from gpux_tui.session.resolve import typed_target
         from gpux_tui.session.working_inputs import working_inputs
@@ -234,24 +240,47 @@ class ModelPane(GraphBrowser):
 
         def work(job: Job) -> list[Profile]:
             inputs = working_inputs(project, dims, job)
-            return [profile(project, target, inputs, job, survey.model.graph) for target in targets]
+            graph = survey.model.graph
+            return [profile(project, each, inputs, job, graph, refresh_peaks) for each in targets]
 
         self.measure("Profiling", work, partial(self._show_profiles, survey))
 
     def _show_profiles(self, survey: Survey, profiles: list[Profile]) -> None:
+        from gpux_tui.profile.limit.describing import format_share
         from gpux_tui.profile.report import describe_profile, describe_scope_timing
 
         survey.set_profiles(profiles)
         has_pieces = any(profile.scopes.method == "pieces" for profile in profiles)
         if survey is self.survey:
-            self.action_view("tree" if has_pieces else "hottest")
+            if self._mode == "limit":
+                self.action_view("limit")
+            elif has_pieces:
+                self._show_timed_scopes(survey)
+            else:
+                self.action_view("hottest")
         if len(profiles) > 1:
             totals = [f"{format_ms(profile.total_ms)} on {profile.target}" for profile in profiles]
             self.tell(f"Node times add up to {' and '.join(totals)}.")
             return
         profile = profiles[0]
-        lines = describe_scope_timing(profile.scopes) or describe_profile(profile)[:2]
+        lines = describe_scope_timing(profile.scopes) or describe_profile(profile)[:1]
+        if profile.limit:
+            share = format_share(profile.limit.share)
+            lines.insert(0, f"It reaches {share} of the limit; l shows the roofline.")
         self.tell(join_advice(lines))
+
+    def _show_timed_scopes(self, survey: Survey) -> None:
+        """Open the tree down to the scopes that have times, or list them if it has none."""
+        scopes = survey.timed_scopes()
+        if not scopes:
+            self.action_view("limit")
+            return
+        self._graph = survey.model.graph
+        for scope in scopes:
+            survey.layout(self._graph).expand_around(scope)
+        self.action_view("tree", keep_node=False)
+        if self.view and scopes[-1] in self.view.items:
+            self.table.move_to(self.view.items.index(scopes[-1]))
 
     def action_sensitivity(self) -> None:
         def choose(values: list[str]) -> None:

@@ -102,6 +102,7 @@ class GraphBrowser(Pane):
     def _show(self, view: views.View, cursor: int = 0) -> None:
         assert self.survey is not None
         self.view = view
+        self.set_class(view.title == "Limit", "-plotting")
         self.table.border_title = safe(self._title_of(view, self.survey))
         self.table.border_subtitle = safe(self._subtitle_of(view, self.survey))
         self.table.placeholder = view.placeholder

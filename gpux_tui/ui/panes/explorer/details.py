@@ -30,10 +30,14 @@ from gpux_tui.model.analysis.scopes import Scope, origin
 from gpux_tui.model.graph import Graph, Node, Value
 from gpux_tui.model.tensors import Tensor, WeightStatistics
 from gpux_tui.profile.attribution import Kernel
+from gpux_tui.profile.limit.describing import describe_limit
+from gpux_tui.profile.limit.roofline import Step
+from gpux_tui.profile.profiler import Profile
 from gpux_tui.profile.report import describe_profile
 from gpux_tui.profile.sensitivity import format_sensitivity
 from gpux_tui.providers.catalogue import short_name
 from gpux_tui.ui.bars import safe
+from gpux_tui.ui.panes.explorer.limit_details import profile_details, step_details
 from gpux_tui.ui.panes.explorer.survey import Survey
 from gpux_tui.ui.panes.explorer.views import ViewItem
 from gpux_widgets.boxes import Neighbour, draw_neighbourhood
@@ -82,6 +86,8 @@ def _model_details(survey: Survey) -> Iterator[Text]:
         yield safe(f"Profile on {profile.target}", "bold")
         for line in describe_profile(profile):
             yield safe(line)
+        if profile.limit:
+            yield from map(safe, describe_limit(profile.limit))
 
 
 def _listed_inputs(node: Node) -> list[Value]:
@@ -124,6 +130,8 @@ def _kernel_text(kernel: Kernel) -> str:
     text = f"{format_ms(kernel.time_ms)} on {short_name(kernel.provider)}"
     if kernel.partition:
         return f"{text}, for its whole partition of {plural(len(kernel.members), 'node')}"
+    if kernel.bound:
+        text += f", bound by {kernel.bound}"
     if kernel.guess:
         members = listing([node.op_type for node in reversed(kernel.members)])
         return f"{text}, as {kernel.op}, which is guessed to be {members}"
@@ -221,6 +229,10 @@ def _group_details(title: str, cost: Cost, on_enter: str) -> Iterator[Text]:
 
 
 def details(survey: Survey, item: ViewItem, is_tall: bool, width: int) -> Iterator[Text]:
+    if isinstance(item, Profile):
+        return profile_details(item, is_tall, width)
+    if isinstance(item, Step):
+        return step_details(survey, item, is_tall, width)
     if isinstance(item, Kernel) and item.owner:
         item = item.owner
     if isinstance(item, Node):

@@ -53,10 +53,14 @@ class GraphLayout:
         """Make the tree show a node, by expanding every scope around it."""
         if node in self.shape_nodes:
             self.shows_shape_nodes = True
-        scope: Scope | None = self.scope_of[node]
-        while scope:
-            self.expanded.add(scope)
+        scope = self.scope_of[node]
+        self.expanded.add(scope)
+        self.expand_around(scope)
+
+    def expand_around(self, scope: Scope) -> None:
+        while scope.parent:
             scope = scope.parent
+            self.expanded.add(scope)
 
     def expand(self, scope: Scope) -> None:
         """Expand a scope. If it is a group of repeated blocks, the first stands for them all."""

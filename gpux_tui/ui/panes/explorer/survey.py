@@ -88,6 +88,11 @@ class Survey:
                 return time_ms
         return sum(self.time_of(child, profile_index) for child in scope.children)
 
+    def timed_scopes(self) -> list[Scope]:
+        """Return the scopes of the tree that any profile has a time for."""
+        paths = {f"/{name}" for profile in self.profiles for name in profile.scopes.times_ms}
+        return [scope for scope in self.root.walk() if scope.path in paths and not scope.repeats]
+
     def set_profiles(self, profiles: list[Profile]) -> None:
         self.profiles = profiles
         self._scope_times = {}

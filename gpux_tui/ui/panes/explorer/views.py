@@ -6,13 +6,15 @@ from typing import Any
 
 from rich.text import Text
 
-from gpux_tui.base.text import UNKNOWN, format_ms, plural
+from gpux_tui.base.text import UNKNOWN, format_count, format_ms, plural
 from gpux_tui.model.analysis.cost import Cost
 from gpux_tui.model.analysis.describing import compact_shape, ranked_ops
 from gpux_tui.model.analysis.scopes import Scope
 from gpux_tui.model.graph import Node
 from gpux_tui.profile.alignment import align_groups, align_kernels
 from gpux_tui.profile.attribution import Kernel
+from gpux_tui.profile.limit.describing import format_share
+from gpux_tui.profile.limit.roofline import Step
 from gpux_tui.profile.profiler import Profile
 from gpux_tui.providers.catalogue import short_name
 from gpux_tui.ui.bars import safe
@@ -31,7 +33,7 @@ from gpux_tui.ui.panes.explorer.survey import Survey
 from gpux_widgets.charts import bar
 from gpux_widgets.table import Cells, Column
 
-ViewItem = Node | Scope | Kernel | str  # A string is an operator's name.
+ViewItem = Node | Scope | Kernel | Profile | Step | str  # A string is an operator's name.
 _NAME = Column("name", 20, grows=True)
 _FULL_NAME = Column("name", 24, grows=True, keeps_end=True)
 _OPERATOR = Column("operator", 13)
@@ -223,4 +225,38 @@ def hot_view(survey: Survey) -> View:
     return View("Hottest", columns, [row.kernel for row in aligned], cells, placeholder)
 
 
-RANKINGS = {"operators": operator_view, "hottest": hot_view, "sensitive": sensitivity_view}
+def _limit_cells(item: Profile | Step) -> Cells:
+    if isinstance(item, Step):
+        macs = format_count(item.work.total_macs) if item.work.total_macs else ""
+        return [safe(f"  {item.name}"), item.bound, macs, format_ms(item.time_ms), ""]
+    target = safe(item.target, "bold")
+    limit = item.limit
+    if limit is None:
+        return [target, "", "", "", UNKNOWN]
+    macs = format_count(limit.work.total_macs)
+    return [target, "", macs, format_ms(limit.time_ms), safe(format_share(limit.share), "bold")]
+
+
+def limit_view(survey: Survey) -> View:
+    """List each profiled target with its share of the limit, and under it its steps."""
+    items: list[ViewItem] = []
+    for profile in survey.profiles:
+        items.append(profile)
+        if profile.limit:
+            items += profile.limit.steps
+    columns = [
+        _FULL_NAME,
+        Column("bound by", 8),
+        Column("MACs", 6, right=True, spare=1),
+        Column("time", 9, right=True),
+        Column("of limit", 8, right=True),
+    ]
+    return View("Limit", columns, items, _limit_cells, "Press p to profile the model.")
+
+
+RANKINGS = {
+    "operators": operator_view,
+    "hottest": hot_view,
+    "sensitive": sensitivity_view,
+    "limit": limit_view,
+}
