@@ -1,12 +1,9 @@
 """What else is going on while a race runs: on the GPU, and on the rest of the machine."""
 
-import contextlib
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
 
 from gpux_tui.bench.results import DeviceUse
 from gpux_tui.engine.machine.gpus import Gpu
-from gpux_tui.workers.hosts import Host
 from gpux_tui.workers.session import Session
 
 # NVML averages power over the last second, and gives load for its last whole sample period, of up
@@ -14,7 +11,6 @@ from gpux_tui.workers.session import Session
 _METERED_SECONDS = 2.0
 # The clocks need this long to settle, and the energy counter moves only about every 0.1 s.
 _SETTLING_SECONDS = 0.5
-_MIN_SECONDS_FOR_LOAD = 0.5
 
 
 def _higher_peak(first: int | None, second: int | None) -> int | None:
@@ -61,33 +57,3 @@ class DeviceMeter:
         joules = after.energy_j - before.energy_j
         if joules > 0:
             self.use.energy_mj = 1000 * joules / runs
-
-
-class LoadMeter:
-    """What disturbed one host during the turns: other programs, other guests, or throttling."""
-
-    def __init__(self, host: Host) -> None:
-        self.host = host
-        self._initial_throttle_count = host.throttle_count()
-        self._busy_seconds = 0.0
-        self._elapsed_seconds = 0.0
-
-    @contextlib.contextmanager
-    def measuring(self, worker_pids: Sequence[int]) -> Iterator[None]:
-        """Count the processor time of every process but these, even a server that we started."""
-        started = time.monotonic()
-        busy_before = self.host.busy_seconds(worker_pids)
-        yield
-        self._busy_seconds += self.host.busy_seconds(worker_pids) - busy_before
-        self._elapsed_seconds += time.monotonic() - started
-
-    @property
-    def other_cores(self) -> float:
-        """Return how many cores other processes used on average, or 0 if it is too soon to tell."""
-        if self._elapsed_seconds <= _MIN_SECONDS_FOR_LOAD:
-            return 0
-        return max(self._busy_seconds / self._elapsed_seconds, 0)
-
-    @property
-    def throttled(self) -> bool:
-        return self.host.throttle_count() > self._initial_throttle_count

@@ -12,7 +12,6 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims
 from gpux_tui.bench.conditions import read_conditions
 from gpux_tui.bench.defaults import runs_original
-from gpux_tui.bench.meters import LoadMeter
 from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.bench.rounds import Pace
 from gpux_tui.bench.scheduler import Scheduler
@@ -23,6 +22,7 @@ from gpux_tui.compare.parity import Parity
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.project.project import Project
+from gpux_tui.workers.load_meter import LoadMeter
 
 _UPDATE_SECONDS = 0.5
 

@@ -11,10 +11,10 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from gpux_tui.accuracy.judge import Judge
-from gpux_tui.bench.meters import LoadMeter
 from gpux_tui.bench.rounds import Pace, Round, Rounds, split_evenly
 from gpux_tui.bench.trial import Trial
 from gpux_tui.workers.failures import OutOfMemory
+from gpux_tui.workers.load_meter import LoadMeter
 
 _MAX_WARMUP_SECONDS = 1.0
 

@@ -4,7 +4,6 @@ import numpy as np
 
 from gpux_tui.base.advice import Advice, Command, Setting
 from gpux_tui.base.text import format_ms
-from gpux_tui.bench.meters import LoadMeter
 from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.bench.scheduler import Scheduler
 from gpux_tui.bench.statistics import is_noisy, slice_median_ms
@@ -14,12 +13,12 @@ from gpux_tui.providers.translation import emulated_precision
 from gpux_tui.session.placement import attention_warning
 from gpux_tui.session.plans import Plan
 from gpux_tui.session.saturation import unsigned_note
+from gpux_tui.workers.load_meter import MAX_BUSY_SHARE, LoadMeter
 
 _MAX_DRIFT_RATIO = 1.2
 _MIN_SLICES_IN_A_THIRD = 4
 _MAX_OUTLIER_SHARE = 0.05
 _MIN_RUNS_FOR_OUTLIERS = 100
-_MAX_BUSY_SHARE = 0.2  # Other programs may use this share of the cores without a warning.
 
 
 def _drift(row: RaceRow) -> tuple[float, float] | None:
@@ -133,7 +132,7 @@ def warn_of_schedule(result: Result, scheduler: Scheduler) -> None:
 def warn_of_machine(result: Result, load: LoadMeter) -> None:
     where = f" on {load.host.name}" if load.host.name else ""
     usable_cores = load.host.hardware().cpu.usable_cores
-    if load.other_cores > _MAX_BUSY_SHARE * usable_cores:
+    if load.other_cores > MAX_BUSY_SHARE * usable_cores:
         cause = f"Other programs used {load.other_cores:.1f} cores{where} meanwhile."
         result.warn("busy", f"{cause} Stop them, and any server that is running.")
     if load.throttled:

@@ -230,7 +230,7 @@ def _measure(
         if plan.provider.runs_onnx:
             compiler = plan.spec.provider if compiles else None
             attribute(timings.kernels, graph, optimized_graph, placed, compiler)
-            time_ms = time_unprofiled(session, timeout, job)
+            run = time_unprofiled(plan, session, timeout, job)
         if compiles and plan.provider.runs_onnx:
             scopes = times_from_pieces(plan, session, scoping, inputs.feeds, timeout, folder, job)
         else:
@@ -246,7 +246,7 @@ def _measure(
                 plan, inputs.feeds, timings.kernels, timings.last_calls, scoping
             )
         try:
-            limit = find_limit(plan, counted, time_ms, timings.kernels, scopes, job, refresh_peaks)
+            limit = find_limit(plan, counted, run, timings.kernels, scopes, job, refresh_peaks)
         except GpuxError as error:
             notes.append(f"The machine's limit is unknown. {error.cause}")
 

@@ -12,6 +12,7 @@ _ROOF_STYLE = 4
 _MODEL_STYLE = 3
 _SELECTED_STYLE = 5
 _MAX_POINTS = 400
+_PLOTTED_SHARE = 0.97
 _MARGIN = 2  # The roofs reach this many times further than the points.
 _NEAR_ADVICE: dict[Bound, str] = {
     "compute": "only less arithmetic will: a lower precision, smaller inputs or a smaller model",
@@ -47,6 +48,8 @@ def tuning_advice(limit: Limit) -> str:
         gain = max(1 - limit.share, 0)
         advice = _NEAR_ADVICE[limit.bound]
         return f"Settings can save at most {gain:.0%} of the time; beyond that, {advice}."
+    if limit.was_busy:
+        return "Other programs slowed the model, so profile it again to learn if tuning can pay."
     if limit.work.left_out:
         nodes = plural(limit.work.left_out, "node")
         return f"The work of {nodes} cannot be counted, so only a race can tell if tuning pays."
@@ -116,6 +119,17 @@ def _step_point(step: Step) -> tuple[float, float] | None:
     return _point(operations, step.work.moved_bytes, step.time_ms)
 
 
+def _plotted_steps(limit: Limit) -> list[Step]:
+    """Leave out the steps that hardly take any time, whose low rates would stretch the axis."""
+    time_left_ms = _PLOTTED_SHARE * sum(step.time_ms for step in limit.steps)
+    steps = []
+    for step in limit.steps[:_MAX_POINTS]:
+        if time_left_ms > 0:
+            steps.append(step)
+        time_left_ms -= step.time_ms
+    return steps
+
+
 def _roof(limit: Limit, intensities: list[float]) -> Series:
     peak = limit.peak_macs_per_s
     ridge = peak / limit.bytes_per_s
@@ -128,7 +142,7 @@ def _roof(limit: Limit, intensities: list[float]) -> Series:
 def roofline_chart(limit: Limit, selected: Step | None = None) -> Chart:
     """Plot each step under the roof. One with no products counts an operation for each output."""
     series = []
-    steps = limit.steps[:_MAX_POINTS]
+    steps = _plotted_steps(limit)
     for style, bound in reversed(list(enumerate(BOUNDS))):
         series += _series(
             bound, style, [_step_point(step) for step in steps if step.bound == bound]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from gpux_tui.profile.scope_times import ScopeTimes
 from gpux_tui.profile.scoping import Scoping
 from gpux_tui.providers.translation import precision_of
 from gpux_tui.session.plans import Plan
+from gpux_tui.workers.load_meter import LoadMeter
 from gpux_tui.workers.session import Session
 
 _TIMED_SECONDS = 1.5
@@ -43,10 +45,18 @@ class CountedWork:
     by_scope: dict[str, Work]  # Only a compiled model has these.
 
 
-def time_unprofiled(session: Session, timeout: float, job: Job) -> float:
-    """Return the milliseconds of a quick run of a session whose profiler has been ended."""
-    timings = session.time(job, timeout, _TIMED_SECONDS, _MIN_RUNS, _MAX_RUNS, lead_in=True)
-    return float(np.percentile(timings.samples_ns, _QUICK_RUN_PERCENTILE)) / 1e6
+class QuickRun(NamedTuple):
+    time_ms: float
+    was_busy: bool
+
+
+def time_unprofiled(plan: Plan, session: Session, timeout: float, job: Job) -> QuickRun:
+    """Time a session whose profiler has been ended."""
+    meter = LoadMeter(session.host)
+    with meter.measuring([session.pid]):
+        timings = session.time(job, timeout, _TIMED_SECONDS, _MIN_RUNS, _MAX_RUNS, lead_in=True)
+    time_ms = float(np.percentile(timings.samples_ns, _QUICK_RUN_PERCENTILE)) / 1e6
+    return QuickRun(time_ms, meter.was_busy(plan.hardware.cpu.usable_cores))
 
 
 def count_kernels(optimized: Graph, calls: Sequence[ProfilerEvent]) -> CountedWork:
@@ -110,7 +120,7 @@ def _halves_weights(plan: Plan) -> bool:
 def find_limit(
     plan: Plan,
     counted: CountedWork,
-    time_ms: float,
+    run: QuickRun,
     kernels: Sequence[Kernel],
     scopes: ScopeTimes,
     job: Job,
@@ -121,7 +131,7 @@ def find_limit(
     needed_bytes = counted.run.needed_bytes(_halves_weights(plan))
     precisions = [kind.precision for kind in work.macs]
     peaks = find_peaks(plan, precisions, job, refresh=refresh)
-    limit = Limit(peaks, work, needed_bytes, time_ms, _float_name(plan))
+    limit = Limit(peaks, work, needed_bytes, run.time_ms, run.was_busy, _float_name(plan))
     if limit.share > 1:  # Something must have disturbed the probes.
         peaks = find_peaks(plan, precisions, job, improve=True)
 

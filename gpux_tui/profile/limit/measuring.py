@@ -5,7 +5,6 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
 
 from gpux_tui.base import limits
 from gpux_tui.base.errors import RunError
@@ -15,7 +14,7 @@ from gpux_tui.engine.spec import STOP_SPINNING, SessionSpec
 from gpux_tui.profile.limit.probes import Probe, arithmetic_probes, memory_probes, product_probe
 from gpux_tui.session.plans import Plan
 from gpux_tui.workers.client import Worker
-from gpux_tui.workers.hosts import Host
+from gpux_tui.workers.load_meter import LoadMeter
 from gpux_tui.workers.session import Session
 
 MEMORY = "memory"
@@ -35,8 +34,7 @@ _MEMORY_SECONDS = 0.05
 _MAX_RUNS = 10_000
 # Threads that spin after a run slow the next probe, but the quickest probes need them awake.
 _MAX_SPINNING_AMOUNT = 4 * 2**20
-_MAX_BUSY_SHARE = 0.2  # Other programs may use this share of the cores.
-_WATCHED_SECONDS = 0.4
+_WATCHED_SECONDS = 0.6
 _DECIDING_SETTINGS = (
     "provider",
     "options",
@@ -60,22 +58,6 @@ def probe_spec(plan: Plan) -> SessionSpec:
     options.pop(plan.provider.capture_option or "", None)
     spec = replace(spec, options={**plan.provider.defaults, **options})
     return SessionSpec("", **{name: getattr(spec, name) for name in _DECIDING_SETTINGS})
-
-
-class _Load(NamedTuple):
-    at: float
-    busy_seconds: float
-    throttle_count: int
-
-
-def _read_load(host: Host, worker_pids: list[int]) -> _Load:
-    return _Load(time.monotonic(), host.busy_seconds(worker_pids), host.throttle_count())
-
-
-def _was_busy(plan: Plan, before: _Load, after: _Load) -> bool:
-    max_seconds = _MAX_BUSY_SHARE * plan.hardware.cpu.usable_cores * (after.at - before.at)
-    was_throttled = after.throttle_count > before.throttle_count
-    return was_throttled or after.busy_seconds - before.busy_seconds > max_seconds
 
 
 @dataclass(frozen=True)
@@ -150,19 +132,19 @@ def measure_rates(plan: Plan, subjects: Collection[str], job: Job) -> tuple[dict
         loader = _ProbeLoader(plan, worker, Path(folder), job)
         scale = loader.find_scale()
         probes = [probe for subject in subjects for probe in loader.load_all(subject, scale)]
-        host = plan.environment.host
-        worker_pids = [probe.session.pid for probe in probes[:1]]
-        before = _read_load(host, worker_pids)
-        for index in range(_ROUNDS):
-            job.say(message, index / _ROUNDS)
-            for probe in probes:
-                best = rates[probe.subject]
-                best[probe.name] = max(probe.best_rate(job), best.get(probe.name, 0))
-        return rates, _was_busy(plan, before, _read_load(host, worker_pids))
+        meter = LoadMeter(plan.environment.host)
+        with meter.measuring([probe.session.pid for probe in probes[:1]]):
+            for index in range(_ROUNDS):
+                job.say(message, index / _ROUNDS)
+                for probe in probes:
+                    best = rates[probe.subject]
+                    best[probe.name] = max(probe.best_rate(job), best.get(probe.name, 0))
+    return rates, meter.was_busy(plan.hardware.cpu.usable_cores)
 
 
 def is_quiet(plan: Plan) -> bool:
     """Watch the machine for a moment, and tell whether other programs left it alone."""
-    before = _read_load(plan.environment.host, [])
-    time.sleep(_WATCHED_SECONDS)
-    return not _was_busy(plan, before, _read_load(plan.environment.host, []))
+    meter = LoadMeter(plan.environment.host)
+    with meter.measuring([]):
+        time.sleep(_WATCHED_SECONDS)
+    return not meter.was_busy(plan.hardware.cpu.usable_cores)

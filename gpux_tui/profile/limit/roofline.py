@@ -48,6 +48,7 @@ class Limit:
     work: Work
     needed_bytes: int
     time_ms: float  # This is the time of a quick run without the profiler.
+    was_busy: bool = False  # Other programs ran while the model was timed.
     float_name: str = FP32  # The provider computes float32 in this precision.
     steps: tuple[Step, ...] = ()  # The slowest comes first.
 
@@ -118,5 +119,6 @@ class Limit:
             "precisions": precisions,
             "nodes_left_out": self.work.left_out,
             "time_shares": self.time_shares,
-            "measured_while_busy": self.peaks.was_busy,
+            "timed_while_busy": self.was_busy,
+            "peaks_measured_while_busy": self.peaks.was_busy,
         }

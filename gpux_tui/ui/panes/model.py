@@ -46,11 +46,13 @@ class ModelPane(GraphBrowser):
     ModelPane { LongTable { height: 1fr; } TextView { height: 9; } }
     ModelPane.-tall TextView { height: 45%; }
     ModelPane.-plotting TextView { height: 75%; }
+    ModelPane.-plotting.-tall TextView { height: 22; }
     ModelPane.-wide {
         layout: horizontal;
         LongTable { width: 3fr; }
         TextView { width: 2fr; height: 1fr; }
     }
+    ModelPane.-plotting.-wide TextView { height: 1fr; }
     """
 
     WIDE_FROM = 130

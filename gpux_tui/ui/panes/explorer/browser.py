@@ -114,6 +114,8 @@ class GraphBrowser(Pane):
         item = self.item
         if self.survey and item is not None:
             is_tall = self.details.size.height >= _MIN_TALL_DETAILS_HEIGHT
+            if self.has_class("-plotting"):  # The details may not have grown yet.
+                is_tall = self.has_class("-tall")
             self.details.show(partial(details, self.survey, item, is_tall))
 
     def action_view(self, mode: str, keep_node: bool = True) -> None:
