@@ -88,6 +88,12 @@ class Judge:
         arithmetic = arithmetic or self._reference_arithmetic
         return compare_runs(self.project, answers, self.expected, self.unstable, arithmetic)
 
+    def with_evaluator(self, evaluator: Evaluator | None) -> Self:
+        """Return a new judge with the same expected outputs."""
+        judge = type(self)(self.project, self.inputs, self.expected, self.unstable)
+        judge.evaluator = evaluator
+        return judge
+
     def would_evaluate(self, target: Target) -> bool:
         """Return whether `check` would run the evaluator's data on this target."""
         return self.evaluator is not None and str(target) not in self.evaluator.scores

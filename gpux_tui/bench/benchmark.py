@@ -195,7 +195,9 @@ def _sampled_inputs(project: Project, request: DataRequest, job: Job) -> _TimedI
     task = task_of(project)
     dataset = task.open_data(replace(request, limit=request.limit or SCANNED_ROWS), job)
     rows = list(dataset.rows())
-    inputs = with_shape_sequence(sample_inputs(task, rows, job), task, rows, job)
+    inputs = sample_inputs(task, rows, job)
+    if inputs.others:  # The shapes vary.
+        inputs = with_shape_sequence(inputs, task, rows, job)
     return _TimedInputs([inputs], inputs.describe(project, dataset.path.name))
 
 

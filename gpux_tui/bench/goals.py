@@ -24,12 +24,22 @@ class Goal:
 
     name: str
     format: Callable[[float | None], str]
-    ratio: str = "speed-up"  # This names the baseline's cost divided by a row's.
+    is_a_saving: bool = False  # Its cost is not the time that passes.
     better: str = "faster"
     worse: str = "slower"
     best: str = "the fastest"
     column: str | None = None  # This column has the cost, and is shown on any screen.
     settings: tuple[Mapping[str, Any], ...] = ()  # These settings often lower the cost.
+
+    @property
+    def ratio(self) -> str:
+        """Name the baseline's cost divided by a row's."""
+        return "saving" if self.is_a_saving else "speed-up"
+
+    @property
+    def speed(self) -> str:
+        """Name the goal by which speed is compared in a race for this one."""
+        return "latency" if self.is_a_saving else self.name
 
     def variations_of(self, target: Target) -> list[Target]:
         """Return the target with each of the settings, which are ONNX Runtime's."""
@@ -47,7 +57,7 @@ THROUGHPUT = Goal("throughput", _format_runs_a_second)
 CPU = Goal(
     "cpu",
     format_ms,
-    ratio="saving",
+    is_a_saving=True,
     better="less CPU",
     worse="more CPU",
     best="the lightest on the processor",
@@ -57,7 +67,7 @@ CPU = Goal(
 MEMORY = Goal(
     "memory",
     _format_bytes,
-    ratio="saving",
+    is_a_saving=True,
     better="less memory",
     worse="more memory",
     best="the lightest on memory",

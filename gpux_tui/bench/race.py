@@ -63,6 +63,7 @@ class Race:
     """Measures competitors against each other, and passes snapshots to `on_update` as it goes.
 
     A `guard` may hold files from earlier work, which must then stay the same during this race.
+    A `judge` that has the answers for the race's one shape spares running the reference again.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class Race:
         guard: ModelGuard | None = None,
         measures_power: bool = False,
         evaluator: Evaluator | None = None,
+        judge: Judge | None = None,
     ) -> None:
         self._project = project
         self._competitors = competitors
@@ -84,6 +86,7 @@ class Race:
         self._guard = guard or ModelGuard(project.model)
         self._measures_power = measures_power
         self._evaluator = evaluator
+        self._judge = judge
         self._load_meters: dict[str | None, LoadMeter] = {}
         self._finished_rows: list[RaceRow] = []
         self._started = time.monotonic()
@@ -162,7 +165,7 @@ class Race:
                 warn_of_plan(self.result, trial.row.target, plan)
         if not any(trial.running for trial in trials):
             return
-        judge = Judge.on_cpu(
+        judge = self._judge or Judge.on_cpu(
             self._project, inputs.judged, self._job, required=False, evaluator=self._evaluator
         )
         scheduler = Scheduler(

@@ -97,7 +97,7 @@ def _method_text(result: Result) -> str:
     return text
 
 
-def speedup_chart(rows: Sequence[RaceRow], title: str) -> BarChart:
+def speedup_chart(rows: Sequence[RaceRow], title: str = "Speed-up") -> BarChart:
     """Draw the speed-ups of one shape. With only a baseline, the chart is empty."""
     bars = []
     for style, row in enumerate(rows):

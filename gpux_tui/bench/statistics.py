@@ -184,6 +184,11 @@ def compare_rows(baseline: RaceRow, other: RaceRow, goal: str = "latency") -> Sp
     return _compare_unpaired(baseline, other, goal)
 
 
+def ratio_between(baseline: RaceRow, other: RaceRow, goal: str) -> float | None:
+    found = compare_rows(baseline, other, goal)
+    return found.speedup if found else None
+
+
 # Filling in the rows
 
 

@@ -30,11 +30,14 @@ if TYPE_CHECKING:
     from gpux_tui.tune.result import TuneResult
 
 
-def _show_result(result: "TuneResult") -> None:
+def _show_result(result: "TuneResult", as_json: bool) -> None:
     from gpux_tui.cli.tables import show_charts, table
     from gpux_tui.tune import report
     from gpux_tui.tune.chart import trade_off_chart
 
+    if as_json:
+        print_json(result)
+        return
     columns = report.columns(result)
     rows = []
     for candidate in result.candidates:
@@ -86,7 +89,9 @@ def tune(
     budget: Annotated[
         float | None, typer.Option(min=1, help="The time limit in seconds [90; for generate, 300].")
     ] = None,
-    goal: Annotated[str, typer.Option(help="latency, throughput or size.")] = "latency",
+    goal: Annotated[
+        str, typer.Option(help="latency, throughput, cpu, memory or size.")
+    ] = "latency",
     fixed: Annotated[
         bool, typer.Option("--fixed", help="Also try a variant that is fixed to this shape.")
     ] = False,
@@ -127,17 +132,20 @@ def tune(
         env=env,
     )
     file = ReportFile(output, include_private) if output else None
-    with project_job(project, config, trust=trust) as (opened, job):
-        if file:
-            file.check(opened, inputs=[data, inputs, calibration], reads=history_reads())
-            setup = read_setup(opened, options, job)
-        # Without a terminal, progress is shown only now and then, so this says what to expect.
-        say(f"Tuning {opened.name} for about {budget_of(opened, options):g} s.", "dim")
-        result = search(opened, options, job)
-    if as_json:
-        print_json(result)
-    else:
-        _show_result(result)
+    best_so_far: list[TuneResult | None] = [None]
+    try:
+        with project_job(project, config, trust=trust) as (opened, job):
+            if file:
+                file.check(opened, inputs=[data, inputs, calibration], reads=history_reads())
+                setup = read_setup(opened, options, job)
+            # Without a terminal, progress is shown only now and then, so this says what to expect.
+            say(f"Tuning {opened.name} for about {budget_of(opened, options):g} s.", "dim")
+            result = search(opened, options, job, on_best_so_far=best_so_far.append)
+    except KeyboardInterrupt:
+        if best_so_far[-1]:
+            _show_result(best_so_far[-1], as_json)
+        raise
+    _show_result(result, as_json)
     if file:
         file.write(result, lambda: search_report(result, setup, include_private))
     has_changes = options.sets_evaluation or not result.keeps_present

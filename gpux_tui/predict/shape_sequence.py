@@ -55,9 +55,7 @@ def shortened(all_feeds: Iterator[Feeds], max_runs: int) -> list[Feeds]:
 
 
 def with_shape_sequence(inputs: Inputs, task: AnyTask, rows: Sequence[Row], job: Job) -> Inputs:
-    """Add the rows' sequence of shapes to a sample of them, if the sample's shapes vary."""
-    if not inputs.others:
-        return inputs
+    """Add the rows' sequence of shapes to a sample of them."""
     job.say("Reading the data's shapes")
     usual_size = max(value_count(inputs.feeds), 1)
     row_count = max(min(_MAX_SCANNED_VALUES // usual_size, SCANNED_ROWS), 1)

@@ -37,7 +37,7 @@ def _labels(standings: Standings, measure: AccuracyMeasure, selected: int | None
     labels = []
     for index, candidate in enumerate(standings.candidates):
         x = measure.value_of(candidate)
-        y = candidate.size_bytes if standings.goal == "size" else candidate.speedup
+        y = candidate.size_bytes if standings.goal == "size" else candidate.gain
         if x is None or not y:
             continue
         style = _STYLE_BY_STATUS.get(candidate.status, _PASSING_STYLE)
@@ -67,7 +67,7 @@ def trade_off_chart(standings: Standings, selected: int | None = None) -> Chart:
     labels = _labels(standings, measure, selected)
     x_sign = -1 if measure.lower_is_better else 1
     y_sign = -1 if plots_size else 1
-    y_name = "Size" if plots_size else "Speed-up"
+    y_name = "Size" if plots_size else standings.race_goal.ratio.capitalize()
     return Chart(
         f"{y_name} by {measure.name}",
         [*_legend(labels), _frontier_line(labels, x_sign, y_sign)],

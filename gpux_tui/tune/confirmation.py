@@ -1,20 +1,16 @@
 """Checking a leader on the held-out rows, which had no part in making it the leader."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from gpux_tui.accuracy.evaluator import Evaluator
 from gpux_tui.base.advice import Advice
 from gpux_tui.compare.scores import Scores
 from gpux_tui.providers.targets import Target
-from gpux_tui.tune.forms import form_of
+from gpux_tui.tune.forms import form_of, without_resources
 from gpux_tui.tune.leaderboard import Leaderboard
 from gpux_tui.tune.memo import Memo
 from gpux_tui.tune.screener import Screener
 from gpux_tui.tune.time_budget import OUT_OF_TIME, TimeBudget
-
-
-def _without_threads(target: Target) -> Target:
-    return replace(target, threads=None, streams=None)
 
 
 @dataclass
@@ -48,7 +44,7 @@ class Confirmer:
         """Return the held-out scores of a target that gives the very same answers, if any has."""
         for other in self.board:
             scores = self.board[other].confirmation
-            if scores and _without_threads(other) == _without_threads(target):
+            if scores and without_resources(other) == without_resources(target):
                 return scores
         return None
 

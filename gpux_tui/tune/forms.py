@@ -9,9 +9,14 @@ from dataclasses import replace
 from gpux_tui.providers.targets import BLOCK_WEIGHTS, CALIBRATED, DYNAMIC_INT8, GPTQ, Target
 
 
+def without_resources(target: Target) -> Target:
+    """Return the target without the settings that cannot change its answers."""
+    return replace(target, threads=None, streams=None, spin=None, arena=None)
+
+
 def form_of(target: Target) -> Target:
     """Return the target without its settings."""
-    return replace(target, threads=None, streams=None, cuda_graph=None, options={})
+    return replace(without_resources(target), cuda_graph=None, options={})
 
 
 def has_settings(target: Target) -> bool:

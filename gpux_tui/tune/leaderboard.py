@@ -11,6 +11,7 @@ from gpux_tui.tune.result import Candidate, Screening, Standings
 _MIN_GAIN_TO_REPAIR = 1.05
 _MIN_GAIN_IN_SIZE = 1.01
 _ABOUT_AS_GOOD = 0.85
+CLEAR_GAIN = 1.15  # This is more than the noise of a screening.
 
 
 def _keeps_more_layers(target: Target, other: Target) -> bool:
@@ -28,7 +29,9 @@ class Leaderboard:
         limits: dict[str, float],
         on_update: Callable[[Standings], None],
         original: Target = CPU_TARGET,
+        has_held_out: bool = False,
     ) -> None:
+        self.has_held_out = has_held_out
         self.goal = goal
         self.limits = limits
         self.original = original  # This is the model as it is, on the searched machine's CPU.
@@ -89,7 +92,7 @@ class Leaderboard:
         """Return how well a candidate meets the goal. More is better, and unknown is 0."""
         if self.goal == "size":
             return 1 / candidate.size_bytes if candidate.size_bytes else 0
-        return candidate.speedup or 0
+        return candidate.gain or 0
 
     def is_clearly_smaller(self, candidate: Candidate, other: Candidate) -> bool:
         return self.merit(candidate) > _MIN_GAIN_IN_SIZE * self.merit(other)
@@ -109,6 +112,22 @@ class Leaderboard:
             return self.merit(self[target]), self[target].speedup or 0
 
         return sorted(leaders, key=merit_then_speed, reverse=True)
+
+    def gain_over(self, target: Target, other: Target) -> float:
+        other_merit = self.merit(self[other])
+        return self.merit(self[target]) / other_merit if other_merit else 0
+
+    def best_so_far(self) -> Target | None:
+        """Return the best confirmed target, if even its screening shows that it wins."""
+        if self.present not in self:
+            return None
+        confirmed = []
+        for target in [*self._with_status("accepted"), *self._with_status("finalist")]:
+            scores = self[target].confirmation
+            is_confirmed = scores.passes if scores else not self.has_held_out
+            if is_confirmed and self.gain_over(target, self.incumbent) > CLEAR_GAIN:
+                confirmed.append(target)
+        return max(confirmed, key=lambda target: self.merit(self[target]), default=None)
 
     # What to repair
 

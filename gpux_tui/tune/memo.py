@@ -43,7 +43,7 @@ def _data_key(project: Project, data: TuningData) -> str:
         judged_on = [evaluator.key() for evaluator in evaluators]
     else:
         judged_on = [values_key([data.timed.feeds, *data.judged])]
-    return cache_key(calibration, judged_on, data.timed.chosen)
+    return cache_key(calibration, judged_on, data.timed.chosen, values_key(data.timed.sequence))
 
 
 def _machine_key(machine: Machine, host: Host) -> str:

@@ -11,6 +11,9 @@ from gpux_tui.tune.result import Candidate
 from gpux_tui.tune.time_budget import OUT_OF_TIME
 
 _LOW_AGREEMENT = 0.9
+_FROM_SCREENING = "so the best candidate's figures for speed are from its short screening."
+STOPPED = f"The search was stopped before its final race, {_FROM_SCREENING}"
+NO_TIME_TO_RACE = f"There was no time for a final race, {_FROM_SCREENING}"
 
 
 def _count_unconfirmed_forms(board: Leaderboard) -> int:

@@ -8,13 +8,12 @@ from gpux_tui.accuracy.limits import Limits
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_from
+from gpux_tui.bench.goals import GOALS
 from gpux_tui.config.schema import EvaluationSection, Tolerance
 from gpux_tui.datasets.dataset import DataRequest, Dataset
 from gpux_tui.project.project import Project
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.workers.environments import host_name
-
-GOALS = ("latency", "throughput", "size")
 
 
 @dataclass(frozen=True)
@@ -42,11 +41,12 @@ class TuneOptions:
     @property
     def timed_by(self) -> str:
         """Return the goal of the search's races. A search for size also times latency."""
-        return "throughput" if self.goal == "throughput" else "latency"
+        return self.goal if self.goal in GOALS else "latency"
 
     def check(self) -> None:
-        if self.goal not in GOALS:
-            raise GpuxError(f'Unknown goal "{self.goal}".', "Choose latency, throughput or size.")
+        if self.goal not in (*GOALS, "size"):
+            remedy = "Choose latency, throughput, cpu, memory or size."
+            raise GpuxError(f'Unknown goal "{self.goal}".', remedy)
         if self.compares_tensors and self.sets_evaluation:
             raise InputError(
                 "Candidates are judged either on data or by comparing output tensors, not both.",

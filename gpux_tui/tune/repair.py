@@ -96,7 +96,7 @@ class Repairer:
 
     def _cost_is_by_weights(self) -> bool:
         """Return whether keeping a layer costs in proportion to the number of its weights."""
-        return self.board.goal == "size"
+        return self.board.goal in ("size", "memory")
 
     def _keep_fewest_layers(self, target: Target) -> None:
         ranking = self.rank(target)

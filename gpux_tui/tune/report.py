@@ -12,6 +12,10 @@ from gpux_tui.tune.result import Candidate, Standings, TuneResult
 from gpux_tui.tune.search_space import NO_SKIP_LAYER_NORM
 
 CellText = Callable[[Candidate], str]
+_COST_CELLS: dict[str, CellText] = {
+    "CPU time": lambda candidate: format_ms(candidate.cpu_ms),
+    "memory": lambda candidate: format_size(candidate.peak_memory_bytes),
+}
 
 
 def short_name(candidate: Candidate) -> str:
@@ -58,6 +62,9 @@ def columns(standings: Standings) -> dict[str, CellText]:
         "p50": lambda candidate: format_ms(candidate.median_ms),
         "size": lambda candidate: format_size(candidate.size_bytes),
     }
+    if name := standings.race_goal.column:
+        cells[name] = _COST_CELLS[name]
+        cells["saving"] = lambda candidate: format_speedup(candidate.saving)
     if original_scores(standings):
         measure = accuracy_measure(standings)
         cells[measure.name] = measure.text_of
@@ -90,11 +97,27 @@ def _doubts(scores: Scores, limits: dict[str, float]) -> Iterator[str]:
             )
 
 
+def _interval_text(candidate: Candidate) -> str:
+    if candidate.interval is None:
+        return ""
+    low, high = candidate.interval
+    return f" ({low:.2f} to {high:.2f})"
+
+
+def _describe_costs(candidate: Candidate) -> str:
+    text = (
+        f"It needs {format_ms(candidate.cpu_ms)} of processor time for a run, and at most "
+        f"{format_size(candidate.peak_memory_bytes)} of memory."
+    )
+    if candidate.saving:
+        text += f" The saving is {format_speedup(candidate.saving)}{_interval_text(candidate)}."
+    return text
+
+
 def _describe_speed(candidate: Candidate) -> str:
     speed = format_speedup(candidate.speedup)
-    if candidate.interval:
-        low, high = candidate.interval
-        speed += f" ({low:.2f} to {high:.2f})"
+    if not candidate.saving:
+        speed += _interval_text(candidate)
     caveat = "" if candidate.verdict else ", in a short screening"
     return (
         f"It runs at {speed} the original's speed on CPU{caveat}. A run takes "
@@ -109,6 +132,8 @@ def describe(candidate: Candidate, standings: Standings) -> Iterator[str]:
         yield Advice(f"It is {candidate.status}: ", candidate.reason, full_stop)
     if candidate.speedup:
         yield _describe_speed(candidate)
+    if candidate.cpu_ms:
+        yield _describe_costs(candidate)
     if candidate.repair:
         yield candidate.repair
     if candidate.grade:
@@ -143,6 +168,9 @@ def _describe_gain(result: TuneResult) -> str:
     if result.goal == "size":
         best_size = format_size(result.best.size_bytes)
         return f"{best_size} in place of {format_size(original.size_bytes)}, and {gain}"
+    if name := result.race_goal.column:
+        cost = _COST_CELLS[name]
+        return f"{cost(result.best)} of {name} in place of {cost(original)}, and {gain}"
     return gain
 
 
@@ -166,7 +194,8 @@ def conclusion(result: TuneResult, best_name: str | None = None) -> str:
     """Sum up a search in one sentence. The best is named by its whole target by default."""
     if result.keeps_present:
         return _why_present_stays(result)
-    sentence = f"Best: {best_name or result.best.target}, {_describe_gain(result)}"
+    title = "Best so far" if result.stopped else "Best"
+    sentence = f"{title}: {best_name or result.best.target}, {_describe_gain(result)}"
     if accuracy := _describe_accuracy(result.best):
         sentence += f", with {accuracy}"
     return f"{sentence}."

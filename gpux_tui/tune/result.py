@@ -5,7 +5,9 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, computed_field
 
 from gpux_tui.base.advice_field import AdviceText
-from gpux_tui.bench.results import Verdict
+from gpux_tui.bench.goals import GOALS, LATENCY, Goal
+from gpux_tui.bench.results import RaceRow, Verdict
+from gpux_tui.bench.statistics import ratio_between
 from gpux_tui.compare.scores import Scores
 from gpux_tui.project.criteria import Criteria
 
@@ -19,9 +21,14 @@ class Candidate(BaseModel):
     status: Literal["accepted", "rejected", "dropped", "finalist", "best"]
     reason: str | None = None
     speedup: float | None = None
+    # For the goals cpu and memory, this is the original's cost divided by the candidate's. The
+    # interval and the verdict are then about it.
+    saving: float | None = None
     interval: tuple[float, float] | None = None
     verdict: Verdict | None = None
     median_ms: float | None = None
+    cpu_ms: float | None = None
+    peak_memory_bytes: int | None = None
     cosine: float | None = None
     max_abs_error: float | None = None
     size_bytes: int | None = None
@@ -33,6 +40,20 @@ class Candidate(BaseModel):
     settings: dict[str, Any] = Field(default_factory=dict, exclude=True)
     # These are the criteria that the search knew, by which later edits are noticed.
     criteria: list[Criteria] = Field(default_factory=list, exclude=True)
+
+    def record_costs(self, row: RaceRow, original: RaceRow, goal: Goal) -> None:
+        """Take the figures from a race in which the original also ran."""
+        self.median_ms = row.median_ms
+        self.cpu_ms = row.cpu_ms
+        self.peak_memory_bytes = row.peak_memory_bytes
+        self.speedup = ratio_between(original, row, goal.speed)
+        if goal.is_a_saving:
+            self.saving = ratio_between(original, row, goal.name)
+
+    @property
+    def gain(self) -> float | None:
+        """Return how many times better than the original it is, by what its races compare."""
+        return self.saving or self.speedup
 
     def drop_out(self, reason: str) -> None:
         """Take the candidate out of the search, though its answers were not found wrong."""
@@ -101,13 +122,18 @@ class Standings(BaseModel):
     limits: dict[str, float] = {}  # The keys are those of gpux.yml.
     candidates: list[Candidate] = []
 
+    @property
+    def race_goal(self) -> Goal:
+        return GOALS.get(self.goal, LATENCY)
+
 
 class TuneResult(Standings):
     best: Candidate
     present: str  # This is the target that the config runs now.
     keeps_present: bool
     speedup_over_present: float | None
-    batchable: bool
+    batchable: bool | None  # It is None if the search was stopped before that was tried.
+    stopped: bool = False  # The search was stopped, and its best is the best so far.
     dims: dict[str, int]
     inputs: Literal["real", "generated"]
     rows: RowCounts | None

@@ -8,35 +8,41 @@ from gpux_tui.providers.targets import Target
 from gpux_tui.tune.leaderboard import Leaderboard
 from gpux_tui.tune.time_budget import TimeBudget
 
-_SLOW_LOAD_SECONDS = 2.0
+_SLOW_LOAD_SECONDS = 1.0
+_LOADS_IN_A_SHORT_BUDGET = 35
 _WARM_UP_TURNS = 4  # These include the first answers, and each turn's lead-in.
 # The final race measures each finalist for a time between these.
 _MIN_RACE_SECONDS = 0.5
-_MAX_RACE_SECONDS = 4.0
-# This share of any time that is left over goes on measuring for longer.
-_SPARE_SHARE = 0.5
+_MAX_RACE_SECONDS = 2.5
+# This share of any time that is left over may go on measuring, and about twice that on loading.
+_SPARE_SHARE = 0.2
 
 
 @dataclass
 class SearchSchedule:
     budget: TimeBudget
     board: Leaderboard
-    has_held_out: bool
 
     @property
     def race_rounds(self) -> int:
-        """Return how often the final race loads each finalist afresh."""
-        is_slow = self.board.screening(self.board.original).load_seconds > _SLOW_LOAD_SECONDS
-        return 2 if is_slow else 3
+        """Return how often the final race loads each finalist, however short of time it is."""
+        return 2 if self._load_seconds > _SLOW_LOAD_SECONDS else 3
+
+    @property
+    def is_hurried(self) -> bool:
+        """Return whether the budget has room for only a few variants of a model of this size."""
+        return self.budget.seconds < _LOADS_IN_A_SHORT_BUDGET * self._load_seconds
+
+    @property
+    def _load_seconds(self) -> float:
+        return self.board.screening(self.board.original).load_seconds
 
     def race_seconds(self, targets: Sequence[Target]) -> float:
         """Estimate how long the shortest race of these targets takes."""
         if len(targets) < 2:
             return 0
         turns = _WARM_UP_TURNS + min_turns(self.race_rounds)
-        original = self.board.screening(self.board.original)
-        # The original runs once more, to give the reference answers.
-        seconds = original.load_seconds + original.turn_seconds
+        seconds = 0.0
         for target in targets:
             screening = self.board.screening(target)
             round_seconds = screening.load_seconds + turns * screening.turn_seconds
@@ -50,7 +56,7 @@ class SearchSchedule:
     def ending_seconds(self, finalists: Sequence[Target]) -> float:
         """Estimate the time to confirm the finalists, race them, and try batches on the last."""
         seconds = self.race_seconds(finalists) + self._evaluation_seconds(finalists[-1])
-        if self.has_held_out:
+        if self.board.has_held_out:
             unconfirmed = [target for target in finalists if not self.board[target].confirmation]
             seconds += sum(self._evaluation_seconds(target) for target in unconfirmed)
         return seconds
@@ -61,15 +67,19 @@ class SearchSchedule:
         ending = self.ending_seconds(finalists)
         if len(finalists) > 1:
             return self.budget.left - ending
-        # A small overrun is better than no result. The original stands in for a challenger, which
-        # is raced only if it is no slower.
-        race = self.race_seconds([self.board.original] * 2)
-        return self.budget.left_with_overrun - ending - race
+        # A small overrun is better than no result. A clear win can do without the final race, but
+        # not without its confirmation, for which the original stands in.
+        return self.budget.left_with_overrun - ending
 
     def seconds_to_confirm(self) -> float:
-        """Return the time that is left, less what the leader's race needs."""
-        finalists = self.board.with_baselines(self.board.leaders()[:1])
-        return self.budget.left_with_overrun - self.race_seconds(finalists)
+        """Return the time that is left. Once there is a win, its race comes first."""
+        best = self.board.best_so_far()
+        if best is None:
+            return self.budget.left_with_overrun
+        return self.budget.left_with_overrun - self.race_seconds(self.board.with_baselines([best]))
+
+    def has_time_to_race(self, finalists: Sequence[Target]) -> bool:
+        return self.race_seconds(finalists) < self.budget.left_with_overrun
 
     def seconds_per_finalist(self, finalists: Sequence[Target]) -> float:
         """Return how long the final race should measure each of them."""

@@ -5,10 +5,10 @@ from gpux_tui.accuracy.judge import Judge
 from gpux_tui.base.advice import Advice
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.bench.results import RaceRow
+from gpux_tui.bench.goals import GOALS
 from gpux_tui.bench.rounds import Pace
 from gpux_tui.bench.scheduler import Scheduler
-from gpux_tui.bench.statistics import compare_rows, summarise_row
+from gpux_tui.bench.statistics import summarise_row
 from gpux_tui.bench.trial import Competitor, Trial
 from gpux_tui.compare.parity import Parity
 from gpux_tui.compare.scores import Scores
@@ -72,8 +72,11 @@ class Screener:
             self.judge = Judge.on_cpu(project, data.judged, job, evaluator=data.evaluator)
         self._original_trial = self._new_trial(original, job)
 
+    def _competitor(self, target: Target) -> Competitor:
+        return Competitor(str(target), self._project, target)
+
     def _new_trial(self, target: Target, job: Job) -> Trial:
-        competitor = Competitor(str(target), self._project, target)
+        competitor = self._competitor(target)
         is_original = target == self._original
         return Trial(
             competitor, self._timed, self._pace.goal, self._guard, job, resident=is_original
@@ -103,7 +106,8 @@ class Screener:
         if row.parity is None:
             candidate.reason = row.error
             return Screening(candidate=candidate)
-        self._record_speed(candidate, row)
+        summarise_row(row, 1)
+        candidate.record_costs(row, self._original_trial.row, GOALS[self._pace.goal])
         _record_parity(candidate, target, row.parity)
         return Screening(
             candidate=candidate,
@@ -121,12 +125,6 @@ class Screener:
         if not original.running:
             raise GpuxError(Advice("The original model failed. ", str(original.row.error)))
 
-    def _record_speed(self, candidate: Candidate, row: RaceRow) -> None:
-        summarise_row(row, 1)
-        comparison = compare_rows(self._original_trial.row, row, self._pace.goal)
-        candidate.speedup = comparison.speedup if comparison else None
-        candidate.median_ms = row.median_ms
-
     def _evaluation_seconds(self, candidate: Candidate) -> float:
         evaluator = self.judge.evaluator
         if evaluator is None:
@@ -136,9 +134,8 @@ class Screener:
     def evaluate(self, target: Target, evaluator: Evaluator, job: Job) -> Scores:
         """Score a target on other rows than those of the search."""
         self.make_room(self.memory.bytes_to_run(target))
-        judge = Judge(self._project, self.judge.inputs, self.judge.expected)
-        judge.evaluator = evaluator
-        trial = self._new_trial(target, job)
+        judge = self.judge.with_evaluator(evaluator)
+        trial = Trial(self._competitor(target), self._timed, "latency", self._guard, job)
         try:
             with trial.failing_alone():
                 trial.load(0, judge)

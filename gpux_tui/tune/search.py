@@ -17,11 +17,11 @@ from gpux_tui.session.batch_trial import try_batching
 from gpux_tui.session.plans import rank_layers
 from gpux_tui.session.runner import Runner, settled_target
 from gpux_tui.tune.confirmation import Confirmer
-from gpux_tui.tune.final_race import FinalOutcome, FinalRace
+from gpux_tui.tune.final_race import FinalOutcome, FinalRace, mark_finalists
 from gpux_tui.tune.forms import family_of, form_of, has_settings
-from gpux_tui.tune.leaderboard import Leaderboard
+from gpux_tui.tune.leaderboard import CLEAR_GAIN, Leaderboard
 from gpux_tui.tune.memo import Memo
-from gpux_tui.tune.notes import closing_notes
+from gpux_tui.tune.notes import NO_TIME_TO_RACE, STOPPED, closing_notes
 from gpux_tui.tune.options import TuneOptions, apply_options, budget_of, searched_env
 from gpux_tui.tune.repair import DecoderRepairer, Repairer
 from gpux_tui.tune.result import Candidate, Screening, Standings, TuneResult
@@ -59,6 +59,7 @@ class _Search:
         options: TuneOptions,
         job: Job,
         on_update: Callable[[Standings], None],
+        on_best_so_far: Callable[[TuneResult | None], None],
     ) -> None:
         options = replace(options, env=searched_env(opened, options))
         original = Target("cpu", options.env)
@@ -81,8 +82,13 @@ class _Search:
         self._notes = list(data.notes)
         self._seconds_by_family: dict[Hashable, float] = {}
         self._machine = probe_machine(job)
-        self._board = Leaderboard(options.goal, _limits(project, data), on_update, original)
-        self._schedule = SearchSchedule(budget, self._board, data.held_out is not None)
+        self._present = original
+        self._on_update = on_update
+        self._on_best_so_far = on_best_so_far
+        limits = _limits(project, data)
+        has_held_out = data.held_out is not None
+        self._board = Leaderboard(options.goal, limits, self._publish, original, has_held_out)
+        self._schedule = SearchSchedule(budget, self._board)
         self._memo = Memo(project, data, options.timed_by, self._machine, host)
         self._screener = Screener(
             project, data, options.timed_by, budget.seconds, guard, job, original, host
@@ -93,6 +99,7 @@ class _Search:
         board = self._board
         with contextlib.closing(self._screener):
             present = self._present_target()
+            self._present = present
             # A config that runs on another machine than the searched one takes no part.
             if host_name(present.env) == host_name(self._options.env):
                 board.present = present
@@ -107,7 +114,11 @@ class _Search:
         is_unchallenged = best == present and not board.has_challenger
         board[best].status = "accepted" if is_unchallenged else "best"
         board.publish()
-        return self._result(best, present, speedup if is_present_incumbent else None)
+        return self._final_result(best, speedup if is_present_incumbent else None)
+
+    def _publish(self, standings: Standings) -> None:
+        self._on_update(standings)
+        self._on_best_so_far(self._result_so_far())
 
     # The baselines
 
@@ -209,7 +220,14 @@ class _Search:
         model = project.model.with_dims(project.dims(data.timed.dims))
         # The data that a model is judged on can also calibrate it.
         can_calibrate = bool(data.evaluator or project.config.runtime.calibration)
-        space = space_type(model, self._options, self._cpu, can_calibrate, data.calibration_data)
+        space = space_type(
+            model,
+            self._options,
+            self._cpu,
+            can_calibrate,
+            data.calibration_data,
+            self._schedule.is_hurried,
+        )
         return space, repairer_type(project.model, self._board, self._attempt_repair, self._rank)
 
     def _explore(self) -> None:
@@ -220,12 +238,20 @@ class _Search:
         for stage in space.stages(self._machine):
             for target in stage:
                 self._attempt(target)
+                self._confirm_clear_leader()
             # A leader that fails on the held-out rows makes way for others, and for repairs.
             is_confirmed = False
             while not is_confirmed:
                 self._repair_all(repairer)
                 self._try_settings(space)
                 is_confirmed = self._confirm(self._board.leaders()[0])
+
+    def _confirm_clear_leader(self) -> None:
+        """Confirm a new leader at once, so that a search that is stopped has a result."""
+        board = self._board
+        leader = board.leaders()[0]
+        if board.gain_over(leader, board.best_so_far() or board.incumbent) > CLEAR_GAIN:
+            self._confirm(leader)
 
     def _confirm(self, target: Target) -> bool:
         return self._confirmer.confirm(target, self._schedule.seconds_to_confirm())
@@ -238,6 +264,7 @@ class _Search:
             target = repairer.choose(waiting)
             self._board.mark_repaired(target)
             repairer.repair(target)
+            self._confirm_clear_leader()
 
     def _attempt_repair(self, target: Target, change: str) -> Candidate:
         self._board.mark_repaired(target)
@@ -310,12 +337,20 @@ class _Search:
                 chosen.append(target)
         # A failed confirmation can also reject a target that was chosen before it.
         accepted = [target for target in chosen if board[target].status == "accepted"]
+        if not accepted and (best := board.best_so_far()):
+            accepted.append(best)  # There was no time to confirm a better one.
         return board.with_baselines(accepted)
 
     def _race(self, finalists: list[Target]) -> FinalOutcome:
+        board = self._board
+        best = board.best_so_far()
+        if best and not self._schedule.has_time_to_race(finalists):
+            self._notes.append(NO_TIME_TO_RACE)
+            mark_finalists(board, board.with_baselines([best]))
+            return FinalOutcome(best, self._screened_speedup(best))
         seconds = self._schedule.seconds_per_finalist(finalists)
         pace = Pace(seconds, goal=self._options.timed_by, rounds=self._schedule.race_rounds)
-        race = FinalRace(self._project, self._data, self._board, pace, self._guard)
+        race = FinalRace(self._project, self._data, board, pace, self._guard, self._screener.judge)
         outcome = race.run(finalists, self._job)
         self._notes += race.notes
         return outcome
@@ -327,12 +362,39 @@ class _Search:
         with Runner(self._project, job, target, strict=True) as runner:
             return try_batching(runner, self._data.timed.chosen, job).why_unbatched
 
+    def _screened_speedup(self, target: Target) -> float | None:
+        """Return a target's speed-up over the config's, as their screenings have it."""
+        board = self._board
+        speedup = board[target].speedup
+        present_speedup = board[board.present].speedup
+        if board.incumbent != self._present or not (speedup and present_speedup):
+            return None
+        return speedup / present_speedup
+
+    def _result_so_far(self) -> TuneResult | None:
+        best = self._board.best_so_far()
+        if best is None:
+            return None
+        result = self._result(best, self._screened_speedup(best), None).model_copy(deep=True)
+        for candidate in result.candidates:
+            if candidate.target == result.best.target:
+                candidate.status = "best"
+                result.best = candidate
+        result.stopped = True
+        result.batchable = None
+        result.notes.append(STOPPED)
+        return result
+
+    def _final_result(self, best: Target, speedup_over_present: float | None) -> TuneResult:
+        is_served_in_batches = self._data.timed.is_served_in_batches
+        why_unbatchable = self._why_unbatchable(best) if is_served_in_batches else None
+        return self._result(best, speedup_over_present, why_unbatchable)
+
     def _result(
-        self, best: Target, present: Target, speedup_over_present: float | None
+        self, best: Target, speedup_over_present: float | None, why_unbatchable: str | None
     ) -> TuneResult:
         board = self._board
         timed = self._data.timed
-        why_unbatchable = self._why_unbatchable(best) if timed.is_served_in_batches else None
         max_workers = self._project.config.serving.max_workers
         notes = [*self._notes, *self._budget.warnings]
         notes += closing_notes(board, best, why_unbatchable, max_workers)
@@ -341,8 +403,8 @@ class _Search:
             limits=board.limits,
             candidates=board.candidates,
             best=board[best],
-            present=str(present),
-            keeps_present=best == present,
+            present=str(self._present),
+            keeps_present=best == self._present,
             speedup_over_present=speedup_over_present,
             batchable=timed.is_served_in_batches and why_unbatchable is None,
             dims=timed.dims,
@@ -359,6 +421,11 @@ def search(
     options: TuneOptions,
     job: Job,
     on_update: Callable[[Standings], None] = lambda _: None,
+    on_best_so_far: Callable[[TuneResult | None], None] = lambda _: None,
 ) -> TuneResult:
-    """Find the best target for the goal. `on_update` gets the standings whenever they change."""
-    return _Search(project, options, job, on_update).run()
+    """Find the best target for the goal.
+
+    `on_update` gets the standings whenever they change. `on_best_so_far` then gets the result to
+    keep if the search is cancelled, or None while no win is confirmed.
+    """
+    return _Search(project, options, job, on_update, on_best_so_far).run()

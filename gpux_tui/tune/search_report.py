@@ -137,11 +137,12 @@ def _finalists(result: TuneResult) -> Iterator[tuple[str, Candidate]]:
 def _final_race_chart(result: TuneResult) -> BarChart:
     bars = []
     for name, candidate in _finalists(result):
-        if candidate.speedup and candidate.verdict:
+        if candidate.gain and candidate.verdict:
             style = GOOD_STYLE if candidate.status == "best" else PLAIN_STYLE
-            text = report.format_speedup(candidate.speedup)
-            bars.append(Bar(name, candidate.speedup, text, style, candidate.interval))
-    return BarChart("Speed-up in the final race", bars, "{:g}×".format, mark=1)
+            text = report.format_speedup(candidate.gain)
+            bars.append(Bar(name, candidate.gain, text, style, candidate.interval))
+    title = f"{result.race_goal.ratio.capitalize()} in the final race"
+    return BarChart(title, bars, "{:g}×".format, mark=1)
 
 
 def _best_section(result: TuneResult) -> ReportSection:

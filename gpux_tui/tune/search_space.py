@@ -6,10 +6,12 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
+from gpux_tui.bench.goals import GOALS
 from gpux_tui.engine.machine.hardware import Processor
 from gpux_tui.model.reading import Model
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
 from gpux_tui.providers.machine import Machine
+from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import CPU_TARGET, GPTQ, Target
 from gpux_tui.providers.translation import saturates_int8
 from gpux_tui.session.attention import needs_half
@@ -22,6 +24,11 @@ _PROVIDER_OPTIONS = {
     "cuda": [{"prefer_nhwc": "1"}],
     "coreml": [{"MLComputeUnits": "CPUAndGPU"}, {"MLComputeUnits": "CPUAndNeuralEngine"}],
     "openvino": [{"PERFORMANCE_HINT": "LATENCY"}],
+}
+_LEAN_OPTIONS = {
+    # Packing makes a second copy of each weight while a model loads.
+    "cpu": [{"session.disable_prepacking": "1"}],
+    "cuda": [{"arena_extend_strategy": "kSameAsRequested"}],
 }
 # Quantizing a smaller share of a model's arithmetic would not make it faster.
 _MIN_MATMUL_SHARE = 0.05
@@ -45,6 +52,13 @@ def _with_precisions(plain: Target, *names: str) -> list[Target]:
     return [replace(plain, precision=name) for name in names if name in supported]
 
 
+def _promise(state: ProviderState) -> int:
+    """Put accelerators first, and CPU before the other providers that run on the processor."""
+    if state.name == "cpu":
+        return 1
+    return 2 if PROVIDERS[state.name].device_memory == "cpu" else 0
+
+
 def _interleaved(lists: Sequence[Sequence[Target]]) -> list[Target]:
     """Return the first target of each list, then the second of each, and so on."""
     targets = []
@@ -62,6 +76,7 @@ class SearchSpace:
     cpu: Processor
     can_calibrate: bool = False
     calibration_data: str | None = None  # If this is None, the project has calibration inputs.
+    is_hurried: bool = False  # The budget is short for this model, so quick variants come first.
 
     @cached_property
     def _traits(self) -> ModelTraits:
@@ -71,12 +86,13 @@ class SearchSpace:
         """Return two stages of forms. In each, the ready providers take turns."""
         first_stage = []
         later_stage = []
-        for state in machine.auto_order(self.options.env):
+        for state in sorted(machine.auto_order(self.options.env), key=_promise):
             plain = Target(state.name, self.options.env)
             forms = self._forms(plain)
-            first = [plain, *forms.first]
+            # The original is on CPU already, so that provider's first turn goes to its variant.
+            first = forms.first if state.name == "cpu" else [plain, *forms.first]
             if self.options.fixed:
-                first.append(replace(plain, variant="fixed"))
+                first = [*first, replace(plain, variant="fixed")]
             first_stage.append(self._without_duplicate(first, plain))
             later_stage.append(self._without_duplicate(forms.later, plain))
         return [_interleaved(first_stage), _interleaved(later_stage)]
@@ -150,7 +166,10 @@ class SearchSpace:
         variants = ["int8-narrow", "int8"] if saturates_int8(CPU_TARGET, self.cpu) else ["int8"]
         if self._traits.can_fuse:
             fused = [f"fused+{variant}" for variant in variants]
-            variants = [*fused, *variants]
+            if self.is_hurried:
+                variants = [variants[0], *fused, *variants[1:]]
+            else:
+                variants = [*fused, *variants]
         return _with_variants(plain, *variants)
 
     def _block_weights(self, plain: Target) -> list[Target]:
@@ -163,9 +182,11 @@ class SearchSpace:
     def with_other_settings(self, leader: Target) -> Iterator[Target]:
         """Yield a leader with one change at a time to its options, threads, streams or shapes."""
         provider = PROVIDERS[leader.provider]
-        if provider.name == "cpu" and self._traits.has_layer_norm:
-            yield replace(leader, options=NO_SKIP_LAYER_NORM)
-        for options in _PROVIDER_OPTIONS.get(provider.name, ()):
+        # The first of the goal's own settings is the likeliest to pay.
+        yield from GOALS[self.options.timed_by].variations_of(leader)[:1]
+        if self.options.goal == "cpu" and leader.threads != 1:
+            yield replace(leader, spin=False)
+        for options in self._options_of(provider):
             yield replace(leader, options=options)
         yield from self._with_other_threads(leader, provider)
         if not self.options.fixed:
@@ -174,6 +195,13 @@ class SearchSpace:
             yield replace(leader, variant=f"fixed+{leader.variant}")
         if "cuda_graph" in provider.keys:
             yield replace(leader, cuda_graph=True)
+
+    def _options_of(self, provider: Provider) -> list[dict[str, str]]:
+        if self.options.goal == "memory":
+            return _LEAN_OPTIONS.get(provider.name, [])
+        if provider.name == "cpu" and self._traits.has_layer_norm:
+            return [NO_SKIP_LAYER_NORM]
+        return _PROVIDER_OPTIONS.get(provider.name, [])
 
     def _with_other_threads(self, leader: Target, provider: Provider) -> Iterator[Target]:
         cores = self.cpu.usable_cores

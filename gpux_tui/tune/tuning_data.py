@@ -1,7 +1,7 @@
 """What candidates are judged and timed on. Of the user's data, half is held out of the search."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -12,11 +12,14 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import digest
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
+from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.sources import files_in
 from gpux_tui.inputs.workloads import Inputs, resize_inputs
+from gpux_tui.predict.shape_sequence import SCANNED_ROWS, with_shape_sequence
 from gpux_tui.project.project import Project
 from gpux_tui.session.working_inputs import working_inputs
+from gpux_tui.tasks.opening import task_of
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.result import RowCounts
 from gpux_tui.variants.samples import calibration_files
@@ -60,6 +63,16 @@ def _is_judged_on_data(project: Project, options: TuneOptions) -> bool:
     return not (has_own_work and _sets_model_dims(project, options))
 
 
+def _with_shapes(project: Project, options: TuneOptions, sample: Inputs, job: Job) -> Inputs:
+    """For the goal of memory, add the shapes of all the data, and not only of the judged rows."""
+    if options.goal != "memory" or options.fixed or not sample.judged:
+        return sample
+    task = task_of(project)
+    limit = project.config.evaluation.limit or SCANNED_ROWS
+    rows = list(task.open_data(DataRequest(limit=limit), job).rows())
+    return with_shape_sequence(sample, task, rows, job)
+
+
 @dataclass
 class TuningData:
     timed: Inputs
@@ -97,6 +110,8 @@ class TuningData:
     ) -> Self:
         samples = [working_inputs(project, {}, job, f"@{file}") for file in files]
         timed = working_inputs(project, options.dims, job) if options.dims else samples[0]
+        if options.goal == "memory" and not (options.dims or options.fixed):
+            timed = replace(timed, sequence=tuple(sample.feeds for sample in samples))
         note = f"Accuracy was judged on {plural(len(files), 'real input')}."
         return cls(timed, [sample.feeds for sample in samples], is_real=True, notes=[note])
 
@@ -114,7 +129,7 @@ class TuningData:
             timed = working_inputs(project, options.dims, job)
             timed_on = "generated inputs"
         else:
-            timed = sample
+            timed = _with_shapes(project, options, sample, job)
             timed_on = sample.describe(project, evaluator.name)
         config = project.config
         calibration_data = None if config.runtime.calibration else config.evaluation.data

@@ -39,6 +39,7 @@ _COLUMNS = {
     "target": Column("target", 24, grows=True),
     "speed-up": Column("speed-up", 8, right=True),
     "p50": Column("p50", 8, right=True, spare=2),
+    "saving": Column("saving", 6, right=True),
     "size": Column("size", 7, right=True, spare=1),
     "outcome": Column("outcome", 10, grows=True),
 }
@@ -90,6 +91,7 @@ class TunePane(Pane):
         self._searched_with = self.options
         self.standings = Standings()
         self.result: TuneResult | None = None
+        self._best_so_far: TuneResult | None = None
         self._setup: SearchSetup | None = None
         self._is_incomplete = False
 
@@ -117,10 +119,25 @@ class TunePane(Pane):
 
     def _clear(self, message: str) -> None:
         self.result = None
+        self._best_so_far = None
         self.table.placeholder = message
         self.table.border_title = "Candidates"
         self._is_incomplete = False
         self._show(Standings())
+
+    def _keep_best_so_far(self, result: TuneResult | None) -> None:
+        self._best_so_far = result
+        title = "Candidates"
+        if result:
+            number = result.candidates.index(result.best) + 1
+            title += f" (Escape keeps number {number})"
+        self.table.border_title = title
+
+    def _cancel(self) -> None:
+        if self._best_so_far:
+            self._finish(self._best_so_far)
+        else:
+            self._stop("Cancelled. Press s to search again.")
 
     def _stop(self, message_if_empty: str) -> None:
         """Keep the candidates of a search that was cut short. None of them is the best."""
@@ -158,16 +175,18 @@ class TunePane(Pane):
 
         def work(job: Job) -> TuneResult:
             self.tasks.post(job, keep_setup, read_setup(project, options, job))
-            return search(project, options, job, partial(self.tasks.post, job, self._show))
+            on_update = partial(self.tasks.post, job, self._show)
+            on_best_so_far = partial(self.tasks.post, job, self._keep_best_so_far)
+            return search(project, options, job, on_update, on_best_so_far)
 
-        on_cancel = partial(self._stop, "Cancelled. Press s to search again.")
-        has_started = self.measure("Tuning", work, self._finish, on_cancel)
+        has_started = self.measure("Tuning", work, self._finish, self._cancel)
         if has_started:
             self._searched_with = options
             self._clear("Running the original model…")
 
     def _finish(self, result: TuneResult) -> None:
         self.result = result
+        self.table.border_title = "Candidates (stopped)" if result.stopped else "Candidates"
         self._show(result)
         self.table.move_to(result.candidates.index(result.best))
         message = report.conclusion(result, report.short_name(result.best))

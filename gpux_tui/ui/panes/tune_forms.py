@@ -173,7 +173,7 @@ def options_form(options: TuneOptions) -> Form:
         Field(
             "A calibration folder, for static int8", options.calibration or "", "a part of the data"
         ),
-        Field("Goal: latency, throughput or size", options.goal),
+        Field("Goal: latency, throughput, cpu, memory or size", options.goal),
         Field(
             "Seconds that the search may take",
             _format_number(options.budget),
