@@ -42,11 +42,16 @@ class Goal:
         return "latency" if self.is_a_saving else self.name
 
     def variations_of(self, target: Target) -> list[Target]:
-        """Return the target with each of the settings, which are ONNX Runtime's."""
+        """Return the target with each of the settings that can matter to it."""
         provider = PROVIDERS.get(target.provider)
-        if provider and not provider.runs_onnx:
-            return []
-        return [replace(target, **settings) for settings in self.settings]
+        # Such a provider has its own memory and threads, of which only the number can be set.
+        runs_itself = provider is not None and (provider.compiles or not provider.runs_onnx)
+        variations = []
+        for settings in self.settings:
+            has_nothing_to_spin = "spin" in settings and target.threads == 1
+            if "threads" in settings or not (runs_itself or has_nothing_to_spin):
+                variations.append(replace(target, **settings))
+        return variations
 
     def word_for(self, verdict: str) -> str:
         return {"faster": self.better, "slower": self.worse}.get(verdict, verdict)
@@ -72,7 +77,7 @@ MEMORY = Goal(
     worse="more memory",
     best="the lightest on memory",
     column="memory",
-    settings=({"arena": False}, {"arena": False, "threads": 1}),
+    settings=({"arena": False}, {"threads": 1}),
 )
 GOALS = {goal.name: goal for goal in (LATENCY, THROUGHPUT, CPU, MEMORY)}
 

@@ -186,6 +186,8 @@ def cost_lines(row: RaceRow) -> list[str]:
         has_grown = growth.after_bytes > _MAX_GROWTH * growth.before_bytes
         if has_grown and row.parsed_target.arena is not False:
             line += " The arena keeps what the largest needed; try arena=false."
+        elif (row.peak_memory_bytes or 0) > _MAX_GROWTH * growth.after_bytes:
+            line += f" Its peak is {format_size(row.peak_memory_bytes)}."
         lines.append(line)
     return lines
 

@@ -10,7 +10,7 @@ from gpux_tui.bench.statistics import min_turns, unsettled_rows
 from gpux_tui.bench.trial import Trial
 
 _USUAL_ROUNDS = 3
-_MAX_ROUNDS = 16
+_MIN_ROUND_SECONDS = 0.18  # A round measures each target for at least this long.
 _FIRST_LOOK = 2  # A race can stop after this many rounds.
 _MIN_RUNS_PER_ROUND = 2
 _RUNS_FOR_P95 = 20
@@ -87,8 +87,8 @@ class Rounds:
         starting_seconds = sum(trial.start_seconds for trial in trials)
         affordable = (_TIME_FACTOR - 1) * measuring_seconds / starting_seconds
         slice_seconds = max(trial.slice_seconds for trial in trials)
-        divisible = budget / (min_turns(_FIRST_LOOK) * slice_seconds)
-        self.planned = max(int(min(affordable, divisible, _MAX_ROUNDS)), self.planned)
+        divisible = budget / max(min_turns(_FIRST_LOOK) * slice_seconds, _MIN_ROUND_SECONDS)
+        self.planned = max(int(min(affordable, divisible)), self.planned)
         self._round_started = time.monotonic() - starting_seconds
         self._deadline = self._round_started + _TIME_FACTOR * measuring_seconds
 

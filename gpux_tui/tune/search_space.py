@@ -182,10 +182,7 @@ class SearchSpace:
     def with_other_settings(self, leader: Target) -> Iterator[Target]:
         """Yield a leader with one change at a time to its options, threads, streams or shapes."""
         provider = PROVIDERS[leader.provider]
-        # The first of the goal's own settings is the likeliest to pay.
-        yield from GOALS[self.options.timed_by].variations_of(leader)[:1]
-        if self.options.goal == "cpu" and leader.threads != 1:
-            yield replace(leader, spin=False)
+        yield from GOALS[self.options.timed_by].variations_of(leader)
         for options in self._options_of(provider):
             yield replace(leader, options=options)
         yield from self._with_other_threads(leader, provider)

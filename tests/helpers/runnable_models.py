@@ -65,6 +65,19 @@ def lookup(path):
     )
 
 
+def foldable(path):
+    """Nearly all of this model's work is folded away once its shape is fixed."""
+    nodes = [
+        node("Shape", ["x"], ["shape"]),
+        node("Mul", ["shape", "wider"], ["large"]),
+        node("ConstantOfShape", ["large"], ["zeros"]),
+        node("Sin", ["zeros"], ["still"]),
+        node("ReduceSum", ["still"], ["nothing"]),
+        node("Sub", ["nothing", "x"], ["y"]),
+    ]
+    return save(path, nodes, wider=np.array([1, 50_000]))
+
+
 def centrer(path):
     """Each row's answer depends on the others."""
     mean = node("ReduceMean", ["x", "axes"], ["mean"])

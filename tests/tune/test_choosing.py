@@ -1,6 +1,7 @@
 """What a search tries, in which order, and how it repairs and shows it."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -40,23 +41,25 @@ def stages():
     return tried
 
 
-def test_candidates_suit_each_provider_and_the_plain_ones_come_first(encoder, stages):
+def test_candidates_suit_each_provider_and_the_likeliest_come_first(encoder, stages):
     names = ("tensorrt", "cuda", "openvino", "cpu")
     first, later = stages(encoder, names)
     assert first == [
-        *names,
+        *("tensorrt", "cuda", "cpu:variant=fused+int8", "openvino"),
         *("tensorrt:precision=bf16", "cuda:variant=fused,precision=fp16"),
-        *("openvino:precision=bf16", "cpu:variant=fused+int8"),
+        "openvino:precision=bf16",
     ]
     assert not [t for t in later if "variant" in t and t.startswith(("tensorrt", "openvino"))]
-    assert stages(encoder, features=())[0][1] == "cpu:variant=fused+int8-narrow"
-    assert stages(encoder, goal="size")[0][1:] == ["cpu:variant=int4", "cpu:variant=int8-weights"]
+    assert stages(encoder, features=())[0][0] == "cpu:variant=fused+int8-narrow"
+    hurried = stages(encoder, space=partial(SearchSpace, is_hurried=True))
+    assert (hurried[0], hurried[1][0]) == (["cpu:variant=int8"], "cpu:variant=fused+int8")
+    assert stages(encoder, goal="size")[0] == ["cpu:variant=int4", "cpu:variant=int8-weights"]
 
 
 def test_a_convolutional_net_gets_static_int8_first_and_no_dynamic_one(stages):
     text = "(float[1,8,32,32] x) => (float[1,8,30,2] y) { c = Conv(x, k) y = MatMul(c, w) }"
     first, later = stages(write_model(text, k=(8, 8, 3, 3), w=(30, 2)), data="d")
-    assert first == ["cpu", "cpu:variant=int8-minmax,data=d"]
+    assert first == ["cpu:variant=int8-minmax,data=d"]
     assert set(later) - set(first) == {"cpu:variant=int8-percentile,data=d"}
 
 
@@ -84,11 +87,32 @@ def test_settings_follow_the_goal():
         "cpu:threads=1,streams=4",
     ]
     assert tried("cpu", goal="throughput", space=DecoderSearchSpace) == tried("cpu")
+    assert tried("cpu", goal="cpu")[:2] == ["cpu:threads=1", "cpu:spin=false"]
+    assert "spin" not in " ".join(tried("cpu:threads=1", goal="cpu"))
+    assert tried("cpu", goal="memory")[0] == "cpu:arena=false"
+    assert "arena" not in " ".join(tried("openvino", goal="memory"))
     assert tried("cuda:variant=fused", fixed=True) == [
         "cuda:variant=fused,prefer_nhwc=1",
         "cuda:variant=fixed+fused",
         "cuda:variant=fused,cuda_graph=true",
     ]
+
+
+def test_the_best_so_far_is_a_clear_and_confirmed_win_by_the_goal():
+    board = Leaderboard("memory", {}, lambda _: None, has_held_out=True)
+
+    def add(text, saving, passes=None):
+        scores = None if passes is None else Scores(count=50, passes=passes)
+        figures = {"speedup": 1 / saving, "saving": saving, "confirmation": scores}
+        candidate = Candidate(target=text, status="accepted", **figures)
+        board.add(parse_target(text), Screening(candidate=candidate))
+        return board.best_so_far()
+
+    assert add("cpu", 1, True) is None
+    assert add("cpu:threads=1", 1.1, True) is None
+    assert add("cpu:variant=int4", 4) is None
+    assert add("cpu:variant=int8", 2, True).variant == "int8"
+    assert add("cpu:variant=fp16", 3, False).variant == "int8"
 
 
 def repaired(target, passes, model=None, layers=(), could_lead=lambda _: True):

@@ -7,10 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import yaml
-from runnable_models import configure, layers, node, opened, save, workers
+from runnable_models import configure, foldable, layers, opened, workers
 from support import GPUX, gpux, wait_until
 
 from gpux_tui.base.errors import Cancelled, GpuxError
@@ -22,6 +21,7 @@ from gpux_tui.providers.targets import parse_target
 from gpux_tui.serve.inference.predictor import Predictor
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.report import conclusion
+from gpux_tui.tune.schedule import SearchSchedule
 from gpux_tui.tune.screener import Screener
 from gpux_tui.tune.search import search
 from gpux_tui.tune.tuning_data import TuningData
@@ -39,16 +39,7 @@ tolerance:
 
 @pytest.fixture
 def config():
-    """Nearly all of this model's work is folded away once its shape is fixed."""
-    nodes = [
-        node("Shape", ["x"], ["shape"]),
-        node("Mul", ["shape", "wider"], ["large"]),
-        node("ConstantOfShape", ["large"], ["zeros"]),
-        node("Sin", ["zeros"], ["still"]),
-        node("ReduceSum", ["still"], ["nothing"]),
-        node("Sub", ["nothing", "x"], ["y"]),
-    ]
-    save("m.onnx", nodes, wider=np.array([1, 50_000]))
+    foldable("m.onnx")
     Path("gpux.yml").write_text(CONFIG)
     return Path("gpux.yml")
 
@@ -118,6 +109,22 @@ def test_without_time_it_still_answers_and_judges_on_inputs_that_calibration_has
     assert in_flags(no_time).endswith("raise --budget.")
     assert "cpu:model=wrong.onnx, is rejected" in found.notes[-1]
     assert {each.reason for each in found.candidates[2:]} == {"the time budget ran out"}
+
+
+@pytest.mark.slow
+def test_a_clear_win_needs_no_final_race_and_outlasts_an_interruption(config, monkeypatch):
+    monkeypatch.setattr(SearchSchedule, "has_time_to_race", lambda *_: False)
+    found = gpux("tune", *OPTIONS[:-1], "--json").json
+    assert (found["best"]["target"], found["best"]["verdict"]) == ("cpu:variant=fixed", None)
+    assert not found["stopped"] and "no time for a final race" in " ".join(found["notes"])
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(SearchSchedule, "has_time_to_race", interrupt)
+    done = gpux("tune", *OPTIONS)
+    assert (done.status, config.read_text()) == (130, CONFIG)
+    assert "Best so far: cpu:variant=fixed" in done.out
 
 
 def test_a_cancelled_search_leaves_nothing_behind(config, home):

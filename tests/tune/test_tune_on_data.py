@@ -147,7 +147,7 @@ def test_a_variant_that_would_not_fit_in_memory_is_not_made(only, monkeypatch, h
             "either on data or by comparing output tensors",
         ),
         (("--max-drop", "1%"), "There is no data"),
-        (("--goal", "small"), "latency, throughput or size"),
+        (("--goal", "small"), "cpu, memory or size"),
     ],
 )
 def test_flags_that_cannot_be_meant_are_refused(flags, words):

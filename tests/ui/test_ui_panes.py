@@ -14,7 +14,7 @@ import onnx
 import pytest
 from driving import WIDE, quicken, workbench
 from onnx import numpy_helper
-from runnable_models import opened, workers
+from runnable_models import configure, foldable, opened, workers
 from support import gpux
 from task_models import ruined_classifier
 
@@ -22,6 +22,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.config.edits import set_key
 from gpux_tui.providers.targets import Target, parse_target
 from gpux_tui.serve.inference.predictor import Predictor
+from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.search_space import SearchSpace
 from gpux_tui.ui.actions import all_actions
 from gpux_tui.ui.app import Workbench
@@ -150,7 +151,7 @@ async def test_escape_and_quitting_stop_a_run_that_never_ends(awkward):
 
 @pytest.mark.slow
 async def test_escape_keeps_the_rows_that_were_measured(digits, tmp_path, home):
-    set_in(digits / "gpux.yml", "benchmark", {"budget": 600, "targets": ["cpu", "cpu:threads=1"]})
+    set_in(digits / "gpux.yml", "benchmark", {"budget": 600, "targets": ["cpu", "cpu:spin=true"]})
     async with workbench(digits, size=WIDE) as ui:
         pane = ui.controller.bench
         await ui.press("f5")
@@ -171,16 +172,26 @@ async def test_escape_keeps_the_rows_that_were_measured(digits, tmp_path, home):
 
 
 @pytest.mark.slow
-async def test_escape_keeps_the_candidates_that_were_tried(digits):
-    config = digits / "gpux.yml"
+async def test_escape_keeps_the_candidates_and_the_best_so_far():
+    config = configure(foldable("m.onnx"))
     before = config.read_text()
-    async with workbench(digits, "tune", WIDE) as ui:
+    async with workbench(config, "tune", WIDE) as ui:
+        pane = ui.controller.tune
+        pane.options = TuneOptions(dims={"batch": 2}, fixed=True, min_cosine=0.999)
         await ui.press("s")
         await ui.sees("accepted")
         await ui.press("escape")
         await ui.sees("Candidates (incomplete)")
         assert "accepted" in ui.screen() and "did not finish" in ui.screen()
-        assert "★" not in ui.screen() and config.read_text() == before
+        assert "★" not in ui.screen()
+        await ui.press("s")
+        await ui.sees("Escape keeps number")
+        await ui.press("escape")
+        await ui.sees("Candidates (stopped)")
+        assert "★ best" in ui.screen() and config.read_text() == before
+        assert pane.result.stopped and pane.selected.target.startswith("cpu:variant=fixed")
+        await ui.press("w")
+        await ui.until(lambda: "variant: fixed" in ui.controller.config.editor.text)
 
 
 @pytest.mark.slow
