@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from race_rows import result_of, steady
 from runnable_models import I64, configure, node, opened, port, save
 from support import gpux
-from test_verdicts import result_of, steady
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.bench.comparison import compare

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from test_verdicts import row_of
+from race_rows import row_of
 
 from gpux_tui.base.student import student_t
 from gpux_tui.bench.ratios import LogRatio

@@ -6,12 +6,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from race_rows import result_of, row_of, steady
 
 from gpux_tui.base.percentiles import percentile
 from gpux_tui.bench import charts
 from gpux_tui.bench.comparison import compare
 from gpux_tui.bench.report import column_names, conclusion, row_details, verdict_text
-from gpux_tui.bench.results import DeviceUse, ProcessTimings, RaceRow, Result, Slice
+from gpux_tui.bench.results import DeviceUse, RaceRow
 from gpux_tui.bench.rounds import Pace
 from gpux_tui.bench.statistics import compare_rows, judge_rows, summarise_row
 from gpux_tui.bench.warnings import warn_of_machine, warn_of_row
@@ -19,23 +20,6 @@ from gpux_tui.cli.advice import in_flags
 from gpux_tui.compare.parity import Parity
 from gpux_tui.session.placement import cpu_ops_text
 from gpux_tui.workers.hosts import LOCAL
-
-
-def row_of(name, rounds_ms, **fields):
-    """`rounds_ms[round][turn]` holds one slice's samples."""
-    row = RaceRow(target=name, **{"status": "ok", "parity": Parity(status="match"), **fields})
-    for number, turns in enumerate(rounds_ms):
-        slices = []
-        for turn, times in enumerate(turns):
-            samples = (np.asarray(times) * 1e6).astype(int).tolist()
-            slices.append(Slice(turn=turn, at_s=turn, elapsed_ns=sum(samples), samples_ns=samples))
-        row.processes.append(ProcessTimings(round=number, load_ms=5, first_run_ms=9, slices=slices))
-    summarise_row(row, 1)
-    return row
-
-
-def steady(name, milliseconds, rounds=3, turns=4, **fields):
-    return row_of(name, np.full((rounds, turns, 3), milliseconds), **fields)
 
 
 def noisy_pair(seed, slowdown, turns=30):
@@ -49,10 +33,6 @@ def noisy_pair(seed, slowdown, turns=30):
         return scale * machine * stalls * np.exp(luck + random.normal(0, 0.05, (3, turns, 7)))
 
     return row_of("a", times(1)), row_of("b", times(slowdown))
-
-
-def result_of(*rows, name="run", **conditions):
-    return Result(id=name, created="", project="p", model="m", targets=rows, conditions=conditions)
 
 
 def test_the_same_thing_twice_is_a_tie():

@@ -173,7 +173,7 @@ async def test_escape_keeps_the_rows_that_were_measured(digits, tmp_path, home):
 
 @pytest.mark.slow
 async def test_escape_keeps_the_candidates_and_the_best_so_far():
-    config = configure(foldable("m.onnx"))
+    config = configure(foldable("m.onnx")) / "gpux.yml"
     before = config.read_text()
     async with workbench(config, "tune", WIDE) as ui:
         pane = ui.controller.tune
