@@ -71,7 +71,12 @@ class BenchPane(ResultView):
     }
     BINDINGS = keys(
         ("t", "targets", "Targets", "Choose the targets"),
-        ("d", "setup", "Shapes", "Set dimensions or a sweep, a real input, and the budget"),
+        (
+            "d",
+            "setup",
+            "Shapes",
+            "Set dimensions or a sweep, a real input, the budget and the goal",
+        ),
         ("w", "write", "Save winner", "Write the winning target into gpux.yml"),
         ("m", "more", "More", "Race again, and measure for three times as long"),
         ("v", "view", "Plots", "Switch the plots: latency, warm-up, over time, sweep"),
