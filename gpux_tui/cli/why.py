@@ -17,7 +17,10 @@ from gpux_tui.cli.options import (
 from gpux_tui.cli.terminal import print_json, project_job, show
 
 if TYPE_CHECKING:
+    from gpux_tui.causes.explanation import Explanation
     from gpux_tui.profile.divergence import Trace
+
+_INDENT = "    "
 
 
 def _show_trace(result: Trace) -> None:
@@ -34,30 +37,60 @@ def _show_trace(result: Trace) -> None:
     show(*report.describe_trace(result))
 
 
+def _show_explanation(explanation: Explanation) -> None:
+    from gpux_tui.causes import report
+
+    show(report.headline(explanation), "")
+    for cause in explanation.causes:
+        show(report.cause_title(cause, explanation), _INDENT + cause.finding)
+        show(_INDENT + cause.remedy, "")
+    if lines := report.closing_lines(explanation):
+        show(*lines, "")
+    if explanation.trace:
+        _show_trace(explanation.trace)
+
+
 def why(
     target: Annotated[
-        str,
+        list[str],
         typer.Option(
-            "--target", "-t", help="The target whose outputs differ from the reference's."
+            "--target",
+            "-t",
+            help="The target to explain. Of two, the first is the reference, as in bench.",
         ),
     ],
     project: ProjectArgument = None,
+    against: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TARGET", help="The reference for times; by default, the original on cpu."
+        ),
+    ] = None,
     dim: DimsOption = None,
     input_source: InputOption = None,
+    budget: Annotated[
+        float | None, typer.Option(min=0.01, help="Seconds for each target in the race [1.5].")
+    ] = None,
     config: ConfigOption = None,
     trust: TrustFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Show how a target's error grows from node to node, and name where it jumps."""
+    """Say why a target is slower or faster, and at which node its answers go wrong."""
+    from gpux_tui.causes.explaining import explain_target
+    from gpux_tui.causes.questions import named_question
     from gpux_tui.model.shapes.dimensions import parse_single_dims
-    from gpux_tui.profile.divergence import trace
-    from gpux_tui.session.resolve import typed_target
-    from gpux_tui.session.working_inputs import working_inputs
 
+    *references, explained = target
+    if against:
+        references.append(against)
+    if len(references) > 1:
+        raise typer.BadParameter("Give one target, and one reference.", param_hint="--target")
+    reference = references[0] if references else None
     with project_job(project, config, trust=trust) as (opened, job):
-        inputs = working_inputs(opened, parse_single_dims(dim or ()), job, input_source)
-        result = trace(opened, typed_target(opened, target), inputs, job)
+        dims = parse_single_dims(dim or ())
+        question = named_question(opened, explained, reference, dims, input_source, budget, job)
+        explanation = explain_target(question, job)
     if as_json:
-        print_json({"target": target, "divergence": result.divergence, "parity": result.parity})
+        print_json(explanation.to_json())
     else:
-        _show_trace(result)
+        _show_explanation(explanation)

@@ -1,0 +1,1 @@
+"""The measured causes of a difference in time between two targets."""

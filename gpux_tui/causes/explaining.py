@@ -1,0 +1,159 @@
+"""Measuring why a target is slower or faster than a reference, and where its answers go wrong."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from gpux_tui.base.advice import join_advice
+from gpux_tui.base.errors import GpuxError, RunError
+from gpux_tui.base.jobs import Job
+from gpux_tui.bench.race import Race
+from gpux_tui.bench.results import Result
+from gpux_tui.bench.scheduler import Pace
+from gpux_tui.bench.statistics import is_noisy
+from gpux_tui.bench.trial import Competitor
+from gpux_tui.causes.changes import Change
+from gpux_tui.causes.explanation import Cause, Explanation, Timing
+from gpux_tui.causes.questions import Question
+from gpux_tui.causes.splitting import Split, split_step
+from gpux_tui.causes.step_causes import causes_of, change_cause, has_kernel_causes
+from gpux_tui.causes.steps import Stage, Step, plan_changes, step_between, steps_of
+from gpux_tui.model.guard import ModelChanged, ModelGuard
+from gpux_tui.profile.divergence import Trace, trace
+from gpux_tui.providers.targets import Target
+from gpux_tui.session.plans import settled
+from gpux_tui.session.working_inputs import working_inputs
+
+_MIN_SHARE_TO_SPLIT = 0.15  # A step that is a smaller share of the largest is not profiled.
+# These warnings of a race bear on its causes.
+_KEPT_WARNINGS = ("unsigned", "software", "emulated", "busy", "throttled", "one-at-a-time")
+
+
+def _failure(stages: Sequence[Stage], changes: Sequence[Change]) -> RunError:
+    """Return the target's error, with the change after which nothing ran any more."""
+    error = stages[-1].row.error or ""
+    log = stages[-1].row.log
+    ran = [index for index, stage in enumerate(stages) if stage.row.status == "ok"]
+    if not ran or not changes:
+        return RunError(error, log=log)
+    last_good = stages[ran[-1]].row.target
+    change = changes[ran[-1]].name
+    return RunError(error, f"It runs as {last_good}, and fails with {change}.", log)
+
+
+def _race(question: Question, targets: Sequence[Target], guard: ModelGuard, job: Job) -> Result:
+    project = question.target.project
+    labels = [question.reference.label, *map(str, targets[1:-1]), question.target.label]
+    competitors = [
+        Competitor(label, project, target) for label, target in zip(labels, targets, strict=True)
+    ]
+    pace = Pace(budget=question.budget, goal=question.goal)
+    return Race(project, competitors, pace, job, guard=guard).run([question.inputs])
+
+
+def _try_split(question: Question, step: Step, notes: list[str], job: Job) -> Split | None:
+    try:
+        split = split_step(question.target.project, step, question.inputs, job.without_warnings())
+    except ModelChanged:
+        raise
+    except GpuxError as error:
+        notes.append(f"The effect of {step.name} is not split by kernels. {error.cause}")
+        return None
+    for stage, times in ((step.before, split.before), (step.after, split.after)):
+        if times.problem:
+            notes.append(f"{stage.row.target} was only timed whole. {times.problem}")
+        elif times.in_pieces:
+            notes.append(
+                f"{stage.row.target} gives no times for its kernels, so pieces of its graph were "
+                "timed alone."
+            )
+    return split
+
+
+def _find_causes(
+    question: Question, whole: Step, steps: Sequence[Step], notes: list[str], job: Job
+) -> list[Cause]:
+    real = [step for step in steps if step.is_real]
+    if not whole.is_real:
+        # In a tie there is only something to explain where changes cancel each other.
+        cancel = {step.verdict for step in real} == {"faster", "slower"}
+        return [change_cause(step) for step in real] if cancel else []
+    largest_ms = max((abs(step.delta_ms) for step in real), default=0)
+    causes = []
+    for step in real:
+        split = None
+        if has_kernel_causes(step) and abs(step.delta_ms) >= _MIN_SHARE_TO_SPLIT * largest_ms:
+            split = _try_split(question, step, notes, job)
+        causes += causes_of(step, split)
+    if ties := [step.name for step in steps if not step.is_real]:
+        notes.append(f"These changes made no clear difference: {'; '.join(ties)}.")
+    return causes
+
+
+def _explain_time(
+    question: Question,
+    stages: Sequence[Stage],
+    changes: Sequence[Change],
+    explanation: Explanation,
+    job: Job,
+) -> None:
+    reference = stages[0]
+    if reference.row.status != "ok":
+        cause = f"The times cannot be compared, since {reference.row.target} failed."
+        explanation.notes.append(join_advice([cause, reference.row.error or ""]))
+        return
+    whole = step_between(reference, stages[-1], changes, question.goal)
+    if not changes:  # Whatever the race says of a target against itself is noise.
+        whole = replace(whole, verdict="tie")
+        explanation.notes.append("The target and the reference are the same.")
+    timing = Timing(whole.before_ms, whole.after_ms, whole.verdict, is_noisy(stages[-1].row))
+    steps = steps_of(stages, changes, question.goal)
+    causes = _find_causes(question, whole, steps, explanation.notes, job)
+    explanation.timing = timing
+    explanation.causes = sorted(causes, key=lambda cause: abs(cause.delta_ms), reverse=True)
+
+
+def _explain_answers(question: Question, stage: Stage, explanation: Explanation, job: Job) -> None:
+    """Trace the target's error, unless the race has shown that its answers match."""
+    project = question.target.project
+    inputs = question.inputs
+    if inputs.judged and stage.row.parity:
+        explanation.parity = stage.row.parity
+        if not stage.row.differs:
+            explanation.trace = Trace(stage.row.parity)
+            return
+    try:
+        if not inputs.judged:  # A generation's tensors are compared in a single run.
+            inputs = working_inputs(project, {}, job)
+        explanation.trace = trace(project, stage.target, inputs, job.without_warnings())
+    except ModelChanged:
+        raise
+    except GpuxError as error:
+        found = "The answers differ, but the error" if stage.row.differs else "An error"
+        explanation.notes.append(f"{found} cannot be traced to a node. {error.cause}")
+        return
+    # In a sample of data, the row that differs may not be the one that was traced.
+    explanation.parity = explanation.parity or explanation.trace.parity
+    explanation.trace = replace(explanation.trace, parity=explanation.parity)
+
+
+def explain_target(question: Question, job: Job) -> Explanation:
+    """Race the two targets with those between them, and split each real difference by kernels."""
+    guard = ModelGuard(question.target.project.model)
+    reference = settled(question.reference.target, job)
+    target = settled(question.target.target, job)
+    changes = plan_changes(reference, target, job)
+    targets = [reference, *(change.target for change in changes[:-1]), target]
+    result = _race(question, targets, guard, job)
+    stages = [Stage(*pair) for pair in zip(targets, result.targets, strict=True)]
+    if stages[-1].row.status != "ok":
+        raise _failure(stages, changes)
+    for warning in result.warnings:
+        if warning.code in _KEPT_WARNINGS:
+            job.warn(warning.message)
+
+    explanation = Explanation(question.target.label, question.reference.label, question.inputs.dims)
+    with guard.unchanged():
+        _explain_time(question, stages, changes, explanation, job)
+        _explain_answers(question, stages[-1], explanation, job)
+    explanation.notes = list(dict.fromkeys(explanation.notes))
+    return explanation

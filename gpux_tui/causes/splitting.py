@@ -1,0 +1,131 @@
+"""Splitting one step of the race by kernels."""
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.jobs import Job
+from gpux_tui.causes.counterparts import find_counterparts
+from gpux_tui.causes.differences import (
+    COPY_TO_HOST,
+    Counterparts,
+    Difference,
+    KernelTimes,
+    find_differences,
+    total_ms,
+)
+from gpux_tui.causes.piece_times import time_work
+from gpux_tui.causes.recording import Recording, record
+from gpux_tui.causes.steps import Step
+from gpux_tui.inputs.workloads import Inputs
+from gpux_tui.model.shapes.dimensions import dims_of
+from gpux_tui.profile.attribution import Kernel
+from gpux_tui.project.project import Project
+from gpux_tui.session.plans import Plan, make_plan
+
+
+@dataclass(frozen=True)
+class Split:
+    before: KernelTimes
+    after: KernelTimes
+    counterparts: Counterparts
+    differences: list[Difference]
+
+
+def _typical(project: Project, inputs: Inputs) -> Inputs:
+    """Return the one input of a sample that has the median size, as a race gives median times."""
+    if not inputs.others:
+        return inputs
+    by_size = sorted(inputs.judged, key=lambda feeds: sum(map(np.size, feeds.values())))
+    feeds = by_size[len(by_size) // 2]
+    dims = inputs.dims | dims_of(project.model.inputs, feeds)
+    return replace(inputs, feeds=feeds, dims=dims, others=())
+
+
+def _scaled(kernels: Sequence[Kernel], factor: float) -> list[Kernel]:
+    return [replace(kernel, time_ms=factor * kernel.time_ms) for kernel in kernels]
+
+
+def _hides_kernels(plan: Plan) -> bool:
+    return plan.provider.compiles or plan.spec.device_memory != "cpu"
+
+
+def _without_waiting(kernels: list[Kernel], run_ms: float) -> list[Kernel]:
+    """Shorten the copies from a device by the work that they waited for, which has its own time."""
+    copies = [kernel for kernel in kernels if kernel.op == COPY_TO_HOST]
+    others = [kernel for kernel in kernels if kernel.op != COPY_TO_HOST]
+    if not total_ms(copies):
+        return kernels
+    share = float(np.clip((run_ms - total_ms(others)) / total_ms(copies), 0, 1))
+    return others + _scaled(copies, share)
+
+
+def _as_one_partition(recording: Recording, times: KernelTimes, problem: str) -> KernelTimes:
+    """Return the provider's own work as one kernel, with whatever waits for it."""
+    outside = [each for each in times.kernels if times.fell_back(each) and each.op != COPY_TO_HOST]
+    members = [node for each in times.kernels if not times.fell_back(each) for node in each.members]
+    time_ms = max(recording.run_ms - total_ms(outside), 0)
+    title = recording.plan.provider.title
+    partition = Kernel(title, title, times.provider, time_ms, members, partition=True)
+    return KernelTimes(times.provider, [*outside, partition], in_pieces=True, problem=problem)
+
+
+def _kernel_times(
+    recording: Recording,
+    inputs: Inputs,
+    counterparts: Counterparts,
+    timeout: float,
+    folder: Path,
+    job: Job,
+) -> KernelTimes:
+    plan = recording.plan
+    times = KernelTimes(plan.spec.provider, recording.kernels)
+    if not _hides_kernels(plan):
+        return times
+    fallen = [kernel for kernel in times.kernels if times.fell_back(kernel)]
+    on_cpu = {node for kernel in fallen for node in kernel.members}
+    unmatched = {node for node in plan.model.declared_graph.nodes if node not in counterparts}
+    try:
+        pieces = time_work(plan, inputs, on_cpu, unmatched, timeout, folder, job)
+    except GpuxError as error:
+        return _as_one_partition(recording, times, error.cause)
+    drift = recording.run_ms / pieces.whole_ms
+    kernels = _without_waiting(fallen + _scaled(pieces.kernels, drift), recording.run_ms)
+    float_ms = {op: drift * time_ms for op, time_ms in pieces.float_ms.items()}
+    return KernelTimes(times.provider, kernels, in_pieces=True, float_ms=float_ms)
+
+
+def _at_race_speed(times: KernelTimes, drift: float) -> KernelTimes:
+    float_ms = {op: drift * time_ms for op, time_ms in times.float_ms.items()}
+    return replace(times, kernels=_scaled(times.kernels, drift), float_ms=float_ms)
+
+
+def split_step(project: Project, step: Step, inputs: Inputs, job: Job) -> Split:
+    """Measure the kernels on both sides of a step, or raise an error with the reason."""
+    inputs = _typical(project, inputs)
+    timeout = project.config.runtime.timeout
+    plans = []
+    for stage in (step.before, step.after):
+        # Runs that overlap cannot be told apart in a profile.
+        plan = make_plan(project, replace(stage.target, streams=None), job, inputs.dims)
+        plan.require_onnx("Comparing kernels")
+        plans.append(plan)
+    if plans[0].model.path == plans[1].model.path:  # Both then speak of the same nodes.
+        plans[1] = replace(plans[1], model=plans[0].model)
+    counterparts = find_counterparts(plans[0].model, plans[1].model)
+
+    sides = []
+    with tempfile.TemporaryDirectory(prefix="gpux-") as scratch:
+        slowest_ms = max(step.before_ms, step.after_ms)
+        recordings = record(plans, inputs, slowest_ms, timeout, Path(scratch), job)
+        for recording, raced_ms in zip(recordings, (step.before_ms, step.after_ms), strict=True):
+            folder = Path(scratch, f"pieces{len(sides)}")
+            times = _kernel_times(recording, inputs, counterparts, timeout, folder, job)
+            # This compares whole runs without the profiler. The kernels' sum has no part in it.
+            sides.append(_at_race_speed(times, raced_ms / recording.run_ms))
+    before, after = sides
+    return Split(before, after, counterparts, find_differences(before, after, counterparts))
