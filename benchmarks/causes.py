@@ -88,6 +88,11 @@ def break_fusions(model: onnx.ModelProto) -> None:
             model.graph.output.append(helper.make_empty_tensor_value_info(node.output[0]))
 
 
+def add_celu(model: onnx.ModelProto) -> None:
+    """WebGPU has no kernel for Celu, which changes no positive number."""
+    follow(model, "attention/self/Softmax", [("Celu", [], {}), ("Abs", [], {})] * 12)
+
+
 def widen_one_layer(model: onnx.ModelProto) -> None:
     """Pad one feed-forward block with zeros to four times its width, which keeps the answers."""
     weights = {tensor.name: tensor for tensor in model.graph.initializer}
@@ -105,15 +110,14 @@ def widen_one_layer(model: onnx.ModelProto) -> None:
 
 PLANTED = "cpu:model=planted.onnx"
 INT8 = "onnx/model_quantized.onnx"
-LAYERS = [f"/encoder/layer.{layer}/attention/self/Softmax" for layer in range(6)]
 CASES = [
     Case("threads", "threads", "threads=1", "cpu:threads=1,optimize=extended"),
     Case("optimization", "optimization", "optimize=none", "cpu:optimize=none,spin=true"),
-    Case("extra", "extra", "sin", PLANTED, plant=add_useless_work),
+    Case("extra", "extra", "in ×6", PLANTED, plant=add_useless_work),
     Case("conversion", "conversion", "Cast", PLANTED, plant=add_conversions),
     Case("fusion", "fusion", "was lost", PLANTED, plant=break_fusions),
     Case("kernel", "kernel", "encoder/layer.3", PLANTED, plant=widen_one_layer),
-    Case("fallback", "fallback", "Hardmax", "webgpu:model=planted.onnx", "webgpu", None, length=8),
+    Case("fallback", "fallback", "Celu", "webgpu:model=planted.onnx", "webgpu", add_celu, length=8),
     Case("openvino", "kernel", "gains nothing from 8 bits", "openvino", file=INT8),
 ]
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from gpux_tui.bench.statistics import MIN_DIFFERENCE
 from gpux_tui.engine.spec import CPU
 from gpux_tui.model.analysis.macs import COUNTERS
 from gpux_tui.model.graph import Node
@@ -25,6 +24,7 @@ CONVERSIONS = (
 )
 COPY_TO_HOST = "MemcpyToHost"
 COPIES = ("MemcpyFromHost", COPY_TO_HOST)
+_NOISE = 0.05  # One kernel differs by up to this share between two processes.
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,7 @@ class Difference:
 
     @property
     def is_noise(self) -> bool:
-        """Tell whether the times are as close as those of two targets that tie."""
-        return abs(self.delta_ms) <= MIN_DIFFERENCE * total_ms(self.before)
+        return abs(self.delta_ms) <= _NOISE * total_ms(self.before)
 
 
 def main_op(kernels: Sequence[Kernel]) -> str:

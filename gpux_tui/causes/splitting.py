@@ -116,16 +116,16 @@ def split_step(project: Project, step: Step, inputs: Inputs, job: Job) -> Split:
         plans.append(plan)
     if plans[0].model.path == plans[1].model.path:  # Both then speak of the same nodes.
         plans[1] = replace(plans[1], model=plans[0].model)
-    counterparts = find_counterparts(plans[0].model, plans[1].model)
+    counterparts = find_counterparts(plans[0].model, plans[1].model, job)
 
     sides = []
     with tempfile.TemporaryDirectory(prefix="gpux-") as scratch:
         slowest_ms = max(step.before_ms, step.after_ms)
         recordings = record(plans, inputs, slowest_ms, timeout, Path(scratch), job)
-        for recording, raced_ms in zip(recordings, (step.before_ms, step.after_ms), strict=True):
-            folder = Path(scratch, f"pieces{len(sides)}")
-            times = _kernel_times(recording, inputs, counterparts, timeout, folder, job)
-            # This compares whole runs without the profiler. The kernels' sum has no part in it.
-            sides.append(_at_race_speed(times, raced_ms / recording.run_ms))
-    before, after = sides
+        for index, recording in enumerate(recordings):
+            folder = Path(scratch, f"pieces{index}")
+            sides.append(_kernel_times(recording, inputs, counterparts, timeout, folder, job))
+    # One factor from whole runs serves both sides, so the causes can still fail to add up.
+    drift = (step.before_ms + step.after_ms) / sum(recording.run_ms for recording in recordings)
+    before, after = [_at_race_speed(times, drift) for times in sides]
     return Split(before, after, counterparts, find_differences(before, after, counterparts))

@@ -28,22 +28,20 @@ def has_kernel_causes(step: Step) -> bool:
 def _environment_cause(step: Step, times: str) -> Cause:
     before = step.before.row
     after = step.after.row
-    is_slower = step.delta_ms > 0
+    faster = before if step.delta_ms > 0 else after
     if before.machine != after.machine:
         name = after.host or "this machine"
         finding = f"On {name}, a run takes {times} on {before.host or 'this machine'}."
         if before.runtime != after.runtime:
             finding += f" The runtime differs too: {after.runtime} instead of {before.runtime}."
-        faster = (before if is_slower else after).host or "this machine"
-        return Cause("machine", name, step.delta_ms, finding, f"Use {faster} if you can.")
+        remedy = f"Use {faster.host or 'this machine'} if you can."
+        return Cause("machine", name, step.delta_ms, finding, remedy)
     if before.runtime != after.runtime:
         finding = (
             f"With version {after.runtime} of the runtime, in the environment {after.env}, a run "
             f"takes {times} with {before.runtime}."
         )
-        remedy = (
-            f"Use version {(before if is_slower else after).runtime} where the provider allows."
-        )
+        remedy = f"Use version {faster.runtime} where the provider allows."
         return Cause("runtime", str(after.runtime), step.delta_ms, finding, remedy)
     finding = f"In the environment {after.env}, a run takes {times} in {before.env}."
     remedy = "Both have the same runtime, so compare their variables and packages."

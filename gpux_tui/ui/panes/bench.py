@@ -13,14 +13,15 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_dims, format_ms, listing
 from gpux_tui.bench.benchmark import BenchOptions, benchmark, pace_of
 from gpux_tui.bench.defaults import default_targets
-from gpux_tui.bench.figures import figures_for
 from gpux_tui.bench.history import past_results, store, stored_result
 from gpux_tui.bench.report import conclusion, row_details
 from gpux_tui.bench.results import RaceRow, Result
+from gpux_tui.causes.explaining import explain_target
+from gpux_tui.causes.explanation import Explanation
+from gpux_tui.causes.questions import row_question
+from gpux_tui.causes.report import headline
 from gpux_tui.config.edits import set_target
-from gpux_tui.inputs.workloads import make_inputs
-from gpux_tui.profile.divergence import Trace, trace
-from gpux_tui.profile.report import describe_trace, growth_chart
+from gpux_tui.profile.report import growth_chart
 from gpux_tui.project.project import Project
 from gpux_tui.session.resolve import typed_target
 from gpux_tui.ui.advice import setting
@@ -31,6 +32,8 @@ from gpux_tui.ui.keys import keys
 from gpux_tui.ui.messages import NodeChosen, WinnerChosen
 from gpux_tui.ui.panes.bench_setup import SetupForm, inputs_text
 from gpux_tui.ui.panes.results import ResultView
+from gpux_tui.ui.panes.why_text import explanation_lines
+from gpux_widgets.charts import Chart
 from gpux_widgets.frames import Horizontal, Vertical
 from gpux_widgets.lines import Line
 
@@ -61,6 +64,9 @@ class BenchPane(ResultView):
     BenchPane.-tall TextView { height: 7; display: block; }
     BenchPane.-wide.-latency { Vertical { display: block; } #main { width: 2fr; } }
     BenchPane.-three #third { display: block; }
+    BenchPane.-explaining.-troubled { Horizontal { display: none; } TextView { height: 2fr; } }
+    BenchPane.-explaining.-tracing.-tall Horizontal { display: block; }
+    BenchPane.-explaining.-tracing.-tall Vertical { display: none; }
     """
     SETTING_WORDS = {
         Setting.TARGET: "t",
@@ -81,7 +87,7 @@ class BenchPane(ResultView):
         ("m", "more", "More", "Race again, and measure for three times as long"),
         ("v", "view", "Plots", "Switch the plots: latency, warm-up, over time, sweep"),
         ("h", "history", "History", "Compare this run with a past one"),
-        ("y", "why", "Why", "Go to the node where the selected row fails or diverges"),
+        ("y", "why", "Why", "Say why the selected row is slower, faster or wrong; go to its node"),
         ("l", "log_scale", "Log scale", "Switch the histogram's axis between linear and log"),
         ("c", "details", "Details", "Show all of the row, the warnings, and the log"),
         ("e", "export", "Export", "Write a report of the result or the comparison, or JSON or CSV"),
@@ -91,6 +97,9 @@ class BenchPane(ResultView):
         super().__init__(tasks)
         self.setup_line = Line()
         self.options = BenchOptions()
+        self._raced_options = self.options  # The user may change the options after a race.
+        self._opened_from_history: Result | None = None
+        self._explained: tuple[RaceRow, Explanation] | None = None
 
     def compose(self) -> ComposeResult:
         main_plot, *side_plots = self.plots
@@ -174,6 +183,7 @@ class BenchPane(ResultView):
 
         has_started = self.measure("Benchmark", work, self._finish, on_cancel)
         if has_started:
+            self._raced_options = options
             self._clear("Starting…")
 
     def action_more(self) -> None:
@@ -214,34 +224,82 @@ class BenchPane(ResultView):
             self.ask(Notice("No winner", question, ["Write it"]), lambda _: write(row.target))
 
     def action_why(self) -> None:
+        """Explain the selected row. Where that names a node, the next press goes there."""
         row = self._row
-        if row and row.error_node:
+        result = self.result
+        if not (self._finished and result and row):
+            self.tell(_NO_RESULT)
+            return
+        explanation = self._shown_explanation
+        divergence = explanation.trace.divergence if explanation and explanation.trace else None
+        if row.error_node:
             self.send(NodeChosen(row.error_node))
-        elif row and row.differs and self.state.project:
-            self._start_trace(self.state.project, row)
+        elif divergence:
+            self.send(NodeChosen(divergence.node))
         else:
-            self.tell("Select a row that differs, or that failed at a node.")
+            self.when_open(partial(self._start_explaining, result, row))
 
-    def _start_trace(self, project: Project, row: RaceRow) -> None:
-        given = self.options.input
-        # A trace makes single runs, so it takes only the model's own dimensions.
-        workload_sizes = figures_for(row.dims).workload_sizes
-        dims = {name: size for name, size in row.dims.items() if name not in workload_sizes}
+    def _start_explaining(self, result: Result, row: RaceRow, project: Project) -> None:
+        # A past result's options are not stored, so it gets the config's inputs and no trust.
+        options = BenchOptions() if result is self._opened_from_history else self._raced_options
+        options = replace(options, budget=self.options.budget)
 
-        def work(job: Job) -> Trace:
-            target = typed_target(project, row.target)
-            inputs = make_inputs(project, dims, given, job=job)
-            return trace(project, target, inputs, job)
+        def work(job: Job) -> Explanation:
+            return explain_target(row_question(project, result, row, options, job), job)
 
-        self.measure("Tracing", work, self._show_trace)
+        self.measure(f"Explaining {row.target}", work, partial(self._show_explanation, result, row))
 
-    def _show_trace(self, found: Trace) -> None:
-        lines = describe_trace(found)
-        self._say([self.advised(line) for line in lines], is_trouble=True)
-        if found.divergence:
-            self.plots[0].show(growth_chart(found.divergence))
-            self.send(NodeChosen(found.divergence.node))
-        self.tell(lines[0], "warning")
+    def _show_explanation(self, result: Result, row: RaceRow, explanation: Explanation) -> None:
+        if result is self.result:
+            self._explained = (row, explanation)
+            self._show_notes()
+            self._show_plots()
+        self.tell(headline(explanation))
+
+    @property
+    def _shown_explanation(self) -> Explanation | None:
+        if self._explained is None:
+            return None
+        row, explanation = self._explained
+        return explanation if row is self._row else None
+
+    def _show_notes(self, keep_place: bool = False) -> None:
+        super()._show_notes(keep_place)
+        if explanation := self._shown_explanation:
+            self.notes.border_title = "Why"
+            self.notes.border_subtitle = "tab scrolls, v shows the plots"
+            self._say(explanation_lines(explanation, self.advice), is_trouble=True)
+
+    def _say(self, lines: list[Text], is_trouble: bool = False, keep_place: bool = False) -> None:
+        explanation = self._shown_explanation
+        self.set_class(explanation is not None, "-explaining")
+        self.set_class(self._growth_chart is not None, "-tracing")
+        if explanation is None:
+            self.notes.border_subtitle = ""
+        super()._say(lines, is_trouble, keep_place)
+
+    @property
+    def _growth_chart(self) -> Chart | None:
+        explanation = self._shown_explanation
+        if explanation and explanation.trace and explanation.trace.divergence:
+            return growth_chart(explanation.trace.divergence)
+        return None
+
+    def _charts(self) -> list[Chart]:
+        chart = self._growth_chart
+        return [chart] if chart else super()._charts()
+
+    def on_long_table_highlighted(self) -> None:
+        if self._explained:
+            self._show_plots()
+
+    def action_view(self) -> None:
+        if self._shown_explanation is None:
+            super().action_view()
+            return
+        self._explained = None
+        self._show_notes()
+        self._show_plots()
 
     def action_details(self) -> None:
         row = self._row
@@ -283,6 +341,7 @@ class BenchPane(ResultView):
         if self.result:
             self._show(self.result)
         elif past and MEASURE not in self.tasks.running:
+            self._opened_from_history = past
             self._finish(past)
 
     def action_export(self) -> None:
