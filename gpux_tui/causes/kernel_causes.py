@@ -173,7 +173,7 @@ def _integer_products(subject: _Subject, op: str) -> _Words | None:
 
 
 def _kernel(subject: _Subject) -> _Words:
-    other_remedy = Advice("Try another provider, or other sizes with ", Setting.DIM, ".")
+    other_remedy: str = Advice("Try another provider, or other sizes with ", Setting.DIM, ".")
     if any(kernel.partition for kernel in (*subject.before, *subject.after)):
         finding = f"The work that {subject.provider} does itself takes {subject.times}."
         return _Words(subject.step.name, finding, other_remedy)
