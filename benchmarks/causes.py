@@ -88,9 +88,9 @@ def break_fusions(model: onnx.ModelProto) -> None:
             model.graph.output.append(helper.make_empty_tensor_value_info(node.output[0]))
 
 
-def add_celu(model: onnx.ModelProto) -> None:
-    """WebGPU has no kernel for Celu, which changes no positive number."""
-    follow(model, "attention/self/Softmax", [("Celu", [], {}), ("Abs", [], {})] * 12)
+def add_selu(model: onnx.ModelProto) -> None:
+    """WebGPU has no kernel for Selu, which changes no positive number."""
+    follow(model, "attention/self/Softmax", [("Selu", [], {"gamma": 1.0}), ("Abs", [], {})] * 12)
 
 
 def widen_one_layer(model: onnx.ModelProto) -> None:
@@ -117,7 +117,7 @@ CASES = [
     Case("conversion", "conversion", "Cast", PLANTED, plant=add_conversions),
     Case("fusion", "fusion", "was lost", PLANTED, plant=break_fusions),
     Case("kernel", "kernel", "encoder/layer.3", PLANTED, plant=widen_one_layer),
-    Case("fallback", "fallback", "Celu", "webgpu:model=planted.onnx", "webgpu", add_celu, length=8),
+    Case("fallback", "fallback", "Selu", "webgpu:model=planted.onnx", "webgpu", add_selu, length=8),
     Case("openvino", "kernel", "gains nothing from 8 bits", "openvino", file=INT8),
 ]
 
