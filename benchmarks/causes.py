@@ -90,7 +90,7 @@ def break_fusions(model: onnx.ModelProto) -> None:
 
 def add_selu(model: onnx.ModelProto) -> None:
     """WebGPU has no kernel for Selu, which changes no positive number."""
-    follow(model, "attention/self/Softmax", [("Selu", [], {"gamma": 1.0}), ("Abs", [], {})] * 12)
+    follow(model, "attention/self/Softmax", [("Selu", [], {"gamma": 1.0}), ("Abs", [], {})] * 40)
 
 
 def widen_one_layer(model: onnx.ModelProto) -> None:
@@ -117,7 +117,7 @@ CASES = [
     Case("conversion", "conversion", "Cast", PLANTED, plant=add_conversions),
     Case("fusion", "fusion", "was lost", PLANTED, plant=break_fusions),
     Case("kernel", "kernel", "encoder/layer.3", PLANTED, plant=widen_one_layer),
-    Case("fallback", "fallback", "Selu", "webgpu:model=planted.onnx", "webgpu", add_selu, length=8),
+    Case("fallback", "fallback", "Selu", "webgpu:model=planted.onnx", "webgpu", add_selu, length=4),
     Case("openvino", "kernel", "gains nothing from 8 bits", "openvino", file=INT8),
 ]
 

@@ -95,7 +95,7 @@ def _shared_settings(reference: Target, target: Target) -> Target:
         return _with_keys(shared, reference, ["model"])
     if not both_run_onnx:
         return shared
-    shared = _with_keys(shared, reference, ["model", "optimize"])
+    shared = _with_keys(shared, reference, ["model", "optimize", "arena"])
     if not reference.precision:  # A precision means something else on each provider.
         shared = _with_keys(shared, reference, _VARIANT_KEYS)
     entries = [name for name in reference.options if name.startswith(SESSION_PREFIXES)]

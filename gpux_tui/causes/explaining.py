@@ -6,9 +6,10 @@ from dataclasses import replace
 from gpux_tui.base.advice import join_advice
 from gpux_tui.base.errors import GpuxError, RunError
 from gpux_tui.base.jobs import Job
+from gpux_tui.bench.benchmark import BenchOptions, pace_of
 from gpux_tui.bench.race import Race
 from gpux_tui.bench.results import Result
-from gpux_tui.bench.scheduler import Pace
+from gpux_tui.bench.rounds import Pace
 from gpux_tui.bench.statistics import is_noisy
 from gpux_tui.bench.trial import Competitor
 from gpux_tui.causes.changes import Change
@@ -23,6 +24,9 @@ from gpux_tui.providers.targets import Target
 from gpux_tui.session.plans import settled
 from gpux_tui.session.working_inputs import working_inputs
 
+_MIN_SHARE_OF_BUDGET = 0.5
+_FEWEST_RUNS = 6  # A verdict needs this many runs of each target.
+_DECISIVE_SHARE = 0.75  # A step with this share of a real difference is real, however noisy.
 _MIN_SHARE_TO_SPLIT = 0.15  # A step that is a smaller share of the largest is not profiled.
 # These warnings of a race bear on its causes.
 _KEPT_WARNINGS = ("unsigned", "software", "emulated", "busy", "throttled", "one-at-a-time")
@@ -40,14 +44,32 @@ def _failure(stages: Sequence[Stage], changes: Sequence[Change]) -> RunError:
     return RunError(error, f"It runs as {last_good}, and fails with {change}.", log)
 
 
+def _pace(question: Question, targets: Sequence[Target]) -> Pace:
+    """Return bench's pace. The targets in between share the usual budget of the other two."""
+    options = BenchOptions(budget=question.budget, goal=question.goal)
+    pace = pace_of(question.target.project, options)
+    if targets[0] == targets[-1]:  # There is no difference to look for.
+        return replace(pace, runs=_FEWEST_RUNS)
+    if pace.runs:
+        return replace(pace, runs=max(pace.runs, _FEWEST_RUNS))
+    if question.budget:
+        return pace
+    return replace(pace, budget=pace.budget * max(2 / len(targets), _MIN_SHARE_OF_BUDGET))
+
+
 def _race(question: Question, targets: Sequence[Target], guard: ModelGuard, job: Job) -> Result:
     project = question.target.project
     labels = [question.reference.label, *map(str, targets[1:-1]), question.target.label]
     competitors = [
         Competitor(label, project, target) for label, target in zip(labels, targets, strict=True)
     ]
-    pace = Pace(budget=question.budget, goal=question.goal)
-    return Race(project, competitors, pace, job, guard=guard).run([question.inputs])
+    pace = _pace(question, targets)
+    result = Race(project, competitors, pace, job, guard=guard).run([question.inputs])
+    lacks_verdict = any(row.status == "ok" and row.verdict is None for row in result.targets)
+    if lacks_verdict and not pace.runs:  # One run took longer than the whole budget.
+        pace = replace(pace, runs=_FEWEST_RUNS, warmup=0)
+        result = Race(project, competitors, pace, job, guard=guard).run([question.inputs])
+    return result
 
 
 def _try_split(question: Question, step: Step, notes: list[str], job: Job) -> Split | None:
@@ -72,11 +94,18 @@ def _try_split(question: Question, step: Step, notes: list[str], job: Job) -> Sp
 def _find_causes(
     question: Question, whole: Step, steps: Sequence[Step], notes: list[str], job: Job
 ) -> list[Cause]:
-    real = [step for step in steps if step.is_real]
     if not whole.is_real:
+        real = [step for step in steps if step.is_real]
         # In a tie there is only something to explain where changes cancel each other.
         cancel = {step.verdict for step in real} == {"faster", "slower"}
         return [change_cause(step) for step in real] if cancel else []
+    real = []
+    ties = []
+    for step in steps:
+        if step.is_real or step.delta_ms / whole.delta_ms >= _DECISIVE_SHARE:
+            real.append(step)
+        else:
+            ties.append(step.name)
     largest_ms = max((abs(step.delta_ms) for step in real), default=0)
     causes = []
     for step in real:
@@ -84,7 +113,7 @@ def _find_causes(
         if has_kernel_causes(step) and abs(step.delta_ms) >= _MIN_SHARE_TO_SPLIT * largest_ms:
             split = _try_split(question, step, notes, job)
         causes += causes_of(step, split)
-    if ties := [step.name for step in steps if not step.is_real]:
+    if ties:
         notes.append(f"These changes made no clear difference: {'; '.join(ties)}.")
     return causes
 
@@ -105,7 +134,8 @@ def _explain_time(
     if not changes:  # Whatever the race says of a target against itself is noise.
         whole = replace(whole, verdict="tie")
         explanation.notes.append("The target and the reference are the same.")
-    timing = Timing(whole.before_ms, whole.after_ms, whole.verdict, is_noisy(stages[-1].row))
+    too_noisy = bool(changes) and is_noisy(stages[-1].row)
+    timing = Timing(whole.before_ms, whole.after_ms, whole.verdict, too_noisy)
     steps = steps_of(stages, changes, question.goal)
     causes = _find_causes(question, whole, steps, explanation.notes, job)
     explanation.timing = timing

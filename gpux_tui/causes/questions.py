@@ -16,8 +16,6 @@ from gpux_tui.session.resolve import typed_target
 from gpux_tui.session.working_inputs import working_inputs
 from gpux_tui.tasks.opening import task_of
 
-_USUAL_BUDGET = 1.5
-
 
 @dataclass(frozen=True)
 class Question:
@@ -26,7 +24,7 @@ class Question:
     target: Competitor
     reference: Competitor
     inputs: Inputs
-    budget: float = _USUAL_BUDGET
+    budget: float | None = None
     goal: str = "latency"
 
 
@@ -54,7 +52,7 @@ def named_question(
         Competitor(target, project, typed_target(project, target)),
         Competitor(reference, project, typed_target(project, reference)),
         _inputs_at(project, dims, given, job),
-        budget or _USUAL_BUDGET,
+        budget,
     )
 
 
@@ -108,6 +106,6 @@ def row_question(
         _raced(project, row.target, options),
         _raced(project, reference, options),
         _row_inputs(project, row, options, job),
-        max(options.budget or 0, _USUAL_BUDGET),
+        options.budget,
         "throughput" if is_throughput else "latency",
     )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.bench.results import RaceRow, Verdict
-from gpux_tui.bench.statistics import compare_rows, cost_ms
+from gpux_tui.bench.statistics import compare_rows
 from gpux_tui.causes.changes import Change, Route, changes_between
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import choose_environment
@@ -77,8 +77,8 @@ def plan_changes(reference: Target, target: Target, job: Job) -> list[Change]:
 
 
 def step_between(before: Stage, after: Stage, changes: Sequence[Change], goal: str) -> Step:
-    before_ms = cost_ms(before.row, goal)
-    after_ms = cost_ms(after.row, goal)
+    before_ms = before.row.cost(goal)
+    after_ms = after.row.cost(goal)
     assert before_ms is not None
     assert after_ms is not None
     speedup = compare_rows(before.row, after.row, goal)

@@ -69,7 +69,7 @@ def why(
     dim: DimsOption = None,
     input_source: InputOption = None,
     budget: Annotated[
-        float | None, typer.Option(min=0.01, help="Seconds for each target in the race [1.5].")
+        float | None, typer.Option(min=0.01, help="The most seconds to measure each target.")
     ] = None,
     config: ConfigOption = None,
     trust: TrustFlag = False,

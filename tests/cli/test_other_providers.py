@@ -76,7 +76,8 @@ def test_why_blames_the_mask_constant_for_bf16(environment, minilm):
     if "BF16" not in read_processor().features:
         pytest.skip("this processor has no bf16")
     environment("openvino")
-    done = gpux("why", minilm / "onnx/model.onnx", "-t", "openvino:precision=bf16", "--json")
+    options = ("-t", "openvino:precision=bf16", "--budget", 0.1, "--json")
+    done = gpux("why", minilm / "onnx/model.onnx", *options)
     found = done.json["divergence"]
     assert (found["node"], found["constant"]) == ("/Mul", np.finfo(np.float32).min)
     assert found["seen_at"].startswith("/encoder/layer.0/attention/")

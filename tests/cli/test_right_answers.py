@@ -61,7 +61,7 @@ def test_an_empty_output_names_no_winner_and_asks_for_an_input(reported):
     assert "No winner: no value was compared" in done.out
     assert "found is empty. Give a real input with --input." in done.err
     assert race(model, "cpu:model=wrong.onnx", "-i", "loud.npy")[1]["status"] == "differ"
-    assert "nothing was compared" in gpux("why", model, *targets[2:]).out
+    assert "nothing was compared" in gpux("why", model, *targets, "--budget", 0.05).out
     assert "found is empty" in gpux("record", configure(model)).err
 
 

@@ -1,5 +1,6 @@
 """Following a target's error to the node that causes it."""
 
+import json
 from functools import partial
 
 import numpy as np
@@ -8,22 +9,32 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx import numpy_helper
-from runnable_models import F32, I64, configure, layers, node, port, save, scaler
+from runnable_models import F32, I64, configure, layers, node, opened, port, save, scaler
 from support import gpux
 
 from gpux_tui import read_model
-from gpux_tui.base.errors import RunError
+from gpux_tui.base.errors import GpuxError, RunError
 from gpux_tui.base.jobs import Job
+from gpux_tui.base.records import to_json
+from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.profile import divergence
 from gpux_tui.profile.growth import largest_rise, relative_error
 from gpux_tui.profile.observation import observe
+from gpux_tui.profile.report import describe_trace
+from gpux_tui.session.resolve import typed_target
 
 LOWEST = np.finfo(np.float32).min
 WIDE = [[port(name, F32, [8, 64])] for name in "xy"]
 
 
-def why(model, target, *more):
-    return gpux("why", model, "-t", target, *more, "--json").json["divergence"]
+def traced(model, target):
+    project = opened(model)
+    inputs = make_inputs(project, {})
+    return divergence.trace(project, typed_target(project, target), inputs, Job())
+
+
+def why(model, target):
+    return json.loads(to_json(traced(model, target).divergence))
 
 
 def deep(path, noise=0.0, fault=None):
@@ -55,15 +66,15 @@ def test_rounding_in_the_first_layer_does_not_take_the_blame_for_a_later_fault()
     found = why(deep("m.onnx"), "cpu:model=faulty.onnx")
     assert (found["node"], found["is_jump"]) == ("/layer7/MatMul", True)
     assert 0.001 < found["growth"][0]["error"] < found["error_before"] < 0.05 < found["error"]
-    shown = gpux("why", "m.onnx", "-t", "cpu:model=faulty.onnx").out
+    shown = gpux("why", "m.onnx", "-t", "cpu:model=faulty.onnx", "--budget", 0.05).out
     assert 'The error jumps at "/layer7/MatMul" (MatMul)' in shown
     assert "/layer11/Tanh" in shown
 
 
 def test_error_from_every_layer_is_said_to_build_up():
     deep("noisy.onnx", noise=0.01)
-    done = gpux("why", deep("m.onnx"), "-t", "cpu:model=noisy.onnx")
-    assert "builds up over many nodes" in done.out
+    found = traced(deep("m.onnx"), "cpu:model=noisy.onnx")
+    assert "builds up over many nodes" in describe_trace(found)[0]
 
 
 @pytest.mark.slow
@@ -120,12 +131,12 @@ def test_a_target_that_matches_has_no_divergence():
 
 
 def test_values_that_are_not_finite_on_both_sides_are_no_divergence(awkward):
-    assert "No node diverges" in gpux("why", awkward["nan_output"], "-t", "cpu:threads=1").out
+    assert "No node diverges" in describe_trace(traced(awkward["nan_output"], "cpu:threads=1"))[0]
 
 
 def test_models_with_no_tensor_in_common_cannot_be_traced(awkward):
-    done = gpux("why", scaler("m.onnx"), "-t", f"cpu:model={awkward['zipmap_output']}")
-    assert (done.status, "no tensor names in common" in done.err) == (1, True)
+    with pytest.raises(GpuxError, match="no tensor names in common"):
+        traced(scaler("m.onnx"), f"cpu:model={awkward['zipmap_output']}")
 
 
 @pytest.mark.parametrize(

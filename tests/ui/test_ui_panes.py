@@ -116,6 +116,8 @@ async def test_why_goes_to_the_faulty_node(digits):
         await ui.press("w")
         assert "faulty" not in ui.controller.config.editor.text.partition("benchmark")[0]
         await ui.press("y")
+        await ui.sees('Press y again to go to "/features/conv2/Conv"')
+        await ui.press("y")
         await ui.until(lambda: ui.app.pane_name == "model")
         assert ui.controller.model.node.name == "/features/conv2/Conv"
 

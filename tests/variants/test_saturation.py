@@ -183,7 +183,7 @@ def test_bench_and_why_say_that_the_int8_variant_ran_unsigned(measured):
     result = gpux("bench", "-t", "cpu", *target, "--budget", 0.2, "--json").json
     assert result["targets"][1]["parity"]["status"] == "match"
     assert "unsigned" in [each["code"] for each in result["warnings"]]
-    assert "int8-narrow" in gpux("why", *target).err
+    assert "int8-narrow" in gpux("why", *target, "--budget", 0.05).err
 
 
 @pytest.mark.full
