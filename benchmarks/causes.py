@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 import onnx
-from common import gpux, minilm
+from common import gpux, minilm, write_chain
 from onnx import TensorProto, helper, numpy_helper
 
 
@@ -26,8 +26,7 @@ class Case(NamedTuple):
     target: str
     reference: str = "cpu"
     plant: Callable[[onnx.ModelProto], None] | None = None
-    file: str = "onnx/model.onnx"
-    length: int = 128
+    file: str | None = "onnx/model.onnx"  # This is MiniLM's. None is a chain of small products.
 
 
 def follow(model: onnx.ModelProto, ending: str, steps: list[tuple[str, list[str], dict]]) -> None:
@@ -42,7 +41,7 @@ def follow(model: onnx.ModelProto, ending: str, steps: list[tuple[str, list[str]
         node.output[0] = names[0]
         for index, (op, constants, attributes) in enumerate(steps):
             inputs = [names[index], *constants]
-            name = f"{node.name}_{index}"
+            name = f"{node.name or result}_{index}"
             nodes.append(helper.make_node(op, inputs, [names[index + 1]], name, **attributes))
     copies = [onnx.NodeProto.FromString(node.SerializeToString()) for node in nodes]
     model.graph.ClearField("node")
@@ -89,8 +88,8 @@ def break_fusions(model: onnx.ModelProto) -> None:
 
 
 def add_selu(model: onnx.ModelProto) -> None:
-    """WebGPU has no kernel for Selu, which changes no positive number."""
-    follow(model, "attention/self/Softmax", [("Selu", [], {"gamma": 1.0}), ("Abs", [], {})] * 40)
+    """WebGPU has no kernel for Selu."""
+    follow(model, "", [("Selu", [], {})])
 
 
 def widen_one_layer(model: onnx.ModelProto) -> None:
@@ -117,20 +116,19 @@ CASES = [
     Case("conversion", "conversion", "Cast", PLANTED, plant=add_conversions),
     Case("fusion", "fusion", "was lost", PLANTED, plant=break_fusions),
     Case("kernel", "kernel", "encoder/layer.3", PLANTED, plant=widen_one_layer),
-    Case("fallback", "fallback", "Selu", "webgpu:model=planted.onnx", "webgpu", add_selu, length=4),
+    Case("fallback", "fallback", "Selu", "webgpu:model=planted.onnx", "webgpu", add_selu, None),
     Case("openvino", "kernel", "gains nothing from 8 bits", "openvino", file=INT8),
 ]
 
 
 def run(case: Case) -> None:
-    path = minilm(case.file)
+    path = minilm(case.file) if case.file else write_chain(Path("chain.onnx"), 24, 32)
     if case.plant:
         model = onnx.load(path)
         case.plant(model)
         onnx.save(model, "planted.onnx")
     started = time.perf_counter()
-    size = f"sequence_length={case.length}"
-    found = gpux("why", path, "-t", case.target, "--against", case.reference, "--dim", size)
+    found = gpux("why", path, "-t", case.target, "--against", case.reference)
     seconds = time.perf_counter() - started
     ratio = found["target_ms"] / found["reference_ms"]
     if not found["causes"]:

@@ -25,6 +25,7 @@ from gpux_tui.session.plans import settled
 from gpux_tui.session.working_inputs import working_inputs
 
 _MIN_SHARE_OF_BUDGET = 0.5
+_ROUNDS_IF_UNSURE = 5
 _FEWEST_RUNS = 6  # A verdict needs this many runs of each target.
 _DECISIVE_SHARE = 0.75  # A step with this share of a real difference is real, however noisy.
 _MIN_SHARE_TO_SPLIT = 0.15  # A step that is a smaller share of the largest is not profiled.
@@ -54,7 +55,8 @@ def _pace(question: Question, targets: Sequence[Target]) -> Pace:
         return replace(pace, runs=max(pace.runs, _FEWEST_RUNS))
     if question.budget:
         return pace
-    return replace(pace, budget=pace.budget * max(2 / len(targets), _MIN_SHARE_OF_BUDGET))
+    share = max(2 / len(targets), _MIN_SHARE_OF_BUDGET)
+    return replace(pace, budget=share * pace.budget, rounds=_ROUNDS_IF_UNSURE)
 
 
 def _race(question: Question, targets: Sequence[Target], guard: ModelGuard, job: Job) -> Result:
@@ -67,7 +69,7 @@ def _race(question: Question, targets: Sequence[Target], guard: ModelGuard, job:
     result = Race(project, competitors, pace, job, guard=guard).run([question.inputs])
     lacks_verdict = any(row.status == "ok" and row.verdict is None for row in result.targets)
     if lacks_verdict and not pace.runs:  # One run took longer than the whole budget.
-        pace = replace(pace, runs=_FEWEST_RUNS, warmup=0)
+        pace = Pace(pace.budget, runs=_FEWEST_RUNS, warmup=0, goal=pace.goal)
         result = Race(project, competitors, pace, job, guard=guard).run([question.inputs])
     return result
 
