@@ -10,7 +10,9 @@ from gpux_tui.model.analysis.macs import COUNTERS
 from gpux_tui.model.graph import Node
 from gpux_tui.profile.attribution import Kernel
 
-DifferenceKind = Literal["fallback", "conversion", "fusion", "extra", "replaced", "kernel"]
+DifferenceKind = Literal[
+    "fallback", "conversion", "fusion", "extra", "replaced", "kernel", "overhead"
+]
 # Each node of either graph has the nodes that stand for it in the other.
 Counterparts = Mapping[Node, Sequence[Node]]
 
@@ -22,6 +24,7 @@ CONVERSIONS = (
     "ReorderInput",
     "ReorderOutput",
 )
+CALL = "(call)"  # This stands for what a call costs even if the model does nothing.
 COPY_TO_HOST = "MemcpyToHost"
 COPIES = ("MemcpyFromHost", COPY_TO_HOST)
 _NOISE = 0.05  # One kernel differs by up to this share between two processes.
@@ -111,7 +114,7 @@ def _linked_groups(
     groups: dict[object, Difference] = defaultdict(Difference)
     seen = set()
     for start, first_kernel in enumerate(kernels):
-        key = start if neighbours[start] else (first_kernel.op, first_kernel.provider)
+        key = start if neighbours[start] else first_kernel.op
         pending = [start]
         while pending:
             index = pending.pop()
@@ -177,6 +180,9 @@ def _sorted_group(
 ) -> Iterator[tuple[str, Difference]]:
     if any(map(before.fell_back, group.before)) or any(map(after.fell_back, group.after)):
         yield "", Difference("fallback", group.before, group.after)
+        return
+    if main_op(group.after or group.before) == CALL:
+        yield "", Difference("overhead", group.before, group.after)
         return
     conversions = Difference("conversion")
     work = Difference()

@@ -192,7 +192,19 @@ def _kernel(subject: _Subject) -> _Words:
     return _Words(op, finding + subject.place, remedy)
 
 
+def _overhead(subject: _Subject) -> _Words:
+    if subject.before and subject.after:
+        finding = f"A call with a model that does nothing takes {subject.times}."
+    else:
+        stage = subject.step.after if subject.after else subject.step.before
+        title = PROVIDERS[stage.target.provider].title
+        time = _time(subject.after or subject.before)
+        finding = f"A call of {title} takes {time} even with a model that does nothing."
+    return _Words("each call", finding, "Put more rows in each run, or use cpu for this model.")
+
+
 _WORDING = {
+    "overhead": _overhead,
     "fallback": _fallback,
     "conversion": _conversion,
     "fusion": _fusion,

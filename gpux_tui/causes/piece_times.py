@@ -15,6 +15,7 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.causes.cutting import cut_by_work, signature, work_name
+from gpux_tui.causes.differences import CALL
 from gpux_tui.engine.spec import SessionSpec
 from gpux_tui.engine.workload import RepeatedRuns
 from gpux_tui.inputs.casting import Feeds
@@ -169,7 +170,7 @@ def time_work(
         whole_ms, times_ms = timer.time()
 
     work_ms = [max(time_ms - times_ms[idle], 0) for time_ms in times_ms]
-    kernels = []
+    kernels = [Kernel(CALL, CALL, plan.spec.provider, times_ms[idle])]
     float_ms: dict[str, float] = defaultdict(float)
     for group, (index, twin) in zip(alike.values(), indices, strict=True):
         for piece, members in group:

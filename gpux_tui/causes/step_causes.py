@@ -11,7 +11,7 @@ from gpux_tui.causes.steps import Step
 from gpux_tui.providers.catalogue import PROVIDERS
 
 _MIN_SHARE = 0.05  # A smaller share of a step is not listed by itself.
-_MAX_CAUSES = 8
+_MAX_CAUSES = 10
 _MAX_DETAILS = 2
 # These act on every kernel alike, or outside them.
 _NOT_BY_KERNELS = ("threads", "setting")
