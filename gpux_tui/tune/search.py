@@ -18,10 +18,11 @@ from gpux_tui.session.plans import rank_layers
 from gpux_tui.session.runner import Runner, settled_target
 from gpux_tui.tune.confirmation import Confirmer
 from gpux_tui.tune.final_race import FinalOutcome, FinalRace, mark_finalists
+from gpux_tui.tune.findings import Findings
 from gpux_tui.tune.forms import family_of, form_of, has_settings
 from gpux_tui.tune.leaderboard import CLEAR_GAIN, Leaderboard
 from gpux_tui.tune.memo import Memo
-from gpux_tui.tune.notes import NO_TIME_TO_RACE, STOPPED, closing_notes
+from gpux_tui.tune.notes import NO_TIME_TO_RACE
 from gpux_tui.tune.options import TuneOptions, apply_options, budget_of, searched_env
 from gpux_tui.tune.repair import DecoderRepairer, Repairer
 from gpux_tui.tune.result import Candidate, Screening, Standings, TuneResult
@@ -79,15 +80,14 @@ class _Search:
         self._guard = guard
         self._data = data
         self._criteria = known_criteria(opened, project, data)
-        self._notes = list(data.notes)
         self._seconds_by_family: dict[Hashable, float] = {}
         self._machine = probe_machine(job)
-        self._present = original
         self._on_update = on_update
         self._on_best_so_far = on_best_so_far
         limits = _limits(project, data)
         has_held_out = data.held_out is not None
         self._board = Leaderboard(options.goal, limits, self._publish, original, has_held_out)
+        self._findings = Findings(project, data, self._board, budget, original, list(data.notes))
         self._schedule = SearchSchedule(budget, self._board)
         self._memo = Memo(project, data, options.timed_by, self._machine, host)
         self._screener = Screener(
@@ -99,7 +99,7 @@ class _Search:
         board = self._board
         with contextlib.closing(self._screener):
             present = self._present_target()
-            self._present = present
+            self._findings.present = present
             # A config that runs on another machine than the searched one takes no part.
             if host_name(present.env) == host_name(self._options.env):
                 board.present = present
@@ -118,7 +118,9 @@ class _Search:
 
     def _publish(self, standings: Standings) -> None:
         self._on_update(standings)
-        self._on_best_so_far(self._result_so_far())
+        is_decided = any(candidate.status == "best" for candidate in standings.candidates)
+        if not is_decided:
+            self._on_best_so_far(self._findings.result_so_far())
 
     # The baselines
 
@@ -145,7 +147,7 @@ class _Search:
         parity = judge.compare(judge.expected)
         if not parity.compared:
             cause = Advice("No value was compared, since ", str(parity.reason), ".")
-            self._notes.append(cause + " Accuracy is therefore unchecked.")
+            self._findings.notes.append(cause + " Accuracy is therefore unchecked.")
 
     def _screen_present(self) -> None:
         board = self._board
@@ -234,7 +236,7 @@ class _Search:
         space, repairer = self._strategy()
         if not space.can_calibrate:
             needs = Advice(Setting.DATA, " or ", Setting.CALIBRATION)
-            self._notes.append(Advice("Static int8 was not tried; it needs ", needs, "."))
+            self._findings.notes.append(Advice("Static int8 was not tried; it needs ", needs, "."))
         for stage in space.stages(self._machine):
             for target in stage:
                 self._attempt(target)
@@ -286,7 +288,7 @@ class _Search:
             ranking = None
             cause = error.cause
         if ranking is None:
-            self._notes.append(Advice(f"{target} was not repaired. ", cause))
+            self._findings.notes.append(Advice(f"{target} was not repaired. ", cause))
         return ranking
 
     def _try_settings(self, space: SearchSpace) -> None:
@@ -345,14 +347,14 @@ class _Search:
         board = self._board
         best = board.best_so_far()
         if best and not self._schedule.has_time_to_race(finalists):
-            self._notes.append(NO_TIME_TO_RACE)
+            self._findings.notes.append(NO_TIME_TO_RACE)
             mark_finalists(board, board.with_baselines([best]))
-            return FinalOutcome(best, self._screened_speedup(best))
+            return FinalOutcome(best, self._findings.screened_speedup(best))
         seconds = self._schedule.seconds_per_finalist(finalists)
         pace = Pace(seconds, goal=self._options.timed_by, rounds=self._schedule.race_rounds)
         race = FinalRace(self._project, self._data, board, pace, self._guard, self._screener.judge)
         outcome = race.run(finalists, self._job)
-        self._notes += race.notes
+        self._findings.notes += race.notes
         return outcome
 
     def _why_unbatchable(self, target: Target) -> str | None:
@@ -362,58 +364,10 @@ class _Search:
         with Runner(self._project, job, target, strict=True) as runner:
             return try_batching(runner, self._data.timed.chosen, job).why_unbatched
 
-    def _screened_speedup(self, target: Target) -> float | None:
-        """Return a target's speed-up over the config's, as their screenings have it."""
-        board = self._board
-        speedup = board[target].speedup
-        present_speedup = board[board.present].speedup
-        if board.incumbent != self._present or not (speedup and present_speedup):
-            return None
-        return speedup / present_speedup
-
-    def _result_so_far(self) -> TuneResult | None:
-        best = self._board.best_so_far()
-        if best is None:
-            return None
-        result = self._result(best, self._screened_speedup(best), None).model_copy(deep=True)
-        for candidate in result.candidates:
-            if candidate.target == result.best.target:
-                candidate.status = "best"
-                result.best = candidate
-        result.stopped = True
-        result.batchable = None
-        result.notes.append(STOPPED)
-        return result
-
     def _final_result(self, best: Target, speedup_over_present: float | None) -> TuneResult:
         is_served_in_batches = self._data.timed.is_served_in_batches
         why_unbatchable = self._why_unbatchable(best) if is_served_in_batches else None
-        return self._result(best, speedup_over_present, why_unbatchable)
-
-    def _result(
-        self, best: Target, speedup_over_present: float | None, why_unbatchable: str | None
-    ) -> TuneResult:
-        board = self._board
-        timed = self._data.timed
-        max_workers = self._project.config.serving.max_workers
-        notes = [*self._notes, *self._budget.warnings]
-        notes += closing_notes(board, best, why_unbatchable, max_workers)
-        return TuneResult(
-            goal=board.goal,
-            limits=board.limits,
-            candidates=board.candidates,
-            best=board[best],
-            present=str(self._present),
-            keeps_present=best == self._present,
-            speedup_over_present=speedup_over_present,
-            batchable=timed.is_served_in_batches and why_unbatchable is None,
-            dims=timed.dims,
-            inputs="real" if self._data.is_real else "generated",
-            rows=self._data.rows,
-            seconds=self._budget.spent,
-            notes=list(dict.fromkeys(notes)),
-            settings=board[best].settings,
-        )
+        return self._findings.result(best, speedup_over_present, why_unbatchable)
 
 
 def search(
