@@ -33,12 +33,12 @@ _MIN_SHARE_TO_SPLIT = 0.15  # A step that is a smaller share of the largest is n
 _KEPT_WARNINGS = ("unsigned", "software", "emulated", "busy", "throttled", "one-at-a-time")
 
 
-def _failure(stages: Sequence[Stage], changes: Sequence[Change]) -> RunError:
-    """Return the target's error, with the change after which nothing ran any more."""
+def failure_of(stages: Sequence[Stage], changes: Sequence[Change]) -> RunError:
+    """Return the target's error, with the change that brought it if one did."""
     error = stages[-1].row.error or ""
     log = stages[-1].row.log
     ran = [index for index, stage in enumerate(stages) if stage.row.status == "ok"]
-    if not ran or not changes:
+    if not ran or not changes or stages[ran[-1] + 1].row.error != error:
         return RunError(error, log=log)
     last_good = stages[ran[-1]].row.target
     change = changes[ran[-1]].name
@@ -47,7 +47,7 @@ def _failure(stages: Sequence[Stage], changes: Sequence[Change]) -> RunError:
 
 def _pace(question: Question, targets: Sequence[Target]) -> Pace:
     """Return bench's pace. The targets in between share the usual budget of the other two."""
-    options = BenchOptions(budget=question.budget, goal=question.goal)
+    options = BenchOptions(budget=question.budget, runs=question.runs, goal=question.goal)
     pace = pace_of(question.target.project, options)
     if targets[0] == targets[-1]:  # There is no difference to look for.
         return replace(pace, runs=_FEWEST_RUNS)
@@ -93,7 +93,7 @@ def _try_split(question: Question, step: Step, notes: list[str], job: Job) -> Sp
     return split
 
 
-def _find_causes(
+def find_causes(
     question: Question, whole: Step, steps: Sequence[Step], notes: list[str], job: Job
 ) -> list[Cause]:
     if not whole.is_real:
@@ -139,7 +139,7 @@ def _explain_time(
     too_noisy = bool(changes) and is_noisy(stages[-1].row)
     timing = Timing(whole.before_ms, whole.after_ms, whole.verdict, too_noisy)
     steps = steps_of(stages, changes, question.goal)
-    causes = _find_causes(question, whole, steps, explanation.notes, job)
+    causes = find_causes(question, whole, steps, explanation.notes, job)
     explanation.timing = timing
     explanation.causes = sorted(causes, key=lambda cause: abs(cause.delta_ms), reverse=True)
 
@@ -178,7 +178,7 @@ def explain_target(question: Question, job: Job) -> Explanation:
     result = _race(question, targets, guard, job)
     stages = [Stage(*pair) for pair in zip(targets, result.targets, strict=True)]
     if stages[-1].row.status != "ok":
-        raise _failure(stages, changes)
+        raise failure_of(stages, changes)
     for warning in result.warnings:
         if warning.code in _KEPT_WARNINGS:
             job.warn(warning.message)

@@ -25,6 +25,7 @@ class Question:
     reference: Competitor
     inputs: Inputs
     budget: float | None = None
+    runs: int | None = None
     goal: str = "latency"
 
 
@@ -107,5 +108,6 @@ def row_question(
         _raced(project, reference, options),
         _row_inputs(project, row, options, job),
         options.budget,
+        options.runs,
         "throughput" if is_throughput else "latency",
     )

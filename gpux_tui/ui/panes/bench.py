@@ -242,7 +242,7 @@ class BenchPane(ResultView):
     def _start_explaining(self, result: Result, row: RaceRow, project: Project) -> None:
         # A past result's options are not stored, so it gets the config's inputs and no trust.
         options = BenchOptions() if result is self._opened_from_history else self._raced_options
-        options = replace(options, budget=self.options.budget)
+        options = replace(options, budget=self.options.budget, runs=self.options.runs)
 
         def work(job: Job) -> Explanation:
             return explain_target(row_question(project, result, row, options, job), job)
