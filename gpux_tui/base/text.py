@@ -8,7 +8,7 @@ _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069
 _ANSI_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # Python's "surrogateescape" keeps a byte that is not UTF-8 as one of these.
 _UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
-_MARKDOWN_SYNTAX = re.compile(r"([\\`*|<>\[\]&~]|(?<!\w)_)")
+_MARKDOWN_SYNTAX = re.compile(r"([\\`*|<>\[\]&~]|(?<![^\W_])_)")
 _SIZE = re.compile(r"(?P<number>\d+(?:\.\d+)?|\.\d+)\s*(?:(?P<unit>[kmgt])i?)?b?", re.IGNORECASE)
 _UNIT_BYTES = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _MAX_COMPARED_LENGTH = 200
