@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from gpux_tui.base.text import UNKNOWN, format_dims, plural
 from gpux_tui.bench import charts
+from gpux_tui.bench.goals import THROUGHPUT
 from gpux_tui.bench.report import (
     COLUMNS,
     column_names,
@@ -38,6 +39,7 @@ from gpux_tui.reports.sections import (
 from gpux_tui.session.placement import cpu_ops_text
 
 _HIGHLIGHTED_COLUMNS = ("speed-up", "saving", "p50", "TTFT", "tokens/s", "outputs")
+_MAIN_COLUMNS = (*_HIGHLIGHTED_COLUMNS, "host", "p95", "interval", "KL")
 _NO_FIGURE = (UNKNOWN, "baseline", "reference")
 _MAX_SHOWN_ROWS = 60
 
@@ -56,16 +58,9 @@ def _row_tone(result: Result, row: RaceRow) -> Tone:
     return "good" if result.is_winner(row) else "plain"
 
 
-def results_table(result: Result) -> ReportTable:
-    """Make one table of all shapes, without the columns that no row has a figure for."""
+def _table(result: Result, columns: Sequence[str]) -> ReportTable:
+    """Make one table of all shapes."""
     swept = charts.varying_dims(result)
-    columns = []
-    for name in column_names(result):
-        if any(COLUMNS[name](row) not in ("", UNKNOWN) for row in result.targets):
-            columns.append(name)
-    # A phone or a pull request shows only the start of a wide table.
-    first_columns = (*_HIGHLIGHTED_COLUMNS, "interval", result.goal.column)
-    columns.sort(key=lambda name: name not in first_columns)
     rows = []
     for row in result.targets:
         target = f"★ {row.target}" if result.is_winner(row) else row.target
@@ -73,6 +68,38 @@ def results_table(result: Result) -> ReportTable:
         rows.append([target, *sizes, *(COLUMNS[name](row) for name in columns)])
     tones = {index: _row_tone(result, row) for index, row in enumerate(result.targets)}
     return ReportTable(["target", *swept, *columns], rows, tones, _MAX_SHOWN_ROWS)
+
+
+def _filled_columns(result: Result) -> list[str]:
+    names = []
+    for name in column_names(result):
+        if any(COLUMNS[name](row) not in ("", UNKNOWN) for row in result.targets):
+            names.append(name)
+    return names
+
+
+def _is_main_column(result: Result, name: str) -> bool:
+    """All the columns would not fit on a page, so the others have a table of their own."""
+    is_rate_goal = name == "runs/s" and result.goal == THROUGHPUT
+    return name in _MAIN_COLUMNS or name == result.goal.column or is_rate_goal
+
+
+def results_table(result: Result) -> ReportTable:
+    columns = [name for name in _filled_columns(result) if _is_main_column(result, name)]
+    return _table(result, columns)
+
+
+def _other_figures_section(result: Result) -> ReportSection:
+    blocks: list[Block] = []
+    if columns := [name for name in _filled_columns(result) if not _is_main_column(result, name)]:
+        blocks.append(_table(result, columns))
+    facts = []
+    for row in result.targets:
+        if len(result.by_shape) == 1 and (lines := cost_lines(row)):
+            facts.append((row.target, "\n".join(lines)))
+    if facts:
+        blocks.append(Facts(facts))
+    return ReportSection("Other figures", blocks)
 
 
 def _inputs_text(result: Result) -> str:
@@ -148,14 +175,6 @@ def _devices_section(result: Result) -> ReportSection:
         if lines and row.target not in facts:
             facts[row.target] = "\n".join(lines)
     return ReportSection("Devices", [Facts(list(facts.items()))] if facts else [])
-
-
-def _costs_section(result: Result) -> ReportSection:
-    facts = []
-    for row in result.targets:
-        if len(result.by_shape) == 1 and (lines := cost_lines(row)):
-            facts.append((row.target, "\n".join(lines)))
-    return ReportSection("Processor and memory", [Facts(facts)] if facts else [])
 
 
 def failures(result: Result) -> Iterator[str]:
@@ -246,7 +265,7 @@ def race_report(result: Result, include_private: bool = False) -> Report:
             _plots_section(result),
             accuracy_section(result),
             list_section("Warnings", (warning.message for warning in result.warnings), "warning"),
-            _costs_section(result),
+            _other_figures_section(result),
             _devices_section(result),
             race_machine_section(result),
             ReportSection(REPEAT, command_blocks(result, include_private)),

@@ -132,6 +132,12 @@ def tune(
         env=env,
     )
     file = ReportFile(output, include_private) if output else None
+
+    def deliver(result: "TuneResult") -> None:
+        _show_result(result, as_json)
+        if file:
+            file.write(result, lambda: search_report(result, setup, include_private))
+
     best_so_far: list[TuneResult | None] = [None]
     try:
         with project_job(project, config, trust=trust) as (opened, job):
@@ -143,11 +149,9 @@ def tune(
             result = search(opened, options, job, on_best_so_far=best_so_far.append)
     except KeyboardInterrupt:
         if best_so_far[-1]:
-            _show_result(best_so_far[-1], as_json)
+            deliver(best_so_far[-1])
         raise
-    _show_result(result, as_json)
-    if file:
-        file.write(result, lambda: search_report(result, setup, include_private))
+    deliver(result)
     has_changes = options.sets_evaluation or not result.keeps_present
     if write and has_changes:
         rewrite_config(opened, lambda text: write_result(text, result))

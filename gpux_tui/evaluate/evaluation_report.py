@@ -147,7 +147,7 @@ def _kl_chart(result: Evaluation) -> BarChart:
 def _plots_section(evaluated: Evaluated) -> ReportSection:
     result = evaluated.result
     charts = [_loss_chart(result), _change_chart(result), _kl_chart(result)]
-    charts.append(speedup_chart(evaluated.race.targets, "Speed-up"))
+    charts.append(speedup_chart(evaluated.race.targets))
     drawn = [chart for chart in charts if chart.bars]
     return ReportSection("Plots", [Plots(drawn)] if drawn else [])
 
@@ -183,6 +183,7 @@ def evaluation_report(
 ) -> Report:
     result = evaluated.result
     verdict, tone = _verdict(result)
+    problems = [problem for problem in result.problems if problem not in verdict]
     shared = Report(
         title=f"Evaluation of {result.project}",
         subtitle=f"{report.headline(result)}, {date_text(evaluated.race.created)}",
@@ -191,7 +192,7 @@ def evaluation_report(
         highlights=_highlights(result),
         sections=[
             _results_section(result),
-            list_section("Problems", result.problems, "warning" if result.passes else "bad"),
+            list_section("Problems", problems, "warning" if result.passes else "bad"),
             _plots_section(evaluated),
             _classes_section(result, max_shown),
             _changes_section(result, max_shown, include_private),

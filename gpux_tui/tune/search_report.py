@@ -105,6 +105,12 @@ def _runtimes(result: TuneResult, setup: SearchSetup) -> Iterator[tuple[str, str
         yield runtime_fact(target.provider, state.runtime or UNKNOWN, state.env, host)
 
 
+def _tone(result: TuneResult) -> Tone:
+    if result.stopped:
+        return "warning"
+    return "plain" if result.keeps_present else "good"
+
+
 def _highlights(result: TuneResult) -> list[tuple[str, str]]:
     highlights = []
     for heading, cell_text in report.columns(result).items():
@@ -166,12 +172,14 @@ def _finalists_section(result: TuneResult) -> ReportSection:
 
 def search_report(result: TuneResult, setup: SearchSetup, include_private: bool = False) -> Report:
     size = f"{plural(len(result.candidates), 'candidate')} in {result.seconds:.0f} s"
+    if result.stopped:
+        size = f"Stopped after {size}"
     all_scores = [scores for candidate in result.candidates for scores in candidate.all_scores]
     shared = Report(
         title=f"Tuning of {setup.project}",
         subtitle=f"{size}, with the goal {result.goal}, {setup.date}",
         verdict=report.conclusion(result, report.short_name(result.best)),
-        tone="plain" if result.keeps_present else "good",
+        tone=_tone(result),
         highlights=_highlights(result),
         sections=[
             _candidates_section(result),

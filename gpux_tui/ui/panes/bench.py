@@ -348,4 +348,5 @@ class BenchPane(ResultView):
         if not (self.result and self._finished):
             self.tell(_NO_RESULT)
             return
-        self._ask_to_export(self.result, self.options.input or self.options.sample.data)
+        raced = self._raced_options
+        self._ask_to_export(self.result, raced.input or raced.sample.data)
