@@ -15,8 +15,9 @@ from gpux_tui.project.location import config_in, locate
 from gpux_tui.project.project import Project
 from gpux_tui.reports.report import Block, Paragraph, ShellCommand
 
-_INPUT_FLAG = "--input"
-_INPUT = "INPUT"  # This stands for an input that was typed, and is not in a file.
+# These two words stand for an input that was typed, and is not in a file.
+_HIDDEN_INPUT = ("--input", "INPUT")
+_INPUT_FLAG, _INPUT = _HIDDEN_INPUT
 # A flag is left out if its value is None or False, and is repeated for each item of a list.
 Flags = Mapping[str, object]
 
@@ -34,7 +35,7 @@ class Invocation(BaseModel):
         """Return the command, and what a reader must know to run it."""
         words = list(self.words)
         notes = []
-        if (_INPUT_FLAG, _INPUT) in itertools.pairwise(words):
+        if _HIDDEN_INPUT in itertools.pairwise(words):
             if include_private and self.typed_input is not None:
                 words[words.index(_INPUT_FLAG) + 1] = self.typed_input
             else:

@@ -12,8 +12,11 @@ from gpux_tui.bench.goals import GOALS
 from gpux_tui.config.schema import EvaluationSection, Tolerance
 from gpux_tui.datasets.dataset import DataRequest, Dataset
 from gpux_tui.project.project import Project
+from gpux_tui.reports.invocation import Flags, assignments, data_flags, limit_flags
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.workers.environments import host_name
+
+_MIN_BUDGET = 1  # The pane takes fewer seconds than this, but the command does not.
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,20 @@ class TuneOptions:
     def timed_by(self) -> str:
         """Return the goal of the search's races. A search for size also times latency."""
         return self.goal if self.goal in GOALS else "latency"
+
+    def as_flags(self) -> Flags:
+        return {
+            **data_flags(self.request),
+            **limit_flags(self.limits.as_dict()),
+            "--dim": assignments(self.dims),
+            "--min-cosine": self.min_cosine,
+            "--inputs": self.inputs,
+            "--calibration": self.calibration,
+            "--budget": self.budget and max(self.budget, _MIN_BUDGET),
+            "--goal": self.goal,
+            "--fixed": self.fixed,
+            "--env": self.env,
+        }
 
     def check(self) -> None:
         if self.goal not in (*GOALS, "size"):

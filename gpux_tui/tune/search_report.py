@@ -13,10 +13,7 @@ from gpux_tui.providers.machine import Machine, choose_environment, probe_machin
 from gpux_tui.providers.targets import Target, parse_target
 from gpux_tui.reports.invocation import (
     Invocation,
-    assignments,
-    data_flags,
     invocation_of,
-    limit_flags,
 )
 from gpux_tui.reports.privacy import private_rows
 from gpux_tui.reports.report import (
@@ -65,28 +62,12 @@ class SearchSetup:
     hardware: str  # This describes the searched machine, which may be another one.
 
 
-def _invocation(project: Project, options: TuneOptions) -> Invocation:
-    flags = {
-        **data_flags(options.request),
-        **limit_flags(options.limits.as_dict()),
-        "--dim": assignments(options.dims),
-        "--min-cosine": options.min_cosine,
-        "--inputs": options.inputs,
-        "--calibration": options.calibration,
-        "--budget": options.budget,
-        "--goal": options.goal,
-        "--fixed": options.fixed,
-        "--env": options.env,
-    }
-    return invocation_of("tune", project, flags)
-
-
 def read_setup(project: Project, options: TuneOptions, job: Job) -> SearchSetup:
     # Another machine is probed only once a target names it.
     environment, _ = choose_environment(Target("cpu", searched_env(project, options)), job)
     return SearchSetup(
         project=project.name,
-        invocation=_invocation(project, options),
+        invocation=invocation_of("tune", project, options.as_flags()),
         date=date_text(),
         model=project.model.path.name,
         conditions=read_conditions(project, []),

@@ -32,6 +32,8 @@ def is_exempt(node):
 
 def is_argument_of_a_process(node, parent):
     is_one_flag = isinstance(node, ast.Constant) and FLAG.fullmatch(str(node.value))
+    if isinstance(parent, ast.Dict):  # A report's command is made from flags with their values.
+        return is_one_flag and node in parent.keys
     return is_one_flag and isinstance(parent, ast.List | ast.Tuple)
 
 
@@ -70,6 +72,7 @@ def spelled_flags(source):
         ('fail(f"Run: gpux env add {name} --force")', []),
         ('fail("Give --database, or --shape.")', []),
         ('run(["serve", "--port", port])', []),
+        ('flags = {"--limit": 5, "remedy": "--data"}', ["--data"]),
         ('fail(CommandLineHint(", or use --force"))', []),
         ('"""This reads --data."""', []),
     ],

@@ -9,15 +9,21 @@ import pytest
 from support import gpux
 from task_models import reviews, sentiment, sentiment_model, write_rows
 
+from gpux_tui.accuracy.limits import Limits
+from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
+from gpux_tui.bench.benchmark import BenchOptions
 from gpux_tui.bench.history import find_result, store
 from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.compare.parity import Parity
 from gpux_tui.compare.scores import ClassChange, Scores
+from gpux_tui.datasets.dataset import DataRequest
+from gpux_tui.evaluate.evaluation import EvalOptions
 from gpux_tui.project.project import open_project
 from gpux_tui.reports.invocation import Invocation, invocation_of
 from gpux_tui.reports.privacy import without_private
 from gpux_tui.reports.report import Report
+from gpux_tui.tune.options import TuneOptions
 
 
 @pytest.fixture
@@ -145,6 +151,45 @@ def test_a_command_names_its_project_as_a_colleague_would(alice, monkeypatch):
         assert invocation_of("tune", open_project(typed, Job()), {}).words[2] == word
     monkeypatch.chdir(alice)
     assert invocation_of("tune", open_project(str(alice / "work"), Job()), {}).words[2] == "work"
+
+
+REQUEST = DataRequest("-a b.csv", {"text": "it's"}, {"a b": "POS"}, "names", 7, "macro_f1")
+LIMITS = Limits(max_drop=0.007, min_agreement=1.0, max_kl=0.0)
+TARGETS = ["cpu", 'cpu:model="a, b.onnx"']
+
+
+@pytest.mark.parametrize(
+    ("command", "work", "options"),
+    [
+        (
+            "bench",
+            "gpux_tui.bench.benchmark.benchmark",
+            BenchOptions(TARGETS, {"x.0": [1, 8]}, "gpux.yml", 0.5, 4, 0, "cpu", trust=True),
+        ),
+        (
+            "eval",
+            "gpux_tui.evaluate.evaluation.evaluate",
+            EvalOptions(TARGETS, REQUEST, LIMITS, 2.0, True),
+        ),
+        (
+            "tune",
+            "gpux_tui.tune.search.search",
+            TuneOptions({"n": 2}, 0.9, "in", "seen", 9.5, "size", True, REQUEST, LIMITS, "default"),
+        ),
+    ],
+    ids=["bench", "eval", "tune"],
+)
+def test_the_options_of_a_pane_come_back_from_their_command(command, work, options, monkeypatch):
+    project = sentiment()
+    received = []
+
+    def receive(_project, options, *_, **__):
+        received.append(options)
+        raise GpuxError("That is far enough.")
+
+    monkeypatch.setattr(work, receive)
+    gpux(*invocation_of(command, project, options.as_flags()).words[1:])
+    assert received == [options]
 
 
 @pytest.mark.slow
