@@ -12,6 +12,7 @@ from gpux_tui.model.diff.fusions import Fusions, find_fusions
 from gpux_tui.model.diff.growing import unique_pairs
 from gpux_tui.model.diff.matching import Matching, by_output_name, match
 from gpux_tui.model.diff.placing import Placement, main_part
+from gpux_tui.model.diff.precision import CLIPPING, clips_at_zero
 from gpux_tui.model.diff.wiring import Vertex, Wiring
 from gpux_tui.model.graph import Node
 from gpux_tui.model.reading import Model
@@ -73,6 +74,12 @@ class _Lister:
             kind, host.name, host.op, self.placement.scope(host), in_a, in_b, details
         )
 
+    def _is_clipped(self, vertex: Vertex) -> bool:
+        if vertex.op not in CLIPPING or not vertex.sources:
+            return False
+        before = self._matching.partners.get(vertex.sources[0])
+        return bool(before and before.node and clips_at_zero(before.node))
+
     def _unmatched(self, kind: str, wiring: Wiring) -> list[NodeDifference]:
         without_data = _without_data(wiring)
         found = []
@@ -84,6 +91,8 @@ class _Lister:
                 role = kinds.CONVERSION
             elif vertex in without_data:
                 role = kinds.SHAPE_ARITHMETIC
+            elif self._is_clipped(vertex):
+                role = kinds.CLIPPED
             in_a = (vertex.node,) if kind == kinds.REMOVED else ()
             in_b = (vertex.node,) if kind == kinds.ADDED else ()
             scope = self.placement.scope(vertex)

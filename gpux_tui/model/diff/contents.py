@@ -53,10 +53,13 @@ class Contents:
 
 @cache
 def _schema_defaults(op_type: str, domain: str, opset: int) -> dict[str, Any]:
+    if not defs.has(op_type, domain):
+        return {}
     try:
         schema = defs.get_schema(op_type, opset, domain)
-    except (defs.SchemaError, TypeError):  # An opset past the range of an int is a TypeError.
-        return {}
+    except (defs.SchemaError, TypeError):
+        # ONNX Runtime has some operators, such as LayerNormalization, in earlier opsets too.
+        schema = defs.get_schema(op_type, domain)
     defaults = {}
     for name, attribute in schema.attributes.items():
         if attribute.default_value.name:

@@ -17,6 +17,7 @@ CHANGED = "changed"
 KINDS = (ADDED, REMOVED, FUSED, SPLIT, CHANGED)
 # An added or removed node has one of these roles, unless it works on the model's data.
 CONVERSION = "conversion"
+CLIPPED = "replaced by the quantized range"
 SHAPE_ARITHMETIC = "shapes and constants"
 ScopePath = tuple[str, ...]
 _MAX_LISTED_OPERATORS = 4
@@ -120,13 +121,12 @@ class GraphDiff:
 
     def _count_text(self, kind: str) -> str:
         found = self.of_kind(kind)
-        if kind == FUSED:
-            parts = sum(len(difference.a) for difference in found)
-            return f"{parts:,} fused into {len(found):,}"
-        if kind == SPLIT:
-            parts = sum(len(difference.b) for difference in found)
-            return f"{len(found):,} split into {parts:,}"
-        text = f"{len(found):,} {kind}"
+        if kind in (FUSED, SPLIT):
+            in_a = sum(len(difference.a) for difference in found)
+            in_b = sum(len(difference.b) for difference in found)
+            text = f"{in_a:,} {kind} into {in_b:,}"
+        else:
+            text = f"{len(found):,} {kind}"
         if conversions := sum(difference.role == CONVERSION for difference in found):
             text += f" ({plural(conversions, 'conversion')})"
         if precisions := sum(difference.changes_precision for difference in found):

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Iterator
 
 from gpux_tui.model.diff.contents import domain_of
 from gpux_tui.model.diff.growing import Pair, Partners, by_weight, unique_pairs
-from gpux_tui.model.diff.precision import family_of
-from gpux_tui.model.diff.wiring import Vertex, Wiring
-from gpux_tui.model.graph import input_at
+from gpux_tui.model.diff.precision import data_inputs, family_of
+from gpux_tui.model.diff.wiring import Vertex, Wiring, original_of
+from gpux_tui.model.graph import Node
 
 Fusions = dict[Vertex, list[Vertex]]  # Each node stands for these of the other graph.
 # These operators of ONNX's own stand for several simpler ones. So may any of another domain.
@@ -36,7 +36,7 @@ _ACTIVATIONS = {"Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoi
 _LINEAR = {"Add", "BatchNormalization", "Div", "Mul", "Sub"}
 _PRODUCTS = {"Conv", "ConvTranspose", "MatMul"}
 _FOLDED_INTO_ATTRIBUTES = {"Div": "alpha", "Mul": "alpha", "Pad": "pads", "Transpose": "trans"}
-_LOWEST_VALUES = {"int8": -128, "uint8": 0}
+_MAX_READERS = 32
 
 
 def can_fuse(vertex: Vertex) -> bool:
@@ -58,21 +58,6 @@ def _has_new_attribute(host: Vertex, original: Vertex, prefix: str) -> bool:
     return False
 
 
-def _clips_at_zero(host: Vertex) -> bool:
-    """Tell whether a node's output is quantized to a range that starts at zero, as a Relu's is."""
-    if host.node is None:
-        return False
-    if host.op.startswith("QLinear"):
-        zero_point = input_at(host.node, 7)
-    elif len(host.users) == 1 and host.users[0].node and host.users[0].op == "QuantizeLinear":
-        zero_point = input_at(host.users[0].node, 2)
-    else:
-        return False
-    if zero_point is None or zero_point.tensor is None or zero_point.tensor.size != 1:
-        return False
-    return bool(zero_point.tensor.numpy().item() == _LOWEST_VALUES.get(zero_point.dtype))
-
-
 def _is_product(vertex: Vertex) -> bool:
     return vertex.node is not None and family_of(vertex.node) in _PRODUCTS
 
@@ -82,9 +67,7 @@ def _takes_in_next(host: Vertex, original: Vertex, follower: Vertex) -> bool:
     if follower.is_conversion:
         return host.op != original.op and can_fuse(host)
     if follower.op in _ACTIVATIONS:
-        if _attributes(host).get("activation") == follower.op:
-            return True
-        return follower.op in ("Relu", "Clip") and _clips_at_zero(host)
+        return _attributes(host).get("activation") == follower.op
     if follower.op not in _LINEAR or not _is_product(host):
         return False
     if len(follower.sources) > 1:
@@ -93,11 +76,9 @@ def _takes_in_next(host: Vertex, original: Vertex, follower: Vertex) -> bool:
         return True
     if follower.op in ("Add", "Sub") and host.op == "MatMul":
         return False
-    return (
-        len(host.weights) >= len(original.weights) > 0
-        and host.weights != original.weights
-        and (host.op == original.op or can_fuse(host))
-    )
+    has_new_weights = len(host.weights) >= len(original.weights) > 0
+    has_new_weights &= host.weights != original.weights
+    return has_new_weights and (host.op == original.op or can_fuse(host))
 
 
 def _takes_in_previous(host: Vertex, original: Vertex, leader: Vertex) -> bool:
@@ -107,8 +88,16 @@ def _takes_in_previous(host: Vertex, original: Vertex, leader: Vertex) -> bool:
     return prefix is not None and _has_new_attribute(host, original, prefix)
 
 
+def _origins(reader: Vertex) -> list[Node | None]:
+    """Return the nodes behind a vertex's first data inputs, whatever conversions lie between."""
+    values = data_inputs(reader.node) if reader.node else [reader.operands[0].value]
+    originals = map(original_of, values[:_MAX_READERS])
+    return [value.producer if value else None for value in originals]
+
+
 class _FusionFinder:
-    def __init__(self, partners: Partners, taken: set[Vertex]) -> None:
+    def __init__(self, parts: Wiring, partners: Partners, taken: set[Vertex]) -> None:
+        self._parts = parts
         self._partners = partners
         self._taken = taken
         self.groups: dict[Vertex, list[Vertex]] = {}
@@ -124,14 +113,15 @@ class _FusionFinder:
 
     def _last_parts(self, host: Vertex) -> Iterator[Vertex]:
         """Yield the nodes that feed, in the other graph, the matched nodes that the host feeds."""
-        for user in dict.fromkeys(host.users):
-            if user.is_conversion and user not in self._partners and user.users:
-                feeder, reader = user, user.users[0]
-            else:
-                feeder, reader = host, user
+        readers = list(dict.fromkeys(host.users))
+        for reader in readers:  # The list grows as it is walked.
             partner = self._partners.get(reader)
-            if partner and len(partner.sources) == len(reader.sources):
-                yield partner.sources[reader.sources.index(feeder)]
+            if reader.is_conversion and len(readers) < _MAX_READERS:
+                readers += dict.fromkeys(reader.users)
+            elif partner:
+                for own, other in zip(_origins(reader), _origins(partner), strict=False):
+                    if own is host.node and other in self._parts.by_node:
+                        yield self._parts.by_node[other]
 
     def _claim_feeders(self, host: Vertex) -> None:
         """Take in each free node whose results go nowhere but into the group."""
@@ -177,7 +167,7 @@ def find_fusions(
     `same_outputs` pairs a part with a host whose output has the same name. Nodes in `taken` are
     left alone, and those of the fusions are added to it.
     """
-    finder = _FusionFinder(partners, taken)
+    finder = _FusionFinder(parts, partners, taken)
     same_weights = unique_pairs(by_weight(parts.vertices), by_weight(hosts.vertices))
     for part, host in (*same_weights, *same_outputs):
         if can_fuse(host) and (host not in partners or partners[host].exact != host.exact):

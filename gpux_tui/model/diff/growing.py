@@ -6,29 +6,35 @@ place is decided last, when both its sides are settled and a wrong guess cannot 
 
 import heapq
 import itertools
-from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from operator import attrgetter
+from collections import Counter, defaultdict, deque
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.model.diff.surroundings import AFTER, BEFORE, EXACT, FAMILY, SIDE_COLUMNS
+from gpux_tui.model.diff.surroundings import AFTER, BEFORE, EXACT, FAMILY, FORM, SIDE_COLUMNS
 from gpux_tui.model.diff.wiring import Vertex
 
 Pair = tuple[Vertex, Vertex]
 Partners = dict[Vertex, Vertex]  # This has both directions: from A to B, and from B to A.
-_Direction = Callable[[Vertex], list[Vertex]]
 
-_SOURCES: _Direction = attrgetter("sources")
-_USERS: _Direction = attrgetter("users")
 _FEW_NEIGHBOURS = 4  # Up to this many, every neighbour is tried with every other.
 _MAX_VOTES = 4
-_SURE_SCORE = SIDE_COLUMNS + 2  # Such a pair is alike, and so is all that lies on one side of it.
+_SURE_SCORE = BEFORE + SIDE_COLUMNS  # Such a pair is alike, as is all that lies on one side.
 _BRIDGE_VERTICES = 40
 _BRIDGE_PENALTY = 0.5  # This is taken off a score for each vertex that a bridge passes over.
-_MIN_BRIDGE_AGREEMENT = 3
+_MIN_BRIDGE_AGREEMENT = 4
+_SURPLUS_DISTANCE = 0.5  # A vertex that its graph has more of is likely to be in a gap.
 _MIN_WEIGHT_ELEMENTS = 2  # A scalar, such as 0.5, says nothing about where it is.
+
+
+class _Gap(NamedTuple):
+    """The free vertices of each graph beside a pair, all before it or all after it."""
+
+    in_a: list[Vertex]
+    in_b: list[Vertex]
+    side: int  # This is BEFORE or AFTER.
 
 
 def unique_pairs(
@@ -68,9 +74,14 @@ class Grower:
         self._rows_a, self._rows_b = rows
         self._job = job
         self._partners: Partners = {}
+        forms_a = Counter(vertex.form for vertex in self._a)
+        forms_b = Counter(vertex.form for vertex in self._b)
+        self._surplus_a = forms_a - forms_b
+        self._surplus_b = forms_b - forms_a
         self._candidates: list[tuple[float, int, int]] = []  # This is a heap, the best first.
         self._votes: dict[Pair, int] = {}
-        self._unexplored: deque[Pair] = deque()  # These pairs may have a gap beside them.
+        self._gaps: deque[_Gap] = deque()
+        self._known_by_weight: set[Vertex] = set()
         self._guesses: deque[Pair] = deque()  # Each of these is one of several equal choices.
 
     def grow(self, known: Iterable[Pair]) -> Partners:
@@ -78,10 +89,12 @@ class Grower:
         for a, b in known:
             self._partners[a] = b
             self._partners[b] = a
+        for pair in unique_pairs(by_weight(self._a), by_weight(self._b)):
+            self._known_by_weight.update(pair)
+            if self._free(pair):
+                self._offer(*pair)
         for a, b in known:
             self._propose_neighbours(a, b)
-        for a, b in unique_pairs(by_weight(self._free(self._a)), by_weight(self._free(self._b))):
-            self._offer(a, b)
         self._settle()
         self._seed_by_surroundings()
         self._guesses += self._pairs_in_order(self._free(self._a), self._free(self._b))
@@ -95,6 +108,10 @@ class Grower:
         return int(np.count_nonzero(self._rows_a[a.index] == self._rows_b[b.index]))
 
     def _offer(self, a: Vertex, b: Vertex, bonus: float = 0) -> None:
+        # If a fused node holds the bias of an Add, then no plain Add is that Add.
+        lacks_weights = not a.weights or not b.weights
+        if lacks_weights and (a in self._known_by_weight or b in self._known_by_weight):
+            return
         if a.family == b.family:
             score = self._agreement(a, b) + bonus
             heapq.heappush(self._candidates, (-score, a.index, b.index))
@@ -118,10 +135,8 @@ class Grower:
         while True:
             self._job.check()
             is_sure = bool(self._candidates) and -self._candidates[0][0] >= _SURE_SCORE
-            if self._unexplored and not is_sure:
-                a, b = self._unexplored.popleft()
-                self._bridge(a, b, _SOURCES, BEFORE)
-                self._bridge(a, b, _USERS, AFTER)
+            if self._gaps and not is_sure:
+                self._bridge(self._gaps.popleft())
             elif self._candidates:
                 _, a_index, b_index = heapq.heappop(self._candidates)
                 self._accept(self._a[a_index], self._b[b_index])
@@ -136,22 +151,24 @@ class Grower:
         users_a = self._free(a.users)
         users_b = self._free(b.users)
         if sources_a and sources_b:
-            self._propose_sources(a, b)
-            if 1 < max(len(a.sources), len(b.sources)) <= _FEW_NEIGHBOURS:
-                for pair in itertools.product(sources_a, sources_b):
-                    self._offer(*pair)
+            self._propose_sources(a.sources, b.sources)
         if users_a and users_b:
             self._propose_users(list(dict.fromkeys(users_a)), list(dict.fromkeys(users_b)))
-        if (sources_a and sources_b) or (users_a and users_b):
-            self._unexplored.append((a, b))
 
-    def _propose_sources(self, a: Vertex, b: Vertex) -> None:
-        if len(a.sources) == len(b.sources):
-            pairs = list(zip(a.sources, b.sources, strict=True))
+    def _propose_sources(self, in_a: list[Vertex], in_b: list[Vertex]) -> None:
+        if len(in_a) == len(in_b):
+            pairs = list(zip(in_a, in_b, strict=True))
         else:
-            pairs = self._aligned(a.sources, b.sources)
+            pairs = self._aligned(in_a, in_b)
         for pair in pairs:
             self._vote(*pair)
+        if max(len(in_a), len(in_b)) > _FEW_NEIGHBOURS:
+            self._gaps += (_Gap([a], [b], BEFORE) for a, b in pairs)
+            return
+        self._gaps.append(_Gap(in_a, in_b, BEFORE))
+        for pair in itertools.product(self._free(in_a), self._free(in_b)):
+            if pair not in self._votes:
+                self._offer(*pair)
 
     def _aligned(self, in_a: list[Vertex], in_b: list[Vertex]) -> list[Pair]:
         """Pair lists of unequal length from the start while they agree, and then from the end."""
@@ -165,13 +182,14 @@ class Grower:
 
     def _propose_users(self, in_a: list[Vertex], in_b: list[Vertex]) -> None:
         """Propose users, which have no order. A choice among equals waits for other evidence."""
-        if len(in_a) == len(in_b) == 1:
-            self._vote(in_a[0], in_b[0])
-            return
         if max(len(in_a), len(in_b)) > _FEW_NEIGHBOURS:
             for pair in self._unique_by(in_a, in_b, slice(None)):
                 self._vote(*pair)
             self._guesses += self._pairs_in_order(in_a, in_b)
+            return
+        self._gaps.append(_Gap(in_a, in_b, AFTER))
+        if len(in_a) == len(in_b) == 1:
+            self._vote(in_a[0], in_b[0])
             return
         scores = {(a, b): self._agreement(a, b) for a in in_a for b in in_b if a.family == b.family}
         for (a, b), score in sorted(scores.items(), key=lambda item: -item[1]):
@@ -197,29 +215,27 @@ class Grower:
             if waiting[key]:
                 yield a, waiting[key].popleft()
 
-    def _beyond(self, start: Vertex, direction: _Direction) -> dict[Vertex, int]:
-        """Return the nearest free vertices in one direction, with the number passed over."""
-        distances: dict[Vertex, int] = {}
-        queue = deque([(start, 0)])
-        while queue:
-            vertex, distance = queue.popleft()
-            # Only the first vertex may have a long list searched, as that happens once.
-            neighbours = direction(vertex)
-            for neighbour in neighbours[:_BRIDGE_VERTICES] if distance else neighbours:
-                if neighbour not in self._partners and neighbour not in distances:
-                    distances[neighbour] = distance
-                    queue.append((neighbour, distance + 1))
-                    if len(distances) == _BRIDGE_VERTICES:
-                        return distances
+    def _beyond(self, first: list[Vertex], side: int, surplus: Counter[int]) -> dict[Vertex, float]:
+        """Return the nearest free vertices on one side, with their distances."""
+        distances = dict.fromkeys(self._free(first), 0.0)
+        queue = deque(distances)
+        while queue and len(distances) < _BRIDGE_VERTICES:
+            vertex = queue.popleft()
+            neighbours = vertex.sources if side == BEFORE else vertex.users
+            step = _SURPLUS_DISTANCE if vertex.form in surplus else 1
+            for neighbour in self._free(neighbours[:_BRIDGE_VERTICES]):
+                if neighbour not in distances:
+                    distances[neighbour] = distances[vertex] + step
+                    queue.append(neighbour)
         return distances
 
-    def _bridge(self, a: Vertex, b: Vertex, direction: _Direction, ahead: int) -> None:
-        """Offer the best pair that lies beyond a gap, judged by the columns from `ahead` on."""
-        in_a = self._beyond(a, direction)
-        in_b = self._beyond(b, direction) if in_a else {}
-        if not in_b:
+    def _bridge(self, gap: _Gap) -> None:
+        """Offer the best pair beyond a gap, judged by what lies further on that side."""
+        if not (self._free(gap.in_a) and self._free(gap.in_b)):
             return
-        columns = [FAMILY, EXACT, *range(ahead, ahead + SIDE_COLUMNS)]
+        in_a = self._beyond(gap.in_a, gap.side, self._surplus_a)
+        in_b = self._beyond(gap.in_b, gap.side, self._surplus_b)
+        columns = [FAMILY, FORM, EXACT, *range(gap.side, gap.side + SIDE_COLUMNS)]
         rows_a = self._rows_a[[vertex.index for vertex in in_a]][:, columns]
         rows_b = self._rows_b[[vertex.index for vertex in in_b]][:, columns]
         equal = rows_a[:, None] == rows_b[None]
@@ -239,7 +255,9 @@ class Grower:
             for side in (BEFORE, AFTER):
                 columns = [EXACT, side + offset]
                 for pair in self._unique_by(self._free(self._a), self._free(self._b), columns):
-                    self._offer(*pair)
+                    # A lone node between matched ones would only seem to have moved here.
+                    if all(self._free(vertex.sources + vertex.users) for vertex in pair):
+                        self._offer(*pair)
             self._settle()
 
 

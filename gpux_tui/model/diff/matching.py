@@ -13,9 +13,11 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.model.diff.contents import Contents
 from gpux_tui.model.diff.fusions import can_fuse
 from gpux_tui.model.diff.growing import Grower, Pair, Partners, unique_pairs
-from gpux_tui.model.diff.rewiring import rewired_operands
+from gpux_tui.model.diff.precision import CLIPPING, is_conversion
+from gpux_tui.model.diff.sliding import pair_differences, slide_gaps
 from gpux_tui.model.diff.surroundings import surroundings
 from gpux_tui.model.diff.wiring import Vertex, Wiring
+from gpux_tui.model.graph import Node
 from gpux_tui.model.reading import Model
 
 # Structure overrules names if it leaves less than this share of their differences.
@@ -82,11 +84,11 @@ def _port_pairs(a: Wiring, b: Wiring) -> tuple[list[Pair], list[Pair]]:
 
 def _place_key(vertex: Vertex, numbers: dict[Vertex, int]) -> Hashable | None:
     """Return a key for the place of a vertex, or None unless all its neighbours are matched."""
-    sources = tuple(numbers.get(source) for source in vertex.sources)
+    sources = frozenset(numbers.get(source) for source in vertex.sources)
     users = frozenset(numbers.get(user) for user in vertex.users)
     if None in sources or None in users or not (sources or users):
         return None
-    return frozenset(sources), users
+    return sources, users
 
 
 def _pair_replacements(a: Wiring, b: Wiring, partners: Partners, namesakes: list[Pair]) -> None:
@@ -94,12 +96,18 @@ def _pair_replacements(a: Wiring, b: Wiring, partners: Partners, namesakes: list
     numbers = {vertex: vertex.index for vertex in a.vertices if vertex in partners}
     numbers |= {partners[vertex]: number for vertex, number in numbers.items()}
 
-    def by_place(wiring: Wiring) -> Iterator[tuple[Hashable, Vertex]]:
-        for vertex in wiring.by_node.values():
-            if vertex not in partners and (key := _place_key(vertex, numbers)):
-                yield key, vertex
-
-    pairs = list(unique_pairs(by_place(a), by_place(b)))
+    places_a = {v: _place_key(v, numbers) for v in a.by_node.values() if v not in partners}
+    places_b = {v: _place_key(v, numbers) for v in b.by_node.values() if v not in partners}
+    pairs = []
+    # Branches that lie side by side share a place, and differ in where their user reads them.
+    for user in {user: None for vertex in places_a for user in vertex.users if user in partners}:
+        for vertex_a, vertex_b in zip(user.sources, partners[user].sources, strict=False):
+            if places_a.get(vertex_a) and places_a[vertex_a] == places_b.get(vertex_b):
+                pairs.append((vertex_a, vertex_b))
+    pairs += unique_pairs(
+        ((key, vertex) for vertex, key in places_a.items() if key),
+        ((key, vertex) for vertex, key in places_b.items() if key),
+    )
     for vertex_a, vertex_b in namesakes:
         is_free = vertex_a not in partners and vertex_b not in partners
         is_plain = not can_fuse(vertex_a) and not can_fuse(vertex_b)
@@ -111,16 +119,9 @@ def _pair_replacements(a: Wiring, b: Wiring, partners: Partners, namesakes: list
 
 
 def _count_differences(a: Wiring, b: Wiring, partners: Partners) -> int:
-    count = sum(vertex not in partners for vertex in b.by_node.values())
-    for vertex in a.vertices:
-        partner = partners.get(vertex)
-        if partner is None:
-            count += int(vertex.node is not None)
-        elif vertex.exact != partner.exact:
-            count += 1
-        if partner and rewired_operands(vertex.op, vertex.operands, partner.operands, partners):
-            count += 1
-    return count
+    nodes = (*a.by_node.values(), *b.by_node.values())
+    unmatched = sum(vertex not in partners for vertex in nodes)
+    return unmatched + sum(pair_differences(vertex, partners) for vertex in a.vertices)
 
 
 def _fewest_possible(a: Wiring, b: Wiring) -> int:
@@ -138,6 +139,8 @@ def _match(a: Wiring, b: Wiring, known: list[Pair], may_use_names: bool, job: Jo
         alike = [pair for pair in hints if pair[0].family == pair[1].family]
         seeds = _first_come([*ports, *known, *alike])
         partners = Grower((a.vertices, b.vertices), rows, job).grow(seeds)
+        slide_gaps(a.vertices, partners)
+        slide_gaps(b.vertices, partners)
         _pair_replacements(a, b, partners, hints)
         return partners
 
@@ -179,7 +182,13 @@ def match(model_a: Model, model_b: Model, contents: Contents, job: Job) -> Match
     if _conversion_counts(a) == _conversion_counts(b):
         return _match(a, b, [], True, job)
     # Conversions would hide that the other nodes are wired alike, so those are matched first.
-    core_a = Wiring(model_a, contents, conversions=False)
-    core_b = Wiring(model_b, contents, conversions=False)
+    # So would the activations that a quantizer drops.
+    dropped = {op for op in CLIPPING if (op in model_a.ops) != (op in model_b.ops)}
+
+    def skips(node: Node) -> bool:
+        return node.op_type in dropped or is_conversion(node)
+
+    core_a = Wiring(model_a, contents, skips)
+    core_b = Wiring(model_b, contents, skips)
     core = _match(core_a, core_b, [], True, job)
     return _match(a, b, _carried_over(core, a, b), core.trusts_names, job)

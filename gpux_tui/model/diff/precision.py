@@ -1,5 +1,6 @@
 """The precision in which a node computes, and the nodes that only convert between precisions."""
 
+from gpux_tui.base.errors import ModelError
 from gpux_tui.model.analysis.macs import COUNTERS
 from gpux_tui.model.graph import Node, Value, input_at
 from gpux_tui.model.types import UNKNOWN_TYPE
@@ -51,6 +52,9 @@ _OTHER_FORMS = {
 }
 _BLOCK_WEIGHTS = ("GatherBlockQuantized", "MatMulBnb4", "MatMulNBits")
 _DEFAULT_BLOCK_BITS = 4
+CLIPPING = ("Relu", "Clip")  # A quantizer drops these, and gives their range to the node before.
+_LOWEST_VALUES = {"int8": -128, "uint8": 0}
+_QLINEAR_ZERO_POINT = 7  # This input of QLinearConv and its like is the output's zero point.
 
 
 def family_of(node: Node) -> str:
@@ -123,9 +127,26 @@ def _is_stored_weight(value: Value) -> bool:
 
 def _is_quantized_next(node: Node) -> bool:
     users = node.users
-    if len(users) == 1 and users[0].op_type in ("Relu", "Clip"):
+    if len(users) == 1 and users[0].op_type in CLIPPING:
         users = users[0].users
     return any(user.op_type == "QuantizeLinear" for user in users)
+
+
+def clips_at_zero(node: Node) -> bool:
+    """Tell whether a node's output is quantized to a range that starts at zero."""
+    users = node.users
+    if node.op_type.startswith("QLinear"):
+        zero_point = input_at(node, _QLINEAR_ZERO_POINT)
+    elif len(users) == 1 and users[0].op_type == "QuantizeLinear":
+        zero_point = input_at(users[0], 2)
+    else:
+        return False
+    if zero_point is None or zero_point.tensor is None or zero_point.tensor.size != 1:
+        return False
+    try:
+        return bool(zero_point.tensor.numpy().item() == _LOWEST_VALUES.get(zero_point.dtype))
+    except ModelError:  # Its external data is missing.
+        return False
 
 
 def _dequantized_precision(node: Node) -> str | None:

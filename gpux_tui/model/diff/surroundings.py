@@ -12,11 +12,12 @@ from gpux_tui.model.diff.wiring import COMMUTATIVE, Vertex
 
 _RADII = (1, 2, 3, 5, 8, 13)
 # A row starts with the vertex's own labels. Then come the hashes of what lies before it, and of
-# what lies after it: at each radius by families and by exact labels, and once without a limit.
+# what lies after it: at each radius by forms and by exact labels, and once without a limit.
 FAMILY = 0
-EXACT = 1
+FORM = 1
+EXACT = 2
 SIDE_COLUMNS = 2 * len(_RADII) + 1
-BEFORE = 2
+BEFORE = 3
 AFTER = BEFORE + SIDE_COLUMNS
 _UNORDERED = {*COMMUTATIVE, "Concat"}  # A Concat's inputs move along when one is taken out.
 
@@ -65,16 +66,17 @@ def _far_hashes(labels: list[int], edges: np.ndarray) -> np.ndarray:
 
 def surroundings(vertices: Sequence[Vertex], marks: Mapping[Vertex, int]) -> np.ndarray:
     """Return a row for each vertex. `marks` tells apart the ports whose partners are known."""
-    families = [hash((vertex.family, marks.get(vertex, 0))) for vertex in vertices]
+    families = np.array([vertex.family for vertex in vertices], np.uint64)
+    forms = [hash((vertex.form, marks.get(vertex, 0))) for vertex in vertices]
     exacts = [hash((vertex.exact, marks.get(vertex, 0))) for vertex in vertices]
-    own = [np.array(labels, np.int64).view(np.uint64) for labels in (families, exacts)]
+    own = [np.array(labels, np.int64).view(np.uint64) for labels in (forms, exacts)]
     edges = _edges(vertices)
     sources, users, outputs, positions = edges
     is_ordered = np.array([vertex.op not in _UNORDERED for vertex in vertices], bool)
     ordered_positions = np.where(is_ordered[users], positions, 0)
     edge_labels = _mixed(_mixed(outputs.astype(np.uint64)) + ordered_positions.astype(np.uint64))
 
-    columns = list(own)
+    columns = [families, *own]
     for labels in own:
         columns += _near_hashes(labels, sources, users, edge_labels)
     columns.append(_far_hashes(exacts, edges))

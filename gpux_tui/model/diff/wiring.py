@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ INPUT = "input"
 OUTPUT = "output"
 COMMUTATIVE = {"Add", "And", "Equal", "Max", "Mean", "Min", "Mul", "Or", "Sum", "Xor"}
 _MAX_CONVERSIONS_IN_A_ROW = 8
+Skipping = Callable[[Node], bool]
 
 
 class Operand(NamedTuple):
@@ -29,12 +30,13 @@ class Operand(NamedTuple):
 class Vertex:
     """A vertex is a node, or an input or an output of a graph.
 
-    Its two labels are numbers that can be compared between models.
+    Its three labels are numbers that can be compared between models.
     """
 
     name: str
     op: str
     family: int  # All forms of one operator share this, such as MatMul and MatMulInteger.
+    form: int  # This stands for the family, and the shape of the first weight.
     exact: int  # This stands for the operator, its attributes and its weights.
     node: Node | None = None
     is_port: bool = False  # It is an input or an output of the model or of a function.
@@ -54,10 +56,10 @@ def _holds_weight(node: Node, graph_outputs: set[Value]) -> bool:
     return bool(value.tensor and value.users) and value not in graph_outputs
 
 
-def _original_of(value: Value | None) -> Value | None:
-    """Follow a value back through conversions."""
+def original_of(value: Value | None, skips: Skipping = is_conversion) -> Value | None:
+    """Follow a value back through conversions, or through other nodes that are skipped."""
     for _ in range(_MAX_CONVERSIONS_IN_A_ROW):
-        if value is None or value.producer is None or not is_conversion(value.producer):
+        if value is None or value.producer is None or not skips(value.producer):
             break
         value = converted_input(value.producer)
     return value
@@ -95,14 +97,14 @@ def _in_execution_order(vertices: list[Vertex]) -> list[Vertex]:
 class Wiring:
     """The vertices of a model, in execution order.
 
-    The outputs of a body are further operands of the node that holds it. Without `conversions`,
-    edges pass through those nodes, so that a quantized model is wired as its original is.
+    The outputs of a body are further operands of the node that holds it. Edges pass through the
+    nodes that `skips` picks, so that a quantized model can be wired as its original is.
     """
 
-    def __init__(self, model: Model, contents: Contents, conversions: bool = True) -> None:
+    def __init__(self, model: Model, contents: Contents, skips: Skipping | None = None) -> None:
         self.model = model
         self._contents = contents
-        self._has_conversions = conversions
+        self._skips = skips
         self._origins: dict[Value, Operand] = {}
         self._reads: dict[Vertex, list[Value | None]] = {}
         # A port's key is its function, if it has one, and its direction.
@@ -126,7 +128,7 @@ class Wiring:
     def _add_terminal(self, value: Value, direction: str, place: str, position: int) -> Vertex:
         # The model's own ports go by their names, and all others by their positions.
         label = self._contents.number((direction, place, position if place else None))
-        vertex = Vertex(value.name, direction, label, label)
+        vertex = Vertex(value.name, direction, label, label, label)
         self._reads[vertex] = [value] if direction == OUTPUT else []
         if direction == INPUT:
             self._origins[value] = Operand(value, vertex, 0)
@@ -152,19 +154,21 @@ class Wiring:
                 self._add_port(value, OUTPUT, place, position)
 
     def _add_node(self, node: Node, place: str) -> None:
-        converts = is_conversion(node)
-        if converts and not self._has_conversions:
+        if self._skips and self._skips(node):
             return
+        converts = is_conversion(node)
         contents = self._contents
         attributes = stated_attributes(node, self.model.opsets)
         keys = tuple((name, contents.attribute(attributes[name])) for name in sorted(attributes))
         family = contents.number((place, family_of(node), converts))
         exact = contents.number((family, domain_of(node), node.op_type, keys))
-        vertex = Vertex(node.label, node.op_type, family, exact, node, is_conversion=converts)
+        vertex = Vertex(
+            node.label, node.op_type, family, family, exact, node, is_conversion=converts
+        )
         self.by_node[node] = vertex
         for position, value in enumerate(node.outputs):
             self._origins[value] = Operand(value, vertex, position)
-        values = list(node.inputs if self._has_conversions else data_inputs(node))
+        values = list(data_inputs(node) if self._skips else node.inputs)
         while values and values[-1] is None:
             values.pop()
         for name in sorted(node.bodies):
@@ -174,7 +178,7 @@ class Wiring:
     def _connect(self, vertex: Vertex, values: list[Value | None]) -> None:
         weights = []
         for value in values:
-            read = value if self._has_conversions else _original_of(value)
+            read = original_of(value, self._skips) if self._skips else value
             operand = self._origins.get(read) if read else None
             if operand and operand.source:
                 vertex.sources.append(operand.source)
@@ -183,6 +187,7 @@ class Wiring:
             vertex.operands.append(operand or Operand(read, None, 0))
         if weights:
             vertex.weights = tuple(weights)
+            vertex.form = self._contents.number((vertex.family, weights[0].shape))
             vertex.exact = self._contents.number((vertex.exact, vertex.weights))
 
     def operand_of(self, value: Value | None) -> Operand:
