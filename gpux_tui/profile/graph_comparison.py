@@ -180,7 +180,9 @@ def compare_sources(a: GraphSource, b: GraphSource, dims: Dims, job: Job) -> Gra
         if model_b is model_a:  # Each side needs nodes of its own.
             model_b = Model(model_a.skeleton, model_a.source, model_a.dims)
         diff = compare_graphs(model_a, model_b, job)
-    names = _scope_names(diff.a) | _scope_names(diff.b)
+    names = _scope_names(diff.a)
+    if any(anchor not in names for anchor in diff.anchors.values()):
+        names |= _scope_names(diff.b)
     scope_of = {node: names[anchor] for node, anchor in diff.anchors.items()}
     return GraphComparison((a, b), diff, scope_of)
 

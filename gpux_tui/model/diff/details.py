@@ -67,6 +67,7 @@ class PairComparer:
     def __init__(self, matching: Matching, contents: Contents) -> None:
         self._matching = matching
         self._contents = contents
+        self._has_same_opsets = matching.a.model.opsets == matching.b.model.opsets
 
     def details(self, a: Vertex, b: Vertex) -> list[Detail]:
         found = []
@@ -81,7 +82,8 @@ class PairComparer:
                 found.append(Detail("operator", "", operator_of(a.node), operator_of(b.node)))
                 in_a = _data_operands(a.node, self._matching.a)
                 in_b = _data_operands(b.node, self._matching.b)
-            if a.family == b.family:
+            has_same_attributes = a.exact == b.exact and self._has_same_opsets
+            if a.family == b.family and not has_same_attributes:
                 found += self._attributes(a.node, b.node, is_same_operator)
             if is_same_operator and len(a.node.outputs) != len(b.node.outputs):
                 counts = str(len(a.node.outputs)), str(len(b.node.outputs))

@@ -106,6 +106,9 @@ class _FusionFinder:
         is_used = vertex in self._partners or vertex in self._taken
         return vertex.node is not None and not is_used
 
+    def has_free_neighbour(self, vertex: Vertex) -> bool:
+        return any(other not in self._partners for other in vertex.sources + vertex.users)
+
     def claim(self, host: Vertex, part: Vertex) -> None:
         if self._is_free(part) and host not in self._taken:
             self._taken.add(part)
@@ -174,7 +177,7 @@ def find_fusions(
             finder.claim(host, part)
     for host in hosts.by_node.values():
         original = partners.get(host)
-        if original:
+        if original and finder.has_free_neighbour(original):
             finder.extend_matched_node(host, original)
     for host in hosts.vertices:
         if host not in partners and can_fuse(host):

@@ -24,7 +24,7 @@ _MAX_VOTES = 4
 _SURE_SCORE = BEFORE + SIDE_COLUMNS  # Such a pair is alike, as is all that lies on one side.
 _BRIDGE_VERTICES = 40
 _BRIDGE_PENALTY = 0.5  # This is taken off a score for each vertex that a bridge passes over.
-_MIN_BRIDGE_AGREEMENT = 4
+_MIN_BRIDGE_AGREEMENT = 3
 _SURPLUS_DISTANCE = 0.5  # A vertex that its graph has more of is likely to be in a gap.
 _MIN_WEIGHT_ELEMENTS = 2  # A scalar, such as 0.5, says nothing about where it is.
 
