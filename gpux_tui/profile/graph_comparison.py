@@ -89,6 +89,17 @@ class GraphComparison:
             labels.append(f"{label}, optimized" if source.optimized else label)
         return labels
 
+    @property
+    def short_labels(self) -> list[str]:
+        """Name A and B by their targets, or by their files if those differ."""
+        a, b = self.sources
+        if a.model is not b.model:
+            return [a.model.path.name, b.model.path.name]
+        return [
+            label.removeprefix(f"{source.name} on ")
+            for label, source in zip(self.labels, self.sources, strict=True)
+        ]
+
     def _scope_times(self, measured: Profile) -> dict[str, float]:
         if measured.scopes.method != "kernels":
             return measured.scopes.times_ms
@@ -122,7 +133,7 @@ class GraphComparison:
                     scope_named(name).times[side] = time_ms
         return list(scopes.values())
 
-    @property
+    @cached_property
     def total_times(self) -> Times:
         return [
             sum(self._scope_times(measured).values()) if measured else None
@@ -219,7 +230,7 @@ def _profile_both(
             sizes |= canonical_dims(source.model.inputs, source.own_dims(dims))
             inputs = working_inputs(project, sizes, job, typed)
             shapes = [*_shapes(inputs)]
-            profiles.append(profile(project, target, inputs, job, model.graph))
+            profiles.append(profile(project, target, inputs, job, model.graph, finds_limit=False))
             runtimes.append(f"{target.provider} {state.runtime} in {state.env}")
             used_shapes.append(Counter(shape for _, shape in shapes))
         except (GpuxError, OSError) as error:

@@ -78,7 +78,7 @@ class Profile:
     last_run: list[ProfilerEvent]  # These events are for a trace viewer.
     notes: list[str]
     scopes: ScopeTimes
-    limit: Limit | None  # If this is None, a note says why.
+    limit: Limit | None  # If it was asked for and is None, a note says why.
 
     @property
     def total_ms(self) -> float:
@@ -190,6 +190,7 @@ def profile(
     job: Job,
     graph: Graph | None = None,
     refresh_peaks: bool = False,
+    finds_limit: bool = True,
 ) -> Profile:
     """Profile a target, by default the project's own.
 
@@ -205,7 +206,9 @@ def profile(
         plan = make_plan(project, target, job, inputs.dims, guard)
         graph = graph or project.model.declared_graph
         timeout = project.config.runtime.timeout
-        return _measure(plan, graph, inputs, timeout, Path(scratch), job, refresh_peaks)
+        return _measure(
+            plan, graph, inputs, timeout, Path(scratch), job, refresh_peaks, finds_limit
+        )
 
 
 def _measure(
@@ -216,6 +219,7 @@ def _measure(
     folder: Path,
     job: Job,
     refresh_peaks: bool,
+    finds_limit: bool,
 ) -> Profile:
     compiles = plan.provider.compiles
     optimized_path = None if compiles else str(folder / _OPTIMIZED_FILE)
@@ -230,6 +234,7 @@ def _measure(
         if plan.provider.runs_onnx:
             compiler = plan.spec.provider if compiles else None
             attribute(timings.kernels, graph, optimized_graph, placed, compiler)
+        if finds_limit and plan.provider.runs_onnx:
             run = time_unprofiled(plan, session, timeout, job)
         if compiles and plan.provider.runs_onnx:
             scopes = times_from_pieces(plan, session, scoping, inputs.feeds, timeout, folder, job)
@@ -238,7 +243,7 @@ def _measure(
 
     limit = None
     notes = _notes(plan)
-    if plan.provider.runs_onnx:
+    if finds_limit and plan.provider.runs_onnx:
         if optimized_graph:
             counted = count_kernels(optimized_graph, timings.last_calls)
         else:

@@ -71,7 +71,7 @@ def _stored_name(project: Project) -> str | None:
     return None
 
 
-def _project_word(project: Project) -> str:
+def project_word(project: Project) -> str:
     location = project.location
     if location.is_bare and location.bare_model:
         return path_word(location.bare_model)
@@ -129,5 +129,5 @@ def invocation_of(command: str, project: Project, flags: Flags) -> Invocation:
     if isinstance(given, str) and not exists(project.find_file(given.strip().removeprefix("@"))):
         typed_input = given
         flags = {**flags, _INPUT_FLAG: _INPUT}
-    words = ["gpux", command, _project_word(project), *flag_words(flags)]
+    words = ["gpux", command, project_word(project), *flag_words(flags)]
     return Invocation(words=words, typed_input=typed_input)

@@ -118,3 +118,23 @@ async def test_names_stay_text(awkward, tmp_path):
     ):
         assert name in shown
     assert not set(shown) & set("\x07\x1b\x9b")
+
+
+@pytest.mark.slow
+async def test_two_graphs_are_compared_timed_and_exported(digits, tmp_path):
+    model = onnx.load(digits / "model.onnx")
+    next(node for node in model.graph.node if node.op_type == "Relu").op_type = "Tanh"
+    onnx.save(model, digits / "other.onnx")
+    async with workbench(digits) as ui:
+        pane = ui.controller.model
+        await ui.press("v")
+        await ui.choose_targets("enter", "cpu:model=other.onnx")
+        await ui.sees("time B")
+        assert "Relu → Tanh" in ui.screen()
+        await ui.fill("e", tmp_path / "graphs.md")
+        assert "Relu → Tanh" in (tmp_path / "graphs.md").read_text(encoding="utf-8")
+        pane.table.move_to(pane.view.items.index(pane.comparison.diff.differences[0]))
+        await ui.press("enter")
+        assert pane.node.name == "/features/relu1/Relu"
+        await ui.press("backspace", "left", "enter")
+        assert pane.comparison and "▸ features" in ui.screen()

@@ -71,14 +71,18 @@ class NodeDifference:
         return any(detail.kind == "precision" for detail in self.details)
 
     @property
-    def summary(self) -> str:
+    def summary_parts(self) -> list[str]:
         """Say what differs, without the node's name."""
         parts = [str(detail) for detail in self.details]
         if self.kind in (FUSED, SPLIT):
             parts.insert(0, f"{_count_operators(self.a)} → {_count_operators(self.b)}")
         if self.role:
             parts.append(self.role)
-        return "; ".join(parts)
+        return parts
+
+    @property
+    def summary(self) -> str:
+        return "; ".join(self.summary_parts)
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -81,7 +81,8 @@ class Grower:
         self._candidates: list[tuple[float, int, int]] = []  # This is a heap, the best first.
         self._votes: dict[Pair, int] = {}
         self._gaps: deque[_Gap] = deque()
-        self._known_by_weight: set[Vertex] = set()
+        self._weight_twins: Partners = {}  # No third vertex holds the weight that these share.
+        self._same_weights: deque[Pair] = deque()
         self._guesses: deque[Pair] = deque()  # Each of these is one of several equal choices.
 
     def grow(self, known: Iterable[Pair]) -> Partners:
@@ -89,10 +90,12 @@ class Grower:
         for a, b in known:
             self._partners[a] = b
             self._partners[b] = a
-        for pair in unique_pairs(by_weight(self._a), by_weight(self._b)):
-            self._known_by_weight.update(pair)
-            if self._free(pair):
-                self._offer(*pair)
+        for a, b in unique_pairs(by_weight(self._a), by_weight(self._b)):
+            self._weight_twins |= {a: b, b: a}
+            if a.family == b.family:
+                self._same_weights.append((a, b))
+        for pair in self._same_weights:
+            self._offer(*pair)
         for a, b in known:
             self._propose_neighbours(a, b)
         self._settle()
@@ -107,12 +110,18 @@ class Grower:
     def _agreement(self, a: Vertex, b: Vertex) -> int:
         return int(np.count_nonzero(self._rows_a[a.index] == self._rows_b[b.index]))
 
+    def _may_pair(self, a: Vertex, b: Vertex) -> bool:
+        """Rule out a vertex whose weight is known to be elsewhere, unless the two have traded."""
+        twin_a = self._weight_twins.get(a)
+        twin_b = self._weight_twins.get(b)
+        if twin_a and not twin_b:
+            return bool(b.weights) and twin_a.family != a.family
+        if twin_b and not twin_a:
+            return bool(a.weights) and twin_b.family != b.family
+        return True
+
     def _offer(self, a: Vertex, b: Vertex, bonus: float = 0) -> None:
-        # If a fused node holds the bias of an Add, then no plain Add is that Add.
-        lacks_weights = not a.weights or not b.weights
-        if lacks_weights and (a in self._known_by_weight or b in self._known_by_weight):
-            return
-        if a.family == b.family:
+        if a.family == b.family and self._may_pair(a, b):
             score = self._agreement(a, b) + bonus
             heapq.heappush(self._candidates, (-score, a.index, b.index))
 
@@ -131,17 +140,21 @@ class Grower:
             self._propose_neighbours(a, b)
 
     def _settle(self) -> None:
-        """Accept candidates until none is left. Gaps are explored before a doubtful one."""
+        """Accept pairs until none is left, always from the most reliable evidence."""
         while True:
             self._job.check()
             is_sure = bool(self._candidates) and -self._candidates[0][0] >= _SURE_SCORE
-            if self._gaps and not is_sure:
+            if self._same_weights and not is_sure:
+                self._accept(*self._same_weights.popleft())
+            elif self._gaps and not is_sure:
                 self._bridge(self._gaps.popleft())
             elif self._candidates:
                 _, a_index, b_index = heapq.heappop(self._candidates)
                 self._accept(self._a[a_index], self._b[b_index])
             elif self._guesses:
-                self._accept(*self._guesses.popleft())
+                guess = self._guesses.popleft()
+                if self._may_pair(*guess):
+                    self._accept(*guess)
             else:
                 return
 

@@ -56,21 +56,21 @@ class Placement:
                 self._anchor([vertex, partner], preferred=vertex, other=partner)
         for host, parts in groups.items():
             self._anchor([host, *parts], preferred=main_part(parts), other=host)
-        self._anchor_unmatched(matching.a)
-        self._anchor_unmatched(matching.b)
+        self._anchor_unmatched(matching.a, is_a=True)
+        self._anchor_unmatched(matching.b, is_a=False)
 
     def _anchor(self, vertices: list[Vertex], preferred: Vertex, other: Vertex) -> None:
         anchor = other if self._own[other] and not self._own[preferred] else preferred
         for vertex in vertices:
             self.anchors[vertex] = anchor
 
-    def _anchor_unmatched(self, wiring: Wiring) -> None:
-        """A conversion, or a node whose name has no scope, goes with a neighbour."""
+    def _anchor_unmatched(self, wiring: Wiring, is_a: bool) -> None:
+        """A conversion, or a node of B whose name has no scope, goes with a neighbour."""
         pending = []
         for vertex in wiring.vertices:
             if vertex.node is None or vertex in self.anchors:
                 continue
-            if self._own[vertex] and not vertex.is_conversion:
+            if (is_a or self._own[vertex]) and not vertex.is_conversion:
                 self.anchors[vertex] = vertex
             else:
                 pending.append(vertex)

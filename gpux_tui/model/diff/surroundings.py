@@ -24,11 +24,12 @@ _UNORDERED = {*COMMUTATIVE, "Concat"}  # A Concat's inputs move along when one i
 
 def _mixed(values: np.ndarray) -> np.ndarray:
     """Scramble 64-bit numbers, as SplitMix64 does, so that their sums seldom collide."""
-    values = values + np.uint64(0x9E3779B97F4A7C15)
-    values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    values ^= values >> np.uint64(31)
-    return values
+    mixed = values.copy()
+    mixed += np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    return mixed
 
 
 def _edges(vertices: Sequence[Vertex]) -> np.ndarray:

@@ -16,7 +16,7 @@ from gpux_tui.ui.advice import setting
 from gpux_tui.ui.background import BackgroundJobs
 from gpux_tui.ui.dialogs import Choice, Field, Form
 from gpux_tui.ui.keys import keys
-from gpux_tui.ui.panes.explorer.browser import GraphBrowser
+from gpux_tui.ui.panes.explorer.diff_browser import DiffBrowser
 
 if TYPE_CHECKING:  # This module is on screen before the core is imported.
     from gpux_tui.model.graph import Node
@@ -41,7 +41,7 @@ def _has_weights(node: Node) -> bool:
     return any(value.tensor for value in values)
 
 
-class ModelPane(GraphBrowser):
+class ModelPane(DiffBrowser):
     DEFAULT_CSS = """
     ModelPane { LongTable { height: 1fr; } TextView { height: 9; } }
     ModelPane.-tall TextView { height: 45%; }
@@ -89,7 +89,8 @@ class ModelPane(GraphBrowser):
             "Optimized graph",
             "Switch to the graph as ONNX Runtime optimizes it, and back",
         ),
-        ("e", "export", "Export", "Save a subgraph, the operator list or a trace"),
+        ("v", "compare", "Compare", "Compare the graphs of two targets or files, with their times"),
+        ("e", "export", "Export", "Save a subgraph, the operator list, a trace or a comparison"),
         ("right", "unfold(True)", "Open scope", ""),
         ("left", "unfold(False)", "Close scope", "Close the scope, or go to its parent"),
         show=False,
@@ -99,7 +100,6 @@ class ModelPane(GraphBrowser):
         super().__init__(background)
         self._original: Survey | None = None  # This is set while the optimized graph is shown.
         self._model: Model | None = None
-        self._typed_dims: Dims = {}  # The sizes that the user has set.
         self._dims: Dims = {}  # Every size, with the guessed ones.
         self._profile_targets: list[str] = []
 
@@ -216,6 +216,9 @@ class ModelPane(GraphBrowser):
 
     def action_profile(self) -> None:
         """Ask which targets to profile. With none ticked, profile the one that gpux.yml runs."""
+        if comparison := self.comparison:
+            self._time(comparison, insist=True)
+            return
         title = "Profile one target, or compare two"
         self.ask_targets(self._profile_targets, self._profile_on, title)
 
@@ -344,6 +347,9 @@ class ModelPane(GraphBrowser):
     def action_export(self) -> None:
         from gpux_tui.ui.panes.explorer import saving
 
+        if comparison := self.comparison:
+            self._export_comparison(comparison)
+            return
         survey = self.survey
         if survey is None:
             return

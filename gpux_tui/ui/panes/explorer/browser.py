@@ -194,6 +194,9 @@ class GraphBrowser(Pane):
             self._show(views.list_view(self.survey, title, nodes))
 
     def on_long_table_selected(self) -> None:
+        self._select()
+
+    def _select(self) -> None:
         from gpux_tui.model.analysis.scopes import Scope
 
         if self.survey is None or self.view is None:

@@ -37,9 +37,10 @@ from gpux_tui.profile.report import describe_profile
 from gpux_tui.profile.sensitivity import format_sensitivity
 from gpux_tui.providers.catalogue import short_name
 from gpux_tui.ui.bars import safe
+from gpux_tui.ui.panes.explorer.diff_view import diff_details
 from gpux_tui.ui.panes.explorer.limit_details import profile_details, step_details
 from gpux_tui.ui.panes.explorer.survey import Survey
-from gpux_tui.ui.panes.explorer.views import ViewItem
+from gpux_tui.ui.panes.explorer.views import DiffItem, ViewItem
 from gpux_widgets.boxes import Neighbour, draw_neighbourhood
 from gpux_widgets.charts import Chart, Series, draw
 
@@ -229,6 +230,8 @@ def _group_details(title: str, cost: Cost, on_enter: str) -> Iterator[Text]:
 
 
 def details(survey: Survey, item: ViewItem, is_tall: bool, width: int) -> Iterator[Text]:
+    if isinstance(item, DiffItem):
+        return diff_details(item)
     if isinstance(item, Profile):
         return profile_details(item, is_tall, width)
     if isinstance(item, Step):

@@ -10,9 +10,11 @@ from gpux_tui.base.text import UNKNOWN, format_count, format_ms, plural
 from gpux_tui.model.analysis.cost import Cost
 from gpux_tui.model.analysis.describing import compact_shape, ranked_ops
 from gpux_tui.model.analysis.scopes import Scope
+from gpux_tui.model.diff.differences import NodeDifference
 from gpux_tui.model.graph import Node
 from gpux_tui.profile.alignment import align_groups, align_kernels
 from gpux_tui.profile.attribution import Kernel
+from gpux_tui.profile.graph_comparison import GraphComparison, ScopeDiff
 from gpux_tui.profile.limit.describing import format_share
 from gpux_tui.profile.limit.roofline import Step
 from gpux_tui.profile.profiler import Profile
@@ -33,7 +35,9 @@ from gpux_tui.ui.panes.explorer.survey import Survey
 from gpux_widgets.charts import bar
 from gpux_widgets.table import Cells, Column
 
-ViewItem = Node | Scope | Kernel | Profile | Step | str  # A string is an operator's name.
+DiffItem = GraphComparison | ScopeDiff | NodeDifference
+# A string is an operator's name.
+ViewItem = Node | Scope | Kernel | Profile | Step | DiffItem | str
 _NAME = Column("name", 20, grows=True)
 _FULL_NAME = Column("name", 24, grows=True, keeps_end=True)
 _OPERATOR = Column("operator", 13)
