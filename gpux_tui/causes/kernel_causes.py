@@ -187,8 +187,10 @@ def _kernel(subject: _Subject) -> _Words:
     if subject.changes_provider:
         finding = f"On {subject.provider}, {finding}"
         remedy = f"{subject.provider} has slower kernels for it here. " + other_remedy
-    else:
+    elif any(change.kind == "model" for change in subject.step.changes):
         remedy = "Compare the shapes, types and attributes of those nodes in the two models."
+    else:
+        remedy = f"Try it without {subject.step.name}."
     return _Words(op, finding + subject.place, remedy)
 
 

@@ -62,7 +62,9 @@ class _PieceTimer:
     def _load(self, path: Path, feeds: Feeds) -> int:
         session = load_piece(self._plan, read_model(path), self._whole, self._job)
         session.run(feeds, self._plan.first_run_timeout(self._timeout), self._job)
-        session.stage(RepeatedRuns(feeds, on_device=session.spec.device_memory != "cpu"), self._job)
+        # On WebGPU, a run whose outputs stay on the device returns before its work is done.
+        on_device = session.spec.device_memory == "cuda"
+        session.stage(RepeatedRuns(feeds, on_device=on_device), self._job)
         self._sessions.append(session)
         return len(self._sessions) - 1
 

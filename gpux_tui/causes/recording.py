@@ -30,6 +30,7 @@ _SECONDS_FOR_EACH_SESSION = 0.9
 _MIN_TURNS = 2
 _MAX_TURNS = 12
 _MAX_RUNS_IN_TURN = 40
+_MAX_OVERHEAD_MS = 0.02
 _USUAL_EVENTS = 40_000
 _MAX_EVENTS = 250_000  # The profiler's file then has about 170 MB.
 
@@ -151,14 +152,15 @@ def _read_kernels(side: _Side, job: Job) -> list[tuple[Kernel, int]]:
 def overhead_per_call(kernels: Sequence[tuple[Kernel, int]], plain_ms: float) -> float:
     """Return what the profiler adds to each call, from the kernels and plain runs of both sides.
 
-    One figure serves both, so it cannot make their difference come out right. It is no more than
-    the quickest call takes.
+    One figure serves both, so it cannot make their difference come out right. The bounds keep
+    the noise of a few long kernels from passing for overhead.
     """
     if not kernels:
         return 0
     excess_ms = sum(kernel.time_ms for kernel, _ in kernels) - plain_ms
-    quickest_ms = min(kernel.time_ms / calls for kernel, calls in kernels)
-    return float(np.clip(excess_ms / sum(calls for _, calls in kernels), 0, quickest_ms))
+    usual_call_ms = statistics.median(kernel.time_ms / calls for kernel, calls in kernels)
+    max_ms = min(usual_call_ms, _MAX_OVERHEAD_MS)
+    return float(np.clip(excess_ms / sum(calls for _, calls in kernels), 0, max_ms))
 
 
 def record(
@@ -181,8 +183,8 @@ def record(
     overhead_ms = overhead_per_call([pair for pairs in counted for pair in pairs], sum(plain_ms))
     recordings = []
     for plan, pairs, side_ms in zip(plans, counted, plain_ms, strict=True):
-        kernels = [
-            replace(kernel, time_ms=kernel.time_ms - calls * overhead_ms) for kernel, calls in pairs
-        ]
+        kernels = []
+        for kernel, calls in pairs:
+            kernels.append(replace(kernel, time_ms=max(kernel.time_ms - calls * overhead_ms, 0)))
         recordings.append(Recording(plan, kernels, side_ms))
     return recordings

@@ -132,10 +132,10 @@ def test_every_kernel_is_in_one_difference(graph, data):
         assert sorted(listed) == sorted(map(id, times.kernels))
 
 
-@pytest.mark.parametrize(("plain_ms", "overhead_ms"), [(11, 0.25), (13, 0), (2, 0.5)])
-def test_the_profilers_overhead_is_at_most_the_quickest_call(plain_ms, overhead_ms):
+@pytest.mark.parametrize(("plain_ms", "overhead_ms"), [(11.96, 0.01), (13, 0), (2, 0.02)])
+def test_the_profilers_overhead_is_shared_by_calls_within_bounds(plain_ms, overhead_ms):
     kernels = [(kernel("MatMul", 11), 2), (kernel("Reshape", 1), 2)]
-    assert overhead_per_call(kernels, plain_ms) == overhead_ms
+    assert overhead_per_call(kernels, plain_ms) == pytest.approx(overhead_ms)
 
 
 def test_a_generations_calls_count_as_one_run():
