@@ -1,6 +1,5 @@
 """How many rounds a race has, and who takes part in each. It stops as soon as it is sure."""
 
-import math
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -50,16 +49,16 @@ class Round(NamedTuple):
 
 
 class Rounds:
-    """The rounds of one shape. Their number is planned once the first has loaded its targets."""
+    """The rounds of one shape. Those that are left are planned anew as each loads its targets."""
 
     def __init__(self, trials: Sequence[Trial], pace: Pace) -> None:
         self._trials = trials
         self._pace = pace
         self._runs = pace.runs_by_round() if pace.runs else []
         self.planned = len(self._runs) or pace.rounds
-        self._stops_early = False
-        self._deadline = math.inf
-        self._round_started = time.monotonic()
+        self._round_seconds = pace.budget / self.planned  # A round measures each target so long.
+        self._budget_left = pace.budget
+        self._deadline: float | None = None  # It is set only for a race that can stop early.
 
     @property
     def _running(self) -> list[Trial]:
@@ -72,33 +71,37 @@ class Rounds:
         runs = self._runs[number] if self._runs else None
         return Round(number, runs, trials[::-1] if number % 2 == 1 else trials)
 
-    def plan(self) -> None:
-        """Divide the budget among as many rounds as there is time to start.
-
-        Only targets that take turns can be compared finely. Others keep the usual rounds.
-        """
+    def _can_stop_early(self) -> bool:
+        """Only targets that take turns can be compared finely. Others keep the usual rounds."""
         trials = self._running
-        machines = {trial.row.machine for trial in trials}
-        if self._runs or self.planned < _FIRST_LOOK or len(trials) < 2 or len(machines) > 1:
-            return
-        self._stops_early = True
-        budget = self._pace.budget
-        measuring_seconds = budget * len(trials)
+        takes_turns = len(trials) > 1 and len({trial.row.machine for trial in trials}) == 1
+        return takes_turns and not self._runs and self._pace.rounds >= _FIRST_LOOK
+
+    def plan(self, round_: Round) -> None:
+        """Divide what is left of the budget among as many rounds as there is time to start."""
+        trials = [trial for trial in round_.trials if trial.running]
         starting_seconds = sum(trial.start_seconds for trial in trials)
-        affordable = (_TIME_FACTOR - 1) * measuring_seconds / starting_seconds
-        slice_seconds = max(trial.slice_seconds for trial in trials)
-        divisible = budget / max(min_turns(_FIRST_LOOK) * slice_seconds, _MIN_ROUND_SECONDS)
-        self.planned = max(int(min(affordable, divisible)), self.planned)
-        self._round_started = time.monotonic() - starting_seconds
-        self._deadline = self._round_started + _TIME_FACTOR * measuring_seconds
+        round_started = time.monotonic() - starting_seconds
+        if round_.number == 0 and self._can_stop_early():
+            self._deadline = round_started + _TIME_FACTOR * self._pace.budget * len(trials)
+        if self._deadline is None or not trials:
+            return
+        spare_seconds = self._deadline - round_started - self._budget_left * len(trials)
+        affordable = spare_seconds / starting_seconds
+        fewest_seconds = min_turns(_FIRST_LOOK) * min(trial.slice_seconds for trial in trials)
+        divisible = self._budget_left / max(fewest_seconds, _MIN_ROUND_SECONDS)
+        rounds_left = max(int(min(affordable, divisible)), self._pace.rounds - round_.number, 1)
+        self.planned = round_.number + rounds_left
+        self._round_seconds = self._budget_left / rounds_left
+        self._budget_left -= self._round_seconds
 
     def turn_count(self, trial: Trial, round_: Round) -> int:
         """Return how many turns a trial takes in a round. A slow target takes fewer."""
         if round_.runs:
             return min(round_.runs, _TURNS_FOR_FIXED_RUNS)
-        turns = self._pace.budget / self.planned / trial.slice_seconds
-        fewest = min_turns(_FIRST_LOOK if self._stops_early else self.planned)
-        return int(min(max(turns, fewest), _MAX_TURNS_PER_ROUND))
+        turns = round(self._round_seconds / trial.slice_seconds)
+        fewest = min_turns(self.planned if self._deadline is None else _FIRST_LOOK)
+        return min(max(turns, fewest), _MAX_TURNS_PER_ROUND)
 
     def _lacks_runs(self, trial: Trial) -> bool:
         """Return whether a trial has too few runs for its p95, though the budget has room."""
@@ -118,15 +121,12 @@ class Rounds:
     def after(self, last: Round) -> Round | None:
         """Return the next round, or None if the race is over."""
         number = last.number + 1
-        now = time.monotonic()
-        would_end = now + (now - self._round_started)
-        self._round_started = now
-        if number >= self.planned or (number >= self._pace.rounds and would_end > self._deadline):
+        if number >= self.planned:
             return None
         trials = self._running
         if not self._runs:
             # A run that takes longer than the whole budget is not repeated.
             trials = [trial for trial in trials if trial.run_seconds < self._pace.budget]
-        if self._stops_early and number >= _FIRST_LOOK:
+        if self._deadline is not None and number >= _FIRST_LOOK:
             trials = self._unsettled(trials)
         return self._round(number, trials) if trials else None

@@ -39,6 +39,7 @@ class Scheduler:
     _abandoned: threading.Event = field(default_factory=threading.Event)
 
     _rounds: Rounds = field(init=False)
+    _share_done: float = 0
 
     def run(self) -> None:
         self._rounds = Rounds(self.trials, self.pace)
@@ -55,7 +56,9 @@ class Scheduler:
                 trial.unload()
 
     def _say(self, text: str, rounds_done: float) -> None:
-        self.report(text, rounds_done / self._rounds.planned)
+        # The plan may grow, but progress does not go back.
+        self._share_done = max(self._share_done, rounds_done / self._rounds.planned)
+        self.report(text, self._share_done)
 
     def _run_round(self, round_: Round) -> Round | None:
         """Run a round, and return the next one."""
@@ -68,8 +71,8 @@ class Scheduler:
                     trial.start_worker()
         while waiting:
             group = self._load_group(waiting, round_)
-            if round_.number == 0 and not self.one_at_a_time:
-                self._rounds.plan()
+            if not self.one_at_a_time:
+                self._rounds.plan(round_)
             self._measure_all_machines(group, round_)
             for trial in group:
                 with trial.failing_alone():

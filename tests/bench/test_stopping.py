@@ -51,9 +51,9 @@ def takers(times_ms, pace, start_seconds=0.2, machines=None):
             SimpleNamespace(row=row, running=True, start_seconds=start_seconds, **figures)
         )
     rounds = Rounds(trials, pace)
-    rounds.plan()
     round_, names = rounds.first(), []
     while round_:
+        rounds.plan(round_)
         for trial in round_.trials:
             (process,) = row_of("", np.full((1, 4, 3), 1000 * trial.run_seconds)).processes
             trial.row.processes.append(process.model_copy(update={"round": round_.number}))
