@@ -30,7 +30,7 @@ from gpux_tui.workers.session import Session
 _GO_WITH_THEIR_USERS = ("DequantizeLinear", "DynamicQuantizeLinear")
 _MAX_PIECES = 256
 _TIMED_SECONDS = 1.5
-_MIN_ROUNDS = 5
+_MIN_ROUNDS = 3
 _MAX_ROUNDS = 60
 
 

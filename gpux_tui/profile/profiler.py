@@ -245,7 +245,7 @@ def _measure(
     notes = _notes(plan)
     if finds_limit and plan.provider.runs_onnx:
         if optimized_graph:
-            counted = count_kernels(optimized_graph, timings.last_calls)
+            counted = count_kernels(optimized_graph, timings.kernels, timings.last_calls)
         else:
             counted = count_compiled(
                 plan, inputs.feeds, timings.kernels, timings.last_calls, scoping

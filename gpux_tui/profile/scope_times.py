@@ -80,7 +80,9 @@ def times_from_pieces(
     try:
         pieces = cut_into_pieces(plan.model, scoping.assign(plan.model.declared_graph))
         if len(pieces) == 1:
-            return ScopeTimes("whole", {pieces[0].scope: whole_ms}, whole_ms)
+            has_bodies = any(node.bodies for node in pieces[0].nodes)
+            problem = "The body of an If or a loop cannot be cut." if has_bodies else None
+            return ScopeTimes("whole", {pieces[0].scope: whole_ms}, whole_ms, problem)
         timings = time_pieces(plan, whole, pieces, feeds, timeout, folder, job)
     except GpuxError as error:
         return ScopeTimes("whole", {WHOLE: whole_ms}, whole_ms, problem=error.cause)

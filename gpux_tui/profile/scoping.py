@@ -27,6 +27,10 @@ _EPILOGUES = ("BatchNormalization", "Clip", "HardSwish", "LeakyRelu", "Relu", "S
 ScopePath = tuple[str, ...]
 
 
+def _node_count(graph: Graph) -> int:
+    return len(graph.nodes)
+
+
 def _children(scope: Scope) -> list[Scope]:
     return [child for child in scope.children if isinstance(child, Scope)]
 
@@ -125,6 +129,9 @@ class Scoping:
     """A model's division into scopes, which also holds for its variants and optimized graphs."""
 
     def __init__(self, graph: Graph) -> None:
+        # A merged decoder has all of its layers in the branches of one If.
+        bodies = [body for node in graph.nodes for body in node.bodies.values()]
+        graph = max([graph, *bodies], key=_node_count)
         root, _ = build_scopes(graph)
         self._divided = _divided_paths(root)
         self._runs_by_tensor: dict[str, str] = {}

@@ -1,10 +1,11 @@
 """Adding up the work of one run: from the kernels that ran, or from a graph that was compiled."""
 
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 
+from gpux_tui.model.analysis.macs import COUNTERS
 from gpux_tui.model.graph import Graph, Node, Value, input_at
 from gpux_tui.model.types import ValueType, byte_size
 from gpux_tui.profile.attribution import nodes_by_profile_name
@@ -12,6 +13,7 @@ from gpux_tui.profile.dataflow import foldable_nodes, running_order
 from gpux_tui.profile.events import KernelKey, ProfilerEvent, kernel_key
 from gpux_tui.profile.limit.work import VIEWS, Work, bytes_read, node_work
 
+_BLOCKED_DOMAIN = "com.microsoft.nchwc"
 _PROFILER_TYPES = {"float": "float32", "double": "float64", "MLFloat16": "float16"}
 _SIZED_TYPES = ("float16", "bfloat16", "float32", "float64", "bool", "int", "uint")  # Or prefixes.
 
@@ -115,6 +117,8 @@ def work_from_event(call: ProfilerEvent) -> Work:
     for each in _event_types(call, "input_type_shape"):
         if each.sizes is not None:
             work.moved_bytes += byte_size(each.dtype, min(prod(each.sizes), work.elements)) or 0
+    if call["args"]["op_name"] in COUNTERS:
+        work.left_out = 1
     return work
 
 
@@ -126,8 +130,21 @@ def _set_types(node: Node, call: ProfilerEvent) -> None:
         value.type = value_type
 
 
+def _unpadded_work(node: Node, original: Node | None) -> Work:
+    """Count a call without the channels of zeros that ONNX Runtime's blocked layout adds."""
+    work = node_work(node)
+    if node.domain != _BLOCKED_DOMAIN or original is None or original.op_type != node.op_type:
+        return work
+    padded = input_at(node, 1)
+    weight = input_at(original, 1)
+    if padded and padded.tensor and weight and weight.tensor:
+        for kind, macs in work.macs.items():
+            work.macs[kind] = min(macs * weight.tensor.size // padded.tensor.size, macs)
+    return work
+
+
 def count_calls(
-    optimized: Graph, calls: Iterable[ProfilerEvent]
+    optimized: Graph, calls: Iterable[ProfilerEvent], originals: Mapping[KernelKey, Node]
 ) -> tuple[RunWork, dict[KernelKey, Work]]:
     """Count the calls of one run, in all and by kernel. This sets the types in the graph."""
     run = RunWork(optimized)
@@ -136,11 +153,12 @@ def count_calls(
     by_kernel: dict[KernelKey, Work] = defaultdict(Work)
     for call in calls:
         node = nodes.find(call)
+        key = kernel_key(call)
         if node is None:
-            by_kernel[kernel_key(call)].add(work_from_event(call))
+            by_kernel[key].add(work_from_event(call))
             continue
         _set_types(node, call)
-        by_kernel[kernel_key(call)].add(node_work(node))
+        by_kernel[key].add(_unpadded_work(node, originals.get(key)))
         for value, size_bytes in bytes_read(node).items():
             source = _viewed(value)
             if source.tensor or source in inputs:
@@ -187,20 +205,21 @@ class _GraphCounter:
     def __init__(self, run: RunWork) -> None:
         self._run = run
         self._inputs = set(run.graph.inputs)
+        self._foldable: set[Node] = set()
         self._stored_bytes: dict[Value, int] = {}  # A folded value may stay in this small a form.
         self._originals: dict[Value | None, Value] = {}
         self._first_nodes: dict[object, Node] = {}
 
-    def count(self, graph: Graph, outer: Collection[Node], is_certain: bool) -> dict[Node, Work]:
+    def count(self, graph: Graph, is_certain: bool) -> dict[Node, Work]:
         """Count each node. `is_certain` says that the graph runs whatever the data."""
         order = running_order(graph)
-        foldable = foldable_nodes(order, outer)
+        self._foldable |= foldable_nodes(order, self._foldable)
         by_node = {}
         for node in order:
-            if node in foldable:
+            if node in self._foldable:
                 self._fold(node)
             elif node.bodies:
-                by_node[node] = self._count_bodies(node, {*outer, *foldable}, is_certain)
+                by_node[node] = self._count_bodies(node, is_certain)
             elif not self._is_repeat(node):
                 by_node[node] = node_work(node)
                 if is_certain:
@@ -232,12 +251,12 @@ class _GraphCounter:
         self._originals.update(zip(node.outputs, first.outputs, strict=False))
         return first is not node
 
-    def _count_bodies(self, node: Node, foldable: set[Node], is_certain: bool) -> Work:
+    def _count_bodies(self, node: Node, is_certain: bool) -> Work:
         """Count the lighter branch of an If, and a loop's body if its passes are known."""
         passes = _passes(node)
         bodies = []
         for body in node.bodies.values():
-            by_node = self.count(body, foldable, is_certain and bool(passes))
+            by_node = self.count(body, is_certain and bool(passes))
             bodies.append(added_up(by_node.values()))
         lightest = min(bodies, key=lambda body: body.total_macs)
         work = Work()
@@ -260,6 +279,6 @@ def added_up(works: Iterable[Work]) -> Work:
 def count_graph(graph: Graph) -> tuple[RunWork, dict[Node, Work]]:
     """Count a graph whose shapes are inferred, in all and by node."""
     run = RunWork(graph)
-    by_node = _GraphCounter(run).count(graph, (), is_certain=True)
+    by_node = _GraphCounter(run).count(graph, is_certain=True)
     run.total = added_up(by_node.values())
     return run, by_node

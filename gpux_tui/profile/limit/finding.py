@@ -20,6 +20,7 @@ from gpux_tui.profile.limit.counting import (
     count_graph,
     work_from_event,
 )
+from gpux_tui.profile.limit.measuring import MEMORY
 from gpux_tui.profile.limit.peaks import find_peaks
 from gpux_tui.profile.limit.roofline import Limit, judge_step
 from gpux_tui.profile.limit.work import FP32, Work
@@ -33,8 +34,9 @@ from gpux_tui.workers.session import Session
 _TIMED_SECONDS = 1.5
 _MIN_RUNS = 2
 _MAX_RUNS = 300
+_MAX_RETRIES = 3
 # The peaks come from undisturbed runs, so the model's time does too.
-_QUICK_RUN_PERCENTILE = 10
+_QUICK_RUN_PERCENTILE = 5
 _HALF_PRECISIONS = ("fp16", "bf16", "fp8", "int8")
 
 
@@ -54,13 +56,16 @@ def time_unprofiled(plan: Plan, session: Session, timeout: float, job: Job) -> Q
     """Time a session whose profiler has been ended."""
     meter = LoadMeter(session.host)
     with meter.measuring([session.pid]):
-        timings = session.time(job, timeout, _TIMED_SECONDS, _MIN_RUNS, _MAX_RUNS, lead_in=True)
+        timings = session.time(job, timeout, _TIMED_SECONDS, _MIN_RUNS, _MAX_RUNS)
     time_ms = float(np.percentile(timings.samples_ns, _QUICK_RUN_PERCENTILE)) / 1e6
     return QuickRun(time_ms, meter.was_busy(plan.hardware.cpu.usable_cores))
 
 
-def count_kernels(optimized: Graph, calls: Sequence[ProfilerEvent]) -> CountedWork:
-    run, by_kernel = count_calls(optimized, calls)
+def count_kernels(
+    optimized: Graph, kernels: Sequence[Kernel], calls: Sequence[ProfilerEvent]
+) -> CountedWork:
+    owners = {_key_of(kernel): kernel.owner for kernel in kernels if kernel.owner}
+    run, by_kernel = count_calls(optimized, calls, owners)
     return CountedWork(run, by_kernel, {})
 
 
@@ -80,17 +85,13 @@ def count_compiled(
     by_kernel: dict[KernelKey, Work] = defaultdict(Work)
     for call in calls:
         by_kernel[kernel_key(call)].add(work_from_event(call))
-    partitions = [kernel for kernel in kernels if kernel.partition]
     for kernel in kernels:
         works = [by_name[node.name] for node in kernel.members if node.name in by_name]
-        if partitions == [kernel]:
-            works = [run.total]
         if works:
-            # Inside a kernel, the tensors between nodes need not be stored.
-            moved_bytes = by_kernel[_key_of(kernel)].moved_bytes
-            if partitions == [kernel]:
-                moved_bytes = run.needed_bytes(_halves_weights(plan))
-            by_kernel[_key_of(kernel)] = replace(added_up(works), moved_bytes=moved_bytes)
+            by_kernel[_key_of(kernel)] = added_up(works)
+    if len(kernels) == 1:  # The tensors inside it need not be stored.
+        moved_bytes = run.needed_bytes(_halves_weights(plan))
+        by_kernel[_key_of(kernels[0])] = replace(run.total, moved_bytes=moved_bytes)
     return CountedWork(run, dict(by_kernel), _by_scope(by_node, scoping.assign(graph)))
 
 
@@ -132,8 +133,11 @@ def find_limit(
     precisions = [kind.precision for kind in work.macs]
     peaks = find_peaks(plan, precisions, job, refresh=refresh)
     limit = Limit(peaks, work, needed_bytes, run.time_ms, run.was_busy, _float_name(plan))
-    if limit.share > 1:  # Something must have disturbed the probes.
-        peaks = find_peaks(plan, precisions, job, improve=True)
+    for _ in range(_MAX_RETRIES):
+        if limit.share > 1:  # Something must have disturbed the probes.
+            beaten = [FP32, *precisions] if limit.bound == "compute" else [MEMORY]
+            peaks = find_peaks(plan, precisions, job, improve=beaten)
+            limit = replace(limit, peaks=peaks)
 
     steps = []
     for kernel in kernels:
@@ -149,4 +153,4 @@ def find_limit(
             scope_work = counted.by_scope.get(name, Work())
             steps.append(judge_step(name, scope_ms, scope_work, peaks, needed_bytes))
     steps.sort(key=lambda step: step.time_ms, reverse=True)
-    return replace(limit, peaks=peaks, steps=tuple(steps))
+    return replace(limit, steps=tuple(steps))

@@ -125,7 +125,7 @@ class _ProbeLoader:
 
 def measure_rates(plan: Plan, subjects: Collection[str], job: Job) -> tuple[dict[str, Rates], bool]:
     """Return the best rates of each precision or of MEMORY, and whether the machine was busy."""
-    message = f"Measuring this machine's peaks on {plan.provider.title}, once"
+    message = f"Measuring this machine's peaks on {plan.provider.title}"
     job.say(message)
     rates: dict[str, Rates] = {subject: {} for subject in subjects}
     with tempfile.TemporaryDirectory(prefix="gpux-") as folder, Worker(plan.environment) as worker:

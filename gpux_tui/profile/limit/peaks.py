@@ -114,12 +114,12 @@ def find_peaks(
     precisions: Collection[str],
     job: Job,
     refresh: bool = False,
-    improve: bool = False,
+    improve: Collection[str] = (),
 ) -> Peaks:
     """Return the peaks of a plan's provider and settings, and measure those that are not stored.
 
     Peaks from a busy machine are measured again once it is quiet. `refresh` replaces all stored
-    peaks, and `improve` measures again and keeps the higher ones.
+    peaks, and those in `improve` are measured again and kept if they are higher.
     """
     path = _path(plan, job)
     stored = {} if refresh else _read_measurements(path)
@@ -127,7 +127,7 @@ def find_peaks(
     has_calmed = any(each.was_busy for each in stored.values()) and is_quiet(plan)
     due = []
     for subject in subjects:
-        if improve or subject not in stored or (has_calmed and stored[subject].was_busy):
+        if subject in improve or subject not in stored or (has_calmed and stored[subject].was_busy):
             due.append(subject)
     if due:
         measured, was_busy = measure_rates(plan, due, job)

@@ -1,7 +1,7 @@
 """Small models that do one thing as fast as a provider can: multiply, or move memory.
 
-A probe's tensors fit the caches, unless it is the memory that is measured. Each has several layers,
-so that the cost of a call and of converting its input hardly counts.
+A probe's tensors fit the caches, unless it is the memory that is measured. Each has enough work
+that the cost of a call and of converting its input hardly counts.
 """
 
 from dataclasses import dataclass
@@ -20,6 +20,7 @@ _CHANNELS = 64
 _IMAGE_SIDE = 64
 _ROW_ELEMENTS = 1024
 _DECODING_LAYERS = 32
+_MAX_BLOCK_WIDTH = 8192
 _FLOAT_TYPES = {FP32: "float32", "fp16": "float16", "bf16": "bfloat16", "fp64": "float64"}
 _MAX_WEIGHT = 63  # Products of 7-bit weights saturate on no processor.
 
@@ -141,7 +142,7 @@ def _block_probe(rows: int, width: int, bits: int, block: int) -> Probe:
     blocks = width // block
     weight = chain.weight(_random_weights((width, blocks, block * bits // 8), 255), "uint8")
     scales = chain.weight(np.full(width * blocks, 3.5 / (2**bits * width**0.5)), "float32")
-    layer_count = _DECODING_LAYERS if rows == 1 else _LAYERS
+    layer_count = _DECODING_LAYERS if rows == 1 else 1
     sizes = {"K": width, "N": width, "bits": bits, "block_size": block}
     for _ in range(layer_count):
         chain.then("MatMulNBits", weight, scales, accuracy_level=4, **sizes)
@@ -158,7 +159,8 @@ def arithmetic_probes(precision: str, scale: int, signed_data: bool) -> list[Pro
     width = scale * _WIDTH
     stacks = [_products(width, width), _convolutions(scale)]
     if precision in _FLOAT_TYPES:
-        stacks.append(_products(4 * width, width // 2))
+        # The shortest run is the likeliest to be left undisturbed.
+        stacks.append(_products(width // 2, width // 2))
         return [_float_probe(layers, _FLOAT_TYPES[precision]) for layers in stacks]
     if precision in ("int8", "uint8"):
         data_type = "int8" if signed_data else "uint8"
@@ -166,7 +168,8 @@ def arithmetic_probes(precision: str, scale: int, signed_data: bool) -> list[Pro
         return [*probes, _integer_probe(width, width, precision)]
     bits = 4 if precision == "int4" else 8
     # Kernels differ by the size of a block, and one row, as in decoding, has a kernel of its own.
-    probes = [_block_probe(width, width, bits, block) for block in (32, 128)]
+    wide = min(4 * width, _MAX_BLOCK_WIDTH)
+    probes = [_block_probe(width // 2, wide, bits, block) for block in (32, 128)]
     return probes + [_block_probe(1, 2 * width, bits, block) for block in (32, 128)]
 
 

@@ -115,7 +115,7 @@ class GraphBrowser(Pane):
         if self.survey and item is not None:
             is_tall = self.details.size.height >= _MIN_TALL_DETAILS_HEIGHT
             if self.has_class("-plotting"):  # The details may not have grown yet.
-                is_tall = self.has_class("-tall")
+                is_tall = self.is_tall
             self.details.show(partial(details, self.survey, item, is_tall))
 
     def action_view(self, mode: str, keep_node: bool = True) -> None:
