@@ -22,6 +22,7 @@ from gpux_tui.model.graph import Graph, Node
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.model.reading import read_model
 from gpux_tui.profile.attribution import Kernel, attribute
+from gpux_tui.profile.calls import name_unnamed_nodes
 from gpux_tui.profile.events import ProfilerEvent, read_timings
 from gpux_tui.profile.limit.describing import tuning_advice
 from gpux_tui.profile.limit.finding import (
@@ -231,6 +232,8 @@ def _measure(
         placed = session.placement(job) or []
         optimized = read_model(optimized_path) if optimized_path else None
         optimized_graph = optimized.declared_graph if optimized else None
+        if optimized_graph:
+            name_unnamed_nodes(optimized_graph, timings.last_calls)
         if plan.provider.runs_onnx:
             compiler = plan.spec.provider if compiles else None
             attribute(timings.kernels, graph, optimized_graph, placed, compiler)

@@ -140,7 +140,9 @@ class Scoping:
         nodes_outside = sizes[None] + sizes[TOP]
         has_one_large_scope = len(sizes) == 1 and len(nodes) >= _MAX_RUNS * _MIN_RUN_NODES
         if nodes_outside > _DOMINANT_SHARE * len(nodes) or has_one_large_scope:
-            self._runs_by_tensor = _runs_by_tensor(graph)
+            branches = graph.parent.bodies.values() if graph.parent else [graph]
+            for branch in branches:
+                self._runs_by_tensor |= _runs_by_tensor(branch)
 
     def _scope_in_name(self, node: Node) -> str | None:
         path = tuple(scope_path(node))

@@ -42,12 +42,14 @@ def test_a_plain_race_takes_every_ready_provider(environment, digits):
     assert "software adapter" in done.err
 
 
-def test_openvinos_partition_lists_its_nodes(environment, minilm):
+def test_openvinos_partition_lists_its_nodes_and_each_layer_has_a_time(environment, minilm):
     environment("openvino")
     found = gpux("profile", minilm / "onnx/model.onnx", "-t", "openvino", *SHORT, "--json").json
     partition = found["nodes"][0]
     assert partition["partition"]
     assert len(partition["members"]) > 100
+    assert found["scope_timing"]["method"] == "pieces"
+    assert {f"encoder/layer.{n}" for n in range(6)} <= {scope["name"] for scope in found["scopes"]}
 
 
 def test_the_first_sessions_of_a_plugin_may_load_at_once(environment):

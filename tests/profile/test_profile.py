@@ -35,6 +35,11 @@ def test_every_node_is_charged_to_one_kernel_and_a_fusion_is_marked_as_a_guess()
     assert sum(exact["by_op"].values()) == pytest.approx(exact["total_ms"])
     assert set(exact["by_scope"]) == {"layer0", "layer1", "layer2"}
 
+    for found in (exact, fused):
+        assert [scope["name"] for scope in found["scopes"]] == ["layer0", "layer1", "layer2"]
+        assert sum(each["time_ms"] for each in found["scopes"]) == pytest.approx(found["total_ms"])
+        assert found["limit"]["macs"] == 3 * 16
+
     assert len(fused["nodes"]) < 9
     assert sorted(name for each in fused["nodes"] for name in each["members"]) == names
     for kernel in fused["nodes"]:
@@ -50,6 +55,7 @@ def test_the_sample_is_profiled_where_its_config_runs_it(digits):
     assert "batch=2" in done.out
     assert "Node times add up to" in done.out
     assert "Conv" in done.out
+    assert "of this machine's limit" in done.out
 
 
 def test_a_loop_is_not_charged_with_the_time_of_its_body():

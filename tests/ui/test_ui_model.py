@@ -76,6 +76,11 @@ async def test_a_profile_is_laid_over_the_graph_and_exported(digits, tmp_path):
         await ui.sees("Profile on cpu")
         assert "fused?" in ui.screen()
         assert pane.survey.time_of(pane.item, 1) > 0
+        await ui.press("l")
+        await ui.sees("of this machine's limit")
+        await ui.press("down")
+        await ui.sees("Bound by")
+        assert "Roofline" in ui.screen()
         await ui.press("o")
         await ui.sees("optimized")
         await ui.press("c")

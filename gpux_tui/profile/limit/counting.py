@@ -1,21 +1,19 @@
 """Adding up the work of one run: from the kernels that ran, or from a graph that was compiled."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 
 from gpux_tui.model.analysis.macs import COUNTERS
 from gpux_tui.model.graph import Graph, Node, Value, input_at
-from gpux_tui.model.types import ValueType, byte_size
-from gpux_tui.profile.attribution import nodes_by_profile_name
+from gpux_tui.model.types import byte_size
+from gpux_tui.profile.calls import match_inputs, types_read, types_written
 from gpux_tui.profile.dataflow import foldable_nodes, running_order
 from gpux_tui.profile.events import KernelKey, ProfilerEvent, kernel_key
 from gpux_tui.profile.limit.work import VIEWS, Work, bytes_read, node_work
 
 _BLOCKED_DOMAIN = "com.microsoft.nchwc"
-_PROFILER_TYPES = {"float": "float32", "double": "float64", "MLFloat16": "float16"}
-_SIZED_TYPES = ("float16", "bfloat16", "float32", "float64", "bool", "int", "uint")  # Or prefixes.
 
 
 def _viewed(value: Value) -> Value:
@@ -53,68 +51,12 @@ class RunWork:
 # From the profiler's events, which have the real shapes, branches and passes of loops
 
 
-def _event_types(call: ProfilerEvent, key: str) -> list[ValueType]:
-    types = []
-    for entry in call["args"].get(key, ()):
-        for name, shape in entry.items():
-            dtype = _PROFILER_TYPES.get(name, name.lower())
-            is_sized = dtype.startswith(_SIZED_TYPES) and "x" not in dtype  # Int4x2 is packed.
-            types.append(ValueType(dtype, tuple(shape)) if is_sized else ValueType())
-    return types
-
-
-def _input_types(node: Node, call: ProfilerEvent) -> dict[Value, ValueType] | None:
-    """Match a call's inputs to a node's, or return None if it is the call of another node.
-
-    The profiler leaves out the weights that the kernel has packed for itself.
-    """
-    listed = deque(_event_types(call, "input_type_shape"))
-    types = {}
-    for value in node.inputs:
-        if value is None or not listed:
-            continue
-        if not value.tensor:
-            types[value] = listed.popleft()
-        elif listed[0].shape in (value.shape, None):
-            listed.popleft()
-    return None if listed else types
-
-
-class _KernelNodes:
-    """Finds the node of the optimized graph that a kernel runs."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._named = nodes_by_profile_name(graph)
-        self._found: dict[KernelKey, Node | None] = {}
-        # The profiler's numbers for unnamed nodes are lost when the graph is saved.
-        self._unnamed: dict[str, list[Node]] = defaultdict(list)
-        for node in graph.walk():
-            if not node.name:
-                self._unnamed[node.op_type].append(node)
-
-    def find(self, call: ProfilerEvent) -> Node | None:
-        key = kernel_key(call)
-        if key not in self._found:
-            self._found[key] = self._search(key, call)
-        return self._found[key]
-
-    def _search(self, key: KernelKey, call: ProfilerEvent) -> Node | None:
-        node = self._named.get(key.name)
-        if node and node.name and node.op_type == key.op:
-            return node
-        candidates = self._unnamed[key.op]  # They are saved in running order.
-        for index, candidate in enumerate(candidates):
-            if _input_types(candidate, call) is not None:
-                return candidates.pop(index)
-        return None
-
-
 def work_from_event(call: ProfilerEvent) -> Work:
     """Count what a call with no known node writes, and reads of as many elements."""
-    written = _event_types(call, "output_type_shape")
+    written = types_written(call)
     work = Work(elements=sum(prod(each.sizes) for each in written if each.sizes is not None))
     work.moved_bytes = sum(each.size_bytes or 0 for each in written)
-    for each in _event_types(call, "input_type_shape"):
+    for each in types_read(call):
         if each.sizes is not None:
             work.moved_bytes += byte_size(each.dtype, min(prod(each.sizes), work.elements)) or 0
     if call["args"]["op_name"] in COUNTERS:
@@ -122,12 +64,15 @@ def work_from_event(call: ProfilerEvent) -> Work:
     return work
 
 
-def _set_types(node: Node, call: ProfilerEvent) -> None:
-    for value, value_type in (_input_types(node, call) or {}).items():
+def _set_types(node: Node, call: ProfilerEvent) -> bool:
+    """Give a node's tensors their types in a call, unless that is the call of another node."""
+    types = match_inputs(node, call)
+    if types is None:
+        return False
+    types.update(zip(node.outputs, types_written(call), strict=False))
+    for value, value_type in types.items():
         value.type = value_type
-    written = _event_types(call, "output_type_shape")
-    for value, value_type in zip(node.outputs, written, strict=False):
-        value.type = value_type
+    return True
 
 
 def _unpadded_work(node: Node, original: Node | None) -> Work:
@@ -148,16 +93,15 @@ def count_calls(
 ) -> tuple[RunWork, dict[KernelKey, Work]]:
     """Count the calls of one run, in all and by kernel. This sets the types in the graph."""
     run = RunWork(optimized)
-    nodes = _KernelNodes(optimized)
+    nodes = {node.name: node for node in optimized.walk()}
     inputs = set(optimized.inputs)
     by_kernel: dict[KernelKey, Work] = defaultdict(Work)
     for call in calls:
-        node = nodes.find(call)
         key = kernel_key(call)
-        if node is None:
+        node = nodes.get(key.name)
+        if node is None or node.op_type != key.op or not _set_types(node, call):
             by_kernel[key].add(work_from_event(call))
             continue
-        _set_types(node, call)
         by_kernel[key].add(_unpadded_work(node, originals.get(key)))
         for value, size_bytes in bytes_read(node).items():
             source = _viewed(value)

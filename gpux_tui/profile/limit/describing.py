@@ -15,8 +15,8 @@ _MAX_POINTS = 400
 _PLOTTED_SHARE = 0.97
 _MARGIN = 2  # The roofs reach this many times further than the points.
 _NEAR_ADVICE: dict[Bound, str] = {
-    "compute": "only less arithmetic will: a lower precision, smaller inputs or a smaller model",
-    "memory": "only moving less will: a lower precision, or a larger batch for the same weights",
+    "compute": "a lower precision, smaller inputs or a smaller model",
+    "memory": "a lower precision, or a larger batch for the same weights",
 }
 _FAR_ADVICE: dict[Bound, str] = {
     "compute": "most time is in arithmetic below the peak: try another provider, precision or "
@@ -47,7 +47,9 @@ def tuning_advice(limit: Limit) -> str:
     if limit.share >= _NEAR_SHARE:
         gain = max(1 - limit.share, 0)
         advice = _NEAR_ADVICE[limit.bound]
-        return f"Settings can save at most {gain:.0%} of the time; beyond that, {advice}."
+        return (
+            f"Other settings can save at most {gain:.0%} of the time; to save more, try {advice}."
+        )
     if limit.was_busy:
         return "Other programs slowed the model, so profile it again to learn if tuning can pay."
     if limit.work.left_out:
