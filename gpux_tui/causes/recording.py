@@ -19,6 +19,7 @@ from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.reading import read_model
 from gpux_tui.model.shapes.dimensions import NEW_TOKENS
 from gpux_tui.profile.attribution import Kernel, attribute
+from gpux_tui.profile.calls import name_unnamed_nodes
 from gpux_tui.profile.events import ProfilerEvent, read_timings
 from gpux_tui.profile.profiler import read_events
 from gpux_tui.session.plans import Plan
@@ -137,10 +138,13 @@ def _read_kernels(side: _Side, job: Job) -> list[tuple[Kernel, int]]:
     events = read_events(session.end_profiling(job))
     timings = read_timings(merge_runs(events, side.profiled.runs_made))
     saved = session.spec.save_optimized
+    optimized = read_model(saved).declared_graph if saved else None
+    if optimized:
+        name_unnamed_nodes(optimized, timings.last_calls)
     attribute(
         timings.kernels,
         plan.model.declared_graph,
-        read_model(saved).declared_graph if saved else None,
+        optimized,
         session.placement(job) or [],
         compiler=plan.spec.provider if plan.provider.compiles else None,
     )

@@ -169,6 +169,7 @@ def test_the_share_adds_up_precisions_and_is_never_clamped():
     assert far.time_shares == {"compute": 0.25, "memory": 0.75, "overhead": 0}
     assert "moving tensors" in tuning_advice(far)
     assert "at most 20%" in tuning_advice(near)
+    assert "more threads" in tuning_advice(Limit(PEAKS, work, 1000, 2.5, threads=1))
     assert "beat the probes" in describe_limit(beyond)[-1]
     assert "Other programs" in tuning_advice(Limit(PEAKS, work, 1000, 8, was_busy=True))
     assert "⠤ limit  ▲ memory  ● compute  ◆ model" in draw(roofline_chart(far), 60, 10)[-1].plain

@@ -36,8 +36,9 @@ def limit_headline(limit: Limit) -> str:
     at_least = "at least " if limit.work.left_out else ""
     share = format_share(limit.share)
     needs = "arithmetic" if limit.bound == "compute" else "memory traffic"
+    threads = f" on {plural(limit.threads, 'thread')}" if limit.threads else ""
     return (
-        f"It reaches {at_least}{share} of this machine's limit: a run takes "
+        f"It reaches {at_least}{share} of this machine's limit{threads}: a run takes "
         f"{format_ms(limit.time_ms)}, and its {needs} needs {format_ms(limit.limit_ms)}."
     )
 
@@ -47,8 +48,10 @@ def tuning_advice(limit: Limit) -> str:
     if limit.share >= _NEAR_SHARE:
         gain = max(1 - limit.share, 0)
         advice = _NEAR_ADVICE[limit.bound]
+        if limit.threads:
+            advice = f"more threads, {advice}"
         return (
-            f"Other settings can save at most {gain:.0%} of the time; to save more, try {advice}."
+            f"Tuning this provider can save at most {gain:.0%} of the time; for more, try {advice}."
         )
     if limit.was_busy:
         return "Other programs slowed the model, so profile it again to learn if tuning can pay."

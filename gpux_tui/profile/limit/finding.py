@@ -133,6 +133,9 @@ def find_limit(
     precisions = [kind.precision for kind in work.macs]
     peaks = find_peaks(plan, precisions, job, refresh=refresh)
     limit = Limit(peaks, work, needed_bytes, run.time_ms, run.was_busy, _float_name(plan))
+    threads = plan.target.threads
+    if threads and threads < plan.hardware.cpu.usable_cores:
+        limit = replace(limit, threads=threads)
     for _ in range(_MAX_RETRIES):
         if limit.share > 1:  # Something must have disturbed the probes.
             beaten = [FP32, *precisions] if limit.bound == "compute" else [MEMORY]

@@ -50,6 +50,7 @@ class Limit:
     time_ms: float  # This is the time of a quick run without the profiler.
     was_busy: bool = False  # Other programs ran while the model was timed.
     float_name: str = FP32  # The provider computes float32 in this precision.
+    threads: int | None = None  # This is set if the target leaves some cores idle.
     steps: tuple[Step, ...] = ()  # The slowest comes first.
 
     @property
