@@ -158,3 +158,5 @@ def test_the_fusions_of_onnx_runtime_are_found_in_both_directions():
 def test_nodes_that_only_vanish_are_not_called_fused():
     diff = between(DENSE, "{ [first] b = MatMul(x, w)\n [second] y = MatMul(b, v) }", **WEIGHTS)
     assert lines(diff) == ["removed act: "]
+    diff = between("{ a = Relu(x) y = Neg(a) }", "{ y = Gelu(x) }")
+    assert [found.kind for found in diff.differences] == ["added", "removed", "removed"]

@@ -37,6 +37,16 @@ _LINEAR = {"Add", "BatchNormalization", "Div", "Mul", "Sub"}
 _PRODUCTS = {"Conv", "ConvTranspose", "MatMul"}
 _FOLDED_INTO_ATTRIBUTES = {"Div": "alpha", "Mul": "alpha", "Pad": "pads", "Transpose": "trans"}
 _MAX_READERS = 32
+_MAX_PARTS = 1000
+# A new node whose operator has one of these words in it must have taken in one of those operators.
+_TELLTALES = {
+    "Attention": ("Softmax", "Attention"),
+    "Gelu": ("Erf", "Tanh", "Sigmoid", "Gelu"),
+    "Gemm": ("MatMul", "Gemm"),
+    "MatMul": ("MatMul", "Gemm"),
+    "Normalization": ("Reduce", "Normalization"),
+    "Softmax": ("Softmax", "Exp"),
+}
 
 
 def can_fuse(vertex: Vertex) -> bool:
@@ -93,6 +103,14 @@ def _origins(reader: Vertex) -> list[Node | None]:
     values = data_inputs(reader.node) if reader.node else [reader.operands[0].value]
     originals = map(original_of, values[:_MAX_READERS])
     return [value.producer if value else None for value in originals]
+
+
+def _is_plausible(host: Vertex, parts: list[Vertex]) -> bool:
+    operators = " ".join(part.op for part in parts)
+    for word, telltales in _TELLTALES.items():
+        if word in host.op and not any(telltale in operators for telltale in telltales):
+            return False
+    return 1 < len(parts) <= _MAX_PARTS
 
 
 class _FusionFinder:
@@ -187,7 +205,7 @@ def find_fusions(
     for host, members in finder.groups.items():
         if host in partners:
             members.append(partners[host])
-        if len(members) > 1:
+        if _is_plausible(host, members):
             fusions[host] = sorted(members, key=lambda vertex: vertex.index)
             taken.update([host, *members])
         else:

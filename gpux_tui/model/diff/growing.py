@@ -23,6 +23,9 @@ _FEW_NEIGHBOURS = 4  # Up to this many, every neighbour is tried with every othe
 _MAX_VOTES = 4
 _SURE_SCORE = BEFORE + SIDE_COLUMNS  # Such a pair is alike, as is all that lies on one side.
 _BRIDGE_VERTICES = 40
+# Graphs with more gaps than this have little in common, and only short gaps are bridged after it.
+_MAX_LONG_BRIDGES = 1000
+_SHORT_BRIDGE_VERTICES = 4
 _BRIDGE_PENALTY = 0.5  # This is taken off a score for each vertex that a bridge passes over.
 _MIN_BRIDGE_AGREEMENT = 3
 _SURPLUS_DISTANCE = 0.5  # A vertex that its graph has more of is likely to be in a gap.
@@ -81,6 +84,7 @@ class Grower:
         self._candidates: list[tuple[float, int, int]] = []  # This is a heap, the best first.
         self._votes: dict[Pair, int] = {}
         self._gaps: deque[_Gap] = deque()
+        self._bridge_count = 0
         self._weight_twins: Partners = {}  # No third vertex holds the weight that these share.
         self._same_weights: deque[Pair] = deque()
         self._guesses: deque[Pair] = deque()  # Each of these is one of several equal choices.
@@ -232,7 +236,8 @@ class Grower:
         """Return the nearest free vertices on one side, with their distances."""
         distances = dict.fromkeys(self._free(first), 0.0)
         queue = deque(distances)
-        while queue and len(distances) < _BRIDGE_VERTICES:
+        is_long = self._bridge_count <= _MAX_LONG_BRIDGES
+        while queue and len(distances) < (_BRIDGE_VERTICES if is_long else _SHORT_BRIDGE_VERTICES):
             vertex = queue.popleft()
             neighbours = vertex.sources if side == BEFORE else vertex.users
             step = _SURPLUS_DISTANCE if vertex.form in surplus else 1
@@ -246,6 +251,7 @@ class Grower:
         """Offer the best pair beyond a gap, judged by what lies further on that side."""
         if not (self._free(gap.in_a) and self._free(gap.in_b)):
             return
+        self._bridge_count += 1
         in_a = self._beyond(gap.in_a, gap.side, self._surplus_a)
         in_b = self._beyond(gap.in_b, gap.side, self._surplus_b)
         columns = [FAMILY, FORM, EXACT, *range(gap.side, gap.side + SIDE_COLUMNS)]
