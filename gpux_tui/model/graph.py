@@ -89,6 +89,11 @@ class Node:
         return self.name or f"{self.op_type}_{self.index}"
 
     @property
+    def output_positions(self) -> list[int]:
+        """Give the position of each of `outputs`, which skips any optional one that is omitted."""
+        return [position for position, name in enumerate(self._proto.output) if name]
+
+    @property
     def users(self) -> list[Node]:
         return list(dict.fromkeys(user for value in self.outputs for user in value.users))
 

@@ -21,6 +21,7 @@ from gpux_tui.model.types import Shape
 from gpux_tui.profile.alignment import Times
 from gpux_tui.profile.graph_sources import GraphSource
 from gpux_tui.profile.profiler import Profile, profile
+from gpux_tui.profile.report import describe_scope_timing
 from gpux_tui.profile.scope_times import RUNTIME
 from gpux_tui.profile.scoping import TOP, Scoping
 from gpux_tui.providers.machine import choose_environment
@@ -219,6 +220,7 @@ def _profile_both(
     """Profile each side that runs, on inputs of the same shapes if both take them."""
     profiles: list[Profile | None] = []
     notes: list[str] = []
+    warnings: list[str] = []
     runtimes = []
     used_shapes = []
     shapes = [(port.name, port.type.shape) for port in comparison.sources[1].model.inputs]
@@ -228,7 +230,7 @@ def _profile_both(
             _, state = choose_environment(target, job)
             sizes = {} if typed else _sizes_like(source.model, shapes)
             sizes |= canonical_dims(source.model.inputs, source.own_dims(dims))
-            inputs = working_inputs(project, sizes, job, typed)
+            inputs = working_inputs(project, sizes, job.with_warnings(warnings.append), typed)
             shapes = [*_shapes(inputs)]
             profiles.append(profile(project, target, inputs, job, model.graph, finds_limit=False))
             runtimes.append(f"{target.provider} {state.runtime} in {state.env}")
@@ -236,10 +238,14 @@ def _profile_both(
         except (GpuxError, OSError) as error:
             profiles.append(None)
             notes.append(Advice(f"{letter} has no times. ", str(error)))
+    for warning in dict.fromkeys(warnings):  # The two sides often have the same.
+        job.warn(warning)
     if len(used_shapes) > 1 and used_shapes[0] != used_shapes[1]:
         notes.append("A and B take inputs of different shapes, so their times are for other work.")
-    for measured in filter(None, profiles):
-        notes += measured.notes
+    for letter, measured in zip(LETTERS, profiles, strict=True):
+        if measured:
+            notes += measured.notes
+            notes += [f"{letter}: {line}" for line in describe_scope_timing(measured.scopes)]
     return replace(
         comparison,
         profiles=(profiles[0], profiles[1]),

@@ -122,9 +122,7 @@ def _invocation(comparison: GraphComparison, dims: Dims, typed: str | None) -> I
     return Invocation(words=words, typed_input=None if is_file else typed)
 
 
-def graph_report(
-    comparison: GraphComparison, dims: Dims, typed: str | None = None, include_private: bool = False
-) -> Report:
+def _report(comparison: GraphComparison, dims: Dims, typed: str | None, file: ReportFile) -> Report:
     file_names = [Path(source.name).absolute().name for source in comparison.sources]
     names = " and ".join(dict.fromkeys(file_names))
     diff = comparison.diff
@@ -133,8 +131,9 @@ def graph_report(
         if total is not None:
             highlights.append((f"profiled time of {letter}", format_ms(total)))
     grouped = graph_tables.difference_table(comparison, grouped=True)
-    every = graph_tables.difference_table(comparison, grouped=False)
-    is_longer = len(every.rows) > len(grouped.rows)
+    every: list[Block] = []
+    if len(diff.differences) > len(grouped.rows) and file.suffix == ".html":  # Markdown is short.
+        every = _table_blocks(graph_tables.difference_table(comparison, grouped=False))
     report = Report(
         title=f"Two graphs of {names}",
         subtitle=f"{'. '.join(graph_tables.side_lines(comparison))}. {date_text()}.",
@@ -147,10 +146,12 @@ def graph_report(
             _scopes_section(comparison),
             _plots_section(comparison),
             ReportSection("Operators", _table_blocks(graph_tables.operator_table(comparison))),
-            ReportSection("Every difference", _table_blocks(every) if is_longer else []),
+            ReportSection("Every difference", every),
             list_section("Notes", comparison.notes, "warning"),
             _machine_section(comparison),
-            ReportSection(REPEAT, _invocation(comparison, dims, typed).blocks(include_private)),
+            ReportSection(
+                REPEAT, _invocation(comparison, dims, typed).blocks(file.include_private)
+            ),
         ],
     )
     return with_short_targets(report, [source.target for source in comparison.sources])
@@ -160,6 +161,6 @@ def write_comparison(
     file: ReportFile, comparison: GraphComparison, dims: Dims, typed: str | None = None
 ) -> None:
     def make_report() -> Report:
-        return graph_report(comparison, dims, typed, file.include_private)
+        return _report(comparison, dims, typed, file)
 
     file.write(comparison.to_json(), make_report)

@@ -65,6 +65,21 @@ def test_ports_and_opsets_differ_without_changing_the_nodes_between():
     ]
 
 
+def test_another_optional_output_is_a_difference():
+    weights = {"w": (1, 4, 32), "r": (1, 4, 4)}
+    rnn = "{{ [n] {} = RNN<hidden_size=4>(x, w, r) }}"
+    diff = between(
+        rnn.format("y"), rnn.format('"", y'), "(float[8,1,32] x) => (float y)", **weights
+    )
+    assert diff.differences[0].summary.startswith("outputs: [0] → [1]")
+
+
+def test_another_default_of_a_function_is_a_difference():
+    text = """{{ y = local.F(x) }} <domain: "local", opset_import: ["": 21]>
+        F <slope: float = {}> (p) => (q) {{ q = LeakyRelu<alpha: float = @slope>(p) }}"""
+    assert not between(text.format(0.5), text.format(0.25)).is_same
+
+
 def test_outputs_that_trade_places_are_a_difference():
     ports = "(float[2] x) => (float[2] y, float[2] z)"
     assert not between("{y = Relu(x) z = Tanh(x)}", "{z = Relu(x) y = Tanh(x)}", ports).is_same
@@ -153,6 +168,17 @@ def test_the_fusions_of_onnx_runtime_are_found_in_both_directions():
     ]
     split = compare_graphs(optimized, original, Job()).differences
     assert [(found.kind, len(found.b)) for found in split] == [("split", 3), ("split", 9)]
+
+
+def test_convolutions_are_found_again_when_all_their_weights_are_folded():
+    block = "c{0} = Conv(r{1}, w{0}) m{0} = Mul(c{0}, k) a{0} = Add(m{0}, k) r{0} = Relu(a{0})"
+    nodes = " ".join(block.format(index, index - 1) for index in range(1, 5))
+    weights = {f"w{index}": (4, 4, 1, 1) for index in range(1, 5)}
+    text = f"(float[1,4,2,2] r0) => (float[1,4,2,2] r4) {{ {nodes} }}"
+    original = read_model(write_model(text, k=(4, 1, 1), **weights))
+    diff = compare_graphs(original, as_run(original), Job())
+    summaries = [found.summary for found in diff.differences]
+    assert summaries == ["Conv + Mul + Add + Relu → FusedConv"] * 4
 
 
 def test_nodes_that_only_vanish_are_not_called_fused():

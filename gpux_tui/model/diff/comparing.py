@@ -134,10 +134,15 @@ def _notes(a: Model, b: Model, contents: Contents) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
+def _have_like_functions(a: Model, b: Model) -> bool:
+    """Tell whether each call can be compared as a node, and each function once, by its name."""
+    has_overloads = any(len(model.functions) < len(model.skeleton.functions) for model in (a, b))
+    return not has_overloads and a.functions.keys() == b.functions.keys()
+
+
 def compare_graphs(a: Model, b: Model, job: Job) -> GraphDiff:
     """Find what was added, removed, fused and changed between model A and model B."""
-    if a.functions.keys() != b.functions.keys():
-        # The calls of one have no counterpart in the other, but the nodes behind them may.
+    if not _have_like_functions(a, b):
         a = a.inlined
         b = b.inlined
     job.say("Comparing the graphs")

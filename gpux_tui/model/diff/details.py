@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from onnx import helper
 
 from gpux_tui.base.text import format_shape, shorten
 from gpux_tui.model.diff.contents import Contents, default_attributes, domain_of, stated_attributes
@@ -13,8 +14,9 @@ from gpux_tui.model.diff.precision import data_inputs, precision_of
 from gpux_tui.model.diff.rewiring import rewired_operands
 from gpux_tui.model.diff.wiring import COMMUTATIVE, INPUT, OUTPUT, Operand, Vertex, Wiring
 from gpux_tui.model.graph import Node
+from gpux_tui.model.reading import Model
 from gpux_tui.model.tensors import NOT_NUMERIC, Tensor
-from gpux_tui.model.types import Port
+from gpux_tui.model.types import Port, as_text, dtype_name
 
 _MAX_SHOWN_ELEMENTS = 8
 _MAX_REWIRED = 8
@@ -33,7 +35,9 @@ def _tensor_text(tensor: Tensor, contents: Contents) -> str:
     return f"{tensor.dtype} {format_shape(tensor.shape)}"
 
 
-def _attribute_text(value: Any, contents: Contents) -> str:
+def _attribute_text(name: str, value: Any, contents: Contents) -> str:
+    if name == "to" and isinstance(value, int):  # This is the element type of a Cast.
+        return dtype_name(value)
     if value is None:
         return _NONE
     if isinstance(value, Tensor):
@@ -41,6 +45,10 @@ def _attribute_text(value: Any, contents: Contents) -> str:
     if isinstance(value, float):
         return str(np.float32(value))
     return shorten(str(value))
+
+
+def _outputs_text(node: Node) -> str:
+    return shorten(str(node.output_positions))
 
 
 def _largest_gap(a: Tensor, b: Tensor) -> float | None:
@@ -85,9 +93,8 @@ class PairComparer:
             has_same_attributes = a.exact == b.exact and self._has_same_opsets
             if a.family == b.family and not has_same_attributes:
                 found += self._attributes(a.node, b.node, is_same_operator)
-            if is_same_operator and len(a.node.outputs) != len(b.node.outputs):
-                counts = str(len(a.node.outputs)), str(len(b.node.outputs))
-                found.append(Detail("outputs", "", *counts))
+            if is_same_operator and a.node.output_positions != b.node.output_positions:
+                found.append(Detail("outputs", "", _outputs_text(a.node), _outputs_text(b.node)))
         # Another operator may keep the same weights in another layout, and take other settings.
         if is_same_operator:
             has_new_precision = any(detail.kind == "precision" for detail in found)
@@ -118,8 +125,8 @@ class PairComparer:
             if isinstance(before, Tensor) and isinstance(after, Tensor):
                 yield from self._weight(name, before, after)
             elif contents.attribute(before) != contents.attribute(after):
-                texts = _attribute_text(before, contents), _attribute_text(after, contents)
-                yield Detail("attribute", name, *texts)
+                texts = [_attribute_text(name, value, contents) for value in (before, after)]
+                yield Detail("attribute", name, texts[0], texts[1])
 
     def _weights(self, a: Vertex, b: Vertex, has_new_precision: bool) -> Iterator[Detail]:
         if a.weights == b.weights:
@@ -213,8 +220,18 @@ def _used_domains(wiring: Wiring) -> set[str]:
     return {domain_of(node) or "ai.onnx" for node in wiring.by_node}
 
 
+def _function_defaults(model: Model) -> dict[str, str]:
+    return {
+        f"{as_text(function.name)}.{as_text(default.name)}": str(
+            helper.get_attribute_value(default)
+        )
+        for function in model.skeleton.functions
+        for default in function.attribute_proto
+    }
+
+
 def model_details(matching: Matching) -> list[Detail]:
-    """Compare the inputs, the outputs and the opsets that nodes use."""
+    """Compare the inputs, the outputs, the opsets that nodes use, and functions' defaults."""
     a = matching.a.model
     b = matching.b.model
     details = [
@@ -226,4 +243,9 @@ def model_details(matching: Matching) -> list[Detail]:
         after = str(b.opsets.get(domain, _NONE))
         if before != after:
             details.append(Detail("opset", domain, before, after))
+    defaults_b = _function_defaults(b)
+    for name, before in _function_defaults(a).items():
+        after = defaults_b.get(name, _NONE)
+        if before != after:
+            details.append(Detail("default", name, shorten(before), shorten(after)))
     return details

@@ -34,10 +34,12 @@ _COMPOSITES = {
 }
 _ACTIVATIONS = {"Clip", "HardSigmoid", "HardSwish", "LeakyRelu", "Relu", "Sigmoid", "Tanh"}
 _LINEAR = {"Add", "BatchNormalization", "Div", "Mul", "Sub"}
+_EPILOGUES = _ACTIVATIONS | _LINEAR
 _PRODUCTS = {"Conv", "ConvTranspose", "MatMul"}
 _FOLDED_INTO_ATTRIBUTES = {"Div": "alpha", "Mul": "alpha", "Pad": "pads", "Transpose": "trans"}
 _MAX_READERS = 32
 _MAX_PARTS = 1000
+_MAX_JOINED_PRODUCTS = 3  # Those of queries, keys and values may become one.
 # A new node whose operator has one of these words in it must have taken in one of those operators.
 _TELLTALES = {
     "Attention": ("Softmax", "Attention"),
@@ -53,6 +55,22 @@ def can_fuse(vertex: Vertex) -> bool:
     if vertex.node is None or vertex.is_conversion:
         return False
     return vertex.op in _COMPOSITES or bool(domain_of(vertex.node))
+
+
+def convolution_epilogues(wiring: Wiring) -> set[Node]:
+    """Return the activations and constant steps that follow a convolution, and may be folded in."""
+    followed: set[Vertex] = set()
+    epilogues = set()
+    for vertex in wiring.vertices:
+        if vertex.node is None:
+            continue
+        if family_of(vertex.node) == "Conv":
+            followed.add(vertex)
+        elif vertex.op in _EPILOGUES and not followed.isdisjoint(vertex.sources):
+            followed.add(vertex)
+            if len(vertex.sources) == 1:
+                epilogues.add(vertex.node)
+    return epilogues
 
 
 def _attributes(vertex: Vertex) -> dict[str, object]:
@@ -110,6 +128,8 @@ def _is_plausible(host: Vertex, parts: list[Vertex]) -> bool:
     for word, telltales in _TELLTALES.items():
         if word in host.op and not any(telltale in operators for telltale in telltales):
             return False
+    if _is_product(host) and sum(map(_is_product, parts)) > _MAX_JOINED_PRODUCTS:
+        return False
     return 1 < len(parts) <= _MAX_PARTS
 
 

@@ -64,6 +64,10 @@ def by_weight(vertices: Iterable[Vertex]) -> Iterator[tuple[Hashable, Vertex]]:
                 yield weight, vertex
 
 
+def _added_to(vertex: Vertex) -> list[Vertex]:
+    return vertex.sources if vertex.op == "Add" else []
+
+
 class Grower:
     """Pairs the vertices of two graphs that are of the same family and in the same place."""
 
@@ -96,8 +100,11 @@ class Grower:
             self._partners[b] = a
         for a, b in unique_pairs(by_weight(self._a), by_weight(self._b)):
             self._weight_twins |= {a: b, b: a}
-            if a.family == b.family:
-                self._same_weights.append((a, b))
+            # A product that has taken in a bias is the product before the Add that held it.
+            for pair in itertools.product([a, *_added_to(a)], [b, *_added_to(b)]):
+                if pair[0].family == pair[1].family:
+                    self._same_weights.append(pair)
+                    break
         for pair in self._same_weights:
             self._offer(*pair)
         for a, b in known:
@@ -262,7 +269,10 @@ class Grower:
         distances = np.maximum.outer(list(in_a.values()), list(in_b.values()))
         skews = np.abs(np.subtract.outer(list(in_a.values()), list(in_b.values())))
         penalties = _BRIDGE_PENALTY * (distances + skews / _BRIDGE_VERTICES)
-        is_possible = equal[:, :, FAMILY] & (agreement >= _MIN_BRIDGE_AGREEMENT)
+        # A weight of the same shape is evidence enough, since folding changes all around it.
+        has_weights = np.array([[bool(vertex.weights)] for vertex in in_a])
+        is_alike = (agreement >= _MIN_BRIDGE_AGREEMENT) | (equal[:, :, FORM] & has_weights)
+        is_possible = equal[:, :, FAMILY] & is_alike
         scores = np.where(is_possible, agreement - penalties, -np.inf)
         row, column = np.unravel_index(scores.argmax(), scores.shape)
         if is_possible[row, column] and distances[row, column]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.model.diff.contents import Contents
-from gpux_tui.model.diff.fusions import can_fuse
+from gpux_tui.model.diff.fusions import can_fuse, convolution_epilogues
 from gpux_tui.model.diff.growing import Grower, Pair, Partners, unique_pairs
 from gpux_tui.model.diff.precision import CLIPPING, is_conversion
 from gpux_tui.model.diff.sliding import pair_differences, slide_gaps
@@ -22,6 +22,7 @@ from gpux_tui.model.reading import Model
 
 # Structure overrules names if it leaves less than this share of their differences.
 _CLEARLY_FEWER = 0.9
+_FEW_EPILOGUES = 3  # The loss of so few is an edit, and not the work of an optimizer.
 
 
 @dataclass(frozen=True)
@@ -158,7 +159,7 @@ def _match(a: Wiring, b: Wiring, known: list[Pair], may_use_names: bool, job: Jo
 
 
 def _carried_over(core: Matching, a: Wiring, b: Wiring) -> list[Pair]:
-    """Return the pairs of a matching without conversions, as vertices of the whole graphs."""
+    """Return the pairs of a matching that skipped some nodes, as vertices of the whole graphs."""
     pairs = []
     for node, vertex in core.a.by_node.items():
         partner = core.partners.get(vertex)
@@ -179,14 +180,19 @@ def _conversion_counts(wiring: Wiring) -> Counter[str]:
 def match(model_a: Model, model_b: Model, contents: Contents, job: Job) -> Matching:
     a = Wiring(model_a, contents)
     b = Wiring(model_b, contents)
-    if _conversion_counts(a) == _conversion_counts(b):
+    epilogues_a = convolution_epilogues(a)
+    epilogues_b = convolution_epilogues(b)
+    fewer, more = sorted([len(epilogues_a), len(epilogues_b)])
+    is_folded = more > 2 * fewer + _FEW_EPILOGUES
+    if _conversion_counts(a) == _conversion_counts(b) and not is_folded:
         return _match(a, b, [], True, job)
-    # Conversions would hide that the other nodes are wired alike, so those are matched first.
-    # So would the activations that a quantizer drops.
+    # The nodes that quantizers and optimizers add or drop would hide that the others are wired
+    # alike, so those others are matched first.
     dropped = {op for op in CLIPPING if (op in model_a.ops) != (op in model_b.ops)}
+    epilogues = epilogues_a | epilogues_b
 
     def skips(node: Node) -> bool:
-        return node.op_type in dropped or is_conversion(node)
+        return node in epilogues or node.op_type in dropped or is_conversion(node)
 
     core_a = Wiring(model_a, contents, skips)
     core_b = Wiring(model_b, contents, skips)

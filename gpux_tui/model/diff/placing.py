@@ -16,7 +16,8 @@ from gpux_tui.model.graph import Graph, Node
 
 def main_part(parts: Sequence[Vertex]) -> Vertex:
     """Return the node that does most of a fusion's work: the first product, or else the last."""
-    return next((part for part in parts if part.op in COUNTERS), parts[-1])
+    working = [part for part in parts if not part.is_conversion] or parts
+    return next((part for part in working if part.op in COUNTERS), working[-1])
 
 
 def _scope_of(node: Node, functions: dict[Graph, str]) -> ScopePath:

@@ -21,11 +21,11 @@ _INTEGER_PRODUCTS = ("MatMulInteger", "ConvInteger")
 _QUANTIZED_FORMS: dict[str, tuple[str, tuple[int, ...]]] = {
     "ConvInteger": ("Conv", (0, 1)),
     "DynamicQuantizeLSTM": ("LSTM", tuple(range(8))),
-    "DynamicQuantizeMatMul": ("MatMul", (0, 1)),
+    "DynamicQuantizeMatMul": ("MatMul", (0, 1, 4)),
     "GatherBlockQuantized": ("Gather", (0, 1)),
     "MatMulBnb4": ("MatMul", (0, 1)),
     "MatMulInteger": ("MatMul", (0, 1)),
-    "MatMulIntegerToFloat": ("MatMul", (0, 1)),
+    "MatMulIntegerToFloat": ("MatMul", (0, 1, 6)),
     "MatMulNBits": ("MatMul", (0, 1)),
     "QAttention": ("Attention", (0, 1, 2, 5, 8)),
     "QGemm": ("MatMul", (0, 3, 6)),
@@ -102,12 +102,13 @@ def is_conversion(node: Node) -> bool:
     return node.op_type in _CONVERSIONS
 
 
-def converted_input(conversion: Node) -> Value | None:
-    """Return the tensor that a conversion converts."""
-    for value in conversion.inputs:
-        if _is_integer_sum(value):
-            return value
-    return input_at(conversion, 0)
+def main_input(node: Node) -> Value | None:
+    """Return the tensor that a node converts, or to which it applies a constant."""
+    first = input_at(node, 0)
+    if node.op_type not in ("Add", "Mul"):
+        return first
+    second = input_at(node, 1)
+    return second if _is_integer_sum(second) or (first and first.tensor) else first
 
 
 def _stored_type(value: Value) -> str | None:

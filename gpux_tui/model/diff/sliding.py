@@ -60,7 +60,7 @@ def _slide(run: list[Vertex], partners: Partners) -> bool:
     for vertex in run:
         affected.update(user for user in vertex.users if _is_movable(user))
         if vertex in partners:
-            readers = partners[vertex].users[:_MAX_USERS]
+            readers = filter(_is_movable, partners[vertex].users[:_MAX_USERS])
             affected.update(partners[user] for user in readers if user in partners)
 
     def count() -> int:

@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from gpux_tui.model.diff.contents import Contents, WeightKey, domain_of, stated_attributes
-from gpux_tui.model.diff.precision import converted_input, data_inputs, family_of, is_conversion
+from gpux_tui.model.diff.precision import data_inputs, family_of, is_conversion, main_input
 from gpux_tui.model.graph import Graph, Node, Value
 from gpux_tui.model.reading import Model
 
 INPUT = "input"
 OUTPUT = "output"
 COMMUTATIVE = {"Add", "And", "Equal", "Max", "Mean", "Min", "Mul", "Or", "Sum", "Xor"}
-_MAX_CONVERSIONS_IN_A_ROW = 8
+_MAX_SKIPPED_IN_A_ROW = 12
 Skipping = Callable[[Node], bool]
 
 
@@ -58,10 +58,10 @@ def _holds_weight(node: Node, graph_outputs: set[Value]) -> bool:
 
 def original_of(value: Value | None, skips: Skipping = is_conversion) -> Value | None:
     """Follow a value back through conversions, or through other nodes that are skipped."""
-    for _ in range(_MAX_CONVERSIONS_IN_A_ROW):
+    for _ in range(_MAX_SKIPPED_IN_A_ROW):
         if value is None or value.producer is None or not skips(value.producer):
             break
-        value = converted_input(value.producer)
+        value = main_input(value.producer)
     return value
 
 
