@@ -17,6 +17,16 @@ from gpux_tui.ui.panes.pane import Pane
 _USUAL_FORMATS = "A report as .html or .md, or the result as .json"
 
 
+class _TickBox(Checkbox):
+    """Textual's own box always has a cross in it, and tells its state by colour alone."""
+
+    BUTTON_INNER = " "
+
+    def on_checkbox_changed(self) -> None:
+        self.BUTTON_INNER = "✓" if self.value else " "
+        self.refresh()
+
+
 class ExportForm(Dialog[ReportFile]):
     DEFAULT_CSS = "ExportForm Checkbox { background: $surface; }"
 
@@ -24,7 +34,7 @@ class ExportForm(Dialog[ReportFile]):
         super().__init__("Export")
         self._formats = formats
         self._path = Input(safe(name).plain, compact=True)
-        self._private = Checkbox("Include data rows, typed input, paths and hosts", compact=True)
+        self._private = _TickBox("Include data rows, typed input, paths and hosts", compact=True)
 
     def compose_body(self) -> ComposeResult:
         yield Label(self._formats)
