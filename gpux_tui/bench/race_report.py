@@ -1,6 +1,7 @@
 """A benchmark as a report to share."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from gpux_tui.base.text import UNKNOWN, format_dims, plural
 from gpux_tui.bench import charts
@@ -37,6 +38,7 @@ from gpux_tui.reports.sections import (
     with_short_targets,
 )
 from gpux_tui.session.placement import cpu_ops_text
+from gpux_widgets.charts import Chart
 
 _HIGHLIGHTED_COLUMNS = ("speed-up", "saving", "p50", "TTFT", "tokens/s", "outputs")
 _MAIN_COLUMNS = (*_HIGHLIGHTED_COLUMNS, "host", "p95", "interval", "KL")
@@ -93,11 +95,8 @@ def _other_figures_section(result: Result) -> ReportSection:
     blocks: list[Block] = []
     if columns := [name for name in _filled_columns(result) if not _is_main_column(result, name)]:
         blocks.append(_table(result, columns))
-    facts = []
-    for row in result.targets:
-        if len(result.by_shape) == 1 and (lines := cost_lines(row)):
-            facts.append((row.target, "\n".join(lines)))
-    if facts:
+    facts = [(row.target, "\n".join(lines)) for row in result.targets if (lines := cost_lines(row))]
+    if facts and len(result.by_shape) == 1:
         blocks.append(Facts(facts))
     return ReportSection("Other figures", blocks)
 
@@ -135,11 +134,17 @@ def speedup_chart(rows: Sequence[RaceRow], title: str = "Speed-up") -> BarChart:
     return BarChart(title, bars if len(bars) > 1 else [], "{:g}×".format, mark=1)
 
 
+def _with_distinct_lines(chart: Chart) -> Chart:
+    """Where two dimensions are swept, a target has several lines, which must not look the same."""
+    series = [replace(line, style=style) for style, line in enumerate(chart.series)]
+    return replace(chart, series=series)
+
+
 def _plots_section(result: Result) -> ReportSection:
     if not any(row.runs for row in result.targets):
         return ReportSection("Plots", [])
     if sweeps := charts.sweep_charts(result):
-        return ReportSection("Plots", [Plots(sweeps)])
+        return ReportSection("Plots", [Plots([_with_distinct_lines(one) for one in sweeps])])
     rows = [styled for styled in charts.styled(result.targets) if styled[0].runs]
     main_chart, second_chart, *_ = charts.distribution_charts(result, rows, log=None)
     main_charts = (speedup_chart(result.targets, result.goal.ratio.capitalize()), main_chart)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.home import data_path
 from gpux_tui.base.paths import exists, path_from
+from gpux_tui.base.text import escape_bytes
 from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.project.location import config_in, locate
 from gpux_tui.project.project import Project
@@ -24,7 +25,8 @@ Flags = Mapping[str, object]
 
 class Invocation(BaseModel):
     words: list[str]
-    folder: str = Field(default_factory=lambda: str(Path.cwd()))  # Relative paths start here.
+    # Relative paths start in this folder.
+    folder: str = Field(default_factory=lambda: escape_bytes(str(Path.cwd())))
     typed_input: str | None = Field(default=None, exclude=True)  # It is never stored.
 
     @property
@@ -130,4 +132,4 @@ def invocation_of(command: str, project: Project, flags: Flags) -> Invocation:
         typed_input = given
         flags = {**flags, _INPUT_FLAG: _INPUT}
     words = ["gpux", command, project_word(project), *flag_words(flags)]
-    return Invocation(words=words, typed_input=typed_input)
+    return Invocation(words=[escape_bytes(word) for word in words], typed_input=typed_input)

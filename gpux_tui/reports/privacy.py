@@ -78,7 +78,7 @@ def _path_shortener(folder: Path) -> _Change:
     if folder in home.parents:
         from_folder = re.escape(home.relative_to(folder).as_posix())
         rules.append((re.compile(rf"{_PATH_START}(?:\./)?{from_folder}(?=/)"), "~"))
-    else:
+    elif len(folder.parents) > 1:  # A folder such as /model is also how the names of nodes start.
         rules.append((re.compile(_folder_pattern(folder) + r"[/\\]+(?=[\w.])"), ""))
     if home != home.parent:
         rules.append((re.compile(_folder_pattern(home) + _NAME_END), "~"))

@@ -79,6 +79,11 @@ def test_paths_lose_their_users_and_nothing_else(alice, text, hidden):
     assert without_private(report).verdict == (hidden or text)
 
 
+def test_a_folder_at_the_top_is_not_cut_from_the_name_of_a_node():
+    report = Report("", "", "keep=/model/layers.0/MatMul", "plain", [], folder="/model")
+    assert without_private(report).verdict == report.verdict
+
+
 def test_hosts_and_rows_are_named_only_when_asked():
     lost = ClassChange(label="cat", kind="lost", changed=9, count=9, example="ann (1).jpg")
     spoiled = {"class_changes": [lost], "reason": 'it loses "cat" (such as ann (1).jpg)'}

@@ -122,9 +122,11 @@ def test_a_clear_win_needs_no_final_race_and_outlasts_an_interruption(config, mo
         raise KeyboardInterrupt
 
     monkeypatch.setattr(SearchSchedule, "has_time_to_race", interrupt)
-    done = gpux("tune", *OPTIONS)
+    done = gpux("tune", *OPTIONS, "-o", "search.md")
     assert (done.status, config.read_text()) == (130, CONFIG)
     assert "Best so far: cpu:variant=fixed" in done.out
+    report = Path("search.md").read_text(encoding="utf-8")
+    assert "> Best so far: cpu fixed" in report and "Stopped after" in report
 
 
 def test_a_cancelled_search_leaves_nothing_behind(config, home):
