@@ -112,7 +112,7 @@ PLANTED = "cpu:model=planted.onnx"
 INT8 = "onnx/model_quantized.onnx"
 CASES = [
     Case("threads", "threads", "threads=1", "cpu:threads=1,optimize=extended"),
-    Case("optimization", "optimization", "optimize=none", "cpu:optimize=none,spin=true"),
+    Case("optimization", "optimization", "optimize=none", "cpu:optimize=none"),
     Case("extra", "extra", "in ×6", PLANTED, plant=add_useless_work),
     Case("conversion", "conversion", "Cast", PLANTED, plant=add_conversions),
     Case("fusion", "fusion", "was lost", PLANTED, plant=break_fusions),

@@ -20,6 +20,7 @@ from gpux_tui.causes.step_causes import causes_of, change_cause, has_kernel_caus
 from gpux_tui.causes.steps import Stage, Step, plan_changes, step_between, steps_of
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.profile.divergence import Trace, trace
+from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.targets import Target
 from gpux_tui.session.plans import settled
 from gpux_tui.session.working_inputs import working_inputs
@@ -55,8 +56,9 @@ def _pace(question: Question, targets: Sequence[Target]) -> Pace:
         return replace(pace, runs=max(pace.runs, _FEWEST_RUNS))
     if question.budget:
         return pace
-    share = max(2 / len(targets), _MIN_SHARE_OF_BUDGET)
-    return replace(pace, budget=share * pace.budget, rounds=_ROUNDS_IF_UNSURE)
+    if len(targets) == 2:
+        return replace(pace, rounds=_ROUNDS_IF_UNSURE)
+    return replace(pace, budget=pace.budget * max(2 / len(targets), _MIN_SHARE_OF_BUDGET))
 
 
 def _race(question: Question, targets: Sequence[Target], guard: ModelGuard, job: Job) -> Result:
@@ -86,10 +88,8 @@ def _try_split(question: Question, step: Step, notes: list[str], job: Job) -> Sp
         if times.problem:
             notes.append(f"{stage.row.target} was only timed whole. {times.problem}")
         elif times.in_pieces:
-            notes.append(
-                f"{stage.row.target} gives no times for its kernels, so pieces of its graph were "
-                "timed alone."
-            )
+            title = PROVIDERS[stage.target.provider].title
+            notes.append(f"{title} has no times for kernels, so the graph was timed in pieces.")
     return split
 
 

@@ -12,7 +12,11 @@ from uv import find_uv_bin
 from gpux_tui.providers.installer import python_in
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-QUICKER = {"tune": ("--budget", 10), "load": ("--budget", 4, "--p99", 5000)}
+QUICKER = {
+    "why": ("--budget", 0.05),
+    "tune": ("--budget", 10),
+    "load": ("--budget", 4, "--p99", 5000),
+}
 
 
 @pytest.mark.full
