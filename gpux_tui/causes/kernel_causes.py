@@ -223,7 +223,7 @@ def _method(split: Split) -> str:
 def kernel_cause(difference: Difference, split: Split, step: Step) -> Cause:
     words = _WORDING[difference.kind](_Subject(difference, split, step))
     delta_ms = difference.delta_ms
-    remedy = words.remedy if delta_ms > 0 else "Keep it if the answers are right."
+    remedy = words.remedy if delta_ms > 0 else "This saves time, so leave it."
     return Cause(
         difference.kind, words.name, delta_ms, words.finding, remedy, step.name, _method(split)
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
+from gpux_tui.batching.policy import value_count
 from gpux_tui.causes.counterparts import find_counterparts
 from gpux_tui.causes.differences import (
     COPY_TO_HOST,
@@ -40,7 +41,7 @@ def _typical(project: Project, inputs: Inputs) -> Inputs:
     """Return the one input of a sample that has the median size, as a race gives median times."""
     if not inputs.others:
         return inputs
-    by_size = sorted(inputs.judged, key=lambda feeds: sum(map(np.size, feeds.values())))
+    by_size = sorted(inputs.judged, key=value_count)
     feeds = by_size[len(by_size) // 2]
     dims = inputs.dims | dims_of(project.model.inputs, feeds)
     return replace(inputs, feeds=feeds, dims=dims, others=())
