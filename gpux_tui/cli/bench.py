@@ -154,7 +154,8 @@ def bench(
         int | None, typer.Option(min=0, max=10**7, help="Warm-up runs for each process.")
     ] = None,
     budget: Annotated[
-        float | None, typer.Option(min=0.01, help="The most seconds for each target and shape [3].")
+        float | None,
+        typer.Option(min=0.01, max=10**6, help="The most seconds for each target and shape [3]."),
     ] = None,
     goal: Annotated[
         str | None, typer.Option(help="Compare latency, throughput, cpu or memory.")

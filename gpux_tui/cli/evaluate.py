@@ -86,7 +86,7 @@ def evaluate(
         int, typer.Option("--show", min=0, help="How many classes and changed rows to list.")
     ] = 10,
     budget: Annotated[
-        float, typer.Option(min=0.01, help="Seconds of timing for each target.")
+        float, typer.Option(min=0.01, max=10**6, help="Seconds of timing for each target.")
     ] = 1.0,
     output: ReportOption = None,
     include_private: PrivateFlag = False,

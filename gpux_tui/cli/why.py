@@ -69,7 +69,8 @@ def why(
     dim: DimsOption = None,
     input_source: InputOption = None,
     budget: Annotated[
-        float | None, typer.Option(min=0.01, help="The most seconds to measure each target.")
+        float | None,
+        typer.Option(min=0.01, max=10**6, help="The most seconds to measure each target."),
     ] = None,
     config: ConfigOption = None,
     trust: TrustFlag = False,

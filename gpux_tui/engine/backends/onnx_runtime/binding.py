@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ...spec import SessionSpec
 from .installation import runtime
 
@@ -17,6 +19,12 @@ class Binding:
             value = runtime().OrtValue.ortvalue_from_numpy(tensor, spec.device_memory, spec.device)
             self._inputs[name] = value
             self._binding.bind_ortvalue_input(name, value)
+        # WebGPU's synchronization does not wait for the device. A download does, since it joins
+        # the same queue, so one number is downloaded after each run.
+        self._fence = None
+        if spec.device_memory == "webgpu":
+            number = np.zeros(1, np.float32)
+            self._fence = runtime().OrtValue.ortvalue_from_numpy(number, "webgpu", spec.device)
         self._allocate_outputs(spec)
 
     def _allocate_outputs(self, spec: SessionSpec) -> None:
@@ -48,6 +56,8 @@ class Binding:
     def run(self, options: Any = None) -> None:
         self._session.run_with_iobinding(self._binding, options)
         self._binding.synchronize_outputs()
+        if self._fence is not None:
+            self._fence.numpy()
 
     def outputs(self) -> list[Any]:
         return list(self._binding.copy_outputs_to_cpu())
