@@ -8,7 +8,7 @@ import typer
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import listing
-from gpux_tui.cli.compare_graphs import GraphOptions, compare_models, names_model
+from gpux_tui.cli.compare_graphs import GraphOptions, compare_models, names_model, names_project
 from gpux_tui.cli.history import RESULT_HELP
 from gpux_tui.cli.options import DimsOption, InputOption, JsonFlag, PrivateFlag, ReportOption
 from gpux_tui.cli.terminal import print_json, show, terminal_job
@@ -88,9 +88,11 @@ def _are_graphs(before: str, after: str | None, options: GraphOptions) -> bool:
         return True
     if options.are_given:
         return True
-    if names_model(before) != names_model(after) and ".json" in (before[-5:], after[-5:]):
-        raise typer.BadParameter("Name two models or two benchmarks, and not one of each.")
-    return names_model(before) or names_model(after)
+    if names_model(before) == names_model(after):
+        return names_model(before)
+    # Beside a model, a bare word is a project's name. Otherwise the model is no benchmark.
+    other = after if names_model(before) else before
+    return names_project(other)
 
 
 def compare(

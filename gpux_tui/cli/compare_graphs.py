@@ -40,6 +40,13 @@ def names_model(argument: str) -> bool:
     return any(path.glob("*.onnx")) or any(path.glob("gpux.y*ml"))
 
 
+def names_project(argument: str) -> bool:
+    from gpux_tui.project.location import known_projects, sample_names
+
+    names = [*sample_names(), *(name for name, _ in known_projects())]
+    return argument.lower() in map(str.lower, names)
+
+
 def _show_table(text: TextTable, shows_all: bool) -> None:
     from gpux_tui.cli.tables import table
 

@@ -95,7 +95,8 @@ class GraphComparison:
         """Name A and B by their targets, or by their files if those differ."""
         a, b = self.sources
         if a.model is not b.model:
-            return [a.model.path.name, b.model.path.name]
+            names = [a.model.path.name, b.model.path.name]
+            return [a.name, b.name] if names[0] == names[1] else names
         return [
             label.removeprefix(f"{source.name} on ")
             for label, source in zip(self.labels, self.sources, strict=True)

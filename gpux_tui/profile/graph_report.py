@@ -31,6 +31,7 @@ from gpux_widgets.palette import BAD_STYLE, GOOD_STYLE
 _MAX_SHOWN_ROWS = 40
 _MAX_LISTED_ROWS = 1000  # A page with many more is too slow to open. JSON has them all.
 _MAX_BARS = 16
+_MAX_OPERATOR_BARS = 8
 
 
 def check_file(file: ReportFile, sources: Sequence[GraphSource], typed: str | None = None) -> None:
@@ -70,7 +71,9 @@ def _time_chart(comparison: GraphComparison) -> BarChart:
 def _operator_chart(comparison: GraphComparison) -> BarChart:
     changes = {op: after - before for op, (before, after) in comparison.diff.ops.items()}
     bars = [Bar(op, change, f"{change:+,}") for op, change in changes.items() if change]
-    return BarChart("Change in the number of nodes", bars[:_MAX_BARS], "{:+zg}".format, mark=0)
+    return BarChart(
+        "Change in the number of nodes", bars[:_MAX_OPERATOR_BARS], "{:+zg}".format, mark=0
+    )
 
 
 def _plots_section(comparison: GraphComparison) -> ReportSection:

@@ -41,7 +41,7 @@ def test_two_files_compare_without_a_run(models):
     ("arguments", "message"),
     [
         ("a.onnx", "Name B too"),
-        ("a.onnx run.json", "not one of each"),
+        ("a.onnx run.json", "a.onnx is not a benchmark result"),
         ("a.onnx c.onnx", "There is no file c.onnx"),
         ("a.onnx b.onnx --fail-slower 5", "for two benchmarks"),
         ("a.onnx b.onnx --dim M=2", 'no dynamic dimension "M"'),
