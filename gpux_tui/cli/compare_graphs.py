@@ -87,7 +87,8 @@ def _show_scopes(comparison: GraphComparison, shows_all: bool) -> None:
     if comparison.has_times:
         show("", graph_tables.time_sentence(comparison))
     show(*comparison.timing_notes)
-    if all(comparison.profiles):
+    names_a, names_b = ({port.name for port in model.inputs} for model in comparison.models)
+    if all(comparison.profiles) and names_a == names_b:
         show(f"To race them and check that their answers match, run: {_race_command(comparison)}")
 
 
