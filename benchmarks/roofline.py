@@ -45,7 +45,7 @@ def measure(name: str, model: Path, provider: str, variant: str | None, *flags: 
 
 with tempfile.TemporaryDirectory() as scratch:
     folder = Path(scratch)
-    product = write_chain(folder / "product.onnx", 1, 1024, rows=1024)
+    product = write_chain(folder / "product.onnx", 1, 2048, rows=512)
     models = {
         "one row": write_chain(folder / "row.onnx", 8, 2048),
         "element-wise": write_element_wise(folder / "add.onnx"),
