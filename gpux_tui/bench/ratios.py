@@ -17,9 +17,10 @@ MIN_DIFFERENCE = math.log(1.01)  # A smaller difference is a tie, however certai
 _RESOLUTION = math.log(1.02)  # A tie is settled once a difference of this size is ruled out.
 # The last look and all the earlier ones have these risks of a false call, under 1% together.
 _FINAL_RISK = 0.005
-_EARLY_RISK = 0.004
+_EARLY_RISK = 0.003
 _TRIMMED_SHARE = 0.2  # So many of the rounds at each end are left out, as a disturbed one would be.
 _USUAL_ROUNDS = 2
+_FEW_ROUNDS = 3
 # A process's luck is not this large in every one of two rounds, or of three or more.
 _BEYOND_LUCK_IN_TWO = math.log(1.6)
 _BEYOND_LUCK = math.log(1.25)
@@ -43,17 +44,23 @@ class LogRatio:
 
     @classmethod
     def of(cls, rounds: Sequence[np.ndarray], usual_deviation: float) -> Self:
-        """A few rounds may agree by chance, so the usual deviation counts as two more of them."""
+        """A few rounds may agree by chance, so the usual deviation counts as two more of them.
+
+        It fades as rounds come in, down to the noise that is seen within them. It never lowers
+        the variance that was seen between them.
+        """
         medians = np.sort([np.median(pairs) for pairs in rounds])
         count = len(medians)
         trimmed = int(_TRIMMED_SHARE * count)
         kept = medians[trimmed : count - trimmed]
         winsorized = np.clip(medians, kept[0], kept[-1])
         squares = float(winsorized.var()) * count * count / len(kept)
+        seen = squares / max(len(kept) - 1, 1)
         within_rounds = float(np.median([_variance_of_median(pairs) for pairs in rounds]))
-        squares += _USUAL_ROUNDS * max(usual_deviation**2, within_rounds)
+        usual = max(usual_deviation**2 * min(_FEW_ROUNDS / count, 1), within_rounds)
         degrees = len(kept) - 1 + _USUAL_ROUNDS
-        error = math.sqrt(squares / degrees / count)
+        variance = max(seen, (squares + _USUAL_ROUNDS * usual) / degrees)
+        error = math.sqrt(variance / count)
         return cls(float(kept.mean()), error, degrees, tuple(medians.tolist()))
 
     def interval(self, risk: float = _FINAL_RISK) -> tuple[float, float]:

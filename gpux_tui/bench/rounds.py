@@ -9,11 +9,14 @@ from gpux_tui.bench.statistics import min_turns, unsettled_rows
 from gpux_tui.bench.trial import Trial
 
 _USUAL_ROUNDS = 3
-_MIN_ROUND_SECONDS = 0.18  # A round measures each target for at least this long.
+# A round measures for this many times as long as its processes took to start. The first rounds
+# are short, since they settle a large difference. In the later ones, noise needs more samples.
+_FIRST_ROUNDS_FACTOR = 0.5
+_LATER_ROUNDS_FACTOR = 1.6
 _FIRST_LOOK = 2  # A race can stop after this many rounds.
 _MIN_RUNS_PER_ROUND = 2
 _RUNS_FOR_P95 = 20
-# With the starting of its processes, a race may take this many times its measuring time.
+# A race that is not sure may take this many times the budget for each target, starting included.
 _TIME_FACTOR = 2.8
 _MAX_TURNS_PER_ROUND = 200
 _TURNS_FOR_FIXED_RUNS = 12  # A round with a given number of runs has at most this many turns.
@@ -28,7 +31,7 @@ def split_evenly(total: int, part_count: int) -> list[int]:
 class Pace:
     """How long a race measures each target, and for which goal."""
 
-    budget: float  # Each target and shape is measured for at most these seconds, over all rounds.
+    budget: float  # The usual rounds measure each target and shape for at most these seconds.
     runs: int | None = None  # A number of runs replaces the budget, and is never cut short.
     warmup: int | None = None
     goal: str = "latency"
@@ -57,7 +60,6 @@ class Rounds:
         self._runs = pace.runs_by_round() if pace.runs else []
         self.planned = len(self._runs) or pace.rounds
         self._round_seconds = pace.budget / self.planned  # A round measures each target so long.
-        self._budget_left = pace.budget
         self._deadline: float | None = None  # It is set only for a race that can stop early.
 
     @property
@@ -78,22 +80,23 @@ class Rounds:
         return takes_turns and not self._runs and self._pace.rounds >= _FIRST_LOOK
 
     def plan(self, round_: Round) -> None:
-        """Divide what is left of the budget among as many rounds as there is time to start."""
+        """Set the length of a round whose targets are loaded, and see how many more would fit."""
         trials = [trial for trial in round_.trials if trial.running]
         starting_seconds = sum(trial.start_seconds for trial in trials)
-        round_started = time.monotonic() - starting_seconds
         if round_.number == 0 and self._can_stop_early():
-            self._deadline = round_started + _TIME_FACTOR * self._pace.budget * len(trials)
+            started = time.monotonic() - starting_seconds
+            self._deadline = started + _TIME_FACTOR * self._pace.budget * len(trials)
         if self._deadline is None or not trials:
             return
-        spare_seconds = self._deadline - round_started - self._budget_left * len(trials)
-        affordable = spare_seconds / starting_seconds
-        fewest_seconds = min_turns(_FIRST_LOOK) * min(trial.slice_seconds for trial in trials)
-        divisible = self._budget_left / max(fewest_seconds, _MIN_ROUND_SECONDS)
-        rounds_left = max(int(min(affordable, divisible)), self._pace.rounds - round_.number, 1)
-        self.planned = round_.number + rounds_left
-        self._round_seconds = self._budget_left / rounds_left
-        self._budget_left -= self._round_seconds
+        factor = _FIRST_ROUNDS_FACTOR if round_.number < _FIRST_LOOK else _LATER_ROUNDS_FACTOR
+        longest = self._pace.budget / self._pace.rounds
+        self._round_seconds = min(factor * starting_seconds / len(trials), longest)
+        measuring_seconds = 0.0
+        for trial in trials:
+            measuring_seconds += self.turn_count(trial, round_) * trial.slice_seconds
+        seconds_left = self._deadline - time.monotonic() - measuring_seconds
+        rounds_left = int(seconds_left / (starting_seconds + measuring_seconds))
+        self.planned = max(round_.number + 1 + max(rounds_left, 0), self._pace.rounds)
 
     def turn_count(self, trial: Trial, round_: Round) -> int:
         """Return how many turns a trial takes in a round. A slow target takes fewer."""

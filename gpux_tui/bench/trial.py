@@ -29,9 +29,9 @@ from gpux_tui.workers.environments import host_name
 from gpux_tui.workers.failures import NodeError
 from gpux_tui.workers.session import Outputs, Session, Timings
 
-_SLICE_SECONDS = 0.025
-# A system counts processor time in ticks of up to 16 ms, so a slice for that goal is longer.
-_CPU_SLICE_SECONDS = 0.06
+_SLICE_SECONDS = 0.015
+# Streams need time to overlap, and a system counts processor time in ticks of up to 16 ms.
+_LONGER_SLICE_SECONDS = {"throughput": 0.025, "cpu": 0.06}
 _IDLE_SECONDS = 0.02
 _MIN_RUNS_IN_SLICE = 2
 _MIN_RUNS_WITH_STREAMS = 4  # With fewer runs, the streams would hardly overlap.
@@ -75,7 +75,7 @@ class Trial:
         self.session: Session | None = None
         self._spare_worker: Worker | None = None
         self._goal = goal
-        self._min_slice_seconds = _CPU_SLICE_SECONDS if goal == "cpu" else _SLICE_SECONDS
+        self._min_slice_seconds = _LONGER_SLICE_SECONDS.get(goal, _SLICE_SECONDS)
         # The evaluator runs other rows, in batches, which raise the peak of its process.
         self._has_evaluated_here = False
         self._peaks: list[int] = []

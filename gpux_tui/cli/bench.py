@@ -155,7 +155,7 @@ def bench(
     ] = None,
     budget: Annotated[
         float | None,
-        typer.Option(min=0.01, max=10**6, help="The most seconds for each target and shape [3]."),
+        typer.Option(min=0.01, max=10**6, help="Seconds for each target and shape [3]."),
     ] = None,
     goal: Annotated[
         str | None, typer.Option(help="Compare latency, throughput, cpu or memory.")

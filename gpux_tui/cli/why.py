@@ -70,7 +70,7 @@ def why(
     input_source: InputOption = None,
     budget: Annotated[
         float | None,
-        typer.Option(min=0.01, max=10**6, help="The most seconds to measure each target."),
+        typer.Option(min=0.01, max=10**6, help="Seconds to measure each target."),
     ] = None,
     config: ConfigOption = None,
     trust: TrustFlag = False,

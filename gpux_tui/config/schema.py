@@ -273,7 +273,7 @@ class BenchmarkSection(Section):
     )
     input: FilePath | None = key("A real input, in place of generated ones.")
     data: FilePath | None = key("A data file or folder. A sample of its rows is timed.")
-    budget: Seconds = key("The most seconds of measuring for each target and shape.", 3)
+    budget: Seconds = key("Seconds of measuring for each target and shape.", 3)
     runs: Count | None = key("A fixed number of timed runs, in place of the budget.")
     warmup: Length | None = key("A fixed number of warm-up runs for each process.")
     goal: Goal = key("What the verdict compares.", "latency")

@@ -61,7 +61,7 @@ class SetupForm(Form):
                 self._shown_dims,
             ),
             Field("A real input (a file, JSON or text), or data to sample", given, "generated"),
-            Field("The most seconds for each target and shape", budget, "from gpux.yml, or 3"),
+            Field("Seconds for each target and shape", budget, "from gpux.yml, or 3"),
             Field(
                 "Goal: latency, throughput, cpu or memory",
                 options.goal or "",
