@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from gpux_tui.bench.statistics import min_turns, unsettled_rows
+from gpux_tui.bench.statistics import has_unproven_difference, min_turns, unsettled_rows
 from gpux_tui.bench.trial import Trial
 
 _USUAL_ROUNDS = 3
@@ -121,11 +121,19 @@ class Rounds:
         # A GPU's power is measured after the last round, so its targets stay until then.
         return [each for each in trials if each in wanted or each is trials[0] or each.has_meter]
 
+    def _needs_overtime(self, number: int) -> bool:
+        """A few noisy rounds cannot prove even a large difference, so it gets as many again."""
+        if self._deadline is None or number >= 2 * self._pace.rounds:
+            return False
+        return has_unproven_difference([trial.row for trial in self._running], self._pace.goal)
+
     def after(self, last: Round) -> Round | None:
         """Return the next round, or None if the race is over."""
         number = last.number + 1
         if number >= self.planned:
-            return None
+            if not self._needs_overtime(number):
+                return None
+            self.planned = number + 1
         trials = self._running
         if not self._runs:
             # A run that takes longer than the whole budget is not repeated.

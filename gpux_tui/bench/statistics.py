@@ -13,6 +13,7 @@ from gpux_tui.bench.results import NS_PER_MS, ProcessTimings, RaceRow, Slice, Ve
 from gpux_tui.model.shapes.dimensions import PROMPT_TOKENS
 
 MAX_TIE_RATIO = 1.1  # An interval that reaches further leaves room for a real difference.
+_FAR_APART = math.log(1.06)
 _MIN_PAIRS = 6
 _MIN_PROCESSES = 2
 _MIN_TURNS = 2
@@ -262,17 +263,29 @@ def _find_winner(rows: Sequence[RaceRow], goal: str) -> str | None:
     return leader.target
 
 
-def unsettled_rows(rows: Sequence[RaceRow], goal: str) -> list[RaceRow]:
-    """Return the rows of each open question: one against the baseline, or a rival of the leader."""
+def _questions(rows: Sequence[RaceRow], goal: str) -> list[tuple[RaceRow, RaceRow]]:
+    """Return the pairs that a race decides: with the baseline, and the leader with its rivals."""
     pairs = [(rows[0], row) for row in rows[1:]]
     contenders = _leader_and_rivals(rows, goal)
-    pairs += [(rival, contenders[0]) for rival in contenders[1:]]
+    return pairs + [(rival, contenders[0]) for rival in contenders[1:]]
+
+
+def unsettled_rows(rows: Sequence[RaceRow], goal: str) -> list[RaceRow]:
     unsettled: list[RaceRow] = []
-    for first, second in pairs:
+    for first, second in _questions(rows, goal):
         found = compare_rows(first, second, goal)
         if not (found and found.is_settled):
             unsettled += [first, second]
     return unsettled
+
+
+def has_unproven_difference(rows: Sequence[RaceRow], goal: str) -> bool:
+    """Return whether two rows are far apart, and yet tie."""
+    for first, second in _questions(rows, goal):
+        found = compare_rows(first, second, goal)
+        if found and found.verdict == "tie" and abs(math.log(found.speedup)) > _FAR_APART:
+            return True
+    return False
 
 
 def judge_rows(rows: Sequence[RaceRow], goal: str) -> str | None:

@@ -42,11 +42,15 @@ def test_looking_after_every_round_makes_few_false_calls_and_finds_2_percent():
 
 
 def takers(times_ms, pace, start_seconds=0.2, machines=None):
-    """Returns the targets of each round, where each always takes the same time."""
+    """Returns the targets of each round, where each has one time, or several in turn."""
     trials = []
     for name, time_ms in times_ms.items():
         row = row_of(name, [], machine=(machines or {}).get(name))
-        figures = {"run_seconds": time_ms / 1000, "slice_seconds": 0.025, "has_meter": False}
+        figures = {
+            "run_seconds": np.mean(time_ms) / 1000,
+            "slice_seconds": 0.025,
+            "has_meter": False,
+        }
         trials.append(
             SimpleNamespace(row=row, running=True, start_seconds=start_seconds, **figures)
         )
@@ -55,7 +59,8 @@ def takers(times_ms, pace, start_seconds=0.2, machines=None):
     while round_:
         rounds.plan(round_)
         for trial in round_.trials:
-            (process,) = row_of("", np.full((1, 4, 3), 1000 * trial.run_seconds)).processes
+            time_ms = np.resize(times_ms[trial.row.target], 100)[round_.number]
+            (process,) = row_of("", np.full((1, 4, 3), time_ms)).processes
             trial.row.processes.append(process.model_copy(update={"round": round_.number}))
         names.append("".join(sorted(trial.row.target for trial in round_.trials)))
         round_ = rounds.after(round_)
@@ -67,6 +72,10 @@ def test_a_settled_target_leaves_the_race_and_close_ones_go_on():
     names = takers({"a": 2, "b": 1, "c": 1.03, "d": 9}, Pace(3))
     assert (names[:2], set(names[2:])) == (["abcd", "abcd"], {"abc"})
     assert 4 < len(names) < 16
+
+
+def test_a_large_but_unsteady_difference_gets_more_rounds_than_there_is_time_for():
+    assert 3 < len(takers({"a": 1, "b": [1.5, 1.1, 1.6]}, Pace(3), start_seconds=5)) <= 6
 
 
 def test_slow_loads_given_runs_one_target_and_other_machines_keep_three_rounds():

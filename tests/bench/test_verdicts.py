@@ -22,15 +22,15 @@ from gpux_tui.session.placement import cpu_ops_text
 from gpux_tui.workers.hosts import LOCAL
 
 
-def noisy_pair(seed, slowdown, turns=30):
+def noisy_pair(seed, slowdown, turns=30, rounds=5):
     """The machine's speed wanders for both; each process, slice and run has luck of its own."""
     random = np.random.default_rng(seed)
-    machine = np.exp(random.normal(0, 0.05, (3, turns, 1)).cumsum(axis=1))
+    machine = np.exp(random.normal(0, 0.05, (rounds, turns, 1)).cumsum(axis=1))
 
     def times(scale):
-        luck = random.normal(0, 0.01, (3, 1, 1)) + random.normal(0, 0.06, (3, turns, 1))
-        stalls = 1 + 5 * (random.random((3, turns, 7)) < 0.03)
-        return scale * machine * stalls * np.exp(luck + random.normal(0, 0.05, (3, turns, 7)))
+        luck = random.normal(0, 0.01, (rounds, 1, 1)) + random.normal(0, 0.06, (rounds, turns, 1))
+        stalls = 1 + 5 * (random.random((rounds, turns, 7)) < 0.03)
+        return scale * machine * stalls * np.exp(luck + random.normal(0, 0.05, (rounds, turns, 7)))
 
     return row_of("a", times(1)), row_of("b", times(slowdown))
 
