@@ -241,14 +241,25 @@ def _project_files(project: Project, output_folder: Path) -> Iterator[Read]:
     yield from model_files(project.model)
     yield config_path, "the project's config"
     yield from _named_files(project.config, config_path)
+    yield from _files_of_projects_in([project.folder], skipped_config=config_path)
+    yield from files_nearby(output_folder, skipped_config=config_path)
+
+
+def files_nearby(output_folder: Path, skipped_config: Path | None = None) -> Iterator[Read]:
+    """Yield the user's settings, and the files of the projects here or above an output."""
     yield data_path("environments.json"), "the list of environments"
+    yield data_path("hosts.json"), "the list of machines"
     yield consent_file(), "the list of trusted files"
-    folders = [project.folder, Path.cwd(), output_folder, *output_folder.parents]
+    folders = [Path.cwd(), output_folder, *output_folder.parents]
+    yield from _files_of_projects_in(folders, skipped_config)
+
+
+def _files_of_projects_in(folders: list[Path], skipped_config: Path | None) -> Iterator[Read]:
     for folder in dict.fromkeys(folders):
         yield folder / CASES, "a test case"
         for builds in builds_in(folder):
             yield builds, "a stored build"
         for path, config in configs_in(folder):
             yield path, "a project's config"
-            if config and path != config_path:
+            if config and path != skipped_config:
                 yield from _named_files(config, path)

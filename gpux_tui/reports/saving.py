@@ -3,13 +3,14 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import write_atomically
 from gpux_tui.base.records import to_json
 from gpux_tui.project.project import Project
-from gpux_tui.project.protection import Read, protect
+from gpux_tui.project.protection import Read, files_nearby, protect
 from gpux_tui.reports.markdown import to_markdown
 from gpux_tui.reports.privacy import without_private
 from gpux_tui.reports.report import Report
@@ -53,6 +54,8 @@ class ReportFile:
 
         Call it before the work, so that neither a measurement nor a file is lost to a wrong name.
         """
+        if project is None:
+            reads = chain(reads, files_nearby(Path(os.path.realpath(self.path)).parent))
         protect(self.path, project, inputs=inputs, targets=targets, reads=reads)
         if self.suffix not in suffixes:
             choices = f"{', '.join(suffixes[:-1])} or {suffixes[-1]}"

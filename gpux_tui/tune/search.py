@@ -38,6 +38,8 @@ from gpux_tui.workers.environments import host_name
 _MAX_FINALISTS = 3
 # A finalist needs more than this share of the leader's merit.
 _MIN_FINALIST_MERIT = 0.8
+# Where time is short, a gain of this size is believed without the final race.
+_MIN_UNRACED_GAIN = 1.5
 # Other settings are tried for this many of the leading providers.
 _MAX_TUNED_PROVIDERS = 2
 
@@ -346,9 +348,11 @@ class _Search:
     def _race(self, finalists: list[Target]) -> FinalOutcome:
         board = self._board
         best = board.best_so_far()
-        if best and not self._schedule.has_time_to_race(finalists):
+        is_beyond_doubt = best and board.gain_over(best, board.incumbent) > _MIN_UNRACED_GAIN
+        if best and is_beyond_doubt and not self._schedule.has_time_to_race(finalists):
             self._findings.notes.append(NO_TIME_TO_RACE)
             mark_finalists(board, board.with_baselines([best]))
+            self._guard.check()
             return FinalOutcome(best, self._findings.screened_speedup(best))
         seconds = self._schedule.seconds_per_finalist(finalists)
         pace = Pace(seconds, goal=self._options.timed_by, rounds=self._schedule.race_rounds)

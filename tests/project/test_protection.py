@@ -11,10 +11,12 @@ import numpy as np
 import onnx
 import pytest
 import typer
+from race_rows import result_of, steady
 from runnable_models import configure, node, opened, save, scaler
 from support import GPUX, gpux
 
 from gpux_tui.base.errors import GpuxError
+from gpux_tui.base.records import to_json
 from gpux_tui.cli import app
 from gpux_tui.model.reading import read_model
 from gpux_tui.project.protection import protect, protect_config
@@ -37,11 +39,23 @@ WRITERS = {
         "given.json",
         "typed.onnx",
     ),
+    ("eval", "--output"): (
+        "--data given.json -t cpu:model=typed.onnx",
+        "given.json",
+        "typed.onnx",
+    ),
+    ("tune", "--output"): ("--inputs given.json", "given.json"),
+    ("compare", "--output"): ("model.onnx typed.onnx", "typed.onnx"),
     ("extract", "--output"): ("",),
     ("optimize", "--output"): ("-t cpu:model=typed.onnx", "typed.onnx"),
 }
-# convert is tested below, and the others take no folder that holds anything.
-OTHER_WRITERS = {("export", "--output"), ("convert", "--output"), ("pull", "--output")}
+# convert and history are tested below, and the others take no folder that holds anything.
+OTHER_WRITERS = {
+    ("history", "--output"),
+    ("export", "--output"),
+    ("convert", "--output"),
+    ("pull", "--output"),
+}
 
 
 def contents():
@@ -96,6 +110,16 @@ def test_a_command_refuses_each_file_that_is_read(project, command, flag, monkey
         alias.hardlink_to(name)  # with a suffix that the command writes
         assert "cannot be overwritten" in gpux(command, *arguments.split(), flag, alias).err, name
         alias.unlink()
+    assert contents() == before
+
+
+def test_a_report_of_a_past_run_replaces_neither_that_run_nor_the_projects_files(project):
+    Path("run.json").write_bytes(to_json(result_of(steady("cpu", 1))))
+    before = contents()
+    for name in ("run.json", "tokenizer.json", "bench.json"):
+        assert "cannot be overwritten" in gpux("history", "--show", "run.json", "-o", name).err, (
+            name
+        )
     assert contents() == before
 
 
