@@ -159,6 +159,15 @@ def _why_present_stays(result: TuneResult) -> str:
     return f"No other config was tried, so there may be a better one than {result.present}."
 
 
+def _cost_reference(result: TuneResult) -> Candidate:
+    """Return the original, or what the config runs now if the original is itself the best."""
+    original = result.candidates[0]
+    if result.best.target != original.target:
+        return original
+    measured = (one for one in result.candidates if one.target == result.present and one.saving)
+    return next(measured, original)
+
+
 def _describe_gain(result: TuneResult) -> str:
     original = result.candidates[0]
     device = "CPU" if original.target == "cpu" else original.target
@@ -170,7 +179,8 @@ def _describe_gain(result: TuneResult) -> str:
         return f"{best_size} in place of {format_size(original.size_bytes)}, and {gain}"
     if name := result.race_goal.column:
         cost = _COST_CELLS[name]
-        return f"{cost(result.best)} of {name} in place of {cost(original)}, and {gain}"
+        replaced = _cost_reference(result)
+        return f"{cost(result.best)} of {name} in place of {cost(replaced)}, and {gain}"
     return gain
 
 

@@ -22,7 +22,8 @@ from gpux_tui.tune.leaderboard import Leaderboard
 from gpux_tui.tune.notes import closing_notes
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.repair import Repairer
-from gpux_tui.tune.result import Candidate, Screening, Standings
+from gpux_tui.tune.report import conclusion
+from gpux_tui.tune.result import Candidate, Screening, Standings, TuneResult
 from gpux_tui.tune.search_space import DecoderSearchSpace, SearchSpace
 from gpux_tui.variants.recipes import Layer, Ranking
 
@@ -201,3 +202,17 @@ def test_the_chart_plots_speed_against_the_metric_with_the_limit():
         "4": (0.4, 2, False),
     }
     assert (chart.x_limit, chart.series[-1].x) == (0.89, [0.9, 0.5])
+
+
+def test_an_original_that_wins_on_cost_is_held_against_what_the_config_runs():
+    original = Candidate(target="cpu", status="best", cpu_ms=2, saving=1)
+    present = Candidate(target="openvino", status="finalist", cpu_ms=8, saving=0.25)
+    found = TuneResult.model_construct(
+        goal="cpu",
+        candidates=[original, present],
+        best=original,
+        present="openvino",
+        keeps_present=False,
+        speedup_over_present=3,
+    )
+    assert conclusion(found).startswith("Best: cpu, 2 ms of CPU time in place of 8 ms,")
