@@ -16,7 +16,7 @@ def explanation_lines(explanation: Explanation, in_keys: Callable[[str], str]) -
     trace = explanation.trace
     if trace and trace.divergence:
         node = trace.divergence.node
-        lines.append(toned(f'Its answers differ. Press y again to go to "{node}".', "warning"))
+        lines.append(toned(f'Its tensors differ. Press y again to go to "{node}".', "warning"))
     for cause in explanation.causes:
         level = "warning" if cause.delta_ms > 0 else "success"
         lines += [Text(), toned(cause_title(cause, explanation), level)]
