@@ -140,6 +140,12 @@ def test_each_kind_of_trouble_has_its_warning():
     assert [notice.code for notice in result.warnings] == ["busy", "throttled"]
 
 
+def test_a_noisy_cost_is_called_a_saving():
+    row = steady("a", 1, goal="cpu", verdict="tie", interval=(0.8, 1.3))
+    warn_of_row(result := result_of(row), row)
+    assert "its saving is between 0.80× and 1.30×" in result.warnings[0].message
+
+
 def test_a_warning_names_flags_only_on_the_command_line():
     row = steady("a", 1)
     result = result_of(row)
