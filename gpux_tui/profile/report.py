@@ -36,11 +36,11 @@ def _describe_rise(divergence: Divergence) -> str:
 
 def _describe_no_divergence(parity: Parity) -> str:
     if parity.status == "differ":
-        return f"No node diverges from the reference, though {parity.reason}."
+        return f"No node diverges from the original, though {parity.reason}."
     if not parity.compared:
         cause = f"No node diverges, but nothing was compared: {parity.reason}."
         return Advice(cause, " Give a real input with ", Setting.INPUT, ".")
-    return "No node diverges enough to matter: the outputs match the reference's."
+    return "No node diverges enough to matter: the outputs match the original's."
 
 
 def describe_trace(trace: Trace) -> list[str]:
