@@ -14,9 +14,10 @@ test: $(GET_UV)
 	$(PYTEST) $(ARGS)
 
 # The slow tests; real environments and models, which it downloads; and the installed wheel: at the
-# newest dependencies, at their lower bounds, and beside transformers.
+# newest dependencies, at their lower bounds, and beside transformers. Many of them wait for
+# a download or a timeout, so three workers suit even two cores.
 test-full: $(GET_UV)
-	$(PYTEST) -m "(slow or full) and not frameworks" $(ARGS)
+	$(PYTEST) -n 3 -m "(slow or full) and not frameworks" $(ARGS)
 
 # Each variable names a Python; without it, its tests are skipped.
 #   GPUX_TEST_TORCH_PYTHON         has torch, onnx and onnxscript

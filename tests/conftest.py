@@ -94,6 +94,12 @@ def made_up_peaks(monkeypatch):
     return requests
 
 
+@pytest.fixture(autouse=True)
+def usual_rounds(monkeypatch):
+    """A tie would otherwise go on for as long as its race may. `test_rounds.py` tests that."""
+    monkeypatch.setattr("gpux_tui.bench.rounds._TIME_FACTOR", 0)
+
+
 @pytest.fixture
 def short_races(monkeypatch):
     """For a search in which speed decides nothing, such as one for size."""

@@ -66,6 +66,7 @@ def _csv_record(result: Result, row: RaceRow) -> dict[str, object]:
     if result.has_remote_rows:
         record["host"] = row.host
     record["cpu_ms"] = row.cpu_ms
+    record["goal"] = result.goal.name
     return record
 
 

@@ -218,7 +218,12 @@ def private_texts(result: Result) -> dict[str, str]:
     """Return the hosts of a race, and whatever its messages say of the user's rows."""
     hosts = [(row.host, row.env or "another machine") for row in result.targets if row.host]
     scores = [row.parity.grade for row in result.targets if row.parity and row.parity.grade]
-    return private_hosts(hosts) | private_rows(scores) | _input_errors(result)
+    private = private_hosts(hosts) | private_rows(scores)
+    if result.sample or result.conditions.get("inputs") != "generated":
+        for row in result.targets:
+            if row.error and row.error_node:  # A kernel's error may quote a value of its input.
+                private[row.error] = f'The node "{row.error_node}" refused the input.'
+    return private | _input_errors(result)
 
 
 def command_blocks(result: Result, include_private: bool) -> list[Block]:

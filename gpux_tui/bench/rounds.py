@@ -18,6 +18,7 @@ _MIN_RUNS_PER_ROUND = 2
 _RUNS_FOR_P95 = 20
 # A race that is not sure may take this many times the budget for each target, starting included.
 _TIME_FACTOR = 2.8
+_MIN_BUDGET_FOR_OVERTIME = 0.5  # With fewer seconds, the user wants a quick answer.
 _MAX_TURNS_PER_ROUND = 200
 _TURNS_FOR_FIXED_RUNS = 12  # A round with a given number of runs has at most this many turns.
 
@@ -123,7 +124,8 @@ class Rounds:
 
     def _needs_overtime(self, number: int) -> bool:
         """A few noisy rounds cannot prove even a large difference, so it gets as many again."""
-        if self._deadline is None or number >= 2 * self._pace.rounds:
+        is_hurried = self._pace.budget < _MIN_BUDGET_FOR_OVERTIME
+        if self._deadline is None or is_hurried or number >= 2 * self._pace.rounds:
             return False
         return has_unproven_difference([trial.row for trial in self._running], self._pace.goal)
 

@@ -92,7 +92,7 @@ def evaluate(project: Project, options: EvalOptions, job: Job) -> Evaluated:
     if not competitors:
         targets = _default_targets(project, options, evaluator, inputs, job)
         competitors = [Competitor(str(target), project, target) for target in targets]
-    pace = Pace(options.budget, rounds=3 if len(competitors) > 1 else 1)
+    pace = Pace(options.budget, rounds=2 if len(competitors) > 1 else 1)
     race = Race(project, competitors, pace, job, guard=guard, evaluator=evaluator).run([inputs])
     answers = {
         competitor.label: evaluator.answers[str(competitor.target)]

@@ -39,6 +39,8 @@ def _describe_no_divergence(parity: Parity) -> str:
         return f"No node diverges from the original, though {parity.reason}."
     if not parity.compared:
         cause = f"No node diverges, but nothing was compared: {parity.reason}."
+        if parity.status == "nondeterministic":
+            return cause
         return Advice(cause, " Give a real input with ", Setting.INPUT, ".")
     return "No node diverges enough to matter: the outputs match the original's."
 

@@ -90,9 +90,12 @@ class SearchSpace:
             plain = Target(state.name, self.options.env)
             forms = self._forms(plain)
             # The original is on CPU already, so that provider's first turn goes to its variant.
-            first = forms.first if state.name == "cpu" else [plain, *forms.first]
+            first = [] if state.name == "cpu" else [plain]
+            # The goal's likeliest setting costs no accuracy, and needs no variant to be made.
+            first += GOALS[self.options.timed_by].variations_of(plain)[:1]
+            first += forms.first
             if self.options.fixed:
-                first = [*first, replace(plain, variant="fixed")]
+                first.append(replace(plain, variant="fixed"))
             first_stage.append(self._without_duplicate(first, plain))
             later_stage.append(self._without_duplicate(forms.later, plain))
         return [_interleaved(first_stage), _interleaved(later_stage)]

@@ -12,6 +12,11 @@ from gpux_tui.bench.ratios import LogRatio
 from gpux_tui.bench.rounds import Pace, Rounds
 
 
+@pytest.fixture
+def usual_rounds():
+    """Here a race goes on for as long as it does for a user."""
+
+
 def race(random, ratio, luck=0.008, max_rounds=16):
     """Returns whether a difference is called, and after how many rounds."""
     rounds = []

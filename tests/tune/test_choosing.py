@@ -52,6 +52,7 @@ def test_candidates_suit_each_provider_and_the_likeliest_come_first(encoder, sta
     ]
     assert not [t for t in later if "variant" in t and t.startswith(("tensorrt", "openvino"))]
     assert stages(encoder, features=())[0][0] == "cpu:variant=fused+int8-narrow"
+    assert stages(encoder, goal="cpu")[0] == ["cpu:threads=1", "cpu:variant=fused+int8"]
     hurried = stages(encoder, space=partial(SearchSpace, is_hurried=True))
     assert (hurried[0], hurried[1][0]) == (["cpu:variant=int8"], "cpu:variant=fused+int8")
     assert stages(encoder, goal="size")[0] == ["cpu:variant=int4", "cpu:variant=int8-weights"]

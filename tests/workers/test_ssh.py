@@ -1,6 +1,7 @@
 """Other machines, against a real sshd on loopback."""
 
 import contextlib
+import csv
 import io
 import json
 import shutil
@@ -85,7 +86,8 @@ def test_a_row_names_its_host_and_matches_the_local_answer(box):
     assert (here["host"], there["host"], there["parity"]["status"]) == (None, "box", "match")
     assert there["peak_memory_bytes"] > 2**20
     assert there["machine"] is None  # it shares our cores, so it takes turns with us
-    assert Path("r.csv").read_text().splitlines()[2].endswith(",box")
+    _, record = csv.DictReader(Path("r.csv").read_text().splitlines())
+    assert (record["host"], record["goal"], float(record["cpu_ms"]) > 0) == ("box", "latency", True)
     shown = gpux("providers", "--json").json
     assert shown["hosts"][0]["hardware"]["cpu"] == shown["hardware"]["cpu"]
     assert ("cpu", "box", "ready") in [
