@@ -64,12 +64,11 @@ class SearchSchedule:
     def seconds_to_explore(self) -> float:
         """Return the time that is left, less what the ending needs for the two leaders."""
         finalists = self.board.with_baselines(self.board.leaders()[:2])
-        ending = self.ending_seconds(finalists)
-        if len(finalists) > 1:
-            return self.budget.left - ending
+        if len(finalists) > len(self.board.with_baselines([])):
+            return self.budget.left - self.ending_seconds(finalists)
         # A small overrun is better than no result. A clear win can do without the final race, but
         # not without its confirmation, for which the original stands in.
-        return self.budget.left_with_overrun - ending
+        return self.budget.left_with_overrun - self._evaluation_seconds(self.board.original)
 
     def seconds_to_confirm(self) -> float:
         """Return the time that is left. Once there is a win, its race comes first."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import GpuxError, RunError
 from gpux_tui.base.jobs import Job
+from gpux_tui.bench.defaults import runs_original
 from gpux_tui.bench.rounds import Pace
 from gpux_tui.generation.workload import PromptInputs
 from gpux_tui.model.guard import ModelGuard
@@ -158,7 +159,8 @@ class _Search:
         # Screening it and racing it against the original takes about as long as a race of three.
         self._budget.warn_if_short_of(self._schedule.race_seconds([board.original] * 3))
         self._add(board.present, self._screener.screen(board.present, self._job))
-        if board.incumbent == board.present:
+        # The original model on another provider is confirmed only if it leads.
+        if board.incumbent == board.present and not runs_original(board.present):
             self._confirmer.confirm(board.present, seconds=None)
 
     # Screening one candidate
