@@ -82,6 +82,11 @@ MEMORY = Goal(
 GOALS = {goal.name: goal for goal in (LATENCY, THROUGHPUT, CPU, MEMORY)}
 
 
+def goal_or_latency(name: str | None) -> Goal:
+    """Latency stands in for a goal that no race compares, such as size, or that is missing."""
+    return GOALS.get(name or "", LATENCY)
+
+
 def goal_named(name: str) -> Goal:
     if name not in GOALS:
         raise GpuxError(f'Unknown goal "{name}".', "Choose latency, throughput, cpu or memory.")

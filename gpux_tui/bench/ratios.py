@@ -19,8 +19,8 @@ _RESOLUTION = math.log(1.02)  # A tie is settled once a difference of this size 
 _FINAL_RISK = 0.005
 _EARLY_RISK = 0.003
 _TRIMMED_SHARE = 0.2  # So many of the rounds at each end are left out, as a disturbed one would be.
-_USUAL_ROUNDS = 2
-_FEW_ROUNDS = 3
+_PRIOR_WEIGHT = 2  # The usual deviation counts as this many rounds.
+_FEW_ROUNDS = 3  # With more rounds than this, it begins to fade.
 # A process's luck is not this large in every one of two rounds, or of three or more.
 _BEYOND_LUCK_IN_TWO = math.log(1.6)
 _BEYOND_LUCK = math.log(1.25)
@@ -58,8 +58,8 @@ class LogRatio:
         seen = squares / max(len(kept) - 1, 1)
         within_rounds = float(np.median([_variance_of_median(pairs) for pairs in rounds]))
         usual = max(usual_deviation**2 * min(_FEW_ROUNDS / count, 1), within_rounds)
-        degrees = len(kept) - 1 + _USUAL_ROUNDS
-        variance = max(seen, (squares + _USUAL_ROUNDS * usual) / degrees)
+        degrees = len(kept) - 1 + _PRIOR_WEIGHT
+        variance = max(seen, (squares + _PRIOR_WEIGHT * usual) / degrees)
         error = math.sqrt(variance / count)
         return cls(float(kept.mean()), error, degrees, tuple(medians.tolist()))
 

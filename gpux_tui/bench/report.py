@@ -6,7 +6,7 @@ from gpux_tui.base.advice import Advice, Setting, join_advice
 from gpux_tui.base.percentiles import has_enough
 from gpux_tui.base.text import UNKNOWN, format_count, format_ms, format_rate, format_size, plural
 from gpux_tui.bench.figures import ALL_FIGURES
-from gpux_tui.bench.goals import GOALS, LATENCY, Goal
+from gpux_tui.bench.goals import GOALS, goal_or_latency
 from gpux_tui.bench.results import DeviceUse, RaceRow, Result
 from gpux_tui.bench.statistics import is_noisy
 from gpux_tui.compare.parity import Parity
@@ -30,10 +30,6 @@ def _ratio_text(speedup: float) -> str:
     return f"{speedup:.2f}" if speedup >= 0.1 else f"{speedup:.2g}"
 
 
-def _goal_of(row: RaceRow) -> Goal:
-    return GOALS.get(row.goal, LATENCY)
-
-
 def _verdict_word(row: RaceRow) -> str:
     if row.status == "running":
         return "so far"
@@ -41,7 +37,7 @@ def _verdict_word(row: RaceRow) -> str:
         return "too few samples"
     if is_noisy(row):
         return "too noisy"
-    return _goal_of(row).word_for(str(row.verdict))
+    return goal_or_latency(row.goal).word_for(str(row.verdict))
 
 
 def verdict_text(row: RaceRow) -> str:
@@ -251,7 +247,8 @@ def row_details(row: RaceRow) -> list[str]:
     lines = _token_lines(row) if row.ttft_ms else _run_lines(row)
     if row.interval:
         low, high = row.interval
-        lines.append(f"The {_goal_of(row).ratio} is between {low:.3g}× and {high:.3g}×.")
+        ratio = goal_or_latency(row.goal).ratio
+        lines.append(f"The {ratio} is between {low:.3g}× and {high:.3g}×.")
     if row.parity:
         lines += parity_lines(row.parity)
     lines += cost_lines(row)

@@ -10,7 +10,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.records import Record
 from gpux_tui.base.text import format_dims
 from gpux_tui.bench.figures import Figures, figures_for
-from gpux_tui.bench.goals import GOALS, LATENCY, Goal
+from gpux_tui.bench.goals import Goal, goal_or_latency
 from gpux_tui.compare.parity import Parity
 from gpux_tui.providers.targets import Target, parse_target
 from gpux_tui.reports.invocation import Invocation
@@ -221,7 +221,7 @@ class Result(Record):
 
     @property
     def goal(self) -> Goal:
-        return GOALS.get(self.conditions.get("goal", ""), LATENCY)
+        return goal_or_latency(self.conditions.get("goal"))
 
     @property
     def has_remote_rows(self) -> bool:

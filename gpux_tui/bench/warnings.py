@@ -4,7 +4,7 @@ import numpy as np
 
 from gpux_tui.base.advice import Advice, Command, Setting
 from gpux_tui.base.text import format_ms
-from gpux_tui.bench.goals import GOALS, LATENCY
+from gpux_tui.bench.goals import goal_or_latency
 from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.bench.scheduler import Scheduler
 from gpux_tui.bench.statistics import is_noisy, slice_median_ms
@@ -50,7 +50,7 @@ def _warn_of_verdict(result: Result, row: RaceRow) -> None:
     if row.interval and is_noisy(row):
         low, high = row.interval
         spread = f"between {low:.2f}× and {high:.2f}×"
-        ratio = GOALS.get(row.goal, LATENCY).ratio
+        ratio = goal_or_latency(row.goal).ratio
         cause = f"{row.target} is too noisy to tell: its {ratio} is {spread}."
         result.warn("noisy", Advice(cause, " Raise ", Setting.BUDGET, "."))
 

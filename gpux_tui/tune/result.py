@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, computed_field
 
 from gpux_tui.base.advice_field import AdviceText
-from gpux_tui.bench.goals import GOALS, LATENCY, Goal
+from gpux_tui.bench.goals import Goal, goal_or_latency
 from gpux_tui.bench.results import RaceRow, Verdict
 from gpux_tui.bench.statistics import ratio_between
 from gpux_tui.compare.scores import Scores
@@ -124,7 +124,7 @@ class Standings(BaseModel):
 
     @property
     def race_goal(self) -> Goal:
-        return GOALS.get(self.goal, LATENCY)
+        return goal_or_latency(self.goal)
 
 
 class TuneResult(Standings):
