@@ -5,7 +5,6 @@ import itertools
 import math
 import re
 import warnings
-from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
 
@@ -18,7 +17,7 @@ from matplotlib.transforms import Bbox
 from gpux_tui.base.text import printable, shorten_middle
 from gpux_tui.reports.report import Bar, BarChart
 from gpux_widgets.charts import Chart, Series
-from gpux_widgets.charts.axes import Axis, AxisScale, make_axis
+from gpux_widgets.charts.axes import Axis, AxisScale, axis_positions, make_axis
 from gpux_widgets.charts.histograms import bin_columns
 from gpux_widgets.palette import colour_of, mark_of
 
@@ -64,14 +63,6 @@ _LABEL_OFFSETS = sorted(
     key=lambda offset: math.hypot(*offset),
 )
 _LABEL_SIZE = (10, 8)
-
-
-def _positions(values: Sequence[float], log: bool) -> np.ndarray:
-    array = np.array(values, float)
-    if not log:
-        return array
-    with np.errstate(all="ignore"):
-        return np.asarray(np.log10(array))
 
 
 def _xml_text(text: str) -> str:
@@ -150,7 +141,7 @@ def _bar_chart(chart: BarChart) -> Axes | None:
 
 def _draw_band(axes: Axes, chart: Chart, series: Series, axis: Axis, top: int) -> None:
     """Draw one distribution, whose fine bins are joined to suit the number of its samples."""
-    positions = _positions(series.x, chart.x_log)
+    positions = axis_positions(series.x, chart.x_log)
     counts = np.array(series.y)
     columns = (positions - axis.low) / (axis.high - axis.low) * _HISTOGRAM_COLUMNS
     bin_count = _HISTOGRAM_COLUMNS // bin_columns(columns, counts, _HISTOGRAM_COLUMNS)
@@ -160,7 +151,7 @@ def _draw_band(axes: Axes, chart: Chart, series: Series, axis: Axis, top: int) -
     axes.stairs(heights, edges, baseline=floor, fill=True, color=colour_of(series.style))
     axes.axhline(floor, color=_RULE, linewidth=0.8)
     for _, value in series.notes:
-        position = _positions([value, value], chart.x_log)
+        position = axis_positions([value, value], chart.x_log)
         axes.plot(position, [floor, floor + 0.16], color=_INK, linewidth=1)
     notes = ", ".join(f"{name} {chart.format_x(value)}" for name, value in series.notes)
     _write_heading(axes, top - 0.36, series.name, notes)
@@ -171,7 +162,7 @@ def _histogram(chart: Chart) -> Axes | None:
     if not drawn:
         return None
     axes = _new_axes(_AXIS_HEIGHT + _BAND_HEIGHT * len(drawn))
-    positions = np.concatenate([_positions(series.x, chart.x_log) for series in drawn])
+    positions = np.concatenate([axis_positions(series.x, chart.x_log) for series in drawn])
     axis = _axis(positions, AxisScale(chart.format_x, chart.x_log))
     for index, series in enumerate(drawn):
         _draw_band(axes, chart, series, axis, -index)
@@ -186,8 +177,8 @@ def _curves(chart: Chart) -> Axes | None:
     all_x: list[float] = []
     all_y: list[float] = []
     for series in chart.series:
-        x = _positions(series.x, chart.x_log)
-        y = _positions(series.y, chart.y_log)
+        x = axis_positions(series.x, chart.x_log)
+        y = axis_positions(series.y, chart.y_log)
         is_finite = np.isfinite(x) & np.isfinite(y)
         x = x[is_finite]
         y = y[is_finite]
@@ -237,13 +228,13 @@ def _labelled_points(chart: Chart) -> Axes | None:
         return None
     axes = _new_axes(_HEIGHT)
     for series in chart.series:
-        line_x = _positions(series.x, chart.x_log)
+        line_x = axis_positions(series.x, chart.x_log)
         axes.plot(line_x, series.y, color=colour_of(series.style), linewidth=1)
-    x = _positions([label.x for label in chart.labels], chart.x_log)
+    x = axis_positions([label.x for label in chart.labels], chart.x_log)
     y = np.array([label.y for label in chart.labels], float)
     for index, label in enumerate(chart.labels):
         axes.plot(x[index], y[index], markersize=6, **_marker(label.style))
-    limits = _positions([] if chart.x_limit is None else [chart.x_limit], chart.x_log)
+    limits = axis_positions([] if chart.x_limit is None else [chart.x_limit], chart.x_log)
     for limit in limits:
         axes.axvline(limit, color=_INK, linestyle=":", linewidth=1)
     _set_both_axes(axes, chart, np.append(x, limits), y)

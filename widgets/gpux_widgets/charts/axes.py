@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 Format = Callable[[float], str]
 _EPSILON = 1e-9  # Values this close, relative to their size, differ only by rounding.
 _FINEST_DIVISION = 20  # The first step that is tried divides the range into at least this many.
@@ -99,6 +101,14 @@ def _nonempty_range(low: float, high: float, scale: AxisScale) -> tuple[float, f
         return low, high + 1
     margin = abs(low) / 10 or 1
     return low - margin, high + margin
+
+
+def axis_positions(values: Sequence[float], log: bool) -> np.ndarray:
+    array = np.array(values, float)
+    if not log:
+        return array
+    with np.errstate(all="ignore"):
+        return np.asarray(np.log10(array))
 
 
 def make_axis(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from rich.text import Text
 
-from gpux_widgets.charts.axes import Axis, AxisScale, make_axis
+from gpux_widgets.charts.axes import Axis, AxisScale, axis_positions, make_axis
 from gpux_widgets.charts.histograms import Band, BandNote, draw_bands
 from gpux_widgets.charts.overlay import overlay
 from gpux_widgets.charts.values import Chart, Label, Series
@@ -37,14 +37,6 @@ class _Curve:
     series: Series
     x: np.ndarray
     y: np.ndarray
-
-
-def _positions(values: Sequence[float], log: bool) -> np.ndarray:
-    array = np.array(values, float)
-    if not log:
-        return array
-    with np.errstate(all="ignore"):
-        return np.asarray(np.log10(array))
 
 
 def _span(arrays: Sequence[np.ndarray]) -> tuple[float, float]:
@@ -80,8 +72,8 @@ def _legend(chart: Chart) -> Text:
 def _drawable_curves(chart: Chart) -> list[_Curve]:
     curves = []
     for series in chart.series:
-        x = _positions(series.x, chart.x_log)
-        y = _positions(series.y, chart.y_log)
+        x = axis_positions(series.x, chart.x_log)
+        y = axis_positions(series.y, chart.y_log)
         is_finite = np.isfinite(x) & np.isfinite(y)  # plotext raises on the other points.
         if not is_finite.any():
             continue
@@ -222,9 +214,9 @@ def draw_labelled(chart: Chart, width: int, height: int) -> tuple[list[Text], di
     rows = height - 2  # The axis and the legend take a row each.
     if not chart.labels or width < _MIN_LABELLED_WIDTH or rows < _MIN_LABELLED_ROWS:
         return [], {}
-    xs = _positions([label.x for label in chart.labels], chart.x_log)
+    xs = axis_positions([label.x for label in chart.labels], chart.x_log)
     ys = np.array([label.y for label in chart.labels], float)
-    limits = _positions([] if chart.x_limit is None else [chart.x_limit], chart.x_log)
+    limits = axis_positions([] if chart.x_limit is None else [chart.x_limit], chart.x_log)
 
     y_axis = _y_axis(chart, _span([ys]), rows + 1)
     left = max(len(label) for label in y_axis.labels)
@@ -233,7 +225,7 @@ def draw_labelled(chart: Chart, width: int, height: int) -> tuple[list[Text], di
     margin = (high - low) / 20
     x_axis = _x_axis(chart, (low - margin, high + margin), plot_width)
     curves = [
-        _Curve(series, _positions(series.x, chart.x_log), np.array(series.y))
+        _Curve(series, axis_positions(series.x, chart.x_log), np.array(series.y))
         for series in chart.series
         if series.x
     ]
