@@ -76,6 +76,7 @@ def _with_progress(rows: Sequence[Row]) -> list[Row]:
 class RowEvaluator(Evaluator):
     def __init__(self, task: AnyTask, options: EvaluatorOptions, job: Job) -> None:
         task.require_predictions()
+        task = task.for_evaluation()
         super().__init__(task, options)
         self.dataset = task.open_data(options.request, job)
         self.path = self.dataset.path

@@ -7,6 +7,7 @@ from gpux_tui.config.generation import GenerationSection
 from gpux_tui.config.serving import ServingSection
 from gpux_tui.config.values import (
     Activation,
+    Alignment,
     Alpha,
     BackendName,
     BlockSize,
@@ -27,6 +28,7 @@ from gpux_tui.config.values import (
     IoLocation,
     LabelForm,
     Layers,
+    LayoutName,
     Length,
     MetricName,
     Normalize,
@@ -161,6 +163,11 @@ class CustomPreprocessing(Section):
     longest_edge: ImageSide | None = key("Resize so that the longer side is at most this.")
     cover: WidthAndHeight | None = key("Resize to just cover [width, height], keeping the ratio.")
     contain: WidthAndHeight | None = key("Resize to just fit [width, height], keeping the ratio.")
+    letterbox_align: Alignment = key("Where the image lies in its letterbox.", "center")
+    letterbox_fill: Colour | None = key("The colour, 0 to 255, of a letterbox; 114 by default.")
+    letterbox_stride: ImageSide | None = key(
+        "For a model of dynamic size: pad a letterbox only to a multiple of this."
+    )
     rescale: float | None = key("Pixels are multiplied by this first; 1/255 by default.", gt=0)
     pad: WidthAndHeight | None = key(
         "Last of all, pad with zeros on the right and below to [width, height]."
@@ -183,7 +190,9 @@ class PreprocessingSection(Section):
         "Put each text through the chat template that is beside the tokenizer.", False
     )
     resize: WidthAndHeight | None = key("Images are resized to [width, height].")
-    resample: Resample = key("The resampling filter used for resizing.", "bilinear")
+    resample: Resample = key(
+        "The filter for resizing. opencv_linear is bilinear without smoothing.", "bilinear"
+    )
     alpha: Alpha = key(
         "For transparency: white is a white background, and drop ignores it, as transformers does.",
         "white",
@@ -222,6 +231,16 @@ class PostprocessingSection(Section):
     )
     normalize: bool = key("For embed: scale each embedding to length 1.", False)
     truncate_dim: Count | None = key("For embed: keep this many values, after normalizing.")
+    layout: LayoutName | None = key("For detect: how the outputs hold boxes.")
+    labels: list[Word] = key("For detect: the name of each class, in the model's order.", [])
+    score_threshold: Share = key("For detect: the lowest score of a box that is given.", 0.25)
+    iou_threshold: Share | None = key(
+        "For detect: NMS drops a box that overlaps a better one by more. The layout has a default."
+    )
+    class_agnostic: bool = key("For detect: NMS drops boxes of other classes too.", False)
+    max_detections: int = key(
+        "For detect: the most boxes for one image.", 300, ge=1, le=limits.DETECTIONS
+    )
     unsupported: list[Word] = key(
         "Steps of the original that are missing. The task is refused while any is listed.", []
     )

@@ -36,7 +36,7 @@ from gpux_tui.providers.targets import (
     read_size,
     read_variant,
 )
-from gpux_tui.tasks.catalogue import METRICS, TASKS, is_task_file
+from gpux_tui.tasks.catalogue import DETECTION_LAYOUTS, METRICS, TASKS, is_task_file
 
 DTYPES = (
     "float32",
@@ -69,7 +69,7 @@ PROFILES = ("min_shapes", "opt_shapes", "max_shapes")
 # A column of a data file has one of these roles.
 ROLES = ("text", "text_pair", "image", "label")
 # These are in the order in which Pillow numbers them.
-RESAMPLINGS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
+RESAMPLINGS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming", "opencv_linear")
 POOLINGS = ("mean", "cls", "max", "last", "weighted_mean", "mean_sqrt_len")
 _TASK_CHOICES = [*TASKS, "./task.py"]
 _TASK_SCHEMA: dict[str, Any] = {
@@ -239,6 +239,8 @@ Goal = Annotated[str, _one_of(("latency", "throughput", "cpu", "memory"))]
 Normalize = Annotated[str, _one_of(("imagenet", "clip", "unit", "symmetric", "none"))]
 ChannelOrder = Annotated[str, _one_of(("rgb", "bgr"))]
 CropRounding = Annotated[str, _one_of(("down", "nearest"))]
+Alignment = Annotated[str, _one_of(("center", "top_left"))]
+LayoutName = Annotated[str, _one_of(DETECTION_LAYOUTS)]
 PaddingSide = Annotated[str, _one_of(("right", "left"))]
 Alpha = Annotated[str, _one_of(("white", "drop"))]
 Resample = Annotated[str, _one_of(RESAMPLINGS)]

@@ -60,7 +60,8 @@ class ImageFile:
                 # A viewer shows a transparent image on a white background.
                 background = Image.new("RGBA", image.size, "white")
                 image = Image.alpha_composite(background, image.convert("RGBA"))
-            return image.convert(mode)
+            # Pillow would copy an image that has the mode already.
+            return image if image.mode == mode else image.convert(mode)
 
     def _read_pixels(self, job: Job) -> Image.Image:
         with closing(self._file):  # This also frees the pixels that the file has decoded.

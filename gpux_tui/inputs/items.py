@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
@@ -20,6 +21,8 @@ from gpux_tui.inputs.sources import (
     from_file,
     from_piped,
     from_values,
+    holds_image,
+    naming,
     read_typed,
     texts_in,
 )
@@ -217,16 +220,28 @@ def _feeds_of(project: Project, item: Item, job: Job) -> Feeds:
         return encode_texts(project, [item])
     if isinstance(item, Path):
         return from_file(project, item, job)
+    if isinstance(item, bytes):
+        return from_piped(project, item, job)
+    assert isinstance(item, Mapping), "only the user's own task takes whole rows"
+    return from_values(project, _as_arrays(project, item), job)
+
+
+def _example_of(project: Project, item: Item, job: Job) -> Example:
+    """The example of an image has its `ImageFit` as the context."""
     if isinstance(item, EmbeddedImage):
         item = Upload(item.name, item.read())
     if isinstance(item, Upload):
         from gpux_tui.inputs.images import encode_upload
 
-        return encode_upload(project, item.content, item.name, job)
-    if isinstance(item, bytes):
-        return from_piped(project, item, job)
-    assert not isinstance(item, RowItem), "only the user's own task takes whole rows"
-    return from_values(project, _as_arrays(project, item), job)
+        feeds, fit = encode_upload(project, item.content, item.name, job)
+    elif isinstance(item, Path | bytes) and holds_image(project, item):
+        from gpux_tui.inputs.images import encode_image
+
+        with naming(item) if isinstance(item, Path) else nullcontext():
+            feeds, fit = encode_image(project, item, job)
+    else:
+        return Example(complete(project, _feeds_of(project, item, job), job))
+    return Example(complete(project, feeds, job), context=fit)
 
 
 def with_text_read(project: Project, item: Item) -> Item:
@@ -258,5 +273,5 @@ def encode_items(project: Project, items: Sequence[Item], job: Job) -> list[Exam
         examples.update(zip(texts, encode_tokens(project, tokens, job), strict=True))
     for index, item in enumerate(items):
         if index not in examples:
-            examples[index] = Example(complete(project, _feeds_of(project, item, job), job))
+            examples[index] = _example_of(project, item, job)
     return [examples[index] for index in range(len(items))]

@@ -1,6 +1,7 @@
 """A model's inputs from whatever the user gives: JSON, text, a file or a pipe."""
 
 import contextlib
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -234,6 +235,18 @@ def texts_in(project: Project, source: Path | bytes) -> list[Text] | None:
     return None if _looks_like_file_name(text) else [text]
 
 
+def holds_image(project: Project, source: Path | bytes) -> bool:
+    """Return whether a file or some bytes would be read as an image by `preprocessing`."""
+    if project.task_code:
+        return False
+    if isinstance(source, bytes):
+        return not reads_text(project) and _is_image(source)
+    if not os.path.isfile(source):  # noqa: PTH113
+        return False
+    suffix = source.suffix.lower()
+    return suffix in IMAGE_SUFFIXES if suffix in INPUT_SUFFIXES else _is_image(source)
+
+
 def _looks_like_file_name(text: str) -> bool:
     if len(text) >= MAX_PATH_LENGTH:
         return False
@@ -274,7 +287,7 @@ def _from_whole_text(project: Project, text: str, job: Job | None) -> Feeds:
 def _from_image(project: Project, source: Path | bytes, job: Job | None) -> Feeds:
     from gpux_tui.inputs.images import encode_image
 
-    return encode_image(project, source, job or Job())
+    return encode_image(project, source, job or Job()).feeds
 
 
 def _is_image(source: Path | bytes) -> bool:

@@ -41,6 +41,7 @@ class TaskEntry:
 
 
 _CLASSIFIERS = "ForSequenceClassification$|ForImageClassification"
+DETECTION_LAYOUTS = ("yolov5", "yolov8", "yolox", "end2end")
 POOLING_KEYS = ("pooling", "include_prompt", "layers")
 
 # An architecture gets the first task that matches it.
@@ -71,6 +72,23 @@ _ENTRIES = (
         metrics=("f1",),
         gives_probabilities=False,
         tags_words=True,
+    ),
+    TaskEntry(
+        "detect",
+        "Detect",
+        "/detect",
+        "ForObjectDetection$",
+        postprocessing=(
+            "output",
+            "layout",
+            "labels",
+            "score_threshold",
+            "iou_threshold",
+            "class_agnostic",
+            "max_detections",
+        ),
+        metrics=("map",),
+        gives_probabilities=False,
     ),
     TaskEntry(
         "generate",

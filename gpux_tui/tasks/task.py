@@ -162,6 +162,10 @@ class Task(ABC, Generic[Prediction, Label]):
 
     # Judging predictions
 
+    def for_evaluation(self) -> Self:
+        """Return the task whose predictions hold all that its metrics need, at any cost in time."""
+        return self
+
     @cached_property
     def columns(self) -> Mapping[str, Modality]:
         """Return what each column of the task's data holds."""

@@ -108,7 +108,7 @@ def pixels_of(picture, custom):
     identity_model()
     project = project_with(f"preprocessing: {json.dumps({'normalize': 'none', 'custom': custom})}")
     picture.save("a.png")
-    return encode_image(project, Path("a.png"), Job())["pixel_values"][0].round()
+    return encode_image(project, Path("a.png"), Job()).feeds["pixel_values"][0].round()
 
 
 @pytest.mark.parametrize(
@@ -155,7 +155,9 @@ def test_a_converted_model_has_timms_pixels_and_answers(python, name):
     assert done.status == 0 and "warning" not in done.err, done.err
     pictures = sorted(Path().glob("*.png"))
     project = open_project(Path("project"), Job())
-    pixels = [encode_image(project, picture, Job())["pixel_values"][0] for picture in pictures]
+    pixels = [
+        encode_image(project, picture, Job()).feeds["pixel_values"][0] for picture in pictures
+    ]
     assert gpux("predict", "project", *pictures, "-o", "actual.npy").status == 0
     with np.load("right.npz") as right:
         assert np.ptp(right["answers"], axis=0).max() > 2e-4  # else any input would pass

@@ -1,0 +1,1 @@
+"""The parts of the task `detect`: boxes, the layouts of outputs, and their comparison."""
