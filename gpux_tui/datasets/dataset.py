@@ -17,6 +17,8 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import without_part
 from gpux_tui.base.text import escape_bytes, shorten
 from gpux_tui.datasets.arrays import array_shapes
+from gpux_tui.datasets.boxes.image_sets import Id, ImageSet
+from gpux_tui.datasets.boxes.opening import lists_images, open_image_set
 from gpux_tui.datasets.cells import fold
 from gpux_tui.datasets.columns import Columns, roles_of
 from gpux_tui.datasets.item_reader import ItemReader
@@ -53,6 +55,7 @@ class Row:
     label: Any = None
     problem: str | None = None  # This says why it has no item.
     done: float | None = None  # This is the share of the data up to here.
+    image_id: Id | None = None  # COCO's JSON names the row's image by this.
 
 
 def _read_assignments(texts: Iterable[str], example: str) -> dict[str, str]:
@@ -84,7 +87,9 @@ def typed_request(
 
 
 def holds_rows(project: Project, path: Path) -> bool:
-    """Return whether a .json or .npz file holds rows of data, which one input could not be."""
+    """Return whether a file that is no table holds rows of data, which one input could not be."""
+    if lists_images(without_part(path)):
+        return True
     suffix = path.suffix.lower()
     if suffix not in (".json", ".npz") or not os.path.isfile(path):
         return False
@@ -185,6 +190,13 @@ class Dataset:
         # A folder of inputs has neither a table nor columns.
         self.table: Table | None = None
         self.columns: Columns | None = None
+        self.image_set: ImageSet | None = None
+        if modalities.get("label") is Modality.BOXES:
+            self.image_set = open_image_set(path)
+        if self.image_set:
+            if self.image_set.warning:
+                job.warn(self.image_set.warning)
+            return
         if is_folder_of_inputs(path):
             self._files = self._list_files()
             self._has_class_folders = any(file.parent != path for file in self._files)
@@ -223,6 +235,11 @@ class Dataset:
         """Return the names of the table's columns. A folder has none."""
         return self.table.names if self.table else []
 
+    @property
+    def categories(self) -> Mapping[Id, str]:
+        """Return the name of each category of boxes by its id, in order. A name may be empty."""
+        return self.image_set.categories if self.image_set else {}
+
     def _no_rows(self) -> InputError:
         return InputError(f"{self.path.name} has no rows.", "Check that it is the right file.")
 
@@ -235,6 +252,20 @@ class Dataset:
             cells["label"] = label or ""
         place = f"{self.path.name}/{relative.as_posix()}"
         return Row(place, file, cells, label=label, done=(index + 1) / len(self._files))
+
+    def _image_rows(self, image_set: ImageSet) -> Iterator[Row]:
+        count = len(image_set.images)
+        for index in sample(count, self.limit or count):
+            image = image_set.images[index]
+            separator = "/" if self.path.is_dir() else ", "
+            yield Row(
+                f"{self.path.name}{separator}{image.name}",
+                image.path,
+                {"file": image.name},
+                label=image.boxes,
+                done=(index + 1) / count,
+                image_id=image.id,
+            )
 
     def _table_row(self, table: Table, record: TableRecord) -> Row:
         item = None
@@ -257,6 +288,9 @@ class Dataset:
 
     def rows(self) -> Iterator[Row]:
         """Yield the rows in the file's order, reading one at a time."""
+        if self.image_set:
+            yield from self._image_rows(self.image_set)
+            return
         if self.table is None:
             count = len(self._files)
             for index in sample(count, self.limit or count):

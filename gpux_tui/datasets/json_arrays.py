@@ -1,11 +1,13 @@
-"""A .json file that is an array of rows, read an item at a time."""
+"""A .json file that is an array of rows, or an object of arrays, read an item at a time."""
 
 import io
+import itertools
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
@@ -18,13 +20,16 @@ _NOT_SPACE = re.compile(r"[^ \t\r\n]")
 _LONGEST_TOKEN = len("-Infinity")
 # This decoder only finds where an item ends. The item is then parsed as a line of JSONL is.
 _DECODER = json.JSONDecoder(parse_int=len, parse_float=len, strict=False)
+_PARSER = json.JSONDecoder(strict=False)
+_MAX_FIRST_KEYS = 32
 _EXAMPLE = 'Write it like [{"text": "…"}, {"text": "…"}].'
 
 
 class _JsonText:
     """A position in a file of JSON, of which only the text around it is in memory."""
 
-    def __init__(self, file: io.TextIOWrapper, name: str) -> None:
+    def __init__(self, file: io.TextIOWrapper, name: str, remedy: str) -> None:
+        self._remedy = remedy
         self._file = file
         self._name = name
         self._text = ""
@@ -53,7 +58,7 @@ class _JsonText:
     def error(self, problem: str, position: int | None = None) -> InputError:
         end = self._position if position is None else position
         line = self._earlier_lines + self._text.count("\n", 0, end) + 1
-        return InputError(f"{self._name}, line {line}: {problem}.", _EXAMPLE)
+        return InputError(f"{self._name}, line {line}: {problem}.", self._remedy)
 
     def peek(self) -> str:
         """Move past white space, and return the next character, or nothing at the end."""
@@ -72,12 +77,49 @@ class _JsonText:
 
     def value(self) -> str:
         """Move past the next value, and return its text."""
+        return self._decode(_DECODER)[1]
+
+    def parsed(self) -> Any:
+        """Move past the next value, and return it."""
+        return self._decode(_PARSER)[0]
+
+    def members(self, opening: str, closing: str) -> Iterator[int]:
+        """Stop before each member of an array or an object, which the caller then reads."""
+        self.take(opening)
+        number = 0
+        while not self.take(closing):
+            if not self.peek():
+                raise self.error(
+                    f"it ends before its {'array' if opening == '[' else 'object'} is closed"
+                )
+            if number and not self.take(","):
+                raise self.error(f"a comma or a {closing} must follow item {number}")
+            number += 1
+            yield number
+
+    def keys(self) -> Iterator[str]:
+        """Stop before each value of an object, which the caller then reads or skips."""
+        for _ in self.members("{", "}"):
+            key = self.parsed()
+            if not (isinstance(key, str) and self.take(":")):
+                raise self.error("it is not valid JSON (expecting a key and a colon)")
+            yield key
+
+    def skip(self) -> None:
+        """Move past the next value. If it is an array, it may be of any length."""
+        if self.peek() != "[":
+            self.value()
+            return
+        for _ in self.members("[", "]"):
+            self.value()
+
+    def _decode(self, decoder: json.JSONDecoder) -> tuple[Any, str]:
         self.peek()
         while True:
             # What comes near the end of the text may go on in the part that is not yet read.
             sure_end = len(self._text) - _LONGEST_TOKEN
             try:
-                _, end = _DECODER.raw_decode(self._text, self._position)
+                value, end = decoder.raw_decode(self._text, self._position)
             except RecursionError:
                 raise self.error(f"it nests deeper than the limit of {limits.JSON_DEPTH}") from None
             except json.JSONDecodeError as error:
@@ -86,16 +128,18 @@ class _JsonText:
                     continue
                 problem = error.msg.removesuffix(" starting at")
                 raise self.error(f"it is not valid JSON ({problem})", error.pos) from None
+            except ValueError:
+                raise self.error("a number has too many digits") from None
             if end < sure_end or not self._read_more():
-                value = self._text[self._position : end]
+                text = self._text[self._position : end]
                 self._position = end
-                return value
+                return value, text
 
 
 @contextmanager
-def _opened(path: Path, version: FileVersion) -> Iterator[_JsonText]:
+def _opened(path: Path, version: FileVersion, remedy: str = _EXAMPLE) -> Iterator[_JsonText]:
     with open_text(path, version) as file:
-        yield _JsonText(file, path.name)
+        yield _JsonText(file, path.name, remedy)
 
 
 class _JsonArray(JsonLines):
@@ -106,14 +150,7 @@ class _JsonArray(JsonLines):
 
     def texts(self) -> Iterator[FileLine]:
         with _opened(self.path, self.version) as text:
-            text.take("[")
-            number = 0
-            while not text.take("]"):
-                if not text.peek():
-                    raise text.error("it ends before its array is closed")
-                if number and not text.take(","):
-                    raise text.error(f"a comma or a ] must follow item {number}")
-                number += 1
+            for number in text.members("[", "]"):
                 item = text.value()
                 yield FileLine(number, item, text.characters_read / self.version.size)
             if text.peek():
@@ -124,6 +161,41 @@ def lists_objects(path: Path, version: FileVersion) -> bool:
     """Return whether a file starts as an array of objects, which one input's tensor cannot."""
     with _opened(path, version) as text:
         return text.take("[") and text.take("{")
+
+
+def first_keys_of_item(path: Path, version: FileVersion) -> set[str]:
+    """Return the keys of an array's first item, if the file is an array of objects."""
+    with _opened(path, version) as text:
+        if text.take("[") and text.peek() == "{":
+            return set(text.parsed())
+    return set()
+
+
+def has_array_of_objects(path: Path, version: FileVersion, keys: Collection[str]) -> bool:
+    """Return whether a file is an object that lists objects under one of these keys."""
+    with _opened(path, version) as text:
+        if text.peek() != "{":
+            return False
+        for key in itertools.islice(text.keys(), _MAX_FIRST_KEYS):
+            if key in keys and text.take("["):
+                return text.peek() in ("{", "]")
+            text.skip()
+    return False
+
+
+def listed_members(
+    path: Path, version: FileVersion, keys: Collection[str], remedy: str
+) -> Iterator[tuple[str, int, Any]]:
+    """Yield the key, the number and the value of each item in some arrays of a file's object."""
+    with _opened(path, version, remedy) as text:
+        for key in text.keys():  # noqa: SIM118 (it is no dict)
+            if key not in keys or text.peek() != "[":
+                text.skip()
+                continue
+            for number in text.members("[", "]"):
+                yield key, number, text.parsed()
+        if text.peek():
+            raise text.error("there is more after the end of its object")
 
 
 def open_json_file(path: Path, version: FileVersion) -> Table:

@@ -13,6 +13,7 @@ class Modality(Enum):
     IMAGE = auto()
     VALUE = auto()  # This is one class or one number.
     SPANS = auto()  # These are labelled parts of the row's text, or a tag for each of its words.
+    BOXES = auto()  # These are the labelled objects in the row's image.
 
 
 def usual_columns(project: Project) -> dict[str, Modality]:

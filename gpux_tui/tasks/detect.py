@@ -9,6 +9,10 @@ from typing import Any, Self
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.step_clock import timed_step
 from gpux_tui.base.text import listing, shorten
+from gpux_tui.datasets.boxes.categories import ModelClasses, category_ids
+from gpux_tui.datasets.boxes.image_sets import Id
+from gpux_tui.datasets.boxes.labels import LabelledBoxes, box_labels
+from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.datasets.modalities import Modality
 from gpux_tui.inputs.images import fit_of_tensor
 from gpux_tui.inputs.items import Example, Item, encode_items
@@ -16,6 +20,7 @@ from gpux_tui.tasks.arithmetic import plain_float
 from gpux_tui.tasks.detection.boxes import Boxes, Detections, ious
 from gpux_tui.tasks.detection.layouts import LAYOUTS, Layout
 from gpux_tui.tasks.detection.nms import suppress
+from gpux_tui.tasks.metrics.average_precision import MeanAveragePrecision
 from gpux_tui.tasks.task import Part, Task, TaskError, require_finite
 
 _MAX_LISTED = 8
@@ -25,14 +30,15 @@ _NEAR_TIE_SHARE = 0.5
 _MIN_SCORE_FOR_MAP = 0.001
 
 
-class Detect(Task[Detections, Any]):
+class Detect(Task[Detections, LabelledBoxes]):
+    metrics = (MeanAveragePrecision(),)
     fields = ("detections",)
     has_classes = True
     _keeps_faint_boxes = False
 
     @cached_property
     def columns(self) -> Mapping[str, Modality]:
-        return {"image": Modality.IMAGE}
+        return {"image": Modality.IMAGE, "label": Modality.BOXES}
 
     @cached_property
     def _layout(self) -> Layout:
@@ -102,6 +108,24 @@ class Detect(Task[Detections, Any]):
         return listing(counted, _MAX_LISTED) or "no objects"
 
     # Judging
+
+    def _classes(self) -> ModelClasses:
+        names = self.settings.labels
+        return ModelClasses(names, len(names) or None)
+
+    def category_ids(self, dataset: Dataset, job: Job) -> dict[int, Id]:
+        """Return the data's id for each of the model's classes that the data has."""
+        return category_ids(dataset, self._classes(), job)
+
+    def read_labels(
+        self, dataset: Dataset, rows: Sequence[Row], first: Detections, job: Job
+    ) -> list[LabelledBoxes | None]:
+        return box_labels(dataset, rows, self._classes(), job)
+
+    def label_text(self, label: LabelledBoxes) -> str:
+        counts = Counter(map(self.class_name, label.classes))
+        counted = [f"{count} {shorten(name, 24)}" for name, count in counts.items()]
+        return listing(counted, _MAX_LISTED) or "no objects"
 
     def agrees(self, actual: Detections, expected: Detections, scale: None) -> bool:
         for first, second in ((actual, expected), (expected, actual)):

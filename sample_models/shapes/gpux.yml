@@ -21,6 +21,9 @@ postprocessing:
   labels: [red, green, blue]
   score_threshold: 0.25
 
+evaluation:
+  data: ./data.yaml  # YOLO's folders, or COCO's JSON
+
 inputs:
   images:
     type: float32

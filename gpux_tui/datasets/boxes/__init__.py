@@ -1,0 +1,1 @@
+"""Images with labelled boxes, in COCO's JSON and in YOLO's folders."""
