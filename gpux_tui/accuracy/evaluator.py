@@ -16,9 +16,10 @@ from gpux_tui.base.errors import ModelError, RunError
 from gpux_tui.base.jobs import Job
 from gpux_tui.batching.policy import Run
 from gpux_tui.compare.scores import Interval, MetricInfo, Scores
-from gpux_tui.datasets.dataset import DataRequest
+from gpux_tui.datasets.dataset import DataRequest, spread
 from gpux_tui.inputs.items import Item
 from gpux_tui.inputs.workloads import Inputs
+from gpux_tui.predict.step_times import STEP_ITEMS
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.session.plans import Plan, make_plan
 from gpux_tui.tasks.task import AnyTask
@@ -154,6 +155,10 @@ class Evaluator(ABC):
     def item_at(self, row: int) -> Item | None:
         """Return a row's item, or None if what is counted has no item and prediction of its own."""
         return None
+
+    def some_items(self) -> list[Item]:
+        items = map(self.item_at, spread(self.size, STEP_ITEMS))
+        return [item for item in items if item is not None]
 
     def prediction_at(self, row: int, answers: Answers) -> Any:
         return None

@@ -16,6 +16,8 @@ from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.session.plans import make_plan
 from gpux_tui.workers.session import Outputs
 
+_OTHER_SIZE = "only evaluation.data can show that it is right at another size"
+
 
 class Judge:
     """It holds some inputs, and the right outputs for each.
@@ -101,7 +103,9 @@ class Judge:
     def check(self, target: Target, loaded: LoadedTarget, job: Job) -> Parity:
         """Judge one target of several, of which one may be the reference itself."""
         parity = Parity(status="match")
-        if self.inputs:
+        if self.project.at_size(target.size) is not self.project:
+            parity = Parity(status="differ", reason=_OTHER_SIZE)
+        elif self.inputs:
             parity = self._check_tensors(target, loaded.plan.arithmetic, loaded.run)
         if self.evaluator:
             self._add_scores(parity, self.evaluator, target, loaded, job)

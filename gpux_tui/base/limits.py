@@ -29,6 +29,7 @@ JSON_VALUES = 32_000_000  # Each takes about 50 bytes once it is parsed.
 JSON_LISTS = 4_000_000  # This counts objects too, and each takes about 100 bytes.
 GENERATED_BYTES = 4 * 2**30  # all the random inputs of one run
 IMAGE_PIXELS = 150_000_000
+IMAGE_SIDE = 2**14  # after resizing
 DETECTIONS = 10_000  # in one image
 
 # Loading and running a model

@@ -6,25 +6,28 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-_seconds: ContextVar[defaultdict[str, float] | None] = ContextVar("seconds", default=None)
+
+class StepClock:
+    def __init__(self) -> None:
+        self.milliseconds: defaultdict[str, float] = defaultdict(float)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Add up the steps that this thread takes in the block."""
+        token = _running_clock.set(self)
+        try:
+            yield
+        finally:
+            _running_clock.reset(token)
 
 
-@contextmanager
-def recording_steps() -> Iterator[dict[str, float]]:
-    """Yield the seconds of each step that this thread takes in the block, in their order."""
-    seconds: defaultdict[str, float] = defaultdict(float)
-    token = _seconds.set(seconds)
-    try:
-        yield seconds
-    finally:
-        _seconds.reset(token)
+_running_clock: ContextVar[StepClock | None] = ContextVar("running_clock", default=None)
 
 
 @contextmanager
 def timed_step(name: str) -> Iterator[None]:
-    """Count the block's time towards a step, if steps are being recorded."""
-    seconds = _seconds.get()
+    """Count the block's time towards a step, if a clock is running."""
     began = time.perf_counter()
     yield
-    if seconds is not None:
-        seconds[name] += time.perf_counter() - began
+    if clock := _running_clock.get():
+        clock.milliseconds[name] += (time.perf_counter() - began) * 1000

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from gpux_tui.accuracy.evaluator import Evaluator
 from gpux_tui.accuracy.opening import configured_evaluator
 from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import InputError
@@ -16,8 +17,10 @@ from gpux_tui.bench.rounds import Pace
 from gpux_tui.bench.trial import Competitor
 from gpux_tui.bench.warnings import warn_of_own_target
 from gpux_tui.config.resolve import stored_sweeps
-from gpux_tui.datasets.dataset import DataRequest
+from gpux_tui.datasets.dataset import DataRequest, spread
 from gpux_tui.generation.language_model import LanguageModel
+from gpux_tui.inputs.items import Item
+from gpux_tui.inputs.sources import holds_image
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.model.shapes.dimensions import (
@@ -29,6 +32,7 @@ from gpux_tui.model.shapes.dimensions import (
 )
 from gpux_tui.predict.sampling import sample_inputs
 from gpux_tui.predict.shape_sequence import SCANNED_ROWS, with_shape_sequence
+from gpux_tui.predict.step_times import STEP_ITEMS
 from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.providers.targets import Target, parse_target
@@ -75,6 +79,7 @@ class BenchOptions:
 class _TimedInputs(NamedTuple):
     shapes: Sequence[Inputs | FailedShape]
     sample_text: str | None = None  # This describes the inputs if they are a sample of data.
+    items: Sequence[Item] = ()  # These are a few items of that data.
 
 
 def pace_of(project: Project, options: BenchOptions) -> Pace:
@@ -198,7 +203,9 @@ def _sampled_inputs(project: Project, request: DataRequest, job: Job) -> _TimedI
     inputs = sample_inputs(task, rows, job)
     if inputs.others:  # The shapes vary.
         inputs = with_shape_sequence(inputs, task, rows, job)
-    return _TimedInputs([inputs], inputs.describe(project, dataset.path.name))
+    items = [row.item for row in rows if row.item is not None]
+    some_items = [items[index] for index in spread(len(items), STEP_ITEMS)]
+    return _TimedInputs([inputs], inputs.describe(project, dataset.path.name), some_items)
 
 
 def _refuse_token_counts(project: Project, options: BenchOptions, job: Job) -> None:
@@ -216,6 +223,16 @@ def timed_inputs(project: Project, options: BenchOptions, job: Job) -> _TimedInp
     if data := _data_to_sample(project, options):
         return _sampled_inputs(project, replace(options.sample, data=data), job)
     return _TimedInputs(_swept_inputs(project, options, job))
+
+
+def _step_items(project: Project, options: BenchOptions, evaluator: Evaluator | None) -> list[Item]:
+    """Return the image that is timed, or else some of the items that are judged."""
+    if not project.config.task or options.dims:
+        return []
+    if options.input:
+        file = project.find_file(options.input.removeprefix("@"))
+        return [file] * STEP_ITEMS if holds_image(project, file) else []
+    return evaluator.some_items() if evaluator else []
 
 
 def benchmark(
@@ -238,6 +255,7 @@ def benchmark(
 
     # Inputs whose tensors cannot be compared leave only the evaluator to judge the answers.
     needs_evaluator = any(isinstance(shape, Inputs) and not shape.judged for shape in timed.shapes)
+    evaluator = configured_evaluator(project, job, needs_evaluator, options.made_by)
     race = Race(
         project,
         competitors,
@@ -246,7 +264,8 @@ def benchmark(
         on_update,
         guard,
         measures_power=pace.budget >= _MIN_BUDGET_FOR_POWER,
-        evaluator=configured_evaluator(project, job, needs_evaluator, options.made_by),
+        evaluator=evaluator,
+        step_items=timed.items or _step_items(project, options, evaluator),
     )
     race.result.sample = timed.sample_text
     race.result.invocation = invocation_of("bench", project, options.as_flags())

@@ -9,7 +9,9 @@ from gpux_tui.providers.targets import AUTO, CPU_TARGET, Target, parse_target
 
 
 def runs_original(target: Target) -> bool:
-    return target.precision in (None, "fp32") and not target.variant and not target.model
+    return target.precision in (None, "fp32") and not (
+        target.variant or target.model or target.size
+    )
 
 
 def _run_same_model(first: Target, second: Target) -> bool:
@@ -17,6 +19,7 @@ def _run_same_model(first: Target, second: Target) -> bool:
         first.variant == second.variant
         and first.precision == second.precision
         and first.model == second.model
+        and first.size == second.size
     )
 
 

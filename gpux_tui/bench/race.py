@@ -19,6 +19,7 @@ from gpux_tui.bench.statistics import judge_rows, summarise_row
 from gpux_tui.bench.trial import Competitor, Trial
 from gpux_tui.bench.warnings import warn_of_machine, warn_of_plan, warn_of_row, warn_of_schedule
 from gpux_tui.compare.parity import Parity
+from gpux_tui.inputs.items import Item
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.project.project import Project
@@ -64,6 +65,7 @@ class Race:
 
     A `guard` may hold files from earlier work, which must then stay the same during this race.
     A `judge` that has the answers for the race's one shape spares running the reference again.
+    The steps around the model are timed on `step_items`.
     """
 
     def __init__(
@@ -77,6 +79,7 @@ class Race:
         measures_power: bool = False,
         evaluator: Evaluator | None = None,
         judge: Judge | None = None,
+        step_items: Sequence[Item] = (),
     ) -> None:
         self._project = project
         self._competitors = competitors
@@ -87,6 +90,7 @@ class Race:
         self._measures_power = measures_power
         self._evaluator = evaluator
         self._judge = judge
+        self._step_items = step_items
         self._load_meters: dict[str | None, LoadMeter] = {}
         self._finished_rows: list[RaceRow] = []
         self._started = time.monotonic()
@@ -129,7 +133,7 @@ class Race:
         goal = self._pace.goal
         batch_size = _batch_size(self._project, inputs)
         trials = [
-            Trial(competitor, inputs, goal, self._guard, self._job)
+            Trial(competitor, inputs, goal, self._guard, self._job, step_items=self._step_items)
             for competitor in self._competitors
         ]
 

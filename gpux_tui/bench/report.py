@@ -10,6 +10,7 @@ from gpux_tui.bench.goals import GOALS, goal_or_latency
 from gpux_tui.bench.results import DeviceUse, RaceRow, Result
 from gpux_tui.bench.statistics import is_noisy
 from gpux_tui.compare.parity import Parity
+from gpux_tui.predict.step_times import describe_steps
 from gpux_tui.session.placement import cpu_ops_text
 
 _PARITY_WORDS = {
@@ -166,7 +167,7 @@ def _token_lines(row: RaceRow) -> list[str]:
 
 
 def cost_lines(row: RaceRow) -> list[str]:
-    """Say what a run costs in processor time, and what the data's shapes cost in memory."""
+    """Say what a run costs in processor time, in other steps, and in memory for the data."""
     lines = []
     if row.cpu_ms and row.throughput:
         cores = row.cpu_ms * row.throughput / 1000
@@ -175,6 +176,8 @@ def cost_lines(row: RaceRow) -> list[str]:
             line += f" Idle threads then spin on {row.idle_cores:.1f}"
             line += "." if row.parsed_target.spin is False else "; try spin=false."
         lines.append(line)
+    if row.steps_ms:
+        lines.append(describe_steps(row.steps_ms, row.median_ms))
     if growth := row.growth:
         before = format_size(growth.before_bytes)
         after = format_size(growth.after_bytes)

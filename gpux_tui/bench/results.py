@@ -96,6 +96,9 @@ class RaceRow(BaseModel):
     cpu_ms: float | None = None  # This is the mean processor time of a run, over all threads.
     idle_cores: float | None = None  # Spinning threads keep so many busy just after a run.
 
+    # An answer takes these steps besides the run, such as decoding an image.
+    steps_ms: dict[str, float] | None = None
+
     # The times within a generation
     ttft_ms: float | None = None
     prompt_tokens_per_second: float | None = None

@@ -4,7 +4,7 @@ import contextlib
 import math
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from gpux_tui.accuracy.evaluator import LoadedTarget
@@ -15,14 +15,18 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.bench.meters import DeviceMeter
 from gpux_tui.bench.results import MemoryGrowth, ProcessTimings, RaceRow, Slice
 from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.items import Item
 from gpux_tui.inputs.workloads import FirstRun, Inputs
 from gpux_tui.model.guard import ModelChanged, ModelGuard
+from gpux_tui.predict.sized_inputs import inputs_at_size
+from gpux_tui.predict.step_times import measure_steps
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.session.explanations import explain_failure, label_node
 from gpux_tui.session.misread_inputs import refuse_misread_inputs
 from gpux_tui.session.placement import is_attention_on_cpu, left_on_cpu
 from gpux_tui.session.plans import Plan, make_plan
+from gpux_tui.tasks.opening import task_of
 from gpux_tui.workers.client import Worker
 from gpux_tui.workers.descriptions import summarise_hardware
 from gpux_tui.workers.environments import host_name
@@ -57,6 +61,7 @@ class Trial:
     """One competitor at one shape.
 
     A `resident` trial keeps its worker from one race to the next, until it is unloaded.
+    The steps around the model are timed on `step_items`.
     """
 
     def __init__(
@@ -67,6 +72,7 @@ class Trial:
         guard: ModelGuard,
         job: Job,
         resident: bool = False,
+        step_items: Sequence[Item] = (),
     ) -> None:
         self.row = RaceRow(target=competitor.label, dims=inputs.dims)
         self.resident = resident
@@ -82,6 +88,7 @@ class Trial:
         self._project = competitor.project
         self._target = competitor.target
         self._inputs = inputs
+        self._step_items = step_items
         self._guard = guard
         self._job = job
         self._timeout = self._project.config.runtime.timeout
@@ -137,6 +144,7 @@ class Trial:
         """Make the target's plan and any variant, and record them in the row."""
         target = self._target.served() if self._as_served else self._target
         self.row.host = host_name(target.env)
+        self._inputs = inputs_at_size(self._project, self._inputs, target.size, self._job)
         plan = make_plan(self._project, target, self._job, self._inputs.dims, self._guard)
         self._plan = plan
         self._guard.add(plan.artifact, by_content=True)
@@ -210,6 +218,9 @@ class Trial:
         loaded = self._as_loaded_target(plan, session, first_run.outputs, timeout)
         self.row.parity = judge.check(self._target, loaded, self._job)
         self._record_placement(plan, session)
+        if self._step_items:
+            task = task_of(self._project).at_size(self._target.size)
+            self.row.steps_ms = measure_steps(task, self._step_items, loaded.run, self._job) or None
 
     def _run_sequence(self, plan: Plan, session: Session) -> MemoryGrowth | None:
         """Run the data's shapes in their order, which decides how far an arena grows."""

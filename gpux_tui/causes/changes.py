@@ -90,7 +90,7 @@ def _shared_settings(reference: Target, target: Target) -> Target:
     """Return the reference with only those settings that it keeps on the target's provider."""
     both_run_onnx = all(PROVIDERS[each.provider].runs_onnx for each in (reference, target))
     shared = Target(reference.provider, reference.env, trusted=reference.trusted)
-    shared = _with_keys(shared, reference, _THREAD_KEYS)
+    shared = _with_keys(shared, reference, [*_THREAD_KEYS, "size"])
     if not PROVIDERS[reference.provider].runs_onnx:
         return _with_keys(shared, reference, ["model"])
     if not both_run_onnx:

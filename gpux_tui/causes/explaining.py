@@ -148,6 +148,9 @@ def _explain_answers(question: Question, stage: Stage, explanation: Explanation,
     """Trace the target's error, unless the race has shown that its answers match."""
     project = question.target.project
     inputs = question.inputs
+    if project.at_size(stage.target.size) is not project:
+        explanation.notes.append("At another size there are no tensors to compare. Use eval.")
+        return
     if inputs.judged and stage.row.parity:
         explanation.parity = stage.row.parity
         if not stage.row.differs:

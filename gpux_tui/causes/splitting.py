@@ -24,6 +24,7 @@ from gpux_tui.causes.recording import Recording, record
 from gpux_tui.causes.steps import Step
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.shapes.dimensions import dims_of
+from gpux_tui.predict.sized_inputs import inputs_at_size
 from gpux_tui.profile.attribution import Kernel
 from gpux_tui.project.project import Project
 from gpux_tui.session.plans import Plan, make_plan
@@ -44,7 +45,7 @@ def _typical(project: Project, inputs: Inputs) -> Inputs:
     by_size = sorted(inputs.judged, key=value_count)
     feeds = by_size[len(by_size) // 2]
     dims = inputs.dims | dims_of(project.model.inputs, feeds)
-    return replace(inputs, feeds=feeds, dims=dims, others=())
+    return replace(inputs, feeds=feeds, dims=dims, others=(), items=())
 
 
 def _scaled(kernels: Sequence[Kernel], factor: float) -> list[Kernel]:
@@ -107,7 +108,7 @@ def _at_race_speed(times: KernelTimes, drift: float) -> KernelTimes:
 
 def split_step(project: Project, step: Step, inputs: Inputs, job: Job) -> Split:
     """Measure the kernels on both sides of a step, or raise an error with the reason."""
-    inputs = _typical(project, inputs)
+    inputs = _typical(project, inputs_at_size(project, inputs, step.after.target.size, job))
     timeout = project.config.runtime.timeout
     plans = []
     for stage in (step.before, step.after):

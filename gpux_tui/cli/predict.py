@@ -112,6 +112,7 @@ def predict(
     from gpux_tui.datasets.dataset import typed_request
     from gpux_tui.predict.prediction_files import PredictionFile
     from gpux_tui.predict.predictions import Predictions, runner_for, typed_rows
+    from gpux_tui.predict.step_times import describe_steps
     from gpux_tui.project.protection import protect
     from gpux_tui.tasks.opening import open_task
 
@@ -153,12 +154,23 @@ def predict(
                 deque(results, maxlen=0)
     count = predictions.count
     bad = predictions.bad.count
+    seconds = time.monotonic() - began
     if as_json:
-        totals = {"count": count, "failed": bad, "cut": predictions.answerer.cuts.cut}
-        closing = json_text({**totals, "target": str(runner.plan.target)}, indent=False)
+        totals = {
+            "count": count,
+            "failed": bad,
+            "cut": predictions.answerer.cuts.cut,
+            "target": str(runner.plan.target),
+            "seconds": seconds,
+            "model_ms": predictions.model_ms,
+            "steps_ms": predictions.steps_ms or None,
+        }
+        closing = json_text(totals, indent=False)
         print(f"\n], {closing.removeprefix('{')}", flush=True)
     answered = f"{count - bad:,} of {count:,} rows" if bad else plural(count, "row")
-    took = f"{time.monotonic() - began:.1f} s{_method(predictions)}"
+    took = f"{seconds:.1f} s{_method(predictions)}"
     wrote = f" Wrote {output}." if file else ""
+    if predictions.steps_ms:
+        say(describe_steps(predictions.steps_ms, predictions.model_ms), "dim")
     say(f"Answered {answered} on {runner.plan.description} in {took}.{wrote}", "dim")
     raise typer.Exit(1 if bad else 0)

@@ -129,6 +129,7 @@ def run(
     from gpux_tui.outputs.saving import output_format
     from gpux_tui.outputs.summaries import json_ready
     from gpux_tui.project.protection import protect
+    from gpux_tui.session.resolve import chosen_target
     from gpux_tui.session.runner import open_on_provider
     from gpux_tui.session.trace import finish_trace, traced
     from gpux_tui.session.working_inputs import run_inputs
@@ -139,6 +140,7 @@ def run(
     with project_job(project, config, trust=trust) as (opened, job):
         protect(output, opened, inputs=source.possible_files(), targets=[provider])
         encode = output_format(output, None if benchmark else opened.model.outputs)
+        opened = opened.at_size(chosen_target(opened, provider).size)
         inputs = _read_inputs(opened, source, may_generate=benchmark, job=job)
         with open_on_provider(opened, provider, job, traced) as runner:
             inputs, outputs, elapsed_ms = run_inputs(runner, inputs, job)

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 
-from gpux_tui.base.errors import InputError
+from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.text import format_shape, listing, plural, shorten
 from gpux_tui.config.diagnostics import FILL_PORTS, Fix, KeyPath, Severity
 from gpux_tui.config.document import Document
+from gpux_tui.config.image_size import require_resizable
 from gpux_tui.config.resolve import declared_dims, fits_shape, stored_sweeps
 from gpux_tui.config.schema import Config, OutputSection, PortSection
 from gpux_tui.config.task_code import TaskCode
@@ -29,6 +30,7 @@ def check_model(
     _check_shared_dims(document, config, model)
     _check_dim_names(document, config, model)
     _check_profiles(document, config, model)
+    _check_size(document, config, model)
     _check_task(document, config, model)
     _check_evaluation(document, config, model)
     _check_steps(document, config, task_code)
@@ -176,6 +178,15 @@ def _check_profile(
             cause = f'This shape does not fit "{name}".'
             remedy = f"The model's shape is {format_shape(model_shape)}."
             document.report("error", "profile", path, cause, remedy)
+
+
+def _check_size(document: Document, config: Config, model: Model) -> None:
+    if size := config.runtime.gpu.size:
+        try:
+            require_resizable(config, model, size)
+        except GpuxError as error:
+            path = ("runtime", "gpu", "size")
+            document.report("error", "bad-value", path, error.cause, error.remedy)
 
 
 def _check_task(document: Document, config: Config, model: Model) -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gpux_tui.config.image_size import preprocessed_dims
 from gpux_tui.config.schema import Config, GpuSection
 from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes.dimensions import Dims, canonical_dims
@@ -51,8 +52,8 @@ def stored_sweeps(config: Config) -> dict[str, list[int]]:
 
 
 def configured_dims(config: Config, model: Model) -> Dims:
-    """Return the sizes from the inputs' shapes, overridden by the first ones of benchmark.dims."""
-    dims: Dims = {}
+    """Return the sizes from preprocessing, the inputs' shapes and benchmark.dims; the last wins."""
+    dims = preprocessed_dims(config, model)
     for port in model.inputs:
         dims |= declared_dims(config, port)
     first_sizes = {name: sizes[0] for name, sizes in stored_sweeps(config).items()}

@@ -108,6 +108,9 @@ class GpuSection(Section):
     model: FilePath | None = key(
         "A file to run in place of model.source, which stays the reference."
     )
+    size: ImageSide | None = key(
+        "For a model of dynamic size: resize images to this, and not as the reference does."
+    )
     optimize: OptimizeLevel | None = key(
         "ONNX Runtime's level of graph optimization; all by default."
     )

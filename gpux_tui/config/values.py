@@ -267,7 +267,7 @@ Count = Annotated[int, Field(ge=1, le=2**31)]
 Length = Annotated[int, Field(ge=0, le=2**62)]
 Seconds = Annotated[float, Field(gt=0, le=10**6)]
 Dimension = Annotated[int | str | None, BeforeValidator(_read_dimension)]
-ImageSide = Annotated[int, Field(ge=1, le=2**14)]
+ImageSide = Annotated[int, Field(ge=1, le=limits.IMAGE_SIDE)]
 WidthAndHeight = Annotated[
     list[ImageSide], Field(min_length=2, max_length=2), BeforeValidator(_as_pair)
 ]

@@ -93,7 +93,15 @@ def evaluate(project: Project, options: EvalOptions, job: Job) -> Evaluated:
         targets = _default_targets(project, options, evaluator, inputs, job)
         competitors = [Competitor(str(target), project, target) for target in targets]
     pace = Pace(options.budget, rounds=2 if len(competitors) > 1 else 1)
-    race = Race(project, competitors, pace, job, guard=guard, evaluator=evaluator).run([inputs])
+    race = Race(
+        project,
+        competitors,
+        pace,
+        job,
+        guard=guard,
+        evaluator=evaluator,
+        step_items=evaluator.some_items(),
+    ).run([inputs])
     answers = {
         competitor.label: evaluator.answers[str(competitor.target)]
         for competitor in competitors

@@ -8,6 +8,7 @@ from gpux_tui.base.advice import Advice, CommandLineHint
 from gpux_tui.base.text import UNKNOWN, format_count, format_ms, plural, printable, shorten
 from gpux_tui.compare.scores import format_points, format_span
 from gpux_tui.evaluate.results import Evaluation, Standing
+from gpux_tui.predict.step_times import describe_steps
 
 Cell = Callable[[Standing], str]
 # A narrow screen drops these columns, the first ones first.
@@ -221,10 +222,19 @@ def problems_in(result: Evaluation, evaluator: Evaluator) -> list[str]:
     return problems + evaluator.warnings()
 
 
+def _step_notes(result: Evaluation) -> list[str]:
+    """Describe the steps around the first target, which differ little for the others."""
+    for target in result.targets:
+        if target.steps_ms:
+            return [f"{target.target}: {describe_steps(target.steps_ms, target.median_ms)}"]
+    return []
+
+
 def notes_on(result: Evaluation, evaluator: Evaluator) -> list[str]:
     notes = []
     if not all(target.is_reference for target in result.targets):
         notes.append("To pass, a target needs " + evaluator.rule)
+    notes += _step_notes(result)
     for target in result.targets:
         if target.calibrated:
             notes.append(

@@ -21,6 +21,7 @@ class Standing(Scores):
     changed: int | None = None  # This counts the rows whose answer is not the reference's.
     classes: list[ClassResult] | None = None  # The classes that lost most come first.
     median_ms: float | None = None
+    steps_ms: dict[str, float] | None = None  # An answer takes these steps besides the run.
     speedup: float | None = None  # This is relative to the first target.
     verdict: Verdict | None = None
     tokens_per_second: float | None = None

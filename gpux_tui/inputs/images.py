@@ -19,25 +19,16 @@ from gpux_tui.inputs.image_files import Formats, ImageFile
 from gpux_tui.inputs.image_files import is_image as is_image
 from gpux_tui.inputs.resizing import FittedImage, ImageFit, Size, resize_and_crop
 from gpux_tui.inputs.unsupported import refusal
+from gpux_tui.model.signature.images import ImageInput, image_input
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 
 # An upload may not have every format, since for some, such as EPS, Pillow starts another program.
 _UPLOAD_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
-_MODE_BY_CHANNELS: dict[object, str] = {1: "L", 3: "RGB", 4: "RGBA"}
 _LEVELS = 256
 # A file of a few kilobytes can decode to a gigabyte, so large images take turns on one thread.
 _LARGE_PIXELS = 32_000_000
 _LARGE_DECODER = ThreadPoolExecutor(1)
-
-
-class _ImageLayout(NamedTuple):
-    """What the shape of a model's input says about the images that it takes."""
-
-    mode: str
-    fixed_size: list[int] | None  # This is the width and the height, if both are fixed.
-    is_channels_last: bool
-    has_batch_axis: bool
 
 
 class EncodedImage(NamedTuple):
@@ -45,28 +36,19 @@ class EncodedImage(NamedTuple):
     fit: ImageFit
 
 
-def image_port(project: Project) -> Port | None:
-    """Return the input that takes an image. One with a batch axis is preferred."""
-    for rank in (4, 3):
-        for port in project.model.inputs:
-            if len(port.type.shape or ()) == rank and port.type.dtype not in ("int64", "bool"):
-                return port
-    return None
-
-
-def _require_image_port(project: Project) -> Port:
-    port = image_port(project)
-    if port is None:
+def _require_image_input(project: Project) -> ImageInput:
+    found = image_input(project.model.inputs)
+    if found is None:
         cause = "The model has no input that accepts an image."
         raise InputError(cause, "Give JSON or a .npy file.")
-    return port
+    return found
 
 
 def fit_of_tensor(project: Project, feeds: Feeds) -> ImageFit:
     """Return the fit of pixels that were given as a tensor, which is their own original."""
-    port = _require_image_port(project)
-    shape = np.shape(feeds[port.name])
-    height, width = shape[-3:-1] if _layout_of(port).is_channels_last else shape[-2:]
+    layout = _require_image_input(project)
+    shape = np.shape(feeds[layout.port.name])
+    height, width = shape[-3:-1] if layout.is_channels_last else shape[-2:]
     return ImageFit.whole(Size(width, height))
 
 
@@ -82,11 +64,11 @@ def encode_upload(project: Project, content: bytes, name: str, job: Job) -> Enco
 def _encode(
     project: Project, source: Path | bytes, name: str, formats: Formats, job: Job
 ) -> EncodedImage:
-    port = _require_image_port(project)
+    layout = _require_image_input(project)
+    port = layout.port
     settings = project.config.preprocessing
     if settings.unsupported:
         raise InputError(*refusal(project, "preprocessing", settings.unsupported))
-    layout = _layout_of(port)
     image, fit = _decode_and_resize(ImageFile(source, name, formats), layout, settings, job)
 
     with timed_step("normalize"):
@@ -104,21 +86,8 @@ def _encode(
     return EncodedImage(feeds, fit)
 
 
-def _layout_of(port: Port) -> _ImageLayout:
-    shape = port.type.shape or ()
-    axes = shape[-3:]
-    is_channels_last = axes[2] in _MODE_BY_CHANNELS and axes[0] not in _MODE_BY_CHANNELS
-    if is_channels_last:
-        height, width, channels = axes
-    else:
-        channels, height, width = axes
-    fixed_size = [width, height] if isinstance(width, int) and isinstance(height, int) else None
-    mode = _MODE_BY_CHANNELS.get(channels, "RGB")
-    return _ImageLayout(mode, fixed_size, is_channels_last, has_batch_axis=len(shape) == 4)
-
-
 def _decode_and_resize(
-    file: ImageFile, layout: _ImageLayout, settings: PreprocessingSection, job: Job
+    file: ImageFile, layout: ImageInput, settings: PreprocessingSection, job: Job
 ) -> FittedImage:
     # Where the image is padded, it is the padding that brings it to the model's fixed size.
     fixed_size = None if settings.custom.pad else layout.fixed_size

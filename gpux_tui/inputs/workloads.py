@@ -15,6 +15,7 @@ from gpux_tui.inputs.casting import (
     fill_in,
     first_step_inputs,
 )
+from gpux_tui.inputs.items import Item
 from gpux_tui.inputs.sources import complete, from_file, from_typed
 from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes.dimensions import (
@@ -70,6 +71,7 @@ class Inputs:
     guessed: tuple[str, ...] = ()  # These dimensions may be changed if the model does not run.
     others: tuple[Feeds, ...] = ()  # This is the rest of a sample of data, which is timed in turn.
     sequence: tuple[Feeds, ...] = ()  # These rows have the data's shapes, in the data's order.
+    items: tuple[Item, ...] = ()  # A sample of data has the item of each of `judged`.
     # Such work is timed for throughput with a server's settings, and may be batched.
     is_served_in_batches: ClassVar[bool] = True
 

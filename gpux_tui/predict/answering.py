@@ -1,13 +1,16 @@
 """From rows to a task's predictions: in their order, in bounded memory, and past any bad row."""
 
+import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gpux_tui.base.errors import GpuxError, InputError, RunTimeout, WorkerDied, explain
 from gpux_tui.base.jobs import Job
+from gpux_tui.base.step_clock import StepClock
 from gpux_tui.base.text import plural
 from gpux_tui.batching.policy import BatchPolicy, Run, token_budget, value_count
 from gpux_tui.batching.trial import BatchTrial, TrialResult
@@ -49,6 +52,12 @@ class Answered(NamedTuple):
         if self.row.place:
             return f"{self.row.place}: " + str(self.error)
         return str(self.error)
+
+
+class _StartedWindow(NamedTuple):
+    window: Window
+    taken: list[tuple[Row, PendingItem]]
+    outcomes: Iterator[list[_Outcome]]  # There is a list for each batch.
 
 
 def _require_single_rows(project: Project) -> None:
@@ -103,7 +112,7 @@ class Answerer:
         """
         if not task.runs_user_code:  # The user's own preprocess gives the batch axis itself.
             _require_single_rows(task.project)
-        self._task = _holding_tokenizer(task)
+        self._task = _holding_tokenizer(task).at_size(plan.target.size)
         self._project = self._task.project
         self._plan = plan
         self._run = run
@@ -117,6 +126,7 @@ class Answerer:
         self._rows_done = 0
         self._share_done = 0.0
         self.cuts = Cuts()
+        self.clock = StepClock()
         self.trial: TrialResult | None = None  # It stays None until some rows can tell.
         self.has_batched = False
 
@@ -213,52 +223,67 @@ class Answerer:
             self.has_batched = True
         return [(batch, outputs)]
 
-    def _outcomes(self, batches: Sequence[Batch]) -> Iterator[_Outcome]:
+    def _start_window(self, rows: Iterator[Row], pool: Executor | None) -> _StartedWindow | None:
+        """A pool begins the window's runs at once. With none, each runs when it is asked for."""
+        window = Window(self._task)
+        with self.clock.running():
+            taken = self._fill(window, rows)
+        if not taken:
+            return None
+        batches = window.batches(self._policy_for(window.requests))
+        outcomes = pool.map(self._run_batch, batches) if pool else map(self._run_batch, batches)
+        return _StartedWindow(window, taken, outcomes)
+
+    def _started_windows(self, rows: Iterator[Row]) -> Generator[_StartedWindow, None, None]:
+        """With streams, the next window is prepared while one runs, so that no stream waits."""
         if self._streams == 1:
-            for batch in batches:
-                yield from self._run_batch(batch)
+            while started := self._start_window(rows, None):
+                yield started
             return
         pool = ThreadPoolExecutor(self._streams)
         try:
-            for outcomes in pool.map(self._run_batch, batches):
-                yield from outcomes
+            started = self._start_window(rows, pool)
+            while started:
+                following = self._start_window(rows, pool)
+                yield started
+                started = following
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _run_window(self, window: Window, rows: Sequence[Row], title: str) -> None:
-        requests = window.requests
-        batches = window.batches(self._policy_for(requests))
-        share_at_end = rows[-1].done
+    def _finish_window(self, started: _StartedWindow, title: str) -> list[Answered]:
+        window, taken, outcomes = started
+        run_count = len(window.requests)
+        share_at_end = taken[-1][0].done
         runs_done = 0
-        for batch, outcome in self._outcomes(batches):
+        for batch, outcome in itertools.chain.from_iterable(outcomes):
             if isinstance(outcome, GpuxError):
                 window.fail(batch, outcome)
             else:
-                window.finish(batch, outcome)
+                with self.clock.running():
+                    window.finish(batch, outcome)
             runs_done += len(batch)
-            of_window = runs_done / len(requests)
+            of_window = runs_done / run_count
             fraction = None
             if share_at_end is not None:
                 fraction = self._share_done + of_window * (share_at_end - self._share_done)
-            rows_done = self._rows_done + int(of_window * len(rows))
+            rows_done = self._rows_done + int(of_window * len(taken))
             self._job.say(f"{title}: {plural(rows_done, 'row')}", fraction)
-        self._rows_done += len(rows)
+        self._rows_done += len(taken)
         self._share_done = share_at_end or 0
-
-    def _answer_window(self, rows: Iterator[Row], title: str) -> list[Answered]:
-        window = Window(self._task)
-        taken = self._fill(window, rows)
-        if taken:
-            self._run_window(window, [row for row, _ in taken], title)
-        return [Answered(row, item.prediction, item.error) for row, item in taken]
+        results = [Answered(row, item.prediction, item.error) for row, item in taken]
+        # The inputs must not stay in memory while the next window fills.
+        taken.clear()
+        window.clear()
+        return results
 
     def answer(self, rows: Iterable[Row], title: str = "Answering") -> Iterator[Answered]:
-        remaining = iter(rows)
-        while results := self._answer_window(remaining, title):
-            if self._needs_prediction and all(result.error for result in results):
-                raise _nothing_answered(results)
-            self._needs_prediction = False
-            yield from results
+        with closing(self._started_windows(iter(rows))) as windows:
+            for started in windows:
+                results = self._finish_window(started, title)
+                if self._needs_prediction and all(result.error for result in results):
+                    raise _nothing_answered(results)
+                self._needs_prediction = False
+                yield from results
 
     def report_cuts(self) -> None:
         self.cuts.report(self._project, self._job)

@@ -1,8 +1,10 @@
 """`predict`: a task's answers to items or to a data file, as they come."""
 
 import itertools
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from gpux_tui.base.advice import Advice, Setting
@@ -11,17 +13,21 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import escape_bytes
 from gpux_tui.datasets.cells import fold, json_value
 from gpux_tui.datasets.dataset import Row, names_data
-from gpux_tui.inputs.items import Item, items_in
+from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.items import EmbeddedImage, Item, items_in
 from gpux_tui.inputs.rows import RowItem, SentFile
 from gpux_tui.predict.answering import Answered, Answerer
 from gpux_tui.project.project import Project
 from gpux_tui.session.build_store import use_build
+from gpux_tui.session.loader import Prepare
 from gpux_tui.session.plans import Plan
 from gpux_tui.session.runner import Runner, open_runner
 from gpux_tui.tasks.task import AnyTask
+from gpux_tui.workers.session import Outputs
 
 _MAX_REPORTED = 100
 _MANY_ROWS = 100
+_MANY_FILES = 16  # A file, such as an image, is far more work than a row of text.
 _MAX_STREAMS = 8
 _LARGE_MODEL_BYTES = 2**30  # Each stream needs its own activations.
 
@@ -83,7 +89,10 @@ def runner_for(
     """Open a runner that suits the number of rows, and return it with all of those rows."""
     remaining = iter(rows)
     head = list(itertools.islice(remaining, _MANY_ROWS))
-    prepare = _with_a_stream_per_core if len(head) == _MANY_ROWS else use_build
+    file_count = sum(isinstance(row.item, Path | EmbeddedImage) for row in head)
+    prepare: Prepare = use_build
+    if len(head) == _MANY_ROWS or file_count >= _MANY_FILES:
+        prepare = _with_a_stream_per_core
     runner = open_runner(project, target, job, prepare)
     runner.timeout = project.config.runtime.timeout * (runner.plan.target.streams or 1)
     return runner, itertools.chain(head, remaining)
@@ -115,9 +124,28 @@ class Predictions:
         self._rows = rows
         self.count = 0
         self.bad = BadRows(job)
-        self.answerer = Answerer(
-            task, runner.plan, lambda feeds: runner.run(feeds, job)[0], job, max_rows=max_rows
-        )
+        self._runner = runner
+        self._job = job
+        self._run_ms = 0.0
+        self._lock = threading.Lock()
+        self.answerer = Answerer(task, runner.plan, self._run, job, max_rows=max_rows)
+
+    def _run(self, feeds: Feeds) -> Outputs:
+        outputs, milliseconds = self._runner.run(feeds, self._job)
+        with self._lock:
+            self._run_ms += milliseconds
+        return outputs
+
+    @property
+    def model_ms(self) -> float:
+        """Return the model's mean time for a row so far. That of several streams overlaps."""
+        return self._run_ms / max(self.count, 1)
+
+    @property
+    def steps_ms(self) -> dict[str, float]:
+        """Return the mean time of each other step for a row, if the task times any."""
+        totals = self.answerer.clock.milliseconds
+        return {name: total / max(self.count, 1) for name, total in totals.items()}
 
     def __iter__(self) -> Iterator[Answered]:
         for answered in self.answerer.answer(self._rows, "Predicting"):

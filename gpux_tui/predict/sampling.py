@@ -1,43 +1,65 @@
 """A few rows of the user's data to time, with its range of lengths."""
 
-from collections.abc import Iterable
+import random
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.batching.policy import row_shapes, value_count
 from gpux_tui.datasets.dataset import Row, spread
 from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.items import Item
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.shapes.dimensions import dims_of
 from gpux_tui.tasks.task import AnyTask, TaskError
 
 _SAMPLED_ROWS = 256
-_MAX_SAMPLED_VALUES = 2**21
+# Sampling stops at the first number of values, or at the second if the rows are few till then.
+_USUAL_SAMPLED_VALUES = 2**21
+_MAX_SAMPLED_VALUES = 2**24
+_ENOUGH_ROWS = 5
 _MAX_TIMED = 16
 
 
-def _feeds_of(task: AnyTask, rows: Iterable[Row], job: Job) -> list[Feeds]:
-    all_feeds = []
-    problems = []
+class SampledRun(NamedTuple):
+    item: Item
+    feeds: Feeds
+
+
+def runs_of(task: AnyTask, row: Row, problems: list[str], job: Job) -> list[SampledRun]:
+    """Return the runs that a row needs. A bad row has none, and is added to `problems`."""
+    job.check()
+    if row.item is None:
+        problems.append(f"{row.place}: {row.problem}")
+        return []
+    try:
+        examples = task.preprocess(row.item, job.without_warnings())
+    except TaskError:
+        raise
+    except (GpuxError, OSError) as error:
+        problems.append(f"{row.place}: {error}")
+        return []
+    return [SampledRun(row.item, example.feeds) for example in examples]
+
+
+def _sampled_runs(task: AnyTask, rows: Sequence[Row], job: Job) -> list[SampledRun]:
+    runs_by_row: dict[int, list[SampledRun]] = {}
+    problems: list[str] = []
     size = 0
-    for row in rows:
-        job.check()
-        if row.item is None:
-            problems.append(f"{row.place}: {row.problem}")
-        elif size < _MAX_SAMPLED_VALUES:
-            try:
-                for example in task.preprocess(row.item, job.without_warnings()):
-                    all_feeds.append(example.feeds)
-                    size += value_count(example.feeds)
-            except TaskError:
-                raise
-            except (GpuxError, OSError) as error:
-                problems.append(f"{row.place}: {error}")
-    if not all_feeds:
+    # Large rows end the sample early, and those must not all be from the start of the data.
+    for index in random.Random(0).sample(range(len(rows)), len(rows)):
+        has_enough = size >= _USUAL_SAMPLED_VALUES and len(runs_by_row) >= _ENOUGH_ROWS
+        if has_enough or size >= _MAX_SAMPLED_VALUES:
+            break
+        if runs := runs_of(task, rows[index], problems, job):
+            runs_by_row[index] = runs
+            size += sum(value_count(run.feeds) for run in runs)
+    if not runs_by_row:
         raise InputError(f"No row can be used. {problems[0]}")
     if problems:
         job.warn(f"Bad rows are left out of the sample, such as {problems[0]}")
-    return all_feeds
+    return [run for index in sorted(runs_by_row) for run in runs_by_row[index]]
 
 
 def sample_inputs(
@@ -46,11 +68,16 @@ def sample_inputs(
     """Return inputs whose sizes are spread like the rows', with the median one first."""
     rows = list(rows)
     sampled = [rows[index] for index in spread(len(rows), _SAMPLED_ROWS)]
-    by_size = sorted(_feeds_of(task, sampled, job), key=value_count)
+    by_size = sorted(_sampled_runs(task, sampled, job), key=lambda run: value_count(run.feeds))
     count = min(max_timed, _MAX_TIMED)
-    if len({row_shapes(feeds) for feeds in by_size}) == 1:
+    if len({row_shapes(run.feeds) for run in by_size}) == 1:
         count = 1
-    timed = [by_size[index] for index in spread(len(by_size), count)]
-    median = timed.pop(len(timed) // 2)
-    dims = dims_of(task.project.model.inputs, median)
-    return Inputs(median, dims, generated=False, others=tuple(timed))
+    others = [by_size[index] for index in spread(len(by_size), count)]
+    median = others.pop(len(others) // 2)
+    return Inputs(
+        median.feeds,
+        dims_of(task.project.model.inputs, median.feeds),
+        generated=False,
+        others=tuple(run.feeds for run in others),
+        items=tuple(run.item for run in (median, *others)),
+    )

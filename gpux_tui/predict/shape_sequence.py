@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import replace
 
-from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.batching.policy import row_shapes, value_count
 from gpux_tui.datasets.dataset import Row, spread
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.workloads import Inputs
-from gpux_tui.tasks.task import AnyTask, TaskError
+from gpux_tui.predict.sampling import runs_of
+from gpux_tui.tasks.task import AnyTask
 
 SCANNED_ROWS = 5000
 _MAX_SCANNED_VALUES = 2**27
@@ -21,19 +21,10 @@ _RUNS_OF_A_SHAPE = 2
 
 
 def _feeds_in_order(task: AnyTask, rows: Sequence[Row], job: Job) -> Iterator[Feeds]:
-    quiet = job.without_warnings()
     for row in rows:
-        job.check()
-        if row.item is None:
-            continue
-        try:
-            examples = task.preprocess(row.item, quiet)
-        except TaskError:
-            raise
-        except (GpuxError, OSError):
-            continue  # The timed sample has warned of bad rows.
-        for example in examples:
-            yield example.feeds
+        # The timed sample has warned of bad rows.
+        for run in runs_of(task, row, [], job):
+            yield run.feeds
 
 
 def shortened(all_feeds: Iterator[Feeds], max_runs: int) -> list[Feeds]:

@@ -88,6 +88,9 @@ class Window:
     def requests(self) -> list[Feeds]:
         return [run.feeds for run in self._runs.values()]
 
+    def clear(self) -> None:
+        self._runs.clear()
+
     def batches(self, policy: BatchPolicy) -> list[Batch]:
         runs = list(self._runs.values())
         sizes = [policy.size_of(run.feeds) for run in runs]

@@ -21,6 +21,7 @@ from gpux_tui.model.analysis.scopes import scope_path
 from gpux_tui.model.graph import Graph, Node
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.model.reading import read_model
+from gpux_tui.predict.sized_inputs import inputs_at_size
 from gpux_tui.profile.attribution import Kernel, attribute
 from gpux_tui.profile.calls import name_unnamed_nodes
 from gpux_tui.profile.events import ProfilerEvent, read_timings
@@ -204,6 +205,7 @@ def profile(
         tempfile.TemporaryDirectory(prefix="gpux-") as scratch,
     ):
         target = target or settled_target(project, inputs, job)
+        inputs = inputs_at_size(project, inputs, target.size, job)
         plan = make_plan(project, target, job, inputs.dims, guard)
         graph = graph or project.model.declared_graph
         timeout = project.config.runtime.timeout

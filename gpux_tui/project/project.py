@@ -1,7 +1,7 @@
 """An open project: a valid config and its model."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import exists, path_in, without_part
 from gpux_tui.base.text import plural
 from gpux_tui.config.checks import Checked, check_config, unreadable
+from gpux_tui.config.image_size import config_at_size
 from gpux_tui.config.resolve import configured_dims, configured_target
 from gpux_tui.config.schema import Config
 from gpux_tui.config.storage import read_text
@@ -61,6 +62,13 @@ class Project:
     @property
     def is_export(self) -> bool:
         return EXPORTED_KEY.removeprefix("metadata.") in self.config.metadata
+
+    def at_size(self, size: int | None) -> "Project":
+        """Return the project as a target of this `size` runs it, or itself if nothing changes."""
+        if size is None:
+            return self
+        config = config_at_size(self.config, self.model, self.dims(), size)
+        return self if config is self.config else replace(self, config=config)
 
     def path(self, written: str) -> Path:
         return path_in(self.folder, written)

@@ -109,6 +109,7 @@ KEYS: dict[str, Callable[[str], Any]] = {
     "keep": read_layers,
     "block": read_block,
     "data": _read_path,
+    "size": _integer_reader(1, limits.IMAGE_SIDE),
     "precision": read_precision,
     "device": str,
     "threads": _integer_reader(0, limits.THREADS),
@@ -133,6 +134,7 @@ class Target:
     keep: str | None = None
     block: int | None = None
     data: str | None = None
+    size: int | None = None
     precision: str | None = None
     device: str | None = None
     threads: int | None = None

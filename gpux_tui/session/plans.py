@@ -301,6 +301,7 @@ def finished_model(
     """Return the target's variant, made for this processor, or else its model as it is."""
     if not variant_of(resolved.target):
         return resolved.model
+    project = project.at_size(resolved.target.size)
     variant = Variant(project, resolved.model, resolved.target, project.dims(dims), cpu)
     model = variant.model(job)
     return half_variant(model, job) if halves_blocks(resolved.target) else model

@@ -6,6 +6,7 @@ from pathlib import Path
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import require_file
 from gpux_tui.base.jobs import Job
+from gpux_tui.config.image_size import require_resizable
 from gpux_tui.model.executorch import may_hold_code
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.project import Project
@@ -14,7 +15,7 @@ from gpux_tui.providers.targets import AUTO, NEEDS_INPUTS, PRECISION_STEPS, Targ
 from gpux_tui.providers.translation import check_memory, check_target, lacks_cap, variant_of
 
 # When a target moves to another provider, these keys may go with it.
-_THREAD_KEYS = ("threads", "spin")
+_PORTABLE_KEYS = ("threads", "spin", "size")
 _FILE_KEYS = ("arena", "optimize", "model", "variant")
 _PRECISION_KEYS = ("keep", "block", "data")
 
@@ -69,7 +70,7 @@ def _file_suffix(provider: str) -> str:
 
 def moved_to(provider: str, target: Target) -> Target:
     """Return a target for another provider, with those of this one's settings that suit it."""
-    keys = list(_THREAD_KEYS)
+    keys = list(_PORTABLE_KEYS)
     # The other settings belong to a file, so they are dropped if the provider cannot run it.
     if _file_suffix(provider) == _file_suffix(target.provider):
         keys.extend(_FILE_KEYS)
@@ -150,6 +151,8 @@ def resolve(project: Project, target: Target, job: Job) -> Resolved:
         job.warn(f"{provider.title} has no memory cap, so memory is ignored.")
         target = replace(target, memory=None)
     check_target(target)
+    if target.size:
+        require_resizable(project.config, project.model, target.size)
     if not provider.runs_onnx:
         return Resolved(target, _program_files(project, target), project.model)
     model = read_model(project.path(target.model)) if target.model else project.model

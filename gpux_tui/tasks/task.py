@@ -1,5 +1,6 @@
 """What every task offers. Callers ask a task to do something, and never which task it is."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
@@ -80,6 +81,15 @@ class Task(ABC, Generic[Prediction, Label]):
         if name not in self._by_prompt:
             self._by_prompt[name] = type(self)(with_prompt(self.project, name))
         return self._by_prompt[name]
+
+    def at_size(self, size: int | None) -> Self:
+        """Return the task for a target of this `size`."""
+        project = self.project.at_size(size)
+        if project is self.project:
+            return self
+        task = copy.copy(self)
+        task.project = project
+        return task
 
     def require_predictions(self) -> None:
         """Raise an error if the task cannot give one prediction for each item."""

@@ -72,6 +72,7 @@ class Samples:
     """Inputs from the target's `data`, else from runtime.calibration, else evaluation.data."""
 
     def __init__(self, project: Project, target: Target) -> None:
+        project = project.at_size(target.size)
         self._project = project
         self._task = task_of(project)
         self._files = [] if target.data else calibration_files(project)

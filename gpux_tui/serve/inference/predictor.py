@@ -39,6 +39,7 @@ from gpux_tui.serve.inference.loading import ReplicaLoader
 from gpux_tui.session.batch_trial import allowed_batching
 from gpux_tui.session.explanations import label_node
 from gpux_tui.session.plans import Plan
+from gpux_tui.session.resolve import chosen_target
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.tasks.task import AnyTask
 from gpux_tui.workers.failures import NodeError, OutOfMemory
@@ -109,6 +110,7 @@ class Predictor:
         """`provider` and `workers` override the config."""
         last_tokenizer = replaces.project.tokenizer if replaces else None
         project = with_tokenizer(project, job, last_tokenizer)
+        project = project.at_size(chosen_target(project, provider).size)
         require_trusted(project)
         task_of(project).start(job)
         self.project: Project = with_usable_input(project, job)
