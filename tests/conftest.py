@@ -138,6 +138,11 @@ def digits(tmp_path):
 
 
 @pytest.fixture
+def shapes(tmp_path):
+    return _sample_copy("shapes", tmp_path)
+
+
+@pytest.fixture
 def encoder(tmp_path):
     return _sample_copy("encoder", tmp_path)
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpux_tui.base.limits import IMAGE_SIDE
 from gpux_tui.cli.advice import in_flags
 from gpux_tui.cli.evaluate import typed_limits
 from gpux_tui.cli.options import (
@@ -95,6 +96,12 @@ def tune(
     fixed: Annotated[
         bool, typer.Option("--fixed", help="Also try a variant that is fixed to this shape.")
     ] = False,
+    size: Annotated[
+        list[int] | None,
+        typer.Option(
+            min=1, max=IMAGE_SIDE, help="Also try images of this size. It may be repeated."
+        ),
+    ] = None,
     env: Annotated[
         str | None,
         typer.Option(metavar="NAME", help="Search only this environment, such as another machine."),
@@ -127,6 +134,7 @@ def tune(
         budget=budget,
         goal=goal,
         fixed=fixed,
+        sizes=size or (),
         request=typed_request(data, column, limit, label, labels_are, metric),
         limits=typed_limits(max_drop, min_agreement, max_kl),
         env=env,

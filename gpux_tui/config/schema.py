@@ -304,6 +304,9 @@ class BenchmarkSection(Section):
 
 class TuningSection(Section):
     inputs: FilePath | None = key("A folder of real inputs on which tune judges accuracy.")
+    sizes: list[ImageSide] = key(
+        "Other sizes of image to try, for a model of dynamic size.", [], max_length=16
+    )
     budget: Seconds = key(
         "The time limit for tune, in seconds. For generate, the default is 300.", 90
     )

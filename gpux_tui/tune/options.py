@@ -1,10 +1,11 @@
 """What a search is asked for, which takes precedence over the project's config."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gpux_tui.accuracy.limits import Limits
+from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_from
@@ -28,6 +29,7 @@ class TuneOptions:
     budget: float | None = None
     goal: str = "latency"
     fixed: bool = False
+    sizes: Sequence[int] = ()  # These sizes of image are tried besides the config's own.
     request: DataRequest = field(default_factory=DataRequest)
     limits: Limits = field(default_factory=Limits)
     env: str | None = None  # Only this environment is searched. It may be another machine's.
@@ -57,6 +59,7 @@ class TuneOptions:
             "--budget": self.budget and max(self.budget, _MIN_BUDGET),
             "--goal": self.goal,
             "--fixed": self.fixed,
+            "--size": [str(size) for size in self.sizes],
             "--env": self.env,
         }
 
@@ -118,6 +121,17 @@ def budget_of(project: Project, options: TuneOptions) -> float:
     if "budget" in stored.model_fields_set:
         return stored.budget
     return task_of(project).usual_tuning_budget or stored.budget
+
+
+def searched_sizes(project: Project, options: TuneOptions) -> list[int]:
+    """Return the other sizes of image to try, the largest first."""
+    asked = set(options.sizes or project.config.tuning.sizes)
+    sizes = [size for size in sorted(asked, reverse=True) if project.at_size(size) is not project]
+    has_data = options.request.data or project.config.evaluation.data
+    if sizes and (options.compares_tensors or not has_data):
+        remedy = Advice("Name it with ", Setting.DATA, ".")
+        raise InputError("Only data can show whether another size keeps the answers.", remedy)
+    return sizes
 
 
 def apply_options(project: Project, options: TuneOptions, job: Job) -> Project:

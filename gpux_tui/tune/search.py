@@ -24,7 +24,13 @@ from gpux_tui.tune.forms import family_of, form_of, has_settings
 from gpux_tui.tune.leaderboard import CLEAR_GAIN, Leaderboard
 from gpux_tui.tune.memo import Memo
 from gpux_tui.tune.notes import NO_TIME_TO_RACE
-from gpux_tui.tune.options import TuneOptions, apply_options, budget_of, searched_env
+from gpux_tui.tune.options import (
+    TuneOptions,
+    apply_options,
+    budget_of,
+    searched_env,
+    searched_sizes,
+)
 from gpux_tui.tune.repair import DecoderRepairer, Repairer
 from gpux_tui.tune.result import Candidate, Screening, Standings, TuneResult
 from gpux_tui.tune.saving import known_criteria, needed_settings
@@ -66,6 +72,7 @@ class _Search:
         on_best_so_far: Callable[[TuneResult | None], None],
     ) -> None:
         options = replace(options, env=searched_env(opened, options))
+        options = replace(options, sizes=searched_sizes(opened, options))
         original = Target("cpu", options.env)
         environment, _ = choose_environment(original, job)
         host = environment.host

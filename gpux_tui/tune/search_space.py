@@ -96,6 +96,8 @@ class SearchSpace:
             first += forms.first
             if self.options.fixed:
                 first.append(replace(plain, variant="fixed"))
+            for size in self.options.sizes:
+                first += [replace(form, size=size) for form in (plain, *forms.first)]
             first_stage.append(self._without_duplicate(first, plain))
             later_stage.append(self._without_duplicate(forms.later, plain))
         return [_interleaved(first_stage), _interleaved(later_stage)]

@@ -16,6 +16,7 @@ _VALUES = {
     "keep": st.sampled_from(["a", "/x/MatMul+no", "1.10+a, b+null"]),
     "block": st.sampled_from([16, 256]),
     "data": st.sampled_from(["rows.csv", "my data/1"]),
+    "size": st.integers(1, 2**14),
     "precision": st.sampled_from(PRECISIONS),
     "device": TEXTS,
     "threads": st.integers(0, 1024),
