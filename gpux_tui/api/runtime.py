@@ -22,12 +22,11 @@ from gpux_tui.engine.worker import Operations
 from gpux_tui.inputs.casting import Feeds, cast_inputs
 from gpux_tui.inputs.items import is_one_item
 from gpux_tui.model.reading import read_model
-from gpux_tui.predict.prediction_files import PredictionFile
+from gpux_tui.predict.destinations import open_destination
 from gpux_tui.predict.predictions import Predictions, as_prediction, given_rows
 from gpux_tui.project.info import ModelInfo, model_info
 from gpux_tui.project.location import CONFIG_NAMES, Location
 from gpux_tui.project.project import Project, open_project
-from gpux_tui.project.protection import protect
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.providers.targets import Target
@@ -256,11 +255,13 @@ class GPUXRuntime:
         top: int = 0,
         batch_size: int | None = None,
         prompt: str | None = None,
+        score_threshold: float | None = None,
+        iou_threshold: float | None = None,
     ) -> Any:
         """Return the task's prediction: a dict for one item, or a list for a list or an array.
 
         For `data` or an iterator, return an iterator that holds only some rows at a time.
-        With `output`, write that file instead, and return the number of rows.
+        With `output`, write that file or folder instead, and return the number of rows.
         """
         runner = self._require_runner()
         project = runner.project
@@ -270,7 +271,8 @@ class GPUXRuntime:
             raise InputError("columns is not a dict.", 'Write it like {"text": "sentence"}.')
         if self._task is None or self._task.project is not project:
             self._task = open_task(project)
-        task = self._task.with_prompt(prompt)
+        thresholds = {"score_threshold": score_threshold, "iou_threshold": iou_threshold}
+        task = self._task.with_prompt(prompt).with_thresholds(thresholds)
         if top and not task.ranks_classes:
             self._job.warn(f"top has no effect, since {task.entry.name} ranks no classes.")
 
@@ -286,9 +288,7 @@ class GPUXRuntime:
         results = Predictions(task, runner, rows, self._job, batch_size)
 
         if output is not None:
-            data_paths = [str(dataset.path)] if dataset else []
-            protect(Path(output), project, inputs=data_paths)
-            PredictionFile(Path(output), task, dataset, top).write(results)
+            open_destination(os.fspath(output), task, dataset, top, self._job).write(results)
             return results.count
         stream = (as_prediction(task, result, top) for result in results)
         if dataset or isinstance(inputs, Iterator):

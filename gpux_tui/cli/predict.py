@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import os
+import sys
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -25,9 +26,11 @@ from gpux_tui.cli.options import (
 from gpux_tui.cli.terminal import json_text, project_job, say
 
 if TYPE_CHECKING:
+    from gpux_tui.base.jobs import Job
     from gpux_tui.datasets.dataset import Row
     from gpux_tui.predict.answering import Answered
     from gpux_tui.predict.predictions import Predictions
+    from gpux_tui.tasks.shown_boxes import ShownBox
     from gpux_tui.tasks.task import AnyTask
 
 
@@ -39,12 +42,23 @@ def _in_words(task: AnyTask, result: Answered, top: int) -> str:
     return task.summary(result.prediction)
 
 
+def _print_boxes(boxes: list[ShownBox]) -> None:
+    labels = [shorten(printable(box.label)) for box in boxes]
+    width = max(map(len, labels), default=0)
+    for label, box in zip(labels, boxes, strict=True):
+        corners = ", ".join(str(round(side)) for side in box.corners)
+        print(f"  {label:{width}}  {box.score:6.1%}  [{corners}]")
+
+
 def _as_lines(task: AnyTask, results: Iterable[Answered], top: int) -> Iterator[Answered]:
     from gpux_tui.inputs.items import describe_item
 
     for result in results:
         item = shorten(describe_item(result.row.item), 100)
         print(f"{printable(_in_words(task, result, top))}\t{printable(item)}")
+        is_only_input = not result.row.place
+        if is_only_input and not result.error:
+            _print_boxes(task.boxes(result.prediction))
         yield result
 
 
@@ -73,11 +87,32 @@ def _method(predictions: Predictions) -> str:
     return ", in batches" if predictions.answerer.has_batched else ""
 
 
+def _folder_of_images(task: AnyTask, inputs: list[str]) -> str | None:
+    """Return the only input if it is a folder, which a model of images takes as its data."""
+    if len(inputs) != 1 or "image" not in task.columns:
+        return None
+    name = inputs[0].removeprefix("@")
+    return name if name and os.path.isdir(task.project.find_file(name)) else None  # noqa: PTH112
+
+
+def _input_rows(task: AnyTask, inputs: list[str], pairs: list[str], job: Job) -> Iterable[Row]:
+    from gpux_tui.inputs.contents import read_piped_input
+    from gpux_tui.predict.predictions import given_rows, typed_rows
+
+    if inputs == ["-"] and "image" in task.columns:
+        return given_rows(task, [read_piped_input(sys.stdin.buffer)], is_alone=True)
+    return typed_rows(task, inputs, pairs, job)
+
+
 def predict(
     project: ProjectArgument = None,
     inputs: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[INPUT]...", help="Texts, images or JSON.", show_default=False),
+        typer.Argument(
+            metavar="[INPUT]...",
+            help="Texts, images, a folder of images, or JSON.",
+            show_default=False,
+        ),
     ] = None,
     pair: Annotated[
         list[str] | None,
@@ -94,10 +129,26 @@ def predict(
     limit: LimitOption = None,
     target: TargetOption = None,
     output: Annotated[
-        Path | None,
-        typer.Option("--output", "-o", help="Write .csv, .tsv, .jsonl, .json, .parquet or .npy."),
+        str | None,
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="Write .csv, .tsv, .jsonl, .json, .parquet or .npy. For a detector, .json is "
+            "COCO's results, and a folder gets drawn pictures.",
+        ),
     ] = None,
     top: Annotated[int, typer.Option(min=0, help="Show this many of the likeliest classes.")] = 0,
+    score_threshold: Annotated[
+        str | None,
+        typer.Option(metavar="X", help="For a detector: the lowest score of a box, such as 0.5."),
+    ] = None,
+    iou_threshold: Annotated[
+        str | None,
+        typer.Option(
+            metavar="X", help="For a detector: NMS drops a box that overlaps a better one by more."
+        ),
+    ] = None,
     batch_size: Annotated[
         int | None,
         typer.Option(
@@ -110,10 +161,9 @@ def predict(
 ) -> None:
     """Give the task's answer for each input, or for each row of a data file."""
     from gpux_tui.datasets.dataset import typed_request
-    from gpux_tui.predict.prediction_files import PredictionFile
-    from gpux_tui.predict.predictions import Predictions, runner_for, typed_rows
+    from gpux_tui.predict.destinations import open_destination
+    from gpux_tui.predict.predictions import Predictions, runner_for
     from gpux_tui.predict.step_times import describe_steps
-    from gpux_tui.project.protection import protect
     from gpux_tui.tasks.opening import open_task
 
     remedy = "Give texts, images or JSON after the project, or --data FILE."
@@ -121,13 +171,14 @@ def predict(
         raise InputError("Inputs and --data cannot be used together.", remedy)
     if not (inputs or data):
         raise InputError("There is nothing to predict.", remedy)
-    if (data and pair) or (not data and (column or limit)):
-        raise InputError(
-            "--pair works only with inputs; --column and --limit work only with --data."
-        )
+    thresholds = {"score_threshold": score_threshold, "iou_threshold": iou_threshold}
     with project_job(project, config, trust=trust) as (opened, job):
-        protect(output, opened, inputs=[*(inputs or ()), data], targets=[target])
-        task = open_task(opened).with_prompt(prompt)
+        task = open_task(opened).with_prompt(prompt).with_thresholds(thresholds)
+        data = data or _folder_of_images(task, inputs or [])
+        if (data and pair) or (not data and (column or limit)):
+            raise InputError(
+                "--pair works only with inputs; --column and --limit work only with --data."
+            )
         if top and not task.ranks_classes:
             job.warn(f"--top has no effect, since {task.entry.name} ranks no classes.")
         dataset = None
@@ -136,8 +187,12 @@ def predict(
             dataset = task.open_data(typed_request(data, column, limit), job, whole=True)
             rows = dataset.rows()
         else:
-            rows = typed_rows(task, inputs or (), pair or (), job)
-        file = PredictionFile(output, task, dataset, top) if output else None
+            rows = _input_rows(task, inputs or [], pair or [], job)
+        file = None
+        if output:
+            file = open_destination(
+                output, task, dataset, top, job, inputs=inputs or (), target=target
+            )
         runner, rows = runner_for(opened, target, rows, job)
         with runner:
             began = time.monotonic()

@@ -133,6 +133,7 @@ def run(
     from gpux_tui.session.runner import open_on_provider
     from gpux_tui.session.trace import finish_trace, traced
     from gpux_tui.session.working_inputs import run_inputs
+    from gpux_tui.tasks.opening import task_of
 
     source = _choose_source(given, file, text, pair)
     if output == Path("-"):
@@ -159,3 +160,5 @@ def run(
     if trace:
         summary += f" Trace: {trace}"
     say(summary, "dim")
+    if not benchmark and task_of(opened).finds_boxes:
+        say("These are the model's raw tensors. For boxes, give the image to gpux predict.", "dim")

@@ -18,6 +18,7 @@ from gpux_tui.inputs.casting import Feeds, as_array
 from gpux_tui.inputs.rows import RowItem
 from gpux_tui.inputs.sources import (
     complete,
+    followed,
     from_file,
     from_piped,
     from_values,
@@ -31,6 +32,7 @@ from gpux_tui.inputs.text.feeds import (
     given_texts,
     reads_text,
     takes_strings,
+    takes_text,
     token_rows,
 )
 from gpux_tui.inputs.text.tokenizing import Text, Tokens, tokenize
@@ -147,8 +149,11 @@ def items_in(project: Project, given: Any) -> list[Item]:
     if isinstance(given, Path | bytes):
         return [given]
     if hasattr(given, "save") and hasattr(given, "getpixel"):  # This is an image of Pillow.
+        from PIL import ImageOps
+
         buffer = io.BytesIO()
-        given.convert("RGBA").save(buffer, "PNG", compress_level=0)
+        # The copy has no EXIF, so it must be upright already.
+        ImageOps.exif_transpose(given).convert("RGBA").save(buffer, "PNG", compress_level=0)
         return [buffer.getvalue()]
     if _is_pair(project, given):
         return [(given[0], given[1])]
@@ -175,12 +180,14 @@ def is_one_item(project: Project, given: Any) -> bool:
 def typed_items(project: Project, typed: str, job: Job) -> list[Item]:
     """Return the items in what a user typed: a text, JSON, or the name of a file."""
     given = read_typed(project, typed, job, words_are_text=True)
+    if isinstance(given, Path):
+        given = followed(project, given)
     if isinstance(given, Path) and given.suffix.lower() in (".json", ".npy", ".npz"):
         if texts := texts_in(project, given):
             return list(texts)
         given = from_file(project, given, job)
     if isinstance(given, list) and given and all(isinstance(text, str) for text in given):
-        return list(given)
+        return list(given) if takes_text(project) else [project.find_file(name) for name in given]
     return [given] if isinstance(given, str) else items_in(project, given)
 
 
@@ -230,6 +237,8 @@ def _example_of(project: Project, item: Item, job: Job) -> Example:
     """The example of an image has its `ImageFit` as the context."""
     if isinstance(item, EmbeddedImage):
         item = Upload(item.name, item.read())
+    if isinstance(item, Path | bytes):
+        item = followed(project, item)
     if isinstance(item, Upload):
         from gpux_tui.inputs.images import encode_upload
 

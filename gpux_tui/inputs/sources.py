@@ -11,7 +11,7 @@ from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.files import require_file
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.paths import exists
+from gpux_tui.base.paths import exists, path_in
 from gpux_tui.inputs.casting import Feeds, cast_inputs, parse_json
 from gpux_tui.inputs.contents import (
     ARRAY_SIGNATURES,
@@ -146,13 +146,56 @@ def _parse_typed_json(project: Project, text: str) -> Any:
         raise InputError(error.cause, remedy) from error
 
 
+def _read_pipe(path: Path) -> bytes:
+    with path.open("rb") as pipe:
+        return read_piped_input(pipe, str(path))
+
+
+def _image_named_by(text: str | bytes) -> str | None:
+    """Return the name in JSON like {"image": "photo.jpg"}."""
+    with contextlib.suppress(InputError):
+        given = parse_json(text)
+        if isinstance(given, dict) and list(given) == ["image"] and isinstance(given["image"], str):
+            return given["image"]
+    return None
+
+
+def _follow_json_file(project: Project, path: Path) -> Path:
+    if not path.is_file() or path.stat().st_size > MAX_PATH_LENGTH:
+        return path
+    name = _image_named_by(path.read_bytes())
+    if name is None:
+        return path
+    beside = path_in(path.parent, name)
+    return beside if exists(beside) else project.find_file(name)
+
+
+def _follow_bytes(project: Project, content: bytes) -> Path | bytes:
+    if len(content) > MAX_PATH_LENGTH:
+        return content
+    text = content.decode("utf-8-sig", errors="replace").strip()
+    if not _looks_like_json(project, text):
+        return named_file(project, text, takes_text=False) or content
+    name = _image_named_by(text)
+    return project.find_file(name) if name else content
+
+
+def followed(project: Project, source: Path | bytes) -> Path | bytes:
+    """Return what a pipe holds, or the file that a source only names, which may be an image."""
+    if takes_text(project):
+        return source
+    if isinstance(source, bytes):
+        return _follow_bytes(project, source)
+    if source.is_fifo():
+        return _follow_bytes(project, _read_pipe(source))
+    return _follow_json_file(project, source) if source.suffix.lower() == ".json" else source
+
+
 def from_file(project: Project, path: Path, job: Job | None = None) -> Feeds:
     if path.is_dir():
         raise _folder_error(path)
     if path.is_fifo():  # This is /dev/stdin, for example, or a shell's <(…).
-        with path.open("rb") as pipe:
-            content = read_piped_input(pipe, str(path))
-        return from_piped(project, content, job)
+        return from_piped(project, _read_pipe(path), job)
     require_file(path)
     job = job or Job()
     if _is_for_task_file(project, path, job):

@@ -62,10 +62,10 @@ class PredictionFile:
             ".parquet": self._parquet,
         }
         if path.suffix.lower() not in formats:
-            cause = f"Predictions cannot be written as {path.name}."
-            raise GpuxError(
-                cause, "Use a file name that ends in .csv, .tsv, .jsonl, .json, .parquet or .npy."
-            )
+            remedy = "Use a file name that ends in .csv, .tsv, .jsonl, .json, .parquet or .npy."
+            if task.finds_boxes:
+                remedy += " For drawn pictures, name a folder, such as drawn/."
+            raise GpuxError(f"Predictions cannot be written as {path.name}.", remedy)
         self._write = formats[path.suffix.lower()]
 
     def write(self, results: Iterable[Answered]) -> None:

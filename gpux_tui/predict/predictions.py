@@ -14,7 +14,7 @@ from gpux_tui.base.text import escape_bytes
 from gpux_tui.datasets.cells import fold, json_value
 from gpux_tui.datasets.dataset import Row, names_data
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.items import EmbeddedImage, Item, items_in
+from gpux_tui.inputs.items import EmbeddedImage, Item, describe_item, items_in
 from gpux_tui.inputs.rows import RowItem, SentFile
 from gpux_tui.predict.answering import Answered, Answerer
 from gpux_tui.project.project import Project
@@ -183,6 +183,15 @@ def without_error_key(fields: dict[str, Any]) -> dict[str, Any]:
         return fields
     renamed = free_name("error", fields)
     return {renamed if name == "error" else name: value for name, value in fields.items()}
+
+
+def image_name(row: Row) -> str:
+    """Return the name of a row's image, with its subfolders if the data is a folder."""
+    name = describe_item(row.item)
+    in_folder = row.cells.get("file")
+    if isinstance(in_folder, str) and in_folder.endswith(f"/{name}"):
+        name = in_folder
+    return escape_bytes(name)
 
 
 def json_cells(row: Row) -> dict[str, Any]:

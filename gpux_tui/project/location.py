@@ -61,8 +61,10 @@ def _install_sample(name: str) -> Location:
     config = folder / CONFIG_NAMES[0]
     if not folder.is_dir():
         with building(folder) as draft:
-            for file in shipped.iterdir():
-                shutil.copyfile(file, draft / file.name)
+            for file in filter(Path.is_file, shipped.rglob("*")):
+                copy = draft / file.relative_to(shipped)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
     elif config.is_file() and digest(config) in _EARLIER_SAMPLE_CONFIGS:
         for file in shipped.iterdir():
             if not (folder / file.name).exists():

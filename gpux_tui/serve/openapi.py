@@ -15,6 +15,7 @@ from gpux_tui.project.project import Project
 from gpux_tui.serve import paths, task_requests
 from gpux_tui.serve.openai_requests import ChatRequest, TextRequest
 from gpux_tui.tasks.task import AnyTask
+from gpux_tui.tasks.thresholds import THRESHOLDS
 
 _FILE = {"type": "string", "format": "binary"}
 _FORM = {"type": "object", "properties": {"file": {"type": "array", "items": _FILE}}}
@@ -28,6 +29,16 @@ _ROWS = {
     "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _FILE}}},
 }
 _TOP = {"name": "top", "in": "query", "schema": {"type": "integer", "minimum": 0}}
+_SHARE = {"type": "number", "minimum": 0, "maximum": 1}
+_THRESHOLDS = [
+    {
+        "name": key,
+        "in": "query",
+        "description": f"It replaces postprocessing.{key}, and may also be a field of the form.",
+        "schema": _SHARE,
+    }
+    for key in THRESHOLDS
+]
 _AS_OPENAI = "The same format as OpenAI's, in one response or as server-sent events."
 
 
@@ -130,7 +141,12 @@ def _predictions_operation(task: AnyTask, schemas: dict[str, Any]) -> dict[str, 
     if "image" in task.columns:
         content = _IMAGES | content
     answer = f"predictions[], each with {' and '.join(task.fields)}."
-    parameters = [_TOP] if task.ranks_classes else []
+    parameters: list[object] = []
+    if task.ranks_classes:
+        parameters.append(_TOP)
+    if task.finds_boxes:
+        parameters += _THRESHOLDS
+        answer += " A detection has label, score, and box as [x1, y1, x2, y2] in pixels."
     return _operation(task.entry.name.capitalize(), content, answer, parameters)
 
 

@@ -2,8 +2,8 @@
 
 import codecs
 import contextlib
-from collections.abc import Sequence
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, BeforeValidator, Field
 from starlette.datastructures import Headers
@@ -17,6 +17,7 @@ from gpux_tui.inputs.text.feeds import given_texts, reads_text
 from gpux_tui.project.project import Project
 from gpux_tui.serve.bodies import read_json, refuse_other_fields, validated
 from gpux_tui.tasks.task import AnyTask
+from gpux_tui.tasks.thresholds import THRESHOLDS
 
 _AS_IMAGE = "Send the image itself, like curl --data-binary @photo.jpg, and not its path or URL."
 _BAD_FORM = ("The form is malformed, or has no file.", "Send it like curl -F file=@photo.jpg")
@@ -133,12 +134,17 @@ def read_form(body: bytes, content_type: str) -> list[tuple[str, str | Upload]]:
     return form.parts
 
 
-def _files_in_form(body: bytes, content_type: str) -> list[Item]:
+class SentImages(NamedTuple):
+    images: list[Item]
+    fields: dict[str, str]  # These are the parts of a form that are no files.
+
+
+def _images_in_form(body: bytes, content_type: str) -> SentImages:
     parts = read_form(body, content_type)
     files: list[Item] = [part for _, part in parts if isinstance(part, Upload)]
     if not files:
         raise InputError(*_BAD_FORM)
-    return files
+    return SentImages(files, {name: part for name, part in parts if isinstance(part, str)})
 
 
 def looks_like_json(body: bytes) -> bool:
@@ -146,22 +152,33 @@ def looks_like_json(body: bytes) -> bool:
     return start.startswith((b"{", b"["))
 
 
-def images_in(task: AnyTask, body: bytes, headers: Headers) -> list[Item]:
-    """Return the images that a request holds, or an empty list if its body is meant as JSON."""
+def images_in(task: AnyTask, body: bytes, headers: Headers) -> SentImages:
+    """Return the images that a request holds, of which there are none if it is meant as JSON."""
     content_type = headers.get("content-type", "")
     is_form = content_type.lower().startswith("multipart/form-data")
     if "image" not in task.columns:
         if is_form or content_type.startswith("image/"):
             raise InputError(f"{task.project.name} takes no images or uploads.", "Send JSON.")
-        return []
+        return SentImages([], {})
     if is_form:
-        return _files_in_form(body, content_type)
+        return _images_in_form(body, content_type)
     if not body:
         raise InputError("The body is empty.", _AS_IMAGE)
     # The content decides, since curl labels any body as a URL-encoded form.
     if looks_like_json(body):
-        return []
-    return [Upload("in the body", body)]
+        return SentImages([], {})
+    return SentImages([Upload("in the body", body)], {})
+
+
+def with_asked_thresholds(task: AnyTask, fields: Mapping[str, str]) -> AnyTask:
+    """Return the task with the thresholds among the fields of a query or a form."""
+    unknown = fields.keys() - {*THRESHOLDS, "top"}
+    if unknown and task.finds_boxes:
+        # A threshold under another name, such as conf, must not seem to have been used.
+        cause = f'This route has no setting "{shorten(min(unknown))}".'
+        raise InputError(cause, f"Use {' or '.join(THRESHOLDS)}.")
+    # A browser's form sends a field that was left empty too.
+    return task.with_thresholds({name: value for name, value in fields.items() if value})
 
 
 def _tensor_rows(task: AnyTask, given: dict[str, Any]) -> Sequence[Item]:

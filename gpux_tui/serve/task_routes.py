@@ -45,9 +45,6 @@ class TaskRoute(ABC):
         except InputError as error:
             raise BadSetting("prompt_name", str(error).rstrip(".")) from error
 
-    def _images(self, body: bytes) -> list[Item]:
-        return task_requests.images_in(self.task, body, self._request.headers)
-
     @abstractmethod
     def read(self, body: bytes) -> Sequence[Item]: ...
 
@@ -61,11 +58,14 @@ class PredictionsRoute(TaskRoute):
     _top = 0
 
     def read(self, body: bytes) -> Sequence[Item]:
-        items: Sequence[Item] = self._images(body)
+        images, form_fields = task_requests.images_in(self.task, body, self._request.headers)
+        fields = {**self._request.query_params, **form_fields}
+        self.task = task_requests.with_asked_thresholds(self.task, fields)
+        items: Sequence[Item] = images
         if not items:
             items, self._top = task_requests.read_items(self.task, body)
         if not self._top:
-            self._top = task_requests.read_top(self._request.query_params.get("top", 0))
+            self._top = task_requests.read_top(fields.get("top", 0))
         if self._top and not self.task.ranks_classes:
             raise BadSetting("top", f"{self.task.entry.name} ranks no classes, so leave it out")
         return items
@@ -86,7 +86,7 @@ class EmbeddingsRoute(TaskRoute):
     _dimensions: int | None = None
 
     def read(self, body: bytes) -> Sequence[Item]:
-        if images := self._images(body):
+        if images := task_requests.images_in(self.task, body, self._request.headers).images:
             return images
         fields = task_requests.read_embeddings(self.task, body)
         self._as_base64 = fields.encoding_format == "base64"
@@ -183,6 +183,6 @@ async def answer_task(
     def write_body() -> bytes:
         return to_json(route.write(items), indent=False)
 
-    is_quick = items.example_count <= _FEW_EXAMPLES and not route.task.runs_user_code
+    is_quick = items.example_count <= _FEW_EXAMPLES and not items.has_slow_steps
     content = await call(is_quick, write_body)
     return Response(content, headers=json_headers(warnings))

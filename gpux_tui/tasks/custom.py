@@ -89,6 +89,7 @@ def _describe_keys(answer: Mapping[str, Any]) -> str:
 class Custom(Task[Answer, RowLabel]):
     """Where the file leaves out a function, what gpux.yml says is done in its place."""
 
+    has_slow_steps = True
     runs_user_code = True
 
     def __init__(self, project: Project) -> None:

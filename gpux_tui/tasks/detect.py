@@ -21,6 +21,7 @@ from gpux_tui.tasks.detection.boxes import Boxes, Detections, ious
 from gpux_tui.tasks.detection.layouts import LAYOUTS, Layout
 from gpux_tui.tasks.detection.nms import suppress
 from gpux_tui.tasks.metrics.average_precision import MeanAveragePrecision
+from gpux_tui.tasks.shown_boxes import ShownBox
 from gpux_tui.tasks.task import Part, Task, TaskError, require_finite
 
 _MAX_LISTED = 8
@@ -33,7 +34,9 @@ _MIN_SCORE_FOR_MAP = 0.001
 class Detect(Task[Detections, LabelledBoxes]):
     metrics = (MeanAveragePrecision(),)
     fields = ("detections",)
+    finds_boxes = True
     has_classes = True
+    has_slow_steps = True
     _keeps_faint_boxes = False
 
     @cached_property
@@ -90,15 +93,19 @@ class Detect(Task[Detections, LabelledBoxes]):
         labels = self.settings.labels
         return labels[index] if 0 <= index < len(labels) else str(index)
 
-    def as_json(self, prediction: Detections, top: int = 0) -> dict[str, Any]:
+    def _shown_box(self, class_index: int, score: float | None, corners: list[float]) -> ShownBox:
+        rounded = tuple(round(side, _BOX_DECIMALS) for side in corners)
+        return ShownBox(self.class_name(class_index), class_index, score, rounded)
+
+    def boxes(self, prediction: Detections) -> list[ShownBox]:
         found = prediction.found
+        scores = map(plain_float, found.scores)
+        return list(map(self._shown_box, found.classes.tolist(), scores, found.corners.tolist()))
+
+    def as_json(self, prediction: Detections, top: int = 0) -> dict[str, Any]:
         detections = [
-            {
-                "label": self.class_name(found.classes[index]),
-                "score": plain_float(found.scores[index]),
-                "box": [round(side, _BOX_DECIMALS) for side in found.corners[index].tolist()],
-            }
-            for index in range(len(found))
+            {"label": box.label, "score": box.score, "box": list(box.corners)}
+            for box in self.boxes(prediction)
         ]
         return {"detections": detections}
 

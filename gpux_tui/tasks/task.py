@@ -27,6 +27,8 @@ from gpux_tui.project.project import Project
 from gpux_tui.tasks.metrics.agreement import Agreement, RowAgreement
 from gpux_tui.tasks.metrics.marks import RowMarks
 from gpux_tui.tasks.metrics.metric import Label, Metric, Prediction
+from gpux_tui.tasks.shown_boxes import ShownBox
+from gpux_tui.tasks.thresholds import with_thresholds
 from gpux_tui.workers.session import Outputs
 
 # An example with the outputs of its run. They have a batch axis of 1.
@@ -55,11 +57,15 @@ class Task(ABC, Generic[Prediction, Label]):
     example_item: Text = "Why is the sky blue?"
     # This is whether `ranking` gives classes, so that a user may ask for the top ones.
     ranks_classes = False
+    # This is whether `boxes` gives the whole prediction, so that it can be drawn on its image.
+    finds_boxes = False
     # This is whether `marks` gives classes, so that results can be shown by class.
     has_classes = False
     # This is whether a server's threads should sleep between runs, to leave it the cores.
     shares_cores = True
-    # The steps of such a task may take any time, so they never run on a server's event loop.
+    # Steps that may take long never run on a server's event loop.
+    has_slow_steps = False
+    # This is whether the task's steps are the user's own functions.
     runs_user_code = False
     # This is the variant to look at first, where the task has a better one than int8.
     usual_variant: str | None = None
@@ -90,6 +96,11 @@ class Task(ABC, Generic[Prediction, Label]):
         task = copy.copy(self)
         task.project = project
         return task
+
+    def with_thresholds(self, given: Mapping[str, object]) -> Self:
+        """Return the task with these in place of the config's, or raise if it has no such keys."""
+        project = with_thresholds(self.project, given)
+        return self if project is self.project else type(self)(project)
 
     def require_predictions(self) -> None:
         """Raise an error if the task cannot give one prediction for each item."""
@@ -168,6 +179,10 @@ class Task(ABC, Generic[Prediction, Label]):
 
     def spans(self, prediction: Prediction) -> list[Span]:
         """Return the parts of the item's text that the prediction marks, in their order."""
+        return []
+
+    def boxes(self, prediction: Prediction) -> list[ShownBox]:
+        """Return the parts of the item's image that the prediction marks, the best first."""
         return []
 
     # Judging predictions

@@ -46,8 +46,8 @@ class ItemList:
         return len(self.predictions) + len(self._pending) < len(self._items)
 
     @property
-    def runs_user_code(self) -> bool:
-        return self._task.runs_user_code
+    def has_slow_steps(self) -> bool:
+        return self._task.has_slow_steps
 
     @property
     def is_short(self) -> bool:

@@ -296,7 +296,7 @@ class Predictor:
 
     async def _run_window(self, items: ItemList, batches: list[Batch], deadline: _Deadline) -> None:
         is_one_row = len(batches) == 1 and len(batches[0]) == 1
-        is_quick = is_one_row and not items.runs_user_code
+        is_quick = is_one_row and not items.has_slow_steps
         finishing = asyncio.Lock()  # Two batches may hold parts of one item.
 
         async def run_in_one_lane() -> None:

@@ -1,0 +1,36 @@
+"""From the name of `predict`'s output to what writes it."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+from gpux_tui.base.jobs import Job
+from gpux_tui.datasets.dataset import Dataset
+from gpux_tui.predict.picture_folder import PictureFolder
+from gpux_tui.predict.prediction_files import PredictionFile
+from gpux_tui.project.protection import protect
+from gpux_tui.tasks.task import AnyTask
+
+
+def _names_folder(typed: str) -> bool:
+    path = Path(typed)
+    return typed.endswith(("/", os.sep)) or not path.suffix or path.is_dir()
+
+
+def open_destination(
+    typed: str,
+    task: AnyTask,
+    dataset: Dataset | None,
+    top: int,
+    job: Job,
+    *,
+    inputs: Iterable[str] = (),
+    target: str | None = None,
+) -> PredictionFile | PictureFolder:
+    """Refuse an output that cannot or must not be written, before any work is done."""
+    path = Path(typed)
+    if task.finds_boxes and typed != "-" and _names_folder(typed):
+        return PictureFolder(path, task, dataset, job)
+    data = str(dataset.path) if dataset else None
+    protect(path, task.project, inputs=[*inputs, data], targets=[target])
+    return PredictionFile(path, task, dataset, top)
