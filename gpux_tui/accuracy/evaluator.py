@@ -160,6 +160,9 @@ class Evaluator(ABC):
         items = map(self.item_at, spread(self.size, STEP_ITEMS))
         return [item for item in items if item is not None]
 
+    def label_at(self, row: int) -> Any:
+        return None
+
     def prediction_at(self, row: int, answers: Answers) -> Any:
         return None
 

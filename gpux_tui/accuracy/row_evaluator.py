@@ -298,6 +298,9 @@ class RowEvaluator(Evaluator):
     def item_at(self, row: int) -> Item | None:
         return self.rows[row].item
 
+    def label_at(self, row: int) -> Any:
+        return self.expected.labels[row]
+
     def prediction_at(self, row: int, answers: Answers) -> Any:
         return answers.details.predictions[row]
 

@@ -33,4 +33,4 @@ def open_destination(
         return PictureFolder(path, task, dataset, job)
     data = str(dataset.path) if dataset else None
     protect(path, task.project, inputs=[*inputs, data], targets=[target])
-    return PredictionFile(path, task, dataset, top)
+    return PredictionFile(path, task, dataset, top, job)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from PIL import Image, ImageDraw, ImageFont
 
 from gpux_tui.base.text import printable
-from gpux_tui.tasks.shown_boxes import ShownBox
+from gpux_tui.tasks.shown_boxes import ShownBox, class_colours
 
 # Lines and letters grow with the image, so that they look alike when it is fitted to a screen.
 _PIXELS_PER_LINE_PIXEL = 280
@@ -42,7 +42,7 @@ def _outline(box: ShownBox, image: Image.Image) -> tuple[int, int, int, int]:
     return left, top, right, bottom
 
 
-def _draw_caption(image: Image.Image, box: ShownBox, font_size: int) -> None:
+def _draw_caption(image: Image.Image, box: ShownBox, colour: str, font_size: int) -> None:
     font = _font(font_size)
     text = _caption(box)
     margin = font_size // 4
@@ -53,7 +53,7 @@ def _draw_caption(image: Image.Image, box: ShownBox, font_size: int) -> None:
     if top >= height:
         top -= height
     canvas = ImageDraw.Draw(image)
-    canvas.rectangle((left, top, left + width - 1, top + height - 1), box.colour)
+    canvas.rectangle((left, top, left + width - 1, top + height - 1), colour)
     canvas.text((left + margin, top), text, "black", font)
 
 
@@ -63,7 +63,8 @@ def draw_boxes(image: Image.Image, boxes: Sequence[ShownBox]) -> None:
     line_width = max(mean_side // _PIXELS_PER_LINE_PIXEL, _MIN_LINE_WIDTH)
     font_size = min(max(mean_side // _PIXELS_PER_FONT_PIXEL, _MIN_FONT_SIZE), _MAX_FONT_SIZE)
     canvas = ImageDraw.Draw(image)
+    colours = class_colours(boxes)
     for box in reversed(boxes):
-        canvas.rectangle(_outline(box, image), outline=box.colour, width=line_width)
+        canvas.rectangle(_outline(box, image), outline=colours[box.class_index], width=line_width)
     for box in reversed(boxes):
-        _draw_caption(image, box, font_size)
+        _draw_caption(image, box, colours[box.class_index], font_size)

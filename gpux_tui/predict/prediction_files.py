@@ -12,6 +12,7 @@ import numpy as np
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import writing
+from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
 from gpux_tui.base.text import format_shape
 from gpux_tui.datasets.cells import json_value
@@ -19,6 +20,7 @@ from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.outputs.saving import spreadsheet_text
 from gpux_tui.outputs.summaries import json_ready
 from gpux_tui.predict.answering import Answered
+from gpux_tui.predict.coco_results import CocoResults
 from gpux_tui.predict.predictions import as_prediction, free_names, json_cells, without_error_key
 from gpux_tui.tasks.task import AnyTask
 
@@ -48,7 +50,9 @@ def _first_answer(results: Iterator[Answered]) -> tuple[Any, list[Answered]]:
 class PredictionFile:
     """The file appears whole or not at all. An unknown format is refused before any work."""
 
-    def __init__(self, path: Path, task: AnyTask, dataset: Dataset | None, top: int) -> None:
+    def __init__(
+        self, path: Path, task: AnyTask, dataset: Dataset | None, top: int, job: Job
+    ) -> None:
         self._path = path
         self._task = task
         self._dataset = dataset
@@ -61,6 +65,8 @@ class PredictionFile:
             ".npy": self._array,
             ".parquet": self._parquet,
         }
+        if task.finds_boxes and path.suffix.lower() == ".json":
+            formats[".json"] = partial(self._coco_results, CocoResults(task, dataset, job))
         if path.suffix.lower() not in formats:
             remedy = "Use a file name that ends in .csv, .tsv, .jsonl, .json, .parquet or .npy."
             if task.finds_boxes:
@@ -97,6 +103,17 @@ class PredictionFile:
             file.write(separator + _json(as_prediction(self._task, answered, self._top)))
             separator = b",\n"
         file.write(b"\n]}\n")
+
+    def _coco_results(
+        self, coco: CocoResults, file: IO[bytes], results: Iterator[Answered]
+    ) -> None:
+        file.write(b"[")
+        separator = b"\n"
+        for answered in results:
+            for entry in coco.entries(answered):
+                file.write(separator + to_json(entry, indent=False))
+                separator = b",\n"
+        file.write(b"\n]\n")
 
     def _input_columns(self, first: Row) -> tuple[Sequence[str], Sequence[str]]:
         """Return the headings to write, and the keys of their cells."""

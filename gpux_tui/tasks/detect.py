@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -101,6 +102,16 @@ class Detect(Task[Detections, LabelledBoxes]):
         found = prediction.found
         scores = map(plain_float, found.scores)
         return list(map(self._shown_box, found.classes.tolist(), scores, found.corners.tolist()))
+
+    def labelled_boxes(self, label: LabelledBoxes, prediction: Detections) -> list[ShownBox]:
+        all_corners = label.corners_in(prediction.image_size).tolist()
+        boxes = []
+        for index, corners in enumerate(all_corners):
+            box = self._shown_box(int(label.classes[index]), None, corners)
+            if label.is_crowd[index]:
+                box = replace(box, label=f"{box.label} crowd")
+            boxes.append(box)
+        return boxes
 
     def as_json(self, prediction: Detections, top: int = 0) -> dict[str, Any]:
         detections = [

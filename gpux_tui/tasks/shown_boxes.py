@@ -1,6 +1,8 @@
 """Boxes as the fronts draw and write them, whichever task found them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from enum import Enum, auto
 
 # These are bright, to stand out on any photo. Yellow is left out, since it marks differences.
 _CLASS_COLOURS = (
@@ -22,6 +24,39 @@ class ShownBox:
     score: float | None  # A labelled box has none.
     corners: tuple[float, ...]  # These are x1, y1, x2 and y2, in the upright original's pixels.
 
+
+def class_colours(boxes: Iterable[ShownBox]) -> dict[int, str]:
+    """Give each class its usual colour, or the next free one if a class before it has that."""
+    colours: dict[int, str] = {}
+    for class_index in sorted({box.class_index for box in boxes}):
+        usual = class_index % len(_CLASS_COLOURS)
+        in_turn = _CLASS_COLOURS[usual:] + _CLASS_COLOURS[:usual]
+        taken = set(colours.values())
+        colours[class_index] = next((each for each in in_turn if each not in taken), in_turn[0])
+    return colours
+
+
+class BoxChange(Enum):
+    """How a box of a target stands to the reference's boxes."""
+
+    SAME = auto()
+    EXTRA = auto()
+    MISSING = auto()
+    # Both have these boxes, but with scores on either side of the threshold.
+    BARELY_EXTRA = auto()
+    BARELY_MISSING = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class NumberedBox:
+    number: int  # A box that the reference has too has the same number in both.
+    box: ShownBox
+    change: BoxChange = BoxChange.SAME
+
     @property
-    def colour(self) -> str:
-        return _CLASS_COLOURS[self.class_index % len(_CLASS_COLOURS)]
+    def differs(self) -> bool:
+        return self.change in (BoxChange.EXTRA, BoxChange.MISSING)
+
+
+def numbered(boxes: Iterable[ShownBox]) -> list[NumberedBox]:
+    return [NumberedBox(number, box) for number, box in enumerate(boxes, 1)]

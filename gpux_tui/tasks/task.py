@@ -13,6 +13,7 @@ from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_shape, listing, shorten
 from gpux_tui.compare.scores import MetricInfo
+from gpux_tui.datasets.boxes.image_sets import Id
 from gpux_tui.datasets.dataset import DataRequest, Dataset, Row
 from gpux_tui.datasets.modalities import Modality, usual_columns
 from gpux_tui.datasets.spans import Span
@@ -27,8 +28,8 @@ from gpux_tui.project.project import Project
 from gpux_tui.tasks.metrics.agreement import Agreement, RowAgreement
 from gpux_tui.tasks.metrics.marks import RowMarks
 from gpux_tui.tasks.metrics.metric import Label, Metric, Prediction
-from gpux_tui.tasks.shown_boxes import ShownBox
-from gpux_tui.tasks.thresholds import with_thresholds
+from gpux_tui.tasks.shown_boxes import NumberedBox, ShownBox
+from gpux_tui.tasks.thresholds import Thresholds, with_thresholds
 from gpux_tui.workers.session import Outputs
 
 # An example with the outputs of its run. They have a batch axis of 1.
@@ -97,7 +98,7 @@ class Task(ABC, Generic[Prediction, Label]):
         task.project = project
         return task
 
-    def with_thresholds(self, given: Mapping[str, object]) -> Self:
+    def with_thresholds(self, given: Thresholds) -> Self:
         """Return the task with these in place of the config's, or raise if it has no such keys."""
         project = with_thresholds(self.project, given)
         return self if project is self.project else type(self)(project)
@@ -185,6 +186,14 @@ class Task(ABC, Generic[Prediction, Label]):
         """Return the parts of the item's image that the prediction marks, the best first."""
         return []
 
+    def compared_boxes(self, actual: Prediction, expected: Prediction) -> list[NumberedBox]:
+        """Return a prediction's boxes, and those of the reference's that it lacks."""
+        return []
+
+    def labelled_boxes(self, label: Label, prediction: Prediction) -> list[ShownBox]:
+        """Return the boxes in a label. `prediction` is for the same item."""
+        return []
+
     # Judging predictions
 
     def for_evaluation(self) -> Self:
@@ -235,6 +244,10 @@ class Task(ABC, Generic[Prediction, Label]):
         the model's predictions, which shows how many classes there are.
         """
         return [None] * len(rows)
+
+    def category_ids(self, dataset: Dataset, job: Job) -> dict[int, Id]:
+        """Return the data's id for each of the model's classes that the data has."""
+        return {}
 
     def label_text(self, label: Label) -> str:
         return str(label)

@@ -10,6 +10,7 @@ from gpux_tui.project.project import Project
 
 # These are keys of `postprocessing`, with the words that messages use for them.
 THRESHOLDS = {"score_threshold": "score threshold", "iou_threshold": "IoU threshold"}
+Thresholds = Mapping[str, object]  # The values are as a user gave them, by those keys.
 
 
 def _read_threshold(project: Project, key: str, value: object) -> float:
@@ -23,7 +24,7 @@ def _read_threshold(project: Project, key: str, value: object) -> float:
         raise InputError(cause, "Give a number from 0 to 1, such as 0.5.") from None
 
 
-def with_thresholds(project: Project, given: Mapping[str, object]) -> Project:
+def with_thresholds(project: Project, given: Thresholds) -> Project:
     """Return the project with each given threshold that is not None."""
     values = {
         key: _read_threshold(project, key, given[key])

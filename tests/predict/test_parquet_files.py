@@ -42,7 +42,7 @@ def write(source, output, limit=None, results=None):
     task = task_of(sentiment())
     dataset = task.open_data(typed_request(source, limit=limit), Job())
     results = results or (Answered(row, POSITIVE) for row in dataset.rows())
-    PredictionFile(Path(output), task, dataset, 0).write(results)
+    PredictionFile(Path(output), task, dataset, 0, Job()).write(results)
 
 
 def written(cells, predicted):

@@ -1,5 +1,6 @@
 """The Run pane: the targets' answers to one input, in a chat, or on a data file."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -12,6 +13,7 @@ from gpux_tui.datasets.opening import TABLE_SUFFIXES
 from gpux_tui.evaluate.evaluation import EvalOptions, Evaluated, evaluate
 from gpux_tui.inputs.filenames import INPUT_SUFFIXES
 from gpux_tui.project.project import Project
+from gpux_tui.tasks.thresholds import THRESHOLDS, with_thresholds
 from gpux_tui.ui.background import BackgroundJobs
 from gpux_tui.ui.bars import settings_line
 from gpux_tui.ui.dialogs import Field, Form, PathPicker, read_number, read_words
@@ -77,6 +79,26 @@ def _default_data(project: Project | None) -> str:
     return ""
 
 
+def _thresholds_form(project: Project, chosen: Mapping[str, str]) -> Form:
+    settings = project.config.postprocessing
+    usual_iou = "the usual one for the model"
+    if settings.iou_threshold is not None:
+        usual_iou = f"{settings.iou_threshold:g}"
+    return Form(
+        "Thresholds (an evaluation uses those in gpux.yml)",
+        Field(
+            "Score: the lowest that a box may have, from 0 to 1",
+            chosen.get("score_threshold", ""),
+            f"{settings.score_threshold:g}",
+        ),
+        Field(
+            "IoU: a box is dropped if it overlaps a better one by more",
+            chosen.get("iou_threshold", ""),
+            usual_iou,
+        ),
+    )
+
+
 class RunPane(Pane):
     """Passes what the user types to the view that suits the model.
 
@@ -85,13 +107,18 @@ class RunPane(Pane):
 
     DEFAULT_CSS = """
     RunPane.-tall EvaluationView #changed-row { height: 35%; }
+    RunPane.-tall EvaluationView.-photos #figures { height: 22%; }
+    RunPane.-tall EvaluationView.-photos #changed-row { height: 1fr; }
+    RunPane.-tall EvaluationView.-photos LongTable { height: 6; }
     RunPane.-tall EvaluationView.-changed LongTable { display: block; }
     """
     SETTING_WORDS = RUN_PANE_WORDS
     BINDINGS = keys(
         ("enter", "run", "Run", "Run the model on what you typed, or on generated inputs"),
+        ("ctrl+l", "labels", "Labels", "Show or hide the labelled boxes of a changed image"),
         ("ctrl+t", "targets", "Targets", "Choose the targets to show side by side"),
         ("ctrl+e", "evaluate", "Evaluate", "Measure the targets on a data file"),
+        ("ctrl+k", "thresholds", "Thresholds", "Set a detector's score and IoU thresholds"),
         ("ctrl+f", "pick", "Pick file", "Pick an input or a data file"),
         ("ctrl+g", "export", "Export", "Write a report of the evaluation, or JSON"),
         ("ctrl+n", "new_chat", "New chat", "Forget the conversation"),
@@ -126,6 +153,11 @@ class RunPane(Pane):
         yield self.chat
         yield self.evaluation
 
+    def enter(self) -> None:
+        super().enter()
+        if self.state.project and self._shown is self.predictions:
+            self.predictions.offer_example(self.state.project)
+
     def on_unmount(self) -> None:
         self.targets.unload()
 
@@ -153,6 +185,7 @@ class RunPane(Pane):
         self._shown = shown
         for view in (self.predictions, self.chat, self.evaluation):
             view.display = view is shown
+        self.target_line.update()
         self.refresh_bindings()
 
     def _show_view(self) -> None:
@@ -189,11 +222,17 @@ class RunPane(Pane):
         else:
             self.fields.allow_pair(self.view.takes_pairs(project))
             self.view.open(project)
+            self.refresh_bindings()
         super().on_project()
 
     def _target_text(self, _width: int) -> Text:
         chosen = " ".join(self.targets.names) or "from gpux.yml (ctrl+t chooses others)"
-        return settings_line(Targets=chosen)
+        thresholds = self.predictions.thresholds if self._shown is self.predictions else {}
+        return settings_line(
+            Targets=chosen,
+            Score=thresholds.get("score_threshold", ""),
+            IoU=thresholds.get("iou_threshold", ""),
+        )
 
     def fail(self, error: Exception) -> None:
         self._show_view()
@@ -202,6 +241,11 @@ class RunPane(Pane):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "export":
             return self._shown is self.evaluation
+        if action == "labels":
+            return self.evaluation.has_labelled_boxes
+        if action == "thresholds":
+            # An evaluation is a record of the project, so it keeps to the config's thresholds.
+            return self._shown is self.predictions and self.predictions.finds_boxes
         return action not in self.view.HIDDEN_ACTIONS
 
     def action_run(self) -> None:
@@ -226,6 +270,23 @@ class RunPane(Pane):
             self.view.follow_targets()
 
         self.ask_targets(self.targets.names, choose)
+
+    def action_thresholds(self) -> None:
+        def choose(project: Project, values: list[str]) -> None:
+            given = {key: value for key, value in zip(THRESHOLDS, values, strict=True) if value}
+            with_thresholds(project, given)  # This raises for a value that is no threshold.
+            self.predictions.thresholds = given
+            self.target_line.update()
+            self.predictions.follow_targets()
+
+        def ask(project: Project) -> None:
+            form = _thresholds_form(project, self.predictions.thresholds)
+            self.ask(form, partial(choose, project))
+
+        self.when_open(ask)
+
+    def action_labels(self) -> None:
+        self.evaluation.toggle_labels()
 
     def action_pick(self) -> None:
         def run_file(path: str) -> None:

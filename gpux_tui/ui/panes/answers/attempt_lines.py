@@ -30,7 +30,7 @@ _SMALL_PICTURE_LINES = 4
 _LARGE_PICTURE_LINES = 12
 
 
-def _heading(reply: Reply, colour: str, width: int) -> Text:
+def reply_heading(reply: Reply, colour: str, width: int) -> Text:
     mark = toned(" ≠ differs", "warning") if reply.differs else Text()
     name = shorten(reply.target, width - mark.cell_len)
     heading = Text.assemble(safe(name, f"bold {colour}"), mark)
@@ -50,7 +50,7 @@ def _ranking_lines(ranking: LabelRanking, colour: str, width: int) -> Iterator[T
 
 
 def _reply_lines(reply: Reply, colour: str, width: int, class_count: int) -> Iterator[Text]:
-    yield _heading(reply, colour, width)
+    yield reply_heading(reply, colour, width)
     if reply.failed:
         for line in textwrap.wrap(in_run_keys(reply.note), width):
             yield toned(line, "error")
@@ -105,6 +105,11 @@ def attempt_lines(attempt: Attempt, width: int, is_tall: bool) -> Iterator[Text 
     if is_tall:
         yield ""
     yield from _reply_columns(attempt, width, is_tall)
+    yield from detail_lines(attempt)
+
+
+def detail_lines(attempt: Attempt) -> Iterator[Text | str]:
+    """Yield what the user's task printed, and the reference's output tensors."""
     if attempt.printed:
         yield ""
         yield from (safe(line, "dim") for line in attempt.printed)

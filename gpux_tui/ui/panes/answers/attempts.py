@@ -28,8 +28,11 @@ from gpux_tui.project.project import Project
 from gpux_tui.session.runner import Runner
 from gpux_tui.session.working_inputs import run_inputs
 from gpux_tui.tasks.opening import open_task
+from gpux_tui.tasks.shown_boxes import NumberedBox, numbered
 from gpux_tui.tasks.task import AnyTask, Part, TaskError
+from gpux_tui.tasks.thresholds import Thresholds
 from gpux_tui.ui.panes.answers.input_fields import TypedInput
+from gpux_tui.ui.panes.answers.photos import Photo, read_photo
 from gpux_tui.ui.panes.answers.pictures import find_picture
 from gpux_tui.ui.panes.answers.targets import ProjectTargets
 from gpux_tui.workers.session import Outputs
@@ -49,6 +52,7 @@ class Reply:
     text: str = ""  # This is the item's text, if the target or the reference marks spans in it.
     spans: Sequence[Span] = ()
     reference_spans: Sequence[Span] | None = None  # The reference's own reply has None.
+    boxes: Sequence[NumberedBox] = ()
     differs: bool = False
     failed: bool = False
 
@@ -64,6 +68,8 @@ class Attempt:
     summaries: list[Summary] = field(default_factory=list)  # These are of the reference's outputs.
     printed: Sequence[str] = ()  # The user's own task printed these lines.
     typed: str | None = None
+    photo: Photo | None = None  # This is the original image, if the replies' boxes go on it.
+    labels: Reply | None = None  # This holds the boxes that the data gives for the photo.
 
 
 def _prediction_reply(
@@ -76,12 +82,14 @@ def _prediction_reply(
         summary=task.summary(prediction),
         rankings=[task.ranking(prediction, TOP_CLASSES)],
         spans=task.spans(prediction),
+        boxes=numbered(task.boxes(prediction)),
     )
     if expected is not None:
         reply = replace(
             reply,
             summary=task.contrast(prediction, expected),
             reference_spans=task.spans(expected),
+            boxes=task.compared_boxes(prediction, expected),
             differs=not task.agrees_alone(prediction, expected),
         )
     if item is not None and (reply.spans or reply.reference_spans):
@@ -89,6 +97,10 @@ def _prediction_reply(
         if isinstance(text, str):
             reply = replace(reply, text=text)
     return reply
+
+
+def _photo_for(task: AnyTask, item: Item | None, job: Job) -> Photo | None:
+    return read_photo(task.project, item, job) if task.finds_boxes else None
 
 
 def _first_row(feeds: Feeds, outputs: Outputs) -> Part:
@@ -116,10 +128,14 @@ def _usable_task(project: Project, job: Job) -> AnyTask | None:
 class _InputRunner:
     """Runs one input on one target after another, and compares each with the first that ran."""
 
-    def __init__(self, project: Project, typed: TypedInput, job: Job) -> None:
+    def __init__(
+        self, project: Project, typed: TypedInput, thresholds: Thresholds, job: Job
+    ) -> None:
         self._project = project
         self._job = job
         self._task = _usable_task(project, job)
+        if self._task:
+            self._task = self._task.with_thresholds(thresholds)
         self._item = self._read_item(typed)
         self._examples = self._preprocess()
         self.inputs = self._make_inputs(typed)  # There is one for each run of the model.
@@ -158,6 +174,9 @@ class _InputRunner:
         else:
             return [make_inputs(project, {}, job=job)]
         return [given_inputs(project, feeds, job)]
+
+    def photo(self) -> Photo | None:
+        return _photo_for(self._task, self._item, self._job) if self._task else None
 
     def _task_reply(self, task: AnyTask, name: str, note: str, runs: Sequence[Outputs]) -> Reply:
         if self._examples:
@@ -218,11 +237,13 @@ def _title(typed: TypedInput, inputs: Inputs, has_picture: bool) -> str:
     return text or inputs.remark.removeprefix(", on ")
 
 
-def try_input(targets: ProjectTargets, typed: TypedInput, job: Job) -> Attempt:
+def try_input(
+    targets: ProjectTargets, typed: TypedInput, thresholds: Thresholds, job: Job
+) -> Attempt:
     """Run an input on each target. Of several targets, one that fails costs only its own reply."""
     printed: list[str] = []
     job = job.with_output(first_lines(printed.append))
-    input_runner = _InputRunner(targets.project, typed, job)
+    input_runner = _InputRunner(targets.project, typed, thresholds, job)
     replies = []
     for name in targets.names:
         try:
@@ -234,11 +255,12 @@ def try_input(targets: ProjectTargets, typed: TypedInput, job: Job) -> Attempt:
                 raise
             replies.append(Reply(name, str(error), failed=True))
     inputs = input_runner.inputs[0]
-    picture = None if inputs.generated else find_picture(inputs.feeds)
-    title = _title(typed, inputs, has_picture=picture is not None)
+    photo = input_runner.photo()
+    picture = None if inputs.generated or photo else find_picture(inputs.feeds)
+    title = _title(typed, inputs, has_picture=photo is not None or picture is not None)
     summaries = _summaries(input_runner.reference_outputs or {})
     shown = list(itertools.islice(summaries, _MAX_SUMMARIES))
-    return Attempt(title, replies, picture, inputs, shown, printed, typed.text)
+    return Attempt(title, replies, picture, inputs, shown, printed, typed.text, photo)
 
 
 def _disagreement_in_words(reference: str, change: Disagreement) -> Attempt:
@@ -264,6 +286,12 @@ def changed_row(evaluated: Evaluated, change: Disagreement, job: Job) -> Attempt
             prediction = evaluator.prediction_at(change.row, evaluated.answers[target])
             reply = _prediction_reply(task, target, "", item, prediction, expected)
             replies.append(replace(reply, differs=target in change.answers))
+    if photo := _photo_for(task, item, job):
+        label = evaluator.label_at(change.row)
+        labels = None
+        if label is not None:
+            labels = Reply("labels", boxes=numbered(task.labelled_boxes(label, expected)))
+        return Attempt(change.input, replies, photo=photo, labels=labels)
     picture = None
     is_text = isinstance(item, str | tuple)
     if not is_text:

@@ -16,7 +16,7 @@ from gpux_tui.evaluate.evaluation_report import evaluation_report
 from gpux_tui.evaluate.results import Evaluation
 from gpux_tui.reports.saving import ReportFile
 from gpux_tui.ui.bars import safe, toned
-from gpux_tui.ui.panes.answers.attempt_lines import attempt_lines
+from gpux_tui.ui.panes.answers.attempt_view import AttemptView
 from gpux_tui.ui.panes.answers.attempts import Attempt, changed_row
 from gpux_tui.ui.panes.answers.view import RUN
 from gpux_tui.ui.panes.answers.wording import in_run_keys
@@ -98,6 +98,8 @@ class EvaluationView(Vertical):
         #changed-row { height: 6; display: none; }
         LongTable { height: 22%; min-height: 5; display: none; }
         &.-changed #changed-row { display: block; }
+        &.-photos #figures { height: 5; }
+        &.-photos #changed-row { height: 1fr; }
     }
     """
 
@@ -105,9 +107,11 @@ class EvaluationView(Vertical):
         super().__init__()
         self._pane = pane
         self.figures = TextView(title="Evaluation", id="figures")
-        self.changed_row = TextView(id="changed-row")
+        self.changed_row = AttemptView(pane, id="changed-row")
         self.table = LongTable()
         self._evaluated: Evaluated | None = None
+        self._attempt: Attempt | None = None  # This is the changed row on screen.
+        self._wants_labels: bool | None = None  # Until the user chooses, a wide pane shows them.
 
     def compose(self) -> ComposeResult:
         yield self.figures
@@ -118,6 +122,8 @@ class EvaluationView(Vertical):
         self._evaluated = evaluated
         result = evaluated.result
         self.set_class(bool(result.changes), "-changed")
+        self.set_class(bool(result.changes) and evaluated.evaluator.task.finds_boxes, "-photos")
+        self._attempt = None
         self.figures.border_title = safe(report.headline(result))
         self.figures.show(partial(_figure_lines, evaluated))
         self.changed_row.show([])
@@ -127,6 +133,7 @@ class EvaluationView(Vertical):
         """Let go of the evaluation, which holds every answer."""
         if self._evaluated:
             self._evaluated = None
+            self._attempt = None
             self.figures.show([])
             self.table.show_message("")
 
@@ -183,7 +190,24 @@ class EvaluationView(Vertical):
         self._pane.tasks.start(RUN, work, self._show_changed_row, self._tell_error)
 
     def _show_changed_row(self, attempt: Attempt) -> None:
-        self.changed_row.show(lambda width: attempt_lines(attempt, width, self._pane.is_tall))
+        self._attempt = attempt
+        self.changed_row.show_attempt(attempt, self._shows_labels)
+        self._pane.refresh_bindings()
+
+    @property
+    def has_labelled_boxes(self) -> bool:
+        return self._attempt is not None and self._attempt.labels is not None
+
+    @property
+    def _shows_labels(self) -> bool:
+        if self._wants_labels is None:
+            return self._pane.has_class("-wide")
+        return self._wants_labels
+
+    def toggle_labels(self) -> None:
+        self._wants_labels = not self._shows_labels
+        if self._attempt:
+            self._show_changed_row(self._attempt)
 
     def _tell_error(self, error: Exception) -> None:
         self._pane.tell(explain(error), "error")

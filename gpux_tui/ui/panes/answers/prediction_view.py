@@ -12,13 +12,14 @@ from gpux_tui.build.cases import record_case
 from gpux_tui.datasets.dataset import DataRequest, names_data
 from gpux_tui.evaluate.evaluation import Evaluated
 from gpux_tui.evaluate.report import headline
+from gpux_tui.inputs.filenames import IMAGE_SUFFIXES
 from gpux_tui.inputs.text.feeds import reads_text, takes_strings
 from gpux_tui.model.analysis.describing import describe_ports
 from gpux_tui.project.project import Project
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.ui.background import MEASURE
 from gpux_tui.ui.bars import safe, toned
-from gpux_tui.ui.panes.answers.attempt_lines import attempt_lines
+from gpux_tui.ui.panes.answers.attempt_view import AttemptView
 from gpux_tui.ui.panes.answers.attempts import Attempt, try_input
 from gpux_tui.ui.panes.answers.evaluation_view import evaluation_lines
 from gpux_tui.ui.panes.answers.input_fields import InputFields, TypedInput
@@ -26,7 +27,6 @@ from gpux_tui.ui.panes.answers.targets import ChosenTargets
 from gpux_tui.ui.panes.answers.view import RUN, AnswerView
 from gpux_tui.ui.panes.answers.wording import in_run_keys
 from gpux_tui.ui.panes.pane import Pane
-from gpux_widgets.lines import TextView
 from gpux_widgets.table import Cells, Column, LongTable
 
 _MAX_HISTORY_ENTRIES = 50
@@ -53,14 +53,19 @@ def _history_cells(entry: _HistoryEntry) -> Cells:
     return safe(entry.attempt.title), answer
 
 
+def _examples(project: Project) -> list[str]:
+    return [file.name for file in sorted(project.folder.glob("example.*"))]
+
+
 def _first_hint(project: Project) -> list[Text | str]:
     """Say what to type, and list the model's inputs and outputs."""
     hint = "Type a sentence and press Enter." if reads_text(project) else "Press Enter to run."
     if project.task_code:
         name = project.task_code.file.name
         hint = f"Type a row for {name} as JSON, or a text or a file's name, and press Enter."
-    examples = [file.name for file in sorted(project.folder.glob("example.*"))]
-    if examples:
+    elif task_of(project).finds_boxes:
+        hint = "Type the name of an image and press Enter, or pick one with ctrl+f."
+    if examples := _examples(project):
         hint += f" Try {' or '.join(examples)}."
     if project.config.task:
         hint += " Press ctrl+e to measure its accuracy on a data file."
@@ -75,6 +80,7 @@ class PredictionView(AnswerView):
     PredictionView {
         TextView { height: 1fr; }
         LongTable { height: 28%; min-height: 5; }
+        &.-photos LongTable { height: 16%; min-height: 3; }
     }
     """
     INPUT_TITLE = "Input"
@@ -93,11 +99,13 @@ class PredictionView(AnswerView):
 
     def __init__(self, pane: Pane, fields: InputFields, targets: ChosenTargets) -> None:
         super().__init__(pane, fields, targets)
-        self.output = TextView(title="Output", id="output")
+        self.output = AttemptView(pane, "Output", "output")
         self.table = LongTable("History", "What you run is kept here.")
         self.attempt: Attempt | None = None  # This is the one in the output.
         self._history: list[_HistoryEntry] = []  # The newest is first.
         self._last_input: TypedInput | None = None  # It runs again after a reload.
+        self.finds_boxes = False
+        self.thresholds: dict[str, str] = {}  # These replace the config's, by their keys.
 
     def compose(self) -> ComposeResult:
         yield self.output
@@ -106,16 +114,36 @@ class PredictionView(AnswerView):
     def reset(self) -> None:
         self.attempt = None
         self._last_input = None
+        self.finds_boxes = False
+        self.thresholds = {}
         self._history = []
         self.output.show([Text("Reading…", "dim")])
         self._show_history()
 
     def open(self, project: Project) -> None:
+        self.finds_boxes = task_of(project).finds_boxes
+        self.set_class(self.finds_boxes, "-photos")
+        if not self.finds_boxes:
+            self.thresholds = {}
         is_measuring = MEASURE in self._pane.tasks.running
         if self._last_input and not is_measuring:
             self._run(self._last_input, project)
         elif not self._history:
             self.output.show(_first_hint(project))
+            self.offer_example(project)
+
+    def offer_example(self, project: Project) -> None:
+        """Run a detector's example image, if the pane is on screen and has not been used yet."""
+        pane = self._pane
+        is_unused = not (self._history or self._last_input or self._fields.typed().text)
+        is_free = pane.is_current and MEASURE not in pane.tasks.running
+        if not (is_unused and is_free and self.finds_boxes):
+            return
+        images = [name for name in _examples(project) if name.lower().endswith(IMAGE_SUFFIXES)]
+        if images:
+            self._fields.fill(images[0])
+            self._fields.text.select_all()  # What the user types next replaces it.
+            self._run(TypedInput(images[0]), project)
 
     def takes_pairs(self, project: Project) -> bool:
         is_tokenized = reads_text(project) and not takes_strings(project)
@@ -143,7 +171,7 @@ class PredictionView(AnswerView):
             self._pane.send(self.Updated())
 
         self._last_input = typed
-        work = partial(try_input, self._targets_for(project), typed)
+        work = partial(try_input, self._targets_for(project), typed, self.thresholds)
         self._pane.work(RUN, work, finish, "Running")
 
     def add_evaluation(self, evaluated: Evaluated) -> None:
@@ -163,7 +191,7 @@ class PredictionView(AnswerView):
 
     def _show_attempt(self, attempt: Attempt) -> None:
         self.attempt = attempt
-        self.output.show(lambda width: attempt_lines(attempt, width, self._pane.is_tall))
+        self.output.show_attempt(attempt)
 
     def _show_past_evaluation(self, evaluated: Evaluated) -> None:
         self.attempt = None
