@@ -24,6 +24,7 @@ test-full: $(GET_UV)
 #   GPUX_TEST_TF_PYTHON            has tensorflow and tf2onnx
 #   GPUX_TEST_TRANSFORMERS_PYTHON  has gpux-tui, sentence-transformers and onnxscript
 #   GPUX_TEST_TIMM_PYTHON          has timm, onnx and onnxscript
+#   GPUX_TEST_ULTRALYTICS_PYTHON   has ultralytics, onnx and onnxruntime
 #   GPUX_TEST_EXECUTORCH_PYTHON    has executorch, transformers, onnx and onnxscript
 #   GPUX_TEST_RAY_PYTHON           has gpux-tui[ray]; Ray runs in a network namespace
 test-frameworks: $(GET_UV)

@@ -12,6 +12,7 @@ TASK_MODULES = 500
 
 # A model, and the files beside it
 SETTINGS_BYTES = 16 * 2**20  # a config.json, or a file like it
+METADATA_CHARACTERS = 2**18  # one Python literal in a model's metadata
 TOKENIZER_BYTES = 256 * 2**20
 LAYER_BYTES = 512 * 2**20  # the weights of a layer that follows the pooling
 GRAPH_DEPTH = 32  # subgraphs inside subgraphs

@@ -16,6 +16,7 @@ from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.text.feeds import padding_values
 from gpux_tui.model.analysis.row_mixing import why_rows_mix
 from gpux_tui.model.reading import Model
+from gpux_tui.model.signature.own_nms import NMS
 from gpux_tui.project.project import Project
 from gpux_tui.workers.session import Outputs
 
@@ -37,6 +38,9 @@ def why_never_batched(model: Model) -> str | None:
         shape = port.type.shape
         if port.type.container or not shape or isinstance(shape[0], int):
             return f'the input "{port.name}" has no dynamic first dimension'
+    if NMS in model.ops:
+        # A trial cannot tell, since images with no objects give the same outputs in any order.
+        return "the model does NMS, whose outputs need not have one row for each image"
     return why_rows_mix(model)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from gpux_tui.base.jobs import Job
+from gpux_tui.checkpoints.detectors import detector_keys
 from gpux_tui.checkpoints.sentence_model import MODULES, SENTENCE_FILES, SentenceModel
 from gpux_tui.checkpoints.settings_files import MAX_UNNAMED_CLASSES, SettingsFiles, as_dict
 from gpux_tui.checkpoints.timm_config import TimmConfig, is_timm_config
@@ -177,6 +178,8 @@ class Checkpoint(SettingsFiles):
         entry = task_of_architecture(name, label_count)
         has_decoder = "LMHead" in name or self.config.get("is_encoder_decoder")
         if not entry.has_head and has_decoder and not name.endswith("EncoderModel"):
+            return None
+        if "layout" in entry.postprocessing and not detector_keys(name, self.config):
             return None
         return entry.name or None
 

@@ -31,6 +31,7 @@ _IMAGENET = _mean_and_std("imagenet")
 _CLIP = _mean_and_std("clip")
 _BICUBIC = {"resample": "bicubic"}
 _CROPS = {"by_edge": True, "do_center_crop": True, "crop_size": 224}
+_DETR = _IMAGENET | {"by_edge": True, "size": 800, "max_size": 1333, "do_pad": True}
 _COMMON_DEFAULTS = {
     "resample": "bilinear",
     "size": 224,
@@ -48,7 +49,7 @@ _DEFAULTS: dict[str, ProcessorSettings] = {
     "clip": _BICUBIC | _CROPS | _CLIP,
     "convnext": _BICUBIC | {"by_edge": True, "size": 384, "crop_pct": 0.875},
     "deit": _BICUBIC | {"size": 256, "do_center_crop": True, "crop_size": 224},
-    "detr": _IMAGENET | {"by_edge": True, "size": 800, "max_size": 1333},
+    "detr": _DETR,
     "dinov3vit": _IMAGENET,
     "efficientnet": _BICUBIC | {"size": 346, "crop_size": 289, "include_top": True},
     "levit": _BICUBIC | _CROPS | _IMAGENET,
@@ -57,23 +58,33 @@ _DEFAULTS: dict[str, ProcessorSettings] = {
     "mobilevit": _BICUBIC | _CROPS | {"crop_size": 256, "do_flip_channel_order": True},
     "poolformer": _BICUBIC | _CROPS | _IMAGENET | {"crop_pct": 0.9},
     "pvt": _BICUBIC | _IMAGENET,
+    "rtdetr": _IMAGENET | {"by_edge": True, "size": [640, 640], "do_normalize": False},
     "segformer": _IMAGENET | {"size": 512},
     "siglip": _BICUBIC | {"by_edge": True, "size": [224, 224]},
     "vit": {},
+    "yolos": _DETR,
 }
 _PROCESSOR_OF_MODEL = {
+    "conditionaldetr": "detr",
     "convnextv2": "convnext",
     "cvt": "convnext",
+    "dab-detr": "detr",
+    "deformabledetr": "detr",
+    "deimv2": "rtdetr",
+    "dfine": "rtdetr",
     "dinat": "vit",
     "dinov2": "bit",
     "focalnet": "bit",
     "hiera": "bit",
+    "lwdetr": "detr",
     "mobilevitv2": "mobilevit",
     "regnet": "convnext",
     "resnet": "convnext",
+    "rtdetrv2": "rtdetr",
     "swiftformer": "vit",
     "swin": "vit",
     "swinv2": "vit",
+    "table-transformer": "detr",
     "vitmsn": "vit",
 }
 # These steps are honoured, or matter only in training.
@@ -89,7 +100,16 @@ _KNOWN_STEPS = (
     "do_resize",
 )
 _KNOWN_SIDES = ("width", "height", "shortest_edge", "longest_edge")
-_PADS_AFTER_NORMALIZING = ("blip", "chineseclip", "clip", "detr", "siglip", "vit")
+_PADS_AFTER_NORMALIZING = (
+    "blip",
+    "chineseclip",
+    "clip",
+    "detr",
+    "rtdetr",
+    "siglip",
+    "vit",
+    "yolos",
+)
 # Each of these settings is read by the processors given here, and the other known ones ignore it.
 _READ_ONLY_BY = {
     "crop_pct": ("convnext", "poolformer"),
@@ -98,6 +118,7 @@ _READ_ONLY_BY = {
 }
 _CONVNEXT_STRETCHES_FROM = 384  # ConvNeXT crops only the images that are smaller than this.
 _LEVIT_ENLARGEMENT = 256 / 224
+_YOLOS_PATCH = 16
 
 
 def _processor_kind(written: Mapping[str, Any], model_type: str) -> str:
@@ -186,6 +207,7 @@ def _geometry(kind: str, settings: ProcessorSettings, ignored: list[str]) -> Pro
         "resize": _width_and_height(size) if "width" in size else None,
         "shortest_edge": size.get("shortest_edge"),
         "longest_edge": size.get("longest_edge"),
+        "edge_multiple": _YOLOS_PATCH if kind == "yolos" and edge else None,
         "crop": None if crop is None else _width_and_height(crop),
     }
 

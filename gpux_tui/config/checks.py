@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
+from gpux_tui.config.detector_checks import check_detector
 from gpux_tui.config.diagnostics import Diagnostic
 from gpux_tui.config.document import Document
 from gpux_tui.config.file_checks import check_file
@@ -49,6 +50,7 @@ def check_config(
         task_code = open_task_code(document, config, folder)
         if model:
             check_model(document, config, model, task_code)
+            check_detector(document, config, model)
             check_effects_on_model(document, config, model)
         check_paths(document, config, folder)
         check_effects(document, config)

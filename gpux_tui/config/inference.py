@@ -9,12 +9,20 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_from
 from gpux_tui.base.text import shorten
 from gpux_tui.checkpoints.checkpoint import TOKENIZER, TOKENIZER_CONFIG, Checkpoint, settings_folder
+from gpux_tui.checkpoints.detectors import detector_keys
 from gpux_tui.checkpoints.processors import NO_IMAGE_SETTINGS, image_settings
 from gpux_tui.checkpoints.sentence_support import unsupported_inputs, unsupported_outputs
+from gpux_tui.config.detector_settings import (
+    ultralytics_postprocessing,
+    ultralytics_preprocessing,
+)
 from gpux_tui.config.schema import PreprocessingSection
 from gpux_tui.model.reading import Model
+from gpux_tui.model.signature.box_outputs import find_box_outputs
 from gpux_tui.model.signature.classifiers import own_classes
 from gpux_tui.model.signature.decoders import find_decoder
+from gpux_tui.model.signature.sizing import image_dims, recorded_image_size
+from gpux_tui.model.signature.ultralytics import UltralyticsExport, read_ultralytics
 from gpux_tui.model.types import Port
 from gpux_tui.tasks.catalogue import task_entry
 
@@ -45,6 +53,7 @@ class Inferred:
     labels: dict[str, list[str]] = field(default_factory=dict)  # The keys are names of outputs.
     preprocessing: Keys = field(default_factory=dict)
     postprocessing: Keys = field(default_factory=dict)
+    dims: dict[str, int] = field(default_factory=dict)  # The model is timed at these sizes.
 
     @property
     def unsupported(self) -> list[str]:
@@ -69,7 +78,10 @@ def infer_settings(
     """
     if checkpoint is None:
         checkpoint = _checkpoint_beside(model)
-    if checkpoint:
+    export = read_ultralytics(model)
+    if export and export.layout and _takes_only_pixels(model):
+        inferred = _from_ultralytics(model, export, job)
+    elif checkpoint:
         inferred = _from_checkpoint(model, checkpoint, folder, job, is_checked)
     else:
         inferred = Inferred(_task_of_graph(model))
@@ -88,6 +100,21 @@ def _checkpoint_beside(model: Model) -> Checkpoint | None:
     return Checkpoint(folder, Job()) if folder else None
 
 
+def _takes_only_pixels(model: Model) -> bool:
+    return [_rank(port) for port in model.inputs] == [_IMAGE_RANK]
+
+
+def _from_ultralytics(model: Model, export: UltralyticsExport, job: Job) -> Inferred:
+    if not export.labels:
+        job.warn("The class names in the model's metadata cannot be read, so classes are numbered.")
+    inferred = Inferred("detect")
+    inferred.preprocessing = ultralytics_preprocessing(export, model)
+    inferred.postprocessing = ultralytics_postprocessing(export)
+    if recorded_image_size(model) is None:
+        inferred.dims = image_dims(model, export.height, export.width)
+    return inferred
+
+
 def _from_checkpoint(
     model: Model, checkpoint: Checkpoint, folder: Path, job: Job, is_checked: bool
 ) -> Inferred:
@@ -98,6 +125,8 @@ def _from_checkpoint(
     task = _task_of(model, checkpoint, has_tokenizer="tokenizer" in preprocessing)
     entry = task_entry(task)
     inferred = Inferred(task, preprocessing=preprocessing)
+    if "layout" in entry.postprocessing:
+        return _with_detector_keys(inferred, model, checkpoint)
     if checkpoint.task and entry.postprocessing:
         inferred.postprocessing = _postprocessing_keys(model, checkpoint, folder, job)
     if checkpoint.as_tensors:
@@ -106,6 +135,34 @@ def _from_checkpoint(
         inferred.labels = _labels_by_output(model.outputs, checkpoint.labels)
     _add_unsupported(inferred.preprocessing, checkpoint.problems())
     return inferred
+
+
+def _with_detector_keys(inferred: Inferred, model: Model, checkpoint: Checkpoint) -> Inferred:
+    _add_unsupported(inferred.preprocessing, checkpoint.problems())
+    keys = detector_keys(checkpoint.architecture, checkpoint.config)
+    has_shapes = all(port.type.shape is not None for port in model.outputs)
+    if has_shapes and find_box_outputs(keys["layout"], model.outputs) is None:
+        # The model was exported without its head, or with other steps after it.
+        return Inferred(preprocessing=inferred.preprocessing)
+    if checkpoint.labels:
+        keys["labels"] = checkpoint.labels
+    inferred.postprocessing = keys
+    if size := _usual_image_size(inferred.preprocessing):
+        inferred.dims = image_dims(model, size[1], size[0])
+    return inferred
+
+
+def _usual_image_size(preprocessing: Keys) -> list[int] | None:
+    """Return the width and height that a photo of 4 by 3 gets."""
+    custom = preprocessing.get("custom", {})
+    if size := custom.get("pad") or preprocessing.get("resize"):
+        return list(size)
+    if "shortest_edge" not in custom:
+        return None
+    width = custom["shortest_edge"] * 4 // 3
+    width = min(width, custom.get("longest_edge", width))
+    multiple = custom.get("edge_multiple", 1)
+    return [max(side - side % multiple, 1) for side in (width, round(width * 3 / 4))]
 
 
 def _add_unsupported(keys: Keys, reasons: Iterable[str]) -> None:

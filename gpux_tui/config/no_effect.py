@@ -70,6 +70,9 @@ def _check_resize_steps(document: Document, config: Config) -> None:
     """Only the first of the resizes that keep the aspect ratio is taken."""
     custom = config.preprocessing.custom
     has_edge = custom.shortest_edge or custom.longest_edge
+    if custom.edge_multiple and not has_edge:
+        path = ("preprocessing", "custom", "edge_multiple")
+        report_no_effect(document, path, "without an edge's length")
     if custom.cover and has_edge:
         report_no_effect(document, ("preprocessing", "custom", "cover"), "beside an edge's length")
     if custom.contain and (custom.cover or has_edge):

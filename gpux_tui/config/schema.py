@@ -164,6 +164,9 @@ class CustomPreprocessing(Section):
         "Resize the shorter side to this length, keeping the aspect ratio."
     )
     longest_edge: ImageSide | None = key("Resize so that the longer side is at most this.")
+    edge_multiple: ImageSide | None = key(
+        "With those two, round each side down to a multiple of this."
+    )
     cover: WidthAndHeight | None = key("Resize to just cover [width, height], keeping the ratio.")
     contain: WidthAndHeight | None = key("Resize to just fit [width, height], keeping the ratio.")
     letterbox_align: Alignment = key("Where the image lies in its letterbox.", "center")
@@ -238,7 +241,8 @@ class PostprocessingSection(Section):
     labels: list[Word] = key("For detect: the name of each class, in the model's order.", [])
     score_threshold: Share = key("For detect: the lowest score of a box that is given.", 0.25)
     iou_threshold: Share | None = key(
-        "For detect: NMS drops a box that overlaps a better one by more. The layout has a default."
+        "For detect: NMS drops a box that overlaps a better one by more. A layout that needs NMS "
+        "has a default."
     )
     class_agnostic: bool = key("For detect: NMS drops boxes of other classes too.", False)
     max_detections: int = key(

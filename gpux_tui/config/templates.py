@@ -116,6 +116,8 @@ def new_config(
         sections += f"\npreprocessing:{block(inferred.preprocessing, 0)}\n"
     if inferred.postprocessing:
         sections += f"\npostprocessing:{block(inferred.postprocessing, 0)}\n"
+    if inferred.dims:
+        sections += f"\nbenchmark:{block({'dims': inferred.dims}, 0)}\n"
     if entry.generates:
         ending = _GENERATION  # A decoder's dozens of cache tensors would fill the file.
         batch_size = 1

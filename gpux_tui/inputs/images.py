@@ -15,6 +15,7 @@ from gpux_tui.base.step_clock import timed_step
 from gpux_tui.checkpoints.processors import NO_IMAGE_SETTINGS, NORMALIZATIONS
 from gpux_tui.config.schema import IMAGE_KEYS, PreprocessingSection
 from gpux_tui.inputs.casting import Feeds, cast_inputs, cast_value
+from gpux_tui.inputs.image_feeds import image_feeds
 from gpux_tui.inputs.image_files import Formats, ImageFile
 from gpux_tui.inputs.image_files import is_image as is_image
 from gpux_tui.inputs.resizing import FittedImage, ImageFit, Size, resize_and_crop
@@ -82,7 +83,9 @@ def _encode(
             tensor = np.ascontiguousarray(tensor.transpose(1, 2, 0))
         if layout.has_batch_axis:
             tensor = tensor[np.newaxis]
-        feeds = cast_inputs(project.model.inputs, {port.name: tensor}, partial=True)
+        ports = project.model.inputs
+        given = image_feeds(ports, port, tensor, fit, is_padded=bool(settings.custom.pad))
+        feeds = cast_inputs(ports, given, partial=True)
     return EncodedImage(feeds, fit)
 
 

@@ -163,7 +163,9 @@ def _check_resized_size(size: Size) -> None:
 def _proportional_size(image: Image.Image, custom: CustomPreprocessing) -> Size | None:
     """Return the size of a resize that keeps the aspect ratio, or None if there is no such step."""
     if custom.shortest_edge or custom.longest_edge:
-        return _size_by_edges(image, custom)
+        multiple = custom.edge_multiple or 1
+        sides = _size_by_edges(image, custom)
+        return Size(*(max(side - side % multiple, multiple) for side in sides))
     box = custom.cover or custom.contain
     if box is None:
         return None

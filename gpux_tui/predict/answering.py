@@ -110,7 +110,7 @@ class Answerer:
 
         With `needs_prediction`, it raises an error if the first rows all fail.
         """
-        if not task.runs_user_code:  # The user's own preprocess gives the batch axis itself.
+        if not task.fills_fixed_batch:
             _require_single_rows(task.project)
         self._task = _holding_tokenizer(task).at_size(plan.target.size)
         self._project = self._task.project

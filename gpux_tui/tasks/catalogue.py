@@ -41,7 +41,21 @@ class TaskEntry:
 
 
 _CLASSIFIERS = "ForSequenceClassification$|ForImageClassification"
-DETECTION_LAYOUTS = ("yolov5", "yolov8", "yolox", "end2end")
+# Each layout of a detector's outputs has its library's threshold for NMS. That is None where the
+# model gives each object once.
+DETECTION_LAYOUTS: dict[str, float | None] = {
+    "yolov5": 0.45,
+    "yolov7": None,
+    "yolov8": 0.7,
+    "yolox": 0.45,
+    "end2end": None,
+    "rtdetr": None,
+    "rtdetr_scores": None,
+    "detr": None,
+    "detr_sigmoid": None,
+    "separate": None,
+    "tensorflow": None,
+}
 POOLING_KEYS = ("pooling", "include_prompt", "layers")
 
 # An architecture gets the first task that matches it.

@@ -91,6 +91,7 @@ class Custom(Task[Answer, RowLabel]):
 
     has_slow_steps = True
     runs_user_code = True
+    fills_fixed_batch = True  # The user's own preprocess gives the batch axis itself.
 
     def __init__(self, project: Project) -> None:
         super().__init__(project)

@@ -10,6 +10,7 @@ from typing import Any, Self
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.step_clock import timed_step
 from gpux_tui.base.text import listing, shorten
+from gpux_tui.config.detector_checks import describe_missing_settings
 from gpux_tui.datasets.boxes.categories import ModelClasses, category_ids
 from gpux_tui.datasets.boxes.image_sets import Id
 from gpux_tui.datasets.boxes.labels import LabelledBoxes, box_labels
@@ -18,6 +19,7 @@ from gpux_tui.datasets.modalities import Modality
 from gpux_tui.inputs.images import fit_of_tensor
 from gpux_tui.inputs.items import Example, Item, encode_items
 from gpux_tui.tasks.arithmetic import plain_float
+from gpux_tui.tasks.catalogue import DETECTION_LAYOUTS
 from gpux_tui.tasks.detection.boxes import Boxes, Detections, ious
 from gpux_tui.tasks.detection.layouts import LAYOUTS, Layout
 from gpux_tui.tasks.detection.nms import suppress
@@ -38,6 +40,7 @@ class Detect(Task[Detections, LabelledBoxes]):
     finds_boxes = True
     has_classes = True
     has_slow_steps = True
+    fills_fixed_batch = True
     _keeps_faint_boxes = False
 
     @cached_property
@@ -47,14 +50,12 @@ class Detect(Task[Detections, LabelledBoxes]):
     @cached_property
     def _layout(self) -> Layout:
         self.require_predictions()
-        return LAYOUTS[str(self.settings.layout)](self.project)
+        return LAYOUTS[str(self.settings.layout)](self.project.config)
 
     def require_predictions(self) -> None:
-        if self.settings.layout is None:
-            raise TaskError(
-                f"{self.project.name} does not say how its outputs hold boxes.",
-                "Set postprocessing.layout, or find it with: gpux init --task detect --data DATA",
-            )
+        self.require_supported()
+        if missing := describe_missing_settings(self.project.config, self.project.model):
+            raise TaskError(*missing)
 
     def for_evaluation(self) -> Self:
         task = copy.copy(self)
@@ -73,7 +74,7 @@ class Detect(Task[Detections, LabelledBoxes]):
         settings = self.settings
         iou_threshold = settings.iou_threshold
         if iou_threshold is None:
-            iou_threshold = self._layout.iou_threshold
+            iou_threshold = DETECTION_LAYOUTS[str(settings.layout)]
         if iou_threshold is None:
             return boxes.select(slice(settings.max_detections))
         with timed_step("NMS"):

@@ -68,6 +68,8 @@ class Task(ABC, Generic[Prediction, Label]):
     has_slow_steps = False
     # This is whether the task's steps are the user's own functions.
     runs_user_code = False
+    # The examples of such a task have all the rows of a model that takes a fixed number.
+    fills_fixed_batch = False
     # This is the variant to look at first, where the task has a better one than int8.
     usual_variant: str | None = None
     # A search takes this many seconds by default, where the config's default is too short.

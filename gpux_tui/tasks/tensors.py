@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from gpux_tui.base.errors import GpuxError
+from gpux_tui.config.detector_checks import describe_other_task
 from gpux_tui.tasks.catalogue import TASKS
 from gpux_tui.tasks.standard import StandardTask
 from gpux_tui.tasks.task import Part
@@ -11,6 +12,8 @@ from gpux_tui.tasks.task import Part
 
 class Tensors(StandardTask[None, None]):
     def require_predictions(self) -> NoReturn:
+        if other_task := describe_other_task(self.project.model):
+            raise GpuxError(*other_task)
         location = self.project.location
         config = "the gpux.yml that gpux init writes" if location.is_bare else location.config_path
         names = [name for name, entry in TASKS.items() if entry.command == "predict"]

@@ -109,7 +109,7 @@ def _input_value(model: Model, port: Port) -> Value:
     return model.inlined.declared_graph.values[port.name]
 
 
-def _before_casts(value: Value | None) -> Value | None:
+def before_casts(value: Value | None) -> Value | None:
     seen = set()  # A damaged graph may have a cycle.
     while value and value.producer and value not in seen:
         seen.add(value)
@@ -120,9 +120,9 @@ def _before_casts(value: Value | None) -> Value | None:
     return value
 
 
-def _constant_input(node: Node, position: int) -> np.ndarray | None:
+def constant_input(node: Node, position: int) -> np.ndarray | None:
     """Return the numbers of a node's input, if the model stores them and they are not too many."""
-    value = _before_casts(input_at(node, position))
+    value = before_casts(input_at(node, position))
     if value is None:
         return None
     tensor = value.tensor
@@ -136,7 +136,7 @@ def _constant_input(node: Node, position: int) -> np.ndarray | None:
 
 def _other_operand(use: Use) -> np.ndarray | None:
     """Return the numbers of a binary operator's other input, if they are constant."""
-    return _constant_input(use.node, 1 - use.position)
+    return constant_input(use.node, 1 - use.position)
 
 
 def is_shape(model: Model, port: Port) -> bool:
@@ -163,11 +163,11 @@ def _table_rows(use: Use) -> int:
     """Count the ids that a node takes at this input, or return 0 if that is not known."""
     node = use.node
     if use.role == ("OneHot", 0):
-        depth = _constant_input(node, 1)
+        depth = constant_input(node, 1)
         return 0 if depth is None else int(depth[0])
     if use.role not in _TABLE_INPUTS:
         return 0
-    table = _before_casts(node.inputs[_TABLE_INPUTS[use.role]])
+    table = before_casts(node.inputs[_TABLE_INPUTS[use.role]])
     if table is None or table.shape is None:
         return 0
     rank = len(table.shape)
@@ -289,7 +289,7 @@ def mask_hides(model: Model, port: Port) -> bool:
 
 def _fill_value(node: Node, position: int) -> float:
     """Return the largest number in a constant input. A computed input counts as 1."""
-    numbers = _constant_input(node, position)
+    numbers = constant_input(node, position)
     return 1.0 if numbers is None else float(numbers.max())
 
 
