@@ -3,7 +3,7 @@
 from typing import Any
 
 from gpux_tui.model.reading import Model
-from gpux_tui.model.signature.sizing import image_dims
+from gpux_tui.model.signature.images import image_input
 from gpux_tui.model.signature.ultralytics import UltralyticsExport
 
 Keys = dict[str, Any]
@@ -13,7 +13,8 @@ _REPOSITORY_IOU_THRESHOLD = 0.45
 def ultralytics_preprocessing(export: UltralyticsExport, model: Model) -> Keys:
     """Return the steps of its predictor, which reads and resizes with OpenCV."""
     keys: Keys = {}
-    is_dynamic = bool(image_dims(model, export.height, export.width))
+    image = image_input(model.inputs)
+    is_dynamic = image is not None and image.fixed_size is None
     if is_dynamic:
         keys["resize"] = [export.width, export.height]
     is_stretched = str(export.layout).startswith("rtdetr")

@@ -21,7 +21,7 @@ from gpux_tui.model.reading import Model
 from gpux_tui.model.signature.box_outputs import find_box_outputs
 from gpux_tui.model.signature.classifiers import own_classes
 from gpux_tui.model.signature.decoders import find_decoder
-from gpux_tui.model.signature.sizing import image_dims, recorded_image_size
+from gpux_tui.model.signature.images import image_input
 from gpux_tui.model.signature.ultralytics import UltralyticsExport, read_ultralytics
 from gpux_tui.model.types import Port
 from gpux_tui.tasks.catalogue import task_entry
@@ -110,8 +110,6 @@ def _from_ultralytics(model: Model, export: UltralyticsExport, job: Job) -> Infe
     inferred = Inferred("detect")
     inferred.preprocessing = ultralytics_preprocessing(export, model)
     inferred.postprocessing = ultralytics_postprocessing(export)
-    if recorded_image_size(model) is None:
-        inferred.dims = image_dims(model, export.height, export.width)
     return inferred
 
 
@@ -147,22 +145,20 @@ def _with_detector_keys(inferred: Inferred, model: Model, checkpoint: Checkpoint
     if checkpoint.labels:
         keys["labels"] = checkpoint.labels
     inferred.postprocessing = keys
-    if size := _usual_image_size(inferred.preprocessing):
-        inferred.dims = image_dims(model, size[1], size[0])
+    inferred.dims = _dims_of_a_photo(model, inferred.preprocessing.get("custom", {}))
     return inferred
 
 
-def _usual_image_size(preprocessing: Keys) -> list[int] | None:
-    """Return the width and height that a photo of 4 by 3 gets."""
-    custom = preprocessing.get("custom", {})
-    if size := custom.get("pad") or preprocessing.get("resize"):
-        return list(size)
-    if "shortest_edge" not in custom:
-        return None
+def _dims_of_a_photo(model: Model, custom: Keys) -> dict[str, int]:
+    """Return the sizes that a photo of 4 by 3 gets, if they depend on its shape."""
+    image = image_input(model.inputs)
+    if image is None or image.size_dims is None or "shortest_edge" not in custom or "pad" in custom:
+        return {}
     width = custom["shortest_edge"] * 4 // 3
     width = min(width, custom.get("longest_edge", width))
     multiple = custom.get("edge_multiple", 1)
-    return [max(side - side % multiple, 1) for side in (width, round(width * 3 / 4))]
+    sides = [max(side - side % multiple, 1) for side in (width, round(width * 3 / 4))]
+    return dict(zip(image.size_dims, sides, strict=True))
 
 
 def _add_unsupported(keys: Keys, reasons: Iterable[str]) -> None:

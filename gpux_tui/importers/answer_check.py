@@ -1,7 +1,9 @@
 """The check of a converted project's whole path, from a text or a picture to the answer."""
 
 import json
+import math
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -81,8 +83,34 @@ def _take_floats(value: Any, floats: list[float]) -> Any:
     return value
 
 
+def _distance(first: Any, second: Any) -> float:
+    first_floats: list[float] = []
+    second_floats: list[float] = []
+    if _take_floats(first, first_floats) != _take_floats(second, second_floats):
+        return math.inf
+    return math.dist(first_floats, second_floats)
+
+
+def _in_order_of(actual: Any, expected: Any) -> Any:
+    """Order each list of objects as the expected one is. Rounding may swap those of like scores."""
+    if isinstance(actual, dict) and isinstance(expected, dict):
+        return {key: _in_order_of(value, expected.get(key)) for key, value in actual.items()}
+    are_lists = isinstance(actual, list) and isinstance(expected, list)
+    if not are_lists or len(actual) != len(expected):
+        return actual
+    if not all(isinstance(part, dict) for part in actual):
+        return actual
+    remaining = list(actual)
+    ordered = []
+    for wanted in expected:
+        ordered.append(min(remaining, key=partial(_distance, wanted)))
+        remaining.remove(ordered[-1])
+    return ordered
+
+
 def _compare_json(actual: Any, expected: Any) -> float:
     """Floats may differ by rounding, and all else must be equal. Return the largest error."""
+    actual = _in_order_of(actual, expected)
     actual_floats: list[float] = []
     expected_floats: list[float] = []
     if _take_floats(actual, actual_floats) != _take_floats(expected, expected_floats):
@@ -114,6 +142,12 @@ def _check_sample(
     if "answer" in sample:
         return _compare_json(task.as_json(prediction), sample["answer"])
     return _compare_numbers(task.as_array(prediction), outputs["answer"])
+
+
+def _task_for(task: AnyTask, sample: dict[str, Any]) -> AnyTask:
+    if keys := sample.get("postprocessing"):
+        task = open_task(task.project.with_keys("postprocessing", keys))
+    return task.with_prompt(sample["prompt"])
 
 
 def _read_samples(folder: Path) -> list[dict[str, Any]]:
@@ -149,9 +183,8 @@ def check_answers(project: Project, folder: Path, job: Job) -> Check:
         task = open_task(project)
         with Session(environment, spec, job) as session:
             for number, sample in enumerate(samples):
-                prompted = task.with_prompt(sample["prompt"])
                 file = folder / f"sample{number}.npz"
-                errors.append(_check_sample(prompted, session, sample, file, job))
+                errors.append(_check_sample(_task_for(task, sample), session, sample, file, job))
     except _Differs as difference:
         reason = f"for {_describe(sample)}, {difference}"
         return Check(dims={}, scope=_ANSWERS_SCOPE, status="differ", reason=reason)

@@ -4,6 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gpux_tui.base import limits
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
@@ -26,6 +28,29 @@ def _run_once(session: Session, feeds: dict[str, Any], job: Job) -> dict[str, An
     return session.run(feeds, limits.LOAD_SECONDS, job)[0]
 
 
+def _queries_in_order(actual: dict[str, Any], expected: dict[str, Any]) -> dict[str, Any]:
+    """Order a detector's queries as the expected ones are.
+
+    RT-DETR and others rank their queries by a score, so rounding swaps those that nearly tie.
+    """
+    names = ("logits", "pred_boxes")
+    if not actual.keys() == expected.keys() == set(names):
+        return actual
+    if any(actual[name].shape != expected[name].shape or actual[name].ndim != 3 for name in names):
+        return actual
+    ordered = {name: actual[name].copy() for name in names}
+    for image in range(len(actual["logits"])):
+        given = np.hstack([actual[name][image] for name in names], dtype=np.float64)
+        wanted = np.hstack([expected[name][image] for name in names], dtype=np.float64)
+        distances = (given**2).sum(axis=1) - 2 * wanted @ given.T
+        for query, row in enumerate(distances):
+            nearest = row.argmin()
+            distances[:, nearest] = np.inf
+            for name in names:
+                ordered[name][image, query] = actual[name][image, nearest]
+    return ordered
+
+
 def check_cases(
     environment: Environment,
     spec: SessionSpec,
@@ -41,7 +66,8 @@ def check_cases(
         with Session(environment, spec, job) as session:
             for number, dims in enumerate(cases):
                 feeds, expected = read_case(folder / f"case{number}.npz")
-                parity = compare_outputs(run_case(session, feeds, job), expected, tolerance)
+                actual = _queries_in_order(run_case(session, feeds, job), expected)
+                parity = compare_outputs(actual, expected, tolerance)
                 verdict = parity.model_dump(include=set(Check.model_fields))
                 checks.append(Check(dims=dims, **verdict))
     except GpuxError as error:

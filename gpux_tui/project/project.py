@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import Any, Self
 
 from gpux_tui.base.errors import GpuxError, MissingFile
 from gpux_tui.base.jobs import Job
@@ -69,6 +70,11 @@ class Project:
             return self
         config = config_at_size(self.config, self.model, self.dims(), size)
         return self if config is self.config else replace(self, config=config)
+
+    def with_keys(self, section: str, keys: Mapping[str, Any]) -> Self:
+        """Return the project with other values for some keys of a section. They are unchecked."""
+        changed = getattr(self.config, section).model_copy(update=keys)
+        return replace(self, config=self.config.model_copy(update={section: changed}))
 
     def path(self, written: str) -> Path:
         return path_in(self.folder, written)

@@ -1,7 +1,6 @@
 """The thresholds of a detector, which every front lets a user set in place of the config's."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import shorten
@@ -33,5 +32,4 @@ def with_thresholds(project: Project, given: Thresholds) -> Project:
     }
     if not values:
         return project
-    settings = project.config.postprocessing.model_copy(update=values)
-    return replace(project, config=project.config.model_copy(update={"postprocessing": settings}))
+    return project.with_keys("postprocessing", values)

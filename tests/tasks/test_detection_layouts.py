@@ -256,6 +256,6 @@ def test_a_bare_export_with_a_fixed_batch_predicts_single_images():
     Path("scenes").mkdir()
     for seed in (1, EMPTY_SCENE):
         scene(seed).image.save(f"scenes/{seed}.png")
-    assert gpux("predict", "model.onnx", "scenes", "-o", "found.jsonl").status == 0
+    assert gpux("predict", "model.onnx", "--data", "scenes", "-o", "found.jsonl").status == 0
     lines = Path("found.jsonl").read_text().splitlines()
     assert [len(json.loads(line)["detections"]) for line in lines] == [len(scene(1).objects), 0]

@@ -3,7 +3,8 @@
 Besides the model and its cases, it leaves raw samples and the library's answers in the request's
 folder. `samples.json` lists each sample's `item` and `prompt`, and `sampleN.npz` has the tensors
 that the library made of sample N. An answer that is an array is the `output:answer` of that file.
-Any other answer is the sample's `answer` in `samples.json`.
+Any other answer is the sample's `answer` in `samples.json`, beside the keys of `postprocessing`
+that a project needs for it.
 """
 
 import json
@@ -48,6 +49,7 @@ def _save_samples(head: Head, folder: Path) -> None:
                 outputs["answer"] = answer
             elif answer is not None:
                 entry["answer"] = answer
+                entry["postprocessing"] = head.postprocessing(answer)
         save_case(folder / f"sample{number}.npz", feeds, outputs)
         entries.append(entry)
     (folder / "samples.json").write_text(json.dumps(entries, default=_as_json))

@@ -22,7 +22,7 @@ from .originals import (
     TextOriginal,
     known_architecture,
 )
-from .pretrained import require_weights
+from .pretrained import read_config, require_weights
 from .request import EncoderOptions, ExportRequest
 from .samples import RawItem, RawSample, long_text, text_pairs
 from .source_model import Arrays
@@ -30,6 +30,8 @@ from .timm_models import TimmOriginal
 
 Tensors = dict[str, Any]
 _TAGGED_WORDS = 60
+_CHECKED_BOXES = 20
+_MIN_SCORE_GAP = 1e-5  # Rounding may move a score by a good part of this.
 _USUAL_WINDOW = 512  # A project reads this many tokens at once if the model sets no length.
 
 
@@ -83,6 +85,10 @@ class Head(ABC):
     @abstractmethod
     def answer(self, sample: RawSample) -> Any:
         """Return the original library's answer, as a NumPy array, any JSON value or None."""
+
+    def postprocessing(self, answer: Any) -> dict[str, Any]:
+        """Return any keys that the project needs in place of its own, to give this answer."""
+        return {}
 
 
 class EmbedHead(Head):
@@ -295,6 +301,45 @@ class TagHead(Head):
         return {"entities": entities}
 
 
+class DetectHead(Head):
+    """It exports each query's logits and box, and answers with the image processor's boxes.
+
+    A made-up picture has no objects, so the answer is the best few boxes, however faint.
+    """
+
+    def outputs(self) -> dict[str, Axes]:
+        return {"logits": PER_ITEM, "pred_boxes": PER_ITEM}
+
+    def _boxes(self, sample: RawSample) -> Any:
+        from PIL import Image
+
+        assert isinstance(self.original, ImageOriginal)
+        with Image.open(sample.item["image"]) as picture:
+            sizes = [(picture.height, picture.width)]
+        outputs = self.original.run(sample)
+        return self.original.processor.post_process_object_detection(outputs, 0, sizes)[0]
+
+    def answer(self, sample: RawSample) -> dict[str, Any] | None:
+        found = self._boxes(sample)
+        scores, order = found["scores"].sort(descending=True)
+        # The answer ends at the widest gap, so that rounding brings no other box into it.
+        gaps = -scores[: _CHECKED_BOXES + 1].diff()
+        if not len(gaps) or gaps.max() < _MIN_SCORE_GAP:
+            return None
+        names = self.original.network.config.id2label
+        has_names = "id2label" in read_config(self.original.request.source)
+        detections = []
+        for index in order[: gaps.argmax() + 1]:
+            number = int(found["labels"][index])
+            label = str(names.get(number, number) if has_names else number)
+            box = found["boxes"][index]
+            detections.append({"label": label, "score": found["scores"][index], "box": box})
+        return {"detections": detections}
+
+    def postprocessing(self, answer: Any) -> dict[str, Any]:
+        return {"score_threshold": 0, "max_detections": len(answer["detections"])}
+
+
 def _as_iob(tag: str) -> str:
     if re.match("[BSU]-.", tag, re.IGNORECASE):
         return f"B-{tag[2:]}"
@@ -319,6 +364,7 @@ def _last_token_states(network: Any, inputs: Tensors) -> Any:
 # The keys are the names of the tasks in tasks/catalogue.py.
 HEADS: dict[str, type[Head]] = {
     "classify": ClassifyHead,
+    "detect": DetectHead,
     "embed": EmbedHead,
     "score": ScoreHead,
     "tag": TagHead,

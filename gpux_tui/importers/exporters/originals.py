@@ -115,15 +115,15 @@ class ImageOriginal(Original):
     def _load(self, class_name: str) -> None:
         self.network, self.missing_weights = load_network(self.request.source, class_name)
         self.channels = getattr(self.network.config, "num_channels", 3)
-        self._processor = load_image_processor(self.request.source)
+        self.processor = load_image_processor(self.request.source)
 
     def _process(self, picture: Any) -> dict[str, Any]:
         """Return those of the processor's tensors that the network needs."""
-        encoded = self._processor(picture, return_tensors="pt")
+        encoded = self.processor(picture, return_tensors="pt")
         tensors = {"pixel_values": encoded["pixel_values"].float()}
         for name in inspect.signature(self.network.forward).parameters:
             # The mask of a picture that is never padded hides nothing.
-            is_idle = name == "pixel_mask" and not getattr(self._processor, "pad_size", None)
+            is_idle = name == "pixel_mask" and not getattr(self.processor, "pad_size", None)
             if name in encoded and not is_idle:
                 tensors.setdefault(name, encoded[name])
         return tensors

@@ -25,9 +25,7 @@ _PER_FEATURE_ATTRIBUTES = ("offset", "scale", "imputed_value_floats", "imputed_v
 
 def stated_dims(model: Model) -> Dims:
     """Return the sizes that the model itself gives for dimensions that it declares dynamic."""
-    image_size = recorded_image_size(model)
-    dims = image_dims(model, *image_size) if image_size else {}
-    return dims | _feature_dims(model)
+    return _image_dims(model) | _feature_dims(model)
 
 
 def _feature_count(node: Node) -> int:
@@ -85,16 +83,17 @@ def recorded_image_size(model: Model) -> tuple[int, int] | None:
     return sides[-2], sides[-1]
 
 
-def image_dims(model: Model, height: int, width: int) -> Dims:
-    """Return a height and a width, as sizes for the first input with four axes."""
+def _image_dims(model: Model) -> Dims:
+    """Return the recorded height and width, as sizes for the first input with four axes."""
+    image_size = recorded_image_size(model)
     image = next((port for port in model.inputs if len(port.type.shape or ()) == 4), None)
-    if image is None:
+    if image_size is None or image is None:
         return {}
     shape = image.type.shape or ()
     has_channels_last = shape[3] in (1, 3, 4)
     axes = (1, 2) if has_channels_last else (2, 3)
     dims = {}
-    for axis, side in zip(axes, (height, width), strict=True):
+    for axis, side in zip(axes, image_size, strict=True):
         declared = shape[axis]
         if not isinstance(declared, int):
             dims[declared or axis_name(image, axis)] = side
