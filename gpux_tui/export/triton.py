@@ -11,6 +11,7 @@ from gpux_tui.export.text_proto import to_text_proto
 from gpux_tui.export.triton_config import TritonConfig
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import Target
+from gpux_tui.tasks.opening import task_of
 
 _MODEL_VERSION = "1"
 _TASK_FOLDER = "task"
@@ -39,6 +40,11 @@ def _left_to_clients(project: Project, has_tokenizer: bool) -> Iterator[str]:
         yield (
             "Triton has no route for the task. Clients get the raw outputs, and must postprocess "
             f"them{details}."
+        )
+    if task_of(project).finds_boxes:
+        yield (
+            "Clients must also turn each photo upright, apply NMS unless the model needs none, "
+            "and move the boxes back to the photo's own pixels."
         )
     yield "The access token, the request size limit and the test cases work only with gpux serve."
 

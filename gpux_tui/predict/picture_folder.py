@@ -48,13 +48,21 @@ def _identity(path: Path) -> tuple[int, int]:
     return status.st_dev, status.st_ino
 
 
+def _is_in_data(folder: Path, dataset: Dataset) -> bool:
+    if folder.is_relative_to(dataset.path.resolve()):
+        return True
+    images = dataset.image_set.images if dataset.image_set else ()
+    image_folders = {image.path.parent for image in images}
+    return folder in map(Path.resolve, image_folders)
+
+
 class PictureFolder:
     """The pictures appear once all are drawn. They replace only pictures of an earlier run."""
 
     def __init__(self, folder: Path, task: AnyTask, dataset: Dataset | None, job: Job) -> None:
         if os.path.lexists(folder) and not folder.is_dir():
             raise GpuxError(f"{folder} is not a folder.", "Name another folder for the pictures.")
-        if dataset and folder.resolve().is_relative_to(dataset.path.resolve()):
+        if dataset and _is_in_data(folder.resolve(), dataset):
             raise GpuxError(
                 f"Pictures in {folder} would become part of the data in {dataset.path}.",
                 "Name a folder outside the data.",

@@ -21,8 +21,11 @@ postprocessing:
   labels: [red, green, blue]
   score_threshold: 0.25
 
-evaluation:
-  data: ./data.yaml  # YOLO's folders, or COCO's JSON
+evaluation:  # YOLO's folders, or COCO's JSON
+  data: ./data.yaml
+
+benchmark:
+  input: ./example.png
 
 inputs:
   images:

@@ -10,11 +10,16 @@ from pathlib import Path
 import numpy as np
 import openai
 import pytest
+import yaml
+from photos import ORIENTATIONS, boxes_of, stored_as
 from PIL import Image
 from serving import Served
 from support import ROOT, gpux
 from task_models import VECTORS, embedder, pair_scorer, reviews, sentiment, table_classifier
+from tiny_detector import SAMPLE as SHAPES
+from tiny_detector import scene
 
+from gpux_tui import GPUXRuntime
 from gpux_tui.base import limits
 
 LABELS = {"logits": {"labels": ["NEG", "POS"]}}
@@ -209,3 +214,58 @@ def test_a_broken_tokenizer_is_the_servers_fault_on_every_route():
     with served("classify") as server:
         for route in ("/classify", "/predict"):
             assert server.http.post(route, json={"text": "good"}).status_code == 503
+
+
+@pytest.mark.slow
+def test_a_detector_takes_photos_and_thresholds_and_keeps_its_steps_off_the_loop():
+    # The server stops if any of these steps runs on its event loop.
+    prelude = """
+import asyncio, os
+from gpux_tui.tasks.detect import Detect
+
+def off_the_loop(step):
+    def checked(*arguments):
+        if asyncio._get_running_loop():
+            os._exit(1)
+        return step(*arguments)
+    return checked
+
+for name in ("preprocess", "postprocess", "as_json"):
+    setattr(Detect, name, off_the_loop(getattr(Detect, name)))
+"""
+    shutil.copy(SHAPES / "model.onnx", "model.onnx")
+    sample = yaml.safe_load((SHAPES / "gpux.yml").read_text())
+    sections = {key: sample[key] for key in ("preprocessing", "postprocessing")}
+    image = scene(0).image
+    photo = stored_as(image, 1)
+    with served("detect", sections, batch_size=4, prelude=prelude) as server:
+        with GPUXRuntime(".") as runtime:
+            expected = runtime.predict(image)
+        best, second, *_ = expected["detections"]
+        between = (best["score"] + second["score"]) / 2
+
+        def detect(**request):
+            return server.http.post("/detect", **request).json()
+
+        assert detect(content=stored_as(image, 6)) == {"predictions": [expected]}
+        files = [("file", (f"{each}.png", stored_as(image, each))) for each in ORIENTATIONS]
+        predictions = detect(files=files)["predictions"]
+        all_boxes = [boxes_of(each["detections"]) for each in predictions]
+        np.testing.assert_allclose(all_boxes, [boxes_of(expected["detections"])] * 8, atol=0.02)
+        assert "4" in server.metrics()["batch_sizes"]
+
+        only_best = {"predictions": [{"detections": [best]}]}
+        assert detect(content=photo, params={"score_threshold": between}) == only_best
+        fields = {"score_threshold": between, "iou_threshold": ""}
+        assert detect(files={"file": photo}, data=fields) == only_best
+        [crowded] = detect(content=photo, params={"iou_threshold": 1})["predictions"]
+        assert len(crowded["detections"]) > len(expected["detections"])
+        assert detect(content=photo) == {"predictions": [expected]}
+
+        assert 'no setting "conf"' in detect(content=photo, params={"conf": 0.5})["detail"]
+        assert "from 0 to 1" in detect(content=photo, params={"iou_threshold": 50})["detail"]
+        assert "does not read files" in detect(json={"image": "photo.png"})["detail"]
+        assert "Cannot read the image" in detect(content=b"photo.png")["detail"]
+        operation = server.http.get("/openapi.json").json()["paths"]["/detect"]["post"]
+        names = [parameter["name"] for parameter in operation["parameters"]]
+        assert names == ["score_threshold", "iou_threshold"]

@@ -24,6 +24,7 @@ from gpux_tui.inputs.text.tokenizing import Cuts
 from gpux_tui.inputs.workloads import Inputs, given_inputs, make_inputs
 from gpux_tui.outputs.ranking import LabelRanking, top_k
 from gpux_tui.outputs.summaries import Summary, leaves, summarise
+from gpux_tui.predict.sized_inputs import inputs_at_size
 from gpux_tui.project.project import Project
 from gpux_tui.session.runner import Runner
 from gpux_tui.session.working_inputs import run_inputs
@@ -137,7 +138,7 @@ class _InputRunner:
         if self._task:
             self._task = self._task.with_thresholds(thresholds)
         self._item = self._read_item(typed)
-        self._examples = self._preprocess()
+        self._examples = self._preprocess(size=None)
         self.inputs = self._make_inputs(typed)  # There is one for each run of the model.
         self.reference_outputs: Outputs | None = None
         self._reference_prediction: Any = None
@@ -153,10 +154,10 @@ class _InputRunner:
             return items[0]
         return None
 
-    def _preprocess(self) -> list[Example]:
+    def _preprocess(self, size: int | None) -> list[Example]:
         if self._task is None or self._item is None:
             return []
-        examples = self._task.preprocess(self._item, self._job)
+        examples = self._task.at_size(size).preprocess(self._item, self._job)
         cuts = Cuts()
         cuts.add_all(example.tokens for example in examples)
         cuts.report(self._project, self._job)
@@ -178,11 +179,16 @@ class _InputRunner:
     def photo(self) -> Photo | None:
         return _photo_for(self._task, self._item, self._job) if self._task else None
 
-    def _task_reply(self, task: AnyTask, name: str, note: str, runs: Sequence[Outputs]) -> Reply:
-        if self._examples:
-            parts = list(zip(self._examples, runs, strict=True))
-        else:
-            parts = [_first_row(self.inputs[0].feeds, runs[0])]
+    def _at_size(self, size: int | None) -> tuple[list[Example], list[Inputs]]:
+        """Return the examples and the inputs for a target, which may have an image size."""
+        project = self._project.at_size(size)
+        if project is self._project:
+            return self._examples, self.inputs
+        if examples := self._preprocess(size):
+            return examples, [given_inputs(project, each.feeds, self._job) for each in examples]
+        return [], [inputs_at_size(self._project, self.inputs[0], size, self._job)]
+
+    def _task_reply(self, task: AnyTask, name: str, note: str, parts: Sequence[Part]) -> Reply:
         prediction = task.predict(parts)
         expected = self._reference_prediction
         reply = _prediction_reply(task, name, note, self._item, prediction, expected)
@@ -203,17 +209,21 @@ class _InputRunner:
         is_first_run = not runner.proven
         runs = []
         total_ms = 0.0
-        for index, inputs in enumerate(self.inputs):
+        examples, all_inputs = self._at_size(runner.plan.target.size)
+        for index, inputs in enumerate(all_inputs):
             # Guessed sizes may be replaced by ones that run, which the next target must get too.
-            self.inputs[index], outputs, run_ms = run_inputs(runner, inputs, self._job)
+            all_inputs[index], outputs, run_ms = run_inputs(runner, inputs, self._job)
             runs.append(outputs)
             total_ms += run_ms
         name = name or str(runner.plan.target)
         note = format_ms(total_ms)
         if is_first_run:
             note += ", first run"
-        if self._task:
-            reply = self._task_reply(self._task, name, note, runs)
+        if self._task and examples:
+            reply = self._task_reply(self._task, name, note, list(zip(examples, runs, strict=True)))
+        elif self._task:
+            part = _first_row(all_inputs[0].feeds, runs[0])
+            reply = self._task_reply(self._task, name, note, [part])
         else:
             reply = self._tensor_reply(name, note, runs[0], runner)
         if not self.reference_outputs:
