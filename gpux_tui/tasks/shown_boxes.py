@@ -42,9 +42,9 @@ class BoxChange(Enum):
     SAME = auto()
     EXTRA = auto()
     MISSING = auto()
-    # Both have these boxes, but with scores on either side of the threshold.
-    BARELY_EXTRA = auto()
-    BARELY_MISSING = auto()
+    # These are near ties, such as a box whose score only crossed the threshold.
+    TIED_EXTRA = auto()
+    TIED_MISSING = auto()
 
 
 @dataclass(frozen=True, slots=True)

@@ -295,7 +295,11 @@ def changed_row(evaluated: Evaluated, change: Disagreement, job: Job) -> Attempt
         if target in evaluated.answers and not standing.is_reference:
             prediction = evaluator.prediction_at(change.row, evaluated.answers[target])
             reply = _prediction_reply(task, target, "", item, prediction, expected)
-            replies.append(replace(reply, differs=target in change.answers))
+            reply = replace(reply, differs=target in change.answers)
+            if reply.differs and task.finds_boxes:
+                # Boxes may drift, which only the evaluation of all images shows.
+                reply = replace(reply, summary=change.answers[target])
+            replies.append(reply)
     if photo := _photo_for(task, item, job):
         label = evaluator.label_at(change.row)
         labels = None

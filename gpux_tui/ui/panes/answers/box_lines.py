@@ -35,8 +35,8 @@ _MAX_LISTED = 100
 _WORDS = {
     BoxChange.EXTRA: "extra",
     BoxChange.MISSING: "missing",
-    BoxChange.BARELY_EXTRA: "barely in",
-    BoxChange.BARELY_MISSING: "barely out",
+    BoxChange.TIED_EXTRA: "near tie",
+    BoxChange.TIED_MISSING: "near tie, not found",
 }
 
 
@@ -83,14 +83,18 @@ def _count_line(boxes: Sequence[NumberedBox], undrawn: int) -> Text:
         if changes[change]:
             counted = f"{SIGNS[change]}{changes[change]:,} {_WORDS[change]}"
             parts.append(Text(counted, f"bold {tone('warning')}"))
-    found = len(boxes) - changes[BoxChange.MISSING] - changes[BoxChange.BARELY_MISSING]
+    found = len(boxes) - changes[BoxChange.MISSING] - changes[BoxChange.TIED_MISSING]
     parts.append(Text(plural(found, "box") if found else "no objects", "dim"))
     if undrawn:
         parts.append(Text(f"{undrawn:,} not drawn", "dim"))
     return Text(", ", "dim").join(parts)
 
 
-def _list_lines(boxes: Sequence[NumberedBox], palette: Palette, width: int) -> Iterator[Text]:
+def _list_lines(reply: Reply, palette: Palette, width: int) -> Iterator[Text]:
+    boxes = _in_order(reply.boxes)
+    if reply.differs and not any(each.differs for each in boxes):
+        for words in textwrap.wrap(reply.summary, width):
+            yield toned(words, "warning")
     listed = boxes[:_MAX_LISTED]
     numbers = [f"{SIGNS[each.change]}{each.number}" for each in listed]
     number_width = max(map(len, numbers), default=0)
@@ -120,13 +124,13 @@ def _panel_lines(reply: Reply, backdrop: Backdrop, palette: Palette, layout: _La
         lines = textwrap.wrap(in_run_keys(reply.note), layout.column_width)
         return [toned(line, "error") for line in lines]
     boxes = _in_order(reply.boxes)
-    drawable = [each for each in boxes if each.change is not BoxChange.BARELY_MISSING]
+    drawable = [each for each in boxes if each.change is not BoxChange.TIED_MISSING]
     drawn = drawable[: backdrop.max_boxes]
     picture = photo_lines(backdrop, palette, drawn)
     count = _count_line(boxes, len(drawable) - len(drawn))
     if not layout.list_width:
         return [*picture, count]
-    listed = [count, *_list_lines(boxes, palette, layout.list_width)]
+    listed = [count, *_list_lines(reply, palette, layout.list_width)]
     blank = Text(" " * layout.photo.width)
     pairs = itertools.zip_longest(picture, listed)
     return [Text(" " * GAP).join([left or blank, right or Text()]) for left, right in pairs]
@@ -145,7 +149,7 @@ def box_lines(photo: Photo, replies: Sequence[Reply], room: Size) -> Iterator[Te
         heading = reply_heading(reply, colour_of(index), width)
         lines = [heading, *_panel_lines(reply, backdrop, palette, layout)]
         if not layout.list_width:
-            listed = list(_list_lines(_in_order(reply.boxes), palette, width))
+            listed = list(_list_lines(reply, palette, width))
             if is_one_row:
                 lines += listed
             else:

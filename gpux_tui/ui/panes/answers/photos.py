@@ -28,8 +28,8 @@ SIGNS = {
     BoxChange.SAME: "",
     BoxChange.EXTRA: "+",
     BoxChange.MISSING: "−",
-    BoxChange.BARELY_EXTRA: "≈",
-    BoxChange.BARELY_MISSING: "≈",
+    BoxChange.TIED_EXTRA: "≈",
+    BoxChange.TIED_MISSING: "≈",
 }
 
 _MAX_KEPT_SIDE = 320  # No terminal shows more of a photo than this.
