@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from pydantic import BaseModel
 
+from gpux_tui.accuracy.tally import Tally
 from gpux_tui.compare.scores import ClassChange, ClassChangeKind
 from gpux_tui.tasks.metrics.marks import Marks, RowMarks
 
@@ -20,7 +21,7 @@ _MIN_CHANGED: dict[ClassChangeKind, int] = {"lost": 3, "added": 10}
 
 
 class ClassResult(BaseModel):
-    """The shares of a class that the reference and a target find.
+    """The shares of a class that the reference and a target find, or the class's own metric.
 
     With no labels, the reference's answers stand for them.
     """
@@ -31,14 +32,17 @@ class ClassResult(BaseModel):
     value: float
 
 
-def class_results(rows: Sequence[RowMarks]) -> list[ClassResult]:
-    """Return a result for each class that has rows, with the largest losses first."""
+def _largest_losses_first(results: Iterable[ClassResult]) -> list[ClassResult]:
+    return sorted(results, key=lambda result: (result.value - result.reference, result.label))
+
+
+def _shares_found(rows: Sequence[RowMarks]) -> list[ClassResult]:
     labelled_rows = [row for row in rows if row.labelled is not None]
     counts: Counter[str] = Counter()
     by_reference: Counter[str] = Counter()
     by_target: Counter[str] = Counter()
     for row in labelled_rows or rows:
-        truth = _truth(row)
+        truth = frozenset(mark for mark in _truth(row) if mark.is_class)
         counts.update(_labels(truth))
         by_reference.update(_labels(truth & row.expected))
         by_target.update(_labels(truth & row.actual))
@@ -51,7 +55,20 @@ def class_results(rows: Sequence[RowMarks]) -> list[ClassResult]:
         )
         for label, count in counts.items()
     ]
-    return sorted(results, key=lambda result: (result.value - result.reference, result.label))
+    return _largest_losses_first(results)
+
+
+def class_results(actual: Tally, expected: Tally) -> list[ClassResult]:
+    """Return a result for each class that has rows, with the largest losses first."""
+    metric = expected.measurable_metric
+    by_reference = metric.by_class(expected.counts) if metric else None
+    if not (metric and by_reference):
+        return _shares_found(actual.marks)
+    by_target = metric.by_class(actual.counts) or {}
+    return _largest_losses_first(
+        ClassResult(label=label, count=count, reference=reference, value=by_target[label][1])
+        for label, (count, reference) in by_reference.items()
+    )
 
 
 def _truth(row: RowMarks) -> Marks:

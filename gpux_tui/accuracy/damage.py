@@ -11,6 +11,9 @@ _SPOILED_SHARE = 1 / 3
 UNCHECKED_CHANGES = 0.02
 # Changes for the better and the worse cancel out. Sound int8 models make fewer than this share.
 _CANCELLING_CHANGES = 0.08
+# Sound int8 detectors find a few percent more or fewer objects, and more so the more they lose.
+_MORE_OR_FEWER_OBJECTS = 0.1
+_OBJECTS_FOR_A_POINT = 5
 _MAX_NAMED_CLASSES = 3
 
 
@@ -38,6 +41,21 @@ def spoiled_classes(scores: Scores, allowed_loss: float) -> Iterator[str]:
 def _clearly_changes_more(group: GroupAgreement, allowed: float) -> bool:
     _, highest_agreement = group.interval
     return 1 - highest_agreement > allowed
+
+
+def changed_count(scores: Scores, max_drop: float) -> Iterator[str]:
+    """Yield a reason if far more or fewer objects pass the threshold, which mAP does not heed."""
+    found = scores.found
+    if not found:
+        return
+    gain = max(-(scores.loss or 0), 0)
+    allowed = (_MORE_OR_FEWER_OBJECTS + _OBJECTS_FOR_A_POINT * (max_drop + gain)) * found.expected
+    low, high = found.interval
+    if low > allowed or high < -allowed:
+        yield (
+            f"it finds {plural(found.actual, 'object')} where the reference finds "
+            f"{found.expected:,}, which its {scores.metric} does not show (such as {found.example})"
+        )
 
 
 def unseen_changes(scores: Scores, max_drop: float) -> Iterator[str]:

@@ -30,7 +30,8 @@ class _Confusion:
             if row.labelled is None:
                 continue
             self.row_count += 1
-            if len(row.labelled) != 1 or len(row.expected) != 1:
+            is_of_whole_row = all(mark.is_class and not mark.detail for mark in row.labelled)
+            if len(row.labelled) != 1 or len(row.expected) != 1 or not is_of_whole_row:
                 self.has_one_class_each = False
             self.counts.update(mark.label for mark in row.labelled)
             self.found.update(mark.label for mark in row.labelled & row.expected)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
-from gpux_tui.accuracy.damage import spoiled_classes, unseen_changes
+from gpux_tui.accuracy.damage import changed_count, spoiled_classes, unseen_changes
 from gpux_tui.compare.scores import DistinctRows, Interval, MetricInfo, Scores, format_points
 from gpux_tui.config.schema import EvaluationSection
 
@@ -102,7 +102,8 @@ class Limits:
         # A minimum agreement says itself how many answers may change.
         if self.max_drop is None or self.min_agreement is not None:
             return []
-        return list(unseen_changes(scores, self.max_drop))
+        reasons = list(changed_count(scores, self.max_drop))
+        return reasons or list(unseen_changes(scores, self.max_drop))
 
     def _shows_damage(self, scores: Scores) -> bool:
         return bool(self._spoiled_classes(scores) or self._unseen_changes(scores))

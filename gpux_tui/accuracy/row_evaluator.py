@@ -202,7 +202,7 @@ class RowEvaluator(Evaluator):
     def _answers(self, tally: Tally, predictions: ValueStore, indices: Sequence[int]) -> Answers:
         classes = []
         if self._keeps_answers and self.task.has_classes:
-            classes = class_results([tally.marks[index] for index in indices])
+            classes = class_results(tally.select(indices), self.expected.tally.select(indices))
         return Answers(np.array(tally.shares) == 1, _Details(predictions, tally.shares), classes)
 
     def _require_same_files(self) -> None:

@@ -12,8 +12,10 @@ import numpy as np
 
 from gpux_tui.accuracy.classes import class_changes
 from gpux_tui.accuracy.tally import Tally
-from gpux_tui.compare.scores import DistinctRows, GroupAgreement, Interval, Scores
-from gpux_tui.tasks.metrics.intervals import share_interval
+from gpux_tui.compare.scores import DistinctRows, FoundObjects, GroupAgreement, Interval, Scores
+from gpux_tui.tasks.metrics.intervals import mean_interval, share_interval
+
+_MIN_ROWS_TO_COUNT = 5
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,21 @@ def _group_agreement(rows: PairedRows, indices: Sequence[int]) -> GroupAgreement
     )
 
 
+def _found_objects(rows: PairedRows) -> FoundObjects | None:
+    counts = [marks.found for marks in rows.actual.marks]
+    if len(counts) < _MIN_ROWS_TO_COUNT or None in counts:
+        return None
+    actual, expected = np.array(counts).T
+    changes = actual - expected
+    low, high = mean_interval(list(changes[:, np.newaxis]))
+    return FoundObjects(
+        actual=int(actual.sum()),
+        expected=int(expected.sum()),
+        interval=(low * len(counts), high * len(counts)),
+        example=rows.places[int(np.abs(changes).argmax())],
+    )
+
+
 def _add_signs_of_damage(scores: Scores, rows: PairedRows, trusts_labels: bool) -> None:
     labelled = []
     unlabelled = []
@@ -66,6 +83,7 @@ def _add_signs_of_damage(scores: Scores, rows: PairedRows, trusts_labels: bool) 
             unlabelled.append(index)
     scores.where_labelled = _group_agreement(rows, labelled)
     scores.where_unlabelled = _group_agreement(rows, unlabelled)
+    scores.found = _found_objects(rows)
     marks = rows.actual.marks
     if not trusts_labels:
         marks = [row._replace(labelled=None) for row in marks]

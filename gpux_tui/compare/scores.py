@@ -31,6 +31,8 @@ class MetricInfo(BaseModel):
     higher_is_better: bool = True
     # If this is true, a limit of 1% allows a change by 1% of the value, and not by one point.
     drop_is_relative: bool = False
+    # If this is true, results by class give each class's own figure, and not its share found.
+    is_by_class: bool = False
 
     def format(self, value: float | None) -> str:
         if value is None:
@@ -94,6 +96,15 @@ class GroupAgreement(BaseModel):
     example: str  # This names the row that agrees least.
 
 
+class FoundObjects(BaseModel):
+    """How many objects a target and the reference find."""
+
+    actual: int
+    expected: int
+    interval: Interval  # This is that of `actual` minus `expected`.
+    example: str  # This names the row where they differ most.
+
+
 class DistinctRows(BaseModel):
     """The figures with each row counted once, however many copies it has."""
 
@@ -121,6 +132,7 @@ class Scores(BaseModel):
     where_labelled: GroupAgreement | None = None
     where_unlabelled: GroupAgreement | None = None  # Labels that look wrong count as none.
     class_changes: list[ClassChange] = []
+    found: FoundObjects | None = None
     passes: bool
     sure: bool = True  # It is false if an interval reaches across a limit.
     reason: str | None = None  # This says why it does not pass.

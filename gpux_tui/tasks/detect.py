@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -18,24 +18,26 @@ from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.datasets.modalities import Modality
 from gpux_tui.inputs.images import fit_of_tensor
 from gpux_tui.inputs.items import Example, Item, encode_items
+from gpux_tui.model.signature.box_outputs import find_box_outputs
 from gpux_tui.tasks.arithmetic import plain_float
 from gpux_tui.tasks.catalogue import DETECTION_LAYOUTS
-from gpux_tui.tasks.detection.boxes import Boxes, Detections, ious
+from gpux_tui.tasks.detection.agreement import BoxAgreement, describe_changes, is_unchanged
+from gpux_tui.tasks.detection.boxes import Boxes, Detections
 from gpux_tui.tasks.detection.layouts import LAYOUTS, Layout
+from gpux_tui.tasks.detection.marking import box_marks
+from gpux_tui.tasks.detection.matching import NEAR_TIE_SHARE, Matching, Selection, match_detections
 from gpux_tui.tasks.detection.nms import suppress
 from gpux_tui.tasks.metrics.average_precision import MeanAveragePrecision
+from gpux_tui.tasks.metrics.marks import RowMarks
 from gpux_tui.tasks.shown_boxes import ShownBox
 from gpux_tui.tasks.task import Part, Task, TaskError, require_finite
 
 _MAX_LISTED = 8
 _BOX_DECIMALS = 2
-# A box that scores this share of the threshold is kept too, since it may be a near tie.
-_NEAR_TIE_SHARE = 0.5
 _MIN_SCORE_FOR_MAP = 0.001
 
 
 class Detect(Task[Detections, LabelledBoxes]):
-    metrics = (MeanAveragePrecision(),)
     fields = ("detections",)
     finds_boxes = True
     has_classes = True
@@ -64,17 +66,22 @@ class Detect(Task[Detections, LabelledBoxes]):
 
     @property
     def _min_score(self) -> float:
-        near_tie = _NEAR_TIE_SHARE * self.settings.score_threshold
+        near_tie = NEAR_TIE_SHARE * self.settings.score_threshold
         return min(near_tie, _MIN_SCORE_FOR_MAP) if self._keeps_faint_boxes else near_tie
 
     def preprocess(self, item: Item, job: Job) -> list[Example]:
         return encode_items(self.project, [item], job)
 
+    @property
+    def _selection(self) -> Selection:
+        iou_threshold = self.settings.iou_threshold
+        if iou_threshold is None:
+            iou_threshold = DETECTION_LAYOUTS[str(self.settings.layout)]
+        return Selection(iou_threshold, self.settings.max_detections)
+
     def _best_of(self, boxes: Boxes) -> Boxes:
         settings = self.settings
-        iou_threshold = settings.iou_threshold
-        if iou_threshold is None:
-            iou_threshold = DETECTION_LAYOUTS[str(settings.layout)]
+        iou_threshold = self._selection.iou_threshold
         if iou_threshold is None:
             return boxes.select(slice(settings.max_detections))
         with timed_step("NMS"):
@@ -122,15 +129,25 @@ class Detect(Task[Detections, LabelledBoxes]):
         return {"detections": detections}
 
     def summary(self, prediction: Detections) -> str:
-        counts = Counter(map(self.class_name, prediction.found.classes))
+        return self._counted(prediction.found.classes)
+
+    def _counted(self, classes: Iterable[int]) -> str:
+        counts = Counter(map(self.class_name, classes))
         counted = [f"{count} {shorten(name, 24)}" for name, count in counts.items()]
         return listing(counted, _MAX_LISTED) or "no objects"
 
     # Judging
 
     def _classes(self) -> ModelClasses:
-        names = self.settings.labels
-        return ModelClasses(names, len(names) or None)
+        if names := self.settings.labels:
+            return ModelClasses(names, len(names))
+        ports = self.project.model.outputs
+        outputs = find_box_outputs(str(self.settings.layout), ports, self.settings.output)
+        return ModelClasses((), outputs.class_count if outputs else None)
+
+    @cached_property
+    def metrics(self) -> Sequence[MeanAveragePrecision]:
+        return (MeanAveragePrecision(self.class_name),)
 
     def category_ids(self, dataset: Dataset, job: Job) -> dict[int, Id]:
         """Return the data's id for each of the model's classes that the data has."""
@@ -142,15 +159,25 @@ class Detect(Task[Detections, LabelledBoxes]):
         return box_labels(dataset, rows, self._classes(), job)
 
     def label_text(self, label: LabelledBoxes) -> str:
-        counts = Counter(map(self.class_name, label.classes))
-        counted = [f"{count} {shorten(name, 24)}" for name, count in counts.items()]
-        return listing(counted, _MAX_LISTED) or "no objects"
+        return self._counted(label.classes)
+
+    def _matching(self, actual: Detections, expected: Detections) -> Matching:
+        return match_detections(actual, expected, self._selection)
+
+    def contrast(self, actual: Detections, expected: Detections) -> str:
+        changes = describe_changes(self._matching(actual, expected), self.class_name)
+        return changes or self.summary(actual)
 
     def agrees(self, actual: Detections, expected: Detections, scale: None) -> bool:
-        for first, second in ((actual, expected), (expected, actual)):
-            found = first.found
-            same_class = found.classes[:, None] == second.candidates.classes
-            overlaps = ious(found.corners, second.candidates.corners) > 0.5
-            if not (same_class & overlaps).any(axis=1).all():
-                return False
-        return True
+        return is_unchanged(self._matching(actual, expected))
+
+    def start_agreement(self, scale: None) -> BoxAgreement:
+        return BoxAgreement(self._selection)
+
+    def describe_agreement(self, share: float) -> str:
+        return "its boxes or scores drift, as on other images"
+
+    def marks(
+        self, actual: Detections, expected: Detections, label: LabelledBoxes | None, scale: None
+    ) -> RowMarks:
+        return box_marks(self._matching(actual, expected), actual, expected, label, self.class_name)

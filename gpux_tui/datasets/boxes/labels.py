@@ -24,6 +24,8 @@ class LabelledBoxes:
     is_crowd: np.ndarray
     size: tuple[float, float]  # The corners count in an image of this width and height.
     rank: int = 0  # Boxes of equal scores are taken in this order of their images.
+    # The data has objects of these classes. It says nothing of the model's other classes.
+    known_classes: frozenset[int] = frozenset()
 
     def corners_in(self, size: tuple[int, int]) -> np.ndarray:
         """Return the corners in the pixels of the upright image, which has this size."""
@@ -56,12 +58,14 @@ def written_boxes(rows: Sequence[Row], job: Job) -> list[WrittenBoxes | None]:
 
 
 def _with_classes(
-    boxes: WrittenBoxes, classes: Mapping[Id, int | None], rank: int
+    boxes: WrittenBoxes, classes: Mapping[Id, int | None], rank: int, known: frozenset[int]
 ) -> LabelledBoxes:
     indices = [classes[category] for category in boxes.categories]
     is_kept = np.array([index is not None for index in indices], bool)
     kept = np.array([index for index in indices if index is not None], np.intp)
-    return LabelledBoxes(boxes.corners[is_kept], kept, boxes.is_crowd[is_kept], boxes.size, rank)
+    return LabelledBoxes(
+        boxes.corners[is_kept], kept, boxes.is_crowd[is_kept], boxes.size, rank, known
+    )
 
 
 def box_labels(
@@ -70,7 +74,8 @@ def box_labels(
     written = written_boxes(rows, job)
     used = dict.fromkeys(each for boxes in written if boxes for each in boxes.categories)
     classes = match_categories(dataset, model, used, job) if used else {}
+    known = frozenset(index for each in used if (index := classes[each]) is not None)
     return [
-        None if boxes is None else _with_classes(boxes, classes, row.label.rank)
+        None if boxes is None else _with_classes(boxes, classes, row.label.rank, known)
         for row, boxes in zip(rows, written, strict=True)
     ]

@@ -4,20 +4,27 @@ It equals the first figure of pycocotools. Each image is matched only once, so t
 total the images again and again with other weights.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from gpux_tui.compare.scores import MetricInfo
+from gpux_tui.base.advice import Advice, Setting
+from gpux_tui.base.text import shorten
+from gpux_tui.compare.scores import Interval, MetricInfo
 from gpux_tui.datasets.boxes.labels import LabelledBoxes
 from gpux_tui.tasks.arithmetic import TINY
-from gpux_tui.tasks.detection.boxes import Detections, areas, intersections, ious
+from gpux_tui.tasks.detection.boxes import Boxes, Detections, areas, intersections, ious
+from gpux_tui.tasks.metrics.intervals import jackknife_interval
 from gpux_tui.tasks.metrics.metric import Counts, Metric
 
 _OVERLAPS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 _MAX_BOXES_OF_A_CLASS = 100  # in one image
+_MIN_OBJECTS_TO_DOUBT = 10
+_NEXT_TO_NOTHING = 0.05
+_NEARLY_ALL = 0.8
 
 
 class ImageMatches(NamedTuple):
@@ -29,6 +36,8 @@ class ImageMatches(NamedTuple):
     in_crowd: np.ndarray
     labelled_classes: np.ndarray
     rank: int
+    # For each object, this is the class of the best box that is found on it, or else -1.
+    given_classes: np.ndarray
 
 
 def _reached(overlaps: np.ndarray) -> np.ndarray:
@@ -66,10 +75,10 @@ def _places_in_class(classes: np.ndarray) -> np.ndarray:
     return places
 
 
-def match_image(prediction: Detections, label: LabelledBoxes) -> ImageMatches:
-    boxes = prediction.candidates
-    boxes = boxes.select(_places_in_class(boxes.classes) < _MAX_BOXES_OF_A_CLASS)
-    labelled = label.corners_in(prediction.image_size)
+def _masks(
+    boxes: Boxes, label: LabelledBoxes, labelled: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return at which overlaps each box is right, and at which it is only in a crowd."""
     right = np.zeros(len(boxes), np.uint16)
     in_crowd = np.zeros(len(boxes), np.uint16)
     for index in np.intersect1d(boxes.classes, label.classes):
@@ -80,9 +89,37 @@ def match_image(prediction: Detections, label: LabelledBoxes) -> ImageMatches:
         crowds = labelled[is_of_class & label.is_crowd]
         if len(crowds):
             in_crowd[chosen] = _crowd_masks(corners, crowds)
-    classes = boxes.classes.astype(np.int32)
-    objects = label.classes[~label.is_crowd]
-    return ImageMatches(classes, boxes.scores, right, in_crowd & ~right, objects, label.rank)
+    return right, in_crowd & ~right
+
+
+def right_boxes(prediction: Detections, label: LabelledBoxes) -> np.ndarray:
+    """Return whether each box that is found lies on an object or a crowd of its class."""
+    right, in_crowd = _masks(prediction.found, label, label.corners_in(prediction.image_size))
+    return np.asarray((right | in_crowd) > 0)
+
+
+def _given_classes(found: Boxes, objects: np.ndarray) -> np.ndarray:
+    best = found.select(slice(_MAX_BOXES_OF_A_CLASS))
+    if not len(best):
+        return np.full(len(objects), -1)
+    is_on_it = ious(objects, best.corners) >= _OVERLAPS[0]
+    return np.where(is_on_it.any(axis=1), best.classes[is_on_it.argmax(axis=1)], -1)
+
+
+def match_image(prediction: Detections, label: LabelledBoxes) -> ImageMatches:
+    boxes = prediction.candidates
+    boxes = boxes.select(_places_in_class(boxes.classes) < _MAX_BOXES_OF_A_CLASS)
+    labelled = label.corners_in(prediction.image_size)
+    right, in_crowd = _masks(boxes, label, labelled)
+    return ImageMatches(
+        classes=boxes.classes.astype(np.int32),
+        scores=boxes.scores,
+        right=right,
+        in_crowd=in_crowd,
+        labelled_classes=label.classes[~label.is_crowd],
+        rank=label.rank,
+        given_classes=_given_classes(prediction.found, labelled[~label.is_crowd]),
+    )
 
 
 def _running_totals(values: np.ndarray) -> np.ndarray:
@@ -166,7 +203,10 @@ class _Curves:
 
 
 class MeanAveragePrecision(Metric[Detections, LabelledBoxes]):
-    info = MetricInfo(name="map", unit="share")
+    info = MetricInfo(name="map", unit="share", is_by_class=True)
+
+    def __init__(self, class_name: Callable[[int], str] = str) -> None:
+        self._class_name = class_name
 
     def row(self, prediction: Detections, label: LabelledBoxes) -> Counts:
         return match_image(prediction, label)
@@ -184,3 +224,57 @@ class MeanAveragePrecision(Metric[Detections, LabelledBoxes]):
 
     def statistic(self, rows: np.ndarray) -> Callable[[np.ndarray], float]:
         return _Curves(list(rows)).mean
+
+    def interval(self, rows: np.ndarray) -> Interval:
+        """A bootstrap's intervals are too high and too narrow where classes have few objects."""
+        return jackknife_interval(self.statistic(rows), len(rows), (0, 1))
+
+    def drop_interval(self, reference_rows: np.ndarray, rows: np.ndarray) -> Interval:
+        reference = self.statistic(reference_rows)
+        other = self.statistic(rows)
+        return jackknife_interval(lambda kept: reference(kept) - other(kept), len(rows), (-1, 1))
+
+    def by_class(self, rows: np.ndarray) -> dict[str, tuple[int, float]]:
+        curves = _Curves(list(rows))
+        weights = np.ones(len(rows))
+        counts = curves.object_counts(weights)
+        precisions = curves.average_precisions(weights)
+        figures: dict[str, tuple[int, float]] = {}
+        for index, count, precision in zip(curves.classes, counts, precisions, strict=True):
+            name = self._class_name(index)
+            if name in figures:
+                name = f"{name} ({index})"
+            figures[name] = (int(count), float(precision))
+        return figures
+
+    def _mistaken_class(self, rows: np.ndarray) -> str | None:
+        labelled = np.concatenate([image.labelled_classes for image in rows])
+        given = np.concatenate([image.given_classes for image in rows])
+        pairs = Counter(zip(labelled[given >= 0].tolist(), given[given >= 0].tolist(), strict=True))
+        found = Counter(labelled[given >= 0].tolist())
+        for (label, other), count in pairs.most_common():
+            if count < _MIN_OBJECTS_TO_DOUBT:
+                break
+            # A weak model gives a common class in place of a rare one, but it finds the common one.
+            finds_the_other = pairs[other, other] > (1 - _NEARLY_ALL) * found[other]
+            if count >= _NEARLY_ALL * found[label] and not finds_the_other:
+                return Advice(
+                    f'their classes look shifted or swapped. The reference gives "'
+                    f'{shorten(self._class_name(other))}" for {count:,} of the {found[label]:,} '
+                    f'objects that it finds with the label "{shorten(self._class_name(label))}". '
+                    "Map each label to its class with ",
+                    Setting.LABEL,
+                    ", or correct the order of the model's labels.",
+                )
+        return None
+
+    def doubt_about_labels(self, rows: np.ndarray) -> str | None:
+        if mistaken := self._mistaken_class(rows):
+            return mistaken
+        object_count = sum(len(image.labelled_classes) for image in rows)
+        if object_count < _MIN_OBJECTS_TO_DOUBT or self.value(rows) >= _NEXT_TO_NOTHING:
+            return None
+        return (
+            "the reference's mAP is nearly 0. Check their classes and the form of their boxes, "
+            "and the model's layout, colour order, scale and padding."
+        )

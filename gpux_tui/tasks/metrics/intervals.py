@@ -11,6 +11,7 @@ from gpux_tui.compare.scores import Interval
 Z_95 = 1.96
 _RESAMPLES = 1000
 _MIN_GROUPS = 4
+_JACKKNIFE_GROUPS = 64
 
 
 def share_interval(hits: np.ndarray) -> Interval:
@@ -50,3 +51,18 @@ def bootstrap_interval(statistic: Callable[[np.ndarray], float], count: int) -> 
         values.append(statistic(np.bincount(drawn, minlength=count)))
     low, high = np.percentile(values, [2.5, 97.5])
     return float(low), float(high)
+
+
+def jackknife_interval(
+    statistic: Callable[[np.ndarray], float], count: int, bounds: Interval
+) -> Interval:
+    """Leave out each group of rows in turn. The statistic is given a 0 or a 1 for each row."""
+    group_count = min(count, _JACKKNIFE_GROUPS)
+    if group_count < 2:
+        return bounds
+    groups = np.random.default_rng(0).permutation(count) % group_count
+    values = [statistic(np.where(groups == group, 0, 1)) for group in range(group_count)]
+    degrees = group_count - 1
+    half_width = student_t(degrees) * math.sqrt(degrees * np.var(values))
+    value = statistic(np.ones(count))
+    return max(value - half_width, bounds[0]), min(value + half_width, bounds[1])

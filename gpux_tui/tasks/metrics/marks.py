@@ -9,6 +9,7 @@ class Mark(NamedTuple):
 
     label: str
     detail: Hashable = None  # Equal marks share this too, as two spans share their ends.
+    is_class: bool = True  # Results by class leave out other groups, such as small objects.
 
 
 Marks = frozenset[Mark]
@@ -18,6 +19,8 @@ class RowMarks(NamedTuple):
     actual: Marks = frozenset()
     expected: Marks = frozenset()
     labelled: Marks | None = None
+    # The target and the reference find this many objects, for a metric that ignores a threshold.
+    found: tuple[int, int] | None = None
 
 
 def overlap(actual: frozenset[Hashable], expected: frozenset[Hashable]) -> float:

@@ -47,6 +47,10 @@ class Metric(ABC, Generic[Prediction, Label]):
         """Return whether the metric is so near 0 that a relative change in it means nothing."""
         return False
 
+    def by_class(self, rows: np.ndarray) -> dict[str, tuple[int, float]] | None:
+        """Return each class's count and its own figure, if the metric is the mean of those."""
+        return None
+
     def value(self, rows: np.ndarray) -> float:
         return self.total(rows, np.ones(len(rows)))
 
