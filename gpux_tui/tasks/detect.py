@@ -11,9 +11,9 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.step_clock import timed_step
 from gpux_tui.base.text import listing, shorten
 from gpux_tui.config.detector_checks import describe_missing_settings
-from gpux_tui.datasets.boxes.categories import ModelClasses, category_ids
+from gpux_tui.datasets.box_categories import ModelClasses, category_ids
+from gpux_tui.datasets.box_labels import LabelledBoxes, box_labels
 from gpux_tui.datasets.boxes.image_sets import Id
-from gpux_tui.datasets.boxes.labels import LabelledBoxes, box_labels
 from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.datasets.modalities import Modality
 from gpux_tui.inputs.images import fit_of_tensor
@@ -22,12 +22,12 @@ from gpux_tui.model.signature.box_outputs import find_box_outputs
 from gpux_tui.tasks.arithmetic import plain_float
 from gpux_tui.tasks.catalogue import DETECTION_LAYOUTS
 from gpux_tui.tasks.detection.agreement import BoxAgreement, describe_changes, is_unchanged
+from gpux_tui.tasks.detection.average_precision import MeanAveragePrecision
 from gpux_tui.tasks.detection.boxes import Boxes, Detections
 from gpux_tui.tasks.detection.layouts import LAYOUTS, Layout
 from gpux_tui.tasks.detection.marking import box_marks
 from gpux_tui.tasks.detection.matching import NEAR_TIE_SHARE, Matching, Selection, match_detections
 from gpux_tui.tasks.detection.nms import suppress
-from gpux_tui.tasks.metrics.average_precision import MeanAveragePrecision
 from gpux_tui.tasks.metrics.marks import RowMarks
 from gpux_tui.tasks.shown_boxes import ShownBox
 from gpux_tui.tasks.task import Part, Task, TaskError, require_finite

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gpux_tui.datasets.boxes.labels import LabelledBoxes
+from gpux_tui.datasets.box_labels import LabelledBoxes
+from gpux_tui.tasks.detection.average_precision import right_boxes
 from gpux_tui.tasks.detection.boxes import Detections, areas
 from gpux_tui.tasks.detection.matching import Fate, Matching, Side
-from gpux_tui.tasks.metrics.average_precision import right_boxes
 from gpux_tui.tasks.metrics.marks import Mark, RowMarks
 
 # These are COCO's sizes, as shares of its images' 640 pixels.

@@ -13,7 +13,7 @@ import numpy as np
 from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.text import shorten
 from gpux_tui.compare.scores import Interval, MetricInfo
-from gpux_tui.datasets.boxes.labels import LabelledBoxes
+from gpux_tui.datasets.box_labels import LabelledBoxes
 from gpux_tui.tasks.arithmetic import TINY
 from gpux_tui.tasks.detection.boxes import Boxes, Detections, areas, intersections, ious
 from gpux_tui.tasks.metrics.intervals import jackknife_interval

@@ -6,7 +6,7 @@ A data set and a model often number the same classes differently, so names win w
 import re
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import InputError
@@ -22,7 +22,8 @@ _AS_NUMBERS = Setting.LABELS_ARE.set_to("numbers")
 _SYNONYMS = {"aeroplane": "airplane", "motorbike": "motorcycle", "sofa": "couch", "tvmonitor": "tv"}
 
 
-class ModelClasses(NamedTuple):
+@dataclass(frozen=True)
+class ModelClasses:
     names: Sequence[str]
     count: int | None  # A model with no names may not show how many classes it has.
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
-from gpux_tui.datasets.boxes.categories import ModelClasses, match_categories
+from gpux_tui.datasets.box_categories import ModelClasses, match_categories
 from gpux_tui.datasets.boxes.image_sets import BoxSource, Id, WrittenBoxes
 from gpux_tui.datasets.dataset import Dataset, Row
 
