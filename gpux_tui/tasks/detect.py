@@ -3,7 +3,6 @@
 import copy
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -19,7 +18,6 @@ from gpux_tui.datasets.modalities import Modality
 from gpux_tui.inputs.images import fit_of_tensor
 from gpux_tui.inputs.items import Example, Item, encode_items
 from gpux_tui.model.signature.box_outputs import find_box_outputs
-from gpux_tui.tasks.arithmetic import plain_float
 from gpux_tui.tasks.catalogue import DETECTION_LAYOUTS
 from gpux_tui.tasks.detection.agreement import BoxAgreement, describe_changes, is_unchanged
 from gpux_tui.tasks.detection.average_precision import MeanAveragePrecision
@@ -28,12 +26,12 @@ from gpux_tui.tasks.detection.layouts import LAYOUTS, Layout
 from gpux_tui.tasks.detection.marking import box_marks
 from gpux_tui.tasks.detection.matching import NEAR_TIE_SHARE, Matching, Selection, match_detections
 from gpux_tui.tasks.detection.nms import suppress
+from gpux_tui.tasks.detection.showing import show_boxes, show_labels, show_matching
 from gpux_tui.tasks.metrics.marks import RowMarks
-from gpux_tui.tasks.shown_boxes import ShownBox
+from gpux_tui.tasks.shown_boxes import NumberedBox, ShownBox
 from gpux_tui.tasks.task import Part, Task, TaskError, require_finite
 
 _MAX_LISTED = 8
-_BOX_DECIMALS = 2
 _MIN_SCORE_FOR_MAP = 0.001
 
 
@@ -102,24 +100,14 @@ class Detect(Task[Detections, LabelledBoxes]):
         labels = self.settings.labels
         return labels[index] if 0 <= index < len(labels) else str(index)
 
-    def _shown_box(self, class_index: int, score: float | None, corners: list[float]) -> ShownBox:
-        rounded = tuple(round(side, _BOX_DECIMALS) for side in corners)
-        return ShownBox(self.class_name(class_index), class_index, score, rounded)
-
     def boxes(self, prediction: Detections) -> list[ShownBox]:
-        found = prediction.found
-        scores = map(plain_float, found.scores)
-        return list(map(self._shown_box, found.classes.tolist(), scores, found.corners.tolist()))
+        return show_boxes(prediction.found, self.class_name)
+
+    def compared_boxes(self, actual: Detections, expected: Detections) -> list[NumberedBox]:
+        return show_matching(self._matching(actual, expected), self.class_name)
 
     def labelled_boxes(self, label: LabelledBoxes, prediction: Detections) -> list[ShownBox]:
-        all_corners = label.corners_in(prediction.image_size).tolist()
-        boxes = []
-        for index, corners in enumerate(all_corners):
-            box = self._shown_box(int(label.classes[index]), None, corners)
-            if label.is_crowd[index]:
-                box = replace(box, label=f"{box.label} crowd")
-            boxes.append(box)
-        return boxes
+        return show_labels(label, prediction.image_size, self.class_name)
 
     def as_json(self, prediction: Detections, top: int = 0) -> dict[str, Any]:
         detections = [
