@@ -8,7 +8,7 @@ from gpux_tui.accuracy.evaluator import Evaluator, LoadedTarget
 from gpux_tui.accuracy.tensors import compare_runs
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.batching.policy import Run
+from gpux_tui.batching.policy import Run, row_count
 from gpux_tui.compare.parity import Parity, unstable_outputs
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.project.project import Project
@@ -88,7 +88,8 @@ class Judge:
     def compare(self, answers: Sequence[Outputs], arithmetic: str | None = None) -> Parity:
         """`arithmetic` is that of the plan which gave the answers."""
         arithmetic = arithmetic or self._reference_arithmetic
-        return compare_runs(self.project, answers, self.expected, self.unstable, arithmetic)
+        rows = max(map(row_count, self.inputs), default=1)
+        return compare_runs(self.project, answers, self.expected, self.unstable, arithmetic, rows)
 
     def with_evaluator(self, evaluator: Evaluator | None) -> Self:
         """Return a new judge with the same expected outputs."""

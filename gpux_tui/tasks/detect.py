@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
+
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.step_clock import timed_step
 from gpux_tui.base.text import listing, shorten
@@ -17,7 +19,9 @@ from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.datasets.modalities import Modality
 from gpux_tui.inputs.images import fit_of_tensor
 from gpux_tui.inputs.items import Example, Item, encode_items
+from gpux_tui.inputs.resizing import ImageFit, Size
 from gpux_tui.model.signature.box_outputs import find_box_outputs
+from gpux_tui.tasks.arithmetic import TINY
 from gpux_tui.tasks.catalogue import DETECTION_LAYOUTS
 from gpux_tui.tasks.detection.agreement import BoxAgreement, describe_changes, is_unchanged
 from gpux_tui.tasks.detection.average_precision import MeanAveragePrecision
@@ -26,13 +30,17 @@ from gpux_tui.tasks.detection.layouts import LAYOUTS, Layout
 from gpux_tui.tasks.detection.marking import box_marks
 from gpux_tui.tasks.detection.matching import NEAR_TIE_SHARE, Matching, Selection, match_detections
 from gpux_tui.tasks.detection.nms import suppress
+from gpux_tui.tasks.detection.reordering import in_same_order
 from gpux_tui.tasks.detection.showing import show_boxes, show_labels, show_matching
 from gpux_tui.tasks.metrics.marks import RowMarks
 from gpux_tui.tasks.shown_boxes import NumberedBox, ShownBox
 from gpux_tui.tasks.task import Part, Task, TaskError, require_finite
+from gpux_tui.workers.session import Outputs
 
 _MAX_LISTED = 8
 _MIN_SCORE_FOR_MAP = 0.001
+# Two runs' boxes compare alike at any size.
+_ANY_FIT = ImageFit.whole(Size(640, 640))
 
 
 class Detect(Task[Detections, LabelledBoxes]):
@@ -169,3 +177,21 @@ class Detect(Task[Detections, LabelledBoxes]):
         self, actual: Detections, expected: Detections, label: LabelledBoxes | None, scale: None
     ) -> RowMarks:
         return box_marks(self._matching(actual, expected), actual, expected, label, self.class_name)
+
+    def _listed_boxes(self, outputs: Outputs) -> Boxes:
+        """Return the best boxes that the outputs list, however faint, in the outputs' order."""
+        with np.errstate(all="ignore"):
+            boxes = self._layout.decode(outputs, _ANY_FIT, TINY)
+        best = np.argsort(-boxes.scores, kind="stable")[: self.settings.max_detections]
+        return boxes.select(np.sort(best))
+
+    def in_same_order(self, actual: Outputs, expected: Outputs) -> tuple[Outputs, Outputs] | None:
+        if self.settings.layout is None or DETECTION_LAYOUTS[self.settings.layout] is not None:
+            return None
+        boxes = in_same_order(
+            self._listed_boxes(actual), self._listed_boxes(expected), self.settings.score_threshold
+        )
+        if boxes is None:
+            return None
+        own, original = ({"boxes": each.corners, "scores": each.scores} for each in boxes)
+        return own, original

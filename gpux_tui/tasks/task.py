@@ -289,6 +289,10 @@ class Task(ABC, Generic[Prediction, Label]):
             return False
         return self.agrees(actual, expected, self.scale([expected]))
 
+    def in_same_order(self, actual: Outputs, expected: Outputs) -> tuple[Outputs, Outputs] | None:
+        """Return tensors to compare in place of one row's outputs, if only their order differs."""
+        return None
+
     def divergence(self, actual: Prediction, expected: Prediction) -> float | None:
         """Return the KL divergence from the reference, or None if there are no probabilities."""
         return None
