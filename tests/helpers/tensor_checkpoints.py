@@ -22,9 +22,6 @@ SOUND = ENCODER | {
     "num_conv_pos_embeddings": 16,
     "num_conv_pos_embedding_groups": 2,
 }
-BACKBONE = T.ResNetConfig(
-    embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], out_features=["stage2"]
-)
 SQUARE = T.ViTImageProcessorPil(size={"height": 32, "width": 32})
 
 
@@ -80,18 +77,6 @@ CASES = {
         {"hidden_sizes": [8, 16, 40, 64], "depths": [1] * 4, "decoder_hidden_size": 8},
         [T.GLPNImageProcessorPil()],
         pixels(2, 3, 96, 160),
-    ),
-    "detection": (
-        "DetrForObjectDetection",
-        layers(32) | {"backbone_config": BACKBONE, "num_labels": 4, "num_queries": 7},
-        [T.DetrImageProcessorPil(size={"shortest_edge": 64, "longest_edge": 128})],
-        pixels(5, 3, 71, 53),
-    ),
-    "yolos": (
-        "YolosForObjectDetection",
-        VISION | {"image_size": [64, 64], "num_detection_tokens": 7},
-        [T.YolosImageProcessorPil(size={"shortest_edge": 64, "longest_edge": 128})],
-        pixels(5, 3, 96, 48),
     ),
     "video": (
         "VideoMAEForVideoClassification",

@@ -171,7 +171,7 @@ result = dict(y=logits.softmax(-1).detach())""",
 @pytest.mark.frameworks
 def test_every_known_image_processor_gives_the_pixels_of_transformers(python):
     kinds = "Beit Bit CLIP ConvNext DeiT Detr EfficientNet Levit MobileNetV1 MobileNetV2 MobileViT"
-    kinds += " Blip ChineseCLIP PoolFormer Pvt Segformer Siglip ViT"
+    kinds += " Blip ChineseCLIP PoolFormer Pvt Segformer Siglip ViT Yolos"
     others = {"do_rescale": False, "resample": 1, "size": 96}
     cases = [(kind, options) for kind in kinds.split() for options in ({}, others)]
     Image.fromarray(np.random.default_rng(0).integers(0, 256, (203, 457, 3), np.uint8)).save(

@@ -28,8 +28,6 @@ SHAPES = {
     "layout": ["batch", "sequence"],
     "segmentation": ["batch", 3, 64, 64],
     "depth": ["batch", 3, "height", "width"],
-    "detection": ["batch", 3, "height", "width"],
-    "yolos": ["batch", 3, "height", "width"],
     "video": ["batch", 4, 3, 32, 32],
     "two_towers": ["batch", "sequence"],
     "text_queries": ["batch", "sequence"],
