@@ -11,16 +11,19 @@ import numpy as np
 import torch
 import transformers as T
 from PIL import Image
-from tensor_checkpoints import VISION, layers
 
 EDGES = {"size": {"shortest_edge": 64, "longest_edge": 100}}
 SQUARE = {"size": {"height": 96, "width": 96}}
 BACKBONE = T.ResNetConfig(
     embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], out_features=["stage2"]
 )
-DETR = layers(32) | {"backbone_config": BACKBONE, "num_queries": 40}
+LAYERS = {"d_model": 32}
+for part in ("encoder", "decoder"):
+    LAYERS |= {f"{part}_layers": 1, f"{part}_ffn_dim": 32, f"{part}_attention_heads": 2}
+VISION = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8}
+DETR = LAYERS | {"backbone_config": BACKBONE, "num_queries": 40}
 PYRAMID = {"out_features": ["stage2", "stage3", "stage4"], "depths": [1] * 4}
-RT_DETR = layers(32) | {
+RT_DETR = LAYERS | {
     "backbone_config": T.RTDetrResNetConfig(embedding_size=8, hidden_sizes=[16] * 4, **PYRAMID),
     "encoder_in_channels": [16] * 3,
     "encoder_hidden_dim": 32,
