@@ -34,7 +34,7 @@ def init(
     from gpux_tui.model.reading import read_model
     from gpux_tui.project.location import CONFIG_NAMES, Location, config_in, peek
     from gpux_tui.project.protection import model_files, protect
-    from gpux_tui.tasks.catalogue import is_task_file
+    from gpux_tui.tasks.catalogue import is_task_file, task_entry
     from gpux_tui.tasks.initializing import Initialized, can_add_task, initialize, typed_task
 
     folder = Path.cwd()
@@ -48,7 +48,7 @@ def init(
     path = existing or folder / CONFIG_NAMES[0]
     protect(path, reads=model_files(opened))
     task = typed_task(task, folder) if task else None
-    adds_task = bool(existing and task and not force and can_add_task(path, opened))
+    adds_task = bool(existing and task and not force and can_add_task(path, opened, task))
     if existing and not force and not adds_task:
         raise GpuxError(f"{existing.name} already exists.", "To replace it, add --force.")
     with terminal_job() as job:
@@ -56,20 +56,25 @@ def init(
             text = read_text(path)
         else:
             checkpoint = settings_for(opened, folder, job)
-            # A task file supplies the steps that are missing, so there is nothing to warn of.
-            noting = job.without_warnings() if is_task_file(task or "") else job
+            # These supply the steps that are missing, or else warn of them in their own words.
+            supplies_steps = is_task_file(task or "") or task_entry(task).tries_settings
+            noting = job.without_warnings() if supplies_steps else job
             text = new_config(opened, folder, job=noting, checkpoint=checkpoint, task=task)
         made = Initialized(text)
         if task or data:
             made = initialize(Location(path), text, task, data, job)
         save_text(path, made.text)
     if as_json:
-        result = {"path": path}
+        result: dict[str, object] = {"path": path}
         if made.task_file:
             result["task_file"] = made.task_file
+        if made.found:
+            result["search"] = made.found.details
         print_json(result)
         return
-    done = f"Added the task to {path.name}." if adds_task else f"Wrote {path.name}."
+    if made.found:
+        show(*made.found.sentences)
+    done = f"Updated {path.name}." if adds_task else f"Wrote {path.name}."
     if made.wrote_starter:
         done += f" {task} is a starter to edit. Commands run it once you add --trust."
     elif made.task_file:

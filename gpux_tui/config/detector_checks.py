@@ -8,13 +8,20 @@ from gpux_tui.config.no_effect import report_no_effect
 from gpux_tui.config.schema import IMAGE_KEYS, Config, PostprocessingSection
 from gpux_tui.model.reading import Model
 from gpux_tui.model.signature.box_outputs import BoxOutputs, describe_misfit, find_box_outputs
+from gpux_tui.model.signature.images import image_input
 from gpux_tui.model.signature.own_nms import own_nms
 from gpux_tui.model.signature.ultralytics import read_ultralytics
 from gpux_tui.tasks.catalogue import DETECTION_LAYOUTS, task_entry
 
-_INIT = "gpux init --task detect --data DATA"
-CORRECT_THE_LAYOUT = f"Correct postprocessing.layout, or remove it and find it with: {_INIT}"
+SEARCH_COMMAND = "gpux init MODEL --task detect --data DATA"
+CORRECT_THE_LAYOUT = f"Correct postprocessing.layout, or remove it and run: {SEARCH_COMMAND}"
 _LAYOUT = ("postprocessing", "layout")
+
+
+def may_be_detector(model: Model) -> bool:
+    fits = any(find_box_outputs(layout, model.outputs) for layout in DETECTION_LAYOUTS)
+    image = image_input(model.inputs)
+    return fits and image is not None and image.has_batch_axis
 
 
 def describe_label_count(layout: str, names: BoxOutputs, labels: Sequence[str]) -> tuple[str, str]:
@@ -44,8 +51,7 @@ def describe_missing_settings(config: Config, model: Model) -> tuple[str, str] |
     if config.postprocessing.layout is None:
         missing.append("how its outputs hold boxes")
         keys.append("postprocessing.layout")
-    # An unsupported step gives its own reason.
-    if not config.preprocessing.model_fields_set & {*IMAGE_KEYS, "unsupported"}:
+    if not config.preprocessing.model_fields_set & IMAGE_KEYS:
         missing.append("how to prepare an image")
         keys.append("preprocessing")
     if not missing:
@@ -53,8 +59,8 @@ def describe_missing_settings(config: Config, model: Model) -> tuple[str, str] |
     cause = f"{config.name} does not say {' or '.join(missing)}, so its boxes would be a guess."
     export = read_ultralytics(model)
     if export and export.layout:
-        return cause, "Take that from the model's metadata with: gpux init --task detect"
-    return cause, f"Set {' and '.join(keys)}, or try the choices on labelled images with: {_INIT}"
+        return cause, "Take that from the model's metadata with: gpux init MODEL --task detect"
+    return cause, f"Set {' and '.join(keys)}, or let labelled images decide: {SEARCH_COMMAND}"
 
 
 def _check_outputs(document: Document, settings: PostprocessingSection, model: Model) -> None:

@@ -30,7 +30,7 @@ Keys = dict[str, Any]
 _UNKNOWN_POOLING = (
     "Its files do not say how to pool its tokens into one embedding (postprocessing.pooling)."
 )
-_UNKNOWN_IMAGES = "Its files do not say how to prepare an image."
+UNKNOWN_IMAGES = "Its files do not say how to prepare an image."
 # This is what the pooler of each image model does, for a file that was exported without it.
 _IMAGE_POOLINGS = {
     "deit": "cls",
@@ -118,7 +118,7 @@ def _from_checkpoint(
 ) -> Inferred:
     if checkpoint.timm and not _has_input(model, "pixel_values"):
         # Another exporter may have changed the pixels' range or order, as some taggers' did.
-        return Inferred(preprocessing={"unsupported": [_UNKNOWN_IMAGES]})
+        return Inferred(preprocessing={"unsupported": [UNKNOWN_IMAGES]})
     preprocessing = _preprocessing_keys(model, checkpoint, folder, job, is_checked)
     task = _task_of(model, checkpoint, has_tokenizer="tokenizer" in preprocessing)
     entry = task_entry(task)
@@ -244,7 +244,7 @@ def _preprocessing_keys(
     if any(port.may_hold_ids for port in model.inputs):
         return _text_keys(model, checkpoint, folder, job)
     if _takes_image(model) and checkpoint.config:
-        return {"unsupported": [_UNKNOWN_IMAGES]}
+        return {"unsupported": [UNKNOWN_IMAGES]}
     return {}
 
 

@@ -37,6 +37,8 @@ class TaskEntry:
     data_kind: str = "rows"
     # The data of such a task may be words with their tags, in place of whole texts.
     tags_words: bool = False
+    # `init` can find the image settings of such a task by trying them on its data.
+    tries_settings: bool = False
     command: str = "predict"
 
 
@@ -103,6 +105,7 @@ _ENTRIES = (
         ),
         metrics=("map",),
         gives_probabilities=False,
+        tries_settings=True,
     ),
     TaskEntry(
         "generate",

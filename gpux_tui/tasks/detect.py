@@ -34,7 +34,7 @@ from gpux_tui.tasks.detection.reordering import in_same_order
 from gpux_tui.tasks.detection.showing import show_boxes, show_labels, show_matching
 from gpux_tui.tasks.metrics.marks import RowMarks
 from gpux_tui.tasks.shown_boxes import NumberedBox, ShownBox
-from gpux_tui.tasks.task import Part, Task, TaskError, require_finite
+from gpux_tui.tasks.task import FoundSettings, Part, Task, TaskError, require_finite
 from gpux_tui.workers.session import Outputs
 
 _MAX_LISTED = 8
@@ -62,8 +62,16 @@ class Detect(Task[Detections, LabelledBoxes]):
 
     def require_predictions(self) -> None:
         self.require_supported()
-        if missing := describe_missing_settings(self.project.config, self.project.model):
+        if missing := self.missing_settings():
             raise TaskError(*missing)
+
+    def missing_settings(self) -> tuple[str, str] | None:
+        return describe_missing_settings(self.project.config, self.project.model)
+
+    def find_settings(self, job: Job) -> FoundSettings:
+        from gpux_tui.tasks.detector_search.search import search_settings
+
+        return search_settings(self.project, type(self), job)
 
     def for_evaluation(self) -> Self:
         task = copy.copy(self)

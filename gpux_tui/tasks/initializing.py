@@ -1,6 +1,8 @@
 """Giving a config its task and its data, and writing the first version of a task file."""
 
 import os
+import re
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from gpux_tui.base.paths import path_from, path_in, without_part
 from gpux_tui.base.text import shorten, suggest
 from gpux_tui.config.checks import check_config
 from gpux_tui.config.edits import set_dotted_keys
+from gpux_tui.config.inference import UNKNOWN_IMAGES, infer_settings
 from gpux_tui.config.values import UnknownValue, read_task
 from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.datasets.whole_rows import WholeRows
@@ -21,8 +24,13 @@ from gpux_tui.model.reading import Model
 from gpux_tui.project.location import Location, peek
 from gpux_tui.project.project import Project, as_project
 from gpux_tui.tasks.catalogue import is_task_file
-from gpux_tui.tasks.opening import open_task
+from gpux_tui.tasks.opening import open_task, task_of
 from gpux_tui.tasks.starter import starter_text
+from gpux_tui.tasks.task import FoundSettings
+
+_COMMENT_TITLE = "# From gpux init:\n"
+_COMMENT_INDENT = "#   "
+_COMMENT_WIDTH = 100
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,7 @@ class Initialized:
     text: str  # This is the config, which is not saved yet.
     task_file: Path | None = None
     wrote_starter: bool = False
+    found: FoundSettings | None = None
 
 
 def typed_task(typed: str, folder: Path) -> str:
@@ -44,10 +53,10 @@ def typed_task(typed: str, folder: Path) -> str:
     return path_from(folder, path_in(folder, task)) if is_task_file(task) else task
 
 
-def can_add_task(config: Path, model: Model) -> bool:
-    """Return whether a config is this model's and has no task, so that adding one loses nothing."""
+def can_add_task(config: Path, model: Model, task: str) -> bool:
+    """Return whether a config is this model's and has no other task, so that nothing is lost."""
     source = peek(config, "model", "source")
-    if source is None or peek(config, "task"):
+    if source is None or peek(config, "task") not in (None, "", task):
         return False
     return path_in(config.parent, source).resolve() == model.path.resolve()
 
@@ -89,6 +98,46 @@ def _check_data(project: Project, job: Job) -> None:
         job.warn(error.cause + " " + error.remedy)
 
 
+def _stated_keys(project: Project) -> dict[str, Any]:
+    """Return what the model and its files say of the project's task, and the config does not."""
+    inferred = infer_settings(project.model, project.folder, Job())
+    if inferred.task != project.config.task:
+        return {}
+    keys: dict[str, Any] = {}
+    for section in ("preprocessing", "postprocessing"):
+        written = getattr(project.config, section).model_fields_set
+        stated = getattr(inferred, section).items()
+        keys |= {f"{section}.{name}": value for name, value in stated if name not in written}
+    return keys
+
+
+def _with_comment(text: str, sentences: list[str]) -> str:
+    """Put the sentences above the settings that they are about, in place of any earlier ones."""
+    text = re.sub(f"(?m)^{_COMMENT_TITLE}({_COMMENT_INDENT}.*\n)*", "", text)
+    wrapper = textwrap.TextWrapper(_COMMENT_WIDTH, _COMMENT_INDENT, _COMMENT_INDENT + "  ")
+    comment = _COMMENT_TITLE + "".join(f"{wrapper.fill(sentence)}\n" for sentence in sentences)
+    section = re.search("(?m)^(pre|post)processing:", text)
+    start = section.start() if section else 0
+    return text[:start] + comment + text[start:]
+
+
+def _complete_settings(location: Location, text: str, job: Job) -> Initialized:
+    """Add the settings that the task lacks: from the model's files, or else by trying them."""
+    text = set_dotted_keys(text, _stated_keys(_project(location, text)))
+    task = task_of(_project(location, text))
+    missing = task.missing_settings()
+    if missing is None:
+        return Initialized(text)
+    if not task.project.config.evaluation.data:
+        job.warn(" ".join(missing))
+        return Initialized(text)
+    if task.project.config.preprocessing.unsupported == [UNKNOWN_IMAGES]:
+        text = set_dotted_keys(text, {"preprocessing.unsupported": None})
+    found = task_of(_project(location, text)).find_settings(job)
+    text = _with_comment(set_dotted_keys(text, found.keys), found.sentences)
+    return Initialized(text, found=found)
+
+
 def initialize(
     location: Location, text: str, task: str | None, data: str | None, job: Job
 ) -> Initialized:
@@ -110,7 +159,9 @@ def initialize(
     if task and has_task_file:
         file = path_in(location.folder, task)
         return Initialized(text, file, _write_starter(plain, file, data, job))
-    project = _project(location, text)
-    if data:
-        _check_data(project, job)
-    return Initialized(text)
+    made = Initialized(text)
+    if task_of(_project(location, text)).missing_settings():
+        made = _complete_settings(location, text, job)
+    if data and not made.found:
+        _check_data(_project(location, made.text), job)
+    return made

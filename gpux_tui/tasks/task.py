@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Generic, Self
+from typing import Any, Generic, NamedTuple, Self
 
 import numpy as np
 
@@ -34,6 +34,14 @@ from gpux_tui.workers.session import Outputs
 
 # An example with the outputs of its run. They have a batch axis of 1.
 Part = tuple[Example, Outputs]
+
+
+class FoundSettings(NamedTuple):
+    """Keys for a config, which were found by trying them on its data."""
+
+    keys: dict[str, Any]  # Each is named like postprocessing.layout.
+    sentences: list[str]  # These say how clearly each choice won.
+    details: dict[str, Any]  # This says the same for JSON.
 
 
 class TaskError(GpuxError):
@@ -108,6 +116,14 @@ class Task(ABC, Generic[Prediction, Label]):
     def require_predictions(self) -> None:
         """Raise an error if the task cannot give one prediction for each item."""
         return
+
+    def missing_settings(self) -> tuple[str, str] | None:
+        """Return a cause and a remedy if the config lacks settings that `init` can add."""
+        return None
+
+    def find_settings(self, job: Job) -> FoundSettings:
+        """Find the missing settings by trying them on the config's data."""
+        raise NotImplementedError
 
     def start(self, job: Job) -> None:
         """Load what the task needs, so that a fault shows before a server takes requests."""

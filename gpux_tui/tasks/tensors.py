@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from gpux_tui.base.errors import GpuxError
-from gpux_tui.config.detector_checks import describe_other_task
+from gpux_tui.config.detector_checks import SEARCH_COMMAND, describe_other_task, may_be_detector
 from gpux_tui.tasks.catalogue import TASKS
 from gpux_tui.tasks.standard import StandardTask
 from gpux_tui.tasks.task import Part
@@ -17,9 +17,11 @@ class Tensors(StandardTask[None, None]):
         location = self.project.location
         config = "the gpux.yml that gpux init writes" if location.is_bare else location.config_path
         names = [name for name, entry in TASKS.items() if entry.command == "predict"]
+        remedy = f"Add task: {', '.join(names)} or ./task.py to {config}."
+        if may_be_detector(self.project.model):
+            remedy += f" For a detector, find its settings with: {SEARCH_COMMAND}"
         raise GpuxError(
-            f"{self.project.name} has no task, so its outputs are only tensors.",
-            f"Add task: {', '.join(names)} or ./task.py to {config}.",
+            f"{self.project.name} has no task, so its outputs are only tensors.", remedy
         )
 
     def postprocess(self, parts: Sequence[Part]) -> None:

@@ -68,8 +68,8 @@ def enliven(model, pixels):
             is_for_classes = "class" in name or "score_head" in name
             if is_for_classes and name.endswith("bias"):
                 weight.zero_()
-            elif weight.ndim > 1:
-                spread = 2 if is_for_classes else 1
+            elif weight.ndim > 1 and weight.numel():
+                spread = 4 if is_for_classes else 1
                 weight.normal_(std=spread / weight[0].numel() ** 0.5)
         for module in model.modules():
             if isinstance(module, torch.nn.BatchNorm2d):

@@ -147,7 +147,7 @@ def test_a_lower_iou_threshold_acts_after_the_models_own_nms():
 
 def test_a_layout_alone_is_not_enough_to_predict():
     write_detector("yolov8")
-    with refusal("how to prepare an image.*init --task detect --data DATA"):
+    with refusal("how to prepare an image.*init MODEL --task detect --data DATA"):
         open_task(project_with("task: detect\npostprocessing: {layout: yolov8}"))
 
 

@@ -32,7 +32,7 @@ _MIN_ROWS_TO_JUDGE = 8
 _YOLOX_STRIDES = ((8, 16, 32), (8, 16, 32, 64))
 
 
-def _ports_of(outputs: Outputs) -> list[Port]:
+def ports_of(outputs: Outputs) -> list[Port]:
     return [
         Port(name, ValueType(value.dtype.name, value.shape))
         for name, value in outputs.items()
@@ -66,7 +66,7 @@ class Layout(ABC):
 
     def decode(self, outputs: Outputs, fit: ImageFit, min_score: float) -> Boxes:
         """Return the boxes of one image that reach a score, in the pixels of the model's input."""
-        ports = _ports_of(outputs)
+        ports = ports_of(outputs)
         names = find_box_outputs(self._name, ports, self._settings.output)
         if names is None:
             cause = describe_misfit(self._name, ports, self._settings.output)
