@@ -12,6 +12,7 @@ import torch
 import transformers as T
 from PIL import Image
 
+LABELS = dict(enumerate("abcdef"))
 EDGES = {"size": {"shortest_edge": 64, "longest_edge": 100}}
 SQUARE = {"size": {"height": 96, "width": 96}}
 BACKBONE = T.ResNetConfig(
@@ -19,7 +20,7 @@ BACKBONE = T.ResNetConfig(
 )
 LAYERS = {"d_model": 32}
 for part in ("encoder", "decoder"):
-    LAYERS |= {f"{part}_layers": 1, f"{part}_ffn_dim": 32, f"{part}_attention_heads": 2}
+    LAYERS |= {f"{part}_layers": 2, f"{part}_ffn_dim": 32, f"{part}_attention_heads": 2}
 VISION = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 8}
 DETR = LAYERS | {"backbone_config": BACKBONE, "num_queries": 40}
 PYRAMID = {"out_features": ["stage2", "stage3", "stage4"], "depths": [1] * 4}
@@ -69,21 +70,28 @@ def enliven(model, pixels):
             if is_for_classes and name.endswith("bias"):
                 weight.zero_()
             elif weight.ndim > 1 and weight.numel():
-                spread = 4 if is_for_classes else 1
+                spread = 2 if is_for_classes else 1
                 weight.normal_(std=spread / weight[0].numel() ** 0.5)
         for module in model.modules():
             if isinstance(module, torch.nn.BatchNorm2d):
                 module.momentum = 1
                 module.train()
         model(pixel_values=pixels)
-    model.eval()
+        model.eval()
+        logits = model(pixel_values=pixels).logits
+        if logits.shape[-1] > len(LABELS):
+            # One class would otherwise win the softmax of every query, or none would.
+            *_, last = model.class_labels_classifier.modules()
+            scale = 3 / logits.std(dim=1).mean()
+            last.weight *= scale
+            last.bias -= scale * logits.mean(dim=(0, 1))
 
 
 def write(folder, name):
     family, settings, processor = CASES[name]
     kind = getattr(T, f"{family}ForObjectDetection")
     torch.manual_seed(0)
-    model = kind(kind.config_class(**settings, id2label=dict(enumerate("abcdef")))).eval()
+    model = kind(kind.config_class(**settings, id2label=LABELS)).eval()
     tiles = np.random.default_rng(0).integers(0, 256, (9, 7, 3), np.uint8)
     photo = Image.fromarray(tiles).resize((250, 170), Image.Resampling.BICUBIC)
     enliven(model, processor([photo, photo.rotate(180)], return_tensors="pt")["pixel_values"])
