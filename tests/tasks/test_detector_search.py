@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 import yaml
 from detector_heads import HEADS, ultralytics_metadata, write_detector
-from gpux_tui.datasets.boxes.labels import LabelledBoxes
 from PIL import Image
 from small_models import write_model
 from support import gpux
 from tiny_detector import CLASSES, scene, write_scenes
 
 from gpux_tui.base.errors import GpuxError
+from gpux_tui.datasets.box_labels import LabelledBoxes
 from gpux_tui.inputs.resizing import Size
 from gpux_tui.tasks.detection.boxes import Boxes, Detections
 from gpux_tui.tasks.detector_search.class_check import require_own_classes

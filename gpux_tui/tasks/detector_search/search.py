@@ -10,8 +10,8 @@ import numpy as np
 from gpux_tui.base.errors import GpuxError, InputError, explain
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
-from gpux_tui.datasets.boxes.categories import ModelClasses
-from gpux_tui.datasets.boxes.labels import box_labels, written_boxes
+from gpux_tui.datasets.box_categories import ModelClasses
+from gpux_tui.datasets.box_labels import box_labels, written_boxes
 from gpux_tui.datasets.dataset import DataRequest, Dataset, Row
 from gpux_tui.model.signature.box_outputs import describe_outputs, find_box_outputs
 from gpux_tui.model.signature.images import ImageInput, image_input
@@ -125,7 +125,7 @@ class _Search:
             return {None: self._settings.labels}
         categories = self._dataset.categories
         if not any(categories.values()):
-            return {None: labels_of({}, {}, class_count or 0)}
+            return {None: []}
         written = filter(None, written_boxes(self._rows, self._job.without_warnings()))
         used = list(dict.fromkeys(each for boxes in written for each in boxes.categories))
         lists: dict[str | None, list[str]] = {}
@@ -146,7 +146,7 @@ class _Search:
                 continue
             fits_a_layout = True
             for numbering, labels in self._label_lists(names.class_count).items():
-                classes = ModelClasses(labels, len(labels) or None)
+                classes = ModelClasses(labels, len(labels) or names.class_count)
                 try:
                     boxes = box_labels(self._dataset, self._rows, classes, quiet)
                 except InputError as error:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gpux_tui.base.errors import GpuxError, InputError, RunError, WorkerDied
 from gpux_tui.base.jobs import Job
-from gpux_tui.datasets.boxes.labels import LabelledBoxes, written_boxes
+from gpux_tui.datasets.box_labels import LabelledBoxes, written_boxes
 from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.inputs.items import Example
 from gpux_tui.project.project import Project
@@ -19,7 +19,7 @@ from gpux_tui.tasks.metrics.metric import Counts
 from gpux_tui.tasks.task import AnyTask
 from gpux_tui.workers.session import Outputs, Session
 
-METRIC = MeanAveragePrecision()
+METRIC = MeanAveragePrecision(str)
 MakeTask = Callable[[Project], AnyTask]
 
 
