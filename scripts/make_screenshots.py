@@ -1,6 +1,7 @@
 """Make the pictures in docs/images from real runs on MiniLM and the digits sample.
 
 With the folder of a pulled SmolLM2-135M-Instruct as its argument, it makes that of the chat.
+With "shapes", it makes only that of the detector, which needs no download.
 """
 
 import asyncio
@@ -65,10 +66,30 @@ async def photograph_chat(project: str) -> None:
         save_png(app, IMAGES / "chat.png")
 
 
-if sys.argv[1:]:
+async def photograph_detector() -> None:
+    app = Workbench(locate("shapes"), "run")
+    async with app.run_test(size=(136, 42)) as pilot:
+
+        async def after(*keys: str) -> None:
+            await pilot.press(*keys)
+            await pilot.pause(0.5)
+            await until(lambda: set(app.tasks.running) == {"watch"})
+            await pilot.pause(0.5)
+
+        await until(lambda: app.controller and app.controller.state.project)
+        await after("ctrl+t", "shift+tab", "shift+tab", *"cpu cpu:size=64", "enter")
+        await after("ctrl+u", *"data.yaml", "enter")
+        await after(*["down"] * 22)  # The smaller size loses a box in this image.
+        save_png(app, IMAGES / "detect.png")
+
+
+if sys.argv[1:] not in ([], ["shapes"]):
     sys.exit(asyncio.run(photograph_chat(sys.argv[1])))
 with tempfile.TemporaryDirectory() as home:
     os.environ["GPUX_HOME"] = home
+    asyncio.run(photograph_detector())
+    if sys.argv[1:]:
+        sys.exit()
     for command in ("env add openvino", "pull Xenova/all-MiniLM-L6-v2"):
         subprocess.run([sys.executable, "-m", "gpux_tui", *command.split()], check=True)
     IMAGES.mkdir(exist_ok=True)

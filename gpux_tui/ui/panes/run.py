@@ -130,6 +130,8 @@ class RunPane(Pane):
     BINDINGS += keys(
         ("up", "step(-1)", "Previous row", "Go up in the history, the chat, or the changed rows"),
         ("down", "step(1)", "Next row", "Go down in the history, the chat, or the changed rows"),
+        ("pageup", "page(-1)", "Page up", "Scroll up in a detector's images and boxes"),
+        ("pagedown", "page(1)", "Page down", "Scroll down in a detector's images and boxes"),
         show=False,
     )
 
@@ -241,6 +243,8 @@ class RunPane(Pane):
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         if action == "export":
             return self._shown is self.evaluation
+        if action == "page":
+            return self.predictions.finds_boxes
         if action == "labels":
             return self.evaluation.has_labelled_boxes
         if action == "thresholds":
@@ -261,6 +265,12 @@ class RunPane(Pane):
 
     def action_step(self, rows: int) -> None:
         self._shown.step(rows)
+
+    def action_page(self, pages: int) -> None:
+        if self._shown is self.evaluation:
+            self.evaluation.changed_row.turn_pages(pages)
+        else:
+            self.predictions.output.turn_pages(pages)
 
     def action_targets(self) -> None:
         def choose(names: list[str]) -> None:

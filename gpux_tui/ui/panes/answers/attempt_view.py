@@ -30,7 +30,10 @@ class AttemptView(TextView):
         if attempt.photo:
             # A photo needs every line, so its name goes into the border.
             width, height = attempt.photo.size
-            self.border_subtitle = safe(f"{attempt.title}, {width}×{height}")
+            self.border_subtitle = safe(f"{attempt.title}, {width}×{height}; PgDn scrolls")
+
+    def turn_pages(self, pages: int) -> None:
+        self.scroll_relative(y=pages * self.size.height, animate=False)
 
     def _attempt_lines(
         self, attempt: Attempt, with_labels: bool, width: int

@@ -98,7 +98,7 @@ class EvaluationView(Vertical):
         #changed-row { height: 6; display: none; }
         LongTable { height: 22%; min-height: 5; display: none; }
         &.-changed #changed-row { display: block; }
-        &.-photos #figures { height: 5; }
+        &.-photos #figures { height: 4; }
         &.-photos #changed-row { height: 1fr; }
     }
     """
@@ -167,7 +167,7 @@ class EvaluationView(Vertical):
             Column(result.terms.input, 14, grows=True),
             Column(result.terms.label, 14, spare=1),
             Column("reference", 22),
-            Column("changed to", 22),
+            Column("changed to", 22, grows=self.has_class("-photos")),
         ]
         if has_line_numbers:
             columns.insert(0, Column("line", 5, right=True))
