@@ -14,10 +14,10 @@ from tiny_detector import CLASSES, scene, write_scenes
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.datasets.box_labels import LabelledBoxes
 from gpux_tui.inputs.resizing import Size
+from gpux_tui.tasks.detection.average_precision import match_image
 from gpux_tui.tasks.detection.boxes import Boxes, Detections
 from gpux_tui.tasks.detector_search.class_check import require_own_classes
 from gpux_tui.tasks.detector_search.numberings import labels_of, numberings
-from gpux_tui.tasks.detector_search.trials import Reading
 
 
 @pytest.fixture(scope="module")
@@ -91,14 +91,14 @@ def test_cocos_ids_have_their_gaps():
 def test_a_numbering_that_is_right_for_only_some_classes_is_refused():
     corners = np.array([[0, 0, 9, 9], [20, 0, 29, 9], [40, 0, 49, 9]], "f4")
     label = LabelledBoxes(corners, np.arange(3), np.zeros(3, bool), (50, 50))
-    reading = Reading("end2end", None, "abc", [label] * 3)
 
     def found(*classes):
-        return [Detections(Boxes(corners, np.ones(3), np.array(classes)), 0.25, Size(50, 50))] * 3
+        boxes = Boxes(corners, np.ones(3), np.array(classes))
+        return [match_image(Detections(boxes, 0.25, Size(50, 50)), label)] * 3
 
-    require_own_classes(found(0, 1, 2), reading)
+    require_own_classes(found(0, 1, 2), "abc")
     with pytest.raises(GpuxError, match='"c" would be class 2, and the model gives it class 7'):
-        require_own_classes(found(0, 1, 7), reading)
+        require_own_classes(found(0, 1, 7), "abc")
 
 
 @pytest.mark.slow

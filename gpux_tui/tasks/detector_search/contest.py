@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 from gpux_tui.compare.scores import Interval
 from gpux_tui.tasks.detector_search.trials import METRIC, Candidate, Trials
-from gpux_tui.tasks.metrics.intervals import bootstrap_interval
 
 FIRST_IMAGES = 8
 # After so many images, an option leaves if it is surely behind by this share of the leader's mAP.
 _EARLY_MARGINS = {FIRST_IMAGES: 0.3, 32: 0.05}
-_RESAMPLES = 200
+# Few images make a tie of any difference, so the usual option also needs this share of the best.
+_NEARLY_AS_GOOD = 0.9
 # Fewer images than the first round's give no interval, and then only this share is a clear lead.
 _LEAD_WITHOUT_INTERVAL = 0.8
 
@@ -49,11 +49,7 @@ def _compare(
     if count < FIRST_IMAGES:
         is_beaten = leader_map - other_map > _LEAD_WITHOUT_INTERVAL * leader_map
         return Rival(value, count, other_map, leader_map, None, is_beaten)
-    of_leader = METRIC.statistic(leader_rows)
-    of_other = METRIC.statistic(other_rows)
-    interval = bootstrap_interval(
-        lambda weights: of_leader(weights) - of_other(weights), count, _RESAMPLES
-    )
+    interval = METRIC.drop_interval(leader_rows, other_rows)
     return Rival(value, count, other_map, leader_map, interval, interval[0] > margin * leader_map)
 
 
@@ -85,7 +81,9 @@ def decide(
         gone = {rival.value for rival in beaten}
         remaining = {value: options[value] for value in fitting if value not in gone}
 
-    chosen = usual if usual in remaining else best
+    chosen = best
+    if usual in remaining and fitting[usual] >= _NEARLY_AS_GOOD * fitting[best]:
+        chosen = usual
     ties = [rival for rival in rivals if not rival.is_beaten]
     if chosen != best:
         others = [value for value in remaining if value != chosen]

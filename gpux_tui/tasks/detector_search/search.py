@@ -210,7 +210,20 @@ class _Search:
             options.setdefault(candidate.reading.layout, candidate)
         return options
 
-    def _usual(self, name: str, best: Candidate) -> Any:
+    def _count_error(self, candidate: Candidate, count: int) -> int:
+        found = self._trials.found(candidate.recipe, candidate.reading.layout, count) or []
+        labelled = sum(len(label.classes) for label in candidate.reading.boxes[:count])
+        return abs(sum(len(each.found) for each in found) - labelled)
+
+    def _layout_by_count(self, options: dict[Any, Candidate], count: int) -> str | None:
+        """A sigmoid in place of DETR's softmax may rank boxes as well, but finds far too many."""
+        scores = {name: self._trials.score(each, count) or 0 for name, each in options.items()}
+        close = [name for name in scores if scores[name] >= max(scores.values()) / 2]
+        return min(close, key=lambda name: self._count_error(options[name], count), default=None)
+
+    def _usual(self, name: str, best: Candidate, options: dict[Any, Candidate]) -> Any:
+        if name == "layout":
+            return self._layout_by_count(options, self._at_most(FIRST_IMAGES))
         if name not in self._choices:
             return None
         usual = usual_recipe(self._project, self._image, best.reading.layout, best.recipe.scale)
@@ -226,7 +239,7 @@ class _Search:
                 continue
             options = self._options(name, best, self._at_most(FIRST_IMAGES))
             verdicts.pop(name, None)
-            if verdict := decide(self._trials, options, self._usual(name, best), count):
+            if verdict := decide(self._trials, options, self._usual(name, best, options), count):
                 verdicts[name] = verdict
                 best = options[verdict.value]
             decided_from[name] = best
@@ -252,10 +265,11 @@ class _Search:
         best, verdicts = self._settle(best, count)
         score = self._trials.score(best, count) or 0
         found = self._trials.found(best.recipe, best.reading.layout, count)
-        if found is None or score < _MIN_MAP:
+        matches = self._trials.matches(best, count)
+        if found is None or matches is None or score < _MIN_MAP:
             raise self._nothing_fits(score)
         if not self._settings.labels:
-            require_own_classes(found, best.reading)
+            require_own_classes(matches, best.reading.labels)
         if score < _LOW_MAP:
             self._job.warn(f"An mAP of {score:.3f} is low, so the model may need other settings.")
         highest_class = np.concatenate([each.candidates.classes for each in found]).max()

@@ -19,7 +19,7 @@ from gpux_tui.tasks.metrics.metric import Counts
 from gpux_tui.tasks.task import AnyTask
 from gpux_tui.workers.session import Outputs, Session
 
-METRIC = MeanAveragePrecision(str)
+METRIC = MeanAveragePrecision()
 MakeTask = Callable[[Project], AnyTask]
 
 

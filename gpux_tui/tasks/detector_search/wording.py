@@ -29,7 +29,9 @@ def _sentence(name: str, verdict: Verdict) -> str:
     if not verdict.ties:
         return f"{start}, clearly ahead of {closest.value} ({_figures(closest)})."
     tied = listing([str(rival.value) for rival in verdict.ties])
-    why = "is the usual one" if verdict.is_usual else "scored highest"
+    why = "scored highest"
+    if verdict.is_usual:
+        why = "finds the likeliest number of objects" if name == "layout" else "is the usual one"
     return f"{start}, which {why}, but ties with {tied} ({_figures(closest)})."
 
 

@@ -42,13 +42,11 @@ def mean_interval(groups: Sequence[np.ndarray]) -> Interval:
     return mean - half_width, mean + half_width
 
 
-def bootstrap_interval(
-    statistic: Callable[[np.ndarray], float], count: int, resamples: int = _RESAMPLES
-) -> Interval:
+def bootstrap_interval(statistic: Callable[[np.ndarray], float], count: int) -> Interval:
     """Resample `count` rows. The statistic is given the number of times that each was drawn."""
     random = np.random.default_rng(0)
     values = []
-    for _ in range(resamples):
+    for _ in range(_RESAMPLES):
         drawn = random.integers(count, size=count)
         values.append(statistic(np.bincount(drawn, minlength=count)))
     low, high = np.percentile(values, [2.5, 97.5])
