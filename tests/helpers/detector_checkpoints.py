@@ -53,7 +53,7 @@ CASES = {
     ),
     "deformable": (
         "DeformableDetr",
-        DETR | {"num_feature_levels": 1},
+        DETR | {"num_feature_levels": 2},
         T.DeformableDetrImageProcessorPil(**EDGES),
     ),
     "rt_detr": ("RTDetr", RT_DETR, T.RTDetrImageProcessorPil(**SQUARE)),

@@ -8,6 +8,7 @@ import itertools
 import re
 from abc import ABC, abstractmethod
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 
@@ -310,6 +311,15 @@ class DetectHead(Head):
     def outputs(self) -> dict[str, Axes]:
         return {"logits": PER_ITEM, "pred_boxes": PER_ITEM}
 
+    def forward(self, network: Any, inputs: Tensors) -> Tensors:
+        import torch
+
+        if not torch.compiler.is_exporting():
+            return super().forward(network, inputs)
+        # Deformable DETR calls these two with its sizes, which they would fix in the graph.
+        with patch.multiple(torch, linspace=_dynamic_linspace, as_tensor=torch.tensor):
+            return super().forward(network, inputs)
+
     def _boxes(self, sample: RawSample) -> Any:
         from PIL import Image
 
@@ -338,6 +348,13 @@ class DetectHead(Head):
 
     def postprocessing(self, answer: Any) -> dict[str, Any]:
         return {"score_threshold": 0, "max_detections": len(answer["detections"])}
+
+
+def _dynamic_linspace(start: Any, end: Any, steps: Any, **options: Any) -> Any:
+    import torch
+
+    indices = torch.arange(steps, **options)
+    return start + indices * (end - start) / indices[-1].clamp(min=1)
 
 
 def _as_iob(tag: str) -> str:
