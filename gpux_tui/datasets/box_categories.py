@@ -12,7 +12,7 @@ from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import listing, nearest, plural, shorten
-from gpux_tui.datasets.boxes.image_sets import Id
+from gpux_tui.datasets.boxes.image_sets import Id, number_in
 from gpux_tui.datasets.cells import fold
 from gpux_tui.datasets.dataset import Dataset
 
@@ -37,18 +37,15 @@ def _is_name(name: str) -> bool:
     return not _PLACEHOLDER.fullmatch(_spelling(name))
 
 
-def _number(category: Id) -> int | None:
-    text = str(category)
-    return int(text) if text.isdecimal() and len(text) < 10 else None
-
-
 class _Matcher:
     def __init__(self, dataset: Dataset, model: ModelClasses, used: Collection[Id]) -> None:
         self._source = dataset.path.name
         self._model = model
         self._used = used
         self._declared = dataset.categories
-        self._names: Mapping[Id, str] = dict.fromkeys(used, "") | dict(dataset.categories)
+        # A category that is not declared may be a name itself.
+        own_names = {each: str(each) if number_in(each) is None else "" for each in used}
+        self._names: Mapping[Id, str] = own_names | dict(dataset.categories)
         self._indices: defaultdict[str, list[int]] = defaultdict(list)
         for index, name in enumerate(model.names):
             self._indices[_spelling(name)].append(index)
@@ -63,7 +60,7 @@ class _Matcher:
         return self._indices.get(_spelling(name), []) if name else []
 
     def _numbered(self, category: Id) -> int | None:
-        number = _number(category)
+        number = number_in(category)
         if number is None or (self._model.count is not None and number >= self._model.count):
             return None
         return number
@@ -156,7 +153,8 @@ class _Matcher:
         """Return the categories if the model has one class for each, though its ids start at 1."""
         declared = list(self._declared)
         # Roboflow adds a category 0 that has no boxes, as the parent of the others.
-        if declared[:1] == [0] and 0 not in self._used and len(declared) - 1 == self._model.count:
+        has_parent = declared and number_in(declared[0]) == 0 and declared[0] not in self._used
+        if has_parent and len(declared) - 1 == self._model.count:
             return declared[1:]
         return declared if len(declared) == self._model.count else None
 
@@ -173,7 +171,7 @@ class _Matcher:
     def _without_names(self, given: Mapping[Id, int | None]) -> dict[Id, int | None]:
         in_order = self._in_order()
         if in_order and set(self._used) <= set(in_order):
-            if in_order != list(range(len(in_order))):
+            if list(map(number_in, in_order)) != list(range(len(in_order))):
                 self.warning = (
                     f"The classes cannot be matched by name, so the {len(in_order)} categories of "
                     f"{self._source} are taken in the order of their ids, from class 0."
@@ -200,13 +198,27 @@ class _Matcher:
 
     def _have_names(self) -> bool:
         """Numerals are names too where they are all classes of the model, as digits may be."""
-        names = list(self._declared.values())
+        names = self._names.values()
         if any(map(_is_name, names)) and any(map(_is_name, self._model.names)):
             return True
         return bool(self._used) and all(self._named(self._names[each]) for each in self._used)
 
+    def _require_declared(self, given: Collection[Id]) -> None:
+        """A stray number often shows that all of the labels count from 1, and not from 0."""
+        stray = [each for each in self._used if each not in self._declared and each not in given]
+        if self._declared and stray and self._labels_are != "numbers":
+            shown = shorten(str(stray[0]))
+            raise InputError(
+                f"{self._source} has boxes of the class {shown}, which it does not declare.",
+                Advice(
+                    "Check how its labels are numbered, or leave those boxes out with ",
+                    Setting.LABEL.set_to(f"{shown}="),
+                ),
+            )
+
     def classes(self) -> dict[Id, int | None]:
         given = self._from_user()
+        self._require_declared(given)
         if self._labels_are == "numbers":
             return self._by_numbers(given) | given
         if self._labels_are == "names" or self._have_names():

@@ -10,6 +10,7 @@ import numpy as np
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
 from gpux_tui.datasets.box_categories import ModelClasses, match_categories
+from gpux_tui.datasets.boxes.cells import ObjectsCell, read_cells
 from gpux_tui.datasets.boxes.image_sets import BoxSource, Id, WrittenBoxes
 from gpux_tui.datasets.dataset import Dataset, Row
 
@@ -22,19 +23,26 @@ class LabelledBoxes:
     classes: np.ndarray
     # A crowd is a region with many objects. A box in it is neither right nor wrong.
     is_crowd: np.ndarray
-    size: tuple[float, float]  # The corners count in an image of this width and height.
+    # The corners count in an image of this width and height, or else in the image's own pixels.
+    size: tuple[float, float] | None
     rank: int = 0  # Boxes of equal scores are taken in this order of their images.
     # The data has objects of these classes. It says nothing of the model's other classes.
     known_classes: frozenset[int] = frozenset()
 
     def corners_in(self, size: tuple[int, int]) -> np.ndarray:
         """Return the corners in the pixels of the upright image, which has this size."""
-        return np.asarray(self.corners * np.tile(np.divide(size, self.size), 2))
+        return np.asarray(self.corners * np.tile(np.divide(size, self.size or size), 2))
 
     def __repr__(self) -> str:
         """Cache keys are made of this text, and NumPy would leave out parts of a long array."""
         arrays = (self.corners, self.classes, self.is_crowd)
         return f"LabelledBoxes{(*(array.tolist() for array in arrays), self.size, self.rank)}"
+
+
+def _sources(rows: Sequence[Row]) -> list[BoxSource | None]:
+    cells = [(row.label, row.place) for row in rows if isinstance(row.label, ObjectsCell)]
+    from_cells = iter(read_cells(cells))
+    return [next(from_cells) if isinstance(row.label, ObjectsCell) else row.label for row in rows]
 
 
 def written_boxes(rows: Sequence[Row], job: Job) -> list[WrittenBoxes | None]:
@@ -45,12 +53,9 @@ def written_boxes(rows: Sequence[Row], job: Job) -> list[WrittenBoxes | None]:
         places[words][row.place] = None
 
     written: list[WrittenBoxes | None] = []
-    for row in rows:
+    for row, source in zip(rows, _sources(rows), strict=True):
         job.check()
-        if isinstance(row.label, BoxSource):
-            written.append(row.label.read(partial(remark_on, row)))
-        else:
-            written.append(None)
+        written.append(source.read(partial(remark_on, row)) if source else None)
     for words, found in places.items():
         images = plural(len(found), "image")
         job.warn(f"The labels of {images} {words} (such as {next(iter(found))}).")

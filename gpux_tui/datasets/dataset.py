@@ -17,7 +17,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import without_part
 from gpux_tui.base.text import escape_bytes, shorten
 from gpux_tui.datasets.arrays import array_shapes
-from gpux_tui.datasets.boxes.image_sets import Id, ImageSet
+from gpux_tui.datasets.boxes.image_sets import Id, ImageSet, images_in
 from gpux_tui.datasets.boxes.opening import lists_images, open_image_set
 from gpux_tui.datasets.cells import fold
 from gpux_tui.datasets.columns import Columns, roles_of
@@ -88,7 +88,7 @@ def typed_request(
 
 def holds_rows(project: Project, path: Path) -> bool:
     """Return whether a file that is no table holds rows of data, which one input could not be."""
-    if lists_images(without_part(path)):
+    if project.task_entry.labels_boxes and lists_images(without_part(path)):
         return True
     suffix = path.suffix.lower()
     if suffix not in (".json", ".npz") or not os.path.isfile(path):
@@ -125,6 +125,16 @@ def names_data(project: Project, typed: str) -> bool:
     if is_file_name and str(path).lower().endswith(TABLE_SUFFIXES):
         return True
     return holds_rows(project, named)
+
+
+def input_files(project: Project, path: Path) -> list[Path]:
+    """Return the inputs in a folder. A detector's are the images, and not the labels among them."""
+    if not project.task_entry.labels_boxes:
+        return files_in(path)
+    if path.is_dir():
+        return images_in(path) or files_in(path)
+    image_set = open_image_set(path)
+    return [image.path for image in image_set.images] if image_set else files_in(path)
 
 
 def spread(count: int, max_chosen: int) -> Sequence[int]:
@@ -193,7 +203,11 @@ class Dataset:
         self.image_set: ImageSet | None = None
         if modalities.get("label") is Modality.BOXES:
             self.image_set = open_image_set(path)
+        named = dict(request.columns)
+        if is_stored_data:
+            named = {**stored.columns, **named}
         if self.image_set:
+            self._ignores_labels = self._says_no_labels(named)
             if self.image_set.warning:
                 job.warn(self.image_set.warning)
             return
@@ -202,9 +216,6 @@ class Dataset:
             self._has_class_folders = any(file.parent != path for file in self._files)
             return
 
-        named = dict(request.columns)
-        if is_stored_data:
-            named = {**stored.columns, **named}
         self.table = _open_for_task(project, modalities, path, named)
         if not self.table.header:
             raise self._no_rows()
@@ -213,6 +224,12 @@ class Dataset:
             job.warn(self.table.warning)
         if assumption and not is_stored_data:
             job.warn(assumption)
+
+    def _says_no_labels(self, named: Mapping[str, str]) -> bool:
+        if any(named.values()):
+            remedy = Advice("Leave out ", Setting.COLUMN, ".")
+            raise InputError(f"{self.path.name} lists images, and has no columns.", remedy)
+        return "label" in named
 
     def _list_files(self) -> list[Path]:
         return files_in(self.path)
@@ -238,7 +255,9 @@ class Dataset:
     @property
     def categories(self) -> Mapping[Id, str]:
         """Return the name of each category of boxes by its id, in order. A name may be empty."""
-        return self.image_set.categories if self.image_set else {}
+        if self.image_set:
+            return self.image_set.categories
+        return dict(enumerate(self.declared_classes))
 
     def _no_rows(self) -> InputError:
         return InputError(f"{self.path.name} has no rows.", "Check that it is the right file.")
@@ -262,7 +281,7 @@ class Dataset:
                 f"{self.path.name}{separator}{image.name}",
                 image.path,
                 {"file": image.name},
-                label=image.boxes,
+                label=None if self._ignores_labels else image.boxes,
                 done=(index + 1) / count,
                 image_id=image.id,
             )
@@ -275,7 +294,7 @@ class Dataset:
                 item = self._reader.item(record.cells)
             except InputError as error:
                 problem = str(error)
-        label = self._reader.label(record.cells)
+        label = self._reader.label(record.cells, record.line)
         if isinstance(label, str):
             label = escape_bytes(label)
         place = table.place(record.line)

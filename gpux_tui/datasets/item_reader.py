@@ -12,6 +12,7 @@ from gpux_tui.base.advice import Advice
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import listing, plural
+from gpux_tui.datasets.boxes.cells import ObjectsCell
 from gpux_tui.datasets.cells import fold, is_blank, is_list, is_number
 from gpux_tui.datasets.columns import Columns, column_setting
 from gpux_tui.datasets.modalities import Modality
@@ -103,6 +104,9 @@ class ItemReader:
         if self._has_spans:
             columns.label = columns.find("label", *_SPAN_COLUMNS)
             self._words_column = columns.find("tokens", "words")
+        self._has_boxes = modalities.get("label") is Modality.BOXES
+        if self._has_boxes and "label" not in columns.named:
+            columns.label = columns.find("objects")
         self.declared_classes = table.declared_classes(columns.label) if columns.label else []
         self.assumption = ""  # This says what had to be assumed, if anything.
         self.item = self._text_reader() or self._image_reader() or self._tensor_reader()
@@ -122,7 +126,10 @@ class ItemReader:
                 return cells[name]
         return None
 
-    def label(self, cells: Cells) -> Any:
+    def label(self, cells: Cells, line: int) -> Any:
+        if self._has_boxes:
+            objects = cells.get(self._columns.label or "")
+            return None if is_blank(objects) else ObjectsCell(objects, line)
         cell = _plain_label(self._label_cell(cells))
         if self.declared_classes and _is_marked_unlabelled(cell):
             return None

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import format_size
+from gpux_tui.datasets.boxes.cells import CATEGORY_KEYS
 from gpux_tui.datasets.lines import FileVersion, file_version, open_unchanged, reading_as
 from gpux_tui.datasets.tables import Table, TableRecord
 
@@ -118,6 +119,11 @@ class ParquetTable(Table):
         # Versions of the library write a sequence as a list, or as an object with a "feature".
         if isinstance(feature, list) and feature:
             feature = feature[0]
+        if isinstance(feature, dict):
+            feature = feature.get("feature", feature)
+        # The objects of an image have their classes beside their boxes.
+        if isinstance(feature, dict) and "bbox" in feature:
+            feature = next((feature[key] for key in CATEGORY_KEYS if key in feature), None)
         if isinstance(feature, dict):
             feature = feature.get("feature", feature)
         names = feature.get("names") if _kind(feature) == "ClassLabel" else None

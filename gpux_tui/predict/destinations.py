@@ -32,5 +32,7 @@ def open_destination(
     if task.finds_boxes and typed != "-" and _names_folder(typed):
         return PictureFolder(path, task, dataset, job)
     data = str(dataset.path) if dataset else None
-    protect(path, task.project, inputs=[*inputs, data], targets=[target])
+    files = dataset.image_set.files if dataset and dataset.image_set else ()
+    reads = [(file, "a part of the data") for file in files]
+    protect(path, task.project, inputs=[*inputs, data], targets=[target], reads=reads)
     return PredictionFile(path, task, dataset, top, job)

@@ -4,6 +4,7 @@
 # ruff: noqa: PTH110, PTH112, PTH113, PTH116
 
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -28,6 +29,10 @@ _Identity = tuple[int, int]  # The device and the inode are the same for every n
 _STDIN = "-"
 _CHOOSE_ANOTHER = "Choose another name for the output."
 _MODEL_SUFFIXES = (".onnx", ".ort", ".onnx.data", ".onnx_data")
+# COCO's JSON is an object that lists images, annotations and categories, in any order.
+_COCO_START = re.compile(rb'[^[{]*\{\s*"(info|licenses|type|images|annotations|categories)"')
+_COCO_KEY = re.compile(rb'"(file_name|image_id|segmentation|supercategory)"\s*:')
+_HEAD_BYTES = 2**16
 
 
 def protect(
@@ -50,7 +55,7 @@ def protect(
     `targets` are the command's targets, for their `model=` files.
     `reads` are any other files that it reads.
     `is_model` says that the output is an ONNX file, whose weights may go to `OUTPUT.data`. Any
-    other output replaces no ONNX file, whoever reads it.
+    other output replaces no ONNX file, whoever reads it, and none replaces COCO's annotations.
     """
     if output is None:
         return
@@ -74,6 +79,19 @@ def protect(
     if not is_model and real_output.name.lower().endswith(_MODEL_SUFFIXES):
         cause = f"{output} is a model's file, so it cannot be overwritten."
         raise GpuxError(cause, _CHOOSE_ANOTHER)
+    if _holds_coco_labels(real_output):
+        cause = f"{output} holds the labels of images, so it cannot be overwritten."
+        raise GpuxError(cause, _CHOOSE_ANOTHER)
+
+
+def _holds_coco_labels(path: Path) -> bool:
+    """A folder of images finds its labels by itself, so no command need have named them."""
+    if path.suffix.lower() != ".json":
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(_HEAD_BYTES)
+        return bool(_COCO_START.match(head) and _COCO_KEY.search(head))
+    return False
 
 
 def protect_config(project: Project) -> None:

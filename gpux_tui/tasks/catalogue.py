@@ -37,6 +37,8 @@ class TaskEntry:
     data_kind: str = "rows"
     # The data of such a task may be words with their tags, in place of whole texts.
     tags_words: bool = False
+    # The data of such a task may be COCO's JSON or YOLO's folders.
+    labels_boxes: bool = False
     # `init` can find the image settings of such a task by trying them on its data.
     tries_settings: bool = False
     command: str = "predict"
@@ -104,6 +106,7 @@ _ENTRIES = (
             "max_detections",
         ),
         metrics=("map",),
+        labels_boxes=True,
         gives_probabilities=False,
         tries_settings=True,
     ),

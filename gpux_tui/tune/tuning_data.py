@@ -12,9 +12,8 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import digest
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import plural
-from gpux_tui.datasets.dataset import DataRequest
+from gpux_tui.datasets.dataset import DataRequest, input_files
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.sources import files_in
 from gpux_tui.inputs.workloads import Inputs, resize_inputs
 from gpux_tui.predict.shape_sequence import SCANNED_ROWS, with_shape_sequence
 from gpux_tui.project.project import Project
@@ -38,7 +37,7 @@ def _real_files(project: Project, options: TuneOptions) -> list[Path]:
     else:
         return []
     seen = {digest(file) for file in calibration_files(project)}
-    files = [path] if path.is_file() else files_in(path)
+    files = [path] if path.is_file() else input_files(project, path)
     files = [file for file in files if digest(file) not in seen]
     if not files:
         raise GpuxError(

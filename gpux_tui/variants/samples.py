@@ -8,10 +8,10 @@ from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
-from gpux_tui.datasets.dataset import DataRequest, Row, sample
+from gpux_tui.datasets.dataset import DataRequest, Row, input_files, sample
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.rows import RowItem
-from gpux_tui.inputs.sources import complete, files_in, from_file, naming
+from gpux_tui.inputs.sources import complete, from_file, naming
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import NEEDS_INPUTS, Target
 from gpux_tui.providers.translation import variant_of
@@ -29,7 +29,7 @@ def calibration_files(project: Project) -> list[Path]:
     folder = project.config.runtime.calibration
     if not folder:
         return []
-    files = files_in(project.path(folder))
+    files = input_files(project, project.path(folder))
     # They are spread out, since names often sort by class.
     step = math.ceil(len(files) / _MAX_FILES)
     return files[::step]

@@ -13,8 +13,8 @@ from gpux_tui.session.plans import make_plan
 OTHER = "cpu:threads=1"
 
 
-def evaluator_of(project, data=None, metric=None, **limits):
-    request = DataRequest(data, metric=metric)
+def evaluator_of(project, data=None, metric=None, limit=None, **limits):
+    request = DataRequest(data, limit=limit, metric=metric)
     options = EvaluatorOptions(request, Limits(**limits), keeps_answers=True)
     return open_evaluator(project, options, Job())
 

@@ -1,6 +1,7 @@
 """COCO's JSON, read an item at a time, since its outlines of objects can take gigabytes."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -14,12 +15,14 @@ from gpux_tui.base import limits
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import escape_bytes, format_size, plural, shorten
 from gpux_tui.datasets.boxes.image_sets import (
+    HAVE_SCORES,
     BoxSource,
     Id,
     ImageSet,
     ListedImage,
     Remark,
     WrittenBoxes,
+    number_in,
 )
 from gpux_tui.datasets.boxes.locating import locate, subfolders, with_slashes
 from gpux_tui.datasets.boxes.placing import placed_on
@@ -174,7 +177,7 @@ class _CocoBoxes(BoxSource):
             raise InputError(fault, "A box is [x, y, width, height], in pixels.")
         annotations = self.content.annotations.get(_key(self.image.id), [])
         if any(annotation.has_score for annotation in annotations):
-            remark("have scores, as predictions do, and all of their boxes are taken to be right")
+            remark(HAVE_SCORES)
         corners = np.array([annotation.corners for annotation in annotations]).reshape(-1, 4)
         placed = placed_on(self.path, corners, self.image.size, remark)
         if placed is None:
@@ -209,7 +212,10 @@ def _usual_folders(path: Path) -> Iterator[Path]:
 
 def _image_paths(path: Path, images: Sequence[_Image]) -> list[Path]:
     others = []
-    for root in (path.parent, path.parent.parent):
+    roots = [path.parent]
+    if path.parent.name.lower().startswith(("annotation", "label")):
+        roots.append(path.parent.parent)
+    for root in roots:
         others += subfolders(root) + subfolders(root / "images")
     names = [image.file_name for image in images]
     return locate(path, names, list(_usual_folders(path)), others)
@@ -217,6 +223,11 @@ def _image_paths(path: Path, images: Sequence[_Image]) -> list[Path]:
 
 def _in_order(value: Id) -> tuple[bool, Id]:
     return isinstance(value, str), value
+
+
+def _category_order(category: tuple[Id, str]) -> tuple[bool, Id]:
+    number = number_in(category[0])
+    return _in_order(category[0] if number is None else number)
 
 
 def _unlisted_warning(path: Path, content: _Content) -> str:
@@ -230,7 +241,7 @@ def _unlisted_warning(path: Path, content: _Content) -> str:
 
 
 def open_coco(path: Path) -> ImageSet:
-    path = path.absolute()
+    path = Path(os.path.normpath(path.absolute()))
     content = _read(path, file_version(path))
     images = list(content.images.values())
     ids = sorted((image.id for image in images), key=_in_order)
@@ -241,5 +252,5 @@ def open_coco(path: Path) -> ImageSet:
         boxes = _CocoBoxes(ranks[image.id], file, image, content) if has_labels else None
         name = escape_bytes(with_slashes(image.file_name))
         listed.append(ListedImage(file, name, image.id, boxes))
-    categories = dict(sorted(content.categories.values(), key=lambda pair: _in_order(pair[0])))
+    categories = dict(sorted(content.categories.values(), key=_category_order))
     return ImageSet(listed, categories, [path], _unlisted_warning(path, content))

@@ -14,6 +14,7 @@ from gpux_tui.inputs.filenames import IMAGE_SUFFIXES
 # COCO's JSON names an image or a category by a number or a text, and YOLO a class by a number.
 Id = int | str
 _MAX_ID_DIGITS = 18
+HAVE_SCORES = "have scores, as predictions do, and all of their boxes are taken to be right"
 
 
 class WrittenBoxes(NamedTuple):
@@ -22,8 +23,9 @@ class WrittenBoxes(NamedTuple):
     categories: Sequence[Id]
     corners: np.ndarray
     is_crowd: np.ndarray
-    # The corners count in an upright image of this width and height. For shares, both are 1.
-    size: tuple[float, float]
+    # The corners count in an upright image of this width and height. For shares, both are 1,
+    # and None stands for the image's own pixels.
+    size: tuple[float, float] | None
 
 
 # This is told what is odd about an image's labels, in words that follow "The labels of 3 images".
@@ -58,12 +60,18 @@ class ImageSet:
     warning: str = ""
 
 
+def number_in(written: Id) -> int | None:
+    """Return the number that an id is, even if it is written as a text."""
+    text = str(written)
+    is_number = text.isascii() and text.isdecimal() and len(text) <= _MAX_ID_DIGITS
+    return int(text) if is_number else None
+
+
 def id_of_file(name: str) -> Id:
     """Return the id of an image that has none. COCO names each of its files by its id."""
     stem = PurePath(name).stem
-    if stem.isascii() and stem.isdecimal() and len(stem) <= _MAX_ID_DIGITS:
-        return int(stem)
-    return stem
+    number = number_in(stem)
+    return stem if number is None else number
 
 
 def ids_of_files(names: Sequence[str]) -> Sequence[Id]:
@@ -79,8 +87,14 @@ def ids_of_files(names: Sequence[str]) -> Sequence[Id]:
 def images_in(folder: Path) -> list[Path]:
     """Return the images in a folder and below it, without any that are hidden."""
     images = []
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        # A link may lead back to a folder above it.
+        if os.path.realpath(parent) in seen:
+            folders.clear()
+            continue
+        seen.add(os.path.realpath(parent))
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         for name in names:
             if name.lower().endswith(IMAGE_SUFFIXES) and not name.startswith("."):
                 images.append(Path(parent, name))

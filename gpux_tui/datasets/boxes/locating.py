@@ -4,8 +4,8 @@
 # ruff: noqa: PTH112, PTH113
 
 import os
-from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import listing, shorten
@@ -26,8 +26,15 @@ def subfolders(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(names) if not name.startswith(".")]
 
 
-def _endings(names: Sequence[str], count: int) -> list[str]:
-    return ["/".join(PurePosixPath(name).parts[-count:]).lstrip("/") for name in names]
+def _shorter_and_shorter(names: Sequence[str]) -> Iterator[Sequence[str]]:
+    """Yield the paths, and then ever less of their ends, until two images would become one."""
+    yield names
+    parts = [name.split("/") for name in names]
+    for count in range(min(max(map(len, parts)) - 1, _MAX_PARTS), 0, -1):
+        endings = ["/".join(each[-count:]).lstrip("/") for each in parts]
+        if len(set(endings)) < len(set(names)):
+            return
+        yield endings
 
 
 def _count_found(folder: Path, names: Sequence[str]) -> int:
@@ -57,8 +64,7 @@ def locate(
     only one that has them.
     """
     whole = [with_slashes(name) for name in written]
-    names = whole
-    for count in range(_MAX_PARTS, -1, -1):
+    for names in _shorter_and_shorter(whole):
         best = _best_folders(usual, names)[:1] or _best_folders(others, names)
         if len(best) == 1:
             return [best[0] / name for name in names]
@@ -67,10 +73,6 @@ def locate(
                 f"The images of {source.name} could be in any of: {listing(list(map(str, best)))}.",
                 "Move the file into the folder that has its images.",
             )
-        names = _endings(whole, count)
-        # With less of their paths, two images would become one.
-        if len(set(names)) < len(set(whole)):
-            break
     raise InputError(
         f'The images of {source.name} were not found, such as "{shorten(whole[0], 80)}".',
         f"Put them in {source.parent}, or in a folder named images in it or beside it.",

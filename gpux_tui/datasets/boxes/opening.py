@@ -106,6 +106,9 @@ def _labelled_splits(folder: Path) -> dict[str, Path]:
     annotations = folder if folder.name == "annotations" else folder / "annotations"
     if files := _coco_files_in(annotations):
         return {split_name(file): file for file in files}
+    files = [file for file in _coco_files_in(folder) if is_split(split_name(file))]
+    if len(files) > 1:
+        return {split_name(file): file for file in files}
     if os.path.isdir(folder / "labels"):
         return {each.name: each for each in subfolders(folder / "images") if is_split(each.name)}
     splits = [each for each in subfolders(folder) if is_split(each.name)]

@@ -166,10 +166,13 @@ def with_yolo_labels(
         classes = _classes_near(found[0])
     classes = classes or _Classes()
     names = [escape_bytes(Path(os.path.relpath(image, root)).as_posix()) for image in images]
+    most_have_files = 2 * len(found) >= len(images)
     listed = []
     for rank, image_id in enumerate(ids_of_files(names)):
+        boxes = None
         # With no file of labels at all, the images are unlabelled, and not empty.
-        boxes = YoloBoxes(rank, label_files[rank], classes.keypoint_values) if found else None
+        if found:
+            boxes = YoloBoxes(rank, label_files[rank], classes.keypoint_values, most_have_files)
         listed.append(ListedImage(images[rank], names[rank], image_id, boxes))
     files = [classes.file, *found] if classes.file else found
     return ImageSet(listed, classes.names, files)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.text import plural, shorten
-from gpux_tui.datasets.boxes.image_sets import BoxSource, Remark, WrittenBoxes
+from gpux_tui.datasets.boxes.image_sets import HAVE_SCORES, BoxSource, Remark, WrittenBoxes
 from gpux_tui.datasets.lines import file_version, read_lines
 
 _REMEDY = (
@@ -34,7 +34,7 @@ def _geometry(values: list[float], keypoint_values: int, remark: Remark) -> list
     if len(values) == _BOX_VALUES + keypoint_values or _has_keypoints(values):
         return values[:_BOX_VALUES]
     if len(values) % 2:
-        remark("have scores, as predictions do, and all of their boxes are taken to be right")
+        remark(HAVE_SCORES)
         return values[:-1]
     return values
 
@@ -84,6 +84,7 @@ class YoloBoxes(BoxSource):
     rank: int
     file: Path | None  # An image that has no file of labels has no objects.
     keypoint_values: int = 0
+    most_have_files: bool = True
 
     def _object(self, words: Sequence[str], remark: Remark) -> tuple[int, _Corners]:
         category, *values = _numbers(words)
@@ -108,6 +109,8 @@ class YoloBoxes(BoxSource):
         return list(by_words.values())
 
     def read(self, remark: Remark) -> WrittenBoxes:
+        if not (self.file or self.most_have_files):
+            remark("are missing, so they count as having no objects")
         objects = self._objects(self.file, remark) if self.file else []
         categories = [category for category, _ in objects]
         corners = np.array([box for _, box in objects]).reshape(-1, 4)

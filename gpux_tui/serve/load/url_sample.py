@@ -14,6 +14,7 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import listing, suggest
+from gpux_tui.datasets.boxes.opening import open_image_set
 from gpux_tui.datasets.cells import fold, is_blank, is_list
 from gpux_tui.datasets.dataset import DataRequest, sample
 from gpux_tui.datasets.item_reader import image_in, joined_words
@@ -83,6 +84,7 @@ class _Server:
         self._reads_text = model.get("reads_text", True)
         self.takes_rows = self._route.endswith(paths.TASK)
         self.tags_words = task_of_route(self._route).tags_words
+        self.labels_boxes = task_of_route(self._route).labels_boxes
 
     def file_calls(self, file: Path) -> list[Call]:
         if self.takes_rows and file.suffix.lower() != ".json":
@@ -215,7 +217,9 @@ def url_sample(address: Address, request: DataRequest, job: Job) -> CallSample:
         return server.sample_without_data(job)
     path = path_in(Path.cwd(), request.data)
     max_rows = request.limit or SAMPLED_ROWS
-    if is_folder_of_inputs(path):
+    if server.labels_boxes and (image_set := open_image_set(path)):
+        rows = _file_rows(server, [image.path for image in image_set.images], max_rows)
+    elif is_folder_of_inputs(path):
         rows = _file_rows(server, files_in(path), max_rows)
     elif _is_one_body(path):
         rows = _file_rows(server, [path], max_rows)

@@ -19,6 +19,7 @@ NEAR_TIE_SHARE = 0.5
 _MIN_OVERLAP = 0.7
 # A small box overlaps little once it moves at all. This is a share of the image's longer side.
 _SAME_PLACE = 1 / 320
+_OVERLAP_AT_THE_SLACK = 0.8
 _NEAR_SCORE = 0.15
 _MAX_SCORE_CHANGE = 0.4
 _NEAR_CUT = 0.05
@@ -66,9 +67,8 @@ class Matching:
 def _overlaps(first: np.ndarray, second: np.ndarray, slack: float) -> np.ndarray:
     distances = np.abs(first[:, np.newaxis] - second).max(axis=2)
     overlaps = ious(first, second)
-    return np.where(
-        distances <= slack, np.maximum(overlaps, 1 - distances / (100 * slack)), overlaps
-    )
+    closeness = 1 - (1 - _OVERLAP_AT_THE_SLACK) * distances / slack
+    return np.where(distances <= slack, np.maximum(overlaps, closeness), overlaps)
 
 
 class Pairs(NamedTuple):

@@ -8,6 +8,7 @@ from rich.text import Text
 from textual.app import ComposeResult
 
 from gpux_tui.base.errors import explain
+from gpux_tui.datasets.boxes.yolo import YAML_SUFFIXES
 from gpux_tui.datasets.dataset import DataRequest, typed_request
 from gpux_tui.datasets.opening import TABLE_SUFFIXES
 from gpux_tui.evaluate.evaluation import EvalOptions, Evaluated, evaluate
@@ -304,7 +305,7 @@ class RunPane(Pane):
             self.when_trusted(self._submit)
 
         start = f"{self.state.opening.location.folder.as_posix()}/"
-        suffixes = (*INPUT_SUFFIXES, *TABLE_SUFFIXES)
+        suffixes = (*INPUT_SUFFIXES, *TABLE_SUFFIXES, *YAML_SUFFIXES)
         self.ask(PathPicker("Pick an input or a data file", suffixes, start=start), run_file)
 
     def action_export(self) -> None:
