@@ -16,7 +16,8 @@ from gpux_tui.providers.dialects import FALSE_WORDS, TRUE_WORDS
 AUTO = "auto"
 OPTIMIZE_LEVELS = ("all", "extended", "basic", "none")
 IO_LOCATIONS = ("host", "device")
-CALIBRATED = ("int8-minmax", "int8-entropy", "int8-percentile")
+INT8_GPTQ = "int8-gptq"
+CALIBRATED = ("int8-minmax", "int8-entropy", "int8-percentile", INT8_GPTQ)
 DYNAMIC_INT8 = ("int8", "int8-narrow")
 GPTQ = "int4-gptq"
 INT4 = ("int4", GPTQ)

@@ -1,16 +1,17 @@
 """Calibration for static int8, which finds the range of each activation on the user's inputs."""
 
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from onnx import ModelProto, helper
+from onnx import ModelProto
 
 from gpux_tui.model.tensors import Source
-from gpux_tui.variants.probing import probe_values
+from gpux_tui.variants.streaming import stream_values
 
 # This maps a value's name to the low and the high end of its range.
-Ranges = dict[str, tuple[np.ndarray, np.ndarray]]
+Ranges = dict[str, tuple[float, float]]
 
 _PERCENTILE = 0.99999
 _INT8_LEVELS = 128  # An int8 can hold this many magnitudes.
@@ -56,46 +57,37 @@ def _bins_holding(histogram: np.ndarray, share: float) -> int:
     return int(np.searchsorted(histogram.cumsum(), share * histogram.sum())) + 1
 
 
-def _finite(values: Sequence[np.ndarray]) -> np.ndarray:
-    array = np.array(values)
-    return np.asarray(array[np.isfinite(array)])
+def finite_range(value: np.ndarray) -> tuple[float, float]:
+    """Return the least and the greatest of the finite values and zero."""
+    low = float(value.min(initial=0))
+    high = float(value.max(initial=0))
+    if math.isfinite(high - low):
+        return low, high
+    return finite_range(value[np.isfinite(value)])
 
 
 def _full_ranges(
     proto: ModelProto, source: Source, names: Sequence[str], inputs: Sequence[Path]
 ) -> Ranges:
     """Return the minimum and maximum of each value over all inputs, widened to include zero."""
-    # The graph does the reducing, so that no activation has to be held in memory.
-    reducers = []
-    for name in names:
-        for operator in ("ReduceMin", "ReduceMax"):
-            reducers.append(helper.make_node(operator, [name], [f"{name}/{operator}"], keepdims=0))
-    reduced_names = [node.output[0] for node in reducers]
-    reduced: dict[str, list[np.ndarray]] = {name: [] for name in reduced_names}
-    for values in probe_values(proto, source, reduced_names, inputs, reducers):
-        for name, value in zip(reduced_names, values, strict=True):
-            reduced[name].append(value)
-
-    ranges = {}
-    for name in names:
-        low = _finite(reduced[f"{name}/ReduceMin"]).min(initial=0)
-        high = _finite(reduced[f"{name}/ReduceMax"]).max(initial=0)
-        ranges[name] = (np.array(low), np.array(high))
-    return ranges
+    lows = dict.fromkeys(names, 0.0)
+    highs = dict.fromkeys(names, 0.0)
+    for name, value in stream_values(proto, source, lows, inputs):
+        low, high = finite_range(value)
+        lows[name] = min(lows[name], low)
+        highs[name] = max(highs[name], high)
+    return {name: (lows[name], highs[name]) for name in names}
 
 
 def _histograms(
     proto: ModelProto, source: Source, peaks: Mapping[str, float], inputs: Sequence[Path]
 ) -> dict[str, np.ndarray]:
     """Return a histogram of each value's magnitudes, from zero up to its peak."""
-    if not peaks:
-        return {}
     histograms = {name: np.zeros(_HISTOGRAM_BINS, np.int64) for name in peaks}
-    for values in probe_values(proto, source, list(peaks), inputs):
-        for name, value in zip(peaks, values, strict=True):
-            positions = np.abs(value.ravel(), dtype=np.float32) * (_HISTOGRAM_BINS / peaks[name])
-            bins = np.fmin(positions, _HISTOGRAM_BINS - 1).astype(int)
-            histograms[name] += np.bincount(bins, minlength=_HISTOGRAM_BINS)
+    for name, value in stream_values(proto, source, peaks, inputs):
+        positions = np.abs(value.ravel(), dtype=np.float32) * (_HISTOGRAM_BINS / peaks[name])
+        bins = np.fmin(positions, _HISTOGRAM_BINS - 1).astype(int)
+        histograms[name] += np.bincount(bins, minlength=_HISTOGRAM_BINS)
     return histograms
 
 
@@ -122,5 +114,5 @@ def measure_ranges(
             kept_bins = _bins_holding(histogram, _PERCENTILE)
         threshold = peaks[name] * kept_bins / _HISTOGRAM_BINS
         low, high = ranges[name]
-        ranges[name] = (np.array(low.clip(min=-threshold)), np.array(high.clip(max=threshold)))
+        ranges[name] = (max(low, -threshold), min(high, threshold))
     return ranges

@@ -4,7 +4,7 @@ What a layer's output loses depends on which of its inputs are large and which m
 is the second moment of its inputs, which is measured on real ones.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -104,6 +104,30 @@ def _pack(levels: np.ndarray) -> np.ndarray:
     return np.asarray(padded[:, ::2] | (padded[:, 1::2] << 4))
 
 
+def round_rows(
+    weight: np.ndarray,
+    order: np.ndarray,
+    feedback: np.ndarray,
+    round_row: Callable[[int, np.ndarray], np.ndarray],
+) -> np.ndarray:
+    """Round the rows in this order. The i-th takes over `feedback[i, j]` of the j-th's error.
+
+    `round_row` gets a row's index and the values that it should have, and returns those it can.
+    """
+    rounded = np.empty_like(weight, order="C")
+    ordered = weight[order]
+    errors = np.zeros_like(weight, order="C")
+    for start in range(0, len(weight), _ROWS_AT_ONCE):
+        group = slice(start, start + _ROWS_AT_ONCE)
+        targets = ordered[group] + feedback[group, :start] @ errors[:start]
+        for index, target in enumerate(targets, start):
+            target += feedback[index, start:index] @ errors[start:index]
+            row = order[index]
+            rounded[row] = round_row(row, target)
+            errors[index] = ordered[index] - rounded[row]
+    return rounded
+
+
 def _round_columns(
     weight: np.ndarray,
     importance: np.ndarray,
@@ -111,7 +135,6 @@ def _round_columns(
     feedback: np.ndarray,
     block_size: int,
 ) -> QuantizedWeight:
-    """Round the rows in this order. The i-th takes over `feedback[i, j]` of the j-th's error."""
     rows, columns = weight.shape
     padding = -rows % block_size
     blocks = np.pad(weight, [(0, padding), (0, 0)]).reshape(-1, block_size, columns)
@@ -120,26 +143,20 @@ def _round_columns(
 
     # Levels start at the zero points, so that the padding stands for zero.
     levels = np.repeat(zero_points, block_size, axis=0)
-    ordered = weight[order]
-    errors = np.zeros_like(weight, order="C")
-    for start in range(0, rows, _ROWS_AT_ONCE):
-        group = slice(start, start + _ROWS_AT_ONCE)
-        targets = ordered[group] + feedback[group, :start] @ errors[:start]
-        for index, target in enumerate(targets, start):
-            target += feedback[index, start:index] @ errors[start:index]
-            row = order[index]
-            scale = scales[row // block_size]
-            zero_point = zero_points[row // block_size]
-            level = np.rint(target / scale) + zero_point
-            level = np.minimum(np.maximum(level, 0), _MAX_LEVEL)
-            levels[row] = level
-            errors[index] = ordered[index] - (level - zero_point) * scale
 
+    def round_row(row: int, target: np.ndarray) -> np.ndarray:
+        scale = scales[row // block_size]
+        zero_point = zero_points[row // block_size]
+        level = np.rint(target / scale) + zero_point
+        levels[row] = np.minimum(np.maximum(level, 0), _MAX_LEVEL)
+        return np.asarray((levels[row] - zero_point) * scale)
+
+    round_rows(weight, order, feedback, round_row)
     packed = _pack(levels.T).reshape(columns, -1, block_size // 2)
     return QuantizedWeight(packed, scales.T.astype(np.float16), _pack(zero_points.T))
 
 
-def _error_feedback(moments: np.ndarray, order: np.ndarray) -> np.ndarray:
+def error_feedback(moments: np.ndarray, order: np.ndarray) -> np.ndarray:
     """Return how much of each earlier row's rounding error a row must make up for."""
     # Factoring from the last row up makes a row's target depend only on earlier rows' errors.
     backwards = order[::-1]
@@ -147,16 +164,21 @@ def _error_feedback(moments: np.ndarray, order: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray((factor / factor.diagonal()).T, np.float32)
 
 
-def round_weight(weight: np.ndarray, moments: np.ndarray, block_size: int) -> QuantizedWeight:
-    """Round a weight with a row for each input to 4 bits, starting with the largest inputs."""
+def damp(moments: np.ndarray, share_of_median: float) -> tuple[np.ndarray, np.ndarray]:
+    """Return moments that are safe to factor, and how much each input then counts."""
     damped = moments.astype(np.float64)
     measured = damped.diagonal().copy()
-    damping = max(_DAMPING * np.median(measured), _MIN_DAMPING * measured.mean())
+    damping = max(share_of_median * np.median(measured), _MIN_DAMPING * measured.mean())
     diagonal = measured + (damping or 1)
     np.fill_diagonal(damped, diagonal + _ROUNDING_MARGIN * measured)
+    return damped, diagonal
 
+
+def round_weight(weight: np.ndarray, moments: np.ndarray, block_size: int) -> QuantizedWeight:
+    """Round a weight with a row for each input to 4 bits, starting with the largest inputs."""
+    damped, diagonal = damp(moments, _DAMPING)
     order = np.argsort(-diagonal, kind="stable")
-    feedback = _error_feedback(damped, order)
+    feedback = error_feedback(damped, order)
     importance = (diagonal / diagonal.max()).astype(np.float32)
     parts = []
     for start in range(0, weight.shape[1], _COLUMNS_AT_ONCE):

@@ -74,6 +74,7 @@ class Method(ABC):
 
     operators: tuple[str, ...]  # Nodes of these operators may be layers.
     needs_inputs = False
+    wanted_opset = 0  # An older model is raised to this opset, where that is possible.
 
     def __init__(self, model: Model, recipe: Recipe) -> None:
         self.model = model
@@ -97,7 +98,7 @@ class Method(ABC):
     def prepare(self) -> ModelProto:
         """Check the model and the recipe, and return a copy of the model to convert."""
         self.check()
-        proto = typed_skeleton(self.model, self.operators)
+        proto = typed_skeleton(self.model, self.operators, self.wanted_opset)
         check_kept(proto, self.recipe.keep)
         return proto
 

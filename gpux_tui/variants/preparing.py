@@ -19,6 +19,7 @@ from onnx import (
     numpy_helper,
     version_converter,
 )
+from onnx.shape_inference import InferenceError
 
 from gpux_tui.model.extracting import save_proto
 from gpux_tui.model.graph import Node, Value
@@ -37,6 +38,7 @@ from gpux_tui.variants.rewiring import (
 )
 
 _MIN_QUANTIZING_OPSET = 11
+_MAX_CONVERTED_BYTES = 2**30  # The converter of opsets holds several copies of a model.
 _MIN_IR_VERSION = 4  # Before it, each initializer had to be an input too.
 _ONE_FILE_BYTES = 2**28  # Writing or loading one file takes several times its size in memory.
 
@@ -136,17 +138,36 @@ def _fold_weights(proto: ModelProto, model: Model, operators: Collection[str]) -
         _replace_with_initializers(graph, {name: computed[name] for name in names})
 
 
-def typed_skeleton(model: Model, quantized_operators: Collection[str] = ()) -> ModelProto:
+def _at_opset(proto: ModelProto, source: Source, opset: int) -> ModelProto:
+    converted = version_converter.convert_version(load_weights(proto, source), opset)
+    name_nodes(converted.graph)
+    for graph in all_graphs(converted.graph):
+        _turn_constants_into_initializers(graph)
+    return converted
+
+
+def _raise_opset(proto: ModelProto, model: Model, wanted_opset: int) -> ModelProto:
+    """Return the model at the wanted opset if it converts, else at one that can be quantized."""
+    opset = model.opset or 0
+    if opset < wanted_opset and model.size_bytes < _MAX_CONVERTED_BYTES:
+        with contextlib.suppress(RuntimeError, version_converter.ConvertError, InferenceError):
+            return _at_opset(proto, model.source, wanted_opset)
+    if opset < _MIN_QUANTIZING_OPSET:
+        return _at_opset(proto, model.source, _MIN_QUANTIZING_OPSET)
+    return proto
+
+
+def typed_skeleton(
+    model: Model, quantized_operators: Collection[str] = (), wanted_opset: int = 0
+) -> ModelProto:
     """Return the plain skeleton with the type of every value declared.
 
     If operators are to be quantized, it also gets stored weights for them, and a new enough opset.
     """
     proto = plain_skeleton(model)
     sort_nodes(proto.graph)
-    if quantized_operators and (model.opset or 0) < _MIN_QUANTIZING_OPSET:
-        loaded = load_weights(proto, model.source)
-        proto = version_converter.convert_version(loaded, _MIN_QUANTIZING_OPSET)
-        name_nodes(proto.graph)
+    if quantized_operators:
+        proto = _raise_opset(proto, model, wanted_opset)
     _declare_types(proto)
     if quantized_operators:
         _fold_weights(proto, model, quantized_operators)

@@ -24,12 +24,13 @@ def read_inputs(files: Sequence[Path], names: Sequence[str]) -> Iterator[dict[st
             yield {name: arrays[f"arr_{index}"] for index, name in enumerate(names)}
 
 
-def open_session(proto: ModelProto, source: Source) -> Any:
+def open_session(proto: ModelProto, source: Source, keeps_memory: bool = True) -> Any:
     """Load a model on the CPU. Saving it changes the proto, which cannot be used again."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _LOG_FATAL_ONLY
+    options.enable_cpu_mem_arena = keeps_memory
     # Idle threads must not spin, since NumPy needs the cores between runs.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     path = Path(tempfile.mkdtemp(), "probe.onnx")
@@ -42,12 +43,10 @@ def probe_values(
     source: Source,
     names: Sequence[str],
     inputs: Sequence[Path],
-    extra_nodes: Sequence[NodeProto] = (),
 ) -> Iterator[list[Any]]:
-    """Run a copy of the model with the extra nodes, and yield the named values for each input."""
+    """Run a copy of the model, and yield the named values for each input."""
     probe = ModelProto()
     probe.CopyFrom(proto)
-    probe.graph.node.extend(extra_nodes)
     del probe.graph.output[:]
     probe.graph.output.extend(ValueInfoProto(name=name) for name in dict.fromkeys(names))
     sort_nodes(probe.graph)

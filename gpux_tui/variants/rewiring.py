@@ -1,6 +1,6 @@
 """Edits that keep the meaning of a graph, including what its bodies read from around them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from graphlib import TopologicalSorter
 from typing import Any
 
@@ -52,6 +52,37 @@ def names_captured(body: GraphProto) -> list[str]:
         used.extend(names_used(node))
     used.extend(info.name for info in body.output)
     return [name for name in dict.fromkeys(used) if name not in defined]
+
+
+def only_readers(graph: GraphProto) -> dict[str, list[NodeProto]]:
+    """Return the nodes that read each value, except for outputs, which are also read outside."""
+    readers: dict[str, list[NodeProto]] = {}
+    for node in graph.node:
+        for name in names_used(node):
+            readers.setdefault(name, []).append(node)
+    for info in graph.output:
+        readers.pop(info.name, None)
+    return readers
+
+
+def nodes_leading_to(graph: GraphProto, names: Iterable[str]) -> list[NodeProto]:
+    """Return the nodes that it takes to compute these values. The nodes must be in order."""
+    needed = set(names)
+    nodes = []
+    for node in reversed(graph.node):
+        if not needed.isdisjoint(node.output):
+            needed.update(names_used(node))
+            nodes.append(node)
+    return nodes[::-1]
+
+
+def values_following(graph: GraphProto, names: Iterable[str]) -> set[str]:
+    """Return these values and all that are computed from them. The nodes must be in order."""
+    values = set(names)
+    for node in graph.node:
+        if not values.isdisjoint(names_used(node)):
+            values.update(node.output)
+    return values
 
 
 def rename(main: GraphProto, new_names: Mapping[str, str]) -> None:

@@ -1,18 +1,23 @@
 """Static int8, in the form that a provider runs as integer kernels."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
-from gpux_tui.model.protos import names_used
 from gpux_tui.model.reading import load_weights
 from gpux_tui.variants.calibrating import Ranges, measure_ranges
-from gpux_tui.variants.layers import is_kept
+from gpux_tui.variants.gates import find_gates
 from gpux_tui.variants.methods import Method, sums_fit_int32
 from gpux_tui.variants.precisions import check_int8
-from gpux_tui.variants.rewiring import keep_in_float
+from gpux_tui.variants.rewiring import (
+    keep_in_float,
+    nodes_leading_to,
+    only_readers,
+    values_following,
+)
+from gpux_tui.variants.tails import decoding_layers, speed_up_softmaxes
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _MATRIX_PRODUCTS = ("Gemm", "MatMul")
@@ -67,7 +72,7 @@ def _find_links(graph: GraphProto, layers: list[NodeProto]) -> list[NodeProto]:
     return links
 
 
-def _values_to_calibrate(graph: GraphProto, nodes: Sequence[NodeProto]) -> list[str]:
+def values_to_calibrate(graph: GraphProto, nodes: Sequence[NodeProto]) -> list[str]:
     """Return what the nodes read and write, except weights and values known not to be float."""
     skipped = {weight.name for weight in graph.initializer}
     for info in (*graph.input, *graph.value_info):
@@ -81,21 +86,28 @@ def _values_to_calibrate(graph: GraphProto, nodes: Sequence[NodeProto]) -> list[
     return [name for name in dict.fromkeys(names) if name and name not in skipped]
 
 
-def _narrow_before_activations(graph: GraphProto, ranges: Ranges) -> None:
+def narrow_before_activations(graph: GraphProto, ranges: Ranges) -> None:
     """Leave out of a value's range what its only reader, such as a Relu, cuts off anyway."""
-    reader_counts: Counter[str] = Counter()
-    for node in graph.node:
-        reader_counts.update(names_used(node))
-    for node in graph.node:
-        if node.op_type not in _ACTIVATIONS:
-            continue
-        if reader_counts[node.input[0]] == 1 and node.output[0] in ranges:
-            ranges[node.input[0]] = ranges[node.output[0]]
+    for name, readers in only_readers(graph).items():
+        reader = readers[0]
+        is_activated = len(readers) == 1 and reader.op_type in _ACTIVATIONS
+        if is_activated and name == reader.input[0] and reader.output[0] in ranges:
+            ranges[name] = ranges[reader.output[0]]
+    for name, gate in find_gates(graph).items():
+        if name in ranges:
+            low, high = ranges[name]
+            ranges[name] = (max(low, gate.floor), high)
+
+
+def _has_scales_by_channel(proto: ModelProto) -> bool:
+    versions = [opset.version for opset in proto.opset_import if opset.domain in ("", "ai.onnx")]
+    return max(versions, default=0) >= _PER_CHANNEL_OPSET
 
 
 class StaticInt8(Method):
     operators = _CONVOLUTIONS + _MATRIX_PRODUCTS
     needs_inputs = True
+    wanted_opset = _PER_CHANNEL_OPSET
     _ranges: Ranges
 
     def check(self) -> None:
@@ -108,7 +120,19 @@ class StaticInt8(Method):
             return True
         return len(weight.dims) == 2 and sums_fit_int32(node, weight, self.source)
 
-    def _nodes_to_quantize(self, graph: GraphProto) -> list[NodeProto]:
+    def prepare(self) -> ModelProto:
+        proto = super().prepare()
+        if _has_scales_by_channel(proto) and not self.recipe.symmetric:
+            graph = proto.graph
+            speed_up_softmaxes(graph, decoding_layers(graph, super().layers(graph)))
+        return proto
+
+    def layers(self, graph: GraphProto) -> list[NodeProto]:
+        layers = super().layers(graph)
+        decoding = {node.output[0] for node in decoding_layers(graph, layers)}
+        return [node for node in layers if node.output[0] not in decoding]
+
+    def nodes_to_quantize(self, graph: GraphProto) -> list[NodeProto]:
         layers = self.layers_to_convert(graph)
         if self.recipe.symmetric:
             # TensorRT and MIGraphX fuse what follows a layer, if only its inputs are marked.
@@ -116,33 +140,48 @@ class StaticInt8(Method):
         return layers + _find_links(graph, layers)
 
     def calibrate(self, proto: ModelProto, inputs: Sequence[Path]) -> None:
-        names = _values_to_calibrate(proto.graph, self._nodes_to_quantize(proto.graph))
+        names = values_to_calibrate(proto.graph, self.nodes_to_quantize(proto.graph))
         self._ranges = measure_ranges(proto, self.source, names, inputs, self.recipe.step)
-        _narrow_before_activations(proto.graph, self._ranges)
+        narrow_before_activations(proto.graph, self._ranges)
 
-    def _protect_kept_layers(self, graph: GraphProto) -> None:
-        for node in self.layers(graph):
-            if is_kept(node, self.recipe.keep) and node.op_type != "MatMul":
+    def _protect_float_layers(self, graph: GraphProto, quantized: Sequence[NodeProto]) -> None:
+        """Keep a session from quantizing the float layers that lie between quantized values."""
+        values = values_to_calibrate(graph, quantized)
+        after = values_following(graph, values)
+        converted = {node.output[0] for node in quantized}
+        between = {node.output[0] for node in nodes_leading_to(graph, values)} - converted
+        for node in super().layers(graph):
+            if node.op_type != "MatMul" and node.input[0] in after and node.output[0] in between:
                 keep_in_float(graph, node)
+
+    def _typed_ranges(self, graph: GraphProto) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Return the ranges in the types of their values, which the scales then get too."""
+        infos = (*graph.input, *graph.value_info, *graph.output)
+        halves = {i.name for i in infos if i.type.tensor_type.elem_type == TensorProto.FLOAT16}
+        typed = {}
+        for name, (low, high) in self._ranges.items():
+            dtype = np.float16 if name in halves else np.float32
+            typed[name] = (np.array(low, dtype), np.array(high, dtype))
+        return typed
 
     def convert(self, piece: ModelProto) -> ModelProto:
         from onnxruntime.quantization import CalibrationMethod, QDQQuantizer, QuantType
         from onnxruntime.quantization.calibrate import TensorsData
         from onnxruntime.quantization.quant_utils import add_infer_metadata
 
-        nodes = self._nodes_to_quantize(piece.graph)
+        nodes = self.nodes_to_quantize(piece.graph)
         symmetric = self.recipe.symmetric
         with_float_output = self.operators if symmetric else _MATRIX_PRODUCTS
-        self._protect_kept_layers(piece.graph)
+        self._protect_float_layers(piece.graph, nodes)
         # Without this, the quantizer would infer shapes on two more copies of the weights.
         add_infer_metadata(piece)
         quantizer = QDQQuantizer(
             load_weights(piece, self.source),
-            per_channel=(self.model.opset or 0) >= _PER_CHANNEL_OPSET,
+            per_channel=_has_scales_by_channel(piece),
             reduce_range=self.recipe.narrow,
             weight_qType=QuantType.QInt8,
             activation_qType=QuantType.QInt8 if symmetric else QuantType.QUInt8,
-            tensors_range=TensorsData(CalibrationMethod.MinMax, self._ranges),
+            tensors_range=TensorsData(CalibrationMethod.MinMax, self._typed_ranges(piece.graph)),
             nodes_to_quantize=[node.name for node in nodes],
             nodes_to_exclude=[],
             op_types_to_quantize=list({node.op_type for node in nodes}),

@@ -14,9 +14,10 @@ from gpux_tui.base.records import to_json
 from gpux_tui.engine.backends.onnx_runtime.session import OrtSession
 from gpux_tui.engine.spec import SessionSpec
 from gpux_tui.model.reading import Model, read_model
-from gpux_tui.providers.targets import BLOCK_WEIGHTS, CALIBRATED, DYNAMIC_INT8
+from gpux_tui.providers.targets import BLOCK_WEIGHTS, CALIBRATED, DYNAMIC_INT8, INT8_GPTQ
 from gpux_tui.variants.blocks import BlockWeights
 from gpux_tui.variants.clamping import clamp
+from gpux_tui.variants.corrected import CorrectedInt8
 from gpux_tui.variants.dynamic import DynamicInt8
 from gpux_tui.variants.fixed_shapes import fix_shapes
 from gpux_tui.variants.fusing import fuse
@@ -33,6 +34,7 @@ _METHODS: dict[str, type[Method]] = {
     **dict.fromkeys(DYNAMIC_INT8, DynamicInt8),
     **dict.fromkeys(BLOCK_WEIGHTS, BlockWeights),
     **dict.fromkeys(CALIBRATED, StaticInt8),
+    INT8_GPTQ: CorrectedInt8,
 }
 
 
@@ -58,6 +60,8 @@ def run(model: Model, recipe: Recipe, inputs: list[Path], destination: Path) -> 
     if recipe.step == "optimized":
         # The session saves the graph as it loads. Only the basic level suits every provider.
         OrtSession(SessionSpec(str(model.path), optimize="basic", save_optimized=str(destination)))
+    elif recipe.rounds and recipe.step == INT8_GPTQ:
+        CorrectedInt8(model, recipe).save_corrections(inputs, destination.parent)
     elif recipe.rounds:
         BlockWeights(model, recipe).save_gptq_weights(inputs, destination.parent)
     elif recipe.ranks:

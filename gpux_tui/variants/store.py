@@ -22,14 +22,21 @@ from gpux_tui.model.reading import Model, read_model
 from gpux_tui.model.shapes.dimensions import input_shapes
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
-from gpux_tui.providers.targets import CALIBRATED, GPTQ, NEEDS_INPUTS, PRECISION_STEPS, Target
+from gpux_tui.providers.targets import (
+    CALIBRATED,
+    GPTQ,
+    INT8_GPTQ,
+    NEEDS_INPUTS,
+    PRECISION_STEPS,
+    Target,
+)
 from gpux_tui.providers.translation import saturates_int8, variant_of
 from gpux_tui.tasks.fingerprint import values_key
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.variants.recipes import RECIPE_FILE, Ranking, Recipe
 from gpux_tui.variants.samples import Samples
 
-RECIPES_VERSION = 8  # Raise it when a step would make another model.
+RECIPES_VERSION = 9  # Raise it when a step would make another model.
 SIZE_VARIABLE = "GPUX_VARIANT_CACHE_SIZE"
 _MANIFEST_FILE = "files.json"
 _ATTENTION_OPS = {"Attention", "GroupQueryAttention", "MultiHeadAttention"}
@@ -183,17 +190,18 @@ class Variant:
         samples = self._samples(recipe.step)
         return self._store.run_step(source, recipe, job, samples.feeds(job), samples.key())
 
-    def _round_by_gptq(self, source: _CachedFile, job: Job) -> str:
-        """Return the folder of the rounded weights, which serve every choice of kept layers."""
-        recipe = Recipe(step=GPTQ, block=self._target.block, rounds=True)
-        return str(self._run_calibrated(source, recipe, job).path.parent)
+    def _with_rounded_weights(self, source: _CachedFile, recipe: Recipe, job: Job) -> Recipe:
+        """For GPTQ, add the folder of rounded weights, which serve every choice of kept layers."""
+        if recipe.step not in (GPTQ, INT8_GPTQ):
+            return recipe
+        rounding = recipe.model_copy(update={"keep": [], "rounds": True})
+        folder = self._run_calibrated(source, rounding, job).path.parent
+        return recipe.model_copy(update={"rounded": str(folder)})
 
     def _apply_step(self, source: _CachedFile, step: str, job: Job) -> _CachedFile:
-        recipe = self._recipe(step)
+        recipe = self._with_rounded_weights(source, self._recipe(step), job)
         if step in CALIBRATED:
             return self._run_calibrated(source, recipe, job)
-        if step == GPTQ:
-            recipe.rounded = self._round_by_gptq(source, job)
         result = self._store.run_step(source, recipe, job)
         if step == "fused" and _ATTENTION_OPS.isdisjoint(read_model(result.path).ops):
             job.warn(_UNFUSED_WARNING)
@@ -235,11 +243,9 @@ class Variant:
             )
         feeds, feeds_key = self._ranking_inputs(step, inputs, job)
         source = self._apply_steps(earlier_steps, job)
-        recipe = self._recipe(step)
+        recipe = self._with_rounded_weights(source, self._recipe(step), job)
         recipe.keep = []
         recipe.ranks = True
-        if step == GPTQ:
-            recipe.rounded = self._round_by_gptq(source, job)
         # The same inputs can give other errors on a processor with other instructions.
         inputs_key = cache_key(feeds_key, self._cpu.features)
         result = self._store.run_step(source, recipe, job, feeds, inputs_key)
