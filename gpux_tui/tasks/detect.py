@@ -49,6 +49,8 @@ class Detect(Task[Detections, LabelledBoxes]):
     has_classes = True
     has_slow_steps = True
     fills_fixed_batch = True
+    needs_corrected_int8 = True
+    usual_tuning_budget = 300.0
     _keeps_faint_boxes = False
 
     @cached_property

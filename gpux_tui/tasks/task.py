@@ -80,6 +80,8 @@ class Task(ABC, Generic[Prediction, Label]):
     fills_fixed_batch = False
     # This is the variant to look at first, where the task has a better one than int8.
     usual_variant: str | None = None
+    # This is whether plain static int8 tends to cost more than a few rows can reliably show.
+    needs_corrected_int8 = False
     # A search takes this many seconds by default, where the config's default is too short.
     usual_tuning_budget: float | None = None
     # The task's `workload` has these sizes, unless the user sets others.

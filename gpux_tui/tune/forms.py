@@ -6,7 +6,14 @@ Its other keys, such as threads, are its settings. They change its speed and har
 from collections.abc import Hashable
 from dataclasses import replace
 
-from gpux_tui.providers.targets import BLOCK_WEIGHTS, CALIBRATED, DYNAMIC_INT8, GPTQ, Target
+from gpux_tui.providers.targets import (
+    BLOCK_WEIGHTS,
+    CALIBRATED,
+    DYNAMIC_INT8,
+    GPTQ,
+    INT8_GPTQ,
+    Target,
+)
 
 
 def without_resources(target: Target) -> Target:
@@ -25,9 +32,9 @@ def has_settings(target: Target) -> bool:
 
 def family_of(target: Target) -> Hashable:
     """Return a key that is shared by the targets that one tool makes and one provider loads."""
-    if target.has_step(GPTQ):
+    if target.has_step(GPTQ, INT8_GPTQ):
         # Its rounding is slow, but is done once for every choice of kept layers.
-        return target.provider, GPTQ, bool(target.keep)
+        return target.provider, target.variant, bool(target.keep)
     for steps in (DYNAMIC_INT8, CALIBRATED, BLOCK_WEIGHTS):
         if target.has_step(*steps):
             return target.provider, steps

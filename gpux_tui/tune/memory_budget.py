@@ -3,7 +3,14 @@
 from typing import NamedTuple
 
 from gpux_tui.base.text import format_size
-from gpux_tui.providers.targets import BLOCK_WEIGHTS, CALIBRATED, DYNAMIC_INT8, GPTQ, Target
+from gpux_tui.providers.targets import (
+    BLOCK_WEIGHTS,
+    CALIBRATED,
+    DYNAMIC_INT8,
+    GPTQ,
+    INT8_GPTQ,
+    Target,
+)
 from gpux_tui.providers.translation import variant_of
 from gpux_tui.workers.hosts import LOCAL, Host
 
@@ -21,6 +28,7 @@ _STEP_COSTS = {
     "fp16": _StepCost(peak=2.0, result=0.5),
     **dict.fromkeys(CALIBRATED, _StepCost(peak=2.0, result=0.4)),
     **dict.fromkeys((*DYNAMIC_INT8, *BLOCK_WEIGHTS), _StepCost(peak=1.0, result=0.4)),
+    INT8_GPTQ: _StepCost(peak=4.0, result=0.4),
     GPTQ: _StepCost(peak=2.5, result=0.4),
 }
 _OTHER_STEP_COST = _StepCost(peak=0.1, result=1.0)

@@ -8,7 +8,14 @@ import numpy as np
 
 from gpux_tui.base.text import plural
 from gpux_tui.model.reading import Model
-from gpux_tui.providers.targets import INT4, PRECISION_STEPS, Target, read_variant
+from gpux_tui.providers.targets import (
+    INT4,
+    INT8_GPTQ,
+    PLAIN_STATIC,
+    PRECISION_STEPS,
+    Target,
+    read_variant,
+)
 from gpux_tui.providers.translation import variant_of
 from gpux_tui.tune.leaderboard import Leaderboard
 from gpux_tui.tune.result import Candidate
@@ -22,6 +29,7 @@ _SUFFICIENT_KL_SHARE = 0.93
 # It also stops once the layers in doubt hold no more than this share of the weights.
 _NEGLIGIBLE_WEIGHT_SHARE = 0.01
 _MIN_KL_GAP = 1e-12
+_CORRECTED = "It chooses its ranges and rounds its weights so as to lose the least on real inputs."
 
 
 def _highest_kl(candidate: Candidate) -> float:
@@ -38,6 +46,11 @@ def _with_step(target: Target, step: str) -> Target:
     return replace(target, variant=read_variant(variant))
 
 
+def _with_precision_step(target: Target, step: str) -> Target:
+    *earlier_steps, _ = (target.variant or "").split("+")
+    return replace(target, variant="+".join([*earlier_steps, step]))
+
+
 @dataclass
 class Repairer:
     model: Model
@@ -45,6 +58,7 @@ class Repairer:
     # This screens a target. It also takes a sentence that says what was changed.
     attempt: Callable[[Target, str], Candidate]
     rank: Callable[[Target], Ranking | None]
+    is_convolutional: bool = False
 
     def choose(self, waiting: Sequence[Target]) -> Target:
         """Return the target to repair next."""
@@ -55,7 +69,7 @@ class Repairer:
         return waiting[0]
 
     def repair(self, target: Target) -> None:
-        """Try clamping, then clipping outliers, then keeping layers, until one of them works."""
+        """Try clamping, clipping outliers, better rounding and keeping layers, until one works."""
         if self._overflows(target):
             target = _with_step(target, "clamped")
             constants = plural(self._overflowing_constants, "constant")
@@ -68,6 +82,13 @@ class Repairer:
         can_clip = target.has_step("int8-minmax") and not target.keep
         if can_clip and self._clip_outliers(target).status != "rejected":
             return
+        if self.is_convolutional and target.has_step(*PLAIN_STATIC) and not target.keep:
+            corrected = _with_precision_step(target, INT8_GPTQ)
+            candidate = self.attempt(corrected, _CORRECTED)
+            if candidate.speedup and candidate.status != "rejected":
+                return
+            if self.board.could_lead(candidate):
+                target = corrected
         if self._can_keep_layers(target):
             self._keep_fewest_layers(target)
 
@@ -84,12 +105,11 @@ class Repairer:
         return is_half and not target.has_step("clamped") and self._overflowing_constants > 0
 
     def _clip_outliers(self, target: Target) -> Candidate:
-        variant = (target.variant or "").replace("minmax", "percentile")
         change = (
             "It clips outliers from each calibration range, so the other values are quantized "
             "more precisely."
         )
-        return self.attempt(replace(target, variant=variant), change)
+        return self.attempt(_with_precision_step(target, "int8-percentile"), change)
 
     def _can_keep_layers(self, target: Target) -> bool:
         return (variant_of(target) or "").endswith(PRECISION_STEPS)

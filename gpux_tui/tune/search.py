@@ -17,6 +17,7 @@ from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.session.batch_trial import try_batching
 from gpux_tui.session.plans import rank_layers
 from gpux_tui.session.runner import Runner, settled_target
+from gpux_tui.tasks.opening import task_of
 from gpux_tui.tune.confirmation import Confirmer
 from gpux_tui.tune.final_race import FinalOutcome, FinalRace, mark_finalists
 from gpux_tui.tune.findings import Findings
@@ -240,8 +241,12 @@ class _Search:
             can_calibrate,
             data.calibration_data,
             self._schedule.is_hurried,
+            task_of(project).needs_corrected_int8,
         )
-        return space, repairer_type(project.model, self._board, self._attempt_repair, self._rank)
+        repairer = repairer_type(
+            project.model, self._board, self._attempt_repair, self._rank, space.is_convolutional
+        )
+        return space, repairer
 
     def _explore(self) -> None:
         space, repairer = self._strategy()

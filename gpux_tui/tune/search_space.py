@@ -12,7 +12,7 @@ from gpux_tui.model.reading import Model
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.probe import ProviderState
-from gpux_tui.providers.targets import CPU_TARGET, GPTQ, Target
+from gpux_tui.providers.targets import CPU_TARGET, GPTQ, INT8_GPTQ, Target
 from gpux_tui.providers.translation import saturates_int8
 from gpux_tui.session.attention import needs_half
 from gpux_tui.tune.options import TuneOptions
@@ -77,10 +77,15 @@ class SearchSpace:
     can_calibrate: bool = False
     calibration_data: str | None = None  # If this is None, the project has calibration inputs.
     is_hurried: bool = False  # The budget is short for this model, so quick variants come first.
+    needs_corrected_int8: bool = False
 
     @cached_property
     def _traits(self) -> ModelTraits:
         return ModelTraits.of(self.model)
+
+    @property
+    def is_convolutional(self) -> bool:
+        return self._traits.is_convolutional
 
     def stages(self, machine: Machine) -> list[list[Target]]:
         """Return two stages of forms. In each, the ready providers take turns."""
@@ -148,9 +153,13 @@ class SearchSpace:
         int8 = PROVIDERS[plain.provider].precisions.get("int8")
         if not (int8 and self.can_calibrate and self._traits.can_quantize):
             return []
-        variants = ["int8-minmax"]
-        if self._traits.is_convolutional:
-            variants.append("int8-percentile")
+        if not self._traits.is_convolutional:
+            variants = ["int8-minmax"]
+        elif self.needs_corrected_int8:
+            # The plain forms are hardly faster, and one of them might pass by luck.
+            variants = [INT8_GPTQ]
+        else:
+            variants = ["int8-minmax", "int8-percentile"]
         if "BatchNormalization" in self._traits.ops:
             # This step folds each of them into the convolution before it.
             variants = [f"optimized+{variant}" for variant in variants]

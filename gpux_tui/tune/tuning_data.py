@@ -21,7 +21,7 @@ from gpux_tui.session.working_inputs import working_inputs
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.result import RowCounts
-from gpux_tui.variants.samples import calibration_files
+from gpux_tui.variants.samples import calibration_files, data_to_calibrate_on
 
 _MAX_REAL_INPUTS = 32
 _GENERATED_INPUTS = 3
@@ -70,6 +70,13 @@ def _with_shapes(project: Project, options: TuneOptions, sample: Inputs, job: Jo
     limit = project.config.evaluation.limit or SCANNED_ROWS
     rows = list(task.open_data(DataRequest(limit=limit), job).rows())
     return with_shape_sequence(sample, task, rows, job)
+
+
+def _calibration_data(project: Project) -> str | None:
+    data = project.config.evaluation.data
+    if project.config.runtime.calibration or not data:
+        return None
+    return data_to_calibrate_on(task_of(project), data)
 
 
 @dataclass
@@ -130,8 +137,7 @@ class TuningData:
         else:
             timed = _with_shapes(project, options, sample, job)
             timed_on = sample.describe(project, evaluator.name)
-        config = project.config
-        calibration_data = None if config.runtime.calibration else config.evaluation.data
+        calibration_data = _calibration_data(project)
         searched, held_out = evaluator.split(calibration_data)
         held_out_count = held_out.size if held_out else 0
         rows = RowCounts(given=evaluator.available, search=searched.size, held_out=held_out_count)

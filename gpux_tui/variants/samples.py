@@ -8,7 +8,9 @@ from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
+from gpux_tui.base.paths import PART_MARK
 from gpux_tui.datasets.dataset import DataRequest, Row, input_files, sample
+from gpux_tui.datasets.modalities import Modality
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.rows import RowItem
 from gpux_tui.inputs.sources import complete, from_file, naming
@@ -23,6 +25,10 @@ _MAX_FILES = 256
 _MAX_ROWS = 64
 _ROWS_OF_A_COMMON_LABEL = 8
 _ONE_ROW_IN = 4  # The rest of the data is left for judging.
+_TRAINING_SPLIT = f"{PART_MARK}train"
+_MIN_TRAINING_IMAGES = 16
+# Larger data can spare the rows, and its training images would take long to list.
+_MAX_IMAGES_WORTH_SAVING = 1000
 
 
 def calibration_files(project: Project) -> list[Path]:
@@ -50,10 +56,37 @@ def _represents(chosen: Sequence[Row], rows: Sequence[Row]) -> bool:
     return len({row_key(row.item) for row in chosen}) <= math.ceil(distinct_count / 2)
 
 
+def _images_of(task: AnyTask, data: str) -> set[Path]:
+    """Return the images of a detector's data set, or none for data of another kind."""
+    if task.columns.get("label") is not Modality.BOXES:
+        return set()
+    image_set = task.open_data(DataRequest(str(task.project.path(data))), Job()).image_set
+    return {image.path for image in image_set.images} if image_set else set()
+
+
+def data_to_calibrate_on(task: AnyTask, data: str) -> str:
+    """Return the training images of a small data set, so that all its others can be evidence."""
+    judged = _images_of(task, data)
+    if not judged or len(judged) > _MAX_IMAGES_WORTH_SAVING:
+        return data
+    training_data = data + _TRAINING_SPLIT
+    try:
+        training = _images_of(task, training_data)
+    except (GpuxError, OSError):  # It has no such split, or its images were not copied along.
+        return data
+    is_usable = len(training) >= _MIN_TRAINING_IMAGES and training.isdisjoint(judged)
+    return training_data if is_usable else data
+
+
 def calibration_rows(task: AnyTask, data: str) -> list[Row]:
     """Return some rows of the data. Other rows would change the model of every tuned config."""
     request = DataRequest(str(task.project.path(data)), limit=_MAX_ROWS * _ONE_ROW_IN)
-    rows = list(task.open_data(request, Job()).rows())
+    dataset = task.open_data(request, Job())
+    rows = list(dataset.rows())
+    is_judged_on = data == task.project.config.evaluation.data
+    if dataset.image_set and data.endswith(_TRAINING_SPLIT) and not is_judged_on:
+        usable = [row for row in rows if row.item is not None]
+        return [usable[index] for index in sample(len(usable), _MAX_ROWS)]
     chosen = [row for row in rows[::_ONE_ROW_IN] if row.item is not None]
     rows = [row for row in rows if row.item is not None]
     if _represents(chosen, rows):
