@@ -80,12 +80,12 @@ def named_file(project: Project, typed: str, takes_text: bool) -> Path | None:
     """
     if typed.startswith("@"):
         return project.find_file(typed.removeprefix("@"))
-    if not typed or len(typed) > _MAX_NAME_LENGTH or not typed.isprintable():
+    if not typed or len(typed) > _MAX_NAME_LENGTH or "\0" in typed:
         return None
     path = project.find_file(typed)
     if os.path.exists(path):
         return path
-    if not _is_meant_as_file(project, typed, takes_text):
+    if not typed.isprintable() or not _is_meant_as_file(project, typed, takes_text):
         return None
     remedy = near_file(path) or near_file(project.path(typed)) or "Check the path."
     if takes_text:

@@ -99,7 +99,9 @@ def read_typed(project: Project, typed: str, job: Job | None, words_are_text: bo
     stripped = typed.strip()
     if words_are_text and _starts_with_mention_or_tag(project, stripped):
         return typed
-    if _looks_like_json(project, stripped.removeprefix(_BYTE_ORDER_MARK)):
+    # A photo may have a name such as "[2024] Rome.jpg".
+    names_image = stripped[-MAX_PATH_LENGTH:].lower().endswith(IMAGE_SUFFIXES)
+    if not names_image and _looks_like_json(project, stripped.removeprefix(_BYTE_ORDER_MARK)):
         return _parse_typed_json(project, stripped)
     if words_are_text and _is_plain_word(stripped) and reads_text(project):
         if job and stripped and exists(project.find_file(stripped)):

@@ -88,6 +88,10 @@ def test_the_command_lists_boxes_and_takes_stdin_and_folders(monkeypatch):
     np.testing.assert_allclose(listed, sorted(box for _, box in SCENE.objects), atol=4)
     assert all(line.split()[0] in CLASSES and line.split()[1].endswith("%") for line in lines)
 
+    # macOS puts a narrow space into the name of each screenshot.
+    odd_names = [save("1.00\u202fPM.png"), save("[2024] Rome.png")]
+    assert predict(*odd_names, "--json").json["failed"] == 0
+
     save("photos/a.png")
     Path("photos/notes.txt").write_text("Taken in May.")
     Path("photos/album.json").write_text("{}")

@@ -94,10 +94,6 @@ class _Frame(NamedTuple):
     right: int
     bottom: int
 
-    @property
-    def area(self) -> int:
-        return (self.right - self.left + 1) * (self.bottom - self.top + 1)
-
     def outline(self, strokes: _Strokes) -> Iterator[tuple[int, int, str]]:
         """Yield the column, the line and the character of each cell. A later one wins."""
         left, top, right, bottom = self
@@ -247,10 +243,9 @@ class _Canvas:
 
 
 def photo_lines(backdrop: Backdrop, palette: Palette, boxes: Sequence[NumberedBox]) -> list[Text]:
-    """Draw boxes over a photo. Those that come first have the first choice of captions."""
+    """Draw boxes over a photo. The first ones lie on top, and choose their captions first."""
     canvas = _Canvas(backdrop, palette)
-    # Small boxes go over large ones, and differences over all.
-    for each in sorted(boxes, key=lambda each: (each.differs, -backdrop.frame_of(each).area)):
+    for each in reversed(boxes):
         canvas.draw_frame(each)
     for each in boxes:
         canvas.draw_caption(each)
