@@ -21,6 +21,10 @@ from tiny_detector import scene
 
 from gpux_tui import GPUXRuntime
 from gpux_tui.base import limits
+from gpux_tui.base.jobs import Job
+from gpux_tui.datasets.dataset import DataRequest
+from gpux_tui.serve.address import Address
+from gpux_tui.serve.load.url_sample import url_sample
 
 LABELS = {"logits": {"labels": ["NEG", "POS"]}}
 DIGIT = ROOT / "sample_models/digits/example.png"
@@ -269,3 +273,10 @@ for name in ("preprocess", "postprocess", "as_json"):
         operation = server.http.get("/openapi.json").json()["paths"]["/detect"]["post"]
         names = [parameter["name"] for parameter in operation["parameters"]]
         assert names == ["score_threshold", "iou_threshold"]
+
+        # A load test that knows only the URL sends photos too.
+        for data in (None, str(SHAPES / "data.yaml")):
+            request = DataRequest(data, limit=1)
+            [call] = url_sample(Address.parse(server.child.url), request, Job()).calls
+            assert (call.path, call.content_type[:6]) == ("/detect", "image/")
+            assert len(detect(content=call.body)["predictions"]) == 1

@@ -1,5 +1,6 @@
 """Requests for a server whose project is not at hand."""
 
+import io
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -42,6 +43,8 @@ from gpux_tui.tasks.catalogue import task_of_route
 
 _ROLES = ("text", "text_pair", "image")
 _MAX_GENERATED_VALUES = 2**24
+_PHOTO_SIZE = (640, 480)
+_NOISE_SHAPE = (60, 80, 3)
 _USE_PROJECT = "Name the project too, like: gpux load PROJECT --url URL"
 
 
@@ -70,6 +73,16 @@ def _inputs_of_ones(ports: Any) -> dict[str, np.ndarray]:
         dtype = bool if port["type"] == "bool" else np.int8
         inputs[port["name"]] = np.ones(shape, dtype)
     return inputs
+
+
+def _generated_photo() -> bytes:
+    """Make a JPEG of smooth noise, which the server must decode and resize like a real photo."""
+    from PIL import Image
+
+    noise = np.random.default_rng(0).integers(0, 256, _NOISE_SHAPE, np.uint8)
+    buffer = io.BytesIO()
+    Image.fromarray(noise).resize(_PHOTO_SIZE).save(buffer, "JPEG")
+    return buffer.getvalue()
 
 
 class _Server:
@@ -130,6 +143,9 @@ class _Server:
             raise InputError("No input can be generated for this model.", remedy) from None
 
     def sample_without_data(self, job: Job) -> CallSample:
+        if self.labels_boxes:
+            call = Call(self._route, _generated_photo(), "image/jpeg")
+            return collect_sample([call], "a generated photo", job)
         inputs = {} if self._reads_text else self._generated_inputs()
         if not inputs:
             return built_in_sample(self._route, self._model_name, job)
