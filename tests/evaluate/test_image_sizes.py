@@ -55,7 +55,7 @@ def test_a_size_that_cannot_work_is_refused_with_the_reason(shapes):
 
 
 def test_a_target_is_timed_and_calibrated_at_its_own_size(shapes):
-    project = edited(shapes, preprocessing__custom={"letterbox_stride": 32})
+    project = edited(shapes, preprocessing__custom={"letterbox_stride": 32}, benchmark=None)
     generated = inputs_at_size(project, make_inputs(project, {}), 96, Job())
     assert generated.feeds["images"].shape == (1, 3, 96, 96) and generated.dims["width"] == 96
 

@@ -43,14 +43,13 @@ class _EvaluationForm:
     limit: str = ""
     metric: str = ""
 
-    def dialog(self, default_data: str) -> Form:
+    def dialog(self, project: Project | None) -> Form:
+        kinds = "A table (CSV, JSON, Parquet, .xlsx, .npz), a text file or a folder"
+        if project and project.task_entry.labels_boxes:
+            kinds = "COCO's JSON, YOLO's data.yaml, a folder of images or a table"
         return Form(
             "Evaluate",
-            Field(
-                "A table (CSV, JSON, Parquet, .xlsx, .npz), a text file or a folder",
-                self.data,
-                default_data,
-            ),
+            Field(kinds, self.data, _default_data(project)),
             Field("Columns, if they have other names", self.columns, "text=sentence label=class"),
             Field(
                 "Labels, if they differ from the names of the classes",
@@ -324,7 +323,7 @@ class RunPane(Pane):
             self._form = form
             self.when_trusted(partial(self._evaluate, request))
 
-        self.ask(self._form.dialog(_default_data(self.state.project)), start)
+        self.ask(self._form.dialog(self.state.project), start)
 
     def on_prediction_view_data_named(self, message: PredictionView.DataNamed) -> None:
         self.when_trusted(partial(self._evaluate, message.request))
