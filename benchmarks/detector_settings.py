@@ -13,7 +13,7 @@ from common import gpux, scratch
 
 
 def mean_average_precision(project: str, data: Path) -> float:
-    [target] = gpux("eval", project, "--data", data, "-t", "cpu", "--json")["targets"]
+    [target] = gpux("eval", project, "--data", data, "-t", "cpu")["targets"]
     return target["value"]
 
 
@@ -25,7 +25,7 @@ def main(model: Path, all_data: list[Path]) -> None:
         with scratch() as folder, contextlib.chdir(folder):
             onnx.save(stripped, "model.onnx")
             start = time.perf_counter()
-            found = gpux("init", "model.onnx", "--task", "detect", "--data", data, "--json")
+            found = gpux("init", "model.onnx", "--task", "detect", "--data", data)
             seconds = time.perf_counter() - start
             print(f"{model.name} on {data.name}: init took {seconds:.0f} s")
             for choice in found["search"]["choices"]:
