@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_shape, shorten
 from gpux_tui.compare.parity import compare_outputs
+from gpux_tui.config.schema import Tolerance
 from gpux_tui.importers.conversion import Check, read_case
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.items import Item, encode_items
@@ -29,6 +31,8 @@ _ANSWERS_SCOPE = "from raw inputs to answers"
 _TENSORS_SCOPE = "from raw inputs to tensors"
 # Pillow and torchvision round a resize differently, by up to this share of the pixels' spread.
 _MAX_PIXEL_ERROR = 0.008
+
+_FloatsByKey = dict[str, list[float]]
 
 
 class _Differs(Exception):
@@ -63,32 +67,34 @@ def _compare_feeds(actual_feeds: Feeds, expected_feeds: Feeds) -> None:
             raise _Differs(f"the project's {name} is not the original's")
 
 
-def _compare_numbers(actual: Any, expected: Any) -> float:
-    """Return the largest error, if it is within the default tolerance."""
-    parity = compare_outputs({"the answer": np.ravel(actual)}, {"the answer": np.ravel(expected)})
+def _compare_numbers(actual: Any, expected: Any, max_error: float | None = None) -> float:
+    """Return the largest error, if it is within `max_error` or else the default tolerance."""
+    tolerance = Tolerance(rtol=0, atol=max_error) if max_error else Tolerance()
+    name = "the answer"
+    parity = compare_outputs({name: np.ravel(actual)}, {name: np.ravel(expected)}, tolerance)
     if parity.status != "match":
         raise _Differs(parity.reason)
     return parity.max_abs_error or 0
 
 
-def _take_floats(value: Any, floats: list[float]) -> Any:
+def _take_floats(value: Any, floats: _FloatsByKey, key: str = "") -> Any:
     """Return a JSON value with None in place of each float, and add those to `floats`."""
     if isinstance(value, float):
-        floats.append(value)
+        floats.setdefault(key, []).append(value)
         return None
     if isinstance(value, dict):
-        return {key: _take_floats(value[key], floats) for key in sorted(value)}
+        return {name: _take_floats(value[name], floats, name) for name in sorted(value)}
     if isinstance(value, list):
-        return [_take_floats(part, floats) for part in value]
+        return [_take_floats(part, floats, key) for part in value]
     return value
 
 
 def _distance(first: Any, second: Any) -> float:
-    first_floats: list[float] = []
-    second_floats: list[float] = []
+    first_floats: _FloatsByKey = {}
+    second_floats: _FloatsByKey = {}
     if _take_floats(first, first_floats) != _take_floats(second, second_floats):
         return math.inf
-    return math.dist(first_floats, second_floats)
+    return sum(math.dist(first_floats[key], second_floats[key]) for key in first_floats)
 
 
 def _in_order_of(actual: Any, expected: Any) -> Any:
@@ -108,19 +114,23 @@ def _in_order_of(actual: Any, expected: Any) -> Any:
     return ordered
 
 
-def _compare_json(actual: Any, expected: Any) -> float:
+def _compare_json(actual: Any, expected: Any, max_errors: Mapping[str, float]) -> float:
     """Floats may differ by rounding, and all else must be equal. Return the largest error."""
     actual = _in_order_of(actual, expected)
-    actual_floats: list[float] = []
-    expected_floats: list[float] = []
+    actual_floats: _FloatsByKey = {}
+    expected_floats: _FloatsByKey = {}
     if _take_floats(actual, actual_floats) != _take_floats(expected, expected_floats):
         raise _Differs(
             f"the project answers {shorten(json.dumps(actual), 200)}, and the original "
             f"{shorten(json.dumps(expected), 200)}"
         )
-    if not expected_floats:
-        return 0
-    return _compare_numbers(np.array(actual_floats, "f4"), np.array(expected_floats, "f4"))
+    errors = [
+        _compare_numbers(
+            np.array(actual_floats[key], "f4"), np.array(values, "f4"), max_errors.get(key)
+        )
+        for key, values in expected_floats.items()
+    ]
+    return max(errors, default=0)
 
 
 def _check_sample(
@@ -140,7 +150,7 @@ def _check_sample(
     run_outputs, _ = session.run(feeds, limits.LOAD_SECONDS, job)
     prediction = task.predict([(replace(example, feeds=feeds), run_outputs)])
     if "answer" in sample:
-        return _compare_json(task.as_json(prediction), sample["answer"])
+        return _compare_json(task.as_json(prediction), sample["answer"], sample["max_errors"])
     return _compare_numbers(task.as_array(prediction), outputs["answer"])
 
 

@@ -95,9 +95,10 @@ def test_a_check_lets_queries_and_boxes_swap_places_but_not_change():
     assert not np.allclose(_queries_in_order(shuffled, expected)["logits"], expected["logits"])
 
     boxes = [{"label": "a", "box": [1.0, 2.0]}, {"label": "a", "box": [5.0, 6.0]}]
-    assert _compare_json({"detections": boxes[::-1]}, {"detections": boxes}) == 0
+    rounded = [boxes[1], {"label": "a", "box": [1.125, 2.0]}]
+    assert _compare_json({"detections": rounded}, {"detections": boxes}, {"box": 0.25}) == 0.125
     with pytest.raises(_Differs):
-        _compare_json({"detections": [boxes[0], boxes[0]]}, {"detections": boxes})
+        _compare_json({"detections": [boxes[0], boxes[0]]}, {"detections": boxes}, {"box": 0.25})
 
 
 @pytest.mark.frameworks

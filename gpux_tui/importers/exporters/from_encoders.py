@@ -4,7 +4,7 @@ Besides the model and its cases, it leaves raw samples and the library's answers
 folder. `samples.json` lists each sample's `item` and `prompt`, and `sampleN.npz` has the tensors
 that the library made of sample N. An answer that is an array is the `output:answer` of that file.
 Any other answer is the sample's `answer` in `samples.json`, beside the keys of `postprocessing`
-that a project needs for it.
+that a project needs for it, and its `max_errors`.
 """
 
 import json
@@ -50,6 +50,7 @@ def _save_samples(head: Head, folder: Path) -> None:
             elif answer is not None:
                 entry["answer"] = answer
                 entry["postprocessing"] = head.postprocessing(answer)
+                entry["max_errors"] = head.max_errors
         save_case(folder / f"sample{number}.npz", feeds, outputs)
         entries.append(entry)
     (folder / "samples.json").write_text(json.dumps(entries, default=_as_json))

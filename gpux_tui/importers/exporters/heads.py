@@ -7,6 +7,7 @@ import copy
 import itertools
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any
 from unittest.mock import patch
 
@@ -42,6 +43,8 @@ class Head(ABC):
     # This class of sentence-transformers loads a checkpoint that has modules. If it is None,
     # transformers loads every checkpoint.
     sentence_class: str | None = None
+    # The numbers under these keys of a JSON answer may be off by so much, and others by rounding.
+    max_errors: Mapping[str, float] = {}
 
     def __init__(self, request: ExportRequest) -> None:
         self.options: EncoderOptions = request.options
@@ -307,6 +310,8 @@ class DetectHead(Head):
 
     A made-up picture has no objects, so the answer is the best few boxes, however faint.
     """
+
+    max_errors: Mapping[str, float] = {"box": 0.25, "score": 0.001}
 
     def outputs(self) -> dict[str, Axes]:
         return {"logits": PER_ITEM, "pred_boxes": PER_ITEM}
