@@ -38,7 +38,7 @@ _WORDS = {
     BoxChange.EXTRA: "extra",
     BoxChange.MISSING: "missing",
     BoxChange.TIED_EXTRA: "near tie",
-    BoxChange.TIED_MISSING: "near tie, not found",
+    BoxChange.TIED_MISSING: "near tie",
 }
 
 
@@ -142,7 +142,9 @@ def _list_lines(reply: Reply, palette: Palette, width: int) -> Iterator[Text]:
     for each, number, name, score in zip(listed, numbers, names, scores, strict=True):
         line = Text.assemble((number.rjust(number_width), palette.caption_style(each)))
         cut_name = set_cell_size(shorten(name, name_width), name_width)
-        line.append(f" {cut_name} {score.rjust(score_width)}")
+        style = "dim strike" if each.change is BoxChange.TIED_MISSING else ""
+        line.append(" ")
+        line.append(f"{cut_name} {score.rjust(score_width)}", style)
         word = _WORDS.get(each.change, "")
         if word and line.cell_len + len(word) < width:
             line.append(f" {word}", tone("warning") if each.differs else "dim")
