@@ -5,7 +5,7 @@ total the images again and again with other weights.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,16 +45,22 @@ def _reached(overlaps: np.ndarray) -> np.ndarray:
     return (1 << np.searchsorted(_OVERLAPS, overlaps, side="right")) - 1
 
 
-def _right_masks(overlaps: np.ndarray) -> np.ndarray:
+def _close_pairs(corners: np.ndarray, labelled: np.ndarray) -> Iterator[list[int]]:
+    """Yield each box with each object that it overlaps, the most first, and that overlap's mask."""
+    for start in range(0, len(corners), _MAX_BOXES_OF_A_CLASS):
+        overlaps = ious(corners[start : start + _MAX_BOXES_OF_A_CLASS], labelled)
+        boxes, objects = np.nonzero(overlaps >= _OVERLAPS[0])
+        values = overlaps[boxes, objects]
+        # Of equal overlaps, pycocotools takes the last.
+        order = np.lexsort((-objects, -values, boxes))
+        yield from np.stack([start + boxes, objects, _reached(values)], axis=1)[order].tolist()
+
+
+def _right_masks(corners: np.ndarray, objects: np.ndarray) -> np.ndarray:
     """At each threshold, each box in turn takes the free object that it overlaps most."""
-    boxes, objects = np.nonzero(overlaps >= _OVERLAPS[0])
-    values = overlaps[boxes, objects]
-    # Of equal overlaps, pycocotools takes the last.
-    order = np.lexsort((-objects, -values, boxes))
-    right = [0] * overlaps.shape[0]
-    taken = [0] * overlaps.shape[1]
-    pairs = np.stack([boxes, objects, _reached(values)], axis=1)[order]
-    for box, labelled, reached in pairs.tolist():
+    right = [0] * len(corners)
+    taken = [0] * len(objects)
+    for box, labelled, reached in _close_pairs(corners, objects):
         won = reached & ~right[box] & ~taken[labelled]
         right[box] |= won
         taken[labelled] |= won
@@ -85,7 +91,7 @@ def _masks(
         chosen = boxes.classes == index
         corners = boxes.corners[chosen].astype(np.float64)
         is_of_class = label.classes == index
-        right[chosen] = _right_masks(ious(corners, labelled[is_of_class & ~label.is_crowd]))
+        right[chosen] = _right_masks(corners, labelled[is_of_class & ~label.is_crowd])
         crowds = labelled[is_of_class & label.is_crowd]
         if len(crowds):
             in_crowd[chosen] = _crowd_masks(corners, crowds)

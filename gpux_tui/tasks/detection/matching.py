@@ -65,10 +65,12 @@ class Matching:
 
 
 def _overlaps(first: np.ndarray, second: np.ndarray, slack: float) -> np.ndarray:
-    distances = np.abs(first[:, np.newaxis] - second).max(axis=2)
     overlaps = ious(first, second)
-    closeness = 1 - (1 - _OVERLAP_AT_THE_SLACK) * distances / slack
-    return np.where(distances <= slack, np.maximum(overlaps, closeness), overlaps)
+    rows, columns = np.nonzero(np.abs(first[:, :1] - second[:, 0]) <= slack)
+    distances = np.abs(first[rows] - second[columns]).max(axis=1)
+    closeness = np.where(distances <= slack, 1 - (1 - _OVERLAP_AT_THE_SLACK) * distances / slack, 0)
+    overlaps[rows, columns] = np.maximum(overlaps[rows, columns], closeness)
+    return overlaps
 
 
 class Pairs(NamedTuple):
