@@ -57,7 +57,8 @@ DataOption = Annotated[
     typer.Option(
         "--data",
         metavar="DATA",
-        help="A table (CSV, JSON, Parquet, .xlsx, .npz), a text file or a folder.",
+        help="A table (CSV, JSON, Parquet, .xlsx, .npz), a text file, a folder, or a detector's "
+        "data.yaml or COCO JSON.",
     ),
 ]
 ColumnsOption = Annotated[

@@ -131,7 +131,7 @@ def class_table(result: Evaluation) -> list[tuple[str, ...]]:
 
 def class_title(result: Evaluation, shown: int, count: int) -> str:
     if result.metric_info and result.metric_info.is_by_class:
-        title = f"The {result.metric} of each class"
+        title = f"The metric {result.metric} for each class"
     elif result.labelled:
         title = "The share of each class that is found"
     else:
