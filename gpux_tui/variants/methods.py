@@ -139,6 +139,8 @@ class Method(ABC):
 
         if self.layers_to_convert(proto.graph):
             self.calibrate(proto, inputs)
+        # Calibration may choose to leave more layers in float.
+        if self.layers_to_convert(proto.graph):
             proto = self.convert_main_graph(proto)
         sort_nodes(proto.graph)
         prune(proto.graph)

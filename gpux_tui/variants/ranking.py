@@ -132,11 +132,10 @@ def _measure_errors(
 def rank(method: Method, inputs: Sequence[Path]) -> Ranking:
     """Rank the layers of the main graph by their sensitivity to a method's lower precision."""
     proto = method.prepare()
-    nodes = method.layers(proto.graph)
-    if not nodes:
+    if not method.layers(proto.graph):
         raise ValueError("the model's main graph has no layer that this precision changes")
     method.calibrate(proto, inputs)
-    layers = _add_switches(proto, nodes, method)
+    layers = _add_switches(proto, method.layers_to_convert(proto.graph), method)
     make_unsigned(proto, method.source)  # Saturation on this processor must not count as error.
 
     session = open_session(proto, method.source)
