@@ -94,7 +94,7 @@ def read(task, data, job=None, size=SIZE, **request):
         ("annotations/instances_val.json", "images/val", "", ["/images/val", "/annotations"]),
         ("valid/_annotations.coco.json", "valid", "", ["", "/valid"]),
         ("annotations/instances_default.json", "images", "", [""]),
-        ("result.json", "images", "images\\", [""]),
+        ("result.json", "images", "images\\", ["", "/images"]),
         ("result.json", "images", "C:\\Users\\me\\upload\\", []),
         ("labels.json", "data", "/gone/", []),
         ("val.json", "photos", "", []),
@@ -278,6 +278,9 @@ def test_splits_and_sets_with_no_labels(task, yolo):
         read(task, yolo, columns={"label": "kind"})
     write("set/images/train/0.txt", "A caption of the photo, and not a label")
     assert read(task, "set/images/train") == [None] * 3
+    write("set/other.yaml", "val: valid/images\nnc: 3")
+    with refusal('names "valid/images", which is not in'):
+        read(task, "set/other.yaml")
     shutil.rmtree("set/images/val")
     with refusal('names "images/val", which is not in'):
         read(task, yolo)

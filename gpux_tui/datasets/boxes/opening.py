@@ -34,10 +34,10 @@ _RESULT_KEYS = {"image_id", "category_id", "bbox"}
 
 def lists_images(path: Path) -> bool:
     """Return whether a file is a data.yaml or COCO's JSON, which one input could not be."""
+    if not os.path.isfile(path):
+        return False
     suffix = path.suffix.lower()
-    return os.path.isfile(path) and (
-        suffix in YAML_SUFFIXES or (suffix == ".json" and is_coco(path))
-    )
+    return suffix in YAML_SUFFIXES or (suffix == ".json" and is_coco(path))
 
 
 def _coco_files_in(folder: Path) -> list[Path]:
@@ -52,6 +52,8 @@ def _coco_files_in(folder: Path) -> list[Path]:
 def _coco_file_for(folder: Path) -> Path | None:
     """Return the file with the labels of a folder of images, if exactly one is in it or near."""
     inside = _coco_files_in(folder)
+    if not inside and folder.name == "images":
+        inside = _coco_files_in(folder.parent) or _coco_files_in(folder.parent / "annotations")
     if len(inside) > 1:
         inside = [file for file in inside if "annotations" in file.name]
     if len(inside) == 1:

@@ -17,7 +17,7 @@ from gpux_tui.base.text import escape_bytes, shorten
 from gpux_tui.config.yaml_tree import plain_data, read_yaml
 from gpux_tui.datasets.boxes.image_sets import Id, ImageSet, ListedImage, ids_of_files, images_in
 from gpux_tui.datasets.boxes.locating import locate, with_slashes
-from gpux_tui.datasets.boxes.splits import choose_split
+from gpux_tui.datasets.boxes.splits import choose_split, is_split
 from gpux_tui.datasets.boxes.yolo_labels import YoloBoxes, is_label_file
 from gpux_tui.datasets.lines import file_version, read_lines
 
@@ -184,16 +184,18 @@ def _possible_paths(folder: Path, root: str, written: str) -> Iterator[Path]:
     yield path_in(folder, written)
     yield path_in(folder.parent / PurePosixPath(root).name, written)
     yield path_in(folder / PurePosixPath(root).name, written)
-    # Roboflow writes ../valid/images for a folder beside the file.
     parts = PurePosixPath(written).parts
     for start in range(1, len(parts)):
+        # Without the name of its split, the path would be that of other images.
+        if is_split(parts[start - 1]) and not any(map(is_split, parts[start:])):
+            return
         yield folder.joinpath(*parts[start:])
 
 
 def _find(path: Path, settings: Mapping[str, Any], written: Any) -> Path:
     root = with_slashes(str(settings.get("path", ".")))
     possible = list(_possible_paths(path.parent, root, with_slashes(str(written))))
-    # A folder beside the file wins over one above it, which may be another data set's.
+    # Roboflow writes ../valid/images for a folder beside the file, so that one comes first.
     if str(written).startswith("../") and "path" not in settings:
         possible.insert(0, path.parent / written[3:])
     for candidate in possible:
