@@ -11,8 +11,9 @@ _SPOILED_SHARE = 1 / 3
 UNCHECKED_CHANGES = 0.02
 # Changes for the better and the worse cancel out. Sound int8 models make fewer than this share.
 _CANCELLING_CHANGES = 0.08
-# Sound int8 detectors find a few percent more or fewer objects, and more so the more they lose.
+# Sound int8 detectors find a few percent more or fewer objects.
 _MORE_OR_FEWER_OBJECTS = 0.1
+# In YOLOv8n and DETR, about this many percent of the boxes change for each point of mAP.
 _OBJECTS_FOR_A_POINT = 5
 _MAX_NAMED_CLASSES = 3
 
@@ -64,7 +65,8 @@ def unseen_changes(scores: Scores, max_drop: float) -> Iterator[str]:
     if labelled := scores.where_labelled:
         # A gain in a share accounts for as many rows. One in an error tells nothing of rows.
         gain = 0 if scores.drop_is_relative else max(-(scores.loss or 0), 0)
-        if _clearly_changes_more(labelled, _CANCELLING_CHANGES + 2 * max_drop + gain):
+        for_a_point = _OBJECTS_FOR_A_POINT if scores.found else 2
+        if _clearly_changes_more(labelled, _CANCELLING_CHANGES + for_a_point * max_drop + gain):
             yield (
                 f"it agrees with the reference on only {labelled.agreement:.1%} of the labelled "
                 f"rows, which its {scores.metric} does not show (such as {labelled.example})"
