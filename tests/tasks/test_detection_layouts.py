@@ -26,6 +26,7 @@ from gpux_tui.tasks.detection.boxes import ious
 from gpux_tui.tasks.detection.layouts import LAYOUTS
 from gpux_tui.tasks.opening import open_task
 from gpux_tui.tasks.task import TaskError
+from gpux_tui.tasks.thresholds import with_thresholds
 
 EMPTY_SCENE = 9
 scene = cache(scene)
@@ -143,6 +144,8 @@ def test_a_lower_iou_threshold_acts_after_the_models_own_nms():
         assert diagnostics(config_for("end2end", more=more)) == []
         task = open_task(project_with(config_for("end2end", more=more)))
         assert len(task.predict([part]).found) == count
+    with refusal("own NMS applies an IoU threshold of 0.5"):
+        with_thresholds(task.project, {"iou_threshold": 0.6})
 
 
 def test_a_layout_alone_is_not_enough_to_predict():

@@ -44,7 +44,9 @@ class Recipe:
             keys["custom.longest_edge"] = round(self.size * _LONGEST_TO_SHORTEST)
         else:
             keys |= self._fitting_keys()
-        if "resample" not in written.model_fields_set and self.padding != "same shape":
+        # Libraries that letterbox or stretch mostly resize with OpenCV.
+        uses_opencv = written.letterbox or self.padding in ("centred", "top left", "stretched")
+        if uses_opencv and "resample" not in written.model_fields_set:
             keys["resample"] = "opencv_linear"
         if self.scale:
             keys["normalize"] = _SCALES[self.scale]
