@@ -105,7 +105,10 @@ def test_a_numbering_that_is_right_for_only_some_classes_is_refused():
 @pytest.mark.parametrize("head", ["detr", "tensorflow"])
 def test_init_tells_layouts_of_the_same_shapes_apart(head, data):
     write_detector(head)
+    # A config.json with no image settings beside it makes any other command refuse images.
+    Path("config.json").write_text('{"model_type": "other"}')
     found = outcomes(init(data, "--json"))
+    assert "unsupported" not in config()["preprocessing"]
     assert (found["layout"][0], found["colour_order"][0]) == (HEADS[head][1], "RGB")
     assert config()["postprocessing"]["labels"][-3:] == list(CLASSES)
 
