@@ -78,12 +78,20 @@ def tune(project: str, data: Path) -> str:
 
 def race(project: str, data: Path, names: dict[str, str]) -> None:
     targets = [part for target in names for part in ("-t", target)]
-    command = [*GPUX, "eval", project, "--data", data, *targets, "--budget", str(RACE_SECONDS)]
-    # It exits with 1 where a target is outside the limit, as the hand recipe may be.
-    result = json.loads(subprocess.run([*command, "--json"], capture_output=True).stdout)
-    for name, row in zip(names.values(), result["targets"], strict=True):
-        speed = "{:.2f}× ({:.2f} to {:.2f})".format(row["speedup"], *row["interval"] or (1, 1))
-        print(f"{name}: {speed}, mAP {row['value']:.4f}, agreement {row['agreement']:.1%}")
+
+    def rows_of(command: str, seconds: float) -> list[dict]:
+        arguments = [command, project, "--data", data, *targets, "--budget", str(seconds), "--json"]
+        # It exits with 1 where a target is outside the limit, as the hand recipe may be.
+        done = subprocess.run([*GPUX, *arguments], capture_output=True)
+        return json.loads(done.stdout)["targets"]
+
+    scores = {row["target"]: row for row in rows_of("eval", 0.01)}
+    for timed in rows_of("bench", RACE_SECONDS):
+        scored = scores[timed["target"]]
+        low, high = timed["interval"] or (1, 1)
+        speed = f"{timed['speedup'] or 1:.2f}× ({low:.2f} to {high:.2f})"
+        accuracy = f"mAP {scored['value']:.4f}, agreement {scored['agreement']:.1%}"
+        print(f"{names[timed['target']]}: {speed}, {accuracy}")
 
 
 def main() -> None:

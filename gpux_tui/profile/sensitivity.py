@@ -10,7 +10,14 @@ from gpux_tui.base.text import plural
 from gpux_tui.engine.machine.hardware import read_processor
 from gpux_tui.model.graph import Node
 from gpux_tui.project.project import Project
-from gpux_tui.providers.targets import CPU_TARGET, INT4, PRECISION_STEPS, Target, layer_name
+from gpux_tui.providers.targets import (
+    CPU_TARGET,
+    INT4,
+    INT8_GPTQ,
+    PRECISION_STEPS,
+    Target,
+    layer_name,
+)
 from gpux_tui.providers.translation import saturates_int8, variant_of
 from gpux_tui.session.plans import make_plan, rank_layers, settled
 from gpux_tui.session.working_inputs import working_inputs
@@ -58,7 +65,8 @@ def _default_target(project: Project, job: Job) -> Target:
     if variant := task_of(project).usual_variant:
         return replace(CPU_TARGET, variant=variant)
     if "Conv" in project.model.ops and Samples(project, CPU_TARGET):
-        return replace(CPU_TARGET, variant="int8-minmax")
+        is_corrected = task_of(project).needs_corrected_int8
+        return replace(CPU_TARGET, variant=INT8_GPTQ if is_corrected else "int8-minmax")
     saturates = saturates_int8(CPU_TARGET, read_processor())
     return replace(CPU_TARGET, variant="int8-narrow" if saturates else "int8")
 

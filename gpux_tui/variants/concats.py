@@ -5,15 +5,15 @@ that result, it can copy the bytes as they are. The convolution's weights and bi
 each input's own scale and zero point.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from onnx import GraphProto, NodeProto, helper
+from onnx import GraphProto, NodeProto, helper, numpy_helper
 
 from gpux_tui.variants.calibrating import Ranges
 from gpux_tui.variants.clipping import step_and_zero_point
-from gpux_tui.variants.layers import attributes_of
+from gpux_tui.variants.layers import attributes_of, weights_by_name
 from gpux_tui.variants.rewiring import only_readers
 
 
@@ -58,18 +58,39 @@ def map_channels(concat: NodeProto, ranges: Ranges, channels: Mapping[str, int])
     return ChannelMap(np.array(gains), np.array(offsets))
 
 
-def copy_bytes(graph: GraphProto, results: Collection[str]) -> None:
-    """In a quantized graph, have the Concat nodes with these results read bytes in their scale."""
+def _bytes_in_range(
+    graph: GraphProto, dequantizer: NodeProto, value_range: tuple[float, float], name: str
+) -> str:
+    """Return the name of a value's bytes in this range, which it nearly always has already."""
+    step, zero_point = step_and_zero_point(*value_range)
+    weights = weights_by_name(graph)
+    actual = [numpy_helper.to_array(weights[part]) for part in dequantizer.input[1:]]
+    if np.allclose(actual, [step, zero_point], atol=0):
+        return str(dequantizer.input[0])
+    scale = numpy_helper.from_array(np.array(step, np.float32), f"{name}/scale")
+    zero = numpy_helper.from_array(np.array(zero_point, np.uint8), f"{name}/zero_point")
+    graph.initializer.extend([scale, zero])
+    inputs = [dequantizer.output[0], scale.name, zero.name]
+    graph.node.append(helper.make_node("QuantizeLinear", inputs, [name], name))
+    return name
+
+
+def copy_bytes(graph: GraphProto, concats: Sequence[NodeProto], ranges: Ranges) -> None:
+    """In a quantized graph, make these Concat nodes of the float graph copy their inputs' bytes."""
     producers = {name: node for node in graph.node for name in node.output}
     quantizers = {node.input[0]: node for node in graph.node if node.op_type == "QuantizeLinear"}
-    for result in results:
+    for original in concats:
+        result = original.output[0]
         concat = producers[result]
         quantizer = quantizers[result]
-        for index, name in enumerate(concat.input):
-            inputs = [producers[name].input[0], *quantizer.input[1:]]
-            copy = f"{result}/bytes{index}"
-            graph.node.append(helper.make_node("DequantizeLinear", inputs, [copy], copy))
-            concat.input[index] = copy
+        for index, name in enumerate(original.input):
+            dequantizer = producers[concat.input[index]]
+            own = _bytes_in_range(graph, dequantizer, ranges[name], f"{result}/own{index}")
+            # Read with the result's scale and zero point, the bytes need no converting.
+            inputs = [own, *quantizer.input[1:]]
+            apparent = f"{result}/apparent{index}"
+            graph.node.append(helper.make_node("DequantizeLinear", inputs, [apparent], apparent))
+            concat.input[index] = apparent
         # The result is no longer the original's value of that name, so no tool may compare them.
-        concat.output[0] = f"{result}/bytes"
+        concat.output[0] = f"{result}/apparent"
         quantizer.input[0] = concat.output[0]

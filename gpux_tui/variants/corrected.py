@@ -3,6 +3,7 @@
 Finding the corrections is slow, so they are saved, and serve every choice of kept layers.
 """
 
+import copy
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
@@ -16,11 +17,18 @@ from gpux_tui.model.tensors import Tensor
 from gpux_tui.variants.calibrating import Ranges, measure_ranges
 from gpux_tui.variants.clipping import Histogram
 from gpux_tui.variants.concats import copy_bytes, find_concats, map_channels
-from gpux_tui.variants.ends import choose_first_layers, choose_last_layers, last_layers
+from gpux_tui.variants.ends import (
+    Shapes,
+    choose_first_layers,
+    choose_last_layers,
+    last_layers,
+    up_to_last_layers,
+)
 from gpux_tui.variants.filters import Filters, round_filters
 from gpux_tui.variants.gates import find_gates
-from gpux_tui.variants.layers import weight_of, weights_by_name
+from gpux_tui.variants.layers import Weights, weight_of, weights_by_name
 from gpux_tui.variants.patches import measure_patches
+from gpux_tui.variants.probing import spread_inputs
 from gpux_tui.variants.rewiring import only_readers, prune, sort_nodes, values_following
 from gpux_tui.variants.static import StaticInt8, narrow_before_activations, values_to_calibrate
 from gpux_tui.variants.streaming import stream_values
@@ -31,6 +39,9 @@ _MAX_INPUTS = 64
 _MAX_INPUT_BYTES = 160_000_000
 # The covariance of a larger filter is too large to hold, so that one is rounded to the nearest.
 _MAX_FILTER_WEIGHTS = 512 * 3 * 3
+# ONNX Runtime's quantizer turns the largest weight of each filter into one of these.
+_MAX_7_BIT_LEVEL = 64
+_MAX_8_BIT_LEVEL = 127
 # ONNX Runtime's quantizer gives their results the scale of their input, if that has one.
 _KEEP_SCALE = (
     "AveragePool",
@@ -53,12 +64,6 @@ class _Corrections(BaseModel):
     float_layers: list[str] = []
 
 
-def _spread(inputs: Sequence[Path]) -> Sequence[Path]:
-    total_bytes = sum(file.stat().st_size for file in inputs)
-    step = math.ceil(max(len(inputs) / _MAX_INPUTS, total_bytes / _MAX_INPUT_BYTES))
-    return inputs[::step]
-
-
 def _filters_file(folder: Path, layer: NodeProto) -> Path:
     return folder / f"{hashlib.sha256(layer.output[0].encode()).hexdigest()}.npz"
 
@@ -78,7 +83,7 @@ class CorrectedInt8(StaticInt8):
         self._folder = folder
         self._corrections = _Corrections()
         if self.layers(proto.graph):
-            self._correct(proto, _spread(inputs))
+            self._correct(proto, spread_inputs(inputs, _MAX_INPUTS, _MAX_INPUT_BYTES))
         (folder / _CORRECTIONS_FILE).write_text(self._corrections.model_dump_json(), "utf-8")
 
     def _correct(self, proto: ModelProto, inputs: Sequence[Path]) -> None:
@@ -96,14 +101,13 @@ class CorrectedInt8(StaticInt8):
         layers = self.layers(graph)
         last = choose_last_layers(graph, layers, shapes)
 
-        def convert_without(first: Sequence[NodeProto]) -> ModelProto:
+        def convert_without(trial: ModelProto, first: Sequence[NodeProto]) -> ModelProto:
             self._corrections.float_layers = [node.output[0] for node in (*first, *last)]
-            copy = ModelProto()
-            copy.CopyFrom(proto)
-            return self.convert(copy)
+            return self.convert(trial)
 
+        trial = up_to_last_layers(proto, layers)
         others = [node for node in layers if node not in last]
-        first = choose_first_layers(proto, self.source, others, shapes, inputs, convert_without)
+        first = choose_first_layers(trial, self.source, others, shapes, inputs, convert_without)
         self._corrections.float_layers = [node.output[0] for node in (*first, *last)]
 
     def _choose_ranges(self, graph: GraphProto, histograms: dict[str, Histogram]) -> Ranges:
@@ -133,23 +137,24 @@ class CorrectedInt8(StaticInt8):
             if node.op_type == "Conv" and is_stored and is_small and not is_shared:
                 yield node
 
-    def _round_layers(
-        self, proto: ModelProto, inputs: Sequence[Path], shapes: dict[str, tuple[int, ...]]
-    ) -> None:
+    def _original_filters(self, layer: NodeProto, weights: Weights) -> Filters:
+        stored = [weights[name] for name in layer.input[1:] if name]
+        weight, *biases = (Tensor(tensor, self.source).numpy() for tensor in stored)
+        return Filters(weight, biases[0] if biases else np.zeros(len(weight)))
+
+    def _round_layers(self, proto: ModelProto, inputs: Sequence[Path], shapes: Shapes) -> None:
         weights = weights_by_name(proto.graph)
         layers = list(self._layers_to_round(proto.graph))
         concats = {} if self.recipe.symmetric else find_concats(proto.graph, self._ranges)
-        max_level = 64 if self.recipe.narrow else 127
-        for done, (layer, moments) in enumerate(
-            measure_patches(proto, self.source, layers, inputs)
-        ):
+        max_level = _MAX_7_BIT_LEVEL if self.recipe.narrow else _MAX_8_BIT_LEVEL
+        measured = measure_patches(proto, self.source, layers, inputs)
+        for done, (layer, moments) in enumerate(measured):
             print(f"rounding, {done / len(layers):.0%} done", flush=True)
-            weight, *bias = (
-                Tensor(weights[name], self.source).numpy() for name in layer.input[1:] if name
-            )
-            original = Filters(weight, bias[0] if bias else np.zeros(len(weight)))
+            original = self._original_filters(layer, weights)
+            concat = concats.get(layer.input[0])
             channel_map = None
-            if concat := concats.get(layer.input[0]):
+            # Scales in float16 are too coarse to be made up for.
+            if concat and original.weight.dtype == np.float32:
                 channels = {name: shapes[name][1] for name in concat.input}
                 channel_map = map_channels(concat, self._ranges, channels)
                 self._corrections.byte_concats.append(layer.input[0])
@@ -178,17 +183,18 @@ class CorrectedInt8(StaticInt8):
 
     def convert(self, piece: ModelProto) -> ModelProto:
         graph = piece.graph
-        quantized = {node.output[0] for node in self.nodes_to_quantize(graph)}
+        # The quantizer renames inputs in place, so these are copies.
+        quantized = {node.output[0]: copy.deepcopy(node) for node in self.nodes_to_quantize(graph)}
         byte_concats = []
         for layer in self.layers_to_convert(graph):
             if layer.input[0] in self._corrections.byte_concats:
                 if layer.input[0] not in quantized:
                     continue  # It reads true values after all, for which it was not rounded.
-                byte_concats.append(layer.input[0])
+                byte_concats.append(quantized[layer.input[0]])
             if _filters_file(self._folder, layer).exists():
                 self._use_rounded_filters(graph, layer)
         prune(graph)
         converted = super().convert(piece)
-        copy_bytes(converted.graph, byte_concats)
+        copy_bytes(converted.graph, byte_concats, self._ranges)
         sort_nodes(converted.graph)
         return converted

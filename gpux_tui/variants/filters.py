@@ -53,7 +53,9 @@ def round_filters(
 
     rounded = np.empty_like(filters)
     for group in range(groups):
-        covariance = moments.covariance(group) / gains / gains[:, None]
+        covariance = moments.covariance(group)
+        covariance /= gains
+        covariance /= gains[:, None]
         rounded[group] = _round_group(filters[group] * gains, covariance, max_level)
     apparent_means = (means - offsets) / gains
     mean_errors = filters @ means[..., None] - rounded @ apparent_means[..., None]

@@ -1,5 +1,7 @@
 """Running a model on calibration inputs to see its inner values."""
 
+import functools
+import math
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,11 +10,13 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto
 
+from gpux_tui.engine.machine.hardware import read_processor
 from gpux_tui.model.tensors import Source
 from gpux_tui.variants.preparing import save
 from gpux_tui.variants.rewiring import prune, sort_nodes
 
 _LOG_FATAL_ONLY = 4
+_MAX_THREADS_OF_MANY = 8
 _UNSAVABLE_TYPES = (TensorProto.UNDEFINED, TensorProto.STRING)
 
 
@@ -24,13 +28,28 @@ def read_inputs(files: Sequence[Path], names: Sequence[str]) -> Iterator[dict[st
             yield {name: arrays[f"arr_{index}"] for index, name in enumerate(names)}
 
 
-def open_session(proto: ModelProto, source: Source, keeps_memory: bool = True) -> Any:
+def spread_inputs(files: Sequence[Path], max_count: int, max_bytes: int) -> Sequence[Path]:
+    """Return evenly spaced inputs that are about within both limits, and at least one."""
+    total_bytes = sum(file.stat().st_size for file in files)
+    step = math.ceil(max(len(files) / max_count, total_bytes / max_bytes, 1))
+    return files[::step]
+
+
+@functools.cache
+def _usable_cores() -> int:
+    return read_processor().usable_cores
+
+
+def open_session(proto: ModelProto, source: Source, is_one_of_many: bool = False) -> Any:
     """Load a model on the CPU. Saving it changes the proto, which cannot be used again."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _LOG_FATAL_ONLY
-    options.enable_cpu_mem_arena = keeps_memory
+    if is_one_of_many:
+        # Each would otherwise keep its peak of memory, and a thread for every core.
+        options.enable_cpu_mem_arena = False
+        options.intra_op_num_threads = min(_usable_cores(), _MAX_THREADS_OF_MANY)
     # Idle threads must not spin, since NumPy needs the cores between runs.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     path = Path(tempfile.mkdtemp(), "probe.onnx")
@@ -39,10 +58,7 @@ def open_session(proto: ModelProto, source: Source, keeps_memory: bool = True) -
 
 
 def probe_values(
-    proto: ModelProto,
-    source: Source,
-    names: Sequence[str],
-    inputs: Sequence[Path],
+    proto: ModelProto, source: Source, names: Sequence[str], inputs: Sequence[Path]
 ) -> Iterator[list[Any]]:
     """Run a copy of the model, and yield the named values for each input."""
     probe = ModelProto()

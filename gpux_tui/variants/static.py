@@ -17,7 +17,7 @@ from gpux_tui.variants.rewiring import (
     only_readers,
     values_following,
 )
-from gpux_tui.variants.tails import decoding_layers, speed_up_softmaxes
+from gpux_tui.variants.tails import SOFTMAX_OPSET, decoding_layers, speed_up_softmaxes
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 _MATRIX_PRODUCTS = ("Gemm", "MatMul")
@@ -57,10 +57,13 @@ def _find_links(graph: GraphProto, layers: list[NodeProto]) -> list[NodeProto]:
     before_layer = _values_leading_to(graph, layers)
     before_convolution = _values_leading_to(graph, convolutions)
     integer_values = {node.output[0] for node in convolutions}
+    output_names = {info.name for info in graph.output}
     links = []
     for node in graph.node:
         if node.op_type not in _LINKS:
             continue
+        if node.op_type in _ACTIVATIONS and node.input[0] in output_names:
+            continue  # The quantizer would cut that output down to the activation's range.
         is_integer = [name in integer_values for name in _data_inputs(node)]
         feeds_convolution = not before_convolution.isdisjoint(node.output)
         feeds_layer = not before_layer.isdisjoint(node.output)
@@ -99,9 +102,9 @@ def narrow_before_activations(graph: GraphProto, ranges: Ranges) -> None:
             ranges[name] = (max(low, gate.floor), high)
 
 
-def _has_scales_by_channel(proto: ModelProto) -> bool:
+def _opset_of(proto: ModelProto) -> int:
     versions = [opset.version for opset in proto.opset_import if opset.domain in ("", "ai.onnx")]
-    return max(versions, default=0) >= _PER_CHANNEL_OPSET
+    return int(max(versions, default=0))
 
 
 class StaticInt8(Method):
@@ -122,7 +125,7 @@ class StaticInt8(Method):
 
     def prepare(self) -> ModelProto:
         proto = super().prepare()
-        if _has_scales_by_channel(proto) and not self.recipe.symmetric:
+        if _opset_of(proto) >= SOFTMAX_OPSET and not self.recipe.symmetric:
             graph = proto.graph
             speed_up_softmaxes(graph, decoding_layers(graph, super().layers(graph)))
         return proto
@@ -177,7 +180,7 @@ class StaticInt8(Method):
         add_infer_metadata(piece)
         quantizer = QDQQuantizer(
             load_weights(piece, self.source),
-            per_channel=_has_scales_by_channel(piece),
+            per_channel=_opset_of(piece) >= _PER_CHANNEL_OPSET,
             reduce_range=self.recipe.narrow,
             weight_qType=QuantType.QInt8,
             activation_qType=QuantType.QInt8 if symmetric else QuantType.QUInt8,

@@ -15,7 +15,7 @@ from gpux_tui.model.protos import names_used
 from gpux_tui.model.tensors import Source
 from gpux_tui.variants.bodies import BodyEditor
 from gpux_tui.variants.probing import open_session, read_inputs
-from gpux_tui.variants.rewiring import nodes_leading_to
+from gpux_tui.variants.rewiring import clear_shape, nodes_leading_to
 
 _VALUES_PER_PIECE = 8
 
@@ -40,6 +40,18 @@ def _cut_into_pieces(graph: GraphProto, names: Collection[str]) -> Iterator[Grap
             piece = []
 
 
+def _open_pieces(proto: ModelProto, source: Source, names: Collection[str]) -> list[Any]:
+    editor = BodyEditor(proto, source)
+    sessions = []
+    for piece in _cut_into_pieces(proto.graph, names):
+        piece.sparse_initializer.extend(proto.graph.sparse_initializer)
+        model = editor.extract(piece)
+        for info in model.graph.input:
+            clear_shape(info)
+        sessions.append(open_session(model, source, is_one_of_many=True))
+    return sessions
+
+
 def _names_of(ports: Sequence[Any]) -> list[str]:
     return [port.name for port in ports]
 
@@ -48,10 +60,7 @@ def stream_values(
     proto: ModelProto, source: Source, names: Collection[str], inputs: Sequence[Path]
 ) -> Iterator[tuple[str, np.ndarray]]:
     """For each input in turn, yield each of the named values with its name."""
-    editor = BodyEditor(proto, source)
-    sessions = []
-    for piece in _cut_into_pieces(proto.graph, names):
-        sessions.append(open_session(editor.extract(piece), source, keeps_memory=False))
+    sessions = _open_pieces(proto, source, names)
     last_readers = {
         name: session for session in sessions for name in _names_of(session.get_inputs())
     }
@@ -59,7 +68,9 @@ def stream_values(
     input_names = [name for name in _names_of(proto.graph.input) if name not in weight_names]
 
     for values in read_inputs(inputs, input_names):
-        yield from ((name, value) for name, value in values.items() if name in names)
+        for name in input_names:
+            if name in names:
+                yield name, values[name]
         for session in sessions:
             feeds = {name: values[name] for name in _names_of(session.get_inputs())}
             for name in feeds:

@@ -13,6 +13,7 @@ from onnx import GraphProto, NodeProto, helper
 from gpux_tui.variants.layers import attributes_of, weight_of, weights_by_name
 from gpux_tui.variants.rewiring import remove_where, sort_nodes
 
+SOFTMAX_OPSET = 13  # From here on, Softmax works on one axis.
 _MAX_DECODING_WEIGHTS = 64
 # After one of these, a convolution's result is no longer a map of features.
 _DECODING_OPERATORS = ("Reshape", "Softmax")
@@ -42,7 +43,7 @@ def decoding_layers(graph: GraphProto, layers: Sequence[NodeProto]) -> list[Node
 
 
 def speed_up_softmaxes(graph: GraphProto, layers: Sequence[NodeProto]) -> None:
-    """Make each softmax over the channels of these layers work on the last axis. Needs opset 13.
+    """Make each softmax over the channels of these layers work on the last axis.
 
     ONNX Runtime's Softmax transposes for any other axis, several times slower than its Transpose.
     """

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 
 from gpux_tui.model.reading import read_model
-from gpux_tui.providers.targets import CALIBRATED
+from gpux_tui.providers.targets import CALIBRATED, INT8_GPTQ
 from gpux_tui.variants import steps
 from gpux_tui.variants.recipes import Ranking, Recipe
 
@@ -23,7 +23,12 @@ def make(step, source="model.onnx", calibration=BOTH, **recipe):
     recipe = Recipe(step=step, symmetric=bool(symmetric), shapes={"x": [8, 64]}, **recipe)
     for index, feeds in enumerate(calibration if recipe.ranks or step in CALIBRATED else ()):
         np.savez(scratch / f"{index}.npz", *feeds.values())
-    steps.run(read_model(source), recipe, sorted(scratch.glob("*.npz")), result := scratch / "made")
+    inputs = sorted(scratch.glob("*.npz"))
+    if step == INT8_GPTQ and not recipe.rounded:
+        rounding = recipe.model_copy(update={"keep": [], "ranks": False, "rounds": True})
+        steps.run(read_model(source), rounding, inputs, scratch / "rounded")
+        recipe.rounded = str(scratch)
+    steps.run(read_model(source), recipe, inputs, result := scratch / "made")
     return Ranking.model_validate_json(result.read_bytes()) if recipe.ranks else read_model(result)
 
 

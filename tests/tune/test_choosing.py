@@ -63,6 +63,9 @@ def test_a_convolutional_net_gets_static_int8_first_and_no_dynamic_one(stages):
     first, later = stages(write_model(text, k=(8, 8, 3, 3), w=(30, 2)), data="d")
     assert first == ["cpu:variant=int8-minmax,data=d"]
     assert set(later) - set(first) == {"cpu:variant=int8-percentile,data=d"}
+    careful = partial(SearchSpace, needs_corrected_int8=True)
+    first, later = stages("model.onnx", data="d", space=careful)
+    assert set(first + later) == {"cpu:variant=int8-gptq,data=d"}
 
 
 def test_a_decoder_gets_float16_only_where_the_provider_would_not_use_it_anyway(tmp_path, stages):
@@ -117,7 +120,9 @@ def test_the_best_so_far_is_a_clear_and_confirmed_win_by_the_goal():
     assert add("cpu:variant=fp16", 3, False).variant == "int8"
 
 
-def repaired(target, passes, model=None, layers=(), could_lead=lambda _: True):
+def repaired(
+    target, passes, model=None, layers=(), could_lead=lambda _: True, is_convolutional=False
+):
     """The targets that a repair tries, where `passes` stands for measuring one."""
     tried = []
 
@@ -132,7 +137,9 @@ def repaired(target, passes, model=None, layers=(), could_lead=lambda _: True):
         parse_target(target), Screening(candidate=Candidate(target=target, status="rejected"))
     )
     board.could_lead = could_lead
-    Repairer(model, board, attempt, lambda _: ranking).repair(parse_target(target))
+    Repairer(model, board, attempt, lambda _: ranking, is_convolutional).repair(
+        parse_target(target)
+    )
     return tried
 
 
@@ -149,6 +156,17 @@ def test_a_repair_stops_where_it_would_no_longer_lead():
         "cpu:variant=int8", lambda _: False, layers="abcdefgh", could_lead=lambda _: False
     )
     assert [target.keep for target in tried] == ["a"]
+
+
+def test_a_convolutional_net_is_rounded_better_before_any_layer_is_kept():
+    def tried(passes):
+        found = repaired(
+            "cpu:variant=optimized+int8-minmax", passes, layers="abc", is_convolutional=True
+        )
+        return [str(target).removeprefix("cpu:variant=optimized+") for target in found]
+
+    assert tried(lambda target: target.has_step("int8-gptq")) == ["int8-percentile", "int8-gptq"]
+    assert tried(lambda target: target.keep)[2:] == ["int8-gptq,keep=a"]
 
 
 def test_half_precision_is_clamped_first_and_static_int8_clipped_first():

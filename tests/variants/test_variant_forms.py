@@ -86,7 +86,9 @@ def test_dynamic_int8_reaches_every_product(form, constants):
     assert_close(variant, 0.04)
 
 
-@pytest.mark.parametrize("step", ["int8-minmax", "int8-entropy-symmetric", "int8-percentile"])
+@pytest.mark.parametrize(
+    "step", ["int8-minmax", "int8-entropy-symmetric", "int8-percentile", "int8-gptq"]
+)
 @pytest.mark.parametrize("form", [form for form in FORMS if form != "loop"])
 def test_static_int8_reaches_every_product(form, step):
     write(FORMS[form][0], constants=True)
