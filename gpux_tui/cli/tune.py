@@ -88,7 +88,8 @@ def tune(
         ),
     ] = None,
     budget: Annotated[
-        float | None, typer.Option(min=1, help="The time limit in seconds [90; for generate, 300].")
+        float | None,
+        typer.Option(min=1, help="The time limit in seconds [90; for generate and detect, 300]."),
     ] = None,
     goal: Annotated[
         str, typer.Option(help="latency, throughput, cpu, memory or size.")

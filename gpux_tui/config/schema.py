@@ -312,7 +312,7 @@ class TuningSection(Section):
         "Other sizes of image to try, for a model of dynamic size.", [], max_length=16
     )
     budget: Seconds = key(
-        "The time limit for tune, in seconds. For generate, the default is 300.", 90
+        "The time limit for tune, in seconds. For generate and detect, the default is 300.", 90
     )
 
 

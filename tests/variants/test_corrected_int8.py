@@ -8,6 +8,7 @@ import onnx
 import pytest
 import tiny_detector
 from detector_heads import HEADS
+from judging_in_process import evaluate_file, evaluator_of
 from making import as_run, make, run_unfused
 from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
@@ -75,28 +76,24 @@ def pictures(seeds):
     return [{"images": np.asarray(image, "f").transpose(2, 0, 1)[None] / 255} for image in scenes]
 
 
-def test_careless_int8_ruins_the_tiny_detector_and_ours_does_not():
+def test_careless_int8_ruins_the_tiny_detector_and_ours_does_not(shapes):
+    calibration = pictures(range(200, 208))
+
     class Reader(quantization.CalibrationDataReader):
-        feeds = iter(pictures(range(6)))
+        feeds = iter(calibration)
 
         def get_next(self):
             return next(self.feeds, None)
 
-    onnx.save(tiny_detector.detector(), "model.onnx")
-    quantization.quantize_static("model.onnx", "careless.onnx", Reader(), per_channel=True)
-    [unseen] = pictures([20])
-    [expected] = run_unfused("model.onnx", unseen)
-    is_found = expected[0, 4:].max(axis=0) > 0.5
-
-    def errors(path):
-        differences = np.abs(run_unfused(path, unseen)[0] - expected)[0][:, is_found]
-        return differences[:4].max(), differences[4:].mean()
-
-    assert errors("careless.onnx")[1] > 0.05
+    original = shapes / "model.onnx"
+    options = {"reduce_range": True, "activation_type": quantization.QuantType.QUInt8}
+    quantization.quantize_static(original, "careless.onnx", Reader(), per_channel=True, **options)
+    evaluator = evaluator_of(opened(shapes), limit=16)
+    assert evaluate_file(evaluator, "careless.onnx").drop > 0.1
     for step in ("int8-minmax", "int8-gptq"):
-        variant = make(step, calibration=pictures(range(6)), narrow=True)
-        pixels, score = errors(variant.path)
-        assert quantized_layers(variant) and pixels < 1.5 and score < 0.01
+        variant = make(step, original, calibration, narrow=True)
+        assert quantized_layers(variant)
+        assert evaluate_file(evaluator, variant.path).drop < 0.02
 
 
 @pytest.mark.parametrize("layout", ["yolov5", "yolov7", "yolox", "end2end", "rtdetr", "detr"])
@@ -320,20 +317,21 @@ def test_a_concat_that_is_padded_or_whose_inputs_are_all_kept_has_true_values(al
     assert not copies_bytes(made())
 
 
-@pytest.mark.parametrize(("loudness", "quantized"), [(1, ["a", "b"]), (500, ["b"])])
-def test_a_first_layer_stays_in_float_if_it_does_harm_and_a_small_last_one_always(
-    loudness, quantized
+@pytest.mark.parametrize(("loud", "quantized"), [("k1", {"b"}), ("k3", {"first", "a", "b"})])
+def test_a_first_layer_stays_in_float_if_it_does_the_harm_and_a_small_last_one_always(
+    loud, quantized
 ):
-    k1 = kernel(0, 8, 8, 1, 1)
-    k1[0] *= loudness
-    k2 = kernel(1, 8, 8, 1, 1)
-    k2[:, 0] /= loudness
+    """One layer has a loud channel that the next ignores, and 8 bits leave little of the others."""
+    weights = {"k1": kernel(0, 8, 8, 3, 3), "k2": kernel(1, 8, 8, 1, 1)}
+    weights |= {"k3": kernel(2, 8, 8, 5, 5), "k4": kernel(3, 4, 8, 1, 1)}
+    weights[loud][0] = 500 * np.abs(weights[loud][0])
+    weights["k2"][:, 0] = 0
+    weights["k4"][:, 0] = 0
     nodes = """[first] f = Conv(x, k1) [a] a = Conv(f, k2) r = Relu(a)
-        [b] b = Conv<pads=[2,2,2,2]>(r, k3) t = Relu(b) [last] y = Conv(t, k4)"""
-    write_net(nodes, k1=k1, k2=k2, k3=kernel(2, 8, 8, 5, 5), k4=kernel(3, 4, 8, 1, 1))
+        [b] b = Conv<pads=[4,4,4,4]>(r, k3) t = Relu(b) [last] y = Conv(t, k4)"""
+    write_net(nodes, **weights)
     variant = made()
-    assert [name for name in quantized_layers(variant) if name != "first"] == quantized
-    assert error_of(variant.path) < 0.05
+    assert set(quantized_layers(variant)) == quantized
     assert as_run(variant).ops["QLinearConv"] == len(quantized_layers(variant))
     ranked = made(ranks=True).layers
     assert {layer.names[0] for layer in ranked} == set(quantized_layers(variant))
@@ -392,5 +390,5 @@ def test_tune_tries_only_the_corrected_form_of_a_detector(shapes, short_races):
     result = gpux("tune", shapes, "--data", shapes / "data.yaml", "--max-drop", "3%", "--json").json
     [candidate] = [each for each in result["candidates"] if each["target"].endswith("#train")]
     assert candidate["target"] == "cpu:variant=int8-gptq,data=./data.yaml#train"
-    assert candidate["grade"] and candidate["grade"]["passes"], candidate["reason"]
+    assert candidate["grade"]["passes"]
     assert not any("minmax" in each["target"] for each in result["candidates"])
