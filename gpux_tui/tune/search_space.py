@@ -98,11 +98,13 @@ class SearchSpace:
             first = [] if state.name == "cpu" else [plain]
             # The goal's likeliest setting costs no accuracy, and needs no variant to be made.
             first += GOALS[self.options.timed_by].variations_of(plain)[:1]
+            # Another size needs no variant either.
+            first += [replace(plain, size=size) for size in self.options.sizes]
             first += forms.first
             if self.options.fixed:
                 first.append(replace(plain, variant="fixed"))
             for size in self.options.sizes:
-                first += [replace(form, size=size) for form in (plain, *forms.first)]
+                first += [replace(form, size=size) for form in forms.first]
             first_stage.append(self._without_duplicate(first, plain))
             later_stage.append(self._without_duplicate(forms.later, plain))
         return [_interleaved(first_stage), _interleaved(later_stage)]

@@ -34,7 +34,7 @@ from gpux_tui.variants.static import StaticInt8, narrow_before_activations, valu
 from gpux_tui.variants.streaming import stream_values
 
 _CORRECTIONS_FILE = "corrections.json"
-# More inputs than these add time and no accuracy. The bytes are those of 32 images of 640×640.
+# These bound the time. The bytes are those of 32 images of 640×640.
 _MAX_INPUTS = 64
 _MAX_INPUT_BYTES = 160_000_000
 # The covariance of a larger filter is too large to hold, so that one is rounded to the nearest.
@@ -97,18 +97,25 @@ class CorrectedInt8(StaticInt8):
         self._ranges = self._choose_ranges(graph, histograms)
         self._corrections.ranges = self._ranges
         self._round_layers(proto, inputs, shapes)
+        self._choose_float_layers(proto, inputs, shapes)
 
-        layers = self.layers(graph)
-        last = choose_last_layers(graph, layers, shapes)
+    def _choose_float_layers(
+        self, proto: ModelProto, inputs: Sequence[Path], shapes: Shapes
+    ) -> None:
+        layers = self.layers(proto.graph)
+        last = choose_last_layers(proto.graph, layers, shapes)
+
+        def leave_in_float(first: Sequence[NodeProto]) -> None:
+            self._corrections.float_layers = [node.output[0] for node in (*first, *last)]
 
         def convert_without(trial: ModelProto, first: Sequence[NodeProto]) -> ModelProto:
-            self._corrections.float_layers = [node.output[0] for node in (*first, *last)]
+            leave_in_float(first)
             return self.convert(trial)
 
         trial = up_to_last_layers(proto, layers)
         others = [node for node in layers if node not in last]
         first = choose_first_layers(trial, self.source, others, shapes, inputs, convert_without)
-        self._corrections.float_layers = [node.output[0] for node in (*first, *last)]
+        leave_in_float(first)
 
     def _choose_ranges(self, graph: GraphProto, histograms: dict[str, Histogram]) -> Ranges:
         gates = find_gates(graph)
