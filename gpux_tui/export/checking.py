@@ -23,6 +23,7 @@ from gpux_tui.serve.inference.predictor import Predictor
 _RACE_SECONDS = 1.5  # Each target is timed for this long.
 _SKIP_CHECKS = "To export it anyway, add --no-check."
 _NO_CASE = "A test case could not be recorded; record one first with gpux record --input."
+_SET_DATA = "Set evaluation.data in gpux.yml, or remove runtime.gpu.size."
 _SET_LIMIT = (
     "Choose another target, or say what is close enough, with evaluation.data or "
     "tolerance.min_cosine in gpux.yml. gpux tune --write saves a target with its limit."
@@ -114,7 +115,11 @@ def _require_right(original: Project, row: RaceRow) -> None:
         data = "evaluation data" if original.config.evaluation.data else "built-in text"
         cause = f"The export fails on the {data}: {reason}."
         raise GpuxError(cause, "See where with gpux eval, then choose another target or limit.")
-    raise GpuxError(f"The export's outputs differ from the original's: {reason}.", _SET_LIMIT)
+    cause = f"The export's outputs differ from the original's: {reason}."
+    if original.at_size(original.target.size) is not original:
+        # No tolerance helps, since tensors of two sizes cannot be compared.
+        raise GpuxError(cause, join_advice([_SET_DATA, _SKIP_CHECKS]))
+    raise GpuxError(cause, _SET_LIMIT)
 
 
 def _needs_race(original: Project, is_verified: bool) -> bool:

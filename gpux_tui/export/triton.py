@@ -67,14 +67,17 @@ def write_repository(
     config = TritonConfig(project, target, trial)
     config_text = to_text_proto(config.build(name))
 
-    copy_for_clients(project, folder / _TASK_FOLDER)
-    _move_model(project, folder / _MODEL_VERSION)
     tokenizer = project.folder / TOKENIZER
     has_tokenizer = tokenizer.is_file()
+    # Clients must resize images to the size at which the export was judged.
+    client_notes = list(_left_to_clients(project.at_size(target.size), has_tokenizer))
+
+    copy_for_clients(project, folder / _TASK_FOLDER)
+    _move_model(project, folder / _MODEL_VERSION)
     if has_tokenizer:
         tokenizer.rename(folder / TOKENIZER)
     (folder / "config.pbtxt").write_text(config_text, encoding="utf-8")
     for file_name, labels in config.label_files.items():
         lines = "".join(f"{label}\n" for label in labels)
         (folder / file_name).write_text(lines, encoding="utf-8", newline="\n")
-    return [*_left_to_clients(project, has_tokenizer), *config.notes]
+    return [*client_notes, *config.notes]

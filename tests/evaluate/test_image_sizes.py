@@ -103,6 +103,15 @@ def test_without_data_another_size_is_timed_but_cannot_win(shapes, short_races):
 
 
 @pytest.mark.slow
+def test_an_export_at_another_size_asks_for_data_and_gives_clients_that_size(shapes, short_races):
+    edited(shapes, evaluation=None, runtime__gpu={"backend": "cpu", "size": 96})
+    refused = gpux("export", shapes, "-o", "shipped", "--to", "triton")
+    assert "remove runtime.gpu.size" in refused.err and "min_cosine" not in refused.err
+    exported = gpux("export", shapes, "-o", "shipped", "--to", "triton", "--no-check", "--json")
+    assert '"resize": [96, 96]' in " ".join(exported.json["not_carried"])
+
+
+@pytest.mark.slow
 def test_tune_judges_the_sizes_that_are_named(shapes, short_races):
     result = gpux("tune", shapes, "--size", 32, "--limit", 24, "--budget", 10, "--json").json
     [tiny] = [each for each in result["candidates"] if each["target"] == "cpu:size=32"]
