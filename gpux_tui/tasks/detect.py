@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.step_clock import timed_step
 from gpux_tui.base.text import listing, shorten
@@ -21,6 +22,7 @@ from gpux_tui.inputs.images import fit_of_tensor
 from gpux_tui.inputs.items import Example, Item, encode_items
 from gpux_tui.inputs.resizing import ImageFit, Size
 from gpux_tui.model.signature.box_outputs import find_box_outputs
+from gpux_tui.model.signature.images import image_input
 from gpux_tui.tasks.arithmetic import TINY
 from gpux_tui.tasks.catalogue import DETECTION_LAYOUTS
 from gpux_tui.tasks.detection.agreement import BoxAgreement, describe_changes, is_unchanged
@@ -84,6 +86,18 @@ class Detect(Task[Detections, LabelledBoxes]):
     def _min_score(self) -> float:
         near_tie = NEAR_TIE_SHARE * self.settings.score_threshold
         return min(near_tie, _MIN_SCORE_FOR_MAP) if self._keeps_faint_boxes else near_tie
+
+    def given_items(self, given: Any) -> Sequence[Item]:
+        image = image_input(self.project.model.inputs)
+        takes_floats = image is not None and image.port.type.dtype != "uint8"
+        # As a tensor, a photo's bytes would give wrong boxes, and their colour order is unknown.
+        if takes_floats and isinstance(given, np.ndarray) and given.dtype == np.uint8:
+            raise InputError(
+                "An array is run as it is, with no preprocessing, and this one holds uint8.",
+                "For a photo in RGB, give PIL.Image.fromarray(array). For OpenCV's BGR, use "
+                "array[..., ::-1] there. Give a preprocessed tensor as floats.",
+            )
+        return super().given_items(given)
 
     def preprocess(self, item: Item, job: Job) -> list[Example]:
         return encode_items(self.project, [item], job)

@@ -58,6 +58,15 @@ def test_boxes_are_in_the_upright_pixels_by_every_route(detector):
 
 
 @pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="Windows has no named pipes of this kind")
+def test_a_photos_array_is_never_run_as_a_tensor(detector):
+    pixels = np.asarray(SCENE.image.resize((160, 160)))
+    planes = pixels.transpose(2, 0, 1)
+    for photo in (pixels, planes, [pixels], planes[None]):
+        with pytest.raises(GpuxError, match=r"Image\.fromarray"):
+            detector.predict(photo)
+    assert detector.predict(planes / np.float32(255))["detections"]
+
+
 def test_an_image_through_a_pipe_keeps_its_own_pixels(detector):
     os.mkfifo("pipe")
     threading.Thread(target=Path("pipe").write_bytes, args=[stored_as(SCENE.image, 6)]).start()
