@@ -70,6 +70,8 @@ def require_working_tokenizer(project: Project) -> None:
 def read_plain(project: Project, body: bytes, _: Request) -> tuple[Feeds, Writer]:
     """Read a request to /predict. Nothing in it is ever taken for the name of a file."""
     remedy = 'Send JSON like {"x": [[1, 2]]}, with an image as an array of numbers, not as a file.'
+    if project.task_entry.labels_boxes:
+        remedy += f" For the boxes in a photo, send it to {project.task_entry.route}."
     values = read_json(body, remedy)
     warnings: list[str] = []
     job = Job(on_warning=warnings.append)

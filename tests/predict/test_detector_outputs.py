@@ -67,6 +67,10 @@ def test_a_photos_array_is_never_run_as_a_tensor(detector):
     assert detector.predict(planes / np.float32(255))["detections"]
 
 
+def test_words_are_refused_with_a_request_for_an_image():
+    assert "Give an image" in gpux("predict", SAMPLE, "a cat").err
+
+
 def test_an_image_through_a_pipe_keeps_its_own_pixels(detector):
     os.mkfifo("pipe")
     threading.Thread(target=Path("pipe").write_bytes, args=[stored_as(SCENE.image, 6)]).start()

@@ -270,6 +270,7 @@ for name in ("preprocess", "postprocess", "as_json"):
         assert "from 0 to 1" in detect(content=photo, params={"iou_threshold": 50})["detail"]
         assert "does not read files" in detect(json={"image": "photo.png"})["detail"]
         assert "Cannot read the image" in detect(content=b"photo.png")["detail"]
+        assert "send it to /detect" in server.http.post("/predict", content=photo).json()["detail"]
         operation = server.http.get("/openapi.json").json()["paths"]["/detect"]["post"]
         names = [parameter["name"] for parameter in operation["parameters"]]
         assert names == ["score_threshold", "iou_threshold"]

@@ -17,6 +17,7 @@ from gpux_tui.inputs.text.tokenizer_files import (
     tokenizer_folder,
 )
 from gpux_tui.inputs.unsupported import refusal
+from gpux_tui.model.signature.images import image_input
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import HeldTokenizer, Project
 
@@ -35,7 +36,9 @@ def ids_input(ports: Sequence[Port]) -> Port:
     integers = [port for port in ports if port.may_hold_ids]
     named = [port for port in integers if port.name.lower() in ("input_ids", "ids", "tokens")]
     if not integers:
-        raise InputError("The model takes no token ids, so it cannot take text.", "Give JSON.")
+        image = image_input(ports)
+        remedy = "Give an image, or JSON." if image and image.has_batch_axis else "Give JSON."
+        raise InputError("The model takes no token ids, so it cannot take text.", remedy)
     return (named or integers)[0]
 
 

@@ -45,19 +45,21 @@ class _EvaluationForm:
 
     def dialog(self, project: Project | None) -> Form:
         kinds = "A table (CSV, JSON, Parquet, .xlsx, .npz), a text file or a folder"
+        columns_hint = "text=sentence label=class"
+        labels_hint = "pos=POSITIVE neg=NEGATIVE"
+        metric_hint = "the model's default, or such as macro_f1"
         if project and project.task_entry.labels_boxes:
             kinds = "COCO's JSON, YOLO's data.yaml, a folder of images or a table"
+            columns_hint = "image=photo label=objects"
+            labels_hint = "van=car, or van= to leave it out"
+            metric_hint = "map"
         return Form(
             "Evaluate",
             Field(kinds, self.data, _default_data(project)),
-            Field("Columns, if they have other names", self.columns, "text=sentence label=class"),
-            Field(
-                "Labels, if they differ from the names of the classes",
-                self.labels,
-                "pos=POSITIVE neg=NEGATIVE",
-            ),
+            Field("Columns, if they have other names", self.columns, columns_hint),
+            Field("Labels, if they differ from the names of the classes", self.labels, labels_hint),
             Field("How many rows", self.limit, "all"),
-            Field("The metric", self.metric, "the model's default, or such as macro_f1"),
+            Field("The metric", self.metric, metric_hint),
         )
 
     def request(self) -> DataRequest:
