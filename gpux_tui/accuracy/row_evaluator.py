@@ -350,6 +350,9 @@ class RowEvaluator(Evaluator):
         if self.metric and len(distinct.counts) < _MIN_ROWS_FOR_A_METRIC:
             rows = plural(len(distinct.counts), "labelled row")
             notes.append(f"The sample of {rows} is too small to measure the metric reliably.")
+        metric = distinct.measurable_metric
+        if metric and (caveat := metric.caveat(distinct.counts)):
+            notes.append(caveat)
         if 0 < labelled < self.size:
             notes.append(
                 f"Only {labelled:,} of the rows have a label, and the metric counts only those."

@@ -291,7 +291,7 @@ class GPUXRuntime:
             open_destination(os.fspath(output), task, dataset, top, self._job).write(results)
             return results.count
         stream = (as_prediction(task, result, top) for result in results)
-        if dataset or isinstance(inputs, Iterator):
+        if dataset or (isinstance(inputs, Iterator) and not is_single):
             return stream
         predictions = list(stream)
         if is_single and len(predictions) == 1:

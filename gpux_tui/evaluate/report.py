@@ -190,9 +190,11 @@ def _uncertain_figures(target: Standing, limits: dict[str, float | None]) -> lis
     if target.kl_interval and limits["max_kl"] is not None:
         low, high = target.kl_interval
         figures.append(f"its KL may be {low:.2g} to {high:.2g}")
-    if target.loss_interval and not target.drop_is_relative:
+    # An interval of no width shows that the doubt is not about the metric.
+    has_width = target.loss_interval and target.loss_interval[0] < target.loss_interval[1]
+    if target.loss_interval and has_width and not target.drop_is_relative:
         figures.append(f"its drop may be {format_span(target.loss_interval)} points")
-    elif target.loss_interval and limits["max_drop"] is not None:
+    elif target.loss_interval and has_width and limits["max_drop"] is not None:
         low, high = target.loss_interval
         if target.metric_info and target.metric_info.higher_is_better:
             low, high = -high, -low

@@ -27,6 +27,7 @@ from gpux_tui.project.project import Project
 # An upload may not have every format, since for some, such as EPS, Pillow starts another program.
 _UPLOAD_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
 _LEVELS = 256
+_FAR_OUT = 16  # No prepared pixel lies so many times the whole range above it.
 # A file of a few kilobytes can decode to a gigabyte, so large images take turns on one thread.
 _LARGE_PIXELS = 32_000_000
 _LARGE_DECODER = ThreadPoolExecutor(1)
@@ -51,6 +52,21 @@ def fit_of_tensor(project: Project, feeds: Feeds) -> ImageFit:
     shape = np.shape(feeds[layout.port.name])
     height, width = shape[-3:-1] if layout.is_channels_last else shape[-2:]
     return ImageFit.whole(Size(width, height))
+
+
+def require_prepared_pixels(project: Project, feeds: Feeds, job: Job) -> None:
+    """Refuse a tensor whose values show that it has not been scaled as the model needs."""
+    layout = _require_image_input(project)
+    values = _values_of_levels(project, layout.port, layout.mode, job)
+    low = float(values.min())
+    high = float(values.max())
+    largest = float(np.max(feeds[layout.port.name], initial=0))
+    if largest > high + _FAR_OUT * (high - low):
+        raise InputError(
+            f"The tensor reaches {largest:.3g}, but a prepared image is from {low:.3g} to "
+            f"{high:.3g}. A tensor is run as it is.",
+            "Give the image's file, or scale the tensor as preprocessing does.",
+        )
 
 
 def encode_image(project: Project, source: Path | bytes, job: Job) -> EncodedImage:

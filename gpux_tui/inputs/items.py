@@ -148,6 +148,8 @@ def items_in(project: Project, given: Any) -> list[Item]:
         return [given if ports[0].may_hold_ids or reads_text(project) else Path(given)]
     if isinstance(given, Path | bytes):
         return [given]
+    if isinstance(given, io.BufferedIOBase):
+        return [given.read()]
     if hasattr(given, "save") and hasattr(given, "getpixel"):  # This is an image of Pillow.
         from PIL import ImageOps
 
@@ -167,6 +169,8 @@ def is_one_item(project: Project, given: Any) -> bool:
     """Return whether a value from Python is one item, and not a collection of them."""
     if isinstance(given, str | bytes | Mapping) or not isinstance(given, Iterable):
         return True
+    if isinstance(given, io.BufferedIOBase):
+        return not reads_text(project)  # Each line of a file of texts is an item.
     if isinstance(given, np.ndarray) and given.dtype.kind not in "OU":
         # An input of unknown shape is taken to be a table of rows.
         batch_rank = len(project.model.inputs[0].type.shape or ()) or 2

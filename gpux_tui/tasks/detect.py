@@ -18,7 +18,7 @@ from gpux_tui.datasets.box_labels import LabelledBoxes, box_labels
 from gpux_tui.datasets.boxes.image_sets import Id
 from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.datasets.modalities import Modality
-from gpux_tui.inputs.images import fit_of_tensor
+from gpux_tui.inputs.images import fit_of_tensor, require_prepared_pixels
 from gpux_tui.inputs.items import Example, Item, encode_items
 from gpux_tui.inputs.resizing import ImageFit, Size
 from gpux_tui.model.signature.box_outputs import find_box_outputs
@@ -100,7 +100,10 @@ class Detect(Task[Detections, LabelledBoxes]):
         return super().given_items(given)
 
     def preprocess(self, item: Item, job: Job) -> list[Example]:
-        return encode_items(self.project, [item], job)
+        [example] = encode_items(self.project, [item], job)
+        if example.context is None:
+            require_prepared_pixels(self.project, example.feeds, job)
+        return [example]
 
     @property
     def _selection(self) -> Selection:

@@ -223,6 +223,18 @@ def test_results_by_class(task, references):
         ]
 
 
+def test_a_model_that_cuts_its_own_scores_gets_a_caveat():
+    metric = MeanAveragePrecision()
+    label = LabelledBoxes(np.array([[0, 0, 9, 9]]), np.zeros(1, int), np.zeros(1, bool), None)
+
+    def caveat(lowest):
+        found = detections([[0, 0, 9, 9]] * 2, [0.9, lowest], [0, 0])
+        return metric.caveat(metric.stack([metric.row(found, label)] * 10))
+
+    assert "no box that scores under 0.25" in caveat(0.25)
+    assert caveat(0.002) is None
+
+
 def test_labels_that_look_wrong(task):
     def doubt(change):
         metric = task.metrics[0]

@@ -110,6 +110,17 @@ def test_cocos_json_finds_its_images(task, file, images, prefix, others):
     assert [row.image_id for row in rows] == [10, 11, 12]
 
 
+def test_accents_match_however_they_are_encoded(task):
+    write_images("set/images")
+    for number, text in enumerate(LINES):
+        write(f"set/labels/\u00e9{number}.txt", text)
+    for image in list(Path("set/images").iterdir()):
+        image.rename(image.with_name(f"e\u0301{image.name}"))
+    write("set/data.yaml", f"val: images\nnames: {NAMES}")
+    write("set/val.json", json.dumps(coco("\u00e9")))
+    assert read(task, "set/data.yaml") == read(task, "set/val.json") == EXPECTED
+
+
 def test_cocos_oddities(task):
     write_images("set")
     content = coco(ids=("b", "g", "7"))

@@ -57,7 +57,6 @@ def test_boxes_are_in_the_upright_pixels_by_every_route(detector):
         assert [each["detections"] for each in predictions] == [expected] * 8, orientation
 
 
-@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="Windows has no named pipes of this kind")
 def test_a_photos_array_is_never_run_as_a_tensor(detector):
     pixels = np.asarray(SCENE.image.resize((160, 160)))
     planes = pixels.transpose(2, 0, 1)
@@ -65,12 +64,23 @@ def test_a_photos_array_is_never_run_as_a_tensor(detector):
         with pytest.raises(GpuxError, match=r"Image\.fromarray"):
             detector.predict(photo)
     assert detector.predict(planes / np.float32(255))["detections"]
+    np.save("planes.npy", planes)
+    for unscaled in (planes.astype(np.float32), "planes.npy"):
+        with pytest.raises(GpuxError, match=r"reaches 2\d\d, but a prepared image is from 0 to 1"):
+            detector.predict(unscaled)
+
+
+def test_an_open_file_is_one_photo(detector):
+    save("a.png")
+    with Path("a.png").open("rb") as file:
+        assert detector.predict(file) == detector.predict("a.png")
 
 
 def test_words_are_refused_with_a_request_for_an_image():
     assert "Give an image" in gpux("predict", SAMPLE, "a cat").err
 
 
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="Windows has no named pipes of this kind")
 def test_an_image_through_a_pipe_keeps_its_own_pixels(detector):
     os.mkfifo("pipe")
     threading.Thread(target=Path("pipe").write_bytes, args=[stored_as(SCENE.image, 6)]).start()

@@ -79,13 +79,15 @@ def test_an_existing_config_takes_what_the_metadata_says_and_keeps_its_own_keys(
     ],
 )
 def test_the_data_names_the_classes_under_each_numbering(categories, used, title, expected):
-    assert labels_of(numberings(categories, used)[title], categories, 3) == expected
+    assert labels_of(title, numberings(categories, used)[title], categories, 3) == expected
 
 
 def test_cocos_ids_have_their_gaps():
     possible = numberings({0: "stop sign", 1: "toothbrush"}, [0, 1])
     assert possible["COCO's 80 classes"] == {0: 11, 1: 79}
     assert possible["COCO's ids"] == {0: 13, 1: 90}
+    names = labels_of("COCO's 80 classes", {0: 11}, {0: "Stop Sign"}, 80)
+    assert names[10:13] == ["fire hydrant", "Stop Sign", "parking meter"]
 
 
 def test_a_numbering_that_is_right_for_only_some_classes_is_refused():

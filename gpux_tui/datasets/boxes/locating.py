@@ -4,6 +4,7 @@
 # ruff: noqa: PTH112, PTH113
 
 import os
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -16,6 +17,14 @@ _MAX_PARTS = 8
 
 def with_slashes(written: str) -> str:
     return written.strip().replace("\\", "/")
+
+
+def existing_file(folder: Path, name: str) -> Path | None:
+    """Find a file whichever way its accents are encoded, since macOS differs from the others."""
+    forms = (name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name))
+    return next(
+        (folder / each for each in dict.fromkeys(forms) if os.path.isfile(folder / each)), None
+    )
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -42,7 +51,7 @@ def _count_found(folder: Path, names: Sequence[str]) -> int:
     if not os.path.isdir(folder):
         return 0
     step = max(len(names) // _PROBES, 1)
-    found = sum(os.path.isfile(folder / name) for name in names[::step])
+    found = sum(existing_file(folder, name) is not None for name in names[::step])
     if found or step == 1:
         return found
     with os.scandir(folder) as entries:
@@ -67,7 +76,7 @@ def locate(
     for names in _shorter_and_shorter(whole):
         best = _best_folders(usual, names)[:1] or _best_folders(others, names)
         if len(best) == 1:
-            return [best[0] / name for name in names]
+            return [existing_file(best[0], name) or best[0] / name for name in names]
         if best:
             raise InputError(
                 f"The images of {source.name} could be in any of: {listing(list(map(str, best)))}.",

@@ -16,7 +16,7 @@ from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import escape_bytes, shorten
 from gpux_tui.config.yaml_tree import plain_data, read_yaml
 from gpux_tui.datasets.boxes.image_sets import Id, ImageSet, ListedImage, ids_of_files, images_in
-from gpux_tui.datasets.boxes.locating import locate, with_slashes
+from gpux_tui.datasets.boxes.locating import existing_file, locate, with_slashes
 from gpux_tui.datasets.boxes.splits import choose_split, is_split
 from gpux_tui.datasets.boxes.yolo_labels import YoloBoxes, is_label_file
 from gpux_tui.datasets.lines import file_version, read_lines
@@ -148,8 +148,7 @@ def _label_files(images: Sequence[Path]) -> list[Path | None]:
         files: list[Path | None] = []
         for image in images:
             folder = image.parent if beside else folders[image.parent]
-            file = folder / f"{image.stem}.txt" if folder else None
-            files.append(file if file and os.path.isfile(file) else None)
+            files.append(existing_file(folder, f"{image.stem}.txt") if folder else None)
         first = next(filter(None, files), None)
         if first and (not beside or is_label_file(first)):
             return files

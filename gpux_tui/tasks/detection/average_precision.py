@@ -25,6 +25,8 @@ _MAX_BOXES_OF_A_CLASS = 100  # in one image
 _MIN_OBJECTS_TO_DOUBT = 10
 _NEXT_TO_NOTHING = 0.05
 _NEARLY_ALL = 0.8
+_MIN_BOXES_TO_SHOW_A_CUT = 20
+_MIN_CUT = 0.04
 
 
 class ImageMatches(NamedTuple):
@@ -252,6 +254,15 @@ class MeanAveragePrecision(Metric[Detections, LabelledBoxes]):
                 name = f"{name} ({index})"
             figures[name] = (int(count), float(precision))
         return figures
+
+    def caveat(self, rows: np.ndarray) -> str | None:
+        scores = np.concatenate([image.scores for image in rows])
+        if len(scores) < _MIN_BOXES_TO_SHOW_A_CUT or scores.min() < _MIN_CUT:
+            return None
+        return (
+            f"The model gives no box that scores under {scores.min():.2f}, as with NMS inside. "
+            "Published figures count boxes from 0.001, so they are higher than this mAP."
+        )
 
     def _mistaken_class(self, rows: np.ndarray) -> str | None:
         labelled = np.concatenate([image.labelled_classes for image in rows])

@@ -20,18 +20,22 @@ _MAX_CLASSES = 20_000  # A higher id is a key of some database, and no number of
 Numbering = dict[Id, int]
 
 
-def _coco_numberings(categories: Mapping[Id, str]) -> dict[str, Numbering]:
+def _coco_lists() -> dict[str, list[str]]:
     by_id = _COCO_BY_ID.split(",")
-    lists = {
+    return {
         "COCO's 80 classes": list(filter(None, by_id)),
         "COCO's ids": by_id,
         "COCO's ids less 1": by_id[1:],
     }
+
+
+def _coco_numberings(categories: Mapping[Id, str]) -> dict[str, Numbering]:
+    by_id = _COCO_BY_ID.split(",")
     names = {each: name.lower().replace("_", " ") for each, name in categories.items()}
     known = {each: name for each, name in names.items() if name and name in by_id}
     return {
         title: {each: listed.index(name) for each, name in known.items()}
-        for title, listed in lists.items()
+        for title, listed in _coco_lists().items()
     }
 
 
@@ -54,7 +58,11 @@ def numberings(categories: Mapping[Id, str], used: Collection[Id]) -> dict[str, 
     return dict(distinct.values())
 
 
-def labels_of(numbering: Numbering, categories: Mapping[Id, str], count: int) -> list[str]:
-    """Return a name for each of `count` classes. One that the data lacks is named by its number."""
-    names = {number: categories[each] for each, number in numbering.items()}
+def labels_of(
+    title: str, numbering: Numbering, categories: Mapping[Id, str], count: int
+) -> list[str]:
+    """Return a name for each of `count` classes: the data's, else COCO's, else its number."""
+    coco_names = _coco_lists().get(title, [])
+    names = dict(enumerate(coco_names)) if len(coco_names) == count else {}
+    names |= {number: categories[each] for each, number in numbering.items()}
     return [names.get(number) or str(number) for number in range(count)]

@@ -132,7 +132,7 @@ class _Search:
         for title, numbering in numberings(categories, used).items():
             if class_count is None or max(numbering[each] for each in used) < class_count:
                 count = class_count or max(numbering.values()) + 1
-                lists[title] = labels_of(numbering, categories, count)
+                lists[title] = labels_of(title, numbering, categories, count)
         return lists
 
     def _find_readings(self) -> None:

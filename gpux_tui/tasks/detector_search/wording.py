@@ -6,6 +6,8 @@ from typing import Any
 from gpux_tui.base.text import listing, plural
 from gpux_tui.tasks.detector_search.contest import Rival, Verdict
 
+_FEW_IMAGES = 32
+
 
 def _outcome(verdict: Verdict) -> str:
     if verdict.ties:
@@ -38,7 +40,10 @@ def _sentence(name: str, verdict: Verdict) -> str:
 def sentences(verdicts: Mapping[str, Verdict], score: float, images: int) -> list[str]:
     first = f"These settings were tried against the labels, and give an mAP of {score:.3f}"
     lines = [f"{first} on {plural(images, 'image')}."]
-    return lines + [_sentence(name, verdict) for name, verdict in verdicts.items()]
+    lines += [_sentence(name, verdict) for name, verdict in verdicts.items()]
+    if images < _FEW_IMAGES and any(verdict.ties for verdict in verdicts.values()):
+        lines.append("So few images cannot settle much. Try again with a hundred.")
+    return lines
 
 
 def as_json(verdicts: Mapping[str, Verdict], score: float, images: int) -> dict[str, Any]:

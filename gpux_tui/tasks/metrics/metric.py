@@ -43,6 +43,10 @@ class Metric(ABC, Generic[Prediction, Label]):
         """Return the words that complete "The labels look wrong:", if these rows suggest it."""
         return None
 
+    def caveat(self, rows: np.ndarray) -> str | None:
+        """Return a sentence if the figure for these rows means less than it seems to."""
+        return None
+
     def is_only_rounding(self, rows: np.ndarray) -> bool:
         """Return whether the metric is so near 0 that a relative change in it means nothing."""
         return False
