@@ -64,7 +64,7 @@ def test_a_photos_array_is_never_run_as_a_tensor(detector):
         with pytest.raises(GpuxError, match=r"Image\.fromarray"):
             detector.predict(photo)
     assert detector.predict(planes / np.float32(255))["detections"]
-    np.save("planes.npy", planes)
+    np.save("planes.npy", planes[None])
     for unscaled in (planes.astype(np.float32), "planes.npy"):
         with pytest.raises(GpuxError, match=r"reaches 2\d\d, but a prepared image is from 0 to 1"):
             detector.predict(unscaled)
