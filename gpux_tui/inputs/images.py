@@ -2,7 +2,6 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,23 +13,29 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.step_clock import timed_step
 from gpux_tui.checkpoints.processors import NO_IMAGE_SETTINGS, NORMALIZATIONS
 from gpux_tui.config.schema import IMAGE_KEYS, PreprocessingSection
-from gpux_tui.inputs.casting import Feeds, cast_inputs, cast_value
+from gpux_tui.inputs.casting import Feeds, cast_inputs
 from gpux_tui.inputs.image_feeds import image_feeds
 from gpux_tui.inputs.image_files import Formats, ImageFile
 from gpux_tui.inputs.image_files import is_image as is_image
 from gpux_tui.inputs.resizing import FittedImage, ImageFit, Size, resize_and_crop
 from gpux_tui.inputs.unsupported import refusal
 from gpux_tui.model.signature.images import ImageInput, image_input
-from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 
 # An upload may not have every format, since for some, such as EPS, Pillow starts another program.
 _UPLOAD_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")
-_LEVELS = 256
+_WHITE = 255
 _FAR_OUT = 16  # No prepared pixel lies so many times the whole range above it.
 # A file of a few kilobytes can decode to a gigabyte, so large images take turns on one thread.
 _LARGE_PIXELS = 32_000_000
 _LARGE_DECODER = ThreadPoolExecutor(1)
+
+
+class _Scaling(NamedTuple):
+    """A channel's bytes are divided by the first, and then the second is subtracted."""
+
+    divisor: np.float32
+    offset: np.float32
 
 
 class EncodedImage(NamedTuple):
@@ -57,7 +62,8 @@ def fit_of_tensor(project: Project, feeds: Feeds) -> ImageFit:
 def require_prepared_pixels(project: Project, feeds: Feeds, job: Job) -> None:
     """Refuse a tensor whose values show that it has not been scaled as the model needs."""
     layout = _require_image_input(project)
-    values = _values_of_levels(project, layout.port, layout.mode, job)
+    black_and_white = Image.frombytes("L", (2, 1), bytes([0, _WHITE])).convert(layout.mode)
+    values = _planes(black_and_white, _scaling(project, layout, job), "rgb")
     low = float(values.min())
     high = float(values.max())
     largest = float(np.max(feeds[layout.port.name], initial=0))
@@ -89,8 +95,7 @@ def _encode(
     image, fit = _decode_and_resize(ImageFile(source, name, formats), layout, settings, job)
 
     with timed_step("normalize"):
-        values = _values_of_levels(project, port, layout.mode, job)
-        tensor = _look_up(image, values, settings.custom.channel_order)
+        tensor = _planes(image, _scaling(project, layout, job), settings.custom.channel_order)
         if settings.custom.pad:
             canvas = Size(*settings.custom.pad)
             tensor = _pad(tensor, canvas)
@@ -122,25 +127,44 @@ def _decode_and_resize(
     return work()
 
 
-def _values_of_levels(project: Project, port: Port, mode: str, job: Job) -> np.ndarray:
-    """Return the model's value for each level from 0 to 255, with a column for each channel."""
-    levels = np.repeat(np.arange(_LEVELS, dtype=np.uint8)[:, np.newaxis], len(mode), axis=1)
-    if "float" not in port.type.dtype:
-        return levels
-    _check_has_image_settings(project, mode, job)
-    values = _normalize(levels, project.config.preprocessing)
-    return np.asarray(cast_value(replace(port, type=replace(port.type, shape=None)), values))
+def _scaling(project: Project, layout: ImageInput, job: Job) -> list[_Scaling] | None:
+    """Return the scaling of each channel, or None if the model takes the bytes as they are."""
+    if "float" not in layout.port.type.dtype:
+        return None
+    _check_has_image_settings(project, layout.mode, job)
+    settings = project.config.preprocessing
+    preset_mean, preset_std = NORMALIZATIONS[settings.normalize]
+    mean = settings.custom.mean or preset_mean
+    std = settings.custom.std or preset_std
+    channels = len(layout.mode)
+    if len(mean) not in (1, channels) or len(std) not in (1, channels):
+        cause = f"The image has {channels} channels, but mean and std have {len(mean)}."
+        raise InputError(cause, "Correct preprocessing.normalize or preprocessing.custom.")
+    # A mean such as 123.7 is on a scale of 0 to 255.
+    default_scale = 1 if max(mean) > 1 else 1 / _WHITE
+    scale = settings.custom.rescale or default_scale
+    means = np.broadcast_to(mean, channels)
+    deviations = np.broadcast_to(std, channels)
+    return [
+        _Scaling(np.float32(deviation / scale), np.float32(centre / deviation))
+        for centre, deviation in zip(means, deviations, strict=True)
+    ]
 
 
-def _look_up(image: Image.Image, values: np.ndarray, channel_order: str) -> np.ndarray:
-    """Return the image with its channels first. A table is far quicker than arithmetic."""
-    bands = list(zip(image.split(), values.T, strict=True))
+def _planes(image: Image.Image, scaling: list[_Scaling] | None, channel_order: str) -> np.ndarray:
+    """Return the image with its channels first. Each is written once, straight to its place."""
+    bands = [np.asarray(band) for band in image.split()]
+    order = list(range(len(bands)))
     if channel_order == "bgr" and image.mode == "RGB":
-        bands.reverse()
-    tensor = np.empty((len(bands), image.height, image.width), values.dtype)
-    for plane, (band, band_values) in zip(tensor, bands, strict=True):
-        # NumPy's default mode would write to a buffer first.
-        band_values.take(np.asarray(band), out=plane, mode="clip")
+        order.reverse()
+    if scaling is None:
+        return np.stack([bands[channel] for channel in order])
+    tensor = np.empty((len(bands), image.height, image.width), np.float32)
+    for plane, channel in zip(tensor, order, strict=True):
+        divisor, offset = scaling[channel]
+        np.divide(bands[channel], divisor, out=plane)
+        if offset:
+            plane -= offset
     return tensor
 
 
@@ -156,20 +180,6 @@ def _check_has_image_settings(project: Project, mode: str, job: Job) -> None:
             "or unit for pixels from 0 to 1.",
         )
     job.warn(NO_IMAGE_SETTINGS)
-
-
-def _normalize(pixels: np.ndarray, settings: PreprocessingSection) -> np.ndarray:
-    preset_mean, preset_std = NORMALIZATIONS[settings.normalize]
-    mean = settings.custom.mean or preset_mean
-    std = settings.custom.std or preset_std
-    channels = pixels.shape[-1]
-    if len(mean) not in (1, channels) or len(std) not in (1, channels):
-        cause = f"The image has {channels} channels, but mean and std have {len(mean)}."
-        raise InputError(cause, "Correct preprocessing.normalize or preprocessing.custom.")
-    # A mean such as 123.7 is on a scale of 0 to 255.
-    default_scale = 1 if max(mean) > 1 else 1 / 255
-    scale = settings.custom.rescale or default_scale
-    return np.asarray((pixels * scale - mean) / std)
 
 
 def _pad(tensor: np.ndarray, canvas: Size) -> np.ndarray:

@@ -155,6 +155,13 @@ class Answerer:
             window.add(item, examples)
             self.cuts.add_all(example.tokens for example in examples)
 
+    def _is_enough_large_rows(self, count: int, values: int) -> bool:
+        """Rows that share no batch are quicker a few at a time, which stay in the cache."""
+        # One bad row must not look like a model that answers nothing.
+        if self._needs_prediction or self._max_rows:
+            return False
+        return values >= _MAX_BATCH_VALUES and count >= self._streams
+
     def _fill(self, window: Window, rows: Iterator[Row]) -> list[tuple[Row, PendingItem]]:
         """Take as many rows as a window has room for."""
         taken = []
@@ -173,7 +180,10 @@ class Answerer:
                 texts.append((row.item, item))
             else:
                 self._preprocess(window, [(row.item, item)])
-                size += sum(value_count(example.feeds) for example in item.examples)
+                values = sum(value_count(example.feeds) for example in item.examples)
+                size += values
+                if self._is_enough_large_rows(len(taken), values):
+                    break
             if len(taken) >= max_rows or size >= _MAX_WINDOW_VALUES:
                 break
         if texts:
