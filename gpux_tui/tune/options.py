@@ -29,10 +29,10 @@ class TuneOptions:
     budget: float | None = None
     goal: str = "latency"
     fixed: bool = False
-    sizes: Sequence[int] = ()  # These sizes of image are tried besides the config's own.
     request: DataRequest = field(default_factory=DataRequest)
     limits: Limits = field(default_factory=Limits)
     env: str | None = None  # Only this environment is searched. It may be another machine's.
+    sizes: Sequence[int] = ()  # These sizes of image are tried besides the config's own.
 
     @property
     def compares_tensors(self) -> bool:

@@ -78,6 +78,7 @@ def test_a_model_replaced_between_rounds_is_not_mixed_in(monkeypatch):
         ("cpu:model=rival.onnx,variant=fixed", lambda: scaler("rival.onnx", 3), "rival.onnx chan"),
     ],
 )
+@pytest.mark.slow
 def test_every_file_that_a_race_loads_is_held_to(target, change, words):
     scaler("rival.onnx")
     request = BenchOptions([target], runs=4, warmup=1)

@@ -127,6 +127,7 @@ def split_command(line):
 
 
 @pytest.mark.parametrize("entry", entries("commands"))
+@pytest.mark.slow
 def test_a_command_gives_its_status_keys_and_files(entry, projects):
     for line in entry.get("before", []):
         succeed(*split_command(line))

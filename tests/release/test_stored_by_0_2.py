@@ -335,6 +335,7 @@ def remove_the_sum_over_rows(path):
 
 
 @pytest.mark.parametrize("sums_over_rows", [True, False])
+@pytest.mark.slow
 def test_an_export_passes_its_cases_and_serves_as_in_its_container(sums_over_rows):
     if not sums_over_rows:
         remove_the_sum_over_rows("exports/docker/model.onnx")

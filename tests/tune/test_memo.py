@@ -102,6 +102,7 @@ def test_an_old_or_damaged_screening_is_not_recalled(home):
     ],
     ids=["serving", "tolerance", "postprocessing", "model", "labels", "tokenizer"],
 )
+@pytest.mark.slow
 def test_scores_last_until_something_that_decides_them_changes(classifier, change, is_recalled):
     keep(open_memo(), grade=scores(0))
     change()

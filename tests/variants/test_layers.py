@@ -129,6 +129,7 @@ def test_an_old_opset_is_raised_for_int8():
         ("qnn", ("x86_64", ()), 127),
     ],
 )
+@pytest.mark.slow
 def test_static_weights_have_7_bits_only_where_sums_would_overflow(provider, cpu, most, digits):
     project, processor = opened(digits), Processor("any", cpu[0], 2, 2, cpu[1])
     target = Target(provider, variant="int8-minmax", data="digits.csv")

@@ -122,6 +122,7 @@ def _zero_points_and_types(path):
 
 
 @pytest.mark.parametrize("name", CALIBRATED)
+@pytest.mark.slow
 def test_symmetric_int8_has_the_form_that_tensorrt_takes(calibrated, name):
     project, accuracy = calibrated
     path = variant(project, name, provider="tensorrt")
