@@ -86,7 +86,7 @@ def protect(
 
 def _holds_coco_labels(path: Path) -> bool:
     """A folder of images finds its labels by itself, so no command need have named them."""
-    if path.suffix.lower() != ".json":
+    if path.suffix.lower() != ".json" or not os.path.isfile(path):
         return False
     with suppress(OSError), path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
