@@ -72,6 +72,7 @@ class Inputs:
     others: tuple[Feeds, ...] = ()  # This is the rest of a sample of data, which is timed in turn.
     sequence: tuple[Feeds, ...] = ()  # These rows have the data's shapes, in the data's order.
     items: tuple[Item, ...] = ()  # A sample of data has the item of each of `judged`.
+    shapes_vary: bool = False  # The data has other shapes, even if there was time for only one.
     # Such work is timed for throughput with a server's settings, and may be batched.
     is_served_in_batches: ClassVar[bool] = True
 
@@ -102,6 +103,8 @@ class Inputs:
 
     def describe(self, project: Project, data_name: str) -> str:
         """Describe a sample of the named data."""
+        if self.shapes_vary and not self.others:
+            return f"one typical row of {data_name}"
         if not self.others:
             return f"one row of {data_name}, whose rows all have the same shape"
         all_dims = [dims_of(project.model.inputs, feeds) for feeds in self.judged]

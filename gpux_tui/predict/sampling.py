@@ -69,9 +69,8 @@ def sample_inputs(
     rows = list(rows)
     sampled = [rows[index] for index in spread(len(rows), _SAMPLED_ROWS)]
     by_size = sorted(_sampled_runs(task, sampled, job), key=lambda run: value_count(run.feeds))
-    count = min(max_timed, _MAX_TIMED)
-    if len({row_shapes(run.feeds) for run in by_size}) == 1:
-        count = 1
+    shapes_vary = len({row_shapes(run.feeds) for run in by_size}) > 1
+    count = min(max_timed, _MAX_TIMED) if shapes_vary else 1
     others = [by_size[index] for index in spread(len(by_size), count)]
     median = others.pop(len(others) // 2)
     return Inputs(
@@ -79,5 +78,6 @@ def sample_inputs(
         dims_of(task.project.model.inputs, median.feeds),
         generated=False,
         others=tuple(run.feeds for run in others),
+        shapes_vary=shapes_vary,
         items=tuple(run.item for run in (median, *others)),
     )

@@ -30,7 +30,12 @@ from gpux_tui.variants.layers import Weights, weight_of, weights_by_name
 from gpux_tui.variants.patches import measure_patches
 from gpux_tui.variants.probing import spread_inputs
 from gpux_tui.variants.rewiring import only_readers, prune, sort_nodes, values_following
-from gpux_tui.variants.static import StaticInt8, narrow_before_activations, values_to_calibrate
+from gpux_tui.variants.static import (
+    MATRIX_PRODUCTS,
+    StaticInt8,
+    narrow_before_activations,
+    values_to_calibrate,
+)
 from gpux_tui.variants.streaming import stream_values
 
 _CORRECTIONS_FILE = "corrections.json"
@@ -68,12 +73,22 @@ def _filters_file(folder: Path, layer: NodeProto) -> Path:
     return folder / f"{hashlib.sha256(layer.output[0].encode()).hexdigest()}.npz"
 
 
+def _is_transformer_on_convolutions(graph: GraphProto) -> bool:
+    weights = weights_by_name(graph)
+    products = [node for node in graph.node if node.op_type == "MatMul"]
+    has_attention = any(weights.keys().isdisjoint(node.input) for node in products)
+    return has_attention and any(node.op_type == "Conv" for node in graph.node)
+
+
 class CorrectedInt8(StaticInt8):
     _folder: Path
     _corrections = _Corrections()
 
     def layers_to_convert(self, graph: GraphProto) -> list[NodeProto]:
         layers = super().layers_to_convert(graph)
+        if _is_transformer_on_convolutions(graph):
+            # In DETR they are a small part of the work, and in static int8 they cost 23 points.
+            layers = [node for node in layers if node.op_type not in MATRIX_PRODUCTS]
         return [node for node in layers if node.output[0] not in self._corrections.float_layers]
 
     # Finding the corrections

@@ -20,7 +20,7 @@ from gpux_tui.variants.rewiring import (
 from gpux_tui.variants.tails import SOFTMAX_OPSET, decoding_layers, speed_up_softmaxes
 
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
-_MATRIX_PRODUCTS = ("Gemm", "MatMul")
+MATRIX_PRODUCTS = ("Gemm", "MatMul")
 _ACTIVATIONS = ("Clip", "Relu")
 _JOINS = ("Add", "Concat", "Mul")  # All of their inputs are data.
 _OTHER_INTEGER_KERNELS = ("LeakyRelu", "Sigmoid", "AveragePool", "GlobalAveragePool", "MaxPool")
@@ -108,7 +108,7 @@ def _opset_of(proto: ModelProto) -> int:
 
 
 class StaticInt8(Method):
-    operators = _CONVOLUTIONS + _MATRIX_PRODUCTS
+    operators = _CONVOLUTIONS + MATRIX_PRODUCTS
     needs_inputs = True
     wanted_opset = _PER_CHANNEL_OPSET
     _ranges: Ranges
@@ -174,7 +174,7 @@ class StaticInt8(Method):
 
         nodes = self.nodes_to_quantize(piece.graph)
         symmetric = self.recipe.symmetric
-        with_float_output = self.operators if symmetric else _MATRIX_PRODUCTS
+        with_float_output = self.operators if symmetric else MATRIX_PRODUCTS
         self._protect_float_layers(piece.graph, nodes)
         # Without this, the quantizer would infer shapes on two more copies of the weights.
         add_infer_metadata(piece)

@@ -35,7 +35,7 @@ WRITERS = {
     ("bench", "--output"): ("-i given.json -t cpu:model=typed.onnx", "given.json", "typed.onnx"),
     ("profile", "--trace"): ("-i @given.json -t cpu:model=typed.onnx", "given.json", "typed.onnx"),
     ("predict", "--output"): (
-        "--data given.json -t cpu:model=typed.onnx",
+        ". given.json -t cpu:model=typed.onnx",
         "given.json",
         "typed.onnx",
     ),
@@ -78,6 +78,7 @@ def project(tmp_path):
     Path("broken.gpux.yml").write_text("model: [")
     configure(
         model,
+        task="classify",
         runtime={"gpu": {"model": "small.onnx"}, "calibration": "calibration"},
         benchmark={"input": "bench.json", "targets": ["cpu:model=raced.onnx"]},
         tuning={"inputs": "tuning"},

@@ -392,3 +392,12 @@ def test_tune_tries_only_the_corrected_form_of_a_detector(shapes, short_races):
     assert candidate["target"] == "cpu:variant=int8-gptq,data=./data.yaml#train"
     assert candidate["grade"]["passes"]
     assert not any("minmax" in each["target"] for each in result["candidates"])
+
+
+@pytest.mark.parametrize(("mixing", "count"), [("MatMul(r, r)", 1), ("Mul(r, r)", 2)])
+def test_matrices_stay_in_float_where_attention_follows_convolutions(mixing, count):
+    nodes = f"c = Conv(x, w) r = Relu(c) a = {mixing} y = MatMul(a, m)"
+    write_net(nodes, w=kernel(0, 8, 8, 1, 1), m=kernel(1, 12, 12))
+    producers = quantized_layers(made()).values()
+    weights = [node for node in producers if node.inputs[0].tensor is not None]
+    assert len(weights) == count
