@@ -9,9 +9,11 @@ import os
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from pictures import save_png, until
+from textual.pilot import Pilot
 
 from gpux_tui.project.location import locate
 from gpux_tui.ui.app import Workbench
@@ -19,16 +21,17 @@ from gpux_tui.ui.app import Workbench
 IMAGES = Path(__file__).parent.parent / "docs" / "images"
 
 
+async def press_and_wait(app: Workbench, pilot: Pilot, *keys: str) -> None:
+    await pilot.press(*keys)
+    await pilot.pause(0.5)
+    await until(lambda: set(app.tasks.running) == {"watch"})
+    await pilot.pause(0.5)
+
+
 async def photograph() -> None:
     app = Workbench(locate("all-MiniLM-L6-v2"))
     async with app.run_test(size=(160, 40)) as pilot:
-
-        async def after(*keys: str) -> None:
-            await pilot.press(*keys)
-            await pilot.pause(0.5)
-            await until(lambda: set(app.tasks.running) == {"watch"})
-            await pilot.pause(0.5)
-
+        after = partial(press_and_wait, app, pilot)
         await until(lambda: app.controller and app.controller.model.survey)
         await after()
         await after("2", "f4", "p", "space", "enter")
@@ -69,13 +72,7 @@ async def photograph_chat(project: str) -> None:
 async def photograph_detector() -> None:
     app = Workbench(locate("shapes"), "run")
     async with app.run_test(size=(136, 42)) as pilot:
-
-        async def after(*keys: str) -> None:
-            await pilot.press(*keys)
-            await pilot.pause(0.5)
-            await until(lambda: set(app.tasks.running) == {"watch"})
-            await pilot.pause(0.5)
-
+        after = partial(press_and_wait, app, pilot)
         await until(lambda: app.controller and app.controller.state.project)
         await after("ctrl+t", "shift+tab", "shift+tab", *"cpu cpu:size=64", "enter")
         await after("ctrl+u", *"data.yaml", "enter")

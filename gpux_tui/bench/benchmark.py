@@ -201,7 +201,7 @@ def _sampled_inputs(project: Project, request: DataRequest, job: Job) -> _TimedI
     dataset = task.open_data(replace(request, limit=request.limit or SCANNED_ROWS), job)
     rows = list(dataset.rows())
     inputs = sample_inputs(task, rows, job)
-    if inputs.others:  # The shapes vary.
+    if inputs.shapes_vary:
         inputs = with_shape_sequence(inputs, task, rows, job)
     items = [row.item for row in rows if row.item is not None]
     some_items = [items[index] for index in spread(len(items), STEP_ITEMS)]

@@ -9,9 +9,9 @@ from gpux_tui.providers.targets import AUTO, CPU_TARGET, Target, parse_target
 
 
 def runs_original(target: Target) -> bool:
-    return target.precision in (None, "fp32") and not (
-        target.variant or target.model or target.size
-    )
+    if target.variant or target.model or target.size:
+        return False
+    return target.precision in (None, "fp32")
 
 
 def _run_same_model(first: Target, second: Target) -> bool:

@@ -29,6 +29,16 @@ def _json(value: Any) -> bytes:
     return to_json(json_ready(value), indent=False)
 
 
+def _write_list(file: IO[bytes], items: Iterable[bytes]) -> None:
+    """Write a JSON list with each item on a line of its own."""
+    file.write(b"[")
+    separator = b"\n"
+    for item in items:
+        file.write(separator + item)
+        separator = b",\n"
+    file.write(b"\n]")
+
+
 def _cell(value: Any) -> str:
     if type(value) is np.float32:
         return str(value)
@@ -97,23 +107,17 @@ class PredictionFile:
             file.write(_json({**cells, **fields}) + b"\n")
 
     def _document(self, file: IO[bytes], results: Iterator[Answered]) -> None:
-        file.write(b'{"predictions": [')
-        separator = b"\n"
-        for answered in results:
-            file.write(separator + _json(as_prediction(self._task, answered, self._top)))
-            separator = b",\n"
-        file.write(b"\n]}\n")
+        predictions = (as_prediction(self._task, answered, self._top) for answered in results)
+        file.write(b'{"predictions": ')
+        _write_list(file, map(_json, predictions))
+        file.write(b"}\n")
 
     def _coco_results(
         self, coco: CocoResults, file: IO[bytes], results: Iterator[Answered]
     ) -> None:
-        file.write(b"[")
-        separator = b"\n"
-        for answered in results:
-            for entry in coco.entries(answered):
-                file.write(separator + to_json(entry, indent=False))
-                separator = b",\n"
-        file.write(b"\n]\n")
+        entries = chain.from_iterable(map(coco.entries, results))
+        _write_list(file, (to_json(entry, indent=False) for entry in entries))
+        file.write(b"\n")
 
     def _input_columns(self, first: Row) -> tuple[Sequence[str], Sequence[str]]:
         """Return the headings to write, and the keys of their cells."""

@@ -98,7 +98,7 @@ def pair_boxes(
             may_pair &= block.classes[:, np.newaxis] == second.classes
         likeness = np.where(may_pair, block_overlaps - score_changes / 10, 0)
         for row in np.flatnonzero(may_pair.any(axis=1)):
-            best = (likeness[row] * is_free).argmax()
+            best = np.where(is_free, likeness[row], 0).argmax()
             if may_pair[row, best] and is_free[best]:
                 is_free[best] = False
                 indices.append((start + row, best))
