@@ -28,7 +28,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.inputs.sources import from_file
 from gpux_tui.project.project import open_project
 from gpux_tui.providers.targets import parse_target
-from gpux_tui.session.plans import make_plan
+from gpux_tui.session.planning import make_plan
 
 DATA, PYTHON = Path(sys.argv[1]).resolve(), sys.argv[2]
 BUDGET = 240

@@ -21,7 +21,8 @@ from gpux_tui.inputs.items import Item
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.predict.step_times import STEP_ITEMS
 from gpux_tui.providers.targets import CPU_TARGET, Target
-from gpux_tui.session.plans import Plan, make_plan
+from gpux_tui.session.planning import make_plan
+from gpux_tui.session.plans import Plan
 from gpux_tui.tasks.task import AnyTask
 from gpux_tui.variants.samples import is_calibrated
 from gpux_tui.workers.session import Session

@@ -13,7 +13,7 @@ from gpux_tui.compare.parity import Parity, unstable_outputs
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
-from gpux_tui.session.plans import make_plan
+from gpux_tui.session.planning import make_plan
 from gpux_tui.workers.session import Outputs
 
 _OTHER_SIZE = "only evaluation.data can show that it is right at another size"

@@ -92,6 +92,7 @@ class RowEvaluator(Evaluator):
         files = [file for row in rows for file in files_of(row.item)]
         self._versions = {file: file_version(file) for file in filter(os.path.isfile, files)}
         self.expected = ReferenceAnswers()
+        self._has_labels = False  # Without them, the reference's answers may stand in.
         self._stops_early = False
         self._leaves_out_calibrated = True
         self._learn_reference_on_cpu(job)
@@ -102,6 +103,8 @@ class RowEvaluator(Evaluator):
 
     @property
     def labelled_count(self) -> int:
+        if not self._has_labels:
+            return 0
         return sum(label is not None for label in self.expected.labels)
 
     @property
@@ -120,6 +123,8 @@ class RowEvaluator(Evaluator):
 
     def _check_labels_early(self, loaded: LoadedTarget) -> None:
         """Report a bad label at once, since the other rows may take minutes."""
+        if self.task.runs_items_alone:  # One of its rows may take minutes too.
+            return
         first_row = [row for row in self.rows if row.item is not None][:1]
         try:
             results = list(Answerer(self.task, loaded.plan, loaded.run, Job()).answer(first_row))
@@ -160,6 +165,9 @@ class RowEvaluator(Evaluator):
         if not all(self.task.is_same_size(prediction, first) for prediction in expected):
             raise InputError("The answers differ in size from row to row.", "Check the task.")
         labels = self.task.read_labels(self.dataset, good_rows, first, job)
+        self._has_labels = any(label is not None for label in labels)
+        if not self._has_labels:
+            labels = [self.task.as_label(prediction) for prediction in expected]
         self._metric = self._metric or self.task.usual_metric(good_rows[0].item, labels)
         self.expected = ReferenceAnswers.of(self.task, self._metric, good_rows, labels, expected)
         self.rows = good_rows
@@ -299,7 +307,7 @@ class RowEvaluator(Evaluator):
         return self.rows[row].item
 
     def label_at(self, row: int) -> Any:
-        return self.expected.labels[row]
+        return self.expected.labels[row] if self._has_labels else None
 
     def prediction_at(self, row: int, answers: Answers) -> Any:
         return answers.details.predictions[row]
@@ -314,7 +322,7 @@ class RowEvaluator(Evaluator):
 
     def _disagreement(self, index: int, answers: Mapping[str, Answers]) -> Disagreement:
         row = self.rows[index]
-        label = self.expected.labels[index]
+        label = self.label_at(index)
         expected = self.expected.prediction(index)
         changed = {
             name: self._contrast(index, of_target.details)
@@ -347,8 +355,12 @@ class RowEvaluator(Evaluator):
                 f"Only {len(distinct):,} of the rows are distinct. Copies count in the figures, "
                 "but not in their intervals."
             )
+        if self.metric and not labelled:
+            notes.append(
+                f"There are no labels, so {self.metric.name} is against the reference's answers."
+            )
         if self.metric and len(distinct.counts) < _MIN_ROWS_FOR_A_METRIC:
-            rows = plural(len(distinct.counts), "labelled row")
+            rows = plural(len(distinct.counts), "labelled row" if labelled else "row")
             notes.append(f"The sample of {rows} is too small to measure the metric reliably.")
         metric = distinct.measurable_metric
         if metric and (caveat := metric.caveat(distinct.counts)):

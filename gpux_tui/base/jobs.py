@@ -67,6 +67,11 @@ class Job:
         view._on_warning = on_warning
         return view
 
+    def with_progress(self, on_progress: Progress) -> "Job":
+        view = copy.copy(self)
+        view._on_progress = on_progress
+        return view
+
     def with_output(self, on_output: Callable[[str], None] | None) -> "Job":
         view = copy.copy(self)
         view._on_output = on_output

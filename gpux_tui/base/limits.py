@@ -32,6 +32,10 @@ GENERATED_BYTES = 4 * 2**30  # all the random inputs of one run
 IMAGE_PIXELS = 150_000_000
 IMAGE_SIDE = 2**14  # after resizing
 DETECTIONS = 10_000  # in one image
+HOUR_SECONDS = 3600
+AUDIO_SECONDS = 24 * HOUR_SECONDS  # one recording
+UPLOADED_AUDIO_SECONDS = 4 * HOUR_SECONDS  # one that a client sends
+SPEECH_PROMPT_CHARACTERS = 4096  # Only the last ones of a longer prompt could count.
 
 # Loading and running a model
 LOAD_SECONDS = 3600.0  # A TensorRT build can take a good part of this.

@@ -178,6 +178,13 @@ def format_ms(milliseconds: float | None) -> str:
     return _format_scaled(milliseconds * 1000, 1000, (" µs", " ms", " s"))
 
 
+def format_duration(seconds: float) -> str:
+    """Write a time in a recording like 1:05, or 2:01:05."""
+    minutes, rest = divmod(int(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours}:{minutes:02}:{rest:02}" if hours else f"{minutes}:{rest:02}"
+
+
 def format_shape(shape: Sequence[int | str | None] | None) -> str:
     if shape is None:
         return "rank unknown"

@@ -25,7 +25,8 @@ from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.session.explanations import explain_failure, label_node
 from gpux_tui.session.misread_inputs import refuse_misread_inputs
 from gpux_tui.session.placement import is_attention_on_cpu, left_on_cpu
-from gpux_tui.session.plans import Plan, make_plan
+from gpux_tui.session.planning import make_plan
+from gpux_tui.session.plans import Plan
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.workers.client import Worker
 from gpux_tui.workers.descriptions import summarise_hardware

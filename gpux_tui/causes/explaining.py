@@ -22,7 +22,7 @@ from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.profile.divergence import Trace, trace
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.targets import Target
-from gpux_tui.session.plans import settled
+from gpux_tui.session.planning import settled
 from gpux_tui.session.working_inputs import working_inputs
 
 _MIN_SHARE_OF_BUDGET = 0.5

@@ -27,7 +27,8 @@ from gpux_tui.model.shapes.dimensions import dims_of
 from gpux_tui.predict.sized_inputs import inputs_at_size
 from gpux_tui.profile.attribution import Kernel
 from gpux_tui.project.project import Project
-from gpux_tui.session.plans import Plan, make_plan
+from gpux_tui.session.planning import make_plan
+from gpux_tui.session.plans import Plan
 
 
 @dataclass(frozen=True)

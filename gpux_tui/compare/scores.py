@@ -186,7 +186,8 @@ class Scores(BaseModel):
             return f"{text} ({change:+.1%})"
         if self.loss is not None and self.loss_interval and any(self.loss_interval):
             span = format_span(self.loss_interval)
-            return f"{text}, drop {format_points(self.loss)} points ({span})"
+            change_word = "drop" if self.metric_info.higher_is_better else "rise"
+            return f"{text}, {change_word} {format_points(self.loss)} points ({span})"
         return text
 
     @property

@@ -13,8 +13,9 @@ from gpux_tui.config.machine_checks import check_machine
 from gpux_tui.config.misspellings import refuse_misspelt_steps
 from gpux_tui.config.model_checks import check_model
 from gpux_tui.config.no_effect import check_effects, check_effects_on_model
-from gpux_tui.config.path_checks import check_paths, open_source
+from gpux_tui.config.path_checks import check_paths, open_model
 from gpux_tui.config.schema import Config
+from gpux_tui.config.speech_checks import check_speech
 from gpux_tui.config.task_checks import open_task_code
 from gpux_tui.config.task_code import TaskCode
 from gpux_tui.model.reading import Model, read_model
@@ -46,11 +47,12 @@ def check_config(
     model = None
     task_code = None
     if config:
-        model = open_source(document, config, folder, read)
+        model = open_model(document, config, folder, read)
         task_code = open_task_code(document, config, folder)
         if model:
             check_model(document, config, model, task_code)
             check_detector(document, config, model)
+            check_speech(document, config, model)
             check_effects_on_model(document, config, model)
         check_paths(document, config, folder)
         check_effects(document, config)

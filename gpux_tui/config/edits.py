@@ -234,6 +234,7 @@ def set_target(text: str, target: Target, dims: Mapping[str, int]) -> str:
     keys: dict[str, Any] = {"backend": target.provider, "env": target.env}
     keys |= dict.fromkeys(KEYS)  # None removes each setting that the target does not have.
     keys |= target.settings
+    keys |= {part: own.settings for part, own in target.parts.items()}
     _require_same_target(keys, target)
     if target.memory is None:
         del keys["memory"]  # A cap on memory is the user's, whichever target wins.
@@ -241,6 +242,10 @@ def set_target(text: str, target: Target, dims: Mapping[str, int]) -> str:
     if target.device and _DEVICE_NUMBER.fullmatch(target.device):
         keys["device"] = int(target.device)  # A number is written without quotes.
     keys["options"] = dict(target.options) or None
+    for part in target.parts:
+        if "keep" in keys[part]:
+            keys[part]["keep"] = target.for_part(part).kept
+        keys[part] = keys[part] or None
     for name, value in keys.items():
         text = set_key(text, ("runtime", "gpu", name), value)
     if target.has_step("fixed"):

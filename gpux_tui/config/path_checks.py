@@ -10,36 +10,50 @@ from gpux_tui.config.diagnostics import Fix, KeyPath
 from gpux_tui.config.document import Document
 from gpux_tui.config.file_checks import NO_SOURCE
 from gpux_tui.config.schema import Config
+from gpux_tui.model.parts import EncoderDecoderModel
 from gpux_tui.model.reading import Model
 
 _SOURCE = ("model", "source")
+_DECODER = ("model", "decoder")
 
 
-def open_source(
+def open_model(
     document: Document, config: Config, folder: Path, read: Callable[[Path], Model]
 ) -> Model | None:
     """Return the model that the config names, or report why it cannot be read and return None."""
     if config.model.source == NO_SOURCE and document.has_errors:
         return None
-    path = path_in(folder, config.model.source)
+    model = _open_file(document, _SOURCE, config.model.source, folder, read)
+    if config.model.decoder is None:
+        return model
+    decoder = _open_file(document, _DECODER, config.model.decoder, folder, read)
+    if model is None or decoder is None:
+        return None
+    return EncoderDecoderModel(model, decoder)
+
+
+def _open_file(
+    document: Document, key: KeyPath, name: str, folder: Path, read: Callable[[Path], Model]
+) -> Model | None:
+    path = path_in(folder, name)
     if not exists(path):
-        _report_missing_source(document, config.model.source, folder)
+        _report_missing_model(document, key, name, folder)
         return None
     try:
         model = read(path)
     except GpuxError as error:
-        document.report("error", "model-unreadable", _SOURCE, error.cause, error.remedy)
+        document.report("error", "model-unreadable", key, error.cause, error.remedy)
         return None
     except OSError as error:
-        document.report("error", "model-unreadable", _SOURCE, f"{error}.", "Check it.")
+        document.report("error", "model-unreadable", key, f"{error}.", "Check it.")
         return None
     for sidecar in model.sidecars:
         if problem := sidecar.problem:
-            document.report("error", "external-data", _SOURCE, problem.cause, problem.remedy)
+            document.report("error", "external-data", key, problem.cause, problem.remedy)
     if model.custom_ops:
         cause = f"The model has custom operators: {listing(model.custom_ops)}."
         remedy = "Run it in an environment that has their library (gpux env add --library)."
-        document.report("warning", "custom-ops", _SOURCE, cause, remedy)
+        document.report("warning", "custom-ops", key, cause, remedy)
     return model
 
 
@@ -55,7 +69,7 @@ def _likely_model(missing: Path, folder: Path) -> Path | None:
     return models[name] if name else None
 
 
-def _report_missing_source(document: Document, source: str, folder: Path) -> None:
+def _report_missing_model(document: Document, key: KeyPath, source: str, folder: Path) -> None:
     cause = f"The model {source} does not exist."
     remedy = "Put it there, or correct the path."
     fix = None
@@ -63,13 +77,16 @@ def _report_missing_source(document: Document, source: str, folder: Path) -> Non
         suggestion = path_from(folder, likely)
         remedy = f'Did you mean "{suggestion}"?'
         fix = Fix(f'Change to "{suggestion}"', suggestion)
-    document.report("error", "model-missing", _SOURCE, cause, remedy, fix)
+    document.report("error", "model-missing", key, cause, remedy, fix)
 
 
 def check_paths(document: Document, config: Config, folder: Path) -> None:
     """Warn of each file other than the model that the config names, and that does not exist."""
     files: dict[KeyPath, str | None] = {
         ("runtime", "gpu", "model"): config.runtime.gpu.model,
+        ("runtime", "gpu", "encoder", "model"): config.runtime.gpu.encoder.model,
+        ("runtime", "gpu", "decoder", "model"): config.runtime.gpu.decoder.model,
+        ("transcription", "tokenizer"): config.transcription.tokenizer,
         ("runtime", "gpu", "data"): config.runtime.gpu.data,
         ("runtime", "calibration"): config.runtime.calibration,
         ("benchmark", "input"): config.benchmark.input,

@@ -6,14 +6,18 @@ from typing import Any
 from gpux_tui.config.image_size import preprocessed_dims
 from gpux_tui.config.schema import Config, GpuSection
 from gpux_tui.model.reading import Model
-from gpux_tui.model.shapes.dimensions import Dims, canonical_dims
+from gpux_tui.model.shapes.dimensions import Dims, canonical_dims, dynamic_axes
+from gpux_tui.model.signature.audio import features_input
 from gpux_tui.model.types import Port
-from gpux_tui.providers.targets import Target, as_setting
+from gpux_tui.providers.targets import PARTS, PartKeys, Target, as_setting
 from gpux_tui.tasks.catalogue import task_entry
 
 
 def configured_target(gpu: GpuSection) -> Target:
-    return Target(gpu.backend, **gpu.model_dump(exclude={"backend"}))
+    keys = gpu.model_dump(exclude={"backend"})
+    for part in PARTS:
+        keys[part] = PartKeys(**keys[part])
+    return Target(gpu.backend, **keys)
 
 
 def fits_shape(shape: Sequence[int | str | None], model_shape: Sequence[int | str | None]) -> bool:
@@ -51,9 +55,19 @@ def stored_sweeps(config: Config) -> dict[str, list[int]]:
     return {name: sizes for name, sizes in config.benchmark.dims.items() if name not in task_sizes}
 
 
+def _feature_dims(config: Config, model: Model) -> Dims:
+    """Return the sizes of a window of log-mel features, where the model leaves them open."""
+    audio = config.preprocessing.audio
+    port = features_input(model.inputs)
+    if not audio.mel_bands or port is None:
+        return {}
+    sizes = {1: audio.mel_bands, 2: audio.window_samples // audio.hop_length}
+    return {name: sizes[axis] for _, axis, name in dynamic_axes([port]) if axis in sizes}
+
+
 def configured_dims(config: Config, model: Model) -> Dims:
     """Return the sizes from preprocessing, the inputs' shapes and benchmark.dims; the last wins."""
-    dims = preprocessed_dims(config, model)
+    dims = preprocessed_dims(config, model) | _feature_dims(config, model)
     for port in model.inputs:
         dims |= declared_dims(config, port)
     first_sizes = {name: sizes[0] for name, sizes in stored_sweeps(config).items()}

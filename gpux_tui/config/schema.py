@@ -3,6 +3,7 @@
 from typing import Any
 
 from gpux_tui.base import limits
+from gpux_tui.config.audio import AudioSection, TranscriptionSection
 from gpux_tui.config.generation import GenerationSection
 from gpux_tui.config.serving import ServingSection
 from gpux_tui.config.values import (
@@ -54,7 +55,10 @@ from gpux_tui.providers.targets import AUTO
 
 
 class ModelSection(Section):
-    source: FilePath = key("The ONNX file, relative to this file.", ...)
+    source: FilePath = key(
+        "The ONNX file, relative to this file. With a decoder, the encoder.", ...
+    )
+    decoder: FilePath | None = key("For transcribe: the second part of a model such as Whisper.")
     format: FormatName = key(
         "Only onnx can be run. Convert other formats with gpux convert.", "onnx"
     )
@@ -84,6 +88,13 @@ class OutputSection(PortSection):
     labels: list[Word] | None = key(
         "A name for each class on the last axis, shown in top-k results."
     )
+
+
+class PartSection(Section):
+    variant: VariantName | None = key("This part's variant, in place of the one for all parts.")
+    keep: Layers = key("This part's nodes that the variant leaves in a higher precision.")
+    block: BlockSize | None = key("How many of this part's 4-bit weights share a scale.")
+    model: FilePath | None = key("A file to run in place of this part.")
 
 
 class GpuSection(Section):
@@ -124,6 +135,8 @@ class GpuSection(Section):
         "How many requests one server session runs concurrently.", ge=1, le=limits.STREAMS
     )
     options: ProviderOptions = key("The provider's own options, and session.* entries.", {})
+    encoder: PartSection = key("For a model with a decoder: its first part.", PartSection())
+    decoder: PartSection = key("For a model with a decoder: its second part.", PartSection())
 
 
 class TensorRtSection(Section):
@@ -208,8 +221,9 @@ class PreprocessingSection(Section):
         "The pixel range: 0 to 1 for unit, -1 to 1 for symmetric, and 0 to 255 for none.", "unit"
     )
     custom: CustomPreprocessing = key("Advanced image settings.", CustomPreprocessing())
+    audio: AudioSection = key("How a recording becomes the model's input.", AudioSection())
     unsupported: list[Word] = key(
-        "Steps of the original that are missing. Text and images are refused while any is listed.",
+        "Steps of the original that are missing. Raw inputs are refused while any is listed.",
         [],
     )
 
@@ -256,7 +270,7 @@ class PostprocessingSection(Section):
 class EvaluationSection(Section):
     data: FilePath | None = key("A data file or folder. If set, accuracy is judged on this data.")
     columns: dict[str, Word] = key(
-        "The column of the data to use for text, text_pair, image, label or an input.", {}
+        "The column of the data to use for text, text_pair, image, audio, label or an input.", {}
     )
     labels: dict[str, Word] = key("The class that a label in the data stands for.", {})
     labels_are: LabelForm | None = key("Whether ambiguous labels are class names or class numbers.")
@@ -339,12 +353,15 @@ class Config(Section):
     runtime: RuntimeSection = key("How the model runs.", RuntimeSection())
     serving: ServingSection = key("The HTTP server.", ServingSection())
     preprocessing: PreprocessingSection = key(
-        "How text and images are converted to tensors.", PreprocessingSection()
+        "How text, images and audio are converted to tensors.", PreprocessingSection()
     )
     postprocessing: PostprocessingSection = key(
         "How outputs are converted to the task's answer.", PostprocessingSection()
     )
     generation: GenerationSection = key("How a language model answers.", GenerationSection())
+    transcription: TranscriptionSection = key(
+        "How a speech model's tokens become text.", TranscriptionSection()
+    )
     evaluation: EvaluationSection = key(
         "How accuracy is judged on your own data.", EvaluationSection()
     )

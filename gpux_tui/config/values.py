@@ -67,7 +67,7 @@ _DTYPE_ALIASES = {
 # These are the keys of TensorRT's shape profile.
 PROFILES = ("min_shapes", "opt_shapes", "max_shapes")
 # A column of a data file has one of these roles.
-ROLES = ("text", "text_pair", "image", "label")
+ROLES = ("text", "text_pair", "image", "audio", "label")
 # These are in the order in which Pillow numbers them.
 RESAMPLINGS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming", "opencv_linear")
 POOLINGS = ("mean", "cls", "max", "last", "weighted_mean", "mean_sqrt_len")
@@ -243,6 +243,7 @@ Alignment = Annotated[str, _one_of(("center", "top_left"))]
 LayoutName = Annotated[str, _one_of(list(DETECTION_LAYOUTS))]
 PaddingSide = Annotated[str, _one_of(("right", "left"))]
 Alpha = Annotated[str, _one_of(("white", "drop"))]
+Normalizer = Annotated[str, _one_of(("auto", "english", "basic", "none"))]
 Resample = Annotated[str, _one_of(RESAMPLINGS)]
 TaskName = Annotated[str, AfterValidator(read_task), WithJsonSchema(_TASK_SCHEMA)]
 MetricName = Annotated[str, _one_of(METRICS)]

@@ -15,6 +15,7 @@ _USUAL_NAMES = {
     "text": ("sentence", "review", "content", "query", "question", "premise", "message"),
     "text_pair": ("sentence2", "text2", "question2", "document", "passage", "hypothesis"),
     "image": ("path", "file", "filename", "picture", "img"),
+    "audio": ("wav", "recording", "clip", "file", "path"),
     "label": ("class", "target", "sentiment", "score", "category", "species"),
 }
 _PANDAS_INDEXES = ("Unnamed: 0", "__index_level_0__")

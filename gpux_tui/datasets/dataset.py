@@ -27,10 +27,18 @@ from gpux_tui.datasets.json_arrays import lists_objects
 from gpux_tui.datasets.lines import file_version
 from gpux_tui.datasets.modalities import Modality
 from gpux_tui.datasets.opening import TABLE_SUFFIXES, is_folder_of_inputs, open_table
+from gpux_tui.datasets.recordings import (
+    metadata_table,
+    recordings_in,
+    require_recordings,
+    transcript_beside,
+)
 from gpux_tui.datasets.tables import Table, TableRecord
+from gpux_tui.inputs.audio.feeds import takes_audio
 from gpux_tui.inputs.items import Item, row_shape
 from gpux_tui.inputs.sources import files_in
 from gpux_tui.inputs.text.feeds import reads_text
+from gpux_tui.model.signature.audio import waveform_input
 from gpux_tui.project.project import Project
 
 
@@ -129,6 +137,9 @@ def names_data(project: Project, typed: str) -> bool:
 
 def input_files(project: Project, path: Path) -> list[Path]:
     """Return the inputs in a folder. A detector's are the images, and not the labels among them."""
+    may_take_audio = takes_audio(project) or waveform_input(project.model.inputs)
+    if may_take_audio and not project.task_code and (recordings := recordings_in(path)):
+        return recordings
     if not project.task_entry.labels_boxes:
         return files_in(path)
     if path.is_dir():
@@ -156,12 +167,13 @@ def sample(count: int, max_chosen: int) -> Sequence[int]:
 def _open_for_task(
     project: Project, modalities: Mapping[str, Modality], path: Path, named: Mapping[str, str]
 ) -> Table:
-    roles = [role for role in roles_of(project) if role != "image" or role in modalities]
+    file_roles = ("image", "audio")
+    roles = [role for role in roles_of(project) if role not in file_roles or role in modalities]
     names = [named.get(role, role) for role in roles]
     names += project.config.evaluation.columns.values()
     # The name for an input may list several columns.
     wanted = [fold(part) for name in names for part in name.split(",") if part]
-    lone_role = "text" if "text" in modalities else "image"
+    lone_role = next((role for role in ("text", "audio") if role in modalities), "image")
     tag_column = None
     if modalities.get("label") is Modality.SPANS:
         tag_column = named.get("label", "")
@@ -189,6 +201,10 @@ class Dataset:
             raise InputError(cause, "Set a limit of at least 1 row.")
         is_stored_data = stored_path is not None and path.resolve() == stored_path.resolve()
 
+        self._has_transcripts = modalities.get("label") is Modality.TEXT
+        if "audio" in modalities:
+            path = metadata_table(path) or path
+        self._project = project
         self.path = path
         self.limit = request.limit
         if is_stored_data and not whole:
@@ -232,7 +248,11 @@ class Dataset:
         return "label" in named
 
     def _list_files(self) -> list[Path]:
-        return files_in(self.path)
+        if self._has_transcripts:
+            return require_recordings(self.path)
+        if self._project.task_entry.labels_boxes:
+            return files_in(self.path)
+        return input_files(self._project, self.path)
 
     def _find_columns(
         self,
@@ -267,7 +287,9 @@ class Dataset:
         relative = file.relative_to(self.path)
         label = relative.parts[0] if len(relative.parts) > 1 else None
         cells = {"file": relative.as_posix()}
-        if self._has_class_folders:
+        if self._has_transcripts:
+            label = transcript_beside(file)
+        elif self._has_class_folders:
             cells["label"] = label or ""
         place = f"{self.path.name}/{relative.as_posix()}"
         return Row(place, file, cells, label=label, done=(index + 1) / len(self._files))

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpux_tui.base.advice import Advice
 from gpux_tui.base.errors import InputError
-from gpux_tui.base.paths import path_in
+from gpux_tui.base.paths import exists, path_in
 from gpux_tui.base.text import listing, plural
 from gpux_tui.datasets.boxes.cells import ObjectsCell
 from gpux_tui.datasets.cells import fold, is_blank, is_list, is_number
@@ -18,7 +18,7 @@ from gpux_tui.datasets.columns import Columns, column_setting
 from gpux_tui.datasets.modalities import Modality
 from gpux_tui.datasets.spans import SpanCells, as_list
 from gpux_tui.datasets.tables import Table
-from gpux_tui.inputs.items import EmbeddedImage, Item, row_size
+from gpux_tui.inputs.items import EmbeddedFile, Item, row_size
 from gpux_tui.inputs.json_text import parse_json
 from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.model.types import Port
@@ -27,6 +27,9 @@ from gpux_tui.project.project import Project
 Cells = Mapping[str, Any]
 _Reader = Callable[[Cells], Item]
 _SPAN_COLUMNS = ("entities", "spans", "ner_tags", "tags", "labels")
+# NeMo's manifests, the hub's data sets and Common Voice have these columns.
+_AUDIO_COLUMNS = ("audio_filepath", "file_name", "path", "file")
+_TRANSCRIPT_COLUMNS = ("text", "transcript", "transcription", "sentence")
 _MIN_PIXEL_COLUMNS = 8  # This applies to an image of no fixed size.
 
 
@@ -42,15 +45,15 @@ def _text(name: str, cells: Cells) -> str:
     return str(cell)
 
 
-def image_in(table: Table, name: str, cells: Cells) -> Path | EmbeddedImage:
-    """Read a path, an image's bytes, or the object with both that the hub's data sets have."""
+def file_in(table: Table, name: str, cells: Cells) -> Path | EmbeddedFile:
+    """Read a path, a file's bytes, or the object with both that the hub's data sets have."""
     cell = cells.get(name)
     path = None
     if isinstance(cell, dict) and cell.keys() & {"bytes", "path"}:
         path = cell.get("path")
         cell = cell.get("bytes") or path
     if isinstance(cell, bytes):
-        return EmbeddedImage.of(str(path or f'in "{name}"'), cell)
+        return EmbeddedFile.of(str(path or f'in "{name}"'), cell)
     written = _text(name, {name: cell}).strip().replace("\\", "/")
     return path_in(table.folder, written)
 
@@ -107,9 +110,12 @@ class ItemReader:
         self._has_boxes = modalities.get("label") is Modality.BOXES
         if self._has_boxes and "label" not in columns.named:
             columns.label = columns.find("objects")
+        if modalities.get("label") is Modality.TEXT:
+            columns.label = columns.find("label", *_TRANSCRIPT_COLUMNS)
         self.declared_classes = table.declared_classes(columns.label) if columns.label else []
         self.assumption = ""  # This says what had to be assumed, if anything.
-        self.item = self._text_reader() or self._image_reader() or self._tensor_reader()
+        raw_reader = self._text_reader() or self._image_reader() or self._audio_reader()
+        self.item = raw_reader or self._tensor_reader()
         self.input_columns = columns.used - {columns.label}
 
     def _label_cell(self, cells: Cells) -> Any:
@@ -164,6 +170,21 @@ class ItemReader:
         if not name and len(declared) == 1:
             name = self._columns.find("image", *declared)
         return partial(self._image, name) if name else None
+
+    def _audio_reader(self) -> _Reader | None:
+        if "audio" not in self._modalities:
+            return None
+        name = self._columns.find("audio", *_AUDIO_COLUMNS)
+        if not name and not self._columns.find(self._project.model.inputs[0].name):
+            raise self._columns.lacking("audio")
+        return partial(self._recording, name) if name else None
+
+    def _recording(self, name: str, cells: Cells) -> Item:
+        file = file_in(self._table, name, cells)
+        if not isinstance(file, Path) or exists(file):
+            return file
+        in_clips = self._table.folder / "clips" / file.name  # Common Voice keeps them there.
+        return in_clips if exists(in_clips) else file
 
     def _tensor_reader(self) -> _Reader:
         ports = self._project.model.inputs
@@ -251,7 +272,7 @@ class ItemReader:
         if is_list(cell) or (isinstance(cell, str) and cell.lstrip().startswith("[")):
             port = self._project.model.inputs[0]
             return {port.name: self._values(cells, port, [name])}
-        return image_in(self._table, name, cells)
+        return file_in(self._table, name, cells)
 
     def _value(self, cells: Cells, port: Port, name: str) -> Any:
         if name not in cells:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gpux_tui.base.value_store import ValueStore
 from gpux_tui.datasets.cells import cell_size
-from gpux_tui.inputs.items import EmbeddedImage, Item
+from gpux_tui.inputs.items import EmbeddedFile, Item
 from gpux_tui.inputs.rows import RowItem
 
 _MIN_STORED_SIZE = 32  # Fewer values take no more memory than a reference to them.
@@ -44,8 +44,8 @@ class ItemStore:
 
     def keep(self, item: Item | None) -> Any:
         """Return an item that gives the same example, and takes little memory."""
-        if isinstance(item, EmbeddedImage):
-            return EmbeddedImage(item.name, self._store(item.read()))
+        if isinstance(item, EmbeddedFile):
+            return EmbeddedFile(item.name, self._store(item.read()))
         if isinstance(item, RowItem):
             return replace(item, cells=self.keep(item.cells), usual=self.keep(item.usual))
         if isinstance(item, dict) and cell_size(item) >= _MIN_STORED_SIZE * len(item):

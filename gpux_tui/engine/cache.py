@@ -1,6 +1,6 @@
 """A decoder's key-value cache, and the runs that add tokens to it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,11 @@ class Cache:
         self.tokens: list[int] = []
         self._run = run
         self._past = self._zeros(0)
+        self._attended: dict[str, Any] = {}
+
+    def attend_to(self, encoded: dict[str, np.ndarray]) -> None:
+        """Give every later run these inputs, which come from an encoder."""
+        self._attended = self._zeros(0, self.decoder.from_first_run) | encoded
 
     def shared_with(self, prompt: Sequence[int]) -> int:
         """Return how many of the prompt's first tokens are cached, and so need no run.
@@ -81,7 +86,10 @@ class Cache:
 
     def _step(self, tokens: Sequence[int]) -> np.ndarray:
         """Run the model once on these tokens, keep its keys and values, and return its logits."""
-        outputs = self._run(self._feeds(tokens) | self._past)
+        outputs = self._run(self._feeds(tokens) | self._past | self._attended)
+        if not self.tokens:
+            for name, output in self.decoder.from_first_run.items():
+                self._attended[name] = outputs[output]
         self._past = {name: outputs[present] for name, present in self.decoder.presents.items()}
         return np.asarray(outputs[self.decoder.logits])
 
@@ -108,11 +116,11 @@ class Cache:
             feeds[decoder.switch] = np.array([start > 0])
         return feeds
 
-    def _zeros(self, length: int) -> dict[str, np.ndarray]:
-        """Return the tensors of a cache with `length` positions, filled with zeros."""
+    def _zeros(self, length: int, names: Iterable[str] | None = None) -> dict[str, np.ndarray]:
+        """Return the cache's tensors, or the named ones, with `length` positions of zeros."""
         tensors = {}
-        for name, template in self.decoder.shapes.items():
-            shape = [length if size < 0 else size for size in template]
+        for name in self.decoder.presents if names is None else names:
+            shape = [length if size < 0 else size for size in self.decoder.shapes[name]]
             tensors[name] = np.zeros(shape, self.decoder.dtypes[name])
         return tensors
 

@@ -1,11 +1,17 @@
 """The description of a session that a worker is asked to load."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 CPU = "CPUExecutionProvider"
 ONNX_RUNTIME = ".onnx_runtime"
 # With this session entry, threads spin during a run and sleep as soon as it ends.
 STOP_SPINNING = {"session.force_spinning_stop": "1"}
+# Besides its features, a run of Whisper may get the tokens that its text starts with.
+PROMPT_INPUT = "decoder_input_ids"
+DETECT_LANGUAGE = -1  # In a prompt, this stands for the token of the likeliest language.
+# It may also get the tokens to decode, whatever it hears, so that every run does the same work.
+FORCED_INPUT = "forced_ids"
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,30 @@ class Decoder:
     has_all_logits: bool  # A run gives logits for every token, and not only for its last.
     rope_switch: int | None = None  # Past this length, every token has other rotary factors.
     min_capacity: int = 0  # A buffer needs room for this many tokens, however short the text.
+    # Each of these inputs maps to the encoder's output that feeds it in every run.
+    from_encoder: dict[str, str] = field(default_factory=dict)
+    # Each of these inputs maps to the decoder's own output whose first value feeds it from then on.
+    from_first_run: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class WhisperTokens:
+    """The tokens that steer Whisper's decoder."""
+
+    prompt: list[int]  # A run that is given no prompt has this one.
+    start: int
+    end: int  # Every token of text has a lower id.
+    no_speech: int
+    no_timestamps: int
+    languages: list[int]
+    suppressed: list[int]
+    suppressed_first: list[int]
+    latest_first_timestamp: int  # This counts from the timestamp of 0 s.
+    max_length: int  # This counts the prompt too.
+
+    @property
+    def first_timestamp(self) -> int:
+        return self.no_timestamps + 1
 
 
 @dataclass(frozen=True)
@@ -67,6 +97,20 @@ class SessionSpec:
     input_names: list[str] = field(default_factory=list)
     output_names: list[str] = field(default_factory=list)
     title: str = "the model"  # Messages call the file this.
+    # With these two, the model is an encoder, and the session runs it with this decoder.
+    decoder_part: "SessionSpec | None" = None
+    whisper: WhisperTokens | None = None
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "SessionSpec":
+        """Undo `dataclasses.asdict`."""
+        spec = cls(**fields)
+        if spec.decoder:
+            spec = replace(spec, decoder=Decoder(**fields["decoder"]))
+        if spec.decoder_part:
+            part = cls.from_dict(fields["decoder_part"])
+            spec = replace(spec, decoder_part=part, whisper=WhisperTokens(**fields["whisper"]))
+        return spec
 
     def with_names(self, title: str, inputs: list[str], outputs: list[str]) -> "SessionSpec":
         """Return a copy that knows its file's name, and the ONNX model's inputs and outputs."""

@@ -18,11 +18,12 @@ from . import wire
 from .backends import Backend, backend_module
 from .backends.programs import explained
 from .cache import Cache
+from .encoder_decoder import EncoderDecoder
 from .fair_lock import FairLock
 from .filled_runs import FilledRuns
 from .generation import Generation
 from .scoring import score
-from .spec import ONNX_RUNTIME, Decoder, SessionSpec
+from .spec import ONNX_RUNTIME, SessionSpec
 from .workload import RepeatedRuns, SliceTimer, Workload
 
 # This is more than a target can have streams. Threads start only when they are needed.
@@ -41,6 +42,15 @@ def _stop_preempting() -> None:
         for thread in threading.enumerate():
             with contextlib.suppress(OSError):
                 os.sched_setscheduler(thread.native_id or 0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def _load_backend(spec: SessionSpec) -> Backend:
+    backend: Backend = backend_module(spec.backend).load(spec)
+    if spec.decoder:
+        backend.decoder = spec.decoder
+    if spec.decoder_part and spec.whisper:
+        return EncoderDecoder(backend, _load_backend(spec.decoder_part), spec.whisper)
+    return backend
 
 
 def _token_batches(steps: Iterator[int | None], lock: FairLock) -> Iterator[list[list[int]]]:
@@ -87,14 +97,12 @@ class Operations:
             return np.frombuffer(backend_module(backend).probe_model(weight), np.uint8)
 
     def load(self, spec: dict[str, Any]) -> dict[str, Any]:
-        session_spec = SessionSpec(**spec)
+        session_spec = SessionSpec.from_dict(spec)
         if session_spec.shares_cores:
             _stop_preempting()
         number = next(self._session_numbers)
-        session = backend_module(session_spec.backend).load(session_spec)
+        session = _load_backend(session_spec)
         self.sessions[number] = session
-        if session_spec.decoder:
-            session.decoder = Decoder(**spec["decoder"])  # It arrived as a dict.
         return {
             "session": number,
             "pid": os.getpid(),  # On Windows, the process that was started is only a launcher.
@@ -111,6 +119,14 @@ class Operations:
         started = time.perf_counter()
         outputs = backend.run(feeds, timeout)
         return {"outputs": outputs, "ms": (time.perf_counter() - started) * 1000}
+
+    def take_part_times(self, session: int) -> dict[str, int]:
+        return self.sessions[session].take_part_times()
+
+    def decoder_inputs(self, session: int, feeds: dict[str, Any], one_step: bool) -> dict[str, Any]:
+        backend = self.sessions[session]
+        assert isinstance(backend, EncoderDecoder)
+        return backend.decoder_inputs(feeds, one_step)
 
     def stage(self, session: int, kind: str, **attributes: Any) -> None:
         workload = _WORKLOADS[kind](**attributes)

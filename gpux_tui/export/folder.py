@@ -26,7 +26,7 @@ from gpux_tui.providers.probe import probe_environment
 from gpux_tui.providers.targets import AUTO, CPU_TARGET, Target
 from gpux_tui.providers.translation import precision_of
 from gpux_tui.serve.inference.held_files import with_usable_input
-from gpux_tui.session.plans import finished_model, settled
+from gpux_tui.session.planning import finished_model, settled
 from gpux_tui.session.resolve import resolve
 from gpux_tui.session.saturation import safe_anywhere
 from gpux_tui.tasks.layers import load_layer

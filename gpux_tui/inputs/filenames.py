@@ -29,8 +29,28 @@ IMAGE_SUFFIXES = (
     ".pnm",
     ".jp2",
 )
+AUDIO_SUFFIXES = (
+    ".wav",
+    ".flac",
+    ".mp3",
+    ".ogg",
+    ".oga",
+    ".opus",
+    ".m4a",
+    ".m4b",
+    ".mp4",
+    ".aac",
+    ".webm",
+    ".mka",
+    ".aiff",
+    ".aif",
+    ".wma",
+    ".amr",
+    ".caf",
+    ".sph",
+)
 INPUT_SUFFIXES = (".json", ".npy", ".npz", ".txt", *IMAGE_SUFFIXES)
-_OTHER_DATA = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".pdf", ".wav", ".mp3", ".heic")
+_OTHER_DATA = (".csv", ".tsv", ".jsonl", ".parquet", ".xlsx", ".pdf", ".heic", *AUDIO_SUFFIXES)
 # This matches the start of a path, such as ./a, ../a, ~/a, /a or C:/.
 _PATH_START = re.compile(r"(\.\.?|~)?[/\\]\w|[A-Za-z]:[/\\]")
 _MAX_NAME_LENGTH = 1024

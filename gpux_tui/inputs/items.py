@@ -14,6 +14,7 @@ import numpy as np
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
+from gpux_tui.inputs.audio.feeds import encode_audio, takes_audio
 from gpux_tui.inputs.casting import Feeds, as_array
 from gpux_tui.inputs.rows import RowItem
 from gpux_tui.inputs.sources import (
@@ -44,25 +45,25 @@ _MAX_DESCRIBED_VALUES = 16
 
 @dataclass(frozen=True)
 class Upload:
-    """An image from a client of the server. It is only ever read as an image."""
+    """A file from a client of the server. It is only ever read as an image or as audio."""
 
     name: str
     content: bytes
 
 
 @dataclass(frozen=True, slots=True)
-class EmbeddedImage:
-    """An image inside a data file. Its bytes may wait on disk until they are read."""
+class EmbeddedFile:
+    """An image or a recording inside a data file. Its bytes may wait on disk until needed."""
 
     name: str
     read: Callable[[], bytes]
 
     @classmethod
-    def of(cls, name: str, content: bytes) -> "EmbeddedImage":
+    def of(cls, name: str, content: bytes) -> "EmbeddedFile":
         return cls(name, lambda: content)
 
 
-Item = Text | Path | bytes | Upload | EmbeddedImage | RowItem | Mapping[str, Any]
+Item = Text | Path | bytes | Upload | EmbeddedFile | RowItem | Mapping[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,8 +142,9 @@ def items_in(project: Project, given: Any) -> list[Item]:
     if texts := given_texts(project, given):
         return list(texts)
     if isinstance(given, Mapping):
-        if list(given) == ["image"] and isinstance(given["image"], str | Path):
-            return [project.find_file(str(given["image"]))]
+        for kind in ("image", "audio"):
+            if list(given) == [kind] and isinstance(given[kind], str | Path):
+                return [project.find_file(str(given[kind]))]
         return rows_of(project, given)
     if isinstance(given, str):
         return [given if ports[0].may_hold_ids or reads_text(project) else Path(given)]
@@ -205,7 +207,7 @@ def describe_item(item: Item | None) -> str:
         return " ⇄ ".join(item)
     if isinstance(item, Mapping):
         return " ".join(map(_describe_values, item.values())).strip()
-    if isinstance(item, Path | EmbeddedImage):
+    if isinstance(item, Path | EmbeddedFile):
         return item.name
     if isinstance(item, RowItem):
         return item.describe()
@@ -239,11 +241,14 @@ def _feeds_of(project: Project, item: Item, job: Job) -> Feeds:
 
 def _example_of(project: Project, item: Item, job: Job) -> Example:
     """The example of an image has its `ImageFit` as the context."""
-    if isinstance(item, EmbeddedImage):
+    if isinstance(item, EmbeddedFile):
         item = Upload(item.name, item.read())
     if isinstance(item, Path | bytes):
         item = followed(project, item)
-    if isinstance(item, Upload):
+    fit = None
+    if isinstance(item, Upload) and takes_audio(project):
+        feeds = encode_audio(project, item.content, job)
+    elif isinstance(item, Upload):
         from gpux_tui.inputs.images import encode_upload
 
         feeds, fit = encode_upload(project, item.content, item.name, job)

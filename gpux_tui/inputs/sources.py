@@ -12,6 +12,7 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.files import require_file
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import exists, path_in
+from gpux_tui.inputs.audio.feeds import encode_audio, takes_audio
 from gpux_tui.inputs.casting import Feeds, cast_inputs, parse_json
 from gpux_tui.inputs.contents import (
     ARRAY_SIGNATURES,
@@ -20,7 +21,7 @@ from gpux_tui.inputs.contents import (
     read_piped_input,
     read_text_file,
 )
-from gpux_tui.inputs.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES, named_file
+from gpux_tui.inputs.filenames import AUDIO_SUFFIXES, IMAGE_SUFFIXES, INPUT_SUFFIXES, named_file
 from gpux_tui.inputs.rows import content_row, file_row, given_row, text_row
 from gpux_tui.inputs.task_file import has_own_preprocess, preprocess_row
 from gpux_tui.inputs.text.feeds import encode_texts, given_texts, reads_text, takes_text
@@ -100,8 +101,8 @@ def read_typed(project: Project, typed: str, job: Job | None, words_are_text: bo
     if words_are_text and _starts_with_mention_or_tag(project, stripped):
         return typed
     # A photo may have a name such as "[2024] Rome.jpg".
-    names_image = stripped[-MAX_PATH_LENGTH:].lower().endswith(IMAGE_SUFFIXES)
-    if not names_image and _looks_like_json(project, stripped.removeprefix(_BYTE_ORDER_MARK)):
+    names_file = stripped[-MAX_PATH_LENGTH:].lower().endswith(IMAGE_SUFFIXES + AUDIO_SUFFIXES)
+    if not names_file and _looks_like_json(project, stripped.removeprefix(_BYTE_ORDER_MARK)):
         return _parse_typed_json(project, stripped)
     if words_are_text and _is_plain_word(stripped) and reads_text(project):
         if job and stripped and exists(project.find_file(stripped)):
@@ -202,6 +203,9 @@ def from_file(project: Project, path: Path, job: Job | None = None) -> Feeds:
     job = job or Job()
     if _is_for_task_file(project, path, job):
         return preprocess_row(project, file_row(path), job).feeds
+    if _holds_audio(project, path):
+        with naming(path):
+            return encode_audio(project, path, job)
     suffix: str | None = path.suffix.lower()
     if suffix not in INPUT_SUFFIXES:
         with path.open("rb") as file:
@@ -209,7 +213,7 @@ def from_file(project: Project, path: Path, job: Job | None = None) -> Feeds:
     with naming(path):
         if suffix is None:
             raise InputError(
-                "It is not JSON, a NumPy array or an image.",
+                "It is not JSON, a NumPy array, an image or audio.",
                 "Convert it to one of those formats; a text file must end in .txt.",
             )
         if suffix in IMAGE_SUFFIXES:
@@ -247,6 +251,8 @@ def from_piped(project: Project, content: bytes, job: Job | None = None) -> Feed
     is_binary = suffix != ".npy" and (suffix in IMAGE_SUFFIXES or b"\0" in header)
     if is_binary and has_own_preprocess(project, job or Job()):
         return preprocess_row(project, content_row(content), job or Job()).feeds
+    if _holds_audio(project, content):
+        return encode_audio(project, content, job or Job())
     is_for_text = reads_text(project)
     # Some image formats start with plain letters, and so may a sentence.
     may_be_sentence = is_for_text and header.isascii()
@@ -280,9 +286,24 @@ def texts_in(project: Project, source: Path | bytes) -> list[Text] | None:
     return None if _looks_like_file_name(text) else [text]
 
 
+def holds_tensors(source: Path | bytes) -> bool:
+    if isinstance(source, Path):
+        return source.suffix.lower() in (".json", ".npy", ".npz")
+    return source.startswith((*ARRAY_SIGNATURES, b"{", b"["))
+
+
+def _holds_audio(project: Project, source: Path | bytes) -> bool:
+    if isinstance(source, bytes):
+        is_binary = b"\0" in source[:_HEADER_BYTES]
+        is_wav = source.startswith(b"RIFF") and source[8:12] == b"WAVE"
+        return is_wav or (takes_audio(project) and is_binary and not holds_tensors(source))
+    is_named_so = source.suffix.lower() in AUDIO_SUFFIXES
+    return is_named_so or (takes_audio(project) and source.suffix.lower() not in INPUT_SUFFIXES)
+
+
 def holds_image(project: Project, source: Path | bytes) -> bool:
     """Return whether a file or some bytes would be read as an image by `preprocessing`."""
-    if project.task_code:
+    if project.task_code or takes_audio(project):
         return False
     if isinstance(source, bytes):
         return not reads_text(project) and _is_image(source)
@@ -361,10 +382,14 @@ def files_in(folder: Path) -> list[Path]:
     return files
 
 
-def _input_files(folder: Path) -> Iterator[Path]:
+def visible_files(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.rglob("*")):
         is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if is_hidden or not path.is_file():
-            continue
+        if not is_hidden and path.is_file():
+            yield path
+
+
+def _input_files(folder: Path) -> Iterator[Path]:
+    for path in visible_files(folder):
         if path.suffix.lower() in INPUT_SUFFIXES or _is_image(path):
             yield path

@@ -82,6 +82,7 @@ class Model:
         inputs = [info for info in proto.graph.input if info.name not in weights]
         self.inputs = [_port(info, head_sizes.get(info.name)) for info in inputs]
         self.outputs = [_port(info) for info in proto.graph.output]
+        self.parts: dict[str, Model] = {}  # A model that is one graph has none.
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"

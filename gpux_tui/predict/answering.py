@@ -16,10 +16,11 @@ from gpux_tui.batching.policy import BatchPolicy, Run, token_budget, value_count
 from gpux_tui.batching.trial import BatchTrial, TrialResult
 from gpux_tui.datasets.cells import cell_size
 from gpux_tui.datasets.dataset import Row
-from gpux_tui.inputs.items import Item
+from gpux_tui.inputs.items import Item, describe_item
 from gpux_tui.inputs.text.feeds import reads_text, takes_tokens
 from gpux_tui.inputs.text.tokenizer_files import hold_tokenizer
 from gpux_tui.inputs.text.tokenizing import Cuts
+from gpux_tui.predict.lone_items import map_in_streams
 from gpux_tui.predict.window import Batch, PendingItem, Window
 from gpux_tui.project.project import Project
 from gpux_tui.session.plans import Plan
@@ -52,6 +53,9 @@ class Answered(NamedTuple):
         if self.row.place:
             return f"{self.row.place}: " + str(self.error)
         return str(self.error)
+
+
+_Groups = Generator[list[Answered], None, None]
 
 
 class _StartedWindow(NamedTuple):
@@ -215,6 +219,12 @@ class Answerer:
         rows_per_stream = math.ceil(len(requests) / self._streams)
         return replace(self.trial.policy, max_rows=min(self.trial.policy.max_rows, rows_per_stream))
 
+    def _count_stall(self, error: GpuxError) -> None:
+        if isinstance(error, RunTimeout | WorkerDied):
+            self._stalls += 1
+        if self._stalls >= _MAX_STALLS:
+            raise error
+
     def _run_batch(self, batch: Batch) -> list[_Outcome]:
         """A batch that fails is halved, until the rows at fault are alone."""
         try:
@@ -222,10 +232,7 @@ class Answerer:
         except GpuxError as error:
             if len(batch) > 1:
                 return [outcome for half in batch.halves() for outcome in self._run_batch(half)]
-            if isinstance(error, RunTimeout | WorkerDied):
-                self._stalls += 1
-            if self._stalls >= _MAX_STALLS:
-                raise
+            self._count_stall(error)
             # The frames of a traceback would keep the tensors alive.
             return [(batch, error.with_traceback(None))]
         self._stalls = 0
@@ -286,10 +293,55 @@ class Answerer:
         window.clear()
         return results
 
-    def answer(self, rows: Iterable[Row], title: str = "Answering") -> Iterator[Answered]:
+    def _answer_in_windows(self, rows: Iterable[Row], title: str) -> _Groups:
         with closing(self._started_windows(iter(rows))) as windows:
             for started in windows:
-                results = self._finish_window(started, title)
+                yield self._finish_window(started, title)
+
+    def _answer_row(self, row: Row, job: Job) -> Answered:
+        if row.item is None:
+            return Answered(row, None, InputError(str(row.problem)))
+
+        def say(text: str, fraction: float | None) -> None:
+            share = None
+            if fraction is not None:
+                share = self._share_done + fraction * ((row.done or 1) - self._share_done)
+            job.say(f"{describe_item(row.item)}: {text}".removeprefix(": "), share)
+
+        try:
+            with self.clock.running():
+                prediction = self._task.answer(row.item, self._run, job.with_progress(say))
+        except TaskError:
+            raise
+        except GpuxError as error:
+            self._count_stall(error)
+            return Answered(row, None, error.with_traceback(None))
+        except OSError as error:
+            return Answered(row, None, InputError(explain(error)))
+        self._stalls = 0
+        return Answered(row, prediction)
+
+    def _answer_alone(self, rows: Iterable[Row], title: str) -> _Groups:
+        """The first rows are held back while they all fail, as those of a window would be."""
+        held: list[Answered] = []
+        job = self._job_that_warns_once
+        for result in map_in_streams(self._answer_row, rows, self._streams, job):
+            self._rows_done += 1
+            self._share_done = result.row.done or 0
+            self._job.say(f"{title}: {plural(self._rows_done, 'row')}", result.row.done)
+            held.append(result)
+            if not (self._needs_prediction and result.error) or len(held) == _MAX_WINDOW_ROWS:
+                yield held
+                held = []
+        if held:
+            yield held
+
+    def answer(self, rows: Iterable[Row], title: str = "Answering") -> Iterator[Answered]:
+        answer_in_groups = self._answer_in_windows
+        if self._task.runs_items_alone:
+            answer_in_groups = self._answer_alone
+        with closing(answer_in_groups(rows, title)) as groups:
+            for results in groups:
                 if self._needs_prediction and all(result.error for result in results):
                     raise _nothing_answered(results)
                 self._needs_prediction = False

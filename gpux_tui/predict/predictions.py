@@ -14,7 +14,7 @@ from gpux_tui.base.text import escape_bytes
 from gpux_tui.datasets.cells import fold, json_value
 from gpux_tui.datasets.dataset import Row, names_data
 from gpux_tui.inputs.casting import Feeds
-from gpux_tui.inputs.items import EmbeddedImage, Item, describe_item, items_in
+from gpux_tui.inputs.items import EmbeddedFile, Item, describe_item, items_in
 from gpux_tui.inputs.rows import RowItem, SentFile
 from gpux_tui.predict.answering import Answered, Answerer
 from gpux_tui.project.project import Project
@@ -89,7 +89,7 @@ def runner_for(
     """Open a runner that suits the number of rows, and return it with all of those rows."""
     remaining = iter(rows)
     head = list(itertools.islice(remaining, _MANY_ROWS))
-    file_count = sum(isinstance(row.item, Path | EmbeddedImage) for row in head)
+    file_count = sum(isinstance(row.item, Path | EmbeddedFile) for row in head)
     prepare: Prepare = use_build
     if len(head) == _MANY_ROWS or file_count >= _MANY_FILES:
         prepare = _with_a_stream_per_core

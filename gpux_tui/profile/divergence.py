@@ -31,7 +31,8 @@ from gpux_tui.profile.growth import (
 from gpux_tui.profile.observation import Errors, Observed, observe
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
-from gpux_tui.session.plans import Plan, make_plan
+from gpux_tui.session.planning import make_plan
+from gpux_tui.session.plans import Plan
 from gpux_tui.session.saturation import unsigned_note
 from gpux_tui.workers.session import Outputs
 

@@ -12,7 +12,7 @@ from gpux_tui.project.project import Project, open_location
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.targets import AUTO, Target, parse_target
 from gpux_tui.providers.translation import variant_of
-from gpux_tui.session.plans import make_plan, settled
+from gpux_tui.session.planning import make_plan, settled
 from gpux_tui.session.resolve import resolve, typed_target
 
 _REFERENCE = "cpu"

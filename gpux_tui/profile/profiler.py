@@ -39,7 +39,8 @@ from gpux_tui.project.project import Project
 from gpux_tui.project.protection import protect
 from gpux_tui.providers.targets import Target
 from gpux_tui.session.explanations import explained
-from gpux_tui.session.plans import Plan, make_plan
+from gpux_tui.session.planning import make_plan
+from gpux_tui.session.plans import Plan
 from gpux_tui.session.runner import settled_target
 from gpux_tui.workers.session import PlacedNode, Session
 

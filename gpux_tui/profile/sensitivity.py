@@ -19,7 +19,7 @@ from gpux_tui.providers.targets import (
     layer_name,
 )
 from gpux_tui.providers.translation import saturates_int8, variant_of
-from gpux_tui.session.plans import make_plan, rank_layers, settled
+from gpux_tui.session.planning import make_plan, rank_layers, settled
 from gpux_tui.session.working_inputs import working_inputs
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.variants.recipes import Layer

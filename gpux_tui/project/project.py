@@ -13,7 +13,7 @@ from gpux_tui.base.text import plural
 from gpux_tui.config.checks import Checked, check_config, unreadable
 from gpux_tui.config.image_size import config_at_size
 from gpux_tui.config.resolve import configured_dims, configured_target
-from gpux_tui.config.schema import Config
+from gpux_tui.config.schema import Config, ModelSection, PartSection, PreprocessingSection
 from gpux_tui.config.storage import read_text
 from gpux_tui.config.task_code import TaskCode
 from gpux_tui.config.templates import new_config
@@ -70,6 +70,30 @@ class Project:
             return self
         config = config_at_size(self.config, self.model, self.dims(), size)
         return self if config is self.config else replace(self, config=config)
+
+    def part(self, name: str) -> "Project":
+        """Return one part as a project by itself, which has no task and takes tensors."""
+        config = self.config
+        gpu = config.runtime.gpu
+        own_keys = getattr(gpu, name).model_dump(exclude_none=True)
+        gpu = gpu.model_copy(
+            update={"encoder": PartSection(), "decoder": PartSection(), **own_keys}
+        )
+        changes: dict[str, Any] = {
+            "task": None,
+            "model": ModelSection(source=config.model.source),
+            "outputs": {},
+            "runtime": config.runtime.model_copy(update={"gpu": gpu}),
+        }
+        if name == "decoder":
+            # What the config says of inputs is about the encoder's.
+            changes["model"] = ModelSection(source=str(config.model.decoder))
+            changes["inputs"] = {}
+            changes["preprocessing"] = PreprocessingSection()
+            changes["benchmark"] = config.benchmark.model_copy(
+                update={"dims": {}, "input": None, "data": None}
+            )
+        return replace(self, config=config.model_copy(update=changes), model=self.model.parts[name])
 
     def with_keys(self, section: str, keys: Mapping[str, Any]) -> Self:
         """Return the project with other values for some keys of a section. They are unchecked."""

@@ -19,7 +19,7 @@ from gpux_tui.project.location import Location
 from gpux_tui.project.project import Project, as_project, config_text
 from gpux_tui.tasks.catalogue import is_task_file
 
-_MODELS_KEPT = 2  # One is the saved config's, and the other is the one being typed.
+_MODELS_KEPT = 4  # These are the parts of the saved config's model, and of the one being typed.
 
 
 @dataclass(frozen=True)
@@ -59,9 +59,10 @@ def _named_files(location: Location, config: Config | None, model: Model | None)
     if model:
         files.extend(model.files)
     if config:
-        files.append(path_in(location.folder, config.model.source))
-        if config.runtime.gpu.model:
-            files.append(path_in(location.folder, config.runtime.gpu.model))
+        gpu = config.runtime.gpu
+        originals = (config.model.source, config.model.decoder)
+        stand_ins = (gpu.model, gpu.encoder.model, gpu.decoder.model)
+        files += [path_in(location.folder, name) for name in (*originals, *stand_ins) if name]
     return files
 
 
@@ -103,7 +104,8 @@ class Watcher:
         watched = stamps(_named_files(self.location, checked.config, checked.model))
         watched |= stamps(task_files(self.location, checked.config, checked.task_code))
         if checked.model:
-            watched[checked.model.path] = checked.model.source.version
+            for part in (checked.model, *checked.model.parts.values()):
+                watched[part.path] = part.source.version
         for file, stamp in self._seen.items():
             # While the config cannot be read, the files that it named before are still watched.
             if file in watched or checked.config is None:

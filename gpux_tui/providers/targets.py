@@ -123,6 +123,22 @@ KEYS: dict[str, Callable[[str], Any]] = {
     "io": partial(_read_choice, choices=IO_LOCATIONS),
     "streams": _integer_reader(1, limits.STREAMS),
 }
+PARTS = ("encoder", "decoder")
+# A part of a model may have these keys of its own, as in decoder.variant=int8.
+PART_KEYS = ("model", "variant", "keep", "block")
+DOTTED_KEYS = tuple(f"{part}.{key}" for part in PARTS for key in PART_KEYS)
+
+
+@dataclass(frozen=True)
+class PartKeys:
+    model: str | None = None
+    variant: str | None = None
+    keep: str | None = None
+    block: int | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -148,6 +164,8 @@ class Target:
     io: str | None = None
     streams: int | None = None
     options: Mapping[str, str] = field(default_factory=dict)
+    encoder: PartKeys = PartKeys()
+    decoder: PartKeys = PartKeys()
     # Only a target that the user named, and not a project's file, may load a file that runs code.
     trusted: bool = field(default=False, compare=False)
 
@@ -155,7 +173,8 @@ class Target:
         text = self.provider
         if self.env:
             text += f"@{self.env}"
-        pairs = [(key, as_setting(value)) for key, value in self.settings.items()]
+        settings = self.settings | self.part_settings
+        pairs = [(key, as_setting(value)) for key, value in settings.items()]
         pairs += [(_option_key(name), value) for name, value in self.options.items()]
         if pairs:
             text += ":" + ",".join(f"{key}={_quote(value)}" for key, value in pairs)
@@ -168,13 +187,43 @@ class Target:
         return {key: value for key, value in values.items() if value is not None}
 
     @property
+    def parts(self) -> dict[str, PartKeys]:
+        return {"encoder": self.encoder, "decoder": self.decoder}
+
+    @property
+    def part_settings(self) -> dict[str, Any]:
+        """Give the parts' keys that are set, by names such as decoder.variant."""
+        return {
+            f"{part}.{key}": value
+            for part, keys in self.parts.items()
+            for key, value in keys.settings.items()
+        }
+
+    def with_part(self, part: str, **keys: Any) -> "Target":
+        """Return the target with other values for some keys of one part."""
+        changes: dict[str, Any] = {part: replace(self.parts[part], **keys)}
+        return replace(self, **changes)
+
+    def for_part(self, part: str) -> "Target":
+        """Return the target that runs one part, as if that were a model by itself."""
+        own = self.parts[part]
+        plain = replace(self, encoder=PartKeys(), decoder=PartKeys(), **own.settings)
+        # The keys that the parts share are for whichever of them has a use for them.
+        if not plain.has_step(*INT4):
+            plain = replace(plain, block=own.block)
+        if not plain.has_step(*PRECISION_STEPS) and not plain.precision:
+            plain = replace(plain, data=None)
+        return plain
+
+    @property
     def kept(self) -> list[str]:
         """List the layers that `keep` names."""
         return self.keep.split("+") if self.keep else []
 
     def has_step(self, *steps: str) -> bool:
-        """Tell whether the variant has any of these steps."""
-        variant_steps = (self.variant or "").split("+")
+        """Tell whether the variant, or that of a part, has any of these steps."""
+        variants = (self.variant, self.encoder.variant, self.decoder.variant)
+        variant_steps = "+".join(filter(None, variants)).split("+")
         return any(step in variant_steps for step in steps)
 
     def served(self) -> "Target":
@@ -195,7 +244,7 @@ def as_setting(value: object) -> str:
 
 def _option_key(name: str) -> str:
     """Return the key under which a provider's own option is written."""
-    if name in KEYS or name.startswith(_OPTION_PREFIX):
+    if name in KEYS or name in DOTTED_KEYS or name.startswith(_OPTION_PREFIX):
         return _OPTION_PREFIX + name
     return name
 
@@ -231,9 +280,24 @@ def _split_settings(settings: str, target_text: str) -> Iterator[tuple[str, str]
 
 def _read_value(key: str, value: str) -> Any:
     try:
-        return KEYS[key](value)
+        return KEYS[key.rpartition(".")[2]](value)
     except ValueError as error:
         raise GpuxError(f'{key} cannot be "{shorten(value)}".', str(error)) from error
+
+
+def _refuse_unknown_part_key(key: str) -> None:
+    part, _, _ = key.partition(".")
+    if part in PARTS and key not in DOTTED_KEYS:
+        choices = ", ".join(f"{part}.{name}" for name in PART_KEYS)
+        raise GpuxError(f'A target has no key "{shorten(key)}".', f"Choose from: {choices}.")
+
+
+def with_settings(target: Target, settings: Mapping[str, Any]) -> Target:
+    """Return the target with other values for some keys, which may be those of parts."""
+    for name, value in settings.items():
+        part, _, key = name.rpartition(".")
+        target = target.with_part(part, **{key: value}) if part else replace(target, **{key: value})
+    return target
 
 
 def parse_target(text: str) -> Target:
@@ -245,14 +309,16 @@ def parse_target(text: str) -> Target:
     options: dict[str, str] = {}
     for key, value in _split_settings(settings, text):
         option = key.removeprefix(_OPTION_PREFIX)
-        is_repeated = key in keys if key in KEYS else option in options
+        _refuse_unknown_part_key(key)
+        is_ours = key in KEYS or key in DOTTED_KEYS
+        is_repeated = key in keys if is_ours else option in options
         if is_repeated:
             raise GpuxError(f'The target "{shorten(text)}" sets {key} twice.', "Keep one.")
-        if key in KEYS:
+        if is_ours:
             keys[key] = _read_value(key, value)
         else:
             options[option] = value
-    return Target(provider, env.strip() or None, **keys, options=options)
+    return with_settings(Target(provider, env.strip() or None, options=options), keys)
 
 
 def split_targets(line: str) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 from gpux_tui.base import limits
 from gpux_tui.base.files import read_bounded
 from gpux_tui.base.records import to_json
-from gpux_tui.inputs.items import EmbeddedImage
+from gpux_tui.inputs.items import EmbeddedFile
 from gpux_tui.inputs.text.tokenizing import Text
 from gpux_tui.outputs.summaries import json_ready
 from gpux_tui.serve import paths
@@ -33,7 +33,7 @@ def file_call(path: str, file: Path) -> Call:
     return Call(path, read_bounded(file, limits.JSON_BYTES), content_type, file)
 
 
-def image_call(path: str, image: EmbeddedImage) -> Call:
+def image_call(path: str, image: EmbeddedFile) -> Call:
     content_type = mimetypes.guess_type(image.name)[0] or "application/octet-stream"
     return Call(path, image.read(), content_type)
 

@@ -15,7 +15,7 @@ from gpux_tui.base.text import plural
 from gpux_tui.datasets.dataset import DataRequest, Row, has_several_rows, holds_rows
 from gpux_tui.generation.passages import example_sentences
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES
-from gpux_tui.inputs.items import EmbeddedImage, Item, encode_items, with_text_read
+from gpux_tui.inputs.items import EmbeddedFile, Item, encode_items, with_text_read
 from gpux_tui.inputs.rows import RowItem
 from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.project.project import Project
@@ -112,7 +112,7 @@ def _item_calls(task: AnyTask, item: Item) -> list[Call]:
     [example] = encode_items(task.project, [item], Job())
     if isinstance(item, Path) and is_image_file(item) and takes_image_files(task, route):
         return [file_call(route, item)]
-    if isinstance(item, EmbeddedImage) and takes_image_files(task, route):
+    if isinstance(item, EmbeddedFile) and takes_image_files(task, route):
         return [image_call(route, item)]
     if paths.gives_predictions(route):
         return [json_call(route, example.feeds)]

@@ -86,6 +86,10 @@ def use_build(project: Project, plan: Plan, job: Job) -> Plan:
     """Point the plan at an undamaged build that was made for exactly its conditions, if any."""
     if not project.config.runtime.cache:
         return plan
+    return plan.with_each_piece(lambda piece: _use_build_of_graph(project, piece, job))
+
+
+def _use_build_of_graph(project: Project, plan: Plan, job: Job) -> Plan:
     folders = ProjectFolders(project)
     stores = _stores(folders)
     if not stores:  # The key hashes the model, so it is worked out only if it is needed.

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError, RunError
@@ -39,13 +40,18 @@ def _discard_variant(plan: Plan) -> bool:
     return _discard(folder)
 
 
+def _discard_in_each_piece(plan: Plan, discard: Callable[[Plan], bool]) -> bool:
+    outcomes = [discard(piece) for piece in plan.pieces]
+    return any(outcomes)
+
+
 def discard_after_load(plan: Plan, error: GpuxError) -> bool:
     """Delete the cache that may have made a load fail, and return whether there was one."""
     if not isinstance(error, RunError) or _BAD_FILE.search(error.log):
-        return _discard_variant(plan)
+        return _discard_in_each_piece(plan, _discard_variant)
     if isinstance(error, OutOfMemory):
         return False
-    return _discard_engines(plan)
+    return _discard_in_each_piece(plan, _discard_engines)
 
 
 def discard_after_run(plan: Plan, error: GpuxError) -> bool:
@@ -54,5 +60,5 @@ def discard_after_run(plan: Plan, error: GpuxError) -> bool:
     TensorRT reads the engine of a dynamic model only at its first run.
     """
     if isinstance(error, RunError) and _BAD_ENGINE.search(error.log):
-        return _discard_engines(plan)
+        return _discard_in_each_piece(plan, _discard_engines)
     return False

@@ -12,7 +12,8 @@ from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import Target
 from gpux_tui.session.build_store import use_build
 from gpux_tui.session.damaged_caches import discard_after_load
-from gpux_tui.session.plans import Plan, make_plan
+from gpux_tui.session.planning import make_plan
+from gpux_tui.session.plans import Plan
 from gpux_tui.session.private_copy import PrivateCopy, private_copy
 from gpux_tui.workers.session import Session
 
@@ -32,7 +33,8 @@ def _was_written_in_place(before: Stamp | None, now: Stamp | None) -> bool:
 class SessionFiles:
     """The files that a session is loaded from."""
 
-    versions: Stamps  # The model's own file comes first.
+    paths: list[Path]  # These stand for the plan's files, in the same order.
+    versions: Stamps
     mapped: Stamps  # The session goes on reading this external data, and others may write to it.
     copy: PrivateCopy | None = None
 
@@ -102,9 +104,9 @@ class Loader:
 
     def _uses_stored_build(self, base_plan: Plan, plan: Plan, job: Job) -> bool:
         """Return whether the plan loads a stored build, not the model or a build's draft."""
-        if plan.spec.model == base_plan.spec.model:
+        if plan.files == base_plan.files:
             return False
-        return plan.spec.model == use_build(self._project, base_plan, job).spec.model
+        return plan.files == use_build(self._project, base_plan, job).files
 
     def _start_or_skip_build(self, base_plan: Plan, plan: Plan, job: Job) -> Opened:
         """Start a session. If a stored build does not load, start it from the model itself."""
@@ -114,27 +116,35 @@ class Loader:
             if not self._uses_stored_build(base_plan, plan, job):
                 raise
             cause = error.cause
-        plan = plan.with_files(base_plan.files, optimize=base_plan.spec.optimize)
+        originals = {piece.part: piece for piece in base_plan.pieces}
+
+        def without_build(piece: Plan) -> Plan:
+            original = originals[piece.part]
+            return piece.with_files(original.files, optimize=original.spec.optimize)
+
+        plan = plan.with_each_piece(without_build)
         opened = self._start(plan, self._files_for(plan, job), job)
         job.warn(f"The build does not load, so it is not used. {cause} Rebuild it with: gpux build")
         return opened
 
     def _start(self, plan: Plan, files: SessionFiles, job: Job) -> Opened:
-        session = self._load(plan.with_files(list(files.versions)), job)
+        session = self._load(plan.with_files(files.paths), job)
         return Opened(plan, session, files)
 
     def _files_for(self, plan: Plan, job: Job) -> SessionFiles:
         """Return the plan's files, or a private copy of them if one is wanted and can be made."""
         versions = stamps(plan.files)
+        data_files = [file for piece in plan.pieces for file in piece.files[1:]]
         # An EPContext node names a file of its own, which a copy would lack.
-        if self._hold and plan.spec.data_files and "EPContext" not in plan.model.ops:
+        if self._hold and data_files and "EPContext" not in plan.model.ops:
             try:
-                copy = private_copy(plan.files, job)
+                copy = private_copy([piece.files for piece in plan.pieces], job)
             except GpuxError as error:
                 job.warn(
                     f"The model will stop working if its weights are overwritten. {error.cause}"
                 )
             else:
-                return SessionFiles(stamps(copy.files), mapped={}, copy=copy)
-        data_files = plan.files[1:]
-        return SessionFiles(versions, mapped={file: versions[file] for file in data_files})
+                return SessionFiles(copy.files, stamps(copy.files), mapped={}, copy=copy)
+        return SessionFiles(
+            plan.files, versions, mapped={file: versions[file] for file in data_files}
+        )

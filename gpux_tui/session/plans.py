@@ -1,38 +1,27 @@
 """A target bound to a host, with everything that must be decided before it is loaded."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpux_tui.base.advice import Advice, Command
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import cache_key, content_hash
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import parse_size
 from gpux_tui.config.values import PROFILES
 from gpux_tui.engine.machine.gpus import compute_capabilities
-from gpux_tui.engine.machine.hardware import Hardware, Processor, read_processor
+from gpux_tui.engine.machine.hardware import Hardware
 from gpux_tui.engine.spec import Decoder, SessionSpec
-from gpux_tui.inputs.casting import Feeds
-from gpux_tui.model.guard import ModelGuard
-from gpux_tui.model.reading import Model
-from gpux_tui.model.signature.decoders import find_decoder, read_decoder
-from gpux_tui.model.signature.half_cache import halved_cache_ports
+from gpux_tui.model.signature.decoders import read_decoder
 from gpux_tui.project.project import Project
-from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.dialects import FIRST_WITH_TF32, TF32_SWITCH
-from gpux_tui.providers.machine import choose_environment, probe_named
 from gpux_tui.providers.probe import ProviderState, probe_environment
-from gpux_tui.providers.targets import AUTO, PRECISION_STEPS, Target
-from gpux_tui.providers.translation import halves_blocks, session_spec, variant_of
-from gpux_tui.session.attention import needs_half, refuse_ignored_attention
-from gpux_tui.session.resolve import Resolved, resolve
-from gpux_tui.session.saturation import safe_on
+from gpux_tui.providers.targets import PRECISION_STEPS
+from gpux_tui.providers.translation import session_spec
+from gpux_tui.session.resolve import Resolved
 from gpux_tui.session.shape_ranges import served_shapes
-from gpux_tui.variants.recipes import Ranking
-from gpux_tui.variants.store import Variant, half_variant
 from gpux_tui.workers.environments import Environment
 from gpux_tui.workers.session import Channel, Session
 
@@ -51,6 +40,7 @@ class Plan(Resolved):
     unsigned: bool = False  # Its signed 8-bit weights would saturate here, and were replaced.
     halved: bool = False  # It became float16, since the provider's attention needs that.
     attention_on_cpu: bool = False  # A `Runner` learns this in the first run.
+    parts: Mapping[str, "Plan"] = field(default_factory=dict, kw_only=True)
 
     def load(self, job: Job, channel: Channel | None = None) -> Session:
         job.say(f"Loading on {self.target}")
@@ -104,6 +94,14 @@ class Plan(Resolved):
     def files(self) -> list[Path]:
         """Return the files that are loaded: the artifact, or a build or a copy of it."""
         return [Path(file) for file in (self.spec.model, *self.spec.data_files)]
+
+    @property
+    def pieces(self) -> list["Plan"]:
+        """Return a plan for each graph that is loaded: those of the parts, or else this one."""
+        return [self]
+
+    def with_each_piece(self, change: Callable[["Plan"], "Plan"]) -> "Plan":
+        return change(self)
 
     @property
     def uncached_options(self) -> dict[str, str]:
@@ -180,7 +178,9 @@ class Plan(Resolved):
         """
         option_names = [name for key in PROFILES for name in self.provider.keys.get(key, ())]
         has_profiles = any(name in self.spec.options for name in option_names)
-        if not option_names or has_profiles or self.spec.captures_graph or self.spec.decoder:
+        if not option_names or has_profiles or self.spec.captures_graph:
+            return self
+        if any(piece.spec.decoder for piece in self.pieces):
             return self
         shapes = served_shapes(project, self.model.inputs, max_rows)
         if shapes is None or not all(_fits_in_profile(name) for name in shapes.maximum):
@@ -276,97 +276,3 @@ def with_engine(
     if not folder:
         return plan
     return _translated(plan, {**settings, "cache": folder})
-
-
-# From a target to a plan
-
-
-def _decoder(project: Project, target: Target, model: Model) -> Decoder | None:
-    if not project.task_entry.generates:
-        return None
-    decoder = find_decoder(model)
-    # A provider that compiles the graph has its own attention, which writes a new cache.
-    if decoder and PROVIDERS[target.provider].compiles:
-        return replace(decoder, in_place=False)
-    return decoder
-
-
-def finished_model(
-    project: Project,
-    resolved: Resolved,
-    cpu: Processor,
-    job: Job,
-    dims: Mapping[str, int] | None = None,
-) -> Model:
-    """Return the target's variant, made for this processor, or else its model as it is."""
-    if not variant_of(resolved.target):
-        return resolved.model
-    project = project.at_size(resolved.target.size)
-    variant = Variant(project, resolved.model, resolved.target, project.dims(dims), cpu)
-    model = variant.model(job)
-    return half_variant(model, job) if halves_blocks(resolved.target) else model
-
-
-def bind(
-    project: Project, resolved: Resolved, job: Job, dims: Mapping[str, int] | None = None
-) -> Plan:
-    """Choose the environment, make the variant, and translate the target for that host."""
-    target = resolved.target
-    environment, state = choose_environment(target, job)
-    refuse_ignored_attention(resolved.model, target)
-
-    finished = resolved.model
-    if variant_of(target):  # Only a variant needs to know the host's processor.
-        finished = finished_model(project, resolved, environment.host.hardware().cpu, job, dims)
-    halved = needs_half(finished, target)
-    if halved:
-        finished = half_variant(finished, job)
-    model = safe_on(state, finished, target, job)
-    unsigned = model is not finished
-
-    artifact = resolved.artifact if model is resolved.model else model.files
-    spec = SessionSpec(
-        str(artifact[0]),
-        decoder=_decoder(project, target, model),
-        half_ports=halved_cache_ports(model, project.model),
-    )
-    plan = Plan(target, artifact, model, environment, state, spec, unsigned=unsigned, halved=halved)
-    return with_engine(project, plan, job)
-
-
-def make_plan(
-    project: Project,
-    target: Target,
-    job: Job,
-    dims: Mapping[str, int] | None = None,
-    guard: ModelGuard | None = None,
-) -> Plan:
-    """Resolve and bind a target. A guard is given its files before anything is made from them."""
-    resolved = resolve(project, settled(target, job), job)
-    if guard:
-        guard.add(resolved.artifact)
-    return bind(project, resolved, job, dims)
-
-
-def rank_layers(
-    project: Project, target: Target, inputs: list[Feeds], dims: Mapping[str, int], job: Job
-) -> Ranking:
-    """Rank layers by the error that the target's variant causes in each, on the local CPU."""
-    model = resolve(project, target, job).model
-    variant = Variant(project, model, target, project.dims(dims), read_processor())
-    return variant.rank(inputs, job)
-
-
-def settled(target: Target, job: Job) -> Target:
-    """Return the target, with the first ready provider in place of `auto`."""
-    return alternatives(target, job)[0] if target.provider == AUTO else target
-
-
-def alternatives(target: Target, job: Job) -> list[Target]:
-    """Return the targets that `auto` tries, in order."""
-    ready = probe_named(target.env, job).auto_order(target.env)
-    if not ready:
-        where = f" in the environment {target.env}" if target.env else ""
-        remedy = Advice("See why with: ", Command.LIST_PROVIDERS)
-        raise GpuxError(f"No provider is ready{where}.", remedy)
-    return [replace(target, provider=state.name) for state in ready]

@@ -45,15 +45,18 @@ def _private_folder() -> Iterator[Path]:
 class PrivateCopy:
     """A copy of a model's files. It is deleted when the last reference to it goes."""
 
-    def __init__(self, files: Sequence[Path], job: Job) -> None:
+    def __init__(self, graphs: Sequence[Sequence[Path]], job: Job) -> None:
+        """Each of `graphs` is an ONNX file, followed by its external data."""
+        self.files: list[Path] = []
         with contextlib.ExitStack() as stack:
             folder = stack.enter_context(_private_folder())
-            model_folder = files[0].parent
-            self.files = [folder / file.relative_to(model_folder) for file in files]
-            for file, copy in zip(files, self.files, strict=True):
-                job.say(f"Copying {file.name}")
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(file, copy)
+            for number, files in enumerate(graphs):
+                for file in files:
+                    job.say(f"Copying {file.name}")
+                    copy = folder / str(number) / file.relative_to(files[0].parent)
+                    copy.parent.mkdir(parents=True, exist_ok=True)
+                    shutil.copyfile(file, copy)
+                    self.files.append(copy)
             # The copy is complete, so the folder now lives as long as this object does.
             cleanup = stack.pop_all()
             weakref.finalize(self, cleanup.close)
@@ -64,12 +67,12 @@ _copies: weakref.WeakValueDictionary[_Version, PrivateCopy] = weakref.WeakValueD
 _copying = threading.Lock()
 
 
-def private_copy(files: Sequence[Path], job: Job) -> PrivateCopy:
+def private_copy(graphs: Sequence[Sequence[Path]], job: Job) -> PrivateCopy:
     """Return a copy of the files. Sessions of the same files share it, and so share memory."""
-    version = tuple((file, stamp(file)) for file in files)
+    version = tuple((file, stamp(file)) for files in graphs for file in files)
     with _copying:
         copy = _copies.get(version)
         if copy is None or not all(file.is_file() for file in copy.files):
-            copy = PrivateCopy(files, job)
+            copy = PrivateCopy(graphs, job)
             _copies[version] = copy
         return copy

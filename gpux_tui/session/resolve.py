@@ -1,22 +1,33 @@
 """Resolving a target for a project: its settings and its files, whichever host it runs on."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import require_file
 from gpux_tui.base.jobs import Job
 from gpux_tui.config.image_size import require_resizable
+from gpux_tui.config.speech_checks import check_parts
 from gpux_tui.model.executorch import may_hold_code
+from gpux_tui.model.parts import EncoderDecoderModel
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
-from gpux_tui.providers.targets import AUTO, NEEDS_INPUTS, PRECISION_STEPS, Target, parse_target
+from gpux_tui.providers.targets import (
+    AUTO,
+    NEEDS_INPUTS,
+    PARTS,
+    PRECISION_STEPS,
+    Target,
+    parse_target,
+    with_settings,
+)
 from gpux_tui.providers.translation import check_memory, check_target, lacks_cap, variant_of
 
 # When a target moves to another provider, these keys may go with it.
 _PORTABLE_KEYS = ("threads", "spin", "size")
-_FILE_KEYS = ("arena", "optimize", "model", "variant")
+_FILE_KEYS = ("arena", "optimize", "model", "variant", *PARTS)
 _PRECISION_KEYS = ("keep", "block", "data")
 
 
@@ -27,6 +38,8 @@ class Resolved:
     target: Target
     artifact: list[Path]  # The file that the backend loads comes first, then those it refers to.
     model: Model  # This is the artifact's graph, or the project's if the artifact is not ONNX.
+    part: str | None = field(default=None, kw_only=True)  # It is named if this is one of several.
+    parts: Mapping[str, "Resolved"] = field(default_factory=dict, kw_only=True)
 
     @property
     def provider(self) -> Provider:
@@ -53,6 +66,8 @@ def typed_target(project: Project, text: str) -> Target:
         check_memory(target)
     model = _locate_file(project, target.model)
     data = _locate_file(project, target.data)
+    for part, own in target.parts.items():
+        target = target.with_part(part, model=_locate_file(project, own.model))
     return replace(target, model=model, data=data)
 
 
@@ -94,6 +109,10 @@ def chosen_target(project: Project, text: str | None) -> Target:
         # These keys belong to the config's variant. Its data stays if the new one needs data too.
         data = target.data if override.has_step(*NEEDS_INPUTS) else None
         target = replace(target, keep=None, block=None, data=data)
+    for part, own in override.parts.items():
+        if override.variant or own.variant not in (None, target.parts[part].variant):
+            target = target.with_part(part, variant=None, keep=None, block=None)
+    target = with_settings(target, override.part_settings)
     options = {**target.options, **override.options}
     env = override.env or target.env
     return replace(target, env=env, options=options, trusted=True, **override.settings)
@@ -143,6 +162,15 @@ def _program_files(project: Project, target: Target) -> list[Path]:
     return [path]
 
 
+def _resolve_parts(project: Project, target: Target, job: Job) -> Resolved:
+    parts = {}
+    for name in project.model.parts:
+        resolved = resolve(project.part(name), target.for_part(name), job)
+        parts[name] = replace(resolved, part=name)
+    model = EncoderDecoderModel(parts["encoder"].model, parts["decoder"].model)
+    return Resolved(target, model.files, model, parts=parts)
+
+
 def resolve(project: Project, target: Target, job: Job) -> Resolved:
     """Check a target and find its files, without probing, making or loading anything."""
     provider = PROVIDERS[target.provider]
@@ -150,9 +178,12 @@ def resolve(project: Project, target: Target, job: Job) -> Resolved:
         # A config's cap is for whichever provider has one, and must not rule out the others.
         job.warn(f"{provider.title} has no memory cap, so memory is ignored.")
         target = replace(target, memory=None)
-    check_target(target)
+    check_parts(project.model, target)
     if target.size:
         require_resizable(project.config, project.model, target.size)
+    if project.model.parts:
+        return _resolve_parts(project, target, job)
+    check_target(target)
     if not provider.runs_onnx:
         return Resolved(target, _program_files(project, target), project.model)
     model = read_model(project.path(target.model)) if target.model else project.model

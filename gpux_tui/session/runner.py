@@ -25,7 +25,8 @@ from gpux_tui.session.damaged_caches import discard_after_run
 from gpux_tui.session.loader import Load, Loader, Opened, Prepare
 from gpux_tui.session.misread_inputs import refuse_misread_inputs
 from gpux_tui.session.placement import attention_warning, is_attention_on_cpu
-from gpux_tui.session.plans import Plan, alternatives
+from gpux_tui.session.planning import alternatives
+from gpux_tui.session.plans import Plan
 from gpux_tui.session.resolve import chosen_target, moved_to, named_target
 from gpux_tui.workers.session import Outputs, Session
 

@@ -21,7 +21,7 @@ from gpux_tui.model.signature.random_inputs import left_at_zero
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.session.explanations import explained
-from gpux_tui.session.plans import make_plan
+from gpux_tui.session.planning import make_plan
 from gpux_tui.session.runner import Runner
 from gpux_tui.session.size_search import SEARCH_VERSION, SizeSearch
 from gpux_tui.workers.session import Outputs, Session

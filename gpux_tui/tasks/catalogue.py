@@ -41,6 +41,8 @@ class TaskEntry:
     labels_boxes: bool = False
     # `init` can find the image settings of such a task by trying them on its data.
     tries_settings: bool = False
+    # The items of such a task are recordings, and its model may have a decoder.
+    takes_audio: bool = False
     command: str = "predict"
 
 
@@ -109,6 +111,16 @@ _ENTRIES = (
         labels_boxes=True,
         gives_probabilities=False,
         tries_settings=True,
+    ),
+    TaskEntry(
+        "transcribe",
+        "Transcribe",
+        "/v1/audio/transcriptions",
+        "^WhisperForConditionalGeneration$|ForCTC$",
+        metrics=("wer", "cer"),
+        gives_probabilities=False,
+        sections=("transcription",),
+        takes_audio=True,
     ),
     TaskEntry(
         "generate",

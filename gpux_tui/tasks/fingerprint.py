@@ -11,7 +11,7 @@ import numpy as np
 from gpux_tui.base.files import cache_key, digest
 from gpux_tui.base.version import VERSION
 from gpux_tui.checkpoints.checkpoint import SETTINGS_FILES, settings_folder
-from gpux_tui.inputs.items import EmbeddedImage
+from gpux_tui.inputs.items import EmbeddedFile
 from gpux_tui.inputs.rows import RowItem, SentFile
 from gpux_tui.inputs.text.feeds import takes_tokens
 from gpux_tui.inputs.text.tokenizer_files import hold_tokenizer, tokenizer_folder
@@ -50,7 +50,7 @@ def _stand_in(value: object) -> object:
             return [value.shape, cache_key(_stand_in(value.ravel().tolist()))]
         # Printing an array would be slow, so its bytes are hashed.
         return [value.shape, str(value.dtype), _stand_in(value.tobytes())]
-    if isinstance(value, EmbeddedImage):
+    if isinstance(value, EmbeddedFile):
         return _stand_in(value.read())
     if isinstance(value, bytes):
         return hashlib.sha256(value).hexdigest()

@@ -12,11 +12,13 @@ import numpy as np
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import format_shape, listing, shorten
+from gpux_tui.batching.policy import Run
 from gpux_tui.compare.scores import MetricInfo
 from gpux_tui.datasets.boxes.image_sets import Id
 from gpux_tui.datasets.dataset import DataRequest, Dataset, Row
 from gpux_tui.datasets.modalities import Modality, usual_columns
 from gpux_tui.datasets.spans import Span
+from gpux_tui.engine.spec import WhisperTokens
 from gpux_tui.generation.passages import example_sentences
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.items import Example, Item, items_in, typed_items
@@ -30,6 +32,7 @@ from gpux_tui.tasks.metrics.marks import RowMarks
 from gpux_tui.tasks.metrics.metric import Label, Metric, Prediction
 from gpux_tui.tasks.shown_boxes import NumberedBox, ShownBox
 from gpux_tui.tasks.thresholds import Thresholds, with_thresholds
+from gpux_tui.tasks.transcript import SpeechOptions, Transcript
 from gpux_tui.workers.session import Outputs
 
 # An example with the outputs of its run. They have a batch axis of 1.
@@ -78,6 +81,8 @@ class Task(ABC, Generic[Prediction, Label]):
     runs_user_code = False
     # The examples of such a task have all the rows of a model that takes a fixed number.
     fills_fixed_batch = False
+    # Such a task chooses each run by the one before it, so only `answer` gives its predictions.
+    runs_items_alone = False
     # This is the variant to look at first, where the task has a better one than int8.
     usual_variant: str | None = None
     # This is whether plain static int8 tends to cost more than a few rows can reliably show.
@@ -114,6 +119,13 @@ class Task(ABC, Generic[Prediction, Label]):
         """Return the task with these in place of the config's, or raise if it has no such keys."""
         project = with_thresholds(self.project, given)
         return self if project is self.project else type(self)(project)
+
+    def with_speech(self, options: SpeechOptions) -> Self:
+        """Return the task with these options, or raise if it cannot follow one of them."""
+        if options != SpeechOptions():
+            cause = f"{self.project.name} is not a speech model."
+            raise InputError(cause, "Leave out the language, the prompt and the timestamps.")
+        return self
 
     def require_predictions(self) -> None:
         """Raise an error if the task cannot give one prediction for each item."""
@@ -173,6 +185,15 @@ class Task(ABC, Generic[Prediction, Label]):
             condensed = [(example, self.condense(example, outputs)) for example, outputs in parts]
             return self.postprocess(condensed)
 
+    def answer(self, item: Item, run: Run, job: Job) -> Prediction:
+        """Return an item's prediction, from runs that it shares with no other item."""
+        examples = self.preprocess(item, job)
+        return self.predict([(example, run(example.feeds)) for example in examples])
+
+    def decoder_tokens(self) -> WhisperTokens:
+        """Return what steers the decoder of a model that has parts."""
+        raise NotImplementedError
+
     # Showing a prediction
 
     @abstractmethod
@@ -201,6 +222,10 @@ class Task(ABC, Generic[Prediction, Label]):
     def spans(self, prediction: Prediction) -> list[Span]:
         """Return the parts of the item's text that the prediction marks, in their order."""
         return []
+
+    def transcript(self, prediction: Prediction) -> Transcript | None:
+        """Return the words in the item's audio, with their times."""
+        return None
 
     def boxes(self, prediction: Prediction) -> list[ShownBox]:
         """Return the parts of the item's image that the prediction marks, the best first."""
@@ -264,6 +289,10 @@ class Task(ABC, Generic[Prediction, Label]):
         the model's predictions, which shows how many classes there are.
         """
         return [None] * len(rows)
+
+    def as_label(self, prediction: Prediction) -> Label | None:
+        """Return a label that the reference's prediction can stand for, in data that has none."""
+        return None
 
     def category_ids(self, dataset: Dataset, job: Job) -> dict[int, Id]:
         """Return the data's id for each of the model's classes that the data has."""

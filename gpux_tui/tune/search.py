@@ -15,7 +15,7 @@ from gpux_tui.project.project import Project
 from gpux_tui.providers.machine import choose_environment, probe_machine
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.session.batch_trial import try_batching
-from gpux_tui.session.plans import rank_layers
+from gpux_tui.session.planning import rank_layers
 from gpux_tui.session.runner import Runner, settled_target
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.tune.confirmation import Confirmer

@@ -33,6 +33,7 @@ from gpux_tui.providers.targets import (
 from gpux_tui.providers.translation import saturates_int8, variant_of
 from gpux_tui.tasks.fingerprint import values_key
 from gpux_tui.tasks.opening import task_of
+from gpux_tui.variants.part_inputs import part_inputs
 from gpux_tui.variants.recipes import RECIPE_FILE, Ranking, Recipe
 from gpux_tui.variants.samples import Samples
 
@@ -155,8 +156,11 @@ class Variant:
         target: Target,
         dims: Mapping[str, int],
         cpu: Processor,
+        part: str | None = None,
     ) -> None:
+        """If the project's model has parts, `model` and `target` are those of the named one."""
         self._project = project
+        self._part = part
         self._model = model
         self._target = target
         self._dims = dims
@@ -188,7 +192,8 @@ class Variant:
 
     def _run_calibrated(self, source: _CachedFile, recipe: Recipe, job: Job) -> _CachedFile:
         samples = self._samples(recipe.step)
-        return self._store.run_step(source, recipe, job, samples.feeds(job), samples.key())
+        feeds = part_inputs(self._project, self._part, samples.feeds(job), job)
+        return self._store.run_step(source, recipe, job, feeds, samples.key())
 
     def _with_rounded_weights(self, source: _CachedFile, recipe: Recipe, job: Job) -> Recipe:
         """For GPTQ, add the folder of rounded weights, which serve every choice of kept layers."""
@@ -242,6 +247,7 @@ class Variant:
                 "Name one that does, such as cpu:variant=int8.",
             )
         feeds, feeds_key = self._ranking_inputs(step, inputs, job)
+        feeds = part_inputs(self._project, self._part, feeds, job)
         source = self._apply_steps(earlier_steps, job)
         recipe = self._with_rounded_weights(source, self._recipe(step), job)
         recipe.keep = []

@@ -67,7 +67,7 @@ class Session(AbstractContextManager["Session"]):
         self.stores_inputs = False  # Keeping inputs on the host suits those that will come again.
         self.run_seconds = 0.0  # This is the latest estimate of one run's time.
         self._paused = False
-        host_spec = self._send_files(job)
+        host_spec = self._send_files(spec, job)
         self.channel = channel or Worker(environment)
         try:
             loaded = self.channel.call("load", job, patience, spec=asdict(host_spec))
@@ -83,15 +83,15 @@ class Session(AbstractContextManager["Session"]):
         # These are the shapes that the runtime inferred.
         self.output_shapes: dict[str, list[int]] = loaded["output_shapes"] or {}
 
-    def _send_files(self, job: Job) -> SessionSpec:
+    def _send_files(self, spec: SessionSpec, job: Job) -> SessionSpec:
         """Give the model to the host, and return the spec with the paths that it has there."""
-        spec = self.spec
         files = [Path(file) for file in (spec.model, *spec.data_files)]
         return replace(
             spec,
             model=self.host.give(files, job),
             save_optimized=self._path_on_host(spec.save_optimized),
             profile_prefix=self._path_on_host(spec.profile_prefix),
+            decoder_part=self._send_files(spec.decoder_part, job) if spec.decoder_part else None,
         )
 
     def _path_on_host(self, path: str | None) -> str | None:
@@ -140,6 +140,15 @@ class Session(AbstractContextManager["Session"]):
         if nodes is None:
             return None
         return [PlacedNode(*node) for node in nodes]
+
+    def take_part_times(self, job: Job) -> dict[str, int]:
+        """Return the nanoseconds that each part has run since the last call, if there are parts."""
+        return dict(self._call("take_part_times", job, _QUICK_REQUEST_SECONDS))
+
+    def decoder_inputs(self, feeds: dict[str, Any], one_step: bool, job: Job) -> dict[str, Any]:
+        """Run `EncoderDecoder.decoder_inputs` in the worker."""
+        patience = limits.LOAD_SECONDS
+        return dict(self._call("decoder_inputs", job, patience, feeds=feeds, one_step=one_step))
 
     def stage(self, workload: Workload, job: Job) -> None:
         """Keep a workload in the worker, for `time` to run."""

@@ -15,7 +15,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.build.case_files import case_files
 from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.session.build_store import use_build
-from gpux_tui.session.plans import make_plan
+from gpux_tui.session.planning import make_plan
 
 ROW = "[[1, 2, 3, 4]]"
 

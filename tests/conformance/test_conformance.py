@@ -22,7 +22,7 @@ from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.providers.catalogue import PRECISIONS
 from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import emulated_precision
-from gpux_tui.session.plans import make_plan
+from gpux_tui.session.planning import make_plan
 from gpux_tui.session.runner import Runner
 
 pytestmark = pytest.mark.full

@@ -18,7 +18,7 @@ from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.generation.passages import JUDGING, calibration_passages, read_passages
 from gpux_tui.project.project import open_project
 from gpux_tui.providers.targets import parse_target
-from gpux_tui.session.plans import make_plan
+from gpux_tui.session.planning import make_plan
 from gpux_tui.tasks.metrics.intervals import mean_interval
 from gpux_tui.tune.leaderboard import Leaderboard
 from gpux_tui.tune.options import TuneOptions

@@ -5,7 +5,15 @@ from dataclasses import fields
 from hypothesis import strategies as st
 
 from gpux_tui.providers.catalogue import PRECISIONS, PROVIDERS
-from gpux_tui.providers.targets import AUTO, OPTIMIZE_LEVELS, VARIANT_STEPS, Target
+from gpux_tui.providers.targets import (
+    AUTO,
+    OPTIMIZE_LEVELS,
+    PART_KEYS,
+    PARTS,
+    VARIANT_STEPS,
+    PartKeys,
+    Target,
+)
 
 _LOOK_TYPED = ["0", "007", "1.10", "null", "~", "true", "no", "1e3", "-", "#", "*a", " a "]
 TEXTS = st.text("ab1 ,=:@#'\"\\{}é\n", max_size=8) | st.sampled_from(_LOOK_TYPED)
@@ -29,6 +37,8 @@ _VALUES = {
     "streams": st.integers(1, 256),
     "options": st.dictionaries(st.sampled_from(["a", "threads", "opt.a", "session.x"]), TEXTS),
 }
+_PART = st.fixed_dictionaries({}, optional={key: _VALUES[key] for key in PART_KEYS})
+_VALUES |= dict.fromkeys(PARTS, _PART.map(lambda values: PartKeys(**values)))
 assert {field.name for field in fields(Target)} == {"provider", "trusted", *_VALUES}
 TARGETS = st.fixed_dictionaries(
     {"provider": st.sampled_from([AUTO, *PROVIDERS])}, optional=_VALUES

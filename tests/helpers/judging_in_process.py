@@ -8,7 +8,7 @@ from gpux_tui.accuracy.opening import open_evaluator
 from gpux_tui.base.jobs import Job
 from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.providers.targets import parse_target
-from gpux_tui.session.plans import make_plan
+from gpux_tui.session.planning import make_plan
 
 OTHER = "cpu:threads=1"
 

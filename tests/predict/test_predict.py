@@ -27,7 +27,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.datasets.dataset import Row
 from gpux_tui.predict import answering
 from gpux_tui.providers.targets import CPU_TARGET
-from gpux_tui.session.plans import make_plan
+from gpux_tui.session.planning import make_plan
 from gpux_tui.tasks.opening import open_task
 
 MULTI_LABEL = (2, "{activation: sigmoid}")

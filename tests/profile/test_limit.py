@@ -23,7 +23,7 @@ from gpux_tui.profile.limit.peaks import Peaks, find_peaks
 from gpux_tui.profile.limit.roofline import Limit, judge_step
 from gpux_tui.profile.limit.work import Arithmetic, Work
 from gpux_tui.providers.targets import parse_target
-from gpux_tui.session.plans import make_plan
+from gpux_tui.session.planning import make_plan
 from gpux_widgets.charts import draw
 
 MB = 2**20

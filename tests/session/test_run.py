@@ -20,7 +20,7 @@ from gpux_tui.build.case_records import pack_values, unpack_values
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.session import plans
 from gpux_tui.session.build_store import use_build
-from gpux_tui.session.plans import make_plan
+from gpux_tui.session.planning import make_plan
 from gpux_tui.session.resolve import chosen_target
 from gpux_tui.session.runner import Runner
 

@@ -12,7 +12,7 @@ from gpux_tui.accuracy.limits import Limits
 from gpux_tui.base.jobs import Job
 from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.providers.targets import Target
-from gpux_tui.session.plans import make_plan
+from gpux_tui.session.planning import make_plan
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.tune.options import TuneOptions, apply_options
 from gpux_tui.tune.report import conclusion, describe

@@ -12,7 +12,7 @@ from gpux_tui.base.eviction import evict, lease
 from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.providers.targets import Target
-from gpux_tui.session.plans import make_plan
+from gpux_tui.session.planning import make_plan
 from gpux_tui.variants.store import SIZE_VARIABLE
 
 

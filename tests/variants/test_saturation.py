@@ -18,7 +18,7 @@ from gpux_tui.model.reading import read_model
 from gpux_tui.providers import machine, saturation
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.providers.targets import CPU_TARGET, Target
-from gpux_tui.session.plans import make_plan
+from gpux_tui.session.planning import make_plan
 from gpux_tui.session.saturation import safe_anywhere
 from gpux_tui.variants.unsigned import may_saturate
 

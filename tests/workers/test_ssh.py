@@ -27,7 +27,7 @@ from gpux_tui.bench.benchmark import BenchOptions, benchmark
 from gpux_tui.bench.trial import Trial
 from gpux_tui.engine.remote import link
 from gpux_tui.providers.targets import Target
-from gpux_tui.session.plans import make_plan
+from gpux_tui.session.planning import make_plan
 from gpux_tui.workers.environments import find_environment, list_environments
 from gpux_tui.workers.ssh import command
 from gpux_tui.workers.ssh.errors import connection_error

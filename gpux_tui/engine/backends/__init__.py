@@ -41,6 +41,10 @@ class Backend(ABC):
         """Return an empty key-value cache for one sequence."""
         return Cache(self.decoder, self.run)
 
+    def take_part_times(self) -> dict[str, int]:
+        """Return the nanoseconds that each part has run since the last call, if there are parts."""
+        return {}
+
     def on_its_thread(self, work: Callable[[], T]) -> T:
         """Call `work` on the thread that the runtime needs, or on this one if any will do."""
         return work()

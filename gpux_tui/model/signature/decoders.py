@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import format_shape, listing
@@ -16,7 +17,10 @@ from gpux_tui.model.types import Port, byte_size
 # This limit on the tokens in one run bounds the logits, and lets other requests take a turn.
 _MAX_CHUNK_TOKENS = 256
 _MAX_WHOLE_PROMPT_TOKENS = 1024
-_KNOWN_INPUTS = ("input_ids", "attention_mask", "position_ids", "use_cache_branch")
+_SWITCH = "use_cache_branch"
+_KNOWN_INPUTS = ("input_ids", "attention_mask", "position_ids", _SWITCH)
+_FROM_ENCODER = re.compile("encoder|cross")
+_ENCODER_OUTPUTS = {"encoder_hidden_states": "last_hidden_state"}
 # Each of these kinds of model is recognized by the name of an input.
 _UNSUPPORTED_KINDS = {
     "A speech model": r"input_features|input_values|audio",
@@ -27,6 +31,10 @@ _RECURRENT_STATE = re.compile(r"past.*(conv|recurrent|ssm)")
 _LENGTH_ARITHMETIC = ("Cast", "Gather", "ReduceSum", "Shape", "Sub")
 _ATTENTION_LENGTH_INPUTS = (5, 6)  # These are GroupQueryAttention's.
 _CONVERT_REMEDY = "Export the checkpoint with gpux convert."
+_MERGED_REMEDY = (
+    "Take both parts from one export, with its merged decoder, or export the checkpoint with "
+    "gpux convert."
+)
 
 
 class NoDecoder(GpuxError):
@@ -44,9 +52,51 @@ def unsupported(kind: str) -> NoDecoder:
 def read_decoder(model: Model) -> Decoder:
     """Work out how to generate with a model. Raise NoDecoder, with the reason, if it cannot."""
     _check_kind(model)
-    caches = [port for port in model.inputs if cache_length(port)]
-    inputs = {port.name: port for port in model.inputs if port not in caches}
-    logits = next((port for port in model.outputs if "logits" in port.name), None)
+    return _read_roles(model, model.inputs, model.outputs)
+
+
+def read_decoder_part(decoder: Model, encoder: Model) -> Decoder:
+    """Work out how a decoder gets its encoder's work. Raise NoDecoder if the two do not fit."""
+    attended = [port for port in decoder.inputs if _FROM_ENCODER.search(port.name)]
+    if not attended:
+        raise NoDecoder(
+            f"{decoder.path.name} takes nothing from an encoder.",
+            "Name the checkpoint's decoder in model.decoder, and its encoder in model.source.",
+        )
+    encoder_outputs = {port.name for port in encoder.outputs}
+    own_outputs = {port.name for port in decoder.outputs}
+    is_merged = any(port.name == _SWITCH for port in decoder.inputs)
+    from_encoder = {}
+    from_first_run = {}
+    for port in attended:
+        names = (port.name, _present_name(port.name), _ENCODER_OUTPUTS.get(port.name))
+        if found := next((name for name in names if name in encoder_outputs), None):
+            from_encoder[port.name] = found
+        elif is_merged and _present_name(port.name) in own_outputs:
+            from_first_run[port.name] = _present_name(port.name)
+        else:
+            cause = f'{decoder.path.name} needs "{port.name}", which {encoder.path.name} lacks.'
+            raise NoDecoder(cause, _MERGED_REMEDY)
+    inputs = [port for port in decoder.inputs if port not in attended]
+    if not any(map(cache_length, inputs)):
+        raise NoDecoder(f"{decoder.path.name} has no key-value cache.", _MERGED_REMEDY)
+    outputs = [port for port in decoder.outputs if not _FROM_ENCODER.search(port.name)]
+    roles = _read_roles(decoder, inputs, outputs)
+    shapes = {port.name: _cache_shape(port) for port in attended if port.name in from_first_run}
+    return replace(
+        roles,
+        shapes=roles.shapes | shapes,
+        in_place=roles.in_place and not from_first_run,
+        from_encoder=from_encoder,
+        from_first_run=from_first_run,
+    )
+
+
+def _read_roles(model: Model, ports: list[Port], outputs: list[Port]) -> Decoder:
+    """Read a decoder from those of its inputs and outputs that have to do with its own text."""
+    caches = [port for port in ports if cache_length(port)]
+    inputs = {port.name: port for port in ports if port not in caches}
+    logits = next((port for port in outputs if "logits" in port.name), None)
     if "input_ids" not in inputs or not caches or logits is None:
         raise NoDecoder(
             "The model cannot generate, since it lacks input_ids, logits or a key-value cache.",
@@ -67,9 +117,9 @@ def read_decoder(model: Model) -> Decoder:
         ids="input_ids",
         mask=if_present("attention_mask"),
         positions=if_present("position_ids"),
-        switch=if_present("use_cache_branch"),
+        switch=if_present(_SWITCH),
         logits=logits.name,
-        presents=_match_presents(model, caches),
+        presents=_match_presents(outputs, caches),
         shapes={port.name: _cache_shape(port) for port in caches},
         dtypes=dtypes,
         in_place="attention_mask" in inputs and _writes_in_place(model, caches),
@@ -91,8 +141,8 @@ def find_decoder(model: Model) -> Decoder | None:
 
 def cache_bytes_per_token(decoder: Decoder) -> int:
     total = 0
-    for name, shape in decoder.shapes.items():
-        elements = -math.prod(shape)  # The shape has -1 for the length.
+    for name in decoder.presents:
+        elements = -math.prod(decoder.shapes[name])  # The shape has -1 for the length.
         total += byte_size(decoder.dtypes[name], elements) or 0
     return total
 
@@ -111,7 +161,7 @@ def _token_limits(inputs: Mapping[str, Port]) -> tuple[int, int]:
     ids_shape = inputs["input_ids"].type.shape or ()
     if ids_shape[1:] == (1,):
         return 1, 1
-    if "use_cache_branch" in inputs:
+    if _SWITCH in inputs:
         # The branch of a merged model that has a cache was traced with one token.
         return _MAX_WHOLE_PROMPT_TOKENS, 1
     return _MAX_CHUNK_TOKENS, _MAX_CHUNK_TOKENS
@@ -142,14 +192,18 @@ def _cache_shape(port: Port) -> list[int]:
     return [size for size in sizes if isinstance(size, int)]
 
 
-def _match_presents(model: Model, caches: list[Port]) -> dict[str, str]:
+def _present_name(cache_input: str) -> str:
+    return re.sub("past(_key_values)?", "present", cache_input)
+
+
+def _match_presents(ports: list[Port], caches: list[Port]) -> dict[str, str]:
     """Map each cache input to its output, by name where the names match, and else in order."""
     inputs = [port.name for port in caches]
-    outputs = [port.name for port in model.outputs if re.search("present|cache|past", port.name)]
+    outputs = [port.name for port in ports if re.search("present|cache|past", port.name)]
     if len(outputs) != len(inputs):
         cause = f"The model has {len(inputs)} cache inputs, but {len(outputs)} cache outputs."
         raise NoDecoder(cause, _CONVERT_REMEDY)
-    expected_outputs = [re.sub("past(_key_values)?", "present", name) for name in inputs]
+    expected_outputs = [_present_name(name) for name in inputs]
     if set(expected_outputs) == set(outputs):
         outputs = expected_outputs
     return dict(zip(inputs, outputs, strict=True))

@@ -18,7 +18,7 @@ from gpux_tui.base.text import listing, suggest
 from gpux_tui.datasets.boxes.opening import open_image_set
 from gpux_tui.datasets.cells import fold, is_blank, is_list
 from gpux_tui.datasets.dataset import DataRequest, sample
-from gpux_tui.datasets.item_reader import image_in, joined_words
+from gpux_tui.datasets.item_reader import file_in, joined_words
 from gpux_tui.datasets.json_arrays import lists_objects
 from gpux_tui.datasets.lines import file_version
 from gpux_tui.datasets.opening import is_folder_of_inputs, open_table
@@ -121,7 +121,7 @@ class _Server:
         if not columns:
             return [json_call(self._route, record.cells)]
         if "text" not in columns:
-            image = image_in(table, columns["image"], record.cells)
+            image = file_in(table, columns["image"], record.cells)
             if isinstance(image, Path):
                 return self.file_calls(image)
             return [image_call(self._route, image)]

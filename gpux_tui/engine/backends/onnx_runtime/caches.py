@@ -28,12 +28,25 @@ class GrowingCache(Cache):
         self._device_type = spec.device_memory
         self._device_id = spec.device
         self._device_values: dict[str, Any] = {}
+        self._attended_values: dict[str, Any] = {}  # The binding does not keep their memory alive.
         self._device_length = 0  # The values on the device have this many positions.
         binding.bind_output(decoder.logits)  # This makes the logits the first output.
 
+    def attend_to(self, encoded: dict[str, np.ndarray]) -> None:
+        super().attend_to(encoded)
+        for name, tensor in self._attended.items():
+            value = runtime().OrtValue.ortvalue_from_numpy(
+                tensor, self._device_type, self._device_id
+            )
+            self._attend(name, value)
+
+    def _attend(self, name: str, value: Any) -> None:
+        self._binding.bind_ortvalue_input(name, value)
+        self._attended_values[name] = value
+
     def _copy_from_device(self) -> dict[str, np.ndarray]:
         _logits, *tensors = self._binding.copy_outputs_to_cpu()
-        return dict(zip(self.decoder.presents, tensors, strict=True))
+        return dict(zip(self.decoder.presents, tensors, strict=False))
 
     def _truncate(self, length: int, capacity: int) -> None:
         if length == 0:
@@ -55,12 +68,17 @@ class GrowingCache(Cache):
         self._run(self._binding)
 
     def _step(self, tokens: Sequence[int]) -> np.ndarray:
-        for present in self.decoder.presents.values():
-            self._binding.bind_output(present, self._device_type, self._device_id)
+        decoder = self.decoder
+        for output in (*decoder.presents.values(), *decoder.from_first_run.values()):
+            self._binding.bind_output(output, self._device_type, self._device_id)
         self._bind_and_run(self._feeds(tokens))
         logits, *values = self._binding.get_outputs()
         self._past = {}
-        self._device_values = dict(zip(self.decoder.presents, values, strict=True))
+        self._device_values = dict(zip(decoder.presents, values, strict=False))
+        if not self.tokens:
+            later_values = values[len(decoder.presents) :]
+            for name, value in zip(decoder.from_first_run, later_values, strict=True):
+                self._attend(name, value)
         self._device_length = len(self.tokens) + len(tokens)
         for name, value in self._device_values.items():
             self._binding.bind_ortvalue_input(name, value)

@@ -1,0 +1,1 @@
+"""The parts of the task `transcribe`: each kind of speech model, and long recordings."""
