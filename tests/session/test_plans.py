@@ -17,7 +17,7 @@ from gpux_tui.engine.spec import SessionSpec
 from gpux_tui.providers import dialects
 from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import parse_target
-from gpux_tui.session import plans
+from gpux_tui.session import planning, plans
 from gpux_tui.session.resolve import typed_target
 from gpux_tui.workers.environments import default_environment
 
@@ -32,7 +32,7 @@ def every_provider_is_ready(monkeypatch):
         state = ProviderState(name=target.provider, env="default", status="ready", reason="")
         return default_environment(), state
 
-    monkeypatch.setattr(plans, "choose_environment", locate)
+    monkeypatch.setattr(planning, "choose_environment", locate)
     monkeypatch.setattr(plans, "compute_capabilities", lambda _: [8.9])
     monkeypatch.delenv(dialects.TF32_SWITCH, raising=False)
 
