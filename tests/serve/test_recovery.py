@@ -29,7 +29,7 @@ from gpux_tui.project.watcher import Watcher
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.targets import parse_target
 from gpux_tui.serve.inference.replica import Replica
-from gpux_tui.session import plans, private_copy
+from gpux_tui.session import planning, plans, private_copy
 from gpux_tui.session.runner import Runner
 from gpux_tui.workers.failures import runtime_error
 
@@ -269,7 +269,7 @@ def test_the_build_for_a_new_shape_may_finish_but_a_known_shape_may_not_hang():
 
 def test_tensorrt_is_served_with_profiles_for_every_batch(monkeypatch):
     here, loaded = plans.choose_environment(parse_target("cpu"), Job()), []
-    monkeypatch.setattr(plans, "choose_environment", lambda *_: here)
+    monkeypatch.setattr(planning, "choose_environment", lambda *_: here)
     monkeypatch.setattr(plans, "Session", lambda _, spec, job, channel: loaded.append(spec))
     project = opened(configure(scaler("m.onnx"), serving={"batch_size": 64}))
     Replica(project, Job(), parse_target("tensorrt"), strict=True)

@@ -12,7 +12,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.providers import catalogue
 from gpux_tui.providers.probe import ProviderState
 from gpux_tui.providers.targets import parse_target
-from gpux_tui.session import plans
+from gpux_tui.session import planning
 from gpux_tui.session.resolve import resolve
 from gpux_tui.workers.environments import Environment, default_environment
 from gpux_tui.workers.hosts import LocalHost
@@ -39,7 +39,7 @@ def numpy_runtime(monkeypatch, tmp_path):
     monkeypatch.setitem(catalogue._SPELLINGS, "numpy", provider)
     there = default_environment().model_copy(update={"variables": {"PYTHONPATH": str(tmp_path)}})
     state = ProviderState(name="numpy", env="default", status="ready", reason="")
-    monkeypatch.setattr(plans, "choose_environment", lambda *_: (there, state))
+    monkeypatch.setattr(planning, "choose_environment", lambda *_: (there, state))
 
 
 def test_another_runtime_is_raced_judged_and_run(numpy_runtime):
