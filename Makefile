@@ -33,11 +33,11 @@ test-frameworks: $(GET_UV)
 # Checks every provider that is ready in your own environments, or only the TARGETS that you name.
 REPORT ?= conformance-report.json
 conformance: $(GET_UV)
-	$(UV) run pytest tests/conformance -m full -vv --tb=short --timeout 1800 \
+	$(UV) run pytest tests/conformance -m full --cold-starts -vv --tb=short --timeout 1800 \
 		"--conformance-report=$(REPORT)" $(addprefix --conformance-target=,$(TARGETS)) $(ARGS)
 
 coverage: $(GET_UV)
-	$(PYTEST) -m "not frameworks" --cov --cov-report=term:skip-covered --cov-fail-under=90
+	$(PYTEST) -m "not frameworks" --cold-starts --cov --cov-report=term:skip-covered --cov-fail-under=90
 
 check: $(GET_UV)
 	$(UV) run ruff check .

@@ -1,9 +1,11 @@
 """Every test has a home and a current folder of its own, and uses real ONNX Runtime."""
 
+import functools
 import gc
 import os
 import re
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -11,14 +13,17 @@ import awkward_models
 import pytest
 import reported_models
 import tiny_decoder
+import warm_starts
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 from support import ROOT
 
+from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
 from gpux_tui.inputs import task_file
 from gpux_tui.providers.installer import NewEnvironment, add_environment
 from gpux_tui.providers.machine import probe_machine
-from gpux_tui.workers.environments import register
+from gpux_tui.workers.environments import find_environment, list_environments, register
 
 settings.register_profile(
     "seeded",
@@ -31,6 +36,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_configure():
+    # NumPy's thread pool spins for a tenth of a second in each new process, and tests already
+    # have every core busy. xdist's workers start later, and inherit this too.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
 def pytest_collection_finish():
     # Walking every module and test at each collection takes much of the time of in-process tests.
     gc.collect()
@@ -39,6 +50,11 @@ def pytest_collection_finish():
 
 
 def pytest_addoption(parser):
+    parser.addoption(
+        "--cold-starts",
+        action="store_true",
+        help="Start every child as a new Python, as the product does. See warm_starts.py.",
+    )
     group = parser.getgroup("conformance")
     group.addoption(
         "--conformance-report",
@@ -52,6 +68,18 @@ def pytest_addoption(parser):
         metavar="TARGET",
         help="With a report, check this target instead of every ready provider.",
     )
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _warm_starts(pytestconfig):
+    if sys.platform == "linux" and not pytestconfig.getoption("cold_starts"):
+        warm_starts.enable()
+
+
+@pytest.fixture
+def cold_starts(monkeypatch):
+    """For a test of how a child starts: each is a new Python."""
+    monkeypatch.setattr(subprocess, "Popen", warm_starts.Popen)
 
 
 @pytest.fixture(scope="session")
@@ -148,33 +176,55 @@ def encoder(tmp_path):
 
 
 @pytest.fixture(scope="session")
-def _built_environments():
-    return {}
+def run_folder(tmp_path_factory):
+    """A folder that all of xdist's workers share, for this run."""
+    folder = tmp_path_factory.getbasetemp()
+    return folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
+
+
+def _new_environment(name, packages):
+    if name in ("openvino", "cuda") and sys.platform == "darwin":
+        pytest.skip(f"{name} has no wheel for macOS")
+    variables = []
+    if name == "webgpu":
+        if "GPUX_TEST_VULKAN_ICD" not in os.environ:
+            pytest.skip("GPUX_TEST_VULKAN_ICD names no software Vulkan driver")
+        variables = [
+            f"VK_ICD_FILENAMES={os.environ['GPUX_TEST_VULKAN_ICD']}",
+            "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1",
+        ]
+    return NewEnvironment(name, packages=packages, variables=variables)
+
+
+@pytest.fixture(scope="session")
+def _build_environment(run_folder):
+    """Gives a real environment and the folder with its probe. It is built once for all workers."""
+
+    @functools.cache
+    def build(name, *packages):
+        new = _new_environment(name, packages)
+        lock = FileLock(run_folder / f"environment-{name}.lock")
+        with lock, pytest.MonkeyPatch.context() as patch:
+            patch.setenv("GPUX_HOME", str(run_folder / f"environment-{name}"))
+            if name not in [each.name for each in list_environments()]:
+                add_environment(new, Job())
+            built = find_environment(name)
+            probes = cache_path("probes")
+        warm_starts.warm_workers_of(built)
+        return built, probes
+
+    return build
 
 
 @pytest.fixture
-def environment(_built_environments, tmp_path_factory):
-    """Adds a real environment to this test's home. It is built once; mark such tests `full`."""
-    from gpux_tui.workers.environments import find_environment
+def environment(_build_environment):
+    """Adds a real environment to this test's home, as `env add` does. Mark such tests `full`."""
 
     def add(name, *packages):
-        if name not in _built_environments:
-            variables = []
-            if name == "webgpu":
-                if "GPUX_TEST_VULKAN_ICD" not in os.environ:
-                    pytest.skip("GPUX_TEST_VULKAN_ICD names no software Vulkan driver")
-                variables = [
-                    f"VK_ICD_FILENAMES={os.environ['GPUX_TEST_VULKAN_ICD']}",
-                    "ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER=1",
-                ]
-            if name in ("openvino", "cuda") and sys.platform == "darwin":
-                pytest.skip(f"{name} has no wheel for macOS")
-            with pytest.MonkeyPatch.context() as patch:
-                patch.setenv("GPUX_HOME", str(tmp_path_factory.mktemp(name)))
-                add_environment(NewEnvironment(name, packages=packages, variables=variables), Job())
-                _built_environments[name] = find_environment(name)
-        register(_built_environments[name])
-        return _built_environments[name]
+        built, probes = _build_environment(name, *packages)
+        register(built)
+        shutil.copytree(probes, cache_path("probes"), dirs_exist_ok=True)
+        return built
 
     return add
 

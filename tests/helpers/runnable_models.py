@@ -9,6 +9,7 @@ import yaml
 from onnx import TensorProto, helper, numpy_helper
 from onnx.helper import make_node as node
 from onnx.helper import make_tensor_value_info as port
+from warm_starts import is_fork_server
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.project.project import open_project
@@ -121,7 +122,7 @@ def workers(pid=None, recursive=False):
     found = []
     for child in psutil.Process(pid).children(recursive):
         try:
-            if "boot.py" in " ".join(child.cmdline()):
+            if "boot.py" in " ".join(child.cmdline()) and not is_fork_server(child.pid):
                 found.append(child)
         except psutil.Error:
             continue

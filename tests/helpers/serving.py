@@ -19,12 +19,11 @@ class Served:
             model, serving={"port": 0, "timeout": 60, **serving}, **sections or {}
         )
         self.lines = []
-        script = f"{prelude}\nimport sys, gpux_tui.cli\nsys.argv += {flags!r}\ngpux_tui.cli.main()"
-        command = (
-            [sys.executable, "-c", script] if flags or prelude else child.own_module("gpux_tui")
-        )
+        command = child.own_module("gpux_tui")
+        if prelude:
+            command = [sys.executable, "-c", f"{prelude}\nimport gpux_tui.cli\ngpux_tui.cli.main()"]
         with patch.object(child, "own_module", return_value=command):
-            self.child = child.ChildServer(locate(str(self.folder), None))
+            self.child = child.ChildServer(locate(str(self.folder), None), flags)
         self.child.wait(Job(), lambda event: self.lines.append(event and str(event)))
         self.process = self.child._child.process
         headers = {"authorization": f"Bearer {token}"} if token else {}

@@ -31,6 +31,8 @@ from gpux_tui.workers.environments import default_environment
 from gpux_tui.workers.failures import NodeError, OutOfMemory, runtime_error
 from gpux_tui.workers.session import Session
 
+pytestmark = pytest.mark.usefixtures("cold_starts")
+
 ENDLESS = """(int64 trips, float[1] x) => (float[1] y) {
     y = Loop(trips, "", x) <body = step (int64 i, bool go, float[1] a) => (bool on, float[1] b) {
         on = Identity(go)
