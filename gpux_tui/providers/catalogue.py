@@ -79,6 +79,8 @@ class Provider:
     symmetric_int8: bool = False
     # It cuts int64 values to 32 bits, in silence.
     cuts_int64: bool = False
+    # It gives wrong logits from the cached branch of a merged decoder that follows an encoder.
+    spoils_merged_decoders: bool = False
     # Its GroupQueryAttention has no float32 kernel.
     needs_half_attention: bool = False
     # Its attention kernel never reads these attributes.
@@ -331,6 +333,7 @@ CATALOGUE = (
         finish=dialects.openvino_load_config,
         arithmetic=dialects.openvino_arithmetic,
         cuts_int64=True,
+        spoils_merged_decoders=True,
         device_memory="cpu",
         compiles=True,
     ),

@@ -2,7 +2,7 @@
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.model.reading import Model
-from gpux_tui.model.signature.decoders import find_decoder
+from gpux_tui.model.signature.decoders import find_decoder, read_decoder_part
 from gpux_tui.model.signature.half_cache import has_float32_attention
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.targets import Target
@@ -16,6 +16,17 @@ def needs_half(model: Model, target: Target) -> bool:
     if target.precision not in (None, "fp16") or target.has_step("fp16"):
         return False
     return has_float32_attention(model) and find_decoder(model) is not None and can_be_fp16(model)
+
+
+def refuse_spoiled_decoder(model: Model, target: Target) -> None:
+    """Refuse a model of two parts whose decoder the provider would run wrongly, in silence."""
+    provider = PROVIDERS[target.provider]
+    decoder = read_decoder_part(model.parts["decoder"], model.parts["encoder"])
+    if provider.spoils_merged_decoders and decoder.switch:
+        raise GpuxError(
+            f"{provider.title} gives wrong answers from a merged decoder.",
+            "Use another provider, or export the original checkpoint with gpux pull.",
+        )
 
 
 def refuse_ignored_attention(model: Model, target: Target) -> None:

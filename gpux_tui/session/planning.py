@@ -18,7 +18,7 @@ from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import choose_environment, probe_named
 from gpux_tui.providers.targets import AUTO, Target
 from gpux_tui.providers.translation import halves_blocks, variant_of
-from gpux_tui.session.attention import needs_half, refuse_ignored_attention
+from gpux_tui.session.attention import needs_half, refuse_ignored_attention, refuse_spoiled_decoder
 from gpux_tui.session.parts import PartsPlan
 from gpux_tui.session.plans import Plan, with_engine
 from gpux_tui.session.resolve import Resolved, resolve
@@ -85,6 +85,7 @@ def _bind_parts(
     project: Project, resolved: Resolved, job: Job, dims: Mapping[str, int] | None
 ) -> Plan:
     special = task_of(project).decoder_tokens()
+    refuse_spoiled_decoder(resolved.model, resolved.target)
     parts = {name: _bind_graph(project, part, job, dims) for name, part in resolved.parts.items()}
     roles = read_decoder_part(parts["decoder"].model, parts["encoder"].model)
     parts["decoder"] = parts["decoder"].with_spec(decoder=_run_as(roles, resolved.target))
