@@ -71,6 +71,8 @@ class Task(ABC, Generic[Prediction, Label]):
     ranks_classes = False
     # This is whether `boxes` gives the whole prediction, so that it can be drawn on its image.
     finds_boxes = False
+    # This is whether `transcript` gives the whole prediction, so that it can become subtitles.
+    transcribes = False
     # This is whether `marks` gives classes, so that results can be shown by class.
     has_classes = False
     # This is whether a server's threads should sleep between runs, to leave it the cores.

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +20,7 @@ from gpux_tui.datasets.cells import is_blank
 from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.datasets.modalities import Modality
 from gpux_tui.engine.spec import WhisperTokens
+from gpux_tui.inputs.audio.arrays import as_recording
 from gpux_tui.inputs.audio.feeds import audio_feeds, window_samples
 from gpux_tui.inputs.audio.recording import Recording, open_recording
 from gpux_tui.inputs.items import EmbeddedFile, Example, Item, Upload, encode_items
@@ -38,6 +40,7 @@ _SUMMARY_CHARACTERS = 200
 
 class Transcribe(Task[Transcript, str]):
     fields = ("text",)
+    transcribes = True
     has_slow_steps = True
     shares_cores = False
     runs_items_alone = True
@@ -66,6 +69,10 @@ class Transcribe(Task[Transcript, str]):
         task.options = options
         return task
 
+    def with_prompt(self, name: str | None) -> Self:
+        """A speech model has no named prompts, and takes the text itself."""
+        return self.with_speech(replace(self.options, prompt=name))
+
     def decoder_tokens(self) -> WhisperTokens:
         assert isinstance(self._recognizer, Whisper)
         return self._recognizer.tokens
@@ -77,6 +84,11 @@ class Transcribe(Task[Transcript, str]):
         return beside | {kind.vocabulary_name: vocabulary}
 
     # From an item to a prediction
+
+    def given_items(self, given: Any) -> Sequence[Item]:
+        if isinstance(given, np.ndarray) and given.ndim == 1:
+            return [as_recording(given, self.project.config.preprocessing.audio.sample_rate)]
+        return super().given_items(given)
 
     def _source(self, item: Item) -> Item:
         if isinstance(item, str | tuple):

@@ -1,17 +1,26 @@
 """What a speech model makes of a recording."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+
+class Decoding(NamedTuple):
+    """A segment's tokens, and how sure the decoder was in the window that they are from."""
+
+    tokens: Sequence[int]
+    mean_log_prob: float
+    no_speech: float  # This is the probability that nobody speaks.
 
 
 class Segment(NamedTuple):
     start: float  # Times are in seconds.
     end: float
     text: str  # It starts with a space, unless its language is written without them.
+    decoding: Decoding | None = None  # A CTC model has no decoder.
 
     def moved(self, seconds: float) -> "Segment":
-        return Segment(round(self.start + seconds, 3), round(self.end + seconds, 3), self.text)
+        return self._replace(start=round(self.start + seconds, 3), end=round(self.end + seconds, 3))
 
     def as_json(self) -> dict[str, Any]:
         return {"start": self.start, "end": self.end, "text": self.text.strip()}
@@ -35,3 +44,4 @@ class SpeechOptions:
     language: str | None = None
     prompt: str | None = None  # Whisper takes this as what was said before the recording.
     timestamps: bool = False  # Without this, a short recording may be a single segment.
+    on_segments: Callable[[Sequence[Segment]], None] | None = None  # It gets each window's.

@@ -85,9 +85,12 @@ class Listener:
                 f"The decoder was stopped in a loop, so words after {format_duration(position)} "
                 "may be missing."
             )
-        self._segments += [segment.moved(position) for segment in heard.segments]
+        segments = [segment.moved(position) for segment in heard.segments]
+        self._segments += segments
         if heard.segments:
             self._language = heard.language
+        if self._options.on_segments:
+            self._options.on_segments(segments)
         return self._heard_until(heard, loudness, len(samples))
 
     def _take_next(self, upcoming: np.ndarray) -> int:

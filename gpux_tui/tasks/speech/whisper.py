@@ -16,7 +16,7 @@ from gpux_tui.inputs.casting import Feeds
 from gpux_tui.project.project import Project
 from gpux_tui.tasks.speech.recognizer import SET_TOKENIZER, Heard, Recognizer
 from gpux_tui.tasks.task import TaskError
-from gpux_tui.tasks.transcript import Segment, SpeechOptions
+from gpux_tui.tasks.transcript import Decoding, Segment, SpeechOptions
 from gpux_tui.workers.session import Outputs
 
 _TIMESTAMP_SECONDS = 0.02
@@ -132,28 +132,32 @@ class Whisper(Recognizer):
     def _time_of(self, timestamp: int, seconds: float) -> float:
         return min((timestamp - self.tokens.first_timestamp) * _TIMESTAMP_SECONDS, seconds)
 
-    def _segments(self, tokens: Sequence[int], seconds: float) -> Iterator[tuple[Segment, bool]]:
+    def _segment(self, start: float, end: float, words: list[int], window: Decoding) -> Segment:
+        return Segment(start, end, self._tokenizer.decode(words), window._replace(tokens=words))
+
+    def _segments(self, window: Decoding, seconds: float) -> Iterator[tuple[Segment, bool]]:
         """Yield each segment, and whether a timestamp closes it."""
         start = 0.0
         words: list[int] = []
-        for token in tokens:
+        for token in window.tokens:
             if token < self.tokens.end:
                 words.append(token)
             elif token >= self.tokens.first_timestamp:
                 time = self._time_of(token, seconds)
                 if words:
-                    yield Segment(start, time, self._tokenizer.decode(words)), True
+                    yield self._segment(start, time, words, window), True
                 start = time
                 words = []
         if words:
-            yield Segment(start, seconds, self._tokenizer.decode(words)), False
+            yield self._segment(start, seconds, words, window), False
 
     def read(self, feeds: Feeds, outputs: Outputs, seconds: float) -> Heard:
         prompt_length = np.size(feeds.get(PROMPT_INPUT, self.tokens.prompt))
         tokens = outputs["tokens"][0].tolist()
-        new_tokens = tokens[prompt_length:]
+        mean_log_prob = float(outputs["log_probs"][0, prompt_length:].mean())
+        window = Decoding(tokens[prompt_length:], mean_log_prob, float(outputs["no_speech"][0]))
         was_cut_off = tokens[-1] != self.tokens.end
-        found = list(self._segments(new_tokens, seconds))
+        found = list(self._segments(window, seconds))
         closed = [segment for segment, is_closed in found if is_closed]
         segments = [segment for segment, _ in found]
         stopped_at = None
@@ -165,6 +169,6 @@ class Whisper(Recognizer):
             self._language_in(tokens[:prompt_length]),
             stopped_at,
             was_cut_off,
-            doubts_speech=bool(outputs["no_speech"][0] > _NO_SPEECH_PROBABILITY),
-            is_unsure=bool(outputs["log_probs"][0, prompt_length:].mean() < _UNSURE_LOG_PROB),
+            doubts_speech=window.no_speech > _NO_SPEECH_PROBABILITY,
+            is_unsure=mean_log_prob < _UNSURE_LOG_PROB,
         )
