@@ -20,6 +20,7 @@ CHAT_TEMPLATE = "chat_template.jinja"
 PROCESSOR_TEMPLATE = "chat_template.json"
 GENERATION_CONFIG = "generation_config.json"
 GENAI_CONFIG = "genai_config.json"
+VOCABULARY = "vocab.json"
 _IMAGE_PROCESSOR = "preprocessor_config.json"
 _PROCESSOR = "processor_config.json"
 _SPECIAL_TOKENS = "special_tokens_map.json"
@@ -129,9 +130,26 @@ class Checkpoint(SettingsFiles):
             return dict(nested)
         return dict(self.read(_IMAGE_PROCESSOR))
 
+    @property
+    def feature_extractor(self) -> dict[str, Any]:
+        """These are the settings for audio, from the file that transformers would take."""
+        processor = self.read(_PROCESSOR)
+        nested = processor.get("feature_extractor") or processor.get("audio_processor")
+        if isinstance(nested, dict):
+            return {"processor_class": processor.get("processor_class")} | nested
+        return dict(self.read(_IMAGE_PROCESSOR))
+
     @cached_property
     def sentence_model(self) -> SentenceModel:
         return SentenceModel(self)
+
+    @property
+    def further_files(self) -> list[str]:
+        """These are needed besides the settings files: modules, or a CTC model's tokens."""
+        files = list(self.sentence_model.files)
+        if self.architecture.endswith("ForCTC"):
+            files.append(VOCABULARY)
+        return files
 
     @cached_property
     def timm(self) -> TimmConfig | None:
@@ -184,14 +202,18 @@ class Checkpoint(SettingsFiles):
         return entry.name or None
 
     @property
+    def is_whisper(self) -> bool:
+        return self.config.get("model_type") == "whisper"
+
+    @property
     def has_pretraining_head(self) -> bool:
         return self.architecture.endswith(("ForMaskedLM", "ForPreTraining"))
 
     @property
     def other_generator(self) -> str | None:
-        """This names the kind of a generating model that is more than a decoder of text."""
+        """This names the kind of a generating model that has no task here."""
         name = self.architecture
-        if self.sentence_model.task:
+        if self.sentence_model.task or task_of_architecture(name, label_count=0).takes_audio:
             return None
         if not re.search(_GENERATOR, name):
             return None

@@ -14,7 +14,9 @@ from gpux_tui.cli.terminal import print_json, show, terminal_job
 def init(
     model: Annotated[
         Path | None,
-        typer.Argument(help="An ONNX file. With --task, the one in gpux.yml will do."),
+        typer.Argument(
+            help="An ONNX file, or Whisper's folder. With --task, the one in gpux.yml will do."
+        ),
     ] = None,
     task: Annotated[
         str | None,
@@ -32,7 +34,7 @@ def init(
     from gpux_tui.config.templates import new_config
     from gpux_tui.importers.cards import settings_for
     from gpux_tui.model.reading import read_model
-    from gpux_tui.project.location import CONFIG_NAMES, Location, config_in, peek
+    from gpux_tui.project.location import CONFIG_NAMES, Location, config_in, main_file, peek
     from gpux_tui.project.protection import model_files, protect
     from gpux_tui.tasks.catalogue import is_task_file, task_entry
     from gpux_tui.tasks.initializing import Initialized, can_add_task, initialize, typed_task
@@ -44,7 +46,7 @@ def init(
         model = path_in(folder, source) if source else None
     if model is None:
         raise typer.BadParameter("Name an ONNX file.", param_hint="MODEL")
-    opened = read_model(model)
+    opened = read_model(main_file(model))
     path = existing or folder / CONFIG_NAMES[0]
     protect(path, reads=model_files(opened))
     task = typed_task(task, folder) if task else None

@@ -41,7 +41,8 @@ def _ask_for_file(repository: "HubRepository") -> str:
 
 def _show_pulled(pulled: "Pulled", project: Path | str) -> None:
     verb = "Exported" if pulled.exported else "Pulled"
-    show(f"{verb} {pulled.file} into {pulled.folder}")
+    files = f"{pulled.file} and {pulled.decoder}" if pulled.decoder else pulled.file
+    show(f"{verb} {files} into {pulled.folder}")
     if pulled.original:
         show(f"The settings that it lacks come from its original, {pulled.original}.")
     for check in pulled.checks:
@@ -95,5 +96,5 @@ def pull(
     _show_pulled(pulled, project)
     if keep_program:
         show(f"Compare it with PyTorch: gpux bench {project} -t cpu -t torch")
-    elif not (file or pulled.exported) and file_count > 1:
+    elif not (file or pulled.exported) and file_count > (2 if pulled.decoder else 1):
         say(f"The repository has {file_count} ONNX files; --choose lists them.", "dim")

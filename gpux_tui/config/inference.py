@@ -1,9 +1,7 @@
 """The task and settings of a new project, from its model and the files beside it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_from
@@ -16,8 +14,11 @@ from gpux_tui.config.detector_settings import (
     ultralytics_postprocessing,
     ultralytics_preprocessing,
 )
+from gpux_tui.config.inferred import Inferred, Keys, add_unsupported
 from gpux_tui.config.schema import PreprocessingSection
+from gpux_tui.config.speech_inference import audio_keys, infer_speech
 from gpux_tui.model.reading import Model
+from gpux_tui.model.signature.audio import waveform_input
 from gpux_tui.model.signature.box_outputs import find_box_outputs
 from gpux_tui.model.signature.classifiers import own_classes
 from gpux_tui.model.signature.decoders import find_decoder
@@ -26,7 +27,6 @@ from gpux_tui.model.signature.ultralytics import UltralyticsExport, read_ultraly
 from gpux_tui.model.types import Port
 from gpux_tui.tasks.catalogue import task_entry
 
-Keys = dict[str, Any]
 _UNKNOWN_POOLING = (
     "Its files do not say how to pool its tokens into one embedding (postprocessing.pooling)."
 )
@@ -47,39 +47,27 @@ _IMAGE_RANK = 4
 _TOKENS_RANK = 3  # Such a tensor has a vector for each token of each text.
 
 
-@dataclass
-class Inferred:
-    task: str | None = None
-    labels: dict[str, list[str]] = field(default_factory=dict)  # The keys are names of outputs.
-    preprocessing: Keys = field(default_factory=dict)
-    postprocessing: Keys = field(default_factory=dict)
-    dims: dict[str, int] = field(default_factory=dict)  # The model is timed at these sizes.
-
-    @property
-    def unsupported(self) -> list[str]:
-        return [
-            *self.preprocessing.get("unsupported", ()),
-            *self.postprocessing.get("unsupported", ()),
-        ]
-
-
 def infer_settings(
     model: Model,
     folder: Path,
     job: Job,
     checkpoint: Checkpoint | None = None,
     is_checked: bool = False,
+    task: str | None = None,
 ) -> Inferred:
     """Return the settings for a config in `folder`, and warn the job of any that are missing.
 
     By default, the checkpoint's files are those beside the model. With `is_checked`, the caller
     compares the project's pixels with the original's, so image settings that are not known here
-    need not be refused.
+    need not be refused. `task` is one that the user has named.
     """
     if checkpoint is None:
         checkpoint = _checkpoint_beside(model)
     export = read_ultralytics(model)
-    if export and export.layout and _takes_only_pixels(model):
+    named_task = task or (checkpoint.task if checkpoint else None)
+    if task_entry(named_task).takes_audio:
+        inferred = infer_speech(model, checkpoint or Checkpoint(model.path.parent, Job()), folder)
+    elif export and export.layout and _takes_only_pixels(model):
         inferred = _from_ultralytics(model, export, job)
     elif checkpoint:
         inferred = _from_checkpoint(model, checkpoint, folder, job, is_checked)
@@ -131,12 +119,12 @@ def _from_checkpoint(
         inferred.labels = _labels_by_output(_class_logits(model), checkpoint.labels)
     elif entry.has_head:
         inferred.labels = _labels_by_output(model.outputs, checkpoint.labels)
-    _add_unsupported(inferred.preprocessing, checkpoint.problems())
+    add_unsupported(inferred.preprocessing, checkpoint.problems())
     return inferred
 
 
 def _with_detector_keys(inferred: Inferred, model: Model, checkpoint: Checkpoint) -> Inferred:
-    _add_unsupported(inferred.preprocessing, checkpoint.problems())
+    add_unsupported(inferred.preprocessing, checkpoint.problems())
     keys = detector_keys(checkpoint.architecture, checkpoint.config)
     has_shapes = all(port.type.shape is not None for port in model.outputs)
     if has_shapes and find_box_outputs(keys["layout"], model.outputs) is None:
@@ -159,11 +147,6 @@ def _dims_of_a_photo(model: Model, custom: Keys) -> dict[str, int]:
     multiple = custom.get("edge_multiple", 1)
     sides = [max(side - side % multiple, 1) for side in (width, round(width * 3 / 4))]
     return dict(zip(image.size_dims, sides, strict=True))
-
-
-def _add_unsupported(keys: Keys, reasons: Iterable[str]) -> None:
-    for reason in reasons:
-        keys.setdefault("unsupported", []).append(reason)
 
 
 def _rank(port: Port) -> int:
@@ -206,6 +189,8 @@ def _task_of(model: Model, checkpoint: Checkpoint, has_tokenizer: bool) -> str |
     """Return the task that the files name, provided that the graph can do it."""
     task = checkpoint.task or _task_of_graph(model)
     entry = task_entry(task)
+    if entry.takes_audio:
+        return None  # The user has named another task.
     if task is None or entry.generates:
         if has_tokenizer and find_decoder(model):
             return "generate"
@@ -235,6 +220,11 @@ def _labels_by_output(outputs: Iterable[Port], labels: list[str]) -> dict[str, l
 def _preprocessing_keys(
     model: Model, checkpoint: Checkpoint, folder: Path, job: Job, is_checked: bool
 ) -> Keys:
+    if "sampling_rate" in checkpoint.feature_extractor:
+        keys = audio_keys(model, checkpoint)
+        # Without its own settings, a waveform would get the default ones.
+        if "audio" in keys or waveform_input(model.inputs):
+            return keys
     has_image_settings = checkpoint.processor or checkpoint.timm
     if has_image_settings and any(_rank(port) == _IMAGE_RANK for port in model.inputs):
         keys = image_keys(checkpoint)
@@ -285,9 +275,9 @@ def _text_keys(model: Model, checkpoint: Checkpoint, folder: Path, job: Job) -> 
         keys["padding_side"] = "left"
     if checkpoint.omits_token_types and _has_input(model, "token_type_ids"):
         keys["token_types"] = False
-    _add_unsupported(keys, unsupported_inputs(checkpoint.sentence_model))
+    add_unsupported(keys, unsupported_inputs(checkpoint.sentence_model))
     if checkpoint.read(TOKENIZER_CONFIG).get("split_special_tokens"):
-        _add_unsupported(keys, ["The tokenizer's split_special_tokens is not supported."])
+        add_unsupported(keys, ["The tokenizer's split_special_tokens is not supported."])
     return keys
 
 
@@ -304,13 +294,13 @@ def _postprocessing_keys(model: Model, checkpoint: Checkpoint, folder: Path, job
         keys = _module_keys(model, checkpoint, folder)
     else:
         keys = {} if entry.has_head else _pooling_keys(model, checkpoint, job)
-        _add_unsupported(keys, unsupported_outputs(checkpoint.sentence_model))
+        add_unsupported(keys, unsupported_outputs(checkpoint.sentence_model))
     if "activation" in entry.postprocessing:
         activation = checkpoint.activation
         if activation in ("sigmoid", "none"):
             keys["activation"] = activation
         elif activation is not None:
-            _add_unsupported(keys, [f"The activation {shorten(activation)} is not supported."])
+            add_unsupported(keys, [f"The activation {shorten(activation)} is not supported."])
     return keys
 
 
@@ -336,10 +326,10 @@ def _keys_after_pooling(model: Model, checkpoint: Checkpoint, folder: Path) -> K
     keys: Keys = {}
     if layers := sentence_model.layers:
         keys["layers"] = [path_from(folder, checkpoint.folder / layer) for layer in layers]
-    _add_unsupported(keys, unsupported_outputs(sentence_model))
+    add_unsupported(keys, unsupported_outputs(sentence_model))
     gives_all_logits = any(_rank(port) == _TOKENS_RANK for port in model.outputs)
     if sentence_model.scores_tokens and gives_all_logits:
-        _add_unsupported(keys, ["Its LogitScore module is not in the ONNX file."])
+        add_unsupported(keys, ["Its LogitScore module is not in the ONNX file."])
     outputs = _output_names(model)
     if "sentence_embedding" in outputs:
         # That output would be the default, so the one with the tokens must be named.

@@ -9,11 +9,13 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_from
 from gpux_tui.checkpoints.checkpoint import Checkpoint
+from gpux_tui.checkpoints.part_names import onnx_names, pair_of
 from gpux_tui.config.checks import Checked
 from gpux_tui.config.diagnostics import Diagnostic
 from gpux_tui.config.document import Document
 from gpux_tui.config.edits import block, inline, set_key
 from gpux_tui.config.inference import infer_settings
+from gpux_tui.config.inferred import Inferred
 from gpux_tui.config.resolve import fits_shape
 from gpux_tui.config.schema import PortSection
 from gpux_tui.config.values import DTYPES
@@ -25,6 +27,9 @@ from gpux_tui.tasks.catalogue import task_entry
 _TEXT_BATCH_SIZE = 32
 # Each edit reads the whole text again, so a section with more ports is written in one piece.
 _MAX_PORTS_EDITED_SINGLY = 50
+_TIMEOUT = 30
+SPEECH_TIMEOUT = 300  # A large model may take minutes for one window of audio on a CPU.
+_COMMON_ENCODERS = ("encoder", "encoder_model")
 _HUB_CACHE_PREFIX = "models--"
 _PORTS = """\
 # In a shape, a name or -1 is a dynamic dimension.
@@ -42,14 +47,14 @@ name: {name}
 version: 1.0.0{task}
 
 model:
-  source: {source}  # relative to this file
+  source: {source}  # relative to this file{decoder}
 
 runtime:
   gpu:
     backend: auto  # auto is the first ready provider
     # threads: 2
     # precision: fp16
-  timeout: 30  # seconds for one inference
+  timeout: {timeout}  # seconds for one inference
 
 serving:
   port: 8080
@@ -71,9 +76,15 @@ def _port_keys(port: Port) -> dict[str, Any]:
     return keys
 
 
+def _is_plain_encoder(model: Path) -> bool:
+    if model.stem not in _COMMON_ENCODERS:
+        return False
+    return pair_of(model.name, onnx_names(model.parent)) is not None
+
+
 def default_name(model: Path) -> str:
-    """Name a project after its file, or after the folder if the file is just model.onnx."""
-    if model.stem != "model":
+    """Name a project after its file, or after the folder if that is like model.onnx."""
+    if model.stem != "model" and not _is_plain_encoder(model):
         return model.stem
     folders = [folder.name for folder in model.parents if folder.name not in ("onnx", "")]
     for folder in reversed(folders):
@@ -90,6 +101,15 @@ def _ports_text(model: Model, labels: Mapping[str, list[str]]) -> str:
     return _PORTS.format(inputs=block(inputs, 0), outputs=block(outputs, 0))
 
 
+def _transcription_text(inferred: Inferred) -> str:
+    if not inferred.transcription:
+        return "# transcription: {tokenizer: ./vocab.json}"
+    hint = ""
+    if inferred.decoder and "language" not in inferred.transcription:
+        hint = "\n  # language: en  # by default, it is detected"
+    return f"transcription:{hint}{block(inferred.transcription, 0)}"
+
+
 def new_config(
     model: Model,
     folder: Path,
@@ -104,7 +124,7 @@ def new_config(
     The job is warned of whatever is left out. `checkpoint` and `is_checked` go to
     `infer_settings`. `task` replaces the one that is detected.
     """
-    inferred = infer_settings(model, folder, job or Job(), checkpoint, is_checked)
+    inferred = infer_settings(model, folder, job or Job(), checkpoint, is_checked, task)
     if task and task != inferred.task:
         inferred = replace(inferred, task=task, postprocessing={})
     entry = task_entry(inferred.task)
@@ -118,7 +138,13 @@ def new_config(
         sections += f"\npostprocessing:{block(inferred.postprocessing, 0)}\n"
     if inferred.dims:
         sections += f"\nbenchmark:{block({'dims': inferred.dims}, 0)}\n"
-    if entry.generates:
+    decoder_line = ""
+    if inferred.decoder:
+        decoder_line = f"\n  decoder: {inline(path_from(folder, inferred.decoder))}"
+    if entry.takes_audio:
+        ending = _transcription_text(inferred)
+        batch_size = 1
+    elif entry.generates:
         ending = _GENERATION  # A decoder's dozens of cache tensors would fill the file.
         batch_size = 1
     else:
@@ -128,6 +154,8 @@ def new_config(
         name=inline(name or default_name(model.path)),
         task=task_line,
         source=inline(path_from(folder, model.path)),
+        decoder=decoder_line,
+        timeout=SPEECH_TIMEOUT if entry.takes_audio else _TIMEOUT,
         batch_size=batch_size,
         sections=sections,
         ending=ending,

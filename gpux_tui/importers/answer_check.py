@@ -40,12 +40,14 @@ class _Differs(Exception):
 
 
 def _item(given: dict[str, str]) -> Item:
-    if "image" in given:
-        return Path(given["image"])
+    if "text" not in given:
+        return Path(given.get("image") or given["audio"])
     return (given["text"], given["text_pair"]) if "text_pair" in given else given["text"]
 
 
 def _describe(sample: dict[str, Any]) -> str:
+    if "audio" in sample["item"]:
+        return "a sound"
     text = sample["item"].get("text")
     what = "a picture" if text is None else f'"{shorten(" ".join(text.split()), 30)}"'
     if "text_pair" in sample["item"]:

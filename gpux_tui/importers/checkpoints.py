@@ -16,12 +16,14 @@ from gpux_tui.importers.formats import format_of
 from gpux_tui.importers.frameworks import choose_python
 from gpux_tui.importers.language_models import export_language_model, require_decoder
 from gpux_tui.importers.project_files import (
+    ENCODER,
     PROGRAM,
     WEIGHTS_FILE,
     new_project,
     require_vacant,
     set_config_key,
 )
+from gpux_tui.importers.speech import export_speech_model, require_speech_model, unsupported_ctc
 from gpux_tui.importers.tensor_models import export_tensor_model, require_tensor_model
 from gpux_tui.model.signature.decoders import unsupported
 from gpux_tui.tasks.catalogue import task_entry
@@ -41,6 +43,8 @@ def _exported_task(checkpoint: Checkpoint, request: ConvertRequest) -> str | Non
         return None
     if checkpoint.sentence_model.task or task_entry(checkpoint.task).generates:
         return checkpoint.task
+    if task_entry(checkpoint.task).takes_audio:
+        return checkpoint.task if checkpoint.is_whisper or not unsupported_ctc(checkpoint) else None
     if other_input_kind(checkpoint.config, checkpoint.processor):
         return None
     if has_two_towers(checkpoint.config) and not task_entry(checkpoint.task).has_head:
@@ -53,6 +57,8 @@ def _importer_for(task: str | None) -> _Importer:
         return _Importer(require_tensor_model, export_tensor_model)
     if task_entry(task).generates:
         return _Importer(require_decoder, export_language_model)
+    if task_entry(task).takes_audio:
+        return _Importer(require_speech_model, export_speech_model)
     return _Importer(require_encoder, export_encoder)
 
 
@@ -123,8 +129,9 @@ def export_project(
     conversion.task = task
     if request.keep_program:
         conversion.program = request.output / PROGRAM
-    if (draft / WEIGHTS_FILE).exists():
-        conversion.external_data = request.output / WEIGHTS_FILE
+    for weights in (WEIGHTS_FILE, f"{ENCODER}.data"):
+        if (draft / weights).exists():
+            conversion.external_data = request.output / weights
     return conversion
 
 

@@ -113,11 +113,11 @@ def fetch(
 def fetch_settings(
     repository: HubRepository, folder: Path, job: Job, may_link: bool = False
 ) -> Checkpoint:
-    """Fetch the settings files, and then the files of the modules that those list."""
+    """Fetch the settings files, and then the further files that those call for."""
     for file in SETTINGS_FILES:
         if file in repository.files:
             fetch(repository, file, folder, job, may_link)
-    for file in Checkpoint(folder, Job()).sentence_model.files:
+    for file in Checkpoint(folder, Job()).further_files:
         if file in repository.files:
             fetch(repository, file, folder, job, may_link)
     return Checkpoint(folder, Job(), is_original=repository.has_weights)

@@ -9,8 +9,9 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.files import staging
 from gpux_tui.base.home import data_path
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import listing, suggest
-from gpux_tui.checkpoints.checkpoint import SETTINGS_FILES, TOKENIZER
+from gpux_tui.checkpoints.checkpoint import SETTINGS_FILES, TOKENIZER, Checkpoint
+from gpux_tui.checkpoints.part_names import plainest_pair
+from gpux_tui.config.inference import infer_settings
 from gpux_tui.config.storage import save_text
 from gpux_tui.config.templates import new_config
 from gpux_tui.importers.cards import CARD, add_original_settings
@@ -19,7 +20,9 @@ from gpux_tui.importers.conversion import Check, Conversion, ConvertRequest
 from gpux_tui.importers.downloads import HubRepository, fetch, fetch_settings
 from gpux_tui.importers.formats import format_of
 from gpux_tui.importers.frameworks import choose_python
+from gpux_tui.importers.hub_files import PULL_ORIGINAL, choose_files
 from gpux_tui.importers.project_files import (
+    ENCODER,
     MODEL,
     PROCESSOR_FILE,
     PROGRAM,
@@ -29,16 +32,12 @@ from gpux_tui.importers.project_files import (
     require_vacant,
     set_config_key,
 )
-from gpux_tui.model.reading import read_model
+from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.location import peek
 
 # Weights in any other format are pickles, which are never even fetched.
 _WEIGHTS_FILE = re.compile(r"model(-\d+-of-\d+)?\.safetensors(\.index\.json)?")
-# This matches the words by which exporters name the parts of a model, in the path of a file.
-_PART = re.compile(
-    r"(?<![a-z])(text_model|vision_model|audio_model|embed_tokens|encoder|decoder|joiner|unet"
-    r"|transformer|vae)(?![a-z])"
-)
+_PART_PREFIX = re.compile("^(encoder|decoder)(_model)?(_merged)?[_.-]?")
 _SHORT_REVISION_LENGTH = 8
 
 
@@ -66,21 +65,7 @@ class Pulled:
     exported: bool
     checks: list[Check]  # Only a model that was exported has any.
     original: str | None = None  # This repository gave the settings that the ONNX files lacked.
-
-
-def _require_whole_model(repository: HubRepository, file: str) -> None:
-    """Refuse a file that is one part of a model. It would run, but not give the model's answer."""
-    file_of_part: dict[str, str] = {}
-    for onnx_file in repository.onnx_files:
-        if match := _PART.search(onnx_file.lower()):
-            file_of_part.setdefault(match[1], onnx_file)
-    if len(file_of_part) > 1 and _PART.search(file.lower()):
-        parts = listing(list(file_of_part.values()))
-        raise GpuxError(
-            f"{repository.name} is a model of several parts ({parts}), and a project holds only "
-            "one.",
-            Advice("To measure one part alone, name it with ", Setting.FILE, "."),
-        )
+    decoder: str | None = None  # If there is one, `file` is the encoder.
 
 
 def _require_export_possible(repository: HubRepository, request: PullRequest) -> None:
@@ -93,30 +78,11 @@ def _require_export_possible(repository: HubRepository, request: PullRequest) ->
         raise GpuxError(cause, remedy)
 
 
-def _find_file(repository: HubRepository, wanted: str) -> str:
-    """Return the ONNX file that has this path or this name."""
-    onnx_files = repository.onnx_files
-    for file in onnx_files:
-        if wanted in (file, PurePosixPath(file).name):
-            return file
-    cause = f'{repository.name} has no ONNX file "{wanted}".'
-    if onnx_files:
-        raise GpuxError(cause, suggest(wanted, onnx_files))
-    raise GpuxError(cause, Advice("Leave out ", Setting.FILE, " to export the model to ONNX."))
-
-
-def _choose_file(repository: HubRepository, request: PullRequest) -> str | None:
-    """Return the ONNX file to fetch, or None if the model is to be exported."""
+def _files_to_fetch(repository: HubRepository, request: PullRequest, job: Job) -> list[str]:
     if request.must_export:
         _require_export_possible(repository, request)
-        return None
-    if request.file is not None:
-        return _find_file(repository, request.file)
-    if not repository.onnx_files:
-        return None
-    file = repository.onnx_files[0]
-    _require_whole_model(repository, file)
-    return file
+        return []
+    return choose_files(repository, request.file, job)
 
 
 def _is_pulled_into(repository: HubRepository, folder: Path) -> bool:
@@ -129,19 +95,35 @@ def _has_other_revision(repository: HubRepository, folder: Path) -> bool:
     return bool(peek(folder / PROJECT_CONFIG, "metadata", "revision") != repository.revision)
 
 
-def _project_name(repository: HubRepository, request: PullRequest, file: str | None) -> str:
+def _form_of(files: list[str]) -> str:
+    """Return the word that tells these files from the plain ones, such as quantized."""
+    stems = [PurePosixPath(file).stem for file in files]
+    if len(stems) == 1:
+        return stems[0].removeprefix("model_")
+    forms = [_PART_PREFIX.sub("", stem) for stem in stems]
+    if forms[0] and forms[0] == forms[1]:
+        return forms[0]
+    return "-".join(stems)
+
+
+def _project_name(repository: HubRepository, request: PullRequest, files: list[str]) -> str:
     """Name the project. Another file or revision gets another name, to lie beside the first."""
     name = repository.name.rpartition("/")[2]
-    if file and file != repository.onnx_files[0]:
-        name += "-" + PurePosixPath(file).stem.removeprefix("model_")
+    is_plainest_pair = tuple(files) == plainest_pair(repository.onnx_files)
+    if files and files != repository.onnx_files[:1] and not is_plainest_pair:
+        name += "-" + _form_of(files)
     is_taken = not request.folder and _has_other_revision(repository, data_path("models", name))
     if is_taken and repository.is_pinned:
         name += "-" + str(repository.revision)[:_SHORT_REVISION_LENGTH]
     return name
 
 
+def _exported_file(folder: Path) -> str:
+    return ENCODER if (folder / ENCODER).is_file() else MODEL
+
+
 def _accept_earlier_pull(
-    repository: HubRepository, request: PullRequest, file: str | None, folder: Path, job: Job
+    repository: HubRepository, request: PullRequest, files: list[str], folder: Path, job: Job
 ) -> None:
     """Warn that the project exists already, or refuse it if it is not what is asked for now."""
     has_other_revision = _has_other_revision(repository, folder)
@@ -151,8 +133,9 @@ def _accept_earlier_pull(
         raise GpuxError(f"{folder} has no {PROGRAM}.", USE_NEW_FOLDER)
     if request.keep_head and peek(folder / PROJECT_CONFIG, "task"):
         raise GpuxError(f"{folder} holds the model without that head.", USE_NEW_FOLDER)
-    was_exported = not request.file and (folder / MODEL).is_file()
-    if file and not (folder / file).is_file() and not was_exported:
+    was_exported = not request.file and (folder / _exported_file(folder)).is_file()
+    has_files = all((folder / file).is_file() for file in files)
+    if not has_files and not was_exported:
         raise GpuxError(f"{folder} holds another file of {repository.name}.", USE_NEW_FOLDER)
     when = " at another revision" if has_other_revision else ""
     job.warn(
@@ -176,22 +159,36 @@ def _companion_files(repository: HubRepository, file: str) -> list[str]:
     return companions
 
 
-def _fetch_project(
-    repository: HubRepository, file: str, draft: Path, name: str, job: Job
-) -> str | None:
-    """Make a project of an ONNX file. Return the name of any original that gave it settings."""
+def _fetch_model(repository: HubRepository, file: str, draft: Path, job: Job) -> Model:
     model = read_model(fetch(repository, file, draft, job))
     for sidecar in model.sidecars:
         fetch(repository, sidecar.path.relative_to(draft).as_posix(), draft, job)
-    for companion in _companion_files(repository, file):
-        fetch(repository, companion, draft, job)
     model.require_whole()
+    return model
+
+
+def _require_both_parts(repository: HubRepository, encoder: Model, checkpoint: Checkpoint) -> None:
+    inferred = infer_settings(encoder, checkpoint.folder, Job(), checkpoint)
+    if inferred.decoder is None:
+        cause = f"The parts of {repository.name} cannot be run together."
+        raise GpuxError(" ".join([cause, *inferred.unsupported]), PULL_ORIGINAL)
+
+
+def _fetch_project(
+    repository: HubRepository, files: list[str], draft: Path, name: str, job: Job
+) -> str | None:
+    """Make a project of ONNX files. Return the name of any original that gave it settings."""
+    model, *decoders = [_fetch_model(repository, file, draft, job) for file in files]
+    for companion in _companion_files(repository, files[0]):
+        fetch(repository, companion, draft, job)
     checkpoint = fetch_settings(repository, draft, job)
     original = None
     if not repository.has_weights:
         if CARD in repository.files:
             fetch(repository, CARD, draft, job)
         checkpoint, original = add_original_settings(draft, job)
+    if decoders:
+        _require_both_parts(repository, model, checkpoint)
     save_text(draft / PROJECT_CONFIG, new_config(model, draft, name, job, checkpoint))
     return original
 
@@ -215,29 +212,31 @@ def _fetch_and_export(
 
 def pull(repository: HubRepository, request: PullRequest, job: Job) -> Pulled:
     """Make a project of a repository, whole or not at all. An existing one is left as it is."""
-    file = _choose_file(repository, request)
-    name = _project_name(repository, request, file)
+    files = _files_to_fetch(repository, request, job)
+    name = _project_name(repository, request, files)
     folder = (request.folder or data_path("models", name)).absolute()
     checks = []
     if _is_pulled_into(repository, folder):
-        _accept_earlier_pull(repository, request, file, folder, job)
+        _accept_earlier_pull(repository, request, files, folder, job)
     else:
         require_vacant(folder)
         metadata = {"repository": repository.name, "revision": repository.revision}
         with new_project(folder) as draft:
-            if file is None:
+            if not files:
                 checks = _fetch_and_export(repository, request, draft, name, job).checks
             else:
-                original = _fetch_project(repository, file, draft, name, job)
+                original = _fetch_project(repository, files, draft, name, job)
                 if original:
                     metadata["original"] = original
             set_config_key(draft, ["metadata"], metadata)
+    decoder = peek(folder / PROJECT_CONFIG, "model", "decoder")
     return Pulled(
         name=name,
         folder=folder,
-        file=file or MODEL,
+        file=files[0] if files else _exported_file(folder),
         task=peek(folder / PROJECT_CONFIG, "task"),
-        exported=file is None,
+        exported=not files,
         checks=checks,
         original=peek(folder / PROJECT_CONFIG, "metadata", "original"),
+        decoder=decoder.removeprefix("./") if decoder else None,
     )

@@ -19,6 +19,7 @@ from gpux_tui.project.location import CONFIG_NAMES, Location
 from gpux_tui.project.project import Project, open_location
 
 MODEL = "model.onnx"
+ENCODER = "encoder.onnx"
 WEIGHTS_FILE = "model.onnx.data"
 PROGRAM = "model.pt2"
 PROJECT_CONFIG = CONFIG_NAMES[0]
@@ -49,8 +50,8 @@ def new_project(folder: Path) -> Iterator[Path]:
 
 
 def copy_settings(checkpoint: Checkpoint, folder: Path) -> None:
-    """Copy the checkpoint's settings files and modules, except those that `folder` has."""
-    for name in (*SETTINGS_FILES, *checkpoint.sentence_model.files):
+    """Copy the checkpoint's settings files and further files, except those that `folder` has."""
+    for name in (*SETTINGS_FILES, *checkpoint.further_files):
         source = checkpoint.folder / name
         destination = folder / name
         if source.is_file() and not destination.exists():
@@ -62,11 +63,13 @@ def open_draft(draft: Path, job: Job) -> Project:
     return open_location(Location(draft / PROJECT_CONFIG), job)
 
 
-def write_project(checkpoint: Checkpoint, draft: Path, name: str, job: Job) -> Project:
+def write_project(
+    checkpoint: Checkpoint, draft: Path, name: str, job: Job, model: str = MODEL
+) -> Project:
     """Put the checkpoint's settings and a gpux.yml beside the model in `draft`."""
     copy_settings(checkpoint, draft)
     settings = Checkpoint(draft, Job(), is_original=True, as_tensors=checkpoint.as_tensors)
-    config = new_config(read_model(draft / MODEL), draft, name, job, settings, is_checked=True)
+    config = new_config(read_model(draft / model), draft, name, job, settings, is_checked=True)
     save_text(draft / PROJECT_CONFIG, config)
     return open_draft(draft, job)
 

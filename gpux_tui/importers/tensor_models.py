@@ -13,7 +13,9 @@ from gpux_tui.importers.attempts import ExportAttempt
 from gpux_tui.importers.conversion import Conversion, ConvertRequest
 from gpux_tui.importers.encoders import accept_network, encoder_options, export_network
 from gpux_tui.importers.project_files import MODEL, PROCESSOR_FILE, set_config_key, write_project
+from gpux_tui.importers.speech import unsupported_ctc
 from gpux_tui.project.project import Project
+from gpux_tui.tasks.catalogue import task_of_architecture
 
 _TASK_COMMAND = f"gpux init {MODEL} --task ./task.py"
 _ONLY_ITS_PROCESSOR = "Only its own tokenizer or processor makes its inputs."
@@ -78,6 +80,12 @@ def _set_benchmark_sizes(conversion: Conversion, draft: Path) -> None:
         set_config_key(draft, ["benchmark", "dims"], dims)
 
 
+def _why_no_task(checkpoint: Checkpoint) -> str:
+    if task_of_architecture(checkpoint.architecture, label_count=0).takes_audio:
+        return " ".join(unsupported_ctc(checkpoint)).rstrip(".")
+    return f"There is no task here for a {checkpoint.architecture}"
+
+
 def export_tensor_model(
     request: ConvertRequest, python: Path, draft: Path, name: str, job: Job
 ) -> Conversion:
@@ -91,8 +99,8 @@ def export_tensor_model(
         _settle_preprocessing(project, attempt, draft, job)
     _set_benchmark_sizes(attempt.conversion, draft)
     job.warn(
-        f"There is no task here for a {checkpoint.architecture}, so the project takes and gives "
-        f"plain tensors. To add its preprocessing, postprocessing and metric, run this in the "
-        f"project's folder: {_TASK_COMMAND}"
+        f"{_why_no_task(checkpoint)}, so the project takes and gives plain tensors. To add its "
+        f"preprocessing, postprocessing and metric, run this in the project's folder: "
+        f"{_TASK_COMMAND}"
     )
     return attempt.conversion

@@ -8,8 +8,11 @@ from pathlib import Path
 from gpux_tui.base.errors import GpuxError, MissingFile
 from gpux_tui.base.files import building, digest, near_file, require_file, write_atomically
 from gpux_tui.base.home import data_path
+from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_in
 from gpux_tui.base.text import suggest
+from gpux_tui.checkpoints.checkpoint import Checkpoint, settings_folder
+from gpux_tui.checkpoints.part_names import onnx_names, pair_of, plainest_pair
 from gpux_tui.config.document import Document
 from gpux_tui.config.storage import read_text
 
@@ -127,6 +130,30 @@ def known_projects(config_name: str | None = None) -> Iterator[tuple[str, Path]]
             yield repository, config
 
 
+def _is_whisper(model: Path) -> bool:
+    folder = settings_folder(model.absolute())
+    return folder is not None and Checkpoint(folder, Job()).is_whisper
+
+
+def _whisper_encoder(folder: Path) -> Path | None:
+    """Return the encoder of an export of Whisper, which a hub repository keeps in onnx/."""
+    for models_folder in (folder, folder / "onnx"):
+        pair = plainest_pair(onnx_names(models_folder))
+        if pair and _is_whisper(models_folder / pair.encoder):
+            return models_folder / pair.encoder
+    return None
+
+
+def main_file(path: Path) -> Path:
+    """Return the encoder for Whisper's folder or its decoder, and otherwise the path itself."""
+    if path.is_dir():
+        return _whisper_encoder(path) or path
+    pair = pair_of(path.name, onnx_names(path.parent))
+    if pair and _is_whisper(path):
+        return path.with_name(pair.encoder)
+    return path
+
+
 def _folder_location(folder: Path, config_name: str | None) -> Location:
     if config := config_in(folder, config_name):
         return Location(config)
@@ -134,6 +161,8 @@ def _folder_location(folder: Path, config_name: str | None) -> Location:
         models = list(folder.glob("*.onnx")) or list(folder.glob("*.ort"))
         if len(models) == 1:
             return model_location(models[0])
+        if encoder := _whisper_encoder(folder):
+            return model_location(encoder)
     raise MissingFile(
         f"There is no {config_name or CONFIG_NAMES[0]} in {folder}.",
         "Name a model or a sample, or write a config with: gpux init MODEL",

@@ -16,6 +16,8 @@ from gpux_tui.base.text import shorten, suggest
 from gpux_tui.config.checks import check_config
 from gpux_tui.config.edits import set_dotted_keys
 from gpux_tui.config.inference import UNKNOWN_IMAGES, infer_settings
+from gpux_tui.config.inferred import Inferred
+from gpux_tui.config.templates import SPEECH_TIMEOUT
 from gpux_tui.config.values import UnknownValue, read_task
 from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.datasets.whole_rows import WholeRows
@@ -23,7 +25,7 @@ from gpux_tui.inputs.rows import RowItem
 from gpux_tui.model.reading import Model
 from gpux_tui.project.location import Location, peek
 from gpux_tui.project.project import Project, as_project
-from gpux_tui.tasks.catalogue import is_task_file
+from gpux_tui.tasks.catalogue import is_task_file, task_entry
 from gpux_tui.tasks.opening import open_task, task_of
 from gpux_tui.tasks.starter import starter_text
 from gpux_tui.tasks.task import FoundSettings
@@ -98,16 +100,32 @@ def _check_data(project: Project, job: Job) -> None:
         job.warn(error.cause + " " + error.remedy)
 
 
+def _unwritten_keys(project: Project, inferred: Inferred) -> dict[str, Any]:
+    keys: dict[str, Any] = {}
+    for section in ("preprocessing", "postprocessing", "transcription"):
+        written = getattr(project.config, section).model_fields_set
+        stated = getattr(inferred, section).items()
+        keys |= {f"{section}.{name}": value for name, value in stated if name not in written}
+    return keys
+
+
 def _stated_keys(project: Project) -> dict[str, Any]:
     """Return what the model and its files say of the project's task, and the config does not."""
     inferred = infer_settings(project.model, project.folder, Job())
     if inferred.task != project.config.task:
         return {}
-    keys: dict[str, Any] = {}
-    for section in ("preprocessing", "postprocessing"):
-        written = getattr(project.config, section).model_fields_set
-        stated = getattr(inferred, section).items()
-        keys |= {f"{section}.{name}": value for name, value in stated if name not in written}
+    return _unwritten_keys(project, inferred)
+
+
+def _speech_keys(project: Project, task: str | None, job: Job) -> dict[str, Any]:
+    """Return the keys that a config with no task lacks to be one for speech."""
+    inferred = infer_settings(project.model, project.folder, job, task=task)
+    keys = _unwritten_keys(project, inferred)
+    keys["runtime.timeout"] = max(project.config.runtime.timeout, SPEECH_TIMEOUT)
+    if inferred.decoder:
+        # The ports were those of the encoder alone.
+        keys |= {"inputs": None, "outputs": None}
+        keys["model.decoder"] = path_from(project.folder, inferred.decoder)
     return keys
 
 
@@ -146,7 +164,9 @@ def initialize(
     has_task_file = is_task_file(task or "")
     without_task = {"task": None, "evaluation": None} if has_task_file else {}
     plain = _project(location, set_dotted_keys(text, without_task))
-    keys = {"task": task} if task else {}
+    keys: dict[str, Any] = {"task": task} if task else {}
+    if task_entry(task).takes_audio and not plain.task_entry.takes_audio:
+        keys |= _speech_keys(plain, task, job)
     if data:
         if not (task or plain.config.task):
             remedy = Advice("Name its task with ", Setting.TASK, ", such as classify or ./task.py.")

@@ -19,7 +19,7 @@ GENERATORS = {
         "architectures": ["T5ForConditionalGeneration"],
         "is_encoder_decoder": True,
     },
-    "speech": {"architectures": ["WhisperForConditionalGeneration"], "is_encoder_decoder": True},
+    "speech": {"architectures": ["MoonshineForConditionalGeneration"], "is_encoder_decoder": True},
     "vision-language": {"architectures": ["LlavaForConditionalGeneration"], "vision_config": {}},
 }
 TEXTS = ["A man is playing the flute.", "Nobody liked the film, " * 80, "Ça va?"]

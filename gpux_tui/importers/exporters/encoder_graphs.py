@@ -8,7 +8,7 @@ from typing import Any
 
 from .dynamic_axes import varying_axes
 from .errors import summarize
-from .heads import Head, Tensors
+from .head import Head, Tensors
 from .request import DEFAULT_OPSET
 from .source_model import Arrays, Shape, SizeCase, Sizes
 

@@ -26,6 +26,7 @@ _EXPORTERS = {
     "executorch": _Exporter("to_executorch", "lower", "Try --fixed, or --backend portable."),
     "encoder": _Exporter("from_encoders", "convert_encoder", "Try a newer transformers and torch."),
     "decoder": _Exporter("from_decoders", "convert_decoder", "Try a newer transformers and torch."),
+    "whisper": _Exporter("from_whisper", "convert_whisper", "Try a newer transformers and torch."),
 }
 
 

@@ -18,7 +18,8 @@ import onnx
 from .cases import save_case, save_cases
 from .encoder_graphs import EncoderGraph
 from .graph_dimensions import name_dimensions
-from .heads import HEADS, Head
+from .head import Head
+from .heads import HEADS
 from .pretrained import explaining_load_failure
 from .request import ExportRequest, Result, Say
 from .samples import with_prompts

@@ -131,20 +131,20 @@ class Sounds(InputMaker):
         from transformers import AutoFeatureExtractor
 
         super().__init__(request, config)
-        self._extractor = AutoFeatureExtractor.from_pretrained(request.source, **SAFE_OPTIONS)
+        self.extractor = AutoFeatureExtractor.from_pretrained(request.source, **SAFE_OPTIONS)
 
     def _extract(self, lengths: list[int], **options: Any) -> Arrays:
-        rate = self._extractor.sampling_rate
+        rate = self.extractor.sampling_rate
         waves = []
         for row, length in enumerate(lengths):
             seconds = np.arange(length) / rate
             rising_tone = np.sin(2 * np.pi * (200 + 90 * row + 150 * seconds) * seconds)
             waves.append((0.3 * rising_tone + _random().normal(0, 0.05, length)).astype(np.float32))
-        features = self._extractor(waves, sampling_rate=rate, return_tensors="pt", **options)
+        features = self.extractor(waves, sampling_rate=rate, return_tensors="pt", **options)
         return _as_arrays(features)
 
     def make(self, count: int, variant: int) -> Arrays:
-        length = int(_SECONDS[variant] * self._extractor.sampling_rate)
+        length = int(_SECONDS[variant] * self.extractor.sampling_rate)
         features = self._extract([length] * count)
         if "attention_mask" not in features or not features["attention_mask"].all():
             return features

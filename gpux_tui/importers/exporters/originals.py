@@ -1,7 +1,7 @@
 """An encoder in its own library, which says what the converted model must match.
 
 An original knows its kind of input: how it becomes tensors, and which sizes those can have.
-What depends on the task is in heads.py.
+What depends on the task is in its head.
 """
 
 import inspect

@@ -70,6 +70,11 @@ def recording_missing_weights() -> Iterator[list[str]]:
         yield missing
 
 
+def is_used_in_inference(weight_name: str) -> bool:
+    # wav2vec2 masks its input with this weight, and only in training.
+    return not weight_name.endswith("masked_spec_embed")
+
+
 def require_weights(missing: Collection[str]) -> None:
     if missing:
         raise ExportError(

@@ -8,6 +8,7 @@ from typing import Any, TypedDict
 Say = Callable[[str], object]  # It reports a line of progress.
 Result = dict[str, Any]  # It is written to result.json.
 DEFAULT_OPSET = 17  # This is for the exporters whose own default predates LayerNormalization.
+DECODER_FILE = "decoder.onnx"  # A model of two parts has this beside its encoder.
 
 
 class EncoderOptions(TypedDict):

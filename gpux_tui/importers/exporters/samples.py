@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# An item has the key "text", the keys "text" and "text_pair", or the path of an "image".
+# An item has "text", "text" and "text_pair", or the path of an "image" or of "audio".
 RawItem = dict[str, str]
 
 SENTENCES = (

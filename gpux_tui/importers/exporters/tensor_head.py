@@ -9,12 +9,13 @@ import numpy as np
 
 from .dynamic_axes import Axes
 from .errors import ExportError, summarize
-from .heads import Head, Tensors
-from .input_makers import InputMaker, Pictures, Texts, choose_makers
+from .head import Head, Tensors
+from .input_makers import InputMaker, Pictures, Sounds, Texts, choose_makers
 from .originals import ImageOriginal, Original, TextOriginal, known_architecture
-from .pretrained import load_network, read_config
+from .pretrained import is_used_in_inference, load_network, read_config
 from .request import ExportRequest
 from .samples import RawItem, RawSample, text_pairs
+from .sounds import SoundOriginal
 from .source_model import Arrays
 
 _EXPORT_IT_YOURSELF = "Export it yourself as a .pt2 program, and convert that."
@@ -130,11 +131,12 @@ class TensorHead(Head):
             return TextOriginal(request, architecture)
         if kinds == [Pictures]:
             return ImageOriginal(request, architecture)
+        if kinds == [Sounds]:
+            return SoundOriginal(request, architecture, keeps_mask=True)
         return MadeUpOriginal(request, architecture, kinds)
 
     def needs(self, weight_name: str) -> bool:
-        # wav2vec2 masks its input with this weight, and only in training.
-        return not weight_name.endswith("masked_spec_embed")
+        return is_used_in_inference(weight_name)
 
     def _candidate_batches(self) -> list[Arrays]:
         if self.options["dynamic"] == "all":

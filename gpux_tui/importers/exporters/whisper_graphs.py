@@ -97,11 +97,14 @@ def _encoder_layer(graph: GraphWriter, scope: str, hidden: str, layer: Any) -> s
     return _feed_forward(graph, scope, graph.node(inner_scope, "Add", hidden, attended), layer)
 
 
+def features_shape(network: Any) -> Shape:
+    frames = network.config.max_source_positions * network.model.encoder.conv2.stride[0]
+    return [_BATCH, network.config.num_mel_bins, frames]
+
+
 def write_encoder(graph: GraphWriter, network: Any) -> None:
-    config = network.config
     encoder = network.model.encoder
-    frames = config.max_source_positions * encoder.conv1.stride[0] * encoder.conv2.stride[0]
-    hidden = graph.input("input_features", [_BATCH, config.num_mel_bins, frames])
+    hidden = graph.input("input_features", features_shape(network))
     for name in ("conv1", "conv2"):
         hidden = graph.convolution(f"/encoder/{name}", hidden, getattr(encoder, name))
         hidden = graph.gelu(f"/encoder/{name}/gelu", hidden)
