@@ -21,6 +21,7 @@ from gpux_tui.engine.backends import Backend
 from gpux_tui.engine.worker import Operations
 from gpux_tui.inputs.casting import Feeds, cast_inputs
 from gpux_tui.inputs.items import is_one_item
+from gpux_tui.model.parts import EncoderDecoderModel
 from gpux_tui.model.reading import read_model
 from gpux_tui.predict.destinations import open_destination
 from gpux_tui.predict.predictions import Predictions, as_prediction, given_rows
@@ -69,14 +70,19 @@ def _open(path: Path, job: Job) -> Project:
         return open_project(str(path), job)
     model = read_model(path)
     inferred = infer_settings(model, model.path.parent, Job())
+    files = {"source": str(model.path)}
+    if inferred.decoder:
+        files["decoder"] = str(inferred.decoder)
+        model = EncoderDecoderModel(model, read_model(inferred.decoder))
     config = Config.model_validate(
         {
             "name": path.stem,
             "task": inferred.task,
-            "model": {"source": str(model.path)},
+            "model": files,
             "outputs": {name: {"labels": labels} for name, labels in inferred.labels.items()},
             "preprocessing": inferred.preprocessing,
             "postprocessing": inferred.postprocessing,
+            "transcription": inferred.transcription,
         }
     )
     location = Location(model.path.with_name(CONFIG_NAMES[0]), model.path)

@@ -20,9 +20,8 @@ class Tensors(StandardTask[None, None]):
         remedy = f"Add task: {', '.join(names)} or ./task.py to {config}."
         if may_be_detector(self.project.model):
             remedy += f" For a detector, find its settings with: {SEARCH_COMMAND}"
-        raise GpuxError(
-            f"{self.project.name} has no task, so its outputs are only tensors.", remedy
-        )
+        cause = f"{self.project.name} has no task, so its outputs are only tensors."
+        raise GpuxError(" ".join([cause, *self.project.config.preprocessing.unsupported]), remedy)
 
     def postprocess(self, parts: Sequence[Part]) -> None:
         self.require_predictions()
