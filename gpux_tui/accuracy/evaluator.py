@@ -183,7 +183,7 @@ class Evaluator(ABC):
         A variant does better on the data that calibrated it, so that data is no evidence.
         """
         target = plan.target
-        if target.model and self._made_by:
+        if target.stand_ins and self._made_by:
             target = self._made_by
         # The target may say "auto", and what a precision needs depends on the provider.
         target = replace(target, provider=plan.state.name)

@@ -32,6 +32,8 @@ class BuildResult:
     first_run_ms: float | None
     cases: dict[str, Parity]
     evaluation: Scores | None  # These are the scores on the config's data.
+    # If the model has parts, this has what is stored for each, and `stored` is the encoder's.
+    stored_parts: dict[str, str | None]
 
 
 def build(
@@ -54,9 +56,7 @@ def build(
     destinations: dict[str, Path] = {}
     drafts = ExitStack()
 
-    def prepare(project: Project, plan: Plan, job: Job) -> Plan:
-        if not stores_model:
-            return plan
+    def draft_graph(plan: Plan, job: Job) -> Plan:
         if plan.provider.compiles:
             return with_engine(project, plan, job, building=True)
         destination = builds_folder / plan.content_key(job)
@@ -65,6 +65,21 @@ def build(
         plan = build_store.with_build(plan, draft)
         destinations[plan.spec.model] = destination
         return plan
+
+    def prepare(_project: Project, plan: Plan, job: Job) -> Plan:
+        if not stores_model:
+            return plan
+        return plan.with_each_piece(lambda piece: draft_graph(piece, job))
+
+    published: dict[str | None, Path] = {}
+
+    def publish_graph(plan: Plan) -> Plan:
+        destination = destinations.get(plan.spec.model)
+        if destination is None:
+            return plan
+        build_store.publish(folders, Path(plan.spec.model).parent, destination)
+        published[plan.part] = destination
+        return build_store.with_build(plan, destination)
 
     evaluator = configured_evaluator(project, job) if replay else None
     with drafts:
@@ -76,19 +91,22 @@ def build(
         require_same_answers(plan.target, cases)
         job.check()
         build_store.mark_unmarked(folders)
-        published = destinations.get(plan.spec.model)
-        if published:
-            build_store.publish(folders, Path(plan.spec.model).parent, published)
-            plan = build_store.with_build(plan, published)
+        plan = plan.with_each_piece(publish_graph)
     if stores_model:
-        build_store.clear_other_builds(folders, published)
+        build_store.clear_other_builds(folders, published.values())
     else:
         build_store.clear_stale_builds(folders)
 
     info = provider_info(plan)
     _write_info_files(folders, info)
-    stored = published / build_store.MODEL if published else _engine_folder(plan)
-    return BuildResult(info, str(stored) if stored else None, first_run_ms, cases, scores)
+    stored = [_stored(piece, published.get(piece.part)) for piece in plan.pieces]
+    stored_parts = dict(zip(plan.parts, stored, strict=False))
+    return BuildResult(info, stored[0], first_run_ms, cases, scores, stored_parts)
+
+
+def _stored(plan: Plan, published: Path | None) -> str | None:
+    path = published / build_store.MODEL if published else _engine_folder(plan)
+    return str(path) if path else None
 
 
 def _save_optimized(plan: Plan, draft: Path, destination: Path, job: Job) -> None:

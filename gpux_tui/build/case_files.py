@@ -6,6 +6,7 @@ from pathlib import Path
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.records import read_record
 from gpux_tui.build.case_records import Case
+from gpux_tui.model.parts import EncoderDecoderModel
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.project import Project
 from gpux_tui.project.shared_folder import CASES, OtherProject, ProjectFolders
@@ -96,6 +97,8 @@ def _candidate_owners(
             continue
         with suppress(GpuxError, OSError):
             model = read_model(neighbour.model)
+            if neighbour.decoder:
+                model = EncoderDecoderModel(model, read_model(neighbour.decoder))
             if not _fits(case, model):
                 continue
             if model.content_hash() == case.model_hash:

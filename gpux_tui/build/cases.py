@@ -18,6 +18,7 @@ from gpux_tui.build.case_records import UNPACK_ERRORS, Case, pack_values, unpack
 from gpux_tui.build.case_rows import PackedRow, packed_row, row_example
 from gpux_tui.build.margins import is_within
 from gpux_tui.compare.parity import Parity
+from gpux_tui.engine.spec import FORCED_INPUT
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.items import Example
 from gpux_tui.project.project import Project
@@ -180,6 +181,8 @@ def _keeps_predictions(
     if not (case.by_answer or is_judged_by_predictions):
         return False
     if case.model_hash != project.model.content_hash():
+        return False
+    if FORCED_INPUT in feeds:  # Any decoder gives the tokens that it is forced to.
         return False
     try:
         with row_example(task, case.row, feeds, job) as example:

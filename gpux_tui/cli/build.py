@@ -45,7 +45,10 @@ def build(
         show(f"case {name}: {case.summary}")
     if built.evaluation:
         show(f"evaluation: {built.evaluation.summary}")
-    if built.stored:
+    for part, stored in built.stored_parts.items():
+        if stored:
+            show(f"Stored the {part} in {stored}")
+    if built.stored and not built.stored_parts:
         show(f"Stored {built.stored}")
 
 

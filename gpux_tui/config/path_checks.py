@@ -1,6 +1,7 @@
 """Checks of the files that a config names: its model, and the others."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
 from gpux_tui.base.errors import GpuxError
@@ -15,6 +16,7 @@ from gpux_tui.model.reading import Model
 
 _SOURCE = ("model", "source")
 _DECODER = ("model", "decoder")
+_JOINED_MODELS_KEPT = 4
 
 
 def open_model(
@@ -29,7 +31,13 @@ def open_model(
     decoder = _open_file(document, _DECODER, config.model.decoder, folder, read)
     if model is None or decoder is None:
         return None
-    return EncoderDecoderModel(model, decoder)
+    return _joined(model, decoder)
+
+
+@lru_cache(maxsize=_JOINED_MODELS_KEPT)
+def _joined(encoder: Model, decoder: Model) -> Model:
+    """Give the same object for the same parts, by which a reload knows that nothing has changed."""
+    return EncoderDecoderModel(encoder, decoder)
 
 
 def _open_file(

@@ -71,7 +71,7 @@ def try_export(original: Project, export: Project, checks: bool, job: Job) -> Tr
     quiet_job = job.without_warnings()
     judges: dict[str, Judge] = {}
     try:
-        judges = original_answers(original, export, quiet_job)
+        judges = original_answers(original, export, checks, quiet_job)
     except GpuxError as error:
         warnings.append(join_advice([_NO_CASE, error.cause]))
 
@@ -143,12 +143,20 @@ def _check_rows(original: Project, rows: list[RaceRow], is_verified: bool) -> No
         )
 
 
+def _with_files_of(export: Project, target: Target) -> Target:
+    if not export.model.parts:
+        return replace(target, model=export.model.path.as_posix())
+    for name, part in export.model.parts.items():
+        target = target.with_part(name, model=part.path.as_posix())
+    return target
+
+
 def measure(original: Project, export: Project, trial: TrialRun, job: Job) -> Result | None:
     """Race the export's own file against the original on default CPU.
 
     Raise an error if the export is wrong, or if it may differ and nothing could be compared.
     """
-    export_target = str(replace(trial.target, model=export.model.path.as_posix()))
+    export_target = str(_with_files_of(export, trial.target))
     is_same_file = export.model.content_hash() == original.model.content_hash()
     targets = [str(CPU_TARGET)]
     if trial.target != CPU_TARGET or not is_same_file:

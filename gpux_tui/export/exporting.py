@@ -204,6 +204,11 @@ def _publish(draft: Path, destination: Path) -> None:
 def export(project: Project, output: Path, options: ExportOptions, job: Job) -> Exported:
     _require_free(output)
     require_trusted(project)
+    if options.to == "triton" and project.model.parts:
+        raise GpuxError(
+            "Triton runs one graph at a time, and has no loop to join an encoder and a decoder.",
+            "Export to a folder or to Ray.",
+        )
     guard = ModelGuard(project.model)
     destination = output.resolve()
     if options.checks:

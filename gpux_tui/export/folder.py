@@ -20,10 +20,11 @@ from gpux_tui.inputs.text.tokenizer_files import hold_tokenizer, tokenizer_folde
 from gpux_tui.model.reading import Model
 from gpux_tui.project.location import CONFIG_NAMES, EXPORTED_KEY, Location
 from gpux_tui.project.project import Project, config_text, open_location
+from gpux_tui.project.speech_files import speech_files, vocabulary_name
 from gpux_tui.project.trust import is_trusted
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.probe import probe_environment
-from gpux_tui.providers.targets import AUTO, CPU_TARGET, Target
+from gpux_tui.providers.targets import AUTO, CPU_TARGET, VARIANT_STEPS, PartKeys, Target
 from gpux_tui.providers.translation import precision_of
 from gpux_tui.serve.inference.held_files import with_usable_input
 from gpux_tui.session.planning import finished_model, settled
@@ -50,32 +51,39 @@ _Edits = dict[str, object]
 class PackedProject:
     project: Project
     original_target: Target  # It has a provider in place of auto.
-    has_unsigned_weights: bool  # These replaced signed weights that can saturate.
+    # In these, signed weights that can saturate were replaced. None stands for a whole model.
+    unsigned_parts: list[str | None]
 
 
 def _portable_target(target: Target, is_auto: bool) -> Target:
     """Return a target with the same settings, for a model that already is its variant."""
     portable = replace(target, env=None, model=None, variant=None, keep=None, block=None, data=None)
+    portable = replace(portable, encoder=PartKeys(), decoder=PartKeys())
     precision = precision_of(PROVIDERS[target.provider], target.precision)
     if precision.variant:
         return replace(portable, precision=None, options={**precision.options, **target.options})
     # A variant is made for one provider, so only a model without one stays on auto.
-    if is_auto and not target.variant:
+    if is_auto and not target.has_step(*VARIANT_STEPS):
         return replace(portable, provider=AUTO)
     return portable
 
 
-def _copy_model(model: Model, folder: Path, job: Job) -> _Edits:
-    name = "model.ort" if model.path.suffix.lower() == ".ort" else "model.onnx"
-    destinations = [folder / name]
+def _copy_model(model: Model, part: str | None, folder: Path, job: Job) -> _Edits:
+    suffix = ".ort" if model.path.suffix.lower() == ".ort" else ".onnx"
+    name = f"{part or 'model'}{suffix}"
+    if part and model.sidecars:  # The external data of two parts may have the same name.
+        name = f"{part}/{name}"
+    path = folder / name
+    destinations = [path]
     # External data keeps its name, since the model's file refers to it by that.
     for sidecar in model.sidecars:
-        destinations.append(folder / sidecar.path.relative_to(model.path.parent))
+        destinations.append(path.parent / sidecar.path.relative_to(model.path.parent))
     for file, destination in zip(model.files, destinations, strict=True):
         job.say(f"Copying {file.name}")
         destination.parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(file, destination)
-    return {"model.source": f"./{name}"}
+    key = "model.decoder" if part == "decoder" else "model.source"
+    return {key: f"./{name}"}
 
 
 def _copy_tokenizer(project: Project, folder: Path) -> _Edits:
@@ -97,6 +105,14 @@ def _copy_settings_files(project: Project, folder: Path, job: Job) -> _Edits:
     if project.config.generation.chat_template and (folder / CHAT_TEMPLATE).is_file():
         return {"generation.chat_template": f"./{CHAT_TEMPLATE}"}
     return {}
+
+
+def _name_vocabulary(project: Project) -> _Edits:
+    """Name the copy of a speech model's vocabulary, which is among the settings files."""
+    if not speech_files(project.config, project.folder):
+        return {}
+    task_of(project).require_predictions()  # It says what is wrong with the files, if anything.
+    return {"transcription.tokenizer": f"./{vocabulary_name(project.config)}"}
 
 
 def _copy_layers(project: Project, folder: Path) -> _Edits:
@@ -179,10 +195,16 @@ def pack(project: Project, folder: Path, job: Job, for_triton: bool = False) -> 
     resolved = resolve(project, target, job)
     resolved.require_onnx("An export")
     environment = _environment_of(target)
-    finished = finished_model(project, resolved, environment.host.hardware().cpu, job)
-    model = _without_saturation(finished, target, environment, for_triton, job)
+    cpu = environment.host.hardware().cpu
 
-    edits = _copy_model(model, folder, job)
+    edits = _name_vocabulary(project)
+    unsigned_parts = []
+    for piece in resolved.parts.values() or [resolved]:
+        finished = finished_model(project, piece, cpu, job)
+        model = _without_saturation(finished, piece.target, environment, for_triton, job)
+        if model is not finished:
+            unsigned_parts.append(piece.part)
+        edits |= _copy_model(model, piece.part, folder, job)
     edits |= _copy_tokenizer(project, folder)
     edits |= _copy_input(project, folder, job)
     edits[EXPORTED_KEY] = str(date.today())
@@ -198,4 +220,4 @@ def pack(project: Project, folder: Path, job: Job, for_triton: bool = False) -> 
     export = _write_config(Location(folder / CONFIG_NAMES[0]), text, edits)
     # Its code is the original's, to which the user has consented.
     export = replace(export, trusted=is_trusted(project))
-    return PackedProject(export, target, has_unsigned_weights=model is not finished)
+    return PackedProject(export, target, unsigned_parts)

@@ -17,6 +17,7 @@ from gpux_tui.inputs.text.feeds import encode_texts, reads_text
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import AUTO, CPU_TARGET, Target
+from gpux_tui.session.part_runs import with_forced_tokens
 from gpux_tui.session.runner import Runner
 from gpux_tui.session.working_inputs import working_inputs
 from gpux_tui.tasks.opening import task_of
@@ -53,7 +54,12 @@ def _cast(feeds: Feeds, ports: Sequence[Port]) -> Feeds:
 
 
 def _answers_on(
-    target: Target, original: Project, export: Project, inputs: dict[str, Feeds], job: Job
+    target: Target,
+    original: Project,
+    export: Project,
+    inputs: dict[str, Feeds],
+    forces_tokens: bool,
+    job: Job,
 ) -> dict[str, Judge]:
     judges = {}
     with Runner(original, job, target, strict=True) as runner:
@@ -63,23 +69,30 @@ def _answers_on(
 
         for name, feeds in inputs.items():
             job.say(f"Recording {name}")
+            if forces_tokens:
+                feeds = with_forced_tokens(runner.plan, feeds, run_original(feeds))
             judges[name] = Judge.on_runs(export, [_cast(feeds, export.model.inputs)], run_original)
     return judges
 
 
-def original_answers(original: Project, export: Project, job: Job) -> dict[str, Judge]:
+def original_answers(
+    original: Project, export: Project, checks: bool, job: Job
+) -> dict[str, Judge]:
     """Return a judge with the original's answer for each test case, by the case's name.
 
     The answers come from the CPU, or from the config's provider if the CPU cannot give them.
     """
     inputs = _inputs_by_case(original, export, job)
     configured = Target(original.target.provider, original.target.env)
+    # One other word would change every later token, so margins need the same tokens on both sides.
+    has_margins = checks and has_data(original) and not _may_compute_differently(export.target)
+    forces_tokens = has_margins and bool(original.model.parts)
     try:
-        return _answers_on(CPU_TARGET, original, export, inputs, job)
+        return _answers_on(CPU_TARGET, original, export, inputs, forces_tokens, job)
     except GpuxError:
         if configured == CPU_TARGET:
             raise
-    return _answers_on(configured, original, export, inputs, job)
+    return _answers_on(configured, original, export, inputs, forces_tokens, job)
 
 
 def _margins(runner: Runner, judges: dict[str, Judge], job: Job) -> dict[str, float]:
@@ -88,10 +101,9 @@ def _margins(runner: Runner, judges: dict[str, Judge], job: Job) -> dict[str, fl
     return measure_margins(actual, expected)
 
 
-def _may_compute_differently(runner: Runner) -> bool:
+def _may_compute_differently(target: Target) -> bool:
     """Return whether another machine may run the export with other arithmetic than this one."""
-    target = runner.project.target
-    return bool(target.provider == AUTO or target.precision or runner.fallback)
+    return bool(target.provider == AUTO or target.precision)
 
 
 def record_cases(
@@ -108,7 +120,8 @@ def record_cases(
         if checks:
             margins = _margins(runner, judges, job)
         # A margin does not cover arithmetic that was not seen here.
-        by_answer = not checks or _may_compute_differently(runner)
+        may_differ = _may_compute_differently(runner.project.target) or bool(runner.fallback)
+        by_answer = may_differ or not checks
     rows = case_rows(original) or {"example": packed_row(runner.project, None, job)}
     for name, judge in judges.items():
         write_case(judge, name, job, by_answer, margins, rows.get(name))

@@ -13,6 +13,7 @@ from gpux_tui.export.checking import TrialRun
 from gpux_tui.export.folder import PackedProject
 from gpux_tui.model.reading import Model
 from gpux_tui.project.project import Project
+from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import variant_of
 
 FILE = "REPORT.md"
@@ -28,15 +29,14 @@ def _section(title: str, lines: Sequence[str]) -> list[str]:
     return ["", f"## {title}", "", *lines]
 
 
-def _how_made(packed: PackedProject) -> str:
-    target = packed.original_target
+def _how_made(target: Target, has_unsigned_weights: bool) -> str:
     variant = variant_of(target)
-    if not variant and not packed.has_unsigned_weights:
+    if not variant and not has_unsigned_weights:
         return "unchanged"
     text = f"the variant {variant}" if variant else "the original"
     if variant and target.keep:
         text += f", with {plural(len(target.kept), 'layer')} kept in higher precision"
-    if packed.has_unsigned_weights:
+    if has_unsigned_weights:
         text += ", with unsigned weights"
     return text
 
@@ -46,11 +46,16 @@ def _size_and_hash(model: Model) -> str:
 
 
 def model_facts(original: Project, packed: PackedProject) -> list[str]:
-    return [
-        f"Model: {_how_made(packed)}; {_size_and_hash(packed.project.model)}",
-        f"Original: {original.model.path.name}; {_size_and_hash(original.model)}",
-        f"Target: {packed.project.target}",
-    ]
+    facts = []
+    parts = list(original.model.parts) or [None]
+    for part, before, after in zip(
+        parts, original.model.pieces, packed.project.model.pieces, strict=True
+    ):
+        target = packed.original_target.for_part(part) if part else packed.original_target
+        how_made = _how_made(target, part in packed.unsigned_parts)
+        facts.append(f"{(part or 'model').title()}: {how_made}; {_size_and_hash(after)}")
+        facts.append(f"Original: {before.path.name}; {_size_and_hash(before)}")
+    return [*facts, f"Target: {packed.project.target}"]
 
 
 def batching_fact(batching: BatchPolicy) -> str:

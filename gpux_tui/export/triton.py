@@ -10,6 +10,7 @@ from gpux_tui.export.task_files import copy_for_clients
 from gpux_tui.export.text_proto import to_text_proto
 from gpux_tui.export.triton_config import TritonConfig
 from gpux_tui.project.project import Project
+from gpux_tui.project.speech_files import speech_files, vocabulary_name
 from gpux_tui.providers.targets import Target
 from gpux_tui.tasks.opening import task_of
 
@@ -33,6 +34,12 @@ def _left_to_clients(project: Project, has_tokenizer: bool) -> Iterator[str]:
         yield (
             f"Triton does not run {project.task_code.file.name}. Clients must do what it does, "
             f"and find it in the model's folder, under {_TASK_FOLDER}."
+        )
+    elif speech_files(config, project.folder):
+        yield (
+            "Triton has no route for the task. Clients must send windows of mono audio at "
+            f"{config.preprocessing.audio.sample_rate:,} Hz, and read the words from the logits "
+            f"with the model's {vocabulary_name(config)}."
         )
     elif config.task:
         steps = config.postprocessing.model_dump(exclude_unset=True)
@@ -76,6 +83,9 @@ def write_repository(
     _move_model(project, folder / _MODEL_VERSION)
     if has_tokenizer:
         tokenizer.rename(folder / TOKENIZER)
+    for file_name, file in speech_files(project.config, project.folder).items():
+        if file.is_file():
+            file.rename(folder / file_name)
     (folder / "config.pbtxt").write_text(config_text, encoding="utf-8")
     for file_name, labels in config.label_files.items():
         lines = "".join(f"{label}\n" for label in labels)

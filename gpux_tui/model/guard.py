@@ -37,7 +37,8 @@ class ModelGuard:
         self.stamps: dict[Path, Stamp | None] = {}
         self._digests: dict[Path, str | None] = {}
         if model:
-            self.stamps[model.path] = model.source.version
+            for piece in model.pieces:
+                self.stamps[piece.path] = piece.source.version
             self.add(model.files, by_content=True)
 
     def add(self, files: Iterable[Path], by_content: bool = False) -> None:

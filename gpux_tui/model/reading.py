@@ -87,6 +87,11 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"
 
+    @property
+    def pieces(self) -> list[Model]:
+        """List a model for each graph: the parts, or else this one."""
+        return list(self.parts.values()) or [self]
+
     def with_dims(self, dims: Mapping[str, int]) -> Model:
         """Return the same model with these sizes, and default sizes for its other dimensions."""
         return Model(self.skeleton, self.source, resolve_dims(self.inputs, dims))

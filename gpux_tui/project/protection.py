@@ -13,12 +13,14 @@ from pathlib import Path
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.home import data_path
 from gpux_tui.base.paths import path_in, without_part
+from gpux_tui.config.resolve import configured_target
 from gpux_tui.config.schema import Config
 from gpux_tui.config.task_code import read_task_code
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.location import peek
 from gpux_tui.project.project import Project
 from gpux_tui.project.shared_folder import CASES, builds_in, configs_in
+from gpux_tui.project.speech_files import speech_files
 from gpux_tui.project.trust import consent_file
 from gpux_tui.providers.targets import Target, parse_target
 from gpux_tui.tasks.catalogue import is_task_file
@@ -32,6 +34,12 @@ _MODEL_SUFFIXES = (".onnx", ".ort", ".onnx.data", ".onnx_data")
 # COCO's JSON is an object that lists images, annotations and categories, in any order.
 _COCO_START = re.compile(rb'[^[{]*\{\s*"(info|licenses|type|images|annotations|categories)"')
 _COCO_KEY = re.compile(rb'"(file_name|image_id|segmentation|supercategory)"\s*:')
+# These are the first bytes of the formats of audio that are read.
+_AUDIO_START = re.compile(
+    rb"(RIFF|RF64)....WAVE|riff\x2e\x91|FORM....AIF|....ftyp|fLaC|OggS|caff\x00|\.snd\x00|#!AMR"
+    rb"|NIST_1A|ID3[\x02-\x04]|\xff[\xe2\xe3\xf1-\xf3\xf9-\xfb]|\x1a\x45\xdf\xa3|\x30\x26\xb2\x75",
+    re.DOTALL,
+)
 _HEAD_BYTES = 2**16
 
 
@@ -55,7 +63,8 @@ def protect(
     `targets` are the command's targets, for their `model=` files.
     `reads` are any other files that it reads.
     `is_model` says that the output is an ONNX file, whose weights may go to `OUTPUT.data`. Any
-    other output replaces no ONNX file, whoever reads it, and none replaces COCO's annotations.
+    other output replaces no ONNX file, whoever reads it. None replaces COCO's annotations or a
+    recording.
     """
     if output is None:
         return
@@ -82,30 +91,41 @@ def protect(
     if _holds_coco_labels(real_output):
         cause = f"{output} holds the labels of images, so it cannot be overwritten."
         raise GpuxError(cause, _CHOOSE_ANOTHER)
+    # A table names its recordings, so no command need have named this one.
+    if _AUDIO_START.match(_head_of(real_output)):
+        raise GpuxError(f"{output} is a recording, so it cannot be overwritten.", _CHOOSE_ANOTHER)
+
+
+def _head_of(path: Path) -> bytes:
+    """Return the start of an ordinary file, or nothing if it cannot be read."""
+    if not os.path.isfile(path):
+        return b""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(_HEAD_BYTES)
+    return b""
 
 
 def _holds_coco_labels(path: Path) -> bool:
     """A folder of images finds its labels by itself, so no command need have named them."""
-    if path.suffix.lower() != ".json" or not os.path.isfile(path):
+    if path.suffix.lower() != ".json":
         return False
-    with suppress(OSError), path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-        return bool(_COCO_START.match(head) and _COCO_KEY.search(head))
-    return False
+    head = _head_of(path)
+    return bool(_COCO_START.match(head) and _COCO_KEY.search(head))
 
 
 def protect_config(project: Project) -> None:
     """Raise if a project's config has come to name another model since the project was opened."""
     config_path = project.location.config_path
-    source = peek(config_path, "model", "source")
-    if not source:
-        return
-    named_model = project.path(source.replace("\\", "/"))
-    if _identity(named_model) != _identity(project.model.path):
-        raise GpuxError(
-            f"{config_path} names {source}, but these settings are for {project.model.path.name}.",
-            "Nothing was saved; run the command again.",
-        )
+    for key, model in zip(("source", "decoder"), project.model.pieces, strict=False):
+        name = peek(config_path, "model", key)
+        if not name:
+            continue
+        named_model = project.path(name.replace("\\", "/"))
+        if _identity(named_model) != _identity(model.path):
+            raise GpuxError(
+                f"{config_path} names {name}, but these settings are for {model.path.name}.",
+                "Nothing was saved; run the command again.",
+            )
 
 
 def _identity(file: Path | int) -> _Identity | None:
@@ -179,16 +199,18 @@ def _target_files(targets: Iterable[Target | str | None], folders: list[Path]) -
                 target = parse_target(target)
             except GpuxError:  # A mistyped target is reported where it is used.
                 continue
-        if target.model:
-            yield from _model_files_at(_find_file(target.model, folders), f"the model of {target}")
+        for name in target.stand_ins:
+            yield from _model_files_at(_find_file(name, folders), f"the model of {target}")
         if target.data:
             yield _find_file(target.data, folders), f"the data of {target}"
 
 
 def model_files(model: Model, role: str = "the model itself") -> list[Read]:
-    files = [(model.path, role)]
-    for sidecar in model.sidecars:
-        files.append((sidecar.path, f"the external weights of {model.path.name}"))
+    files = []
+    for piece in model.pieces:
+        files.append((piece.path, role))
+        for sidecar in piece.sidecars:
+            files.append((sidecar.path, f"the external weights of {piece.path.name}"))
     return files
 
 
@@ -206,7 +228,8 @@ def config_files(folder: Path) -> list[Read]:
 def _named_files(config: Config, config_path: Path) -> Iterator[Read]:
     """Yield every file that a config names."""
     folder = config_path.parent
-    for model in (config.model.source, config.runtime.gpu.model):
+    stand_ins = configured_target(config.runtime.gpu).stand_ins
+    for model in (config.model.source, config.model.decoder, *stand_ins):
         if model:
             yield from _model_files_at(path_in(folder, model), f"a model of {config_path.name}")
     yield from _target_files(config.benchmark.targets, [folder])
@@ -228,6 +251,8 @@ def _named_files(config: Config, config_path: Path) -> Iterator[Read]:
         yield path_in(folder, layer), f"a layer of {config_path.name}"
     for tokenizer in _tokenizer_files(config, folder):
         yield tokenizer, "the tokenizer"
+    for speech_file in speech_files(config, folder).values():
+        yield speech_file, "one of the tokenizer's files"
 
 
 def _task_files(config: Config, folder: Path) -> Iterator[Path]:

@@ -60,6 +60,7 @@ class OtherProject:
     title: str
     model: Path | None
     is_bare: bool = False
+    decoder: Path | None = None
 
 
 class ProjectFolders:
@@ -88,17 +89,22 @@ class ProjectFolders:
     def neighbours(self) -> list[OtherProject]:
         """These are the other projects in the folder."""
         neighbours = []
-        models_with_config = {self.project.model.path}
+        models_with_config = {piece.path for piece in self.project.model.pieces}
         for path, config in configs_in(self.folder):
             if self._is_own_config(path):
                 continue
             model = None
+            decoder = None
             title = ""
             if config:
                 model = path_in(self.folder, config.model.source)
                 title = config.name
                 models_with_config.add(model)
-            neighbours.append(OtherProject(_storage_names(self.folder, path, model), title, model))
+            if config and config.model.decoder:
+                decoder = path_in(self.folder, config.model.decoder)
+                models_with_config.add(decoder)
+            names = _storage_names(self.folder, path, model)
+            neighbours.append(OtherProject(names, title, model, decoder=decoder))
         bare_models = set(self.folder.glob("[!.]*.onnx")) - models_with_config
         for model in sorted(bare_models):
             names = [config_name_for(model)]

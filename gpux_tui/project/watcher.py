@@ -11,12 +11,14 @@ from gpux_tui.base.files import Stamps, stamps
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import path_in
 from gpux_tui.config.checks import Checked, check_config, unreadable
+from gpux_tui.config.resolve import configured_target
 from gpux_tui.config.schema import Config
 from gpux_tui.config.task_code import TaskCode
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.project.changes import changes
 from gpux_tui.project.location import Location
 from gpux_tui.project.project import Project, as_project, config_text
+from gpux_tui.project.speech_files import speech_files
 from gpux_tui.tasks.catalogue import is_task_file
 
 _MODELS_KEPT = 4  # These are the parts of the saved config's model, and of the one being typed.
@@ -59,10 +61,10 @@ def _named_files(location: Location, config: Config | None, model: Model | None)
     if model:
         files.extend(model.files)
     if config:
-        gpu = config.runtime.gpu
         originals = (config.model.source, config.model.decoder)
-        stand_ins = (gpu.model, gpu.encoder.model, gpu.decoder.model)
+        stand_ins = configured_target(config.runtime.gpu).stand_ins
         files += [path_in(location.folder, name) for name in (*originals, *stand_ins) if name]
+        files += speech_files(config, location.folder).values()
     return files
 
 
@@ -104,8 +106,8 @@ class Watcher:
         watched = stamps(_named_files(self.location, checked.config, checked.model))
         watched |= stamps(task_files(self.location, checked.config, checked.task_code))
         if checked.model:
-            for part in (checked.model, *checked.model.parts.values()):
-                watched[part.path] = part.source.version
+            for piece in checked.model.pieces:
+                watched[piece.path] = piece.source.version
         for file, stamp in self._seen.items():
             # While the config cannot be read, the files that it named before are still watched.
             if file in watched or checked.config is None:

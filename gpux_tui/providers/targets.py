@@ -199,6 +199,11 @@ class Target:
             for key, value in keys.settings.items()
         }
 
+    @property
+    def stand_ins(self) -> list[str]:
+        """List the files that run in place of the model or of its parts."""
+        return [name for name in (self.model, self.encoder.model, self.decoder.model) if name]
+
     def with_part(self, part: str, **keys: Any) -> "Target":
         """Return the target with other values for some keys of one part."""
         changes: dict[str, Any] = {part: replace(self.parts[part], **keys)}

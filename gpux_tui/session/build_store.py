@@ -1,6 +1,7 @@
 """Where a project's builds are stored, which of them a plan may use, and replacing them."""
 
 import shutil
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
@@ -178,10 +179,10 @@ def _delete(build: Path) -> None:
     shutil.rmtree(build, ignore_errors=True)  # On Windows, a server may have it open.
 
 
-def clear_other_builds(folders: ProjectFolders, keep: Path | None) -> None:
-    """Delete all of the project's builds except one."""
+def clear_other_builds(folders: ProjectFolders, keep: Collection[Path]) -> None:
+    """Delete all of the project's builds except these."""
     for build in _deletable_builds(folders):
-        if build != keep:
+        if build not in keep:
             _delete(build)
 
 

@@ -29,4 +29,5 @@ def provider_info(plan: Plan) -> dict[str, Any]:
         "env": plan.environment.name,
         "runtime": plan.state.runtime,
         "model": plan.spec.model,
+        "decoder": plan.spec.decoder_part.model if plan.spec.decoder_part else None,
     }

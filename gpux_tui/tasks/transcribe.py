@@ -15,7 +15,6 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import listing, shorten
 from gpux_tui.batching.policy import Run
-from gpux_tui.checkpoints.checkpoint import SETTINGS_FILES
 from gpux_tui.datasets.cells import is_blank
 from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.datasets.modalities import Modality
@@ -25,11 +24,12 @@ from gpux_tui.inputs.audio.feeds import audio_feeds, window_samples
 from gpux_tui.inputs.audio.recording import Recording, open_recording
 from gpux_tui.inputs.items import EmbeddedFile, Example, Item, Upload, encode_items
 from gpux_tui.inputs.sources import complete, followed, holds_tensors, naming
+from gpux_tui.project.speech_files import speech_files
 from gpux_tui.tasks.metrics.error_rates import CharacterErrorRate, WordErrorRate
 from gpux_tui.tasks.metrics.metric import Metric
 from gpux_tui.tasks.speech.ctc import Ctc
 from gpux_tui.tasks.speech.listening import Listener
-from gpux_tui.tasks.speech.recognizer import Recognizer, vocabulary_file
+from gpux_tui.tasks.speech.recognizer import Recognizer
 from gpux_tui.tasks.speech.whisper import Whisper
 from gpux_tui.tasks.task import Part, Task
 from gpux_tui.tasks.transcript import SpeechOptions, Transcript
@@ -78,10 +78,7 @@ class Transcribe(Task[Transcript, str]):
         return self._recognizer.tokens
 
     def settings_files(self) -> dict[str, Path]:
-        kind = Whisper if self.project.model.parts else Ctc
-        vocabulary = vocabulary_file(self.project, kind.vocabulary_name)
-        beside = {name: vocabulary.with_name(name) for name in SETTINGS_FILES}
-        return beside | {kind.vocabulary_name: vocabulary}
+        return speech_files(self.project.config, self.project.folder)
 
     # From an item to a prediction
 

@@ -43,8 +43,6 @@ def _joined(words: Sequence[Segment]) -> Iterator[Segment]:
 
 
 class Ctc(Recognizer):
-    vocabulary_name = "vocab.json"
-
     def __init__(self, project: Project, output: str) -> None:
         super().__init__(project)
         self._output = output

@@ -2,14 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.checkpoints.checkpoint import settings_folder
 from gpux_tui.checkpoints.settings_files import SettingsFiles
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.project.project import Project
+from gpux_tui.project.speech_files import vocabulary_file
 from gpux_tui.tasks.task import TaskError
 from gpux_tui.tasks.transcript import Segment, SpeechOptions
 from gpux_tui.workers.session import Outputs
@@ -32,12 +31,11 @@ class Heard(NamedTuple):
 
 
 class Recognizer(ABC):
-    vocabulary_name: str
     gives_language = False
 
     def __init__(self, project: Project) -> None:
         self.project = project
-        self.vocabulary_file = vocabulary_file(project, self.vocabulary_name)
+        self.vocabulary_file = vocabulary_file(project.config, project.folder)
         self._files = SettingsFiles(self.vocabulary_file.parent, Job())
         if not self.vocabulary_file.is_file():
             raise TaskError(f"There is no {self.vocabulary_file}.", SET_TOKENIZER)
@@ -55,11 +53,3 @@ class Recognizer(ABC):
     @abstractmethod
     def read(self, feeds: Feeds, outputs: Outputs, seconds: float) -> Heard:
         """Read the outputs of a run on this many seconds of audio."""
-
-
-def vocabulary_file(project: Project, usual_name: str) -> Path:
-    if named := project.config.transcription.tokenizer:
-        path = project.path(named)
-        return path / usual_name if path.is_dir() else path
-    model = project.model.path
-    return (settings_folder(model) or model.parent) / usual_name

@@ -28,7 +28,6 @@ _UNSURE_LOG_PROB = -1.0
 
 
 class Whisper(Recognizer):
-    vocabulary_name = "tokenizer.json"
     gives_language = True
 
     def __init__(self, project: Project) -> None:

@@ -1,0 +1,71 @@
+"""What each part of a model does in one run of the whole: its inputs, its steps and its time."""
+
+import statistics
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpux_tui.base.jobs import Job
+from gpux_tui.engine.spec import FORCED_INPUT, PROMPT_INPUT
+from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.workloads import Inputs
+from gpux_tui.model.shapes.dimensions import dims_of
+from gpux_tui.session.plans import Plan
+from gpux_tui.workers.session import Outputs, Session
+
+_TIMED_SECONDS = 1.0
+_MAX_TIMED_RUNS = 9
+
+
+@dataclass(frozen=True)
+class PartRun:
+    name: str
+    inputs: Inputs  # A decoder's are those of its middle step.
+    steps: int  # The part runs this many times in one run of the whole.
+    time_ms: float  # This is the time of all its steps, and of choosing their tokens.
+    share: float
+
+
+def _new_tokens(plan: Plan, feeds: Feeds, outputs: Outputs) -> np.ndarray:
+    assert plan.spec.whisper is not None
+    prompt_length = np.size(feeds.get(PROMPT_INPUT, plan.spec.whisper.prompt))
+    tokens: np.ndarray = outputs["tokens"][:, prompt_length:]
+    return tokens
+
+
+def with_forced_tokens(plan: Plan, feeds: Feeds, outputs: Outputs) -> Feeds:
+    """Return inputs on which any target decodes the tokens of these outputs."""
+    return feeds | {FORCED_INPUT: _new_tokens(plan, feeds, outputs)}
+
+
+def _median_times_ms(session: Session, feeds: Feeds, timeout: float, job: Job) -> dict[str, float]:
+    session.take_part_times(job)  # The first run is left out.
+    runs: list[dict[str, int]] = []
+    elapsed_ns = 0
+    while elapsed_ns < _TIMED_SECONDS * 1e9 and len(runs) < _MAX_TIMED_RUNS:
+        session.run(feeds, timeout, job)
+        runs.append(session.take_part_times(job))
+        elapsed_ns += sum(runs[-1].values())
+    return {name: statistics.median(run[name] for run in runs) / 1e6 for name in runs[0]}
+
+
+def _as_inputs(part: Plan, feeds: Feeds) -> Inputs:
+    own_feeds = {name: feeds[name] for name in feeds if name not in (PROMPT_INPUT, FORCED_INPUT)}
+    return Inputs(own_feeds, dims_of(part.model.inputs, own_feeds), generated=False)
+
+
+def run_parts(plan: Plan, feeds: Feeds, timeout: float, job: Job) -> dict[str, PartRun]:
+    """Run a model that has parts, and return what each of them did."""
+    with plan.load(job) as session:
+        job.say(f"Timing the parts on {plan.target}")
+        outputs, _ = session.run(feeds, plan.first_run_timeout(timeout), job)
+        times_ms = _median_times_ms(session, feeds, timeout, job)
+        part_feeds = {"encoder": feeds, "decoder": session.decoder_inputs(feeds, True, job)}
+    # The decoder runs once for each token, and once before them to find the language.
+    steps = {"encoder": 1, "decoder": _new_tokens(plan, feeds, outputs).size + 1}
+    runs = {}
+    for name, part in plan.parts.items():
+        inputs = _as_inputs(part, part_feeds[name])
+        share = times_ms[name] / sum(times_ms.values())
+        runs[name] = PartRun(name, inputs, steps[name], times_ms[name], share)
+    return runs
