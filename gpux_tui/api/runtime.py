@@ -23,8 +23,8 @@ from gpux_tui.inputs.casting import Feeds, cast_inputs
 from gpux_tui.inputs.items import is_one_item
 from gpux_tui.model.parts import EncoderDecoderModel
 from gpux_tui.model.reading import read_model
-from gpux_tui.predict.destinations import open_destination
-from gpux_tui.predict.predictions import Predictions, as_prediction, given_rows
+from gpux_tui.predict.destinations import gets_subtitles, open_destination
+from gpux_tui.predict.predictions import Predictions, as_prediction, given_rows, has_several
 from gpux_tui.project.info import ModelInfo, model_info
 from gpux_tui.project.location import CONFIG_NAMES, Location
 from gpux_tui.project.project import Project, open_project
@@ -41,6 +41,7 @@ from gpux_tui.session.runner import Runner
 from gpux_tui.session.trace import finish_trace
 from gpux_tui.tasks.opening import open_task
 from gpux_tui.tasks.task import AnyTask
+from gpux_tui.tasks.transcript import SpeechOptions
 from gpux_tui.workers.environments import DEFAULT
 from gpux_tui.workers.failures import NodeError, runtime_error, timeout_error
 from gpux_tui.workers.session import Outputs, Session
@@ -263,6 +264,8 @@ class GPUXRuntime:
         prompt: str | None = None,
         score_threshold: float | None = None,
         iou_threshold: float | None = None,
+        language: str | None = None,
+        timestamps: bool = False,
     ) -> Any:
         """Return the task's prediction: a dict for one item, or a list for a list or an array.
 
@@ -278,7 +281,10 @@ class GPUXRuntime:
         if self._task is None or self._task.project is not project:
             self._task = open_task(project)
         thresholds = {"score_threshold": score_threshold, "iou_threshold": iou_threshold}
-        task = self._task.with_prompt(prompt).with_thresholds(thresholds)
+        destination = None if output is None else os.fspath(output)
+        timestamps = timestamps or gets_subtitles(self._task, destination)
+        task = self._task.with_speech(SpeechOptions(language, timestamps=timestamps))
+        task = task.with_prompt(prompt).with_thresholds(thresholds)
         if top and not task.ranks_classes:
             self._job.warn(f"top has no effect, since {task.entry.name} ranks no classes.")
 
@@ -291,10 +297,14 @@ class GPUXRuntime:
             request = DataRequest(os.fspath(data), columns or {}, limit=limit)
             dataset = task.open_data(request, self._job, whole=True)
             rows = dataset.rows()
+        file = None
+        if destination is not None:
+            is_many, rows = has_several(rows)
+            file = open_destination(destination, task, dataset, top, self._job, is_many)
         results = Predictions(task, runner, rows, self._job, batch_size)
 
-        if output is not None:
-            open_destination(os.fspath(output), task, dataset, top, self._job).write(results)
+        if file:
+            file.write(results)
             return results.count
         stream = (as_prediction(task, result, top) for result in results)
         if dataset or (isinstance(inputs, Iterator) and not is_single):

@@ -172,6 +172,11 @@ def format_rate(tokens_per_second: float | None) -> str:
     return f"{format_count(tokens_per_second)} tokens/s"
 
 
+def format_speed(times_real_time: float | None) -> str:
+    """Write how many seconds of audio are done in a second, like 24.3×."""
+    return UNKNOWN if times_real_time is None else f"{format_count(times_real_time)}×"
+
+
 def format_ms(milliseconds: float | None) -> str:
     if milliseconds is None:
         return UNKNOWN

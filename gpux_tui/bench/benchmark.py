@@ -20,7 +20,7 @@ from gpux_tui.config.resolve import stored_sweeps
 from gpux_tui.datasets.dataset import DataRequest, spread
 from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.inputs.items import Item
-from gpux_tui.inputs.sources import holds_image
+from gpux_tui.inputs.sources import holds_audio, holds_image
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.model.shapes.dimensions import (
@@ -78,7 +78,7 @@ class BenchOptions:
 
 class _TimedInputs(NamedTuple):
     shapes: Sequence[Inputs | FailedShape]
-    sample_text: str | None = None  # This describes the inputs if they are a sample of data.
+    sample_text: str | None = None  # This describes the inputs if they are data or audio.
     items: Sequence[Item] = ()  # These are a few items of that data.
 
 
@@ -222,16 +222,21 @@ def timed_inputs(project: Project, options: BenchOptions, job: Job) -> _TimedInp
     _refuse_token_counts(project, options, job)
     if data := _data_to_sample(project, options):
         return _sampled_inputs(project, replace(options.sample, data=data), job)
-    return _TimedInputs(_swept_inputs(project, options, job))
+    shapes = _swept_inputs(project, options, job)
+    [first, *others] = shapes
+    if others or isinstance(first, FailedShape):
+        return _TimedInputs(shapes)
+    return _TimedInputs(shapes, first.describe_audio())
 
 
 def _step_items(project: Project, options: BenchOptions, evaluator: Evaluator | None) -> list[Item]:
-    """Return the image that is timed, or else some of the items that are judged."""
+    """Return the file that is timed, or else some of the items that are judged."""
     if not project.config.task or options.dims:
         return []
     if options.input:
         file = project.find_file(options.input.removeprefix("@"))
-        return [file] * STEP_ITEMS if holds_image(project, file) else []
+        is_recording = task_of(project).transcribes and holds_audio(project, file)
+        return [file] * STEP_ITEMS if is_recording or holds_image(project, file) else []
     return evaluator.some_items() if evaluator else []
 
 

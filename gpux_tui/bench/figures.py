@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from gpux_tui.base.text import format_count, format_ms
+from gpux_tui.base.text import format_count, format_ms, format_speed
 from gpux_tui.model.shapes.dimensions import NEW_TOKENS, PROMPT_TOKENS
 
 Distribution = Literal["latency", "warm-up by run", "warm-up", "between tokens", "first token"]
@@ -58,7 +58,16 @@ GENERATIONS = Figures(
     ),
     own_input="a prompt from the built-in text",
 )
-ALL_FIGURES = (SINGLE_RUNS, GENERATIONS)
+AUDIO = Figures(
+    columns=("p50", "p95", "real time", "encoder", "decoder", "first"),
+    distributions=SINGLE_RUNS.distributions,
+    swept=(
+        SweptFigure("Latency", "median_ms", format_ms),
+        SweptFigure("Times real time", "times_real_time", format_speed),
+    ),
+    extra_csv_fields=("audio_seconds", "times_real_time", "encoder_share", "decoder_share"),
+)
+ALL_FIGURES = (SINGLE_RUNS, GENERATIONS, AUDIO)
 
 
 def figures_for(dims: Mapping[str, int]) -> Figures:

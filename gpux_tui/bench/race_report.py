@@ -40,8 +40,8 @@ from gpux_tui.reports.sections import (
 from gpux_tui.session.placement import cpu_ops_text
 from gpux_widgets.charts import Chart
 
-_HIGHLIGHTED_COLUMNS = ("speed-up", "saving", "p50", "TTFT", "tokens/s", "outputs")
-_MAIN_COLUMNS = (*_HIGHLIGHTED_COLUMNS, "host", "p95", "interval", "KL")
+_HIGHLIGHTED_COLUMNS = ("speed-up", "saving", "p50", "real time", "TTFT", "tokens/s", "outputs")
+_MAIN_COLUMNS = (*_HIGHLIGHTED_COLUMNS, "host", "p95", "interval", "KL", "encoder", "decoder")
 _NO_FIGURE = (UNKNOWN, "baseline", "reference")
 _MAX_SHOWN_ROWS = 60
 

@@ -1,10 +1,18 @@
 """A result in words, the same in the pane, on the command line and in a report."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from gpux_tui.base.advice import Advice, Setting, join_advice
 from gpux_tui.base.percentiles import has_enough
-from gpux_tui.base.text import UNKNOWN, format_count, format_ms, format_rate, format_size, plural
+from gpux_tui.base.text import (
+    UNKNOWN,
+    format_count,
+    format_ms,
+    format_rate,
+    format_size,
+    format_speed,
+    plural,
+)
 from gpux_tui.bench.figures import ALL_FIGURES
 from gpux_tui.bench.goals import GOALS, goal_or_latency
 from gpux_tui.bench.results import DeviceUse, RaceRow, Result
@@ -85,6 +93,10 @@ def _nodes_text(row: RaceRow) -> str:
     return f"{share}, attention on CPU" if row.attention_on_cpu else share
 
 
+def _share_text(share: float | None) -> str:
+    return UNKNOWN if share is None else f"{share:.0%}"
+
+
 def _percentile_text(milliseconds: float | None, runs: int, percent: int) -> str:
     # A stored result may hold a percentile of too few runs.
     return format_ms(milliseconds) if has_enough(runs, percent) else UNKNOWN
@@ -96,6 +108,9 @@ COLUMNS: dict[str, Callable[[RaceRow], str]] = {
     "p95": lambda row: _percentile_text(row.p95_ms, row.runs, 95),
     "p99": lambda row: _percentile_text(row.p99_ms, row.runs, 99),
     "runs/s": lambda row: format_count(row.throughput),
+    "real time": lambda row: format_speed(row.times_real_time),
+    "encoder": lambda row: _share_text(row.encoder_share),
+    "decoder": lambda row: _share_text(row.decoder_share),
     "TTFT": lambda row: format_ms(row.ttft_ms),
     "prompt/s": lambda row: format_count(row.prompt_tokens_per_second),
     "tokens/s": lambda row: format_count(row.tokens_per_second),
@@ -120,6 +135,8 @@ def column_names(result: Result) -> list[str]:
     hidden |= {goal.ratio for goal in GOALS.values()} - {result.goal.ratio}
     if not result.has_remote_rows:
         hidden.add("host")
+    if not any(row.part_shares for row in result.targets):
+        hidden |= {"encoder", "decoder"}
     return [name for name in COLUMNS if name not in hidden]
 
 
@@ -164,6 +181,19 @@ def _token_lines(row: RaceRow) -> list[str]:
     runs = f"{plural(row.runs, 'generation')} of {format_ms(row.median_ms)}"
     figures = "  ".join(f"{name} {COLUMNS[name](row)}" for name in ("load", "memory", "nodes"))
     return [speed, f"{_runtime_text(row)}; {runs}; {figures}"]
+
+
+def describe_audio_speed(
+    times_real_time: float | None, part_shares: Mapping[str, float] | None
+) -> str:
+    """Return "" for a model that has neither audio nor parts."""
+    sentences = []
+    if times_real_time:
+        sentences.append(f"The model runs at {format_speed(times_real_time)} real time.")
+    if part_shares:
+        shares = " and ".join(f"{share:.0%} in the {name}" for name, share in part_shares.items())
+        sentences.append(f"A run spends {shares}.")
+    return " ".join(sentences)
 
 
 def cost_lines(row: RaceRow) -> list[str]:
@@ -248,6 +278,8 @@ def row_details(row: RaceRow) -> list[str]:
     if not row.runs:
         return ["Not measured."] if row.incomplete else []
     lines = _token_lines(row) if row.ttft_ms else _run_lines(row)
+    if speed := describe_audio_speed(row.times_real_time, row.part_shares):
+        lines.insert(0, speed)
     if row.interval:
         low, high = row.interval
         ratio = goal_or_latency(row.goal).ratio

@@ -9,7 +9,7 @@ from gpux_tui.base.advice_field import AdviceText
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.records import Record
 from gpux_tui.base.text import format_dims
-from gpux_tui.bench.figures import Figures, figures_for
+from gpux_tui.bench.figures import AUDIO, Figures, figures_for
 from gpux_tui.bench.goals import Goal, goal_or_latency
 from gpux_tui.compare.parity import Parity
 from gpux_tui.providers.targets import Target, parse_target
@@ -28,6 +28,7 @@ class Slice(BaseModel):
     samples_ns: list[int]
     cpu_ns: int | None = None  # This is the processor time of all of the worker's threads.
     tokens_ns: list[list[int]] = []  # For each generation, this has the time of each token.
+    parts_ns: dict[str, int] = {}  # A model of several parts spent this long in each.
 
 
 class ProcessTimings(BaseModel):
@@ -99,6 +100,11 @@ class RaceRow(BaseModel):
     # An answer takes these steps besides the run, such as decoding an image.
     steps_ms: dict[str, float] | None = None
 
+    # The speed on audio
+    audio_seconds: float | None = None  # This is the mean of a run, without any padding.
+    times_real_time: float | None = None  # So many seconds are done in one, over all streams.
+    part_shares: dict[str, float] | None = None  # Each part takes this share of a run.
+
     # The times within a generation
     ttft_ms: float | None = None
     prompt_tokens_per_second: float | None = None
@@ -157,6 +163,14 @@ class RaceRow(BaseModel):
             return self.parity.grade.kl
         return None
 
+    @property
+    def encoder_share(self) -> float | None:
+        return (self.part_shares or {}).get("encoder")
+
+    @property
+    def decoder_share(self) -> float | None:
+        return (self.part_shares or {}).get("decoder")
+
     def cost(self, goal: str) -> float | None:
         """Return the milliseconds or bytes that the goal minimizes, or None if they are unknown."""
         if self.incomplete:
@@ -202,7 +216,7 @@ class Result(Record):
     project: str
     model: str
     conditions: dict[str, Any] = {}
-    sample: str | None = None  # This describes the data that was timed, if any was.
+    sample: str | None = None  # This describes the data or audio that was timed, if any was.
     invocation: Invocation | None = None  # This command repeats the benchmark.
     winner: str | None = None
     winners: dict[str, str | None] = {}  # Each shape has a winner of its own.
@@ -220,6 +234,8 @@ class Result(Record):
     @property
     def figures(self) -> Figures:
         """Return the figures that the rows have. All of them time the same kind of workload."""
+        if any(row.audio_seconds for row in self.targets):
+            return AUDIO
         return figures_for(self.targets[0].dims if self.targets else {})
 
     @property

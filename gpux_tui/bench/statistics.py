@@ -1,6 +1,7 @@
 """From samples to a verdict. Neighbouring slices are paired, so that drift cancels."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -205,6 +206,13 @@ def _summarise_tokens(row: RaceRow, tokens_ms: np.ndarray) -> None:
         row.between_tokens_p99_ms = percentile(all_gaps_ms, 99)
 
 
+def _part_shares(slices: Sequence[Slice]) -> dict[str, float] | None:
+    totals_ns: Counter[str] = Counter()
+    for piece in slices:
+        totals_ns.update(piece.parts_ns)
+    return {name: part_ns / totals_ns.total() for name, part_ns in totals_ns.items()} or None
+
+
 def _process_median_ms(process: ProcessTimings) -> float:
     samples_ns = np.concatenate([piece.samples_ns for piece in process.slices])
     return float(np.median(samples_ns)) / NS_PER_MS
@@ -228,6 +236,9 @@ def summarise_row(row: RaceRow, batch_size: int) -> None:
         cpu_ns = sum(piece.cpu_ns or 0 for piece in row.slices)
         row.cpu_ms = cpu_ns / row.runs / NS_PER_MS
     row.items_per_s = row.throughput * batch_size
+    if row.audio_seconds:
+        row.times_real_time = row.throughput * row.audio_seconds
+    row.part_shares = _part_shares(row.slices)
     row.load_ms = row.processes[0].load_ms
     row.first_run_ms = row.processes[0].first_run_ms
     row.process_medians_ms = [_process_median_ms(each) for each in row.processes if each.slices]

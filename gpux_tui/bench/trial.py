@@ -47,6 +47,7 @@ _SLOW_RUN_SECONDS = 0.1
 _WARMUP_WINDOW_SECONDS = 2 * _SLICE_SECONDS
 _MIN_RUNS_IN_WINDOW = 3
 _SETTLED_TOLERANCE = 0.05  # Two windows agree if their medians are within this share.
+_KEPT_ON_FAILURE = {"target", "dims", "env", "host", "runtime", "audio_seconds"}
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,7 @@ class Trial:
         step_items: Sequence[Item] = (),
     ) -> None:
         self.row = RaceRow(target=competitor.label, dims=inputs.dims)
+        self.row.audio_seconds = inputs.audio_seconds
         self.resident = resident
         self.run_seconds = 0.0  # This is the latest estimate of one run's time.
         self.start_seconds = 0.0  # Starting, loading and warming up took this long.
@@ -97,7 +99,7 @@ class Trial:
         self._has_streams = (self._target.streams or 1) > 1
         # A rate counts only if a server reaches it, so it is measured with the server's settings.
         measures_rate = goal == "throughput" or self._has_streams
-        self._as_served = measures_rate and inputs.is_served_in_batches
+        self._as_served = measures_rate and task_of(self._project).shares_cores
         self._plan: Plan | None = None
         self._meter = DeviceMeter()
 
@@ -132,7 +134,7 @@ class Trial:
 
     def _failed_row(self, error: GpuxError) -> RaceRow:
         model = self._project.model
-        kept = self.row.model_dump(include={"target", "dims", "env", "host", "runtime"})
+        kept = self.row.model_dump(include=_KEPT_ON_FAILURE)
         row = RaceRow(**kept, status="failed", log=getattr(error, "log", ""))
         row.error = explain_failure(error, model, self._inputs)
         if isinstance(error, NodeError):
@@ -322,15 +324,21 @@ class Trial:
             return 1
         return _MIN_RUNS_WITH_STREAMS if self._has_streams else _MIN_RUNS_IN_SLICE
 
+    def _take_part_times(self) -> dict[str, int]:
+        assert self.session is not None
+        return self.session.take_part_times(self._job) if self._project.model.parts else {}
+
     def take_turn(self, turn: int, at_s: float, runs: int | None) -> None:
         """Time one slice, which has exactly `runs` runs if that is given."""
         min_runs = runs or self._min_runs_in_slice()
         max_runs = runs or _MAX_RUNS_IN_SLICE
         with self._resumed():
+            self._take_part_times()  # Those of the judge and of the warm-up do not count.
             timings = self._time(
                 self._min_slice_seconds, min_runs, max_runs, lead_in=not self._is_slow
             )
             self._meter.read()
+            parts_ns = self._take_part_times()
         piece = Slice(
             turn=turn,
             at_s=at_s,
@@ -338,6 +346,7 @@ class Trial:
             samples_ns=timings.samples_ns,
             cpu_ns=timings.cpu_ns,
             tokens_ns=timings.tokens_ns,
+            parts_ns=parts_ns,
         )
         self.row.processes[-1].slices.append(piece)
 

@@ -32,6 +32,7 @@ _MAIN_COLUMNS = (
     "p50",
     "p95",
     "p99",
+    "real time",
     "TTFT",
     "tokens/s",
     "KL",

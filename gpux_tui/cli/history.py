@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpux_tui.base.errors import GpuxError
-from gpux_tui.base.text import UNKNOWN, format_ms, listing
+from gpux_tui.base.text import UNKNOWN, format_ms, format_speed, listing
 from gpux_tui.cli.options import JsonFlag, PrivateFlag, ResultOption
 from gpux_tui.cli.terminal import print_json, show, terminal_job
 
 if TYPE_CHECKING:
-    from gpux_tui.bench.results import Result
+    from gpux_tui.bench.results import RaceRow, Result
 
 RESULT_HELP = "An id or part of one, last, last~1, or a JSON file."
 _MAX_LISTED_TARGETS = 4
@@ -51,12 +51,18 @@ def _show_run(name: str, output: Path | None, include_private: bool, as_json: bo
         export(run)
 
 
+def _timed_target(row: RaceRow) -> str:
+    if row.times_real_time:
+        return f"{row.target} {format_speed(row.times_real_time)} real time"
+    return f"{row.target} {format_ms(row.median_ms)}"
+
+
 def _show_run_list(runs: list[Result]) -> None:
     from gpux_tui.cli.tables import table
 
     rows = []
     for run in runs:
-        times = [f"{row.target} {format_ms(row.median_ms)}" for row in run.targets]
+        times = [_timed_target(row) for row in run.targets]
         winner = "incomplete" if run.stopped else (run.winner or UNKNOWN)
         rows.append((run.id, run.project, listing(times, _MAX_LISTED_TARGETS), winner))
     headers = ("id", "project", "targets", "winner")

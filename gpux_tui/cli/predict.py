@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpux_tui.base.errors import InputError
-from gpux_tui.base.text import plural, printable, shorten
+from gpux_tui.base.text import format_duration, format_speed, plural, printable, shorten
 from gpux_tui.cli.options import (
     ColumnsOption,
     ConfigOption,
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from gpux_tui.predict.predictions import Predictions
     from gpux_tui.tasks.shown_boxes import ShownBox
     from gpux_tui.tasks.task import AnyTask
+    from gpux_tui.tasks.transcript import Transcript
 
 
 def _in_words(task: AnyTask, result: Answered, top: int) -> str:
@@ -50,13 +51,39 @@ def _print_boxes(boxes: list[ShownBox]) -> None:
         print(f"  {label:{width}}  {box.score:6.1%}  [{corners}]")
 
 
-def _as_lines(task: AnyTask, results: Iterable[Answered], top: int) -> Iterator[Answered]:
+def _moment(seconds: float) -> str:
+    whole, tenths = divmod(round(10 * seconds), 10)
+    return f"{format_duration(whole)}.{tenths}"
+
+
+def _print_transcript(transcript: Transcript, ending: str, timestamps: bool) -> None:
+    from gpux_tui.predict.transcript_files import as_line
+
+    lines = [transcript.text]
+    if timestamps and transcript.segments:
+        lines = [
+            f"[{_moment(segment.start)} - {_moment(segment.end)}] {segment.text}"
+            for segment in transcript.segments
+        ]
+    for line in lines:
+        print(as_line(line) + ending, flush=True)
+
+
+def _as_lines(
+    task: AnyTask, results: Iterable[Answered], top: int, timestamps: bool
+) -> Iterator[Answered]:
     from gpux_tui.inputs.items import describe_item
 
     for result in results:
-        item = shorten(describe_item(result.row.item), 100)
-        print(f"{printable(_in_words(task, result, top))}\t{printable(item)}")
+        item = printable(shorten(describe_item(result.row.item), 100))
         is_only_input = not result.row.place
+        transcript = None if result.error else task.transcript(result.prediction)
+        if transcript:
+            _print_transcript(transcript, "" if is_only_input else f"\t{item}", timestamps)
+            if not transcript.text:
+                say(f"No speech was heard in {item or 'the recording'}.", "dim")
+        else:
+            print(f"{printable(_in_words(task, result, top))}\t{item}")
         if is_only_input and not result.error:
             _print_boxes(task.boxes(result.prediction))
         yield result
@@ -87,9 +114,13 @@ def _method(predictions: Predictions) -> str:
     return ", in batches" if predictions.answerer.has_batched else ""
 
 
-def _folder_of_images(task: AnyTask, inputs: list[str]) -> str | None:
-    """Return the only input if it is a folder, which a model of images takes as its data."""
-    if len(inputs) != 1 or "image" not in task.columns:
+def _takes_files(task: AnyTask) -> bool:
+    return "image" in task.columns or "audio" in task.columns
+
+
+def _folder_of_files(task: AnyTask, inputs: list[str]) -> str | None:
+    """Return the only input if it is a folder, which a model of images or audio takes as data."""
+    if len(inputs) != 1 or not _takes_files(task):
         return None
     name = inputs[0].removeprefix("@")
     return name if name and os.path.isdir(task.project.find_file(name)) else None  # noqa: PTH112
@@ -99,7 +130,7 @@ def _input_rows(task: AnyTask, inputs: list[str], pairs: list[str], job: Job) ->
     from gpux_tui.inputs.contents import read_piped_input
     from gpux_tui.predict.predictions import given_rows, typed_rows
 
-    if inputs == ["-"] and "image" in task.columns:
+    if inputs == ["-"] and _takes_files(task):
         return given_rows(task, [read_piped_input(sys.stdin.buffer)], is_alone=True)
     return typed_rows(task, inputs, pairs, job)
 
@@ -110,7 +141,7 @@ def predict(
         list[str] | None,
         typer.Argument(
             metavar="[INPUT]...",
-            help="Texts, images, a folder of images, or JSON.",
+            help="Texts, images, recordings, a folder of images or recordings, or JSON.",
             show_default=False,
         ),
     ] = None,
@@ -122,8 +153,19 @@ def predict(
     ] = None,
     prompt: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="One of the model's prompts, such as query or document."),
+        typer.Option(
+            metavar="NAME|TEXT",
+            help="One of the model's prompts, such as query or document. For Whisper: text that "
+            "comes before the recording, such as names to spell.",
+        ),
     ] = None,
+    language: Annotated[
+        str | None,
+        typer.Option(metavar="CODE", help="For speech: the language, such as de. Else detected."),
+    ] = None,
+    timestamps: Annotated[
+        bool, typer.Option("--timestamps", help="For speech: give each segment with its times.")
+    ] = False,
     data: DataOption = None,
     column: ColumnsOption = None,
     limit: LimitOption = None,
@@ -135,7 +177,8 @@ def predict(
             "-o",
             metavar="PATH",
             help="Write .csv, .tsv, .jsonl, .json, .parquet or .npy. For a detector, .json is "
-            "COCO's results, and a folder gets drawn pictures.",
+            "COCO's results, and a folder gets drawn pictures. For speech, also .txt, .srt, .vtt, "
+            "or a folder of them.",
         ),
     ] = None,
     top: Annotated[int, typer.Option(min=0, help="Show this many of the likeliest classes.")] = 0,
@@ -161,20 +204,23 @@ def predict(
 ) -> None:
     """Give the task's answer for each input, or for each row of a data file."""
     from gpux_tui.datasets.dataset import typed_request
-    from gpux_tui.predict.destinations import open_destination
-    from gpux_tui.predict.predictions import Predictions, runner_for
+    from gpux_tui.predict.destinations import gets_subtitles, open_destination
+    from gpux_tui.predict.predictions import Predictions, has_several, runner_for
     from gpux_tui.predict.step_times import describe_steps
     from gpux_tui.tasks.opening import open_task
+    from gpux_tui.tasks.transcript import SpeechOptions
 
-    remedy = "Give texts, images or JSON after the project, or --data FILE."
+    remedy = "Give texts, images, recordings or JSON after the project, or --data FILE."
     if inputs and data:
         raise InputError("Inputs and --data cannot be used together.", remedy)
     if not (inputs or data):
         raise InputError("There is nothing to predict.", remedy)
     thresholds = {"score_threshold": score_threshold, "iou_threshold": iou_threshold}
     with project_job(project, config, trust=trust) as (opened, job):
-        task = open_task(opened).with_prompt(prompt).with_thresholds(thresholds)
-        data = data or _folder_of_images(task, inputs or [])
+        task = open_task(opened)
+        speech = SpeechOptions(language, timestamps=timestamps or gets_subtitles(task, output))
+        task = task.with_speech(speech).with_prompt(prompt).with_thresholds(thresholds)
+        data = data or _folder_of_files(task, inputs or [])
         if (data and pair) or (not data and (column or limit)):
             raise InputError(
                 "--pair works only with inputs; --column and --limit work only with --data."
@@ -190,8 +236,9 @@ def predict(
             rows = _input_rows(task, inputs or [], pair or [], job)
         file = None
         if output:
+            is_many, rows = has_several(rows)
             file = open_destination(
-                output, task, dataset, top, job, inputs=inputs or (), target=target
+                output, task, dataset, top, job, is_many, inputs=inputs or (), target=target
             )
         runner, rows = runner_for(opened, target, rows, job)
         with runner:
@@ -201,7 +248,7 @@ def predict(
             if as_json:
                 results = _as_json(task, results, top)
             elif not file:
-                results = _as_lines(task, results, top)
+                results = _as_lines(task, results, top, timestamps)
             if file:
                 file.write(results)
             else:
@@ -210,6 +257,8 @@ def predict(
     count = predictions.count
     bad = predictions.bad.count
     seconds = time.monotonic() - began
+    audio_seconds = predictions.audio_seconds or None
+    times_real_time = audio_seconds and audio_seconds / seconds
     if as_json:
         totals = {
             "count": count,
@@ -219,11 +268,15 @@ def predict(
             "seconds": seconds,
             "model_ms": predictions.model_ms,
             "steps_ms": predictions.steps_ms or None,
+            "audio_seconds": audio_seconds,
+            "times_real_time": times_real_time,
         }
         closing = json_text(totals, indent=False)
         print(f"\n], {closing.removeprefix('{')}", flush=True)
     answered = f"{count - bad:,} of {count:,} rows" if bad else plural(count, "row")
     took = f"{seconds:.1f} s{_method(predictions)}"
+    if audio_seconds:
+        took += f": {_moment(audio_seconds)} of audio, at {format_speed(times_real_time)} real time"
     wrote = f" Wrote {output}." if file else ""
     if predictions.steps_ms:
         say(describe_steps(predictions.steps_ms, predictions.model_ms), "dim")

@@ -162,3 +162,5 @@ def run(
     say(summary, "dim")
     if not benchmark and task_of(opened).finds_boxes:
         say("These are the model's raw tensors. For boxes, give the image to gpux predict.", "dim")
+    if not benchmark and task_of(opened).transcribes:
+        say("These are the model's raw tensors. For text, give the audio to gpux predict.", "dim")

@@ -5,14 +5,33 @@ from collections.abc import Callable, Sequence
 from gpux_tui.accuracy.classes import ClassResult
 from gpux_tui.accuracy.evaluator import Evaluator
 from gpux_tui.base.advice import Advice, CommandLineHint
-from gpux_tui.base.text import UNKNOWN, format_count, format_ms, plural, printable, shorten
+from gpux_tui.base.text import (
+    UNKNOWN,
+    format_count,
+    format_ms,
+    format_speed,
+    plural,
+    printable,
+    shorten,
+)
+from gpux_tui.bench.report import describe_audio_speed
 from gpux_tui.compare.scores import format_points, format_span
 from gpux_tui.evaluate.results import Evaluation, Standing
 from gpux_tui.predict.step_times import describe_steps
 
 Cell = Callable[[Standing], str]
 # A narrow screen drops these columns, the first ones first.
-_SPARE_COLUMNS = ("KL", "p50", "interval", "change", "agrees", "speed-up", "tokens/s", "p99 KL")
+_SPARE_COLUMNS = (
+    "KL",
+    "p50",
+    "interval",
+    "change",
+    "agrees",
+    "speed-up",
+    "tokens/s",
+    "real time",
+    "p99 KL",
+)
 GAP = 2  # This many spaces lie between columns.
 
 
@@ -74,6 +93,8 @@ def _columns(result: Evaluation) -> dict[str, Cell]:
         columns |= _comparison_columns(result)
     if any(target.tokens_per_second for target in result.targets):
         columns["tokens/s"] = lambda target: format_count(target.tokens_per_second)
+    elif any(target.times_real_time for target in result.targets):
+        columns["real time"] = lambda target: format_speed(target.times_real_time)
     else:
         columns["p50"] = lambda target: format_ms(target.median_ms)
     if len(result.targets) > 1:
@@ -240,6 +261,8 @@ def notes_on(result: Evaluation, evaluator: Evaluator) -> list[str]:
         notes.append("To pass, a target needs " + evaluator.rule)
     notes += _step_notes(result)
     for target in result.targets:
+        if target.part_shares:
+            notes.append(f"{target.target}: {describe_audio_speed(None, target.part_shares)}")
         if target.calibrated:
             notes.append(
                 f"{target.target} is compared with the reference on "

@@ -25,6 +25,8 @@ class Standing(Scores):
     speedup: float | None = None  # This is relative to the first target.
     verdict: Verdict | None = None
     tokens_per_second: float | None = None
+    times_real_time: float | None = None
+    part_shares: dict[str, float] | None = None
     speed: str = Field("", exclude=True)  # This is the speed-up and its verdict, in words.
 
 

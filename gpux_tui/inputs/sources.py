@@ -203,7 +203,7 @@ def from_file(project: Project, path: Path, job: Job | None = None) -> Feeds:
     job = job or Job()
     if _is_for_task_file(project, path, job):
         return preprocess_row(project, file_row(path), job).feeds
-    if _holds_audio(project, path):
+    if holds_audio(project, path):
         with naming(path):
             return encode_audio(project, path, job)
     suffix: str | None = path.suffix.lower()
@@ -251,7 +251,7 @@ def from_piped(project: Project, content: bytes, job: Job | None = None) -> Feed
     is_binary = suffix != ".npy" and (suffix in IMAGE_SUFFIXES or b"\0" in header)
     if is_binary and has_own_preprocess(project, job or Job()):
         return preprocess_row(project, content_row(content), job or Job()).feeds
-    if _holds_audio(project, content):
+    if holds_audio(project, content):
         return encode_audio(project, content, job or Job())
     is_for_text = reads_text(project)
     # Some image formats start with plain letters, and so may a sentence.
@@ -292,7 +292,7 @@ def holds_tensors(source: Path | bytes) -> bool:
     return source.startswith((*ARRAY_SIGNATURES, b"{", b"["))
 
 
-def _holds_audio(project: Project, source: Path | bytes) -> bool:
+def holds_audio(project: Project, source: Path | bytes) -> bool:
     if isinstance(source, bytes):
         is_binary = b"\0" in source[:_HEADER_BYTES]
         is_wav = source.startswith(b"RIFF") and source[8:12] == b"WAVE"

@@ -1,14 +1,16 @@
 """The inputs on which a model is timed and compared, whether given or generated."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import ClassVar, NamedTuple, Protocol
 
 from gpux_tui.base.errors import InputError
 from gpux_tui.base.jobs import Job
-from gpux_tui.base.text import format_dims
-from gpux_tui.engine.spec import Decoder
+from gpux_tui.base.text import format_dims, plural
+from gpux_tui.engine.spec import FORCED_INPUT, Decoder
 from gpux_tui.engine.workload import RepeatedRuns, Workload
+from gpux_tui.inputs.audio.timing import forced_tokens, seconds_in_first_window, seconds_in_tensors
 from gpux_tui.inputs.casting import (
     Feeds,
     empty_cache_dims,
@@ -16,7 +18,7 @@ from gpux_tui.inputs.casting import (
     first_step_inputs,
 )
 from gpux_tui.inputs.items import Item
-from gpux_tui.inputs.sources import complete, from_file, from_typed
+from gpux_tui.inputs.sources import complete, from_file, from_typed, holds_audio, read_typed
 from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes.dimensions import (
     Dims,
@@ -73,6 +75,7 @@ class Inputs:
     sequence: tuple[Feeds, ...] = ()  # These rows have the data's shapes, in the data's order.
     items: tuple[Item, ...] = ()  # A sample of data has the item of each of `judged`.
     shapes_vary: bool = False  # The data has other shapes, even if there was time for only one.
+    seconds: tuple[float, ...] = ()  # For audio, this is the true length of each of `judged`.
     # Such work is timed for throughput with a server's settings, and may be batched.
     is_served_in_batches: ClassVar[bool] = True
 
@@ -82,10 +85,30 @@ class Inputs:
         return [self.feeds, *self.others]
 
     @property
+    def audio_seconds(self) -> float | None:
+        """Return the mean length of the audio in a timed run."""
+        return sum(self.seconds) / len(self.seconds) if self.seconds else None
+
+    def describe_audio(self) -> str | None:
+        """Describe the audio of a single input, if it is any."""
+        if self.audio_seconds is None:
+            return None
+        kind = "generated audio" if self.generated else "audio"
+        text = f"{self.audio_seconds:.3g} s of {kind}"
+        if self.generated and self.dims:
+            text += f" ({format_dims(self.dims)})"
+        if FORCED_INPUT in self.feeds:
+            tokens = plural(self.feeds[FORCED_INPUT].size, "token")
+            text += f", with the decoder held to {tokens}, as in usual speech"
+        return text
+
+    @property
     def remark(self) -> str:
         """Return words to end a sentence about a run."""
         if not self.generated:
             return ""
+        if audio := self.describe_audio():
+            return f", on {audio}"
         return f", on generated inputs {format_dims(self.dims)}".rstrip()
 
     def workload(self, plan: Planned) -> Workload:
@@ -103,6 +126,8 @@ class Inputs:
 
     def describe(self, project: Project, data_name: str) -> str:
         """Describe a sample of the named data."""
+        if self.seconds:
+            return self._describe_recordings(project, data_name)
         if self.shapes_vary and not self.others:
             return f"one typical row of {data_name}"
         if not self.others:
@@ -113,6 +138,15 @@ class Inputs:
             sizes = [dims[name] for dims in all_dims]
             if min(sizes) < max(sizes):
                 text += f", {name} {min(sizes)} to {max(sizes)}"
+        return text
+
+    def _describe_recordings(self, project: Project, data_name: str) -> str:
+        shortest = f"{min(self.seconds):.3g}"
+        longest = f"{max(self.seconds):.3g}"
+        lengths = longest if shortest == longest else f"{shortest} to {longest}"
+        text = f"{plural(len(self.seconds), 'row')} of {data_name}, with {lengths} s of audio"
+        if max(self.seconds) >= project.config.preprocessing.audio.window_seconds:
+            text += " (the first window of a longer recording)"
         return text
 
 
@@ -141,7 +175,21 @@ def make_inputs(
     if caches and empty_cache_dims(caches).keys().isdisjoint(chosen):
         real |= fill_in(ports, real, caches)
         chosen |= dims_of(ports, real)
-    return _generate(project, real, chosen, seed)
+    inputs = _generate(project, real, chosen, seed)
+    recording = _input_recording(project, typed) if real else None
+    if recording:
+        return replace(inputs, seconds=(seconds_in_first_window(project, recording),))
+    return inputs
+
+
+def _input_recording(project: Project, typed: str | None) -> Path | None:
+    """Return the audio file that is the typed input, or else the config's."""
+    if typed:
+        given = read_typed(project, typed, None, words_are_text=False)
+    else:
+        given = project.path(project.config.benchmark.input or "")
+    is_file = isinstance(given, Path) and given.is_file()
+    return given if is_file and not project.task_code and holds_audio(project, given) else None
 
 
 def resize_inputs(project: Project, inputs: Inputs, sizes: Dims, seed: int = 0) -> Inputs:
@@ -176,8 +224,13 @@ def _generate(project: Project, real: Feeds, chosen: Dims, seed: int) -> Inputs:
     sizes = project.dims(chosen)
     generated = generate_inputs(project.model, sizes, seed, skip=real)
     generated_ports = [port for port in project.model.inputs if port.name in generated]
+    feeds = {**real, **generated}
+    if generated:
+        feeds |= forced_tokens(project)
+    seconds = seconds_in_tensors(project, feeds, are_generated=bool(generated))
     return Inputs(
-        feeds={**real, **generated},
+        feeds=feeds,
+        seconds=(seconds,) if seconds else (),
         dims=sizes,
         generated=bool(generated),
         invented=tuple(generated),

@@ -7,7 +7,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.datasets.boxes.image_sets import Id, id_of_file
 from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.predict.answering import Answered
-from gpux_tui.predict.predictions import image_name
+from gpux_tui.predict.predictions import file_name
 from gpux_tui.tasks.task import AnyTask
 
 _DECIMALS = 2
@@ -36,7 +36,7 @@ class CocoResults:
 
     def entries(self, answered: Answered) -> Iterator[dict[str, Any]]:
         """The format has no place for an image without objects, or for a bad row."""
-        name = image_name(answered.row)
+        name = file_name(answered.row)
         image_id = self._image_id(answered.row, name)
         if answered.error:
             return

@@ -17,7 +17,7 @@ from gpux_tui.inputs.items import files_of
 from gpux_tui.inputs.originals import original_image
 from gpux_tui.predict.answering import Answered
 from gpux_tui.predict.drawing import draw_boxes
-from gpux_tui.predict.predictions import image_name
+from gpux_tui.predict.predictions import file_name
 from gpux_tui.tasks.task import AnyTask
 
 # Each picture has this comment, by which a later run knows that it may replace it.
@@ -95,7 +95,7 @@ class PictureFolder:
                 if answered.error:
                     continue
                 draft = drafts / str(number)
-                stems[draft] = _safe_stem(image_name(answered.row), number)
+                stems[draft] = _safe_stem(file_name(answered.row), number)
                 waiting.append(pool.submit(self._draw, answered, draft))
                 if len(waiting) > _MAX_WAITING:
                     waiting.popleft().result()

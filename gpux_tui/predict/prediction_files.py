@@ -81,6 +81,8 @@ class PredictionFile:
             remedy = "Use a file name that ends in .csv, .tsv, .jsonl, .json, .parquet or .npy."
             if task.finds_boxes:
                 remedy += " For drawn pictures, name a folder, such as drawn/."
+            if task.transcribes:
+                remedy += " For the text alone, use .txt, .srt or .vtt, or name a folder."
             raise GpuxError(f"Predictions cannot be written as {path.name}.", remedy)
         self._write = formats[path.suffix.lower()]
 

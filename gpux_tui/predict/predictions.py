@@ -72,6 +72,13 @@ def given_rows(task: AnyTask, values: Iterable[Any], is_alone: bool = False) -> 
             yield from (_item_row(item, number, is_alone and len(items) == 1) for item in items)
 
 
+def has_several(rows: Iterable[Row]) -> tuple[bool, Iterator[Row]]:
+    """Return whether there is more than one row, and all of the rows."""
+    remaining = iter(rows)
+    head = list(itertools.islice(remaining, 2))
+    return len(head) > 1, itertools.chain(head, remaining)
+
+
 def _with_a_stream_per_core(project: Project, plan: Plan, job: Job) -> Plan:
     """On a few cores, this beats one run on all of them, since parts of a run use only one."""
     target = plan.target
@@ -126,6 +133,8 @@ class Predictions:
         self.bad = BadRows(job)
         self._runner = runner
         self._job = job
+        self._task = task
+        self.audio_seconds = 0.0  # This much audio has been transcribed.
         self._run_ms = 0.0
         self._lock = threading.Lock()
         self.answerer = Answerer(task, runner.plan, self._run, job, max_rows=max_rows)
@@ -152,6 +161,8 @@ class Predictions:
             self.count += 1
             if answered.error:
                 self.bad.add(answered)
+            elif transcript := self._task.transcript(answered.prediction):
+                self.audio_seconds += transcript.seconds
             yield answered
         self.answerer.report_cuts()
 
@@ -185,8 +196,8 @@ def without_error_key(fields: dict[str, Any]) -> dict[str, Any]:
     return {renamed if name == "error" else name: value for name, value in fields.items()}
 
 
-def image_name(row: Row) -> str:
-    """Return the name of a row's image, with its subfolders if the data is a folder."""
+def file_name(row: Row) -> str:
+    """Return the name of a row's file, with its subfolders if the data is a folder."""
     name = describe_item(row.item)
     in_folder = row.cells.get("file")
     if isinstance(in_folder, str) and in_folder.endswith(f"/{name}"):

@@ -20,11 +20,17 @@ _USUAL_SAMPLED_VALUES = 2**21
 _MAX_SAMPLED_VALUES = 2**24
 _ENOUGH_ROWS = 5
 _MAX_TIMED = 16
+_MAX_TIMED_RECORDINGS = 5  # Each takes long, and every turn of a race runs them all.
 
 
 class SampledRun(NamedTuple):
     item: Item
     feeds: Feeds
+    seconds: float | None = None  # This is the length of its audio, without any padding.
+
+    @property
+    def size(self) -> float:
+        return self.seconds or value_count(self.feeds)
 
 
 def runs_of(task: AnyTask, row: Row, problems: list[str], job: Job) -> list[SampledRun]:
@@ -40,7 +46,7 @@ def runs_of(task: AnyTask, row: Row, problems: list[str], job: Job) -> list[Samp
     except (GpuxError, OSError) as error:
         problems.append(f"{row.place}: {error}")
         return []
-    return [SampledRun(row.item, example.feeds) for example in examples]
+    return [SampledRun(row.item, each.feeds, task.seconds_of(each)) for each in examples]
 
 
 def _sampled_runs(task: AnyTask, rows: Sequence[Row], job: Job) -> list[SampledRun]:
@@ -68,9 +74,13 @@ def sample_inputs(
     """Return inputs whose sizes are spread like the rows', with the median one first."""
     rows = list(rows)
     sampled = [rows[index] for index in spread(len(rows), _SAMPLED_ROWS)]
-    by_size = sorted(_sampled_runs(task, sampled, job), key=lambda run: value_count(run.feeds))
+    by_size = sorted(_sampled_runs(task, sampled, job), key=lambda run: run.size)
     shapes_vary = len({row_shapes(run.feeds) for run in by_size}) > 1
     count = min(max_timed, _MAX_TIMED) if shapes_vary else 1
+    is_audio = all(run.seconds for run in by_size)
+    if is_audio:
+        # Even where all have one shape, the time of a run depends on what is said.
+        count = min(max_timed, _MAX_TIMED_RECORDINGS)
     others = [by_size[index] for index in spread(len(by_size), count)]
     median = others.pop(len(others) // 2)
     return Inputs(
@@ -80,4 +90,5 @@ def sample_inputs(
         others=tuple(run.feeds for run in others),
         shapes_vary=shapes_vary,
         items=tuple(run.item for run in (median, *others)),
+        seconds=tuple(run.seconds or 0 for run in (median, *others)) if is_audio else (),
     )

@@ -352,6 +352,10 @@ class Task(ABC, Generic[Prediction, Label]):
         """Return the task's own work to time, or None if single runs of the model are timed."""
         return None
 
+    def seconds_of(self, example: Example) -> float | None:
+        """Return the length of an example's audio without its padding, if that is known."""
+        return None
+
     def calibration_feeds(self, data: str | None) -> list[Feeds] | None:
         """Return the task's own inputs for calibration, or None if the data's rows are used."""
         return None

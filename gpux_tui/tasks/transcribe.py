@@ -22,6 +22,7 @@ from gpux_tui.engine.spec import WhisperTokens
 from gpux_tui.inputs.audio.arrays import as_recording
 from gpux_tui.inputs.audio.feeds import audio_feeds, window_samples
 from gpux_tui.inputs.audio.recording import Recording, open_recording
+from gpux_tui.inputs.audio.timing import seconds_in_tensors
 from gpux_tui.inputs.items import EmbeddedFile, Example, Item, Upload, encode_items
 from gpux_tui.inputs.sources import complete, followed, holds_tensors, naming
 from gpux_tui.project.speech_files import speech_files
@@ -128,6 +129,9 @@ class Transcribe(Task[Transcript, str]):
         seconds = example.context or self._seconds_in(example)
         heard = self._recognizer.read(example.feeds, outputs, seconds)
         return Transcript([segment.moved(0) for segment in heard.segments], seconds, heard.language)
+
+    def seconds_of(self, example: Example) -> float | None:
+        return example.context or seconds_in_tensors(self.project, example.feeds, False)
 
     def _seconds_in(self, example: Example) -> float:
         audio = self.project.config.preprocessing.audio

@@ -12,6 +12,7 @@ from gpux_widgets.table import Cells, Column
 # On a narrow screen, the figure with the highest number is dropped first. Those at 0 never are.
 _DROP_ORDER = {
     "p50": 0,
+    "real time": 0,
     "TTFT": 0,
     "tokens/s": 0,
     "speed-up": 0,
@@ -21,6 +22,8 @@ _DROP_ORDER = {
     "KL": 1,
     "p99": 2,
     "gap p99": 2,
+    "encoder": 2,
+    "decoder": 2,
     "interval": 3,
     "p95": 4,
     "runs/s": 5,
