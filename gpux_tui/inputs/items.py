@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -49,6 +49,7 @@ class Upload:
 
     name: str
     content: bytes
+    stored: IO[bytes] | None = None  # A long recording waits in this file, and has no `content`.
 
 
 @dataclass(frozen=True, slots=True)

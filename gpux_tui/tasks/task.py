@@ -91,6 +91,8 @@ class Task(ABC, Generic[Prediction, Label]):
     needs_corrected_int8 = False
     # A search takes this many seconds by default, where the config's default is too short.
     usual_tuning_budget: float | None = None
+    # A server waits this many seconds by default, where the config's default is too short.
+    usual_request_timeout: float | None = None
     # The task's `workload` has these sizes, unless the user sets others.
     usual_workload_sizes: Mapping[str, int] = {}
 

@@ -20,6 +20,7 @@ from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.datasets.modalities import Modality
 from gpux_tui.engine.spec import WhisperTokens
 from gpux_tui.inputs.audio.arrays import as_recording
+from gpux_tui.inputs.audio.decoding import AudioSource
 from gpux_tui.inputs.audio.feeds import audio_feeds, window_samples
 from gpux_tui.inputs.audio.recording import Recording, open_recording
 from gpux_tui.inputs.audio.timing import seconds_in_tensors
@@ -34,9 +35,18 @@ from gpux_tui.tasks.speech.recognizer import Recognizer
 from gpux_tui.tasks.speech.whisper import Whisper
 from gpux_tui.tasks.task import Part, Task
 from gpux_tui.tasks.transcript import SpeechOptions, Transcript
-from gpux_tui.tasks.words import edit_distance, marked_words, normal_words
+from gpux_tui.tasks.words import changed_phrases, edit_distance, normal_words
 
 _SUMMARY_CHARACTERS = 200
+_MAX_LISTED_CHANGES = 4
+
+
+def _describe(old: str, new: str) -> str:
+    if not old:
+        return f'adds "{shorten(new)}"'
+    if not new:
+        return f'lacks "{shorten(old)}"'
+    return f'"{shorten(old)}" → "{shorten(new)}"'
 
 
 class Transcribe(Task[Transcript, str]):
@@ -46,6 +56,7 @@ class Transcribe(Task[Transcript, str]):
     shares_cores = False
     runs_items_alone = True
     usual_tuning_budget = 300.0
+    usual_request_timeout = 120.0
     options = SpeechOptions()
 
     @cached_property
@@ -104,13 +115,16 @@ class Transcribe(Task[Transcript, str]):
     def _opened(self, source: Item, job: Job) -> Iterator[Recording]:
         rate = self.project.config.preprocessing.audio.sample_rate
         max_seconds = limits.AUDIO_SECONDS
+        audio: AudioSource
         if isinstance(source, Upload):
             max_seconds = limits.UPLOADED_AUDIO_SECONDS
-            source = source.content
-        assert isinstance(source, Path | bytes)
+            audio = source.stored or source.content
+        else:
+            assert isinstance(source, Path | bytes)
+            audio = source
         with (
             naming(source) if isinstance(source, Path) else nullcontext(),
-            open_recording(source, rate, job, max_seconds) as recording,
+            open_recording(audio, rate, job, max_seconds) as recording,
         ):
             yield recording
 
@@ -168,13 +182,8 @@ class Transcribe(Task[Transcript, str]):
         return shorten(prediction.text, _SUMMARY_CHARACTERS) or "no speech"
 
     def contrast(self, actual: Transcript, expected: Transcript) -> str:
-        verbs = {"changed": "has", "added": "adds", "lost": "lacks"}
-        words = marked_words(actual.text, expected.text)
-        changes = []
-        for kind, verb in verbs.items():
-            if quoted := [f'"{shorten(word.text.strip())}"' for word in words if word.kind == kind]:
-                changes.append(f"{verb} {listing(quoted)}")
-        return "; ".join(changes) or self.summary(actual)
+        changes = [_describe(*change) for change in changed_phrases(actual.text, expected.text)]
+        return listing(changes, _MAX_LISTED_CHANGES) or self.summary(actual)
 
     def transcript(self, prediction: Transcript) -> Transcript:
         return prediction

@@ -1,5 +1,6 @@
 """The words of a transcript as WER counts them, and those in which two transcripts differ."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ _PUNCTUATION_AND_SYMBOLS = ("P", "S")
 class MarkedWord(NamedTuple):
     text: str  # It has the space that comes before it.
     kind: str  # It is "same", "changed", "added", or "lost" for a word of the other text.
+    instead_of: str = ""  # A changed word takes the place of this one.
 
 
 @cache
@@ -77,5 +79,21 @@ def marked_words(actual: str, expected: str) -> list[MarkedWord]:
             marked += [MarkedWord(word, "lost") for word in others[edit.src_start : edit.src_end]]
             continue
         kind = kinds[edit.tag]
-        marked += [MarkedWord(word, kind) for word in words[edit.dest_start : edit.dest_end]]
+        for offset, word in enumerate(words[edit.dest_start : edit.dest_end]):
+            instead_of = others[edit.src_start + offset] if kind == "changed" else ""
+            marked.append(MarkedWord(word, kind, instead_of))
     return marked
+
+
+def changed_phrases(actual: str, expected: str) -> list[tuple[str, str]]:
+    """Return each run of words that differ, as `expected` has it and as `actual` has it."""
+    phrases = []
+    words = marked_words(actual, expected)
+    for is_same, run in itertools.groupby(words, lambda word: word.kind == "same"):
+        if is_same:
+            continue
+        changed = list(run)
+        old = "".join(word.text if word.kind == "lost" else word.instead_of for word in changed)
+        new = "".join(word.text for word in changed if word.kind != "lost")
+        phrases.append((old.strip(), new.strip()))
+    return phrases

@@ -27,6 +27,16 @@ _SAVE_AGAIN = "Save it as WAV, FLAC, MP3, Ogg or M4A."
 _COPY_AGAIN = "Copy or export the recording again."
 
 
+AudioSource = Path | bytes | IO[bytes]
+
+
+def _open(source: AudioSource) -> IO[bytes]:
+    if isinstance(source, Path):
+        require_file(source)
+        return source.open("rb")
+    return io.BytesIO(source) if isinstance(source, bytes) else source
+
+
 def _require_whole(file: IO[bytes]) -> None:
     """Refuse an empty file, and a WAV file that is cut short, which FFmpeg takes as a whole one."""
     header = file.read(8)
@@ -42,15 +52,13 @@ def _require_whole(file: IO[bytes]) -> None:
 class AudioFile:
     """An open recording. `blocks` can be iterated over once."""
 
-    def __init__(self, source: Path | bytes, rate: int, max_seconds: float, job: Job) -> None:
+    def __init__(self, source: AudioSource, rate: int, max_seconds: float, job: Job) -> None:
         self._rate = rate
         self._max_seconds = max_seconds
         self._job = job
         self._bad_packets = 0
         self._samples = 0
-        if isinstance(source, Path):
-            require_file(source)
-        self._file = source.open("rb") if isinstance(source, Path) else io.BytesIO(source)
+        self._file = _open(source)
         try:
             self._container = self._open_container()
             self.stated_seconds = self._read_length()

@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from pathlib import Path
 
 import numpy as np
 
 from gpux_tui.base import limits
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.step_clock import timed_step
-from gpux_tui.inputs.audio.decoding import AudioFile
+from gpux_tui.inputs.audio.decoding import AudioFile, AudioSource
 
 
 class Recording:
@@ -45,7 +44,7 @@ class Recording:
 
 @contextmanager
 def open_recording(
-    source: Path | bytes, rate: int, job: Job, max_seconds: float = limits.AUDIO_SECONDS
+    source: AudioSource, rate: int, job: Job, max_seconds: float = limits.AUDIO_SECONDS
 ) -> Iterator[Recording]:
     with (
         closing(AudioFile(source, rate, max_seconds, job)) as file,
