@@ -9,11 +9,15 @@ from typing import IO, Self
 from gpux_tui.base.home import cache_path
 
 
-class Spool:
-    """An append-only buffer that many threads can use.
+def temporary_file() -> IO[bytes]:
+    """Open a file with no name, which the system deletes even if this process is killed."""
+    # The system's temporary folder is often itself in memory, so use the cache's.
+    cache_path().mkdir(parents=True, exist_ok=True)
+    return tempfile.TemporaryFile(dir=cache_path())
 
-    Its file has no name, so the system deletes it even if this process is killed.
-    """
+
+class Spool:
+    """An append-only buffer that many threads can use."""
 
     def __init__(self) -> None:
         self._file: IO[bytes] = io.BytesIO()
@@ -31,9 +35,7 @@ class Spool:
             if not isinstance(self._file, io.BytesIO):
                 return
             content = self._file.getvalue()
-            # The system's temporary folder is often itself in memory, so use the cache's.
-            cache_path().mkdir(parents=True, exist_ok=True)
-            self._file = tempfile.TemporaryFile(dir=cache_path())  # noqa: SIM115
+            self._file = temporary_file()
             self._file.write(content)
 
     def append(self, content: bytes) -> None:

@@ -28,6 +28,7 @@ class Slice(BaseModel):
     samples_ns: list[int]
     cpu_ns: int | None = None  # This is the processor time of all of the worker's threads.
     tokens_ns: list[list[int]] = []  # For each generation, this has the time of each token.
+    is_mixed: bool = False  # Its runs are different recordings, so their mean is its latency.
     parts_ns: dict[str, int] = {}  # A model of several parts spent this long in each.
 
 

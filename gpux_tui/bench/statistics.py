@@ -56,6 +56,8 @@ def _slice_cost_ns(piece: Slice, goal: str) -> float:
         return piece.elapsed_ns / len(piece.samples_ns)
     if goal == "cpu":
         return max((piece.cpu_ns or 0) / len(piece.samples_ns), 1.0)
+    if piece.is_mixed:
+        return float(np.mean(piece.samples_ns))
     return max(float(np.median(piece.samples_ns)), 1.0)
 
 

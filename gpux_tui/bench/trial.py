@@ -346,6 +346,7 @@ class Trial:
             samples_ns=timings.samples_ns,
             cpu_ns=timings.cpu_ns,
             tokens_ns=timings.tokens_ns,
+            is_mixed=len(self._inputs.seconds) > 1,
             parts_ns=parts_ns,
         )
         self.row.processes[-1].slices.append(piece)

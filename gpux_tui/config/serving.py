@@ -38,7 +38,11 @@ class ServingSection(Section):
         "CPU and 4,096 elsewhere."
     )
     max_wait_ms: float = key("How long a busy server waits to fill a batch.", 2, ge=0, le=10**4)
-    timeout: Seconds = key("Seconds until a request is answered with 504.", 5)
+    timeout: Seconds = key(
+        "Seconds until a request is answered with 504. For transcribe, this is for each window of "
+        "audio, and the default is 120.",
+        5,
+    )
     max_workers: int = key("The number of parallel sessions on each device.", 1, ge=1, le=64)
     devices: list[Word] = key("Devices that each get a replica.", [], max_length=64)
     max_queue: Count = key("The maximum number of waiting requests; further requests get 503.", 256)

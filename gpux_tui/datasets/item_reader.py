@@ -28,7 +28,7 @@ Cells = Mapping[str, Any]
 _Reader = Callable[[Cells], Item]
 _SPAN_COLUMNS = ("entities", "spans", "ner_tags", "tags", "labels")
 # NeMo's manifests, the hub's data sets and Common Voice have these columns.
-_AUDIO_COLUMNS = ("audio_filepath", "file_name", "path", "file")
+AUDIO_COLUMNS = ("audio_filepath", "file_name", "path", "file")
 _TRANSCRIPT_COLUMNS = ("text", "transcript", "transcription", "sentence")
 _MIN_PIXEL_COLUMNS = 8  # This applies to an image of no fixed size.
 
@@ -56,6 +56,14 @@ def file_in(table: Table, name: str, cells: Cells) -> Path | EmbeddedFile:
         return EmbeddedFile.of(str(path or f'in "{name}"'), cell)
     written = _text(name, {name: cell}).strip().replace("\\", "/")
     return path_in(table.folder, written)
+
+
+def recording_in(table: Table, name: str, cells: Cells) -> Path | EmbeddedFile:
+    file = file_in(table, name, cells)
+    if not isinstance(file, Path) or exists(file):
+        return file
+    in_clips = table.folder / "clips" / file.name  # Common Voice keeps them there.
+    return in_clips if exists(in_clips) else file
 
 
 def _plain_label(cell: Any) -> Any:
@@ -174,17 +182,10 @@ class ItemReader:
     def _audio_reader(self) -> _Reader | None:
         if "audio" not in self._modalities:
             return None
-        name = self._columns.find("audio", *_AUDIO_COLUMNS)
+        name = self._columns.find("audio", *AUDIO_COLUMNS)
         if not name and not self._columns.find(self._project.model.inputs[0].name):
             raise self._columns.lacking("audio")
-        return partial(self._recording, name) if name else None
-
-    def _recording(self, name: str, cells: Cells) -> Item:
-        file = file_in(self._table, name, cells)
-        if not isinstance(file, Path) or exists(file):
-            return file
-        in_clips = self._table.folder / "clips" / file.name  # Common Voice keeps them there.
-        return in_clips if exists(in_clips) else file
+        return partial(recording_in, self._table, name) if name else None
 
     def _tensor_reader(self) -> _Reader:
         ports = self._project.model.inputs

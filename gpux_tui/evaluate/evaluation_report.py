@@ -113,6 +113,8 @@ def _loss_chart(result: Evaluation) -> BarChart:
             bars.append(_bar(style, target, target.loss, text, target.loss_interval))
     if is_relative:
         title = f"Worsening of {result.metric}"
+    elif result.metric_info and not result.metric_info.higher_is_better:
+        title = f"Rise in {result.metric}, in points"
     else:
         title = f"Drop in {result.metric}, in points"
     limit = result.limits.get("max_drop")

@@ -72,7 +72,7 @@ def _figure(value: float | None, format_spec: str) -> str:
 def _comparison_columns(result: Evaluation) -> dict[str, Cell]:
     columns: dict[str, Cell] = {}
     if result.metric_info and not result.metric_info.drop_is_relative:
-        columns["drop"] = _drop
+        columns["drop" if result.metric_info.higher_is_better else "rise"] = _drop
         columns["interval"] = _interval
     elif result.metric_info:
         columns["change"] = _relative_change
@@ -194,6 +194,8 @@ def method(result: Evaluation, titles: Sequence[str]) -> str:
     text = f"Timed on {result.timed_on}."
     if "drop" in titles:
         text += " Drops are in points, with 95% confidence intervals."
+    if "rise" in titles:
+        text += " Lower is better. Rises are in points, with 95% confidence intervals."
     return text
 
 
@@ -214,7 +216,9 @@ def _uncertain_figures(target: Standing, limits: dict[str, float | None]) -> lis
     # An interval of no width shows that the doubt is not about the metric.
     has_width = target.loss_interval and target.loss_interval[0] < target.loss_interval[1]
     if target.loss_interval and has_width and not target.drop_is_relative:
-        figures.append(f"its drop may be {format_span(target.loss_interval)} points")
+        is_rise = target.metric_info and not target.metric_info.higher_is_better
+        loss = "rise" if is_rise else "drop"
+        figures.append(f"its {loss} may be {format_span(target.loss_interval)} points")
     elif target.loss_interval and has_width and limits["max_drop"] is not None:
         low, high = target.loss_interval
         if target.metric_info and target.metric_info.higher_is_better:

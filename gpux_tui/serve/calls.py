@@ -21,7 +21,7 @@ class Call:
     path: str
     body: bytes
     content_type: str = "application/json"
-    file: Path | None = None  # The body is this file's content.
+    file: Path | None = None  # The body is this file's content, or a form with it.
 
 
 def json_call(path: str, values: Any) -> Call:

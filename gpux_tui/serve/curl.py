@@ -1,6 +1,7 @@
 """An example request to a project's server, written as a curl command."""
 
 import os
+import re
 import shlex
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from gpux_tui.datasets.dataset import DataRequest
 from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.project.project import Project
 from gpux_tui.serve import paths
+from gpux_tui.serve.audio_calls import is_audio_file
 from gpux_tui.serve.calls import Call, json_call, text_bodies
 from gpux_tui.serve.events import TOKEN_VARIABLE
 from gpux_tui.serve.samples import (
@@ -37,10 +39,22 @@ def example_call(project: Project, job: Job) -> Call:
         # A person wants to see numbers, not base64.
         body.pop("encoding_format", None)
         return json_call(route, body)
+    if route == paths.TRANSCRIPTIONS:
+        recordings = filter(is_audio_file, project.folder.iterdir())
+        return Call(route, b"", "multipart/form-data", min(recordings, default=Path("clip.wav")))
     if takes_image_files(task, route):
         images = filter(is_image_file, project.folder.iterdir())
         return Call(route, b"", "image/*", min(images, default=Path("photo.jpg")))
     return sample_without_data(project, job).calls[0]
+
+
+def _name_in_form(file: Path) -> str:
+    """curl ends a name at a comma or a semicolon, unless it is quoted."""
+    name = str(file)
+    if not re.search('[,;"]', name):
+        return name
+    escaped = name.replace("\\", "\\\\").replace('"', '\\"')
+    return f'"{escaped}"'
 
 
 def _body_arguments(call: Call) -> list[str]:
@@ -49,6 +63,8 @@ def _body_arguments(call: Call) -> list[str]:
         file = call.file
         if file.is_relative_to(Path.cwd()):
             file = file.relative_to(Path.cwd())
+        if call.content_type.startswith("multipart/"):
+            return ["-F", f"file=@{_name_in_form(file)}"]
         return ["--data-binary", f"@{file}"]
     text = call.body.decode()
     if len(call.body) <= _MAX_INLINE_BYTES and text.isprintable():

@@ -42,6 +42,10 @@ class Metrics:
             "Tokens that a language model has generated.",
             registry=registry,
         )
+        self._audio = prometheus.Counter(
+            "gpux_audio_seconds", "Seconds of audio that have been transcribed.", registry=registry
+        )
+        self._audio_seconds = 0.0
         depth = prometheus.Gauge(
             "gpux_queue_depth", "Predictions that are waiting for a session.", registry=registry
         )
@@ -66,6 +70,10 @@ class Metrics:
         self._tokens.inc()
         self._recent_token_times.append(time.monotonic())
 
+    def count_audio(self, seconds: float) -> None:
+        self._audio.inc(seconds)
+        self._audio_seconds += seconds
+
     def count_batch(self, rows: int) -> None:
         self._rows.observe(rows)
         self._batch_sizes[min(rows, _MAX_COUNTED_BATCH)] += 1
@@ -84,6 +92,7 @@ class Metrics:
             "statuses": dict(self._statuses),
             "requests_per_s": len(latencies_ms) / _WINDOW_SECONDS,
             "tokens_per_s": tokens / _WINDOW_SECONDS,
+            "audio_seconds": self._audio_seconds,
             "p50_ms": percentile(latencies_ms, 50),
             "p99_ms": percentile(latencies_ms, 99),
             "queue_depth": self._queue_depth(),

@@ -14,6 +14,7 @@ from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 from gpux_tui.serve import paths, task_requests
 from gpux_tui.serve.openai_requests import ChatRequest, TextRequest
+from gpux_tui.serve.transcription_requests import TranscriptionRequest
 from gpux_tui.tasks.task import AnyTask
 from gpux_tui.tasks.thresholds import THRESHOLDS
 
@@ -150,9 +151,17 @@ def _predictions_operation(task: AnyTask, schemas: dict[str, Any]) -> dict[str, 
     return _operation(task.entry.name.capitalize(), content, answer, parameters)
 
 
+def _transcription_operation() -> dict[str, Any]:
+    fields = TranscriptionRequest.model_json_schema()["properties"]
+    form = {"type": "object", "properties": {"file": _FILE, **fields}, "required": ["file"]}
+    return _operation("Transcribe", {"multipart/form-data": {"schema": form}}, _AS_OPENAI)
+
+
 def _task_operation(task: AnyTask, path: str, schemas: dict[str, Any]) -> dict[str, Any]:
     if path == paths.TASK:
         return _operation("Task", _ROWS, "predictions[], each as the task's postprocess gives it.")
+    if path == paths.TRANSCRIPTIONS:
+        return _transcription_operation()
     if paths.gives_predictions(path):
         return _predictions_operation(task, schemas)
     request, summary, answer = _FOREIGN_OPERATIONS[path]

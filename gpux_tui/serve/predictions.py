@@ -72,6 +72,8 @@ def read_plain(project: Project, body: bytes, _: Request) -> tuple[Feeds, Writer
     remedy = 'Send JSON like {"x": [[1, 2]]}, with an image as an array of numbers, not as a file.'
     if project.task_entry.labels_boxes:
         remedy += f" For the boxes in a photo, send it to {project.task_entry.route}."
+    if project.task_entry.takes_audio:
+        remedy = f"For the text in a recording, send it to {project.task_entry.route}."
     values = read_json(body, remedy)
     warnings: list[str] = []
     job = Job(on_warning=warnings.append)

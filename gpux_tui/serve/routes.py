@@ -17,12 +17,14 @@ from gpux_tui.project.project import Project
 from gpux_tui.serve import paths, task_routes
 from gpux_tui.serve.access import Access
 from gpux_tui.serve.bodies import openai_error
-from gpux_tui.serve.completions import Completions
+from gpux_tui.serve.completions import answer_completion
+from gpux_tui.serve.exchange import ExchangeRoute
 from gpux_tui.serve.inference.predictor import Predictor
 from gpux_tui.serve.openapi import openapi_document
 from gpux_tui.serve.predictions import Answering, answer_tensors, read_plain, read_protocol, respond
 from gpux_tui.serve.protocol import model_metadata
 from gpux_tui.serve.service import Service
+from gpux_tui.serve.transcriptions import answer_transcription
 from gpux_tui.session.info import provider_info
 from gpux_tui.tasks.catalogue import ALL_TASKS
 
@@ -71,8 +73,13 @@ def _add_answering_routes(app: FastAPI, service: Service) -> None:
         answers[version + paths.RERANK] = answers[paths.RERANK]
     for path, answer in answers.items():
         app.add_route(path, partial(respond, service, answer), ["POST"])
-    for path, is_chat in ((paths.CHAT, True), (paths.COMPLETIONS, False)):
-        app.router.routes.append(Route(path, Completions(service, is_chat), methods=["POST"]))
+    exchanges = {
+        paths.CHAT: ExchangeRoute(service, partial(answer_completion, True)),
+        paths.COMPLETIONS: ExchangeRoute(service, partial(answer_completion, False)),
+        paths.TRANSCRIPTIONS: ExchangeRoute(service, answer_transcription),
+    }
+    for path, route in exchanges.items():
+        app.router.routes.append(Route(path, route, methods=["POST"]))
 
 
 def _predictor_state(predictor: Predictor) -> dict[str, Any]:

@@ -17,9 +17,16 @@ from gpux_tui.generation.passages import example_sentences
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES
 from gpux_tui.inputs.items import EmbeddedFile, Item, encode_items, with_text_read
 from gpux_tui.inputs.rows import RowItem
+from gpux_tui.inputs.sources import holds_tensors
 from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.project.project import Project
 from gpux_tui.serve import paths
+from gpux_tui.serve.audio_calls import (
+    GENERATED_RECORDING,
+    audio_call,
+    generated_audio_call,
+    is_audio_file,
+)
 from gpux_tui.serve.calls import Call, file_call, image_call, json_call, text_calls
 from gpux_tui.serve.inference.held_files import with_usable_input
 from gpux_tui.serve.row_requests import row_call
@@ -104,6 +111,10 @@ def _item_calls(task: AnyTask, item: Item) -> list[Call]:
     if isinstance(item, RowItem):
         task.preprocess(item, Job())  # This raises the error of a bad row.
         return [row_call(item)]
+    is_file = isinstance(item, EmbeddedFile) or (isinstance(item, Path) and not holds_tensors(item))
+    if is_file and route == paths.TRANSCRIPTIONS:
+        assert isinstance(item, Path | EmbeddedFile)
+        return [audio_call(route, item)]
     item = with_text_read(task.project, item)
     if isinstance(item, str | tuple):
         lacks_pair = route == paths.RERANK and isinstance(item, str)
@@ -143,6 +154,8 @@ def sample_without_data(project: Project, job: Job) -> CallSample:
         return collect_sample(_item_calls(task, project.path(name)), name, job)
     if reads_text(project):
         return built_in_sample(task.route(), None, job)
+    if task.route() == paths.TRANSCRIPTIONS:
+        return collect_sample([generated_audio_call(task.route())], GENERATED_RECORDING, job)
     feeds = working_inputs(project, {}, job).feeds
     return collect_sample(_item_calls(task, feeds), "generated inputs", job)
 
@@ -150,6 +163,8 @@ def sample_without_data(project: Project, job: Job) -> CallSample:
 def _holds_one_input(project: Project, path: Path) -> bool:
     # As data, a .txt file has a text on each line.
     suffix = path.suffix.lower()
+    if path.is_file() and is_audio_file(path):
+        return True
     if not path.is_file() or suffix not in INPUT_SUFFIXES or suffix == ".txt":
         return False
     if suffix == ".npz" and has_several_rows(project, path):

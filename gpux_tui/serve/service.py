@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import IO
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -150,6 +151,9 @@ class Service:
                 return await self.uploads.read(request, self._max_body_bytes, predictor.capacity)
         except TimeoutError:
             raise predictor.timeout_error() from None
+
+    async def store_upload(self, request: Request, content: bytes) -> IO[bytes]:
+        return await self.uploads.store(request, content, self._max_body_bytes)
 
     # Loading and reloading
 

@@ -20,7 +20,8 @@ from gpux_tui.tasks.task import AnyTask
 from gpux_tui.tasks.thresholds import THRESHOLDS
 
 _AS_IMAGE = "Send the image itself, like curl --data-binary @photo.jpg, and not its path or URL."
-_BAD_FORM = ("The form is malformed, or has no file.", "Send it like curl -F file=@photo.jpg")
+_BAD_FORM = "The form is malformed, or has no file."
+_AS_FORM = "Send it like curl -F file=@photo.jpg"
 _SNIFFED_BYTES = 256  # This much of a body shows whether it is JSON.
 
 
@@ -111,7 +112,9 @@ class _Form:
         self.is_complete = True
 
 
-def read_form(body: bytes, content_type: str) -> list[tuple[str, str | Upload]]:
+def read_form(
+    body: bytes, content_type: str, remedy: str = _AS_FORM
+) -> list[tuple[str, str | Upload]]:
     from python_multipart import FormParser
     from python_multipart.multipart import parse_options_header
 
@@ -130,7 +133,7 @@ def read_form(body: bytes, content_type: str) -> list[tuple[str, str | Upload]]:
         )
         parser.write(body)
     if not form.parts or not form.is_complete:
-        raise InputError(*_BAD_FORM)
+        raise InputError(_BAD_FORM, remedy)
     return form.parts
 
 
@@ -143,7 +146,7 @@ def _images_in_form(body: bytes, content_type: str) -> SentImages:
     parts = read_form(body, content_type)
     files: list[Item] = [part for _, part in parts if isinstance(part, Upload)]
     if not files:
-        raise InputError(*_BAD_FORM)
+        raise InputError(_BAD_FORM, _AS_FORM)
     return SentImages(files, {name: part for name, part in parts if isinstance(part, str)})
 
 

@@ -8,14 +8,15 @@ import asyncio
 import gc
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager
+from contextlib import AsyncExitStack, aclosing, asynccontextmanager, contextmanager, suppress
+from typing import IO
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gpux_tui.base.errors import InputError, Unavailable
-from gpux_tui.base.spool import Spool
+from gpux_tui.base.spool import Spool, temporary_file
 from gpux_tui.base.text import format_size
 
 MAX_UPLOADS = 512  # The limit is the queue's capacity, if that is larger.
@@ -64,6 +65,11 @@ async def _chunks(request: Request, limit: int) -> AsyncGenerator[bytes, None]:
         raise InputError("The body cannot be decompressed: it ends too soon.")
 
 
+def _cannot_store(error: OSError) -> Unavailable:
+    cause = f"The body cannot be stored until its turn: {error.strerror}."
+    return Unavailable(cause, "Try again soon.")
+
+
 def _working_size(size: int, values: int) -> int:
     """Estimate the memory that it takes to parse a body of this many bytes and JSON values."""
     if size >= _HUGE_BYTES:
@@ -106,6 +112,7 @@ class Uploads:
     def __init__(self) -> None:
         self._sizes: dict[asyncio.Timeout, int] = {}  # The longest idle upload comes first.
         self._total_bytes = 0
+        self._stored_bytes = 0
         self._working_memory = _WorkingMemory()
 
     @staticmethod
@@ -152,8 +159,7 @@ class Uploads:
                 {"retry-after": "1", "connection": "close"},
             ) from None
         except OSError as error:
-            cause = f"The body cannot be stored until its turn: {error.strerror}."
-            raise Unavailable(cause, "Try again soon.") from error
+            raise _cannot_store(error) from error
         finally:
             self._forget(upload)
 
@@ -180,3 +186,28 @@ class Uploads:
                     reservation = self._working_memory.reserved(_working_size(body.size, values))
                     await request.scope[_EXIT_STACK_KEY].enter_async_context(reservation)
             return body.read(0, body.size)
+
+    @contextmanager
+    def _stored_file(self, size: int, limit: int) -> Iterator[IO[bytes]]:
+        if self._stored_bytes + size > MAX_STORED_BODIES * limit:
+            raise Unavailable("Too many long recordings are in progress.", "Try again soon.")
+        file = temporary_file()
+        self._stored_bytes += size
+        try:
+            yield file
+        finally:
+            self._stored_bytes -= size
+            with suppress(OSError):  # On a full disk, it fails to flush what nobody will read.
+                file.close()
+
+    async def store(self, request: Request, content: bytes, limit: int) -> IO[bytes]:
+        """Keep a part of a body in a file until its request ends, and free its working memory."""
+        stack: AsyncExitStack = request.scope[_EXIT_STACK_KEY]
+        async with stack.pop_all():
+            try:
+                file = stack.enter_context(self._stored_file(len(content), limit))
+                await asyncio.to_thread(file.write, content)
+                file.seek(0)
+            except OSError as error:
+                raise _cannot_store(error) from error
+        return file

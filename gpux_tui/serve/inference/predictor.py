@@ -3,9 +3,10 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 from gpux_tui.base.errors import (
@@ -36,6 +37,7 @@ from gpux_tui.serve.inference.executor import CoalescingExecutor
 from gpux_tui.serve.inference.held_files import with_tokenizer, with_usable_input
 from gpux_tui.serve.inference.item_lists import ItemList
 from gpux_tui.serve.inference.loading import ReplicaLoader
+from gpux_tui.serve.inference.stepped_work import SteppedWork
 from gpux_tui.session.batch_trial import allowed_batching
 from gpux_tui.session.explanations import label_node
 from gpux_tui.session.plans import Plan
@@ -61,6 +63,15 @@ def _info_from_disk(project: Project) -> dict[str, Any]:
         asdict(sidecar) | {"size_bytes": sidecar.size_bytes} for sidecar in project.model.sidecars
     ]
     return model_info(project).to_dict() | {"external_data": external_data}
+
+
+def _with_usual_timeout(project: Project) -> Project:
+    serving = project.config.serving
+    usual = task_of(project).usual_request_timeout
+    if usual is None or "timeout" in serving.model_fields_set:
+        return project
+    serving = serving.model_copy(update={"timeout": usual})
+    return replace(project, config=project.config.model_copy(update={"serving": serving}))
 
 
 def _is_on_processor(plan: Plan) -> bool:
@@ -109,7 +120,7 @@ class Predictor:
     ) -> None:
         """`provider` and `workers` override the config."""
         last_tokenizer = replaces.project.tokenizer if replaces else None
-        project = with_tokenizer(project, job, last_tokenizer)
+        project = with_tokenizer(_with_usual_timeout(project), job, last_tokenizer)
         project = project.at_size(chosen_target(project, provider).size)
         require_trusted(project)
         task_of(project).start(job)
@@ -176,6 +187,8 @@ class Predictor:
             on_batch,
             expects_worker=lambda: not self.failure,
         )
+        # Each request may hold one for minutes, so none may have to wait for another's.
+        self._threads = ThreadPoolExecutor(self.capacity, "gpux-request")
         for runner in self.runners:
             runner.keep_alive()
 
@@ -191,6 +204,7 @@ class Predictor:
                 await asyncio.sleep(_RETIRE_POLL_SECONDS)
         finally:
             self.queue.close()
+            self._threads.shutdown(wait=False)
             self.close()
 
     # State
@@ -335,3 +349,24 @@ class Predictor:
                 await self._run_window(items, batches, moving_deadline)
                 items.close_window()
         return items
+
+    async def answer_alone(self, task: AnyTask, item: Item, work: SteppedWork) -> Any:
+        """Answer an item whose task chooses each run by the one before it.
+
+        It has only one run in the queue, so other clients get their turn. Its time starts again
+        whenever it makes progress.
+        """
+        seconds = self.serving.timeout
+        async with self._admitted(time.monotonic() + seconds) as timeout:
+            deadline = _Deadline(time.monotonic() + seconds, timeout)
+
+            async def restart() -> None:
+                deadline.restart(seconds)
+
+            def run(feeds: Feeds) -> Outputs:
+                outputs = work.on_loop(partial(self._run, feeds, deadline.at))
+                work.on_loop(restart)
+                return outputs
+
+            job = work.job.with_progress(lambda text, fraction: work.on_loop(restart))
+            return await work.run(self._threads, partial(task.answer, item, run, job))

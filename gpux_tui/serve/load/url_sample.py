@@ -18,10 +18,11 @@ from gpux_tui.base.text import listing, suggest
 from gpux_tui.datasets.boxes.opening import open_image_set
 from gpux_tui.datasets.cells import fold, is_blank, is_list
 from gpux_tui.datasets.dataset import DataRequest, sample
-from gpux_tui.datasets.item_reader import file_in, joined_words
+from gpux_tui.datasets.item_reader import AUDIO_COLUMNS, file_in, joined_words, recording_in
 from gpux_tui.datasets.json_arrays import lists_objects
 from gpux_tui.datasets.lines import file_version
 from gpux_tui.datasets.opening import is_folder_of_inputs, open_table
+from gpux_tui.datasets.recordings import require_recordings
 from gpux_tui.datasets.tables import JsonLines, Table, TableRecord
 from gpux_tui.inputs.contents import read_text_file
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES
@@ -29,6 +30,12 @@ from gpux_tui.inputs.rows import RowItem, file_row
 from gpux_tui.inputs.sources import files_in
 from gpux_tui.serve import paths
 from gpux_tui.serve.address import Address
+from gpux_tui.serve.audio_calls import (
+    GENERATED_RECORDING,
+    audio_call,
+    generated_audio_call,
+    is_audio_file,
+)
 from gpux_tui.serve.calls import Call, file_call, image_call, json_call, text_calls
 from gpux_tui.serve.row_requests import row_call
 from gpux_tui.serve.samples import (
@@ -41,7 +48,7 @@ from gpux_tui.serve.samples import (
 )
 from gpux_tui.tasks.catalogue import task_of_route
 
-_ROLES = ("text", "text_pair", "image")
+_ROLES = ("text", "text_pair", "image", "audio")
 _MAX_GENERATED_VALUES = 2**24
 _PHOTO_SIZE = (640, 480)
 _NOISE_SHAPE = (60, 80, 3)
@@ -96,10 +103,13 @@ class _Server:
         self._route = address.path or quote(str(model.get("route", "/")))
         self._reads_text = model.get("reads_text", True)
         self.takes_rows = self._route.endswith(paths.TASK)
+        self.takes_audio = self._route.endswith(paths.TRANSCRIPTIONS.removeprefix("/v1"))
         self.tags_words = task_of_route(self._route).tags_words
         self.labels_boxes = task_of_route(self._route).labels_boxes
 
     def file_calls(self, file: Path) -> list[Call]:
+        if self.takes_audio:
+            return [audio_call(self._route, file, self._model_name)]
         if self.takes_rows and file.suffix.lower() != ".json":
             return [row_call(file_row(file), self._route)]
         if file.suffix.lower() == ".txt":
@@ -116,6 +126,9 @@ class _Server:
             raise InputError(problem)
         if self.takes_rows:
             return [row_call(RowItem(record.cells, table.folder), self._route)]
+        if self.takes_audio:
+            recording = recording_in(table, columns["audio"], record.cells)
+            return [audio_call(self._route, recording, self._model_name)]
         if not columns and self.tags_words and "tokens" in record.cells:
             return text_calls(self._route, joined_words("tokens", record.cells), self._model_name)
         if not columns:
@@ -143,6 +156,9 @@ class _Server:
             raise InputError("No input can be generated for this model.", remedy) from None
 
     def sample_without_data(self, job: Job) -> CallSample:
+        if self.takes_audio:
+            call = generated_audio_call(self._route, self._model_name)
+            return collect_sample([call], GENERATED_RECORDING, job)
         if self.labels_boxes:
             call = Call(self._route, _generated_photo(), "image/jpeg")
             return collect_sample([call], "a generated photo", job)
@@ -172,6 +188,17 @@ def _find_columns(table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
     return columns
 
 
+def _audio_column(table: Table) -> str:
+    by_folded_name = {fold(name): name for name in table.names}
+    for usual_name in map(fold, AUDIO_COLUMNS):
+        if usual_name in by_folded_name:
+            return by_folded_name[usual_name]
+    raise InputError(
+        f"{table.path.name} has no column named audio. It has: {listing(table.names)}.",
+        Advice("Name one with ", Setting.COLUMN.set_to("audio=NAME"), "."),
+    )
+
+
 def _columns_to_send(server: _Server, table: Table, chosen: Mapping[str, str]) -> dict[str, str]:
     """Return the columns by role. There are none for objects that are sent as they are."""
     if server.takes_rows:
@@ -179,6 +206,9 @@ def _columns_to_send(server: _Server, table: Table, chosen: Mapping[str, str]) -
             raise InputError("Rows are sent to this route as they are.", _USE_PROJECT)
         return {}
     columns = _find_columns(table, chosen)
+    audio_column = columns.pop("audio", None)
+    if server.takes_audio:
+        return {"audio": audio_column or _audio_column(table)}
     if "image" not in columns and len(table.declared_images()) == 1:
         [columns["image"]] = table.declared_images()
     if "text" in columns:
@@ -223,7 +253,7 @@ def _table_rows(
 def _is_one_body(path: Path) -> bool:
     if path.suffix.lower() == ".json":
         return not (path.is_file() and lists_objects(path, file_version(path)))
-    return path.suffix.lower() in IMAGE_SUFFIXES
+    return path.suffix.lower() in IMAGE_SUFFIXES or is_audio_file(path)
 
 
 def url_sample(address: Address, request: DataRequest, job: Job) -> CallSample:
@@ -236,7 +266,8 @@ def url_sample(address: Address, request: DataRequest, job: Job) -> CallSample:
     if server.labels_boxes and (image_set := open_image_set(path)):
         rows = _file_rows(server, [image.path for image in image_set.images], max_rows)
     elif is_folder_of_inputs(path):
-        rows = _file_rows(server, files_in(path), max_rows)
+        files = require_recordings(path) if server.takes_audio else files_in(path)
+        rows = _file_rows(server, files, max_rows)
     elif _is_one_body(path):
         rows = _file_rows(server, [path], max_rows)
     else:
