@@ -146,16 +146,12 @@ class _Command(TyperCommand):
         return super().invoke(ctx)
 
 
-app = typer.Typer(cls=_RootGroup, pretty_exceptions_enable=False, rich_markup_mode=None)
-
-
 def _show_version(wanted: bool) -> None:
     if wanted:
         print(f"gpux-tui {VERSION}")
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool,
@@ -173,17 +169,33 @@ def _add_commands(group: typer.Typer, commands: dict[str, Callable[..., None]]) 
         group.command(name, cls=_Command)(function)
 
 
-_add_commands(app, _COMMANDS)
+def _new_app(commands: dict[str, Callable[..., None]]) -> typer.Typer:
+    new_app = typer.Typer(
+        cls=_RootGroup, callback=_root, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    _add_commands(new_app, commands)
+    return new_app
+
+
+app = _new_app(_COMMANDS)
 _env_group = typer.Typer(help="Add, list or remove environments: other runtimes and machines.")
 _add_commands(_env_group, _ENV_COMMANDS)
 app.add_typer(_env_group, name="env", no_args_is_help=True)
+
+
+def _app_for(arguments: list[str]) -> typer.Typer:
+    """Leave out the commands that are not named, since Typer reads every signature as it starts."""
+    if arguments and arguments[0] in _COMMANDS:
+        name = arguments[0]
+        return _new_app({name: _COMMANDS[name]})
+    return app
 
 
 def execute(arguments: list[str]) -> int:
     """Run one command line, and return its exit status."""
     program = Path(sys.argv[0]).stem.replace("__main__", "gpux")
     try:
-        app(arguments, prog_name=program)
+        _app_for(arguments)(arguments, prog_name=program)
     except SystemExit as ending:
         return int(ending.code or 0)
     except Exception as error:
