@@ -5,10 +5,13 @@ UV := $(or $(shell command -v uv 2>/dev/null),$(TOOLS_UV))
 GET_UV := $(filter $(TOOLS_UV),$(UV))
 PYTEST := $(UV) run pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: run test test-full test-frameworks conformance coverage check references hooks
+.PHONY: run sync test test-full test-frameworks conformance coverage check references hooks
 
 run: $(GET_UV)
 	$(UV) run gpux-tui $(ARGS)
+
+sync: $(GET_UV)
+	$(UV) sync
 
 test: $(GET_UV)
 	$(PYTEST) $(ARGS)
