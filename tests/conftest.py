@@ -20,10 +20,15 @@ from support import ROOT
 
 from gpux_tui.base.home import cache_path
 from gpux_tui.base.jobs import Job
+from gpux_tui.base.processes import run_step
 from gpux_tui.inputs import task_file
+from gpux_tui.providers import installer
 from gpux_tui.providers.installer import NewEnvironment, add_environment
 from gpux_tui.providers.machine import probe_machine
 from gpux_tui.workers.environments import find_environment, list_environments, register
+
+# Compiling SymPy takes most of their installation, and no worker imports it.
+_WITH_SYMPY = ("openvino", "old", "old-openvino", "qnn")
 
 settings.register_profile(
     "seeded",
@@ -182,6 +187,10 @@ def run_folder(tmp_path_factory):
     return folder.parent if "PYTEST_XDIST_WORKER" in os.environ else folder
 
 
+def _run_without_compiling(title, command, *rest):
+    run_step(title, [word for word in command if word != "--compile-bytecode"], *rest)
+
+
 def _new_environment(name, packages):
     if name in ("openvino", "cuda") and sys.platform == "darwin":
         pytest.skip(f"{name} has no wheel for macOS")
@@ -206,6 +215,8 @@ def _build_environment(run_folder):
         lock = FileLock(run_folder / f"environment-{name}.lock")
         with lock, pytest.MonkeyPatch.context() as patch:
             patch.setenv("GPUX_HOME", str(run_folder / f"environment-{name}"))
+            if name in _WITH_SYMPY:
+                patch.setattr(installer, "run_step", _run_without_compiling)
             if name not in [each.name for each in list_environments()]:
                 add_environment(new, Job())
             built = find_environment(name)

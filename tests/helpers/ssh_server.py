@@ -33,7 +33,9 @@ class SshServer:
                 ["ssh-keygen", "-qt", "ed25519", "-N", "", "-f", folder / key], check=True
             )
         variables = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-        variables = " ".join(f'"{k}={v}"' for k, v in {**variables, "GPUX_HOME": self.home}.items())
+        variables["GPUX_HOME"] = self.home
+        variables["SHLVL"] = 2  # A nested bash skips the user's .bashrc, which may be slow.
+        variables = " ".join(f'"{name}={value}"' for name, value in variables.items())
         (folder / "sshd_config").write_text(
             f"ListenAddress 127.0.0.1:{self.port}\nHostKey {folder}/host\nPidFile none\n"
             f"AuthorizedKeysFile {folder}/user.pub\nStrictModes no\nUsePAM no\nUseDNS no\n"

@@ -49,8 +49,9 @@ def is_gone(pid):
 
 
 def wait_until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        waited = time.monotonic() - started
+        assert waited < seconds, "the condition never held"
+        time.sleep(max(0.02, waited / 50))  # Some conditions read every process of the machine.
     return value

@@ -31,7 +31,7 @@ _SERVER_MODULES = [
     "typer._adapters",
 ]
 # No module reads these as it is imported.
-_LATE_VARIABLES = ("GPUX_", "PYTEST_", "NO_COLOR", "FORCE_COLOR", "no_proxy")
+_LATE_VARIABLES = ("GPUX_", "PYTEST_", "HF_", "NO_COLOR", "FORCE_COLOR", "no_proxy")
 _PR_SET_CHILD_SUBREAPER = 36
 
 _lock = threading.Lock()
