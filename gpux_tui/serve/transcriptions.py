@@ -139,7 +139,9 @@ async def _transcribe(exchange: Exchange, predictor: Predictor, sent: SentRecord
     assert transcript is not None
     exchange.service.metrics.count_audio(transcript.seconds)
     if fields.stream:
-        done = {"type": "transcript.text.done", "text": transcript.text}
+        done: Body = {"type": "transcript.text.done", "text": transcript.text}
+        if warnings:  # It is too late for a header.
+            done["warnings"] = list(warnings)
         await exchange.send_events([done], ending=DONE_EVENT)
     else:
         response = await asyncio.to_thread(_response, transcript, fields, warnings)

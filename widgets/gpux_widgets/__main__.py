@@ -1,6 +1,9 @@
 """A gallery of the widgets, on made-up data: `python -m gpux_widgets`."""
 
+from collections.abc import Iterator
+
 import numpy as np
+from rich.text import Text
 from textual.app import App, ComposeResult
 from textual.containers import Grid
 from textual.widgets import Footer
@@ -12,6 +15,7 @@ from gpux_widgets.lanes import Lanes
 from gpux_widgets.lines import TextView
 from gpux_widgets.plot import Plot
 from gpux_widgets.table import Column, LongTable
+from gpux_widgets.waveform import Envelope, axis_line, waveform_lines
 
 _ROWS = 50_000
 _FRUIT = [("apple", "crisp"), ("apricot", "soft"), ("plum", "sweet")]
@@ -47,7 +51,7 @@ class Gallery(App[None]):
             yield Plot(_histograms())
             yield Plot(_line_chart())
             yield MarkedEditor("fruit: aple\ncount: 3\n", "yaml", lambda _row, _column: (0, _FRUIT))
-            yield TextView(title="TextView with boxes")
+            yield TextView(title="TextView with a waveform and boxes")
         yield Footer()
 
     def on_mount(self) -> None:
@@ -60,7 +64,15 @@ class Gallery(App[None]):
         editor.set_marks([Mark(0, 7, 11, "error")])
 
         before = [Neighbour("flour", "500 g"), Neighbour("water", "350 ml")]
-        self.query_one(TextView).show(lambda width: draw_neighbourhood("knead", before, [], width))
+        envelope = Envelope()
+        envelope.add(np.sin(np.arange(10_000) / 500))
+
+        def drawings(width: int) -> Iterator[Text]:
+            yield from waveform_lines(envelope, width, 2)
+            yield axis_line(10, width, "{:.0f} s".format)
+            yield from draw_neighbourhood("knead", before, [], width)
+
+        self.query_one(TextView).show(drawings)
 
 
 if __name__ == "__main__":

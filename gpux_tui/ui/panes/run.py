@@ -12,7 +12,7 @@ from gpux_tui.datasets.boxes.yolo import YAML_SUFFIXES
 from gpux_tui.datasets.dataset import DataRequest, typed_request
 from gpux_tui.datasets.opening import TABLE_SUFFIXES
 from gpux_tui.evaluate.evaluation import EvalOptions, Evaluated, evaluate
-from gpux_tui.inputs.filenames import INPUT_SUFFIXES
+from gpux_tui.inputs.filenames import AUDIO_SUFFIXES, INPUT_SUFFIXES
 from gpux_tui.project.project import Project
 from gpux_tui.tasks.thresholds import THRESHOLDS, with_thresholds
 from gpux_tui.ui.background import BackgroundJobs
@@ -53,6 +53,11 @@ class _EvaluationForm:
             columns_hint = "image=photo label=objects"
             labels_hint = "van=car, or van= to leave it out"
             metric_hint = "map"
+        if project and project.task_entry.takes_audio:
+            kinds = "A table that lists recordings, or a folder of them"
+            columns_hint = "audio=path label=sentence"
+            labels_hint = "none for transcripts"
+            metric_hint = "wer, or cer"
         return Form(
             "Evaluate",
             Field(kinds, self.data, _default_data(project)),
@@ -109,9 +114,9 @@ class RunPane(Pane):
 
     DEFAULT_CSS = """
     RunPane.-tall EvaluationView #changed-row { height: 35%; }
-    RunPane.-tall EvaluationView.-photos #figures { height: 22%; }
-    RunPane.-tall EvaluationView.-photos #changed-row { height: 1fr; }
-    RunPane.-tall EvaluationView.-photos LongTable { height: 6; }
+    RunPane.-tall EvaluationView.-media #figures { height: 22%; }
+    RunPane.-tall EvaluationView.-media #changed-row { height: 1fr; }
+    RunPane.-tall EvaluationView.-media LongTable { height: 6; }
     RunPane.-tall EvaluationView.-changed LongTable { display: block; }
     """
     SETTING_WORDS = RUN_PANE_WORDS
@@ -132,8 +137,8 @@ class RunPane(Pane):
     BINDINGS += keys(
         ("up", "step(-1)", "Previous row", "Go up in the history, the chat, or the changed rows"),
         ("down", "step(1)", "Next row", "Go down in the history, the chat, or the changed rows"),
-        ("pageup", "page(-1)", "Page up", "Scroll up in a detector's images and boxes"),
-        ("pagedown", "page(1)", "Page down", "Scroll down in a detector's images and boxes"),
+        ("pageup", "page(-1)", "Page up", "Scroll up in images, boxes or transcripts"),
+        ("pagedown", "page(1)", "Page down", "Scroll down in images, boxes or transcripts"),
         show=False,
     )
 
@@ -246,7 +251,7 @@ class RunPane(Pane):
         if action == "export":
             return self._shown is self.evaluation
         if action == "page":
-            return self.predictions.finds_boxes
+            return self.predictions.shows_media
         if action == "labels":
             return self.evaluation.has_labelled_boxes
         if action == "thresholds":
@@ -306,7 +311,7 @@ class RunPane(Pane):
             self.when_trusted(self._submit)
 
         start = f"{self.state.opening.location.folder.as_posix()}/"
-        suffixes = (*INPUT_SUFFIXES, *TABLE_SUFFIXES, *YAML_SUFFIXES)
+        suffixes = (*INPUT_SUFFIXES, *AUDIO_SUFFIXES, *TABLE_SUFFIXES, *YAML_SUFFIXES)
         self.ask(PathPicker("Pick an input or a data file", suffixes, start=start), run_file)
 
     def action_export(self) -> None:

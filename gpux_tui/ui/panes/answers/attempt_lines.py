@@ -34,7 +34,7 @@ def reply_heading(reply: Reply, colour: str, width: int) -> Text:
     mark = toned(" ≠ differs", "warning") if reply.differs else Text()
     name = shorten(reply.target, width - mark.cell_len)
     heading = Text.assemble(safe(name, f"bold {colour}"), mark)
-    if not reply.failed and heading.cell_len < width:
+    if reply.note and not reply.failed and heading.cell_len < width:
         heading.append_text(safe(f"  {reply.note}", "dim"))
     return heading
 

@@ -1,4 +1,4 @@
-"""The box that shows one input with each target's reply, as words or as boxes on its photo."""
+"""The box that shows one input with each target's reply, as words, boxes or a transcript."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -10,6 +10,7 @@ from gpux_tui.ui.bars import safe
 from gpux_tui.ui.panes.answers.attempt_lines import attempt_lines, detail_lines
 from gpux_tui.ui.panes.answers.attempts import Attempt
 from gpux_tui.ui.panes.answers.box_lines import box_lines
+from gpux_tui.ui.panes.answers.speech_lines import speech_lines
 from gpux_tui.ui.panes.pane import Pane
 from gpux_widgets.lines import Paragraphs, TextView
 
@@ -31,6 +32,8 @@ class AttemptView(TextView):
             # A photo needs every line, so its name goes into the border.
             width, height = attempt.photo.size
             self.border_subtitle = safe(f"{attempt.title}, {width}×{height}; PgDn scrolls")
+        elif attempt.sound:
+            self.border_subtitle = safe(f"{attempt.title}; PgDn scrolls")
 
     def turn_pages(self, pages: int) -> None:
         self.scroll_relative(y=pages * self.size.height, animate=False)
@@ -38,6 +41,9 @@ class AttemptView(TextView):
     def _attempt_lines(
         self, attempt: Attempt, with_labels: bool, width: int
     ) -> Iterator[Text | str]:
+        if any(reply.passages for reply in attempt.replies):
+            yield from speech_lines(attempt, Size(width, self.size.height))
+            return
         if attempt.photo is None:
             yield from attempt_lines(attempt, width, self._pane.is_tall)
             return

@@ -10,9 +10,9 @@ import numpy as np
 
 from gpux_tui.accuracy.evaluator import Disagreement
 from gpux_tui.accuracy.judge import Judge
-from gpux_tui.base.errors import GpuxError, explain
+from gpux_tui.base.errors import GpuxError, InputError, explain
 from gpux_tui.base.jobs import Job, first_lines
-from gpux_tui.base.text import format_ms
+from gpux_tui.base.text import format_ms, format_speed
 from gpux_tui.batching.policy import row_count, split_rows
 from gpux_tui.datasets.spans import Span
 from gpux_tui.evaluate.evaluation import Evaluated
@@ -35,10 +35,15 @@ from gpux_tui.tasks.thresholds import Thresholds
 from gpux_tui.ui.panes.answers.input_fields import TypedInput
 from gpux_tui.ui.panes.answers.photos import Photo, read_photo
 from gpux_tui.ui.panes.answers.pictures import find_picture
+from gpux_tui.ui.panes.answers.recordings import Passage, Sound, passages_of, read_sound, typed_row
 from gpux_tui.ui.panes.answers.targets import ProjectTargets
 from gpux_tui.workers.session import Outputs
 
 TOP_CLASSES = 5
+RECORDING_HINT = (
+    "Type the name of an audio file, or a row of the data such as 3 or clips.csv:3, and press "
+    "Enter. Or pick a file with ctrl+f."
+)
 _MAX_SUMMARIES = 100
 
 
@@ -54,6 +59,7 @@ class Reply:
     spans: Sequence[Span] = ()
     reference_spans: Sequence[Span] | None = None  # The reference's own reply has None.
     boxes: Sequence[NumberedBox] = ()
+    passages: Sequence[Passage] = ()  # A transcript has at least one.
     differs: bool = False
     failed: bool = False
 
@@ -71,6 +77,8 @@ class Attempt:
     typed: str | None = None
     photo: Photo | None = None  # This is the original image, if the replies' boxes go on it.
     labels: Reply | None = None  # This holds the boxes that the data gives for the photo.
+    sound: Sound | None = None
+    label: str | None = None  # This is what the data says is spoken in the recording.
 
 
 def _prediction_reply(
@@ -93,6 +101,9 @@ def _prediction_reply(
             boxes=task.compared_boxes(prediction, expected),
             differs=not task.agrees_alone(prediction, expected),
         )
+    if transcript := task.transcript(prediction):
+        reference = None if expected is None else task.transcript(expected)
+        reply = replace(reply, passages=passages_of(transcript, reference or transcript))
     if item is not None and (reply.spans or reply.reference_spans):
         text = with_text_read(task.project, item)
         if isinstance(text, str):
@@ -137,7 +148,8 @@ class _InputRunner:
         self._task = _usable_task(project, job)
         if self._task:
             self._task = self._task.with_thresholds(thresholds)
-        self._item = self._read_item(typed)
+        self.row = typed_row(self._task, typed.text, job) if self._task else None
+        self._item = self.row.item if self.row else self._read_item(typed)
         self._examples = self._preprocess(size=None)
         self.inputs = self._make_inputs(typed)  # There is one for each run of the model.
         self.reference_outputs: Outputs | None = None
@@ -172,12 +184,17 @@ class _InputRunner:
             feeds = encode_texts(project, [(typed.text, typed.pair)], job)
         elif typed.text:
             feeds = from_typed(project, typed.text, job, words_are_text=True)
+        elif self._task and self._task.transcribes:
+            raise InputError("There is no recording.", RECORDING_HINT)
         else:
             return [make_inputs(project, {}, job=job)]
         return [given_inputs(project, feeds, job)]
 
     def photo(self) -> Photo | None:
         return _photo_for(self._task, self._item, self._job) if self._task else None
+
+    def sound(self) -> Sound | None:
+        return read_sound(self._task, self._item, self._job) if self._task else None
 
     def _at_size(self, size: int | None) -> tuple[list[Example], list[Inputs]]:
         """Return the examples and the inputs for a target, which may have an image size."""
@@ -188,8 +205,7 @@ class _InputRunner:
             return examples, [given_inputs(project, each.feeds, self._job) for each in examples]
         return [], [inputs_at_size(self._project, self.inputs[0], size, self._job)]
 
-    def _task_reply(self, task: AnyTask, name: str, note: str, parts: Sequence[Part]) -> Reply:
-        prediction = task.predict(parts)
+    def _task_reply(self, task: AnyTask, name: str, note: str, prediction: Any) -> Reply:
         expected = self._reference_prediction
         reply = _prediction_reply(task, name, note, self._item, prediction, expected)
         if expected is None:
@@ -205,7 +221,31 @@ class _InputRunner:
         parity = judge.compare([outputs], runner.plan.arithmetic)
         return replace(reply, summary=parity.summary, differs=parity.status == "differ")
 
+    def _answer_whole(self, task: AnyTask, item: Item, name: str, runner: Runner) -> Reply:
+        """Let the task choose its runs, since the examples hold only the start of the item."""
+        is_first_run = not runner.proven
+        times_ms = []
+
+        def run(feeds: Feeds) -> Outputs:
+            outputs, run_ms = runner.run(feeds, self._job)
+            times_ms.append(run_ms)
+            return outputs
+
+        def say(text: str, fraction: float | None) -> None:
+            self._job.say(f"{runner.plan.target}: {text}", fraction)
+
+        prediction = task.answer(item, run, self._job.with_progress(say))
+        notes = [format_ms(sum(times_ms))]
+        transcript = task.transcript(prediction)
+        if transcript and times_ms:
+            notes.append(f"{format_speed(1000 * transcript.seconds / sum(times_ms))} real time")
+        if is_first_run and times_ms:
+            notes.append("first run")
+        return self._task_reply(task, name or str(runner.plan.target), ", ".join(notes), prediction)
+
     def run(self, name: str, runner: Runner) -> Reply:
+        if self._task and self._task.runs_items_alone and self._item is not None:
+            return self._answer_whole(self._task, self._item, name, runner)
         is_first_run = not runner.proven
         runs = []
         total_ms = 0.0
@@ -220,10 +260,11 @@ class _InputRunner:
         if is_first_run:
             note += ", first run"
         if self._task and examples:
-            reply = self._task_reply(self._task, name, note, list(zip(examples, runs, strict=True)))
+            prediction = self._task.predict(list(zip(examples, runs, strict=True)))
+            reply = self._task_reply(self._task, name, note, prediction)
         elif self._task:
             part = _first_row(all_inputs[0].feeds, runs[0])
-            reply = self._task_reply(self._task, name, note, [part])
+            reply = self._task_reply(self._task, name, note, self._task.predict([part]))
         else:
             reply = self._tensor_reply(name, note, runs[0], runner)
         if not self.reference_outputs:
@@ -237,10 +278,10 @@ def _summaries(outputs: Outputs) -> Iterator[Summary]:
             yield summarise(*leaf)
 
 
-def _title(typed: TypedInput, inputs: Inputs, has_picture: bool) -> str:
+def _title(typed: TypedInput, inputs: Inputs, is_shown: bool) -> str:
     text = typed.text
     is_json = text.startswith(("{", "["))
-    if has_picture and not is_json:
+    if is_shown and not is_json:
         text = PurePath(text.removeprefix("@")).name
     if typed.pair:
         return describe_item((text, typed.pair))
@@ -254,6 +295,7 @@ def try_input(
     printed: list[str] = []
     job = job.with_output(first_lines(printed.append))
     input_runner = _InputRunner(targets.project, typed, thresholds, job)
+    sound = input_runner.sound()
     replies = []
     for name in targets.names:
         try:
@@ -267,10 +309,14 @@ def try_input(
     inputs = input_runner.inputs[0]
     photo = input_runner.photo()
     picture = None if inputs.generated or photo else find_picture(inputs.feeds)
-    title = _title(typed, inputs, has_picture=photo is not None or picture is not None)
+    title = _title(typed, inputs, is_shown=bool(photo or sound) or picture is not None)
+    if row := input_runner.row:
+        title = f"{describe_item(row.item)} ({row.place})"
+        label = None if row.label is None else str(row.label)
+        return Attempt(title, replies, inputs=inputs, sound=sound, label=label)
     summaries = _summaries(input_runner.reference_outputs or {})
     shown = list(itertools.islice(summaries, _MAX_SUMMARIES))
-    return Attempt(title, replies, picture, inputs, shown, printed, typed.text, photo)
+    return Attempt(title, replies, picture, inputs, shown, printed, typed.text, photo, sound=sound)
 
 
 def _disagreement_in_words(reference: str, change: Disagreement) -> Attempt:
@@ -306,6 +352,8 @@ def changed_row(evaluated: Evaluated, change: Disagreement, job: Job) -> Attempt
         if label is not None:
             labels = Reply("labels", boxes=numbered(task.labelled_boxes(label, expected)))
         return Attempt(change.input, replies, photo=photo, labels=labels)
+    if sound := read_sound(task, item, job):
+        return Attempt(change.input, replies, sound=sound, label=evaluator.label_at(change.row))
     picture = None
     is_text = isinstance(item, str | tuple)
     if not is_text:

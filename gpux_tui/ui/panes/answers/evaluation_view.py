@@ -98,8 +98,8 @@ class EvaluationView(Vertical):
         #changed-row { height: 6; display: none; }
         LongTable { height: 22%; min-height: 5; display: none; }
         &.-changed #changed-row { display: block; }
-        &.-photos #figures { height: 4; }
-        &.-photos #changed-row { height: 1fr; }
+        &.-media #figures { height: 4; }
+        &.-media #changed-row { height: 1fr; }
     }
     """
 
@@ -122,7 +122,8 @@ class EvaluationView(Vertical):
         self._evaluated = evaluated
         result = evaluated.result
         self.set_class(bool(result.changes), "-changed")
-        self.set_class(bool(result.changes) and evaluated.evaluator.task.finds_boxes, "-photos")
+        task = evaluated.evaluator.task
+        self.set_class(bool(result.changes) and (task.finds_boxes or task.transcribes), "-media")
         self._attempt = None
         self.figures.border_title = safe(report.headline(result))
         self.figures.show(partial(_figure_lines, evaluated))
@@ -167,7 +168,7 @@ class EvaluationView(Vertical):
             Column(result.terms.input, 14, grows=True),
             Column(result.terms.label, 14, spare=1),
             Column("reference", 22),
-            Column("changed to", 22, grows=self.has_class("-photos")),
+            Column("changed to", 22, grows=self.has_class("-media")),
         ]
         if has_line_numbers:
             columns.insert(0, Column("line", 5, right=True))

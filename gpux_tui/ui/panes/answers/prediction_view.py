@@ -12,7 +12,7 @@ from gpux_tui.build.cases import record_case
 from gpux_tui.datasets.dataset import DataRequest, names_data
 from gpux_tui.evaluate.evaluation import Evaluated
 from gpux_tui.evaluate.report import headline
-from gpux_tui.inputs.filenames import IMAGE_SUFFIXES
+from gpux_tui.inputs.filenames import AUDIO_SUFFIXES, IMAGE_SUFFIXES
 from gpux_tui.inputs.text.feeds import reads_text, takes_strings
 from gpux_tui.model.analysis.describing import describe_ports
 from gpux_tui.project.project import Project
@@ -20,7 +20,7 @@ from gpux_tui.tasks.opening import task_of
 from gpux_tui.ui.background import MEASURE
 from gpux_tui.ui.bars import safe, toned
 from gpux_tui.ui.panes.answers.attempt_view import AttemptView
-from gpux_tui.ui.panes.answers.attempts import Attempt, try_input
+from gpux_tui.ui.panes.answers.attempts import RECORDING_HINT, Attempt, try_input
 from gpux_tui.ui.panes.answers.evaluation_view import evaluation_lines
 from gpux_tui.ui.panes.answers.input_fields import InputFields, TypedInput
 from gpux_tui.ui.panes.answers.targets import ChosenTargets
@@ -65,6 +65,8 @@ def _first_hint(project: Project) -> list[Text | str]:
         hint = f"Type a row for {name} as JSON, or a text or a file's name, and press Enter."
     elif task_of(project).finds_boxes:
         hint = "Type the name of an image and press Enter, or pick one with ctrl+f."
+    elif task_of(project).transcribes:
+        hint = RECORDING_HINT
     if examples := _examples(project):
         hint += f" Try {' or '.join(examples)}."
     if project.config.task:
@@ -80,7 +82,7 @@ class PredictionView(AnswerView):
     PredictionView {
         TextView { height: 1fr; }
         LongTable { height: 28%; min-height: 5; }
-        &.-photos LongTable { height: 16%; min-height: 3; }
+        &.-media LongTable { height: 16%; min-height: 3; }
     }
     """
     INPUT_TITLE = "Input"
@@ -105,6 +107,7 @@ class PredictionView(AnswerView):
         self._history: list[_HistoryEntry] = []  # The newest is first.
         self._last_input: TypedInput | None = None  # It runs again after a reload.
         self.finds_boxes = False
+        self.shows_media = False  # A photo or a recording takes most of the pane, and scrolls.
         self.thresholds: dict[str, str] = {}  # These replace the config's, by their keys.
 
     def compose(self) -> ComposeResult:
@@ -115,6 +118,7 @@ class PredictionView(AnswerView):
         self.attempt = None
         self._last_input = None
         self.finds_boxes = False
+        self.shows_media = False
         self.thresholds = {}
         self._history = []
         self.output.show([Text("Reading…", "dim")])
@@ -122,7 +126,8 @@ class PredictionView(AnswerView):
 
     def open(self, project: Project) -> None:
         self.finds_boxes = task_of(project).finds_boxes
-        self.set_class(self.finds_boxes, "-photos")
+        self.shows_media = self.finds_boxes or task_of(project).transcribes
+        self.set_class(self.shows_media, "-media")
         if not self.finds_boxes:
             self.thresholds = {}
         is_measuring = MEASURE in self._pane.tasks.running
@@ -133,17 +138,18 @@ class PredictionView(AnswerView):
             self.offer_example(project)
 
     def offer_example(self, project: Project) -> None:
-        """Run a detector's example image, if the pane is on screen and has not been used yet."""
+        """Run the example image or recording, if the pane is on screen and is still unused."""
         pane = self._pane
         is_unused = not (self._history or self._last_input or self._fields.typed().text)
         is_free = pane.is_current and MEASURE not in pane.tasks.running
-        if not (is_unused and is_free and self.finds_boxes):
+        if not (is_unused and is_free and self.shows_media):
             return
-        images = [name for name in _examples(project) if name.lower().endswith(IMAGE_SUFFIXES)]
-        if images:
-            self._fields.fill(images[0])
+        suffixes = IMAGE_SUFFIXES if self.finds_boxes else AUDIO_SUFFIXES
+        files = [name for name in _examples(project) if name.lower().endswith(suffixes)]
+        if files:
+            self._fields.fill(files[0])
             self._fields.text.select_all()  # What the user types next replaces it.
-            self._run(TypedInput(images[0]), project)
+            self._run(TypedInput(files[0]), project)
 
     def takes_pairs(self, project: Project) -> bool:
         is_tokenized = reads_text(project) and not takes_strings(project)
