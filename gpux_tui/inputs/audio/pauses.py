@@ -1,16 +1,19 @@
 """Where a stretch of audio has sound, and where it pauses."""
 
+from functools import cached_property
+
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 _FRAME_SECONDS = 0.02
 _SPEECH_BAND_HZ = (200, 4000)  # Hum and hiss lie mostly outside it.
 _QUIETEST_POWER = 1e-10  # This is -100 dB of full scale, below the last bit of 16.
 _SOUND_FRAMES = 5
 _PAUSE_FRAMES = 15  # The silence inside a word, before a "p" or a "t", is shorter than this.
-_FLOOR_PERCENTILE = 5
-# Over five frames, steady noise strays by 1 dB. Speech rises by more than this even in loud noise.
-_SOUND_OVER_FLOOR = 2.0
-_MIN_STEADY_SECONDS = 1.0  # A shorter sound may be one vowel.
+_SURROUNDING_FRAMES = 151
+_STEADY_FRAMES = 51  # Speech falls off between syllables, far more often than once a second.
+# Steady noise strays by less than these 4 dB, and speech rises by more even in loud noise.
+_SOUND_OVER_FLOOR = 2.5
 
 
 def _smoothed(power: np.ndarray, frames: int) -> np.ndarray:
@@ -18,12 +21,18 @@ def _smoothed(power: np.ndarray, frames: int) -> np.ndarray:
     return np.convolve(padded, np.ones(frames) / frames, mode="valid")
 
 
+def _steady_floor(power: np.ndarray) -> np.ndarray:
+    """Return for each frame the highest power that is held for a whole second around it."""
+    width = min(_STEADY_FRAMES, len(power))
+    held = sliding_window_view(power, width).min(axis=1)
+    return np.asarray(sliding_window_view(np.pad(held, width - 1), width).max(axis=1))
+
+
 class Loudness:
     """The power of some samples in the band of speech, frame by frame. Positions are samples."""
 
     def __init__(self, samples: np.ndarray, rate: int) -> None:
         self._count = len(samples)
-        self._is_short = len(samples) < _MIN_STEADY_SECONDS * rate
         self._step = round(_FRAME_SECONDS * rate)
         frame_count = max(len(samples) // self._step, 1)
         frames = np.resize(samples, (frame_count, self._step))
@@ -32,24 +41,31 @@ class Loudness:
         in_band = np.abs(spectra[:, low:high]).astype(np.float64) / self._step
         self._power = np.square(in_band).sum(axis=1)
 
-    def _sound_frames(self) -> np.ndarray:
+    @cached_property
+    def _sound_starts(self) -> np.ndarray:
+        """Give the position of each frame that stands out of the noise."""
         power = _smoothed(self._power, _SOUND_FRAMES)
-        floor = 0.0 if self._is_short else float(np.percentile(power, _FLOOR_PERCENTILE))
-        return np.flatnonzero(power > max(_SOUND_OVER_FLOOR * floor, _QUIETEST_POWER))
+        threshold = np.maximum(_SOUND_OVER_FLOOR * _steady_floor(power), _QUIETEST_POWER)
+        return self._step * np.flatnonzero(power > threshold)
 
-    def first_sound(self) -> int | None:
-        """Return where the first sound starts, or None for silence and for steady noise."""
-        frames = self._sound_frames()
-        return int(frames[0]) * self._step if len(frames) else None
+    def sound_span(self) -> range:
+        """Return from the first sound to the last. It is empty for silence and steady noise."""
+        starts = self._sound_starts
+        return range(starts[0], starts[-1] + self._step) if len(starts) else range(0)
 
-    def sound_samples(self, start: int = 0) -> int:
-        """Return how much of the audio from `start` on stands out of its noise."""
-        return int((self._sound_frames() * self._step >= start).sum()) * self._step
+    def sound_between(self, start: int, end: int) -> int:
+        first, last = np.searchsorted(self._sound_starts, [start, end])
+        return max(int(last - first), 0) * self._step
 
     def pause_between(self, start: int, end: int) -> int:
-        """Return the middle of the quietest stretch."""
-        power = _smoothed(self._power, _PAUSE_FRAMES)
+        """Return the middle of the deepest pause.
+
+        Depth counts from the speech around it, since one speaker's words may be quieter than
+        another's pauses.
+        """
+        power = _smoothed(self._power, _PAUSE_FRAMES) + _QUIETEST_POWER
+        around = _smoothed(self._power, _SURROUNDING_FRAMES) + _QUIETEST_POWER
         first = min(max(start, 0) // self._step, len(power) - 1)
         last = max(end // self._step, first + 1)
-        quietest = first + int(power[first:last].argmin())
-        return min(quietest * self._step + self._step // 2, self._count)
+        deepest = first + int((power / around)[first:last].argmin())
+        return min(deepest * self._step + self._step // 2, self._count)

@@ -1,6 +1,11 @@
 """Transcribing a recording of any length, in windows that end at its pauses."""
 
+import itertools
+import statistics
+from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,10 +20,19 @@ from gpux_tui.tasks.speech.recognizer import Heard, Recognizer
 from gpux_tui.tasks.transcript import Segment, SpeechOptions, Transcript
 
 _EARLIEST_CUT = 0.6  # A window has at least this share of its full length.
-_LEAD_IN_SECONDS = 0.3  # This much silence stays before the first sound of a window.
+_MARGIN_SECONDS = 0.5  # This much silence stays around the sound of a window.
 _MAX_LEAD_IN_SECONDS = 1.0  # Whisper expects speech to start by then.
 _TIMESTAMP_ERROR_SECONDS = 0.4
-_MIN_WORDS_SECONDS = 1.0  # Less sound than this may be a breath or a knock.
+_MIN_WORDS_SECONDS = 0.7  # Less sound than this may be a breath or a knock.
+_MIN_SKIPPED_SECONDS = 2.0
+_MAX_EXPLAINED_SHARE = 0.65
+_MAX_SHORTENINGS = 2
+_REMEMBERED_SEGMENTS = 50
+
+
+class _Progress(NamedTuple):
+    segments: Sequence[Segment]  # Their times count from the recording's position.
+    samples: int  # This many are done with.
 
 
 class Listener:
@@ -41,6 +55,8 @@ class Listener:
         self._window = window_samples(recognizer.project)
         self._segments: list[Segment] = []
         self._language: str | None = None
+        # For each recent segment, this has the samples of sound for a character of its text.
+        self._paces: deque[float] = deque(maxlen=_REMEMBERED_SEGMENTS)
 
     def _samples_in(self, seconds: float) -> int:
         return round(seconds * self._rate)
@@ -53,56 +69,92 @@ class Listener:
         feeds |= self._recognizer.controls(options)
         return self._recognizer.read(feeds, self._run(feeds), len(samples) / self._rate)
 
-    def _is_invented(self, heard: Heard, loudness: Loudness) -> bool:
-        has_little_sound = loudness.sound_samples() < self._samples_in(_MIN_WORDS_SECONDS)
-        return heard.doubts_speech and (heard.is_unsure or has_little_sound)
+    def _has_words(self, loudness: Loudness, start: int, end: int) -> bool:
+        return loudness.sound_between(start, end) >= self._samples_in(_MIN_WORDS_SECONDS)
 
     def _heard_until(self, heard: Heard, loudness: Loudness, length: int) -> int:
-        """Return where the next window starts. That is in this one if words may be left in it."""
+        """Return the window's length, or where the model stopped if words may be left after it."""
         if heard.stopped_at is None:
             return length
         stop = self._samples_in(heard.stopped_at)
         error = self._samples_in(_TIMESTAMP_ERROR_SECONDS)
         pause = loudness.pause_between(stop - error, stop + error)
-        is_rest_quiet = loudness.sound_samples(pause) < self._samples_in(_MIN_WORDS_SECONDS)
-        return length if is_rest_quiet or stop <= error else pause
+        return pause if stop > error and self._has_words(loudness, pause, length) else length
 
-    def _transcribe_window(self, samples: np.ndarray, is_whole: bool) -> int:
-        """Add a window's segments, and return how many of its samples are done."""
+    def _transcribe_once(self, samples: np.ndarray, timestamps: bool) -> _Progress:
         loudness = Loudness(samples, self._rate)
-        if loudness.first_sound() is None:
-            return len(samples)
-        # Timestamps tell how far the model has got, but they change its words a little.
-        timestamps = self._options.timestamps or not is_whole
+        if not loudness.sound_span():
+            return _Progress([], len(samples))
         heard = self._hear(samples, timestamps)
+        has_little_sound = not self._has_words(loudness, 0, len(samples))
+        if heard.doubts_speech and (heard.is_unsure or has_little_sound):
+            return _Progress([], len(samples))
         if heard.was_cut_off and not timestamps:
             heard = self._hear(samples, timestamps=True)
-        if self._is_invented(heard, loudness):
-            return len(samples)
-        position = self._recording.position
         if heard.was_cut_off and heard.stopped_at is None:
+            position = format_duration(self._recording.position)
             self._job.warn(
-                f"The decoder was stopped in a loop, so words after {format_duration(position)} "
-                "may be missing."
+                f"The decoder was stopped in a loop, so words after {position} may be missing."
             )
-        segments = [segment.moved(position) for segment in heard.segments]
-        self._segments += segments
         if heard.segments:
             self._language = heard.language
-        if self._options.on_segments:
-            self._options.on_segments(segments)
-        return self._heard_until(heard, loudness, len(samples))
+        return _Progress(heard.segments, self._heard_until(heard, loudness, len(samples)))
 
-    def _take_next(self, upcoming: np.ndarray) -> int:
-        """Transcribe the start of a long recording's next samples, and return how many that was."""
+    def _skipped_stretch(self, segments: Sequence[Segment], loudness: Loudness) -> range | None:
+        """Return a stretch that has far less text than is usual for its sound in this recording."""
+        if not segments or not self._recognizer.may_skip_speech:
+            return None
+        ends = [0, *(self._samples_in(segment.end) for segment in segments)]
+        stretches = [range(start, end) for start, end in itertools.pairwise(ends)]
+        sounds = [loudness.sound_between(stretch.start, stretch.stop) for stretch in stretches]
+        self._paces.extend(
+            sound / len(segment.text) for segment, sound in zip(segments, sounds, strict=True)
+        )
+        usual_pace = statistics.median(self._paces)
+        for segment, stretch, sound in zip(segments, stretches, sounds, strict=True):
+            explained = usual_pace * len(segment.text)
+            is_long = sound - explained > self._samples_in(_MIN_SKIPPED_SECONDS)
+            if is_long and explained < _MAX_EXPLAINED_SHARE * sound:
+                return stretch
+        return None
+
+    def _transcribe_window(self, samples: np.ndarray) -> _Progress:
+        """Whisper may pass over a whole sentence, as when the speaker changes.
+
+        The window is then cut inside that stretch, and the first piece is heard alone.
+        """
+        progress = self._transcribe_once(samples, timestamps=True)
+        margin = self._samples_in(_MIN_WORDS_SECONDS)
+        for _ in range(_MAX_SHORTENINGS):
+            loudness = Loudness(samples, self._rate)
+            skipped = self._skipped_stretch(progress.segments, loudness)
+            if skipped is None:
+                break
+            cut = loudness.pause_between(skipped.start + margin, skipped.stop - margin)
+            samples = samples[:cut]
+            progress = self._transcribe_once(samples, timestamps=True)
+        return progress
+
+    def _transcribe_next(self, upcoming: np.ndarray) -> _Progress:
         loudness = Loudness(upcoming[: self._window], self._rate)
-        first_sound = loudness.first_sound() or 0
-        if first_sound > self._samples_in(_MAX_LEAD_IN_SECONDS):
-            return first_sound - self._samples_in(_LEAD_IN_SECONDS)
+        sound = loudness.sound_span()
+        margin = self._samples_in(_MARGIN_SECONDS)
+        if sound.start > self._samples_in(_MAX_LEAD_IN_SECONDS):
+            return _Progress([], sound.start - margin)
         end = len(upcoming)
         if end > self._window:
             end = loudness.pause_between(round(_EARLIEST_CUT * self._window), self._window)
-        return self._transcribe_window(upcoming[:end], is_whole=False)
+        if sound:
+            end = min(end, sound.stop + margin)
+        return self._transcribe_window(upcoming[:end])
+
+    def _advance(self, progress: _Progress) -> None:
+        position = self._recording.position
+        segments = [segment.moved(position) for segment in progress.segments]
+        self._segments += segments
+        if self._options.on_segments:
+            self._options.on_segments(segments)
+        self._recording.skip(progress.samples)
 
     def _say_progress(self) -> None:
         position = self._recording.position
@@ -117,8 +169,9 @@ class Listener:
         recording = self._recording
         upcoming = recording.peek(self._window + 1)
         if len(upcoming) <= self._window:
-            recording.skip(self._transcribe_window(upcoming, is_whole=True))
+            # Timestamps tell how far the model has got, but they change its words a little.
+            self._advance(self._transcribe_once(upcoming, self._options.timestamps))
         while len(upcoming := recording.peek(self._window + 1)):
             self._say_progress()
-            recording.skip(self._take_next(upcoming))
+            self._advance(self._transcribe_next(upcoming))
         return Transcript(self._segments, round(recording.position, 3), self._language)

@@ -32,6 +32,7 @@ class Heard(NamedTuple):
 
 class Recognizer(ABC):
     gives_language = False
+    may_skip_speech = False
 
     def __init__(self, project: Project) -> None:
         self.project = project

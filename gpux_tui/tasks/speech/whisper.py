@@ -29,6 +29,7 @@ _UNSURE_LOG_PROB = -1.0
 
 class Whisper(Recognizer):
     gives_language = True
+    may_skip_speech = True
 
     def __init__(self, project: Project) -> None:
         super().__init__(project)
