@@ -34,6 +34,7 @@ class Setting(Enum):
     OUTPUT = "the output folder"
     PACKAGE = "the packages"
     PAIR = "a second text"
+    PART = "the option for a part"
     PORT = "serving.port in gpux.yml"
     PYTHON = "the path of a Python"
     RAW = "a raw prompt"

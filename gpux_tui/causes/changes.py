@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from gpux_tui.providers.catalogue import PROVIDERS, SESSION_PREFIXES
-from gpux_tui.providers.targets import KEYS, Target, as_setting
+from gpux_tui.providers.targets import KEYS, PARTS, Target, as_setting, with_settings
 
 ChangeKind = Literal[
     "environment", "provider", "model", "variant", "optimization", "threads", "option", "setting"
@@ -14,6 +14,7 @@ ChangeKind = Literal[
 Route = Literal["same environment", "environment first", "provider first", "together"]
 
 _VARIANT_KEYS = ("variant", "precision", "keep", "block", "data")
+_PART_VARIANT_KEYS = ("variant", "keep", "block")
 _THREAD_KEYS = ("threads", "spin")
 _KIND_OF_KEY: dict[str, ChangeKind] = {
     "model": "model",
@@ -41,9 +42,18 @@ def _describe(before: Mapping[str, object], after: Mapping[str, object]) -> str:
     return ", ".join(words)
 
 
+def _all_settings(target: Target) -> dict[str, object]:
+    return target.settings | target.part_settings
+
+
+def _keys_of(part: str, keys: Sequence[str]) -> list[str]:
+    return [f"{part}.{key}" for key in keys]
+
+
 def _with_keys(current: Target, goal: Target, keys: Sequence[str]) -> Target:
-    changed = replace(current, **{key: getattr(goal, key) for key in keys})
-    if changed.model != current.model:  # Trust belongs to whoever named the file.
+    wanted = _all_settings(goal)
+    changed = with_settings(current, {key: wanted.get(key) for key in keys})
+    if changed.stand_ins != current.stand_ins:  # Trust belongs to whoever named the file.
         return replace(changed, trusted=goal.trusted)
     return changed
 
@@ -57,7 +67,11 @@ def _with_options(current: Target, goal: Target, names: Sequence[str]) -> Target
 def _key_groups() -> Iterator[tuple[ChangeKind, Sequence[str]]]:
     """Yield the keys that change together. The file comes first, since the others act on it."""
     yield "model", ["model"]
+    for part in PARTS:
+        yield "model", _keys_of(part, ["model"])
     yield "variant", _VARIANT_KEYS
+    for part in PARTS:
+        yield "variant", _keys_of(part, _PART_VARIANT_KEYS)
     for key in KEYS:
         if key != "model" and key not in _VARIANT_KEYS:
             yield _KIND_OF_KEY.get(key, "setting"), [key]
@@ -77,7 +91,8 @@ def _setting_changes(current: Target, goal: Target) -> list[Change]:
     for kind, keys in _key_groups():
         changed = _with_keys(current, goal, keys)
         if changed != current:
-            changes.append(Change(kind, _describe(current.settings, changed.settings), changed))
+            name = _describe(_all_settings(current), _all_settings(changed))
+            changes.append(Change(kind, name, changed))
             current = changed
     for names in _option_groups(current, goal):
         changed = _with_options(current, goal, names)
@@ -96,8 +111,12 @@ def _shared_settings(reference: Target, target: Target) -> Target:
     if not both_run_onnx:
         return shared
     shared = _with_keys(shared, reference, ["model", "optimize", "arena"])
+    for part in PARTS:
+        shared = _with_keys(shared, reference, _keys_of(part, ["model"]))
     if not reference.precision:  # A precision means something else on each provider.
         shared = _with_keys(shared, reference, _VARIANT_KEYS)
+        for part in PARTS:
+            shared = _with_keys(shared, reference, _keys_of(part, _PART_VARIANT_KEYS))
     entries = [name for name in reference.options if name.startswith(SESSION_PREFIXES)]
     return _with_options(shared, reference, entries)
 

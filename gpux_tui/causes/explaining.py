@@ -76,21 +76,23 @@ def _race(question: Question, targets: Sequence[Target], guard: ModelGuard, job:
     return result
 
 
-def _try_split(question: Question, step: Step, notes: list[str], job: Job) -> Split | None:
+def _try_split(question: Question, step: Step, notes: list[str], job: Job) -> list[Split]:
     try:
-        split = split_step(question.target.project, step, question.inputs, job.without_warnings())
+        splits = split_step(question.target.project, step, question.inputs, job.without_warnings())
     except ModelChanged:
         raise
     except GpuxError as error:
         notes.append(f"The effect of {step.name} is not split by kernels. {error.cause}")
-        return None
-    for stage, times in ((step.before, split.before), (step.after, split.after)):
+        return []
+    sides = [(step.before, split.before) for split in splits]
+    sides += [(step.after, split.after) for split in splits]
+    for stage, times in sides:
         if times.problem:
             notes.append(f"{stage.row.target} was only timed whole. {times.problem}")
         elif times.in_pieces:
             title = PROVIDERS[stage.target.provider].title
             notes.append(f"{title} has no times for kernels, so the graph was timed in pieces.")
-    return split
+    return splits
 
 
 def find_causes(
@@ -111,10 +113,10 @@ def find_causes(
     largest_ms = max((abs(step.delta_ms) for step in real), default=0)
     causes = []
     for step in real:
-        split = None
+        splits = []
         if has_kernel_causes(step) and abs(step.delta_ms) >= _MIN_SHARE_TO_SPLIT * largest_ms:
-            split = _try_split(question, step, notes, job)
-        causes += causes_of(step, split)
+            splits = _try_split(question, step, notes, job)
+        causes += causes_of(step, splits)
     if ties:
         notes.append(f"These changes made no clear difference: {'; '.join(ties)}.")
     return causes
@@ -159,7 +161,8 @@ def _explain_answers(question: Question, stage: Stage, explanation: Explanation,
     try:
         if not inputs.judged:  # A generation's tensors are compared in a single run.
             inputs = working_inputs(project, {}, job)
-        explanation.trace = trace(project, stage.target, inputs, job.without_warnings())
+        quiet_job = job.without_warnings()
+        explanation.trace = trace(project, stage.target, inputs, quiet_job, question.part)
     except ModelChanged:
         raise
     except GpuxError as error:

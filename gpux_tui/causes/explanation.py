@@ -18,13 +18,14 @@ class Cause:
     remedy: str = ""
     change: str = ""  # It came with this change, such as "threads=1".
     method: str = "race"  # It was measured by a "race", by "kernels" or by "pieces".
+    part: str | None = None  # Its kernels are in this part, if the model has parts.
 
     @property
     def message(self) -> str:
         return join_advice([self.finding, self.remedy])
 
     def to_json(self) -> dict[str, Any]:
-        keys = ("kind", "name", "delta_ms", "message", "change", "method")
+        keys = ("kind", "name", "delta_ms", "message", "change", "method", "part")
         return {key: getattr(self, key) for key in keys}
 
 
@@ -64,6 +65,7 @@ class Explanation:
         return {
             "target": self.target,
             "divergence": self.trace.divergence if self.trace else None,
+            "other_divergence": self.trace.also if self.trace else None,
             "parity": self.parity,
             "reference": self.reference,
             "dims": self.dims,

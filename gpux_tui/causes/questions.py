@@ -10,6 +10,8 @@ from gpux_tui.bench.benchmark import BenchOptions, timed_inputs, times_task_work
 from gpux_tui.bench.results import RaceRow, Result
 from gpux_tui.bench.trial import Competitor
 from gpux_tui.inputs.workloads import Inputs
+from gpux_tui.model.parts import chosen_parts
+from gpux_tui.profile.parts import window_inputs
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.session.resolve import typed_target
@@ -27,9 +29,12 @@ class Question:
     budget: float | None = None
     runs: int | None = None
     goal: str = "latency"
+    part: str | None = None  # An error is traced only in this part.
 
 
 def _inputs_at(project: Project, dims: Mapping[str, int], given: str | None, job: Job) -> Inputs:
+    if project.model.parts:
+        return window_inputs(project, dims, job, given)
     options = BenchOptions(dims={name: [size] for name, size in dims.items()}, input=given)
     if times_task_workload(project, options):
         workload = task_of(project).workload(dims, job, quick=True)
@@ -46,14 +51,17 @@ def named_question(
     given: str | None,
     budget: float | None,
     job: Job,
+    part: str | None = None,
 ) -> Question:
     """Ask about a typed target. The reference is by default the original model on CPU."""
+    chosen_parts(project.model, part)  # This refuses a part that the model lacks.
     reference = reference or str(CPU_TARGET)
     return Question(
         Competitor(target, project, typed_target(project, target)),
         Competitor(reference, project, typed_target(project, reference)),
         _inputs_at(project, dims, given, job),
         budget,
+        part=part,
     )
 
 

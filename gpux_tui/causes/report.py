@@ -35,6 +35,8 @@ def headline(explanation: Explanation) -> str:
 def cause_title(cause: Cause, explanation: Explanation) -> str:
     """Return a cause's time, kind and name, with its change if there are several."""
     title = f"{format_delta(cause.delta_ms)}  {cause.kind}: {cause.name}"
+    if cause.part:
+        title += f", in the {cause.part}"
     has_several_changes = len({each.change for each in explanation.causes}) > 1
     if has_several_changes and cause.method != "race":
         title += f", from {cause.change}"

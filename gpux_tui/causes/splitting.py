@@ -27,6 +27,7 @@ from gpux_tui.model.shapes.dimensions import dims_of
 from gpux_tui.predict.sized_inputs import inputs_at_size
 from gpux_tui.profile.attribution import Kernel
 from gpux_tui.project.project import Project
+from gpux_tui.session.part_runs import run_parts
 from gpux_tui.session.planning import make_plan
 from gpux_tui.session.plans import Plan
 
@@ -37,6 +38,7 @@ class Split:
     after: KernelTimes
     counterparts: Counterparts
     differences: list[Difference]
+    part: str | None = None
 
 
 def _typical(project: Project, inputs: Inputs) -> Inputs:
@@ -107,8 +109,46 @@ def _at_race_speed(times: KernelTimes, drift: float) -> KernelTimes:
     return replace(times, kernels=_scaled(times.kernels, drift), float_ms=float_ms)
 
 
-def split_step(project: Project, step: Step, inputs: Inputs, job: Job) -> Split:
-    """Measure the kernels on both sides of a step, or raise an error with the reason."""
+def _split_graph(
+    plans: list[Plan], inputs: Inputs, times_ms: list[float], steps: int, timeout: float, job: Job
+) -> Split:
+    """Split the difference in one graph, which takes `times_ms` on the two sides in its steps."""
+    if plans[0].model.path == plans[1].model.path:  # Both then speak of the same nodes.
+        plans = [plans[0], replace(plans[1], model=plans[0].model)]
+    counterparts = find_counterparts(plans[0].model, plans[1].model, job)
+
+    sides = []
+    with tempfile.TemporaryDirectory(prefix="gpux-") as scratch:
+        recordings = record(plans, inputs, max(times_ms) / steps, timeout, Path(scratch), job)
+        for index, recording in enumerate(recordings):
+            folder = Path(scratch, f"pieces{index}")
+            sides.append(_kernel_times(recording, inputs, counterparts, timeout, folder, job))
+    # One factor from whole runs serves both sides, so the causes can still fail to add up.
+    drift = sum(times_ms) / sum(recording.run_ms for recording in recordings)
+    before, after = [_at_race_speed(times, drift) for times in sides]
+    differences = find_differences(before, after, counterparts)
+    return Split(before, after, counterparts, differences, plans[0].part)
+
+
+def _split_parts(
+    plans: list[Plan], inputs: Inputs, times_ms: list[float], timeout: float, job: Job
+) -> list[Split]:
+    """Split each part that differs. Its time is its share of the race's."""
+    runs = [run_parts(plan, inputs.feeds, timeout, job) for plan in plans]
+    splits = []
+    for name, first_run in runs[0].items():
+        pieces = [plan.parts[name] for plan in plans]
+        if pieces[0].target == pieces[1].target:
+            continue
+        part_ms = [run[name].share * time_ms for run, time_ms in zip(runs, times_ms, strict=True)]
+        splits.append(
+            _split_graph(pieces, first_run.inputs, part_ms, first_run.steps, timeout, job)
+        )
+    return splits
+
+
+def split_step(project: Project, step: Step, inputs: Inputs, job: Job) -> list[Split]:
+    """Measure the kernels of each graph that a step changes, or raise an error with the reason."""
     inputs = _typical(project, inputs_at_size(project, inputs, step.after.target.size, job))
     timeout = project.config.runtime.timeout
     plans = []
@@ -117,18 +157,7 @@ def split_step(project: Project, step: Step, inputs: Inputs, job: Job) -> Split:
         plan = make_plan(project, replace(stage.target, streams=None), job, inputs.dims)
         plan.require_onnx("Comparing kernels")
         plans.append(plan)
-    if plans[0].model.path == plans[1].model.path:  # Both then speak of the same nodes.
-        plans[1] = replace(plans[1], model=plans[0].model)
-    counterparts = find_counterparts(plans[0].model, plans[1].model, job)
-
-    sides = []
-    with tempfile.TemporaryDirectory(prefix="gpux-") as scratch:
-        slowest_ms = max(step.before_ms, step.after_ms)
-        recordings = record(plans, inputs, slowest_ms, timeout, Path(scratch), job)
-        for index, recording in enumerate(recordings):
-            folder = Path(scratch, f"pieces{index}")
-            sides.append(_kernel_times(recording, inputs, counterparts, timeout, folder, job))
-    # One factor from whole runs serves both sides, so the causes can still fail to add up.
-    drift = (step.before_ms + step.after_ms) / sum(recording.run_ms for recording in recordings)
-    before, after = [_at_race_speed(times, drift) for times in sides]
-    return Split(before, after, counterparts, find_differences(before, after, counterparts))
+    times_ms = [step.before_ms, step.after_ms]
+    if project.model.parts:
+        return _split_parts(plans, inputs, times_ms, timeout, job)
+    return [_split_graph(plans, inputs, times_ms, 1, timeout, job)]

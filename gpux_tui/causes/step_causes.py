@@ -1,5 +1,6 @@
 """The causes of one step of the race: the change itself, or the kernels that it changed."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gpux_tui.base.advice import join_advice
@@ -79,7 +80,7 @@ def _kernel_causes(step: Step, split: Split) -> list[Cause]:
     minor = real[len(major) :]
     if abs(sum(each.delta_ms for each in minor)) >= min_ms:
         causes.append(minor_cause(minor, split, step))
-    return causes
+    return [replace(cause, part=split.part) for cause in causes]
 
 
 def _with_details(cause: Cause, parts: list[Cause]) -> Cause:
@@ -94,9 +95,9 @@ def _undone_by_option(part: Cause, step: Step) -> Cause:
     return replace(part, remedy=f"This comes from {step.name}, so set that as the reference does.")
 
 
-def causes_of(step: Step, split: Split | None) -> list[Cause]:
+def causes_of(step: Step, splits: Sequence[Split]) -> list[Cause]:
     whole = change_cause(step)
-    parts = _kernel_causes(step, split) if split else []
+    parts = [cause for split in splits for cause in _kernel_causes(step, split)]
     if not parts:
         return [whole]
     if whole.kind == "option" and parts[0].kind in ("fallback", "fusion"):

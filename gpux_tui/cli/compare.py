@@ -10,7 +10,14 @@ from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.text import listing
 from gpux_tui.cli.compare_graphs import GraphOptions, compare_models, names_model, names_project
 from gpux_tui.cli.history import RESULT_HELP
-from gpux_tui.cli.options import DimsOption, InputOption, JsonFlag, PrivateFlag, ReportOption
+from gpux_tui.cli.options import (
+    DimsOption,
+    InputOption,
+    JsonFlag,
+    PartOption,
+    PrivateFlag,
+    ReportOption,
+)
 from gpux_tui.cli.terminal import print_json, show, terminal_job
 
 if TYPE_CHECKING:
@@ -139,6 +146,7 @@ def compare(
     ] = None,
     dim: DimsOption = None,
     input_source: InputOption = None,
+    part: PartOption = None,
     shows_all: Annotated[
         bool, typer.Option("--all", help="List every difference between the graphs on its own.")
     ] = False,
@@ -150,7 +158,7 @@ def compare(
     from gpux_tui.reports.saving import ReportFile
 
     file = ReportFile(output, include_private) if output else None
-    options = GraphOptions(target or [], optimized, times, dim or [], input_source, shows_all)
+    options = GraphOptions(target or [], optimized, times, dim or [], input_source, shows_all, part)
     if len(options.targets) > 2:
         raise typer.BadParameter(
             "Give at most two: one for A and one for B.", param_hint="--target"

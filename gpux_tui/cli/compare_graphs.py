@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import shlex
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from gpux_tui.base.text import plural
 from gpux_tui.cli.terminal import print_json, show, terminal_job
 
 if TYPE_CHECKING:
+    from gpux_tui.model.shapes.dimensions import Dims
     from gpux_tui.profile.graph_comparison import GraphComparison
     from gpux_tui.profile.graph_tables import TextTable
     from gpux_tui.reports.saving import ReportFile
@@ -26,6 +27,7 @@ class GraphOptions:
     dims: list[str]
     input_source: str | None
     shows_all: bool
+    part: str | None = None
 
     @property
     def are_given(self) -> bool:
@@ -69,13 +71,14 @@ def _show_structure(comparison: GraphComparison, shows_all: bool) -> None:
 
 
 def _race_command(comparison: GraphComparison) -> str:
-    from gpux_tui.providers.targets import parse_target
+    from gpux_tui.providers.targets import parse_target, with_settings
 
     a, b = comparison.sources
     target_b = parse_target(b.target)
-    if b.model is not a.model and not target_b.model:
+    if b.model is not a.model and not target_b.stand_ins:
         is_file = Path(b.name).is_file() and b.project is None
-        target_b = replace(target_b, model=b.name if is_file else b.model.path.as_posix())
+        key = f"{a.part}.model" if a.part else "model"
+        target_b = with_settings(target_b, {key: b.name if is_file else b.model.path.as_posix()})
     return shlex.join(["gpux", "bench", a.name, "-t", a.target, "-t", str(target_b)])
 
 
@@ -92,13 +95,31 @@ def _show_scopes(comparison: GraphComparison, shows_all: bool) -> None:
         show(f"To race them and check that their answers match, run: {_race_command(comparison)}")
 
 
+def _as_json(comparisons: list[GraphComparison]) -> dict[str, Any]:
+    if len(comparisons) == 1:
+        return comparisons[0].to_json()
+    return {
+        "same": all(comparison.diff.is_same for comparison in comparisons),
+        "parts": {comparison.part: comparison.to_json() for comparison in comparisons},
+    }
+
+
+def _with_times(comparison: GraphComparison, dims: Dims, options: GraphOptions) -> GraphComparison:
+    from gpux_tui.profile.graph_comparison import with_times
+
+    if options.times is False:
+        return comparison
+    with terminal_job() as job:
+        return with_times(comparison, dims, job, options.input_source, bool(options.times))
+
+
 def compare_models(
     before: str, after: str | None, options: GraphOptions, file: ReportFile | None, as_json: bool
 ) -> None:
     from gpux_tui.model.shapes.dimensions import parse_single_dims
-    from gpux_tui.profile.graph_comparison import compare_sources, with_times
+    from gpux_tui.profile.graph_comparison import compare_sources
     from gpux_tui.profile.graph_report import check_file, write_comparison
-    from gpux_tui.profile.graph_sources import find_source, on_targets
+    from gpux_tui.profile.graph_sources import find_source, graph_pairs, on_targets
 
     dims = parse_single_dims(options.dims)
     with terminal_job() as job:
@@ -107,18 +128,21 @@ def compare_models(
         sources = on_targets(first, second, options.targets, options.optimized)
         if file:
             check_file(file, sources, options.input_source)
-        comparison = compare_sources(*sources, dims, job)
-    if not as_json:  # This much is on screen while the models are timed.
-        _show_structure(comparison, options.shows_all)
+        pairs = graph_pairs(*sources, options.part, needs_one=file is not None)
+        comparisons = [compare_sources(*pair, dims, job) for pair in pairs]
     try:
-        if options.times is not False:
-            with terminal_job() as job:
-                insist = bool(options.times)
-                comparison = with_times(comparison, dims, job, options.input_source, insist)
+        for index, comparison in enumerate(comparisons):
+            if not as_json:  # This much is on screen while the models are timed.
+                if index:
+                    show("", "")
+                _show_structure(comparison, options.shows_all)
+            try:
+                comparisons[index] = _with_times(comparison, dims, options)
+            finally:
+                if not as_json:
+                    _show_scopes(comparisons[index], options.shows_all)
     finally:  # An interruption costs only the times.
         if as_json:
-            print_json(comparison.to_json())
-        else:
-            _show_scopes(comparison, options.shows_all)
+            print_json(_as_json(comparisons))
         if file:
-            write_comparison(file, comparison, dims, options.input_source)
+            write_comparison(file, comparisons[0], dims, options.input_source)

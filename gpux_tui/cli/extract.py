@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gpux_tui.base.text import plural
-from gpux_tui.cli.options import JsonFlag, ModelOutput, ProjectArgument, TrustFlag
+from gpux_tui.cli.options import JsonFlag, ModelOutput, PartOption, ProjectArgument, TrustFlag
 from gpux_tui.cli.terminal import print_json, project_job, show
 
 
@@ -24,20 +24,22 @@ def extract(
             "--to", metavar="TENSOR", help="A tensor that becomes an output of the new model."
         ),
     ] = None,
+    part: PartOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Save the part of a model between given tensors as a runnable model."""
     from gpux_tui.model import extracting
+    from gpux_tui.model.parts import one_graph
     from gpux_tui.project.protection import protect
 
     with project_job(project, tolerate=True) as (opened, _):
         protect(output, opened, is_model=True)
-        part = extracting.extract(opened.model, start or (), end or (), output)
-    inputs = [port.name for port in part.inputs]
+        saved = extracting.extract(one_graph(opened.model, part), start or (), end or (), output)
+    inputs = [port.name for port in saved.inputs]
     if as_json:
-        print_json({"path": part.path, "node_count": part.node_count, "inputs": inputs})
+        print_json({"path": saved.path, "node_count": saved.node_count, "inputs": inputs})
     else:
-        nodes = plural(part.node_count, "node")
+        nodes = plural(saved.node_count, "node")
         show(f"Wrote {output}: {nodes}, with the inputs {', '.join(inputs)}.")
 
 
@@ -63,18 +65,20 @@ def optimize(
     target: Annotated[
         str, typer.Option("--target", "-t", help="The target to optimize for.")
     ] = "cpu",
+    part: PartOption = None,
     trust: TrustFlag = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Save the graph as ONNX Runtime optimizes it, and compare node counts with the original."""
     from gpux_tui.cli.tables import table
+    from gpux_tui.model.parts import one_graph
     from gpux_tui.model.reading import read_model
     from gpux_tui.profile.profiler import save_optimized
     from gpux_tui.session.resolve import typed_target
 
     with project_job(project, trust=trust) as (opened, job):
-        save_optimized(opened, typed_target(opened, target), output.absolute(), job)
-    before = opened.model.ops
+        before = one_graph(opened.model, part).ops
+        save_optimized(opened, typed_target(opened, target), output.absolute(), job, part)
     after = read_model(output).ops
     if as_json:
         print_json({"path": output, "ops": after, "original_ops": before})

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from gpux_tui.base.text import format_shape
-from gpux_tui.cli.options import ConfigOption, DimsOption, JsonFlag, ProjectArgument
+from gpux_tui.cli.options import ConfigOption, DimsOption, JsonFlag, PartOption, ProjectArgument
 from gpux_tui.cli.providers import providers
 from gpux_tui.cli.terminal import print_json, show, terminal_job
 
@@ -29,14 +30,21 @@ def _inspect_program(path: Path, as_json: bool) -> None:
         show(*describe_program(path))
 
 
-def _show_summary(project: Project, model: Model, cost: ModelCost) -> None:
+def _show_ports(model: Model) -> None:
     from gpux_tui.cli.tables import table
-    from gpux_tui.model.analysis.describing import describe_model, describe_ports, op_rows
+    from gpux_tui.model.analysis.describing import describe_ports
 
-    show(f"{project.name} {project.config.version}  {model.path}")
+    show(table(("", "name", "type", "shape"), describe_ports(model), wrap=("name", "shape")))
+
+
+def _show_summary(title: str, model: Model, cost: ModelCost) -> None:
+    from gpux_tui.cli.tables import table
+    from gpux_tui.model.analysis.describing import describe_model, op_rows
+
+    show(f"{title}  {model.path}")
     show(*describe_model(model, cost), "")
-    show(table(("", "name", "type", "shape"), describe_ports(model), wrap=("name", "shape")), "")
-    show(table(("operator", "nodes", "parameters", "MACs", "activations"), op_rows(cost)))
+    _show_ports(model)
+    show("", table(("operator", "nodes", "parameters", "MACs", "activations"), op_rows(cost)))
 
 
 def _show_weights(weights: list[tuple[Tensor, WeightStatistics]]) -> None:
@@ -61,33 +69,72 @@ def _show_nodes(nodes: list[Node]) -> None:
     show("", table(("node", "operator", "outputs"), rows, wrap=("node", "outputs")))
 
 
-def _inspect_model(
-    project: Project, model: Model, query: str, with_nodes: bool, with_weights: bool, as_json: bool
-) -> None:
-    """Describe an ONNX model, and optionally the nodes that match a query and their weights."""
+@dataclass(frozen=True)
+class _Details:
+    """What to list besides the summary."""
+
+    query: str
+    with_nodes: bool
+    with_weights: bool
+
+    def nodes_in(self, model: Model) -> list[Node]:
+        from gpux_tui.model.analysis.scopes import search
+
+        return search(model.graph, self.query) if self.with_nodes or self.with_weights else []
+
+
+def _graph_json(project: Project, model: Model, details: _Details) -> dict[str, Any]:
     from gpux_tui.model.analysis.cost import measure_cost
     from gpux_tui.model.analysis.describing import node_record, weight_record, weight_statistics
-    from gpux_tui.model.analysis.scopes import search
-    from gpux_tui.project.info import inspection
+    from gpux_tui.project.info import graph_inspection
 
     cost = measure_cost(model)
-    nodes = search(model.graph, query) if with_nodes or with_weights else []
-    weights = weight_statistics(nodes) if with_weights else []
-    if as_json:
-        result = inspection(project, model, cost)
-        if with_nodes:
-            result["nodes"] = [node_record(node, cost) for node in nodes]
-        if with_weights:
-            result["weights"] = [weight_record(tensor, figures) for tensor, figures in weights]
-        print_json(result)
-        return
-    _show_summary(project, model, cost)
-    if with_weights:
-        _show_weights(weights)
-    if with_nodes and nodes:
+    nodes = details.nodes_in(model)
+    result = graph_inspection(project, model, cost)
+    if details.with_nodes:
+        result["nodes"] = [node_record(node, cost) for node in nodes]
+    if details.with_weights:
+        result["weights"] = [weight_record(*weight) for weight in weight_statistics(nodes)]
+    return result
+
+
+def _model_json(project: Project, model: Model, details: _Details) -> dict[str, Any]:
+    from gpux_tui.project.info import whole_inspection
+
+    if not model.parts:
+        return _graph_json(project, model, details)
+    parts = {
+        name: _graph_json(project.part(name), part, details) for name, part in model.parts.items()
+    }
+    return whole_inspection(project, parts)
+
+
+def _show_graph(title: str, model: Model, details: _Details) -> None:
+    from gpux_tui.model.analysis.cost import measure_cost
+    from gpux_tui.model.analysis.describing import weight_statistics
+
+    nodes = details.nodes_in(model)
+    _show_summary(title, model, measure_cost(model))
+    if details.with_weights:
+        _show_weights(weight_statistics(nodes))
+    if details.with_nodes and nodes:
         _show_nodes(nodes)
-    elif query:
-        show("", f'No node matches "{query}".')
+    elif details.query:
+        show("", f'No node matches "{details.query}".')
+
+
+def _show_model(project: Project, model: Model, details: _Details) -> None:
+    from gpux_tui.model.analysis.describing import describe_whole
+
+    title = f"{project.name} {project.config.version}"
+    if not model.parts:
+        _show_graph(title, model, details)
+        return
+    show(title, describe_whole(model), "")
+    _show_ports(model)
+    for name, part in model.parts.items():
+        show("", "")
+        _show_graph(f"The {name}", part, details)
 
 
 def inspect(
@@ -97,6 +144,7 @@ def inspect(
     ] = None,
     config: ConfigOption = None,
     dim: DimsOption = None,
+    part: PartOption = None,
     nodes: Annotated[bool, typer.Option("--nodes", help="List every node too.")] = False,
     find: Annotated[
         str | None, typer.Option(help="List the nodes with this name, operator or tensor.")
@@ -107,7 +155,7 @@ def inspect(
     as_json: JsonFlag = False,
 ) -> None:
     """Describe a model without loading its weights. With no arguments, show the providers."""
-    has_graph_options = bool(dim) or nodes or weights or find is not None
+    has_graph_options = bool(dim or part) or nodes or weights or find is not None
     if not (project or model or config or has_graph_options):
         providers(as_json=as_json)
         return
@@ -117,17 +165,18 @@ def inspect(
             raise typer.BadParameter("A .pte file has no graph for these options.")
         _inspect_program(Path(name), as_json)
         return
+    from gpux_tui.model.parts import one_graph
     from gpux_tui.model.shapes.dimensions import parse_single_dims
     from gpux_tui.project.project import open_project
 
     with terminal_job() as job:
         opened = open_project(name, job, config, tolerate=True)
-    dims = opened.dims(parse_single_dims(dim or ()))
-    _inspect_model(
-        opened,
-        opened.model.with_dims(dims),
-        query=find or "",
-        with_nodes=nodes or bool(find),
-        with_weights=weights,
-        as_json=as_json,
-    )
+    sized = opened.sized_model(parse_single_dims(dim or ()))
+    if part:
+        sized = one_graph(sized, part)
+        opened = opened.part(part)
+    details = _Details(find or "", with_nodes=nodes or bool(find), with_weights=weights)
+    if as_json:
+        print_json(_model_json(opened, sized, details))
+    else:
+        _show_model(opened, sized, details)

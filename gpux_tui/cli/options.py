@@ -26,6 +26,12 @@ DimsOption = Annotated[
     list[str] | None,
     typer.Option("--dim", metavar="NAME=N", help="A dynamic dimension's size, or INPUT=1x4."),
 ]
+PartOption = Annotated[
+    str | None,
+    typer.Option(
+        "--part", metavar="encoder|decoder", help="For a model with a decoder, only this part."
+    ),
+]
 InputOption = Annotated[
     str | None,
     typer.Option("--input", "-i", help="JSON, text, or a JSON, .npy, .npz, .txt or image file."),

@@ -72,6 +72,10 @@ def why(
         float | None,
         typer.Option(min=0.01, max=10**6, help="Seconds to measure each target."),
     ] = None,
+    part: Annotated[
+        str | None,
+        typer.Option(metavar="encoder|decoder", help="Trace the error only in this part."),
+    ] = None,
     config: ConfigOption = None,
     trust: TrustFlag = False,
     as_json: JsonFlag = False,
@@ -89,7 +93,9 @@ def why(
     reference = references[0] if references else None
     with project_job(project, config, trust=trust) as (opened, job):
         dims = parse_single_dims(dim or ())
-        question = named_question(opened, explained, reference, dims, input_source, budget, job)
+        question = named_question(
+            opened, explained, reference, dims, input_source, budget, job, part
+        )
         explanation = explain_target(question, job)
     if as_json:
         print_json(explanation.to_json())

@@ -6,7 +6,12 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from gpux_tui.base.advice import Advice, Setting
+from gpux_tui.base.errors import InputError
+from gpux_tui.base.text import shorten, suggest
 from gpux_tui.model.reading import Model
+from gpux_tui.model.shapes.dimensions import Dims, canonical_dims, dynamic_axes, own_dims
+from gpux_tui.model.signature.decoders import NoDecoder, read_decoder_part
 from gpux_tui.model.types import Port, ValueType
 
 # These are what the worker gives for a window of audio.
@@ -21,6 +26,28 @@ def _with_one_row(port: Port) -> Port:
     if not port.type.shape:
         return port
     return replace(port, type=replace(port.type, shape=(1, *port.type.shape[1:])))
+
+
+def _step_dims(decoder: Model, encoder: Model) -> Dims:
+    """Return the sizes at which a decoder reads one token, and attends to this encoder's work."""
+    try:
+        roles = read_decoder_part(decoder, encoder)
+    except NoDecoder:  # Parts that do not fit can still be browsed.
+        return {}
+    dims = {}
+    frames = None
+    for port, axis, name in dynamic_axes(decoder.inputs):
+        if port.name == roles.ids and axis == 1:
+            dims[name] = 1
+        elif port.name in roles.from_encoder and axis > 0:
+            sizes = encoder.graph.values[roles.from_encoder[port.name]].type.sizes
+            if sizes and axis < len(sizes):
+                frames = sizes[axis]
+                dims[name] = frames
+    for port, axis, name in dynamic_axes(decoder.inputs):
+        if port.name in roles.from_first_run and axis > 0 and frames:
+            dims[name] = frames
+    return dims
 
 
 class EncoderDecoderModel(Model):
@@ -38,7 +65,12 @@ class EncoderDecoderModel(Model):
         self._operators = encoder._operators + decoder._operators
 
     def with_dims(self, dims: Mapping[str, int]) -> Model:
-        return EncoderDecoderModel(self.parts["encoder"].with_dims(dims), self.parts["decoder"])
+        """Give each part the sizes that it knows. The decoder's others are those of one step."""
+        encoder, decoder = self.pieces
+        canonical_dims([*encoder.inputs, *decoder.inputs], dims)  # This refuses an unknown name.
+        encoder = encoder.with_dims(own_dims(encoder.inputs, dims))
+        decoder_dims = _step_dims(decoder, encoder) | own_dims(decoder.inputs, dims)
+        return EncoderDecoderModel(encoder, decoder.with_dims(decoder_dims))
 
     @property
     def parameters(self) -> int:
@@ -47,3 +79,24 @@ class EncoderDecoderModel(Model):
     @property
     def files(self) -> list[Path]:
         return [file for part in self.parts.values() for file in part.files]
+
+
+def chosen_parts(model: Model, part: str | None) -> list[str]:
+    """Return the part that the user named, or else all of them. A model of one file has none."""
+    if part is None:
+        return list(model.parts)
+    if not model.parts:
+        cause = f"{model.path.name} is one graph, which has no parts."
+        raise InputError(cause, Advice("Leave out ", Setting.PART, "."))
+    if part not in model.parts:
+        raise InputError(f'The model has no part "{shorten(part)}".', suggest(part, model.parts))
+    return [part]
+
+
+def one_graph(model: Model, part: str | None) -> Model:
+    """Return the named part, or the model if it is one graph. Raise if there is a choice left."""
+    names = chosen_parts(model, part)
+    if len(names) > 1:
+        remedy = Advice("Choose encoder or decoder with ", Setting.PART, ".")
+        raise InputError("The model has two parts, and this works on one graph.", remedy)
+    return model.parts[names[0]] if names else model

@@ -7,7 +7,7 @@ the output that is most wrong.
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,9 +16,10 @@ from onnx import ModelProto, helper
 from gpux_tui.accuracy.judge import Judge
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.compare.parity import Known, Parity, compare_tensors
+from gpux_tui.compare.parity import Known, Parity, compare_tensors, worst_of
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.graph import Graph, Node, Value
+from gpux_tui.model.parts import chosen_parts
 from gpux_tui.model.reading import Model
 from gpux_tui.profile.growth import (
     Rise,
@@ -31,9 +32,11 @@ from gpux_tui.profile.growth import (
 from gpux_tui.profile.observation import Errors, Observed, observe
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
+from gpux_tui.session.part_runs import inputs_of_part
 from gpux_tui.session.planning import make_plan
 from gpux_tui.session.plans import Plan
 from gpux_tui.session.saturation import unsigned_note
+from gpux_tui.variants.part_inputs import part_inputs
 from gpux_tui.workers.session import Outputs
 
 _BYTES_AT_ONCE = 2**29
@@ -64,12 +67,14 @@ class Divergence:
     fused_with: str | None  # Keeping this node's output hides the fault.
     constant: float | None  # The node uses this number, which half precision cannot hold.
     growth: list[DivergenceStep]  # This follows the path that carries the most error to the output.
+    part: str | None = None  # The node is in this part, if the model has parts.
 
 
 @dataclass(frozen=True)
 class Trace:
     parity: Parity  # This compares the model's outputs, with no tensor kept.
     divergence: Divergence | None = None
+    also: Divergence | None = None  # The other part goes wrong here, even on the right inputs.
 
 
 def _copy_with_outputs(model: Model, values: Sequence[Value], folder: Path) -> list[Path]:
@@ -155,12 +160,16 @@ def _blame(
 
 
 class _Tracer:
-    def __init__(self, project: Project, target: Target, inputs: Inputs, job: Job) -> None:
+    """It traces one graph. For a part, the project, the plans and the inputs are that part's."""
+
+    def __init__(
+        self, project: Project, reference_plan: Plan, plan: Plan, inputs: Inputs, job: Job
+    ) -> None:
         self._project = project
         self._inputs = inputs
         self._job = job
-        self._reference_plan = make_plan(project, CPU_TARGET, job, inputs.dims)
-        self._plan = make_plan(project, target, job, inputs.dims)
+        self._reference_plan = reference_plan
+        self._plan = plan
         self._plan.require_onnx("Tracing an error")
         if self._plan.unsigned:
             job.warn(unsigned_note(str(self._plan.target)))
@@ -258,6 +267,7 @@ class _Tracer:
             fused_with=_producer(cure).label if cure else None,
             constant=huge_constant(blamed) if rise.is_jump else None,
             growth=growth,
+            part=self._plan.part,
         )
 
     def _parity_of(self, value: Value, kept: Sequence[Value]) -> Parity:
@@ -276,6 +286,32 @@ class _Tracer:
         )
 
 
-def trace(project: Project, target: Target, inputs: Inputs, job: Job) -> Trace:
-    """Compare a target with the reference, and find the node to blame if their outputs differ."""
-    return _Tracer(project, target, inputs, job).trace()
+def _trace_part(project: Project, reference: Plan, plan: Plan, inputs: Inputs, job: Job) -> Trace:
+    """Trace a part on what the original gives it, so that the other part's error plays no role."""
+    assert plan.part is not None
+    [feeds] = part_inputs(project, plan.part, [inputs.feeds], job)
+    own_inputs = inputs_of_part(reference, feeds)
+    return _Tracer(project.part(plan.part), reference, plan, own_inputs, job).trace()
+
+
+def trace(
+    project: Project, target: Target, inputs: Inputs, job: Job, part: str | None = None
+) -> Trace:
+    """Compare a target with the reference, and find the node to blame if their outputs differ.
+
+    A model that has parts is traced in each of them, or in the named one.
+    """
+    reference = make_plan(project, CPU_TARGET, job, inputs.dims)
+    plan = make_plan(project, target, job, inputs.dims)
+    if not plan.parts:
+        return _Tracer(project, reference, plan, inputs, job).trace()
+    names = chosen_parts(project.model, part)
+    changed = [name for name in names if plan.parts[name].target != CPU_TARGET]
+    traces = [
+        _trace_part(project, reference.parts[name], plan.parts[name], inputs, job)
+        for name in changed or names
+    ]
+    wrong = [each for each in traces if each.divergence]
+    if len(wrong) > 1:
+        return replace(wrong[0], also=wrong[1].divergence)
+    return wrong[0] if wrong else Trace(worst_of(each.parity for each in traces))

@@ -20,6 +20,7 @@ from gpux_tui.model.shapes.dimensions import Dims, canonical_dims, dynamic_axes
 from gpux_tui.model.types import Shape
 from gpux_tui.profile.alignment import Times
 from gpux_tui.profile.graph_sources import GraphSource
+from gpux_tui.profile.parts import profile_parts, window_inputs
 from gpux_tui.profile.profiler import Profile, profile
 from gpux_tui.profile.report import describe_scope_timing
 from gpux_tui.profile.scope_times import RUNTIME
@@ -74,6 +75,10 @@ class GraphComparison:
         return self.diff.a, self.diff.b
 
     @property
+    def part(self) -> str | None:
+        return self.sources[0].part or self.sources[1].part
+
+    @property
     def has_times(self) -> bool:
         return any(self.profiles)
 
@@ -87,6 +92,8 @@ class GraphComparison:
         labels = []
         for source in self.sources:
             label = f"{source.name} on {source.target}"
+            if source.part:
+                label += f", {source.part}"
             labels.append(f"{label}, optimized" if source.optimized else label)
         return labels
 
@@ -156,6 +163,7 @@ class GraphComparison:
         measured = self.profiles[side]
         return {
             "name": source.name,
+            "part": source.part,
             "target": source.target,
             "optimized": source.optimized,
             "node_count": self.models[side].node_count,
@@ -215,6 +223,20 @@ def _shapes(inputs: Inputs) -> list[tuple[str, Shape]]:
     return [(name, getattr(value, "shape", ())) for name, value in inputs.feeds.items()]
 
 
+def _profile_side(
+    source: GraphSource, model: Model, sizes: Dims, typed: str | None, job: Job
+) -> tuple[Profile, Inputs]:
+    """Return the profile of a source's graph, and the inputs of that graph."""
+    project, target = source.open(job)
+    if not source.part:
+        inputs = working_inputs(project, sizes, job, typed)
+        return profile(project, target, inputs, job, model.graph, finds_limit=False), inputs
+    inputs = window_inputs(project, sizes, job, typed)
+    graphs = {source.part: model.graph}
+    measured = profile_parts(project, target, inputs, graphs, job, finds_limit=False)
+    return measured.parts[source.part], measured.runs[source.part].inputs
+
+
 def _profile_both(
     comparison: GraphComparison, dims: Dims, typed: str | None, job: Job
 ) -> GraphComparison:
@@ -227,13 +249,14 @@ def _profile_both(
     shapes = [(port.name, port.type.shape) for port in comparison.sources[1].model.inputs]
     for letter, source, model in zip(LETTERS, comparison.sources, comparison.models, strict=True):
         try:
-            project, target = source.open(job)
+            _, target = source.open(job)
             _, state = choose_environment(target, job)
-            sizes = {} if typed else _sizes_like(source.model, shapes)
+            sizes = {} if typed or source.part else _sizes_like(source.model, shapes)
             sizes |= canonical_dims(source.model.inputs, source.own_dims(dims))
-            inputs = working_inputs(project, sizes, job.with_warnings(warnings.append), typed)
+            noting_job = job.with_warnings(warnings.append)
+            side_profile, inputs = _profile_side(source, model, sizes, typed, noting_job)
             shapes = [*_shapes(inputs)]
-            profiles.append(profile(project, target, inputs, job, model.graph, finds_limit=False))
+            profiles.append(side_profile)
             runtimes.append(f"{target.provider} {state.runtime} in {state.env}")
             used_shapes.append(Counter(shape for _, shape in shapes))
         except (GpuxError, OSError) as error:

@@ -117,6 +117,7 @@ def _invocation(comparison: GraphComparison, dims: Dims, typed: str | None) -> I
     flags = {
         "-t": [a.target, b.target] if a.optimized == b.optimized else None,
         "--optimized": b.optimized,
+        "--part": comparison.part,
         "--dim": assignments(dims),
         "--input": typed if typed is None or is_file else "INPUT",
         "--no-times": not comparison.has_times,

@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gpux_tui.base.jobs import Job
+from gpux_tui.config.speech_checks import check_parts
+from gpux_tui.model.parts import chosen_parts, one_graph
 from gpux_tui.model.reading import Model, read_model
-from gpux_tui.model.shapes.dimensions import Dims, dynamic_axes
+from gpux_tui.model.shapes.dimensions import Dims, own_dims
 from gpux_tui.profile.profiler import save_optimized
 from gpux_tui.project.location import locate, model_location
 from gpux_tui.project.project import Project, open_location
@@ -28,36 +30,42 @@ class GraphSource:
     project: Project | None = None
     target: str = _REFERENCE
     optimized: bool = False
+    part: str | None = None  # If the project has parts, `model` is this one.
 
     def open(self, job: Job) -> tuple[Project, Target]:
         project = self.project or open_location(model_location(self.model.path), job, tolerate=True)
         return project, settled(typed_target(project, self.target), job)
 
     def own_dims(self, dims: Dims) -> Dims:
-        """Return those of the sizes that name one of this model's dimensions or inputs."""
-        names = {name for _, _, name in dynamic_axes(self.model.inputs)}
-        names.update(port.name for port in self.model.inputs)
-        return {
-            name: size
-            for name, size in dims.items()
-            if name in names or name.rpartition(".")[0] in names
-        }
+        return own_dims(self.model.inputs, dims)
+
+    def in_part(self, part: str) -> "GraphSource":
+        """Return one part. A model of one graph stays as it is, to be compared with that part."""
+        if not self.model.parts:
+            return self
+        return replace(self, model=self.model.parts[part], part=part)
 
     def graph_model(self, dims: Dims, scratch: Path, job: Job) -> Model:
         """Return the model that the target loads. An optimized one is written to `scratch`."""
         parsed = parse_target(self.target)
+        check_parts(self.project.model if self.project else self.model, parsed)
+        if self.part:
+            parsed = parsed.for_part(self.part)
         is_plain = not (parsed.model or parsed.variant or parsed.precision or self.optimized)
         if is_plain and (parsed.provider == AUTO or PROVIDERS[parsed.provider].runs_onnx):
             return self.model
         project, target = self.open(job)
         if self.optimized:
-            save_optimized(project, target, scratch, job)
+            save_optimized(project, target, scratch, job, self.part)
             return read_model(scratch)
         resolved = resolve(project, target, job)
         resolved.require_onnx("Comparing graphs")
-        if variant_of(target):
-            return make_plan(project, target, job, self.own_dims(dims)).model
-        return resolved.model
+        if self.part:
+            resolved = resolved.parts[self.part]
+        if not variant_of(resolved.target):
+            return resolved.model
+        plan = make_plan(project, target, job, own_dims(project.model.inputs, dims))
+        return plan.parts[self.part].model if self.part else plan.model
 
 
 def find_source(name: str, job: Job) -> GraphSource:
@@ -86,3 +94,13 @@ def on_targets(
         target_a = _REFERENCE
     on_a = replace(a, target=target_a, optimized=optimized)
     return on_a, replace(b or a, target=target_b, optimized=optimized)
+
+
+def graph_pairs(
+    a: GraphSource, b: GraphSource, part: str | None, needs_one: bool = False
+) -> list[tuple[GraphSource, GraphSource]]:
+    """Return the graphs to compare: the two models, or each of their parts, or the named one."""
+    whole = a.model if a.model.parts else b.model
+    if needs_one or not (a.model.parts and b.model.parts):
+        one_graph(whole, part)  # This raises unless it is clear which graph is meant.
+    return [(a.in_part(name), b.in_part(name)) for name in chosen_parts(whole, part)] or [(a, b)]

@@ -39,6 +39,7 @@ from gpux_tui.project.project import Project
 from gpux_tui.project.protection import protect
 from gpux_tui.providers.targets import Target
 from gpux_tui.session.explanations import explained
+from gpux_tui.session.part_runs import PartRun
 from gpux_tui.session.planning import make_plan
 from gpux_tui.session.plans import Plan
 from gpux_tui.session.runner import settled_target
@@ -63,7 +64,7 @@ def _group_name(kernel: Kernel, grouping: str) -> str:
     return "/".join(scope_path(kernel.owner)[:_JSON_SCOPE_DEPTH]) or TOP
 
 
-def _kernel_json(kernel: Kernel) -> dict[str, Any]:
+def kernel_json(kernel: Kernel) -> dict[str, Any]:
     return vars(kernel) | {"members": [node.label for node in kernel.members]}
 
 
@@ -82,6 +83,7 @@ class Profile:
     notes: list[str]
     scopes: ScopeTimes
     limit: Limit | None  # If it was asked for and is None, a note says why.
+    part: PartRun | None = None  # This is set if the graph is one part of a model.
 
     @property
     def total_ms(self) -> float:
@@ -129,6 +131,7 @@ class Profile:
 
     def to_json(self) -> dict[str, Any]:
         return {
+            **(self.part.to_json() if self.part else {}),
             "target": self.target,
             "provider": self.provider,
             "host": self.host,
@@ -145,7 +148,7 @@ class Profile:
             **self.scopes.to_json(),
             "limit": self._limit_json(),
             "cpu_nodes": [{"name": node.name, "op": node.op} for node in self.cpu_nodes],
-            "nodes": [_kernel_json(kernel) for kernel in self.kernels],
+            "nodes": [kernel_json(kernel) for kernel in self.kernels],
         }
 
 
@@ -195,7 +198,7 @@ def profile(
     refresh_peaks: bool = False,
     finds_limit: bool = True,
 ) -> Profile:
-    """Profile a target, by default the project's own.
+    """Profile a model of one graph on a target, by default the project's own.
 
     Kernels are attributed to the nodes of `graph`, by default the graph of the project's model.
     """
@@ -210,12 +213,12 @@ def profile(
         plan = make_plan(project, target, job, inputs.dims, guard)
         graph = graph or project.model.declared_graph
         timeout = project.config.runtime.timeout
-        return _measure(
+        return profile_graph(
             plan, graph, inputs, timeout, Path(scratch), job, refresh_peaks, finds_limit
         )
 
 
-def _measure(
+def profile_graph(
     plan: Plan,
     graph: Graph,
     inputs: Inputs,
@@ -279,10 +282,14 @@ def _measure(
     )
 
 
-def save_optimized(project: Project, target: Target, path: Path, job: Job) -> None:
-    """Write the graph as ONNX Runtime optimizes it for a target."""
+def save_optimized(
+    project: Project, target: Target, path: Path, job: Job, part: str | None = None
+) -> None:
+    """Write the graph of the model, or of a part, as ONNX Runtime optimizes it for a target."""
     protect(path, project, targets=[target], is_model=True)
     plan = make_plan(project, target, job)
+    if part:
+        plan = plan.parts[part]
     plan.require_onnx("Saving the optimized graph")
     if plan.provider.compiles:
         raise GpuxError(

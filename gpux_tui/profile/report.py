@@ -10,6 +10,7 @@ from gpux_tui.profile.divergence import Divergence, DivergenceStep, Trace
 from gpux_tui.profile.profiler import Profile
 from gpux_tui.profile.scope_times import ScopeTimes
 from gpux_tui.providers.catalogue import short_name
+from gpux_tui.session.part_runs import PartRun
 from gpux_tui.session.placement import cpu_ops_text
 from gpux_widgets.charts import Chart, Series
 
@@ -27,6 +28,8 @@ def format_error(error: float) -> str:
 def _describe_rise(divergence: Divergence) -> str:
     rise = f"from {format_error(divergence.error_before)} to {format_error(divergence.error)}"
     node = f'"{divergence.node}" ({divergence.op})'
+    if divergence.part:
+        node = f"the {divergence.part}'s {node}"
     if divergence.seen_at != divergence.node:
         return f'The error jumps {rise} in the fused nodes from {node} to "{divergence.seen_at}".'
     if divergence.is_jump:
@@ -60,6 +63,8 @@ def describe_trace(trace: Trace) -> list[str]:
             f'The fault goes away when the output of "{divergence.fused_with}" is kept, '
             "so it comes from a fusion or a rewrite by the provider."
         )
+    if trace.also:
+        lines.append(f"The {trace.also.part} has an error of its own. {_describe_rise(trace.also)}")
     lines.append(f"At the output, {trace.parity.reason}.")
     return lines
 
@@ -100,11 +105,20 @@ def describe_scope_timing(scopes: ScopeTimes) -> list[str]:
     return [text]
 
 
+def describe_part(part: PartRun) -> str:
+    text = f"The {part.name} takes {format_ms(part.time_ms)}, or {part.share:.0%} of a window"
+    if part.steps == 1:
+        return f"{text}."
+    return f"{text}, in {part.steps:,} steps. The times of its nodes are for the middle step."
+
+
 def describe_profile(profile: Profile) -> list[str]:
     counts = [f"{count} on {short_name(name)}" for name, count in profile.placement.items()]
     total = format_ms(profile.total_ms)
     run = format_ms(profile.run_ms)
+    part_lines = [describe_part(profile.part)] if profile.part else []
     return [
+        *part_lines,
         f"Node times add up to {total}; a profiled run takes {run}.",
         f"Nodes: {', '.join(counts)}.",
         *cpu_ops_text(node.op for node in profile.cpu_nodes),

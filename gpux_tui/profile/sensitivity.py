@@ -38,15 +38,17 @@ class Sensitivity(BaseModel):
     inputs: int
     is_real: bool
     layers: list[RankedLayer]  # The most sensitive comes first.
+    part: str | None = None
     # This has the precision of each of the variant's nodes, by its name.
     others: dict[str, str] = Field(default_factory=dict, exclude=True)
 
     @property
     def summary(self) -> str:
         inputs = plural(self.inputs, "real input" if self.is_real else "generated input")
+        key = f"{self.part}.keep" if self.part else "keep"
         return (
             "A layer's sensitivity is how far the outputs move when only that layer has the lower "
-            f"precision of {self.variant}, on {inputs}. Use keep=NAME to keep a layer in higher "
+            f"precision of {self.variant}, on {inputs}. Use {key}=NAME to keep a layer in higher "
             "precision."
         )
 
@@ -57,14 +59,29 @@ def format_sensitivity(share: float) -> str:
     return f"over {_MAX_SHOWN_SENSITIVITY:.0%}"
 
 
-def _default_target(project: Project, job: Job) -> Target:
+def _lowers_precision(target: Target, part: str | None) -> bool:
+    own = target.for_part(part) if part else target
+    return (variant_of(own) or "").endswith(PRECISION_STEPS)
+
+
+def ranked_parts(names: list[str], target: Target | None, job: Job) -> list[str]:
+    """Return those of these parts that a target lowers, or all if there is nothing to go by."""
+    if target is None:
+        return names
+    target = settled(target, job)
+    return [name for name in names if _lowers_precision(target, name)] or names
+
+
+def _default_target(project: Project, part: str | None, job: Job) -> Target:
     """Return the config's target if it lowers the precision, else a variant that suits it."""
     configured = settled(project.target, job)
-    if (variant_of(configured) or "").endswith(PRECISION_STEPS):
+    if _lowers_precision(configured, part):
         return configured
     if variant := task_of(project).usual_variant:
         return replace(CPU_TARGET, variant=variant)
-    if "Conv" in project.model.ops and Samples(project, CPU_TARGET):
+    # The few convolutions of a speech model are not worth static int8.
+    is_convolutional = "Conv" in project.model.ops and not project.task_entry.takes_audio
+    if is_convolutional and Samples(project, CPU_TARGET):
         is_corrected = task_of(project).needs_corrected_int8
         return replace(CPU_TARGET, variant=INT8_GPTQ if is_corrected else "int8-minmax")
     saturates = saturates_int8(CPU_TARGET, read_processor())
@@ -94,15 +111,19 @@ def measure_sensitivity(
     dims: Mapping[str, int],
     job: Job,
     given: str | None = None,
+    part: str | None = None,
 ) -> Sensitivity:
-    """Rank a target's layers. `given` is an input as the user typed it."""
-    target = settled(target, job) if target else _default_target(project, job)
+    """Rank the layers of the model or of a part. `given` is an input as the user typed it."""
+    target = settled(target, job) if target else _default_target(project, part, job)
     inputs = working_inputs(project, dims, job, given)
-    ranking = rank_layers(project, target, [inputs.feeds], inputs.dims, job)
-    graph = make_plan(project, target, job, inputs.dims).model.graph
-    variant = variant_of(target) or ""
+    ranking = rank_layers(project, target, [inputs.feeds], inputs.dims, job, part)
+    plan = make_plan(project, target, job, inputs.dims)
+    if part:
+        plan = plan.parts[part]
+    graph = plan.model.graph
+    variant = variant_of(plan.target) or ""
     layers = [
-        RankedLayer(**dict(layer), precision=_layer_precision(layer, target, variant))
+        RankedLayer(**dict(layer), precision=_layer_precision(layer, plan.target, variant))
         for layer in ranking.layers
     ]
     return Sensitivity(
@@ -111,5 +132,6 @@ def measure_sensitivity(
         inputs=ranking.inputs,
         is_real=not inputs.generated or bool(Samples(project, target)),
         layers=layers,
+        part=part,
         others={layer_name(node.name): _node_precision(node) for node in graph.walk()},
     )

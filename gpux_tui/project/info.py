@@ -10,7 +10,7 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.files import write_atomically
 from gpux_tui.base.records import to_json
 from gpux_tui.config.schema import Config, InputSection, OutputSection
-from gpux_tui.model.analysis.cost import ModelCost
+from gpux_tui.model.analysis.cost import ModelCost, measure_cost
 from gpux_tui.model.reading import Model
 from gpux_tui.model.signature.decoders import cache_bytes_per_token, find_decoder
 from gpux_tui.model.types import Port, as_text
@@ -126,8 +126,8 @@ def _require_64_bit_totals(cost: ModelCost) -> None:
         raise InputError("The model's totals do not fit in 64 bits.", "Use smaller dimensions.")
 
 
-def inspection(project: Project, shaped: Model, cost: ModelCost) -> dict[str, Any]:
-    """Return what `inspect --json` prints and /info answers.
+def graph_inspection(project: Project, shaped: Model, cost: ModelCost) -> dict[str, Any]:
+    """Describe a model that is one graph.
 
     `shaped` is the project's model with its shapes inferred, and `cost` is its cost at those.
     """
@@ -162,3 +162,30 @@ def inspection(project: Project, shaped: Model, cost: ModelCost) -> dict[str, An
             for file in shaped.sidecars
         ],
     }
+
+
+def whole_inspection(project: Project, parts: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Describe a model from the inspections of its parts. What only one graph has is None."""
+    model = project.model
+    return {
+        **dict.fromkeys(parts["encoder"]),
+        **model_info(project).to_dict(),
+        "optional_inputs": [],
+        "description": project.config.description,
+        "node_count": model.node_count,
+        "parameters": sum(part["parameters"] for part in parts.values()),
+        "parameter_bytes": sum(part["parameter_bytes"] for part in parts.values()),
+        "dims": project.dims(),
+        "ops": model.ops,
+        "custom_ops": model.custom_ops,
+        "external_data": [file for part in parts.values() for file in part["external_data"]],
+        "parts": parts,
+    }
+
+
+def inspection(project: Project, shaped: Model) -> dict[str, Any]:
+    """Return what `inspect --json` prints and /info answers."""
+    if not shaped.parts:
+        return graph_inspection(project, shaped, measure_cost(shaped))
+    parts = {name: inspection(project.part(name), part) for name, part in shaped.parts.items()}
+    return whole_inspection(project, parts)

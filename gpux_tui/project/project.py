@@ -125,6 +125,12 @@ class Project:
         sizes = stated_dims(self.model) | self.chosen_dims(given)
         return resolve_dims(self.model.inputs, sizes, self.config.runtime.batch_size)
 
+    def sized_model(self, given: Mapping[str, int]) -> Model:
+        """Return the model with a size for every dimension. Those given may be a part's own."""
+        if self.model.parts:
+            return self.model.with_dims(self.dims() | dict(given))
+        return self.model.with_dims(self.dims(given))
+
 
 def config_text(location: Location, read: Callable[[Path], Model] = read_model) -> str:
     """Return the config on disk or, for a bare model, the one that `init` would write."""

@@ -28,7 +28,7 @@ def failed_nodes(error: GpuxError, model: Model) -> list[Node]:
     """Return the nodes that an error may be about."""
     if not isinstance(error, NodeError):
         return []
-    nodes = list(model.declared_graph.walk())
+    nodes = [node for piece in model.pieces for node in piece.declared_graph.walk()]
     name = _original_name(error)
     if not name:  # For a node with no name, the error gives only the operator.
         op_types = (error.op, error.op.removeprefix("Fused"))

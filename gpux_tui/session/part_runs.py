@@ -2,6 +2,7 @@
 
 import statistics
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -24,6 +25,10 @@ class PartRun:
     steps: int  # The part runs this many times in one run of the whole.
     time_ms: float  # This is the time of all its steps, and of choosing their tokens.
     share: float
+
+    def to_json(self) -> dict[str, Any]:
+        keys = {"steps": self.steps, "time_ms": self.time_ms, "share": self.share}
+        return {"part": self.name, **keys}
 
 
 def _new_tokens(plan: Plan, feeds: Feeds, outputs: Outputs) -> np.ndarray:
@@ -49,7 +54,8 @@ def _median_times_ms(session: Session, feeds: Feeds, timeout: float, job: Job) -
     return {name: statistics.median(run[name] for run in runs) / 1e6 for name in runs[0]}
 
 
-def _as_inputs(part: Plan, feeds: Feeds) -> Inputs:
+def inputs_of_part(part: Plan, feeds: Feeds) -> Inputs:
+    """Leave out what steers the loop, which no graph takes."""
     own_feeds = {name: feeds[name] for name in feeds if name not in (PROMPT_INPUT, FORCED_INPUT)}
     return Inputs(own_feeds, dims_of(part.model.inputs, own_feeds), generated=False)
 
@@ -65,7 +71,7 @@ def run_parts(plan: Plan, feeds: Feeds, timeout: float, job: Job) -> dict[str, P
     steps = {"encoder": 1, "decoder": _new_tokens(plan, feeds, outputs).size + 1}
     runs = {}
     for name, part in plan.parts.items():
-        inputs = _as_inputs(part, part_feeds[name])
+        inputs = inputs_of_part(part, part_feeds[name])
         share = times_ms[name] / sum(times_ms.values())
         runs[name] = PartRun(name, inputs, steps[name], times_ms[name], share)
     return runs

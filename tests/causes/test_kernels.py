@@ -44,7 +44,7 @@ def causes(graph, before, after, kind="model", target="cpu", delta_ms=None, **tr
     stages = [Stage(parse_target(text), RaceRow(target=text)) for text in ("cpu", target)]
     after_ms = total_ms(before) + delta_ms if delta_ms else total_ms(after)
     change = Change(kind, "x=1", stages[1].target)
-    return causes_of(Step(*stages, [change], total_ms(before), after_ms, "slower"), split)
+    return causes_of(Step(*stages, [change], total_ms(before), after_ms, "slower"), [split])
 
 
 def summary(found):

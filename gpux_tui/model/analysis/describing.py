@@ -60,6 +60,13 @@ def describe_model(model: Model, cost: ModelCost) -> list[str]:
     return lines
 
 
+def describe_whole(model: Model) -> str:
+    """Sum up a model that has parts."""
+    nodes = plural(model.node_count, "node")
+    parameters = plural(model.parameters, "parameter")
+    return f"An encoder and a decoder: {format_size(model.size_bytes)}, {nodes}, {parameters}"
+
+
 def _left_out_note(node_count: int) -> str:
     return f" (without {plural(node_count, 'node')} of unknown shape)" if node_count else ""
 

@@ -1,6 +1,7 @@
 """The operators and types that a model needs, for a reduced build of ONNX Runtime."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 
 from gpux_tui.base.records import to_json
 from gpux_tui.model.graph import Node
@@ -52,14 +53,12 @@ def _type_note(op_type: str, nodes: list[Node]) -> str:
     return to_json(note, indent=False).decode() if note else ""
 
 
-def _nodes_by_operator(model: Model) -> dict[str, dict[str, list[Node]]]:
-    """Group the nodes by domain and then by operator, leaving out calls of local functions."""
-    by_domain: dict[str, dict[str, list[Node]]] = defaultdict(lambda: defaultdict(list))
+def _runtime_nodes(model: Model) -> Iterator[Node]:
+    """Yield every node but the calls of local functions."""
     for graph in (model.graph, *model.functions.values()):
         for node in graph.walk():
             if not node.function:
-                by_domain[node.domain or "ai.onnx"][node.op_type].append(node)
-    return by_domain
+                yield node
 
 
 def _opsets(model: Model) -> dict[str, int]:
@@ -73,11 +72,19 @@ def _opsets(model: Model) -> dict[str, int]:
 
 def operator_config(model: Model, with_types: bool = True) -> str:
     """List the operators that a model needs, as the config of a reduced ONNX Runtime build."""
-    opsets = _opsets(model)
+    op_types: dict[tuple[str, int], set[str]] = defaultdict(set)
+    # The build keeps one note on an operator's types, so it must cover every part and opset.
+    nodes: dict[tuple[str, str], list[Node]] = defaultdict(list)
+    for piece in model.pieces:
+        opsets = _opsets(piece)
+        for node in _runtime_nodes(piece):
+            domain = node.domain or "ai.onnx"
+            op_types[domain, opsets.get(domain, 1)].add(node.op_type)
+            nodes[domain, node.op_type].append(node)
     lines = ["# domain;opset;operators"]
-    for domain, operators in sorted(_nodes_by_operator(model).items()):
-        entries = sorted(operators)
+    for domain, opset in sorted(op_types):
+        entries = sorted(op_types[domain, opset])
         if with_types:
-            entries = [op_type + _type_note(op_type, operators[op_type]) for op_type in entries]
-        lines.append(f"{domain};{opsets.get(domain, 1)};{','.join(entries)}")
+            entries = [op_type + _type_note(op_type, nodes[domain, op_type]) for op_type in entries]
+        lines.append(f"{domain};{opset};{','.join(entries)}")
     return "\n".join(lines) + "\n"

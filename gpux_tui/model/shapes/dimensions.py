@@ -193,6 +193,17 @@ def canonical_dims(inputs: Sequence[Port], sizes: Mapping[str, int]) -> Dims:
     return dims
 
 
+def own_dims(inputs: Sequence[Port], sizes: Mapping[str, int]) -> Dims:
+    """Return those of the sizes that name one of these inputs or their dimensions."""
+    names = {name for _, _, name in dynamic_axes(inputs)}
+    names.update(port.name for port in inputs)
+    return {
+        name: size
+        for name, size in sizes.items()
+        if name in names or name.rpartition(".")[0] in names
+    }
+
+
 def _default_dims(inputs: Sequence[Port], formulas: Mapping[str, str], batch: int) -> Dims:
     # A decoder whose mask is "past + 1" long takes one token at a time.
     takes_one_token = any(_PAST_PLUS_ONE.fullmatch(formula) for formula in formulas.values())

@@ -25,7 +25,6 @@ from gpux_tui.generation.conversations import Conversations
 from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.items import Item
-from gpux_tui.model.analysis.cost import measure_cost
 from gpux_tui.predict.window import Batch
 from gpux_tui.project.info import inspection, model_info
 from gpux_tui.project.project import Project
@@ -248,7 +247,7 @@ class Predictor:
     @cached_property
     def info(self) -> dict[str, Any]:
         shaped = self.project.model.with_dims(self.project.dims())
-        return inspection(self.project, shaped, measure_cost(shaped)) | self._info_from_disk
+        return inspection(self.project, shaped) | self._info_from_disk
 
     # Requests
 
