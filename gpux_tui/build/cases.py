@@ -24,6 +24,7 @@ from gpux_tui.inputs.items import Example
 from gpux_tui.project.project import Project
 from gpux_tui.project.shared_folder import CASES, ProjectFolders
 from gpux_tui.providers.targets import Target
+from gpux_tui.session.part_runs import without_forced_tokens
 from gpux_tui.session.runner import Runner, open_on_provider
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.tasks.task import AnyTask, NotFinite
@@ -46,6 +47,7 @@ def record_case(
             f'"{name}" is not a valid name for a test case.', "Use letters, digits, . _ and -."
         )
     row = packed_row(project, typed, job)
+    feeds = without_forced_tokens(feeds)  # A case is about the tokens that the model chooses.
     return write_case(Judge.on_cpu(project, [feeds], job), name, job, row=row)
 
 

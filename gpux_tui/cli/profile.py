@@ -89,7 +89,7 @@ def _show_parts(profiles: list[PartsProfile], top: int) -> None:
     from gpux_tui.cli.tables import table
 
     for result in profiles:
-        show(f"{result.target}: a window takes {format_ms(result.run_ms)}.", "")
+        show(result.summary, "")
         rows = [
             (run.name, f"{run.steps:,}", format_ms(run.time_ms), f"{run.share:.0%}")
             for run in result.runs.values()
@@ -135,7 +135,7 @@ def _rank_layers(
     from gpux_tui.model.parts import chosen_parts
     from gpux_tui.profile.sensitivity import measure_sensitivity, ranked_parts
 
-    names = ranked_parts(chosen_parts(project.model, part), target, job)
+    names = ranked_parts(chosen_parts(project.model, part), target)
     if not names:
         return [measure_sensitivity(project, target, dims, job, typed)]
     return [measure_sensitivity(project, target, dims, job, typed, name) for name in names]

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from gpux_tui.base.jobs import Job
+from gpux_tui.checkpoints.checkpoint import GENERATION_CONFIG, settings_folder
+from gpux_tui.checkpoints.settings_files import SettingsFiles, as_dict
 from gpux_tui.config.edits import inline
 from gpux_tui.config.reference import ANY_NAME, default_of, keys_at, schema_at, values_of
 from gpux_tui.model.reading import Model
@@ -162,6 +165,16 @@ def _backend_choices(backends: list[str], machine: Machine | None) -> _Choices:
     return list(notes.items())
 
 
+def _languages(model: Model | None) -> _Choices:
+    """Return the languages that the settings beside a Whisper model list."""
+    folder = settings_folder(model.path) if model else None
+    if folder is None:
+        return []
+    tokens = SettingsFiles(folder, Job()).read(GENERATION_CONFIG).get("lang_to_id")
+    codes = sorted(token.strip("<|>") for token in as_dict(tokens))
+    return [(inline(code), "language") for code in codes]
+
+
 def _value_choices(path: list[str], model: Model | None, machine: Machine | None) -> _Choices:
     if path[:2] == ["benchmark", "targets"]:
         return _ready_providers(machine)
@@ -169,6 +182,8 @@ def _value_choices(path: list[str], model: Model | None, machine: Machine | None
         if machine is None:
             return []
         return [(report.env, "environment") for report in machine.reports]
+    if path == ["transcription", "language"]:
+        return _languages(model)
     if path[0] in ("inputs", "outputs"):
         if path[2:] == ["name"]:
             return _names_from_model(path[:1], model)

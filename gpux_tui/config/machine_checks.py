@@ -16,7 +16,12 @@ from gpux_tui.engine.machine.hardware import read_hardware, read_processor, usab
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.targets import AUTO, CALIBRATED, NEEDS_INPUTS, Target, parse_target
-from gpux_tui.providers.translation import check_target, emulated_precision, variant_of
+from gpux_tui.providers.translation import (
+    check_each_part,
+    check_target,
+    emulated_precision,
+    variant_of,
+)
 from gpux_tui.tasks.catalogue import task_entry
 
 _GPU = ("runtime", "gpu")
@@ -37,6 +42,7 @@ def check_machine(document: Document, config: Config, machine: Machine | None) -
         _check_readiness(document, config, target, machine)
     if provider := _provider_of(target, machine):
         _check_settings(document, config, target, provider)
+        _check_part_settings(document, config, target, provider)
         _check_options(document, target, provider)
         _check_unused_keys(document, config, target, provider)
         _check_precision(document, config, target, provider)
@@ -84,7 +90,7 @@ def _check_benchmark_targets(document: Document, config: Config) -> None:
         if target.provider == AUTO:
             continue
         try:
-            check_target(target)
+            check_each_part(target)
         except GpuxError as error:
             document.report("warning", "unsupported", path, error.cause, error.remedy)
 
@@ -135,12 +141,35 @@ def _check_settings(document: Document, config: Config, target: Target, provider
         trial = Target(provider.name, **{name: value}, options=options)
         if name in ("keep", "block", "data"):  # These mean nothing without the variant.
             trial = replace(trial, variant=target.variant, precision=target.precision)
+            if target.part_settings and _suits_a_part(target, name):
+                continue
         try:
             check_target(trial)
             if name not in ("keep", "block"):
                 _require_real_inputs(config, variant_of(trial) or "")
         except GpuxError as error:
             document.report("warning", "unsupported", (*_GPU, name), error.cause, error.remedy)
+
+
+def _suits_a_part(target: Target, key: str) -> bool:
+    return any(key in target.for_part(part).settings for part in target.parts)
+
+
+def _check_part_settings(
+    document: Document, config: Config, target: Target, provider: Provider
+) -> None:
+    for part, own in target.parts.items():
+        variant = target.for_part(part).variant
+        for name, value in own.settings.items():
+            keys = {"variant": variant, "precision": target.precision, name: value}
+            trial = Target(provider.name, **keys)
+            try:
+                check_target(trial)
+                if name == "variant":
+                    _require_real_inputs(config, variant_of(trial) or "")
+            except GpuxError as error:
+                path = (*_GPU, part, name)
+                document.report("warning", "unsupported", path, error.cause, error.remedy)
 
 
 def _require_real_inputs(config: Config, variant: str) -> None:

@@ -10,10 +10,13 @@ from gpux_tui.config.resolve import configured_dims
 from gpux_tui.config.schema import IMAGE_KEYS, Config
 from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes.dimensions import Dims, resolve_dims
+from gpux_tui.model.signature.audio import waveform_input
 from gpux_tui.tasks.catalogue import POOLING_KEYS, TASK_SECTIONS, is_task_file, task_entry
 
 _REMOVE = "You can remove it."
 _IMAGE_RANKS = (3, 4)
+_AUDIO = ("preprocessing", "audio")
+_FEATURE_KEYS = {"n_fft", "hop_length"}
 
 
 def report_no_effect(document: Document, path: KeyPath, when: str, remedy: str = _REMOVE) -> None:
@@ -43,7 +46,14 @@ def check_effects(document: Document, config: Config) -> None:
     if runtime.gpu.io == "device":
         remedy = "Those commands always copy inputs and outputs."
         report_no_effect(document, ("runtime", "gpu", "io"), "on run and serve", remedy)
-    variants_and_targets = [runtime.gpu.variant or "", *benchmark.targets]
+    gpu = runtime.gpu
+    if gpu.variant and gpu.encoder.variant and gpu.decoder.variant:
+        report_no_effect(document, ("runtime", "gpu", "variant"), "when each part has its own")
+    audio = config.preprocessing.audio
+    if not audio.mel_bands:
+        for name in sorted(audio.model_fields_set & _FEATURE_KEYS):
+            report_no_effect(document, (*_AUDIO, name), "without mel_bands")
+    variants_and_targets = [gpu.variant or "", gpu.encoder.variant or "", *benchmark.targets]
     if runtime.fixed_dims and not any("fixed" in text for text in variants_and_targets):
         report_no_effect(document, ("runtime", "fixed_dims"), 'without the "fixed" variant')
 
@@ -56,6 +66,8 @@ def check_effects_on_model(document: Document, config: Config, model: Model) -> 
         document.report("info", "no-effect", ("benchmark", "input"), cause, remedy, at_key=True)
     _check_preprocessing(document, config, model)
     _check_task_keys(document, config)
+    if task_entry(config.task).takes_audio and config.transcription.language and not model.parts:
+        _report_unused(document, ("transcription", "language"), "a CTC model has one language")
     _check_task_file_keys(document, config)
     _check_batch_sizes(document, config, model)
 
@@ -80,14 +92,30 @@ def _check_resize_steps(document: Document, config: Config) -> None:
         report_no_effect(document, path, "beside cover or an edge's length")
 
 
+def _check_audio(document: Document, config: Config, model: Model) -> None:
+    audio = config.preprocessing.audio
+    if "audio" not in config.preprocessing.model_fields_set or audio.mel_bands:
+        return
+    port = waveform_input(model.inputs)
+    if port is None:
+        if not task_entry(config.task).takes_audio:  # For that task, this is an error.
+            _report_unused(document, _AUDIO, "the model takes no waveform")
+        return
+    *_, samples = port.type.shape or (None,)
+    if isinstance(samples, int) and "window_seconds" in audio.model_fields_set:
+        reason = f"the model takes exactly {samples:,} samples"
+        _report_unused(document, (*_AUDIO, "window_seconds"), reason)
+
+
 def _check_preprocessing(document: Document, config: Config, model: Model) -> None:
     written = config.preprocessing.model_fields_set
     shapes = [port.type.shape for port in model.inputs]
     may_take_image = any(shape is None or len(shape) in _IMAGE_RANKS for shape in shapes)
-    if not may_take_image:
+    if not may_take_image or task_entry(config.task).takes_audio:
         for name in sorted(written & IMAGE_KEYS):
             _report_unused(document, ("preprocessing", name), "the model has no image input")
     _check_resize_steps(document, config)
+    _check_audio(document, config, model)
     if "tokenizer" in written and not any(port.may_hold_ids for port in model.inputs):
         _report_unused(document, ("preprocessing", "tokenizer"), "the model takes no token ids")
     for name in ("max_length", "padding"):

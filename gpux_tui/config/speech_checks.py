@@ -9,7 +9,7 @@ from gpux_tui.model.reading import Model
 from gpux_tui.model.signature.audio import features_input, waveform_input
 from gpux_tui.model.signature.decoders import read_decoder_part
 from gpux_tui.providers.catalogue import PROVIDERS
-from gpux_tui.providers.targets import AUTO, Target
+from gpux_tui.providers.targets import AUTO, Target, parse_target
 from gpux_tui.tasks.catalogue import task_entry
 
 _AUDIO = ("preprocessing", "audio")
@@ -66,6 +66,15 @@ def _check_features(document: Document, config: Config, model: Model) -> None:
         document.report("error", "dimension", _AUDIO, cause, remedy, at_key=True)
 
 
+def _check_benchmark_targets(document: Document, config: Config, model: Model) -> None:
+    for index, text in enumerate(config.benchmark.targets):
+        try:
+            check_parts(model, parse_target(text))
+        except GpuxError as error:
+            path = ("benchmark", "targets", index)
+            document.report("warning", "unsupported", path, error.cause, error.remedy)
+
+
 def check_speech(document: Document, config: Config, model: Model) -> None:
     if model.parts:
         _check_decoder(document, config, model)
@@ -74,6 +83,7 @@ def check_speech(document: Document, config: Config, model: Model) -> None:
     except GpuxError as error:
         path = ("runtime", "gpu")
         document.report("error", "bad-value", path, error.cause, error.remedy, at_key=True)
+    _check_benchmark_targets(document, config, model)
     has_features = config.preprocessing.audio.mel_bands is not None
     if has_features:
         _check_features(document, config, model)

@@ -17,7 +17,7 @@ from gpux_tui.inputs.text.feeds import encode_texts, reads_text
 from gpux_tui.model.types import Port
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import AUTO, CPU_TARGET, Target
-from gpux_tui.session.part_runs import with_forced_tokens
+from gpux_tui.session.part_runs import with_forced_tokens, without_forced_tokens
 from gpux_tui.session.runner import Runner
 from gpux_tui.session.working_inputs import working_inputs
 from gpux_tui.tasks.opening import task_of
@@ -35,7 +35,7 @@ def _inputs_by_case(original: Project, export: Project, job: Job) -> dict[str, F
     if recorded := case_inputs(original):
         return recorded
     if export.config.benchmark.input or not reads_text(export):
-        return {"example": working_inputs(export, {}, job).feeds}
+        return {"example": without_forced_tokens(working_inputs(export, {}, job).feeds)}
     texts = task_of(export).example_texts()[:_MAX_EXAMPLE_TEXTS]
     return {
         f"example-{number}": complete(export, encode_texts(export, [text]))

@@ -17,7 +17,7 @@ from gpux_tui.providers.targets import Target
 from gpux_tui.providers.translation import variant_of
 
 FILE = "REPORT.md"
-_SHOWN_COLUMNS = ("p50", "p95", "TTFT", "tokens/s", "speed-up", "outputs", "memory")
+_SHOWN_COLUMNS = ("p50", "p95", "real time", "TTFT", "tokens/s", "speed-up", "outputs", "memory")
 _HASH_DIGITS = 16
 
 
@@ -47,7 +47,7 @@ def _size_and_hash(model: Model) -> str:
 
 def model_facts(original: Project, packed: PackedProject) -> list[str]:
     facts = []
-    parts = list(original.model.parts) or [None]
+    parts: list[str | None] = [*original.model.parts] or [None]
     for part, before, after in zip(
         parts, original.model.pieces, packed.project.model.pieces, strict=True
     ):

@@ -8,10 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.records import to_json
+from gpux_tui.base.text import format_ms
 from gpux_tui.datasets.dataset import DataRequest
+from gpux_tui.engine.spec import FORCED_INPUT
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.graph import Graph
 from gpux_tui.model.guard import ModelGuard
@@ -28,12 +29,6 @@ from gpux_tui.session.working_inputs import working_inputs
 from gpux_tui.tasks.opening import task_of
 
 _SAMPLED_ROWS = 3
-_NO_SPEECH = Advice(
-    "The input is generated noise, so the number of the decoder's steps means little. Give a "
-    "recording with ",
-    Setting.INPUT,
-    ".",
-)
 
 
 @dataclass(frozen=True)
@@ -41,10 +36,16 @@ class PartsProfile:
     target: str
     runs: dict[str, PartRun]  # These were timed without the profiler.
     parts: dict[str, Profile]
+    audio: str | None  # This describes the input.
 
     @property
     def run_ms(self) -> float:
         return sum(run.time_ms for run in self.runs.values())
+
+    @property
+    def summary(self) -> str:
+        text = f"On {self.target}, a window takes {format_ms(self.run_ms)}"
+        return f"{text}, for {self.audio}." if self.audio else f"{text}."
 
     @cached_property
     def kernels(self) -> list[tuple[str, Kernel]]:
@@ -90,6 +91,7 @@ class PartsProfile:
             "target": self.target,
             "provider": encoder.provider,
             "host": encoder.host,
+            "input": self.audio,
             "run_ms": self.run_ms,
             "total_ms": self.total_ms,
             "placement": dict(placement),
@@ -114,17 +116,23 @@ def _heard_inputs(project: Project, dims: Mapping[str, int], job: Job, typed: st
 def window_inputs(
     project: Project, dims: Mapping[str, int], job: Job, typed: str | None = None
 ) -> Inputs:
-    """Return a window of the user's recording or else of the config's, for a model with parts.
+    """Return a window of the user's recording, of the config's, or else of generated audio.
 
-    It has the original's tokens, so that every target does the same work on it.
+    A recording comes with the original's tokens, so that every target does the same work on it.
     """
     inputs = _heard_inputs(project, dims, job, typed)
-    if inputs.generated:
-        job.warn(_NO_SPEECH)
+    if FORCED_INPUT in inputs.feeds:
+        return inputs
     plan = make_plan(project, CPU_TARGET, job, inputs.dims)
     with explained(project.model, inputs), plan.load(job) as session:
         outputs, _ = session.run(inputs.feeds, project.config.runtime.timeout, job)
     return replace(inputs, feeds=with_forced_tokens(plan, inputs.feeds, outputs))
+
+
+def _describe_audio(inputs: Inputs) -> str | None:
+    if inputs.generated:
+        return inputs.describe_audio()
+    return f"{inputs.audio_seconds:.3g} s of audio" if inputs.audio_seconds else None
 
 
 def profile_parts(
@@ -163,4 +171,4 @@ def profile_parts(
                     finds_limit,
                 )
             profiles[name] = replace(measured, target=str(plan.target), part=run)
-    return PartsProfile(str(plan.target), runs, profiles)
+    return PartsProfile(str(plan.target), runs, profiles, _describe_audio(inputs))

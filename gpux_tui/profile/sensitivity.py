@@ -1,7 +1,6 @@
 """Each node's precision under a target, and how much each layer suffers from a lower one."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from pydantic import BaseModel, Field
 
@@ -17,6 +16,7 @@ from gpux_tui.providers.targets import (
     PRECISION_STEPS,
     Target,
     layer_name,
+    with_settings,
 )
 from gpux_tui.providers.translation import saturates_int8, variant_of
 from gpux_tui.session.planning import make_plan, rank_layers, settled
@@ -59,33 +59,33 @@ def format_sensitivity(share: float) -> str:
     return f"over {_MAX_SHOWN_SENSITIVITY:.0%}"
 
 
-def _lowers_precision(target: Target, part: str | None) -> bool:
-    own = target.for_part(part) if part else target
-    return (variant_of(own) or "").endswith(PRECISION_STEPS)
-
-
-def ranked_parts(names: list[str], target: Target | None, job: Job) -> list[str]:
-    """Return those of these parts that a target lowers, or all if there is nothing to go by."""
+def ranked_parts(names: list[str], target: Target | None) -> list[str]:
+    """Return those of these parts whose variant has a lower precision, or else all of them."""
     if target is None:
         return names
-    target = settled(target, job)
-    return [name for name in names if _lowers_precision(target, name)] or names
+    return [name for name in names if target.for_part(name).has_step(*PRECISION_STEPS)] or names
 
 
 def _default_target(project: Project, part: str | None, job: Job) -> Target:
     """Return the config's target if it lowers the precision, else a variant that suits it."""
     configured = settled(project.target, job)
-    if _lowers_precision(configured, part):
+    own = configured.for_part(part) if part else configured
+    if (variant_of(own) or "").endswith(PRECISION_STEPS):
         return configured
+    key = f"{part}.variant" if part else "variant"
+    return with_settings(CPU_TARGET, {key: _usual_variant(project)})
+
+
+def _usual_variant(project: Project) -> str:
     if variant := task_of(project).usual_variant:
-        return replace(CPU_TARGET, variant=variant)
+        return variant
     # The few convolutions of a speech model are not worth static int8.
     is_convolutional = "Conv" in project.model.ops and not project.task_entry.takes_audio
     if is_convolutional and Samples(project, CPU_TARGET):
         is_corrected = task_of(project).needs_corrected_int8
-        return replace(CPU_TARGET, variant=INT8_GPTQ if is_corrected else "int8-minmax")
+        return INT8_GPTQ if is_corrected else "int8-minmax"
     saturates = saturates_int8(CPU_TARGET, read_processor())
-    return replace(CPU_TARGET, variant="int8-narrow" if saturates else "int8")
+    return "int8-narrow" if saturates else "int8"
 
 
 def _node_precision(node: Node) -> str:

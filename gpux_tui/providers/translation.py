@@ -193,6 +193,15 @@ def check_target(target: Target) -> None:
     _check_fp32(provider, target)
 
 
+def check_each_part(target: Target) -> None:
+    """Check a target as `check_target` does, and for each part if those have keys of their own."""
+    if not target.part_settings:
+        check_target(target)
+        return
+    for part in target.parts:
+        check_target(target.for_part(part))
+
+
 def _translate(provider: Provider, values: Mapping[str, object]) -> dict[str, str]:
     """Return the provider's options for those of our keys that are set."""
     options = {}

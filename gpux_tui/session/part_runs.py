@@ -43,6 +43,10 @@ def with_forced_tokens(plan: Plan, feeds: Feeds, outputs: Outputs) -> Feeds:
     return feeds | {FORCED_INPUT: _new_tokens(plan, feeds, outputs)}
 
 
+def without_forced_tokens(feeds: Feeds) -> Feeds:
+    return {name: value for name, value in feeds.items() if name != FORCED_INPUT}
+
+
 def _median_times_ms(session: Session, feeds: Feeds, timeout: float, job: Job) -> dict[str, float]:
     session.take_part_times(job)  # The first run is left out.
     runs: list[dict[str, int]] = []

@@ -193,7 +193,7 @@ class Controller(Horizontal):
         self._probe(message.refresh, message.thorough)
 
     def on_node_chosen(self, message: NodeChosen) -> None:
-        self.model.go_to_label(message.label)
+        self.model.go_to_node(message.label, message.part)
 
     def on_layers_requested(self, message: LayersRequested) -> None:
         self.model.when_open(partial(self.model.rank_layers, message.target, message.adapt))

@@ -22,6 +22,7 @@ class Told(Message):
 @dataclass
 class NodeChosen(Message):
     label: str
+    part: str | None = None
 
 
 @dataclass

@@ -36,6 +36,8 @@ def _session_settings(project: Project) -> dict[str, Any]:
     settings = project.config.runtime.model_dump(exclude={"timeout", "batch_size"})
     # A model that generates is loaded as a decoder, with a key-value cache.
     settings["as_decoder"] = project.task_entry.generates
+    if project.model.parts:  # The worker's loop is loaded with the tokenizer's special tokens.
+        settings["transcription"] = project.config.transcription.model_dump(exclude={"normalizer"})
     return settings
 
 
@@ -200,8 +202,10 @@ class Reloader:
         """A race loads the old model again, which it cannot do if that is gone."""
         if old and self._provider_changed and old.plan.environment not in list_environments():
             return "the environment changed"
-        if old is None or old.project.model is not project.model or self._files_changed:
+        if old is None or old.project.model is not project.model:
             return "the model file changed"
+        if self._files_changed:
+            return "a file of the model changed"
         return None
 
     def _load_and_measure(self, project: Project, progress: _Progress, job: Job) -> str:

@@ -10,13 +10,21 @@ from textual.containers import Horizontal
 from textual.widgets import Input, Label
 
 from gpux_tui.base.errors import GpuxError
+from gpux_tui.config.speech_checks import check_parts
 from gpux_tui.engine.machine.hardware import usable_cores
+from gpux_tui.model.reading import Model
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.probe import ProviderState
-from gpux_tui.providers.targets import VARIANT_STEPS, Target, parse_target, split_targets
-from gpux_tui.providers.translation import check_target
+from gpux_tui.providers.targets import (
+    VARIANT_STEPS,
+    Target,
+    parse_target,
+    split_targets,
+    with_settings,
+)
+from gpux_tui.providers.translation import check_each_part
 from gpux_tui.ui.bars import safe, toned
 from gpux_tui.ui.dialogs import Dialog
 from gpux_tui.ui.tones import tone
@@ -94,7 +102,12 @@ class TargetPicker(Dialog[list[str]]):
     ]
 
     def __init__(
-        self, providers: Sequence[str], chosen: Sequence[str], offered: Sequence[str], title: str
+        self,
+        providers: Sequence[str],
+        chosen: Sequence[str],
+        offered: Sequence[str],
+        title: str,
+        model: Model | None = None,
     ) -> None:
         """List the `chosen` targets with a tick, then the providers and the `offered` targets."""
         super().__init__(title)
@@ -108,9 +121,13 @@ class TargetPicker(Dialog[list[str]]):
         self.ticks.border_subtitle = "Space ticks, Tab adds another, Enter accepts"
         self.provider = _Options("Provider")
         self.precision = _Options("Precision")
-        self.variant = _Options("Variant")
+        self._model = model
+        # There is a list of variants for the model, or for each of its parts, by its key.
+        self.variants = {"variant": _Options("Variant")}
+        if model and model.parts:
+            self.variants = {f"{part}.variant": _Options(part.title()) for part in model.parts}
         self.threads = _Options("Threads")
-        self._lists = [self.provider, self.precision, self.variant, self.threads]
+        self._lists = [self.provider, self.precision, *self.variants.values(), self.threads]
         self._preview = Line()
         self._typed = Input(placeholder="optional, such as cpu:optimize=none", compact=True)
 
@@ -145,17 +162,21 @@ class TargetPicker(Dialog[list[str]]):
         provider = PROVIDERS[self._provider_target().provider]
         variants = _VARIANTS if provider.runs_onnx else ()
         self.precision.offer([_DEFAULT, *provider.precisions])
-        self.variant.offer([_DEFAULT, *variants])
+        for options in self.variants.values():
+            options.offer([_DEFAULT, *variants])
 
     def _build_target(self) -> Target:
-        """Make a target from the four lists. Raise GpuxError if the choices do not go together."""
+        """Make a target from the lists. Raise GpuxError if the choices do not go together."""
         target = replace(
             self._provider_target(),
             precision=self.precision.value,
-            variant=self.variant.value,
             threads=int(self.threads.value) if self.threads.value else None,
         )
-        check_target(target)
+        variants = {key: options.value for key, options in self.variants.items()}
+        target = with_settings(target, variants)
+        if self._model:
+            check_parts(self._model, target)
+        check_each_part(target)
         return target
 
     def on_long_table_highlighted(self, message: LongTable.Highlighted) -> None:

@@ -235,7 +235,7 @@ class BenchPane(ResultView):
         if row.error_node:
             self.send(NodeChosen(row.error_node))
         elif divergence:
-            self.send(NodeChosen(divergence.node))
+            self.send(NodeChosen(divergence.node, divergence.part))
         else:
             self.when_open(partial(self._start_explaining, result, row))
 

@@ -16,12 +16,13 @@ from gpux_tui.ui.advice import setting
 from gpux_tui.ui.background import BackgroundJobs
 from gpux_tui.ui.dialogs import Choice, Field, Form
 from gpux_tui.ui.keys import keys
-from gpux_tui.ui.panes.explorer.diff_browser import DiffBrowser
+from gpux_tui.ui.panes.explorer.part_browser import PartBrowser
 
 if TYPE_CHECKING:  # This module is on screen before the core is imported.
     from gpux_tui.model.graph import Node
     from gpux_tui.model.reading import Model
     from gpux_tui.model.shapes.dimensions import Dims
+    from gpux_tui.profile.parts import PartsProfile
     from gpux_tui.profile.profiler import Profile
     from gpux_tui.profile.sensitivity import Sensitivity
     from gpux_tui.project.project import Project
@@ -41,7 +42,7 @@ def _has_weights(node: Node) -> bool:
     return any(value.tensor for value in values)
 
 
-class ModelPane(DiffBrowser):
+class ModelPane(PartBrowser):
     DEFAULT_CSS = """
     ModelPane { LongTable { height: 1fr; } TextView { height: 9; } }
     ModelPane.-tall TextView { height: 45%; }
@@ -91,6 +92,7 @@ class ModelPane(DiffBrowser):
         ),
         ("v", "compare", "Compare", "Compare the graphs of two targets or files, with their times"),
         ("e", "export", "Export", "Save a subgraph, the operator list, a trace or a comparison"),
+        ("<,>", "other_part", "Other part", "Switch between a model's encoder and its decoder"),
         ("right", "unfold(True)", "Open scope", ""),
         ("left", "unfold(False)", "Close scope", "Close the scope, or go to its parent"),
         show=False,
@@ -98,13 +100,13 @@ class ModelPane(DiffBrowser):
 
     def __init__(self, background: BackgroundJobs) -> None:
         super().__init__(background)
-        self._original: Survey | None = None  # This is set while the optimized graph is shown.
         self._model: Model | None = None
         self._dims: Dims = {}  # Every size, with the guessed ones.
         self._profile_targets: list[str] = []
 
     def reset(self) -> None:
         self._model = None
+        self._part = None
         self._typed_dims = {}
         self._profile_targets = []
         self._mode = "tree"
@@ -115,6 +117,8 @@ class ModelPane(DiffBrowser):
         self.survey = None
         self.view = None
         self._original = None
+        self._surveys = {}
+        self._show_part_bar()
         self._history.clear()
         self.table.border_title = "Model"
         self.table.border_subtitle = ""
@@ -137,9 +141,13 @@ class ModelPane(DiffBrowser):
         super().on_project()
 
     def _resolve_dims(self, model: Model) -> Dims:
-        from gpux_tui.model.shapes.dimensions import resolve_dims
+        from gpux_tui.model.shapes.dimensions import canonical_dims, resolve_dims
 
         try:
+            if model.parts:
+                inputs = [port for part in model.pieces for port in part.inputs]
+                configured = self.state.project.dims() if self.state.project else {}
+                return configured | canonical_dims(inputs, self._typed_dims)
             if self.state.project:
                 return self.state.project.dims(self._typed_dims)
             return resolve_dims(model.inputs, self._typed_dims)
@@ -149,7 +157,7 @@ class ModelPane(DiffBrowser):
 
     def _browse(self, model: Model) -> None:
         """Show a model, unless it is already shown at the same sizes."""
-        from gpux_tui.ui.panes.explorer.survey import Survey
+        from gpux_tui.ui.panes.explorer.survey import survey_graphs
 
         dims = self._resolve_dims(model)
         if model == self._model and dims == self._dims:
@@ -157,13 +165,20 @@ class ModelPane(DiffBrowser):
         self._model = model
         self._dims = dims
 
-        def work(_job: Job) -> Survey:
-            return Survey(model.with_dims(dims))
+        def work(_job: Job) -> dict[str | None, Survey]:
+            return survey_graphs(model.with_dims(dims))
+
+        def done(surveys: dict[str | None, Survey]) -> None:
+            self._surveys = surveys
+            if self._part not in surveys:
+                self._part = next(iter(surveys))
+            self._show_part_bar()
+            self._show_survey(surveys[self._part])
 
         def failed(error: Exception) -> None:
             self._clear(self.advised(explain(error), "error"))
 
-        self.tasks.start("survey", work, self._show_survey, failed)
+        self.tasks.start("survey", work, done, failed)
 
     def _show_survey(self, survey: Survey) -> None:
         """Switch to another survey, and stay on the selected node if it has one of that name."""
@@ -178,23 +193,38 @@ class ModelPane(DiffBrowser):
             self.go_to_label(selected.label)
 
     def action_dims(self) -> None:
-        from gpux_tui.model.shapes.dimensions import canonical_dims, free_dims, parse_single_dims
+        from gpux_tui.model.shapes.dimensions import (
+            canonical_dims,
+            free_dims,
+            own_dims,
+            parse_single_dims,
+        )
 
         model = self._model
         if model is None:
             return
+        inputs = model.inputs
+        dims = self._dims
+        of_other_part = {}
+        if model.parts and self._part in self._surveys:
+            inputs = self._surveys[self._part].model.inputs
+            dims = self._surveys[self._part].model.dims
+            own = own_dims(inputs, self._typed_dims)
+            of_other_part = {
+                name: size for name, size in self._typed_dims.items() if name not in own
+            }
 
         def choose(values: list[str]) -> None:
-            sizes = canonical_dims(model.inputs, parse_single_dims(values[0].split()))
+            sizes = canonical_dims(inputs, parse_single_dims(values[0].split()))
             # A guessed size that was left as it stood is still a guess.
-            self._typed_dims = {
+            self._typed_dims = of_other_part | {
                 name: size
                 for name, size in sizes.items()
-                if name in self._typed_dims or size != self._dims.get(name)
+                if name in self._typed_dims or size != dims.get(name)
             }
             self._browse(model)
 
-        current = format_dims({name: self._dims[name] for name in free_dims(model.inputs)})
+        current = format_dims({name: dims[name] for name in free_dims(inputs) if name in dims})
         field = Field("NAME=N, or INPUT=1x4 for a whole shape", current)
         self.ask(Form("Dimensions", field), choose)
 
@@ -237,11 +267,14 @@ class ModelPane(DiffBrowser):
         survey = self._original or self.survey
         if survey is None:
             return
-        dims = self._typed_dims
+        dims = self._dims_of_whole(project)
         names = self._profile_targets[:_MAX_PROFILES]
         targets: list[Target | None] = [typed_target(project, name) for name in names]
         if not targets:
             targets.append(None)  # This stands for the config's target.
+        if survey.part:
+            self._profile_parts(project, targets, refresh_peaks)
+            return
 
         def work(job: Job) -> list[Profile]:
             inputs = working_inputs(project, dims, job)
@@ -249,6 +282,30 @@ class ModelPane(DiffBrowser):
             return [profile(project, each, inputs, job, graph, refresh_peaks) for each in targets]
 
         self.measure("Profiling", work, partial(self._show_profiles, survey))
+
+    def _profile_parts(
+        self, project: Project, targets: list[Target | None], refresh_peaks: bool
+    ) -> None:
+        from gpux_tui.profile.parts import profile_parts, window_inputs
+
+        surveys = {part: survey for part, survey in self._surveys.items() if part}
+        dims = self._dims_of_whole(project)
+
+        def work(job: Job) -> list[PartsProfile]:
+            inputs = window_inputs(project, dims, job)
+            graphs = {part: survey.model.graph for part, survey in surveys.items()}
+            return [
+                profile_parts(project, target, inputs, graphs, job, refresh_peaks)
+                for target in targets
+            ]
+
+        def done(wholes: list[PartsProfile]) -> None:
+            for part, survey in surveys.items():
+                self._show_profiles(survey, [whole.parts[part] for whole in wholes])
+            self._show_part_bar()
+            self.tell(" ".join(whole.summary for whole in wholes))
+
+        self.measure("Profiling", work, done)
 
     def _show_profiles(self, survey: Survey, profiles: list[Profile]) -> None:
         from gpux_tui.profile.limit.describing import format_share
@@ -301,17 +358,20 @@ class ModelPane(DiffBrowser):
         self, target_text: str, adapt: Callable[[Project, Job], Project], project: Project
     ) -> None:
         """Measure each layer's sensitivity under a target, on the project that `adapt` returns."""
-        from gpux_tui.profile.sensitivity import measure_sensitivity
+        from gpux_tui.profile.sensitivity import measure_sensitivity, ranked_parts
         from gpux_tui.session.resolve import typed_target
 
+        target = typed_target(project, target_text) if target_text else None
+        lowered = ranked_parts(list(project.model.parts), target)
+        if lowered and self._part not in lowered:
+            self.show_part(lowered[0])
         survey = self._original or self.survey
         if survey is None:
             return
-        dims = self._typed_dims
-        target = typed_target(project, target_text) if target_text else None
+        dims = self._dims_of_whole(project)
 
         def work(job: Job) -> Sensitivity:
-            return measure_sensitivity(adapt(project, job), target, dims, job)
+            return measure_sensitivity(adapt(project, job), target, dims, job, part=survey.part)
 
         def done(sensitivity: Sensitivity) -> None:
             survey.set_sensitivity(sensitivity)
@@ -351,13 +411,15 @@ class ModelPane(DiffBrowser):
             self._export_comparison(comparison)
             return
         survey = self.survey
-        if survey is None:
+        model = self._model
+        if survey is None or model is None:
             return
+        dims = self._dims
 
         def write(kind: int, values: list[str]) -> None:
             self.work(
                 "export",
-                lambda _: saving.export(survey, kind, values),
+                lambda _: saving.export(survey, kind, values, model.with_dims(dims)),
                 lambda path: self.tell(f"Wrote {path}.", "success"),
                 "Writing",
             )

@@ -160,9 +160,10 @@ class Pane(Vertical):
         project = self.state.project
         providers = list(usable_providers(self.state.machine, project)) or ["cpu"]
         offered = []
-        if project and project.target.settings:
+        if project and (project.target.settings or project.target.part_settings):
             offered.append(str(project.target))
-        self.ask(TargetPicker(providers, chosen, offered, title), choose)
+        model = project.model if project else None
+        self.ask(TargetPicker(providers, chosen, offered, title, model), choose)
 
     def work(
         self, group: str, work: Callable[[Job], T], done: Callable[[T], object], label: str = ""

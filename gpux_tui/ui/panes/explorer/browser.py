@@ -86,6 +86,8 @@ class GraphBrowser(Pane):
 
     def _title_of(self, view: views.View, survey: Survey) -> str:
         title = view.title
+        if survey.part:
+            title += f", {survey.part}"
         if self._graph is not survey.model.graph:
             title += f" in {self._graph.name}"
         if survey.original:

@@ -52,6 +52,14 @@ class DiffBrowser(GraphBrowser):
         first = self.view.items[0] if self.view and self.view.items else None
         return first if isinstance(first, GraphComparison) else None
 
+    def _dims_of_whole(self, project: Project) -> Dims:
+        """Return the typed sizes for a run of the model. Those of a decoder only shape its view."""
+        from gpux_tui.model.shapes.dimensions import own_dims
+
+        if project.model.parts:
+            return own_dims(project.model.inputs, self._typed_dims)
+        return dict(self._typed_dims)
+
     def action_compare(self) -> None:
         self.ask(Choice("Compare two graphs", _CHOICES), self._ask_what_to_compare)
 
@@ -78,16 +86,19 @@ class DiffBrowser(GraphBrowser):
         self, other: str | None, targets: list[str], optimized: bool, project: Project
     ) -> None:
         from gpux_tui.profile.graph_comparison import compare_sources
-        from gpux_tui.profile.graph_sources import GraphSource, find_source, on_targets
+        from gpux_tui.profile.graph_sources import GraphSource, find_source, graph_pairs, on_targets
         from gpux_tui.reports.invocation import project_word
 
         survey = self.survey
-        dims = dict(self._typed_dims)
+        part = survey.part if survey else None
+        dims = {} if part == "decoder" else self._dims_of_whole(project)
 
         def work(job: Job) -> GraphComparison:
             own = GraphSource(project_word(project), project.model, project)
             second = find_source(other, job) if other else None
-            return _ready(compare_sources(*on_targets(own, second, targets, optimized), dims, job))
+            sources = on_targets(own, second, targets, optimized)
+            [pair] = graph_pairs(*sources, part, needs_one=True)
+            return _ready(compare_sources(*pair, dims, job))
 
         def done(comparison: GraphComparison) -> None:
             if self.survey is None or self.survey is not survey:  # Another model was opened.

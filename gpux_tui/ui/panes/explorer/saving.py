@@ -8,6 +8,7 @@ from gpux_tui.base.files import write_atomically
 from gpux_tui.model.analysis.operators import operator_config
 from gpux_tui.model.extracting import extract
 from gpux_tui.model.graph import Node
+from gpux_tui.model.reading import Model
 from gpux_tui.ui.dialogs import Field, Form
 from gpux_tui.ui.panes.explorer.survey import Survey
 
@@ -46,7 +47,7 @@ def _refuse_existing(path: Path) -> None:
         raise GpuxError(f"{path} exists.", "Choose another name.")
 
 
-def export(survey: Survey, kind: int, values: Sequence[str]) -> Path:
+def export(survey: Survey, kind: int, values: Sequence[str], whole: Model | None = None) -> Path:
     """Write what the values of `export_form` ask for, and return the file's path."""
     path = Path(values[-1]).expanduser().absolute()
     _refuse_existing(path)
@@ -55,7 +56,9 @@ def export(survey: Survey, kind: int, values: Sequence[str]) -> Path:
         inputs, outputs, _ = values
         extract(survey.model, _tensor_names(inputs), _tensor_names(outputs), path)
     elif kind == _OPERATORS:
-        write_atomically(path, operator_config(survey.model).encode())
+        # A runtime that is built for one part could not run the other.
+        model = whole if whole and survey.part and not survey.original else survey.model
+        write_atomically(path, operator_config(model).encode())
     elif survey.profiles:
         write_atomically(path, survey.profiles[0].trace())
     else:

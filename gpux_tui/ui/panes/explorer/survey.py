@@ -23,8 +23,11 @@ def _body_nodes(node: Node) -> list[Node]:
 class Survey:
     """A model's costs and layouts, and whatever has been measured on it."""
 
-    def __init__(self, model: Model, original: Model | None = None) -> None:
+    def __init__(
+        self, model: Model, original: Model | None = None, part: str | None = None
+    ) -> None:
         self.model = model
+        self.part = part  # This is set if `model` is one part of the project's.
         self.original = original  # This is set if `model` is the runtime's optimized form of it.
         self.cost = measure_cost(model)
         self.profiles: list[Profile] = []
@@ -116,8 +119,15 @@ class Survey:
         return "" if node.op_type == "Constant" else "fused"
 
 
+def survey_graphs(model: Model) -> dict[str | None, Survey]:
+    """Survey each part by its name, or else the model under None."""
+    if not model.parts:
+        return {None: Survey(model)}
+    return {name: Survey(part, part=name) for name, part in model.parts.items()}
+
+
 def survey_optimized(project: Project, original: Survey, job: Job) -> Survey:
     """Survey the model as ONNX Runtime optimizes it for CPU. Only the latest is kept on disk."""
     path = cache_path("optimized", "optimized.onnx")
-    save_optimized(project, CPU_TARGET, path, job)
-    return Survey(read_model(path, original.model.dims), original.model)
+    save_optimized(project, CPU_TARGET, path, job, original.part)
+    return Survey(read_model(path, original.model.dims), original.model, original.part)
