@@ -138,8 +138,10 @@ def _attribute_partitions(
 def _claim_nodes(kernel: Kernel, finder: _NodeFinder, claimed: set[Node]) -> None:
     """Give a kernel the nodes that its names lead to, unless another kernel has them."""
     unchanged = finder.unchanged_node(kernel)
+    # A node in a body may write under the name of its If's output, and has a kernel of its own.
+    last = None if unchanged and unchanged.bodies else finder.last_node(kernel)
     kernel.members = []
-    for node in (unchanged, finder.last_node(kernel)):
+    for node in (unchanged, last):
         if node is not None and node not in claimed:
             kernel.members.append(node)
             claimed.add(node)

@@ -11,7 +11,7 @@ from gpux_tui.model.analysis.cost import Cost, ModelCost
 from gpux_tui.model.graph import Node, Value
 from gpux_tui.model.reading import Model, Sidecar
 from gpux_tui.model.shapes.inference import contradicts
-from gpux_tui.model.signature.decoders import cache_bytes_per_token, find_decoder
+from gpux_tui.model.signature.decoders import cache_bytes_per_token, find_decoder, is_merged
 from gpux_tui.model.tensors import NOT_NUMERIC, Tensor, WeightStatistics
 
 _MAX_STALE_OUTPUTS = 3
@@ -75,6 +75,8 @@ def _describe_macs(model: Model, total: Cost) -> str:
     text = f"{total.macs:,} multiply-accumulates{_left_out_note(total.macs_left_out)}"
     if model.dims:
         text += f" at {format_dims(model.dims)}"
+    if is_merged(model):
+        text += ", in the branch for the first token and that for later ones together"
     return text
 
 

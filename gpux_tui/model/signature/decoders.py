@@ -55,6 +55,11 @@ def read_decoder(model: Model) -> Decoder:
     return _read_roles(model, model.inputs, model.outputs)
 
 
+def is_merged(decoder: Model) -> bool:
+    """Tell whether an input switches between a branch with a cache and one without."""
+    return any(port.name == _SWITCH for port in decoder.inputs)
+
+
 def read_decoder_part(decoder: Model, encoder: Model) -> Decoder:
     """Work out how a decoder gets its encoder's work. Raise NoDecoder if the two do not fit."""
     attended = [port for port in decoder.inputs if _FROM_ENCODER.search(port.name)]
@@ -65,14 +70,13 @@ def read_decoder_part(decoder: Model, encoder: Model) -> Decoder:
         )
     encoder_outputs = {port.name for port in encoder.outputs}
     own_outputs = {port.name for port in decoder.outputs}
-    is_merged = any(port.name == _SWITCH for port in decoder.inputs)
     from_encoder = {}
     from_first_run = {}
     for port in attended:
         names = (port.name, _present_name(port.name), _ENCODER_OUTPUTS.get(port.name))
         if found := next((name for name in names if name in encoder_outputs), None):
             from_encoder[port.name] = found
-        elif is_merged and _present_name(port.name) in own_outputs:
+        elif is_merged(decoder) and _present_name(port.name) in own_outputs:
             from_first_run[port.name] = _present_name(port.name)
         else:
             cause = f'{decoder.path.name} needs "{port.name}", which {encoder.path.name} lacks.'
