@@ -32,6 +32,9 @@ AudioSource = Path | bytes | IO[bytes]
 
 def _open(source: AudioSource) -> IO[bytes]:
     if isinstance(source, Path):
+        if source.exists() and not (source.is_file() or source.is_dir()):
+            cause = "It is a device or a stream, which may never end."
+            raise InputError(cause, "Record it to a file first.")
         require_file(source)
         return source.open("rb")
     return io.BytesIO(source) if isinstance(source, bytes) else source

@@ -58,7 +58,7 @@ class Loudness:
         return max(int(last - first), 0) * self._step
 
     def pause_between(self, start: int, end: int) -> int:
-        """Return the middle of the deepest pause.
+        """Return the quietest point of the deepest pause.
 
         Depth counts from the speech around it, since one speaker's words may be quieter than
         another's pauses.
@@ -68,4 +68,8 @@ class Loudness:
         first = min(max(start, 0) // self._step, len(power) - 1)
         last = max(end // self._step, first + 1)
         deepest = first + int((power / around)[first:last].argmin())
-        return min(deepest * self._step + self._step // 2, self._count)
+        # In fast speech, that stretch has the ends of words in it too.
+        first = max(deepest - _PAUSE_FRAMES // 2, first)
+        last = min(deepest + _PAUSE_FRAMES // 2 + 1, last)
+        quietest = first + int(_smoothed(self._power, _SOUND_FRAMES)[first:last].argmin())
+        return min(quietest * self._step + self._step // 2, self._count)
