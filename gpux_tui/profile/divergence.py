@@ -212,6 +212,9 @@ class _Tracer:
 
     def _wrong_outputs(self, parity: Parity) -> list[Value]:
         names = {part.name for part in parity.outputs if part.status == "differ"}
+        decoder = self._plan.spec.decoder
+        if self._plan.part and decoder:  # Its cache matters only through the logits.
+            names &= {decoder.logits}
         return [value for value in self._graph.outputs if value.name in names and value.producer]
 
     def trace(self) -> Trace:

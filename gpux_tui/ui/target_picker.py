@@ -162,8 +162,10 @@ class TargetPicker(Dialog[list[str]]):
         provider = PROVIDERS[self._provider_target().provider]
         variants = _VARIANTS if provider.runs_onnx else ()
         self.precision.offer([_DEFAULT, *provider.precisions])
-        for options in self.variants.values():
-            options.offer([_DEFAULT, *variants])
+        for key, options in self.variants.items():
+            # A decoder's shapes change with each token.
+            refused = "fixed" if key == "decoder.variant" else None
+            options.offer([_DEFAULT, *(variant for variant in variants if variant != refused)])
 
     def _build_target(self) -> Target:
         """Make a target from the lists. Raise GpuxError if the choices do not go together."""

@@ -26,6 +26,12 @@ _FAR_ADVICE: dict[Bound, str] = {
     "overhead": "most time is overhead: try a larger batch, the fixed or fused variant, or fewer "
     "threads",
 }
+_NEAR_ADVICE_FOR_PART = "a lower precision or a smaller model"
+_FAR_ADVICE_FOR_PART: dict[Bound, str] = _FAR_ADVICE | {
+    "compute": "most time is in arithmetic below the peak: try another provider, precision or "
+    "number of threads",
+    "overhead": "most time is overhead: try the fused variant, or fewer threads",
+}
 
 
 def format_share(share: float) -> str:
@@ -47,7 +53,7 @@ def tuning_advice(limit: Limit) -> str:
     """Say in one sentence whether more tuning can pay, and of what kind."""
     if limit.share >= _NEAR_SHARE:
         gain = max(1 - limit.share, 0)
-        advice = _NEAR_ADVICE[limit.bound]
+        advice = _NEAR_ADVICE_FOR_PART if limit.is_part else _NEAR_ADVICE[limit.bound]
         if limit.threads:
             advice = f"more threads, {advice}"
         return (
@@ -59,7 +65,8 @@ def tuning_advice(limit: Limit) -> str:
         nodes = plural(limit.work.left_out, "node")
         return f"The work of {nodes} cannot be counted, so only a race can tell if tuning pays."
     shares = limit.time_shares
-    return f"Tuning may pay, since {_FAR_ADVICE[max(shares, key=shares.__getitem__)]}."
+    far_advice = _FAR_ADVICE_FOR_PART if limit.is_part else _FAR_ADVICE
+    return f"Tuning may pay, since {far_advice[max(shares, key=shares.__getitem__)]}."
 
 
 def _describe_peaks(limit: Limit) -> str:

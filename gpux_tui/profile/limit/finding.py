@@ -133,6 +133,7 @@ def find_limit(
     precisions = [kind.precision for kind in work.macs]
     peaks = find_peaks(plan, precisions, job, refresh=refresh)
     limit = Limit(peaks, work, needed_bytes, run.time_ms, run.was_busy, _float_name(plan))
+    limit = replace(limit, is_part=plan.part is not None)
     threads = plan.target.threads
     if threads and threads < plan.hardware.cpu.usable_cores:
         limit = replace(limit, threads=threads)

@@ -52,6 +52,7 @@ class Limit:
     float_name: str = FP32  # The provider computes float32 in this precision.
     threads: int | None = None  # This is set if the target leaves some cores idle.
     steps: tuple[Step, ...] = ()  # The slowest comes first.
+    is_part: bool = False  # One part of a model takes neither batches nor other sizes.
 
     @property
     def compute_ms(self) -> float:

@@ -19,7 +19,7 @@ def _part_note(survey: Survey) -> str:
     """Give a part's share of the time once it is profiled, and until then its size."""
     run = survey.profiles[0].part if survey.profiles else None
     if run is None:
-        return f"{format_count(survey.cost.total.parameters)} weights"
+        return f"{format_count(survey.cost.total.parameters)} params"
     steps = f", {run.steps:,} steps" if run.steps > 1 else ""
     return f"{run.share:.0%} of the time{steps}"
 
