@@ -99,7 +99,7 @@ def layers(path, fault=None):
     return save(path, nodes, **weights)
 
 
-def configure(model, **sections):
+def configure(model, /, **sections):
     """Write a gpux.yml beside a model, and give its folder."""
     config = {"name": "demo", "model": {"source": model.name}, **sections}
     draft = model.with_name("gpux.draft")

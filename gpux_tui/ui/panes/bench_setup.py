@@ -44,6 +44,8 @@ def inputs_text(project: Project | None, options: BenchOptions) -> str:
         return f"a sample of {data}"
     if options.input:
         return f"input {options.input}"
+    if project and project.model.parts and not project.config.benchmark.input:
+        return "generated audio, with a usual number of tokens"
     return _dims_text(project, options) or "fixed"
 
 
