@@ -83,7 +83,7 @@ def _warm_starts(pytestconfig):
 
 @pytest.fixture
 def cold_starts(monkeypatch):
-    """For a test of how a child starts: each is a new Python."""
+    """For a test of how a child starts, or of its size: each is a new Python."""
     monkeypatch.setattr(subprocess, "Popen", warm_starts.Popen)
 
 

@@ -149,6 +149,7 @@ def test_other_servers_fields_are_honoured(tiny):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("cold_starts")  # A fork leaves out of its size what it has not touched.
 def test_huge_prompts_leave_the_server_small(served):
     body = json.dumps({"messages": [user("🙂" + "word " * 4_000_000)]}, ensure_ascii=False).encode()
 

@@ -74,6 +74,7 @@ async def test_a_body_that_is_cut_or_cannot_be_stored_is_refused(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads the peak from /proc")
+@pytest.mark.usefixtures("cold_starts")  # A fork leaves out of its size what it has not touched.
 def test_thirty_large_bodies_at_once_leave_the_server_small_and_healthy():
     plain = json.dumps({"x": "word " * 4 * MB}).encode()
     packed = gzip.compress(plain, 1)
