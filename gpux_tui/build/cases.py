@@ -47,7 +47,6 @@ def record_case(
             f'"{name}" is not a valid name for a test case.', "Use letters, digits, . _ and -."
         )
     row = packed_row(project, typed, job)
-    feeds = without_forced_tokens(feeds)  # A case is about the tokens that the model chooses.
     return write_case(Judge.on_cpu(project, [feeds], job), name, job, row=row)
 
 
@@ -164,19 +163,20 @@ def _replay(case: Case, runner: Runner, job: Job) -> Parity:
     if is_within(case.margins, differing, actual, expected):
         parity.status = "match"
         parity.reason = "It is about as close to the original as when it was exported."
-    elif _keeps_predictions(project, case, feeds, actual, expected, job):
+    elif _keeps_predictions(runner, case, feeds, actual, expected, job):
         parity.status = "match"
         parity.reason = "Its output tensors changed, but its answer did not."
     return parity
 
 
 def _keeps_predictions(
-    project: Project, case: Case, feeds: Feeds, actual: Outputs, expected: Outputs, job: Job
+    runner: Runner, case: Case, feeds: Feeds, actual: Outputs, expected: Outputs, job: Job
 ) -> bool:
     """Return whether the predictions are unchanged, and that is enough for the case to pass.
 
     It is enough for a target of the recorded model, where data decides what is right.
     """
+    project = runner.project
     task = task_of(project)
     gives_predictions = task.runs_user_code or task.metrics
     is_judged_by_predictions = bool(project.config.evaluation.data and gives_predictions)
@@ -184,8 +184,11 @@ def _keeps_predictions(
         return False
     if case.model_hash != project.model.content_hash():
         return False
-    if FORCED_INPUT in feeds:  # Any decoder gives the tokens that it is forced to.
-        return False
+    if FORCED_INPUT in feeds:
+        # Any decoder gives the tokens that it is held to, so both now choose their own.
+        feeds = without_forced_tokens(feeds)
+        actual, _ = runner.run(feeds, job)
+        [expected] = Judge.on_cpu(project, [feeds], job).expected
     try:
         with row_example(task, case.row, feeds, job) as example:
             actual_rows = _predictions(task, example, feeds, actual)

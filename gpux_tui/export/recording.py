@@ -35,7 +35,7 @@ def _inputs_by_case(original: Project, export: Project, job: Job) -> dict[str, F
     if recorded := case_inputs(original):
         return recorded
     if export.config.benchmark.input or not reads_text(export):
-        return {"example": without_forced_tokens(working_inputs(export, {}, job).feeds)}
+        return {"example": working_inputs(export, {}, job).feeds}
     texts = task_of(export).example_texts()[:_MAX_EXAMPLE_TEXTS]
     return {
         f"example-{number}": complete(export, encode_texts(export, [text]))
@@ -85,8 +85,9 @@ def original_answers(
     inputs = _inputs_by_case(original, export, job)
     configured = Target(original.target.provider, original.target.env)
     # One other word would change every later token, so margins need the same tokens on both sides.
-    has_margins = checks and has_data(original) and not _may_compute_differently(export.target)
-    forces_tokens = has_margins and bool(original.model.parts)
+    forces_tokens = checks and has_data(original) and bool(original.model.parts)
+    if has_data(original) and not checks:  # Only the answer can then be compared.
+        inputs = {name: without_forced_tokens(feeds) for name, feeds in inputs.items()}
     try:
         return _answers_on(CPU_TARGET, original, export, inputs, forces_tokens, job)
     except GpuxError:
@@ -101,9 +102,10 @@ def _margins(runner: Runner, judges: dict[str, Judge], job: Job) -> dict[str, fl
     return measure_margins(actual, expected)
 
 
-def _may_compute_differently(target: Target) -> bool:
+def _may_compute_differently(runner: Runner) -> bool:
     """Return whether another machine may run the export with other arithmetic than this one."""
-    return bool(target.provider == AUTO or target.precision)
+    target = runner.project.target
+    return bool(target.provider == AUTO or target.precision or runner.fallback)
 
 
 def record_cases(
@@ -120,8 +122,7 @@ def record_cases(
         if checks:
             margins = _margins(runner, judges, job)
         # A margin does not cover arithmetic that was not seen here.
-        may_differ = _may_compute_differently(runner.project.target) or bool(runner.fallback)
-        by_answer = may_differ or not checks
+        by_answer = not checks or _may_compute_differently(runner)
     rows = case_rows(original) or {"example": packed_row(runner.project, None, job)}
     for name, judge in judges.items():
         write_case(judge, name, job, by_answer, margins, rows.get(name))

@@ -34,18 +34,19 @@ def _step_dims(decoder: Model, encoder: Model) -> Dims:
         roles = read_decoder_part(decoder, encoder)
     except NoDecoder:  # Parts that do not fit can still be browsed.
         return {}
+    given = {
+        name: encoder.graph.values[output].type.sizes or ()
+        for name, output in roles.from_encoder.items()
+    }
+    # A merged decoder makes its cache from hidden states of the shape [batch, frames, width].
+    frames = next((sizes[1] for sizes in given.values() if len(sizes) == 3), None)
     dims = {}
-    frames = None
     for port, axis, name in dynamic_axes(decoder.inputs):
         if port.name == roles.ids and axis == 1:
             dims[name] = 1
-        elif port.name in roles.from_encoder and axis > 0:
-            sizes = encoder.graph.values[roles.from_encoder[port.name]].type.sizes
-            if sizes and axis < len(sizes):
-                frames = sizes[axis]
-                dims[name] = frames
-    for port, axis, name in dynamic_axes(decoder.inputs):
-        if port.name in roles.from_first_run and axis > 0 and frames:
+        elif axis < len(given.get(port.name, ())):
+            dims[name] = given[port.name][axis]
+        elif port.name in roles.from_first_run and axis > 0 and frames:
             dims[name] = frames
     return dims
 

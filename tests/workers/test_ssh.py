@@ -12,7 +12,9 @@ import venv
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
+import tiny_speech
 from hypothesis import given
 from hypothesis import strategies as st
 from onnx.helper import make_node, make_tensor_value_info
@@ -127,6 +129,20 @@ def test_the_other_commands_work_through_it(box, digits, tiny):
     assert gpux("build", digits, "-p", "cpu@box").status == 0
     assert list(digits.glob(".gpux/builds/*/model.onnx"))
     assert not list(box.home.glob("remote/*/scratch/**/*.json"))
+
+
+def test_both_parts_of_a_model_and_their_variants_get_there(box):
+    whisper = tiny_speech.write_whisper(Path("whisper"))
+    decoder = whisper / "decoder.onnx"
+    onnx.save(onnx.load(decoder), decoder, save_as_external_data=True, location="decoder.bin")
+    clip = tiny_speech.write_audio(Path("clip.flac"), tiny_speech.speak("cat fish"))
+    assert gpux("predict", whisper, clip, "-t", "cpu@box").out.strip() == "cat fish"
+    target = "cpu@box:encoder.variant=fixed,decoder.variant=int8-narrow"
+    parts = gpux("profile", whisper, "-i", clip, "-t", target, "--json").json["parts"]
+    assert [part["host"] for part in parts.values()] == ["box", "box"]
+    assert "DynamicQuantizeMatMul" in parts["decoder"]["by_op"]
+    built = gpux("build", whisper, "-p", "cpu@box", "--json").json
+    assert all(Path(file).is_file() for file in built["stored_parts"].values())
 
 
 def test_nothing_connects_unless_the_environment_is_named(box, digits):
