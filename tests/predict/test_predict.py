@@ -240,7 +240,8 @@ def test_scores_become_probabilities_once(body, width, settings, label, score):
 
 
 def test_a_model_without_its_task_or_with_a_wrong_one_says_so(encoder):
-    assert "Add task: classify, detect, embed, score, tag or" in gpux("predict", encoder, "a").err
+    remedy = "Add task: classify, detect, embed, score, tag, transcribe or"
+    assert remedy in gpux("predict", encoder, "a").err
     embedder()
     project_with("task: classify")
     assert "needs one row of class scores" in gpux("predict", ".", "good").err

@@ -268,7 +268,7 @@ def test_the_build_for_a_new_shape_may_finish_but_a_known_shape_may_not_hang():
 
 
 def test_tensorrt_is_served_with_profiles_for_every_batch(monkeypatch):
-    here, loaded = plans.choose_environment(parse_target("cpu"), Job()), []
+    here, loaded = planning.choose_environment(parse_target("cpu"), Job()), []
     monkeypatch.setattr(planning, "choose_environment", lambda *_: here)
     monkeypatch.setattr(plans, "Session", lambda _, spec, job, channel: loaded.append(spec))
     project = opened(configure(scaler("m.onnx"), serving={"batch_size": 64}))

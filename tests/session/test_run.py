@@ -18,7 +18,7 @@ from gpux_tui.base.records import to_json
 from gpux_tui.build import cases
 from gpux_tui.build.case_records import pack_values, unpack_values
 from gpux_tui.providers.targets import parse_target
-from gpux_tui.session import planning, plans
+from gpux_tui.session import planning
 from gpux_tui.session.build_store import use_build
 from gpux_tui.session.planning import make_plan
 from gpux_tui.session.resolve import chosen_target
@@ -140,7 +140,7 @@ def test_a_dead_worker_is_replaced_but_never_with_another_model(model):
 
 
 def test_tensorrt_gets_its_profiles_and_a_cache_that_follows_the_model(model, monkeypatch):
-    here = plans.choose_environment(parse_target("cpu"), Job())
+    here = planning.choose_environment(parse_target("cpu"), Job())
     monkeypatch.setattr(planning, "choose_environment", lambda *_: here)
     shapes = {f"{name}_shapes": {"x": [n, 4]} for name, n in (("min", 1), ("opt", 2), ("max", 8))}
     folder = configure(model, runtime={"tensorrt": {**shapes, "workspace": "1GB"}})
