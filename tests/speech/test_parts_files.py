@@ -49,11 +49,11 @@ def move_weights_out(model, destination):
 
 
 def spoil(decoder):
-    """Make the decoder say cat, whatever it hears."""
+    """Make the decoder say dog, whatever it hears."""
     model = onnx.load(decoder)
     weight = model.graph.initializer[-1]
     bias = numpy_helper.to_array(weight).copy()
-    bias[IDS["cat"]] = 30
+    bias[IDS["dog"]] = 30
     weight.CopyFrom(numpy_helper.from_array(bias, weight.name))
     onnx.save(model, decoder)
 
