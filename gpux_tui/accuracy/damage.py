@@ -1,5 +1,6 @@
 """The damage that one figure within its limit can hide. The rule is the same for every task."""
 
+import math
 from collections.abc import Iterator
 
 from gpux_tui.base.text import listing, plural, shorten
@@ -16,6 +17,10 @@ _MORE_OR_FEWER_OBJECTS = 0.1
 # In YOLOv8n and DETR, about this many percent of the boxes change for each point of mAP.
 _OBJECTS_FOR_A_POINT = 5
 _MAX_NAMED_CLASSES = 3
+# Changes fall on the words that a model is unsure of, whose number goes with its error rate, and
+# most of them cancel out. Quantized forms of whisper-tiny raise that rate by at most about this
+# share of the squared changes over the rate. Changes are counted with far less noise than a rise.
+_HARM_OF_CHANGES = 0.5
 
 
 def _describe(change: ClassChange) -> str:
@@ -80,3 +85,10 @@ def unseen_changes(scores: Scores, max_drop: float) -> Iterator[str]:
             f"{plural(unlabelled.count, 'row')} that the labels cannot check "
             f"(such as {unlabelled.example})"
         )
+
+
+def allowed_changes(scores: Scores, max_drop: float) -> float:
+    """Return the share of the reference's words whose change is likely to cost `max_drop`."""
+    reference_rate = (scores.value or 0) + (scores.drop or 0)
+    # No change can raise an error rate by more than its own size.
+    return max(math.sqrt(max_drop * max(reference_rate, 0) / _HARM_OF_CHANGES), max_drop)

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from typing import Self
 
-from gpux_tui.accuracy.damage import changed_count, spoiled_classes, unseen_changes
+from gpux_tui.accuracy.damage import allowed_changes, changed_count, spoiled_classes, unseen_changes
 from gpux_tui.compare.scores import DistinctRows, Interval, MetricInfo, Scores, format_points
 from gpux_tui.config.schema import EvaluationSection
 
 _SLACK = 1e-9  # A drop of 1 row in 100 is within 1%, whatever rounding says.
 _MIN_COUNT_TO_BE_SURE = 30
+_HOPELESS_CHANGES = 2  # The first rows rule a target out with this many times the allowed changes.
 
 
 def _crosses(interval: Interval | None, limit: float | None) -> bool:
@@ -112,9 +113,19 @@ class Limits:
         reasons = self._missed_limits(scores) or self._unseen_changes(scores)
         return reasons + self._spoiled_classes(scores)
 
+    def _may_be_lucky(self, scores: Scores, margin: float = 1) -> bool:
+        """Return whether an error rate proves nothing, and the changes point to a larger rise."""
+        if self.max_drop is None or self.min_agreement is not None or scores.changed is None:
+            return False
+        is_proven = scores.sure and scores.passes
+        return (
+            not is_proven
+            and scores.changed > margin * allowed_changes(scores, self.max_drop) + _SLACK
+        )
+
     def rule_out(self, scores: Scores, total_count: int) -> bool:
         """Return whether the scores on some rows are too low for the rest to make up for."""
-        if self._shows_damage(scores):
+        if self._shows_damage(scores) or self._may_be_lucky(scores, _HOPELESS_CHANGES):
             return True
         loss = scores.loss_interval
         if loss and self.max_drop is not None and loss[0] > self.max_drop:
@@ -144,3 +155,15 @@ class Limits:
         reason = ", and ".join(self.missed_by(scores)) or None
         verdict = {"reason": reason, "passes": not reason, "sure": self._are_settled_by(scores)}
         return scores.model_copy(update=verdict)
+
+    def judge_candidate(self, scores: Scores) -> Scores:
+        """Judge one of many candidates, among which a search would find any that passes by luck."""
+        scores = self.judge(scores)
+        if not (scores.passes and self._may_be_lucky(scores)):
+            return scores
+        allowed = allowed_changes(scores, self.max_drop or 0)
+        reason = (
+            f"its {scores.metric} against the original is {scores.changed:.1%}, and with over "
+            f"{allowed:.1%} so few rows cannot show that it keeps the limit"
+        )
+        return scores.model_copy(update={"passes": False, "reason": reason})

@@ -48,6 +48,7 @@ _USUAL_LIMITS = Limits(max_drop=0.01)
 _USUAL_LIMITS_WITHOUT_LABELS = Limits(min_agreement=1 - UNCHECKED_CHANGES)
 _REFERENCE_SHARE = 0.15  # The reference's answers may take this share of a search's budget.
 _FIRST_STAGE_ROWS = 32
+_FIRST_STAGE_LONE_ROWS = 8  # A row that runs alone, such as a recording, takes long.
 _MIN_HELD_OUT = 10
 _MIN_ROWS_FOR_A_METRIC = 100
 _MAX_INPUT_CHARACTERS = 500
@@ -228,6 +229,11 @@ class RowEvaluator(Evaluator):
         builder.add(result.prediction, expected, self.expected.labels[row])
         return result
 
+    def _rows_before_first_look(self) -> int:
+        if not self._stops_early:
+            return self.size
+        return _FIRST_STAGE_LONE_ROWS if self.task.runs_items_alone else _FIRST_STAGE_ROWS
+
     def _score(self, loaded: LoadedTarget, job: Job) -> tuple[Scores, Answers | None]:
         """A target that leaves out any row that the reference answered does not pass."""
         # The reference has already given the warnings about the data.
@@ -239,7 +245,7 @@ class RowEvaluator(Evaluator):
         builder = TallyBuilder(self.task, self._metric, self.expected.scale)
         predictions = ValueStore("answers")
         failures: list[Answered] = []
-        for stage in _stages(self.size, _FIRST_STAGE_ROWS if self._stops_early else self.size):
+        for stage in _stages(self.size, self._rows_before_first_look()):
             for result in answerer.answer(self.rows[stage], f"Judging {loaded.plan.target}"):
                 if not (result.error or failures):
                     result = self._add_to(builder, result)
@@ -262,6 +268,11 @@ class RowEvaluator(Evaluator):
         return scores, self._answers(tally, predictions, judged)
 
     # For a search
+
+    def judge(self, scores: Scores) -> Scores:
+        if self._search_budget is None:
+            return super().judge(scores)
+        return self.limits.judge_candidate(scores)
 
     def part(self, indices: Sequence[int]) -> Self:
         """Return an evaluator of some rows. It stops early for a target that is clearly out."""

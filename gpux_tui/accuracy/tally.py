@@ -1,7 +1,7 @@
 """One target's predictions, each reduced to what its scores need as soon as it comes."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -21,6 +21,8 @@ class Tally:
     divergences: list[float | None]
     row_counts: list[Counts | None]  # A row with no label has None.
     marks: list[RowMarks]
+    # These are the counts against the reference's answer. Only a metric of edits has any.
+    changes: list[Counts] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.shares)
@@ -33,6 +35,7 @@ class Tally:
             [self.divergences[index] for index in indices],
             [self.row_counts[index] for index in indices],
             [self.marks[index] for index in indices],
+            [self.changes[index] for index in indices] if self.changes else [],
         )
 
     @cached_property
@@ -47,6 +50,12 @@ class Tally:
         if not self.metric or not len(self.counts) or self.metric.why_unmeasurable(self.counts):
             return None
         return self.metric
+
+    @property
+    def changed_share(self) -> float | None:
+        if not (self.metric and self.changes):
+            return None
+        return self.metric.value(self.metric.stack(self.changes))
 
     @property
     def mean_divergence(self) -> float | None:
@@ -66,6 +75,7 @@ class TallyBuilder:
         self._divergences: list[float | None] = []
         self._counts: list[Counts | None] = []
         self._marks: list[RowMarks] = []
+        self._changes: list[Counts] = []
         # Most rows have the same marks as some other row, so they share one object.
         self._known_marks: dict[RowMarks, RowMarks] = {}
 
@@ -79,6 +89,8 @@ class TallyBuilder:
             self._counts.append(self._metric.row(actual, label))
         else:
             self._counts.append(None)
+        if self._metric and self._metric.counts_edits:
+            self._changes.append(self._metric.row(actual, self._task.as_label(expected)))
         marks = self._task.marks(actual, expected, label, self._scale)
         self._marks.append(self._known_marks.setdefault(marks, marks))
 
@@ -90,4 +102,5 @@ class TallyBuilder:
             list(self._divergences),
             list(self._counts),
             list(self._marks),
+            list(self._changes),
         )

@@ -9,7 +9,7 @@ from gpux_tui.providers.targets import AUTO, CPU_TARGET, Target, parse_target
 
 
 def runs_original(target: Target) -> bool:
-    if target.variant or target.model or target.size:
+    if target.variant or target.model or target.size or target.part_settings:
         return False
     return target.precision in (None, "fp32")
 
@@ -20,6 +20,7 @@ def _run_same_model(first: Target, second: Target) -> bool:
         and first.precision == second.precision
         and first.model == second.model
         and first.size == second.size
+        and first.parts == second.parts
     )
 
 

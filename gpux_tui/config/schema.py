@@ -93,7 +93,7 @@ class OutputSection(PortSection):
 class PartSection(Section):
     variant: VariantName | None = key("This part's variant, in place of the one for all parts.")
     keep: Layers = key("This part's nodes that the variant leaves in a higher precision.")
-    block: BlockSize | None = key("How many of this part's 4-bit weights share a scale.")
+    block: BlockSize | None = key("How many of this part's weights share a scale.")
     model: FilePath | None = key("A file to run in place of this part.")
 
 
@@ -112,7 +112,9 @@ class GpuSection(Section):
     )
     variant: VariantName | None = key("A variant made from the model, such as fused+int8.")
     keep: Layers = key("Nodes that the variant leaves in a higher precision, as a list of names.")
-    block: BlockSize | None = key("How many 4-bit weights share a scale; 32 by default.")
+    block: BlockSize | None = key(
+        "How many weights share a scale; 32 in int4, 128 in int8-weights."
+    )
     data: FilePath | None = key(
         "A data file or folder. A part of it is used to calibrate the variant."
     )

@@ -19,11 +19,15 @@ IO_LOCATIONS = ("host", "device")
 INT8_GPTQ = "int8-gptq"
 PLAIN_STATIC = ("int8-minmax", "int8-entropy", "int8-percentile")
 CALIBRATED = (*PLAIN_STATIC, INT8_GPTQ)
-DYNAMIC_INT8 = ("int8", "int8-narrow")
+INT8_ROWS = "int8-rows"
+ROWS_GPTQ = "int8-rows-gptq"
+ROW_SCALED = (INT8_ROWS, ROWS_GPTQ)
+DYNAMIC_INT8 = ("int8", "int8-narrow", *ROW_SCALED)
 GPTQ = "int4-gptq"
 INT4 = ("int4", GPTQ)
 BLOCK_WEIGHTS = ("int8-weights", *INT4)
-NEEDS_INPUTS = (*CALIBRATED, GPTQ)
+ROUNDED_BY_GPTQ = (INT8_GPTQ, ROWS_GPTQ, GPTQ)
+NEEDS_INPUTS = (*PLAIN_STATIC, *ROUNDED_BY_GPTQ)
 PRECISION_STEPS = ("fp16", *DYNAMIC_INT8, *CALIBRATED, *BLOCK_WEIGHTS)
 # The steps are applied in this order, however they are written.
 VARIANT_STEPS = ("fixed", "optimized", "clamped", "fused", *PRECISION_STEPS)
@@ -214,7 +218,7 @@ class Target:
         own = self.parts[part]
         plain = replace(self, encoder=PartKeys(), decoder=PartKeys(), **own.settings)
         # The keys that the parts share are for whichever of them has a use for them.
-        if not plain.has_step(*INT4):
+        if not plain.has_step(*BLOCK_WEIGHTS):
             plain = replace(plain, block=own.block)
         if not plain.has_step(*PRECISION_STEPS) and not plain.precision:
             plain = replace(plain, data=None)

@@ -13,7 +13,6 @@ from gpux_tui.providers.targets import (
     BLOCK_WEIGHTS,
     CALIBRATED,
     GPTQ,
-    INT4,
     KEYS,
     PRECISION_STEPS,
     Target,
@@ -70,9 +69,9 @@ def _check_variant(target: Target) -> None:
     if target.keep and steps.isdisjoint(PRECISION_STEPS):
         cause = "keep needs a variant that lowers the precision, such as int8."
         raise GpuxError(cause, "Name such a variant, or remove keep.")
-    if target.block and steps.isdisjoint(INT4):
+    if target.block and steps.isdisjoint(BLOCK_WEIGHTS):
         raise GpuxError(
-            "block needs the variant int4 or int4-gptq.",
+            "block needs the variant int8-weights, int4 or int4-gptq.",
             "Name one of these variants, or remove block.",
         )
     if GPTQ in steps and target.optimize == "none":  # MatMulNBits would give zeros.

@@ -98,11 +98,12 @@ def _long_keep_lists(targets: Iterable[str]) -> dict[str, str]:
             target = parse_target(text)
         except GpuxError:  # A stored row may name something that this version does not know.
             continue
-        if target.keep and len(target.keep) > _MAX_KEEP_LENGTH and target.keep not in names:
-            layers = plural(len(target.kept), "layer")
-            uses[layers] += 1
-            name = layers if uses[layers] == 1 else f"{layers}, list {uses[layers]}"
-            names[target.keep] = f"({name})"
+        for own in map(target.for_part, target.parts):
+            if own.keep and len(own.keep) > _MAX_KEEP_LENGTH and own.keep not in names:
+                layers = plural(len(own.kept), "layer")
+                uses[layers] += 1
+                name = layers if uses[layers] == 1 else f"{layers}, list {uses[layers]}"
+                names[own.keep] = f"({name})"
     return names
 
 

@@ -89,6 +89,8 @@ class Task(ABC, Generic[Prediction, Label]):
     usual_variant: str | None = None
     # This is whether plain static int8 tends to cost more than a few rows can reliably show.
     needs_corrected_int8 = False
+    # This is whether its models tend to give a few tokens values that spoil plain dynamic int8.
+    needs_row_scales = False
     # A search takes this many seconds by default, where the config's default is too short.
     usual_tuning_budget: float | None = None
     # A server waits this many seconds by default, where the config's default is too short.

@@ -55,6 +55,7 @@ class Transcribe(Task[Transcript, str]):
     has_slow_steps = True
     shares_cores = False
     runs_items_alone = True
+    needs_row_scales = True
     usual_tuning_budget = 300.0
     usual_request_timeout = 120.0
     options = SpeechOptions()

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import Target
+from gpux_tui.tasks.opening import task_of
 from gpux_tui.tune.leaderboard import Leaderboard
 from gpux_tui.tune.notes import STOPPED, closing_notes
 from gpux_tui.tune.result import TuneResult
@@ -19,6 +20,11 @@ class Findings:
     budget: TimeBudget
     present: Target  # The config runs this, perhaps on another machine than the searched one.
     notes: list[str]
+
+    @property
+    def uses_batches(self) -> bool:
+        """Return whether a server would run the timed work in batches, if the model allows it."""
+        return self.data.timed.is_served_in_batches and not task_of(self.project).runs_items_alone
 
     def screened_speedup(self, target: Target) -> float | None:
         """Return a target's speed-up over the config's, as their screenings have it."""
@@ -59,7 +65,7 @@ class Findings:
             present=str(self.present),
             keeps_present=best == self.present,
             speedup_over_present=speedup_over_present,
-            batchable=timed.is_served_in_batches and why_unbatchable is None,
+            batchable=self.uses_batches and why_unbatchable is None,
             dims=timed.dims,
             inputs="real" if self.data.is_real else "generated",
             rows=self.data.rows,

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 from gpux_tui.providers.targets import CPU_TARGET, GPTQ, Target
-from gpux_tui.tune.forms import form_of, has_settings
+from gpux_tui.tune.forms import form_of, has_settings, kept_layers, without_kept_layers
 from gpux_tui.tune.result import Candidate, Screening, Standings
 
 # Each of these is a ratio of two candidates' merits.
@@ -16,8 +16,8 @@ CLEAR_GAIN = 1.15  # This is more than the noise of a screening.
 
 def _keeps_more_layers(target: Target, other: Target) -> bool:
     """Return whether two targets have one form, except that the first keeps more layers."""
-    is_same_form = replace(form_of(target), keep=None) == replace(form_of(other), keep=None)
-    return is_same_form and set(target.kept) > set(other.kept)
+    is_same_form = without_kept_layers(form_of(target)) == without_kept_layers(form_of(other))
+    return is_same_form and kept_layers(target) > kept_layers(other)
 
 
 class Leaderboard:

@@ -29,10 +29,11 @@ def _judged_again(scores: Scores | None, evaluator: Evaluator | None) -> Scores 
     """Hold earlier scores to today's limits. Return None if they cannot settle those."""
     if scores is None or evaluator is None or scores.agreement is None:
         return None
+    scores = evaluator.judge(scores)
     was_stopped_early = scores.count + scores.calibrated < evaluator.count
     if was_stopped_early and not evaluator.limits.rule_out(scores, evaluator.count):
         return None
-    return evaluator.judge(scores)
+    return scores
 
 
 def _data_key(project: Project, data: TuningData) -> str:

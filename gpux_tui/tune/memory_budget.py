@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 from gpux_tui.base.text import format_size
+from gpux_tui.model.reading import Model
 from gpux_tui.providers.targets import (
     BLOCK_WEIGHTS,
     CALIBRATED,
     DYNAMIC_INT8,
     GPTQ,
     INT8_GPTQ,
+    ROWS_GPTQ,
     Target,
 )
 from gpux_tui.providers.translation import variant_of
@@ -29,7 +31,7 @@ _STEP_COSTS = {
     **dict.fromkeys(CALIBRATED, _StepCost(peak=2.0, result=0.4)),
     **dict.fromkeys((*DYNAMIC_INT8, *BLOCK_WEIGHTS), _StepCost(peak=1.0, result=0.4)),
     INT8_GPTQ: _StepCost(peak=4.0, result=0.4),
-    GPTQ: _StepCost(peak=2.5, result=0.4),
+    **dict.fromkeys((GPTQ, ROWS_GPTQ), _StepCost(peak=2.5, result=0.4)),
 }
 _OTHER_STEP_COST = _StepCost(peak=0.1, result=1.0)
 _PROCESS_BYTES = 128 * 2**20
@@ -50,22 +52,31 @@ def _step_costs(target: Target) -> list[_StepCost]:
 class MemoryBudget:
     """Variants are made on this machine, and run on the host, which may be another."""
 
-    def __init__(self, model_bytes: int, host: Host = LOCAL) -> None:
-        self._model_bytes = model_bytes
+    def __init__(self, model: Model, host: Host = LOCAL) -> None:
+        self._model_bytes = model.size_bytes
+        self._part_bytes = {name: part.size_bytes for name, part in model.parts.items()}
         self._free_here = LOCAL.hardware().memory_available_bytes
         self._free_on_host = host.hardware().memory_available_bytes
-        wanted_bytes = max(_MAX_COPIES * model_bytes, _ALWAYS_ALLOWED_BYTES)
+        wanted_bytes = max(_MAX_COPIES * self._model_bytes, _ALWAYS_ALLOWED_BYTES)
         self._max_bytes = min(wanted_bytes, self._free_on_host)
 
+    def _graphs(self, target: Target) -> list[tuple[list[_StepCost], int]]:
+        """Return the steps and the size of each part, or else of the whole model."""
+        if not self._part_bytes:
+            return [(_step_costs(target), self._model_bytes)]
+        return [
+            (_step_costs(target.for_part(part)), size) for part, size in self._part_bytes.items()
+        ]
+
     def bytes_to_make(self, target: Target) -> float:
-        costs = _step_costs(target)
-        if not costs:
-            return 0
-        return max(cost.peak for cost in costs) * self._model_bytes + _PROCESS_BYTES
+        peaks = [cost.peak * size for costs, size in self._graphs(target) for cost in costs]
+        return max(peaks) + _PROCESS_BYTES if peaks else 0
 
     def bytes_to_run(self, target: Target) -> float:
-        share = min((cost.result for cost in _step_costs(target)), default=1)
-        return _LOADED_COPIES * share * self._model_bytes + _PROCESS_BYTES
+        weight_bytes = 0.0
+        for costs, size in self._graphs(target):
+            weight_bytes += size * min((cost.result for cost in costs), default=1)
+        return _LOADED_COPIES * weight_bytes + _PROCESS_BYTES
 
     def bytes_to_rank(self) -> float:
         return _RANKING_COPIES * self._model_bytes + _PROCESS_BYTES

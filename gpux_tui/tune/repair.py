@@ -37,11 +37,11 @@ def _highest_kl(candidate: Candidate) -> float:
     return max(scores.kl_interval[1] for scores in candidate.all_scores if scores.kl_interval)
 
 
-def _error_per_weight(layer: Layer) -> float:
+def error_per_weight(layer: Layer) -> float:
     return layer.sensitivity**2 / layer.weights
 
 
-def _with_step(target: Target, step: str) -> Target:
+def with_step(target: Target, step: str) -> Target:
     variant = f"{target.variant}+{step}" if target.variant else step
     return replace(target, variant=read_variant(variant))
 
@@ -49,6 +49,16 @@ def _with_step(target: Target, step: str) -> Target:
 def _with_precision_step(target: Target, step: str) -> Target:
     *earlier_steps, _ = (target.variant or "").split("+")
     return replace(target, variant="+".join([*earlier_steps, step]))
+
+
+def is_half(target: Target) -> bool:
+    return target.precision in _HALF_PRECISIONS or target.has_step("fp16")
+
+
+def kept_layers_text(target: Target, count: int, all_layers: str) -> str:
+    which = "the most sensitive" if count == 1 else f"the {count} most sensitive"
+    precision = "8 bits" if target.has_step(*INT4) else "float"
+    return f"It keeps {which} of {all_layers} in {precision}."
 
 
 @dataclass
@@ -71,7 +81,7 @@ class Repairer:
     def repair(self, target: Target) -> None:
         """Try clamping, clipping outliers, better rounding and keeping layers, until one works."""
         if self._overflows(target):
-            target = _with_step(target, "clamped")
+            target = with_step(target, "clamped")
             constants = plural(self._overflowing_constants, "constant")
             change = f"It clamps {constants} that half precision cannot represent."
             if self._needs_no_more(self.attempt(target, change)):
@@ -101,8 +111,9 @@ class Repairer:
         return len(clamped_constants(self.model))
 
     def _overflows(self, target: Target) -> bool:
-        is_half = target.precision in _HALF_PRECISIONS or target.has_step("fp16")
-        return is_half and not target.has_step("clamped") and self._overflowing_constants > 0
+        return (
+            is_half(target) and not target.has_step("clamped") and self._overflowing_constants > 0
+        )
 
     def _clip_outliers(self, target: Target) -> Candidate:
         change = (
@@ -124,7 +135,7 @@ class Repairer:
             return
         layers = ranking.layers
         if self._cost_is_by_weights():
-            layers = sorted(layers, key=_error_per_weight, reverse=True)
+            layers = sorted(layers, key=error_per_weight, reverse=True)
         is_limited_by_kl_alone = self.board.limits.keys() == {"max_kl"}
         if is_limited_by_kl_alone and self.board[target].last_scores.kl_interval:
             self._interpolate_layer_count(target, layers)
@@ -133,9 +144,7 @@ class Repairer:
 
     def _attempt_keeping(self, target: Target, layers: Sequence[Layer], count: int) -> Candidate:
         keep = "+".join(layer.names[0] for layer in layers[:count])
-        which = "the most sensitive" if count == 1 else f"the {count} most sensitive"
-        precision = "8 bits" if target.has_step(*INT4) else "float"
-        change = f"It keeps {which} of its {len(layers)} layers in {precision}."
+        change = kept_layers_text(target, count, f"its {len(layers)} layers")
         return self.attempt(replace(target, keep=keep), change)
 
     def _bisect_layer_count(self, target: Target, layers: Sequence[Layer]) -> None:

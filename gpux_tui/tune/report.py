@@ -23,12 +23,19 @@ def short_name(candidate: Candidate) -> str:
     target = parse_target(candidate.target)
     has_plain_layer_norm = target.options == NO_SKIP_LAYER_NORM
     shortened = replace(target, variant=None, keep=None, data=None)
+    for part in target.parts:
+        shortened = shortened.with_part(part, variant=None, keep=None)
     if has_plain_layer_norm:
         shortened = replace(shortened, options={})
     provider, _, other_keys = str(shortened).partition(":")
     parts = [f"{provider} {target.variant}" if target.variant else provider]
     if target.keep:
         parts.append(f"{len(target.kept)} kept")
+    for part, keys in target.parts.items():
+        if keys.variant:
+            parts.append(f"{part} {keys.variant}")
+        if keys.keep:
+            parts.append(f"{len(target.for_part(part).kept)} kept")
     if other_keys:
         parts.append(other_keys)
     if has_plain_layer_norm:
@@ -192,7 +199,10 @@ def _describe_accuracy(candidate: Candidate) -> str | None:
         worse = "no worse" if scores.loss <= 0 else f"{scores.loss:.2%} worse"
         return f"{scores.metric} {worse}"
     if scores.drop is not None:
-        return f"a drop of {format_points(scores.drop)} points" if scores.drop > 0 else "no drop"
+        metric = scores.metric_info
+        change = "drop" if metric is None or metric.higher_is_better else f"rise in {metric.name}"
+        loss = scores.loss or 0
+        return f"a {change} of {format_points(loss)} points" if loss > 0 else f"no {change}"
     if scores.agreement is not None:
         return f"agreement {scores.agreement:.1%}"
     if candidate.cosine is not None:

@@ -90,12 +90,14 @@ class Candidate(BaseModel):
 
     @property
     def error(self) -> float:
-        """Return its distance from the original: the KL divergence, or else 1 minus the cosine.
+        """Return its distance from the original: KL, changed words, or 1 minus the cosine.
 
         This tells which of two is more exact, as a metric on a few hundred rows cannot.
         """
         if self.grade and self.grade.kl is not None:
             return self.grade.kl
+        if self.grade and self.grade.changed is not None:
+            return self.grade.changed
         cosine = _LOWEST_COSINE if self.cosine is None else self.cosine
         return 1 - cosine
 

@@ -8,6 +8,7 @@ from gpux_tui.config.edits import set_dotted_keys, set_target
 from gpux_tui.project.criteria import Criteria, changed_meanwhile, criteria_of, edited_criteria
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import NEEDS_INPUTS, Target, parse_target
+from gpux_tui.tune.forms import has_variant_or_precision
 from gpux_tui.tune.options import TuneOptions
 from gpux_tui.tune.result import Candidate, TuneResult
 from gpux_tui.tune.tuning_data import TuningData
@@ -45,7 +46,7 @@ def needed_settings(
     settings: dict[str, Any] = {}
     if data.evaluator and options.sets_evaluation:
         settings |= _evaluation_settings(project, data.evaluator.limits)
-    if options.min_cosine is not None and (target.variant or target.precision):
+    if options.min_cosine is not None and has_variant_or_precision(target):
         # The whole tolerance is written, since an older rtol would fail the target again.
         settings |= _dotted("tolerance", config.tolerance.model_dump())
     if target.has_step(*NEEDS_INPUTS) and not target.data:

@@ -17,6 +17,7 @@ from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET, Target
 from gpux_tui.providers.translation import emulated_precision
 from gpux_tui.session.explanations import explained
+from gpux_tui.tune.forms import has_variant_or_precision
 from gpux_tui.tune.memory_budget import MemoryBudget
 from gpux_tui.tune.result import Candidate, Screening
 from gpux_tui.tune.tuning_data import TuningData
@@ -37,7 +38,7 @@ def _record_parity(candidate: Candidate, target: Target, parity: Parity) -> None
     was_judged = parity.compared and parity.status != "nondeterministic"
     if parity.status == "differ" or parity.is_broken:
         candidate.reason = parity.reason or "its outputs have NaN or infinite values"
-    elif not was_judged and (target.variant or target.precision):
+    elif not was_judged and has_variant_or_precision(target):
         candidate.reason = Advice("its accuracy cannot be judged, since ", str(parity.reason))
     else:
         candidate.status = "accepted"
@@ -67,7 +68,7 @@ class Screener:
         self._original = original
         seconds = min(max(_BUDGET_SHARE * budget_seconds, _MIN_SECONDS), _MAX_SECONDS)
         self._pace = Pace(seconds, goal=goal, rounds=1)
-        self.memory = MemoryBudget(project.model.size_bytes, host)
+        self.memory = MemoryBudget(project.model, host)
         with guard.unchanged(), explained(project.model, data.timed):
             self.judge = Judge.on_cpu(project, data.judged, job, evaluator=data.evaluator)
         self._original_trial = self._new_trial(original, job)

@@ -32,6 +32,7 @@ from gpux_tui.tune.options import (
     searched_env,
     searched_sizes,
 )
+from gpux_tui.tune.part_search import PartsRepairer, PartsSearchSpace
 from gpux_tui.tune.repair import DecoderRepairer, Repairer
 from gpux_tui.tune.result import Candidate, Screening, Standings, TuneResult
 from gpux_tui.tune.saving import known_criteria, needed_settings
@@ -222,8 +223,23 @@ class _Search:
 
     # Exploring
 
-    def _strategy(self) -> tuple[SearchSpace, Repairer]:
+    def _parts_strategy(self) -> tuple[SearchSpace, PartsRepairer]:
+        model = self._project.model.with_dims(self._project.dims(self._data.timed.dims))
+        space = PartsSearchSpace(
+            model,
+            self._options,
+            self._cpu,
+            self._data.can_calibrate(self._project),
+            self._data.calibration_data,
+            has_real_inputs=self._data.is_real,
+            has_held_out=self._board.has_held_out,
+        )
+        return space, PartsRepairer(model.parts, self._board, self._attempt_repair, self._rank)
+
+    def _strategy(self) -> tuple[SearchSpace, Repairer | PartsRepairer]:
         """Return what to try and how to repair it, which depends on the work that is timed."""
+        if self._project.model.parts:
+            return self._parts_strategy()
         space_type = SearchSpace
         repairer_type = Repairer
         if isinstance(self._data.timed, PromptInputs):
@@ -232,16 +248,15 @@ class _Search:
         project = self._project
         data = self._data
         model = project.model.with_dims(project.dims(data.timed.dims))
-        # The data that a model is judged on can also calibrate it.
-        can_calibrate = bool(data.evaluator or project.config.runtime.calibration)
         space = space_type(
             model,
             self._options,
             self._cpu,
-            can_calibrate,
+            data.can_calibrate(project),
             data.calibration_data,
             self._schedule.is_hurried,
             task_of(project).needs_corrected_int8,
+            task_of(project).needs_row_scales,
         )
         repairer = repairer_type(
             project.model, self._board, self._attempt_repair, self._rank, space.is_convolutional
@@ -250,12 +265,10 @@ class _Search:
 
     def _explore(self) -> None:
         space, repairer = self._strategy()
-        if not space.can_calibrate:
-            needs = Advice(Setting.DATA, " or ", Setting.CALIBRATION)
-            self._findings.notes.append(Advice("Static int8 was not tried; it needs ", needs, "."))
+        self._findings.notes += space.notes()
         for stage in space.stages(self._machine):
-            for target in stage:
-                self._attempt(target)
+            for form in stage:
+                self._attempt(space.on_top_of(form, self._board.leaders()))
                 self._confirm_clear_leader()
             # A leader that fails on the held-out rows makes way for others, and for repairs.
             is_confirmed = False
@@ -274,7 +287,7 @@ class _Search:
     def _confirm(self, target: Target) -> bool:
         return self._confirmer.confirm(target, self._schedule.seconds_to_confirm())
 
-    def _repair_all(self, repairer: Repairer) -> None:
+    def _repair_all(self, repairer: Repairer | PartsRepairer) -> None:
         while self._schedule.seconds_to_explore() > 0:
             waiting = self._board.worth_repairing()
             if not waiting:
@@ -288,14 +301,15 @@ class _Search:
         self._board.mark_repaired(target)
         return self._attempt(target, change)
 
-    def _rank(self, target: Target) -> Ranking | None:
-        """Rank the target's layers, or note why that could not be done."""
+    def _rank(self, target: Target, part: str | None = None) -> Ranking | None:
+        """Rank the layers of the target or of its part, or note why that could not be done."""
 
         def rank(job: Job) -> Ranking:
             self._screener.make_room(self._screener.memory.bytes_to_rank())
             # The order of the layers hardly depends on the block size, so one ranking serves all.
             ranked = replace(target, block=None)
-            return rank_layers(self._project, ranked, self._data.judged, self._data.timed.dims, job)
+            data = self._data
+            return rank_layers(self._project, ranked, data.judged, data.timed.dims, job, part)
 
         cause: str = Advice("There was no time to rank its layers; raise ", Setting.BUDGET, ".")
         try:
@@ -383,8 +397,7 @@ class _Search:
             return try_batching(runner, self._data.timed.chosen, job).why_unbatched
 
     def _final_result(self, best: Target, speedup_over_present: float | None) -> TuneResult:
-        is_served_in_batches = self._data.timed.is_served_in_batches
-        why_unbatchable = self._why_unbatchable(best) if is_served_in_batches else None
+        why_unbatchable = self._why_unbatchable(best) if self._findings.uses_batches else None
         return self._findings.result(best, speedup_over_present, why_unbatchable)
 
 

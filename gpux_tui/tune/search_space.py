@@ -6,13 +6,14 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import NamedTuple
 
+from gpux_tui.base.advice import Advice, Setting
 from gpux_tui.bench.goals import GOALS
 from gpux_tui.engine.machine.hardware import Processor
 from gpux_tui.model.reading import Model
 from gpux_tui.providers.catalogue import PROVIDERS, Provider
 from gpux_tui.providers.machine import Machine
 from gpux_tui.providers.probe import ProviderState
-from gpux_tui.providers.targets import CPU_TARGET, GPTQ, INT8_GPTQ, Target
+from gpux_tui.providers.targets import CPU_TARGET, GPTQ, INT8_GPTQ, INT8_ROWS, ROWS_GPTQ, Target
 from gpux_tui.providers.translation import saturates_int8
 from gpux_tui.session.attention import needs_half
 from gpux_tui.tune.options import TuneOptions
@@ -35,7 +36,7 @@ _MIN_MATMUL_SHARE = 0.05
 _LARGER_BLOCKS = (64, 128)
 
 
-class _Forms(NamedTuple):
+class Forms(NamedTuple):
     """One provider's forms: those to try first, and those to try if there is time left."""
 
     first: list[Target]
@@ -78,6 +79,7 @@ class SearchSpace:
     calibration_data: str | None = None  # If this is None, the project has calibration inputs.
     is_hurried: bool = False  # The budget is short for this model, so quick variants come first.
     needs_corrected_int8: bool = False
+    needs_row_scales: bool = False
 
     @cached_property
     def _traits(self) -> ModelTraits:
@@ -86,6 +88,17 @@ class SearchSpace:
     @property
     def is_convolutional(self) -> bool:
         return self._traits.is_convolutional
+
+    def notes(self) -> list[str]:
+        """Return what a user should know of the forms that are left out."""
+        if self.can_calibrate:
+            return []
+        needs = Advice(Setting.DATA, " or ", Setting.CALIBRATION)
+        return [Advice("Static int8 was not tried; it needs ", needs, ".")]
+
+    def on_top_of(self, form: Target, leaders: Sequence[Target]) -> Target:
+        """Return the target that tries a form, when these lead."""
+        return form
 
     def stages(self, machine: Machine) -> list[list[Target]]:
         """Return two stages of forms. In each, the ready providers take turns."""
@@ -116,29 +129,29 @@ class SearchSpace:
         duplicate = replace(plain, precision="fp16")
         return [target for target in targets if target != duplicate]
 
-    def _forms(self, plain: Target) -> _Forms:
+    def _forms(self, plain: Target) -> Forms:
         if plain.provider == "cpu":
             return self._cpu_forms(plain)
         return self._accelerator_forms(plain)
 
-    def _cpu_forms(self, plain: Target) -> _Forms:
+    def _cpu_forms(self, plain: Target) -> Forms:
         static = self._static_int8(plain)
         dynamic = self._dynamic_int8(plain)
         blocks = self._block_weights(plain)
         if self.options.goal == "size":
             later = [*blocks, *dynamic[:1], *static, replace(plain, variant="fp16")]
             if self._traits.is_convolutional:
-                return _Forms(static[:1], later)
+                return Forms(static[:1], later)
             smallest_first = blocks[::-1]
-            return _Forms(smallest_first, later)
+            return Forms(smallest_first, later)
         if self._traits.is_convolutional:
-            return _Forms(static[:1] or dynamic[:1], [*static, *dynamic])
+            return Forms(static[:1] or dynamic[:1], [*static, *dynamic])
         later = [*dynamic[1:], *static, *blocks]
         if self._traits.can_fuse:
             later.append(replace(plain, variant="fused"))
-        return _Forms(dynamic[:1], later)
+        return Forms(dynamic[:1], later)
 
-    def _accelerator_forms(self, plain: Target) -> _Forms:
+    def _accelerator_forms(self, plain: Target) -> Forms:
         if plain.provider == "openvino":
             # It runs in fp32 by default.
             precisions = _with_precisions(plain, "bf16", "fp16", "fp8")
@@ -148,8 +161,8 @@ class SearchSpace:
             precisions.insert(0, replace(plain, variant="fused", precision="fp16"))
         static = self._static_int8(plain)
         if self._traits.is_convolutional or self.options.goal == "size":
-            return _Forms([*static[:1], *precisions[:1]], [*static, *precisions])
-        return _Forms(precisions[:1], [*static, *precisions[1:]])
+            return Forms([*static[:1], *precisions[:1]], [*static, *precisions])
+        return Forms(precisions[:1], [*static, *precisions[1:]])
 
     def _static_int8(self, plain: Target) -> list[Target]:
         int8 = PROVIDERS[plain.provider].precisions.get("int8")
@@ -176,9 +189,18 @@ class SearchSpace:
         min_share = 0 if self.options.goal == "size" else _MIN_MATMUL_SHARE
         return self._traits.matmul_share > min_share
 
+    def _row_scaled_int8(self, plain: Target) -> Target:
+        fusing = "fused+" if self._traits.can_fuse else ""
+        if not self.can_calibrate:
+            return replace(plain, variant=fusing + INT8_ROWS)
+        # It is no slower than the plain form, which could therefore only pass in its place by luck.
+        return replace(plain, variant=fusing + ROWS_GPTQ, data=self.calibration_data)
+
     def _dynamic_int8(self, plain: Target) -> list[Target]:
         if not self._should_quantize_matmuls:
             return []
+        if self.needs_row_scales:
+            return [self._row_scaled_int8(plain)]
         variants = ["int8-narrow", "int8"] if saturates_int8(CPU_TARGET, self.cpu) else ["int8"]
         if self._traits.can_fuse:
             fused = [f"fused+{variant}" for variant in variants]
@@ -236,18 +258,18 @@ class SearchSpace:
 class DecoderSearchSpace(SearchSpace):
     """Each token reads every weight once, so the smallest weights are mostly the fastest too."""
 
-    def _forms(self, plain: Target) -> _Forms:
+    def _forms(self, plain: Target) -> Forms:
         if not self._traits.matmul_share:
-            return _Forms([], [])
+            return Forms([], [])
         gptq = replace(plain, variant=GPTQ, data=self.calibration_data)
         blocks = [*_with_variants(plain, "int8-weights", "int4"), gptq]
         if plain.provider != "cpu":
             halves = _with_precisions(plain, "fp16", "bf16")
-            return _Forms(halves[:1], [*blocks, *halves[1:]])
+            return Forms(halves[:1], [*blocks, *halves[1:]])
         later = [replace(gptq, block=size) for size in _LARGER_BLOCKS]
         if self.options.goal != "size":
             later.insert(0, replace(plain, variant="int8"))
-        return _Forms(blocks, later)
+        return Forms(blocks, later)
 
     def _can_use_streams(self, provider: Provider) -> bool:
         # A session generates one step at a time.

@@ -91,6 +91,10 @@ class TuningData:
     rows: RowCounts | None = None
     calibration_data: str | None = None
 
+    def can_calibrate(self, project: Project) -> bool:
+        # The data that a model is judged on can also calibrate it.
+        return bool(self.evaluator or project.config.runtime.calibration)
+
     @classmethod
     def gather(
         cls, project: Project, options: TuneOptions, budget_seconds: float, job: Job

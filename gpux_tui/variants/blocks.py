@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,12 +9,11 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
-from gpux_tui.base.files import cache_key
 from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes import contrib
 from gpux_tui.model.tensors import Tensor
 from gpux_tui.providers.targets import GPTQ, INT4
-from gpux_tui.variants.gptq import QuantizedWeight, round_weight, second_moments
+from gpux_tui.variants.gptq import QuantizedWeight, gptq_file, layer_moments, round_weight
 from gpux_tui.variants.layers import (
     Weights,
     attributes_of,
@@ -50,10 +48,6 @@ def _best_block_size(rows: int, bits: int, max_size: int, must_divide: bool) -> 
     if must_divide:
         sizes = [size for size in sizes if rows % size == 0]
     return min(sizes, key=column_bits)
-
-
-def _gptq_file(folder: Path, node: NodeProto) -> Path:
-    return folder / f"{cache_key(node.name)}.npz"
 
 
 def _as_float16_if_close(scales: np.ndarray) -> np.ndarray:
@@ -141,7 +135,8 @@ class BlockWeights(MatMulMethod):
 
     def _block_size(self, node: NodeProto, rows: int, bits: int) -> int:
         max_size = _DEFAULT_BLOCK_SIZES[bits]
-        if bits == 4 and self.recipe.block:
+        is_kept_by_int4 = bits == 8 and self.recipe.step in INT4
+        if self.recipe.block and not is_kept_by_int4:
             max_size = self.recipe.block
         return _best_block_size(rows, bits, max_size, must_divide=self._is_embedding(node))
 
@@ -149,24 +144,11 @@ class BlockWeights(MatMulMethod):
         """Round every layer by GPTQ. This is slow, so all choices of kept layers share it."""
         proto = self.prepare()
         weights = weights_by_name(proto.graph)
-        layers_by_input: dict[str, list[NodeProto]] = defaultdict(list)
-        input_widths = {}
-        for node in self.layers(proto.graph):
-            if self._is_embedding(node):
-                continue
-            rows, columns = weight_of(node, weights).dims
-            layers_by_input[node.input[0]].append(node)
-            input_widths[node.input[0]] = columns if has_transposed_weight(node) else rows
-        if not layers_by_input:
-            raise ValueError("the model's main graph has no float32 layer to calibrate")
-
-        all_moments = second_moments(proto, self.source, input_widths, inputs)
-        for done, (input_name, moments) in enumerate(all_moments):
-            print(f"rounding, {done / len(input_widths):.0%} done", flush=True)
-            for node in layers_by_input[input_name]:
-                block_size = self._block_size(node, input_widths[input_name], bits=4)
-                quantized = round_weight(self._matrix(node, weights), moments, block_size)
-                quantized.save(_gptq_file(folder, node))
+        layers = [node for node in self.layers(proto.graph) if not self._is_embedding(node)]
+        for node, moments in layer_moments(proto, self.source, layers, inputs):
+            block_size = self._block_size(node, len(moments), bits=4)
+            quantized = round_weight(self._matrix(node, weights), moments, block_size)
+            quantized.save(gptq_file(folder, node))
 
     def _round_to_nearest(self, node: NodeProto, weights: Weights, bits: int) -> QuantizedWeight:
         from onnxruntime.quantization import matmul_nbits_quantizer as nbits
@@ -186,7 +168,7 @@ class BlockWeights(MatMulMethod):
         if self.recipe.rounded and bits == 4 and not self._is_embedding(node):
             # A layer in a branch has no file, and is rounded to the nearest.
             with contextlib.suppress(FileNotFoundError):
-                return QuantizedWeight.load(_gptq_file(Path(self.recipe.rounded), node))
+                return QuantizedWeight.load(gptq_file(Path(self.recipe.rounded), node))
         return self._round_to_nearest(node, weights, bits)
 
     def _convert_layer(self, graph: GraphProto, node: NodeProto, weights: Weights) -> None:

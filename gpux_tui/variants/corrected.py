@@ -26,6 +26,7 @@ from gpux_tui.variants.ends import (
 )
 from gpux_tui.variants.filters import Filters, round_filters
 from gpux_tui.variants.gates import find_gates
+from gpux_tui.variants.gptq import MAX_7_BIT_LEVEL, MAX_8_BIT_LEVEL
 from gpux_tui.variants.layers import Weights, weight_of, weights_by_name
 from gpux_tui.variants.patches import measure_patches
 from gpux_tui.variants.probing import spread_inputs
@@ -44,9 +45,6 @@ _MAX_INPUTS = 64
 _MAX_INPUT_BYTES = 160_000_000
 # The covariance of a larger filter is too large to hold, so that one is rounded to the nearest.
 _MAX_FILTER_WEIGHTS = 512 * 3 * 3
-# ONNX Runtime's quantizer turns the largest weight of each filter into one of these.
-_MAX_7_BIT_LEVEL = 64
-_MAX_8_BIT_LEVEL = 127
 # ONNX Runtime's quantizer gives their results the scale of their input, if that has one.
 _KEEP_SCALE = (
     "AveragePool",
@@ -168,7 +166,7 @@ class CorrectedInt8(StaticInt8):
         weights = weights_by_name(proto.graph)
         layers = list(self._layers_to_round(proto.graph))
         concats = {} if self.recipe.symmetric else find_concats(proto.graph, self._ranges)
-        max_level = _MAX_7_BIT_LEVEL if self.recipe.narrow else _MAX_8_BIT_LEVEL
+        max_level = MAX_7_BIT_LEVEL if self.recipe.narrow else MAX_8_BIT_LEVEL
         measured = measure_patches(proto, self.source, layers, inputs)
         for done, (layer, moments) in enumerate(measured):
             print(f"rounding, {done / len(layers):.0%} done", flush=True)

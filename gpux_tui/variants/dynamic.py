@@ -31,7 +31,7 @@ class DynamicInt8(MatMulMethod):
                 quantized_path,
                 op_types_to_quantize=list(self.operators),
                 per_channel=True,
-                reduce_range=self.recipe.step == "int8-narrow",
+                reduce_range=self.recipe.narrow or self.recipe.step == "int8-narrow",
                 extra_options={"DefaultTensorType": TensorProto.FLOAT},
             )
             return onnx.load(quantized_path)

@@ -4,16 +4,22 @@ What a layer's output loses depends on which of its inputs are large and which m
 is the second moment of its inputs, which is measured on real ones.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-from onnx import ModelProto
+from onnx import ModelProto, NodeProto
 
+from gpux_tui.base.files import cache_key
 from gpux_tui.model.tensors import Source
+from gpux_tui.variants.layers import has_transposed_weight, weight_of, weights_by_name
 from gpux_tui.variants.probing import probe_values
 
+# ONNX Runtime's quantizer turns the largest weight of each channel into one of these.
+MAX_7_BIT_LEVEL = 64
+MAX_8_BIT_LEVEL = 127
 _MAX_LEVEL = 15  # This is the highest level of a 4-bit weight.
 _RANGE_SHARES = (1.0, 0.94, 0.88, 0.82, 0.76)  # A block's range is tried at each of these.
 _MIN_SCALE = 2.0**-24  # This is the smallest number that float16 holds.
@@ -65,6 +71,29 @@ def second_moments(
                 moments[name] += rows.T @ rows
         for name in names:
             yield name, moments.pop(name)
+
+
+def layer_moments(
+    proto: ModelProto, source: Source, layers: Sequence[NodeProto], inputs: Sequence[Path]
+) -> Iterator[tuple[NodeProto, np.ndarray]]:
+    """Yield each layer with the second moments of its input."""
+    if not layers:
+        raise ValueError("the model's main graph has no float32 layer to calibrate")
+    weights = weights_by_name(proto.graph)
+    layers_by_input: dict[str, list[NodeProto]] = defaultdict(list)
+    widths = {}
+    for node in layers:
+        rows, columns = weight_of(node, weights).dims
+        layers_by_input[node.input[0]].append(node)
+        widths[node.input[0]] = columns if has_transposed_weight(node) else rows
+    for done, (name, moments) in enumerate(second_moments(proto, source, widths, inputs)):
+        print(f"rounding, {done / len(widths):.0%} done", flush=True)
+        for node in layers_by_input[name]:
+            yield node, moments
+
+
+def gptq_file(folder: Path, layer: NodeProto) -> Path:
+    return folder / f"{cache_key(layer.name)}.npz"
 
 
 def _choose_scales(blocks: np.ndarray, importance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -188,3 +217,23 @@ def round_weight(weight: np.ndarray, moments: np.ndarray, block_size: int) -> Qu
     return QuantizedWeight(
         np.concatenate(packed), np.concatenate(scales), np.concatenate(zero_points)
     )
+
+
+def round_to_channel_scales(
+    weight: np.ndarray, moments: np.ndarray, max_level: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the signed levels of a weight with a row for each input, and each column's scale."""
+    damped, diagonal = damp(moments, _DAMPING)
+    order = np.argsort(-diagonal, kind="stable")
+    magnitudes = np.abs(weight)
+    scales = magnitudes.max(axis=0) / max_level
+    scales[scales == 0] = 1
+    peak_rows = magnitudes.argmax(axis=0)
+
+    def round_row(row: int, target: np.ndarray) -> np.ndarray:
+        levels = np.rint(target / scales).clip(-max_level, max_level)
+        # A quantizer finds the scale from the largest weight, so that one must stay as it is.
+        return np.where(peak_rows == row, weight[row], levels * scales)
+
+    rounded = round_rows(weight, order, error_feedback(damped, order), round_row)
+    return np.rint(rounded / scales).astype(np.int8), scales

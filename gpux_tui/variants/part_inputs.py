@@ -13,6 +13,9 @@ from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.tasks.opening import task_of
 from gpux_tui.workers.session import Session
 
+# Each input of a decoder holds all of the encoder's work, and is written to disk.
+_MAX_DECODER_BYTES = 2**29
+
 
 def _data_files(model: Model) -> list[str]:
     return [str(sidecar.path) for sidecar in model.sidecars]
@@ -45,3 +48,24 @@ def part_inputs(
     with _open_original(project, job) as session:
         for feeds in inputs:
             yield session.decoder_inputs(feeds, one_step, job)
+
+
+def calibration_inputs(
+    project: Project, part: str | None, inputs: Iterable[Feeds], job: Job
+) -> Iterator[Feeds]:
+    """Yield a part's inputs, which reach each branch of a merged decoder."""
+    if part != "decoder":
+        yield from inputs
+        return
+    parts = project.model.parts
+    is_merged = read_decoder_part(parts["decoder"], parts["encoder"]).switch is not None
+    total_bytes = 0
+    with _open_original(project, job) as session:
+        for feeds in inputs:
+            runs = [session.decoder_inputs(feeds, False, job)]
+            if is_merged:
+                runs.append(session.decoder_inputs(feeds, True, job))
+            yield from runs
+            total_bytes += sum(tensor.nbytes for run in runs for tensor in run.values())
+            if total_bytes > _MAX_DECODER_BYTES:
+                return

@@ -16,6 +16,7 @@ import numpy as np
 from onnx import ModelProto, NodeProto, TensorProto, helper
 
 from gpux_tui.model.reading import Model
+from gpux_tui.model.shapes.dimensions import cache_length
 from gpux_tui.model.signature.decoders import find_decoder
 from gpux_tui.variants.bodies import BodyEditor, as_body
 from gpux_tui.variants.layers import layer_names, weight_of, weights_by_name
@@ -77,6 +78,13 @@ def _output_error(actual_outputs: Sequence[Any], expected_outputs: Sequence[Any]
     return max_error
 
 
+def _cache_error(actual_outputs: Sequence[Any], expected_outputs: Sequence[Any]) -> float:
+    """Return the root mean square of the outputs' errors. A decoder reads them all together."""
+    pairs = zip(actual_outputs, expected_outputs, strict=True)
+    errors = [_output_error([actual], [expected]) for actual, expected in pairs]
+    return math.sqrt(np.mean(np.square(errors)))
+
+
 def _log_softmax(logits: np.ndarray) -> np.ndarray:
     shifted = logits - logits.max(-1, keepdims=True)
     return np.asarray(shifted - np.log(np.exp(shifted).sum(-1, keepdims=True)))
@@ -101,23 +109,34 @@ def _token_error_from(expected_logits: np.ndarray) -> Callable[[Sequence[Any]], 
     return token_error
 
 
+def _logits_name(model: Model) -> str | None:
+    """Return the output that scores the next token, if the model is a decoder."""
+    if decoder := find_decoder(model):
+        return decoder.logits
+    # A decoder that attends to an encoder cannot generate alone, but it has a cache too.
+    has_cache = any(map(cache_length, model.inputs))
+    return next((port.name for port in model.outputs if has_cache and "logits" in port.name), None)
+
+
 def _measure_errors(
     session: Any, model: Model, switches: list[str], inputs: Sequence[Path]
 ) -> list[list[float]]:
     """Turn on one switch at a time. Return a row of errors for each input there was time for."""
     all_off = dict.fromkeys(switches, np.array(False))
     input_names = [port.name for port in model.inputs]
-    decoder = find_decoder(model)
-    output_names = [decoder.logits] if decoder else None
+    logits = _logits_name(model)
+    output_names = [logits] if logits else None
+    gives_cache = all(port.name.startswith("present") for port in model.outputs)
+    outputs_error = _cache_error if gives_cache else _output_error
 
     rows = []
     started = time.monotonic()
     for feeds in itertools.islice(read_inputs(inputs, input_names), _MAX_INPUTS):
         expected = session.run(output_names, feeds | all_off)
-        if decoder:
+        if logits:
             error_of = _token_error_from(expected[0])
         else:
-            error_of = partial(_output_error, expected_outputs=expected)
+            error_of = partial(outputs_error, expected_outputs=expected)
         errors = []
         for number, switch in enumerate(switches, start=1):
             print(f"layer {number} of {len(switches)}", flush=True)

@@ -13,11 +13,11 @@ class Recipe(BaseModel):
 
     step: str
     keep: list[str] = []  # These layers stay in a higher precision.
-    block: int | None = None  # This many 4-bit weights share a scale.
+    block: int | None = None  # This many weights share a scale.
     rounds: bool = False  # If this is set, the step rounds the weights by GPTQ and makes no model.
     rounded: str | None = None  # This folder has the weights that GPTQ has rounded.
     symmetric: bool = False  # If this is set, static int8 is signed, with zero points of 0.
-    narrow: bool = False  # If this is set, static int8 has 7-bit weights.
+    narrow: bool = False  # If this is set, static int8 and int8-rows have 7-bit weights.
     shapes: dict[str, tuple[int, ...]] = {}  # These are the input shapes for the step `fixed`.
     ranks: bool = False  # If this is set, the step ranks the layers and makes no model.
 

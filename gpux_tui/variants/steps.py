@@ -14,7 +14,14 @@ from gpux_tui.base.records import to_json
 from gpux_tui.engine.backends.onnx_runtime.session import OrtSession
 from gpux_tui.engine.spec import SessionSpec
 from gpux_tui.model.reading import Model, read_model
-from gpux_tui.providers.targets import BLOCK_WEIGHTS, CALIBRATED, DYNAMIC_INT8, INT8_GPTQ
+from gpux_tui.providers.targets import (
+    BLOCK_WEIGHTS,
+    CALIBRATED,
+    DYNAMIC_INT8,
+    INT8_GPTQ,
+    INT8_ROWS,
+    ROWS_GPTQ,
+)
 from gpux_tui.variants.blocks import BlockWeights
 from gpux_tui.variants.clamping import clamp
 from gpux_tui.variants.corrected import CorrectedInt8
@@ -26,6 +33,8 @@ from gpux_tui.variants.methods import Method
 from gpux_tui.variants.preparing import plain_skeleton, save
 from gpux_tui.variants.ranking import rank
 from gpux_tui.variants.recipes import RECIPE_FILE, Recipe
+from gpux_tui.variants.rounded_rows import RoundedRowsInt8
+from gpux_tui.variants.row_scales import RowScaledInt8
 from gpux_tui.variants.static import StaticInt8
 from gpux_tui.variants.unsigned import make_unsigned
 
@@ -34,6 +43,8 @@ _METHODS: dict[str, type[Method]] = {
     **dict.fromkeys(DYNAMIC_INT8, DynamicInt8),
     **dict.fromkeys(BLOCK_WEIGHTS, BlockWeights),
     **dict.fromkeys(CALIBRATED, StaticInt8),
+    INT8_ROWS: RowScaledInt8,
+    ROWS_GPTQ: RoundedRowsInt8,
     INT8_GPTQ: CorrectedInt8,
 }
 
@@ -62,6 +73,8 @@ def run(model: Model, recipe: Recipe, inputs: list[Path], destination: Path) -> 
         OrtSession(SessionSpec(str(model.path), optimize="basic", save_optimized=str(destination)))
     elif recipe.rounds and recipe.step == INT8_GPTQ:
         CorrectedInt8(model, recipe).save_corrections(inputs, destination.parent)
+    elif recipe.rounds and recipe.step == ROWS_GPTQ:
+        RoundedRowsInt8(model, recipe).save_gptq_weights(inputs, destination.parent)
     elif recipe.rounds:
         BlockWeights(model, recipe).save_gptq_weights(inputs, destination.parent)
     elif recipe.ranks:

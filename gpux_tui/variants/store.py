@@ -24,16 +24,16 @@ from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.targets import (
     CALIBRATED,
-    GPTQ,
-    INT8_GPTQ,
     NEEDS_INPUTS,
     PRECISION_STEPS,
+    ROUNDED_BY_GPTQ,
+    ROW_SCALED,
     Target,
 )
 from gpux_tui.providers.translation import saturates_int8, variant_of
 from gpux_tui.tasks.fingerprint import values_key
 from gpux_tui.tasks.opening import task_of
-from gpux_tui.variants.part_inputs import part_inputs
+from gpux_tui.variants.part_inputs import calibration_inputs
 from gpux_tui.variants.recipes import RECIPE_FILE, Ranking, Recipe
 from gpux_tui.variants.samples import Samples
 
@@ -178,6 +178,7 @@ class Variant:
             recipe.block = target.block
         if step in CALIBRATED:
             recipe.symmetric = PROVIDERS[target.provider].symmetric_int8
+        if step in (*CALIBRATED, *ROW_SCALED):
             recipe.narrow = saturates_int8(target, self._cpu)
         return recipe
 
@@ -192,12 +193,12 @@ class Variant:
 
     def _run_calibrated(self, source: _CachedFile, recipe: Recipe, job: Job) -> _CachedFile:
         samples = self._samples(recipe.step)
-        feeds = part_inputs(self._project, self._part, samples.feeds(job), job)
+        feeds = calibration_inputs(self._project, self._part, samples.feeds(job), job)
         return self._store.run_step(source, recipe, job, feeds, samples.key())
 
     def _with_rounded_weights(self, source: _CachedFile, recipe: Recipe, job: Job) -> Recipe:
         """For GPTQ, add the folder of rounded weights, which serve every choice of kept layers."""
-        if recipe.step not in (GPTQ, INT8_GPTQ):
+        if recipe.step not in ROUNDED_BY_GPTQ:
             return recipe
         rounding = recipe.model_copy(update={"keep": [], "rounds": True})
         folder = self._run_calibrated(source, rounding, job).path.parent
@@ -247,7 +248,7 @@ class Variant:
                 "Name one that does, such as cpu:variant=int8.",
             )
         feeds, feeds_key = self._ranking_inputs(step, inputs, job)
-        feeds = part_inputs(self._project, self._part, feeds, job)
+        feeds = calibration_inputs(self._project, self._part, feeds, job)
         source = self._apply_steps(earlier_steps, job)
         recipe = self._with_rounded_weights(source, self._recipe(step), job)
         recipe.keep = []

@@ -19,6 +19,7 @@ class WordErrorRate(Metric[Prediction, str]):
     """It is all the edits over all the words, so a long row counts for more than a short one."""
 
     info = MetricInfo(name="wer", unit="share", higher_is_better=False)
+    counts_edits = True
 
     def __init__(self, words_of: WordsOf[Prediction]) -> None:
         self._words_of = words_of

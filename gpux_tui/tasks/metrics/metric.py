@@ -23,6 +23,8 @@ class Metric(ABC, Generic[Prediction, Label]):
     """
 
     info: MetricInfo
+    # Such a metric is a distance, so it also tells how far a prediction is from the reference's.
+    counts_edits = False
 
     @abstractmethod
     def row(self, prediction: Prediction, label: Label) -> Counts: ...
