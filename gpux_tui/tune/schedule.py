@@ -14,6 +14,7 @@ _WARM_UP_TURNS = 4  # These include the first answers, and each turn's lead-in.
 # The final race measures each finalist for a time between these.
 _MIN_RACE_SECONDS = 0.5
 _MAX_RACE_SECONDS = 2.5
+_MIN_RACE_TURNS = 2  # It also has the time for this many turns of the slowest.
 # This share of any time that is left over may go on measuring, and about twice that on loading.
 _SPARE_SHARE = 0.2
 
@@ -84,4 +85,6 @@ class SearchSchedule:
         """Return how long the final race should measure each of them."""
         spare = max(self.budget.left - self.ending_seconds(finalists), 0)
         seconds = _MIN_RACE_SECONDS + _SPARE_SHARE * spare / len(finalists)
-        return min(seconds, _MAX_RACE_SECONDS)
+        # A race gives no second round, and so no verdict, to a run that outlasts its time.
+        slowest_turn = max(self.board.screening(target).turn_seconds for target in finalists)
+        return max(min(seconds, _MAX_RACE_SECONDS), _MIN_RACE_TURNS * slowest_turn)
