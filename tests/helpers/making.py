@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 
 from gpux_tui.model.reading import read_model
-from gpux_tui.providers.targets import CALIBRATED, INT8_GPTQ
+from gpux_tui.providers.targets import INT8_GPTQ, NEEDS_INPUTS, ROWS_GPTQ
 from gpux_tui.variants import steps
 from gpux_tui.variants.recipes import Ranking, Recipe
 
@@ -21,10 +21,10 @@ def make(step, source="model.onnx", calibration=BOTH, **recipe):
     scratch = Path(tempfile.mkdtemp(dir="."))
     step, symmetric, _ = step.partition("-symmetric")
     recipe = Recipe(step=step, symmetric=bool(symmetric), shapes={"x": [8, 64]}, **recipe)
-    for index, feeds in enumerate(calibration if recipe.ranks or step in CALIBRATED else ()):
+    for index, feeds in enumerate(calibration if recipe.ranks or step in NEEDS_INPUTS else ()):
         np.savez(scratch / f"{index}.npz", *feeds.values())
     inputs = sorted(scratch.glob("*.npz"))
-    if step == INT8_GPTQ and not recipe.rounded:
+    if step in (INT8_GPTQ, ROWS_GPTQ) and not recipe.rounded:
         rounding = recipe.model_copy(update={"keep": [], "ranks": False, "rounds": True})
         steps.run(read_model(source), rounding, inputs, scratch / "rounded")
         recipe.rounded = str(scratch)

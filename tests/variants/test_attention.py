@@ -134,6 +134,23 @@ def test_a_fused_layer_is_kept_by_the_name_of_any_of_its_parts():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("call", "operator"),
+    [
+        ("Attention(q, k, v)", "MultiHeadAttention"),
+        ("Attention<is_causal=1, scale=0.1>(q, k, v)", "MultiHeadAttention"),
+        ("Attention(q, k, v, square)", "QAttention"),
+    ],
+)
+def test_row_scales_split_the_attention_that_has_no_mask(call, operator):
+    mask = f"""{PADDING} across = Transpose<perm=[0,1,3,2]>(shown)
+               any = Equal(across, across) square = And(shown, any)"""
+    feeds = write(APART.replace("0,2,3,1", "0,2,1,3"), mask, f"o = {call}", opset=23)
+    variant = make("int8-rows", make("fused").path, narrow=True)
+    assert operator in variant.ops
+    assert_close(variant, 0.04, feeds)
+
+
 def test_a_variant_that_fused_no_attention_says_so():
     text = "(float[1,4,8] x) => (float[1,4,8] y) { s = Add(x, x) y = LayerNormalization(s, g, g) }"
     write_model(text, g=(8,))
