@@ -45,7 +45,7 @@ def _product_with_values(probabilities: Value) -> Node:
     if user.op_type == "MatMul" and user.inputs[0] is probabilities:
         return user
     result = user.outputs[0]
-    is_copy = bool(inputs_of(result, "Cast", "Dropout", "Identity"))
+    is_copy = bool(inputs_of(result, "Cast", "Dropout", "Identity", "Reshape"))
     require(is_copy or _is_nan_guard(result, probabilities))
     require(result.dtype == probabilities.dtype)
     return _product_with_values(result)
@@ -78,7 +78,10 @@ def _match_around_softmax(softmax: Node) -> DotProductAttention:
     unscaled = trace_back(scores)
     require(static_shape(unscaled.value) == shape)
     query, key = inputs_of(unscaled.value, "MatMul")
-    output = _product_with_values(softmax.outputs[0]).outputs[0]
+    product = _product_with_values(softmax.outputs[0])
+    output = product.outputs[0]
+    # Reshapes change nothing only if they end at the shape with which they began.
+    require(static_shape(inputs_of(output, "MatMul")[0]) == shape)
     return DotProductAttention(
         query=query,
         key=key,

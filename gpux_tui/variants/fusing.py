@@ -1,5 +1,7 @@
 """The step `fused`, which makes attention one operator that has int8 and flash kernels."""
 
+import copy
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx import ModelProto
@@ -7,25 +9,32 @@ from onnx import ModelProto
 from gpux_tui.model.protos import all_tensors
 from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes import contrib
-from gpux_tui.model.shapes.dimensions import resolve_dims
+from gpux_tui.model.shapes.dimensions import dynamic_axes, resolve_dims
 from gpux_tui.model.tensors import Source, Tensor
 from gpux_tui.variants.attention import find_attention
 from gpux_tui.variants.attention_writer import AttentionWriter
 from gpux_tui.variants.bodies import BodyEditor, bodies_with
 from gpux_tui.variants.preparing import plain_skeleton, typed_skeleton
-from gpux_tui.variants.rewiring import prune, sort_nodes
+from gpux_tui.variants.rewiring import names_defined, prune, sort_nodes
 
 _FUSABLE_OPERATORS = ("MatMul",)  # A body without one has nothing worth fusing.
 _LARGE_BYTES = 2**29
 _MIN_OPSET = 9  # This is the first with Greater, Expand and Cast as the fused masks use them.
 
 
-def _fuse_attention(proto: ModelProto, model: Model) -> bool:
+def _trial_dims(model: Model, shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
+    sizes = {}
+    for port, axis, name in dynamic_axes(model.inputs):
+        if axis > 0 and port.name in shapes:
+            sizes[name] = shapes[port.name][axis]
+    # With one row, a batch could not be told from any other axis of size 1.
+    return resolve_dims(model.inputs, sizes, batch=2)
+
+
+def _fuse_attention(proto: ModelProto, model: Model, dims: Mapping[str, int]) -> bool:
     """Fuse each attention of the main graph in place, and tell whether there was any."""
     if (model.opset or 0) < _MIN_OPSET:
         return False
-    # With one row, a batch could not be told from any other axis of size 1.
-    dims = resolve_dims(model.inputs, {}, batch=2)
     attentions = list(find_attention(Model(proto, model.source, dims).graph))
     writer = AttentionWriter(proto.graph)
     for attention in attentions:
@@ -48,8 +57,13 @@ def _optimize(proto: ModelProto, source: Source, options: Any) -> tuple[ModelPro
             editor.replace(body, optimized_body)
             has_fused_body = True
 
+    constants = [copy.copy(node) for node in proto.graph.node if node.op_type == "Constant"]
     optimizer = optimize_by_fusion(proto, "bert", optimization_options=options)
-    sort_nodes(optimizer.model.graph)
+    # It drops each constant that no node reads, even if that is an output.
+    graph = optimizer.model.graph
+    lost_outputs = {info.name for info in graph.output} - names_defined(graph)
+    graph.node.extend(node for node in constants if node.output[0] in lost_outputs)
+    sort_nodes(graph)
     fusion_counts = optimizer.get_fused_operator_statistics()
     return optimizer.model, has_fused_body or any(fusion_counts.values())
 
@@ -79,11 +93,12 @@ def _fuse_other_patterns(
     return _optimize(proto, model.source, options)
 
 
-def fuse(model: Model) -> ModelProto:
+def fuse(model: Model, shapes: Mapping[str, Sequence[int]] | None = None) -> ModelProto:
+    """`shapes` are those of a model that runs at only one size, though it declares any."""
     # A body needs the types of what it reads, and a main graph gains from its declared shapes.
     has_bodies = any(bodies_with(model.skeleton.graph, _FUSABLE_OPERATORS))
     proto = typed_skeleton(model) if has_bodies else plain_skeleton(model)
-    has_attention = _fuse_attention(proto, model)
+    has_attention = _fuse_attention(proto, model, _trial_dims(model, shapes or {}))
     if all(opset.domain != contrib.DOMAIN for opset in proto.opset_import):
         proto.opset_import.add(domain=contrib.DOMAIN, version=1)
 

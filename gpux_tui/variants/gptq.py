@@ -14,7 +14,12 @@ from onnx import ModelProto, NodeProto
 
 from gpux_tui.base.files import cache_key
 from gpux_tui.model.tensors import Source
-from gpux_tui.variants.layers import has_transposed_weight, weight_of, weights_by_name
+from gpux_tui.variants.layers import (
+    has_transposed_weight,
+    weight_of,
+    weights_by_name,
+    why_no_layers,
+)
 from gpux_tui.variants.probing import probe_values
 
 # ONNX Runtime's quantizer turns the largest weight of each channel into one of these.
@@ -78,7 +83,7 @@ def layer_moments(
 ) -> Iterator[tuple[NodeProto, np.ndarray]]:
     """Yield each layer with the second moments of its input."""
     if not layers:
-        raise ValueError("the model's main graph has no float32 layer to calibrate")
+        raise ValueError(why_no_layers(proto.graph, "float32 layer to calibrate"))
     weights = weights_by_name(proto.graph)
     layers_by_input: dict[str, list[NodeProto]] = defaultdict(list)
     widths = {}

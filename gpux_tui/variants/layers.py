@@ -18,6 +18,14 @@ Weights = dict[str, TensorProto]
 _FUSED_HEADING = "fused from:"
 
 
+def why_no_layers(graph: GraphProto, lacking: str) -> str:
+    """Say that a main graph lacks something, such as a "layer to calibrate"."""
+    cause = f"the model's main graph has no {lacking}"
+    if any(node.op_type == "If" for node in graph.node):
+        return f"{cause}, and those in branches, as in a merged decoder, cannot be measured"
+    return cause
+
+
 def weights_by_name(graph: GraphProto) -> Weights:
     return {weight.name: weight for weight in graph.initializer}
 

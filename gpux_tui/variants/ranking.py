@@ -19,7 +19,7 @@ from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes.dimensions import cache_length
 from gpux_tui.model.signature.decoders import find_decoder
 from gpux_tui.variants.bodies import BodyEditor, as_body
-from gpux_tui.variants.layers import layer_names, weight_of, weights_by_name
+from gpux_tui.variants.layers import layer_names, weight_of, weights_by_name, why_no_layers
 from gpux_tui.variants.methods import Method
 from gpux_tui.variants.probing import open_session, read_inputs
 from gpux_tui.variants.recipes import Layer, Ranking
@@ -152,7 +152,7 @@ def rank(method: Method, inputs: Sequence[Path]) -> Ranking:
     """Rank the layers of the main graph by their sensitivity to a method's lower precision."""
     proto = method.prepare()
     if not method.layers(proto.graph):
-        raise ValueError("the model's main graph has no layer that this precision changes")
+        raise ValueError(why_no_layers(proto.graph, "layer that this precision changes"))
     method.calibrate(proto, inputs)
     layers = _add_switches(proto, method.layers_to_convert(proto.graph), method)
     make_unsigned(proto, method.source)  # Saturation on this processor must not count as error.

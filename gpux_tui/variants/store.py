@@ -37,7 +37,7 @@ from gpux_tui.variants.part_inputs import calibration_inputs
 from gpux_tui.variants.recipes import RECIPE_FILE, Ranking, Recipe
 from gpux_tui.variants.samples import Samples
 
-RECIPES_VERSION = 9  # Raise it when a step would make another model.
+RECIPES_VERSION = 11  # Raise it when a step would make another model.
 SIZE_VARIABLE = "GPUX_VARIANT_CACHE_SIZE"
 _MANIFEST_FILE = "files.json"
 _ATTENTION_OPS = {"Attention", "GroupQueryAttention", "MultiHeadAttention"}
@@ -173,6 +173,9 @@ class Variant:
         recipe = Recipe(step=step)
         if step == "fixed":
             recipe.shapes = input_shapes(self._model.inputs, self._dims)
+        if step == "fused" and self._part == "encoder":
+            # Optimum's encoder declares any length, but takes only that of its window.
+            recipe.shapes = input_shapes(self._model.inputs, self._project.dims())
         if step in PRECISION_STEPS:
             recipe.keep = sorted(target.kept)
             recipe.block = target.block

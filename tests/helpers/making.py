@@ -20,7 +20,9 @@ BOTH = [{"x": X, "flag": np.array(flag)} for flag in (True, False)]
 def make(step, source="model.onnx", calibration=BOTH, **recipe):
     scratch = Path(tempfile.mkdtemp(dir="."))
     step, symmetric, _ = step.partition("-symmetric")
-    recipe = Recipe(step=step, symmetric=bool(symmetric), shapes={"x": [8, 64]}, **recipe)
+    if step == "fixed":
+        recipe.setdefault("shapes", {"x": [8, 64]})
+    recipe = Recipe(step=step, symmetric=bool(symmetric), **recipe)
     for index, feeds in enumerate(calibration if recipe.ranks or step in NEEDS_INPUTS else ()):
         np.savez(scratch / f"{index}.npz", *feeds.values())
     inputs = sorted(scratch.glob("*.npz"))

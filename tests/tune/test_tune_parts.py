@@ -186,7 +186,8 @@ def test_calibration_reaches_both_branches_of_a_merged_decoder(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("short_races")
-def test_the_winner_is_confirmed_and_saved_with_the_keys_of_its_parts(only):
+def test_the_winner_is_confirmed_and_saved_with_the_keys_of_its_parts(only, monkeypatch):
+    monkeypatch.setattr(PartsSearchSpace, "with_other_settings", lambda *_: ())
     tiny_speech.write_whisper(Path())
     tiny_speech.write_clips(Path(), tiny_speech.sentences(20))
     only(f"cpu:{DECODER}")

@@ -151,6 +151,13 @@ def test_row_scales_split_the_attention_that_has_no_mask(call, operator):
     assert_close(variant, 0.04, feeds)
 
 
+def test_an_encoder_of_one_length_that_reshapes_its_probabilities_is_fused():
+    there_and_back = "whole_shape = Shape(p) f = Reshape(p, minus) r = Reshape(f, whole_shape)"
+    core = EAGER.replace("o = MatMul(p, v)", f"minus = Neg(one) {there_and_back} o = MatMul(r, v)")
+    write("placed = Add(x, wq) " + APART.replace("(x,", "(placed,"), core=core)
+    assert "Attention" in make("fused", shapes={"x": (1, 8, 8), "mask": (1, 8)}).ops
+
+
 def test_a_variant_that_fused_no_attention_says_so():
     text = "(float[1,4,8] x) => (float[1,4,8] y) { s = Add(x, x) y = LayerNormalization(s, g, g) }"
     write_model(text, g=(8,))
