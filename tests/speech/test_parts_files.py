@@ -226,7 +226,7 @@ def test_an_export_has_both_finished_parts_and_needs_nothing_else(whisper, home,
     edit(
         Path("out"), {"runtime.gpu.decoder.model": "other.onnx", "evaluation.data": "../clip.flac"}
     )
-    assert "log_probs" in gpux("validate", "out", "--cases").err
+    assert "log_probs" in gpux("validate", "out", "--cases").out
 
 
 def test_triton_gets_a_ctc_model_with_its_vocabulary(tmp_path):
