@@ -33,7 +33,8 @@ CTC = {
     "data2vec": ("Data2VecAudioForCTC", {"num_conv_pos_embeddings": 2}, {}),
     "unispeech": ("UniSpeechSatForCTC", {}, {}),
     "conformer": ("Wav2Vec2ConformerForCTC", {"position_embeddings_type": "rotary"}, {}),
-    "sew": ("SEWForCTC", {}, {}),
+    # As with the real strides, 2 s give an odd number of frames, which SEW pads.
+    "sew": ("SEWForCTC", {"conv_kernel": [20, 16]}, {}),
 }
 
 
