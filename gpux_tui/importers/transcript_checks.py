@@ -21,6 +21,7 @@ from gpux_tui.config.schema import Tolerance
 from gpux_tui.engine.spec import FORCED_INPUT, PROMPT_INPUT
 from gpux_tui.importers.conversion import Check, read_case
 from gpux_tui.inputs.casting import Feeds
+from gpux_tui.inputs.items import Example
 from gpux_tui.project.project import Project
 from gpux_tui.providers.targets import CPU_TARGET
 from gpux_tui.session.runner import Runner
@@ -119,22 +120,22 @@ def _run_sample(task: AnyTask, run: Run, entry: dict[str, Any], file: Path, job:
         runs.append((feeds, run(feeds)))
         return runs[-1][1]
 
-    def transcribe(run_window: Run) -> str:
-        prediction = task.answer(Path(entry["item"]["audio"]), run_window, job.without_warnings())
-        return str(task.as_json(prediction)["text"])
-
-    text = transcribe(run_and_record)
+    prediction = task.answer(Path(entry["item"]["audio"]), run_and_record, job.without_warnings())
     if not runs:
         raise GpuxError("The project takes a made-up sound for silence.")
     feeds, outputs = runs[0]
+
+    def text_of(made_up: Outputs) -> str:
+        return str(task.as_json(task.predict([(Example(feeds), made_up)]))["text"])
+
     return _Sample(
         expected_feeds=read_case(file)[0],
         expected=entry["answer"],
         feeds=feeds,
         outputs=outputs,
-        text=text,
+        text=task.as_json(prediction)["text"],
         run=run,
-        text_of=lambda made_up: transcribe(lambda _: made_up),
+        text_of=text_of,
     )
 
 

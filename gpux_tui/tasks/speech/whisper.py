@@ -37,7 +37,7 @@ class Whisper(Recognizer):
         config = self._settings(CONFIG)
         # Older checkpoints keep the settings of generation in config.json.
         settings = config | self._settings(GENERATION_CONFIG)
-        if "suppress_tokens" not in settings:
+        if settings.keys().isdisjoint(("suppress_tokens", "is_multilingual")):
             cause = f"There is no {GENERATION_CONFIG} of Whisper's in {self._files.folder}."
             raise TaskError(cause, "Copy it there from the checkpoint.")
         try:
