@@ -76,7 +76,7 @@ class Inputs:
     items: tuple[Item, ...] = ()  # A sample of data has the item of each of `judged`.
     shapes_vary: bool = False  # The data has other shapes, even if there was time for only one.
     seconds: tuple[float, ...] = ()  # For audio, this is the true length of each of `judged`.
-    # Such work is timed for throughput with a server's settings, and may be batched.
+    # A server may join several requests for such work.
     is_served_in_batches: ClassVar[bool] = True
 
     @property

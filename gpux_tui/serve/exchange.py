@@ -1,5 +1,6 @@
 """One request to a route in OpenAI's format, which is answered whole or as server-sent events."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -84,6 +85,10 @@ class ExchangeRoute:
                 counted.status = 200
             except ClientDisconnect:
                 counted.status = CLIENT_LEFT
+            except asyncio.CancelledError:
+                # A long answer has outlasted the time that a stopping server gives it.
+                counted.status = 503
+                await exchange.send_error(Unavailable("The server is stopping.", "Try again."), 503)
             except GpuxError as error:
                 counted.status = _status_of(error)
                 await exchange.send_error(error, counted.status)

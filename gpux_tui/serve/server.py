@@ -54,7 +54,7 @@ def _url(host: str, port: int) -> str:
 
 
 def _uvicorn_server(service: Service, token: str | None, verbose: bool) -> uvicorn.Server:
-    request_timeout = int(service.project.config.serving.timeout)
+    request_timeout = int(service.current.serving.timeout)
     config = uvicorn.Config(
         make_app(service, token),
         log_level="info" if verbose else "warning",
