@@ -1,6 +1,5 @@
 """The step `fused`, which makes attention one operator that has int8 and flash kernels."""
 
-import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from gpux_tui.variants.attention import find_attention
 from gpux_tui.variants.attention_writer import AttentionWriter
 from gpux_tui.variants.bodies import BodyEditor, bodies_with
 from gpux_tui.variants.preparing import plain_skeleton, typed_skeleton
-from gpux_tui.variants.rewiring import names_defined, prune, sort_nodes
+from gpux_tui.variants.rewiring import prune, sort_nodes
 
 _FUSABLE_OPERATORS = ("MatMul",)  # A body without one has nothing worth fusing.
 _LARGE_BYTES = 2**29
@@ -57,13 +56,8 @@ def _optimize(proto: ModelProto, source: Source, options: Any) -> tuple[ModelPro
             editor.replace(body, optimized_body)
             has_fused_body = True
 
-    constants = [copy.copy(node) for node in proto.graph.node if node.op_type == "Constant"]
     optimizer = optimize_by_fusion(proto, "bert", optimization_options=options)
-    # It drops each constant that no node reads, even if that is an output.
-    graph = optimizer.model.graph
-    lost_outputs = {info.name for info in graph.output} - names_defined(graph)
-    graph.node.extend(node for node in constants if node.output[0] in lost_outputs)
-    sort_nodes(graph)
+    sort_nodes(optimizer.model.graph)
     fusion_counts = optimizer.get_fused_operator_statistics()
     return optimizer.model, has_fused_body or any(fusion_counts.values())
 

@@ -171,11 +171,13 @@ class Variant:
     def _recipe(self, step: str) -> Recipe:
         target = self._target
         recipe = Recipe(step=step)
+        # An encoder has the inputs of the whole model, whose batch is one row.
+        inputs = self._project.model.inputs if self._part == "encoder" else self._model.inputs
         if step == "fixed":
-            recipe.shapes = input_shapes(self._model.inputs, self._dims)
+            recipe.shapes = input_shapes(inputs, self._dims)
         if step == "fused" and self._part == "encoder":
             # Optimum's encoder declares any length, but takes only that of its window.
-            recipe.shapes = input_shapes(self._model.inputs, self._project.dims())
+            recipe.shapes = input_shapes(inputs, self._project.dims())
         if step in PRECISION_STEPS:
             recipe.keep = sorted(target.kept)
             recipe.block = target.block
@@ -208,6 +210,9 @@ class Variant:
         return recipe.model_copy(update={"rounded": str(folder)})
 
     def _apply_step(self, source: _CachedFile, step: str, job: Job) -> _CachedFile:
+        if step == "fused" and self._part == "decoder" and "If" in self._model.ops:
+            cause = "A merged decoder cannot be fused."
+            raise GpuxError(cause, 'Give "fused" only to encoder.variant.')
         recipe = self._with_rounded_weights(source, self._recipe(step), job)
         if step in CALIBRATED:
             return self._run_calibrated(source, recipe, job)
