@@ -283,6 +283,11 @@ class RowEvaluator(Evaluator):
         part.scores = {str(self.reference): part.expected.own_scores()}
         return part
 
+    def _can_confirm(self) -> bool:
+        tally = self.expected.distinct_tally
+        metric = tally.measurable_metric
+        return metric is None or metric.can_confirm(tally.counts)
+
     def split(self, calibration_data: str | None) -> tuple[Self, Self | None]:
         keys = self.expected.keys
         samples = Samples(self.task.project, Target("cpu", data=calibration_data))
@@ -293,7 +298,7 @@ class RowEvaluator(Evaluator):
         if len(held_keys) >= _MIN_HELD_OUT:
             held_out = self.part([index for index in order if keys[index] in held_keys])
             searched = self.part([index for index in order if keys[index] not in held_keys])
-            if searched.metric == held_out.metric == self.metric:
+            if searched.metric == held_out.metric == self.metric and held_out._can_confirm():
                 # These rows only rank the candidates, and the others are the evidence.
                 searched._leaves_out_calibrated = False
                 return searched, held_out

@@ -22,6 +22,7 @@ from gpux_tui.variants.recipes import Layer, Ranking
 _ERROR_SHARES_LEFT = (0.7, 0.4, 0.1, 0.01)
 # In 8 bits too, small blocks cost little, and keep a few large activations from blurring the rest.
 _FINE_BLOCKS = {"variant": "int8-weights", "block": 32}
+_MIN_ROWS_FOR_INT4 = 20  # It mostly does harm, which fewer recordings may not show.
 
 
 def _lowers_precision(target: Target) -> bool:
@@ -54,8 +55,7 @@ class PartsSearchSpace(SearchSpace):
 
     # Noise makes a speech model say next to nothing, and a spoiled one says the same.
     has_real_inputs: bool = False
-    # Coarse forms mostly do harm, so a pass counts only if other rows can confirm it.
-    has_held_out: bool = False
+    row_count: int = 0  # Candidates are judged on this many rows of data.
 
     def notes(self) -> list[str]:
         if self.has_real_inputs:
@@ -100,10 +100,10 @@ class PartsSearchSpace(SearchSpace):
             first.append(plain.with_part("encoder", variant="fused"))
         # The encoder may have changed since the decoder was tried.
         later = [decoder]
-        if self.has_held_out:
+        if self.row_count >= _MIN_ROWS_FOR_INT4:
             later.append(self._with_blocks(plain, "decoder", variant="int4"))
-        if self.has_held_out and self.options.goal == "size":
-            later.append(self._with_blocks(plain, "encoder", variant="int4"))
+            if self.options.goal == "size":
+                later.append(self._with_blocks(plain, "encoder", variant="int4"))
         return Forms(first, later)
 
     def _accelerator_forms(self, plain: Target) -> Forms:

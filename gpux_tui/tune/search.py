@@ -232,7 +232,7 @@ class _Search:
             self._data.can_calibrate(self._project),
             self._data.calibration_data,
             has_real_inputs=self._data.is_real,
-            has_held_out=self._board.has_held_out,
+            row_count=self._data.evaluator.distinct_count if self._data.evaluator else 0,
         )
         return space, PartsRepairer(model.parts, self._board, self._attempt_repair, self._rank)
 

@@ -238,7 +238,7 @@ def round_to_channel_scales(
     def round_row(row: int, target: np.ndarray) -> np.ndarray:
         levels = np.rint(target / scales).clip(-max_level, max_level)
         # A quantizer finds the scale from the largest weight, so that one must stay as it is.
-        return np.where(peak_rows == row, weight[row], levels * scales)
+        return np.asarray(np.where(peak_rows == row, weight[row], levels * scales))
 
     rounded = round_rows(weight, order, error_feedback(damped, order), round_row)
     return np.rint(rounded / scales).astype(np.int8), scales

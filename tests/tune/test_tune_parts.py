@@ -7,6 +7,7 @@ import tiny_speech
 import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from judging_in_process import evaluator_of
 from support import gpux
 
 from gpux_tui.accuracy.limits import Limits
@@ -59,7 +60,7 @@ def screen(board, target, passes):
 
 
 def explored(model, spoiled=None, provider="cpu", **evidence):
-    evidence = {"has_real_inputs": True, "has_held_out": True} | evidence
+    evidence = {"has_real_inputs": True, "row_count": 20} | evidence
     cpu = Processor("", "x86_64", 2, 2, ())
     space = PartsSearchSpace(model.with_dims({}), TuneOptions(), cpu, True, "d", **evidence)
     state = ProviderState(name=provider, env="default", status="ready", reason="")
@@ -82,7 +83,7 @@ def test_a_part_is_tried_alone_only_if_the_two_fail_together(model):
 
 
 def test_a_lower_precision_needs_recordings_and_a_coarse_one_needs_many(model):
-    assert explored(model, has_held_out=False) == [BOTH]
+    assert explored(model, row_count=19) == [BOTH]
     assert explored(model, has_real_inputs=False) == []
     assert explored(model, provider="cuda", has_real_inputs=False) == ["cuda"]
     assert "cuda:precision=fp16" in explored(model, provider="cuda")
@@ -176,6 +177,16 @@ def test_the_first_rows_rule_out_only_far_too_many_changes():
     assert [ONE_POINT.rule_out(each, 100) for each in found] == [False, True]
 
 
+@pytest.mark.parametrize(("words", "held_out"), [(99, None), (100, 10)])
+def test_rows_are_held_out_only_if_they_have_many_words(tmp_path, words, held_out):
+    project = open_project(str(tiny_speech.write_ctc(tmp_path / "ctc")), Job())
+    table = tiny_speech.write_clips(project.folder, tiny_speech.sentences(20, length=5))
+    header, *rows = table.read_text().splitlines()
+    table.write_text("\n".join([header, *(row + " cat" * (words - 5) for row in rows)]))
+    _, part = evaluator_of(project, str(table)).split(None)
+    assert (part and part.size) == held_out
+
+
 def test_calibration_reaches_both_branches_of_a_merged_decoder(tmp_path):
     project = open_project(str(tiny_speech.write_whisper(tmp_path / "w", merged=True)), Job())
     tiny_speech.write_audio(tmp_path / "a.wav", tiny_speech.speak("cat dog fish"))
@@ -186,14 +197,14 @@ def test_calibration_reaches_both_branches_of_a_merged_decoder(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("short_races")
-def test_the_winner_is_confirmed_and_saved_with_the_keys_of_its_parts(only, monkeypatch):
+def test_the_winner_is_saved_with_the_keys_of_its_parts(only, monkeypatch):
     monkeypatch.setattr(PartsSearchSpace, "with_other_settings", lambda *_: ())
     tiny_speech.write_whisper(Path())
-    tiny_speech.write_clips(Path(), tiny_speech.sentences(20))
+    tiny_speech.write_clips(Path(), tiny_speech.sentences(8))
     only(f"cpu:{DECODER}")
     found = gpux("tune", "--data", "transcripts.csv", "--goal", "size", "--write", "--json").json
     best = found["best"]
-    assert (best["target"], best["confirmation"]["changed"]) == (f"cpu:{DECODER}", 0)
-    assert (found["rows"]["held_out"], found["batchable"]) == (10, False)
+    assert (best["target"], best["grade"]["changed"]) == (f"cpu:{DECODER}", 0)
+    assert (found["rows"]["held_out"], found["batchable"]) == (0, False)
     saved = yaml.safe_load(Path("gpux.yml").read_text())["runtime"]["gpu"]
     assert saved == {"backend": "cpu", "decoder": {"variant": "int8-weights", "block": 32}}

@@ -20,6 +20,9 @@ class WordErrorRate(Metric[Prediction, str]):
 
     info = MetricInfo(name="wer", unit="share", higher_is_better=False)
     counts_edits = True
+    # In fewer, a point is a handful of edits, and chance would fail a sound model on one half of
+    # the data or the other about as often as not.
+    _min_units_to_confirm = 1000
 
     def __init__(self, words_of: WordsOf[Prediction]) -> None:
         self._words_of = words_of
@@ -38,6 +41,9 @@ class WordErrorRate(Metric[Prediction, str]):
     def why_unmeasurable(self, rows: np.ndarray) -> str | None:
         return None if rows[:, 1].any() else "The labels have no words."
 
+    def can_confirm(self, rows: np.ndarray) -> bool:
+        return bool(rows[:, 1].sum() >= self._min_units_to_confirm)
+
     def doubt_about_labels(self, rows: np.ndarray) -> str | None:
         rate = self.value(rows)
         if rows[:, 1].sum() < _MIN_UNITS_TO_DOUBT or rate < _HOPELESS_RATE:
@@ -50,6 +56,7 @@ class WordErrorRate(Metric[Prediction, str]):
 
 class CharacterErrorRate(WordErrorRate[Prediction]):
     info = MetricInfo(name="cer", unit="share", higher_is_better=False)
+    _min_units_to_confirm = 5000
 
     def _units(self, words: list[str]) -> Sequence[str]:
         return " ".join(words)

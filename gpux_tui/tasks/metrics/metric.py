@@ -49,6 +49,10 @@ class Metric(ABC, Generic[Prediction, Label]):
         """Return a sentence if the figure for these rows means less than it seems to."""
         return None
 
+    def can_confirm(self, rows: np.ndarray) -> bool:
+        """Return whether these rows are enough to be held out of a search, and judge its winner."""
+        return True
+
     def is_only_rounding(self, rows: np.ndarray) -> bool:
         """Return whether the metric is so near 0 that a relative change in it means nothing."""
         return False
