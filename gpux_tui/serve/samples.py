@@ -111,9 +111,8 @@ def _item_calls(task: AnyTask, item: Item) -> list[Call]:
     if isinstance(item, RowItem):
         task.preprocess(item, Job())  # This raises the error of a bad row.
         return [row_call(item)]
-    is_file = isinstance(item, EmbeddedFile) or (isinstance(item, Path) and not holds_tensors(item))
-    if is_file and route == paths.TRANSCRIPTIONS:
-        assert isinstance(item, Path | EmbeddedFile)
+    is_tensors = isinstance(item, Path) and holds_tensors(item)
+    if route == paths.TRANSCRIPTIONS and isinstance(item, Path | EmbeddedFile) and not is_tensors:
         return [audio_call(route, item)]
     item = with_text_read(task.project, item)
     if isinstance(item, str | tuple):

@@ -223,7 +223,7 @@ def test_changes_are_described():
     ]
 
 
-@pytest.mark.parametrize("sample", ["digits", "encoder", "shapes"])
+@pytest.mark.parametrize("sample", ["digits", "encoder", "shapes", "tones"])
 def test_the_samples_are_clean(sample):
     assert gpux("validate", sample, "--json").json["diagnostics"] == []
 
