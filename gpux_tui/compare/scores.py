@@ -124,7 +124,7 @@ class Scores(BaseModel):
     drop_interval: Interval | None = None
     agreement: float | None = None
     agreement_interval: Interval | None = None
-    changed: float | None = None  # For an error rate, this is that rate against the reference.
+    changed_share: float | None = None  # For an error rate, this is that against the reference.
     kl: float | None = None
     kl_interval: Interval | None = None
     kl_p99: float | None = None
