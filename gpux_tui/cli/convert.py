@@ -17,7 +17,7 @@ def _show_conversion(conversion: "Conversion") -> None:
     from gpux_tui.tasks.catalogue import task_entry
 
     files = str(conversion.output)
-    if conversion.external_data:
+    if conversion.external_data and conversion.external_data.parent != conversion.output:
         files += f" and {conversion.external_data}"
     if conversion.lowering:
         version = f"ExecuTorch {conversion.lowering.runtime}"
