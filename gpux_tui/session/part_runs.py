@@ -31,16 +31,16 @@ class PartRun:
         return {"part": self.name, **keys}
 
 
-def _new_tokens(plan: Plan, feeds: Feeds, outputs: Outputs) -> np.ndarray:
+def _prompt_and_new_tokens(plan: Plan, feeds: Feeds, outputs: Outputs) -> list[np.ndarray]:
     assert plan.spec.whisper is not None
     prompt_length = np.size(feeds.get(PROMPT_INPUT, plan.spec.whisper.prompt))
-    tokens: np.ndarray = outputs["tokens"][:, prompt_length:]
-    return tokens
+    return np.hsplit(outputs["tokens"], [prompt_length])
 
 
 def with_forced_tokens(plan: Plan, feeds: Feeds, outputs: Outputs) -> Feeds:
-    """Return inputs on which any target decodes the tokens of these outputs."""
-    return feeds | {FORCED_INPUT: _new_tokens(plan, feeds, outputs)}
+    """Return inputs on which any target decodes these outputs' tokens, in their language."""
+    prompt, new_tokens = _prompt_and_new_tokens(plan, feeds, outputs)
+    return feeds | {PROMPT_INPUT: prompt, FORCED_INPUT: new_tokens}
 
 
 def without_forced_tokens(feeds: Feeds) -> Feeds:
@@ -71,8 +71,9 @@ def run_parts(plan: Plan, feeds: Feeds, timeout: float, job: Job) -> dict[str, P
         outputs, _ = session.run(feeds, plan.first_run_timeout(timeout), job)
         times_ms = _median_times_ms(session, feeds, timeout, job)
         part_feeds = {"encoder": feeds, "decoder": session.decoder_inputs(feeds, True, job)}
+    _, new_tokens = _prompt_and_new_tokens(plan, feeds, outputs)
     # The decoder runs once for each token, and once before them to find the language.
-    steps = {"encoder": 1, "decoder": _new_tokens(plan, feeds, outputs).size + 1}
+    steps = {"encoder": 1, "decoder": new_tokens.size + 1}
     runs = {}
     for name, part in plan.parts.items():
         inputs = inputs_of_part(part, part_feeds[name])
