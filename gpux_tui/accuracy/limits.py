@@ -115,12 +115,12 @@ class Limits:
 
     def _may_be_lucky(self, scores: Scores, margin: float = 1) -> bool:
         """Return whether an error rate proves nothing, and the changes point to a larger rise."""
-        if self.max_drop is None or self.min_agreement is not None or scores.changed_share is None:
+        if self.max_drop is None or self.min_agreement is not None or scores.edit_rate is None:
             return False
         is_proven = scores.sure and scores.passes
         return (
             not is_proven
-            and scores.changed_share > margin * allowed_changes(scores, self.max_drop) + _SLACK
+            and scores.edit_rate > margin * allowed_changes(scores, self.max_drop) + _SLACK
         )
 
     def rule_out(self, scores: Scores, total_count: int) -> bool:
@@ -163,7 +163,7 @@ class Limits:
             return scores
         allowed = allowed_changes(scores, self.max_drop or 0)
         reason = (
-            f"its {scores.metric} against the original is {scores.changed_share:.1%}, and with "
+            f"its {scores.metric} against the original is {scores.edit_rate:.1%}, and with "
             f"over {allowed:.1%} so few rows cannot show that it keeps the limit"
         )
         return scores.model_copy(update={"passes": False, "reason": reason})

@@ -38,7 +38,7 @@ def plain_scores(actual: Tally, expected: Tally) -> Scores:
     """Return the figures, with no intervals and no verdict."""
     scores = Scores(count=len(actual), passes=True)
     scores.agreement = float(np.mean(actual.shares))
-    scores.changed_share = actual.changed_share
+    scores.edit_rate = actual.edit_rate
     scores.kl = actual.mean_divergence
     if metric := expected.measurable_metric:
         scores.metric_info = metric.info

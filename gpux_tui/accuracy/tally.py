@@ -52,7 +52,7 @@ class Tally:
         return self.metric
 
     @property
-    def changed_share(self) -> float | None:
+    def edit_rate(self) -> float | None:
         if not (self.metric and self.changes):
             return None
         return self.metric.value(self.metric.stack(self.changes))

@@ -96,8 +96,8 @@ class Candidate(BaseModel):
         """
         if self.grade and self.grade.kl is not None:
             return self.grade.kl
-        if self.grade and self.grade.changed_share is not None:
-            return self.grade.changed_share
+        if self.grade and self.grade.edit_rate is not None:
+            return self.grade.edit_rate
         cosine = _LOWEST_COSINE if self.cosine is None else self.cosine
         return 1 - cosine
 

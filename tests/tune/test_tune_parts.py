@@ -148,7 +148,7 @@ def scores(changed, wer=0.18, count=15, half_width=0.02):
         value=wer,
         drop=0,
         drop_interval=(-half_width, half_width),
-        changed=changed,
+        edit_rate=changed,
         passes=True,
     )
 
@@ -204,7 +204,7 @@ def test_the_winner_is_saved_with_the_keys_of_its_parts(only, monkeypatch):
     only(f"cpu:{DECODER}")
     found = gpux("tune", "--data", "transcripts.csv", "--goal", "size", "--write", "--json").json
     best = found["best"]
-    assert (best["target"], best["grade"]["changed"]) == (f"cpu:{DECODER}", 0)
+    assert (best["target"], best["grade"]["edit_rate"]) == (f"cpu:{DECODER}", 0)
     assert (found["rows"]["held_out"], found["batchable"]) == (0, False)
     saved = yaml.safe_load(Path("gpux.yml").read_text())["runtime"]["gpu"]
     assert saved == {"backend": "cpu", "decoder": {"variant": "int8-weights", "block": 32}}
