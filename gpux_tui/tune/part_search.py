@@ -19,7 +19,7 @@ from gpux_tui.variants.recipes import Layer, Ranking
 
 # Each attempt at a repair leaves this share of a part's squared error. Smaller steps would find
 # the fewest layers that pass, which on a few recordings are those that pass by luck.
-_ERROR_SHARES_LEFT = (0.7, 0.4, 0.1, 0.01)
+_ERROR_SHARES_LEFT = (0.5, 0.2, 0.08, 0.02)
 # In 8 bits too, small blocks cost little, and keep a few large activations from blurring the rest.
 _FINE_BLOCKS = {"variant": "int8-weights", "block": 32}
 _MIN_ROWS_FOR_INT4 = 20  # It mostly does harm, which fewer recordings may not show.
