@@ -18,7 +18,6 @@ _PART = re.compile(
     r"(?<![a-z])(text_model|vision_model|audio_model|embed_tokens|encoder|decoder|joiner|unet"
     r"|transformer|vae)(?![a-z])"
 )
-_PARTS_OF_ENCODER_DECODER = {"encoder", "decoder", "joiner", "embed_tokens"}
 PULL_ORIGINAL = "Pull its original repository, which is then exported."
 
 
@@ -76,7 +75,7 @@ def _whisper_files(repository: HubRepository, named: str | None) -> list[str]:
 def choose_files(repository: HubRepository, wanted: str | None, job: Job) -> list[str]:
     """Return the model's file and then any decoder's, or nothing if the model is to be exported.
 
-    One part of a model would run, but not give the model's answer, so it is refused.
+    One part of a model would run, but not give the model's answer, so it must be named.
     """
     named = _find_file(repository, wanted) if wanted is not None else None
     if not repository.onnx_files:
@@ -85,20 +84,20 @@ def choose_files(repository: HubRepository, wanted: str | None, job: Job) -> lis
     checkpoint = _read_config(repository, job)
     if checkpoint.is_whisper and task_entry(checkpoint.task).takes_audio:
         return _whisper_files(repository, named)
-    if not _PART.search(file.lower()):
+    if named or not _PART.search(file.lower()):
         return [file]
     parts = _file_of_each_part(repository)
-    has_both = {"encoder", "decoder"} <= parts.keys() <= _PARTS_OF_ENCODER_DECODER
-    if has_both or (checkpoint.other_generator and checkpoint.config.get("is_encoder_decoder")):
+    remedy = Advice("To measure one part alone, name it with ", Setting.FILE, ".")
+    if checkpoint.other_generator and checkpoint.config.get("is_encoder_decoder"):
         raise GpuxError(
             f"{repository.name} has an encoder and a decoder, and of such models only Whisper "
-            "with its config.json is supported.",
-            "To measure one part alone, download its file and open that.",
+            "is supported.",
+            remedy,
         )
-    if len(parts) > 1 and not named:
+    if len(parts) > 1:
         raise GpuxError(
             f"{repository.name} is a model of several parts ({listing(list(parts.values()))}), "
             "which a project cannot run together.",
-            Advice("To measure one part alone, name it with ", Setting.FILE, "."),
+            remedy,
         )
     return [file]

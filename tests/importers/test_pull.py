@@ -281,6 +281,7 @@ def test_another_revision_never_passes_for_the_one_that_was_pulled(hub, split_mo
 @pytest.mark.parametrize(
     "files",
     [
+        ["onnx/encoder_model.onnx", "onnx/decoder_model_merged.onnx"],
         ["onnx/text_model.onnx", "onnx/vision_model.onnx"],
         ["onnx/embed_tokens.onnx", "onnx/decoder_model_merged.onnx"],
         ["unet/model.onnx", "vae_decoder/model.onnx", "text_encoder/model.onnx"],

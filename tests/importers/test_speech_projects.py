@@ -137,9 +137,8 @@ def test_another_revision_has_both_of_its_own_parts():
         ([DECODER], None, None, "no encoder with a merged decoder"),
         ([ENCODER, DECODER, *UNMERGED], None, UNMERGED[1], f"Name a file such as {DECODER}"),
         ([ENCODER, DECODER], T5, None, "only Whisper"),
-        ([ENCODER, DECODER], T5, DECODER, "only Whisper"),
         ([ENCODER], T5, None, "only Whisper"),
-        (["tiny-encoder.onnx", "tiny-decoder.onnx"], {}, "tiny-encoder.onnx", "only Whisper"),
+        (["tiny-encoder.onnx", "tiny-decoder.onnx"], {}, None, "several parts"),
     ],
 )
 def test_one_part_is_never_chosen_alone(files, config, wanted, words):
