@@ -124,7 +124,7 @@ class Scores(BaseModel):
     drop_interval: Interval | None = None
     agreement: float | None = None
     agreement_interval: Interval | None = None
-    changed_share: float | None = None  # For an error rate, this is that against the reference.
+    edit_rate: float | None = None  # This is WER or CER against the reference's answers.
     kl: float | None = None
     kl_interval: Interval | None = None
     kl_p99: float | None = None
