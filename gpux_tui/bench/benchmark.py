@@ -20,7 +20,7 @@ from gpux_tui.config.resolve import stored_sweeps
 from gpux_tui.datasets.dataset import DataRequest, spread
 from gpux_tui.generation.language_model import LanguageModel
 from gpux_tui.inputs.items import Item
-from gpux_tui.inputs.sources import holds_audio, holds_image
+from gpux_tui.inputs.kinds import holds_audio, holds_image
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.guard import ModelChanged, ModelGuard
 from gpux_tui.model.shapes.dimensions import (

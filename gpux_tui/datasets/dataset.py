@@ -35,8 +35,8 @@ from gpux_tui.datasets.recordings import (
 )
 from gpux_tui.datasets.tables import Table, TableRecord
 from gpux_tui.inputs.audio.feeds import takes_audio
+from gpux_tui.inputs.folders import files_in
 from gpux_tui.inputs.items import Item, row_shape
-from gpux_tui.inputs.sources import files_in
 from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.model.signature.audio import waveform_input
 from gpux_tui.project.project import Project

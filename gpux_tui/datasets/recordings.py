@@ -8,7 +8,7 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.files import Stamp, read_bounded, stamp
 from gpux_tui.inputs.contents import decode_text
 from gpux_tui.inputs.filenames import AUDIO_SUFFIXES
-from gpux_tui.inputs.sources import visible_files
+from gpux_tui.inputs.folders import visible_files
 
 # The hub's audio folders list their recordings in one of these.
 _METADATA_FILES = ("metadata.csv", "metadata.jsonl")

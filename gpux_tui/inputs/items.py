@@ -16,6 +16,7 @@ from gpux_tui.base.jobs import Job
 from gpux_tui.base.text import shorten
 from gpux_tui.inputs.audio.feeds import encode_audio, takes_audio
 from gpux_tui.inputs.casting import Feeds, as_array
+from gpux_tui.inputs.kinds import holds_image
 from gpux_tui.inputs.rows import RowItem
 from gpux_tui.inputs.sources import (
     complete,
@@ -23,7 +24,6 @@ from gpux_tui.inputs.sources import (
     from_file,
     from_piped,
     from_values,
-    holds_image,
     naming,
     read_typed,
     texts_in,

@@ -7,7 +7,7 @@ from PIL import Image
 from gpux_tui.base.jobs import Job
 from gpux_tui.inputs.image_files import ImageFile
 from gpux_tui.inputs.items import EmbeddedFile, Item, describe_item
-from gpux_tui.inputs.sources import holds_image
+from gpux_tui.inputs.kinds import holds_image
 from gpux_tui.project.project import Project
 
 

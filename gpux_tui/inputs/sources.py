@@ -1,7 +1,6 @@
 """A model's inputs from whatever the user gives: JSON, text, a file or a pipe."""
 
 import contextlib
-import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,7 +11,7 @@ from gpux_tui.base.errors import InputError
 from gpux_tui.base.files import require_file
 from gpux_tui.base.jobs import Job
 from gpux_tui.base.paths import exists, path_in
-from gpux_tui.inputs.audio.feeds import encode_audio, takes_audio
+from gpux_tui.inputs.audio.feeds import encode_audio
 from gpux_tui.inputs.casting import Feeds, cast_inputs, parse_json
 from gpux_tui.inputs.contents import (
     ARRAY_SIGNATURES,
@@ -22,6 +21,8 @@ from gpux_tui.inputs.contents import (
     read_text_file,
 )
 from gpux_tui.inputs.filenames import AUDIO_SUFFIXES, IMAGE_SUFFIXES, INPUT_SUFFIXES, named_file
+from gpux_tui.inputs.folders import inputs_in
+from gpux_tui.inputs.kinds import HEADER_BYTES, holds_audio, is_image
 from gpux_tui.inputs.rows import content_row, file_row, given_row, text_row
 from gpux_tui.inputs.task_file import has_own_preprocess, preprocess_row
 from gpux_tui.inputs.text.feeds import encode_texts, given_texts, reads_text, takes_text
@@ -32,7 +33,6 @@ _JSON_SCALAR = re.compile(r"true|false|null|NaN|-?Infinity|[\d.eE+-]+")
 # A sentence may start with "@name" or "[tag]", which look like a file and like JSON.
 _MENTION_OR_TAG = re.compile(r"@\w+\W?\s|\[(?!true|false|null|NaN|Inf)[^\W\d]")
 _BYTE_ORDER_MARK = "\ufeff"
-_HEADER_BYTES = 4096  # A file's kind is told from this much of its start.
 MAX_PATH_LENGTH = 4096
 
 
@@ -209,7 +209,7 @@ def from_file(project: Project, path: Path, job: Job | None = None) -> Feeds:
     suffix: str | None = path.suffix.lower()
     if suffix not in INPUT_SUFFIXES:
         with path.open("rb") as file:
-            suffix = _suffix_by_content(project, path, file.read(_HEADER_BYTES))
+            suffix = _suffix_by_content(project, path, file.read(HEADER_BYTES))
     with naming(path):
         if suffix is None:
             raise InputError(
@@ -229,7 +229,7 @@ def from_file(project: Project, path: Path, job: Job | None = None) -> Feeds:
 
 
 def _folder_error(folder: Path) -> InputError:
-    example = next(_input_files(folder), folder / "FILE")
+    example = next(inputs_in(folder), folder / "FILE")
     remedy = Advice(f"Name a file in it, such as {example}. To use a whole folder, give it with ")
     remedy += Advice(Setting.DATA, ", or for tuning with ", Setting.INPUTS, ".")
     return InputError(f"{folder} is a folder, but a single input is needed here.", remedy)
@@ -246,7 +246,7 @@ def naming(path: Path) -> Iterator[None]:
 
 def from_piped(project: Project, content: bytes, job: Job | None = None) -> Feeds:
     """Convert what came through a pipe: JSON, arrays, an image, a file's name or text."""
-    header = content[:_HEADER_BYTES]
+    header = content[:HEADER_BYTES]
     suffix = _suffix_by_content(project, content, header)
     is_binary = suffix != ".npy" and (suffix in IMAGE_SUFFIXES or b"\0" in header)
     if is_binary and has_own_preprocess(project, job or Job()):
@@ -278,39 +278,12 @@ def texts_in(project: Project, source: Path | bytes) -> list[Text] | None:
         require_file(source)
         with naming(source):
             return given_texts(project, parse_json(read_text_file(source, may_be_empty=False)))
-    if source.startswith(ARRAY_SIGNATURES) or _is_image(source):
+    if source.startswith(ARRAY_SIGNATURES) or is_image(source):
         return None
     text = decode_text(source, "The input", may_be_empty=True)
     if _looks_like_json(project, text.strip()):
         return given_texts(project, _parse_typed_json(project, text))
     return None if _looks_like_file_name(text) else [text]
-
-
-def holds_tensors(source: Path | bytes) -> bool:
-    if isinstance(source, Path):
-        return source.suffix.lower() in (".json", ".npy", ".npz")
-    return source.startswith((*ARRAY_SIGNATURES, b"{", b"["))
-
-
-def holds_audio(project: Project, source: Path | bytes) -> bool:
-    if isinstance(source, bytes):
-        is_binary = b"\0" in source[:_HEADER_BYTES]
-        is_wav = source.startswith(b"RIFF") and source[8:12] == b"WAVE"
-        return is_wav or (takes_audio(project) and is_binary and not holds_tensors(source))
-    is_named_so = source.suffix.lower() in AUDIO_SUFFIXES
-    return is_named_so or (takes_audio(project) and source.suffix.lower() not in INPUT_SUFFIXES)
-
-
-def holds_image(project: Project, source: Path | bytes) -> bool:
-    """Return whether a file or some bytes would be read as an image by `preprocessing`."""
-    if project.task_code or takes_audio(project):
-        return False
-    if isinstance(source, bytes):
-        return not reads_text(project) and _is_image(source)
-    if not os.path.isfile(source):  # noqa: PTH113
-        return False
-    suffix = source.suffix.lower()
-    return suffix in IMAGE_SUFFIXES if suffix in INPUT_SUFFIXES else _is_image(source)
 
 
 def _looks_like_file_name(text: str) -> bool:
@@ -328,7 +301,7 @@ def _suffix_by_content(project: Project, source: Path | bytes, header: bytes) ->
         return ".npy"
     if _looks_like_json(project, header.decode("utf-8-sig", errors="replace").strip()):
         return ".json"
-    if _is_image(source):
+    if is_image(source):
         return ".png"
     return None
 
@@ -356,12 +329,6 @@ def _from_image(project: Project, source: Path | bytes, job: Job | None) -> Feed
     return encode_image(project, source, job or Job()).feeds
 
 
-def _is_image(source: Path | bytes) -> bool:
-    from gpux_tui.inputs.images import is_image
-
-    return is_image(source)
-
-
 def complete(project: Project, feeds: Feeds, job: Job | None = None) -> Feeds:
     """Fill in the inputs that are missing but not required, and warn the job of them."""
     model = project.model
@@ -369,27 +336,3 @@ def complete(project: Project, feeds: Feeds, job: Job | None = None) -> Feeds:
         return feeds
     sections = project.config.inputs
     return cast_inputs(model.inputs, feeds, sections, defaults=model.optional_inputs, job=job)
-
-
-def files_in(folder: Path) -> list[Path]:
-    """Return the input files in a folder and below it, of which there must be at least one."""
-    files = list(_input_files(folder))
-    if not files:
-        raise InputError(
-            f"There are no inputs in {folder}.",
-            "Put JSON, .npy, .npz, .txt or image files there, one for each run.",
-        )
-    return files
-
-
-def visible_files(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.rglob("*")):
-        is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if not is_hidden and path.is_file():
-            yield path
-
-
-def _input_files(folder: Path) -> Iterator[Path]:
-    for path in visible_files(folder):
-        if path.suffix.lower() in INPUT_SUFFIXES or _is_image(path):
-            yield path

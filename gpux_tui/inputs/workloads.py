@@ -18,7 +18,8 @@ from gpux_tui.inputs.casting import (
     first_step_inputs,
 )
 from gpux_tui.inputs.items import Item
-from gpux_tui.inputs.sources import complete, from_file, from_typed, holds_audio, read_typed
+from gpux_tui.inputs.kinds import holds_audio
+from gpux_tui.inputs.sources import complete, from_file, from_typed, read_typed
 from gpux_tui.model.reading import Model
 from gpux_tui.model.shapes.dimensions import (
     Dims,

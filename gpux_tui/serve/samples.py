@@ -16,8 +16,8 @@ from gpux_tui.datasets.dataset import DataRequest, Row, has_several_rows, holds_
 from gpux_tui.generation.passages import example_sentences
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES, INPUT_SUFFIXES
 from gpux_tui.inputs.items import EmbeddedFile, Item, encode_items, with_text_read
+from gpux_tui.inputs.kinds import holds_tensors
 from gpux_tui.inputs.rows import RowItem
-from gpux_tui.inputs.sources import holds_tensors
 from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.project.project import Project
 from gpux_tui.serve import paths

@@ -25,7 +25,8 @@ from gpux_tui.inputs.audio.feeds import audio_feeds, window_samples
 from gpux_tui.inputs.audio.recording import Recording, open_recording
 from gpux_tui.inputs.audio.timing import seconds_in_tensors
 from gpux_tui.inputs.items import EmbeddedFile, Example, Item, Upload, encode_items
-from gpux_tui.inputs.sources import complete, followed, holds_tensors, naming
+from gpux_tui.inputs.kinds import holds_tensors
+from gpux_tui.inputs.sources import complete, followed, naming
 from gpux_tui.project.speech_files import speech_files
 from gpux_tui.tasks.metrics.error_rates import CharacterErrorRate, WordErrorRate
 from gpux_tui.tasks.metrics.metric import Metric

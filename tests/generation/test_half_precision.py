@@ -20,7 +20,7 @@ from gpux_tui.model.signature.decoders import cache_bytes_per_token, read_decode
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.machine import choose_environment
 from gpux_tui.providers.targets import Target, parse_target
-from gpux_tui.session import planning, plans
+from gpux_tui.session import planning
 from gpux_tui.session.runner import Runner
 
 TOKENS = list(range(300, 320))
@@ -115,7 +115,7 @@ def plan_for(tiny, monkeypatch):
     """Plans a target as if its provider were ready."""
     here = choose_environment(Target("cpu"), Job())
     monkeypatch.setattr(planning, "choose_environment", lambda target, job: here)
-    return lambda text, folder=tiny: plans.make_plan(opened(folder), parse_target(text), Job())
+    return lambda text, folder=tiny: planning.make_plan(opened(folder), parse_target(text), Job())
 
 
 @pytest.mark.slow

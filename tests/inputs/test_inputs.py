@@ -13,7 +13,8 @@ from small_models import passing, project_with, run_plainly, write_model
 from gpux_tui.base.errors import GpuxError, InputError
 from gpux_tui.base.jobs import Job
 from gpux_tui.inputs.casting import cast_inputs, cast_value
-from gpux_tui.inputs.sources import complete, files_in, from_file, from_typed
+from gpux_tui.inputs.folders import files_in
+from gpux_tui.inputs.sources import complete, from_file, from_typed
 from gpux_tui.inputs.text.feeds import encode_texts
 from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.model.types import Port, ValueType
@@ -137,7 +138,7 @@ def test_a_scalar_can_be_typed_alone():
         ("a.json", b"[NaN, 1,]", "Not valid JSON at line 1"),
         ("a.json", b"[1NaN]", "Not valid JSON"),
         ("labels.json", b'{"0": "cat"}', 'no input "0"'),
-        ("a.csv", b"1,2", "not JSON, a NumPy array or an image"),
+        ("a.csv", b"1,2", "not JSON, a NumPy array, an image or audio"),
         ("a.npy", b"", "Cannot read a.npy"),
         ("a.npz", b"PK\x03\x04 cut", "Cannot read a.npz"),
         ("a.png", b"no image", "Cannot read the image"),

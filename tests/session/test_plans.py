@@ -39,7 +39,7 @@ def every_provider_is_ready(monkeypatch):
 
 def planned(text, folder=None, job=None):
     project = opened(folder or layers("m.onnx"))
-    return plans.make_plan(project, parse_target(text), job or Job())
+    return planning.make_plan(project, parse_target(text), job or Job())
 
 
 def taking(first, **sections):
@@ -100,7 +100,7 @@ def test_a_memory_cap_is_refused_when_typed_and_passed_over_when_inherited(name)
     project = opened(configure(scaler("m.onnx"), runtime={"gpu": {"memory": "2GB"}}))
     warnings = []
     target = typed_target(project, f"{name}:memory=2GB")
-    assert plans.make_plan(project, target, Job(None, warnings.append)).spec.options == {}
+    assert planning.make_plan(project, target, Job(None, warnings.append)).spec.options == {}
     assert len(warnings) == 1
 
 

@@ -18,7 +18,8 @@ from support import GPUX, gpux
 
 from gpux_tui.base.errors import GpuxError
 from gpux_tui.base.jobs import Job
-from gpux_tui.inputs.sources import complete, files_in, from_file, from_piped, from_typed
+from gpux_tui.inputs.folders import files_in
+from gpux_tui.inputs.sources import complete, from_file, from_piped, from_typed
 from gpux_tui.inputs.workloads import make_inputs
 from gpux_tui.outputs.saving import output_format
 from gpux_tui.project.project import open_project

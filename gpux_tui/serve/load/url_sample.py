@@ -26,8 +26,8 @@ from gpux_tui.datasets.recordings import require_recordings
 from gpux_tui.datasets.tables import JsonLines, Table, TableRecord
 from gpux_tui.inputs.contents import read_text_file
 from gpux_tui.inputs.filenames import IMAGE_SUFFIXES
+from gpux_tui.inputs.folders import files_in
 from gpux_tui.inputs.rows import RowItem, file_row
-from gpux_tui.inputs.sources import files_in
 from gpux_tui.serve import paths
 from gpux_tui.serve.address import Address
 from gpux_tui.serve.audio_calls import (

@@ -13,7 +13,8 @@ from gpux_tui.base.text import format_duration
 from gpux_tui.datasets.dataset import DataRequest, Row
 from gpux_tui.inputs.audio.recording import open_recording
 from gpux_tui.inputs.items import EmbeddedFile, Item
-from gpux_tui.inputs.sources import holds_audio, naming
+from gpux_tui.inputs.kinds import holds_audio
+from gpux_tui.inputs.sources import naming
 from gpux_tui.tasks.task import AnyTask
 from gpux_tui.tasks.transcript import Transcript
 from gpux_tui.tasks.words import MarkedWord, marked_words
