@@ -97,6 +97,7 @@ class Runner(AbstractContextManager["Runner"]):
         if target.provider == AUTO and not target.env:
             self._wanted = self._untried[0]
         self._lock = threading.Lock()
+        self._first_run_lock = threading.Lock()
         self._timing_lock = threading.Lock()
         self._building_threads: set[int] = set()  # These threads are running a new shape.
         self._closed = False
@@ -160,16 +161,22 @@ class Runner(AbstractContextManager["Runner"]):
 
     # Running
 
+    def _run_first(self, feeds: Feeds, job: Job, timeout: float | None) -> tuple[Outputs, float]:
+        first_run = partial(self._run_on, feeds=feeds, job=job, timeout=timeout, is_first=True)
+        answer = self._prove(first_run, job)
+        self._seen_shapes.add(_shapes_key(self.plan, feeds))
+        return answer
+
     def run(self, feeds: Feeds, job: Job, timeout: float | None = None) -> tuple[Outputs, float]:
         """Return the outputs by name, and the milliseconds that the session took."""
         timeout = timeout or self.timeout
         if not self.usable:
             self.revive(job)
         if not self.proven:
-            first_run = partial(self._run_on, feeds=feeds, job=job, timeout=timeout, is_first=True)
-            answer = self._prove(first_run, job)
-            self._seen_shapes.add(_shapes_key(self.plan, feeds))
-            return answer
+            # The runs that wait here for the first one need not wait for each other afterwards.
+            with self._first_run_lock:
+                if not self.proven:
+                    return self._run_first(feeds, job, timeout)
         # Another thread may replace both of these during the run.
         opened = self._opened
         seen_shapes = self._seen_shapes

@@ -36,18 +36,18 @@ def _open_original(project: Project, job: Job) -> Session:
 
 
 def part_inputs(
-    project: Project, part: str | None, inputs: Iterable[Feeds], job: Job, one_step: bool = False
+    project: Project, part: str | None, inputs: Iterable[Feeds], job: Job
 ) -> Iterator[Feeds]:
     """Yield a part's inputs for each of the whole model's.
 
-    Those of a decoder read all the tokens of a transcript, or with `one_step` its middle one.
+    Those of a decoder read all the tokens of a transcript.
     """
     if part != "decoder":
         yield from inputs
         return
     with _open_original(project, job) as session:
         for feeds in inputs:
-            yield session.decoder_inputs(feeds, one_step, job)
+            yield session.decoder_inputs(feeds, False, job)
 
 
 def calibration_inputs(
