@@ -202,7 +202,8 @@ def method(result: Evaluation, titles: Sequence[str]) -> str:
 def headline(result: Evaluation) -> str:
     data = f"{plural(result.count, result.terms.counted)} of {result.data_name}"
     metric = result.metric_info
-    if metric is None or result.reference_interval is None:
+    # Against its own answers, the reference would always look perfect.
+    if not result.labelled or metric is None or result.reference_interval is None:
         return f"{data}, with no labels"
     low, high = map(metric.format, result.reference_interval)
     return f"{data}: {metric.name} {metric.format(result.reference)} ({low} to {high})"

@@ -47,6 +47,13 @@ def test_the_digits_sample_is_evaluated_as_it_comes():
 
 
 @pytest.mark.slow
+def test_with_no_labels_the_headline_claims_no_error_rate():
+    clips = ROOT / "sample_models" / "tones" / "clips"
+    done = gpux("eval", "tones", "--data", clips, "--limit", 2, "--budget", 0.01)
+    assert done.status == 0 and "2 rows of clips, with no labels" in done.out
+
+
+@pytest.mark.slow
 def test_an_unedited_copy_of_the_earlier_sample_gets_the_data(home):
     copy = Path(shutil.copytree(ROOT / "sample_models/digits", home / "samples/digits"))
     (copy / "digits.csv").unlink()
