@@ -19,7 +19,7 @@ from gpux_tui.datasets.cells import is_blank
 from gpux_tui.datasets.dataset import Dataset, Row
 from gpux_tui.datasets.modalities import Modality
 from gpux_tui.engine.spec import WhisperTokens
-from gpux_tui.inputs.audio.arrays import as_recording
+from gpux_tui.inputs.audio.arrays import as_recording, is_waveform
 from gpux_tui.inputs.audio.decoding import AudioSource
 from gpux_tui.inputs.audio.feeds import audio_feeds, window_samples
 from gpux_tui.inputs.audio.recording import Recording, open_recording
@@ -97,8 +97,9 @@ class Transcribe(Task[Transcript, str]):
     # From an item to a prediction
 
     def given_items(self, given: Any) -> Sequence[Item]:
-        if isinstance(given, np.ndarray) and given.ndim == 1:
-            return [as_recording(given, self.project.config.preprocessing.audio.sample_rate)]
+        audio = self.project.config.preprocessing.audio
+        if isinstance(given, np.ndarray) and is_waveform(given, audio.mel_bands):
+            return [as_recording(given, audio.sample_rate)]
         return super().given_items(given)
 
     def _source(self, item: Item) -> Item:

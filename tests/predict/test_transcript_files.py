@@ -87,7 +87,10 @@ def test_python_gives_a_path_bytes_and_a_waveform_the_whole_transcript(runtime):
     assert both[0]["duration"] == pytest.approx(len(samples) / 16_000)
     # The tiny model goes on after as many words as its prompt has.
     assert runtime.predict(speak("cat dog"), prompt="cat")["text"] == "dog"
-    for bad in (samples * 32767, samples.astype(np.int64), samples[:2], samples * np.nan):
+    for one_channel in (samples[np.newaxis], samples[:, np.newaxis]):
+        assert runtime.predict(one_channel)["text"] == SPOKEN
+    stereo = np.stack([samples, samples], axis=1)
+    for bad in (samples * 32767, samples.astype(np.int64), samples[:2], samples * np.nan, stereo):
         with pytest.raises(InputError, match="mono samples"):
             runtime.predict(bad)
 

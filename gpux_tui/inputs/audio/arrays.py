@@ -17,8 +17,18 @@ _MAX_AMPLITUDE = 100  # A normalized waveform stays below this, and unscaled 16-
 _GIVE_MONO = "Give mono samples at the model's rate, as floats from -1 to 1, or as int16."
 
 
+def is_waveform(array: np.ndarray, mel_bands: int | None) -> bool:
+    """A waveform may have an axis for its channels, which are far fewer than any mel bands."""
+    if array.ndim == 2 and mel_bands:
+        return any(size <= _MAX_CHANNELS for size in array.shape)
+    return array.ndim == 1
+
+
 def as_recording(waveform: np.ndarray, rate: int) -> bytes:
-    # An array of [samples, channels] comes here a row at a time.
+    if waveform.ndim == 2 and 1 not in waveform.shape:
+        raise InputError(f"The waveform has the shape {list(waveform.shape)}.", _GIVE_MONO)
+    waveform = waveform.ravel()
+    # For a model that takes waveforms, an array of [samples, channels] comes a row at a time.
     if len(waveform) <= _MAX_CHANNELS:
         raise InputError(f"The waveform has only {plural(len(waveform), 'sample')}.", _GIVE_MONO)
     if waveform.dtype == np.int16:
