@@ -34,7 +34,9 @@ PartOption = Annotated[
 ]
 InputOption = Annotated[
     str | None,
-    typer.Option("--input", "-i", help="JSON, text, or a JSON, .npy, .npz, .txt or image file."),
+    typer.Option(
+        "--input", "-i", help="JSON, text, or a JSON, .npy, .npz, .txt, image or audio file."
+    ),
 ]
 PythonOption = Annotated[
     str | None,

@@ -101,7 +101,7 @@ class Whisper(Recognizer):
         code = (language or "").strip().lower().replace("_", "-").partition("-")[0]
         if code and code not in known:
             cause = f'The model has no language "{shorten(language or "")}".'
-            raise InputError(cause, f"Give a code such as {known[0]}. {suggest(code, known)}")
+            raise InputError(cause, f"Give a code such as en. {suggest(code, known)}")
         if not self._languages:
             return []
         return [self._languages[code] if code else DETECT_LANGUAGE, self._special("transcribe")]
