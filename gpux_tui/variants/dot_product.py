@@ -42,6 +42,7 @@ def _is_nan_guard(result: Value, probabilities: Value) -> bool:
 def _product_with_values(probabilities: Value) -> Node:
     """Find the MatMul that reads the softmax, past any nodes that change nothing in inference."""
     user = only_user(probabilities, ignoring=("IsNaN", "Shape"))
+    require(probabilities not in user.graph.outputs)  # The fused operator does not give them.
     if user.op_type == "MatMul" and user.inputs[0] is probabilities:
         return user
     result = user.outputs[0]

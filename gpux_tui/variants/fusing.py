@@ -1,6 +1,6 @@
 """The step `fused`, which makes attention one operator that has int8 and flash kernels."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from onnx import ModelProto
@@ -14,7 +14,7 @@ from gpux_tui.variants.attention import find_attention
 from gpux_tui.variants.attention_writer import AttentionWriter
 from gpux_tui.variants.bodies import BodyEditor, bodies_with
 from gpux_tui.variants.preparing import plain_skeleton, typed_skeleton
-from gpux_tui.variants.rewiring import prune, sort_nodes
+from gpux_tui.variants.rewiring import prune, remove_where, sort_nodes
 
 _FUSABLE_OPERATORS = ("MatMul",)  # A body without one has nothing worth fusing.
 _LARGE_BYTES = 2**29
@@ -87,11 +87,17 @@ def _fuse_other_patterns(
     return _optimize(proto, model.source, options)
 
 
-def fuse(model: Model, shapes: Mapping[str, Sequence[int]] | None = None) -> ModelProto:
+def fuse(
+    model: Model, shapes: Mapping[str, Sequence[int]] | None = None, unread: Collection[str] = ()
+) -> ModelProto:
     """`shapes` are those of a model that runs at only one size, though it declares any."""
     # A body needs the types of what it reads, and a main graph gains from its declared shapes.
     has_bodies = any(bodies_with(model.skeleton.graph, _FUSABLE_OPERATORS))
     proto = typed_skeleton(model) if has_bodies else plain_skeleton(model)
+    if unread:
+        remove_where(proto.graph.output, lambda info: info.name in unread)
+        sort_nodes(proto.graph)
+        prune(proto.graph)
     has_attention = _fuse_attention(proto, model, _trial_dims(model, shapes or {}))
     if all(opset.domain != contrib.DOMAIN for opset in proto.opset_import):
         proto.opset_import.add(domain=contrib.DOMAIN, version=1)

@@ -21,6 +21,7 @@ class Recipe(BaseModel):
     shapes: dict[
         str, tuple[int, ...]
     ] = {}  # `fixed` sets these input shapes, and `fused` tries them.
+    unread: list[str] = []  # `fused` leaves out these outputs.
     ranks: bool = False  # If this is set, the step ranks the layers and makes no model.
 
 

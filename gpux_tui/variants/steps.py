@@ -56,7 +56,7 @@ def _make_model(model: Model, recipe: Recipe, inputs: list[Path]) -> ModelProto:
         case "clamped":
             return clamp(model)
         case "fused":
-            return fuse(model, recipe.shapes)
+            return fuse(model, recipe.shapes, recipe.unread)
         case "unsigned":
             proto = plain_skeleton(model)
             make_unsigned(proto, model.source, fuses_qdq=not recipe.symmetric)

@@ -20,6 +20,7 @@ from gpux_tui.inputs.casting import Feeds
 from gpux_tui.model.guard import ModelGuard
 from gpux_tui.model.reading import Model, read_model
 from gpux_tui.model.shapes.dimensions import input_shapes
+from gpux_tui.model.signature.decoders import read_decoder_part
 from gpux_tui.project.project import Project
 from gpux_tui.providers.catalogue import PROVIDERS
 from gpux_tui.providers.targets import (
@@ -178,6 +179,10 @@ class Variant:
         if step == "fused" and self._part == "encoder":
             # Optimum's encoder declares any length, but takes only that of its window.
             recipe.shapes = input_shapes(inputs, self._project.dims())
+            # It may also give the weights of its attention, which could then not be fused.
+            decoder = read_decoder_part(self._project.model.parts["decoder"], self._model)
+            read = decoder.from_encoder.values()
+            recipe.unread = [port.name for port in self._model.outputs if port.name not in read]
         if step in PRECISION_STEPS:
             recipe.keep = sorted(target.kept)
             recipe.block = target.block

@@ -158,6 +158,16 @@ def test_an_encoder_of_one_length_that_reshapes_its_probabilities_is_fused():
     assert "Attention" in make("fused", shapes={"x": (1, 8, 8), "mask": (1, 8)}).ops
 
 
+def test_attention_whose_weights_are_an_output_is_fused_only_if_nobody_reads_them():
+    feeds = write()
+    proto = onnx.load("model.onnx")
+    proto.graph.output.append(onnx.helper.make_tensor_value_info("p", onnx.TensorProto.FLOAT, None))
+    onnx.save(proto, "with_weights.onnx")
+    assert_close(make("fused", "with_weights.onnx", unread=["p"]), 1e-4, feeds)
+    with pytest.raises(ValueError, match="no transformer patterns"):
+        make("fused", "with_weights.onnx")
+
+
 def test_a_variant_that_fused_no_attention_says_so():
     text = "(float[1,4,8] x) => (float[1,4,8] y) { s = Add(x, x) y = LayerNormalization(s, g, g) }"
     write_model(text, g=(8,))
