@@ -100,6 +100,9 @@ class Transcribe(Task[Transcript, str]):
         audio = self.project.config.preprocessing.audio
         if isinstance(given, np.ndarray) and is_waveform(given, audio.mel_bands):
             return [as_recording(given, audio.sample_rate)]
+        # The hub's data sets and transformers' pipelines give a waveform with its own rate.
+        if isinstance(given, Mapping) and given.keys() >= {"array", "sampling_rate"}:
+            return [as_recording(np.asarray(given["array"]), given["sampling_rate"])]
         return super().given_items(given)
 
     def _source(self, item: Item) -> Item:

@@ -53,9 +53,10 @@ def test_each_format_gives_the_same_waveform(tmp_path, name, rate, layout):
     assert np.corrcoef(spectra)[0, 1] > 0.98
 
 
-def test_the_channels_are_averaged():
+def test_the_channels_are_averaged_unless_they_cancel():
     samples = read(wav_bytes([WORDS, np.zeros_like(WORDS)]))
     np.testing.assert_allclose(samples, WORDS / 2, atol=1e-4)
+    np.testing.assert_allclose(read(wav_bytes([WORDS, -WORDS])), WORDS, atol=1e-4)
 
 
 def test_a_wav_file_from_a_pipe_states_no_length_and_is_read_whole():

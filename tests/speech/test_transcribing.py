@@ -181,6 +181,11 @@ def test_a_prompt_is_text_even_if_it_spells_a_special_token(whisper):
     assert whisper.runs[0][PROMPT_INPUT][0, :3].tolist() == start
 
 
+def test_a_waveform_from_python_may_have_its_own_rate(whisper):
+    [item] = whisper.task.given_items({"array": speak("goat dog", 44_100), "sampling_rate": 44_100})
+    assert whisper.task.answer(item, whisper.run, Job()).text == "goat dog"
+
+
 def test_ctc_keeps_a_repeated_token_only_across_a_blank(tmp_path):
     ctc = Speech("ctc", tmp_path)
     frames = [0, 2, 2, 0, 2, 3, 1, 1, 0, 1, 4]

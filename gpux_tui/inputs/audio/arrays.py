@@ -1,6 +1,7 @@
 """A waveform from Python, as the bytes of a recording."""
 
 import struct
+from numbers import Integral
 
 import numpy as np
 
@@ -38,5 +39,7 @@ def as_recording(waveform: np.ndarray, rate: int) -> bytes:
     peak = np.abs(waveform).max()
     if not peak <= _MAX_AMPLITUDE:
         raise InputError(f"The waveform reaches {peak:g}.", _GIVE_MONO)
+    if not isinstance(rate, Integral) or not 0 < rate <= _UNKNOWN_SIZE:
+        raise InputError("The sampling rate is not a positive whole number.", "Give it in Hz.")
     header = _AU_HEADER.pack(b".snd", _AU_HEADER.size, _UNKNOWN_SIZE, _AU_FLOAT32, rate, 1)
     return header + waveform.astype(">f4").tobytes()

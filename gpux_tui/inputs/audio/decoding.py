@@ -22,6 +22,7 @@ _MAX_BAD_PACKETS = 8  # Tags and joins leave a few in sound files.
 # A program that writes a WAV file to a pipe states a size above this, since it cannot go back.
 _UNKNOWN_WAV_BYTES = 0x7FFF0000
 _WAV_SLACK_BYTES = 1024
+_CANCELLED_SHARE = 0.1  # A cable that is wired the wrong way inverts one channel.
 _RATES = range(1000, 768_001)
 _SAVE_AGAIN = "Save it as WAV, FLAC, MP3, Ogg or M4A."
 _COPY_AGAIN = "Copy or export the recording again."
@@ -50,6 +51,17 @@ def _require_whole(file: IO[bytes]) -> None:
     stated = int.from_bytes(header[4:], "little")
     if header.startswith(b"RIFF") and size + _WAV_SLACK_BYTES < stated < _UNKNOWN_WAV_BYTES:
         raise InputError(f"It is cut short, at {size / stated:.0%} of its length.", _COPY_AGAIN)
+
+
+def _mono(channels: np.ndarray) -> np.ndarray:
+    """Return the mean of [samples, channels], or the first channel if they cancel each other."""
+    first = channels[:, 0]
+    if channels.shape[1] == 1:
+        return first
+    mean = np.asarray(channels.mean(axis=1))
+    if np.abs(mean).sum() < _CANCELLED_SHARE * np.abs(first).sum():
+        return first
+    return mean
 
 
 class AudioFile:
@@ -156,12 +168,12 @@ class AudioFile:
             self._job.warn(f"{plural(self._bad_packets, 'damaged packet')} of it had no audio.")
 
     def blocks(self) -> Generator[np.ndarray, None, None]:
-        """Yield the mean of the channels, as float32 from -1 to 1."""
+        """Yield mono samples, as float32 from -1 to 1."""
         import av
 
         try:
             for frame in self._resampled_frames():
-                block = frame.to_ndarray().reshape(frame.samples, -1).mean(axis=1)
+                block = _mono(frame.to_ndarray().reshape(frame.samples, -1))
                 if not np.isfinite(block).all():
                     raise self._damaged()
                 self._samples += len(block)
