@@ -118,10 +118,8 @@ class Limits:
         if self.max_drop is None or self.min_agreement is not None or scores.edit_rate is None:
             return False
         is_proven = scores.sure and scores.passes
-        return (
-            not is_proven
-            and scores.edit_rate > margin * allowed_changes(scores, self.max_drop) + _SLACK
-        )
+        allowed = margin * allowed_changes(scores, self.max_drop)
+        return not is_proven and scores.edit_rate > allowed + _SLACK
 
     def rule_out(self, scores: Scores, total_count: int) -> bool:
         """Return whether the scores on some rows are too low for the rest to make up for."""

@@ -81,12 +81,14 @@ def choose_files(repository: HubRepository, wanted: str | None, job: Job) -> lis
     if not repository.onnx_files:
         return []
     file = named or repository.onnx_files[0]
+    parts = _file_of_each_part(repository)
+    if not parts:
+        return [file]
     checkpoint = _read_config(repository, job)
     if checkpoint.is_whisper and task_entry(checkpoint.task).takes_audio:
         return _whisper_files(repository, named)
     if named or not _PART.search(file.lower()):
         return [file]
-    parts = _file_of_each_part(repository)
     remedy = Advice("To measure one part alone, name it with ", Setting.FILE, ".")
     if checkpoint.other_generator and checkpoint.config.get("is_encoder_decoder"):
         raise GpuxError(

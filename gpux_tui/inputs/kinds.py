@@ -4,9 +4,7 @@ import os
 from pathlib import Path
 
 from gpux_tui.inputs.audio.feeds import takes_audio
-from gpux_tui.inputs.contents import (
-    ARRAY_SIGNATURES,
-)
+from gpux_tui.inputs.contents import ARRAY_SIGNATURES
 from gpux_tui.inputs.filenames import AUDIO_SUFFIXES, IMAGE_SUFFIXES, INPUT_SUFFIXES
 from gpux_tui.inputs.text.feeds import reads_text
 from gpux_tui.project.project import Project

@@ -18,9 +18,8 @@ class Recipe(BaseModel):
     rounded: str | None = None  # This folder has the weights that GPTQ has rounded.
     symmetric: bool = False  # If this is set, static int8 is signed, with zero points of 0.
     narrow: bool = False  # If this is set, static int8 and int8-rows have 7-bit weights.
-    shapes: dict[
-        str, tuple[int, ...]
-    ] = {}  # `fixed` sets these input shapes, and `fused` tries them.
+    # `fixed` sets these input shapes, and `fused` tries them.
+    shapes: dict[str, tuple[int, ...]] = {}
     unread: list[str] = []  # `fused` leaves out these outputs.
     ranks: bool = False  # If this is set, the step ranks the layers and makes no model.
 
