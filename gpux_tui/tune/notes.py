@@ -35,6 +35,13 @@ def _notes_on_search(board: Leaderboard) -> Iterator[str]:
     if reused:
         count = plural(len(reused), "candidate")
         yield f"The screening of {count} was reused from an earlier search."
+    grades = [candidate.grade for candidate in board.candidates if candidate.grade]
+    if calibrated := next((grade for grade in grades if grade.calibrated and grade.metric), None):
+        yield (
+            f"A calibrated candidate's {calibrated.metric} leaves out the "
+            f"{plural(calibrated.calibrated, calibrated.unit)} that calibrated it, and is judged "
+            "against the original's without them."
+        )
     if failures := _count_unconfirmed_forms(board):
         yield (
             f"{plural(failures, 'leader')} failed on the held-out rows, so those rows "
