@@ -11,7 +11,7 @@ import numpy as np
 
 from .backends import Backend
 from .cache import Cache
-from .spec import FORCED_INPUT, PROMPT_INPUT, WhisperTokens
+from .spec import FORCED_INPUT, PROMPT_INPUT, WhisperTokens, without_controls
 from .whisper import decode_window
 
 
@@ -38,8 +38,7 @@ class EncoderDecoder(Backend):
 
     def _encode(self, feeds: dict[str, Any], timeout: float | None) -> dict[str, Any]:
         """Return the decoder's inputs that the encoder gives."""
-        controls = (PROMPT_INPUT, FORCED_INPUT)
-        features = {name: tensor for name, tensor in feeds.items() if name not in controls}
+        features = without_controls(feeds)
         outputs = self._encoder.for_inputs(features).run(features, timeout)
         decoder = self._decoder.decoder
         return {

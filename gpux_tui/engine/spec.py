@@ -14,6 +14,12 @@ DETECT_LANGUAGE = -1  # In a prompt, this stands for the token of the likeliest 
 FORCED_INPUT = "forced_ids"
 
 
+def without_controls(feeds: dict[str, Any]) -> dict[str, Any]:
+    """Leave out the inputs that steer the decode loop, which no graph takes."""
+    controls = (PROMPT_INPUT, FORCED_INPUT)
+    return {name: tensor for name, tensor in feeds.items() if name not in controls}
+
+
 @dataclass(frozen=True)
 class Decoder:
     """How to run a language model: the roles of its inputs and outputs, and its limits."""

@@ -65,7 +65,7 @@ def _export_whisper(
         _adopt_language(checkpoint, draft, result["language"])
         project = write_project(checkpoint, draft, name, job, ENCODER)
         conversion = process.report(result, check_whisper(project, scratch, job))
-    conversion.size_bytes = sum(file.stat().st_size for file in project.model.files)
+    conversion.size_bytes = project.model.size_bytes
     return conversion
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpux_tui.base.jobs import Job
-from gpux_tui.engine.spec import FORCED_INPUT, PROMPT_INPUT
+from gpux_tui.engine.spec import FORCED_INPUT, PROMPT_INPUT, without_controls
 from gpux_tui.inputs.casting import Feeds
 from gpux_tui.inputs.workloads import Inputs
 from gpux_tui.model.shapes.dimensions import dims_of
@@ -59,8 +59,7 @@ def _median_times_ms(session: Session, feeds: Feeds, timeout: float, job: Job) -
 
 
 def inputs_of_part(part: Plan, feeds: Feeds) -> Inputs:
-    """Leave out what steers the loop, which no graph takes."""
-    own_feeds = {name: feeds[name] for name in feeds if name not in (PROMPT_INPUT, FORCED_INPUT)}
+    own_feeds = without_controls(feeds)
     return Inputs(own_feeds, dims_of(part.model.inputs, own_feeds), generated=False)
 
 

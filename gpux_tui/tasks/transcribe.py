@@ -146,18 +146,12 @@ class Transcribe(Task[Transcript, str]):
 
     def postprocess(self, parts: Sequence[Part]) -> Transcript:
         [(example, outputs)] = parts
-        seconds = example.context or self._seconds_in(example)
+        seconds = self.seconds_of(example) or self.project.config.preprocessing.audio.window_seconds
         heard = self._recognizer.read(example.feeds, outputs, seconds)
         return Transcript([segment.moved(0) for segment in heard.segments], seconds, heard.language)
 
     def seconds_of(self, example: Example) -> float | None:
         return example.context or seconds_in_tensors(self.project, example.feeds, False)
-
-    def _seconds_in(self, example: Example) -> float:
-        audio = self.project.config.preprocessing.audio
-        if audio.mel_bands:
-            return audio.window_seconds
-        return max(map(np.size, example.feeds.values())) / audio.sample_rate
 
     def answer(self, item: Item, run: Run, job: Job) -> Transcript:
         self.require_supported()

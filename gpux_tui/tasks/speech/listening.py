@@ -81,8 +81,9 @@ class Listener:
         pause = loudness.pause_between(stop - error, stop + error)
         return pause if stop > error and self._has_words(loudness, pause, length) else length
 
-    def _transcribe_once(self, samples: np.ndarray, timestamps: bool) -> _Progress:
-        loudness = Loudness(samples, self._rate)
+    def _transcribe_once(
+        self, samples: np.ndarray, loudness: Loudness, timestamps: bool
+    ) -> _Progress:
         if not loudness.sound_span():
             return _Progress([], len(samples))
         heard = self._hear(samples, timestamps)
@@ -123,16 +124,17 @@ class Listener:
 
         The window is then cut inside that stretch, and the first piece is heard alone.
         """
-        progress = self._transcribe_once(samples, timestamps=True)
+        loudness = Loudness(samples, self._rate)
+        progress = self._transcribe_once(samples, loudness, timestamps=True)
         margin = self._samples_in(_MIN_WORDS_SECONDS)
         for _ in range(_MAX_SHORTENINGS):
-            loudness = Loudness(samples, self._rate)
             skipped = self._skipped_stretch(progress.segments, loudness)
             if skipped is None:
                 break
             cut = loudness.pause_between(skipped.start + margin, skipped.stop - margin)
             samples = samples[:cut]
-            progress = self._transcribe_once(samples, timestamps=True)
+            loudness = Loudness(samples, self._rate)
+            progress = self._transcribe_once(samples, loudness, timestamps=True)
         return progress
 
     def _transcribe_next(self, upcoming: np.ndarray) -> _Progress:
@@ -169,8 +171,9 @@ class Listener:
         recording = self._recording
         upcoming = recording.peek(self._window + 1)
         if len(upcoming) <= self._window:
+            loudness = Loudness(upcoming, self._rate)
             # Timestamps tell how far the model has got, but they change its words a little.
-            self._advance(self._transcribe_once(upcoming, self._options.timestamps))
+            self._advance(self._transcribe_once(upcoming, loudness, self._options.timestamps))
         while len(upcoming := recording.peek(self._window + 1)):
             self._say_progress()
             self._advance(self._transcribe_next(upcoming))
